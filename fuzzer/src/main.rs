@@ -1,0 +1,3 @@
+//! The `cgfuzz` command.
+
+fn main() {}

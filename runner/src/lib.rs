@@ -1,0 +1,1 @@
+//! Detects, builds and runs a fuzz target, and returns typed outcomes.

@@ -1,0 +1,1 @@
+//! Turns crashes into a list of distinct bugs: classified, minimized, replayed and stored.
