@@ -1,1 +1,4 @@
 //! Turns crashes into a list of distinct bugs: classified, minimized, replayed and stored.
+
+pub mod analysis;
+pub mod report;

@@ -1,0 +1,132 @@
+//! Picks the program's own frames out of a stack.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use glob::Pattern;
+
+use super::Error;
+use super::names::Name;
+use super::origin::{Origin, origin};
+use crate::report::{Frame, base_name};
+
+/// The cache starts afresh at this size, since a target can print any number of invented frames.
+const MAX_CACHED: usize = 100_000;
+
+/// A frame, with the name under which it enters signatures.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    /// The unqualified function, or else the source file, or else the module and offset.
+    pub name: Arc<str>,
+    pub origin: Origin,
+    pub frame: Frame,
+}
+
+impl Place {
+    pub fn function(&self) -> Option<&str> {
+        self.frame.function.is_some().then_some(&self.name)
+    }
+
+    /// How far below the start of its function's definition the frame's line is.
+    pub fn lines_into_function(&self) -> Option<u32> {
+        self.frame.line?.checked_sub(self.frame.function_line?)
+    }
+
+    pub fn is_own(&self) -> bool {
+        matches!(self.origin, Origin::Own | Origin::Dependency)
+    }
+}
+
+pub(super) struct FrameRules {
+    ignored: Vec<Pattern>,
+    cache: HashMap<Frame, (Arc<str>, Origin)>,
+}
+
+impl FrameRules {
+    pub fn new(ignored_frames: &[String]) -> Result<Self, Error> {
+        let compile = |pattern: &String| {
+            Pattern::new(pattern)
+                .map_err(|error| Error::Pattern { pattern: pattern.clone(), reason: error.msg })
+        };
+        Ok(Self {
+            ignored: ignored_frames.iter().map(compile).collect::<Result<_, _>>()?,
+            cache: HashMap::new(),
+        })
+    }
+
+    pub fn place(&mut self, frame: &Frame) -> Place {
+        let key = Frame { address: None, ..frame.clone() };
+        let (name, origin) = self.cache.get(&key).cloned().unwrap_or_else(|| self.judge(frame));
+        if self.cache.len() >= MAX_CACHED {
+            self.cache.clear();
+        }
+        self.cache.entry(key).or_insert_with(|| (name.clone(), origin));
+        Place { name, origin, frame: frame.clone() }
+    }
+
+    fn judge(&self, frame: &Frame) -> (Arc<str>, Origin) {
+        let name = frame.function.as_deref().map(Name::parse).unwrap_or_default();
+        let origin = if self.is_ignored(frame, &name) { Origin::Runtime } else { origin(frame, &name) };
+        let label = match (&frame.function, frame.file_name(), &frame.module) {
+            (Some(_), ..) => name.unqualified().into(),
+            (None, Some(file), _) => file.into(),
+            (None, None, module) => {
+                format!("{}+{:#x}", base_name(module.as_deref().unwrap_or("")), frame.offset.unwrap_or(0))
+                    .into()
+            }
+        };
+        (label, origin)
+    }
+
+    fn is_ignored(&self, frame: &Frame, name: &Name) -> bool {
+        if self.ignored.is_empty() {
+            return false;
+        }
+        let qualified = name.qualified();
+        let mut texts = vec![qualified.as_str()];
+        texts.extend(qualified.match_indices("::").map(|(at, _)| &qualified[at + 2..]));
+        for path in [&frame.file, &frame.module].into_iter().flatten() {
+            texts.push(path);
+            texts.extend(path.match_indices('/').map(|(at, _)| &path[at + 1..]));
+        }
+        self.ignored.iter().any(|pattern| texts.iter().any(|text| pattern.matches(text)))
+    }
+
+    /// The frames that are not the platform's or the engine's, innermost first.
+    pub fn places(&mut self, stack: &[Frame]) -> Vec<Place> {
+        let mut places: Vec<Place> = Vec::new();
+        let mut called_engine = false;
+        for frame in stack {
+            let place = self.place(frame);
+            // An engine brings a `main` of its own, which has no debug information.
+            let is_engine = place.origin == Origin::Engine
+                || (called_engine && &*place.name == "main" && frame.line.is_none());
+            called_engine = is_engine;
+            if is_engine || place.origin == Origin::Runtime {
+                continue;
+            }
+            let is_harness = &*place.name == "LLVMFuzzerTestOneInput";
+            match places.last_mut() {
+                // Python 3.12 stopped giving comprehensions a frame.
+                Some(last) if is_comprehension(&last.name) && last.frame.file == frame.file => {
+                    last.name = place.name;
+                }
+                _ => places.push(place),
+            }
+            if is_harness {
+                break;
+            }
+        }
+        places
+    }
+
+    pub fn own_places(&mut self, stack: &[Frame]) -> Vec<Place> {
+        let mut places = self.places(stack);
+        places.retain(Place::is_own);
+        places
+    }
+}
+
+fn is_comprehension(name: &str) -> bool {
+    matches!(name, "<listcomp>" | "<dictcomp>" | "<setcomp>" | "<genexpr>")
+}

@@ -1,0 +1,217 @@
+//! Turns reports into diagnoses: symbolized, ranked, and with an id that names the bug.
+//!
+//! An id depends on one report, its modules and their sources, and never on the reports seen before.
+
+#![allow(dead_code, reason = "log grouping uses the rest")]
+
+mod definition;
+mod frames;
+mod helpers;
+mod module;
+mod names;
+mod origin;
+mod severity;
+mod signature;
+mod site;
+mod source;
+mod symbolizer;
+
+use serde::{Deserialize, Serialize};
+
+use crate::report::{Frame, Report};
+use frames::FrameRules;
+pub(crate) use frames::Place;
+pub use severity::Severity;
+pub use signature::SIGNATURE_SCHEME;
+pub(crate) use signature::hash_parts;
+use site::Chooser;
+pub(crate) use site::{OwnStacks, Site};
+use source::Sources;
+use symbolizer::Symbolizer;
+
+/// Reports past this many in one run are not diagnosed, except for the last.
+const MAX_REPORTS_PER_RUN: usize = 1000;
+
+/// Why an [`Analyzer`] could not be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(
+        "`{pattern}` is not a valid pattern of frames to ignore: {reason} (write `[[]` for a literal `[`)"
+    )]
+    Pattern { pattern: String, reason: &'static str },
+}
+
+/// What is known about one bug from one run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// 16 hex digits that name the bug.
+    pub id: String,
+    /// The id that a machine without the source computes, if that is another.
+    pub aliases: Vec<String>,
+    /// What `class` has in common with the other classes that this bug can show as.
+    pub family: String,
+    pub class: String,
+    pub message: String,
+    pub severity: Severity,
+    pub severity_reason: String,
+    /// The innermost function of the program's own source, unqualified.
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The whole faulting stack, symbolized.
+    pub stack: Vec<Frame>,
+    /// A hash of the names of the program's own frames. It is stable across builds.
+    pub stack_hash: u64,
+    /// False for undefined behaviour that the program survived.
+    pub fatal: bool,
+    /// The report, with its frames symbolized.
+    pub text: String,
+    /// Numbered source lines around the fault.
+    pub source: Option<String>,
+    /// The sanitizer needed to see this bug: `address`, `undefined`, `memory`, `thread` or `leak`.
+    pub sanitizer: Option<String>,
+}
+
+/// A diagnosis, with the evidence behind it.
+pub(crate) struct Examined {
+    pub diagnosis: Diagnosis,
+    pub report: Report,
+    pub stacks: OwnStacks,
+    /// The site as chosen without the source.
+    pub bare_site: Site,
+}
+
+/// Diagnoses reports, and caches what it reads of modules and sources. Make a new one after a rebuild.
+pub struct Analyzer {
+    rules: FrameRules,
+    symbolizer: Symbolizer,
+    sources: Sources,
+}
+
+impl Analyzer {
+    /// `ignored_frames` are globs of functions, files or modules that are not to count as the program's own.
+    pub fn new(ignored_frames: &[String]) -> Result<Self, Error> {
+        Ok(Self {
+            rules: FrameRules::new(ignored_frames)?,
+            symbolizer: Symbolizer::default(),
+            sources: Sources::default(),
+        })
+    }
+
+    /// One diagnosis for each bug among the reports of one run, in order.
+    pub fn diagnose(&mut self, mut reports: Vec<Report>) -> Vec<Diagnosis> {
+        if reports.len() > MAX_REPORTS_PER_RUN {
+            reports.drain(MAX_REPORTS_PER_RUN - 1..reports.len() - 1);
+        }
+        let mut diagnoses: Vec<Diagnosis> = Vec::new();
+        for report in reports {
+            let text = self.symbolizer.symbolize_text(&report.text);
+            let next = Diagnosis { text, ..self.examine(report).diagnosis };
+            match diagnoses.iter_mut().find(|earlier| earlier.id == next.id || earlier.leads_to(&next)) {
+                Some(earlier) => earlier.merge(next),
+                None => diagnoses.push(next),
+            }
+        }
+        diagnoses
+    }
+
+    /// What the user should know about modules that could not be symbolized, each said once.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.symbolizer.warnings)
+    }
+
+    /// Diagnoses one report, leaving the diagnosis's `text` empty.
+    pub(crate) fn examine(&mut self, mut report: Report) -> Examined {
+        let stacks = [&mut report.stack, &mut report.freed, &mut report.allocated, &mut report.other];
+        for stack in stacks.into_iter().chain(&mut report.samples) {
+            self.symbolizer.symbolize(stack);
+        }
+        explain_abort(&mut report);
+        let stacks = OwnStacks::of(&report, &mut self.rules);
+        let bare_site = Chooser { sources: None }.site(&report, &stacks);
+        let site = Chooser { sources: Some(&mut self.sources) }.site(&report, &stacks);
+        let id = signature::id(&site, Some(&mut self.sources));
+        let alias = Some(signature::id(&bare_site, None)).filter(|alias| *alias != id);
+        let culprit = stacks.culprit(&site);
+        let (severity, reason) = severity::assess(&report);
+        let stack_hash = hash_parts(stacks.fault.iter().map(|place| &place.name));
+        let diagnosis = Diagnosis {
+            id,
+            aliases: alias.into_iter().collect(),
+            class: report.class.clone(),
+            message: report.message.clone(),
+            severity,
+            severity_reason: reason.to_owned(),
+            function: culprit.and_then(Place::function).map(str::to_owned),
+            file: culprit.and_then(|place| place.frame.file.clone()),
+            line: culprit.and_then(|place| place.frame.line),
+            stack: if report.stack.is_empty() {
+                report.location.iter().cloned().collect()
+            } else {
+                report.stack.clone()
+            },
+            stack_hash: u64::from_str_radix(&stack_hash, 16).unwrap_or_default(),
+            fatal: report.fatal,
+            text: String::new(),
+            source: culprit.and_then(|place| self.sources.line(place)).map(|line| line.excerpt.clone()),
+            sanitizer: report.sanitizer.clone(),
+            family: site.family,
+        };
+        Examined { diagnosis, report, stacks, bare_site }
+    }
+}
+
+impl Diagnosis {
+    /// Whether this is undefined behaviour on the line that `later` is then reported for.
+    pub(crate) fn leads_to(&self, later: &Self) -> bool {
+        self.sanitizer.as_deref() == Some("undefined")
+            && self.line.is_some()
+            && (self.line, &self.file) == (later.line, &later.file)
+            && !matches!(later.class.as_str(), "memory-leak" | "timeout")
+    }
+
+    /// Keeps the graver of two reports of one bug, and the text of both.
+    fn merge(&mut self, mut later: Self) {
+        let is_repeat = self.id == later.id && self.class == later.class && self.fatal == later.fatal;
+        // UBSan aborts when told to halt, which says nothing new.
+        let is_halt = matches!(later.class.as_str(), "abort" | "unknown" | "unexpected-exit");
+        let fatal = self.fatal || later.fatal;
+        let mut text = std::mem::take(&mut self.text);
+        if !is_repeat && text.len() < crate::report::MAX_TEXT_BYTES {
+            text.push_str(&std::mem::take(&mut later.text));
+        }
+        if !is_halt && (later.fatal, later.severity) > (self.fatal, self.severity) {
+            *self = later;
+        }
+        (self.fatal, self.text) = (fatal, text);
+    }
+}
+
+/// Names the cause of an abort from its stack, for when the message before it was lost.
+fn explain_abort(report: &mut Report) {
+    const CAUSES: [(&str, &str); 9] = [
+        ("__assert_fail", "assertion-failure"),
+        ("__glibcxx_assert_fail", "assertion-failure"),
+        ("__stack_chk_fail", "stack-smashing"),
+        ("__chk_fail", "fortify-abort"),
+        ("__cxa_throw", "uncaught-exception"),
+        ("__cxa_rethrow", "uncaught-exception"),
+        ("rust_panic", "panic"),
+        ("__GI_abort", "abort"),
+        ("abort", "abort"),
+    ];
+    if !matches!(report.class.as_str(), "abort" | "unknown") || !report.detail.is_empty() {
+        return;
+    }
+    let names: Vec<&str> =
+        report.stack.iter().take(16).filter_map(|frame| frame.function.as_deref()).collect();
+    let is_called = |cause: &str| {
+        names.iter().any(|&name| name == cause || (cause.contains('_') && name.contains(cause)))
+    };
+    if let Some((_, class)) = CAUSES.iter().find(|(cause, _)| is_called(cause)) {
+        (*class).clone_into(&mut report.class);
+        report.explicit = *class == "uncaught-exception";
+    }
+}

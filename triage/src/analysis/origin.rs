@@ -1,0 +1,196 @@
+//! Decides whose code a frame is: the program's, a dependency's, or the platform's.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::names::Name;
+use crate::report::{Frame, base_name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// The program's source, which includes header-only libraries.
+    Own,
+    /// An installed Python package or a crate from a registry, which may be what is being fuzzed.
+    Dependency,
+    /// Python's standard library, or a system library other than the C and C++ ones.
+    Library,
+    /// The C, C++ and Rust standard libraries, sanitizers and interpreters.
+    Runtime,
+    /// A fuzzing engine, which calls the harness.
+    Engine,
+}
+
+fn pattern(alternatives: &[&str]) -> Regex {
+    Regex::new(&format!("(?-u){}", alternatives.join("|"))).expect("a fixed pattern")
+}
+
+static RUNTIME_MODULE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&[
+        r"^lib(c|m|dl|rt|pthread|gcc_s|unwind|stdc\+\+|c\+\+|c\+\+abi|[almt]san|ubsan|hwasan)(-[0-9.]+)?\.so",
+        r"^(libclang_rt\.|ld-linux|ld-musl|linux-vdso|\[vdso\]|libstd-|libpython[0-9]|python[0-9.]*[dt]?$)",
+        r"^(cgfuzz-preload\.so|[a-z]+san_with_fuzzer\.so|core_with(out)?_libfuzzer\.)",
+    ])
+});
+
+static RUNTIME_FILE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&[
+        // The C and C++ libraries' headers, and the compilers' own.
+        r"/include/(c\+\+|bits|sys|[a-z0-9_]+-linux-[a-z]+/(bits|sys|c\+\+))/",
+        r"^/usr/include/(stdlib|stdio|string|strings|wchar|ctype|unistd|math|byteswap)\.h$",
+        r"/lib(64)?/(gcc/[a-z0-9_-]+/[0-9.]+|clang/[0-9.]+)/include/",
+        r"(^|/)(libsanitizer|compiler-rt|libstdc\+\+-v3|libsupc\+\+|libgcc|libcxx|libcxxabi|sysdeps|nptl|csu)/",
+        r"(^|/)(glibc|musl)(-[0-9A-Za-z._-]+)?/",
+        r"^(\.\.?/)*(libio|stdio-common|wcsmbs|stdlib|malloc|assert)/",
+        r"(^|/)(([almt]|ub|hwa)san_[a-z_]+\.(cpp|cc|inc|h)(\.o)?|sanitizer_(common|allocator|stacktrace)[a-z_.]*)$",
+        // Rust's.
+        r"^/rustc/|^/rust/deps/|/rustlib/src/|(^|/)library/(std|core|alloc|panic_[a-z]+|test|backtrace)/",
+        // CPython's, and code that it generates.
+        r"(^|^\.\./|/(Python-3[0-9a-z.]*|cpython[0-9a-z.-]*|python[0-9.-]*)/)(Python|Objects|Modules|Include|Programs)/",
+        r"/include/python3|^<(frozen |string>)",
+    ])
+});
+
+static ENGINE_FILE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&[
+        r"(^|/)cgfuzz_runtime/|/(libfuzzer-sys|afl|honggfuzz)-[0-9]|-packages/atheris/|(^|/)libhfuzz/",
+        r"(^|/)(Fuzzer(Loop|Driver|Main|Util[A-Za-z]*|TracePC|Interceptors)\.cpp|aflpp_driver\.c|afl_driver\.cpp)",
+        r"(^|/)afl-(compiler|llvm)-rt",
+    ])
+});
+
+static RUNTIME_FUNCTION: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&[
+        r"^_{2,3}(interceptor|sanitizer|[almt]san|ubsan|hwasan|libc|GI|cxa|gxx|stack_chk|fortify|pthread|assert|rust|rdl|rg)_",
+        r"^_(Unwind|IO|dl|int)_|^_start$|^__clang_call_terminate$|^__clone3?$|^__restore_rt$",
+    ])
+});
+
+/// Reserved and well-known names, which prove nothing where the source file is the program's.
+static LIKELY_RUNTIME_FUNCTION: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&[
+        r"^__|^_?Py[A-Z_]|^pthread_|^operator (new|delete)|^rust_(panic|begin_unwind|oom)|^([almt]|ub)san_",
+    ])
+});
+
+static LIBC_FUNCTIONS: LazyLock<HashSet<&str>> =
+    LazyLock::new(|| include_str!("libc_functions.txt").split_whitespace().collect());
+
+/// Folders of glibc whose names other projects use too.
+const GLIBC_FOLDERS: [&str; 12] =
+    ["string", "debug", "signal", "posix", "io", "misc", "time", "elf", "math", "locale", "setjmp", "iconv"];
+const RUNTIME_NAMESPACES: [&str; 14] = [
+    "std",
+    "__gnu_cxx",
+    "__gnu_debug",
+    "__cxxabiv1",
+    "__sanitizer",
+    "__interception",
+    "__asan",
+    "__lsan",
+    "__msan",
+    "__tsan",
+    "__ubsan",
+    "__rustc",
+    "panic_abort",
+    "panic_unwind",
+];
+const ENGINE_FUNCTIONS: [&str; 5] = [
+    "LLVMFuzzerRunDriver",
+    "ExecuteFilesOnyByOne",
+    "HonggfuzzMain",
+    "HonggfuzzRunOneInput",
+    "rust_fuzzer_test_input",
+];
+
+/// Whether a module is part of the platform, so that its debug information is not worth loading.
+pub(super) fn is_runtime_module(path: &str) -> bool {
+    RUNTIME_MODULE.is_match(base_name(path))
+}
+
+pub(super) fn is_system_module(path: &str) -> bool {
+    ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"].iter().any(|folder| path.starts_with(folder))
+}
+
+pub(super) fn origin(frame: &Frame, name: &Name) -> Origin {
+    let short = name.unqualified();
+    let root = name.root().unwrap_or("");
+    if short.starts_with("cgfuzz_")
+        || ENGINE_FUNCTIONS.contains(&short)
+        || frame.file.as_deref().is_some_and(|file| ENGINE_FILE.is_match(file))
+        || (matches!(root, "fuzzer" | "libfuzzer_sys" | "atheris") && frame.line.is_none())
+    {
+        return Origin::Engine;
+    }
+    if frame.module.as_deref().is_some_and(is_runtime_module) || RUNTIME_FUNCTION.is_match(short) {
+        return Origin::Runtime;
+    }
+    let is_libc_name =
+        name.root().is_none() && (LIKELY_RUNTIME_FUNCTION.is_match(short) || LIBC_FUNCTIONS.contains(short));
+    if let Some(file) = &frame.file {
+        let folder = file.trim_start_matches("./").split_once('/').map_or("", |(folder, _)| folder);
+        // Some distributions record glibc's files without any folder.
+        let may_be_glibc =
+            GLIBC_FOLDERS.contains(&folder) || (folder.is_empty() && !file.starts_with('/') && is_c(file));
+        if RUNTIME_FILE.is_match(file) || (may_be_glibc && is_libc_name) {
+            return Origin::Runtime;
+        }
+        if frame.line.is_some() {
+            return origin_of_source(file);
+        }
+    }
+    // In C++, whose symbols have argument lists, `core` may be anyone's namespace.
+    let is_rust_library = matches!(root, "core" | "alloc" | "hashbrown" | "backtrace")
+        && !frame
+            .function
+            .as_deref()
+            .is_some_and(|function| function.ends_with(')') || function.ends_with("const"));
+    let is_unknown = frame.function.is_none() && frame.module.is_none() && frame.file.is_none();
+    if is_libc_name || is_rust_library || is_unknown || RUNTIME_NAMESPACES.contains(&root) {
+        Origin::Runtime
+    } else if frame
+        .module
+        .as_deref()
+        .is_some_and(|path| is_system_module(path) || path.contains("/lib-dynload/"))
+    {
+        Origin::Library
+    } else {
+        Origin::Own
+    }
+}
+
+fn is_c(file: &str) -> bool {
+    file.rsplit_once('.').is_some_and(|(_, extension)| matches!(extension, "c" | "S"))
+}
+
+fn origin_of_source(file: &str) -> Origin {
+    if ["/site-packages/", "/dist-packages/", "/registry/src/", "/git/checkouts/"]
+        .iter()
+        .any(|part| file.contains(part))
+    {
+        Origin::Dependency
+    } else if ["/lib/python3", "/lib64/python3", "/lib/python2", "/lib/pypy", "\\Lib\\"]
+        .iter()
+        .any(|part| file.contains(part))
+    {
+        Origin::Library
+    } else {
+        Origin::Own
+    }
+}
+
+/// Whether a function is where a harness or a program starts.
+pub(crate) fn is_entry_point(name: &str) -> bool {
+    matches!(
+        name,
+        "main"
+            | "LLVMFuzzerTestOneInput"
+            | "__libfuzzer_sys_run"
+            | "TestOneInput"
+            | "test_one_input"
+            | "fuzz"
+            | "target"
+            | "<module>"
+    )
+}

@@ -1,0 +1,51 @@
+//! A bug's id: a hash of names and source text, never of addresses, directories or line numbers.
+
+use super::frames::Place;
+use super::origin::is_entry_point;
+use super::site::Site;
+use super::source::{Sources, without_spacing};
+
+/// The version of the rules that make ids. Raise it with any change that alters an id.
+pub const SIGNATURE_SCHEME: u32 = 1;
+
+/// The first 16 hex digits of the BLAKE3 hash of `parts`.
+pub(crate) fn hash_parts<T: AsRef<str>>(parts: impl IntoIterator<Item = T>) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(part.as_ref().as_bytes()).update(b"\0");
+    }
+    hasher.finalize().to_hex()[..16].to_owned()
+}
+
+pub(super) fn id(site: &Site, mut sources: Option<&mut Sources>) -> String {
+    let mut parts = vec![site.family.clone()];
+    let mut is_pinned = false;
+    for (index, place) in site.places.iter().enumerate() {
+        parts.push(place.name.to_string());
+        // Every harness has the same name, and many may share a crash directory.
+        if index == 0 && is_entry_point(&place.name) {
+            parts.extend(place.frame.file_name().map(str::to_owned));
+        }
+        let position = position(place, sources.as_deref_mut()).filter(|_| site.lines_count);
+        is_pinned |= index == 0 && position.is_some();
+        parts.push(position.unwrap_or_default());
+    }
+    // One line is one bug, whether it read or wrote and whatever its message quoted.
+    if !is_pinned {
+        parts.push(site.detail.clone());
+    }
+    hash_parts(parts)
+}
+
+/// Which line of its function a frame is on, in the most lasting terms available.
+fn position(place: &Place, sources: Option<&mut Sources>) -> Option<String> {
+    if let Some(line) = sources.and_then(|sources| sources.line(place)) {
+        return Some(line.identity.clone());
+    }
+    let quoted = place.frame.code.as_deref().map(without_spacing);
+    let relative = || place.lines_into_function().map(|lines| format!("+{lines}"));
+    // With only a file to go by, leaving the line out would make all its bugs one.
+    let absolute =
+        || place.frame.line.filter(|_| place.frame.function.is_none()).map(|line| format!(":{line}"));
+    quoted.or_else(relative).or_else(absolute)
+}

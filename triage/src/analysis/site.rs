@@ -1,0 +1,306 @@
+//! Chooses the few frames that say which bug a report shows.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::frames::{FrameRules, Place};
+use super::helpers::Service;
+use super::names::names_an_accessor;
+use super::origin::{Origin, is_entry_point};
+use super::source::Sources;
+use crate::report::{Access, Report};
+
+/// Helpers may call helpers, up to this many frames in all.
+const MAX_CHAIN: usize = 4;
+/// Without its source, a fault this close to a function's first line is taken for an accessor's.
+const ACCESSOR_LINES: u32 = 2;
+const RECURSION_REPEATS: usize = 3;
+
+pub(crate) const MEMORY_ACCESS: &str = "memory-access";
+pub(crate) const RECURSION: &str = "recursion";
+pub(crate) const HANG: &str = "timeout";
+
+/// The classes that one faulty access can show as, depending on where it lands.
+const MEMORY_ACCESS_CLASSES: [&str; 14] = [
+    "segv",
+    "null-dereference",
+    "unknown-crash",
+    "use-after-poison",
+    "container-overflow",
+    "intra-object-overflow",
+    "stack-use-after-return",
+    "stack-use-after-scope",
+    "negative-size-param",
+    "index-out-of-bounds",
+    "insufficient-object-size",
+    "invalid-null-argument",
+    "fortify-abort",
+    "tag-mismatch",
+];
+
+/// A report's stacks, reduced to the program's own frames.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OwnStacks {
+    /// From the faulting frame outwards. For a hang, from the function that never returned.
+    pub fault: Vec<Place>,
+    pub freed: Vec<Place>,
+    pub allocated: Vec<Place>,
+    other: Vec<Place>,
+    /// The library frames inside the faulting one.
+    library: Vec<Place>,
+}
+
+/// The frames that identify a bug.
+#[derive(Clone, Debug)]
+pub(crate) struct Site {
+    /// What the class has in common with the others that the same bug can show as.
+    pub family: String,
+    pub places: Vec<Place>,
+    /// False where the line at which the failure was noticed is a matter of chance.
+    pub lines_count: bool,
+    /// What sets bugs in one function apart when their lines cannot.
+    pub detail: String,
+}
+
+impl OwnStacks {
+    pub(super) fn of(report: &Report, rules: &mut FrameRules) -> Self {
+        let mut places = rules.places(&report.stack);
+        let inner = places.iter().take_while(|place| !place.is_own()).count();
+        let library = places.drain(..inner).collect();
+        places.retain(Place::is_own);
+        let mut stacks = Self {
+            fault: places,
+            freed: rules.own_places(&report.freed),
+            allocated: rules.own_places(&report.allocated),
+            other: rules.own_places(&report.other),
+            library,
+        };
+        if let Some(location) = report.location.as_ref().map(|frame| rules.place(frame)).filter(Place::is_own)
+        {
+            stacks.start_at(location, report.class == "panic");
+        }
+        if !report.samples.is_empty() {
+            let mut samples: Vec<_> = report.samples.iter().map(|sample| rules.own_places(sample)).collect();
+            samples.insert(0, std::mem::take(&mut stacks.fault));
+            stacks.fault = common_to_all(samples);
+        }
+        stacks
+    }
+
+    /// The line that a message names is exact, even where optimization has blurred the stack.
+    fn start_at(&mut self, location: Place, may_name_a_caller: bool) {
+        if may_name_a_caller
+            && let Some(at) = self.fault.iter().position(|place| place.frame.is_on_line_of(&location.frame))
+        {
+            self.fault.drain(..at);
+        }
+        match self.fault.first_mut() {
+            Some(top) if top.frame.file_name() == location.frame.file_name() => {
+                (top.frame.line, top.frame.column) =
+                    (location.frame.line, location.frame.column.or(top.frame.column));
+            }
+            Some(top) if top.frame.line.is_some() => {}
+            Some(top) if top.frame.function.is_some() && location.frame.function.is_none() => {
+                top.frame.file = location.frame.file;
+                (top.frame.line, top.frame.column) = (location.frame.line, location.frame.column);
+            }
+            // In a stripped program, the message is all that does not change with each build.
+            Some(top) if top.frame.function.is_none() => self.fault = vec![location],
+            Some(top) if top.name == location.name => *top = location,
+            _ => self.fault.insert(0, location),
+        }
+    }
+
+    /// The frame to show as where the bug is.
+    pub fn culprit<'a>(&'a self, site: &Site) -> Option<&'a Place> {
+        let recurses = |place: &&Place| {
+            site.family == RECURSION && site.places.iter().any(|other| other.name == place.name)
+        };
+        self.fault.iter().find(recurses).or(self.fault.first())
+    }
+}
+
+/// The outer frames that every sample of a hang shares.
+fn common_to_all(mut samples: Vec<Vec<Place>>) -> Vec<Place> {
+    samples.retain(|sample| !sample.is_empty());
+    let Some(first) = samples.first() else { return Vec::new() };
+    let shared_with = |other: &Vec<Place>| {
+        first.iter().rev().zip(other.iter().rev()).take_while(|(a, b)| a.name == b.name).count()
+    };
+    let mut start = first.len() - samples.iter().map(shared_with).min().unwrap_or(0);
+    if start == first.len() {
+        // Deep stacks are cut off at their outer end.
+        let is_in_all =
+            |place: &Place| samples.iter().all(|sample| sample.iter().any(|other| other.name == place.name));
+        start = first.iter().position(is_in_all).unwrap_or(0);
+    }
+    // How deep all samples of a recursion reach is chance; where it was entered is not.
+    let repeats = |place: &Place| first[start..].iter().filter(|other| other.name == place.name).count() > 1;
+    let entered = first[start..].iter().rposition(repeats).unwrap_or(0);
+    first[start + entered..].to_vec()
+}
+
+/// The functions that recur all through the stack, rather than only at one of its ends.
+fn cycle(stack: &[Place]) -> Vec<Place> {
+    let names = |places: &[Place]| places.iter().map(|place| place.name.clone()).collect::<HashSet<_>>();
+    let mut repeated: BTreeMap<&str, (usize, &Place)> = BTreeMap::new();
+    for place in stack {
+        repeated.entry(&place.name).or_insert((0, place)).0 += 1;
+    }
+    repeated.retain(|_, (count, _)| *count >= RECURSION_REPEATS);
+    let (inner, outer) = stack.split_at(stack.len() / 2);
+    let throughout = &names(inner) & &names(outer);
+    if repeated.keys().any(|name| throughout.contains(*name)) {
+        repeated.retain(|name, _| throughout.contains(*name));
+    }
+    repeated.into_values().map(|(_, place)| place.clone()).collect()
+}
+
+fn family(report: &Report, stacks: &OwnStacks) -> String {
+    let class = report.class.as_str();
+    match class {
+        "stack-overflow" | "RecursionError" => RECURSION,
+        // A wild access also lands in memory that the engine freed, such as an earlier input.
+        "heap-use-after-free" if stacks.freed.is_empty() => MEMORY_ACCESS,
+        "allocation-size-too-big" | "calloc-overflow" | "reallocarray-overflow" => "out-of-memory",
+        "new-delete-type-mismatch" | "alloc-dealloc-mismatch" => "bad-free",
+        _ if MEMORY_ACCESS_CLASSES.contains(&class)
+            || class.contains("-buffer-")
+            || class.ends_with("-param-overlap") =>
+        {
+            MEMORY_ACCESS
+        }
+        _ => class,
+    }
+    .to_owned()
+}
+
+/// Chooses frames with the help of the source, where that is given and can be read.
+pub(super) struct Chooser<'a> {
+    pub sources: Option<&'a mut Sources>,
+}
+
+impl Chooser<'_> {
+    pub fn site(&mut self, report: &Report, stacks: &OwnStacks) -> Site {
+        let family = family(report, stacks);
+        let innermost = || stacks.fault.iter().take(1).cloned().collect::<Vec<_>>();
+        let is_rss_limit = family == "out-of-memory"
+            && (report.message.contains("resident") || report.message.contains("used: "));
+        let lines_count = !is_rss_limit && !matches!(family.as_str(), RECURSION | HANG | "stack-smashing");
+        let mut places = match family.as_str() {
+            RECURSION => {
+                let found = [&stacks.fault, &stacks.library]
+                    .into_iter()
+                    .map(|stack| cycle(stack))
+                    .find(|cycle| !cycle.is_empty());
+                found.unwrap_or_else(innermost)
+            }
+            _ if !lines_count => innermost(),
+            "heap-use-after-free" => self.free_site(&stacks.freed, &stacks.fault),
+            "double-free" => {
+                [self.free_site(&stacks.fault, &stacks.freed), self.free_site(&stacks.freed, &stacks.fault)]
+                    .concat()
+            }
+            "bad-free" => self.free_site(&stacks.fault, &stacks.allocated),
+            "data-race" | "lock-order-inversion" => {
+                let mut pair: Vec<Place> =
+                    stacks.fault.first().into_iter().chain(stacks.other.first()).cloned().collect();
+                pair.sort_by_key(|place| (place.name.clone(), place.frame.line));
+                pair
+            }
+            _ => self.fault_site(report, &family, stacks),
+        };
+        if places.is_empty() {
+            places.extend(stacks.library.first().cloned());
+        }
+        let detail = match report.access {
+            Some(Access::Read) if family == MEMORY_ACCESS => "read".to_owned(),
+            Some(Access::Write) if family == MEMORY_ACCESS => "write".to_owned(),
+            _ => report.detail.clone(),
+        };
+        Site { family, places, lines_count, detail }
+    }
+
+    fn fault_site(&mut self, report: &Report, family: &str, stacks: &OwnStacks) -> Vec<Place> {
+        let Some(top) = stacks.fault.first() else { return Vec::new() };
+        let is_raised_here = report.explicit && stacks.library.is_empty();
+        let is_indexing =
+            report.detail.starts_with("index") || matches!(family, "IndexError" | "KeyError" | "error");
+        let mut places = match family {
+            "memory-leak" | "out-of-memory" => self.chain(&stacks.fault, Service::Allocation, true),
+            "abort" | "unexpected-exit" => self.chain(&stacks.fault, Service::Failure, true),
+            _ if is_raised_here => self.chain(&stacks.fault, Service::Failure, true),
+            "assertion-failure" | "AssertionError" => self.chain(&stacks.fault, Service::Failure, false),
+            "panic" if report.detail.starts_with("assertion") => {
+                self.chain(&stacks.fault, Service::Failure, false)
+            }
+            _ if family == MEMORY_ACCESS || is_indexing || report.explicit => {
+                self.chain(&stacks.fault, Service::Access, false)
+            }
+            _ => vec![top.clone()],
+        };
+        // A package may fail because of how it was called, unless it is what the harness tests.
+        if places.iter().all(|place| place.origin == Origin::Dependency) {
+            let caller = stacks.fault.iter().find(|place| place.origin == Origin::Own);
+            places.extend(caller.filter(|caller| !is_entry_point(&caller.name)).cloned());
+        }
+        // A harness that calls a library directly is testing that library.
+        if is_entry_point(&top.name) {
+            places.extend(stacks.library.first().cloned());
+        }
+        // One handler may wrap exceptions from anywhere.
+        places.extend(stacks.other.first().filter(|cause| cause.name != top.name).cloned());
+        places
+    }
+
+    /// The innermost frame, and the callers of each that is only a helper. `presumed` says whether
+    /// the innermost is one when nothing shows it.
+    fn chain(&mut self, stack: &[Place], service: Service, presumed: bool) -> Vec<Place> {
+        let mut chain = Vec::new();
+        for (depth, place) in stack.iter().take(MAX_CHAIN).enumerate() {
+            chain.push(place.clone());
+            let service =
+                if service == Service::Allocation && depth > 0 { Service::Wrapping } else { service };
+            if !self.is_helper(place, service, presumed && depth == 0) {
+                break;
+            }
+        }
+        chain
+    }
+
+    /// The call that freed the memory, out to the function that also holds the `other` event.
+    fn free_site(&mut self, stack: &[Place], other: &[Place]) -> Vec<Place> {
+        let mut chain = Vec::new();
+        for (depth, place) in stack.iter().take(MAX_CHAIN).enumerate() {
+            chain.push(place.clone());
+            // Where a wrapper frees twice, it is on both stacks, but called from two lines.
+            let in_other = other.iter().position(|candidate| candidate.name == place.name);
+            let holds_both = in_other.is_some_and(|at| {
+                let line_of = |stack: &[Place], at: usize| {
+                    stack.get(at).map(|place| (place.name.clone(), place.frame.line))
+                };
+                other[at].frame.line != place.frame.line
+                    || line_of(other, at + 1) == line_of(stack, depth + 1)
+            });
+            if holds_both || (depth > 0 && !self.is_helper(place, Service::Wrapping, false)) {
+                break;
+            }
+        }
+        chain
+    }
+
+    fn is_helper(&mut self, place: &Place, service: Service, presumed: bool) -> bool {
+        if is_entry_point(&place.name) {
+            return false;
+        }
+        let line = self.sources.as_mut().and_then(|sources| sources.line(place));
+        if let Some(traits) = line.as_ref().and_then(|line| line.traits.as_ref()) {
+            return traits.provides(service);
+        }
+        // Nothing is known of a stripped frame, not even whether it is a sanitizer's.
+        let is_stripped = place.frame.function.is_none() && place.frame.file.is_none();
+        let is_near_start = place.lines_into_function().is_some_and(|lines| lines <= ACCESSOR_LINES);
+        presumed
+            || is_stripped
+            || (service == Service::Access && (is_near_start || names_an_accessor(&place.name)))
+    }
+}

@@ -1,0 +1,145 @@
+//! The source files that frames name: the text of a line, and the function around it.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::fs;
+use std::sync::Arc;
+
+use super::definition::{Definition, Language, blank_out};
+use super::frames::Place;
+use super::helpers::Traits;
+
+/// Larger files count as not at hand. SQLite's amalgamation has 9 MiB.
+const MAX_FILE_BYTES: u64 = 32 << 20;
+const MAX_CACHED_BYTES: usize = 256 << 20;
+const MAX_CACHED_LINES: usize = 100_000;
+const CONTEXT_LINES: u32 = 3;
+const MAX_SHOWN_CHARS: usize = 200;
+
+struct SourceFile {
+    language: Language,
+    text: String,
+    /// The text without comments, and `code` without the contents of literals either. All three
+    /// have the same length.
+    uncommented: String,
+    code: String,
+    line_starts: Vec<usize>,
+}
+
+/// What the source says about one frame's line.
+pub(super) struct SourceLine {
+    /// The line without spacing and comments, and whatever else sets it apart within its function.
+    pub identity: String,
+    /// What kind of function it is in, where the definition was found.
+    pub traits: Option<Traits>,
+    pub excerpt: String,
+}
+
+#[derive(Default)]
+pub(super) struct Sources {
+    files: HashMap<String, Option<SourceFile>>,
+    cached_bytes: usize,
+    lines: HashMap<(String, u32, Arc<str>), Option<Arc<SourceLine>>>,
+}
+
+impl Sources {
+    pub fn line(&mut self, place: &Place) -> Option<Arc<SourceLine>> {
+        let key = (place.frame.file.clone()?, place.frame.line?, place.name.clone());
+        if let Some(known) = self.lines.get(&key) {
+            return known.clone();
+        }
+        if self.cached_bytes > MAX_CACHED_BYTES || self.lines.len() > MAX_CACHED_LINES {
+            *self = Self::default();
+        }
+        let file = self.files.entry(key.0.clone()).or_insert_with_key(|path| {
+            SourceFile::read(path).inspect(|file| self.cached_bytes += 3 * file.text.len())
+        });
+        let line = file.as_ref().and_then(|file| file.describe(place, key.1)).map(Arc::new);
+        self.lines.insert(key, line.clone());
+        line
+    }
+}
+
+pub(super) fn without_spacing(line: &str) -> String {
+    line.split_whitespace().collect()
+}
+
+/// Whether the source was changed after the frame's module was built.
+fn is_newer_than_module(place: &Place) -> bool {
+    let modified = |path: &Option<String>| fs::metadata(path.as_ref()?).and_then(|data| data.modified()).ok();
+    modified(&place.frame.module).is_some_and(|built| modified(&place.frame.file) > Some(built))
+}
+
+impl SourceFile {
+    fn read(path: &str) -> Option<Self> {
+        // Files under /proc have no length, and reading some of them blocks.
+        fs::metadata(path)
+            .ok()
+            .filter(|data| data.is_file() && (1..=MAX_FILE_BYTES).contains(&data.len()))?;
+        let text = String::from_utf8_lossy(&fs::read(path).ok()?).into_owned();
+        let language = Language::of(path);
+        let (uncommented, code) = blank_out(&text, language);
+        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Some(Self { language, text, uncommented, code, line_starts })
+    }
+
+    fn span(&self, number: u32) -> Option<std::ops::Range<usize>> {
+        let start =
+            *self.line_starts.get((number as usize).checked_sub(1)?).filter(|&&at| at < self.text.len())?;
+        Some(start..self.line_starts.get(number as usize).copied().unwrap_or(self.text.len()))
+    }
+
+    fn describe(&self, place: &Place, number: u32) -> Option<SourceLine> {
+        let span = self.span(number)?;
+        let definition = Definition::around(&self.code, self.language, &place.name, span.clone());
+        // Lambdas and functions made by macros are not found by name, but neither is a function that moved.
+        let is_quoted_otherwise =
+            place.frame.code.as_ref().is_some_and(|code| code != self.text[span.clone()].trim());
+        if is_quoted_otherwise || (definition.is_none() && is_newer_than_module(place)) {
+            return None;
+        }
+        Some(SourceLine {
+            identity: self.identity(number, definition.as_ref())?,
+            traits: definition.map(|definition| Traits::of(&definition, &self.code, self.language, span)),
+            excerpt: self.excerpt(number),
+        })
+    }
+
+    fn identity(&self, number: u32, definition: Option<&Definition>) -> Option<String> {
+        let text_of = |number: u32| self.span(number).map(|span| without_spacing(&self.uncommented[span]));
+        let text = text_of(number).filter(|text| !text.is_empty())?;
+        let Some(definition) = definition else { return Some(text) };
+        let first = self.line_starts.partition_point(|&start| start <= definition.body.start) as u32;
+        let earlier: Vec<String> =
+            (first..number).filter_map(text_of).filter(|line| !line.is_empty()).collect();
+        // A bare `abort();` says nothing, so the condition that leads to it is taken too. Counting
+        // equal lines would do, but then fixing one bug would hand its id to the next.
+        let words = text
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .filter(|word| word.starts_with(char::is_alphabetic) || word.starts_with('_'));
+        let is_condition = |line: &&String| {
+            ["if", "}else", "else", "elif", "case", "default"].iter().any(|word| line.starts_with(word))
+        };
+        let is_bare = words.count() <= 1;
+        let guard =
+            |lines: &[String]| lines.iter().rev().take(3).find(is_condition).cloned().unwrap_or_default();
+        let own_guard = guard(&earlier);
+        let twins: Vec<usize> = (0..earlier.len()).filter(|&at| earlier[at] == text).collect();
+        if twins.is_empty() && !is_bare {
+            return Some(text);
+        }
+        let same_guard = twins.iter().filter(|&&at| guard(&earlier[..at]) == own_guard).count();
+        Some(format!("{text} after {own_guard} #{same_guard}"))
+    }
+
+    fn excerpt(&self, fault: u32) -> String {
+        let mut excerpt = String::new();
+        for number in fault.saturating_sub(CONTEXT_LINES)..=fault.saturating_add(CONTEXT_LINES) {
+            let Some(span) = self.span(number) else { continue };
+            let line: String = self.text[span].trim_end().chars().take(MAX_SHOWN_CHARS).collect();
+            let marker = if number == fault { '>' } else { ' ' };
+            let _ = writeln!(excerpt, "{}", format!("{marker} {number:>5} | {line}").trim_end());
+        }
+        excerpt
+    }
+}

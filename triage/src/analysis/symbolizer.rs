@@ -1,0 +1,115 @@
+//! Turns `module+offset` into functions and lines, in process, reading each module once.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::path::Path;
+
+use super::module::Module;
+use super::origin::{is_runtime_module, is_system_module};
+use crate::report::{Frame, MAX_TEXT_BYTES, parse_sanitizer_frame};
+
+/// A target can print any number of invented frames, so the caches are bounded.
+const MAX_MODULES: usize = 4096;
+const MAX_ADDRESSES: usize = 100_000;
+
+struct Loaded {
+    module: Option<Module>,
+    frames: HashMap<u64, Vec<Frame>>,
+}
+
+#[derive(Default)]
+pub(super) struct Symbolizer {
+    modules: HashMap<(String, Option<u64>), Loaded>,
+    pub warnings: Vec<String>,
+}
+
+impl Symbolizer {
+    /// Replaces each raw frame with the frames at its address.
+    pub fn symbolize(&mut self, stack: &mut Vec<Frame>) {
+        for frame in std::mem::take(stack) {
+            match self.resolve(&frame) {
+                Some(frames) => {
+                    stack
+                        .extend(frames.iter().map(|found| Frame { address: frame.address, ..found.clone() }));
+                }
+                None => stack.push(frame),
+            }
+        }
+    }
+
+    /// Rewrites the raw frames in a report's text as the sanitizer would have printed them.
+    pub fn symbolize_text(&mut self, text: &str) -> String {
+        let mut out = String::with_capacity(2 * text.len());
+        let mut next_number = 0;
+        for line in text.lines() {
+            if out.len() > 2 * MAX_TEXT_BYTES {
+                break;
+            }
+            let parsed = parse_sanitizer_frame(line);
+            if let Some((0, _)) = parsed {
+                next_number = 0;
+            }
+            let Some((_, raw)) = parsed.filter(|(_, frame)| frame.function.is_none() && frame.file.is_none())
+            else {
+                out.extend([line, "\n"]);
+                continue;
+            };
+            let address = raw.address.map(|address| format!("{address:#x} ")).unwrap_or_default();
+            for frame in self.resolve(&raw).unwrap_or(std::slice::from_ref(&raw)) {
+                let joint = if frame.function.is_some() && raw.address.is_some() { "in " } else { "" };
+                let _ = writeln!(out, "    #{next_number} {address}{joint}{frame}");
+                next_number += 1;
+            }
+        }
+        out
+    }
+
+    fn resolve(&mut self, raw: &Frame) -> Option<&[Frame]> {
+        if raw.function.is_some() || raw.file.is_some() {
+            return None;
+        }
+        let (key, offset) = ((raw.module.clone()?, raw.build_id), raw.offset?);
+        if self.modules.len() >= MAX_MODULES && !self.modules.contains_key(&key) {
+            return None;
+        }
+        let loaded = self.modules.entry(key).or_insert_with_key(|(path, build_id)| {
+            let (module, warning) = load(path, *build_id);
+            self.warnings.extend(warning.filter(|_| !is_runtime_module(path) && !is_system_module(path)));
+            Loaded { module, frames: HashMap::new() }
+        });
+        let module = loaded.module.as_ref()?;
+        if loaded.frames.len() >= MAX_ADDRESSES {
+            loaded.frames.clear();
+        }
+        Some(loaded.frames.entry(offset).or_insert_with(|| {
+            let in_module = |frame| Frame {
+                module: raw.module.clone(),
+                offset: raw.offset,
+                build_id: raw.build_id,
+                ..frame
+            };
+            module.frames_at(offset).into_iter().map(in_module).collect()
+        }))
+    }
+}
+
+fn load(path: &str, build_id: Option<u64>) -> (Option<Module>, Option<String>) {
+    const BY_OFFSET: &str =
+        "so its bugs are known by module and offset, and their ids change with each build";
+    let Some(module) = Module::load(Path::new(path), !is_runtime_module(path)) else {
+        return (None, Some(format!("{path} cannot be read here, {BY_OFFSET}")));
+    };
+    if build_id.is_some() && module.build_id != build_id {
+        return (None, Some(format!("{path} is not the build that crashed, {BY_OFFSET}")));
+    }
+    let warning = match (module.has_lines(), module.has_symbols) {
+        (true, _) => None,
+        (false, true) => Some(format!(
+            "{path} has no debug information, so two bugs in one function may be listed as one; build it with -g"
+        )),
+        (false, false) => {
+            Some(format!("{path} is stripped, {BY_OFFSET}; build it with -g and do not strip it"))
+        }
+    };
+    (Some(module), warning)
+}

@@ -1,0 +1,155 @@
+//! A cursor over output that skips to the lines where reports start.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{MAX_GAP_LINES, clip};
+
+/// Longer lines are cut. C++ templates make frames of several kilobytes.
+const MAX_LINE_BYTES: usize = 16 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Format {
+    Sanitizer,
+    Summary,
+    Ubsan,
+    Panic,
+    Traceback,
+    FaultHandler,
+    Gdb,
+    LastWords,
+    Shell,
+}
+
+/// Text that a report's first line contains. The parser of that format has the last word.
+const MARKERS: &[(Format, &[&str])] = &[
+    (Format::Summary, &["SUMMARY: "]),
+    (Format::Sanitizer, &["Sanitizer: ", "ERROR: libFuzzer: ", "ERROR: cgfuzz: "]),
+    (Format::Ubsan, &[": runtime error: "]),
+    (Format::Panic, &[" panicked at "]),
+    (Format::Traceback, &["Traceback (most recent call last):"]),
+    (Format::FaultHandler, &["Fatal Python error: ", "(most recent call first):"]),
+    (Format::Gdb, &[" received signal SIG", "Program terminated with signal ", "#0  "]),
+    (
+        Format::LastWords,
+        &[
+            "Assertion ",
+            ": assertion ",
+            "Check failed: ",
+            "terminate called ",
+            "uncaught exception of type ",
+            " detected ***",
+            "free(): ",
+            "alloc(): ",
+            "malloc_consolidate(): ",
+            "munmap_chunk(): ",
+            "double free or corruption",
+            "corrupted size vs. prev_size",
+            "corrupted double-linked list",
+            "has overflowed its stack",
+            "memory allocation of ",
+        ],
+    ),
+    (
+        Format::Shell,
+        &[
+            "egmentation fault",
+            "Aborted",
+            "Floating point exception",
+            "Bus error",
+            "Illegal instruction",
+            "Trace/breakpoint trap",
+            "(core dumped)",
+            "(signal: ",
+        ],
+    ),
+];
+
+static ANY_MARKER: LazyLock<Regex> = LazyLock::new(|| {
+    let markers: Vec<String> =
+        MARKERS.iter().flat_map(|(_, all)| all.iter().map(|m| regex::escape(m))).collect();
+    Regex::new(&markers.join("|")).expect("the markers are escaped")
+});
+
+fn format_of(marker: &str) -> Option<Format> {
+    MARKERS.iter().find(|(_, all)| all.contains(&marker)).map(|(format, _)| *format)
+}
+
+/// Whether a parser should leave this line to the next report.
+pub(super) fn starts_report(line: &str) -> bool {
+    let Some(marker) = ANY_MARKER.find(line) else { return false };
+    match format_of(marker.as_str()) {
+        Some(Format::Sanitizer) => line.contains("ERROR: ") || line.contains("WARNING: "),
+        Some(Format::Gdb) => marker.as_str() != "#0  ",
+        Some(Format::LastWords) => line.contains("Assertion `") || line.contains("terminate called "),
+        Some(Format::Summary | Format::Shell) | None => false,
+        Some(_) => true,
+    }
+}
+
+pub(super) struct Start<'a> {
+    pub format: Format,
+    pub line: &'a str,
+    /// Lines since the end of the last report, counted no further than is of interest.
+    pub gap: usize,
+}
+
+#[derive(Clone)]
+pub(super) struct Lines<'a> {
+    text: &'a str,
+    position: usize,
+    report_end: usize,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, position: 0, report_end: 0 }
+    }
+
+    /// Consumes everything up to and including the next line that may start a report.
+    pub fn next_start(&mut self) -> Option<Start<'a>> {
+        let marker = ANY_MARKER.find_at(self.text, self.position)?;
+        let before = &self.text.as_bytes()[self.position..marker.start()];
+        let line_start = self.position + memchr::memrchr(b'\n', before).map_or(0, |at| at + 1);
+        // A flood without a newline must not push the marker past the end of the cut line.
+        self.position = line_start.max(self.text.floor_char_boundary(marker.start().saturating_sub(4096)));
+        let skipped = &self.text.as_bytes()[self.report_end..self.position];
+        let recent = &skipped[skipped.len().saturating_sub(MAX_LINE_BYTES)..];
+        let gap = if recent.len() < skipped.len() {
+            usize::MAX
+        } else {
+            memchr::memchr_iter(b'\n', recent).take(MAX_GAP_LINES + 1).count()
+        };
+        Some(Start { format: format_of(marker.as_str())?, line: self.next()?, gap })
+    }
+
+    pub fn mark_report_end(&mut self) {
+        self.report_end = self.position;
+    }
+
+    pub fn peek(&self) -> Option<&'a str> {
+        self.clone().next()
+    }
+
+    pub fn next_if(&mut self, wanted: impl FnOnce(&str) -> bool) -> Option<&'a str> {
+        let mut ahead = self.clone();
+        let line = ahead.next().filter(|line| wanted(line))?;
+        *self = ahead;
+        Some(line)
+    }
+}
+
+impl<'a> Iterator for Lines<'a> {
+    type Item = &'a str;
+
+    fn next(&mut self) -> Option<&'a str> {
+        let rest = &self.text[self.position..];
+        if rest.is_empty() {
+            return None;
+        }
+        let end = memchr::memchr(b'\n', rest.as_bytes());
+        self.position += end.map_or(rest.len(), |at| at + 1);
+        Some(clip(&rest[..end.unwrap_or(rest.len())], MAX_LINE_BYTES).trim_end())
+    }
+}

@@ -1,0 +1,242 @@
+//! Finds the crash reports in a program's output: one parser per format, one [`Report`] type.
+//!
+//! Parsing is pure, and takes time in proportion to the text, whatever the text is.
+
+mod frame;
+mod gdb;
+mod last_words;
+mod lines;
+mod mask;
+mod python;
+mod raw_key;
+mod rust;
+mod sanitizer;
+mod signal;
+mod ubsan;
+
+use serde::{Deserialize, Serialize};
+
+pub use frame::Frame;
+pub(crate) use frame::{base_name, parse_sanitizer_frame};
+pub(crate) use last_words::HEAP_CORRUPTION;
+use lines::{Format, Lines};
+pub(crate) use mask::mask_values;
+
+/// Reports past this many in one text are not read.
+pub const MAX_REPORTS: usize = 100_000;
+/// The innermost frames kept of any stack. Sanitizers print at most 256.
+const MAX_FRAMES: usize = 256;
+const MAX_SAMPLES: usize = 64;
+const MAX_MESSAGE_BYTES: usize = 500;
+pub(crate) const MAX_TEXT_BYTES: usize = 128 * 1024;
+/// How far apart a message and the abort that it announces may be printed.
+const MAX_GAP_LINES: usize = 40;
+
+/// One failure, as the program or its sanitizer described it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Report {
+    /// The kind of failure, such as `heap-buffer-overflow` or `KeyError`.
+    pub class: String,
+    /// One line that describes the failure.
+    pub message: String,
+    /// False for undefined behaviour that the program may have survived.
+    pub fatal: bool,
+    /// The faulting stack, innermost frame first.
+    pub stack: Vec<Frame>,
+    /// The report's own lines, without the output around them.
+    pub text: String,
+    /// The sanitizer without which this failure goes unseen.
+    pub(crate) sanitizer: Option<String>,
+    /// The place that the message itself names.
+    pub(crate) location: Option<Frame>,
+    /// What tells two failures of one function apart when their lines cannot.
+    pub(crate) detail: String,
+    pub(crate) access: Option<Access>,
+    /// The program chose to fail here: `raise`, `throw` or `panic!`.
+    pub(crate) explicit: bool,
+    /// The class is the name of a Python exception.
+    pub(crate) python: bool,
+    pub(crate) freed: Vec<Frame>,
+    /// Where the memory came from: an allocation, or the frame that holds the variable.
+    pub(crate) allocated: Vec<Frame>,
+    /// The stack or global variable that was overrun.
+    pub(crate) variable: Option<String>,
+    /// The other access of a race, or the cause of a chained exception.
+    pub(crate) other: Vec<Frame>,
+    /// Further stacks of the same hang.
+    pub(crate) samples: Vec<Vec<Frame>>,
+    #[serde(skip)]
+    role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Access {
+    Read,
+    Write,
+    Execute,
+}
+
+/// How a piece of output combines with its neighbours into one report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Role {
+    #[default]
+    Whole,
+    /// Says why the process is about to die.
+    LastWords,
+    /// Says that the process died, but not why.
+    Death,
+    /// Only a consequence of the report before it.
+    Echo,
+    /// A shell's notice or a lone summary, used when there is nothing better.
+    Trace,
+}
+
+impl Report {
+    /// A report for a process that failed and printed nothing usable.
+    pub fn without_stack(class: &str, message: &str) -> Self {
+        let mut report = Self::new(class, message);
+        report.detail = mask_values(&report.message);
+        report.text = format!("{}\n", report.message);
+        report
+    }
+
+    /// A report for a process that a signal ended silently.
+    pub fn from_signal(number: i32) -> Self {
+        let mut report = match signal::name(number) {
+            Some(name) => Self::without_stack(signal::class(name), &format!("killed by SIG{name}")),
+            None => Self::without_stack("unknown", &format!("killed by signal {number}")),
+        };
+        report.detail = format!("signal {number}");
+        report
+    }
+
+    fn new(class: &str, message: &str) -> Self {
+        Self {
+            class: clip(class, 100).to_owned(),
+            message: one_line(message),
+            fatal: true,
+            ..Self::default()
+        }
+    }
+
+    fn with_role(mut self, role: Role) -> Self {
+        self.role = role;
+        self
+    }
+
+    fn push_text(&mut self, line: &str) {
+        if self.text.len() < MAX_TEXT_BYTES {
+            self.text.push_str(line);
+            self.text.push('\n');
+        }
+    }
+
+    fn append_text(&mut self, other: &Self) {
+        other.text.lines().for_each(|line| self.push_text(line));
+    }
+
+    /// Takes in the piece printed `gap` lines later if it tells of the same failure, or hands it back.
+    fn absorb(&mut self, mut next: Self, gap: usize) -> Option<Self> {
+        if gap > MAX_GAP_LINES && next.role != Role::Echo {
+            return Some(next);
+        }
+        match (self.role, next.role) {
+            _ if self.class == "timeout" && next.class == "timeout" && self.role == Role::LastWords => {
+                if self.samples.len() < MAX_SAMPLES {
+                    self.samples.push(next.stack);
+                }
+                return None;
+            }
+            (_, Role::Echo) => {}
+            (Role::LastWords, Role::Death) if self.class != "timeout" => {
+                self.role = Role::Whole;
+                if self.stack.is_empty() {
+                    self.stack = std::mem::take(&mut next.stack);
+                } else {
+                    // The abort's stack would only repeat the one already printed.
+                    return None;
+                }
+            }
+            // A debugger's output and the program's are often saved one after the other.
+            (Role::Death, Role::LastWords) if next.stack.is_empty() && gdb::is_backtrace(&self.text) => {
+                std::mem::swap(self, &mut next);
+                self.stack = std::mem::take(&mut next.stack);
+                self.role = Role::Whole;
+            }
+            // Python's fault handler prints its frames, then passes the signal on to the native one.
+            (Role::LastWords, Role::Whole)
+                if python::is_fatal_error(&self.text) && next.sanitizer.is_none() =>
+            {
+                std::mem::swap(self, &mut next);
+                self.stack.append(&mut next.stack);
+            }
+            _ => return Some(next),
+        }
+        self.append_text(&next);
+        None
+    }
+}
+
+/// Every report in a program's output, in order.
+pub fn parse(text: &str) -> Vec<Report> {
+    let mut lines = Lines::new(text);
+    let mut reports: Vec<Report> = Vec::new();
+    let mut trace = None;
+    while reports.len() < MAX_REPORTS
+        && let Some(start) = lines.next_start()
+    {
+        let mut gap = start.gap;
+        for piece in parse_pieces(start.format, start.line, &mut lines) {
+            if piece.role == Role::Trace {
+                trace.get_or_insert(piece);
+                continue;
+            }
+            let separate = match reports.last_mut() {
+                Some(last) => last.absorb(piece, gap),
+                None => Some(piece),
+            };
+            reports.extend(separate);
+            lines.mark_report_end();
+            gap = usize::MAX;
+        }
+    }
+    if !reports.iter().any(|report| report.fatal) {
+        reports.extend(trace);
+    }
+    for report in &mut reports {
+        report.role = Role::Whole;
+    }
+    reports
+}
+
+fn parse_pieces(format: Format, line: &str, lines: &mut Lines) -> Vec<Report> {
+    let piece = match format {
+        Format::Sanitizer => return sanitizer::parse(line, lines),
+        Format::Traceback => return python::parse_traceback(line, lines),
+        Format::Summary => sanitizer::parse_summary(line),
+        Format::Ubsan => ubsan::parse(line, lines),
+        Format::Panic => rust::parse(line, lines),
+        Format::FaultHandler => python::parse_fault_handler(line, lines),
+        Format::Gdb => gdb::parse(line, lines),
+        Format::LastWords => last_words::parse(line, lines),
+        Format::Shell => signal::parse_notice(line),
+    };
+    piece.into_iter().collect()
+}
+
+fn clip(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+fn one_line(message: &str) -> String {
+    clip(message.trim().lines().next().unwrap_or(""), MAX_MESSAGE_BYTES).to_owned()
+}
+
+fn push_frame(stack: &mut Vec<Frame>, frame: Frame) {
+    if stack.len() < MAX_FRAMES {
+        stack.push(frame);
+    }
+}

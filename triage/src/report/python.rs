@@ -1,0 +1,203 @@
+//! Python tracebacks, chained or grouped, and the dumps of `faulthandler`.
+
+use std::collections::VecDeque;
+
+use super::lines::{Lines, starts_report};
+use super::{Frame, MAX_FRAMES, Report, Role, push_frame, signal};
+
+const HEADER: &str = "Traceback (most recent call last):";
+const GROUP_HEADER: &str = "Exception Group Traceback";
+const CHAIN_LINKS: [&str; 2] =
+    ["The above exception was the direct cause", "During handling of the above exception"];
+/// An exception's message and notes may run on for this many lines before the next link of a chain.
+const MAX_MESSAGE_LINES: usize = 30;
+/// The tail that is kept of a long traceback's text.
+const MAX_TEXT_LINES: usize = 400;
+
+pub(super) fn parse_traceback(header: &str, lines: &mut Lines) -> Vec<Report> {
+    let mut header = header;
+    let mut cause: Option<Report> = None;
+    loop {
+        let mut reports = if header.contains(GROUP_HEADER) {
+            parse_group(lines)
+        } else {
+            parse_exception(header, lines).into_iter().collect()
+        };
+        if let (Some(cause), Some(report)) = (cause.take(), reports.first_mut()) {
+            let own_text = std::mem::take(&mut report.text);
+            // The exception that escaped matters most, so a long chain gives way to it.
+            if cause.text.len() < super::MAX_TEXT_BYTES / 2 {
+                report.append_text(&cause);
+            }
+            own_text.lines().for_each(|line| report.push_text(line));
+            report.other = if cause.other.is_empty() { cause.stack } else { cause.other };
+        }
+        let Some((link, next_header)) = next_link(lines) else { return reports };
+        cause = reports.pop();
+        cause.iter_mut().for_each(|cause| cause.push_text(&format!("\n{}\n", link.trim_start())));
+        header = next_header;
+    }
+}
+
+/// Skips to the next traceback of a chain, and returns the linking sentence and its header.
+fn next_link<'a>(lines: &mut Lines<'a>) -> Option<(&'a str, &'a str)> {
+    let mut ahead = lines.clone();
+    let link = (&mut ahead)
+        .take(MAX_MESSAGE_LINES)
+        .take_while(|line| !line.contains(HEADER))
+        .find(|line| CHAIN_LINKS.iter().any(|link| line.contains(link)))?;
+    let header = (&mut ahead).take(3).find(|line| line.contains(HEADER))?;
+    *lines = ahead;
+    Some((link, header))
+}
+
+fn indentation(line: &str) -> usize {
+    line.len() - line.trim_start().len()
+}
+
+fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
+    let margin = indentation(header);
+    let mut frames: VecDeque<Frame> = VecDeque::new();
+    let mut text = VecDeque::new();
+    let mut exception = None;
+    let (mut is_indented, mut wants_code, mut strays) = (true, false, 0);
+    while exception.is_none()
+        && strays < MAX_MESSAGE_LINES
+        && let Some(line) = lines.next_if(|line| {
+            !line.contains(HEADER) && (indentation(line) > margin || !line.contains("==ERROR: "))
+        })
+    {
+        let trimmed = line.trim_start();
+        strays += 1;
+        if trimmed.starts_with("File \"") {
+            // A SyntaxError names a place in the parsed text, without a function.
+            let frame = parse_frame(trimmed).filter(|frame| frame.function.is_some());
+            (is_indented, wants_code, strays) = (indentation(line) > margin, frame.is_some(), 0);
+            frames.extend(frame);
+        } else if let Some(count) = trimmed.strip_prefix("[Previous line repeated ") {
+            let count = count.split(' ').next().and_then(|count| count.parse().ok()).unwrap_or(0);
+            let last = frames.back().cloned();
+            frames.extend(last.iter().cycle().take(MAX_FRAMES.min(count)).cloned());
+        } else if indentation(line) <= margin
+            && let Some(found) =
+                split_exception(trimmed).filter(|_| is_indented || !wants_code || trimmed.contains("Error"))
+        {
+            exception = Some(found);
+        } else if let Some(frame) = frames.back_mut().filter(|_| wants_code && !trimmed.is_empty()) {
+            frame.code = Some(trimmed.to_owned());
+            wants_code = false;
+        }
+        frames.drain(..frames.len().saturating_sub(MAX_FRAMES));
+        text.push_back(line);
+        text.drain(..text.len().saturating_sub(MAX_TEXT_LINES));
+    }
+    if frames.is_empty() && exception.is_none() {
+        return None;
+    }
+    let (class, message) = exception.unwrap_or(("unknown", "a traceback that is cut off"));
+    let mut report = Report::new(class, if message.is_empty() { class } else { message });
+    report.python = exception.is_some();
+    report.stack = frames.into_iter().rev().collect();
+    report.explicit = report
+        .stack
+        .first()
+        .and_then(|frame| frame.code.as_deref())
+        .is_some_and(|code| code == "raise" || code.starts_with("raise ") || code.contains(": raise "));
+    report.push_text(HEADER);
+    text.iter().for_each(|line| report.push_text(line.get(margin.min(indentation(line))..).unwrap_or(line)));
+    Some(report.with_role(Role::LastWords))
+}
+
+/// Splits `package.Type: message` into the type's own name and the message.
+fn split_exception(line: &str) -> Option<(&str, &str)> {
+    let (name, message) = line.split_once(':').unwrap_or((line, ""));
+    let is_name = name.chars().all(|c| c.is_alphanumeric() || "._<>".contains(c));
+    let class =
+        name.rsplit('.').next().filter(|class| class.starts_with(|c: char| c.is_alphabetic() || c == '_'))?;
+    is_name.then_some((class, message.trim_start()))
+}
+
+/// Reads `File "path", line 3, in name`, or faulthandler's `File "path", line 3 in name`.
+fn parse_frame(line: &str) -> Option<Frame> {
+    let (file, rest) = line.strip_prefix("File \"")?.rsplit_once("\", line ")?;
+    let (number, function) = rest.split_once(" in ").unwrap_or((rest, ""));
+    let place = Frame {
+        file: Some(file.to_owned()),
+        line: number.trim_end_matches(',').parse().ok(),
+        ..Frame::default()
+    };
+    Some(place.named(function))
+}
+
+/// One report for each exception that a group holds, or for the group if they have no tracebacks.
+fn parse_group(lines: &mut Lines) -> Vec<Report> {
+    let mut blocks = vec![format!("{HEADER}\n")];
+    while let Some(line) =
+        lines.next_if(|line| line.trim_start().starts_with(['|', '+']) && !line.contains("+ Exception Group"))
+    {
+        match (line.trim_start().strip_prefix('|'), blocks.last_mut()) {
+            (Some(content), Some(block)) => {
+                block.extend([content.strip_prefix(' ').unwrap_or(content), "\n"]);
+            }
+            _ => blocks.push(String::new()),
+        }
+    }
+    // Nested groups are blocks of their own, so this never recurses further.
+    let mut exceptions = blocks.iter().filter(|block| !block.contains(GROUP_HEADER)).map(|block| {
+        let mut lines = Lines::new(block);
+        let header = lines.find(|line| line.contains(HEADER))?;
+        parse_traceback(header, &mut lines).pop()
+    });
+    let group = exceptions.next().flatten();
+    let mut members: Vec<Report> = exceptions.flatten().collect();
+    let Some(group) = group else { return members };
+    for member in &mut members {
+        group.stack.iter().for_each(|frame| push_frame(&mut member.stack, frame.clone()));
+    }
+    if members.is_empty() { vec![group] } else { members }
+}
+
+pub(super) fn is_fatal_error(text: &str) -> bool {
+    text.starts_with("Fatal Python error: ")
+}
+
+/// Reads a dump of every thread: after a fatal error, or else as one sample of a hang.
+pub(super) fn parse_fault_handler(first: &str, lines: &mut Lines) -> Option<Report> {
+    let is_thread = |line: &str| line.contains("(most recent call first):");
+    let fatal = first.find("Fatal Python error: ").map(|at| &first[at..]);
+    let mut report = match fatal {
+        Some(line) if line.contains("stack overflow") => Report::new("stack-overflow", line),
+        Some(line) => {
+            Report::new(signal::named_in(line).map_or("abort", |(_, name)| signal::class(name)), line)
+        }
+        None => Report::new("timeout", "timeout"),
+    };
+    report.push_text(fatal.unwrap_or(first));
+    // The thread that took the signal is "Current"; otherwise the main thread comes last.
+    let mut is_current = first.contains("Current thread");
+    let mut is_wanted = true;
+    let mut threads = vec![first.trim_start()];
+    while let Some(line) = lines.peek() {
+        let trimmed = line.trim_start();
+        if let Some(frame) = parse_frame(trimmed) {
+            if is_wanted {
+                push_frame(&mut report.stack, frame);
+            }
+        } else if is_thread(line) && !threads.contains(&trimmed) && threads.len() < MAX_FRAMES {
+            threads.push(trimmed);
+            is_wanted = !is_current;
+            is_current |= line.contains("Current thread");
+            if is_wanted {
+                report.stack.clear();
+            }
+        } else if starts_report(line)
+            || !(["", "...", "Garbage-collecting"].contains(&trimmed)
+                || trimmed.starts_with("Python runtime state"))
+        {
+            break;
+        }
+        report.push_text(line);
+        lines.next();
+    }
+    (fatal.is_some() || !report.stack.is_empty()).then(|| report.with_role(Role::LastWords))
+}

@@ -1,0 +1,298 @@
+//! Reports in the sanitizers' common style: ASan, LSan, MSan, TSan, libFuzzer and cgfuzz's runtime.
+
+use super::frame::{parse_hex, parse_sanitizer_frame};
+use super::lines::{Lines, starts_report};
+use super::{Access, Frame, MAX_REPORTS, Report, Role, one_line, push_frame, signal};
+
+/// A report that was cut off ends after this many lines without a frame.
+const MAX_PROSE_LINES: usize = 120;
+/// Faults below this address went through a null pointer.
+pub(super) const ZERO_PAGE: u64 = 4096;
+
+/// A stack, with the line that introduces it.
+struct Section<'a> {
+    title: &'a str,
+    frames: Vec<Frame>,
+    /// The title and the frames, as a range of `Body::lines`.
+    lines: std::ops::Range<usize>,
+}
+
+#[derive(Default)]
+struct Body<'a> {
+    lines: Vec<&'a str>,
+    prose: Vec<&'a str>,
+    sections: Vec<Section<'a>>,
+    summary: Option<&'a str>,
+}
+
+pub(super) fn parse(line: &str, lines: &mut Lines) -> Vec<Report> {
+    let Some((header, tool, headline)) = split_header(line) else { return Vec::new() };
+    let body = read_body(lines);
+    if headline.starts_with("detected memory leaks") {
+        return leaks(header, body);
+    }
+    let mut report = classify(tool, headline, &body);
+    report.push_text(header);
+    body.lines.iter().for_each(|line| report.push_text(line));
+    describe_memory(&mut report, &body.prose);
+    for (index, Section { title, frames, .. }) in body.sections.into_iter().enumerate() {
+        let slot = if title.starts_with("freed by") {
+            &mut report.freed
+        } else if title.contains("allocated by") || title.contains("is located in stack of") {
+            &mut report.allocated
+        } else if index == 0 {
+            &mut report.stack
+        } else if index == 1
+            && tool == "Thread"
+            && (title.starts_with("Previous") || title.starts_with("Mutex"))
+        {
+            if report.class == "heap-use-after-free" { &mut report.freed } else { &mut report.other }
+        } else {
+            continue;
+        };
+        if slot.is_empty() {
+            *slot = frames;
+        }
+    }
+    vec![report]
+}
+
+/// Splits `==1==ERROR: AddressSanitizer: text` into the header without noise, `Address` and the text.
+fn split_header(line: &str) -> Option<(&str, &str, &str)> {
+    ["ERROR: ", "WARNING: "].iter().flat_map(|level| line.rmatch_indices(level).take(3)).find_map(
+        |(at, level)| {
+            let (tool, headline) = line[at + level.len()..].split_once(": ")?;
+            let tool = match tool {
+                "libFuzzer" | "cgfuzz" => tool,
+                _ => tool.strip_suffix("Sanitizer").filter(|name| name.chars().all(char::is_alphabetic))?,
+            };
+            if *level == *"WARNING: " && !matches!(tool, "Memory" | "Thread") {
+                return None;
+            }
+            let before_pid = line[..at]
+                .trim_end()
+                .strip_suffix("==")
+                .and_then(|before| before.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix("=="));
+            Some((&line[before_pid.map_or(at, str::len)..], tool, headline))
+        },
+    )
+}
+
+fn read_body<'a>(lines: &mut Lines<'a>) -> Body<'a> {
+    let mut body = Body::default();
+    let mut ahead = lines.clone();
+    let (mut kept_lines, mut kept_prose) = (0, 0);
+    let mut title = ("", 0);
+    while body.lines.len() - kept_lines < MAX_PROSE_LINES
+        && let Some(line) = ahead.next()
+    {
+        let trimmed = line.trim_start();
+        let belongs = if let Some((number, frame)) = parse_sanitizer_frame(trimmed) {
+            if number == 0 || body.sections.is_empty() {
+                body.sections.push(Section { title: title.0, frames: Vec::new(), lines: title.1..title.1 });
+            }
+            if let Some(section) = body.sections.last_mut() {
+                push_frame(&mut section.frames, frame);
+                section.lines.end = body.lines.len() + 1;
+            }
+            true
+        } else if let Some(summary) = trimmed.strip_prefix("SUMMARY: ") {
+            body.summary = summary.split_once(": ").map(|(_, rest)| rest);
+            true
+        } else if starts_report(line) {
+            break;
+        } else if trimmed.is_empty() {
+            false
+        } else {
+            title = (trimmed, body.lines.len());
+            body.prose.push(trimmed);
+            ["==", "0x", "READ ", "WRITE ", "["].iter().any(|start| trimmed.starts_with(start))
+        };
+        body.lines.push(line);
+        if belongs {
+            (kept_lines, kept_prose) = (body.lines.len(), body.prose.len());
+            *lines = ahead.clone();
+        }
+        if body.summary.is_some() {
+            break;
+        }
+    }
+    body.lines.truncate(kept_lines);
+    body.prose.truncate(kept_prose);
+    body
+}
+
+/// One report for each direct leak. What leaks indirectly goes with them, unless it forms a cycle.
+fn leaks(header: &str, body: Body) -> Vec<Report> {
+    let has_direct = body.sections.iter().any(|section| section.title.starts_with("Direct leak"));
+    let wanted = if has_direct { "Direct leak" } else { "Indirect leak" };
+    let leak = |message: &str| {
+        let mut report = Report::new("memory-leak", message);
+        report.sanitizer = Some("leak".to_owned());
+        report.push_text(header);
+        report
+    };
+    let mut reports = Vec::new();
+    for section in body.sections.into_iter().filter(|s| s.title.starts_with(wanted)).take(MAX_REPORTS) {
+        let mut report = leak(section.title.trim_end_matches(" allocated from:"));
+        report.push_text("");
+        body.lines[section.lines].iter().for_each(|line| report.push_text(line));
+        report.stack = section.frames;
+        reports.push(report);
+    }
+    if reports.is_empty() {
+        reports.push(leak("detected memory leaks"));
+    }
+    reports
+}
+
+/// Headlines that do not start with the word that the summary would give.
+const PHRASES: [(&str, &str); 16] = [
+    ("attempting double-free", "double-free"),
+    ("attempting free on address", "bad-free"),
+    ("attempting to call malloc_usable_size", "bad-malloc_usable_size"),
+    ("requested allocation size", "allocation-size-too-big"),
+    ("calloc parameters overflow", "calloc-overflow"),
+    ("reallocarray parameters overflow", "reallocarray-overflow"),
+    ("invalid allocation alignment", "invalid-allocation-alignment"),
+    ("invalid alignment requested in aligned_alloc", "invalid-aligned-alloc-alignment"),
+    ("invalid alignment requested in posix_memalign", "invalid-posix-memalign-alignment"),
+    ("allocator is out of memory", "out-of-memory"),
+    ("out of memory", "out-of-memory"),
+    ("specified RSS limit exceeded", "out-of-memory"),
+    ("fuzz target exited", "unexpected-exit"),
+    ("fuzz target overwrites its const input", "overwrites-const-input"),
+    ("deadly signal", "unknown"),
+    ("data race", "data-race"),
+];
+
+fn classify(tool: &str, headline: &str, body: &Body) -> Report {
+    let word = first_word(headline);
+    if word.len() > 2 && word.bytes().all(|byte| byte.is_ascii_uppercase()) && word != "CHECK" {
+        return signal_report(word, headline, &body.prose);
+    }
+    let title = [" on address ", " (pid=", " at pc ", " on 0x", " (pc ", " on unknown address"]
+        .iter()
+        .fold(headline, |title, end| title.split(end).next().unwrap_or(title));
+    let class = match PHRASES.iter().find(|(phrase, _)| headline.starts_with(phrase)) {
+        Some((_, class)) => (*class).to_owned(),
+        None if word.contains('-') && word != "signal-unsafe" || word == "timeout" => word.to_owned(),
+        None if tool == "Thread" => title.split(" (").next().unwrap_or(title).replace(' ', "-"),
+        None => {
+            body.summary.map(first_word).filter(|word| word.contains('-')).unwrap_or("unknown").to_owned()
+        }
+    };
+    let mut report = Report::new(&class, title);
+    report.role = match class.as_str() {
+        "unknown" | "unexpected-exit" => Role::Death,
+        "timeout" if tool == "cgfuzz" => Role::LastWords,
+        _ => Role::Whole,
+    };
+    if class == "unexpected-exit" && tool == "cgfuzz" {
+        title.clone_into(&mut report.detail);
+    }
+    if !matches!(class.as_str(), "stack-overflow" | "out-of-memory") {
+        report.sanitizer = match tool {
+            "Address" | "HWAddress" => Some("address".to_owned()),
+            "Memory" | "Thread" | "Leak" => Some(tool.to_ascii_lowercase()),
+            _ => None,
+        };
+    }
+    report
+}
+
+fn first_word(text: &str) -> &str {
+    text.split([' ', ':']).next().unwrap_or(text)
+}
+
+fn signal_report(name: &str, headline: &str, prose: &[&str]) -> Report {
+    let says = |words: &str| prose.iter().any(|line| line.contains(words));
+    let class = signal::class(name);
+    if class != "segv" {
+        let role = if class == "divide-by-zero" { Role::Whole } else { Role::Death };
+        return Report::new(class, &format!("SIG{name}")).with_role(role);
+    }
+    // The processor gives no address for a pointer that is not canonical, and 0 is printed.
+    let address = headline.split(' ').nth(4).and_then(parse_hex).filter(|_| !says("high value address"));
+    let is_null = name == "SEGV" && address.is_some_and(|address| address < ZERO_PAGE);
+    let pc = headline.split_once("(pc ").and_then(|(_, rest)| parse_hex(first_word(rest)));
+    let (access, verb) = if (address.is_some() && pc == address) || says("PC is at a non-executable region") {
+        (Some(Access::Execute), "jumping to")
+    } else if address.is_none() {
+        (None, "at")
+    } else if says("caused by a WRITE") {
+        (Some(Access::Write), "writing")
+    } else if says("caused by a READ") {
+        (Some(Access::Read), "reading")
+    } else {
+        (None, "at")
+    };
+    let place = address.map_or("an unknown address".to_owned(), |address| format!("address {address:#x}"));
+    let mut report =
+        Report::new(if is_null { "null-dereference" } else { class }, &format!("SIG{name} {verb} {place}"));
+    report.access = access;
+    report
+}
+
+/// Reads the access, the region and the variable that the prose between the stacks describes.
+fn describe_memory(report: &mut Report, prose: &[&str]) {
+    let mut access = None;
+    let mut region: Option<(u64, &str)> = None;
+    for line in prose {
+        let kind = match first_word(line.trim_start_matches("Atomic ")) {
+            "READ" | "Read" | "read" => Some(Access::Read),
+            "WRITE" | "Write" | "write" => Some(Access::Write),
+            _ => None,
+        };
+        if kind.is_some() && access.is_none() && line.contains(" of size ") {
+            report.access = kind;
+            access = line.split(" at 0x").next();
+        } else if line.contains("<== Memory access") {
+            report.variable = line.split('\'').nth(1).map(str::to_owned);
+        } else if let Some((_, place)) = line.split_once(" is located ")
+            && let Ok(distance) = first_word(place).parse::<u64>()
+        {
+            // Between two globals, the one before was overrun more likely than the next underrun.
+            let is_underrun = place.contains("to the left") || place.contains("bytes before");
+            let distance = distance.saturating_add(if is_underrun { 1 << 20 } else { 0 });
+            if region.is_none_or(|(nearest, _)| distance < nearest) {
+                region = Some((distance, place));
+            }
+        }
+    }
+    let Some(access) = access else { return };
+    let place = match (region, &report.variable) {
+        (Some((_, place)), _) => {
+            report.variable = place.split('\'').nth(1).map(str::to_owned);
+            format!(
+                ", {}",
+                place.split(" [0x").next().and_then(|p| p.split(" defined in").next()).unwrap_or(place)
+            )
+        }
+        (None, Some(variable)) => format!(", at variable '{variable}'"),
+        (None, None) => String::new(),
+    };
+    report.message = one_line(&format!("{access}{place}"));
+}
+
+/// Reads `SUMMARY: AddressSanitizer: class file:line in function`, all that the tail of a log may hold.
+pub(super) fn parse_summary(line: &str) -> Option<Report> {
+    let summary = &line[line.find("SUMMARY: ")?..];
+    let (tool, rest) = summary["SUMMARY: ".len()..].split_once(": ")?;
+    let tool = tool.strip_suffix("Sanitizer").filter(|&tool| tool != "UndefinedBehavior")?;
+    let mut report = if rest.contains(" leaked in ") {
+        Report::new("memory-leak", rest)
+    } else {
+        classify(
+            tool,
+            if rest.starts_with("data race") { "data race" } else { first_word(rest) },
+            &Body::default(),
+        )
+    };
+    if let Some((place, function)) = rest.split_once(" in ").filter(|_| report.class != "memory-leak") {
+        let place = place.rsplit(' ').next().filter(|place| !place.ends_with(')')).unwrap_or("");
+        report.stack.push(Frame::at(place).named(function));
+    }
+    report.push_text(summary);
+    Some(report.with_role(Role::Trace))
+}
