@@ -134,8 +134,14 @@ impl Report {
         }
     }
 
+    fn push_lines<'a>(&mut self, lines: impl IntoIterator<Item = &'a str>) {
+        for line in lines {
+            self.push_text(line);
+        }
+    }
+
     fn append_text(&mut self, other: &Self) {
-        other.text.lines().for_each(|line| self.push_text(line));
+        self.push_lines(other.text.lines());
     }
 
     /// Takes in the piece printed `gap` lines later if it tells of the same failure, or hands it back.

@@ -34,7 +34,9 @@ pub(super) fn parse_traceback(header: &str, lines: &mut Lines) -> Vec<Report> {
         }
         let Some((link, next_header)) = next_link(lines) else { return reports };
         cause = reports.pop();
-        cause.iter_mut().for_each(|cause| cause.push_text(&format!("\n{}\n", link.trim_start())));
+        if let Some(cause) = &mut cause {
+            cause.push_text(&format!("\n{}\n", link.trim_start()));
+        }
         header = next_header;
     }
 }
@@ -104,7 +106,7 @@ fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
         .and_then(|frame| frame.code.as_deref())
         .is_some_and(|code| code == "raise" || code.starts_with("raise ") || code.contains(": raise "));
     report.push_text(HEADER);
-    text.iter().for_each(|line| report.push_text(line.get(margin.min(indentation(line))..).unwrap_or(line)));
+    report.push_lines(text.iter().map(|line| line.get(margin.min(indentation(line))..).unwrap_or(line)));
     Some(report.with_role(Role::LastWords))
 }
 

@@ -75,7 +75,7 @@ pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
         Some((_, kind)) => (*kind).clone_into(&mut report.detail),
         None => report.explicit = true,
     }
-    text.iter().for_each(|line| report.push_text(line));
+    report.push_lines(text);
     read_backtrace(&mut report, lines);
     let is_echo = ECHOES.iter().any(|echo| message.contains(echo));
     Some(report.with_role(if is_echo { Role::Echo } else { Role::LastWords }))
@@ -95,7 +95,7 @@ fn read_backtrace(report: &mut Report, lines: &mut Lines) {
         }
     }
     *lines = ahead;
-    message.iter().for_each(|line| report.push_text(line));
+    report.push_lines(message);
     let mut frame: Option<Frame> = None;
     while let Some(line) = lines.peek() {
         let trimmed = line.trim_start();
@@ -109,7 +109,7 @@ fn read_backtrace(report: &mut Report, lines: &mut Lines) {
         report.push_text(line);
         lines.next();
     }
-    frame.into_iter().for_each(|done| push_frame(&mut report.stack, done));
+    report.stack.extend(frame);
 }
 
 /// Reads `3: name` or `3: 0x55e4 - name`.
