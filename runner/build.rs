@@ -1,0 +1,63 @@
+//! Compiles the C runtime, so that the binary carries it and needs no compiler to run a target.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// What runs inside a target, whether it is linked in or preloaded.
+const IN_TARGET: &[&str] =
+    &["channel", "child", "compare", "coverage", "crash", "edges", "memory", "mutate", "scan", "server"];
+const KEEPER: &[&str] = &["keeper", "spawn", "channel", "child", "coverage", "scan"];
+
+fn run(command: &mut Command) {
+    let status = command.status().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(status.success(), "{command:?} failed");
+}
+
+struct Toolchain {
+    compiler: PathBuf,
+    out: PathBuf,
+    compiled: Vec<String>,
+}
+
+impl Toolchain {
+    fn object(&mut self, name: &str) -> PathBuf {
+        let object = self.out.join(format!("{name}.o"));
+        if !self.compiled.iter().any(|done| done == name) {
+            // Not the user's CFLAGS: a sanitizer or coverage flag there would instrument the runtime.
+            run(Command::new(&self.compiler)
+                .args(["-std=gnu11", "-O2", "-fPIC", "-Wall", "-Wextra", "-U_FORTIFY_SOURCE"])
+                .args(["-fno-omit-frame-pointer", "-fasynchronous-unwind-tables", "-c"])
+                .args(env::var_os("CGFUZZ_DENY_WARNINGS").map(|_| "-Werror"))
+                .arg(Path::new("runtime").join(format!("{name}.c")))
+                .arg("-o")
+                .arg(&object));
+            self.compiled.push(name.to_owned());
+        }
+        object
+    }
+
+    fn link(&mut self, output: &str, sources: &[&[&str]], flags: &[&str]) {
+        let objects: Vec<_> = sources.concat().iter().map(|name| self.object(name)).collect();
+        run(Command::new(&self.compiler).args(objects).args(flags).arg("-o").arg(self.out.join(output)));
+    }
+}
+
+fn main() {
+    println!("cargo::rerun-if-changed=runtime");
+    println!("cargo::rerun-if-env-changed=CGFUZZ_DENY_WARNINGS");
+    let build = cc::Build::new();
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let mut tools = Toolchain { compiler: build.get_compiler().path().to_owned(), out, compiled: Vec::new() };
+
+    tools.link("cgfuzz-runtime.o", &[IN_TARGET, &["linked"]], &["-r", "-nostdlib"]);
+    tools.link(
+        "cgfuzz-preload.so",
+        &[IN_TARGET, &["preload"]],
+        &["-shared", "-ldl", "-pthread", "-Wl,-z,now"],
+    );
+    tools.link("cgfuzz-keeper", &[KEEPER], &[]);
+    tools.object("wrappers");
+    let standalone = tools.object("standalone");
+    run(build.get_archiver().arg("crsD").arg(tools.out.join("cgfuzz-main.a")).arg(standalone));
+}

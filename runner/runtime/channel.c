@@ -1,0 +1,111 @@
+/* The target's end of the protocol: the mapping, the socket and the loop over a batch. */
+#include "runtime.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+volatile struct cgfuzz_control *cgfuzz_control;
+
+void cgfuzz_exit(int status) {
+  for (;;) syscall(SYS_exit_group, status);
+}
+
+void cgfuzz_fail(const char *what) {
+  dprintf(STDERR_FILENO, "cgfuzz runtime: %s: %m\n", what);
+  cgfuzz_exit(127);
+}
+
+uint64_t cgfuzz_now_us(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+bool cgfuzz_attach(void) {
+  if (!getenv("CGFUZZ_SERVE")) return false;
+  unsetenv("CGFUZZ_SERVE"); /* programs that the target starts run normally */
+
+  /* The guards stop an overflow of a neighbouring allocation before it reaches the mapping. */
+  const size_t guard = 1 << 20;
+  long reserved = syscall(SYS_mmap, NULL, CGFUZZ_SIZE + 2 * guard, PROT_NONE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0L);
+  if (reserved == -1) cgfuzz_fail("cannot reserve the shared memory");
+  char *base = (char *)reserved + guard;
+  if (syscall(SYS_mmap, base, (size_t)CGFUZZ_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+              CGFUZZ_MEMORY_FD, 0L) == -1)
+    cgfuzz_fail("cannot map the shared memory");
+  mprotect(base + CGFUZZ_SEEN, CGFUZZ_SIZE - CGFUZZ_SEEN, PROT_READ);
+  close(CGFUZZ_MEMORY_FD);
+  fcntl(CGFUZZ_CHANNEL_FD, F_SETFD, FD_CLOEXEC);
+
+  cgfuzz_control = (struct cgfuzz_control *)base;
+  if (cgfuzz_control->version != CGFUZZ_VERSION) {
+    errno = EPROTO;
+    cgfuzz_fail("this program was built by another version of cgfuzz; build it again");
+  }
+  return true;
+}
+
+bool cgfuzz_ring(void) {
+  long sent;
+  do sent = syscall(SYS_sendto, CGFUZZ_CHANNEL_FD, "", (size_t)1, MSG_NOSIGNAL, NULL, 0);
+  while (sent == -1 && errno == EINTR);
+  return sent == 1;
+}
+
+void cgfuzz_announce(void) {
+  __atomic_store_n(&cgfuzz_control->ready, CGFUZZ_VERSION, __ATOMIC_RELEASE);
+  if (!cgfuzz_ring()) cgfuzz_fail("the program closed the descriptor that leads to cgfuzz");
+}
+
+bool cgfuzz_await_request(void) {
+  static char rings[64];
+  while (__atomic_load_n(&cgfuzz_control->request, __ATOMIC_ACQUIRE) == cgfuzz_control->accepted) {
+    long got = syscall(SYS_read, CGFUZZ_CHANNEL_FD, rings, sizeof rings);
+    if (got == 0 || (got == -1 && errno != EINTR)) return false;
+  }
+  return true;
+}
+
+void cgfuzz_accept(void) { cgfuzz_control->accepted = cgfuzz_control->request; }
+
+void cgfuzz_answer(void) {
+  __atomic_store_n(&cgfuzz_control->answered, cgfuzz_control->accepted, __ATOMIC_RELEASE);
+}
+
+void cgfuzz_run_batch(cgfuzz_input_fn *run) {
+  volatile struct cgfuzz_control *control = cgfuzz_control;
+  const uint8_t *record = CGFUZZ_AREA(uint8_t, CGFUZZ_LOG) + control->offset;
+  const uint32_t count = control->count;
+  const bool stop_each = control->flags & CGFUZZ_STOP_EACH;
+  const uint32_t worth_an_answer = ~(uint32_t)(CGFUZZ_TRACED | CGFUZZ_REJECTED);
+  uint32_t index = control->first, outcome;
+  cgfuzz_prepare_watch();
+  uint64_t started = cgfuzz_now_us();
+  do {
+    control->index = index;
+    uint32_t size = *(const uint32_t *)record;
+    outcome = run(record + sizeof size, size);
+    record += cgfuzz_record_size(size);
+  } while (!(outcome & worth_an_answer) && ++index < count && !stop_each && !control->stop);
+  control->microseconds = (uint32_t)(cgfuzz_now_us() - started);
+  control->outcome = outcome;
+}
+
+void cgfuzz_serve(cgfuzz_input_fn *run) {
+  cgfuzz_announce();
+  while (cgfuzz_await_request()) {
+    cgfuzz_accept();
+    cgfuzz_run_batch(run);
+    cgfuzz_answer();
+    cgfuzz_ring();
+  }
+  cgfuzz_exit(0);
+}

@@ -1,0 +1,248 @@
+/* Reports what no sanitizer reports, in the sanitizers' format, and cuts repeats short.
+
+   Printing a report costs several times as much as the fork that follows it. So a fatal error first
+   hashes its raw stack, and if cgfuzz already has a report under that key, the process just exits. */
+#include "runtime.h"
+
+#include <errno.h>
+#include <link.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+#include <unwind.h>
+
+enum {
+  REPORT_FRAMES = 200,
+  KEY_FRAMES = 32, /* a Rust panic is some 20 frames above the code that raised it */
+};
+
+volatile bool cgfuzz_sanitizer_reported;
+
+static const struct {
+  int number;
+  const char *name;
+} fatal_signals[] = {{SIGSEGV, "SEGV"}, {SIGBUS, "BUS"},   {SIGFPE, "FPE"}, {SIGILL, "ILL"},
+                     {SIGTRAP, "TRAP"}, {SIGABRT, "ABRT"}, {SIGSYS, "SYS"}};
+enum { FATAL_SIGNALS = sizeof fatal_signals / sizeof *fatal_signals };
+static struct sigaction earlier_actions[FATAL_SIGNALS];
+
+static char program_path[4096];
+static uintptr_t frames[REPORT_FRAMES];
+static int frame_count, frame_limit;
+
+/* ---- Stacks ---- */
+
+static _Unwind_Reason_Code cgfuzz_take_frame(struct _Unwind_Context *context, void *unused) {
+  (void)unused;
+  int interrupted = 0;
+  uintptr_t address = _Unwind_GetIPInfo(context, &interrupted);
+  if (interrupted) frame_count = 0; /* what came before is the signal handler */
+  if (address) frames[frame_count++] = address - !interrupted;
+  return frame_count < frame_limit ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
+static void cgfuzz_unwind(int limit) {
+  frame_count = 0;
+  frame_limit = limit;
+  _Unwind_Backtrace(cgfuzz_take_frame, NULL);
+}
+
+/* ---- Output, safe in a signal handler ---- */
+
+static char line[4608];
+static size_t line_length;
+
+static void put(const volatile char *text) {
+  while (*text && line_length < sizeof line - 1) line[line_length++] = *text++;
+}
+
+static void put_number(uint64_t number, unsigned base) {
+  if (number >= base) put_number(number / base, base);
+  put((char[]){"0123456789abcdef"[number % base], 0});
+}
+
+static void end_line(void) {
+  line[line_length++] = '\n';
+  syscall(SYS_write, CGFUZZ_REPORT_FD, line, line_length);
+  line_length = 0;
+}
+
+static void begin_line(const char *text) {
+  put("==");
+  put_number((uint64_t)syscall(SYS_getpid), 10);
+  put("==");
+  put(text);
+}
+
+static int put_module(struct dl_phdr_info *module, size_t size, void *address) {
+  (void)size;
+  uintptr_t offset = (uintptr_t)address - module->dlpi_addr;
+  for (int i = 0; i < module->dlpi_phnum; i++) {
+    const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
+    if (segment->p_type != PT_LOAD || offset - segment->p_vaddr >= segment->p_memsz) continue;
+    put(*module->dlpi_name ? module->dlpi_name : program_path);
+    put("+0x");
+    put_number(offset, 16);
+    return 1;
+  }
+  return 0;
+}
+
+static void cgfuzz_finish_report(const char *kind) {
+  cgfuzz_unwind(REPORT_FRAMES);
+  for (int i = 0; i < frame_count; i++) {
+    put("    #");
+    put_number((uint64_t)i, 10);
+    put(" 0x");
+    put_number(frames[i], 16);
+    put("  (");
+    if (!dl_iterate_phdr(put_module, (void *)frames[i])) put("<unknown module>");
+    put(")");
+    end_line();
+  }
+  end_line();
+  put("SUMMARY: cgfuzz: ");
+  for (; *kind && *kind != ' '; kind++) put((char[]){*kind, 0});
+  end_line();
+}
+
+static void begin_report(const char *kind) {
+  line_length = 0;
+  end_line(); /* the program's own output may have stopped in mid-line */
+  begin_line("ERROR: cgfuzz: ");
+  put(kind);
+}
+
+/* ---- Repeats ---- */
+
+static void cgfuzz_exit_if_known(uint64_t key) {
+  volatile struct cgfuzz_control *control = cgfuzz_control;
+  if (!control || control->crash_key || control->child != (uint32_t)syscall(SYS_getpid)) return;
+  control->crash_key = 1; /* unwinding a smashed stack can fault, and must not be tried twice */
+  cgfuzz_unwind(KEY_FRAMES);
+  for (int i = 0; i < frame_count; i++) key = cgfuzz_mix(key, frames[i]);
+  uint32_t short_key = (uint32_t)key | 1u << 31;
+  control->crash_key = short_key;
+  if (control->known_crashes[short_key % CGFUZZ_KNOWN_SLOTS] != short_key) return;
+  control->crash_known = 1;
+  cgfuzz_exit(CGFUZZ_REPORT_STATUS);
+}
+
+static uint64_t mix_heap_stack(uint64_t key, size_t (*get)(void *, void **, size_t, int *)) {
+  void *stack[8];
+  int thread;
+  size_t count = get ? get(cgfuzz_program.__asan_get_report_address(), stack, 8, &thread) : 0;
+  for (size_t i = 0; i < count; i++) key = cgfuzz_mix(key, (uintptr_t)stack[i]);
+  return key;
+}
+
+/* Only a bad access has a stack that says all there is to say; other errors are always printed. */
+CGFUZZ_EXPORT void cgfuzz_on_asan_error(void) {
+  const struct cgfuzz_program *program = &cgfuzz_program;
+  if (!program->__asan_get_report_address || !program->__asan_get_report_address()) return;
+  uint64_t key = (uintptr_t)program->__asan_get_report_description();
+  key = mix_heap_stack(key, program->__asan_get_alloc_stack);
+  cgfuzz_exit_if_known(mix_heap_stack(key, program->__asan_get_free_stack));
+}
+
+/* Weak, so that a program with its own still links; the linker is then told to prefer ours. */
+CGFUZZ_EXPORT __attribute__((weak, alias("cgfuzz_on_asan_error"))) void __asan_on_error(void);
+
+CGFUZZ_EXPORT void __ubsan_on_report(void) { cgfuzz_sanitizer_reported = true; }
+
+void cgfuzz_report(const char *before, uint64_t number, const char *after) {
+  cgfuzz_exit_if_known((uintptr_t)before);
+  begin_report(before);
+  put_number(number, 10);
+  put(after);
+  end_line();
+  cgfuzz_finish_report(before);
+}
+
+/* ---- Signals ---- */
+
+struct fault {
+  uintptr_t instruction, stack_pointer;
+  const char *access; /* or NULL */
+};
+
+static struct fault describe_fault(const ucontext_t *context) {
+#if defined(__x86_64__)
+  const greg_t *registers = context->uc_mcontext.gregs;
+  return (struct fault){(uintptr_t)registers[REG_RIP], (uintptr_t)registers[REG_RSP],
+                        registers[REG_ERR] & 2 ? "WRITE" : "READ"};
+#elif defined(__aarch64__)
+  return (struct fault){context->uc_mcontext.pc, context->uc_mcontext.sp, NULL};
+#endif
+}
+
+static void cgfuzz_report_signal(int slot, const siginfo_t *info, struct fault fault) {
+  const int number = fatal_signals[slot].number;
+  const bool is_access = (number == SIGSEGV || number == SIGBUS) && info->si_code > 0;
+  /* The kernel gives no address for a pointer that is not canonical, which is no null pointer. */
+  const uintptr_t address = info->si_code == SI_KERNEL ? UINTPTR_MAX : is_access ? (uintptr_t)info->si_addr : fault.instruction;
+  const bool overflowed = is_access && address + 4096 - fault.stack_pointer < 4096 + 0xffff;
+  const char *kind = overflowed ? "stack-overflow" : fatal_signals[slot].name;
+  begin_report(kind);
+  put(overflowed ? " on address 0x" : " on unknown address 0x");
+  put_number(address, 16);
+  end_line();
+  if (is_access && fault.access && !overflowed) {
+    begin_line("The signal is caused by a ");
+    put(fault.access);
+    put(" memory access.");
+    end_line();
+  }
+  cgfuzz_finish_report(kind);
+}
+
+static void cgfuzz_on_fatal_signal(int number, siginfo_t *info, void *context) {
+  int slot = 0;
+  while (fatal_signals[slot].number != number) slot++;
+  const struct sigaction *earlier = &earlier_actions[slot];
+  const bool near_null = info->si_code != SI_KERNEL && (uintptr_t)info->si_addr < 4096;
+  cgfuzz_exit_if_known((uint64_t)number * 2 + (number == SIGSEGV && near_null));
+  if (cgfuzz_program.__sanitizer_print_stack_trace && earlier->sa_flags & SA_SIGINFO) {
+    earlier->sa_sigaction(number, info, context);
+    return;
+  }
+  cgfuzz_report_signal(slot, info, describe_fault(context));
+  signal(number, SIG_DFL);
+  raise(number);
+}
+
+static void cgfuzz_on_interrupt(int number) {
+  (void)number;
+  const int saved = errno;
+  const bool is_memory = cgfuzz_control && cgfuzz_control->interrupt == CGFUZZ_OUT_OF_MEMORY;
+  const char *kind = is_memory ? "out-of-memory (resident memory over the limit)" : "timeout";
+  begin_report(kind);
+  end_line();
+  cgfuzz_finish_report(kind);
+  errno = saved;
+}
+
+void cgfuzz_catch_crashes(void) {
+  syscall(SYS_readlinkat, -100, "/proc/self/exe", program_path, sizeof program_path - 1);
+  cgfuzz_unwind(KEY_FRAMES); /* the unwinder sets itself up once here, not in every child */
+
+  static char handler_stack[256 << 10];
+  static stack_t alternate;
+  sigaltstack(NULL, &alternate);
+  if (alternate.ss_flags & SS_DISABLE) {
+    alternate = (stack_t){.ss_sp = handler_stack, .ss_size = sizeof handler_stack};
+    sigaltstack(&alternate, NULL);
+  }
+
+  static struct sigaction fatal = {.sa_sigaction = cgfuzz_on_fatal_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+  static struct sigaction interrupt = {.sa_handler = cgfuzz_on_interrupt, .sa_flags = SA_RESTART | SA_ONSTACK};
+  static struct sigaction current;
+  sigaddset(&fatal.sa_mask, CGFUZZ_INTERRUPT_SIGNAL);
+  for (int slot = 0; slot < FATAL_SIGNALS; slot++) {
+    sigaction(fatal_signals[slot].number, NULL, &current);
+    if (current.sa_sigaction != cgfuzz_on_fatal_signal)
+      sigaction(fatal_signals[slot].number, &fatal, &earlier_actions[slot]);
+  }
+  sigaction(CGFUZZ_INTERRUPT_SIGNAL, &interrupt, NULL);
+}

@@ -1,0 +1,12 @@
+/* The keeper's ways to serve the protocol for a program that cannot serve it itself. */
+#ifndef CGFUZZ_KEEPER_H
+#define CGFUZZ_KEEPER_H
+
+#include "runtime.h"
+
+/* Moves CGFUZZ_PRELOAD to LD_PRELOAD: it is meant for the target, not for the keeper. */
+void cgfuzz_apply_preload(void);
+
+_Noreturn void cgfuzz_serve_by_spawning(const char *program, char **argv);
+
+#endif

@@ -1,0 +1,14 @@
+/* The way in for programs that cgfuzz built: the linker's --wrap=main sends start-up here. */
+#include "runtime.h"
+
+int __real_main(int argc, char **argv, char **envp);
+
+/* cgfuzz recognises its own builds by this section, which survives stripping. */
+__attribute__((used, section(".cgfuzz"))) static const uint32_t version = CGFUZZ_VERSION;
+
+int __wrap_main(int argc, char **argv, char **envp) {
+  __asm__ volatile("" : : "r"(&version)); /* a reference keeps the section from --gc-sections */
+  cgfuzz_find_program();
+  if (cgfuzz_attach()) cgfuzz_start_server(__real_main, argc, argv);
+  return __real_main(argc, argv, envp);
+}

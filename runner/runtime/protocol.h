@@ -1,0 +1,132 @@
+/* The batch protocol: one shared mapping, and a socket that only wakes the other side.
+   Mirrored by src/session/protocol.rs, whose test compares the two.
+
+   cgfuzz appends inputs to the log, describes a run of them, raises `request` and rings. The target
+   runs them until one needs attention, fills in the answer, copies `request` to `answered` and
+   rings back. All state is in the mapping, so a spurious or lost ring changes nothing. */
+#ifndef CGFUZZ_PROTOCOL_H
+#define CGFUZZ_PROTOCOL_H
+
+#include <stdint.h>
+
+#define CGFUZZ_VERSION 0x63670001u
+
+enum {
+  CGFUZZ_CHANNEL_FD = 220,
+  CGFUZZ_MEMORY_FD = 221,
+  CGFUZZ_REPORT_FD = 222,       /* a copy of stderr that outlives what the program does to descriptor 2 */
+  CGFUZZ_INTERRUPT_SIGNAL = 62, /* asks a running input for its stack */
+  CGFUZZ_REPORT_STATUS = 86,    /* the exit status after a sanitizer's or our own fatal report */
+};
+
+enum {
+  CGFUZZ_MAX_EDGES = 1 << 24,
+  CGFUZZ_MAX_BATCH = 1 << 16,
+  CGFUZZ_MAX_WATCHED = 1024,
+  CGFUZZ_KNOWN_SLOTS = 4096,
+  CGFUZZ_BLOCK = 32, /* counters per trace block */
+  CGFUZZ_MAX_COMPARISONS = 1 << 14,
+  CGFUZZ_OPERAND_BYTES = 32,
+};
+
+/* Offsets in the mapping, which is sparse. From SEEN on, the target can only read. */
+enum {
+  CGFUZZ_HASHES = 1 << 20,       /* u32 per input of the batch */
+  CGFUZZ_TRACE_STARTS = 2 << 20, /* u32 per trace block: its first edge */
+  CGFUZZ_TRACE_BLOCKS = 6 << 20, /* the hit-count bucket of each edge in the block */
+  CGFUZZ_COMPARISONS = 24 << 20, /* struct cgfuzz_comparison */
+  CGFUZZ_MUTANTS = 26 << 20,     /* the records that a custom mutator made */
+  CGFUZZ_FREQUENCIES = 40 << 20, /* u32 per edge: how many sampled inputs hit it */
+  CGFUZZ_SEEN = 105 << 20,       /* u8 per edge: the buckets seen so far */
+  CGFUZZ_LOG = 122 << 20,        /* records: a u32 size, then the input, padded to 4 bytes */
+  CGFUZZ_SIZE = 448 << 20,
+  CGFUZZ_MUTANTS_SIZE = CGFUZZ_FREQUENCIES - CGFUZZ_MUTANTS,
+};
+
+enum cgfuzz_delivery { CGFUZZ_HARNESS, CGFUZZ_STDIN, CGFUZZ_FILE, CGFUZZ_ARGUMENT };
+
+enum cgfuzz_ability {
+  CGFUZZ_CAN_MUTATE = 1,
+  CGFUZZ_CAN_CROSS_OVER = 2,
+  CGFUZZ_LEAK_CHECK_BROKEN = 4,
+};
+
+enum cgfuzz_flag {
+  CGFUZZ_FRESH = 1,           /* start from a new process */
+  CGFUZZ_STOP_EACH = 2,       /* answer after every input, with its trace */
+  CGFUZZ_NO_COVERAGE = 4,     /* new coverage is no reason to answer */
+  CGFUZZ_LOG_COMPARISONS = 8, /* of the last input run */
+  CGFUZZ_HASH_COUNTS = 16,    /* hash each input's edges and buckets */
+  CGFUZZ_HASH_EDGES = 32,     /* the same without the buckets */
+  CGFUZZ_CHECK_LEAKS = 64,    /* after the last input, whatever it costs, and at no other time */
+  CGFUZZ_MUTATE = 128,        /* mutate the records and run nothing */
+  CGFUZZ_DUMP_LINES = 256,    /* a harness writes its gcov counters after each input */
+  CGFUZZ_NO_LEAKS = 512,      /* never check for leaks */
+};
+
+enum cgfuzz_outcome {
+  CGFUZZ_NOVEL = 1,
+  CGFUZZ_SMALLER = 2,  /* shorter than `watch_below`, with every watched feature */
+  CGFUZZ_REJECTED = 4, /* the harness returned -1 */
+  CGFUZZ_REPORTED = 8, /* a sanitizer reported something that the process survived */
+  CGFUZZ_DIED = 16,    /* `status` says how */
+  CGFUZZ_TRACED = 32,  /* the trace is this input's */
+  CGFUZZ_RETIRED = 64, /* the next input starts in a new process */
+};
+
+enum cgfuzz_interrupt { CGFUZZ_TIMEOUT, CGFUZZ_OUT_OF_MEMORY };
+
+struct cgfuzz_comparison {
+  uint32_t site;
+  uint8_t is_bytes;
+  uint8_t left_is_constant;
+  uint8_t left_size, right_size; /* in bytes; integers are little-endian */
+  uint8_t left[CGFUZZ_OPERAND_BYTES], right[CGFUZZ_OPERAND_BYTES];
+};
+
+struct cgfuzz_control {
+  /* Set by cgfuzz before the target starts. */
+  uint32_t version;
+  uint32_t delivery;
+  uint32_t input_argument; /* index in argv of an input that is an argument */
+  uint32_t malloc_limit_mb;
+
+  /* Set by the target. */
+  uint32_t ready; /* its CGFUZZ_VERSION */
+  uint32_t abilities;
+  uint32_t edges;
+  uint32_t child; /* the process that runs inputs */
+
+  /* The request. */
+  uint32_t request;
+  uint32_t flags;
+  uint32_t first, count; /* inputs first..count of the batch */
+  uint32_t offset;       /* of the first one's record in the log */
+  uint32_t sample_mask;  /* an input counts in the frequencies when its number has none of these bits */
+  uint32_t watched, watch_below;
+  uint32_t mutation_seed, mutation_max_size;
+  uint32_t stop;      /* answer after the input that is running */
+  uint32_t interrupt; /* why CGFUZZ_INTERRUPT_SIGNAL came */
+
+  /* The answer. */
+  uint32_t accepted, answered;
+  uint32_t index; /* the input that runs, or ran last */
+  uint32_t outcome;
+  uint32_t status;
+  uint32_t trace_blocks;
+  uint32_t comparisons, mutants;
+  uint32_t crash_key;   /* of a fatal error's raw stack; 0 for none */
+  uint32_t crash_known; /* it was in `known_crashes`, so no report was printed */
+  uint32_t microseconds;
+  uint32_t read_stdin; /* with CGFUZZ_STOP_EACH: whether a `main` did */
+
+  /* State that outlives the target's short-lived children. */
+  uint32_t inputs_run;
+  uint32_t leak_check_due_ms;
+
+  uint32_t crash_statuses[8];          /* a bit per exit status of a `main` */
+  uint32_t watch[CGFUZZ_MAX_WATCHED];  /* edge << 8 | bucket */
+  uint32_t known_crashes[CGFUZZ_KNOWN_SLOTS]; /* a key sits in slot key % CGFUZZ_KNOWN_SLOTS */
+};
+
+#endif

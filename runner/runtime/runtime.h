@@ -1,0 +1,122 @@
+/* What the parts of the runtime share.
+
+   The runtime is never instrumented, yet runs beside every sanitizer. So it makes system calls
+   directly wherever an interceptor would inspect its stack, and each function that can appear in a
+   report starts with cgfuzz_, which is how triage tells it from the program's own. */
+#ifndef CGFUZZ_RUNTIME_H
+#define CGFUZZ_RUNTIME_H
+
+#define _GNU_SOURCE
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "protocol.h"
+
+#define CGFUZZ_EXPORT __attribute__((visibility("default")))
+#define CGFUZZ_CALLER ((uintptr_t)__builtin_return_address(0))
+
+#pragma GCC visibility push(hidden)
+
+/* What the program and its sanitizers may or may not define: result, name, parameters. */
+#define CGFUZZ_PROGRAM_FUNCTIONS(X)                                                                \
+  X(int, LLVMFuzzerTestOneInput, (const uint8_t *, size_t))                                        \
+  X(int, LLVMFuzzerInitialize, (int *, char ***))                                                  \
+  X(size_t, LLVMFuzzerCustomMutator, (uint8_t *, size_t, size_t, unsigned))                        \
+  X(size_t, LLVMFuzzerCustomCrossOver,                                                             \
+    (const uint8_t *, size_t, const uint8_t *, size_t, uint8_t *, size_t, unsigned))               \
+  X(int, __sanitizer_install_malloc_and_free_hooks,                                                \
+    (void (*)(const volatile void *, size_t), void (*)(const volatile void *)))                    \
+  X(void, __sanitizer_print_stack_trace, (void))                                                   \
+  X(void, __sanitizer_set_report_fd, (void *))                                                     \
+  X(int, __lsan_do_recoverable_leak_check, (void))                                                 \
+  X(void, __lsan_disable, (void))                                                                  \
+  X(void, __lsan_enable, (void))                                                                   \
+  X(void, __msan_unpoison, (const volatile void *, size_t))                                        \
+  X(void, __msan_unpoison_param, (size_t))                                                         \
+  X(const char *, __asan_get_report_description, (void))                                           \
+  X(void *, __asan_get_report_address, (void))                                                     \
+  X(size_t, __asan_get_alloc_stack, (void *, void **, size_t, int *))                              \
+  X(size_t, __asan_get_free_stack, (void *, void **, size_t, int *))                               \
+  X(void, __gcov_dump, (void))                                                                     \
+  X(void, __gcov_reset, (void))
+
+#define CGFUZZ_FIELD(result, name, parameters) result(*name) parameters;
+extern struct cgfuzz_program { CGFUZZ_PROGRAM_FUNCTIONS(CGFUZZ_FIELD) } cgfuzz_program;
+
+typedef int cgfuzz_main_fn(int, char **, char **);
+
+/* Runs one input and returns its cgfuzz_outcome bits. */
+typedef uint32_t cgfuzz_input_fn(const uint8_t *data, size_t size);
+
+static inline uint64_t cgfuzz_mix(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9e3779b97f4a7c15u;
+  return hash ^ hash >> 32;
+}
+
+static inline size_t cgfuzz_record_size(size_t input_size) { return (input_size + 7) & ~(size_t)3; }
+
+/* channel.c: the mapping, the socket and the loop over a batch. */
+extern volatile struct cgfuzz_control *cgfuzz_control;
+#define CGFUZZ_AREA(type, offset) ((type *)((char *)cgfuzz_control + (offset)))
+bool cgfuzz_attach(void);
+void cgfuzz_announce(void);
+bool cgfuzz_ring(void);
+bool cgfuzz_await_request(void);
+void cgfuzz_accept(void);
+void cgfuzz_answer(void);
+void cgfuzz_run_batch(cgfuzz_input_fn *run);
+_Noreturn void cgfuzz_serve(cgfuzz_input_fn *run);
+_Noreturn void cgfuzz_exit(int status);
+_Noreturn void cgfuzz_fail(const char *what);
+uint64_t cgfuzz_now_us(void);
+
+/* child.c: one process per input. */
+void cgfuzz_deliver(const uint8_t *data, size_t size);
+char *cgfuzz_argument(const uint8_t *data, size_t size);
+int cgfuzz_reap(pid_t child);
+uint32_t cgfuzz_judge_status(int status);
+
+/* coverage.c */
+void cgfuzz_add_counters(uint8_t *start, uint8_t *end);
+void cgfuzz_start_coverage(void);
+void cgfuzz_clear_coverage(void);
+void cgfuzz_prepare_watch(void);
+uint32_t cgfuzz_judge_coverage(size_t input_size);
+
+/* scan.c: clears counters, appends their non-zero blocks to the trace, and says if any is new. */
+struct cgfuzz_trace {
+  uint32_t *starts;
+  uint8_t *blocks;
+  const uint8_t *seen;
+  uint32_t count;
+};
+typedef bool cgfuzz_scan_fn(struct cgfuzz_trace *, uint8_t *counters, uint32_t size, uint32_t first_edge);
+cgfuzz_scan_fn *cgfuzz_choose_scan(void);
+uint8_t cgfuzz_bucket(uint8_t count);
+
+/* compare.c */
+void cgfuzz_start_comparisons(void);
+void cgfuzz_stop_comparisons(void);
+
+/* crash.c */
+extern volatile bool cgfuzz_sanitizer_reported;
+void cgfuzz_catch_crashes(void);
+void cgfuzz_report(const char *before, uint64_t number, const char *after);
+
+/* memory.c */
+extern size_t cgfuzz_live_blocks;
+void cgfuzz_watch_memory(void);
+bool cgfuzz_found_leak(bool suspicious, uint32_t outcome);
+
+/* mutate.c */
+void cgfuzz_mutate_batch(void);
+
+/* server.c */
+void cgfuzz_find_program(void);
+_Noreturn void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv);
+
+#pragma GCC visibility pop
+
+#endif

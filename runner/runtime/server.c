@@ -1,0 +1,202 @@
+/* The fork server. A harness runs many inputs in each child; a `main` gets a child for each input. */
+#include "runtime.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define DECLARE_WEAK(result, name, parameters) CGFUZZ_EXPORT __attribute__((weak)) result name parameters;
+CGFUZZ_PROGRAM_FUNCTIONS(DECLARE_WEAK)
+
+struct cgfuzz_program cgfuzz_program;
+
+void cgfuzz_find_program(void) {
+#define FIND(result, name, parameters) cgfuzz_program.name = name;
+  CGFUZZ_PROGRAM_FUNCTIONS(FIND)
+}
+
+static cgfuzz_main_fn *program_main;
+static int program_argc;
+static char **program_argv;
+static struct sigaction program_child_action;
+
+static pid_t runner;     /* in a process that runs inputs, its id */
+static bool was_forked;  /* by the program, from such a process */
+static size_t main_input_size;
+
+static void cgfuzz_on_fork(void) { was_forked = true; }
+
+static pid_t cgfuzz_fork(void) {
+  pid_t child = fork();
+  if (child < 0) cgfuzz_fail("cannot fork");
+  if (child > 0) return child;
+  was_forked = false;
+  runner = getpid();
+  cgfuzz_control->child = (uint32_t)runner;
+  setpgid(0, 0); /* so that a signal to its own group does not reach the server */
+  if (cgfuzz_program.__sanitizer_set_report_fd) cgfuzz_program.__sanitizer_set_report_fd((void *)CGFUZZ_REPORT_FD);
+  if (program_child_action.sa_handler != SIG_DFL || program_child_action.sa_flags & SA_NOCLDWAIT)
+    sigaction(SIGCHLD, &program_child_action, NULL);
+  return 0;
+}
+
+static uint32_t take_sanitizer_report(void) {
+  if (__builtin_expect(!cgfuzz_sanitizer_reported, 1)) return 0;
+  cgfuzz_sanitizer_reported = false;
+  return CGFUZZ_REPORTED;
+}
+
+/* ---- A harness ---- */
+
+static bool must_retire;
+
+static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
+  const struct cgfuzz_program *program = &cgfuzz_program;
+  const uint32_t flags = cgfuzz_control->flags;
+  const size_t blocks_before = cgfuzz_live_blocks;
+
+  uint8_t *copy = malloc(size); /* at its exact size, so that a sanitizer sees a read past its end */
+  if (!copy) cgfuzz_fail("cannot copy the input");
+  memcpy(copy, data, size);
+  if (program->__msan_unpoison) {
+    program->__msan_unpoison(copy, size);
+    program->__msan_unpoison_param(2);
+  }
+  if (flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_start_comparisons();
+  const int result = program->LLVMFuzzerTestOneInput(copy, size);
+  if (__builtin_expect(was_forked, 0)) cgfuzz_exit(0);
+  if (flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_stop_comparisons();
+  free(copy);
+  const bool suspicious = (ptrdiff_t)(cgfuzz_live_blocks - blocks_before) > 0;
+
+  uint32_t outcome = cgfuzz_judge_coverage(size);
+  if (result == -1) outcome = CGFUZZ_TRACED | CGFUZZ_REJECTED;
+  if (flags & CGFUZZ_DUMP_LINES && program->__gcov_dump && program->__gcov_reset) {
+    program->__gcov_dump();
+    program->__gcov_reset();
+  }
+  if ((suspicious || flags & CGFUZZ_CHECK_LEAKS) && cgfuzz_found_leak(suspicious, outcome)) {
+    outcome |= CGFUZZ_REPORTED;
+    must_retire = true; /* each later check would report the same blocks */
+  }
+  return outcome | take_sanitizer_report();
+}
+
+/* Whenever the child leaves, the server takes over: it rings, and forks for an open request. */
+static _Noreturn void cgfuzz_serve_in_child(void) {
+  for (;;) {
+    if (cgfuzz_control->flags & CGFUZZ_MUTATE) cgfuzz_mutate_batch();
+    else cgfuzz_run_batch(cgfuzz_run_harness);
+    if (must_retire) cgfuzz_control->outcome |= CGFUZZ_RETIRED;
+    cgfuzz_answer();
+    if (must_retire || !cgfuzz_ring() || !cgfuzz_await_request() || cgfuzz_control->flags & CGFUZZ_FRESH)
+      cgfuzz_exit(0);
+    cgfuzz_accept();
+  }
+}
+
+static _Noreturn void cgfuzz_serve_harness(void) {
+  volatile struct cgfuzz_control *control = cgfuzz_control;
+  cgfuzz_announce();
+  while (cgfuzz_await_request()) {
+    cgfuzz_accept();
+    pid_t child = cgfuzz_fork();
+    if (child == 0) cgfuzz_serve_in_child();
+    const int status = cgfuzz_reap(child);
+    if (control->answered != control->accepted) {
+      control->status = (uint32_t)status;
+      control->outcome = CGFUZZ_DIED;
+      cgfuzz_answer();
+    }
+    cgfuzz_ring();
+  }
+  cgfuzz_exit(0);
+}
+
+/* ---- A main ---- */
+
+static uint32_t cgfuzz_run_main(const uint8_t *data, size_t size) {
+  volatile struct cgfuzz_control *control = cgfuzz_control;
+  cgfuzz_deliver(data, size);
+  control->outcome = control->trace_blocks = control->crash_key = 0;
+  pid_t child = cgfuzz_fork();
+  if (child == 0) {
+    main_input_size = size;
+    if (control->delivery == CGFUZZ_ARGUMENT) program_argv[control->input_argument] = cgfuzz_argument(data, size);
+    if (control->flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_start_comparisons();
+    if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
+    cgfuzz_live_blocks = 0;
+    exit(program_main(program_argc, program_argv, environ));
+  }
+  const uint32_t death = cgfuzz_judge_status(cgfuzz_reap(child));
+  return death ? death : control->outcome;
+}
+
+/* ---- Exits ---- */
+
+static void cgfuzz_on_exit(int status, void *unused) {
+  static bool done;
+  (void)unused;
+  if (done || runner != (pid_t)syscall(SYS_getpid)) return;
+  done = true;
+  volatile struct cgfuzz_control *control = cgfuzz_control;
+  const unsigned code = (unsigned)status & 0xff;
+  if (control->delivery == CGFUZZ_HARNESS || control->crash_statuses[code / 32] >> code % 32 & 1) {
+    cgfuzz_report("unexpected-exit (status ", code, ")");
+    cgfuzz_exit(status);
+  }
+  cgfuzz_stop_comparisons();
+  uint32_t outcome = cgfuzz_judge_coverage(main_input_size);
+  if (cgfuzz_found_leak(cgfuzz_live_blocks != 0, outcome)) outcome |= CGFUZZ_REPORTED;
+  control->outcome = outcome | take_sanitizer_report();
+}
+
+/* These skip the exit handlers, and would lose the input's coverage. */
+CGFUZZ_EXPORT void _exit(int status) {
+  cgfuzz_on_exit(status, NULL);
+  cgfuzz_exit(status);
+}
+CGFUZZ_EXPORT __attribute__((alias("_exit"), leaf, nothrow)) void _Exit(int status);
+
+/* ---- Start-up ---- */
+
+static void cgfuzz_initialize_harness(void) {
+  const struct cgfuzz_program *program = &cgfuzz_program;
+  if (program->LLVMFuzzerCustomMutator) cgfuzz_control->abilities |= CGFUZZ_CAN_MUTATE;
+  if (program->LLVMFuzzerCustomCrossOver) cgfuzz_control->abilities |= CGFUZZ_CAN_CROSS_OVER;
+  if (!program->LLVMFuzzerInitialize) return;
+  if (program->__lsan_disable) program->__lsan_disable(); /* set-up that is never torn down is no leak */
+  if (program->__msan_unpoison_param) program->__msan_unpoison_param(2);
+  program->LLVMFuzzerInitialize(&program_argc, &program_argv);
+  if (program->__lsan_enable) program->__lsan_enable();
+}
+
+void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
+  const bool is_harness = cgfuzz_control->delivery == CGFUZZ_HARNESS;
+  program_main = main_function;
+  program_argc = argc;
+  program_argv = argv;
+  fcntl(CGFUZZ_REPORT_FD, F_SETFD, FD_CLOEXEC);
+  cgfuzz_catch_crashes();
+  if (is_harness) {
+    if (!cgfuzz_program.LLVMFuzzerTestOneInput) cgfuzz_fail("cannot find LLVMFuzzerTestOneInput");
+    cgfuzz_initialize_harness();
+  }
+
+  /* A program that ignores SIGCHLD, or reaps in a handler, would take the server's children. */
+  static struct sigaction default_action = {.sa_handler = SIG_DFL};
+  sigaction(SIGCHLD, &default_action, &program_child_action);
+  fflush(NULL);
+  cgfuzz_watch_memory();
+  pthread_atfork(NULL, NULL, cgfuzz_on_fork);
+  on_exit(cgfuzz_on_exit, NULL);
+  cgfuzz_sanitizer_reported = false;
+  cgfuzz_start_coverage();
+  if (is_harness) cgfuzz_serve_harness();
+  cgfuzz_serve(cgfuzz_run_main);
+}

@@ -1,0 +1,248 @@
+//! Runs batches of inputs in a target's process, and survives whatever they do to it.
+//!
+//! A caller begins a batch, pushes inputs, and calls [`Session::run`] until it returns `None`. Each
+//! call runs on until an input needs attention; after a crash the next call goes on in a new process.
+
+mod feedback;
+mod log;
+mod memory;
+mod output;
+mod process;
+pub(crate) mod protocol;
+mod startup;
+mod types;
+mod watchdog;
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use log::Log;
+pub use log::MAX_INPUT;
+use memory::{SharedMemory, Word};
+use process::Process;
+pub use types::{Cancel, Comparison, Failure, Fate, Hashing, Leaks, Limits, Operand, Purpose, Request, Stop};
+use watchdog::Ending;
+
+use crate::error::{Context, Result};
+use crate::target::{Target, launch};
+
+/// How often the scratch folder is checked for litter.
+const LITTER_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Session {
+    target: Target,
+    limits: Limits,
+    purpose: Purpose,
+    /// Declared before the memory, so that it has ended by the time that the memory goes.
+    process: Option<Process>,
+    memory: SharedMemory,
+    scratch: PathBuf,
+    log: Log,
+    /// Where the history of the input that last stopped a run begins.
+    history_start: usize,
+    requests: u32,
+    edges: usize,
+    memory_checked: Instant,
+    litter_checked: Instant,
+}
+
+impl Session {
+    pub fn start(target: &Target, limits: Limits, purpose: Purpose) -> Result<Self> {
+        let mut session = Self {
+            target: target.clone(),
+            limits,
+            purpose,
+            process: None,
+            memory: SharedMemory::new().to("make shared memory for", &target.spec.path)?,
+            scratch: PathBuf::new(),
+            log: Log::default(),
+            history_start: 0,
+            requests: 0,
+            edges: 0,
+            memory_checked: Instant::now(),
+            litter_checked: Instant::now(),
+        };
+        session.process = Some(session.launch()?);
+        Ok(session)
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Drops what is left of the last batch.
+    pub fn begin_batch(&mut self) {
+        if self.litter_checked.elapsed() > LITTER_INTERVAL {
+            self.litter_checked = Instant::now();
+            if process::is_littered(&self.scratch) {
+                self.restart();
+            }
+        }
+        self.log.begin();
+    }
+
+    /// Adds an input, unless the batch is full. An empty batch takes any input.
+    #[inline]
+    pub fn push(&mut self, input: &[u8]) -> bool {
+        let has_room = !self.log.is_full();
+        if has_room {
+            self.log.push(self.memory.ours_mut(), input);
+        }
+        has_room
+    }
+
+    pub fn batch_len(&self) -> usize {
+        self.log.len()
+    }
+
+    pub fn input(&self, index: usize) -> &[u8] {
+        self.log.input(self.memory.ours(), index)
+    }
+
+    /// The inputs that ran before `stop`'s in the same process, oldest first.
+    pub fn history(&self, stop: &Stop) -> impl Iterator<Item = &[u8]> {
+        let start = if self.target.is_harness { self.history_start } else { usize::MAX };
+        self.log.between(self.memory.ours(), start, stop.index)
+    }
+
+    /// Gives the next input a process that has run no other.
+    pub fn fork_afresh(&mut self) {
+        self.log.leave();
+    }
+
+    /// Ends the target, so that the next input starts it anew from its file.
+    pub fn restart(&mut self) {
+        self.process = None;
+        self.log.leave();
+    }
+
+    /// Runs one input as a batch of its own.
+    pub fn run_one(&mut self, input: &[u8], request: &Request) -> Result<Stop> {
+        self.begin_batch();
+        self.push(input);
+        Ok(self.run(request)?.unwrap_or_default())
+    }
+
+    /// Runs the batch on from where it stopped. Returns `None` if nothing was left of it.
+    pub fn run(&mut self, request: &Request) -> Result<Option<Stop>> {
+        let first = self.log.next;
+        if first >= self.log.len() {
+            return Ok(None);
+        }
+        let mut stop = self.exchange(request, request.flags())?;
+        stop.executed = stop.index + 1 - first;
+        self.log.next = stop.index + 1;
+        Ok(Some(stop))
+    }
+
+    /// Sends one request and interprets its answer.
+    fn exchange(&mut self, request: &Request, flags: u32) -> Result<Stop> {
+        let mut process = match self.process.take() {
+            Some(process) => process,
+            None => self.launch()?,
+        };
+        let started = Instant::now();
+        self.send(&mut process, flags);
+        let ending = self.supervise(&mut process, request)?;
+        let control = self.memory.control();
+        let outcome = if ending == Ending::Answered { control.outcome.get() } else { 0 };
+        let fate = match ending {
+            Ending::Answered if outcome & protocol::DIED != 0 => Some(Fate::of_status(self.exit_status())),
+            Ending::Answered => (outcome & protocol::REPORTED != 0).then_some(Fate::Survived),
+            Ending::Interrupted(fate) | Ending::Lost(fate) => Some(fate),
+        };
+        let is_traced = outcome & (protocol::TRACED | protocol::REJECTED) == protocol::TRACED;
+        let stop = Stop {
+            index: (control.index.get() as usize).clamp(self.log.next, self.log.len() - 1),
+            executed: 0,
+            elapsed: match fate {
+                None => Duration::from_micros(control.microseconds.get().into()),
+                Some(_) => started.elapsed(),
+            },
+            is_traced,
+            is_novel: is_traced && outcome & protocol::NOVEL != 0,
+            is_smaller: is_traced && outcome & protocol::SMALLER != 0,
+            is_overdue: request.slice.is_some_and(|slice| started.elapsed() >= slice),
+            failure: fate.and_then(|fate| self.failure(fate, &mut process)),
+        };
+        self.edges = self.edges.max(control.edges.get() as usize).min(protocol::MAX_EDGES);
+        self.history_start = self.log.process_start().unwrap_or_default();
+        if fate.is_some_and(|fate| fate != Fate::Survived) || outcome & protocol::RETIRED != 0 {
+            self.log.leave();
+        }
+        if !matches!(ending, Ending::Lost(_)) {
+            self.process = Some(process);
+        }
+        Ok(stop)
+    }
+
+    fn send(&mut self, process: &mut Process, flags: u32) {
+        let fresh = if self.log.enter() { protocol::FRESH } else { 0 };
+        let control = self.memory.control();
+        control.flags.set(flags | fresh);
+        control.first.set(self.log.next as u32);
+        control.index.set(self.log.next as u32);
+        control.count.set(self.log.len() as u32);
+        control.offset.set(self.log.offset_of(self.log.next) as u32);
+        for cleared in [&control.stop, &control.outcome, &control.crash_key, &control.crash_known] {
+            cleared.set(0);
+        }
+        process.output.clear();
+        self.requests = self.requests.wrapping_add(1);
+        control.request.store(self.requests, Ordering::Release);
+        process.ring();
+    }
+
+    fn failure(&self, fate: Fate, process: &mut Process) -> Option<Failure> {
+        process.drain();
+        let control = self.memory.control();
+        let mut failure = Failure::new(fate, process.output.text());
+        failure.key = Some(control.crash_key.get()).filter(|&key| key > 1);
+        failure.is_silenced = failure.key.is_some() && control.crash_known.get() != 0;
+        // A `main` may return the sanitizers' exit status for reasons of its own.
+        let is_plain_exit = fate == Fate::Reported
+            && !self.target.is_harness
+            && !self.target.spec.crash_exit_codes.contains(&(protocol::REPORT_STATUS as u8))
+            && failure.key.is_none()
+            && !["Sanitizer", "runtime error:", "cgfuzz:"].iter().any(|sign| failure.output.contains(sign));
+        (!is_plain_exit).then_some(failure)
+    }
+
+    /// From now on, a crash with this key ends without printing its report.
+    pub fn silence(&mut self, key: u32) {
+        self.memory.control().known_crashes[key as usize % protocol::KNOWN_SLOTS].set(key);
+    }
+
+    /// Lets every crash print its report again.
+    pub fn end_silence(&mut self) {
+        self.memory.control().known_crashes.iter().for_each(|slot| slot.set(0));
+    }
+
+    /// What the target has written to stderr since the run began or last stopped.
+    pub fn output(&self) -> String {
+        self.process.as_ref().map(|process| process.output.text()).unwrap_or_default()
+    }
+
+    /// Whether the sanitizer's leak check fails before any input has run.
+    pub fn leak_check_is_broken(&self) -> bool {
+        self.memory.control().abilities.get() & protocol::LEAK_CHECK_BROKEN != 0
+    }
+
+    /// The wait status of the last process that ended.
+    pub(crate) fn exit_status(&self) -> i32 {
+        self.memory.control().status.get().cast_signed()
+    }
+
+    pub(crate) fn read_stdin(&self) -> bool {
+        self.memory.control().read_stdin.get() != 0
+    }
+
+    pub(crate) fn input_file(&self) -> PathBuf {
+        launch::input_file(&self.scratch)
+    }
+}

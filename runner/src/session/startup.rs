@@ -1,0 +1,100 @@
+//! Starts the target and waits until it is ready for inputs.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::memory::Word;
+use super::process::{self, Process};
+use super::{Fate, Session, protocol};
+use crate::error::{Error, Result};
+use crate::target::Delivery;
+use crate::target::launch::Launch;
+
+/// Start-up may take this long, or ten times the limit for one input if that is more.
+const STARTUP_LIMIT: Duration = Duration::from_secs(20);
+/// Under high-entropy ASLR an older sanitizer fails about one start in four.
+const ATTEMPTS: usize = 12;
+const SHOWN_LINES: usize = 30;
+const SHOWN_COLUMNS: usize = 400;
+
+impl Session {
+    pub(super) fn launch(&mut self) -> Result<Process> {
+        let mut attempts = 1;
+        loop {
+            self.scratch = process::scratch_path();
+            let launch = Launch::new(&self.target, self.purpose, &self.scratch)?;
+            self.configure(&launch);
+            let mut process = Process::spawn(&launch, &self.scratch, self.memory.file())?;
+            let Some(fate) = self.await_ready(&mut process)? else {
+                self.edges =
+                    self.edges.max(self.memory.control().edges.get() as usize).min(protocol::MAX_EDGES);
+                return Ok(process);
+            };
+            let output = process.output.text();
+            if attempts == ATTEMPTS || !may_be_aslr(fate, &output) {
+                let path = self.target.spec.path.clone();
+                return Err(Error::Startup { path, problem: fate.to_string(), output: last_lines(&output) });
+            }
+            attempts += 1;
+        }
+    }
+
+    fn configure(&mut self, launch: &Launch) {
+        self.end_silence(); // the keys hold addresses, which may differ now
+        let control = self.memory.control();
+        control.version.set(protocol::VERSION);
+        control.delivery.set(match self.target.spec.input {
+            _ if self.target.is_harness => protocol::HARNESS,
+            Some(Delivery::File) => protocol::FILE,
+            Some(Delivery::Arg) => protocol::ARGUMENT,
+            Some(Delivery::Stdin) | None => protocol::STDIN,
+        });
+        control.input_argument.set(launch.input_argument as u32);
+        control.malloc_limit_mb.set(self.limits.memory.div_ceil(1 << 20).try_into().unwrap_or(0));
+        for (word, bits) in control.crash_statuses.iter().enumerate() {
+            let codes =
+                self.target.spec.crash_exit_codes.iter().filter(|&&code| usize::from(code / 32) == word);
+            bits.set(codes.fold(0, |bits, code| bits | 1 << (code % 32)));
+        }
+        for cleared in [&control.ready, &control.abilities, &control.child] {
+            cleared.set(0);
+        }
+        for counter in [&control.request, &control.accepted, &control.answered] {
+            counter.set(self.requests);
+        }
+    }
+
+    /// Returns what became of a target that did not get ready.
+    fn await_ready(&self, process: &mut Process) -> Result<Option<Fate>> {
+        let deadline = Instant::now() + STARTUP_LIMIT.max(self.limits.timeout * 10);
+        loop {
+            let is_alive = process.wait(Duration::from_millis(20));
+            if self.memory.control().ready.load(Ordering::Acquire) == protocol::VERSION && is_alive {
+                return Ok(None);
+            } else if self.limits.cancel.is_set() {
+                return Err(Error::Cancelled);
+            } else if !is_alive {
+                return Ok(Some(process.exit_status().map_or(Fate::Exited(127), Fate::of_status)));
+            } else if process.server().and_then(process::resident_bytes) > Some(self.limits.memory) {
+                return Ok(Some(Fate::OutOfMemory));
+            } else if Instant::now() > deadline || process.output.text().matches("DEADLYSIGNAL").count() > 8 {
+                return Ok(Some(Fate::TimedOut));
+            }
+        }
+    }
+}
+
+/// The sanitizer's own set-up failed, so that nothing could be reported.
+fn may_be_aslr(fate: Fate, output: &str) -> bool {
+    let signs = ["DEADLYSIGNAL", "unexpected memory mapping", "Shadow memory range interleaves"];
+    !output.contains("#0 ")
+        && (fate == Fate::Signaled(libc::SIGSEGV) || signs.iter().any(|sign| output.contains(sign)))
+}
+
+fn last_lines(output: &str) -> String {
+    let lines: Vec<_> = output.lines().map(|line| &line[..line.floor_char_boundary(SHOWN_COLUMNS)]).collect();
+    // A sanitizer's report says the most at its start.
+    let report = lines.iter().position(|line| line.contains("ERROR: "));
+    let start = report.unwrap_or(lines.len().saturating_sub(SHOWN_LINES));
+    lines[start..lines.len().min(start + SHOWN_LINES)].join("\n")
+}

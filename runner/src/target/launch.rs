@@ -1,0 +1,129 @@
+//! The command line and the environment that start a target in its scratch folder.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::{Delivery, FILE_PLACEHOLDER, Kind, Target};
+use crate::cache;
+use crate::error::Result;
+use crate::session::Purpose;
+use crate::session::protocol::REPORT_STATUS;
+
+/// Each sanitizer reads its own variable, and they override one another, so all get the same.
+const OPTION_VARIABLES: [&str; 5] =
+    ["ASAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"];
+
+pub(crate) struct Launch {
+    /// How the keeper runs the program: `exec` if it serves the protocol itself.
+    pub mode: &'static str,
+    pub program: PathBuf,
+    pub argv: Vec<OsString>,
+    pub environment: Vec<(&'static str, OsString)>,
+    /// The index in `argv` of an input that is an argument.
+    pub input_argument: usize,
+}
+
+pub(crate) fn input_file(scratch: &Path) -> PathBuf {
+    scratch.join("input")
+}
+
+impl Launch {
+    pub fn new(target: &Target, purpose: Purpose, scratch: &Path) -> Result<Self> {
+        let (argv, input_argument) = arguments(target, &input_file(scratch));
+        let mut environment = vec![
+            ("CGFUZZ_SERVE", "1".into()),
+            ("CGFUZZ_INPUT_FILE", input_file(scratch).into()),
+            ("TMPDIR", scratch.join("work").into()),
+            // The user's own coverage files are never touched.
+            ("GCOV_PREFIX", scratch.join("gcov").into()),
+            ("GCOV_PREFIX_STRIP", "0".into()),
+            ("LLVM_PROFILE_FILE", "/dev/null".into()),
+            // Symbols are bound once in the server, not in every child.
+            ("LD_BIND_NOW", "1".into()),
+            ("LIBC_FATAL_STDERR_", "1".into()),
+            ("RUST_BACKTRACE", "0".into()),
+        ];
+        environment.extend(OPTION_VARIABLES.map(|name| (name, sanitizer_options(name, target, purpose))));
+        if let Some(folders) = env::var_os("LD_LIBRARY_PATH") {
+            let folders =
+                env::split_paths(&folders).map(|folder| std::path::absolute(&folder).unwrap_or(folder));
+            environment.extend(env::join_paths(folders).ok().map(|joined| ("LD_LIBRARY_PATH", joined)));
+        }
+        if target.kind == Kind::Preloaded {
+            environment.extend(preload()?);
+        }
+        let mode = if target.kind == Kind::Spawned { "spawn" } else { "exec" };
+        Ok(Self { mode, program: target.program.clone(), argv, environment, input_argument })
+    }
+}
+
+fn preload() -> Result<Vec<(&'static str, OsString)>> {
+    let mut libraries = cache::PRELOAD.path()?.into_os_string();
+    let users = env::var_os("LD_PRELOAD");
+    if let Some(users) = &users {
+        libraries.extend([OsStr::new(":"), users]);
+    }
+    Ok(users
+        .map(|users| ("CGFUZZ_USER_PRELOAD", users))
+        .into_iter()
+        .chain([("CGFUZZ_PRELOAD", libraries)])
+        .collect())
+}
+
+fn arguments(target: &Target, input_file: &Path) -> (Vec<OsString>, usize) {
+    let mut words = target.spec.args.clone();
+    let placeholder = words.iter().position(|word| word.contains(FILE_PLACEHOLDER));
+    if placeholder.is_none() && matches!(target.spec.input, Some(Delivery::File | Delivery::Arg)) {
+        words.push(FILE_PLACEHOLDER.to_owned());
+    }
+    let input_argument = placeholder.map_or(words.len(), |index| index + 1);
+    let expand = |word: &String| match word.split_once(FILE_PLACEHOLDER) {
+        Some((before, after)) => {
+            [OsStr::new(before), input_file.as_os_str(), OsStr::new(after)].into_iter().collect()
+        }
+        None => anchor_path(word),
+    };
+    (std::iter::once(target.program.clone().into()).chain(words.iter().map(expand)).collect(), input_argument)
+}
+
+/// The target runs in a scratch folder, so an argument that names a file here, alone or after
+/// `--option=`, gets its absolute path. A bare word that only matches a folder is more likely a
+/// subcommand, and stays.
+fn anchor_path(word: &str) -> OsString {
+    let split = if word.starts_with('-') { word.find('=').map(|at| at + 1) } else { Some(0) };
+    let Some((option, value)) = split.map(|at| word.split_at(at)) else { return word.into() };
+    let path = Path::new(value);
+    let is_path = path.is_file() || path.is_dir() && (value.contains('/') || !option.is_empty());
+    match std::path::absolute(path) {
+        Ok(absolute) if is_path => [OsStr::new(option), absolute.as_os_str()].into_iter().collect(),
+        _ => word.into(),
+    }
+}
+
+/// Our defaults, then the user's own options, then what cgfuzz cannot work without.
+fn sanitizer_options(variable: &str, target: &Target, purpose: Purpose) -> OsString {
+    let own_defaults = match variable {
+        // Compilers disagree on stack-use-after-return, and machines must not. A small quarantine
+        // keeps a long-lived process in the cache; triage sees one input, so there it is ample too.
+        "ASAN_OPTIONS" => {
+            "detect_stack_use_after_return=1:quarantine_size_mb=16:detect_odr_violation=0:print_legend=0"
+        }
+        "UBSAN_OPTIONS" => "report_error_type=1",
+        _ => "",
+    };
+    let depth = match purpose {
+        Purpose::Search => 4,
+        Purpose::Triage => 30,
+    };
+    // Without the runtime's hook, only the process's death can tell of undefined behaviour.
+    let halts = u8::from(variable != "UBSAN_OPTIONS" || target.kind != Kind::Linked);
+    let required = format!(
+        "symbolize=0:abort_on_error=0:exitcode={REPORT_STATUS}:halt_on_error={halts}:print_stacktrace=1:\
+         print_summary=1:log_path=stderr:color=never:stack_trace_format=DEFAULT:strip_path_prefix='':\
+         handle_abort=1:handle_sigill=1:handle_sigtrap=1:leak_check_at_exit=0:verify_asan_link_order=0:\
+         malloc_context_size={depth}"
+    );
+    let users = env::var_os(variable).unwrap_or_default();
+    [OsStr::new(own_defaults), &users, OsStr::new(&required)].join(OsStr::new(":"))
+}

@@ -1,0 +1,72 @@
+//! A target as the user named it. This is what a crash record stores to run it again.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::build::Sanitizers;
+
+/// Stands for the input file's path in a target's arguments.
+pub const FILE_PLACEHOLDER: &str = "@@";
+
+/// How a program with a `main` gets its input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Delivery {
+    Stdin,
+    File,
+    Arg,
+}
+
+impl FromStr for Delivery {
+    type Err = &'static str;
+
+    fn from_str(word: &str) -> Result<Self, Self::Err> {
+        match word {
+            "stdin" => Ok(Self::Stdin),
+            "file" => Ok(Self::File),
+            "arg" => Ok(Self::Arg),
+            _ => Err("choose stdin, file or arg"),
+        }
+    }
+}
+
+impl fmt::Display for Delivery {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Stdin => "stdin",
+            Self::File => "file",
+            Self::Arg => "arg",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Spec {
+    pub path: PathBuf,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    /// Found by trying when it is not given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Delivery>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub crash_exit_codes: Vec<u8>,
+    /// For a source file: its sanitizers, its compiler flags, and whether it counts gcov lines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sanitize: Option<Sanitizers>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub flags: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub coverage: bool,
+}
+
+impl Spec {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), ..Self::default() }
+    }
+}
