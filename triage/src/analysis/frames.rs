@@ -27,6 +27,12 @@ impl Place {
         self.frame.function.is_some().then_some(&self.name)
     }
 
+    /// The class or module that the function is in. Compilers disagree on what a lambda is in.
+    pub fn scope(&self) -> Option<String> {
+        let function = self.frame.function.as_deref().filter(|_| &*self.name != "operator()")?;
+        Name::parse(function).qualified().rsplit("::").nth(1).map(str::to_owned)
+    }
+
     /// How far below the start of its function's definition the frame's line is.
     pub fn lines_into_function(&self) -> Option<u32> {
         self.frame.line?.checked_sub(self.frame.function_line?)

@@ -2,8 +2,6 @@
 //!
 //! An id depends on one report, its modules and their sources, and never on the reports seen before.
 
-#![allow(dead_code, reason = "log grouping uses the rest")]
-
 mod definition;
 mod frames;
 mod helpers;
@@ -21,11 +19,13 @@ use serde::{Deserialize, Serialize};
 use crate::report::{Frame, Report};
 use frames::FrameRules;
 pub(crate) use frames::Place;
+pub(crate) use names::names_a_guard;
+pub(crate) use origin::is_entry_point;
 pub use severity::Severity;
 pub use signature::SIGNATURE_SCHEME;
 pub(crate) use signature::hash_parts;
 use site::Chooser;
-pub(crate) use site::{OwnStacks, Site};
+pub(crate) use site::{HANG, MEMORY_ACCESS, OwnStacks, RECURSION, Site};
 use source::Sources;
 use symbolizer::Symbolizer;
 
@@ -172,17 +172,20 @@ impl Diagnosis {
             && !matches!(later.class.as_str(), "memory-leak" | "timeout")
     }
 
+    /// UBSan aborts when told to halt, which says nothing new.
+    pub(crate) fn may_be_a_halt(&self) -> bool {
+        matches!(self.class.as_str(), "abort" | "unknown" | "unexpected-exit")
+    }
+
     /// Keeps the graver of two reports of one bug, and the text of both.
     fn merge(&mut self, mut later: Self) {
         let is_repeat = self.id == later.id && self.class == later.class && self.fatal == later.fatal;
-        // UBSan aborts when told to halt, which says nothing new.
-        let is_halt = matches!(later.class.as_str(), "abort" | "unknown" | "unexpected-exit");
         let fatal = self.fatal || later.fatal;
         let mut text = std::mem::take(&mut self.text);
         if !is_repeat && text.len() < crate::report::MAX_TEXT_BYTES {
             text.push_str(&std::mem::take(&mut later.text));
         }
-        if !is_halt && (later.fatal, later.severity) > (self.fatal, self.severity) {
+        if !later.may_be_a_halt() && (later.fatal, later.severity) > (self.fatal, self.severity) {
             *self = later;
         }
         (self.fatal, self.text) = (fatal, text);

@@ -1,0 +1,110 @@
+//! Works out whether two reports' line numbers refer to the same text of a file.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::sighting::{Build, Sighting, Spot};
+
+/// A move by no more lines than this looks just like a neighbouring bug, and needs more evidence.
+const NEARBY_LINES: i64 = 2;
+
+/// The one line at which a function was seen, or None if it was seen at several.
+type FunctionLines = HashMap<Arc<str>, Option<u32>>;
+
+/// Where each build has shown each function, across all the logs.
+#[derive(Default)]
+pub(super) struct Revisions {
+    builds: HashMap<Build, HashMap<String, FunctionLines>>,
+}
+
+/// What it means that two reports give different lines of one function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Move {
+    /// Both come from the same text, so these are two lines.
+    Impossible,
+    Unproven,
+    /// The callers' lines moved with it.
+    Likely,
+    /// And all by the same amount.
+    Uniform,
+}
+
+impl Revisions {
+    pub fn learn(&mut self, sighting: &Sighting) {
+        let Some(build) = &sighting.build else { return };
+        let files = self.builds.entry(build.clone()).or_default();
+        for spot in &sighting.stack {
+            if let (Some(name), Some(file)) = (&spot.name, &spot.file) {
+                let line = files.entry(file.clone()).or_default().entry(name.clone()).or_insert(spot.line);
+                *line = line.filter(|_| *line == spot.line);
+            }
+        }
+    }
+
+    /// Whether some function at or below `line` is at the same place in both builds.
+    fn agree_down_to(&self, a: &Build, b: &Build, file: &str, line: u32) -> bool {
+        let functions = |build| self.builds.get(build).and_then(|files| files.get(file));
+        let (Some(a), Some(b)) = (functions(a), functions(b)) else { return false };
+        let (few, many) = if a.len() < b.len() { (a, b) } else { (b, a) };
+        few.iter().any(|(name, at)| *at >= Some(line) && many.get(name) == Some(at))
+    }
+
+    /// Whether the line at `from` in one report can have become the line at `to` in the other.
+    pub fn judge(&self, (a, from): (&Sighting, &Spot), (b, to): (&Sighting, &Spot)) -> Move {
+        let (Some(file), Some(from_line), Some(to_line)) = (&from.file, from.line, to.line) else {
+            return Move::Unproven;
+        };
+        let upper = from_line.min(to_line);
+        let in_file = |spot: &&Spot| spot.file == from.file;
+        // An edit above a line moves every line below it too.
+        let is_anchored = a.stack.iter().filter(in_file).any(|spot| {
+            spot.line > Some(from_line.max(to_line))
+                && b.stack.iter().any(|other| {
+                    (&other.name, &other.file, other.line) == (&spot.name, &spot.file, spot.line)
+                })
+        });
+        let builds = a.build.as_ref().zip(b.build.as_ref());
+        let is_same_text = builds.is_some_and(|builds| match builds {
+            (Build::Id(a), Build::Id(b)) if a == b => true,
+            (a, b) => a != b && self.agree_down_to(a, b, file, upper),
+        });
+        if is_anchored || is_same_text {
+            return Move::Impossible;
+        }
+
+        let distance = i64::from(to_line) - i64::from(from_line);
+        let shared =
+            a.stack.iter().zip(&b.stack).take_while(|(a, b)| a.name == b.name).filter(|(a, _)| in_file(a));
+        let moves: Vec<(u32, i64)> =
+            shared.filter_map(|(a, b)| Some((a.line?, i64::from(b.line?) - i64::from(a.line?)))).collect();
+        let alike = moves.iter().filter(|(_, moved)| *moved == distance).count();
+        let is_uniform = alike == moves.len() && alike >= 2;
+        let is_same_instruction = a.instruction.is_some() && a.instruction == b.instruction;
+        let is_distinctive = from.code.is_some() || a.words.is_some() || a.key.family == "assertion-failure";
+        if from.column.zip(to.column).is_some_and(|(from, to)| from != to) && !(is_uniform && alike >= 3) {
+            Move::Unproven
+        } else if is_same_instruction
+            || (is_uniform && (alike >= 3 || is_distinctive || distance.abs() > NEARBY_LINES))
+        {
+            Move::Uniform
+        } else if builds.is_some_and(|(a, b)| a == b) {
+            Move::Impossible
+        } else if is_distinctive
+            || (from.name.is_some()
+                && distance.abs() > NEARBY_LINES
+                && moved_along(&moves, from_line, distance))
+        {
+            Move::Likely
+        } else {
+            Move::Unproven
+        }
+    }
+}
+
+/// Whether the callers below `line` moved at least about as far, as lines added above it make them.
+fn moved_along(moves: &[(u32, i64)], line: u32, distance: i64) -> bool {
+    moves
+        .iter()
+        .filter(|(at, _)| *at > line)
+        .all(|(_, moved)| moved * distance.signum() >= (distance.abs() - NEARBY_LINES).max(NEARBY_LINES + 1))
+}

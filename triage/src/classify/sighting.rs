@@ -1,0 +1,159 @@
+//! What one saved report says about its bug, in a form that can be compared with others.
+
+use std::sync::Arc;
+
+use crate::analysis::{Examined, HANG, MEMORY_ACCESS, Place, hash_parts, names_a_guard};
+use crate::report::{Frame, mask_values};
+
+/// Callers kept as evidence. A hang needs its whole path.
+const CALLERS: usize = 6;
+const HANG_CALLERS: usize = 64;
+
+/// A frame without its directory, module and address.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Spot {
+    /// The function, or the module and offset in a stripped program. None where only a line is known.
+    pub name: Option<Arc<str>>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub column: Option<u32>,
+    /// The source line, where the report quotes it.
+    pub code: Option<String>,
+}
+
+/// The binary that printed a report.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Build {
+    Id(u64),
+    /// A path and the offset of its entry point, which a rebuild may leave as they were.
+    Layout(String),
+}
+
+/// The function in charge of the memory that was overrun.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Owner {
+    /// The innermost function that both the access and the allocation are in, or else a global's name.
+    pub name: Arc<str>,
+    /// Which of its buffers, where the owner itself made the faulting call.
+    pub buffer: Option<String>,
+}
+
+/// The part of a sighting that settles most comparisons.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Key {
+    pub family: String,
+    pub site: Vec<Spot>,
+    /// The class or module of the site's first function, where the report gives it.
+    pub scope: Option<String>,
+    pub detail: String,
+    pub owner: Option<Owner>,
+    pub variable: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Sighting {
+    pub key: Key,
+    /// The own frames of the stack that the site was taken from.
+    pub stack: Vec<Spot>,
+    /// The masked message of a `raise`, `throw` or `panic!`.
+    pub words: Option<String>,
+    /// Whether those words were chosen where they are raised, rather than by a caller.
+    pub has_own_words: bool,
+    pub lines_count: bool,
+    /// The faulting instruction's offset in its page, which address randomization leaves alone.
+    pub instruction: Option<u64>,
+    pub build: Option<Build>,
+    /// The id that this report would get on its own.
+    pub id: String,
+}
+
+impl Spot {
+    fn of(place: &Place) -> Self {
+        let frame = &place.frame;
+        Self {
+            name: (frame.function.is_some() || frame.file.is_none()).then(|| place.name.clone()),
+            file: frame.file_name().filter(|_| frame.line.is_some()).map(str::to_owned),
+            line: frame.line,
+            column: frame.column,
+            code: frame.code.clone(),
+        }
+    }
+}
+
+impl Sighting {
+    pub fn of(examined: &Examined) -> Self {
+        let Examined { report, stacks, bare_site: site, diagnosis } = examined;
+        let stack = if site.family == "heap-use-after-free" { &stacks.freed } else { &stacks.fault };
+        let top = site.places.first();
+        let words = report.explicit.then(|| mask_values(&report.message));
+        let has_own_words = top.is_some_and(|top| {
+            !names_a_guard(&top.name) && top.frame.code.as_ref().is_none_or(|code| code.contains(['"', '\'']))
+        });
+        let mut spots: Vec<Spot> = site.places.iter().map(Spot::of).collect();
+        // Without debug information, a stack may name only the function that this one was inlined into.
+        if let Some(spot) = spots.first_mut().filter(|spot| spot.line.is_some())
+            && report.location.as_ref().is_some_and(|at| at.function.is_none())
+            && !report
+                .stack
+                .iter()
+                .any(|frame| frame.line.is_some() && frame.file_name() == spot.file.as_deref())
+        {
+            spot.name = None;
+            spots.truncate(1);
+        }
+        let is_access = site.family == MEMORY_ACCESS;
+        // Compilers number the copies of a variable that inlining makes.
+        let variable = report
+            .variable
+            .as_ref()
+            .filter(|_| is_access)
+            .and_then(|name| name.rsplit("::").next()?.split('.').next());
+        Self {
+            key: Key {
+                family: site.family.clone(),
+                scope: top.filter(|_| spots[0].name.is_some()).and_then(Place::scope),
+                site: spots,
+                detail: site.detail.clone(),
+                owner: owner(examined, variable).filter(|_| is_access),
+                variable: variable.map(str::to_owned),
+            },
+            stack: stack
+                .iter()
+                .take(if site.family == HANG { HANG_CALLERS } else { CALLERS })
+                .map(Spot::of)
+                .collect(),
+            words,
+            has_own_words,
+            lines_count: site.lines_count,
+            instruction: top.and_then(|top| top.frame.address).map(|address| address & 0xfff),
+            build: build(&report.stack, &stacks.fault),
+            id: diagnosis.id.clone(),
+        }
+    }
+}
+
+fn owner(examined: &Examined, variable: Option<&str>) -> Option<Owner> {
+    let (fault, allocated) = (&examined.stacks.fault, &examined.stacks.allocated);
+    let common = fault.iter().enumerate().find_map(|(depth, place)| {
+        allocated.iter().position(|other| other.name == place.name).map(|at| (depth, at))
+    });
+    let Some((depth, at)) = common else {
+        let is_global = examined.report.class == "global-buffer-overflow";
+        return variable.filter(|_| is_global).map(|name| Owner { name: name.into(), buffer: None });
+    };
+    let is_direct =
+        allocated[..at].iter().all(|place| place.name.contains("alloc") || place.name.contains("dup"));
+    let buffer =
+        variable.map(str::to_owned).or_else(|| allocated[at].frame.line.map(|line| line.to_string()));
+    Some(Owner { name: fault[depth].name.clone(), buffer: buffer.filter(|_| depth == 1 && is_direct) })
+}
+
+fn build(stack: &[Frame], own: &[Place]) -> Option<Build> {
+    let entry = stack.iter().rfind(|frame| frame.function.as_deref() == Some("_start"));
+    let frame = own.iter().map(|place| &place.frame).chain(entry).find(|frame| frame.offset.is_some())?;
+    let layout = || {
+        let offset = entry.and_then(|entry| entry.offset).unwrap_or(0);
+        Build::Layout(hash_parts([frame.module.clone().unwrap_or_default(), offset.to_string()]))
+    };
+    Some(frame.build_id.map_or_else(layout, Build::Id))
+}

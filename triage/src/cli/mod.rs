@@ -1,0 +1,3 @@
+//! The commands that need no fuzzing engine.
+
+pub mod classify;
