@@ -32,6 +32,7 @@ static ANCHOR: LazyLock<Regex> = LazyLock::new(|| {
         r"==[0-9]+== ?(?:ERROR|WARNING): |WARNING: ThreadSanitizer|#0 +(?:0x|[A-Za-z_])|thread '[^']*' (?:\([0-9]+\) )?panicked at",
         r"|(?:\+ Exception Group )?Traceback \(most recent call last\)|Fatal Python error: |terminate called after",
         r#"|(?:Program|Thread [0-9.]+ "[^"]*") received signal|Program terminated with signal"#,
+        r"|[^ \t]+:[0-9]+:[0-9]+: runtime error: ",
         r"|(?:Current thread|Thread) 0x[0-9a-f]+ .*\(most recent call first\)",
     ))
 });

@@ -134,8 +134,12 @@ fn compare_owners(a: &Sighting, b: &Sighting) -> Verdict {
 }
 
 fn compare_cycles(a: &[Spot], b: &[Spot]) -> Verdict {
-    let within =
-        |few: &[Spot], many: &[Spot]| few.iter().all(|spot| many.iter().any(|other| other.name == spot.name));
+    let within = |few: &[Spot], many: &[Spot]| {
+        few.iter().all(|spot| {
+            many.iter()
+                .any(|other| other.name == spot.name && !differ(other.file.as_ref(), spot.file.as_ref()))
+        })
+    };
     // Without debug information, the inlined functions of a cycle leave no frames.
     let may_lack_frames = |site: &[Spot]| site.first().is_some_and(|spot| spot.line.is_none());
     match (within(a, b), within(b, a)) {

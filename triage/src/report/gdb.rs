@@ -11,8 +11,6 @@ use super::{Frame, Report, Role, push_frame, signal};
 
 /// Commands, registers and the locals of `bt full` may come between frames.
 const MAX_OTHER_LINES: usize = 200;
-/// A SIGSEGV under this many frames of one call is a stack overflow.
-const RECURSION_DEPTH: usize = 100;
 
 /// Where a function's name ends and its argument list starts.
 static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| {
@@ -25,7 +23,6 @@ struct Backtrace {
     thread: Option<String>,
     /// Each frame's text, with the lines that gdb wrapped joined again.
     frames: Vec<(usize, String)>,
-    is_cut: bool,
 }
 
 pub(super) fn is_backtrace(text: &str) -> bool {
@@ -67,7 +64,7 @@ pub(super) fn parse(first: &str, lines: &mut Lines) -> Option<Report> {
     if name == Some("SEGV") {
         let is_null =
             fault_address.map_or_else(|| has_null_argument(&innermost), |address| address < ZERO_PAGE);
-        if is_recursion(&report.stack, backtrace.is_cut) {
+        if is_recursion(&report.stack) {
             "stack-overflow".clone_into(&mut report.class);
         } else if is_null {
             "null-dereference".clone_into(&mut report.class);
@@ -93,13 +90,11 @@ fn read_backtrace(first: &str, lines: &mut Lines) -> (Backtrace, Option<u64>) {
         others += 1;
         if let Some((number, rest)) = frame {
             match last.filter(|_| number > 0) {
-                Some(backtrace) if backtrace.frames.len() >= super::MAX_FRAMES => backtrace.is_cut = true,
+                Some(backtrace) if backtrace.frames.len() >= super::MAX_FRAMES => {}
                 Some(backtrace) => backtrace.frames.push((number, rest.to_owned())),
-                None => all.push(Backtrace {
-                    thread: thread.take(),
-                    frames: vec![(number, rest.to_owned())],
-                    is_cut: false,
-                }),
+                None => {
+                    all.push(Backtrace { thread: thread.take(), frames: vec![(number, rest.to_owned())] });
+                }
             }
             (others, is_open) = (0, !rest.contains(") at ") && !rest.contains(") from "));
             *lines = ahead.clone();
@@ -111,8 +106,6 @@ fn read_backtrace(first: &str, lines: &mut Lines) -> (Backtrace, Option<u64>) {
             })
         {
             text.extend([if text.ends_with('(') { "" } else { " " }, line]);
-        } else if line.starts_with("(More stack frames follow") {
-            all.last_mut().into_iter().for_each(|backtrace| backtrace.is_cut = true);
         } else if let Some((_, address)) =
             line.split_once("si_addr = ").or_else(|| line.split_once(" = (void *) "))
         {
@@ -159,11 +152,11 @@ fn has_null_argument(frames: &[&str]) -> bool {
     frames.iter().take(depth).any(is_null)
 }
 
-fn is_recursion(stack: &[Frame], is_cut: bool) -> bool {
-    let Some(last) = stack.last().filter(|frame| frame.function.is_some() || frame.address.is_some()) else {
-        return false;
-    };
-    let repeats = stack.iter().filter(|frame| *frame == last).count();
-    // `bt 20` shows only the top of a deep stack; there the repeats must fill what is shown.
-    repeats >= 3 && (stack.len() >= RECURSION_DEPTH || is_cut)
+/// Whether a backtrace ends in mid-recursion, because gdb or this parser cut it short.
+fn is_recursion(stack: &[Frame]) -> bool {
+    let repeats = |frame: &Frame| stack.iter().filter(|other| other.function == frame.function).count() >= 3;
+    let is_deep = stack.len() >= super::MAX_FRAMES;
+    // Of a short backtrace, the fault itself must be in the recursion.
+    let ends = [stack.last(), if is_deep { stack.last() } else { stack.first() }];
+    ends.iter().all(|end| end.is_some_and(|frame| frame.function.is_some() && repeats(frame)))
 }

@@ -31,6 +31,7 @@ const MAX_MESSAGE_BYTES: usize = 500;
 pub(crate) const MAX_TEXT_BYTES: usize = 128 * 1024;
 /// How far apart a message and the abort that it announces may be printed.
 const MAX_GAP_LINES: usize = 40;
+const MAX_PYTHON_GAP_LINES: usize = 8;
 
 /// One failure, as the program or its sanitizer described it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,6 +158,8 @@ impl Report {
                 return None;
             }
             (_, Role::Echo) => {}
+            // A traceback may be of an exception that was handled long before.
+            (Role::LastWords, Role::Death) if self.python && gap > MAX_PYTHON_GAP_LINES => return Some(next),
             (Role::LastWords, Role::Death) if self.class != "timeout" => {
                 self.role = Role::Whole;
                 if self.stack.is_empty() {

@@ -116,7 +116,9 @@ fn split_exception(line: &str) -> Option<(&str, &str)> {
     let is_name = name.chars().all(|c| c.is_alphanumeric() || "._<>".contains(c));
     let class =
         name.rsplit('.').next().filter(|class| class.starts_with(|c: char| c.is_alphabetic() || c == '_'))?;
-    is_name.then_some((class, message.trim_start()))
+    // After a traceback that was cut off, `make: ***` or `error: 1 failed` is not its exception.
+    let is_type = name.contains(['.', '_']) || class.contains(char::is_uppercase);
+    (is_name && is_type).then_some((class, message.trim_start()))
 }
 
 /// Reads `File "path", line 3, in name`, or faulthandler's `File "path", line 3 in name`.
