@@ -57,6 +57,7 @@ fn main() {
         &["-shared", "-ldl", "-pthread", "-Wl,-z,now"],
     );
     tools.link("cgfuzz-keeper", &[KEEPER], &[]);
+    tools.link("cgfuzz-breakpoints.so", &[&["breakpoints"]], &["-shared", "-ldl", "-pthread", "-Wl,-z,now"]);
     tools.object("wrappers");
     let standalone = tools.object("standalone");
     run(build.get_archiver().arg("crsD").arg(tools.out.join("cgfuzz-main.a")).arg(standalone));

@@ -46,6 +46,9 @@ void cgfuzz_clear_coverage(void) {
 
 void cgfuzz_start_coverage(void) {
   scan = cgfuzz_choose_scan();
+  for (uint32_t i = 0; i < module_count; i++) modules[i].first_edge += cgfuzz_control->first_edge;
+  edges += cgfuzz_control->first_edge;
+  if (edges > CGFUZZ_MAX_EDGES) cgfuzz_fail("too many edges and lines; build without --coverage");
   cgfuzz_control->edges = edges;
   cgfuzz_clear_coverage(); /* start-up belongs to no input */
 }

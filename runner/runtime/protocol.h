@@ -90,6 +90,7 @@ struct cgfuzz_control {
   uint32_t delivery;
   uint32_t input_argument; /* index in argv of an input that is an argument */
   uint32_t malloc_limit_mb;
+  uint32_t first_edge; /* the features below it come from gcov, and cgfuzz fills them in */
 
   /* Set by the target. */
   uint32_t ready; /* its CGFUZZ_VERSION */

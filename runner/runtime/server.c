@@ -51,6 +51,12 @@ static uint32_t take_sanitizer_report(void) {
   return CGFUZZ_REPORTED;
 }
 
+static void cgfuzz_dump_lines(void) {
+  if (!cgfuzz_program.__gcov_dump || !cgfuzz_program.__gcov_reset) return;
+  cgfuzz_program.__gcov_dump();
+  cgfuzz_program.__gcov_reset();
+}
+
 /* ---- A harness ---- */
 
 static bool must_retire;
@@ -76,10 +82,7 @@ static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
 
   uint32_t outcome = cgfuzz_judge_coverage(size);
   if (result == -1) outcome = CGFUZZ_TRACED | CGFUZZ_REJECTED;
-  if (flags & CGFUZZ_DUMP_LINES && program->__gcov_dump && program->__gcov_reset) {
-    program->__gcov_dump();
-    program->__gcov_reset();
-  }
+  if (flags & CGFUZZ_DUMP_LINES) cgfuzz_dump_lines();
   if ((suspicious || flags & CGFUZZ_CHECK_LEAKS) && cgfuzz_found_leak(suspicious, outcome)) {
     outcome |= CGFUZZ_REPORTED;
     must_retire = true; /* each later check would report the same blocks */
@@ -192,6 +195,7 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   static struct sigaction default_action = {.sa_handler = SIG_DFL};
   sigaction(SIGCHLD, &default_action, &program_child_action);
   fflush(NULL);
+  if (cgfuzz_control->first_edge) cgfuzz_dump_lines(); /* start-up belongs to no input */
   cgfuzz_watch_memory();
   pthread_atfork(NULL, NULL, cgfuzz_on_fork);
   on_exit(cgfuzz_on_exit, NULL);

@@ -20,6 +20,8 @@ pub enum Error {
     Compile { command: String, output: String },
     #[error("the target {} {problem} before its first input{}", path.display(), quoted(output))]
     Startup { path: PathBuf, problem: String, output: String },
+    #[error("the gcov file {} {defect}", path.display())]
+    Gcov { path: PathBuf, defect: crate::gcov::Defect },
     #[error("interrupted")]
     Cancelled,
 }

@@ -8,9 +8,13 @@
 //! they change with those binaries; the stable interface is the command line and its JSON.
 
 #[doc(hidden)]
+pub mod breakpoints;
+#[doc(hidden)]
 pub mod build;
 mod cache;
 mod error;
+#[doc(hidden)]
+pub mod gcov;
 #[doc(hidden)]
 pub mod session;
 #[doc(hidden)]

@@ -3,7 +3,9 @@
 //! A caller begins a batch, pushes inputs, and calls [`Session::run`] until it returns `None`. Each
 //! call runs on until an input needs attention; after a crash the next call goes on in a new process.
 
+mod counter_files;
 mod feedback;
+mod lines;
 mod log;
 mod memory;
 mod output;
@@ -17,6 +19,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use lines::Lines;
 use log::Log;
 pub use log::MAX_INPUT;
 use memory::{SharedMemory, Word};
@@ -43,6 +46,7 @@ pub struct Session {
     history_start: usize,
     requests: u32,
     edges: usize,
+    lines: Option<Box<Lines>>,
     memory_checked: Instant,
     litter_checked: Instant,
 }
@@ -60,6 +64,7 @@ impl Session {
             history_start: 0,
             requests: 0,
             edges: 0,
+            lines: Lines::of(target, purpose)?,
             memory_checked: Instant::now(),
             litter_checked: Instant::now(),
         };
@@ -134,7 +139,10 @@ impl Session {
         if first >= self.log.len() {
             return Ok(None);
         }
-        let mut stop = self.exchange(request, request.flags())?;
+        let mut stop = match self.lines {
+            Some(_) => self.run_with_lines(request)?,
+            None => self.exchange(request, request.flags())?,
+        };
         stop.executed = stop.index + 1 - first;
         self.log.next = stop.index + 1;
         Ok(Some(stop))

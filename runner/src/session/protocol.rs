@@ -42,6 +42,7 @@ pub const HASH_COUNTS: u32 = 16;
 pub const HASH_EDGES: u32 = 32;
 pub const CHECK_LEAKS: u32 = 64;
 pub const MUTATE: u32 = 128;
+pub const DUMP_LINES: u32 = 256;
 pub const NO_LEAKS: u32 = 512;
 
 pub const NOVEL: u32 = 1;
@@ -77,7 +78,7 @@ macro_rules! control_block {
 }
 
 control_block! {
-    version, delivery, input_argument, malloc_limit_mb,
+    version, delivery, input_argument, malloc_limit_mb, first_edge,
     ready, abilities, edges, child,
     request, flags, first, count, offset, sample_mask, watched, watch_below, mutation_seed,
     mutation_max_size, stop, interrupt,

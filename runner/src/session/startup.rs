@@ -28,6 +28,7 @@ impl Session {
             let Some(fate) = self.await_ready(&mut process)? else {
                 self.edges =
                     self.edges.max(self.memory.control().edges.get() as usize).min(protocol::MAX_EDGES);
+                self.attach_lines()?;
                 return Ok(process);
             };
             let output = process.output.text();
@@ -49,6 +50,7 @@ impl Session {
             Some(Delivery::Arg) => protocol::ARGUMENT,
             Some(Delivery::Stdin) | None => protocol::STDIN,
         });
+        control.first_edge.set(self.first_edge() as u32);
         control.input_argument.set(launch.input_argument as u32);
         control.malloc_limit_mb.set(self.limits.memory.div_ceil(1 << 20).try_into().unwrap_or(0));
         for (word, bits) in control.crash_statuses.iter().enumerate() {

@@ -53,15 +53,17 @@ impl<'data> Elf<'data> {
         self.file.section_by_name(name).map(|section| section.data().unwrap_or_default())
     }
 
+    /// The dynamic loader that the program asks for.
+    pub fn loader(&self) -> Option<&'data Path> {
+        let (endian, data) = (self.file.endian(), self.file.data());
+        let mut headers = self.file.elf_program_headers().iter();
+        let path = headers.find_map(|header| header.interpreter(endian, data).ok()?)?;
+        Some(Path::new(std::str::from_utf8(path).ok()?))
+    }
+
     /// Whether start-up goes through the C library that our preloaded runtime was built against.
     pub fn takes_preload(&self) -> bool {
-        let (endian, data) = (self.file.endian(), self.file.data());
-        let loader = self
-            .file
-            .elf_program_headers()
-            .iter()
-            .find_map(|header| header.interpreter(endian, data).ok()?);
-        loader.is_some_and(|path| memchr::memmem::find(path, b"ld-linux").is_some())
+        self.loader().is_some_and(|path| path.to_string_lossy().contains("ld-linux"))
             && self.symbols.get("__libc_start_main") == Some(&None)
             // Go starts threads before `main`, and they would not survive a fork.
             && self.section(".go.buildinfo").is_none()

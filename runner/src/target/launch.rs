@@ -53,6 +53,7 @@ impl Launch {
         if target.kind == Kind::Preloaded {
             environment.extend(preload()?);
         }
+        crate::breakpoints::add_to(&mut environment, target)?;
         let mode = if target.kind == Kind::Spawned { "spawn" } else { "exec" };
         Ok(Self { mode, program: target.program.clone(), argv, environment, input_argument })
     }

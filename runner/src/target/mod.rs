@@ -3,18 +3,21 @@
 mod delivery;
 mod elf;
 pub(crate) mod launch;
+mod libraries;
 mod spec;
 
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use elf::Elf;
 pub use spec::{Delivery, FILE_PLACEHOLDER, Spec};
 
 use crate::build::{Build, Language, Sanitizers, build_cached};
 use crate::error::{Context, Error, Result};
+use crate::gcov::Instrumented;
 
 const HARNESS: &str = "LLVMFuzzerTestOneInput";
 
@@ -39,6 +42,11 @@ pub struct Target {
     pub program: PathBuf,
     pub is_harness: bool,
     pub sanitizers: Sanitizers,
+    /// The shared libraries that it loads at start-up, without the system's.
+    pub libraries: Vec<PathBuf>,
+    pub(crate) gcov: Option<Arc<Instrumented>>,
+    /// The table of breakpoints that it is to plant.
+    pub(crate) breakpoints: Option<PathBuf>,
     /// The compiler, for a target that was named by its source.
     built_with: Option<String>,
 }
@@ -97,7 +105,15 @@ impl Target {
         };
         let is_harness = kind == Kind::Linked && elf.as_ref().is_some_and(|elf| elf.mentions(HARNESS));
         let sanitizers = elf.as_ref().map_or_else(Sanitizers::none, Elf::sanitizers);
-        Ok(Self { spec: spec.clone(), kind, program, is_harness, sanitizers, built_with: None })
+        let loader = elf.as_ref().and_then(Elf::loader);
+        let libraries = loader.map(|loader| libraries::own_libraries(loader, &program)).unwrap_or_default();
+        // Counters are written at exit, or after each input by our own runtime.
+        let writes_counters =
+            kind == Kind::Linked || !is_harness && matches!(kind, Kind::Preloaded | Kind::Spawned);
+        let gcov =
+            writes_counters.then(|| Instrumented::find(&program, &bytes, &libraries)).flatten().map(Arc::new);
+        let (spec, breakpoints, built_with) = (spec.clone(), None, None);
+        Ok(Self { spec, kind, program, is_harness, sanitizers, libraries, gcov, breakpoints, built_with })
     }
 
     fn settle_delivery(&mut self) -> Result<()> {
@@ -120,11 +136,20 @@ impl Target {
         self.kind == Kind::Linked
     }
 
+    /// Whether it was built with gcov's line counters.
+    pub fn has_lines(&self) -> bool {
+        self.gcov.is_some()
+    }
+
     /// What the target was taken for, in words.
     pub fn describe(&self) -> String {
         let origin = match (&self.built_with, self.kind) {
             (Some(compiler), _) => format!("a source file built with {compiler}"),
             (None, Kind::Linked) => "a program built by cgfuzz".to_owned(),
+            (None, Kind::Preloaded) if self.has_lines() => "a --coverage program".to_owned(),
+            (None, Kind::Spawned) if self.has_lines() => {
+                "a --coverage program, started anew for each input".to_owned()
+            }
             (None, Kind::Preloaded) => "an uninstrumented program".to_owned(),
             (None, Kind::Spawned) => "an uninstrumented program, started anew for each input".to_owned(),
         };

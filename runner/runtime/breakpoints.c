@@ -1,0 +1,167 @@
+/* Line coverage for a program without gcov counters. This preloaded library puts a breakpoint on each
+   address that cgfuzz lists, notes it when it is hit, and takes it out. Mirrored by src/breakpoints.rs. */
+#include "runtime.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#if defined(__x86_64__)
+typedef uint8_t instruction;
+#define TRAP 0xccu
+#define PROGRAM_COUNTER(context) ((context)->uc_mcontext.gregs[REG_RIP])
+#define TRAP_ADVANCE 1
+#else
+typedef uint32_t instruction;
+#define TRAP 0xd4200000u
+#define PROGRAM_COUNTER(context) ((context)->uc_mcontext.pc)
+#define TRAP_ADVANCE 0
+#endif
+
+enum { MAX_MODULES = 256 };
+
+static struct table {
+  uint64_t is_planted, hits, module_count, count;
+  struct module {
+    uint64_t device, inode, first, end;
+  } modules[MAX_MODULES];
+  uint64_t addresses[]; /* ascending in each module; a byte for each follows, set once it is hit */
+} *table;
+static volatile uint8_t *was_hit;
+static instruction *originals;
+static uintptr_t bases[MAX_MODULES];
+static bool is_loaded[MAX_MODULES], has_failed;
+static struct sigaction program_action;
+
+extern CGFUZZ_EXPORT int __sigaction(int, const struct sigaction *, struct sigaction *);
+
+static void replace(uintptr_t address, instruction expected, instruction wanted) {
+  volatile instruction *code = (instruction *)address;
+  if (*code != expected) return;
+  *code = wanted;
+  __builtin___clear_cache((char *)address, (char *)address + sizeof wanted);
+}
+
+static bool take_breakpoint(uintptr_t address) {
+  for (size_t module = 0; module < table->module_count; module++) {
+    size_t low = table->modules[module].first, high = is_loaded[module] ? table->modules[module].end : 0;
+    while (low < high) {
+      const size_t middle = low + (high - low) / 2;
+      const uintptr_t found = bases[module] + table->addresses[middle];
+      if (found < address) low = middle + 1;
+      else if (found > address) high = middle;
+      else {
+        table->hits += !was_hit[middle];
+        was_hit[middle] = 1;
+        replace(address, TRAP, originals[middle]);
+        return originals[middle] != TRAP;
+      }
+    }
+  }
+  return false;
+}
+
+static void cgfuzz_on_trap(int number, siginfo_t *info, void *context) {
+  const uintptr_t address = (uintptr_t)PROGRAM_COUNTER((ucontext_t *)context) - TRAP_ADVANCE;
+  if (info->si_code > 0 && take_breakpoint(address)) {
+    PROGRAM_COUNTER((ucontext_t *)context) -= TRAP_ADVANCE;
+  } else if (program_action.sa_handler == SIG_DFL) {
+    __sigaction(number, &program_action, NULL);
+    raise(number);
+  } else if (program_action.sa_handler != SIG_IGN) {
+    program_action.sa_sigaction(number, info, context);
+  }
+}
+
+/* Spares each new child of a fork server the breakpoints that an earlier one hit. */
+static void remove_spent_breakpoints(void) {
+  static uint64_t removed;
+  if (removed == table->hits) return;
+  removed = table->hits;
+  for (size_t module = 0; module < table->module_count; module++)
+    for (size_t i = table->modules[module].first; is_loaded[module] && i < table->modules[module].end; i++)
+      if (was_hit[i]) replace(bases[module] + table->addresses[i], TRAP, originals[i]);
+}
+
+static bool make_code_writable(const struct dl_phdr_info *loaded) {
+  for (const ElfW(Phdr) *part = loaded->dlpi_phdr; part < loaded->dlpi_phdr + loaded->dlpi_phnum; part++) {
+    if (part->p_type != PT_LOAD || !(part->p_flags & PF_X)) continue;
+    const uintptr_t start = loaded->dlpi_addr + part->p_vaddr, page = start & -(uintptr_t)getpagesize();
+    if (mprotect((void *)page, start - page + part->p_memsz, PROT_READ | PROT_WRITE | PROT_EXEC)) return false;
+  }
+  return true;
+}
+
+static int plant_in(struct dl_phdr_info *loaded, size_t size, void *unused) {
+  (void)size, (void)unused;
+  static struct stat file;
+  if (stat(loaded->dlpi_name[0] ? loaded->dlpi_name : "/proc/self/exe", &file) != 0) return 0;
+  for (size_t module = 0; module < table->module_count; module++) {
+    const struct module *listed = &table->modules[module];
+    if (listed->device != file.st_dev || listed->inode != file.st_ino || is_loaded[module]) continue;
+    has_failed |= !make_code_writable(loaded);
+    if (has_failed) return 1;
+    bases[module] = loaded->dlpi_addr;
+    is_loaded[module] = true;
+    for (size_t i = listed->first; i < listed->end; i++) {
+      originals[i] = *(instruction *)(bases[module] + table->addresses[i]);
+      if (!was_hit[i]) replace(bases[module] + table->addresses[i], originals[i], TRAP);
+    }
+  }
+  return 0;
+}
+
+__attribute__((constructor)) static void cgfuzz_plant_breakpoints(void) {
+  const char *path = getenv("CGFUZZ_BREAKPOINTS");
+  const int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+  if (file < 0) return;
+  unsetenv("CGFUZZ_BREAKPOINTS"); /* programs that the target starts run normally */
+  struct table *mapped = mmap(NULL, (size_t)lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  if (mapped == MAP_FAILED) return;
+  originals = mmap(NULL, mapped->count * sizeof *originals, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (originals == MAP_FAILED) return;
+  table = mapped;
+  was_hit = (uint8_t *)(table->addresses + table->count);
+  static struct sigaction ours = {.sa_sigaction = cgfuzz_on_trap, .sa_flags = SA_SIGINFO | SA_NODEFER | SA_RESTART};
+  __sigaction(SIGTRAP, &ours, &program_action);
+  dl_iterate_phdr(plant_in, NULL);
+  pthread_atfork(remove_spent_breakpoints, NULL, NULL);
+  table->is_planted = !has_failed;
+}
+
+/* ---- The program may neither replace the handler nor block the signal ---- */
+
+CGFUZZ_EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *earlier) {
+  if (!table) return __sigaction(number, action, earlier);
+  struct sigaction wanted = action ? *action : program_action;
+  sigdelset(&wanted.sa_mask, SIGTRAP);
+  if (number != SIGTRAP) return __sigaction(number, action ? &wanted : NULL, earlier);
+  if (earlier) *earlier = program_action;
+  program_action = wanted;
+  return 0;
+}
+
+CGFUZZ_EXPORT sighandler_t signal(int number, sighandler_t handler) {
+  struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, earlier;
+  return sigaction(number, &action, &earlier) == 0 ? earlier.sa_handler : SIG_ERR;
+}
+
+#define KEEP_TRAP_UNBLOCKED(name)                                                                  \
+  CGFUZZ_EXPORT int name(int how, const sigset_t *set, sigset_t *earlier) {                        \
+    static int (*next)(int, const sigset_t *, sigset_t *);                                         \
+    if (!next) next = dlsym(RTLD_NEXT, #name);                                                     \
+    if (!set || !table) return next(how, set, earlier);                                            \
+    sigset_t allowed = *set;                                                                       \
+    sigdelset(&allowed, SIGTRAP);                                                                  \
+    return next(how, &allowed, earlier);                                                           \
+  }
+KEEP_TRAP_UNBLOCKED(sigprocmask)
+KEEP_TRAP_UNBLOCKED(pthread_sigmask)
