@@ -55,9 +55,20 @@ fn as_is(text: &str) -> Vec<u8> {
 }
 
 #[test]
-fn every_planted_bug_is_one_group() {
-    let answers = answers("planted");
-    let rows = classify_saved(&answers, as_is);
+fn every_bug_of_the_first_set_is_one_group() {
+    assert_grouped_as_planted("planted");
+}
+
+#[test]
+fn every_bug_of_the_second_set_is_one_group() {
+    assert_grouped_as_planted("independent");
+}
+
+fn assert_grouped_as_planted(set: &str) {
+    let answers = answers(set);
+    let mut rows = classify_saved(&answers, as_is);
+    // The answers are about a log's first report.
+    rows.dedup_by(|later, first| later.source == first.source);
     assert_eq!(rows.len(), answers.len());
     let mut pairs = BTreeSet::new();
     for (row, answer) in rows.iter().zip(&answers) {

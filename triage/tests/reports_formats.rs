@@ -234,3 +234,26 @@ fn a_report_survives_a_flood_and_leaves_it_out() {
     let report = own_report("ABRT", &["step /s/a.c:3"]);
     assert_eq!(parse(&format!("{flood}{report}{flood}"))[0].text, report);
 }
+
+#[test]
+fn layers_of_allocators_do_not_merge_their_callers() {
+    let leak = |caller: &str| {
+        only(&own_report("out-of-memory (malloc(9))", &["grab /s/a.c:1", "text_clone /s/a.c:5", caller])).id
+    };
+    assert_ne!(leak("read_name /s/a.c:10"), leak("read_title /s/a.c:20"));
+}
+
+#[test]
+fn one_library_call_is_one_bug_whatever_it_throws() {
+    let thrown = |kind: &str, thrower: &str| {
+        let frames = ["__cxa_throw (/lib/libstdc++.so.6+0x1)", thrower, "zoom(char const*) /s/a.cc:3"];
+        only(&format!(
+            "terminate called after throwing an instance of '{kind}'\n{}",
+            own_report("ABRT", &frames)
+        ))
+        .id
+    };
+    let (library, own) = ("std::stoi(std::string const&) (/a/t+0x1)", "scale(int) (/a/t+0x1)");
+    assert_eq!(thrown("std::out_of_range", library), thrown("std::invalid_argument", library));
+    assert_ne!(thrown("TooLarge", own), thrown("NotANumber", own));
+}

@@ -122,6 +122,16 @@ impl Analyzer {
         std::mem::take(&mut self.symbolizer.warnings)
     }
 
+    fn is_raised_by_the_program(&mut self, report: &Report) -> bool {
+        let raiser =
+            match report.stack.iter().position(|frame| frame.function.as_deref() == Some("__cxa_throw")) {
+                Some(throw) => report.stack.get(throw + 1),
+                None if report.python => report.stack.first(),
+                None => report.location.as_ref(),
+            };
+        raiser.is_none_or(|frame| self.rules.place(frame).is_own())
+    }
+
     /// Diagnoses one report, leaving the diagnosis's `text` empty.
     pub(crate) fn examine(&mut self, mut report: Report) -> Examined {
         let stacks = [&mut report.stack, &mut report.freed, &mut report.allocated, &mut report.other];
@@ -129,6 +139,11 @@ impl Analyzer {
             self.symbolizer.symbolize(stack);
         }
         explain_abort(&mut report);
+        if report.explicit && !self.is_raised_by_the_program(&report) {
+            // One call to a library may fail in several ways, and is still one bug.
+            report.explicit = false;
+            report.detail.clear();
+        }
         let stacks = OwnStacks::of(&report, &mut self.rules);
         let bare_site = Chooser { sources: None }.site(&report, &stacks);
         let site = Chooser { sources: Some(&mut self.sources) }.site(&report, &stacks);

@@ -202,11 +202,29 @@ pub(super) fn names_an_accessor(name: &str) -> bool {
         || (has_width && (has_verb || is_bare))
 }
 
-/// Whether a name says that its function fails on behalf of its callers.
+fn has_word(name: &str, list: &str) -> bool {
+    words(name).iter().any(|word| list.split(' ').any(|known| known == word))
+}
+
+/// Whether a name says that its function does nothing but fail, or check what it is given.
+pub(super) fn names_a_failure(name: &str) -> bool {
+    matches!(name, "check" | "verify" | "expect")
+        || has_word(
+            name,
+            "fail die fatal error bail panic throw raise abort checked require ensure assert must",
+        )
+}
+
+/// Whether a name suggests that its function fails on behalf of its callers.
 pub(crate) fn names_a_guard(name: &str) -> bool {
-    const WORDS: &str = "fail die fatal error err bail panic throw raise abort reject complain \
-                         checked require ensure expect assert must need demand at get take unwrap";
     names_an_accessor(name)
-        || matches!(name, "check" | "verify")
-        || words(name).iter().any(|word| WORDS.split_whitespace().any(|known| known == word))
+        || names_a_failure(name)
+        || has_word(name, "err reject complain expect need demand at get take unwrap")
+}
+
+/// Whether a name says that its function makes or disposes of an object for its caller.
+pub(super) fn names_an_allocator(name: &str) -> bool {
+    name.starts_with('~')
+        || words(name).iter().any(|word| ["alloc", "dup", "free"].iter().any(|end| word.ends_with(end)))
+        || has_word(name, "allocate clone duplicate new create grow destroy delete dispose unref")
 }

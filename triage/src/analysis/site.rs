@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::frames::{FrameRules, Place};
 use super::helpers::Service;
-use super::names::names_an_accessor;
+use super::names::{names_a_failure, names_an_accessor, names_an_allocator};
 use super::origin::{Origin, is_entry_point};
 use super::source::Sources;
 use crate::report::{Access, Report};
@@ -174,6 +174,21 @@ fn family(report: &Report, stacks: &OwnStacks) -> String {
     .to_owned()
 }
 
+/// Whether a traceback quotes `return container[key]`, in a function that was passed both.
+fn quotes_a_lookup(place: &Place, caller: &Place) -> bool {
+    let lookup = place
+        .frame
+        .code
+        .as_deref()
+        .and_then(|code| code.strip_prefix("return ")?.strip_suffix(']')?.split_once('['));
+    let call = caller.frame.code.as_deref().and_then(|code| code.split_once(&format!("{}(", place.name)));
+    let is_local = |text: &str| {
+        text.starts_with(char::is_lowercase) && text.chars().all(|c| c.is_alphanumeric() || c == '_')
+    };
+    lookup.is_some_and(|(container, key)| is_local(container) && is_local(key))
+        && call.is_some_and(|(_, arguments)| arguments.contains(','))
+}
+
 /// Chooses frames with the help of the source, where that is given and can be read.
 pub(super) struct Chooser<'a> {
     pub sources: Option<&'a mut Sources>,
@@ -222,20 +237,18 @@ impl Chooser<'_> {
 
     fn fault_site(&mut self, report: &Report, family: &str, stacks: &OwnStacks) -> Vec<Place> {
         let Some(top) = stacks.fault.first() else { return Vec::new() };
-        let is_raised_here = report.explicit && stacks.library.is_empty();
-        let is_indexing =
-            report.detail.starts_with("index") || matches!(family, "IndexError" | "KeyError" | "error");
+
+        let is_indexing = report.detail.starts_with("index")
+            || matches!(family, "IndexError" | "KeyError" | "error" | "uncaught-exception");
         let mut places = match family {
             "memory-leak" | "out-of-memory" => self.chain(&stacks.fault, Service::Allocation, true),
             "abort" | "unexpected-exit" => self.chain(&stacks.fault, Service::Failure, true),
-            _ if is_raised_here => self.chain(&stacks.fault, Service::Failure, true),
+            _ if report.explicit => self.chain(&stacks.fault, Service::Failure, true),
             "assertion-failure" | "AssertionError" => self.chain(&stacks.fault, Service::Failure, false),
             "panic" if report.detail.starts_with("assertion") => {
                 self.chain(&stacks.fault, Service::Failure, false)
             }
-            _ if family == MEMORY_ACCESS || is_indexing || report.explicit => {
-                self.chain(&stacks.fault, Service::Access, false)
-            }
+            _ if family == MEMORY_ACCESS || is_indexing => self.chain(&stacks.fault, Service::Access, false),
             _ => vec![top.clone()],
         };
         // A package may fail because of how it was called, unless it is what the harness tests.
@@ -260,7 +273,11 @@ impl Chooser<'_> {
             chain.push(place.clone());
             let service =
                 if service == Service::Allocation && depth > 0 { Service::Wrapping } else { service };
-            if !self.is_helper(place, service, presumed && depth == 0) {
+            let is_presumed = match service {
+                Service::Access => stack.get(depth + 1).is_some_and(|caller| quotes_a_lookup(place, caller)),
+                _ => presumed && depth == 0,
+            };
+            if !self.is_helper(place, service, is_presumed) {
                 break;
             }
         }
@@ -292,6 +309,9 @@ impl Chooser<'_> {
         if is_entry_point(&place.name) {
             return false;
         }
+        if service == Service::Wrapping && names_an_allocator(&place.name) {
+            return true;
+        }
         let line = self.sources.as_mut().and_then(|sources| sources.line(place));
         if let Some(traits) = line.as_ref().and_then(|line| line.traits.as_ref()) {
             return traits.provides(service);
@@ -299,8 +319,11 @@ impl Chooser<'_> {
         // Nothing is known of a stripped frame, not even whether it is a sanitizer's.
         let is_stripped = place.frame.function.is_none() && place.frame.file.is_none();
         let is_near_start = place.lines_into_function().is_some_and(|lines| lines <= ACCESSOR_LINES);
-        presumed
-            || is_stripped
-            || (service == Service::Access && (is_near_start || names_an_accessor(&place.name)))
+        let is_hinted = match service {
+            Service::Access => is_near_start || names_an_accessor(&place.name),
+            Service::Failure => names_a_failure(&place.name),
+            Service::Allocation | Service::Wrapping => false,
+        };
+        presumed || is_stripped || is_hinted
     }
 }

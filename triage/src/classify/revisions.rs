@@ -1,6 +1,7 @@
 //! Works out whether two reports' line numbers refer to the same text of a file.
 
 use std::collections::HashMap;
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use super::sighting::{Build, Sighting, Spot};
@@ -81,7 +82,12 @@ impl Revisions {
         let is_uniform = alike == moves.len() && alike >= 2;
         let is_same_instruction = a.instruction.is_some() && a.instruction == b.instruction;
         let is_distinctive = from.code.is_some() || a.words.is_some() || a.key.family == "assertion-failure";
-        if from.column.zip(to.column).is_some_and(|(from, to)| from != to) && !(is_uniform && alike >= 3) {
+        // gcc and clang point at different parts of an expression, and only clang prints build ids.
+        let is_same_compiler = builds.is_none_or(|(a, b)| discriminant(a) == discriminant(b));
+        if is_same_compiler
+            && from.column.zip(to.column).is_some_and(|(from, to)| from != to)
+            && !(is_uniform && alike >= 3)
+        {
             Move::Unproven
         } else if is_same_instruction
             || (is_uniform && (alike >= 3 || is_distinctive || distance.abs() > NEARBY_LINES))
