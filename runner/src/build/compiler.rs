@@ -1,15 +1,25 @@
-//! Finds the compiler: the one in `CC` or `CXX`, else the newest clang that can link a sanitizer,
-//! else gcc.
+//! Finds the compiler: the one in `CGFUZZ_CC` or `CC` (for C++, `CGFUZZ_CXX` or `CXX`), else the newest
+//! clang that can link a sanitizer, else gcc.
 
-use std::env;
-use std::fmt;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
+use std::{env, fmt, fs};
 
+use crate::cache;
 use crate::error::{Error, Result};
 
 /// Debian and Ubuntu install these as `clang-N`, often without a plain `clang`.
 const CLANG_VERSIONS: std::ops::RangeInclusive<u32> = 11..=30;
+/// Counts the cgfuzz processes above a compiler, which may turn out to be `cgfuzz cc` again.
+const NESTING: &str = "CGFUZZ_NESTING";
+const MAX_NESTING: u32 = 2;
+/// Sanitizer runtimes can be installed without a trace on `PATH`, so a choice is not kept for long.
+const REMEMBERED: Duration = Duration::from_mins(10);
+
+pub(super) fn nesting() -> u32 {
+    env::var(NESTING).ok().and_then(|depth| depth.parse().ok()).unwrap_or(0)
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -57,22 +67,67 @@ pub struct Compiler {
 
 impl Compiler {
     pub fn find(language: Language) -> Result<Self> {
+        Self::named(language).unwrap_or_else(|| Self::installed(language))
+    }
+
+    /// For a `cgfuzz cc` that another cgfuzz took for the real compiler.
+    pub(super) fn beneath_wrapper(language: Language) -> Result<Self> {
+        if nesting() >= MAX_NESTING {
+            return Err(Error::Usage(
+                "`cgfuzz cc` keeps finding itself; set CGFUZZ_CC to the real compiler".to_owned(),
+            ));
+        }
+        Self::installed(language)
+    }
+
+    /// `find`, without its tens of milliseconds in each of a build's many calls.
+    pub(super) fn remembered(language: Language) -> Result<Self> {
+        let modified = |path: &Path| fs::metadata(path).and_then(|found| found.modified()).ok();
+        let variables = ["PATH", "CGFUZZ_CC", "CGFUZZ_CXX", "CC", "CXX"].map(env::var_os);
+        let folders = env::split_paths(variables[0].as_deref().unwrap_or_default());
+        let changes: Vec<_> = folders.map(|folder| modified(&folder)).collect();
+        let key = blake3::hash(format!("{language:?} {variables:?} {changes:?}").as_bytes());
+        let folder = cache::root()?.join("compilers");
+        let path = folder.join(&key.to_hex()[..16]);
+        if modified(&path).and_then(|time| time.elapsed().ok()).is_some_and(|age| age < REMEMBERED)
+            && let Ok(text) = fs::read_to_string(&path)
+            && let Some((words, version)) = text.strip_suffix("\n.").and_then(|text| text.split_once('\n'))
+        {
+            return Ok(Self {
+                words: words.split(' ').map(str::to_owned).collect(),
+                language,
+                version: version.to_owned(),
+            });
+        }
+        let found = Self::find(language)?;
+        // The final dot tells a whole file from one that is still being written.
+        let _ = fs::create_dir_all(folder)
+            .and_then(|()| fs::write(path, format!("{found}\n{}\n.", found.version)));
+        Ok(found)
+    }
+
+    /// The compiler that the environment names, unless that is cgfuzz itself.
+    fn named(language: Language) -> Option<Result<Self>> {
         let other = if language == Language::C { Language::Cxx } else { Language::C };
-        for named in [language, other] {
-            let Some(value) = env::var(named.variable()).ok().filter(|value| !value.trim().is_empty()) else {
-                continue;
-            };
+        let is_cgfuzz =
+            |word: &str| matches!(word.rsplit('/').next(), Some("cgfuzz" | "cgfuzz-cc" | "cgfuzz-c++"));
+        let mut variables = ["CGFUZZ_", ""].into_iter().flat_map(|prefix| {
+            [language, other].map(|named| (named, format!("{prefix}{}", named.variable())))
+        });
+        variables.find_map(|(named, variable)| {
+            let value = env::var(&variable).ok()?;
             let words = value.split_whitespace();
+            if value.trim().is_empty() || words.clone().any(is_cgfuzz) {
+                return None;
+            }
             let words =
                 words.map(|word| if named == language { word.to_owned() } else { language.driver(word) });
-            return Self::probe(words.collect(), language).ok_or_else(|| {
-                let variable = named.variable();
+            Some(Self::probe(words.collect(), language).ok_or_else(|| {
                 Error::Usage(format!(
                     "{variable}={value} is not a compiler that runs; correct or unset {variable}"
                 ))
-            });
-        }
-        Self::installed(language)
+            }))
+        })
     }
 
     /// The best compiler on `PATH`, whatever `CC` and `CXX` say.
@@ -108,7 +163,7 @@ impl Compiler {
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
-        command.args(&self.words[1..]);
+        command.args(&self.words[1..]).env(NESTING, (nesting() + 1).to_string());
         command
     }
 

@@ -1,8 +1,10 @@
 //! Compiles C and C++ sources into a target: sanitizers, edge counters and the runtime.
 
+mod arguments;
 mod cached;
 mod compiler;
 mod instrument;
+pub mod wrapper;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
