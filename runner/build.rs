@@ -7,7 +7,8 @@ use std::process::Command;
 /// What runs inside a target, whether it is linked in or preloaded.
 const IN_TARGET: &[&str] =
     &["channel", "child", "compare", "coverage", "crash", "edges", "memory", "mutate", "scan", "server"];
-const KEEPER: &[&str] = &["keeper", "spawn", "channel", "child", "coverage", "scan"];
+const PRELOAD: &[&str] = &["preload", "elf", "patch", "takeover"];
+const KEEPER: &[&str] = &["keeper", "afl", "spawn", "channel", "child", "coverage", "scan"];
 
 fn run(command: &mut Command) {
     let status = command.status().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
@@ -53,8 +54,8 @@ fn main() {
     tools.link("cgfuzz-runtime.o", &[IN_TARGET, &["linked"]], &["-r", "-nostdlib"]);
     tools.link(
         "cgfuzz-preload.so",
-        &[IN_TARGET, &["preload"]],
-        &["-shared", "-ldl", "-pthread", "-Wl,-z,now"],
+        &[IN_TARGET, PRELOAD],
+        &["-shared", "-ldl", "-pthread", "-Wl,-z,now", "-Wl,-Bsymbolic-functions"],
     );
     tools.link("cgfuzz-keeper", &[KEEPER], &[]);
     tools.link("cgfuzz-breakpoints.so", &[&["breakpoints"]], &["-shared", "-ldl", "-pthread", "-Wl,-z,now"]);

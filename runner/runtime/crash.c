@@ -30,6 +30,7 @@ static struct sigaction earlier_actions[FATAL_SIGNALS];
 static char program_path[4096];
 static uintptr_t frames[REPORT_FRAMES];
 static int frame_count, frame_limit;
+static bool holds_panic, keeps_frames;
 
 /* ---- Stacks ---- */
 
@@ -43,6 +44,8 @@ static _Unwind_Reason_Code cgfuzz_take_frame(struct _Unwind_Context *context, vo
 }
 
 static void cgfuzz_unwind(int limit) {
+  if (keeps_frames) return;
+  holds_panic = false;
   frame_count = 0;
   frame_limit = limit;
   _Unwind_Backtrace(cgfuzz_take_frame, NULL);
@@ -158,6 +161,24 @@ void cgfuzz_report(const char *before, uint64_t number, const char *after) {
   put(after);
   end_line();
   cgfuzz_finish_report(before);
+}
+
+/* ---- Rust panics, which may yet be caught ---- */
+
+void cgfuzz_note_panic(void) {
+  static bool is_busy; /* several threads can panic at once */
+  if (__atomic_exchange_n(&is_busy, true, __ATOMIC_ACQUIRE)) return;
+  cgfuzz_unwind(REPORT_FRAMES);
+  holds_panic = true;
+  __atomic_store_n(&is_busy, false, __ATOMIC_RELEASE);
+}
+
+/* Reports the last panic as the abort that it would be in a fuzzing build. */
+bool cgfuzz_report_panic(void) {
+  if (!holds_panic) return false;
+  keeps_frames = true;
+  cgfuzz_report("ABRT on unknown address 0x", 0, "");
+  return true;
 }
 
 /* ---- Signals ---- */

@@ -65,6 +65,7 @@ static _Noreturn void start_target(const char *mode, const char *program, char *
   if (chdir("work") != 0) cgfuzz_fail("cannot enter the scratch folder");
 
   if (strcmp(mode, "spawn") == 0) cgfuzz_serve_by_spawning(program, argv);
+  if (strcmp(mode, "afl") == 0) cgfuzz_serve_afl(program, argv);
   cgfuzz_apply_preload();
   execv(program, argv);
   cgfuzz_fail("cannot execute the target");

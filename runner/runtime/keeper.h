@@ -8,5 +8,6 @@
 void cgfuzz_apply_preload(void);
 
 _Noreturn void cgfuzz_serve_by_spawning(const char *program, char **argv);
+_Noreturn void cgfuzz_serve_afl(const char *program, char **argv);
 
 #endif

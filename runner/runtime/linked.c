@@ -1,6 +1,8 @@
 /* The way in for programs that cgfuzz built: the linker's --wrap=main sends start-up here. */
 #include "runtime.h"
 
+#include <stdlib.h>
+
 int __real_main(int argc, char **argv, char **envp);
 
 /* cgfuzz recognises its own builds by this section, which survives stripping. */
@@ -11,4 +13,9 @@ int __wrap_main(int argc, char **argv, char **envp) {
   cgfuzz_find_program();
   if (cgfuzz_attach()) cgfuzz_start_server(__real_main, argc, argv);
   return __real_main(argc, argv, envp);
+}
+
+/* `cgfuzz cc` links this as __lsan_is_turned_off: a build's own tools leak, and must not fail it. */
+CGFUZZ_EXPORT int cgfuzz_ignores_leaks(void) {
+  return !cgfuzz_control && !cgfuzz_program.LLVMFuzzerTestOneInput && !getenv("LSAN_OPTIONS");
 }

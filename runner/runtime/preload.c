@@ -1,11 +1,12 @@
 /* The way in for programs that cgfuzz did not build: a preloaded library that takes over just before
    `main`, when the program's constructors and sanitizers have run. */
-#include "runtime.h"
+#include "preload.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <unwind.h>
 
 static cgfuzz_main_fn *program_main;
 
@@ -21,10 +22,32 @@ static int cgfuzz_main(int argc, char **argv, char **envp) {
   (void)envp;
   restore_preload();
   cgfuzz_find_program();
-  if (cgfuzz_attach()) cgfuzz_start_server(program_main, argc, argv);
-  /* Something else serves the protocol, and the program only needs a stack for its crashes. */
-  if (fcntl(CGFUZZ_REPORT_FD, F_GETFD) >= 0) cgfuzz_catch_crashes();
+  if (cgfuzz_attach() && !cgfuzz_take_over()) cgfuzz_start_server(program_main, argc, argv);
   return program_main(argc, argv, environ);
+}
+
+/* Something else serves the protocol, and the program only needs a stack for its crashes. This comes
+   before its constructors, one of which may be AFL's fork server. */
+static void only_watch(void) {
+  restore_preload();
+  cgfuzz_find_program();
+  if (getenv("CGFUZZ_GUEST")) {
+    unsetenv("CGFUZZ_GUEST");
+    setenv("CGFUZZ_SERVE", "1", 1);
+    cgfuzz_attach();
+    cgfuzz_hook_sanitizers();
+  }
+  if (fcntl(CGFUZZ_REPORT_FD, F_GETFD) >= 0) cgfuzz_catch_crashes();
+}
+
+static _Unwind_Reason_Code (*raise_exception)(struct _Unwind_Exception *);
+
+/* By the time that a Rust program exits for a panic, the stack of the panic has been unwound. */
+CGFUZZ_EXPORT _Unwind_Reason_Code _Unwind_RaiseException(struct _Unwind_Exception *exception) {
+  const uint64_t rust = 0x4d4f5a0052555354u; /* "MOZ\0RUST", whose byte order varies with the version */
+  if (exception->exception_class == rust || exception->exception_class == __builtin_bswap64(rust)) cgfuzz_note_panic();
+  if (!raise_exception) raise_exception = dlsym(RTLD_NEXT, "_Unwind_RaiseException");
+  return raise_exception(exception);
 }
 
 typedef int start_fn(cgfuzz_main_fn *, int, char **, void (*)(void), void (*)(void), void (*)(void), void *);
@@ -33,5 +56,8 @@ CGFUZZ_EXPORT int __libc_start_main(cgfuzz_main_fn *main_function, int argc, cha
                                     void (*fini)(void), void (*loader_fini)(void), void *stack_end) {
   start_fn *start = (start_fn *)dlsym(RTLD_NEXT, "__libc_start_main");
   program_main = main_function;
-  return start(cgfuzz_main, argc, argv, init, fini, loader_fini, stack_end);
+  raise_exception = dlsym(RTLD_NEXT, "_Unwind_RaiseException"); /* once, not in every child */
+  const bool serves = getenv("CGFUZZ_SERVE");
+  if (!serves) only_watch();
+  return start(serves ? cgfuzz_main : main_function, argc, argv, init, fini, loader_fini, stack_end);
 }

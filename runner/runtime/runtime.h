@@ -104,6 +104,8 @@ void cgfuzz_stop_comparisons(void);
 extern volatile bool cgfuzz_sanitizer_reported;
 void cgfuzz_catch_crashes(void);
 void cgfuzz_report(const char *before, uint64_t number, const char *after);
+void cgfuzz_note_panic(void);
+bool cgfuzz_report_panic(void);
 
 /* memory.c */
 extern size_t cgfuzz_live_blocks;

@@ -24,6 +24,7 @@ static cgfuzz_main_fn *program_main;
 static int program_argc;
 static char **program_argv;
 static struct sigaction program_child_action;
+static intptr_t sanitizer_fd; /* its own, since gcc's UBSan closes it at its first report */
 
 static pid_t runner;     /* in a process that runs inputs, its id */
 static bool was_forked;  /* by the program, from such a process */
@@ -39,7 +40,7 @@ static pid_t cgfuzz_fork(void) {
   runner = getpid();
   cgfuzz_control->child = (uint32_t)runner;
   setpgid(0, 0); /* so that a signal to its own group does not reach the server */
-  if (cgfuzz_program.__sanitizer_set_report_fd) cgfuzz_program.__sanitizer_set_report_fd((void *)CGFUZZ_REPORT_FD);
+  if (cgfuzz_program.__sanitizer_set_report_fd) cgfuzz_program.__sanitizer_set_report_fd((void *)sanitizer_fd);
   if (program_child_action.sa_handler != SIG_DFL || program_child_action.sa_flags & SA_NOCLDWAIT)
     sigaction(SIGCHLD, &program_child_action, NULL);
   return 0;
@@ -150,7 +151,7 @@ static void cgfuzz_on_exit(int status, void *unused) {
   volatile struct cgfuzz_control *control = cgfuzz_control;
   const unsigned code = (unsigned)status & 0xff;
   if (control->delivery == CGFUZZ_HARNESS || control->crash_statuses[code / 32] >> code % 32 & 1) {
-    cgfuzz_report("unexpected-exit (status ", code, ")");
+    if (!cgfuzz_report_panic()) cgfuzz_report("unexpected-exit (status ", code, ")");
     cgfuzz_exit(status);
   }
   cgfuzz_stop_comparisons();
@@ -185,6 +186,7 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   program_argc = argc;
   program_argv = argv;
   fcntl(CGFUZZ_REPORT_FD, F_SETFD, FD_CLOEXEC);
+  sanitizer_fd = fcntl(CGFUZZ_REPORT_FD, F_DUPFD_CLOEXEC, CGFUZZ_REPORT_FD);
   cgfuzz_catch_crashes();
   if (is_harness) {
     if (!cgfuzz_program.LLVMFuzzerTestOneInput) cgfuzz_fail("cannot find LLVMFuzzerTestOneInput");

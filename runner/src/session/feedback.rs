@@ -1,11 +1,14 @@
 //! What the search reads from the target and tells it: traces, comparisons, frequencies, mutants.
 
+use std::io::Read;
 use std::sync::atomic::Ordering;
 
 use super::memory::Word;
 use super::protocol::{self, BLOCK, COMPARISON_SIZE, record_size};
 use super::{Comparison, Request, Session, Stop};
 use crate::error::Result;
+
+const MAX_DICTIONARY: u64 = 1 << 24;
 
 impl Session {
     /// The number of counters, which grows if the target loads an instrumented library.
@@ -72,6 +75,21 @@ impl Session {
         let count = (self.memory.control().comparisons.get() as usize).min(protocol::MAX_COMPARISONS);
         let log = self.memory.copy(protocol::COMPARISONS, count * COMPARISON_SIZE);
         log.chunks_exact(COMPARISON_SIZE).filter_map(Comparison::decode).collect()
+    }
+
+    /// The target's own tokens, which AFL++'s link-time instrumentation collects.
+    pub fn dictionary(&self) -> Vec<Vec<u8>> {
+        let mut saved = Vec::new();
+        let _ = std::fs::File::open(self.scratch.join("dictionary"))
+            .and_then(|file| file.take(MAX_DICTIONARY).read_to_end(&mut saved));
+        let mut rest = saved.as_slice();
+        let tokens = std::iter::from_fn(|| {
+            let (&size, after) = rest.split_first()?;
+            let token;
+            (token, rest) = after.split_at_checked(size.into())?;
+            Some(token.to_vec())
+        });
+        tokens.filter(|token| !token.is_empty()).collect()
     }
 
     /// Whether the harness has an `LLVMFuzzerCustomMutator`.

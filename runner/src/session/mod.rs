@@ -111,7 +111,7 @@ impl Session {
 
     /// The inputs that ran before `stop`'s in the same process, oldest first.
     pub fn history(&self, stop: &Stop) -> impl Iterator<Item = &[u8]> {
-        let start = if self.target.is_harness { self.history_start } else { usize::MAX };
+        let start = if self.target.keeps_state() { self.history_start } else { usize::MAX };
         self.log.between(self.memory.ours(), start, stop.index)
     }
 
@@ -217,7 +217,9 @@ impl Session {
             && !self.target.is_harness
             && !self.target.spec.crash_exit_codes.contains(&(protocol::REPORT_STATUS as u8))
             && failure.key.is_none()
-            && !["Sanitizer", "runtime error:", "cgfuzz:"].iter().any(|sign| failure.output.contains(sign));
+            && !["Sanitizer", "runtime error:", "cgfuzz:", "libFuzzer:"]
+                .iter()
+                .any(|sign| failure.output.contains(sign));
         (!is_plain_exit).then_some(failure)
     }
 

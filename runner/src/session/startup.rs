@@ -22,7 +22,7 @@ impl Session {
         let mut attempts = 1;
         loop {
             self.scratch = process::scratch_path();
-            let launch = Launch::new(&self.target, self.purpose, &self.scratch)?;
+            let launch = Launch::new(&self.target, &self.limits, self.purpose, &self.scratch)?;
             self.configure(&launch);
             let mut process = Process::spawn(&launch, &self.scratch, self.memory.file())?;
             let Some(fate) = self.await_ready(&mut process)? else {
@@ -54,8 +54,7 @@ impl Session {
         control.input_argument.set(launch.input_argument as u32);
         control.malloc_limit_mb.set(self.limits.memory.div_ceil(1 << 20).try_into().unwrap_or(0));
         for (word, bits) in control.crash_statuses.iter().enumerate() {
-            let codes =
-                self.target.spec.crash_exit_codes.iter().filter(|&&code| usize::from(code / 32) == word);
+            let codes = self.target.crash_statuses().filter(|&code| usize::from(code / 32) == word);
             bits.set(codes.fold(0, |bits, code| bits | 1 << (code % 32)));
         }
         for cleared in [&control.ready, &control.abilities, &control.child] {

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{Delivery, Target};
+use super::{Delivery, Kind, Target};
 use crate::error::Result;
 use crate::session::{Limits, Purpose, Request, Session};
 
@@ -21,7 +21,9 @@ impl Target {
             return Ok(true);
         }
         let probes: Vec<_> = PROBES.into_iter().chain(seeds.iter().copied().take(SEEDS_TRIED)).collect();
-        for delivery in [Delivery::Stdin, Delivery::File, Delivery::Arg] {
+        // AFL's fork server has its arguments before there is an input.
+        let argument = (self.kind != Kind::Afl).then_some(Delivery::Arg);
+        for delivery in [Delivery::Stdin, Delivery::File].into_iter().chain(argument) {
             self.spec.input = Some(delivery);
             if reacts(&mut Session::start(self, limits.clone(), Purpose::Search)?, &probes)? {
                 return Ok(true);

@@ -49,6 +49,35 @@ impl<'data> Elf<'data> {
         self.symbols.contains_key(symbol)
     }
 
+    pub fn defines(&self, symbol: &str) -> bool {
+        self.symbols.get(symbol).is_some_and(Option::is_some)
+    }
+
+    /// Whether the definition is more than a library's placeholder.
+    pub fn defines_strongly(&self, symbol: &str) -> bool {
+        self.file.symbol_by_name(symbol).is_some_and(|found| found.is_definition() && !found.is_weak())
+    }
+
+    /// Whether the program's constants hold the text. Unlike a symbol, that survives stripping.
+    pub fn has_text(&self, text: &str) -> bool {
+        let constants = self.section(".rodata").unwrap_or(self.file.data());
+        [constants, self.section(".data").unwrap_or_default()]
+            .iter()
+            .any(|bytes| memchr::memmem::find(bytes, text.as_bytes()).is_some())
+    }
+
+    /// Whether the preloaded runtime will hear of UBSan's reports, by the rule in `runtime/patch.c`.
+    pub fn has_ubsan_hook(&self) -> bool {
+        let (jump, alignment) = if HOST == Architecture::X86_64 { (5, 16) } else { (4, 4) };
+        let Some(&Some(hook)) = self.symbols.get("__ubsan_on_report") else {
+            return self.symbols.iter().any(|(name, at)| name.starts_with("__ubsan_handle_") && at.is_none());
+        };
+        let neighbours = self.symbols.iter().filter(|(name, _)| !name.starts_with('$'));
+        hook % alignment == 0
+            && neighbours.filter(|(_, at)| at.is_some_and(|at| (hook..hook + jump).contains(&at))).count()
+                == 1
+    }
+
     pub fn section(&self, name: &str) -> Option<&'data [u8]> {
         self.file.section_by_name(name).map(|section| section.data().unwrap_or_default())
     }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::{Delivery, FILE_PLACEHOLDER, Kind, Target};
 use crate::cache;
 use crate::error::Result;
-use crate::session::Purpose;
-use crate::session::protocol::REPORT_STATUS;
+use crate::session::protocol::{MAX_EDGES, REPORT_STATUS};
+use crate::session::{Limits, Purpose};
 
 /// Each sanitizer reads its own variable, and they override one another, so all get the same.
 const OPTION_VARIABLES: [&str; 5] =
@@ -29,8 +29,9 @@ pub(crate) fn input_file(scratch: &Path) -> PathBuf {
 }
 
 impl Launch {
-    pub fn new(target: &Target, purpose: Purpose, scratch: &Path) -> Result<Self> {
-        let (argv, input_argument) = arguments(target, &input_file(scratch));
+    pub fn new(target: &Target, limits: &Limits, purpose: Purpose, scratch: &Path) -> Result<Self> {
+        let (argv, input_argument) = arguments(target, limits, &input_file(scratch));
+        let is_unassisted = target.kind != Kind::Linked && !target.traits.takes_preload;
         let mut environment = vec![
             ("CGFUZZ_SERVE", "1".into()),
             ("CGFUZZ_INPUT_FILE", input_file(scratch).into()),
@@ -42,7 +43,8 @@ impl Launch {
             // Symbols are bound once in the server, not in every child.
             ("LD_BIND_NOW", "1".into()),
             ("LIBC_FATAL_STDERR_", "1".into()),
-            ("RUST_BACKTRACE", "0".into()),
+            // Rust's own backtrace is slow, and needed only where the runtime cannot take one.
+            ("RUST_BACKTRACE", if purpose == Purpose::Triage && is_unassisted { "1" } else { "0" }.into()),
         ];
         environment.extend(OPTION_VARIABLES.map(|name| (name, sanitizer_options(name, target, purpose))));
         if let Some(folders) = env::var_os("LD_LIBRARY_PATH") {
@@ -50,13 +52,40 @@ impl Launch {
                 env::split_paths(&folders).map(|folder| std::path::absolute(&folder).unwrap_or(folder));
             environment.extend(env::join_paths(folders).ok().map(|joined| ("LD_LIBRARY_PATH", joined)));
         }
-        if target.kind == Kind::Preloaded {
+        if target.traits.takes_preload {
             environment.extend(preload()?);
         }
         crate::breakpoints::add_to(&mut environment, target)?;
-        let mode = if target.kind == Kind::Spawned { "spawn" } else { "exec" };
+        if target.kind == Kind::Afl {
+            environment.extend(afl_modes(target));
+        }
+        let mode = match target.kind {
+            Kind::Spawned => "spawn",
+            Kind::Afl => "afl",
+            _ => "exec",
+        };
         Ok(Self { mode, program: target.program.clone(), argv, environment, input_argument })
     }
+}
+
+fn afl_modes(target: &Target) -> impl Iterator<Item = (&'static str, OsString)> {
+    let modes = [
+        target.traits.is_persistent.then_some("__AFL_PERSISTENT"),
+        target.traits.is_deferred.then_some("__AFL_DEFER_FORKSRV"),
+    ];
+    let modes = modes.into_iter().flatten().map(|name| (name, "1".into()));
+    modes.chain([("AFL_MAP_SIZE", MAX_EDGES.to_string().into())])
+}
+
+/// Makes libFuzzer run one file and leave signals, time and resident memory to cgfuzz.
+fn libfuzzer_flags(limits: &Limits) -> impl Iterator<Item = String> {
+    let signals = ["segv", "bus", "abrt", "ill", "fpe"].map(|signal| format!("-handle_{signal}=0"));
+    signals.into_iter().chain([
+        "-timeout=0".to_owned(),
+        "-rss_limit_mb=0".to_owned(),
+        format!("-malloc_limit_mb={}", limits.memory.div_ceil(1 << 20).min(i32::MAX as u64)),
+        format!("-error_exitcode={REPORT_STATUS}"),
+    ])
 }
 
 fn preload() -> Result<Vec<(&'static str, OsString)>> {
@@ -72,8 +101,11 @@ fn preload() -> Result<Vec<(&'static str, OsString)>> {
         .collect())
 }
 
-fn arguments(target: &Target, input_file: &Path) -> (Vec<OsString>, usize) {
+fn arguments(target: &Target, limits: &Limits, input_file: &Path) -> (Vec<OsString>, usize) {
     let mut words = target.spec.args.clone();
+    if target.traits.obstacle.is_some() {
+        words.splice(..0, libfuzzer_flags(limits));
+    }
     let placeholder = words.iter().position(|word| word.contains(FILE_PLACEHOLDER));
     if placeholder.is_none() && matches!(target.spec.input, Some(Delivery::File | Delivery::Arg)) {
         words.push(FILE_PLACEHOLDER.to_owned());
@@ -118,7 +150,7 @@ fn sanitizer_options(variable: &str, target: &Target, purpose: Purpose) -> OsStr
         Purpose::Triage => 30,
     };
     // Without the runtime's hook, only the process's death can tell of undefined behaviour.
-    let halts = u8::from(variable != "UBSAN_OPTIONS" || target.kind != Kind::Linked);
+    let halts = u8::from(variable != "UBSAN_OPTIONS" || !target.traits.survives_reports);
     let required = format!(
         "symbolize=0:abort_on_error=0:exitcode={REPORT_STATUS}:halt_on_error={halts}:print_stacktrace=1:\
          print_summary=1:log_path=stderr:color=never:stack_trace_format=DEFAULT:strip_path_prefix='':\

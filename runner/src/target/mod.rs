@@ -4,6 +4,7 @@ mod delivery;
 mod elf;
 pub(crate) mod launch;
 mod libraries;
+mod recognise;
 mod spec;
 
 use std::fs;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use elf::Elf;
+use recognise::Traits;
 pub use spec::{Delivery, FILE_PLACEHOLDER, Spec};
 
 use crate::build::{Build, Language, Sanitizers, build_cached};
@@ -27,7 +29,11 @@ const HARNESS: &str = "LLVMFuzzerTestOneInput";
 pub enum Kind {
     /// Built by cgfuzz: the runtime is linked in.
     Linked,
-    /// An uninstrumented program under the preloaded fork server.
+    /// A harness built for libFuzzer or AFL++, whose engine the preloaded runtime replaces.
+    TakenOver,
+    /// Built with AFL or AFL++, and run through its own fork server.
+    Afl,
+    /// Any other dynamic program, under the preloaded fork server.
     Preloaded,
     /// A static program or a script, started anew for each input.
     Spawned,
@@ -49,6 +55,7 @@ pub struct Target {
     pub(crate) breakpoints: Option<PathBuf>,
     /// The compiler, for a target that was named by its source.
     built_with: Option<String>,
+    traits: Traits,
 }
 
 impl Target {
@@ -98,12 +105,8 @@ impl Target {
         if fs::metadata(&program).to("read", &spec.path)?.permissions().mode() & 0o111 == 0 {
             return Err(unusable(&spec.path, "is not executable; allow that with `chmod +x`"));
         }
-        let kind = match &elf {
-            Some(elf) if elf.section(".cgfuzz").is_some() => Kind::Linked,
-            Some(elf) if elf.takes_preload() => Kind::Preloaded,
-            _ => Kind::Spawned,
-        };
-        let is_harness = kind == Kind::Linked && elf.as_ref().is_some_and(|elf| elf.mentions(HARNESS));
+        let (kind, is_harness, mut traits) =
+            elf.as_ref().map_or((Kind::Spawned, false, Traits::default()), recognise::examine);
         let sanitizers = elf.as_ref().map_or_else(Sanitizers::none, Elf::sanitizers);
         let loader = elf.as_ref().and_then(Elf::loader);
         let libraries = loader.map(|loader| libraries::own_libraries(loader, &program)).unwrap_or_default();
@@ -112,14 +115,36 @@ impl Target {
             kind == Kind::Linked || !is_harness && matches!(kind, Kind::Preloaded | Kind::Spawned);
         let gcov =
             writes_counters.then(|| Instrumented::find(&program, &bytes, &libraries)).flatten().map(Arc::new);
+        if gcov.is_some() && !traits.has_edges && traits.obstacle.is_none() {
+            traits.origin = "a --coverage program";
+        }
         let (spec, breakpoints, built_with) = (spec.clone(), None, None);
-        Ok(Self { spec, kind, program, is_harness, sanitizers, libraries, gcov, breakpoints, built_with })
+        Ok(Self {
+            spec,
+            kind,
+            program,
+            is_harness,
+            sanitizers,
+            libraries,
+            gcov,
+            breakpoints,
+            built_with,
+            traits,
+        })
     }
 
     fn settle_delivery(&mut self) -> Result<()> {
         let has_placeholder = self.spec.args.iter().any(|argument| argument.contains(FILE_PLACEHOLDER));
         match self.spec.input {
             _ if self.is_harness => self.spec.input = None,
+            _ if self.traits.obstacle.is_some() => self.spec.input = Some(Delivery::File),
+            Some(Delivery::Arg) if self.kind == Kind::Afl => {
+                return Err(Error::Usage(
+                    "an AFL++ program cannot take its input as an argument; use --input stdin or file, or \
+                     build it with `cgfuzz cc`"
+                        .to_owned(),
+                ));
+            }
             None if has_placeholder => self.spec.input = Some(Delivery::File),
             Some(Delivery::Stdin) if has_placeholder => {
                 return Err(Error::Usage(
@@ -133,7 +158,27 @@ impl Target {
 
     /// Whether the target tells which edges an input took.
     pub fn has_edges(&self) -> bool {
-        self.kind == Kind::Linked
+        self.traits.has_edges
+    }
+
+    /// Fails for a target that can replay inputs, but that a search would only run slowly and blind.
+    pub fn check_searchable(&self) -> Result<()> {
+        let Some(obstacle) = self.traits.obstacle else { return Ok(()) };
+        let problem = format!(
+            "is a libFuzzer binary that cgfuzz cannot take over, because {obstacle}. `cgfuzz triage` and \
+             `cgfuzz replay` work on it as it is"
+        );
+        Err(unusable(&self.spec.path, &problem))
+    }
+
+    /// Whether one process runs many inputs, so that an input can be affected by earlier ones.
+    pub(crate) fn keeps_state(&self) -> bool {
+        self.is_harness || self.traits.is_persistent
+    }
+
+    /// The exit statuses that count as a crash: the user's, and those that the program's kind implies.
+    pub(crate) fn crash_statuses(&self) -> impl Iterator<Item = u8> + '_ {
+        self.spec.crash_exit_codes.iter().chain(self.traits.crash_statuses).copied()
     }
 
     /// Whether it was built with gcov's line counters.
@@ -145,13 +190,9 @@ impl Target {
     pub fn describe(&self) -> String {
         let origin = match (&self.built_with, self.kind) {
             (Some(compiler), _) => format!("a source file built with {compiler}"),
-            (None, Kind::Linked) => "a program built by cgfuzz".to_owned(),
-            (None, Kind::Preloaded) if self.has_lines() => "a --coverage program".to_owned(),
-            (None, Kind::Spawned) if self.has_lines() => {
-                "a --coverage program, started anew for each input".to_owned()
-            }
-            (None, Kind::Preloaded) => "an uninstrumented program".to_owned(),
-            (None, Kind::Spawned) => "an uninstrumented program, started anew for each input".to_owned(),
+            (None, Kind::Spawned) => format!("{}, started anew for each input", self.traits.origin),
+            (None, _) if self.traits.is_persistent => format!("{} in persistent mode", self.traits.origin),
+            (None, _) => self.traits.origin.to_owned(),
         };
         let entry = match self.spec.input {
             _ if self.is_harness => HARNESS,

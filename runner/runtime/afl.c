@@ -1,0 +1,236 @@
+/* Serves the protocol for a program built with AFL or AFL++, by driving its own fork server.
+
+   Every wait here is on a pipe that closes when the fork server dies. One that stays silent is
+   ended by cgfuzz's watchdog, like any input that hangs. */
+#include "keeper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/shm.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+  COMMAND_FD = 198,
+  STATUS_FD = 199,
+  CLASSIC_MAP = 1 << 16,
+  MAX_SHARED_INPUT = 1 << 20, /* AFL++'s own limit, which its drivers count on */
+  MAX_DICTIONARY = 1 << 24,
+  PLACEMENT_US = 50000,
+};
+
+/* The hello of AFL++ up to 4.10c is a word of options; plain AFL's means nothing. */
+#define OLD_ENABLED 0x80000001u
+#define OLD_MAP_SIZE 0x40000000u
+#define OLD_DICTIONARY 0x10000000u
+#define OLD_SHARED_INPUT 0x01000000u
+#define OLD_ERROR 0xf800008fu
+#define OLD_RESERVED 0x0f000000u /* all set by 2.x, where they meant nothing */
+/* From 4.20c on it is a version, and the options follow. */
+#define NEW_HELLO 0x41464c00u
+#define NEW_MAP_SIZE 0x1u
+#define NEW_SHARED_INPUT 0x2u
+#define NEW_DICTIONARY 0x800u
+#define NEW_ERROR 0xeffe0000u
+
+static int commands, statuses;
+static pid_t server, waiting_child; /* the latter has stopped between two inputs */
+static bool is_persistent, takes_shared_input;
+static uint8_t *shared_input; /* a u32 size, then the input */
+
+/* ---- The pipes ---- */
+
+/* cgfuzz sees only this process, so it ends the way that the fork server did. */
+static _Noreturn void follow_server(void) {
+  int status = 0;
+  waitpid(server, &status, 0);
+  if (!cgfuzz_control->ready && status == 0) dprintf(STDERR_FILENO, "cgfuzz runtime: it never started its AFL fork server\n");
+  if (WIFSIGNALED(status)) {
+    signal(WTERMSIG(status), SIG_DFL);
+    raise(WTERMSIG(status));
+  }
+  cgfuzz_exit(WEXITSTATUS(status));
+}
+
+static void receive(void *buffer, size_t size) {
+  for (size_t done = 0; done < size;) {
+    const ssize_t got = read(statuses, (char *)buffer + done, size - done);
+    if (got > 0) done += (size_t)got;
+    else if (got == 0 || errno != EINTR) follow_server();
+  }
+}
+
+static uint32_t receive_word(void) {
+  uint32_t word;
+  receive(&word, sizeof word);
+  return word;
+}
+
+static void send_word(uint32_t word) {
+  if (write(commands, &word, sizeof word) != sizeof word) follow_server();
+}
+
+/* ---- Start-up ---- */
+
+static _Noreturn void refuse(const char *problem, uint32_t number) {
+  dprintf(STDERR_FILENO, "cgfuzz runtime: its AFL fork server %s %#x; build it with `cgfuzz build` or `cgfuzz cc`\n",
+          problem, number);
+  cgfuzz_exit(127);
+}
+
+/* Linux lets the target attach a segment that is marked for removal, so none outlives us. */
+static uint8_t *share(const char *variable, size_t size) {
+  const int id = shmget(IPC_PRIVATE, size, IPC_CREAT | SHM_NORESERVE | 0600);
+  void *memory = id < 0 ? (void *)-1 : shmat(id, NULL, 0);
+  if (memory == (void *)-1) cgfuzz_fail("cannot make System V shared memory, which AFL++ programs need");
+  shmctl(id, IPC_RMID, NULL);
+  char text[16];
+  snprintf(text, sizeof text, "%d", id);
+  setenv(variable, text, 1);
+  return memory;
+}
+
+static void start_server(const char *program, char **argv, int memory) {
+  int to_server[2], from_server[2];
+  if (pipe2(to_server, O_CLOEXEC) != 0 || pipe2(from_server, O_CLOEXEC) != 0) cgfuzz_fail("cannot make a pipe");
+  if ((server = fork()) < 0) cgfuzz_fail("cannot fork");
+  if (server == 0) {
+    setpgid(0, 0); /* so that a signal to its own group does not reach us */
+    dup2(to_server[0], COMMAND_FD);
+    dup2(from_server[1], STATUS_FD);
+    dup2(memory, CGFUZZ_MEMORY_FD); /* through which the preloaded library cuts known crashes short */
+    setenv("CGFUZZ_GUEST", "1", 1);
+    cgfuzz_apply_preload();
+    execv(program, argv);
+    cgfuzz_fail("cannot execute the target");
+  }
+  close(to_server[0]);
+  close(from_server[1]);
+  commands = to_server[1];
+  statuses = from_server[0];
+  signal(SIGPIPE, SIG_IGN);
+}
+
+/* Saved beside the working folder, where `Session::dictionary` reads it. */
+static void receive_dictionary(void) {
+  const uint32_t size = receive_word();
+  if (size > MAX_DICTIONARY) refuse("offers a dictionary of size", size);
+  char *tokens = malloc(size + 1);
+  if (!tokens) cgfuzz_fail("cannot hold the dictionary");
+  receive(tokens, size);
+  FILE *file = fopen("../dictionary", "we");
+  if (!file || fwrite(tokens, 1, size, file) != size || fclose(file) != 0) cgfuzz_fail("cannot save the dictionary");
+  free(tokens);
+}
+
+/* Each handshake returns the size of the map. */
+static uint32_t shake_hands_new(uint32_t hello) {
+  if (hello != NEW_HELLO + 1) refuse("speaks the unknown version", hello - NEW_HELLO);
+  send_word(~hello);
+  const uint32_t options = receive_word();
+  const uint32_t size = options & NEW_MAP_SIZE ? receive_word() : CLASSIC_MAP;
+  takes_shared_input = options & NEW_SHARED_INPUT;
+  if (options & NEW_DICTIONARY) receive_dictionary();
+  if (receive_word() != hello) refuse("uses unknown options among", options);
+  return size;
+}
+
+static uint32_t shake_hands_old(uint32_t options) {
+  if ((options & OLD_ERROR) == OLD_ERROR) refuse("failed with error", options >> 8 & 0xffff);
+  if ((options & OLD_ENABLED) != OLD_ENABLED) return CLASSIC_MAP;
+  if ((options & OLD_RESERVED) == OLD_RESERVED) options &= ~OLD_RESERVED;
+  const uint32_t accepted = options & (OLD_SHARED_INPUT | OLD_DICTIONARY);
+  takes_shared_input = accepted & OLD_SHARED_INPUT;
+  if (accepted) send_word(OLD_ENABLED | accepted);
+  if (accepted & OLD_DICTIONARY) receive_dictionary();
+  return options & OLD_MAP_SIZE ? ((options & 0xfffffe) >> 1) + 1 : CLASSIC_MAP;
+}
+
+static uint32_t shake_hands(void) {
+  const uint32_t hello = receive_word();
+  if ((hello & 0xffff0000u) == NEW_ERROR) refuse("failed with error", hello & 0xffff);
+  const uint32_t size = (hello & ~0xffu) == NEW_HELLO ? shake_hands_new(hello) : shake_hands_old(hello);
+  if (size > CGFUZZ_MAX_EDGES) refuse("needs a map of size", size);
+  return size;
+}
+
+/* ---- Inputs ---- */
+
+static void deliver(const uint8_t *data, size_t size) {
+  if (!takes_shared_input || cgfuzz_control->delivery == CGFUZZ_FILE) cgfuzz_deliver(data, size);
+  if (!takes_shared_input) return;
+  const uint32_t kept = size < MAX_SHARED_INPUT ? (uint32_t)size : MAX_SHARED_INPUT;
+  memcpy(shared_input, &kept, sizeof kept);
+  memcpy(shared_input + sizeof kept, data, kept);
+}
+
+static uint32_t run_one(const uint8_t *data, size_t size) {
+  volatile struct cgfuzz_control *control = cgfuzz_control;
+  const bool replaces_child = waiting_child && control->flags & CGFUZZ_FRESH && control->index == control->first;
+  if (replaces_child) kill(waiting_child, SIGKILL);
+  deliver(data, size);
+  control->crash_key = 0;
+  send_word(replaces_child);
+  const pid_t child = (pid_t)receive_word();
+  if (child <= 1) refuse("named the process", (uint32_t)child);
+  control->child = (uint32_t)child;
+  const int status = (int)receive_word();
+
+  waiting_child = WIFSTOPPED(status) ? child : 0;
+  control->child = (uint32_t)waiting_child;
+  const uint32_t death = cgfuzz_judge_status(waiting_child ? 0 : status);
+  if (takes_shared_input) control->read_stdin = true; /* it needs no file and no argument */
+  if (!death) return cgfuzz_judge_coverage(size) | (is_persistent && !waiting_child ? CGFUZZ_RETIRED : 0);
+  cgfuzz_clear_coverage();
+  return death;
+}
+
+/* Three processes take turns for each input, which is several times as fast on one processor. Now and
+   then this one sleeps unbound, so that the kernel can wake it on an idle one, and the others follow. */
+static void gather_here(void) {
+  cpu_set_t here;
+  CPU_ZERO(&here);
+  CPU_SET(sched_getcpu(), &here);
+  sched_setaffinity(0, sizeof here, &here);
+  sched_setaffinity(server, sizeof here, &here);
+  if (waiting_child) sched_setaffinity(waiting_child, sizeof here, &here);
+}
+
+static _Noreturn void serve(void) {
+  cpu_set_t allowed;
+  const bool may_bind = !getenv("AFL_NO_AFFINITY") && sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  uint64_t bound_at = 0;
+  cgfuzz_announce();
+  while (cgfuzz_await_request()) {
+    cgfuzz_accept();
+    if (may_bind && !bound_at) {
+      gather_here();
+      bound_at = cgfuzz_now_us();
+    }
+    cgfuzz_run_batch(run_one);
+    if (bound_at && cgfuzz_now_us() - bound_at > PLACEMENT_US) {
+      sched_setaffinity(0, sizeof allowed, &allowed);
+      bound_at = 0;
+    }
+    cgfuzz_answer();
+    cgfuzz_ring();
+  }
+  cgfuzz_exit(0);
+}
+
+void cgfuzz_serve_afl(const char *program, char **argv) {
+  const int memory = fcntl(CGFUZZ_MEMORY_FD, F_DUPFD_CLOEXEC, 0);
+  if (!cgfuzz_attach()) cgfuzz_fail("the keeper was not started by cgfuzz");
+  uint8_t *map = share("__AFL_SHM_ID", CGFUZZ_MAX_EDGES);
+  shared_input = share("__AFL_SHM_FUZZ_ID", sizeof(uint32_t) + MAX_SHARED_INPUT);
+  is_persistent = getenv("__AFL_PERSISTENT");
+  start_server(program, argv, memory);
+  cgfuzz_add_counters(map, map + shake_hands());
+  cgfuzz_start_coverage();
+  serve();
+}

@@ -1,0 +1,128 @@
+/* Puts the runtime in the place of the engine that a program was linked with. The library is linked
+   with -Bsymbolic-functions, so each callback named here is ours, not the program's. */
+#include "preload.h"
+
+#include <stdlib.h>
+
+#define COUNT(array) (sizeof array / sizeof *array)
+
+/* Of use only while comparisons are logged. */
+#define COMPARISON_CALLBACKS(X)                                                                    \
+  X(__sanitizer_cov_trace_cmp1) X(__sanitizer_cov_trace_const_cmp1)                                \
+  X(__sanitizer_cov_trace_cmp2) X(__sanitizer_cov_trace_const_cmp2)                                \
+  X(__sanitizer_cov_trace_cmp4) X(__sanitizer_cov_trace_const_cmp4)                                \
+  X(__sanitizer_cov_trace_cmp8) X(__sanitizer_cov_trace_const_cmp8)                                \
+  X(__sanitizer_cov_trace_switch) X(__sanitizer_cov_trace_pc_indir)                                \
+  X(__sanitizer_weak_hook_memcmp) X(__sanitizer_weak_hook_memmem)                                  \
+  X(__sanitizer_weak_hook_strcmp) X(__sanitizer_weak_hook_strcasecmp)                              \
+  X(__sanitizer_weak_hook_strncmp) X(__sanitizer_weak_hook_strncasecmp)                            \
+  X(__sanitizer_weak_hook_strstr) X(__sanitizer_weak_hook_strcasestr)
+#define OTHER_CALLBACKS(X)                                                                         \
+  X(__sanitizer_cov_8bit_counters_init) X(__sanitizer_cov_pcs_init) X(LLVMFuzzerMutate) X(__ubsan_on_report)
+
+/* Only their addresses are needed. */
+#define DECLARE(name) CGFUZZ_EXPORT void name(void);
+COMPARISON_CALLBACKS(DECLARE) OTHER_CALLBACKS(DECLARE) DECLARE(cgfuzz_on_asan_error)
+extern CGFUZZ_EXPORT bool cgfuzz_logging;
+
+struct redirection {
+  const char *name;
+  void *ours;
+  const bool *gate;
+};
+
+static const struct redirection asan_hook = {"__asan_on_error", cgfuzz_on_asan_error, NULL};
+
+#define GATED(name) {#name, name, &cgfuzz_logging},
+#define PLAIN(name) {#name, name, NULL},
+static const struct redirection callbacks[] = {
+    COMPARISON_CALLBACKS(GATED) OTHER_CALLBACKS(PLAIN)
+    /* These feed only libFuzzer's value profile. */
+    {"__sanitizer_cov_trace_div4", __sanitizer_cov_trace_pc_indir, &cgfuzz_logging},
+    {"__sanitizer_cov_trace_div8", __sanitizer_cov_trace_pc_indir, &cgfuzz_logging},
+    {"__sanitizer_cov_trace_gep", __sanitizer_cov_trace_pc_indir, &cgfuzz_logging},
+};
+
+/* Returns how many of them the program defines and has room in. */
+static size_t redirect_all(const struct cgfuzz_elf *program, const struct redirection *list, size_t count) {
+  struct cgfuzz_symbol theirs[COUNT(callbacks)];
+  for (size_t i = 0; i < count; i++) theirs[i] = (struct cgfuzz_symbol){.name = list[i].name};
+  cgfuzz_find_symbols(program, theirs, count);
+  size_t done = 0;
+  for (size_t i = 0; i < count; i++)
+    done += theirs[i].address && cgfuzz_redirect(program, &theirs[i], list[i].ours, list[i].gate);
+  return done;
+}
+
+/* An executable exports few of these; the loader has found the rest. */
+static void find_unexported(const struct cgfuzz_elf *program) {
+#define WANTED(result, function, parameters) {.name = #function},
+  struct cgfuzz_symbol wanted[] = {CGFUZZ_PROGRAM_FUNCTIONS(WANTED)}, *next = wanted;
+  cgfuzz_find_symbols(program, wanted, COUNT(wanted));
+#define TAKE(result, function, parameters)                                                         \
+  if (next++->address) cgfuzz_program.function = (void *)next[-1].address;
+  CGFUZZ_PROGRAM_FUNCTIONS(TAKE)
+}
+
+/* Modules announced their counters to the program's own engine, before this library could listen. */
+static int add_module_counters(struct dl_phdr_info *module, size_t size, void *unused) {
+  (void)size, (void)unused;
+  struct cgfuzz_elf elf;
+  if (!cgfuzz_open_elf(&elf, *module->dlpi_name ? module->dlpi_name : "/proc/self/exe", module->dlpi_addr)) return 0;
+  static const char *const names[] = {"__sancov_cntrs", "__libfuzzer_extra_counters"};
+  for (size_t i = 0; i < COUNT(names); i++) {
+    const ElfW(Shdr) *section = cgfuzz_find_section(&elf, names[i]);
+    if (!section || !(section->sh_flags & SHF_ALLOC) || !(section->sh_flags & SHF_WRITE)) continue;
+    uint8_t *start = (uint8_t *)(elf.base + section->sh_addr);
+    cgfuzz_add_counters(start, start + section->sh_size);
+  }
+  cgfuzz_close_elf(&elf);
+  return 0;
+}
+
+/* With no fuzzer attached, AFL++'s runtime counts in a map of its own. */
+static void add_afl_counters(const struct cgfuzz_elf *program) {
+  struct cgfuzz_symbol wanted[] = {{.name = "__afl_area_ptr"}, {.name = "__afl_final_loc"}};
+  cgfuzz_find_symbols(program, wanted, COUNT(wanted));
+  if (!wanted[0].address || !wanted[1].address) return;
+  uint8_t *map = *(uint8_t **)wanted[0].address;
+  cgfuzz_add_counters(map, map + *(uint32_t *)wanted[1].address + 1);
+}
+
+static int cgfuzz_fuzzer_driver(int *argc, char ***argv, int (*harness)(const uint8_t *, size_t)) {
+  cgfuzz_program.LLVMFuzzerTestOneInput = harness;
+  cgfuzz_start_server(NULL, *argc, *argv);
+}
+
+static int note_base(struct dl_phdr_info *module, size_t size, void *base) {
+  (void)size;
+  *(uintptr_t *)base = module->dlpi_addr;
+  return 1; /* the executable comes first */
+}
+
+static bool open_program(struct cgfuzz_elf *program) {
+  uintptr_t base = 0;
+  dl_iterate_phdr(note_base, &base);
+  if (!cgfuzz_open_elf(program, "/proc/self/exe", base)) return false;
+  find_unexported(program);
+  redirect_all(program, &asan_hook, 1);
+  return true;
+}
+
+void cgfuzz_hook_sanitizers(void) {
+  struct cgfuzz_elf program;
+  if (open_program(&program)) cgfuzz_close_elf(&program);
+}
+
+bool cgfuzz_take_over(void) {
+  static const struct redirection driver = {"_ZN6fuzzer12FuzzerDriverEPiPPPcPFiPKhmE", cgfuzz_fuzzer_driver, NULL};
+  struct cgfuzz_elf program;
+  if (!open_program(&program)) return false;
+  redirect_all(&program, callbacks, COUNT(callbacks));
+  dl_iterate_phdr(add_module_counters, NULL);
+  const bool is_harness = cgfuzz_control->delivery == CGFUZZ_HARNESS;
+  if (is_harness) add_afl_counters(&program);
+  const bool has_driver = is_harness && redirect_all(&program, &driver, 1);
+  cgfuzz_close_elf(&program);
+  return has_driver;
+}
