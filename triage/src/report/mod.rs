@@ -26,6 +26,9 @@ pub(crate) use mask::mask_values;
 pub const MAX_REPORTS: usize = 100_000;
 /// The innermost frames kept of any stack. Sanitizers print at most 256.
 const MAX_FRAMES: usize = 256;
+/// Once a text has given this many frames, further stacks are cut short, to bound memory.
+const FRAME_BUDGET: usize = 500_000;
+const FRAMES_OVER_BUDGET: usize = 12;
 const MAX_SAMPLES: usize = 64;
 const MAX_MESSAGE_BYTES: usize = 500;
 pub(crate) const MAX_TEXT_BYTES: usize = 128 * 1024;
@@ -193,12 +196,17 @@ impl Report {
 pub fn parse(text: &str) -> Vec<Report> {
     let mut lines = Lines::new(text);
     let mut reports: Vec<Report> = Vec::new();
-    let mut trace = None;
+    let (mut trace, mut frames) = (None, 0);
     while reports.len() < MAX_REPORTS
         && let Some(start) = lines.next_start()
     {
         let mut gap = start.gap;
-        for piece in parse_pieces(start.format, start.line, &mut lines) {
+        for mut piece in parse_pieces(start.format, start.line, &mut lines) {
+            frames += piece.stack.len();
+            if frames > FRAME_BUDGET {
+                piece.stack.truncate(FRAMES_OVER_BUDGET);
+                piece.stack.shrink_to_fit();
+            }
             if piece.role == Role::Trace {
                 trace.get_or_insert(piece);
                 continue;

@@ -11,6 +11,8 @@ const CHAIN_LINKS: [&str; 2] =
     ["The above exception was the direct cause", "During handling of the above exception"];
 /// An exception's message and notes may run on for this many lines before the next link of a chain.
 const MAX_MESSAGE_LINES: usize = 30;
+/// Copies made of a frame that the traceback only counts: enough to show a recursion.
+const MAX_REPEATS: usize = 64;
 /// The tail that is kept of a long traceback's text.
 const MAX_TEXT_LINES: usize = 400;
 
@@ -79,7 +81,7 @@ fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
         } else if let Some(count) = trimmed.strip_prefix("[Previous line repeated ") {
             let count = count.split(' ').next().and_then(|count| count.parse().ok()).unwrap_or(0);
             let last = frames.back().cloned();
-            frames.extend(last.iter().cycle().take(MAX_FRAMES.min(count)).cloned());
+            frames.extend(last.iter().cycle().take(MAX_REPEATS.min(count)).cloned());
         } else if indentation(line) <= margin
             && let Some(found) =
                 split_exception(trimmed).filter(|_| is_indented || !wants_code || trimmed.contains("Error"))
