@@ -37,9 +37,8 @@ def measure(cgfuzz: Path, count: int) -> float:
             output = subprocess.check_output([str(cgfuzz), "classify", "--json", folder])
             times.append(time.perf_counter() - start)
     rows = json.loads(output)["reports"]
-    print(
-        f"{count:6} logs  {len(rows):6} reports  {len({row['id'] for row in rows}):5} bugs  {min(times):.2f} s"
-    )
+    bugs = len({row["id"] for row in rows})
+    print(f"{count:6} logs  {len(rows):6} reports  {bugs:5} bugs  {min(times):.2f} s")
     return min(times)
 
 
