@@ -42,6 +42,11 @@ impl Name {
     }
 }
 
+/// A symbol's name with its scopes, and without arguments or template parameters.
+pub fn qualified_name(symbol: &str) -> String {
+    Name::parse(symbol).qualified()
+}
+
 pub(super) fn demangle(symbol: &str) -> Cow<'_, str> {
     if (symbol.starts_with("_Z") || symbol.starts_with("_R")) && symbol.len() < MAX_MANGLED_BYTES {
         addr2line::demangle_auto(Cow::Borrowed(symbol), None)

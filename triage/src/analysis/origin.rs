@@ -109,6 +109,16 @@ pub(super) fn is_runtime_module(path: &str) -> bool {
     RUNTIME_MODULE.is_match(base_name(path))
 }
 
+/// Whether a source file belongs to a standard library, a compiler or an interpreter.
+pub fn is_runtime_file(path: &str) -> bool {
+    RUNTIME_FILE.is_match(path)
+}
+
+/// Whether a source file belongs to a fuzzing engine.
+pub fn is_engine_file(path: &str) -> bool {
+    ENGINE_FILE.is_match(path)
+}
+
 pub(super) fn is_system_module(path: &str) -> bool {
     ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"].iter().any(|folder| path.starts_with(folder))
 }
