@@ -78,7 +78,7 @@ impl Arguments {
 
     fn take_pair(&mut self, option: OsString, value: OsString) {
         if option == "-l" || option == "-Xlinker" {
-            self.inputs.push("o".to_owned());
+            self.inputs.push(if option == "-l" { "a" } else { "o" }.to_owned());
         }
         if option == "-Xlinker" && value == "defs" && self.kept.ends_with(&["-Xlinker".into(), "-z".into()]) {
             self.kept.truncate(self.kept.len() - 2);
@@ -112,7 +112,7 @@ impl Arguments {
         } else if !lists(DROPPED, &text)
             && !DROPPED_PREFIXES.split_whitespace().any(|start| text.starts_with(start))
         {
-            self.inputs.extend(text.starts_with("-l").then(|| "o".to_owned()));
+            self.inputs.extend(text.starts_with("-l").then(|| "a".to_owned()));
             self.kept.push(word);
             self.options.push(text);
         }
@@ -146,6 +146,10 @@ impl Arguments {
 
     pub fn has_assembly(&self) -> bool {
         self.inputs.iter().any(|kind| lists("s S sx asm assembler assembler-with-cpp", kind))
+    }
+
+    pub fn has_libraries(&self) -> bool {
+        self.inputs.iter().any(|kind| kind == "a")
     }
 
     pub fn product(&self) -> Product {

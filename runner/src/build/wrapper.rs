@@ -70,18 +70,22 @@ fn instrument(compiler: &Compiler, arguments: &Arguments, product: Product) -> R
     {
         words.drain(at..at + 2);
     }
+    let asks_for =
+        |test: fn(&str) -> bool| arguments.sanitizers.iter().any(|(name, is_on)| *is_on && test(name));
     if product == Product::Program {
         words.extend(instrumentation.link_flags_before()?);
         if instrumentation.sanitizers.has("leak") {
             words.push("-Wl,--defsym=__lsan_is_turned_off=cgfuzz_ignores_leaks".into());
+        }
+        // libFuzzer comes first on the line, and so draws a harness out of an archive.
+        if asks_for(|name| name == "fuzzer") && arguments.has_libraries() {
+            words.push("-Wl,-u,LLVMFuzzerTestOneInput".into());
         }
     }
     words.extend_from_slice(&arguments.kept);
     if arguments.has("-Werror") && !compiler.is_clang() {
         words.extend(FALSE_ALARMS.map(|warning| format!("-Wno-error={warning}").into()));
     }
-    let asks_for =
-        |test: fn(&str) -> bool| arguments.sanitizers.iter().any(|(name, is_on)| *is_on && test(name));
     match product {
         Product::Program => {
             words.extend(instrumentation.link_flags_after(compiler)?);
@@ -96,8 +100,8 @@ fn instrument(compiler: &Compiler, arguments: &Arguments, product: Product) -> R
             }
         }
         Product::SharedLibrary => {
-            words.extend(["-x".into(), "none".into()]);
-            words.extend(instrumentation.comparison_wrappers()?);
+            // First, where no `-x` of the user's applies to the object among them.
+            words.splice(..0, instrumentation.comparison_wrappers()?);
         }
         Product::Foreign | Product::Unlinked => {}
     }
