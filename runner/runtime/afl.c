@@ -172,7 +172,10 @@ static void deliver(const uint8_t *data, size_t size) {
 static uint32_t run_one(const uint8_t *data, size_t size) {
   volatile struct cgfuzz_control *control = cgfuzz_control;
   const bool replaces_child = waiting_child && control->flags & CGFUZZ_FRESH && control->index == control->first;
-  if (replaces_child) kill(waiting_child, SIGKILL);
+  if (replaces_child) {
+    kill(waiting_child, SIGKILL);
+    control->child = 0;
+  }
   deliver(data, size);
   control->crash_key = 0;
   send_word(replaces_child);

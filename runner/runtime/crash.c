@@ -121,7 +121,9 @@ static void begin_report(const char *kind) {
 
 static void cgfuzz_exit_if_known(uint64_t key) {
   volatile struct cgfuzz_control *control = cgfuzz_control;
-  if (!control || control->crash_key || control->child != (uint32_t)syscall(SYS_getpid)) return;
+  if (!control || control->crash_key) return;
+  /* The child of AFL's fork server can crash before it has been named. */
+  if (control->child && control->child != (uint32_t)syscall(SYS_getpid)) return;
   control->crash_key = 1; /* unwinding a smashed stack can fault, and must not be tried twice */
   cgfuzz_unwind(KEY_FRAMES);
   for (int i = 0; i < frame_count; i++) key = cgfuzz_mix(key, frames[i]);

@@ -138,6 +138,25 @@ fn a_stripped_libfuzzer_binary_says_why_and_still_replays() {
 }
 
 #[test]
+#[ignore = "needs clang-19"]
+fn a_static_libfuzzer_binary_says_why_and_still_replays() {
+    let (_folder, target) = build(
+        "clang-19 -fsanitize=fuzzer-no-link -c $SRC/harness.c
+         clang++-19 -static harness.o $(clang-19 -print-file-name=libclang_rt.fuzzer-$(uname -m).a) -o target",
+    );
+    assert!(target.check_searchable().unwrap_err().to_string().contains("statically"));
+    let mut session = start(&target);
+    assert!(failure(&mut session, "a").is_none());
+    assert_eq!(failure(&mut session, "z").unwrap().fate, Fate::Signaled(11));
+}
+
+#[test]
+fn a_program_that_only_holds_other_fuzzers_texts_is_plain() {
+    let this_test = Target::open(&Spec::new(std::env::current_exe().unwrap()), &mut |_| {}).unwrap();
+    assert_eq!(this_test.kind, Kind::Preloaded);
+}
+
+#[test]
 #[ignore = "needs AFL++"]
 fn afl_programs_run_through_their_fork_server() {
     let mut compilers =
@@ -154,7 +173,9 @@ fn afl_programs_run_through_their_fork_server() {
             let mut session = start(&target);
             assert_edges_follow_input(&mut session);
             let usual = trace(&mut session, "a");
-            fails_with(&mut session, "z", "cgfuzz: SEGV on unknown address 0x0");
+            let crash = fails_with(&mut session, "z", "cgfuzz: SEGV on unknown address 0x0");
+            session.silence(crash.key.unwrap());
+            assert!(failure(&mut session, "z").unwrap().is_silenced);
             assert_eq!(trace(&mut session, "a"), usual, "a crash leaves no counts behind");
             assert!(failure(&mut session, "x").is_none());
         }

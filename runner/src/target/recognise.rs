@@ -55,12 +55,9 @@ pub(super) fn examine(elf: &Elf) -> (Kind, bool, Traits) {
         crash_statuses: if is_rust { &[RUST_PANIC_STATUS] } else { &[] },
         ..Traits::default()
     };
-    // AFL++'s own tools and other fuzzers name the variable too, but only a target holds the map.
-    if elf.has_text("__AFL_SHM_ID") && (elf.mentions("__afl_area_ptr") || !elf.mentions("shmget"))
-        || has_afl_as_code(elf)
-    {
+    if is_afl(elf) {
         afl(elf, plain)
-    } else if elf.defines(LIBFUZZER_DRIVER) || elf.has_text("==%lu== ERROR: libFuzzer: deadly signal") {
+    } else if is_libfuzzer(elf) {
         libfuzzer(elf, is_rust, plain)
     } else if !plain.takes_preload {
         (Kind::Spawned, false, plain)
@@ -73,9 +70,23 @@ pub(super) fn examine(elf: &Elf) -> (Kind, bool, Traits) {
     }
 }
 
-/// afl-gcc keeps its fork server's strings among the code.
-fn has_afl_as_code(elf: &Elf) -> bool {
-    elf.section(".text").is_some_and(|code| memchr::memmem::find(code, b"__AFL_SHM_ID\0").is_some())
+/// Fuzzers hold these texts too, cgfuzz among them, so a text alone decides nothing.
+fn is_afl(elf: &Elf) -> bool {
+    // afl-gcc keeps its strings among the code.
+    let in_code =
+        || elf.section(".text").is_some_and(|code| memchr::memmem::find(code, b"__AFL_SHM_ID\0").is_some());
+    let only_attaches = elf.mentions("shmat") && !elf.mentions("shmget");
+    let has_no_symbols = !elf.mentions("__libc_start_main");
+    (elf.mentions("__afl_area_ptr") || only_attaches || has_no_symbols)
+        && (elf.has_text("__AFL_SHM_ID") || in_code())
+}
+
+fn is_libfuzzer(elf: &Elf) -> bool {
+    let has_counters =
+        ["__sancov_cntrs", "__libfuzzer_extra_counters"].iter().any(|name| elf.section(name).is_some());
+    elf.defines(LIBFUZZER_DRIVER)
+        || (has_counters || elf.defines("__sanitizer_cov_8bit_counters_init"))
+            && elf.has_text("==%lu== ERROR: libFuzzer: deadly signal")
 }
 
 fn afl(elf: &Elf, plain: Traits) -> (Kind, bool, Traits) {
