@@ -69,8 +69,8 @@ static bool check_leaks_within_budget(bool is_novel) {
 bool cgfuzz_found_leak(bool suspicious, uint32_t outcome) {
   static bool any_suspicious;
   const uint32_t flags = cgfuzz_control->flags;
-  if (!can_check_leaks || flags & CGFUZZ_NO_LEAKS) return false;
   any_suspicious |= suspicious;
+  if (!can_check_leaks || flags & CGFUZZ_NO_LEAKS) return false;
   if (flags & CGFUZZ_CHECK_LEAKS)
     return any_suspicious && cgfuzz_control->index + 1 == cgfuzz_control->count && check_leaks();
   return suspicious && check_leaks_within_budget(outcome & CGFUZZ_NOVEL);

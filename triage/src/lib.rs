@@ -1,7 +1,32 @@
 //! Turns crashes into a list of distinct bugs: classified, minimized, replayed and stored.
+//!
+//! [`report`] parses a crash's text, [`analysis`] names the bug, and [`minimize`] shrinks an input
+//! under any predicate. The hidden modules serve the `cgfuzz` binaries and change with them.
 
 pub mod analysis;
 pub mod classify;
-pub mod cli;
+pub mod minimize;
 pub mod report;
+
+#[doc(hidden)]
+pub mod case;
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod error;
+#[doc(hidden)]
+pub mod files;
+#[doc(hidden)]
+pub mod import;
+#[doc(hidden)]
+pub mod locking;
+#[doc(hidden)]
+pub mod pipeline;
+#[doc(hidden)]
+pub mod probe;
+#[doc(hidden)]
+pub mod store;
+#[doc(hidden)]
+pub mod subject;
+#[doc(hidden)]
 pub mod text;

@@ -2,18 +2,67 @@
 
 use std::borrow::Cow;
 
+/// Controls, and the marks that reorder or break a line without being seen.
+fn is_hazard(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes control characters, so that a terminal shows them rather than obeys them.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
+    if !text.contains(is_hazard) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() {
-            escaped.extend(c.escape_default());
+    for letter in text.chars() {
+        if is_hazard(letter) {
+            escaped.extend(letter.escape_default());
         } else {
-            escaped.push(c);
+            escaped.push(letter);
         }
     }
     Cow::Owned(escaped)
+}
+
+/// The same for text of several lines, which keeps its line breaks.
+pub fn printable_lines(text: &str) -> String {
+    text.lines()
+        .map(|line| printable(&line.replace('\t', "    ")).into_owned())
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+/// Quotes a word for a POSIX shell, so that it is both one word and safe to print.
+pub fn shell_word(word: &str) -> Cow<'_, str> {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-+=.,/:@%".contains(letter);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        Cow::Borrowed(word)
+    } else if word.contains(is_hazard) {
+        let escape = |byte: u8| {
+            if is_plain(byte.into()) { char::from(byte).to_string() } else { format!("\\x{byte:02x}") }
+        };
+        Cow::Owned(format!("$'{}'", word.bytes().map(escape).collect::<String>()))
+    } else {
+        Cow::Owned(format!("'{}'", word.replace('\'', r"'\''")))
+    }
+}
+
+/// `1 finding`, `2 findings`, `2 crashes`.
+pub fn plural(count: usize, noun: &str) -> String {
+    let ending = if noun.ends_with("sh") { "es" } else { "s" };
+    format!("{count} {noun}{}", if count == 1 { "" } else { ending })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    #[test]
+    fn a_shell_reads_a_quoted_word_back() {
+        for word in ["plain/a.c", "", "two words", "it's $(x) `y` \\", "esc\x1b[31m\nline\u{202e}é'"] {
+            let quoted = super::shell_word(word);
+            assert!(!quoted.contains(super::is_hazard));
+            let echoed = Command::new("bash").args(["-c", &format!("printf %s {quoted}")]).output().unwrap();
+            assert_eq!(echoed.stdout, word.as_bytes());
+        }
+    }
 }

@@ -16,7 +16,6 @@ const KEPT_UNUSED: Duration = Duration::from_hours(7 * 24);
 /// Returns the program built from `build`'s one source. `on_build` is called if that takes a compile.
 pub(crate) fn build_cached(build: &Build, on_build: &mut dyn FnMut(&str)) -> Result<PathBuf> {
     let compiler = build.compiler()?;
-    let source = &build.sources[0];
     let flags = (build.instrumentation.compile_flags(&compiler)?, build.instrumentation.link_flags_before()?);
     // The user's flags may hold relative paths.
     let working_folder = std::env::current_dir().ok().filter(|_| !build.flags.is_empty());
@@ -27,7 +26,7 @@ pub(crate) fn build_cached(build: &Build, on_build: &mut dyn FnMut(&str)) -> Res
     let lock = File::create(folder.join("lock")).to("write in", &folder)?;
     lock.lock().to("lock", &folder)?;
 
-    let name = source.file_stem().unwrap_or_default();
+    let name = build.sources[0].file_stem().unwrap_or_default();
     let dependencies = folder.join("dependencies");
     let current = folder.join("current");
     let place = |id: &str| folder.join(id).join(name);
@@ -40,7 +39,7 @@ pub(crate) fn build_cached(build: &Build, on_build: &mut dyn FnMut(&str)) -> Res
         return Ok(place(id));
     }
 
-    on_build(&format!("building {} with {compiler}", source.display()));
+    on_build(&format!("a source file; building it with {compiler}"));
     let _ = fs::remove_file(&current);
     // Each build has its own folder, so that an earlier one stays whole for a run that uses it.
     let fresh = tempfile::Builder::new().prefix("build-").tempdir_in(&folder).to("write in", &folder)?;

@@ -1,6 +1,7 @@
 //! The inputs in shared memory. Batches are appended, never overwritten, while one process runs
 //! them, so the log is also the history that a stateful crash needs.
 
+use super::Purpose;
 use super::protocol::{LOG, MAX_BATCH, SEEN, SIZE, record_size};
 
 /// The longest input that a session takes.
@@ -33,9 +34,11 @@ fn input_at(log: &[u8], offset: usize) -> &[u8] {
 
 impl Log {
     /// Starts a batch. Inputs of the last one that never ran are no part of the history.
-    pub fn begin(&mut self) {
+    pub fn begin(&mut self, purpose: Purpose) {
+        // Triage replays a whole history, in batches that may be cut differently.
+        let limit = if purpose == Purpose::Search { HISTORY } else { 2 * HISTORY };
         self.end = self.offset_of(self.next);
-        if self.end > HISTORY || self.process_start.is_none() {
+        if self.end > limit || self.process_start.is_none() {
             self.process_start = None;
             self.end = 0;
         }
@@ -54,7 +57,7 @@ impl Log {
     /// Cuts an input at `MAX_INPUT`. The batch must not be full.
     #[inline]
     pub fn push(&mut self, ours: &mut [u8], input: &[u8]) {
-        const { assert!(HISTORY + BATCH_BYTES + record_size(MAX_INPUT) <= SIZE - LOG) };
+        const { assert!(2 * HISTORY + BATCH_BYTES + record_size(MAX_INPUT) <= SIZE - LOG) };
         let input = &input[..input.len().min(MAX_INPUT)];
         let record = &mut ours[LOG - SEEN + self.end..][..4 + input.len()];
         record[..4].copy_from_slice(&(input.len() as u32).to_ne_bytes());

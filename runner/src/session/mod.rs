@@ -88,7 +88,7 @@ impl Session {
                 self.restart();
             }
         }
-        self.log.begin();
+        self.log.begin(self.purpose);
     }
 
     /// Adds an input, unless the batch is full. An empty batch takes any input.
@@ -173,6 +173,7 @@ impl Session {
                 Some(_) => started.elapsed(),
             },
             is_traced,
+            is_rejected: outcome & protocol::REJECTED != 0,
             is_novel: is_traced && outcome & protocol::NOVEL != 0,
             is_smaller: is_traced && outcome & protocol::SMALLER != 0,
             is_overdue: request.slice.is_some_and(|slice| started.elapsed() >= slice),

@@ -107,6 +107,8 @@ pub struct Stop {
     pub elapsed: Duration,
     /// The session's trace is this input's, and the harness did not reject the input.
     pub is_traced: bool,
+    /// The harness returned -1.
+    pub is_rejected: bool,
     pub is_novel: bool,
     /// It is shorter than the watched input, and has all the watched features.
     pub is_smaller: bool,

@@ -151,9 +151,11 @@ fn sanitizer_options(variable: &str, target: &Target, purpose: Purpose) -> OsStr
     };
     // Without the runtime's hook, only the process's death can tell of undefined behaviour.
     let halts = u8::from(variable != "UBSAN_OPTIONS" || !target.traits.survives_reports);
+    // TSan's own format names a module without its folder.
+    let frames = if target.sanitizers.has("thread") { "'    #%n %p (%m+%o)'" } else { "DEFAULT" };
     let required = format!(
         "symbolize=0:abort_on_error=0:exitcode={REPORT_STATUS}:halt_on_error={halts}:print_stacktrace=1:\
-         print_summary=1:log_path=stderr:color=never:stack_trace_format=DEFAULT:strip_path_prefix='':\
+         print_summary=1:log_path=stderr:color=never:stack_trace_format={frames}:strip_path_prefix='':\
          handle_abort=1:handle_sigill=1:handle_sigtrap=1:leak_check_at_exit=0:verify_asan_link_order=0:\
          malloc_context_size={depth}"
     );

@@ -186,6 +186,11 @@ impl Target {
         self.gcov.is_some()
     }
 
+    /// Whether the target can log the operands of its comparisons.
+    pub fn logs_comparisons(&self) -> bool {
+        matches!(self.kind, Kind::Linked | Kind::TakenOver)
+    }
+
     /// What the target was taken for, in words.
     pub fn describe(&self) -> String {
         let origin = match (&self.built_with, self.kind) {

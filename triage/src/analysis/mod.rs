@@ -20,9 +20,9 @@ use crate::report::{Frame, Report};
 use frames::FrameRules;
 pub(crate) use frames::Place;
 pub(crate) use names::names_a_guard;
-pub(crate) use origin::is_entry_point;
 #[doc(hidden)]
 pub use names::qualified_name;
+pub(crate) use origin::is_entry_point;
 #[doc(hidden)]
 pub use origin::{is_engine_file, is_runtime_file};
 pub use severity::Severity;

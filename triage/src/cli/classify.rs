@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::analysis::Analyzer;
 use crate::classify::{Classifier, Row};
-use crate::text::printable;
+use crate::text::{plural, printable};
 
 const MAX_LOG_BYTES: u64 = 256 << 20;
 /// The logs named under each bug in the table. The JSON names them all.
@@ -138,7 +138,6 @@ fn print_bugs(rows: &[Row], out: &mut impl Write) -> io::Result<()> {
         reports.sort_by_key(|row| std::cmp::Reverse((row.severity, row.function.is_some())));
     }
     bugs.sort_by_key(|reports| (std::cmp::Reverse((reports[0].severity, reports.len())), &reports[0].id));
-    let plural = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     for reports in &bugs {
         let row = reports[0];
         let function = row.function.as_ref().map(|function| format!(" in {function}")).unwrap_or_default();

@@ -1,3 +1,65 @@
-//! The commands that need no fuzzing engine.
+//! The commands that need no fuzzing engine, and what all commands share.
 
 pub mod classify;
+pub mod console;
+pub mod findings;
+pub mod interrupts;
+pub mod options;
+pub mod replay;
+pub mod report;
+pub mod suppress;
+pub mod triage;
+pub mod units;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use serde::Serialize;
+
+use crate::text::printable_lines;
+
+/// How a command that did its job ends. One that could not returns an error, which is status 2.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Passed = 0,
+    /// A finding failed the gate.
+    Failed = 1,
+    /// Part of the job could not be done, and the command has said so.
+    Incomplete = 2,
+}
+
+/// Parses the command line, runs it, and maps the result to the exit status.
+pub fn main<Arguments: clap::Parser>(run: impl FnOnce(Arguments) -> anyhow::Result<Exit>) -> ExitCode {
+    let wants_json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    let message = match Arguments::try_parse().map(run) {
+        Ok(Ok(exit)) => return ExitCode::from(exit as u8),
+        Ok(Err(error)) => {
+            let message = printable_lines(&format!("{error:#}"));
+            console::Console::new().error(&message);
+            message
+        }
+        Err(usage) if !usage.use_stderr() => usage.exit(),
+        Err(usage) => {
+            let _ = usage.print();
+            usage.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+        }
+    };
+    if wants_json {
+        let _ = print_json(&serde_json::json!({"format": 1, "error": message}));
+    }
+    ExitCode::from(Exit::Incomplete as u8)
+}
+
+/// Writes a result to stdout. A reader that has left, as `head` does, is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write the result"),
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    print(&(serde_json::to_string(value)? + "\n"))
+}

@@ -1,0 +1,180 @@
+//! Findings as results: the JSON object, the table, and the wait for triage that precedes them.
+
+use std::fmt::Write;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::console::{Colour, Console, has_colours, paint};
+use super::interrupts;
+use crate::analysis::Severity;
+use crate::error::Result;
+use crate::pipeline::{Outcome, Pipeline};
+use crate::store::{Record, Replays, Reproducibility, Status, Store};
+use crate::text::{plural, printable};
+
+/// Triage gets this long after a first interrupt.
+const INTERRUPTED_TRIAGE: Duration = Duration::from_secs(5);
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding<'a> {
+    id: &'a str,
+    class: &'a str,
+    function: Option<&'a str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    message: &'a str,
+    severity: Severity,
+    severity_reason: &'a str,
+    status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suppression: Option<&'a str>,
+    reproducibility: Reproducibility,
+    replays: Replays,
+    input: String,
+    original_size: usize,
+    minimized_size: usize,
+    hits: u64,
+    targets: Vec<&'a String>,
+    first_seen: &'a str,
+    last_seen: &'a str,
+    replay: String,
+}
+
+/// The findings in the shape that every command's JSON gives them.
+pub fn to_json<'a>(store: &Store, records: &'a [Record]) -> Vec<Finding<'a>> {
+    let program = program_name();
+    let finding = |record: &'a Record| Finding {
+        id: &record.id,
+        class: &record.class,
+        function: record.function.as_deref(),
+        file: record.file.as_deref(),
+        line: record.line,
+        message: &record.message,
+        severity: record.severity,
+        severity_reason: &record.severity_reason,
+        status: record.status,
+        suppression: record.suppression.as_deref(),
+        reproducibility: record.reproducibility,
+        replays: record.replays,
+        input: store.path(&record.id, "bin").display().to_string(),
+        original_size: record.original_size,
+        minimized_size: record.minimized_size,
+        hits: record.hits,
+        targets: record.targets.keys().collect(),
+        first_seen: &record.first_seen,
+        last_seen: &record.last_seen,
+        replay: store.replay_command(&program, record),
+    };
+    records.iter().map(finding).collect()
+}
+
+/// How this user starts cgfuzz, so that a printed command can be pasted.
+pub fn program_name() -> String {
+    let invoked = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    if invoked.parent().is_none_or(|folder| folder == Path::new("")) {
+        return "cgfuzz".to_owned();
+    }
+    invoked.with_file_name("cgfuzz").display().to_string()
+}
+
+/// A row for each finding, with its replay command under it.
+pub fn table(store: &Store, records: &[Record]) -> String {
+    if records.is_empty() {
+        return "no findings\n".to_owned();
+    }
+    let header = ["STATUS", "SEVERITY", "CLASS", "BYTES", "REPLAYS", "PLACE"].map(str::to_owned);
+    let row = |record: &Record| {
+        [
+            record.status.to_string(),
+            record.severity.to_string(),
+            printable(&record.class).into_owned(),
+            format!("{} -> {}", record.original_size, record.minimized_size),
+            format!("{}/{} {}", record.replays.crashes, record.replays.attempts, record.reproducibility),
+            printable(&record.place()).into_owned(),
+        ]
+    };
+    let rows: Vec<_> = records.iter().map(row).collect();
+    let widths: [usize; 6] = std::array::from_fn(|column| {
+        rows.iter().chain([&header]).map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; 6]| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    let (colours, program) = (has_colours(std::io::stdout().is_terminal()), program_name());
+    let mut text = line(&header) + "\n";
+    for (record, row) in records.iter().zip(&rows) {
+        let hint = match &record.suppression {
+            Some(reason) => printable(reason).into_owned(),
+            None => store.replay_command(&program, record),
+        };
+        let row = paint(&line(row), Colour::Red, colours && record.status.is_news());
+        let _ = writeln!(
+            text,
+            "{row}\n{:indent$}  {}",
+            "",
+            paint(&hint, Colour::Dim, colours),
+            indent = widths[0]
+        );
+    }
+    text + &tally(records) + &format!(" in {}\n", printable(&store.root().to_string_lossy()))
+}
+
+/// `3 findings (2 new, 1 known)`.
+pub fn tally(records: &[Record]) -> String {
+    let statuses = [Status::Regressed, Status::New, Status::Known, Status::Suppressed, Status::Fixed];
+    let counts =
+        statuses.map(|status| (records.iter().filter(|record| record.status == status).count(), status));
+    let parts: Vec<_> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, status)| format!("{count} {status}"))
+        .collect();
+    format!("{} ({})", plural(records.len(), "finding"), parts.join(", "))
+}
+
+/// Lets triage finish within `time`, showing its progress, and says what it had to leave.
+pub fn conclude(mut pipeline: Pipeline, time: Option<Duration>, console: &mut Console) -> Result<Outcome> {
+    pipeline.wind_down(time);
+    loop {
+        match interrupts::count() {
+            0 => {}
+            1 => pipeline.wind_down(Some(INTERRUPTED_TRIAGE)),
+            _ => pipeline.wind_down(Some(Duration::ZERO)),
+        }
+        let is_over = pipeline.wait(TICK);
+        pipeline.take_events().iter().for_each(|event| console.event(event));
+        if is_over {
+            break;
+        }
+        let (done, all) = pipeline.progress();
+        let text = format!("triage: {done} of {all} steps, {}", plural(pipeline.findings_met(), "finding"));
+        console.progress(Some(done as f64 / all.max(1) as f64), &text);
+    }
+    console.end_progress();
+    let outcome = pipeline.finish();
+    pipeline.take_events().iter().for_each(|event| console.event(event));
+    let outcome = outcome?;
+    if outcome.untriaged > 0 {
+        console.warn(&format!(
+            "triage ended with {} still to look at; `cgfuzz triage` goes on from here",
+            plural(outcome.untriaged, "crash")
+        ));
+    }
+    if outcome.unchecked > 0 {
+        console
+            .warn(&format!("triage ended with {} still to re-check", plural(outcome.unchecked, "finding")));
+    }
+    if outcome.unpolished > 0 {
+        console.warn(&format!(
+            "{} may get smaller still; `cgfuzz triage` goes on from here",
+            plural(outcome.unpolished, "input")
+        ));
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,208 @@
+//! Options that several commands share, under the same names.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use cgfuzz_runner::build::Sanitizers;
+use cgfuzz_runner::{Delivery, Limits, Spec, Target};
+
+use super::console::Console;
+use super::{interrupts, units};
+use crate::store::{Command, Record, Status, Store};
+use crate::subject::{self, DEFAULT_MEMORY, DEFAULT_TIMEOUT, Subject};
+use crate::text::shell_word;
+
+/// Below this no sanitized program starts.
+const LEAST_MEMORY: u64 = 16 << 20;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ExitCodes(pub Vec<u8>);
+
+pub fn exit_codes(list: &str) -> Result<ExitCodes, String> {
+    if list == "nonzero" {
+        return Ok(ExitCodes((1..=255).collect()));
+    }
+    let codes = list.split(',').map(|code| code.trim().parse().ok()).collect::<Option<_>>();
+    codes.map(ExitCodes).ok_or_else(|| "list statuses from 0 to 255, as in 1,134, or give nonzero".to_owned())
+}
+
+pub fn memory_limit(text: &str) -> Result<u64, String> {
+    Some(units::size(text)?)
+        .filter(|&size| size >= LEAST_MEMORY)
+        .ok_or_else(|| "give at least 16M; a plain number is bytes".to_owned())
+}
+
+/// Which target to run, and how.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Target")]
+#[non_exhaustive]
+pub struct TargetOptions {
+    /// A C, C++ or Python source file, or a program
+    #[arg(long, value_name = "T")]
+    pub target: Option<PathBuf>,
+    /// The target's name in the corpus folder and the records [default: from its path]
+    #[arg(long, value_parser = subject::check_name)]
+    pub name: Option<String>,
+    /// How a `main` gets the input: stdin, file or arg [default: found by trying]
+    #[arg(long, value_name = "HOW")]
+    pub input: Option<Delivery>,
+    /// Exit statuses of a `main` that count as a crash, or `nonzero`
+    #[arg(long, value_name = "LIST", value_parser = exit_codes)]
+    pub crash_exit_code: Option<ExitCodes>,
+    /// Limit for one input [default: 1]
+    #[arg(long, value_name = "D", value_parser = units::positive_duration)]
+    pub timeout: Option<Duration>,
+    /// Limit for the target's memory, and for one allocation [default: 2G]
+    #[arg(long, value_name = "SIZE", value_parser = memory_limit)]
+    pub memory_limit: Option<u64>,
+    /// For a source file: address,undefined (the default), memory, thread or none
+    #[arg(long, value_name = "LIST")]
+    pub sanitize: Option<Sanitizers>,
+    /// For a source file: compiler and linker flags, as in --cflags='-Iinclude -lz'; repeatable
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
+    pub cflags: Vec<String>,
+    /// For a source file: count gcov lines as well as edges
+    #[arg(long)]
+    pub coverage: bool,
+    /// Pass over frames whose function, file or module matches this glob; repeatable
+    #[arg(long, value_name = "PATTERN")]
+    pub ignore_frame: Vec<String>,
+    /// The target's arguments; @@ stands for the input file
+    #[arg(last = true, value_name = "ARGS")]
+    pub args: Vec<String>,
+}
+
+impl TargetOptions {
+    /// The name of the target that was given, if one was.
+    pub fn name(&self) -> Option<String> {
+        self.name.clone().or_else(|| self.target.as_deref().map(subject::default_name))
+    }
+
+    /// Opens the target that was given, and says what it was taken for. `seeds` help to find out
+    /// how it takes its input.
+    pub fn open(&self, console: &mut Console, seeds: &[&[u8]]) -> Result<Subject> {
+        ensure!(self.target.is_some(), "this command needs --target, with a source file or a program");
+        self.open_over(console, &self.name().unwrap_or_default(), None, seeds)
+    }
+
+    /// Opens a target as a record describes it, except for what these options say. The command is
+    /// printed first, since it comes from a file.
+    pub fn open_recorded(
+        &self,
+        console: &mut Console,
+        name: &str,
+        store: &Store,
+        recorded: &Command,
+    ) -> Result<Subject> {
+        let mut recorded = recorded.clone();
+        recorded.spec = recorded.locate(store);
+        let spec = self.spec_over(Some(&recorded));
+        if self.target.is_none() || spec.args != self.args || spec.flags != self.flags()? {
+            let flags = spec.flags.iter().map(|flag| format!("--cflags={}", shell_word(flag)));
+            let args = spec
+                .args
+                .first()
+                .map(|_| "--".to_owned())
+                .into_iter()
+                .chain(spec.args.iter().map(|word| shell_word(word).into()));
+            let words: Vec<_> = [shell_word(&spec.path.to_string_lossy()).into()]
+                .into_iter()
+                .chain(flags)
+                .chain(args)
+                .collect();
+            console.note(&format!("running, as recorded: --target {}", words.join(" ")));
+        }
+        self.open_over(console, name, Some(&recorded), &[])
+    }
+
+    fn flags(&self) -> Result<Vec<String>> {
+        let split = |text: &String| {
+            shlex::split(text).ok_or_else(|| anyhow::anyhow!("--cflags has an unclosed quote: {text}"))
+        };
+        Ok(self.cflags.iter().map(split).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn spec_over(&self, recorded: Option<&Command>) -> Spec {
+        let mut spec = recorded.map(|command| command.spec.clone()).unwrap_or_default();
+        if let Some(path) = &self.target {
+            if path.extension() != spec.path.extension() {
+                (spec.sanitize, spec.flags, spec.coverage) = (None, Vec::new(), false);
+            }
+            spec.path.clone_from(path);
+        }
+        if !self.args.is_empty() {
+            (spec.args, spec.input) = (self.args.clone(), None);
+        }
+        spec.input = self.input.or(spec.input);
+        spec.sanitize = self.sanitize.clone().or(spec.sanitize);
+        spec.coverage |= self.coverage;
+        spec.flags = self.flags().ok().filter(|flags| !flags.is_empty()).unwrap_or(spec.flags);
+        spec.crash_exit_codes = self.crash_exit_code.clone().map_or(spec.crash_exit_codes, |codes| codes.0);
+        spec
+    }
+
+    fn open_over(
+        &self,
+        console: &mut Console,
+        name: &str,
+        recorded: Option<&Command>,
+        seeds: &[&[u8]],
+    ) -> Result<Subject> {
+        self.flags()?;
+        let spec = self.spec_over(recorded);
+        let shown = spec.path.display();
+        let mut target = Target::open(&spec, &mut |what| console.note(&format!("{shown} is {what}")))?;
+        let timeout = self.timeout.or(recorded.map(Command::timeout)).unwrap_or(DEFAULT_TIMEOUT);
+        let memory =
+            self.memory_limit.or(recorded.map(|command| command.memory_limit)).unwrap_or(DEFAULT_MEMORY);
+        let mut limits = Limits::new(timeout, memory);
+        limits.cancel = interrupts::listen();
+        let reacts = target.detect_delivery(&limits, seeds)?;
+        console.note(&format!("{shown} is {}", target.describe()));
+        if !reacts {
+            console.warn("the program reacts to neither stdin, a file nor an argument, so stdin is used; choose with --input, or put @@ after --");
+        }
+        let mut subject = Subject::new(name.to_owned(), target, limits);
+        let inherited =
+            recorded.filter(|_| self.ignore_frame.is_empty()).map(|command| &command.ignored_frames);
+        subject.ignored_frames.clone_from(inherited.unwrap_or(&self.ignore_frame));
+        Ok(subject)
+    }
+}
+
+/// Which findings make the exit status 1.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FailOn {
+    /// Every finding that failed in this run and is not suppressed
+    #[default]
+    Any,
+    /// Only new and regressed findings
+    New,
+    Never,
+}
+
+impl FailOn {
+    /// For a finding that failed in this run.
+    pub fn stops(self, record: &Record) -> bool {
+        match self {
+            Self::Any => record.status != Status::Suppressed,
+            Self::New => record.status.is_news(),
+            Self::Never => false,
+        }
+    }
+}
+
+/// How findings are confirmed and judged.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Triage")]
+#[non_exhaustive]
+pub struct TriageOptions {
+    /// Replays of each finding
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub reproduction_attempts: u32,
+    /// Which findings make the exit status 1
+    #[arg(long, value_name = "WHICH", default_value = "any")]
+    pub fail_on: FailOn,
+}

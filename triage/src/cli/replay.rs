@@ -1,0 +1,199 @@
+//! `cgfuzz replay`: runs one input and shows its symbolized report.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use super::Exit;
+use super::console::Console;
+use super::options::TargetOptions;
+use crate::analysis::{Diagnosis, Severity};
+use crate::case::Case;
+use crate::files;
+use crate::probe::{Probe, Trial};
+use crate::report::Frame;
+use crate::store::{self, DEFAULT_DIRECTORY, Exposure, Index, Record, Reproducibility, Store};
+use crate::text::{printable, printable_lines};
+
+/// Runs of a finding that is known not to fail every time.
+const FLAKY_ATTEMPTS: u32 = 30;
+
+/// Run one input and show its symbolized report; the exit status is 1 if it fails
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[command(after_help = "\
+Examples:
+  cgfuzz replay 9f2c                       a finding, by the start of its id
+  cgfuzz replay input.bin --target ./fuzz  any file")]
+pub struct Args {
+    /// A finding's id, or its start, or an input file
+    #[arg(value_name = "ID_OR_FILE")]
+    what: PathBuf,
+    /// The crash directory
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DIRECTORY)]
+    crashes: PathBuf,
+    /// Runs to try until one fails [default: 1, and 30 for a flaky finding]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    reproduction_attempts: Option<u32>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: TargetOptions,
+}
+
+#[derive(Serialize)]
+struct Bug<'a> {
+    id: &'a str,
+    class: &'a str,
+    function: Option<&'a str>,
+    file: Option<String>,
+    line: Option<u32>,
+    severity: Severity,
+    message: &'a str,
+    stack: &'a [Frame],
+    report: &'a str,
+}
+
+#[derive(Serialize)]
+struct Output<'a> {
+    format: u32,
+    failed: bool,
+    attempts: u32,
+    findings: &'a [Bug<'a>],
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let mut console = Console::new();
+    let finding = args.finding()?;
+    let mut index = Index::default();
+    let mut attempts = 1;
+    let (subject, case) = if let Some((store, record)) = &finding {
+        index.add(record);
+        let (name, exposure) = args.exposure(record);
+        let kept = &exposure.inputs[0];
+        if kept.reproducibility != Reproducibility::Always {
+            attempts = FLAKY_ATTEMPTS;
+        }
+        let subject = match &exposure.command {
+            Some(command) => args.target.open_recorded(&mut console, name, store, command)?,
+            None if args.target.target.is_some() => args.target.open(&mut console, &[])?,
+            None => bail!("{} came from elsewhere, without a command; give --target", record.id),
+        };
+        (subject, store.read_case(record, kept)?)
+    } else {
+        let input = files::read_input(&args.what)?;
+        (args.open_for_file(&mut console, &input)?, Case::alone(&input))
+    };
+    let (mut probe, inputs) = (Probe::new(&subject)?, case.sequence());
+    if inputs.len() > 1 {
+        console.note(&format!("this bug needs {} earlier inputs, which run first", inputs.len() - 1));
+    }
+    let mut found = Vec::new();
+    let mut made = 0;
+    while found.is_empty() && made < args.reproduction_attempts.unwrap_or(attempts) {
+        found = probe.run(&inputs, Trial::full(subject.limits.timeout))?.to_vec();
+        made += 1;
+    }
+    probe.take_warnings().iter().for_each(|warning| console.warn(warning));
+    let bugs: Vec<_> = found.iter().map(|diagnosis| bug(index.resolve(diagnosis), diagnosis)).collect();
+    if args.json {
+        super::print_json(&Output { format: 1, failed: !found.is_empty(), attempts: made, findings: &bugs })?;
+    } else if found.is_empty() {
+        super::print(&format!(
+            "the input passed{}\n",
+            if made > 1 { format!(" {made} times") } else { String::new() }
+        ))?;
+    } else {
+        super::print(
+            &bugs
+                .iter()
+                .zip(&found)
+                .map(|(bug, diagnosis)| show(bug, diagnosis))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )?;
+    }
+    Ok(if found.is_empty() { Exit::Passed } else { Exit::Failed })
+}
+
+impl Args {
+    /// The finding that is meant: by its id, or by the path of its `.bin`.
+    fn finding(&self) -> Result<Option<(Store, Record)>> {
+        let name = self.what.file_name().unwrap_or_default().to_string_lossy();
+        if self.what.exists() {
+            let (Some((id, "bin" | "json" | "txt")), Some(folder)) =
+                (store::split_name(&name), self.what.parent())
+            else {
+                return Ok(None);
+            };
+            let store = Store::open(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })?;
+            return Ok(store.load(id).ok().flatten().map(|record| (store, record)));
+        }
+        let id = self.what.to_string_lossy().to_ascii_lowercase();
+        let id = id.strip_prefix("crash_").unwrap_or(&id);
+        if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            bail!(
+                "{} is neither a file nor a finding's id; `cgfuzz report` lists the ids",
+                self.what.display()
+            );
+        }
+        let store = Store::open(&self.crashes)?;
+        let record = store.find(id)?;
+        Ok(Some((store, record)))
+    }
+
+    fn exposure<'a>(&self, record: &'a Record) -> (&'a String, &'a Exposure) {
+        let named = self.target.name().and_then(|name| record.targets.get_key_value(&name));
+        named.or_else(|| record.main_target()).expect("a record that was parsed has a target")
+    }
+
+    /// Without `--target`, a file runs on the crash directory's target, if there is just one.
+    fn open_for_file(&self, console: &mut Console, input: &[u8]) -> Result<crate::subject::Subject> {
+        let root = self
+            .what
+            .ancestors()
+            .skip(1)
+            .take(2)
+            .find(|folder| Store::is_at(folder))
+            .unwrap_or(&self.crashes);
+        if let (None, Ok(store)) = (&self.target.target, Store::open(root)) {
+            let targets = super::triage::recorded_targets(&store, &store.list()?.records);
+            let mut fitting = targets
+                .iter()
+                .filter(|(name, _)| self.target.name.as_ref().is_none_or(|wanted| wanted == *name));
+            if let (Some((name, command)), None) = (fitting.next(), fitting.next()) {
+                return self.target.open_recorded(console, name, &store, command);
+            }
+        }
+        self.target.open(console, &[input])
+    }
+}
+
+fn bug<'a>(id: &'a str, diagnosis: &'a Diagnosis) -> Bug<'a> {
+    Bug {
+        id,
+        class: &diagnosis.class,
+        function: diagnosis.function.as_deref(),
+        file: diagnosis.file.as_deref().map(store::project_path),
+        line: diagnosis.line,
+        severity: diagnosis.severity,
+        message: &diagnosis.message,
+        stack: &diagnosis.stack,
+        report: &diagnosis.text,
+    }
+}
+
+fn show(bug: &Bug, diagnosis: &Diagnosis) -> String {
+    let function = bug.function.map(|function| format!(" in {function}")).unwrap_or_default();
+    let place =
+        bug.file.as_ref().zip(bug.line).map(|(file, line)| format!(" ({file}:{line})")).unwrap_or_default();
+    let source =
+        diagnosis.source.as_deref().map(|source| printable_lines(source) + "\n\n").unwrap_or_default();
+    let verdict = format!(
+        "{} {}{function}{place}; severity {}: {}",
+        bug.id, bug.class, bug.severity, diagnosis.severity_reason
+    );
+    format!("{}\n\n{source}{}\n", printable_lines(bug.report.trim()), printable(&verdict))
+}

@@ -1,0 +1,52 @@
+//! Why triage could not go on.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}{}", path.display(), advice(cause))]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{} is in format {found}, which is newer than this cgfuzz reads; upgrade cgfuzz", path.display())]
+    NewerFormat { path: PathBuf, found: u64 },
+    #[error("{} is damaged ({problem}); restore it from a copy, or move it away", path.display())]
+    Damaged { path: PathBuf, problem: String },
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Target(#[from] cgfuzz_runner::Error),
+    #[error(transparent)]
+    Analysis(#[from] crate::analysis::Error),
+}
+
+impl Error {
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Target(cgfuzz_runner::Error::Cancelled))
+    }
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    use io::ErrorKind::{
+        AlreadyExists, NotADirectory, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
+    };
+    match cause.kind() {
+        StorageFull | QuotaExceeded => "; free some space and run again, since what was stored is intact",
+        PermissionDenied | ReadOnlyFilesystem => "; change its permissions, or choose another place",
+        AlreadyExists | NotADirectory => "; a file is where a folder should be, so choose another place",
+        _ => "",
+    }
+}
+
+/// Names the action and the path in an I/O error.
+pub trait Context<T> {
+    fn to(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn to(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|cause| Error::Io { action, path: path.as_ref().to_owned(), cause })
+    }
+}

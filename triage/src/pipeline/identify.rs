@@ -1,0 +1,227 @@
+//! Finds out which bugs a crash is: alone if it can, else by trying again, else with its history.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use cgfuzz_runner::Failure;
+
+use super::Worker;
+use crate::analysis::Diagnosis;
+use crate::case::Case;
+use crate::error::Result;
+use crate::files;
+use crate::locking::lock;
+use crate::probe::{Diagnoses, Trial, reports_of};
+use crate::store::{KEPT_INPUTS, Reproducibility, Status, Ticket};
+
+/// A crash that fails one run in three is missed once in 3,000 times.
+const FLAKY_TRIES: usize = 20;
+const FLAKY_TIME: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Source {
+    /// From this run's search. `silenced` is the raw key of a fatal report that was not printed.
+    Search {
+        ticket: Ticket,
+        silenced: Option<u64>,
+    },
+    /// Left by an earlier run.
+    Inbox(Ticket),
+    File(PathBuf),
+}
+
+/// What the search's reports have turned out to be: for the id of such a report, the finding and
+/// the stacks tried. A report of the search is less exact than one of triage, so the ids can differ.
+pub(super) type Settled = HashMap<String, (String, HashSet<u64>)>;
+
+/// Memory errors can stand in for each other, and for whatever follows from the garbage they read:
+/// where a wild access lands depends on what the process did before.
+fn is_memory_error(diagnosis: &Diagnosis) -> bool {
+    diagnosis.fatal && (diagnosis.sanitizer.as_deref() == Some("address") || diagnosis.class == "segv")
+}
+
+fn explanation<'a>(seen: &Diagnosis, replayed: &'a [Diagnosis]) -> Option<&'a Diagnosis> {
+    let is_exhaustion =
+        |diagnosis: &Diagnosis| matches!(diagnosis.class.as_str(), "timeout" | "out-of-memory");
+    let tests: [&dyn Fn(&Diagnosis) -> bool; 4] = [
+        &|again| again.id == seen.id,
+        &|again| again.line.is_some() && (&again.file, again.line) == (&seen.file, seen.line),
+        &|again| is_exhaustion(again) && is_exhaustion(seen) || seen.class == "unknown" && again.fatal,
+        &|again| is_memory_error(again) && seen.class != "memory-leak",
+    ];
+    tests.iter().find_map(|test| replayed.iter().find(|again| test(again)))
+}
+
+impl Worker {
+    pub(super) fn identify(&mut self, source: &Source) -> Result<()> {
+        let (ticket, silenced) = match source {
+            Source::File(path) => return self.identify_file(path),
+            Source::Inbox(ticket) => (ticket, None),
+            Source::Search { ticket, silenced } => (ticket, *silenced),
+        };
+        if let Some((arrival, case)) = ticket.read() {
+            let ids = self.identify_crash(&arrival.failure, &case, silenced)?;
+            let counts = |id: &String| {
+                self.shared
+                    .store
+                    .load(id)
+                    .is_ok_and(|found| found.is_some_and(|r| r.status != Status::Suppressed))
+            };
+            if matches!(source, Source::Search { .. })
+                && !self.shared.search_has_found.load(Ordering::Relaxed)
+            {
+                self.shared.search_has_found.fetch_or(ids.iter().any(counts), Ordering::Relaxed);
+            }
+        }
+        ticket.close();
+        Ok(())
+    }
+
+    /// A timeout counts only if it also passes a longer limit, away from the search's load.
+    pub(super) fn confirming(&self) -> Trial {
+        Trial::full(self.shared.subject.limits.timeout.mul_f64(1.5))
+    }
+
+    fn identify_file(&mut self, path: &Path) -> Result<()> {
+        let input = match files::read_input(path) {
+            Ok(input) => input,
+            Err(error) => {
+                self.shared.warn(error.to_string());
+                return Ok(());
+            }
+        };
+        let case = Case::alone(&input);
+        let mut found = Diagnoses::default();
+        for _ in 0..self.shared.settings.attempts.max(1) {
+            found = self.probe.run(&[&input], Trial { is_quick: true, ..self.confirming() })?;
+            if !found.is_empty() {
+                break;
+            }
+        }
+        for diagnosis in found.iter() {
+            let id = self.shared.file(diagnosis, &case, Reproducibility::Always)?;
+            *lock(&self.shared.state).met.entry(id).or_default() +=
+                u64::from(!path.starts_with(self.shared.store.root()));
+        }
+        if let Some(orphan) = self.shared.store.as_orphan(path).filter(|_| !found.is_empty()) {
+            orphan.close();
+        } else if found.is_empty() {
+            lock(&self.shared.state).passed_files.push(path.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Returns the findings that the crash is.
+    fn identify_crash(
+        &mut self,
+        failure: &Failure,
+        case: &Case,
+        silenced: Option<u64>,
+    ) -> Result<Vec<String>> {
+        let reports = reports_of(failure, &self.shared.subject.target);
+        let seen = self.probe.diagnose(reports.clone());
+        let mut verdicts: Vec<_> = seen.iter().map(|diagnosis| self.settled(diagnosis)).collect();
+        let mut replayed = Vec::new();
+        if silenced.is_some() || verdicts.iter().any(Option::is_none) {
+            let alone = self.probe.run(&[&case.input], self.confirming())?;
+            for diagnosis in alone.iter() {
+                replayed.push(self.shared.file(
+                    diagnosis,
+                    &Case::alone(&case.input),
+                    Reproducibility::Always,
+                )?);
+            }
+            for (diagnosis, verdict) in
+                seen.iter().zip(&mut verdicts).filter(|(_, verdict)| verdict.is_none())
+            {
+                *verdict = self.reproduce(diagnosis, case, &alone)?;
+            }
+            if let Some(key) = silenced {
+                let fatal = alone.iter().zip(&replayed).find(|(diagnosis, _)| diagnosis.fatal);
+                lock(&self.shared.state).sightings.settle(
+                    key,
+                    fatal.map(|(_, id)| id.clone()),
+                    fatal.is_none(),
+                );
+            }
+        }
+        for report in reports {
+            // Of the reports that are one bug, only the one that names it counts as a hit.
+            let own = self.probe.diagnose(vec![report.clone()]).pop().map(|diagnosis| diagnosis.id);
+            let place = seen.iter().position(|diagnosis| Some(&diagnosis.id) == own.as_ref());
+            let verdict = place.and_then(|place| verdicts[place].clone());
+            let wants_another = place.is_some() && verdict.as_ref().is_none_or(|(_, is_exact)| !is_exact);
+            lock(&self.shared.state).sightings.settle(
+                report.raw_key(),
+                verdict.map(|(id, _)| id),
+                wants_another,
+            );
+        }
+        Ok(verdicts.into_iter().flatten().map(|(id, _)| id).chain(replayed).collect())
+    }
+
+    /// The finding that an earlier report like this one came to, if another run would add nothing.
+    fn settled(&self, seen: &Diagnosis) -> Option<(String, bool)> {
+        let state = lock(&self.shared.state);
+        let (id, stacks) = state.settled.get(&seen.id)?;
+        let is_enough =
+            stacks.contains(&seen.stack_hash) || stacks.len() >= KEPT_INPUTS || seen.class == "timeout";
+        is_enough.then(|| (id.clone(), true))
+    }
+
+    /// Files what the search saw, unless the run `alone` explains it. Returns the finding, and
+    /// whether it is that very bug with an input that shows it reliably.
+    fn reproduce(
+        &mut self,
+        seen: &Diagnosis,
+        case: &Case,
+        alone: &[Diagnosis],
+    ) -> Result<Option<(String, bool)>> {
+        if let Some(again) = explanation(seen, alone) {
+            let mut state = lock(&self.shared.state);
+            let id = state.index.resolve(again).to_owned();
+            let is_exact = again.id == seen.id || again.class == "timeout" || again.line == seen.line;
+            if is_exact {
+                state
+                    .settled
+                    .entry(seen.id.clone())
+                    .or_insert_with(|| (id.clone(), HashSet::new()))
+                    .1
+                    .insert(seen.stack_hash);
+            }
+            return Ok(Some((id, is_exact)));
+        }
+        if let Some(id) = self.shared.met_reliably(seen) {
+            return Ok(Some((id, true)));
+        }
+        let lone = Case::alone(&case.input);
+        let is_hang = seen.class == "timeout";
+        let attempts = [
+            (&lone, if is_hang { 0 } else { FLAKY_TRIES }, Reproducibility::Flaky),
+            (case, if case.history.is_empty() { 0 } else { 2 }, Reproducibility::Stateful),
+        ];
+        for (case, tries, reproducibility) in attempts {
+            if let Some(again) = self.try_for(seen, case, tries)? {
+                return Ok(Some((self.shared.file(&again, case, reproducibility)?, false)));
+            }
+        }
+        // A slow moment, or memory that honest inputs piled up, is the machine's doing and no bug.
+        if is_hang || seen.class == "out-of-memory" && seen.stack.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some((self.shared.file(seen, &lone, Reproducibility::Never)?, false)))
+    }
+
+    fn try_for(&mut self, seen: &Diagnosis, case: &Case, tries: usize) -> Result<Option<Diagnosis>> {
+        let (started, inputs) = (Instant::now(), case.sequence());
+        for _ in (0..tries).take_while(|_| started.elapsed() < FLAKY_TIME) {
+            let found = self.probe.run(&inputs, self.confirming())?;
+            if let Some(again) = explanation(seen, &found) {
+                return Ok(Some(again.clone()));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,131 @@
+//! The search's door to triage. It tells a repeat from a crash not seen before by raw frames alone,
+//! so a known bug costs no symbolizing, no disk and, after its first time, no report.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cgfuzz_runner::session::Stop;
+use cgfuzz_runner::{Failure, Session};
+
+use super::Shared;
+use super::identify::Source;
+use super::queue::Job;
+use crate::case::Case;
+use crate::error::Result;
+use crate::locking::lock;
+use crate::probe::reports_of;
+use crate::report::Report;
+use crate::store::Arrival;
+
+/// Past this many raw stacks, those that have been triaged are forgotten, which keeps memory flat.
+const REMEMBERED: usize = 1 << 16;
+
+#[derive(Debug, Default)]
+struct Sighting {
+    hits: u64,
+    /// The finding, once triage has said which.
+    id: Option<String>,
+    is_triaged: bool,
+    /// Its first input did not reproduce well, so another is wanted when `hits` reaches this.
+    again_at: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Sightings(HashMap<u64, Sighting>);
+
+impl Sightings {
+    /// Counts a hit, and says whether triage wants this input.
+    fn count(&mut self, key: u64) -> bool {
+        let sighting = self.0.entry(key).or_default();
+        sighting.hits += 1;
+        let is_wanted = sighting.again_at.take_if(|due| sighting.hits >= *due).is_some();
+        is_wanted || sighting.hits == 1 && !sighting.is_triaged
+    }
+
+    pub fn settle(&mut self, key: u64, id: Option<String>, wants_another: bool) {
+        let Some(sighting) = self.0.get_mut(&key) else { return };
+        sighting.is_triaged = true;
+        sighting.id = id.or(sighting.id.take());
+        sighting.again_at = wants_another.then_some(sighting.hits * 2);
+    }
+
+    /// Moves the hits to the findings that they belong to.
+    pub fn credit(&mut self, met: &mut HashMap<String, u64>) {
+        for sighting in self.0.values_mut() {
+            if let Some(hits) = sighting.id.as_ref().and_then(|id| met.get_mut(id)) {
+                *hits += std::mem::take(&mut sighting.hits);
+            }
+        }
+    }
+}
+
+pub struct Intake {
+    shared: Arc<Shared>,
+    /// From the target's key of a silenced crash to the raw key of its report.
+    silenced: HashMap<u32, u64>,
+}
+
+impl Intake {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, silenced: HashMap::new() }
+    }
+
+    /// Takes the failure at which `session` stopped, if any. Returns whether it was one not seen before.
+    pub fn record(&mut self, session: &mut Session, stop: &Stop) -> Result<bool> {
+        let Some(failure) = &stop.failure else { return Ok(false) };
+        let reports = reports_of(failure, session.target());
+        let mut keys: Vec<u64> = reports.iter().map(Report::raw_key).collect();
+        match (failure.key, reports.last()) {
+            (Some(key), _) if failure.is_silenced => keys.extend(self.silenced.get(&key)),
+            (Some(key), Some(last)) if last.fatal => self.silence(session, key, last.raw_key()),
+            _ => {}
+        }
+        if !self.count(&keys) {
+            return Ok(false);
+        }
+        let case =
+            Case { history: session.history(stop).collect(), input: session.input(stop.index).to_vec() };
+        self.deposit(failure, &case)?;
+        while !self.shared.queue.wait_for_room(Duration::from_millis(50)) && !session.limits().cancel.is_set()
+        {
+        }
+        Ok(true)
+    }
+
+    /// Takes an input that was cut short well before the limit, and that the search had no time to run
+    /// to its end. It is a finding only if it fails in triage.
+    pub fn suspect(&self, failure: &Failure, input: &[u8]) -> Result<()> {
+        self.deposit(failure, &Case::alone(input))
+    }
+
+    fn silence(&mut self, session: &mut Session, key: u32, raw_key: u64) {
+        if self.silenced.len() >= REMEMBERED {
+            self.silenced.clear();
+            session.end_silence();
+        }
+        self.silenced.insert(key, raw_key);
+        session.silence(key);
+    }
+
+    fn count(&self, keys: &[u64]) -> bool {
+        let mut guard = lock(&self.shared.state);
+        let state = &mut *guard;
+        if state.sightings.0.len() >= REMEMBERED {
+            state.sightings.credit(&mut state.met);
+            state.sightings.0.retain(|_, sighting| !sighting.is_triaged);
+        }
+        keys.iter().filter(|&&key| state.sightings.count(key)).count() > 0
+    }
+
+    fn deposit(&self, failure: &Failure, case: &Case) -> Result<()> {
+        let Shared { store, subject, command, queue, .. } = &*self.shared;
+        let arrival =
+            Arrival { target: subject.name.clone(), command: command.clone(), failure: failure.clone() };
+        let ticket = store.deposit(&arrival, case)?;
+        let silenced =
+            failure.key.filter(|_| failure.is_silenced).and_then(|key| self.silenced.get(&key)).copied();
+        queue.push(Job::Identify(Source::Search { ticket, silenced }));
+        Ok(())
+    }
+}

@@ -1,0 +1,180 @@
+//! Runs one case in a process of its own, and says which bugs it showed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use cgfuzz_runner::session::{Leaks, Purpose, Request};
+use cgfuzz_runner::{Failure, Fate, Session, Target};
+
+use crate::analysis::{Analyzer, Diagnosis};
+use crate::error::Result;
+use crate::locking::lock;
+use crate::report::{self, Report};
+use crate::subject::Subject;
+
+const CACHED_RUNS: usize = 512;
+
+pub type Diagnoses = Arc<[Diagnosis]>;
+
+/// How to run a case.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Trial {
+    pub timeout: Duration,
+    pub checks_leaks: bool,
+    /// Start the target from its file, as a user's own command would, not from the fork server.
+    pub is_from_scratch: bool,
+    /// A crash seen before may be answered from memory, so its text may be another input's.
+    pub is_quick: bool,
+}
+
+impl Trial {
+    pub fn full(timeout: Duration) -> Self {
+        Self { timeout, checks_leaks: true, is_from_scratch: false, is_quick: false }
+    }
+
+    pub fn from_scratch(timeout: Duration) -> Self {
+        Self { is_from_scratch: true, ..Self::full(timeout) }
+    }
+}
+
+/// The reports of a failure. Its fate decides what kind there must be; the text only fills them in.
+pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
+    let (fatal, mut reports): (Vec<_>, Vec<_>) =
+        report::parse(&failure.output).into_iter().partition(|found| found.fatal);
+    if !target.sanitizers.has("undefined") && failure.fate != Fate::Survived {
+        reports.clear(); // only text that looks like a report
+    }
+    let last_of = |class: &str| fatal.iter().rfind(|found| found.class == class).cloned();
+    let ending = match failure.fate {
+        _ if failure.is_silenced => None,
+        Fate::Survived => {
+            reports.extend(fatal.iter().filter(|found| found.class == "memory-leak").cloned());
+            None
+        }
+        Fate::TimedOut => last_of("timeout")
+            .or_else(|| Some(Report::without_stack("timeout", "no answer within the limit"))),
+        Fate::OutOfMemory => last_of("out-of-memory")
+            .or_else(|| Some(Report::without_stack("out-of-memory", "resident memory over the limit"))),
+        Fate::Signaled(signal) => fatal.last().cloned().or_else(|| Some(Report::from_signal(signal))),
+        Fate::Exited(code) => fatal.last().cloned().or_else(|| {
+            Some(Report::without_stack("unexpected-exit", &format!("exited with status {code}")))
+        }),
+        _ => fatal.last().cloned(),
+    };
+    reports.extend(ending);
+    if reports.is_empty() && !failure.is_silenced {
+        reports
+            .push(Report::without_stack("unknown", "a sanitizer reported an error, but its text was lost"));
+    }
+    reports
+}
+
+pub struct Probe {
+    subject: Subject,
+    analyzer: Arc<Mutex<Analyzer>>,
+    session: Option<Session>,
+    /// The fatal report behind each key that the target has been told to keep quiet about.
+    silenced: HashMap<u32, Report>,
+    diagnosed: HashMap<Vec<u64>, Diagnoses>,
+    /// How long the last case took.
+    pub elapsed: Duration,
+}
+
+impl Probe {
+    pub fn new(subject: &Subject) -> Result<Self> {
+        Ok(Self::sharing(subject, Arc::new(Mutex::new(Analyzer::new(&subject.ignored_frames)?))))
+    }
+
+    /// Debug information is large, so the probes of one target share an analyzer.
+    pub(crate) fn sharing(subject: &Subject, analyzer: Arc<Mutex<Analyzer>>) -> Self {
+        let (silenced, diagnosed) = (HashMap::new(), HashMap::new());
+        Self {
+            subject: subject.clone(),
+            analyzer,
+            session: None,
+            silenced,
+            diagnosed,
+            elapsed: Duration::ZERO,
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        lock(&self.analyzer).take_warnings()
+    }
+
+    pub(crate) fn diagnose(&self, reports: Vec<Report>) -> Vec<Diagnosis> {
+        lock(&self.analyzer).diagnose(reports)
+    }
+
+    /// Whether a leak would be seen.
+    pub(crate) fn sees_leaks(&self) -> bool {
+        !self.session.as_ref().is_some_and(Session::leak_check_is_broken)
+    }
+
+    /// Runs `inputs` in order in one new process.
+    pub fn run(&mut self, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
+        let mut session = match self.session.take() {
+            Some(session) if !trial.is_from_scratch => session,
+            _ => Session::start(&self.subject.target, self.subject.limits.clone(), Purpose::Triage)?,
+        };
+        if !trial.is_quick && !self.silenced.is_empty() {
+            self.silenced.clear();
+            session.end_silence();
+        }
+        let started = Instant::now();
+        let failures = run_sequence(&mut session, inputs, trial)?;
+        self.elapsed = started.elapsed();
+        let mut reports = Vec::new();
+        for failure in &failures {
+            reports.extend(reports_of(failure, &self.subject.target));
+            match (failure.key, reports.last()) {
+                (Some(key), _) if failure.is_silenced => reports.extend(self.silenced.get(&key).cloned()),
+                (Some(key), Some(fatal))
+                    if trial.is_quick && fatal.fatal && self.silenced.len() < CACHED_RUNS =>
+                {
+                    self.silenced.insert(key, fatal.clone());
+                    session.silence(key);
+                }
+                _ => {}
+            }
+        }
+        self.session = Some(session);
+        Ok(if trial.is_quick { self.diagnose_quickly(reports) } else { self.diagnose(reports).into() })
+    }
+
+    fn diagnose_quickly(&mut self, reports: Vec<Report>) -> Diagnoses {
+        // A hang's key is that of its first sample, which says too little.
+        if reports.iter().any(|report| report.class == "timeout") {
+            return self.diagnose(reports).into();
+        }
+        if self.diagnosed.len() >= CACHED_RUNS {
+            self.diagnosed.clear();
+        }
+        let keys = reports.iter().map(Report::raw_key).collect();
+        let analyzer = &self.analyzer;
+        self.diagnosed.entry(keys).or_insert_with(|| lock(analyzer).diagnose(reports).into()).clone()
+    }
+}
+
+/// Ends at the first failure that the process does not survive.
+fn run_sequence(session: &mut Session, inputs: &[&[u8]], trial: Trial) -> Result<Vec<Failure>> {
+    let mut failures = Vec::new();
+    let mut rest = inputs;
+    session.fork_afresh();
+    while !rest.is_empty() {
+        session.begin_batch();
+        rest = &rest[rest.iter().take_while(|input| session.push(input)).count()..];
+        let leaks = if trial.checks_leaks && rest.is_empty() { Leaks::AfterLastInput } else { Leaks::Never };
+        let request =
+            Request { ignore_coverage: true, timeout: Some(trial.timeout), leaks, ..Request::default() };
+        while let Some(stop) = session.run(&request)? {
+            failures.extend(stop.failure);
+            if failures.last().is_some_and(|failure| failure.fate != Fate::Survived) {
+                return Ok(failures);
+            }
+        }
+    }
+    Ok(failures)
+}

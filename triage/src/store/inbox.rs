@@ -1,0 +1,94 @@
+//! Crashes that wait for triage. `<name>.bin` is the input, `<name>.json` says what the search saw,
+//! and `<name>.history` holds the inputs that ran before it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cgfuzz_runner::Failure;
+use serde::{Deserialize, Serialize};
+
+use super::{Command, MAX_RECORD_BYTES, Store};
+use crate::case::{Case, History};
+use crate::error::{Context, Result};
+use crate::files::{self, Durability, content_name, is_content_name};
+
+/// Where a crash came from.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Arrival {
+    pub target: String,
+    pub command: Command,
+    pub failure: Failure,
+}
+
+/// Names one crash in the inbox.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Ticket(PathBuf);
+
+impl Store {
+    pub(super) fn inbox(&self) -> PathBuf {
+        self.root.join("inbox")
+    }
+
+    pub(crate) fn deposit(&self, arrival: &Arrival, case: &Case) -> Result<Ticket> {
+        let note = serde_json::to_vec(arrival).map_err(std::io::Error::from).to("write in", self.inbox())?;
+        let ticket = Ticket(self.inbox().join(content_name(&[&note, case.input.as_slice()].concat())));
+        // The input goes first: without its note it is still triaged, as a loose file.
+        files::write(&ticket.file("bin"), &case.input, Durability::Written)?;
+        files::write(&ticket.file("json"), &note, Durability::Written)?;
+        if !case.history.is_empty() {
+            files::write(&ticket.file("history"), case.history.bytes(), Durability::Written)?;
+        }
+        Ok(ticket)
+    }
+
+    /// What is waiting, with its notes.
+    pub(crate) fn waiting(&self) -> Vec<(Ticket, Arrival)> {
+        let paths = files::walk(&self.inbox()).unwrap_or_default();
+        let notes = paths.iter().filter(|path| path.extension().is_some_and(|extension| extension == "json"));
+        let tickets = notes.map(|path| Ticket(path.with_extension("")));
+        tickets.filter_map(|ticket| ticket.arrival().map(|arrival| (ticket, arrival))).collect()
+    }
+
+    /// Inputs whose note a kill kept from being written, so that their target is not known.
+    pub(crate) fn as_orphan(&self, path: &Path) -> Option<Ticket> {
+        self.is_deposited(path).then(|| Ticket(path.with_extension("")))
+    }
+
+    fn is_deposited(&self, path: &Path) -> bool {
+        path.parent() == Some(&self.inbox())
+            && path.file_stem().is_some_and(|stem| is_content_name(&stem.to_string_lossy()))
+    }
+
+    /// Whether the file is part of a crash that `waiting` lists, or no input at all.
+    pub(super) fn is_waiting(&self, path: &Path) -> bool {
+        let is_input = path.extension().is_none_or(|extension| extension != "json" && extension != "history");
+        self.is_deposited(path) && (!is_input || Ticket(path.with_extension("")).arrival().is_some())
+    }
+}
+
+impl Ticket {
+    fn file(&self, extension: &str) -> PathBuf {
+        self.0.with_extension(extension)
+    }
+
+    pub fn input(&self) -> PathBuf {
+        self.file("bin")
+    }
+
+    fn arrival(&self) -> Option<Arrival> {
+        serde_json::from_slice(&files::read_limited(&self.file("json"), MAX_RECORD_BYTES).ok()?).ok()
+    }
+
+    /// `None` if another process has dealt with it.
+    pub fn read(&self) -> Option<(Arrival, Case)> {
+        let history = History::from_bytes(files::read_input(&self.file("history")).unwrap_or_default());
+        Some((self.arrival()?, Case { history, input: files::read_input(&self.file("bin")).ok()? }))
+    }
+
+    /// The note goes last, so that a kill in between leaves nothing that looks like a loose input.
+    pub fn close(&self) {
+        for extension in ["bin", "history", "json"] {
+            let _ = fs::remove_file(self.file(extension));
+        }
+    }
+}

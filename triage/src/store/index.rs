@@ -1,0 +1,57 @@
+//! Finds the finding that a diagnosis belongs to, whichever of its ids the diagnosis has.
+
+use std::collections::HashMap;
+
+use super::Record;
+use crate::analysis::Diagnosis;
+
+#[derive(Debug, Default)]
+pub(crate) struct Index {
+    /// From ids and aliases.
+    exact: HashMap<String, String>,
+    /// From an id without the source, to each finding that has it and that finding's line.
+    sourceless: HashMap<String, Vec<(String, Option<u32>)>>,
+    /// The lines of the findings that were made without the source.
+    made_sourceless: HashMap<String, Option<u32>>,
+}
+
+impl Index {
+    pub fn add(&mut self, record: &Record) {
+        self.exact.insert(record.id.clone(), record.id.clone());
+        for alias in &record.aliases {
+            self.exact.entry(alias.clone()).or_insert_with(|| record.id.clone());
+        }
+        for id in &record.sourceless_ids {
+            let sharers = self.sourceless.entry(id.clone()).or_default();
+            sharers.retain(|(sharer, _)| *sharer != record.id);
+            sharers.push((record.id.clone(), record.line));
+        }
+        if record.sourceless_ids.is_empty() {
+            self.made_sourceless.insert(record.id.clone(), record.line);
+        } else {
+            self.made_sourceless.remove(&record.id);
+        }
+    }
+
+    /// The finding's id; for a bug that has none yet, the id that it will get.
+    pub fn resolve<'a>(&'a self, diagnosis: &'a Diagnosis) -> &'a str {
+        self.find(diagnosis).unwrap_or(&diagnosis.id)
+    }
+
+    pub fn find(&self, diagnosis: &Diagnosis) -> Option<&str> {
+        let stored_without_source = || {
+            let mut known = diagnosis.aliases.iter().filter_map(|id| self.made_sourceless.get_key_value(id));
+            known.find(|(_, line)| **line == diagnosis.line).map(|(id, _)| id)
+        };
+        let seen_without_source = || {
+            let sharers = self.sourceless.get(&diagnosis.id)?;
+            let distance = |line: Option<u32>| line.unwrap_or(0).abs_diff(diagnosis.line.unwrap_or(0));
+            sharers.iter().min_by_key(|(_, line)| distance(*line)).map(|(id, _)| id)
+        };
+        self.exact
+            .get(&diagnosis.id)
+            .or_else(stored_without_source)
+            .or_else(seen_without_source)
+            .map(String::as_str)
+    }
+}

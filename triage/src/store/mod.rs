@@ -1,0 +1,270 @@
+//! The crash directory. Any number of processes may write to it, and any may be killed at any time:
+//! changes happen under one lock, and a record is written last, after the files that it names.
+
+mod inbox;
+mod index;
+mod merge;
+mod record;
+mod suppress;
+mod transaction;
+mod writeup;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+pub(crate) use inbox::{Arrival, Ticket};
+pub(crate) use index::Index;
+pub(crate) use merge::KEPT_INPUTS;
+pub(crate) use record::now;
+pub use record::{Command, Exposure, FORMAT, Kept, Record, Replays, Reproducibility, Status};
+pub use suppress::Suppression;
+pub(crate) use transaction::Transaction;
+
+use crate::case::{Case, History};
+use crate::error::{Context, Error, Result};
+use crate::files::{self, Durability, is_content_name};
+
+pub const DEFAULT_DIRECTORY: &str = "crashes";
+const STATE: &str = ".cgfuzz";
+const MAX_RECORD_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Store {
+    root: PathBuf,
+    suppressions: Vec<Suppression>,
+}
+
+/// The records of a directory, most urgent first, and what could not be read.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Listing {
+    pub records: Vec<Record>,
+    pub damaged: Vec<Error>,
+}
+
+/// A source file's path as people know it: relative, if it lies under the working directory.
+pub(crate) fn project_path(file: &str) -> String {
+    let path = Path::new(file);
+    if path.is_absolute() && path.exists() {
+        files::shortest(path).display().to_string()
+    } else {
+        file.to_owned()
+    }
+}
+
+/// Open findings first, then by severity.
+pub fn sort(records: &mut [Record]) {
+    records.sort_by_cached_key(|record| {
+        let urgency = (record.status.min(Status::Known), record.severity);
+        (std::cmp::Reverse(urgency), record.file.clone(), record.line, record.id.clone())
+    });
+}
+
+impl Store {
+    /// Opens an existing directory, and changes nothing in it.
+    pub fn open(root: &Path) -> Result<Self> {
+        match fs::read_dir(root) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                let root = root.display();
+                return Err(Error::Usage(format!(
+                    "the crash directory {root} does not exist; name one that a run wrote"
+                )));
+            }
+            listed => listed.to("read the crash directory", root)?,
+        };
+        let mut store = Self { root: root.to_owned(), suppressions: Vec::new() };
+        store.check_format()?;
+        store.suppressions = store.stored_suppressions()?;
+        Ok(store)
+    }
+
+    /// Opens a directory for writing, and makes it if need be.
+    pub fn create(root: &Path) -> Result<Self> {
+        fs::create_dir_all(root).to("create the crash directory", root)?;
+        let store = Self::open(root)?;
+        for folder in [store.state(""), store.inbox()] {
+            fs::create_dir_all(&folder).to("create", &folder)?;
+            files::remove_partial(&folder);
+        }
+        files::remove_partial(root);
+        // Always written, so that a directory that cannot be written fails now, not at the first bug.
+        files::write(&store.state("format"), format!("{FORMAT}\n").as_bytes(), Durability::Written)?;
+        Ok(store)
+    }
+
+    /// Whether `path` is a crash directory of ours.
+    pub fn is_at(path: &Path) -> bool {
+        path.join(STATE).join("format").is_file()
+    }
+
+    fn check_format(&self) -> Result<()> {
+        let path = self.state("format");
+        let text = match fs::read_to_string(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(()),
+            read => read.to("read", &path)?,
+        };
+        match text.trim().parse() {
+            Ok(found) if found > FORMAT => Err(Error::NewerFormat { path: self.root.clone(), found }),
+            Err(_) if !text.trim().is_empty() => {
+                Err(Error::Damaged { path, problem: "it holds no number".to_owned() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// A file of the directory's own state.
+    pub fn state(&self, name: &str) -> PathBuf {
+        self.root.join(STATE).join(name)
+    }
+
+    /// A finding's file: `bin`, `orig`, `json`, `txt`, or its folder `d`.
+    pub fn path(&self, id: &str, extension: &str) -> PathBuf {
+        self.root.join(format!("crash_{id}.{extension}"))
+    }
+
+    pub fn ids(&self) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for entry in fs::read_dir(&self.root).to("read", &self.root)? {
+            let name = entry.to("read", &self.root)?.file_name();
+            if let Some((id, "json")) = split_name(&name.to_string_lossy()) {
+                ids.push(id.to_owned());
+            }
+        }
+        ids.sort();
+        Ok(ids)
+    }
+
+    pub fn load(&self, id: &str) -> Result<Option<Record>> {
+        #[derive(serde::Deserialize)]
+        struct Versioned {
+            format: u64,
+        }
+
+        let path = self.path(id, "json");
+        let bytes = match files::read_limited(&path, MAX_RECORD_BYTES) {
+            Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read?,
+        };
+        let mut record = Record::parse(&bytes).map_err(|problem| match serde_json::from_slice(&bytes) {
+            Ok(Versioned { format }) if format > FORMAT => {
+                Error::NewerFormat { path: path.clone(), found: format }
+            }
+            _ => Error::Damaged { path: path.clone(), problem },
+        })?;
+        if record.id != id {
+            return Err(Error::Damaged { path, problem: format!("it is the record of {}", record.id) });
+        }
+        self.settle_status(&mut record);
+        Ok(Some(record))
+    }
+
+    pub fn list(&self) -> Result<Listing> {
+        let mut listing = Listing::default();
+        for id in self.ids()? {
+            match self.load(&id) {
+                Ok(record) => listing.records.extend(record),
+                Err(newer @ Error::NewerFormat { .. }) => return Err(newer),
+                Err(damage) => listing.damaged.push(damage),
+            }
+        }
+        sort(&mut listing.records);
+        Ok(listing)
+    }
+
+    /// The one finding whose id, or else whose alias, starts with `prefix`.
+    pub fn find(&self, prefix: &str) -> Result<Record> {
+        let mut ids: Vec<_> = self.ids()?.into_iter().filter(|id| id.starts_with(prefix)).collect();
+        if ids.is_empty() {
+            let has_alias = |record: &Record| record.aliases.iter().any(|alias| alias.starts_with(prefix));
+            ids = self.list()?.records.into_iter().filter(has_alias).map(|record| record.id).collect();
+        }
+        let root = self.root.display();
+        let missing = || {
+            Error::Usage(format!(
+                "`{prefix}` is neither a file nor a finding in {root}; `cgfuzz report {root}` lists the ids"
+            ))
+        };
+        match ids.as_slice() {
+            [] => Err(missing()),
+            [id] => self.load(id)?.ok_or_else(missing),
+            [first, second, ..] => Err(Error::Usage(format!(
+                "`{prefix}` matches {} findings, {first} and {second} among them; give more of the id",
+                ids.len()
+            ))),
+        }
+    }
+
+    /// Where the content named `name` belongs.
+    fn content_path(&self, record: &Record, name: &str) -> PathBuf {
+        let is_history = || {
+            record.targets.values().flat_map(|e| &e.inputs).any(|kept| kept.history.as_deref() == Some(name))
+        };
+        match name {
+            _ if name == record.minimized => self.path(&record.id, "bin"),
+            _ if name == record.original => self.path(&record.id, "orig"),
+            _ => self
+                .path(&record.id, "d")
+                .join(format!("{name}.{}", if is_history() { "history" } else { "bin" })),
+        }
+    }
+
+    pub fn read_content(&self, record: &Record, name: &str) -> Result<Vec<u8>> {
+        // A change that was cut short has put the old `.bin` here before replacing it.
+        let spare = self.path(&record.id, "d").join(format!("{name}.bin"));
+        files::read_input(&spare).or_else(|_| files::read_input(&self.content_path(record, name)))
+    }
+
+    pub fn read_case(&self, record: &Record, kept: &Kept) -> Result<Case> {
+        let history = kept.history.as_ref().map(|name| self.read_content(record, name)).transpose()?;
+        Ok(Case {
+            history: History::from_bytes(history.unwrap_or_default()),
+            input: self.read_content(record, &kept.input)?,
+        })
+    }
+
+    /// Files that people put in the directory or its inbox.
+    pub fn loose_files(&self) -> Result<Vec<PathBuf>> {
+        let is_ours = |path: &PathBuf| {
+            let first = path.strip_prefix(&self.root).ok().and_then(|inside| inside.iter().next());
+            match split_name(&first.unwrap_or_default().to_string_lossy()) {
+                Some((_, "json" | "txt")) => true,
+                Some((id, _)) => self.path(id, "json").exists(),
+                None => self.is_waiting(path),
+            }
+        };
+        Ok(files::walk(&self.root)?.into_iter().filter(|path| !is_ours(path) && !is_readme(path)).collect())
+    }
+
+    /// Marks findings as told to someone: from now on they are known.
+    pub fn acknowledge(&self, told: &[Record]) -> Result<()> {
+        for seen in told.iter().filter(|record| record.status.is_news()) {
+            let mut transaction = self.begin()?;
+            let Some(mut record) = self.load(&seen.id)? else { continue };
+            for (name, exposure) in &mut record.targets {
+                if exposure.status.is_news()
+                    && seen.targets.get(name).is_some_and(|then| then.status.is_news())
+                {
+                    exposure.status = Status::Known;
+                }
+            }
+            transaction.commit(&mut record)?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn is_readme(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().to_ascii_uppercase().starts_with("README"))
+}
+
+/// The id and the extension in the name of a finding's file.
+pub(crate) fn split_name(name: &str) -> Option<(&str, &str)> {
+    let (id, extension) = name.strip_prefix("crash_")?.split_once('.')?;
+    (is_content_name(id) && ["bin", "orig", "json", "txt", "d"].contains(&extension))
+        .then_some((id, extension))
+}

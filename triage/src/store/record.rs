@@ -1,0 +1,281 @@
+//! What `crash_<id>.json` holds.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use cgfuzz_runner::Spec;
+use cgfuzz_runner::build::Sanitizers;
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::{Diagnosis, SIGNATURE_SCHEME, Severity};
+use crate::files::is_content_name;
+use crate::report::Frame;
+
+pub const FORMAT: u64 = 1;
+
+/// In rising order of urgency: a finding has the most urgent status among its targets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Status {
+    Fixed,
+    Suppressed,
+    Known,
+    New,
+    Regressed,
+}
+
+impl Status {
+    /// Whether no finished run has told anyone about it yet.
+    pub fn is_news(self) -> bool {
+        self >= Self::New
+    }
+
+    pub fn is_open(self) -> bool {
+        self >= Self::Known
+    }
+}
+
+/// From the most useful to the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Reproducibility {
+    Always,
+    Flaky,
+    Stateful,
+    Never,
+}
+
+macro_rules! display_as_serialized {
+    ($($kind:ty),*) => {$(
+        impl fmt::Display for $kind {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.pad(&format!("{self:?}").to_lowercase())
+            }
+        }
+    )*};
+}
+display_as_serialized!(Status, Reproducibility);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Replays {
+    pub attempts: u32,
+    /// Replays that showed this bug, also when the bug is a timeout.
+    pub crashes: u32,
+    pub normal: u32,
+    pub timeouts: u32,
+    /// Replays that failed with another bug only.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub other: u32,
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+/// How to run a target again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Command {
+    /// Its path is relative to the working directory, if it lies below that.
+    #[serde(flatten)]
+    pub spec: Spec,
+    /// The same path, from the crash directory.
+    pub path_from_here: PathBuf,
+    pub timeout_seconds: f64,
+    pub memory_limit: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_frames: Vec<String>,
+}
+
+/// An input that is kept with a finding. Files are named by content, so a record never holds a path.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Kept {
+    pub input: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<String>,
+    /// A hash of the functions on its stack.
+    pub stack: String,
+    pub reproducibility: Reproducibility,
+    /// The share of runs that fail, as measured, if that is not all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure_rate: Option<f64>,
+}
+
+/// A finding in one target.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Exposure {
+    pub status: Status,
+    /// Missing from a record that came from elsewhere: such a record is data, never a command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Command>,
+    pub sanitizers: Sanitizers,
+    /// The first is the one to replay.
+    pub inputs: Vec<Kept>,
+    /// Whether the first has been minimized and replayed.
+    pub is_polished: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Record {
+    pub format: u64,
+    pub id: String,
+    pub class: String,
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub message: String,
+    pub severity: Severity,
+    pub severity_reason: String,
+    pub status: Status,
+    /// The reason, while the status is `suppressed`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suppression: Option<String>,
+    pub reproducibility: Reproducibility,
+    pub replays: Replays,
+    pub original_size: usize,
+    pub minimized_size: usize,
+    pub hits: u64,
+    pub first_seen: String,
+    pub last_seen: String,
+
+    pub signature_scheme: u32,
+    pub family: String,
+    /// Other ids that this bug has had, after an edit of its line for one.
+    #[serde(default)]
+    pub aliases: Vec<String>,
+    /// Its ids on a machine without the source, which another bug of the function may share.
+    #[serde(default)]
+    pub sourceless_ids: Vec<String>,
+    /// The content names of `crash_<id>.bin` and `crash_<id>.orig`.
+    pub minimized: String,
+    pub original: String,
+    pub targets: BTreeMap<String, Exposure>,
+
+    pub stack: Vec<Frame>,
+    pub source: Option<String>,
+    pub report: String,
+    /// Fields of a later release of the same format, kept as they are.
+    #[serde(flatten)]
+    pub extra: BTreeMap<String, serde_json::Value>,
+}
+
+pub(crate) fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
+impl Record {
+    /// A record without targets, for `input`, whose content name is `name`.
+    pub(crate) fn new(diagnosis: &Diagnosis, name: &str, input: &[u8]) -> Self {
+        let mut record = Self {
+            format: FORMAT,
+            id: diagnosis.id.clone(),
+            class: String::new(),
+            function: None,
+            file: None,
+            line: None,
+            message: String::new(),
+            severity: diagnosis.severity,
+            severity_reason: String::new(),
+            status: Status::New,
+            suppression: None,
+            reproducibility: Reproducibility::Never,
+            replays: Replays::default(),
+            original_size: input.len(),
+            minimized_size: input.len(),
+            hits: 0,
+            first_seen: now(),
+            last_seen: now(),
+            signature_scheme: SIGNATURE_SCHEME,
+            family: String::new(),
+            aliases: Vec::new(),
+            sourceless_ids: Vec::new(),
+            minimized: name.to_owned(),
+            original: name.to_owned(),
+            targets: BTreeMap::new(),
+            stack: Vec::new(),
+            source: None,
+            report: String::new(),
+            extra: BTreeMap::new(),
+        };
+        record.describe(diagnosis);
+        record
+    }
+
+    /// Takes on what the bug looks like in today's build.
+    pub(crate) fn describe(&mut self, diagnosis: &Diagnosis) {
+        self.learn_ids(diagnosis);
+        let seen = diagnosis.clone();
+        (self.class, self.family, self.message) = (seen.class, seen.family, seen.message);
+        (self.function, self.line) = (seen.function, seen.line);
+        self.file = seen.file.map(|file| crate::store::project_path(&file));
+        (self.severity, self.severity_reason) = (seen.severity, seen.severity_reason);
+        (self.stack, self.source, self.report) = (seen.stack, seen.source, seen.text);
+        self.signature_scheme = SIGNATURE_SCHEME;
+    }
+
+    pub(crate) fn learn_ids(&mut self, diagnosis: &Diagnosis) {
+        if !self.answers_to(&diagnosis.id) && !self.sourceless_ids.contains(&diagnosis.id) {
+            self.aliases.push(diagnosis.id.clone());
+        }
+        for id in &diagnosis.aliases {
+            if !self.sourceless_ids.contains(id) {
+                self.sourceless_ids.push(id.clone());
+            }
+        }
+    }
+
+    pub fn answers_to(&self, id: &str) -> bool {
+        self.id == id || self.aliases.iter().any(|alias| alias == id)
+    }
+
+    /// The content names of everything that the record needs on disk.
+    pub fn contents(&self) -> impl Iterator<Item = &str> {
+        let kept = self.targets.values().flat_map(|exposure| &exposure.inputs);
+        let kept = kept.flat_map(|kept| std::iter::once(&kept.input).chain(&kept.history));
+        [&self.minimized, &self.original].into_iter().chain(kept).map(String::as_str)
+    }
+
+    /// The target whose input is `crash_<id>.bin`.
+    pub fn main_target(&self) -> Option<(&String, &Exposure)> {
+        let leads =
+            |exposure: &Exposure| exposure.inputs.first().is_some_and(|kept| kept.input == self.minimized);
+        self.targets.iter().rev().max_by_key(|(_, exposure)| (leads(exposure), exposure.command.is_some()))
+    }
+
+    /// `function (file:line)`, as far as those are known.
+    pub fn place(&self) -> String {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        match (&self.function, &self.file) {
+            (Some(function), Some(file)) => format!("{function} ({file}{line})"),
+            (Some(function), None) => function.clone(),
+            (None, Some(file)) => format!("{file}{line}"),
+            (None, None) => "an unknown place".to_owned(),
+        }
+    }
+
+    /// Parses a record from anywhere. Its names become file names, so they are checked.
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let record: Self = serde_json::from_slice(bytes).map_err(|cause| cause.to_string())?;
+        if record.format != FORMAT {
+            Err(format!("its format is {}", record.format))
+        } else if !is_content_name(&record.id) || !record.contents().all(is_content_name) {
+            Err("an id or a content name is not 16 hex digits".to_owned())
+        } else if record.targets.is_empty()
+            || record.targets.values().any(|exposure| exposure.inputs.is_empty())
+        {
+            Err("it has no input".to_owned())
+        } else {
+            Ok(record)
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! One change to one record, under the directory's lock.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::path::Path;
+
+use super::{Record, Store, writeup};
+use crate::error::{Context, Error, Result};
+use crate::files::{self, Durability, content_name};
+
+pub(crate) struct Transaction<'a> {
+    store: &'a Store,
+    staged: HashMap<String, Vec<u8>>,
+    /// The kernel lets go of it when the process ends, however that happens.
+    _lock: File,
+}
+
+impl Store {
+    pub(crate) fn begin(&self) -> Result<Transaction<'_>> {
+        let path = self.state("lock");
+        fs::create_dir_all(self.state("")).to("create", self.state(""))?;
+        let lock = File::options().create(true).append(true).open(&path).to("open", &path)?;
+        lock.lock().to("lock", &path)?;
+        Ok(Transaction { store: self, staged: HashMap::new(), _lock: lock })
+    }
+}
+
+impl<'a> Transaction<'a> {
+    /// Goes on under the same lock, with another view of the same directory.
+    pub(super) fn switch_to(&mut self, store: &'a Store) {
+        self.store = store;
+    }
+
+    /// Offers a content that the record may name, and returns that name.
+    pub fn stage(&mut self, bytes: &[u8]) -> String {
+        let name = content_name(bytes);
+        self.staged.insert(name.clone(), bytes.to_vec());
+        name
+    }
+
+    pub(super) fn stage_as(&mut self, name: &str, bytes: Vec<u8>) {
+        self.staged.insert(name.to_owned(), bytes);
+    }
+
+    /// Loads a record to change it. A damaged one is moved aside with its files, to make room.
+    pub fn load(&self, id: &str) -> Result<Option<Record>> {
+        match self.store.load(id) {
+            Err(Error::Damaged { .. }) => self.set_aside(id).map(|()| None),
+            loaded => loaded,
+        }
+    }
+
+    fn set_aside(&self, id: &str) -> Result<()> {
+        let folder = self.store.state("damaged").join(format!("{id}-{}", super::now().replace(':', "")));
+        fs::create_dir_all(&folder).to("create", &folder)?;
+        for extension in ["bin", "orig", "txt", "d", "json"] {
+            let path = self.store.path(id, extension);
+            if path.exists() {
+                fs::rename(&path, folder.join(format!("crash_{id}.{extension}"))).to("move", &path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the record's inputs, then its text, then the record, and last removes what it has dropped.
+    pub fn commit(&mut self, record: &mut Record) -> Result<()> {
+        let store = self.store;
+        let before = store.load(&record.id).ok().flatten();
+        store.settle_status(record);
+        self.write_contents(record, before.as_ref())?;
+        let text = writeup::render(store, record);
+        files::write(&store.path(&record.id, "txt"), text.as_bytes(), Durability::Written)?;
+        let path = store.path(&record.id, "json");
+        let mut json = serde_json::to_vec_pretty(record).map_err(std::io::Error::from).to("write", &path)?;
+        json.push(b'\n');
+        files::write(&path, &json, Durability::Synced)?;
+        if let Some(before) = before {
+            self.remove_dropped(record, &before);
+        }
+        Ok(())
+    }
+
+    fn write_contents(&self, record: &mut Record, before: Option<&Record>) -> Result<()> {
+        let store = self.store;
+        let read = |name: &str| match (self.staged.get(name), before) {
+            (Some(bytes), _) => Ok(bytes.clone()),
+            (None, known) => store.read_content(known.unwrap_or(record), name),
+        };
+        let write = |path: &Path, name: &str| {
+            let folder = path.parent().unwrap_or(&store.root);
+            fs::create_dir_all(folder).to("create", folder)?;
+            files::write(path, &read(name)?, Durability::Synced)
+        };
+        let (bin, orig) = (store.path(&record.id, "bin"), store.path(&record.id, "orig"));
+        // A file that someone deleted stays missing, and must not stop every later change.
+        let is_at_hand = |name: &str| self.staged.contains_key(name) || read(name).is_ok();
+        for name in record.contents().collect::<HashSet<_>>() {
+            let path = if name == record.original { orig.clone() } else { store.content_path(record, name) };
+            if path != bin && (before.is_none() || !path.exists()) && is_at_hand(name) {
+                write(&path, name)?;
+            }
+        }
+        let is_current = before.is_some_and(|before| before.minimized == record.minimized) && bin.exists();
+        if !is_current && is_at_hand(&record.minimized) {
+            let size = read(&record.minimized)?.len();
+            write(&bin, &record.minimized)?;
+            record.minimized_size = size;
+        }
+        Ok(())
+    }
+
+    fn remove_dropped(&self, record: &Record, before: &Record) {
+        let folder = self.store.path(&record.id, "d");
+        let needed: HashSet<_> =
+            record.contents().map(|name| self.store.content_path(record, name)).collect();
+        for path in before.contents().map(|name| self.store.content_path(before, name)) {
+            if path.starts_with(&folder) && !needed.contains(&path) {
+                let _ = fs::remove_file(path);
+            }
+        }
+        let _ = fs::remove_dir(folder); // only if it is empty
+    }
+}
