@@ -1,3 +1,11 @@
 //! The `cgfuzz` command.
 
-fn main() {}
+mod cli;
+mod corpus;
+mod dictionary;
+mod engine;
+mod search;
+
+fn main() -> std::process::ExitCode {
+    cgfuzz_triage::cli::main(cli::dispatch)
+}

@@ -1,0 +1,36 @@
+//! The subcommands. Those that need no engine live in the triage crate.
+
+mod build;
+mod run;
+
+use anyhow::Result;
+use cgfuzz_triage::cli::{Exit, classify, replay, report, suppress, triage};
+
+/// A coverage-guided fuzzer that returns a list of distinct bugs: classified, minimized, replayed and remembered
+#[derive(Debug, clap::Parser)]
+#[command(name = "cgfuzz", version, max_term_width = 110)]
+#[command(after_help = "\
+Start with:   cgfuzz run --target parser.c --time 1m
+Exit status:  0 nothing failed the gate, 1 a finding did, 2 the job could not be done")]
+pub enum Command {
+    Run(Box<run::Args>),
+    Triage(triage::Args),
+    Replay(replay::Args),
+    Report(report::Args),
+    Suppress(suppress::Args),
+    Classify(classify::Args),
+    Build(build::Args),
+}
+
+pub fn dispatch(command: Command) -> Result<Exit> {
+    let passed = |()| Exit::Passed;
+    match command {
+        Command::Run(args) => run::run(&args),
+        Command::Triage(args) => triage::run(&args),
+        Command::Replay(args) => replay::run(&args),
+        Command::Report(args) => report::run(args).map(passed),
+        Command::Suppress(args) => suppress::run(&args).map(passed),
+        Command::Classify(args) => classify::run(args).map(passed),
+        Command::Build(args) => build::run(args).map(passed),
+    }
+}

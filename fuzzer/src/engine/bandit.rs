@@ -1,0 +1,81 @@
+//! Shares time among ways to mutate, by what each has lately found per second.
+
+use std::time::Duration;
+
+use libafl_bolts::rands::Rand;
+
+/// Results fade by half over this much time of all arms, so that the choice follows the search.
+const HALF_LIFE: f64 = 2.0;
+/// An arm's own results count as much as the average once it has had this many finds' worth of time.
+const PRIOR_FINDS: f64 = 3.0;
+
+#[derive(Debug, Clone)]
+struct Arm<T> {
+    choice: T,
+    /// Its share of the time if all arms did equally well.
+    bias: f64,
+    finds: f64,
+    seconds: f64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Bandit<T> {
+    arms: Vec<Arm<T>>,
+}
+
+impl<T: Copy + PartialEq> Bandit<T> {
+    /// Takes each choice with its bias.
+    pub fn new(choices: impl IntoIterator<Item = (T, f64)>) -> Self {
+        Self {
+            arms: choices
+                .into_iter()
+                .map(|(choice, bias)| Arm { choice, bias, finds: 0.0, seconds: 0.0 })
+                .collect(),
+        }
+    }
+
+    pub fn choose(&self, rand: &mut impl Rand) -> T {
+        let (finds, seconds) = self
+            .arms
+            .iter()
+            .fold((0.0, 1e-9), |(finds, seconds), arm| (finds + arm.finds, seconds + arm.seconds));
+        let weight = |arm: &Arm<T>| {
+            let lift = (arm.finds + PRIOR_FINDS) / (arm.seconds * finds / seconds + PRIOR_FINDS);
+            arm.bias * lift.clamp(0.25, 4.0).powi(2)
+        };
+        let mut point = rand.next_float() * self.arms.iter().map(weight).sum::<f64>();
+        let chosen = self.arms.iter().find(|arm| {
+            point -= weight(arm);
+            point <= 0.0
+        });
+        chosen.unwrap_or(&self.arms[0]).choice
+    }
+
+    pub fn record(&mut self, choice: T, time: Duration, finds: f64) {
+        let fade = 0.5_f64.powf(time.as_secs_f64() / HALF_LIFE);
+        for arm in &mut self.arms {
+            let (finds, seconds) =
+                if arm.choice == choice { (finds, time.as_secs_f64()) } else { (0.0, 0.0) };
+            (arm.finds, arm.seconds) = (arm.finds * fade + finds, arm.seconds * fade + seconds);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libafl_bolts::rands::StdRand;
+
+    use super::*;
+
+    #[test]
+    fn the_arm_that_pays_gets_most_turns_and_the_other_still_some() {
+        let (mut bandit, mut rand) = (Bandit::new([(false, 1.0), (true, 1.0)]), StdRand::with_seed(1));
+        let mut paying_turns = 0;
+        for _ in 0..2000 {
+            let pays = bandit.choose(&mut rand);
+            bandit.record(pays, Duration::from_millis(1), if pays { 0.1 } else { 0.0 });
+            paying_turns += usize::from(pays);
+        }
+        assert!((1500..1990).contains(&paying_turns), "{paying_turns}");
+    }
+}

@@ -1,0 +1,227 @@
+//! What the workers of one search share: the counts, the budget, the corpus folder and each other's finds.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use cgfuzz_runner::{Limits, Target};
+use cgfuzz_triage::locking::lock;
+use serde::Serialize;
+
+use super::Plan;
+use super::observer::Feature;
+use crate::corpus::CorpusFolder;
+use crate::search::{Coverage, StopOptions, Summary};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StopReason {
+    Iterations,
+    Time,
+    Plateau,
+    FirstFinding,
+    Interrupted,
+    Error,
+}
+
+impl fmt::Display for StopReason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Iterations => "stopped by --iterations",
+            Self::Time => "stopped by --time",
+            Self::Plateau => "stopped by --plateau",
+            Self::FirstFinding => "stopped at the first finding",
+            Self::Interrupted => "interrupted",
+            Self::Error => "stopped by an error",
+        })
+    }
+}
+
+pub type SharedInputs = Arc<[Vec<u8>]>;
+
+/// What one worker begins with. The inputs are freed once every worker has run them.
+pub struct Start {
+    pub number: usize,
+    pub stored: SharedInputs,
+    pub seeds: SharedInputs,
+    pub finds_of_others: Receiver<Arc<[u8]>>,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub executions: AtomicU64,
+    pub crashes: AtomicU64,
+    pub timeouts: AtomicU64,
+    /// Mutated inputs that have run, and those plus the ones that workers have claimed.
+    iterations: AtomicU64,
+    claimed: AtomicU64,
+    last_find: AtomicU64,
+}
+
+#[derive(Default)]
+struct Reached {
+    /// The buckets that any worker has seen, by edge.
+    buckets: Vec<u8>,
+    edges: usize,
+    finds: usize,
+}
+
+pub struct Campaign {
+    pub target: Target,
+    pub limits: Limits,
+    pub tokens: Vec<Vec<u8>>,
+    pub max_size: usize,
+    pub rng_seed: u64,
+    pub counts: Counts,
+    pub folder: Mutex<CorpusFolder>,
+    stop: StopOptions,
+    stop_reason: OnceLock<StopReason>,
+    reached: Mutex<Reached>,
+    workers: Vec<Sender<Arc<[u8]>>>,
+    warnings: Mutex<Vec<String>>,
+}
+
+pub struct StopOnDrop<'a>(&'a Campaign);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.stop(StopReason::Error);
+    }
+}
+
+impl Campaign {
+    pub fn new(plan: Plan) -> (Arc<Self>, Vec<Start>) {
+        let Plan { target, limits, folder, stored, seeds, tokens, max_size, workers, rng_seed, stop } = plan;
+        let (stored, seeds): (SharedInputs, SharedInputs) = (stored.into(), seeds.into());
+        let (workers, starts) = (0..workers)
+            .map(|number| {
+                let (sender, finds_of_others) = mpsc::channel();
+                (
+                    sender,
+                    Start { number, stored: Arc::clone(&stored), seeds: Arc::clone(&seeds), finds_of_others },
+                )
+            })
+            .unzip();
+        let campaign = Self {
+            target,
+            limits,
+            tokens,
+            max_size,
+            rng_seed,
+            counts: Counts::default(),
+            folder: Mutex::new(folder),
+            stop,
+            stop_reason: OnceLock::new(),
+            reached: Mutex::default(),
+            workers,
+            warnings: Mutex::default(),
+        };
+        (Arc::new(campaign), starts)
+    }
+
+    pub fn has_coverage(&self) -> bool {
+        self.target.has_edges()
+    }
+
+    /// The first reason stands.
+    pub fn stop(&self, reason: StopReason) {
+        let _ = self.stop_reason.set(reason);
+    }
+
+    pub fn stop_on_drop(&self) -> StopOnDrop<'_> {
+        StopOnDrop(self)
+    }
+
+    pub fn stop_reason(&self) -> Option<StopReason> {
+        self.stop_reason.get().copied()
+    }
+
+    /// The count of mutated inputs at which the search ends, as things stand, and why.
+    fn finish_line(&self) -> Option<(u64, StopReason)> {
+        let plateau = self
+            .stop
+            .plateau
+            .map(|count| (count.saturating_add(self.counts.last_find.load(Relaxed)), StopReason::Plateau));
+        let iterations = self.stop.iterations.map(|count| (count, StopReason::Iterations));
+        iterations.into_iter().chain(plateau).min_by_key(|&(line, _)| line)
+    }
+
+    /// Claims the right to run up to `wanted` mutated inputs, and returns for how many it was given.
+    pub fn claim(&self, wanted: usize) -> usize {
+        let line = self.finish_line().map_or(u64::MAX, |(line, _)| line);
+        let grant = |claimed: u64| line.saturating_sub(claimed).min(wanted as u64);
+        let before =
+            self.counts.claimed.fetch_update(Relaxed, Relaxed, |claimed| Some(claimed + grant(claimed)));
+        before.map_or(0, grant) as usize
+    }
+
+    /// Ends a claim of `granted` inputs, of which `used` ran.
+    pub fn settle(&self, granted: usize, used: usize) {
+        self.counts.claimed.fetch_sub((granted - used) as u64, Relaxed);
+        let done = self.counts.iterations.fetch_add(used as u64, Relaxed) + used as u64;
+        if let Some((_, reason)) = self.finish_line().filter(|&(line, _)| done >= line) {
+            self.stop(reason);
+        }
+    }
+
+    /// Notes features that are new to one worker, whose target has `edges` counters and which is
+    /// `ahead` inputs into its claim.
+    pub fn reach(&self, features: &[Feature], edges: usize, ahead: usize) {
+        let mut guard = lock(&self.reached);
+        let reached = &mut *guard;
+        reached.buckets.resize(edges.max(reached.buckets.len()), 0);
+        let mut is_news = false;
+        for &(edge, bucket) in features {
+            let seen = &mut reached.buckets[edge as usize];
+            reached.edges += usize::from(*seen == 0);
+            is_news |= *seen & bucket != bucket;
+            *seen |= bucket;
+        }
+        if is_news {
+            reached.finds += 1;
+            self.counts.last_find.fetch_max(self.counts.iterations.load(Relaxed) + ahead as u64, Relaxed);
+        }
+    }
+
+    pub fn has_reacted(&self) -> bool {
+        lock(&self.reached).finds > 1
+    }
+
+    /// Hands a find to the other workers.
+    pub fn share(&self, finder: usize, input: &[u8]) {
+        let input: Arc<[u8]> = input.into();
+        for (_, worker) in self.workers.iter().enumerate().filter(|&(number, _)| number != finder) {
+            let _ = worker.send(Arc::clone(&input)); // it may have ended
+        }
+    }
+
+    pub fn warn(&self, warning: &str) {
+        lock(&self.warnings).push(warning.to_owned());
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.warnings))
+    }
+
+    pub fn summary(&self, elapsed: Duration) -> Summary {
+        let coverage = if self.target.has_edges() {
+            let reached = lock(&self.reached);
+            Coverage { kind: "edges", covered: reached.edges, total: Some(reached.buckets.len()) }
+        } else {
+            Coverage { kind: "none", covered: 0, total: None }
+        };
+        Summary {
+            executions: self.counts.executions.load(Relaxed),
+            seconds: elapsed.as_micros() as f64 / 1e6,
+            workers: self.workers.len(),
+            rng_seed: self.rng_seed,
+            corpus_size: lock(&self.folder).len(),
+            coverage,
+            crashes: self.counts.crashes.load(Relaxed),
+            timeouts: self.counts.timeouts.load(Relaxed),
+            stop_reason: self.stop_reason(),
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! What a stage works with, and the one path by which a batch's results reach LibAFL.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cgfuzz_runner::session::{Request, Stop};
+use libafl::corpus::{Corpus, CorpusId, Testcase};
+use libafl::executors::ExitKind;
+use libafl::fuzzer::{ExecuteInputResult, ExecutionProcessor, HasScheduler};
+use libafl::inputs::HasMutatorBytes;
+use libafl::schedulers::Scheduler;
+use libafl::state::{HasCorpus, HasRand, HasSolutions};
+use libafl_bolts::rands::StdRand;
+
+use super::executor::{BatchExecutor, exit_kind};
+use super::scheduler::{CostScheduler, Entry, SLICE};
+use super::storage::Storage;
+use super::types::{Fuzzer, Input, Manager, State};
+
+/// A batch that overruns its slice by this factor is dropped where it is.
+const OVERRUN: u32 = 4;
+/// What a new hit count is worth against a new edge, when ways to mutate are compared.
+const BUCKET_WORTH: f64 = 0.25;
+
+pub fn with_input<T>(state: &State, id: CorpusId, read: impl FnOnce(&[u8]) -> T) -> T {
+    let testcase = state.corpus().get(id).map(std::cell::RefCell::borrow).ok();
+    read(
+        testcase
+            .as_ref()
+            .and_then(|testcase| testcase.input().as_ref())
+            .map_or(&[], HasMutatorBytes::mutator_bytes),
+    )
+}
+
+/// Where a batch's inputs come from, which decides what is done with one that is new.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// Already in the corpus folder, from an earlier run.
+    Stored,
+    /// Another worker's find, which that worker stores.
+    Peer,
+    Seed,
+    /// Made here, from this entry if from any.
+    Mutant(Option<CorpusId>),
+}
+
+/// What a batch came to.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Yield {
+    pub executed: usize,
+    pub time: Duration,
+    /// New edges and unseen failures count one for each input, new hit counts less.
+    pub finds: f64,
+    pub has_shrunk: bool,
+}
+
+/// A worker's own state besides LibAFL's.
+pub struct Local {
+    pub number: usize,
+    pub storage: Storage,
+}
+
+pub struct Context<'a> {
+    pub fuzzer: &'a mut Fuzzer,
+    pub executor: &'a mut BatchExecutor,
+    pub state: &'a mut State,
+    pub manager: &'a mut Manager,
+    pub local: &'a mut Local,
+}
+
+impl Context<'_> {
+    pub fn scheduler(&self) -> &CostScheduler {
+        HasScheduler::<Input, State>::scheduler(self.fuzzer)
+    }
+
+    pub fn scheduler_mut(&mut self) -> &mut CostScheduler {
+        HasScheduler::<Input, State>::scheduler_mut(self.fuzzer)
+    }
+
+    pub fn entry(&self, id: CorpusId) -> &Entry {
+        self.scheduler().entry(id)
+    }
+
+    pub fn rand(&mut self) -> &mut StdRand {
+        self.state.rand_mut()
+    }
+
+    pub fn copy_input(&self, id: CorpusId, into: &mut Vec<u8>) {
+        into.clear();
+        with_input(self.state, id, |input| into.extend_from_slice(input));
+    }
+
+    /// Another entry to take parts from.
+    pub fn copy_donor(&mut self, into: &mut Vec<u8>) {
+        let donor = HasScheduler::<Input, State>::scheduler(self.fuzzer).sample(self.state.rand_mut());
+        self.copy_input(donor, into);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.executor.campaign.stop_reason().is_some()
+    }
+
+    /// How many mutants of the entry fill `time`.
+    pub fn mutants_in(&self, id: CorpusId, time: Duration) -> usize {
+        (time.div_duration_f64(self.entry(id).mutant_cost.max(Duration::from_nanos(50))) as usize).max(1)
+    }
+
+    /// The request for mutants of the entry that should take about `time`.
+    pub fn request_for(&self, id: CorpusId, time: Duration) -> Request {
+        let timeout = self.executor.hangs.limit(self.entry(id).cost);
+        Request { timeout: Some(timeout), slice: Some(time.max(SLICE) * OVERRUN), ..Request::default() }
+    }
+
+    /// Runs the batch that has been pushed, until it ends or the request's slice does.
+    pub fn run_batch(&mut self, origin: Origin, request: &Request) -> Result<Yield> {
+        self.run_batch_with(origin, request, |_, _| {})
+    }
+
+    /// The same, with a look at each stop while the session still holds its trace.
+    pub fn run_batch_with(
+        &mut self,
+        origin: Origin,
+        request: &Request,
+        mut look: impl FnMut(&mut Self, &Stop),
+    ) -> Result<Yield> {
+        let started = Instant::now();
+        let mut total = Yield::default();
+        self.watch(origin);
+        while let Some(stop) = self.executor.advance(request)? {
+            total.executed += stop.executed;
+            total.finds += self.evaluate(origin, &stop)?;
+            look(self, &stop);
+            if let (true, Origin::Mutant(Some(parent))) = (stop.is_smaller && stop.failure.is_none(), origin)
+            {
+                self.shrink(parent, self.executor.session.input(stop.index).to_vec())?;
+                self.watch(origin);
+                total.has_shrunk = true;
+            }
+            let is_overdue = matches!(origin, Origin::Mutant(_))
+                && request.slice.is_some_and(|slice| started.elapsed() >= slice);
+            if is_overdue || self.is_stopping() {
+                break;
+            }
+        }
+        self.executor.end();
+        total.time = started.elapsed();
+        Ok(total)
+    }
+
+    /// Any shorter mutant that keeps what its parent brought can stand in for the parent.
+    fn watch(&mut self, origin: Origin) {
+        let scheduler = HasScheduler::<Input, State>::scheduler(self.fuzzer);
+        match origin {
+            Origin::Mutant(Some(parent)) => {
+                self.executor.session.watch(&scheduler.entry(parent).owned, scheduler.entry(parent).size);
+            }
+            _ => self.executor.session.watch(&[], 0),
+        }
+    }
+
+    fn shrink(&mut self, id: CorpusId, input: Vec<u8>) -> Result<()> {
+        self.scheduler_mut().entry_mut(id).size = input.len();
+        self.state.corpus().get(id)?.borrow_mut().set_input(Input::new(input));
+        self.local.storage.note_shrunk(id);
+        Ok(())
+    }
+
+    /// Puts a stop through the objective and the feedback, and returns what it is worth.
+    fn evaluate(&mut self, origin: Origin, stop: &Stop) -> Result<f64> {
+        if stop.failure.is_none() && !stop.is_novel {
+            return Ok(0.0);
+        }
+        let input = Input::new(self.executor.session.input(stop.index).to_vec());
+        let mut worth = 0.0;
+        if stop.failure.is_some() && self.judge(&input, exit_kind(stop))?.0 == ExecuteInputResult::Solution {
+            // Triage has it on disk already.
+            self.state.solutions().last().map(|id| self.state.solutions_mut().remove(id)).transpose()?;
+            worth = 1.0;
+        }
+        // An input that survives its undefined behaviour can still lead somewhere new.
+        if stop.is_novel
+            && let (_, Some(id)) = self.judge(&input, ExitKind::Ok)?
+        {
+            self.adopt(origin, id, input.mutator_bytes())?;
+            worth += if self.entry(id).new_edges > 0 { 1.0 } else { BUCKET_WORTH };
+        }
+        if let (true, Origin::Mutant(Some(parent))) = (worth > 0.0, origin) {
+            self.scheduler_mut().reward(parent);
+        }
+        Ok(worth)
+    }
+
+    fn judge(&mut self, input: &Input, exit: ExitKind) -> Result<(ExecuteInputResult, Option<CorpusId>)> {
+        Ok(self.fuzzer.evaluate_execution(
+            self.state,
+            self.manager,
+            input,
+            &self.executor.observers,
+            &exit,
+            false,
+        )?)
+    }
+
+    fn adopt(&mut self, origin: Origin, id: CorpusId, input: &[u8]) -> Result<()> {
+        let owned = &HasScheduler::<Input, State>::scheduler(self.fuzzer).entry(id).owned;
+        let executor = &mut *self.executor;
+        owned.iter().for_each(|&(edge, bucket)| executor.session.mark_seen(edge, bucket));
+        executor.campaign.reach(owned, executor.session.edges(), executor.used());
+        if matches!(origin, Origin::Seed | Origin::Mutant(_)) {
+            self.local.storage.add(&executor.campaign, id, input)?;
+        }
+        if matches!(origin, Origin::Mutant(_)) {
+            executor.campaign.share(self.local.number, input);
+        }
+        if matches!(origin, Origin::Seed | Origin::Mutant(_)) {
+            self.scheduler_mut().hurry(id);
+        }
+        Ok(())
+    }
+
+    /// Adds an input that brought no coverage.
+    pub fn keep(&mut self, input: &[u8]) -> Result<CorpusId> {
+        let id = self.state.corpus_mut().add(Testcase::new(Input::new(input.to_vec())))?;
+        HasScheduler::<Input, State>::scheduler_mut(self.fuzzer).on_add(self.state, id)?;
+        Ok(id)
+    }
+}

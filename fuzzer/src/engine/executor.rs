@@ -1,0 +1,162 @@
+//! Runs batches on the target, counts them, and hands every failure to triage before anything else
+//! can happen to it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use cgfuzz_runner::session::{Purpose, Request, Stop};
+use cgfuzz_runner::{Fate, Session};
+use cgfuzz_triage::pipeline::Intake;
+use libafl::executors::{Executor, ExitKind, HasObservers};
+use libafl::inputs::HasMutatorBytes;
+use libafl_bolts::tuples::RefIndexable;
+
+use super::campaign::Campaign;
+use super::hangs::Hangs;
+use super::types::{Fuzzer, Input, Manager, Observers, State};
+
+pub struct BatchExecutor {
+    pub session: Session,
+    pub campaign: Arc<Campaign>,
+    pub hangs: Hangs,
+    pub observers: Observers,
+    intake: Intake,
+    /// How many inputs the batch may hold, and how many of them have run.
+    room: usize,
+    executed: usize,
+    /// Whether they count towards `--iterations`.
+    is_claimed: bool,
+}
+
+pub fn exit_kind(stop: &Stop) -> ExitKind {
+    match stop.failure.as_ref().map(|failure| failure.fate) {
+        None => ExitKind::Ok,
+        Some(Fate::TimedOut) => ExitKind::Timeout,
+        Some(Fate::OutOfMemory) => ExitKind::Oom,
+        Some(_) => ExitKind::Crash,
+    }
+}
+
+impl BatchExecutor {
+    pub fn start(campaign: &Arc<Campaign>, intake: Intake) -> Result<Self> {
+        let session = Session::start(&campaign.target, campaign.limits.clone(), Purpose::Search)?;
+        if session.leak_check_is_broken() {
+            campaign.warn("leaks are not looked for: the program leaks before its first input, or LeakSanitizer may not use ptrace here");
+        }
+        campaign.reach(&[], session.edges(), 0);
+        let (hangs, observers) = (Hangs::new(campaign.limits.timeout), Observers::default());
+        Ok(Self {
+            session,
+            campaign: Arc::clone(campaign),
+            hangs,
+            observers,
+            intake,
+            room: 0,
+            executed: 0,
+            is_claimed: false,
+        })
+    }
+
+    /// Begins a batch of up to `wanted` mutated inputs, or fewer near the end of the search.
+    pub fn begin(&mut self, wanted: usize) {
+        self.begin_unclaimed();
+        (self.room, self.is_claimed) = (self.campaign.claim(wanted), true);
+    }
+
+    /// Begins a batch of inputs that were not mutated here.
+    pub fn begin_unclaimed(&mut self) {
+        self.end();
+        self.session.begin_batch();
+        self.room = usize::MAX;
+    }
+
+    /// Books the batch, and gives back what it did not use.
+    pub fn end(&mut self) {
+        if self.is_claimed {
+            self.campaign.settle(self.room, self.executed);
+        }
+        (self.room, self.executed, self.is_claimed) = (0, 0, false);
+    }
+
+    /// Returns false, without adding the input, if the batch is full.
+    #[inline]
+    pub fn push(&mut self, input: &[u8]) -> bool {
+        self.session.batch_len() < self.room && self.session.push(input)
+    }
+
+    /// How many inputs of its claim the batch has used.
+    pub fn used(&self) -> usize {
+        if self.is_claimed { self.executed } else { 0 }
+    }
+
+    /// Runs the batch on to the next input that needs attention, and fills the observers for it.
+    pub fn advance(&mut self, request: &Request) -> Result<Option<Stop>> {
+        let Some(stop) = self.session.run(request)? else { return Ok(None) };
+        self.executed += stop.executed;
+        self.campaign.counts.executions.fetch_add(stop.executed as u64, Relaxed);
+        self.observers.1.0.is_unseen = self.record_failure(&stop, request)?;
+        let edges = &mut self.observers.0;
+        edges.features.clear();
+        if stop.is_novel || stop.is_traced && request.stop_each {
+            edges.features.extend(self.session.trace());
+            edges.cost = stop.elapsed / stop.executed as u32;
+        }
+        Ok(Some(stop))
+    }
+
+    /// Returns whether the failure is one not seen before.
+    pub fn record_failure(&mut self, stop: &Stop, request: &Request) -> Result<bool> {
+        let Some(failure) = &stop.failure else { return Ok(false) };
+        let counts = &self.campaign.counts;
+        if failure.fate != Fate::TimedOut {
+            counts.crashes.fetch_add(1, Relaxed);
+        } else if request.timeout.is_some_and(|limit| limit < self.campaign.limits.timeout) {
+            let is_known_hang = self.hangs.suspect(failure, self.session.input(stop.index));
+            counts.timeouts.fetch_add(is_known_hang.into(), Relaxed);
+            return Ok(false);
+        } else {
+            self.hangs.confirm(failure);
+            counts.timeouts.fetch_add(1, Relaxed);
+        }
+        Ok(self.intake.record(&mut self.session, stop)?)
+    }
+
+    /// Leaves the possible hangs that the search had no time for to triage.
+    pub fn hand_over_suspects(&mut self) -> Result<()> {
+        Ok(self
+            .hangs
+            .take_rest()
+            .iter()
+            .try_for_each(|suspect| self.intake.suspect(&suspect.failure, &suspect.input))?)
+    }
+}
+
+impl HasObservers for BatchExecutor {
+    type Observers = Observers;
+
+    fn observers(&self) -> RefIndexable<&Observers, Observers> {
+        RefIndexable::from(&self.observers)
+    }
+
+    fn observers_mut(&mut self) -> RefIndexable<&mut Observers, Observers> {
+        RefIndexable::from(&mut self.observers)
+    }
+}
+
+/// One input as a batch of its own, for the parts of LibAFL that know no batches.
+impl Executor<Manager, Input, State, Fuzzer> for BatchExecutor {
+    fn run_target(
+        &mut self,
+        _: &mut Fuzzer,
+        _: &mut State,
+        _: &mut Manager,
+        input: &Input,
+    ) -> Result<ExitKind, libafl::Error> {
+        self.begin(1);
+        self.push(input.mutator_bytes());
+        let stop =
+            self.advance(&Request::traced()).map_err(|error| libafl::Error::unknown(format!("{error:#}")))?;
+        stop.as_ref().map(exit_kind).ok_or_else(libafl::Error::shutting_down)
+    }
+}

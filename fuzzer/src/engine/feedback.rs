@@ -1,0 +1,97 @@
+//! Which inputs join the corpus, and which are solutions.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use libafl::corpus::Testcase;
+use libafl::executors::ExitKind;
+use libafl::feedbacks::{Feedback, StateInitializer};
+use libafl::{Error, HasMetadata};
+use libafl_bolts::Named;
+use serde::{Deserialize, Serialize};
+
+use super::observer::{Feature, named};
+use super::types::{Input, Manager, Observers, State};
+
+/// What a corpus entry brought. The scheduler takes it off the test case.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[expect(clippy::unsafe_derive_deserialize, reason = "the unsafe method is LibAFL's registration")]
+pub struct Discovery {
+    /// The features that no input had before it.
+    pub owned: Vec<Feature>,
+    /// How many of them are edges that were never taken.
+    pub new_edges: usize,
+    pub edges: Vec<u32>,
+    pub cost: Duration,
+}
+
+libafl_bolts::impl_serdeany!(Discovery);
+
+/// Keeps an input that takes an edge a number of times, by bucket, that none took it before.
+#[derive(Debug, Default)]
+pub struct EdgeFeedback {
+    seen: Vec<u8>,
+}
+
+impl EdgeFeedback {
+    fn buckets(&self, edge: u32) -> u8 {
+        self.seen.get(edge as usize).copied().unwrap_or(0)
+    }
+
+    fn novel<'a>(&'a self, observers: &'a Observers) -> impl Iterator<Item = Feature> + 'a {
+        observers.0.features.iter().copied().filter(|&(edge, bucket)| bucket & !self.buckets(edge) != 0)
+    }
+}
+
+impl Feedback<Manager, Input, Observers, State> for EdgeFeedback {
+    fn is_interesting(
+        &mut self,
+        _: &mut State,
+        _: &mut Manager,
+        _: &Input,
+        observers: &Observers,
+        exit: &ExitKind,
+    ) -> Result<bool, Error> {
+        Ok(*exit == ExitKind::Ok && self.novel(observers).next().is_some())
+    }
+
+    fn append_metadata(
+        &mut self,
+        _: &mut State,
+        _: &mut Manager,
+        observers: &Observers,
+        testcase: &mut Testcase<Input>,
+    ) -> Result<(), Error> {
+        let owned: Vec<_> = self.novel(observers).collect();
+        let new_edges = owned.iter().filter(|&&(edge, _)| self.buckets(edge) == 0).count();
+        for &(edge, bucket) in &owned {
+            self.seen.resize(self.seen.len().max(edge as usize + 1), 0);
+            self.seen[edge as usize] |= bucket;
+        }
+        let edges = observers.0.features.iter().map(|&(edge, _)| edge).collect();
+        testcase.add_metadata(Discovery { owned, new_edges, edges, cost: observers.0.cost });
+        Ok(())
+    }
+}
+
+/// The objective: a sanitizer's report, a fatal signal or a timeout, at a place not seen before.
+#[derive(Debug, Default)]
+pub struct UnseenFailure;
+
+impl Feedback<Manager, Input, Observers, State> for UnseenFailure {
+    fn is_interesting(
+        &mut self,
+        _: &mut State,
+        _: &mut Manager,
+        _: &Input,
+        observers: &Observers,
+        exit: &ExitKind,
+    ) -> Result<bool, Error> {
+        Ok(*exit != ExitKind::Ok && observers.1.0.is_unseen)
+    }
+}
+
+named!(EdgeFeedback => "new edges", UnseenFailure => "unseen failure");
+
+impl<S> StateInitializer<S> for EdgeFeedback {}
+impl<S> StateInitializer<S> for UnseenFailure {}

@@ -1,0 +1,108 @@
+//! Keeps hangs from eating the run. Mutants are cut short at a limit learned from their parent, and
+//! a small share of the time goes to running the suspects to `--timeout`, unseen places first.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::{Duration, Instant};
+
+use cgfuzz_runner::Failure;
+use cgfuzz_triage::report;
+
+/// A mutant may take this many times its parent's time, and the floor in any case.
+const SLOWDOWN: u32 = 20;
+const FIRST_FLOOR: Duration = Duration::from_millis(20);
+const SHARE: f64 = 0.03;
+const SUSPECTS: usize = 16;
+const HANDED_OVER: usize = 4;
+const REMEMBERED_PLACES: usize = 4096;
+
+pub struct Suspect {
+    pub input: Vec<u8>,
+    pub failure: Failure,
+    place: u64,
+}
+
+pub struct Hangs {
+    timeout: Duration,
+    floor: Duration,
+    suspects: Vec<Suspect>,
+    /// How many suspects from each place ran to their end; `None` if one hung.
+    cleared: HashMap<u64, Option<u32>>,
+    started: Instant,
+    spent: Duration,
+}
+
+/// The callers on the stack. The innermost frame is left out, since a loop is caught anywhere in it.
+fn place_of(failure: &Failure) -> u64 {
+    let stack = report::parse(&failure.output).pop().map(|report| report.stack).unwrap_or_default();
+    let callers: Vec<_> = stack.iter().skip(1).take(4).map(|frame| (frame.offset, frame.line)).collect();
+    BuildHasherDefault::<DefaultHasher>::default()
+        .hash_one((callers, stack.first().map(|frame| frame.offset.map(|at| at >> 8))))
+}
+
+impl Hangs {
+    pub fn new(timeout: Duration) -> Self {
+        let (suspects, cleared) = (Vec::new(), HashMap::new());
+        Self {
+            timeout,
+            floor: FIRST_FLOOR,
+            suspects,
+            cleared,
+            started: Instant::now(),
+            spent: Duration::ZERO,
+        }
+    }
+
+    /// The limit for the mutants of an input that takes `cost`.
+    pub fn limit(&self, cost: Duration) -> Duration {
+        (cost * SLOWDOWN).max(self.floor).min(self.timeout)
+    }
+
+    /// Notes an input that was cut short. Returns whether it was at the place of a known hang.
+    pub fn suspect(&mut self, failure: &Failure, input: &[u8]) -> bool {
+        let place = place_of(failure);
+        let is_known = self.cleared.get(&place) == Some(&None);
+        if !is_known && self.suspects.iter().all(|suspect| suspect.place != place) {
+            self.suspects.push(Suspect { input: input.to_vec(), failure: failure.clone(), place });
+            self.suspects.sort_by_key(|suspect| self.cleared.get(&suspect.place));
+            self.suspects.truncate(SUSPECTS);
+        }
+        is_known
+    }
+
+    /// Notes an input that passed `--timeout`.
+    pub fn confirm(&mut self, failure: &Failure) {
+        self.cleared.insert(place_of(failure), None);
+    }
+
+    /// The next suspect, if there is time for one.
+    pub fn take_due(&mut self) -> Option<Suspect> {
+        self.suspects.retain(|suspect| self.cleared.get(&suspect.place) != Some(&None));
+        let is_due = !self.suspects.is_empty()
+            && self.spent <= self.timeout / 2 + self.started.elapsed().mul_f64(SHARE);
+        is_due.then(|| self.suspects.remove(0))
+    }
+
+    /// Learns from a suspect that ran for `took`.
+    pub fn judge(&mut self, suspect: &Suspect, took: Duration, has_hung: bool) {
+        self.spent += took;
+        if self.cleared.len() >= REMEMBERED_PLACES {
+            self.cleared.clear();
+        }
+        let cleared = self.cleared.entry(suspect.place).or_insert(Some(0));
+        *cleared = cleared.filter(|_| !has_hung).map(|count| count + 1);
+        if took < self.floor / 2 {
+            // It was the machine that was slow, or a leak check, and will be again.
+            self.floor = self.floor.mul_f64(1.5).min(self.timeout);
+        }
+    }
+
+    /// The suspects from places that were never looked into.
+    pub fn take_rest(&mut self) -> Vec<Suspect> {
+        self.suspects
+            .drain(..)
+            .filter(|suspect| !self.cleared.contains_key(&suspect.place))
+            .take(HANDED_OVER)
+            .collect()
+    }
+}

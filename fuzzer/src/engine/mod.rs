@@ -1,0 +1,163 @@
+//! The search: LibAFL fuzzers on threads, each with its own target process.
+//!
+//! ```text
+//! scheduler -> stages -> a batch in shared memory -> the target
+//!     ^                                                 |  only what needs attention
+//!   corpus <- feedback <- observers <- executor <-------+
+//!                                         +-> triage
+//! ```
+
+mod bandit;
+mod campaign;
+mod context;
+mod executor;
+mod feedback;
+mod hangs;
+mod mutators;
+mod observer;
+mod scheduler;
+mod stages;
+mod storage;
+mod types;
+mod worker;
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use campaign::Campaign;
+pub use campaign::StopReason;
+use cgfuzz_runner::session::Cancel;
+use cgfuzz_runner::{Limits, Target};
+use cgfuzz_triage::pipeline::Pipeline;
+use cgfuzz_triage::subject::Subject;
+
+use crate::corpus::CorpusFolder;
+use crate::search::{StopOptions, Summary};
+
+/// After a stop, an input that is running gets its time limit to show what it is, up to this.
+const LONGEST_GRACE: Duration = Duration::from_secs(2);
+
+pub struct Plan {
+    pub target: Target,
+    pub limits: Limits,
+    pub folder: CorpusFolder,
+    /// What the folder holds.
+    pub stored: Vec<Vec<u8>>,
+    pub seeds: Vec<Vec<u8>>,
+    pub tokens: Vec<Vec<u8>>,
+    pub max_size: usize,
+    pub workers: usize,
+    pub rng_seed: u64,
+    pub stop: StopOptions,
+}
+
+impl Plan {
+    pub fn new(
+        subject: &Subject,
+        folder: CorpusFolder,
+        stored: Vec<Vec<u8>>,
+        seeds: Vec<Vec<u8>>,
+        max_size: usize,
+    ) -> Self {
+        let mut limits = subject.limits.clone();
+        limits.cancel = Cancel::default();
+        let rng_seed = libafl_bolts::rands::random_seed() >> 32; // short enough to type
+        let (target, stop) = (subject.target.clone(), StopOptions::default());
+        Self {
+            target,
+            limits,
+            folder,
+            stored,
+            seeds,
+            tokens: Vec::new(),
+            max_size,
+            workers: 1,
+            rng_seed,
+            stop,
+        }
+    }
+
+    pub fn has_coverage(&self) -> bool {
+        self.target.has_edges()
+    }
+}
+
+pub struct Engine {
+    campaign: Arc<Campaign>,
+    threads: Vec<JoinHandle<Result<()>>>,
+    /// Nothing is ever sent: it disconnects when the last worker ends.
+    running: Receiver<()>,
+    started: Instant,
+    stopped: OnceLock<Instant>,
+}
+
+impl Engine {
+    pub fn start(plan: Plan, pipeline: &Pipeline) -> Self {
+        let (campaign, starts) = Campaign::new(plan);
+        let (alive, running) = mpsc::channel();
+        let started = Instant::now();
+        let spawn = |start| {
+            let (campaign, intake, alive) = (Arc::clone(&campaign), pipeline.intake(), alive.clone());
+            std::thread::spawn(move || {
+                // One worker's end is the end of all, whether by an error or by a panic.
+                let _alive = (alive, campaign.stop_on_drop());
+                worker::run(&campaign, start, intake)
+            })
+        };
+        Self {
+            threads: starts.into_iter().map(spawn).collect(),
+            campaign,
+            running,
+            started,
+            stopped: OnceLock::new(),
+        }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Waits up to `patience`, and says whether all workers have ended.
+    pub fn wait(&self, patience: Duration) -> bool {
+        if let Some(reason) = self.campaign.stop_reason() {
+            let waits = matches!(reason, StopReason::Time | StopReason::Iterations | StopReason::Plateau);
+            let grace =
+                if waits { LONGEST_GRACE.min(self.campaign.limits.timeout * 2) } else { Duration::ZERO };
+            if self.stopped.get_or_init(Instant::now).elapsed() >= grace {
+                self.campaign.limits.cancel.set();
+            }
+        }
+        self.running.recv_timeout(patience) == Err(RecvTimeoutError::Disconnected)
+    }
+
+    pub fn stop(&self, reason: StopReason) {
+        self.campaign.stop(reason);
+    }
+
+    pub fn summary(&self) -> Summary {
+        self.campaign.summary(self.elapsed())
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.campaign.take_warnings()
+    }
+
+    /// Whether two inputs have had different coverage.
+    pub fn coverage_has_reacted(&self) -> bool {
+        self.campaign.has_reacted()
+    }
+
+    /// To be called once `wait` has returned true.
+    pub fn finish(self) -> Result<Summary> {
+        let summary = self.summary();
+        for thread in self.threads {
+            thread
+                .join()
+                .map_err(|_| anyhow!("the search hit an internal error; what it found is stored"))??;
+        }
+        Ok(summary)
+    }
+}

@@ -1,0 +1,219 @@
+//! Havoc: a short stack of random mutations, LibAFL's and ours. It allocates nothing per input.
+
+mod blocks;
+mod patch;
+mod text;
+mod tokens;
+
+use std::borrow::Cow;
+
+use libafl::Error;
+use libafl::corpus::CorpusId;
+use libafl::mutators::mutations::{
+    BitFlipMutator, ByteAddMutator, ByteInterestingMutator, ByteRandMutator, BytesCopyMutator,
+    BytesRandSetMutator, BytesSetMutator, BytesSwapMutator, DwordAddMutator, DwordInterestingMutator,
+    QwordAddMutator, WordAddMutator, WordInterestingMutator,
+};
+use libafl::mutators::{MutationResult, Mutator};
+use libafl::state::{HasMaxSize, HasRand};
+use libafl_bolts::Named;
+pub use patch::{Patch, PatchFinder};
+use tokens::Tokens;
+
+use super::observer::named;
+use super::types::{Dice, State};
+
+const DONORS: usize = 4;
+/// A mutation that does not apply is replaced by another, but not for ever.
+const SPARE_TRIES: usize = 8;
+
+/// Which mutations a turn favours.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mix {
+    /// Values change and nothing moves, which suits formats with offsets.
+    Values,
+    /// Characters, numbers and tokens.
+    Text,
+    /// Blocks move, repeat, and come from other entries.
+    Blocks,
+    /// The operands of the entry's own comparisons, among other changes.
+    Comparisons,
+}
+
+impl Mix {
+    /// With the share of the time that each gets at first.
+    pub const ALL: [(Self, f64); 4] =
+        [(Self::Values, 1.0), (Self::Text, 1.0), (Self::Blocks, 1.0), (Self::Comparisons, 0.7)];
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Mutation {
+    FlipBit,
+    RandomByte,
+    AddToByte,
+    AddToWord,
+    AddToDword,
+    AddToQword,
+    InterestingByte,
+    InterestingWord,
+    InterestingDword,
+    SetRun,
+    SetRandomRun,
+    CopyBlock,
+    SwapBlocks,
+    DeleteBlock,
+    InsertRun,
+    InsertRandom,
+    InsertCopy,
+    RepeatBlock,
+    InsertForeign,
+    OverwriteForeign,
+    Splice,
+    DeleteCharacter,
+    InsertCharacter,
+    SwapCharacters,
+    ReplaceCharacter,
+    ChangeNumber,
+    InsertToken,
+    OverwriteToken,
+    Patch,
+}
+
+/// Each mutation's weight in each mix, in the order of `Mix`.
+const WEIGHTS: [(Mutation, [u8; 4]); 29] = [
+    (Mutation::FlipBit, [10, 2, 1, 2]),
+    (Mutation::RandomByte, [10, 2, 2, 3]),
+    (Mutation::AddToByte, [8, 2, 1, 2]),
+    (Mutation::AddToWord, [3, 0, 0, 1]),
+    (Mutation::AddToDword, [2, 0, 0, 0]),
+    (Mutation::AddToQword, [1, 0, 0, 0]),
+    (Mutation::InterestingByte, [6, 1, 1, 1]),
+    (Mutation::InterestingWord, [4, 0, 0, 1]),
+    (Mutation::InterestingDword, [3, 0, 0, 1]),
+    (Mutation::SetRun, [2, 0, 1, 0]),
+    (Mutation::SetRandomRun, [1, 0, 1, 0]),
+    (Mutation::CopyBlock, [3, 2, 4, 1]),
+    (Mutation::SwapBlocks, [0, 0, 2, 0]),
+    (Mutation::DeleteBlock, [0, 3, 8, 2]),
+    (Mutation::InsertRun, [0, 2, 3, 2]),
+    (Mutation::InsertRandom, [1, 1, 3, 2]),
+    (Mutation::InsertCopy, [0, 4, 8, 2]),
+    (Mutation::RepeatBlock, [0, 2, 4, 1]),
+    (Mutation::InsertForeign, [0, 5, 8, 2]),
+    (Mutation::OverwriteForeign, [3, 2, 5, 1]),
+    (Mutation::Splice, [0, 2, 5, 1]),
+    (Mutation::DeleteCharacter, [0, 4, 1, 1]),
+    (Mutation::InsertCharacter, [0, 8, 1, 2]),
+    (Mutation::SwapCharacters, [0, 1, 0, 0]),
+    (Mutation::ReplaceCharacter, [1, 8, 1, 1]),
+    (Mutation::ChangeNumber, [0, 3, 0, 0]),
+    (Mutation::InsertToken, [0, 8, 2, 3]),
+    (Mutation::OverwriteToken, [3, 5, 1, 2]),
+    (Mutation::Patch, [0, 0, 0, 24]),
+];
+
+pub struct Havoc {
+    pub tokens: Tokens,
+    /// For `Mix::Comparisons`; their offsets are those of the current parent.
+    pub patches: Vec<Patch>,
+    /// For each mix, its mutations, each as often as its weight.
+    menus: [Vec<Mutation>; 4],
+    /// `--max-input-size`. A patch may pass the limit that the other mutations have for now.
+    longest: usize,
+    mix: Mix,
+    depth: usize,
+    donors: [Vec<u8>; DONORS],
+    swap: BytesSwapMutator,
+}
+
+impl Havoc {
+    pub fn new(dictionary: &[Vec<u8>], longest: usize) -> Self {
+        let menu = |mix: usize| {
+            WEIGHTS.iter().flat_map(|&(mutation, weights)| vec![mutation; weights[mix].into()]).collect()
+        };
+        Self {
+            tokens: Tokens::new(dictionary),
+            patches: Vec::new(),
+            menus: std::array::from_fn(menu),
+            longest,
+            mix: Mix::Values,
+            depth: 1,
+            donors: Default::default(),
+            swap: BytesSwapMutator::new(),
+        }
+    }
+
+    /// Sets up a turn. `copy_donor` fills a buffer with some other entry.
+    pub fn prepare(&mut self, mix: Mix, depth: usize, copy_donor: impl FnMut(&mut Vec<u8>)) {
+        (self.mix, self.depth) = (mix, depth);
+        self.donors.iter_mut().for_each(copy_donor);
+    }
+
+    /// Returns whether the mutation applied.
+    #[inline]
+    fn apply(&mut self, mutation: Mutation, state: &mut State, input: &mut Vec<u8>) -> bool {
+        let did = |result| matches!(result, Ok(MutationResult::Mutated));
+        let max_size = state.max_size();
+        let room = max_size.saturating_sub(input.len());
+        let donors = &self.donors;
+        let donor = |state: &mut State| donors[state.rand_mut().under(DONORS)].as_slice();
+        match mutation {
+            Mutation::FlipBit => did(BitFlipMutator.mutate(state, input)),
+            Mutation::RandomByte => did(ByteRandMutator.mutate(state, input)),
+            Mutation::AddToByte => did(ByteAddMutator.mutate(state, input)),
+            Mutation::AddToWord => did(WordAddMutator.mutate(state, input)),
+            Mutation::AddToDword => did(DwordAddMutator.mutate(state, input)),
+            Mutation::AddToQword => did(QwordAddMutator.mutate(state, input)),
+            Mutation::InterestingByte => did(ByteInterestingMutator.mutate(state, input)),
+            Mutation::InterestingWord => did(WordInterestingMutator.mutate(state, input)),
+            Mutation::InterestingDword => did(DwordInterestingMutator.mutate(state, input)),
+            Mutation::SetRun => did(BytesSetMutator.mutate(state, input)),
+            Mutation::SetRandomRun => did(BytesRandSetMutator.mutate(state, input)),
+            Mutation::CopyBlock => did(BytesCopyMutator.mutate(state, input)),
+            Mutation::SwapBlocks => did(self.swap.mutate(state, input)),
+            Mutation::DeleteBlock => blocks::delete(state.rand_mut(), input),
+            Mutation::InsertRun => blocks::insert_run(state.rand_mut(), input, room),
+            Mutation::InsertRandom => blocks::insert_random(state.rand_mut(), input, room),
+            Mutation::InsertCopy => blocks::insert_copy(state.rand_mut(), input, room),
+            Mutation::RepeatBlock => blocks::repeat(state.rand_mut(), input, room),
+            Mutation::InsertForeign => blocks::insert_foreign(donor(state), state.rand_mut(), input, room),
+            Mutation::OverwriteForeign => blocks::overwrite_foreign(donor(state), state.rand_mut(), input),
+            Mutation::Splice => blocks::splice(donor(state), state.rand_mut(), input, max_size),
+            Mutation::DeleteCharacter => text::delete(state.rand_mut(), input),
+            Mutation::InsertCharacter => text::insert(state.rand_mut(), input, room),
+            Mutation::SwapCharacters => text::swap(state.rand_mut(), input),
+            Mutation::ReplaceCharacter => text::replace(state.rand_mut(), input),
+            Mutation::ChangeNumber => text::change_number(state.rand_mut(), input, room),
+            Mutation::InsertToken => self.tokens.insert(state.rand_mut(), input, room),
+            Mutation::OverwriteToken => self.tokens.overwrite(state.rand_mut(), input, room),
+            Mutation::Patch => self.patch(state, input),
+        }
+    }
+
+    fn patch(&self, state: &mut State, input: &mut Vec<u8>) -> bool {
+        state.rand_mut().pick(&self.patches).map(|patch| patch.apply(input, self.longest)).is_some()
+    }
+}
+
+impl Mutator<Vec<u8>, State> for Havoc {
+    fn mutate(&mut self, state: &mut State, input: &mut Vec<u8>) -> Result<MutationResult, Error> {
+        let wanted = self.depth - state.rand_mut().under(self.depth.div_ceil(2));
+        // A patch goes first, while its offset is still right.
+        let mut applied = usize::from(self.mix == Mix::Comparisons && self.patch(state, input));
+        for _ in 0..wanted + SPARE_TRIES {
+            if applied >= wanted {
+                break;
+            }
+            let menu = &self.menus[self.mix as usize];
+            let mutation = menu[state.rand_mut().under(menu.len())];
+            applied += usize::from(self.apply(mutation, state, input));
+        }
+        Ok(if applied > 0 { MutationResult::Mutated } else { MutationResult::Skipped })
+    }
+
+    fn post_exec(&mut self, _: &mut State, _: Option<CorpusId>) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+named!(Havoc => "havoc");

@@ -1,0 +1,187 @@
+//! Chooses the entry to fuzz next. It deals in slices of time, not in runs, so a slow entry, or one
+//! whose mutants keep crashing, costs no more than a quick one.
+//!
+//! LibAFL's power schedules do not fit: they count path frequencies on evaluated inputs, and a batch
+//! hides nearly all of its inputs from LibAFL. Here the target samples edge frequencies itself.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use libafl::corpus::{Corpus, CorpusId};
+use libafl::schedulers::Scheduler;
+use libafl::state::{HasCorpus, HasRand};
+use libafl::{Error, HasMetadata};
+use libafl_bolts::rands::Rand;
+
+use super::context::with_input;
+use super::feedback::Discovery;
+use super::observer::Feature;
+use super::types::{Dice, Input, State};
+
+/// The time that one turn of an entry gets.
+pub const SLICE: Duration = Duration::from_millis(1);
+/// Weights are recomputed no more often than this, nor for more than a fiftieth of the time.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(10);
+const REFRESH_FACTOR: u32 = 50;
+/// An entry's weight has fallen to a half after this much time without a find.
+const FATIGUE: Duration = Duration::from_millis(8);
+/// The weight of an entry that is the best for no edge, against one that is.
+const UNFAVOURED: f64 = 0.1;
+
+#[derive(Debug, Default)]
+pub struct Entry {
+    /// The features that it brought, which whatever replaces it must have.
+    pub owned: Box<[Feature]>,
+    pub new_edges: usize,
+    pub size: usize,
+    /// Of one run of the entry, and of one of its mutants, with their crashes and hangs.
+    pub cost: Duration,
+    pub mutant_cost: Duration,
+    pub turns: u32,
+    /// Time spent on it since it last paid.
+    idle: Duration,
+}
+
+impl Entry {
+    /// Lower is better: small and fast.
+    fn burden(&self) -> f64 {
+        (self.cost.as_secs_f64() + 1e-6) * (self.size + 8) as f64
+    }
+}
+
+#[derive(Debug)]
+pub struct CostScheduler {
+    /// By corpus id; entries are replaced, never removed.
+    entries: Vec<Entry>,
+    /// For each edge, the entry with the least burden that takes it.
+    best: Vec<Option<u32>>,
+    /// The edges that have one, so that a refresh costs by what was reached and not by the map.
+    reached: Vec<u32>,
+    /// Finds that have not had a turn.
+    fresh: VecDeque<usize>,
+    cumulative_weights: Vec<f64>,
+    refresh_due: Instant,
+}
+
+impl CostScheduler {
+    pub fn new() -> Self {
+        let (entries, best, reached, fresh) = Default::default();
+        Self { entries, best, reached, fresh, cumulative_weights: Vec::new(), refresh_due: Instant::now() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn entry(&self, id: CorpusId) -> &Entry {
+        &self.entries[id.0]
+    }
+
+    pub fn entry_mut(&mut self, id: CorpusId) -> &mut Entry {
+        &mut self.entries[id.0]
+    }
+
+    /// Gives a find its first turn soon, while its surroundings are unexplored.
+    pub fn hurry(&mut self, id: CorpusId) {
+        if self.entries[id.0].new_edges > 0 {
+            self.fresh.push_front(id.0);
+        } else {
+            self.fresh.push_back(id.0);
+        }
+    }
+
+    /// Lets the entry compete for being the best for each of `edges`.
+    pub fn rate(&mut self, id: CorpusId, edges: impl Iterator<Item = u32>) {
+        let burden = self.entries[id.0].burden();
+        for edge in edges {
+            self.best.resize(self.best.len().max(edge as usize + 1), None);
+            let best = &mut self.best[edge as usize];
+            if best.is_none() {
+                self.reached.push(edge);
+            }
+            if best.is_none_or(|rival| burden < self.entries[rival as usize].burden()) {
+                *best = Some(id.0 as u32);
+            }
+        }
+    }
+
+    /// Books a turn.
+    pub fn charge(&mut self, id: CorpusId, time: Duration) {
+        let entry = &mut self.entries[id.0];
+        entry.turns += 1;
+        entry.idle += time;
+    }
+
+    /// Notes that a mutant of the entry was a find.
+    pub fn reward(&mut self, id: CorpusId) {
+        self.entries[id.0].idle /= 2;
+    }
+
+    /// Recomputes the weights if that is due, from how often each edge has been taken.
+    pub fn refresh(&mut self, frequency: impl Fn(u32) -> u32) {
+        let started = Instant::now();
+        if started < self.refresh_due && !self.cumulative_weights.is_empty() {
+            return;
+        }
+        let mut rarest_led = vec![None::<u32>; self.entries.len()];
+        let mut commonest = 1;
+        for &edge in &self.reached {
+            let (count, Some(best)) = (frequency(edge), self.best[edge as usize]) else { continue };
+            let rarest = &mut rarest_led[best as usize];
+            *rarest = Some(rarest.map_or(count, |rarest| rarest.min(count)));
+            commonest = commonest.max(count);
+        }
+        let surprise = |count: u32| {
+            1.0 + ((f64::from(commonest) + 1.0) / (f64::from(count.min(commonest)) + 1.0)).log2()
+        };
+        let mut total = 0.0;
+        self.cumulative_weights.clear();
+        for (entry, led) in self.entries.iter().zip(rarest_led) {
+            let rarest_owned = entry.owned.iter().take(8).map(|&(edge, _)| frequency(edge)).min();
+            let rarity = surprise(led.into_iter().chain(rarest_owned).min().unwrap_or(commonest)).powi(2);
+            let favour = if led.is_some() || entry.new_edges > 0 { 1.0 } else { UNFAVOURED };
+            let freshness = (1.0 + 3.0 * entry.idle.div_duration_f64(FATIGUE)).sqrt().recip();
+            // A turn is at least one run, however long that takes.
+            let overrun = entry.mutant_cost.max(entry.cost).div_duration_f64(SLICE).max(1.0);
+            total += rarity * favour * freshness / overrun;
+            self.cumulative_weights.push(total);
+        }
+        self.refresh_due = Instant::now() + REFRESH_INTERVAL.max(started.elapsed() * REFRESH_FACTOR);
+    }
+
+    /// An entry at random, by weight.
+    pub fn sample(&self, rand: &mut impl Rand) -> CorpusId {
+        let point = rand.next_float() * self.cumulative_weights.last().unwrap_or(&0.0);
+        CorpusId(self.cumulative_weights.partition_point(|&sum| sum < point).min(self.entries.len() - 1))
+    }
+}
+
+impl Scheduler<Input, State> for CostScheduler {
+    fn on_add(&mut self, state: &mut State, id: CorpusId) -> Result<(), Error> {
+        let discovery = state.corpus().get(id)?.borrow_mut().remove_metadata::<Discovery>();
+        let Discovery { owned, new_edges, edges, cost } = *discovery.unwrap_or_default();
+        let size = with_input(state, id, <[u8]>::len);
+        self.entries.push(Entry {
+            owned: owned.into(),
+            new_edges,
+            size,
+            cost,
+            mutant_cost: cost,
+            ..Entry::default()
+        });
+        self.rate(id, edges.into_iter());
+        Ok(())
+    }
+
+    fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
+        let fresh = if state.rand_mut().one_in(2) { self.fresh.pop_front() } else { None };
+        let id = fresh.map_or_else(|| self.sample(state.rand_mut()), CorpusId);
+        self.set_current_scheduled(state, Some(id))?;
+        Ok(id)
+    }
+
+    fn set_current_scheduled(&mut self, state: &mut State, id: Option<CorpusId>) -> Result<(), Error> {
+        *state.corpus_mut().current_mut() = id;
+        Ok(())
+    }
+}

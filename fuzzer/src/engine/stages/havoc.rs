@@ -1,0 +1,163 @@
+//! Fills an entry's slice of time with random mutants, of a kind and a depth that have been paying.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cgfuzz_runner::session::Request;
+use libafl::corpus::CorpusId;
+use libafl::mutators::Mutator;
+use libafl::state::HasMaxSize;
+use libafl_bolts::rands::Rand;
+
+use super::solve::SolveStage;
+use crate::engine::bandit::Bandit;
+use crate::engine::context::{Context, Origin, Yield};
+use crate::engine::executor::BatchExecutor;
+use crate::engine::mutators::{Havoc, Mix};
+use crate::engine::scheduler::SLICE;
+
+/// Mutants start at most this long, or as long as their parent, and the limit grows by an eighth
+/// whenever this much time passes without a find.
+const FIRST_SIZE_LIMIT: usize = 64;
+const STALL: Duration = Duration::from_millis(20);
+/// The target samples edge frequencies about this often.
+const SAMPLING_GAP: Duration = Duration::from_micros(50);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Havoc(Mix),
+    /// The harness's own mutators.
+    Custom,
+}
+
+pub struct HavocStage {
+    ways: Bandit<Way>,
+    /// The most mutations that are stacked on one input.
+    depths: Bandit<usize>,
+    size_limit: usize,
+    stalled: Duration,
+    parent: Vec<u8>,
+    mutant: Vec<u8>,
+    is_sampling: bool,
+}
+
+impl HavocStage {
+    pub fn new(executor: &BatchExecutor) -> Self {
+        let session = &executor.session;
+        let mut ways: Vec<_> = Mix::ALL.into_iter().map(|(mix, bias)| (Way::Havoc(mix), bias)).collect();
+        // A harness with a mutator of its own seldom accepts anything else.
+        if session.has_custom_mutator() {
+            ways.push((Way::Custom, 30.0));
+        } else if session.has_custom_crossover() {
+            ways.push((Way::Custom, 1.0));
+        }
+        Self {
+            ways: Bandit::new(ways),
+            depths: Bandit::new([(1, 1.0), (2, 1.5), (4, 1.5), (8, 1.0), (16, 0.5), (64, 0.1)]),
+            size_limit: FIRST_SIZE_LIMIT,
+            stalled: Duration::ZERO,
+            parent: Vec::new(),
+            mutant: Vec::new(),
+            is_sampling: false,
+        }
+    }
+
+    pub fn perform(
+        &mut self,
+        context: &mut Context,
+        id: CorpusId,
+        mutator: &mut Havoc,
+        solve: &mut SolveStage,
+    ) -> Result<()> {
+        let started = Instant::now();
+        let (way, depth) = (self.ways.choose(context.rand()), self.depths.choose(context.rand()));
+        context.copy_input(id, &mut self.parent);
+        let size_limit = self
+            .size_limit
+            .max(self.parent.len() + self.parent.len() / 4)
+            .min(context.executor.campaign.max_size);
+        context.state.set_max_size(size_limit);
+        let count = context.mutants_in(id, SLICE);
+        match way {
+            Way::Custom => self.fill_by_harness(context, id, count)?,
+            Way::Havoc(mix) => {
+                if mix == Mix::Comparisons {
+                    solve.prepare(context, id, mutator)?;
+                    context.copy_input(id, &mut self.parent);
+                }
+                mutator.prepare(mix, depth, |donor| context.copy_donor(donor));
+                self.fill(context, mutator, count)?;
+            }
+        }
+        if context.executor.session.batch_len() == 0 {
+            // Other workers hold what is left of --iterations.
+            std::thread::sleep(SLICE);
+        }
+        let ran = context.run_batch(Origin::Mutant(Some(id)), &context.request_for(id, SLICE))?;
+        self.ways.record(way, started.elapsed(), ran.finds);
+        self.depths.record(depth, started.elapsed(), ran.finds);
+        self.learn(context, id, ran);
+        Ok(())
+    }
+
+    fn fill(&mut self, context: &mut Context, mutator: &mut Havoc, count: usize) -> Result<()> {
+        context.executor.begin(count);
+        loop {
+            self.mutant.clone_from(&self.parent);
+            mutator.mutate(context.state, &mut self.mutant)?;
+            if !context.executor.push(&self.mutant) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The mutators live in the target, so the parents go there and the mutants come back.
+    fn fill_by_harness(&mut self, context: &mut Context, id: CorpusId, count: usize) -> Result<()> {
+        // `LLVMFuzzerMutate` draws on the comparisons that were logged last.
+        context.executor.begin(1);
+        context.executor.push(&self.parent);
+        context.run_batch(
+            Origin::Mutant(None),
+            &Request { log_comparisons: true, ..context.request_for(id, SLICE) },
+        )?;
+        context.executor.begin_unclaimed();
+        for number in 0..count.max(2) {
+            if number % 4 == 3 {
+                context.copy_donor(&mut self.mutant);
+            }
+            if !context.executor.push(if number % 4 == 3 { &self.mutant } else { &self.parent }) {
+                break;
+            }
+        }
+        let (seed, max_size) = (context.rand().next() as u32, context.executor.campaign.max_size);
+        let (mutants, stop) = context.executor.session.mutate_batch(seed, max_size)?;
+        if stop.failure.is_some() {
+            context
+                .executor
+                .campaign
+                .warn("the harness's own mutator failed on an input; that is no finding, but it costs time");
+        }
+        context.executor.begin(mutants.len());
+        mutants.iter().take_while(|mutant| context.executor.push(mutant)).count();
+        Ok(())
+    }
+
+    fn learn(&mut self, context: &mut Context, id: CorpusId, ran: Yield) {
+        if ran.executed == 0 {
+            return;
+        }
+        let cost = ran.time / ran.executed as u32;
+        let entry = context.scheduler_mut().entry_mut(id);
+        entry.mutant_cost = (entry.mutant_cost + cost) / 2;
+        self.stalled = if ran.finds > 0.0 { Duration::ZERO } else { self.stalled + ran.time };
+        if self.stalled >= STALL {
+            self.stalled = Duration::ZERO;
+            self.size_limit = (self.size_limit + self.size_limit / 8).min(context.executor.campaign.max_size);
+        }
+        if !self.is_sampling && ran.executed > 1 {
+            self.is_sampling = true;
+            let interval = (SAMPLING_GAP.div_duration_f64(cost) as u32).clamp(1, 256).next_power_of_two();
+            context.executor.session.sample_frequencies(interval);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Runs the inputs that a worker starts from, and makes sure that it has something to mutate.
+
+use anyhow::Result;
+use cgfuzz_runner::session::Request;
+
+use crate::engine::context::{Context, Origin};
+use crate::engine::scheduler::SLICE;
+
+/// Up to this many seeds are all kept: the user chose them, and they may differ where coverage cannot see.
+const CHOSEN_SEEDS: usize = 256;
+/// Tried in turn when nothing else gives the corpus an entry.
+const FALLBACKS: [&[u8]; 3] = [b"", b"0", b"fuzz 0123456789\n"];
+
+/// Runs inputs that were not mutated here, all of them, with the full time limit.
+pub fn run_all<'a>(
+    context: &mut Context,
+    origin: Origin,
+    inputs: impl Iterator<Item = &'a [u8]>,
+    request: Request,
+) -> Result<()> {
+    // The slice only makes the target look up now and then, so that a stop is seen.
+    let request = Request { slice: Some(SLICE * 50), ..request };
+    let mut inputs = inputs.peekable();
+    while inputs.peek().is_some() && !context.is_stopping() {
+        context.executor.begin_unclaimed();
+        while inputs.next_if(|input| context.executor.push(input)).is_some() {}
+        context.run_batch(origin, &request)?;
+    }
+    Ok(())
+}
+
+pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Result<()> {
+    let max_size = context.executor.campaign.max_size;
+    let cut = |input| <[u8]>::split_at(input, max_size.min(<[u8]>::len(input))).0;
+    if context.local.number == 0 {
+        let long = seeds.iter().chain(stored).map(Vec::as_slice).filter(|input| input.len() > max_size);
+        run_all(context, Origin::Stored, long, Request { ignore_coverage: true, ..Request::default() })?;
+    }
+    let is_blind = !context.executor.campaign.has_coverage();
+    // What the user has just named runs first, in case the time is short.
+    for (inputs, origin) in [(seeds, Origin::Seed), (stored, Origin::Stored)] {
+        let mut inputs: Vec<&[u8]> = inputs.iter().map(|input| cut(input.as_slice())).collect();
+        inputs.sort_by_key(|input| (input.len(), *input));
+        inputs.dedup();
+        if is_blind || origin == Origin::Seed && inputs.len() <= CHOSEN_SEEDS {
+            inputs.iter().try_for_each(|input| keep_unless_it_fails(context, origin, input))?;
+        } else {
+            run_all(context, origin, inputs.into_iter(), Request::default())?;
+        }
+    }
+    if context.scheduler().len() == 0 {
+        // Near a seed that crashes there are often other bugs, and inputs that pass.
+        seeds.iter().take(CHOSEN_SEEDS).try_for_each(|seed| context.keep(cut(seed.as_slice())).map(drop))?;
+        FALLBACKS.iter().try_for_each(|input| keep_unless_it_fails(context, Origin::Seed, cut(input)))?;
+    }
+    if context.scheduler().len() == 0 {
+        context.keep(cut(FALLBACKS[2]))?;
+    }
+    Ok(())
+}
+
+fn keep_unless_it_fails(context: &mut Context, origin: Origin, input: &[u8]) -> Result<()> {
+    if context.is_stopping() {
+        return Ok(());
+    }
+    let (entries, mut has_passed) = (context.scheduler().len(), false);
+    context.executor.begin_unclaimed();
+    context.executor.push(input);
+    context.run_batch_with(origin, &Request::traced(), |_, stop| {
+        has_passed = stop.failure.is_none() && !stop.is_rejected;
+    })?;
+    if has_passed && context.scheduler().len() == entries {
+        let id = context.keep(input)?;
+        if origin == Origin::Seed && !context.executor.campaign.has_coverage() {
+            context.local.storage.add(&context.executor.campaign, id, input)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! Supervises one search: starts the engine, owns the deadline and the signals, and does all the printing.
+
+mod options;
+mod summary;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::cli::interrupts;
+use cgfuzz_triage::pipeline::Pipeline;
+use cgfuzz_triage::text::plural;
+pub use options::{InputOptions, StopOptions};
+pub use summary::{Coverage, Summary};
+
+use crate::engine::{Engine, Plan, StopReason};
+
+const TICK: Duration = Duration::from_millis(50);
+/// The speed on the live line is that of about this long.
+const SPEED_WINDOW: Duration = Duration::from_secs(1);
+/// After this many inputs, or at the end, coverage that has never moved is worth a warning.
+const REACTION_INPUTS: u64 = 200_000;
+const REACTION_TIME: Duration = Duration::from_secs(5);
+
+/// Searches until the plan, an interrupt or an error says to stop.
+pub fn run(plan: Plan, pipeline: &Pipeline, console: &mut Console) -> Result<Summary> {
+    let (stop, has_coverage) = (plan.stop.clone(), plan.has_coverage());
+    console.note(&announcement(&plan));
+    if !has_coverage {
+        console.warn("the target has no coverage instrumentation, so it is fuzzed blind; build it with `cgfuzz build`, or with CC='cgfuzz cc'");
+    }
+    let engine = Engine::start(plan, pipeline);
+    let mut speed = Speedometer::default();
+    while !engine
+        .wait(stop.time.map_or(TICK, |time| time.saturating_sub(engine.elapsed()).clamp(TICK / 50, TICK)))
+    {
+        engine.take_warnings().iter().for_each(|warning| console.warn(warning));
+        pipeline.take_events().iter().for_each(|event| console.event(event));
+        if let Some(reason) = reason_to_stop(&stop, &engine, pipeline) {
+            engine.stop(reason);
+        }
+        let summary = engine.summary();
+        let by_time = stop.time.map(|time| summary.seconds / time.as_secs_f64());
+        let by_count = stop.iterations.map(|count| summary.executions as f64 / count.max(1) as f64);
+        let line = summary.live_line(speed.update(summary.executions), pipeline.findings_met());
+        console.progress(by_time.into_iter().chain(by_count).reduce(f64::max), &line);
+        if has_coverage && (summary.executions > REACTION_INPUTS || engine.elapsed() > REACTION_TIME) {
+            check_reaction(&engine, &summary, console);
+        }
+    }
+    console.end_progress();
+    engine.take_warnings().iter().for_each(|warning| console.warn(warning));
+    if has_coverage {
+        check_reaction(&engine, &engine.summary(), console);
+    }
+    engine.finish()
+}
+
+fn announcement(plan: &Plan) -> String {
+    let ending = match plan.stop {
+        StopOptions { time: None, iterations: None, plateau: None, stop_on_first: false } => {
+            "; Ctrl-C ends it"
+        }
+        _ => "",
+    };
+    format!(
+        "fuzzing with {}, from {} and {} in {} (--rng-seed {}){ending}",
+        plural(plan.workers, "worker"),
+        plural(plan.seeds.len(), "seed"),
+        plural(plan.stored.len(), "input"),
+        plan.folder.path().display(),
+        plan.rng_seed,
+    )
+}
+
+fn reason_to_stop(stop: &StopOptions, engine: &Engine, pipeline: &Pipeline) -> Option<StopReason> {
+    let reasons = [
+        (interrupts::count() > 0, StopReason::Interrupted),
+        (pipeline.has_failed(), StopReason::Error),
+        (stop.stop_on_first && pipeline.search_has_found(), StopReason::FirstFinding),
+        (stop.time.is_some_and(|time| engine.elapsed() >= time), StopReason::Time),
+    ];
+    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+}
+
+fn check_reaction(engine: &Engine, summary: &Summary, console: &mut Console) {
+    if !engine.coverage_has_reacted() && summary.executions >= 100 && summary.crashes + summary.timeouts == 0
+    {
+        console.warn("the coverage does not react to the input; check that the program reads it (--input, @@), and that the code under test is instrumented");
+    }
+}
+
+#[derive(Default)]
+struct Speedometer {
+    mark: Option<(Instant, u64)>,
+    settled: Option<f64>,
+}
+
+impl Speedometer {
+    fn update(&mut self, executions: u64) -> f64 {
+        let (since, before) = *self.mark.get_or_insert((Instant::now(), executions));
+        let speed = (executions - before) as f64 / since.elapsed().max(TICK).as_secs_f64();
+        if since.elapsed() >= SPEED_WINDOW {
+            (self.mark, self.settled) = (Some((Instant::now(), executions)), Some(speed));
+        }
+        self.settled.unwrap_or(speed)
+    }
+}

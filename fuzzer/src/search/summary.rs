@@ -1,0 +1,71 @@
+//! A search's figures: the live line, the closing line and the JSON.
+
+use std::fmt;
+use std::time::Duration;
+
+use cgfuzz_triage::cli::units::{brief, clock};
+use cgfuzz_triage::text::plural;
+use serde::Serialize;
+
+use crate::engine::StopReason;
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Coverage {
+    /// `edges`, `lines` or `none`.
+    pub kind: &'static str,
+    pub covered: usize,
+    pub total: Option<usize>,
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.kind, self.total) {
+            ("none", _) => out.write_str("no coverage"),
+            (kind, Some(total)) => write!(out, "{}/{total} {kind}", self.covered),
+            (kind, None) => write!(out, "{} {kind}", self.covered),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Summary {
+    pub executions: u64,
+    pub seconds: f64,
+    pub workers: usize,
+    pub rng_seed: u64,
+    pub corpus_size: usize,
+    pub coverage: Coverage,
+    pub crashes: u64,
+    pub timeouts: u64,
+    /// `None` while the search runs.
+    pub stop_reason: Option<StopReason>,
+}
+
+impl Summary {
+    /// `speed` is the recent one, in executions a second.
+    pub fn live_line(&self, speed: f64, findings: usize) -> String {
+        let (time, runs) = (clock(Duration::from_secs_f64(self.seconds)), brief(self.executions as f64));
+        let (speed, findings) = (brief(speed), plural(findings, "finding"));
+        format!("{time}  {runs} runs  {speed}/s  {}  corpus {}  {findings}", self.coverage, self.corpus_size)
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let speed = brief(self.executions as f64 / self.seconds.max(1e-6));
+        write!(
+            out,
+            "{} in {:.1} s ({speed}/s), ",
+            plural(self.executions as usize, "execution"),
+            self.seconds
+        )?;
+        write!(out, "{}, corpus {}, ", self.coverage, self.corpus_size)?;
+        write!(
+            out,
+            "{}, {}",
+            plural(self.crashes as usize, "crash"),
+            plural(self.timeouts as usize, "timeout")
+        )?;
+        self.stop_reason.map_or(Ok(()), |reason| write!(out, "; {reason}"))
+    }
+}
