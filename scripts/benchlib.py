@@ -60,7 +60,7 @@ def parser(description: str | None, seconds: float) -> argparse.ArgumentParser:
     """The options that every benchmark has."""
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     options.add_argument("--cgfuzz", type=absolute, default=REPOSITORY / "target/release/cgfuzz")
-    options.add_argument("--work", type=absolute, default=REPOSITORY / "target/bench", help="keeps the builds")
+    options.add_argument("--work", type=absolute, default=REPOSITORY / "target/bench", help="for builds")
     options.add_argument("--seconds", type=float, default=seconds, help="of each run")
     return options
 
