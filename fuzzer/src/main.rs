@@ -2,6 +2,7 @@
 
 mod cli;
 mod corpus;
+mod coverage;
 mod dictionary;
 mod engine;
 mod search;

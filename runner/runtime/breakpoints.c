@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -36,7 +37,7 @@ static struct table {
 } *table;
 static volatile uint8_t *was_hit;
 static instruction *originals;
-static uintptr_t bases[MAX_MODULES];
+static uintptr_t page_size, bases[MAX_MODULES];
 static bool is_loaded[MAX_MODULES], has_failed;
 static struct sigaction program_action;
 
@@ -47,6 +48,13 @@ static void replace(uintptr_t address, instruction expected, instruction wanted)
   if (*code != expected) return;
   *code = wanted;
   __builtin___clear_cache((char *)address, (char *)address + sizeof wanted);
+}
+
+/* The runtime patches some of libFuzzer's functions, and then protects their pages again. */
+static void remove_breakpoint(uintptr_t address, instruction original) {
+  if (*(volatile instruction *)address != TRAP) return;
+  syscall(SYS_mprotect, address & -page_size, page_size, PROT_READ | PROT_WRITE | PROT_EXEC);
+  replace(address, TRAP, original);
 }
 
 static bool take_breakpoint(uintptr_t address) {
@@ -60,7 +68,7 @@ static bool take_breakpoint(uintptr_t address) {
       else {
         table->hits += !was_hit[middle];
         was_hit[middle] = 1;
-        replace(address, TRAP, originals[middle]);
+        remove_breakpoint(address, originals[middle]);
         return originals[middle] != TRAP;
       }
     }
@@ -87,13 +95,13 @@ static void remove_spent_breakpoints(void) {
   removed = table->hits;
   for (size_t module = 0; module < table->module_count; module++)
     for (size_t i = table->modules[module].first; is_loaded[module] && i < table->modules[module].end; i++)
-      if (was_hit[i]) replace(bases[module] + table->addresses[i], TRAP, originals[i]);
+      if (was_hit[i]) remove_breakpoint(bases[module] + table->addresses[i], originals[i]);
 }
 
 static bool make_code_writable(const struct dl_phdr_info *loaded) {
   for (const ElfW(Phdr) *part = loaded->dlpi_phdr; part < loaded->dlpi_phdr + loaded->dlpi_phnum; part++) {
     if (part->p_type != PT_LOAD || !(part->p_flags & PF_X)) continue;
-    const uintptr_t start = loaded->dlpi_addr + part->p_vaddr, page = start & -(uintptr_t)getpagesize();
+    const uintptr_t start = loaded->dlpi_addr + part->p_vaddr, page = start & -page_size;
     if (mprotect((void *)page, start - page + part->p_memsz, PROT_READ | PROT_WRITE | PROT_EXEC)) return false;
   }
   return true;
@@ -129,6 +137,7 @@ __attribute__((constructor)) static void cgfuzz_plant_breakpoints(void) {
   originals = mmap(NULL, mapped->count * sizeof *originals, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (originals == MAP_FAILED) return;
   table = mapped;
+  page_size = (uintptr_t)getpagesize();
   was_hit = (uint8_t *)(table->addresses + table->count);
   static struct sigaction ours = {.sa_sigaction = cgfuzz_on_trap, .sa_flags = SA_SIGINFO | SA_NODEFER | SA_RESTART};
   __sigaction(SIGTRAP, &ours, &program_action);

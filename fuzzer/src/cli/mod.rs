@@ -1,6 +1,8 @@
 //! The subcommands. Those that need no engine live in the triage crate.
 
 mod build;
+mod cov;
+mod lines;
 mod run;
 
 use anyhow::Result;
@@ -20,6 +22,8 @@ pub enum Command {
     Suppress(suppress::Args),
     Classify(classify::Args),
     Build(build::Args),
+    Lines(Box<lines::Args>),
+    Cov(Box<cov::Args>),
 }
 
 pub fn dispatch(command: Command) -> Result<Exit> {
@@ -32,5 +36,7 @@ pub fn dispatch(command: Command) -> Result<Exit> {
         Command::Suppress(args) => suppress::run(&args).map(passed),
         Command::Classify(args) => classify::run(args).map(passed),
         Command::Build(args) => build::run(args).map(passed),
+        Command::Lines(args) => lines::run(*args).map(passed),
+        Command::Cov(args) => cov::run(*args).map(passed),
     }
 }

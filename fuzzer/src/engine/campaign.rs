@@ -6,14 +6,15 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use cgfuzz_runner::{Limits, Target};
+use cgfuzz_runner::{Limits, Session, Target};
 use cgfuzz_triage::locking::lock;
 use serde::Serialize;
 
 use super::Plan;
+use super::lines::ReachedLines;
 use super::observer::Feature;
 use crate::corpus::CorpusFolder;
-use crate::search::{Coverage, StopOptions, Summary};
+use crate::search::{Coverage, LineCount, StopOptions, Summary};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -54,6 +55,8 @@ pub struct Counts {
     pub executions: AtomicU64,
     pub crashes: AtomicU64,
     pub timeouts: AtomicU64,
+    /// Turns of corpus entries.
+    pub rounds: AtomicU64,
     /// Mutated inputs that have run, and those plus the ones that workers have claimed.
     iterations: AtomicU64,
     claimed: AtomicU64,
@@ -64,7 +67,10 @@ pub struct Counts {
 struct Reached {
     /// The buckets that any worker has seen, by edge.
     buckets: Vec<u8>,
+    /// Below this, features come from gcov and are not the target's edges.
+    first_edge: usize,
     edges: usize,
+    lines: Option<ReachedLines>,
     finds: usize,
 }
 
@@ -77,6 +83,7 @@ pub struct Campaign {
     pub counts: Counts,
     pub folder: Mutex<CorpusFolder>,
     stop: StopOptions,
+    is_plateau_of_lines: bool,
     stop_reason: OnceLock<StopReason>,
     reached: Mutex<Reached>,
     workers: Vec<Sender<Arc<[u8]>>>,
@@ -93,7 +100,19 @@ impl Drop for StopOnDrop<'_> {
 
 impl Campaign {
     pub fn new(plan: Plan) -> (Arc<Self>, Vec<Start>) {
-        let Plan { target, limits, folder, stored, seeds, tokens, max_size, workers, rng_seed, stop } = plan;
+        let Plan {
+            target,
+            limits,
+            folder,
+            stored,
+            seeds,
+            tokens,
+            max_size,
+            workers,
+            rng_seed,
+            stop,
+            is_plateau_of_lines,
+        } = plan;
         let (stored, seeds): (SharedInputs, SharedInputs) = (stored.into(), seeds.into());
         let (workers, starts) = (0..workers)
             .map(|number| {
@@ -113,6 +132,7 @@ impl Campaign {
             counts: Counts::default(),
             folder: Mutex::new(folder),
             stop,
+            is_plateau_of_lines,
             stop_reason: OnceLock::new(),
             reached: Mutex::default(),
             workers,
@@ -122,7 +142,7 @@ impl Campaign {
     }
 
     pub fn has_coverage(&self) -> bool {
-        self.target.has_edges()
+        self.target.has_edges() || self.target.has_lines()
     }
 
     /// The first reason stands.
@@ -166,23 +186,29 @@ impl Campaign {
         }
     }
 
-    /// Notes features that are new to one worker, whose target has `edges` counters and which is
-    /// `ahead` inputs into its claim.
-    pub fn reach(&self, features: &[Feature], edges: usize, ahead: usize) {
+    /// Notes features that are new to one worker, which is `ahead` inputs into its claim.
+    pub fn reach(&self, features: &[Feature], session: &Session, ahead: usize) {
         let mut guard = lock(&self.reached);
         let reached = &mut *guard;
-        reached.buckets.resize(edges.max(reached.buckets.len()), 0);
+        reached.buckets.resize(session.edges().max(reached.buckets.len()), 0);
+        reached.first_edge = session.first_edge();
+        reached.lines = reached.lines.take().or_else(|| ReachedLines::at_start_of(session));
+        let has_new_line = reached.lines.as_mut().is_some_and(|lines| lines.add(features));
         let mut is_news = false;
         for &(edge, bucket) in features {
             let seen = &mut reached.buckets[edge as usize];
-            reached.edges += usize::from(*seen == 0);
+            reached.edges += usize::from(*seen == 0 && edge as usize >= reached.first_edge);
             is_news |= *seen & bucket != bucket;
             *seen |= bucket;
         }
-        if is_news {
-            reached.finds += 1;
+        reached.finds += usize::from(is_news);
+        if has_new_line || is_news && !self.is_plateau_of_lines {
             self.counts.last_find.fetch_max(self.counts.iterations.load(Relaxed) + ahead as u64, Relaxed);
         }
+    }
+
+    pub fn reached_lines(&self) -> Vec<(String, u32)> {
+        lock(&self.reached).lines.as_ref().map(ReachedLines::listing).unwrap_or_default()
     }
 
     pub fn has_reacted(&self) -> bool {
@@ -205,13 +231,23 @@ impl Campaign {
         std::mem::take(&mut lock(&self.warnings))
     }
 
-    pub fn summary(&self, elapsed: Duration) -> Summary {
-        let coverage = if self.target.has_edges() {
-            let reached = lock(&self.reached);
-            Coverage { kind: "edges", covered: reached.edges, total: Some(reached.buckets.len()) }
+    fn coverage(&self) -> Coverage {
+        let reached = lock(&self.reached);
+        let lines =
+            reached.lines.as_ref().map(|lines| LineCount { covered: lines.covered(), total: lines.total() });
+        if self.target.has_edges() {
+            let total = Some(reached.buckets.len().saturating_sub(reached.first_edge));
+            Coverage { kind: "edges", covered: reached.edges, total, lines }
+        } else if self.target.has_lines() {
+            let LineCount { covered, total } = lines.unwrap_or_default();
+            Coverage { kind: "lines", covered, total: Some(total), lines: None }
         } else {
-            Coverage { kind: "none", covered: 0, total: None }
-        };
+            Coverage { kind: "none", covered: 0, total: None, lines: None }
+        }
+    }
+
+    pub fn summary(&self, elapsed: Duration) -> Summary {
+        let coverage = self.coverage();
         Summary {
             executions: self.counts.executions.load(Relaxed),
             seconds: elapsed.as_micros() as f64 / 1e6,

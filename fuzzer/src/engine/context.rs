@@ -205,7 +205,7 @@ impl Context<'_> {
         let owned = &HasScheduler::<Input, State>::scheduler(self.fuzzer).entry(id).owned;
         let executor = &mut *self.executor;
         owned.iter().for_each(|&(edge, bucket)| executor.session.mark_seen(edge, bucket));
-        executor.campaign.reach(owned, executor.session.edges(), executor.used());
+        executor.campaign.reach(owned, &executor.session, executor.used());
         if matches!(origin, Origin::Seed | Origin::Mutant(_)) {
             self.local.storage.add(&executor.campaign, id, input)?;
         }

@@ -44,7 +44,7 @@ impl BatchExecutor {
         if session.leak_check_is_broken() {
             campaign.warn("leaks are not looked for: the program leaks before its first input, or LeakSanitizer may not use ptrace here");
         }
-        campaign.reach(&[], session.edges(), 0);
+        campaign.reach(&[], &session, 0);
         let (hangs, observers) = (Hangs::new(campaign.limits.timeout), Observers::default());
         Ok(Self {
             session,
@@ -102,6 +102,7 @@ impl BatchExecutor {
             edges.features.extend(self.session.trace());
             edges.cost = stop.elapsed / stop.executed as u32;
         }
+        self.observers.1.1.0.take_from(&mut edges.features, &self.session);
         Ok(Some(stop))
     }
 

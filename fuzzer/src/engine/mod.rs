@@ -13,6 +13,7 @@ mod context;
 mod executor;
 mod feedback;
 mod hangs;
+mod lines;
 mod mutators;
 mod observer;
 mod scheduler;
@@ -21,6 +22,7 @@ mod storage;
 mod types;
 mod worker;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
@@ -52,6 +54,8 @@ pub struct Plan {
     pub workers: usize,
     pub rng_seed: u64,
     pub stop: StopOptions,
+    /// Only a new line, and not a new edge or hit count, puts `--plateau` off.
+    pub is_plateau_of_lines: bool,
 }
 
 impl Plan {
@@ -77,11 +81,12 @@ impl Plan {
             workers: 1,
             rng_seed,
             stop,
+            is_plateau_of_lines: false,
         }
     }
 
     pub fn has_coverage(&self) -> bool {
-        self.target.has_edges()
+        self.target.has_edges() || self.target.has_lines()
     }
 }
 
@@ -143,6 +148,16 @@ impl Engine {
 
     pub fn take_warnings(&self) -> Vec<String> {
         self.campaign.take_warnings()
+    }
+
+    /// How many turns corpus entries have had.
+    pub fn rounds(&self) -> u64 {
+        self.campaign.counts.rounds.load(Relaxed)
+    }
+
+    /// The gcov lines reached so far, by file name and number.
+    pub fn reached_lines(&self) -> Vec<(String, u32)> {
+        self.campaign.reached_lines()
     }
 
     /// Whether two inputs have had different coverage.

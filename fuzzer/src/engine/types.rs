@@ -3,21 +3,24 @@
 use libafl::StdFuzzer;
 use libafl::corpus::InMemoryCorpus;
 use libafl::events::NopEventManager;
+use libafl::feedbacks::EagerOrFeedback;
 use libafl::fuzzer::NopInputFilter;
 use libafl::inputs::{BytesInput, BytesInputConverter};
 use libafl::state::StdState;
 use libafl_bolts::rands::{Rand, StdRand};
 
 use super::feedback::{EdgeFeedback, UnseenFailure};
+use super::lines::{LineFeedback, LineObserver};
 use super::observer::{EdgeObserver, FailureObserver};
 use super::scheduler::CostScheduler;
 
 pub type Input = BytesInput;
 pub type State = StdState<InMemoryCorpus<Input>, Input, StdRand, InMemoryCorpus<Input>>;
-pub type Observers = (EdgeObserver, (FailureObserver, ()));
+pub type Observers = (EdgeObserver, (FailureObserver, (LineObserver, ())));
 /// Workers are threads and share through the campaign, so there are no events to manage.
 pub type Manager = NopEventManager;
-pub type Fuzzer = StdFuzzer<CostScheduler, EdgeFeedback, BytesInputConverter, NopInputFilter, UnseenFailure>;
+pub type NewCoverage = EagerOrFeedback<EdgeFeedback, LineFeedback>;
+pub type Fuzzer = StdFuzzer<CostScheduler, NewCoverage, BytesInputConverter, NopInputFilter, UnseenFailure>;
 
 /// Random choices that take any bound, zero included.
 pub trait Dice: Rand {

@@ -1,6 +1,7 @@
 //! One worker: a LibAFL fuzzer with its own state, executor and target process.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use cgfuzz_triage::pipeline::Intake;
@@ -13,13 +14,15 @@ use super::campaign::{Campaign, Start};
 use super::context::Local;
 use super::executor::BatchExecutor;
 use super::feedback::{EdgeFeedback, UnseenFailure};
+use super::lines::LineFeedback;
 use super::scheduler::CostScheduler;
 use super::stages::{self, Turn};
 use super::storage::Storage;
-use super::types::{Fuzzer, Manager, State};
+use super::types::{Fuzzer, Manager, NewCoverage, State};
 
 fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
-    let (mut feedback, mut objective) = (EdgeFeedback::default(), UnseenFailure);
+    let (mut feedback, mut objective) =
+        (NewCoverage::new(EdgeFeedback::default(), LineFeedback::default()), UnseenFailure);
     let (corpus, solutions) = (InMemoryCorpus::new(), InMemoryCorpus::new());
     let state =
         StdState::new(StdRand::with_seed(rng_seed), corpus, solutions, &mut feedback, &mut objective)?;
@@ -46,6 +49,7 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
     drop((stored, seeds));
     let mut stages = (turn, ());
     while result.is_ok() && campaign.stop_reason().is_none() {
+        campaign.counts.rounds.fetch_add(1, Relaxed);
         let round = fuzzer.fuzz_one(&mut stages, &mut executor, &mut state, &mut manager);
         result = stages.0.take_error().map_or_else(|| round.map(drop).map_err(Into::into), Err);
     }

@@ -11,7 +11,7 @@ use cgfuzz_triage::cli::interrupts;
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::text::plural;
 pub use options::{InputOptions, StopOptions};
-pub use summary::{Coverage, Summary};
+pub use summary::{Coverage, LineCount, Summary};
 
 use crate::engine::{Engine, Plan, StopReason};
 
@@ -73,7 +73,7 @@ fn announcement(plan: &Plan) -> String {
     )
 }
 
-fn reason_to_stop(stop: &StopOptions, engine: &Engine, pipeline: &Pipeline) -> Option<StopReason> {
+pub fn reason_to_stop(stop: &StopOptions, engine: &Engine, pipeline: &Pipeline) -> Option<StopReason> {
     let reasons = [
         (interrupts::count() > 0, StopReason::Interrupted),
         (pipeline.has_failed(), StopReason::Error),

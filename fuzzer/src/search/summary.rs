@@ -15,6 +15,23 @@ pub struct Coverage {
     pub kind: &'static str,
     pub covered: usize,
     pub total: Option<usize>,
+    /// For a target that has them besides its edges.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lines: Option<LineCount>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct LineCount {
+    pub covered: usize,
+    pub total: usize,
+}
+
+impl Coverage {
+    /// The lines, whether they come alone or beside edges.
+    pub fn lines(&self) -> Option<LineCount> {
+        let alone = self.total.filter(|_| self.kind == "lines");
+        self.lines.or(alone.map(|total| LineCount { covered: self.covered, total }))
+    }
 }
 
 impl fmt::Display for Coverage {
@@ -23,7 +40,8 @@ impl fmt::Display for Coverage {
             ("none", _) => out.write_str("no coverage"),
             (kind, Some(total)) => write!(out, "{}/{total} {kind}", self.covered),
             (kind, None) => write!(out, "{} {kind}", self.covered),
-        }
+        }?;
+        self.lines.map_or(Ok(()), |lines| write!(out, " and {}/{} lines", lines.covered, lines.total))
     }
 }
 

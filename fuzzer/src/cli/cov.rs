@@ -1,0 +1,108 @@
+//! `cgfuzz cov`: the source lines that a corpus reaches.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use cgfuzz_runner::build::Language;
+use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::cli::options::TargetOptions;
+use cgfuzz_triage::cli::{print, print_json};
+use cgfuzz_triage::files::{self, Durability};
+
+use crate::coverage::replay::{self, Source};
+use crate::coverage::{Phase, html, lcov, summary};
+
+/// As many as finding the delivery tries.
+const INPUTS_FOR_DELIVERY: usize = 4;
+
+/// Show the source lines that a corpus reaches
+#[derive(Debug, clap::Args)]
+#[command(mut_arg("target", |target| target.required(true)))]
+#[command(after_help = "\
+Example:
+  cgfuzz cov --target parser.c --seeds examples --html coverage --lcov coverage.info")]
+pub struct Args {
+    /// The corpus, only read [default: corpus/NAME]
+    #[arg(long, value_name = "DIR")]
+    corpus: Option<PathBuf>,
+    /// One starting input, literally; repeatable
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    seed: Vec<OsString>,
+    /// Starting inputs, a file or a folder, whose lines are shown apart; repeatable
+    #[arg(long, value_name = "PATH")]
+    seeds: Vec<PathBuf>,
+    /// Write an LCOV tracefile
+    #[arg(long, value_name = "FILE")]
+    lcov: Option<PathBuf>,
+    /// Write a self-contained report to DIR/index.html
+    #[arg(long, value_name = "DIR")]
+    html: Option<PathBuf>,
+    /// Also count the standard libraries' headers and sources
+    #[arg(long)]
+    all_files: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: TargetOptions,
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    let path = args.target.target.clone().unwrap_or_default();
+    args.target.coverage |= Language::of(&path).is_some();
+    let mut console = Console::new();
+    let inputs = args.inputs()?;
+    let samples = inputs.iter().rev().take(INPUTS_FOR_DELIVERY).map(|(_, source)| source.read());
+    let samples = samples.collect::<Result<Vec<_>>>()?;
+    let subject = args.target.open(&mut console, &samples.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+    let report = replay::measure(&subject.target, &subject.limits, &inputs, args.all_files, &mut |done| {
+        console
+            .progress(Some(done as f64 / inputs.len() as f64), &format!("{done} of {} inputs", inputs.len()));
+    })?;
+    console.end_progress();
+
+    if let Some(file) = &args.lcov {
+        save(&console, file, &lcov::render(&report))?;
+    }
+    if let Some(folder) = &args.html {
+        save(&console, &folder.join("index.html"), &html::render(&report, &path.to_string_lossy())?)?;
+    }
+    if args.json { print_json(&summary::json(&report)) } else { print(&summary::text(&report)) }
+}
+
+impl Args {
+    /// The seeds and then the corpus, each from its smallest input up.
+    fn inputs(&self) -> Result<Vec<(Phase, Source)>> {
+        let literal = |text: &OsString| (Phase::Seeds, Source::Literal(text.as_encoded_bytes().to_vec()));
+        let mut inputs: Vec<_> = self.seed.iter().map(literal).collect();
+        let usual = Path::new("corpus").join(self.target.name().unwrap_or_default());
+        let corpus = self.corpus.as_ref().or(Some(&usual).filter(|usual| usual.exists()));
+        let seeds = self.seeds.iter().map(|path| (Phase::Seeds, path));
+        for (phase, path) in seeds.chain(corpus.map(|path| (Phase::Fuzzing, path))) {
+            inputs.extend(files::walk(path)?.into_iter().map(|file| (phase, Source::File(file))));
+        }
+        ensure!(
+            !inputs.is_empty(),
+            "there are no inputs in {}; fuzz with `cgfuzz run` first, or give --corpus or --seeds",
+            corpus.unwrap_or(&usual).display()
+        );
+        inputs.sort_by_cached_key(|(phase, source)| (*phase == Phase::Fuzzing, source.size()));
+        Ok(inputs)
+    }
+}
+
+fn save(console: &Console, path: &Path, text: &str) -> Result<()> {
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    }
+    // Replacing a link, a pipe or a device such as /dev/stdout would not be writing to it.
+    if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
+        fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    } else {
+        files::write(path, text.as_bytes(), Durability::Written)?;
+    }
+    console.note(&format!("wrote {}", path.display()));
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! The report as one page that needs no other file and runs no script.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use cgfuzz_triage::files;
+use cgfuzz_triage::text::printable;
+use minijinja::{Environment, Value, context};
+use serde::Serialize;
+
+use super::report::{File, Phase, Report, Tally};
+
+const LARGEST_SOURCE: usize = 32 << 20;
+const UNREACHED_SHOWN: usize = 30;
+
+#[derive(Serialize)]
+struct Row {
+    number: u32,
+    text: String,
+    is_executable: bool,
+    phase: Option<Phase>,
+    example: Option<usize>,
+    inputs: u32,
+}
+
+pub fn render(report: &Report, title: &str) -> Result<String> {
+    let mut environment = Environment::new();
+    environment.set_trim_blocks(true);
+    // The name's ending turns escaping on.
+    environment.add_template("coverage.html", include_str!("page.html"))?;
+    let files = report.files();
+    let reaches = files.iter().flat_map(|(_, file)| file.lines.values().flatten());
+    let examples: BTreeSet<usize> = reaches.filter_map(|reach| reach.example).collect();
+    let inputs = report.inputs.iter().enumerate().map(|(index, input)| {
+        let short_name = Path::new(&input.name).file_name().unwrap_or_default().to_string_lossy();
+        context! {
+            index, short_name => printable(&short_name), name => printable(&input.name), phase => input.phase,
+            size => input.size, preview => input.preview, failure => input.failure,
+            is_example => examples.contains(&index),
+        }
+    });
+    let files = files.iter().map(|&(index, file)| {
+        let source = Some(&file.path).filter(|path| path.is_file());
+        let source = source.and_then(|path| files::read_limited(path, LARGEST_SOURCE).ok());
+        context! {
+            index, name => printable(&file.name), tally => tally(file.tally()), has_source => source.is_some(),
+            rows => rows(file, &String::from_utf8_lossy(&source.unwrap_or_default())),
+        }
+    });
+    let unreached = report.largest_unreached(UNREACHED_SHOWN).into_iter().map(|found| {
+        context! { file_index => found.file_index, ..Value::from_serialize(&found) }
+    });
+    Ok(environment.get_template("coverage.html")?.render(context! {
+        title => printable(title),
+        explanation => report.method.explanation(),
+        counts_inputs => report.method.counts_inputs(),
+        total => tally(report.tally()),
+        files => files.collect::<Value>(),
+        unreached => unreached.collect::<Value>(),
+        inputs => inputs.collect::<Value>(),
+    })?)
+}
+
+fn tally(tally: Tally) -> Value {
+    context! { percent => tally.percent(), ..Value::from_serialize(tally) }
+}
+
+/// Every line of the source, then the executable lines that a changed or missing source lacks.
+fn rows(file: &File, source: &str) -> Vec<Row> {
+    let beyond = file.lines.range(source.lines().count() as u32 + 1..).map(|(&number, _)| (number, ""));
+    let row = |(number, text): (u32, &str)| {
+        let reach = file.lines.get(&number).copied().flatten();
+        Row {
+            number,
+            text: text.split('\t').map(printable).collect::<Vec<_>>().join("\t"),
+            is_executable: file.lines.contains_key(&number),
+            phase: reach.map(|reach| reach.phase),
+            example: reach.and_then(|reach| reach.example),
+            inputs: reach.map_or(0, |reach| reach.inputs),
+        }
+    };
+    (1..).zip(source.lines()).chain(beyond).map(row).collect()
+}

@@ -1,0 +1,39 @@
+//! The report as an LCOV tracefile, for genhtml, editors and coverage services.
+
+use std::collections::HashSet;
+use std::fmt::{self, Write};
+
+use cgfuzz_triage::text::printable;
+
+use super::report::{File, Report};
+
+/// A line's count is the number of inputs that reach it, where the method can tell, and else 1.
+pub fn render(report: &Report) -> String {
+    let mut out = String::new();
+    for (_, file) in report.files() {
+        write_file(&mut out, file, report.method.counts_inputs()).expect("a string takes any text");
+    }
+    out
+}
+
+fn write_file(out: &mut String, file: &File, counts_inputs: bool) -> fmt::Result {
+    writeln!(out, "TN:\nSF:{}", printable(&file.path.to_string_lossy()))?;
+    let (mut names, mut entered) = (HashSet::new(), 0);
+    for (line, function) in &file.functions {
+        // The format has no quoting, and knows a function by its name alone.
+        let mut name = printable(&function.symbol).replace(',', ";");
+        if !names.insert(name.clone()) {
+            write!(name, "@{line}")?;
+        }
+        let count = usize::from(file.has_entered(function));
+        writeln!(out, "FN:{line},{name}\nFNDA:{count},{name}")?;
+        entered += count;
+    }
+    writeln!(out, "FNF:{}\nFNH:{entered}", file.functions.len())?;
+    for (line, reach) in &file.lines {
+        let count = reach.map_or(0, |reach| if counts_inputs { reach.inputs.max(1) } else { 1 });
+        writeln!(out, "DA:{line},{count}")?;
+    }
+    let tally = file.tally();
+    writeln!(out, "LF:{}\nLH:{}\nend_of_record", tally.total, tally.covered)
+}

@@ -1,0 +1,251 @@
+//! What a coverage report holds, for any language. A source of coverage declares files, lines and
+//! functions, and then says which lines each input reached.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use cgfuzz_triage::analysis::qualified_name;
+use cgfuzz_triage::files;
+use serde::Serialize;
+
+const LONGEST_NAME: usize = 120;
+
+/// How the lines were measured, which decides how far they can be trusted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    Gcov,
+    Breakpoints,
+}
+
+impl Method {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Gcov => "Measured by gcov's counters. An input that crashes or hangs adds no lines.",
+            Self::Breakpoints => {
+                "Measured by breakpoints on the lines in the debug information. Where the code is \
+                 optimized, some lines are missing or merged; a build with --coverage is exact."
+            }
+        }
+    }
+
+    /// Whether every input that reaches a line is seen, and not only the first.
+    pub fn counts_inputs(self) -> bool {
+        self != Self::Breakpoints
+    }
+}
+
+/// What reached a line first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Startup,
+    Seeds,
+    Fuzzing,
+}
+
+/// A file's index in the report, and a line's number.
+pub type Place = (usize, u32);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Reach {
+    pub phase: Phase,
+    /// The index of an input that reaches the line; `None` at start-up.
+    pub example: Option<usize>,
+    pub inputs: u32,
+}
+
+#[derive(Debug)]
+pub struct Function {
+    /// As the linker knows it.
+    pub symbol: String,
+    /// As the source spells it, where that is known.
+    pub name: Option<String>,
+    pub lines: BTreeSet<u32>,
+}
+
+#[derive(Debug)]
+pub struct File {
+    pub path: PathBuf,
+    pub name: String,
+    /// Every executable line.
+    pub lines: BTreeMap<u32, Option<Reach>>,
+    /// By first line, so that the instances of a template are one.
+    pub functions: BTreeMap<u32, Function>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Input {
+    /// Its path, or the option that gave it.
+    pub name: String,
+    #[serde(skip)]
+    pub phase: Phase,
+    pub size: usize,
+    #[serde(skip)]
+    pub preview: String,
+    /// What went wrong when it ran.
+    pub failure: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Tally {
+    pub covered: usize,
+    pub total: usize,
+    pub startup: usize,
+    pub seeds: usize,
+    pub fuzzing: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Unreached {
+    pub function: String,
+    #[serde(skip)]
+    pub file_index: usize,
+    pub file: String,
+    pub line: u32,
+    pub lines: usize,
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub method: Method,
+    pub inputs: Vec<Input>,
+    files: Vec<File>,
+    indices: HashMap<PathBuf, usize>,
+}
+
+impl Report {
+    pub fn new(method: Method) -> Self {
+        Self { method, inputs: Vec::new(), files: Vec::new(), indices: HashMap::new() }
+    }
+
+    pub fn add_file(&mut self, path: &Path) -> usize {
+        *self.indices.entry(files::normalize(path)).or_insert_with_key(|path| {
+            let name = files::shortest(path).to_string_lossy().into_owned();
+            self.files.push(File {
+                path: path.clone(),
+                name,
+                lines: BTreeMap::new(),
+                functions: BTreeMap::new(),
+            });
+            self.files.len() - 1
+        })
+    }
+
+    pub fn add_line(&mut self, (file, line): Place) {
+        self.files[file].lines.entry(line).or_default();
+    }
+
+    pub fn add_function(&mut self, (file, first_line): Place, mut function: Function) {
+        let lines = std::mem::take(&mut function.lines);
+        if !lines.is_empty() {
+            self.files[file].functions.entry(first_line).or_insert(function).lines.extend(lines);
+        }
+    }
+
+    /// Marks lines as reached at start-up, whatever reached them so far.
+    pub fn add_startup(&mut self, places: impl IntoIterator<Item = Place>) {
+        for (file, line) in places {
+            let reach = self.files[file].lines.entry(line).or_default();
+            let inputs = reach.map_or(0, |reach| reach.inputs);
+            *reach = Some(Reach { phase: Phase::Startup, example: None, inputs });
+        }
+    }
+
+    /// A line's example is the first input to reach it, so add seeds first, and small inputs first.
+    pub fn add_input(&mut self, input: Input, mut places: Vec<Place>) {
+        places.sort_unstable();
+        places.dedup();
+        let first = Reach { phase: input.phase, example: Some(self.inputs.len()), inputs: 0 };
+        for (file, line) in places {
+            self.files[file].lines.entry(line).or_default().get_or_insert(first).inputs += 1;
+        }
+        self.inputs.push(input);
+    }
+
+    pub fn is_reached(&self, (file, line): Place) -> bool {
+        self.files[file].is_reached(line)
+    }
+
+    /// The files that have executable lines, by name, each with its index.
+    pub fn files(&self) -> Vec<(usize, &File)> {
+        let mut files: Vec<_> =
+            self.files.iter().enumerate().filter(|(_, file)| !file.lines.is_empty()).collect();
+        files.sort_by_key(|(_, file)| &file.name);
+        files
+    }
+
+    pub fn tally(&self) -> Tally {
+        Tally::of(self.files.iter().flat_map(|file| file.lines.values()))
+    }
+
+    pub fn failures(&self) -> Vec<&Input> {
+        self.inputs.iter().filter(|input| input.failure.is_some()).collect()
+    }
+
+    pub fn largest_unreached(&self, count: usize) -> Vec<Unreached> {
+        let mut found = Vec::new();
+        for (index, file) in self.files() {
+            let unreached = file.functions.iter().filter(|(_, function)| !file.has_entered(function));
+            found.extend(unreached.map(|(&line, function)| (index, line, function)));
+        }
+        found.sort_by_key(|(_, _, function)| std::cmp::Reverse(function.lines.len()));
+        let describe = |(file_index, line, function): (usize, u32, &Function)| Unreached {
+            function: function.readable_name(),
+            file_index,
+            file: self.files[file_index].name.clone(),
+            line,
+            lines: function.lines.len(),
+        };
+        found.into_iter().take(count).map(describe).collect()
+    }
+}
+
+impl Function {
+    fn readable_name(&self) -> String {
+        let mut name = qualified_name(&self.symbol);
+        // The demangler gives up on some of the newest C++.
+        if name.starts_with("_Z")
+            && let Some(plain) = &self.name
+        {
+            name = qualified_name(plain);
+        }
+        name.chars().take(LONGEST_NAME).collect()
+    }
+}
+
+impl File {
+    pub fn tally(&self) -> Tally {
+        Tally::of(self.lines.values())
+    }
+
+    fn is_reached(&self, line: u32) -> bool {
+        self.lines.get(&line).is_some_and(Option::is_some)
+    }
+
+    pub fn has_entered(&self, function: &Function) -> bool {
+        function.lines.iter().any(|&line| self.is_reached(line))
+    }
+}
+
+impl Tally {
+    fn of<'a>(lines: impl Iterator<Item = &'a Option<Reach>>) -> Self {
+        let mut tally = Self::default();
+        for reach in lines {
+            tally.total += 1;
+            match reach.map(|reach| reach.phase) {
+                Some(Phase::Startup) => tally.startup += 1,
+                Some(Phase::Seeds) => tally.seeds += 1,
+                Some(Phase::Fuzzing) => tally.fuzzing += 1,
+                None => continue,
+            }
+            tally.covered += 1;
+        }
+        tally
+    }
+
+    /// Rounded down, so that 100.0% means every line.
+    pub fn percent(&self) -> String {
+        format!("{:.1}%", (1000 * self.covered / self.total.max(1)) as f64 / 10.0)
+    }
+}

@@ -1,0 +1,63 @@
+//! The report for a terminal, and for scripts.
+
+use cgfuzz_triage::text::{plural, printable};
+use serde_json::{Value, json};
+
+use super::report::{Report, Tally};
+
+const UNREACHED_SHOWN: usize = 10;
+const FAILURES_SHOWN: usize = 5;
+
+pub fn text(report: &Report) -> String {
+    let row = |[lines, covered, percent, startup, seeds, fuzzing]: [&str; 6], file: &str| {
+        format!(
+            "{lines:>7} {covered:>8} {percent:>7} {startup:>9} {seeds:>7} {fuzzing:>8}  {}",
+            printable(file)
+        )
+    };
+    let counted = |tally: Tally, file: &str| {
+        let [lines, covered, startup, seeds, fuzzing] =
+            [tally.total, tally.covered, tally.startup, tally.seeds, tally.fuzzing]
+                .map(|count| count.to_string());
+        row([&lines, &covered, &tally.percent(), &startup, &seeds, &fuzzing], file)
+    };
+    let mut lines = vec![row(["lines", "covered", "", "start-up", "seeds", "fuzzing"], "file")];
+    lines.extend(report.files().iter().map(|(_, file)| counted(file.tally(), &file.name)));
+    lines.push(counted(report.tally(), &format!("total, from {}", plural(report.inputs.len(), "input"))));
+
+    let unreached = report.largest_unreached(UNREACHED_SHOWN);
+    lines.extend(unreached.first().map(|_| "\nLargest unreached functions, in lines:".to_owned()));
+    for found in unreached {
+        lines.push(
+            printable(&format!("{:>7}  {}  {}:{}", found.lines, found.function, found.file, found.line))
+                .into(),
+        );
+    }
+    let failures = report.failures();
+    lines.extend(failures.first().map(|_| format!("\n{} failed:", plural(failures.len(), "input"))));
+    for input in failures.iter().take(FAILURES_SHOWN) {
+        lines.push(format!("  {} {}", printable(&input.name), input.failure.as_deref().unwrap_or_default()));
+    }
+    lines.extend(failures.get(FAILURES_SHOWN).map(|_| "  and more, which --json and --html list".to_owned()));
+    lines.push(format!("\n{}\n", report.method.explanation()));
+    lines.join("\n")
+}
+
+pub fn json(report: &Report) -> Value {
+    let files = report.files().into_iter().map(|(_, file)| {
+        let mut entry = json!(file.tally());
+        entry["file"] = json!(file.name);
+        entry
+    });
+    let mut coverage = json!(report.tally());
+    coverage["kind"] = json!("lines");
+    json!({
+        "format": 1,
+        "method": report.method,
+        "inputs": report.inputs.len(),
+        "coverage": coverage,
+        "files": files.collect::<Value>(),
+        "unreached_functions": report.largest_unreached(UNREACHED_SHOWN),
+        "failed_inputs": report.failures(),
+    })
+}
