@@ -1,6 +1,7 @@
 //! The `cgfuzz` command.
 
 mod cli;
+mod cmin;
 mod corpus;
 mod coverage;
 mod dictionary;
@@ -8,5 +9,5 @@ mod engine;
 mod search;
 
 fn main() -> std::process::ExitCode {
-    cgfuzz_triage::cli::main(cli::dispatch)
+    cli::cc::intercept().unwrap_or_else(|| cgfuzz_triage::cli::main(cli::dispatch))
 }

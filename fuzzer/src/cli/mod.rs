@@ -1,6 +1,8 @@
 //! The subcommands. Those that need no engine live in the triage crate.
 
 mod build;
+pub mod cc;
+mod cmin;
 mod cov;
 mod lines;
 mod run;
@@ -24,6 +26,13 @@ pub enum Command {
     Build(build::Args),
     Lines(Box<lines::Args>),
     Cov(Box<cov::Args>),
+    /// Compile as cc does, for make, CMake and configure
+    #[command(override_help = cc::HELP)]
+    Cc,
+    /// Compile as c++ does
+    #[command(name = "c++", override_help = cc::HELP)]
+    Cxx,
+    Cmin(Box<cmin::Args>),
 }
 
 pub fn dispatch(command: Command) -> Result<Exit> {
@@ -38,5 +47,7 @@ pub fn dispatch(command: Command) -> Result<Exit> {
         Command::Build(args) => build::run(args).map(passed),
         Command::Lines(args) => lines::run(*args).map(passed),
         Command::Cov(args) => cov::run(*args).map(passed),
+        Command::Cc | Command::Cxx => anyhow::bail!("`cc` and `c++` must be the first argument"),
+        Command::Cmin(args) => cmin::run(&args),
     }
 }

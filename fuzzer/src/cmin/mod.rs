@@ -1,0 +1,71 @@
+//! Finds a small set of small inputs with the coverage of a whole corpus.
+
+mod cover;
+
+use std::fs;
+use std::path::PathBuf;
+
+use cgfuzz_runner::Session;
+use cgfuzz_runner::session::{Request, Stop};
+use cgfuzz_triage::error::{Context, Result};
+use cgfuzz_triage::files;
+use cover::Cover;
+
+/// Each edge has a feature for each of its hit-count buckets.
+const BUCKETS: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    Edges,
+    EdgesAndCounts,
+}
+
+/// What to do with each file. Together the first two lists hold them all, smallest first.
+#[derive(Debug, Default)]
+pub struct Selection {
+    pub kept: Vec<(PathBuf, u64)>,
+    /// Files that add nothing, or that fail, with their sizes.
+    pub dropped: Vec<(PathBuf, u64)>,
+    /// How many files failed.
+    pub failed: usize,
+    pub edges: usize,
+}
+
+/// Runs the files, which it only reads. `on_stop` hears of each, with the number run so far, and is
+/// where failures go to triage.
+pub fn select(
+    session: &mut Session,
+    paths: Vec<PathBuf>,
+    keep: Keep,
+    on_stop: &mut dyn FnMut(&mut Session, &Stop, usize) -> Result<()>,
+) -> Result<Selection> {
+    let sized = |path: PathBuf| Ok((fs::metadata(&path).to("read", &path)?.len(), path));
+    let mut inputs = paths.into_iter().map(sized).collect::<Result<Vec<_>>>()?;
+    inputs.sort();
+    let request = Request { ignore_coverage: true, ..Request::traced() };
+    let (mut cover, mut selection) = (Cover::default(), Selection::default());
+    for (id, (_, path)) in inputs.iter().enumerate() {
+        let input = files::read_input(path)?;
+        let mut stop = session.run_one(&input, &request)?;
+        on_stop(session, &stop, id + 1)?;
+        selection.failed += usize::from(stop.failure.is_some());
+        if stop.failure.is_some() && !stop.is_traced {
+            // An earlier input, or a busy machine, may be to blame, and this one's coverage still counts.
+            stop = session.run_one(&input, &request)?;
+        }
+        if stop.is_traced {
+            let bucket = |bit: u8| if keep == Keep::Edges { 0 } else { bit.trailing_zeros() as usize };
+            cover.add(id, session.trace().map(|(edge, bit)| edge as usize * BUCKETS + bucket(bit)));
+        }
+    }
+    let mut edges: Vec<_> = cover.features().map(|feature| feature / BUCKETS).collect();
+    edges.dedup();
+    selection.edges = edges.len();
+    let chosen = cover.solve();
+    for (id, (size, path)) in inputs.into_iter().enumerate() {
+        let list =
+            if chosen.binary_search(&id).is_ok() { &mut selection.kept } else { &mut selection.dropped };
+        list.push((path, size));
+    }
+    Ok(selection)
+}
