@@ -149,7 +149,7 @@ impl LineReader<'_> {
         self.place(unit, number(entry, file)?, number(entry, line)?)
     }
 
-    /// A function's first line and names, for which a copy refers to its original, and that to its
+    /// A function's first line and name, for which a copy refers to its original, and that to its
     /// declaration.
     fn declaration(&mut self, unit: UnitRef<Reader>, offset: UnitOffset) -> (Option<Place>, Function) {
         let chain: Vec<_> = std::iter::successors(unit.entry(offset).ok(), |entry| {
@@ -168,9 +168,8 @@ impl LineReader<'_> {
         let first = |name| chain.iter().find_map(|entry| number(entry, name));
         let start =
             first(gimli::DW_AT_decl_file).zip(first(gimli::DW_AT_decl_line)).filter(|_| symbol.is_some());
-        let [symbol, name] =
-            [symbol, text(gimli::DW_AT_name)].map(|text| Some(text?.to_string_lossy().into_owned()));
-        let function = Function { symbol: symbol.unwrap_or_default(), name, lines: BTreeSet::new() };
+        let symbol = symbol.map(|symbol| symbol.to_string_lossy().into_owned()).unwrap_or_default();
+        let function = Function { symbol, lines: BTreeSet::new() };
         (start.and_then(|(file, line)| self.place(unit, file, line)), function)
     }
 }

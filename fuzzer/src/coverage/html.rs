@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-use cgfuzz_triage::files;
+
 use cgfuzz_triage::text::printable;
 use minijinja::{Environment, Value, context};
 use serde::Serialize;
 
 use super::report::{File, Phase, Report, Tally};
 
-const LARGEST_SOURCE: usize = 32 << 20;
 const UNREACHED_SHOWN: usize = 30;
 
 #[derive(Serialize)]
@@ -41,11 +40,10 @@ pub fn render(report: &Report, title: &str) -> Result<String> {
         }
     });
     let files = files.iter().map(|&(index, file)| {
-        let source = Some(&file.path).filter(|path| path.is_file());
-        let source = source.and_then(|path| files::read_limited(path, LARGEST_SOURCE).ok());
+        let source = file.source();
         context! {
             index, name => printable(&file.name), tally => tally(file.tally()), has_source => source.is_some(),
-            rows => rows(file, &String::from_utf8_lossy(&source.unwrap_or_default())),
+            rows => rows(file, &source.unwrap_or_default()),
         }
     });
     let unreached = report.largest_unreached(UNREACHED_SHOWN).into_iter().map(|found| {

@@ -49,7 +49,7 @@ fn start_gcov(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) 
         if let Some(start) = place(&function.start) {
             report.add_function(
                 start,
-                Function { symbol: function.name.clone(), name: None, lines: function.lines.clone() },
+                Function { symbol: function.name.clone(), lines: function.lines.clone() },
             );
         }
     }

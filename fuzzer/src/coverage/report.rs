@@ -8,6 +8,7 @@ use cgfuzz_triage::analysis::qualified_name;
 use cgfuzz_triage::files;
 use serde::Serialize;
 
+const LARGEST_SOURCE: usize = 32 << 20;
 const LONGEST_NAME: usize = 120;
 
 /// How the lines were measured, which decides how far they can be trusted.
@@ -59,8 +60,7 @@ pub struct Reach {
 pub struct Function {
     /// As the linker knows it.
     pub symbol: String,
-    /// As the source spells it, where that is known.
-    pub name: Option<String>,
+
     pub lines: BTreeSet<u32>,
 }
 
@@ -191,7 +191,7 @@ impl Report {
         }
         found.sort_by_key(|(_, _, function)| std::cmp::Reverse(function.lines.len()));
         let describe = |(file_index, line, function): (usize, u32, &Function)| Unreached {
-            function: function.readable_name(),
+            function: self.files[file_index].name_of(function, line),
             file_index,
             file: self.files[file_index].name.clone(),
             line,
@@ -201,20 +201,20 @@ impl Report {
     }
 }
 
-impl Function {
-    fn readable_name(&self) -> String {
-        let mut name = qualified_name(&self.symbol);
-        // The demangler gives up on some of the newest C++.
-        if name.starts_with("_Z")
-            && let Some(plain) = &self.name
-        {
-            name = qualified_name(plain);
-        }
-        name.chars().take(LONGEST_NAME).collect()
-    }
-}
-
 impl File {
+    pub fn source(&self) -> Option<String> {
+        let path = Some(&self.path).filter(|path| path.is_file())?;
+        Some(String::from_utf8_lossy(&files::read_limited(path, LARGEST_SOURCE).ok()?).into_owned())
+    }
+
+    /// The demangler gives up on some of the newest C++; the function's first line then stands in.
+    fn name_of(&self, function: &Function, line: u32) -> String {
+        let name = qualified_name(&function.symbol);
+        let source = name.starts_with("_Z").then(|| self.source()).flatten().unwrap_or_default();
+        let first_line = source.lines().nth(line.saturating_sub(1) as usize);
+        first_line.map_or(&*name, str::trim).chars().take(LONGEST_NAME).collect()
+    }
+
     pub fn tally(&self) -> Tally {
         Tally::of(self.lines.values())
     }
