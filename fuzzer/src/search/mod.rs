@@ -1,6 +1,8 @@
 //! Supervises one search: starts the engine, owns the deadline and the signals, and does all the printing.
 
+mod job;
 mod options;
+mod stats;
 mod summary;
 
 use std::time::{Duration, Instant};
@@ -10,7 +12,9 @@ use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::interrupts;
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::text::plural;
+pub use job::Job;
 pub use options::{InputOptions, StopOptions};
+pub use stats::{Recorder, StatsFile};
 pub use summary::{Coverage, LineCount, Summary};
 
 use crate::engine::{Engine, Plan, StopReason};
@@ -22,8 +26,13 @@ const SPEED_WINDOW: Duration = Duration::from_secs(1);
 const REACTION_INPUTS: u64 = 200_000;
 const REACTION_TIME: Duration = Duration::from_secs(5);
 
-/// Searches until the plan, an interrupt or an error says to stop.
-pub fn run(plan: Plan, pipeline: &Pipeline, console: &mut Console) -> Result<Summary> {
+/// Searches until the plan, an interrupt or an error says to stop. `watch` is called at every tick.
+pub fn run(
+    plan: Plan,
+    pipeline: &Pipeline,
+    console: &mut Console,
+    watch: &mut dyn FnMut(&Engine, &Summary),
+) -> Result<Summary> {
     let (stop, has_coverage) = (plan.stop.clone(), plan.has_coverage());
     console.note(&announcement(&plan));
     if !has_coverage {
@@ -40,6 +49,7 @@ pub fn run(plan: Plan, pipeline: &Pipeline, console: &mut Console) -> Result<Sum
             engine.stop(reason);
         }
         let summary = engine.summary();
+        watch(&engine, &summary);
         let by_time = stop.time.map(|time| summary.seconds / time.as_secs_f64());
         let by_count = stop.iterations.map(|count| summary.executions as f64 / count.max(1) as f64);
         let line = summary.live_line(speed.update(summary.executions), pipeline.findings_met());

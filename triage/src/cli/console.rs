@@ -40,6 +40,7 @@ pub struct Console {
     last_plain: Instant,
     plain_gap: Duration,
     warned: HashSet<String>,
+    prefix: String,
 }
 
 impl Default for Console {
@@ -60,12 +61,21 @@ impl Console {
             last_plain,
             plain_gap,
             warned: HashSet::new(),
+            prefix: String::new(),
         }
     }
 
+    /// For one of several things that go on at once: each line starts with `name`, and none is live.
+    pub fn named(name: &str) -> Self {
+        let mut console = Self::new();
+        (console.is_terminal, console.prefix) = (false, format!("[{}] ", printable(name)));
+        console
+    }
+
     fn write(&self, line: &str) {
+        let text: String = line.split('\n').flat_map(|line| [&self.prefix, line, "\n"]).collect();
         // A closed stderr must not end a run.
-        let write = || drop(io::stderr().write_all(format!("{line}\n").as_bytes()));
+        let write = || drop(io::stderr().write_all(text.as_bytes()));
         self.live.as_ref().map_or_else(write, |live| live.suspend(write));
     }
 

@@ -1,6 +1,7 @@
 //! The crash directory. Any number of processes may write to it, and any may be killed at any time:
 //! changes happen under one lock, and a record is written last, after the files that it names.
 
+mod history;
 mod inbox;
 mod index;
 mod merge;
@@ -13,6 +14,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+pub use history::Period;
 pub(crate) use inbox::{Arrival, Ticket};
 pub(crate) use index::Index;
 pub(crate) use merge::KEPT_INPUTS;

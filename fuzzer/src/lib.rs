@@ -1,0 +1,15 @@
+//! The `cgfuzz` command. It is a library so that its own parsers can be fuzzed; the stable interface is
+//! the command line and its JSON.
+
+mod cli;
+mod cmin;
+mod corpus;
+mod coverage;
+mod dictionary;
+mod engine;
+mod search;
+
+#[doc(hidden)]
+pub fn main() -> std::process::ExitCode {
+    cli::cc::intercept().unwrap_or_else(|| cgfuzz_triage::cli::main(cli::dispatch))
+}

@@ -1,0 +1,102 @@
+//! One target, fuzzed and triaged: what `run` does once, and `ci` for each turn of each target.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::cli::options::{TargetOptions, TriageOptions};
+use cgfuzz_triage::cli::{findings, units};
+use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};
+use cgfuzz_triage::store::Store;
+use cgfuzz_triage::subject::Subject;
+
+use super::{InputOptions, Recorder, StopOptions, Summary};
+use crate::engine::Engine;
+
+// Every option here, the flattened ones too, is also a key of a target in `cgfuzz.toml`.
+#[derive(Debug, Clone, clap::Args)]
+#[command(mut_arg("target", |target| target.required(true)))]
+pub struct Job {
+    /// Parallel workers, or `auto`
+    #[arg(long, value_name = "N", default_value = "1", value_parser = units::workers)]
+    pub workers: usize,
+    /// Seed of the random choices; timing also steers the search [default: random]
+    #[arg(long, value_name = "N")]
+    pub rng_seed: Option<u64>,
+    #[command(flatten)]
+    pub target: TargetOptions,
+    #[command(flatten)]
+    pub inputs: InputOptions,
+    #[command(flatten)]
+    pub stop: StopOptions,
+    #[command(flatten)]
+    pub triage: TriageOptions,
+    /// How long triage may go on after the search; minimizing is cut first
+    #[arg(long, value_name = "D", default_value = "60", value_parser = units::duration, help_heading = "Triage")]
+    pub triage_time: Duration,
+}
+
+/// A job's target, built and recognised, and the files that its options name.
+pub struct Ready {
+    pub subject: Subject,
+    seeds: Vec<Vec<u8>>,
+    tokens: Vec<Vec<u8>>,
+}
+
+/// Has a say in a job besides its options. `()` has none.
+pub trait Supervisor {
+    /// Called at every tick of the search, which it may stop.
+    fn watch(&mut self, _engine: &Engine, _summary: &Summary) {}
+
+    /// Asked when the search has ended.
+    fn triage_limit(&mut self) -> Duration {
+        Duration::MAX
+    }
+}
+
+impl Supervisor for () {}
+
+impl Job {
+    pub fn open(&self, console: &mut Console) -> Result<Ready> {
+        let seeds = self.inputs.read_seeds()?;
+        let tokens = self.inputs.read_dictionaries()?;
+        let subject = self.target.open(console, &seeds.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+        subject.target.check_searchable()?;
+        Ok(Ready { subject, seeds, tokens })
+    }
+
+    pub fn start_triage(&self, ready: &Ready, store: &Store) -> Result<Pipeline> {
+        let settings = Settings::new(self.triage.reproduction_attempts, self.workers);
+        Ok(Pipeline::start(store, &ready.subject, settings)?)
+    }
+
+    /// Re-checks the target's findings, searches, and triages. Nothing is acknowledged.
+    pub fn fuzz(
+        &self,
+        ready: &Ready,
+        store: &Store,
+        recorder: &mut Recorder,
+        console: &mut Console,
+        supervisor: &mut dyn Supervisor,
+    ) -> Result<(Summary, Outcome)> {
+        let mut plan = self.inputs.plan(&ready.subject, ready.seeds.clone(), console)?;
+        (plan.workers, plan.stop, plan.tokens) = (self.workers, self.stop.clone(), ready.tokens.clone());
+        plan.rng_seed = self.rng_seed.unwrap_or(plan.rng_seed);
+
+        let pipeline = self.start_triage(ready, store)?;
+        let searched = super::run(plan, &pipeline, console, &mut |engine, summary| {
+            // Until the corpus has been run, the coverage is only on its way back to what it was.
+            if engine.rounds() > 0 {
+                recorder.tick(summary, pipeline.findings_met());
+            }
+            supervisor.watch(engine, summary);
+        });
+        if let Ok(summary) = &searched {
+            recorder.finish(summary, pipeline.findings_met(), console);
+        }
+        // What was found before an error is still worth finishing.
+        let time = self.triage_time.min(supervisor.triage_limit());
+        let outcome = findings::conclude(pipeline, Some(time), console);
+        Ok((searched?, outcome?))
+    }
+}

@@ -1,0 +1,130 @@
+//! A search's figures over time: lines for a dashboard, and the history that reports plot.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::error::Context;
+use cgfuzz_triage::store::{Period, Store};
+use serde::Serialize;
+
+use super::Summary;
+
+/// The gap between samples is this share of the time so far, within these bounds in seconds.
+const GAP_SHARE: f64 = 0.1;
+const GAPS: (f64, f64) = (0.1, 5.0);
+/// Seconds between writes of the history, which is the most of it that a kill loses.
+const SAVE_GAP: f64 = 30.0;
+
+/// The file of `--stats`. Each line is one append, so that several writers can share it.
+#[derive(Clone)]
+pub struct StatsFile {
+    path: PathBuf,
+    file: Arc<File>,
+}
+
+impl StatsFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder).to("create", folder)?;
+        }
+        let file =
+            File::options().create(true).append(true).open(path).to("write the statistics to", path)?;
+        Ok(Self { path: path.to_owned(), file: Arc::new(file) })
+    }
+
+    fn append(&self, line: &Line) -> Result<()> {
+        let text = serde_json::to_string(line)? + "\n";
+        Ok((&*self.file).write_all(text.as_bytes()).to("write", &self.path)?)
+    }
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    format: u32,
+    time: String,
+    target: &'a str,
+    #[serde(flatten)]
+    summary: &'a Summary,
+    /// Executions a second, since the line before.
+    speed: u64,
+    findings: usize,
+}
+
+/// Follows one target through any number of searches, and counts on from one to the next.
+pub struct Recorder {
+    store: Store,
+    name: String,
+    file: Option<StatsFile>,
+    /// The searches that have ended, added up.
+    total: Option<Summary>,
+    /// The seconds and executions of the last sample.
+    sampled: (f64, u64),
+    unsaved: Vec<Period>,
+    problem: Option<String>,
+}
+
+impl Recorder {
+    pub fn new(store: &Store, name: &str, file: Option<StatsFile>) -> Self {
+        let (store, name) = (store.clone(), name.to_owned());
+        Self { store, name, file, total: None, sampled: (0.0, 0), unsaved: Vec::new(), problem: None }
+    }
+
+    pub fn tick(&mut self, summary: &Summary, findings: usize) {
+        let now = self.continued(summary);
+        if now.seconds - self.sampled.0 >= (now.seconds * GAP_SHARE).clamp(GAPS.0, GAPS.1) {
+            self.sample(&Summary { stop_reason: None, ..now }, findings);
+            if self.unsaved.iter().map(|period| period.seconds).sum::<f64>() >= SAVE_GAP {
+                self.save();
+            }
+        }
+    }
+
+    /// Figures that could not be written are worth a warning, but not a search.
+    pub fn finish(&mut self, summary: &Summary, findings: usize, console: &mut Console) {
+        let total = self.continued(summary);
+        self.sample(&total, findings);
+        self.total = Some(total);
+        self.save();
+        if let Some(problem) = self.problem.take() {
+            console.warn(&format!("some statistics were lost: {problem}"));
+        }
+    }
+
+    fn continued(&self, summary: &Summary) -> Summary {
+        let mut sum = summary.clone();
+        if let Some(earlier) = &self.total {
+            sum.executions += earlier.executions;
+            sum.seconds += earlier.seconds;
+            sum.crashes += earlier.crashes;
+            sum.timeouts += earlier.timeouts;
+            if earlier.coverage.covered > sum.coverage.covered {
+                sum.coverage = earlier.coverage;
+            }
+        }
+        sum
+    }
+
+    fn sample(&mut self, summary: &Summary, findings: usize) {
+        let (since, before) = std::mem::replace(&mut self.sampled, (summary.seconds, summary.executions));
+        let period =
+            Period::new(summary.seconds - since, summary.executions - before, summary.coverage.covered);
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let line =
+            Line { format: 1, time, target: &self.name, summary, speed: period.speed() as u64, findings };
+        if let Some(Err(error)) = self.file.as_ref().map(|file| file.append(&line)) {
+            self.problem = Some(error.to_string());
+        }
+        self.unsaved.push(period);
+    }
+
+    fn save(&mut self) {
+        if let Err(error) = self.store.extend_history(&self.name, std::mem::take(&mut self.unsaved)) {
+            self.problem = Some(error.to_string());
+        }
+    }
+}
