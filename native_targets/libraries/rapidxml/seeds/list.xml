@@ -1,0 +1,1 @@
+<list><item id="1">pears</item><empty/></list>
