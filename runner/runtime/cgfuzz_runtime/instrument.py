@@ -1,0 +1,174 @@
+"""Adds probes to a module's syntax tree.
+
+Every operation of the program stays in its own frame, at its own line and column, and is evaluated
+once and in order. So behaviour and tracebacks are those of the plain source.
+"""
+
+import ast
+from typing import Any, TypeVar
+
+from . import probes
+from .values import WATCHED_METHODS
+
+Node = TypeVar("Node", bound=ast.AST)
+
+# Code may read annotations as text, and patterns allow no calls.
+UNTOUCHED_FIELDS = frozenset({"annotation", "returns", "type_params", "pattern", "ctx", "op", "ops"})
+# Each watched comparison holds two copies of its operands, so nesting them doubles the code.
+MAX_NESTING = 3
+LOAD = ast.Load()
+
+
+def placed(node: Node, at: Any) -> Node:
+    vars(node).update(
+        lineno=at.lineno, col_offset=at.col_offset, end_lineno=at.end_lineno, end_col_offset=at.end_col_offset
+    )
+    return node
+
+
+def call(owner: str, method: str, arguments: list[ast.expr], at: ast.AST) -> ast.expr:
+    function = placed(ast.Attribute(placed(ast.Name(owner, LOAD), at), method, LOAD), at)
+    return placed(ast.Call(function, arguments, []), at)
+
+
+def is_docstring(node: ast.stmt) -> bool:
+    value = node.value if isinstance(node, ast.Expr) else None
+    return isinstance(value, ast.Constant) and isinstance(value.value, str)
+
+
+def preamble_size(body: list[ast.stmt]) -> int:
+    """How many statements must stay first: a docstring, and imports from `__future__`."""
+    size = int(bool(body) and is_docstring(body[0]))
+    while size < len(body) and getattr(body[size], "module", None) == "__future__":
+        size += 1
+    return size
+
+
+class Instrumenter:
+    """Rewrites one module in place: a probe on each branch, or with `by_line` on each statement."""
+
+    def __init__(self, by_line: bool, first_site: int) -> None:
+        self.by_line = by_line
+        self.lines: list[int] = []  # of each probe
+        self.functions: list[tuple[str, int, int]] = []  # name, first line, last line
+        self._marks: list[ast.Constant] = []
+        self._site = first_site
+        self._nesting = 0
+
+    def number_from(self, first: int) -> None:
+        """Gives the probes their counters, which can be chosen only once their number is known."""
+        for counter, constant in enumerate(self._marks, first):
+            constant.value = probes.mark_of(counter)
+
+    def visit(self, node: Any) -> Any:
+        kind = type(node)
+        if kind is ast.Name or kind is ast.Constant or kind.__name__ == "TypeAlias":
+            return node
+        outer, self._nesting = self._nesting, 0
+        for field in node._fields:
+            child = None if field in UNTOUCHED_FIELDS else getattr(node, field, None)
+            if isinstance(child, ast.AST):
+                setattr(node, field, self.visit(child))
+            elif isinstance(child, list) and child:
+                child[:] = [self.visit(item) if isinstance(item, ast.AST) else item for item in child]
+                if self.by_line and isinstance(child[0], ast.stmt):
+                    self._probe_lines(node, child)
+        if kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
+            self.functions.append((node.name, node.lineno, node.end_lineno))
+        if not self.by_line:
+            self._probe_branches(node)
+        node = self._watch(node)
+        self._nesting = max(outer, self._nesting)
+        return node
+
+    def _probe(self, at: Any) -> ast.expr:
+        self._marks.append(placed(ast.Constant(0), at))
+        self.lines.append(at.lineno)
+        return call(probes.HITS, "append", [self._marks[-1]], at)
+
+    def _statement(self, at: ast.AST) -> ast.stmt:
+        return placed(ast.Expr(self._probe(at)), at)
+
+    def _before(self, value: ast.expr) -> ast.expr:
+        return placed(ast.BoolOp(ast.Or(), [self._probe(value), value]), value)
+
+    def _probe_lines(self, parent: ast.AST, body: list[ast.stmt]) -> None:
+        start = preamble_size(body)
+        probed = []
+        if isinstance(parent, ast.ExceptHandler):
+            probed.append(self._statement(parent))
+        elif isinstance(parent, ast.match_case):
+            probed.append(self._statement(parent.pattern))
+        for statement in body[start:]:
+            if not isinstance(statement, ast.Global | ast.Nonlocal):
+                probed.append(self._statement(statement))
+            probed.append(statement)
+        body[start:] = probed
+
+    def _probe_branches(self, node: ast.AST) -> None:
+        match node:
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ExceptHandler() | ast.match_case():
+                self._enter(node.body)
+            case ast.If() | ast.While() | ast.For() | ast.AsyncFor():
+                self._enter(node.body)
+                if not node.orelse and not isinstance(getattr(node, "test", None), ast.Constant):
+                    node.orelse.append(self._statement(node))
+                elif node.orelse and not isinstance(node.orelse[0], ast.If):
+                    self._enter(node.orelse)
+            case ast.Try() if node.handlers:
+                node.body.append(self._statement(node.body[-1]))
+            case ast.IfExp():
+                node.body, node.orelse = self._before(node.body), self._before(node.orelse)
+            case ast.BoolOp():
+                node.values[1:] = map(self._before, node.values[1:])
+            case ast.Lambda():
+                node.body = self._before(node.body)
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() if type(node.elt) is not ast.Starred:
+                node.elt = self._before(node.elt)
+            case ast.DictComp():
+                node.key = self._before(node.key)
+
+    def _enter(self, body: list[ast.stmt]) -> None:
+        start = preamble_size(body)
+        body.insert(start, self._statement(body[min(start, len(body) - 1)]))
+
+    def _watch(self, node: Any) -> Any:
+        """Turns a comparison into `WATCHED if logging else PLAIN`, which costs one test while off."""
+        if self._nesting >= MAX_NESTING:
+            return node
+        match node:
+            case ast.Compare() if not any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
+                return self._either(self._watched_comparison(node), node)
+            case ast.Call(func=ast.Attribute() as method, args=[_, *_]) if method.attr in WATCHED_METHODS:
+                return self._either(self._watched_call(node, method), node)
+            case ast.Match():
+                node.subject = self._either(self._watched_subject(node), node.subject)
+        return node
+
+    def _either(self, watched: ast.expr, plain: ast.expr) -> ast.expr:
+        self._nesting += 1
+        self._site += 1
+        return placed(ast.IfExp(placed(ast.Name(probes.LOGGING, LOAD), plain), watched, plain), plain)
+
+    def _record(self, method: str, facts: list[Any], values: list[ast.expr]) -> ast.expr:
+        constants: list[ast.expr] = [placed(ast.Constant(fact), values[0]) for fact in [self._site, *facts]]
+        return call(probes.VALUES, method, constants + values, values[0])
+
+    def _watched_comparison(self, node: ast.Compare) -> ast.expr:
+        operands = []
+        lefts = [node.left, *node.comparators[:-1]]
+        for left, operator, right in zip(lefts, node.ops, node.comparators, strict=True):
+            literals = [isinstance(left, ast.Constant), isinstance(right, ast.Constant)]
+            method = "container" if isinstance(operator, ast.In | ast.NotIn) else "right"
+            operands.append(self._record(method, literals, [right]))
+        return placed(ast.Compare(self._record("left", [], [node.left]), node.ops, operands), node)
+
+    def _watched_call(self, node: ast.Call, method: ast.Attribute) -> ast.expr:
+        function = placed(ast.Attribute(self._record("left", [], [method.value]), method.attr, LOAD), method)
+        arguments = placed(ast.Starred(self._record("arguments", [method.attr], node.args), LOAD), node)
+        return placed(ast.Call(function, [arguments], node.keywords), node)
+
+    def _watched_subject(self, node: ast.Match) -> ast.expr:
+        patterns = (part for case in node.cases for part in ast.walk(case.pattern))
+        literals = tuple(part.value for part in patterns if isinstance(part, ast.Constant))
+        return self._record("subject", [literals], [node.subject])

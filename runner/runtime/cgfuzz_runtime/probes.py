@@ -1,0 +1,44 @@
+"""The names that instrumented code uses, and the numbers that it reports.
+
+A probe is `__cgfuzz_hits__.append(MARK)`. The names are builtins, so no module's namespace changes.
+"""
+
+import builtins
+from typing import Protocol
+
+HITS = "__cgfuzz_hits__"
+VALUES = "__cgfuzz_values__"
+LOGGING = "__cgfuzz_logging__"
+
+COUNTER_BITS = 24
+COUNTER_MASK = (1 << COUNTER_BITS) - 1
+
+
+class Sink(Protocol):
+    def append(self, mark: int, /) -> None: ...
+
+
+class Reached(set[int]):
+    """A sink that keeps each mark once, for a process that runs for long."""
+
+    append = set.add
+
+
+def mark_of(counter: int) -> int:
+    """The counter under 22 scrambled bits, so that a sum of marks is a hash of the hit counts."""
+    mixed = (counter + 1) * 0x9E3779B97F4A7C15 % 2**64
+    mixed = (mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9 % 2**64
+    return mixed >> 42 << COUNTER_BITS | counter
+
+
+def counter_of(mark: int) -> int:
+    return mark & COUNTER_MASK
+
+
+def connect(hits: Sink, values: object) -> None:
+    """Must come before any instrumented code runs. `values` is a `values.Recorder`."""
+    vars(builtins).update({HITS: hits, VALUES: values, LOGGING: False})
+
+
+def log_values(is_on: bool) -> None:
+    vars(builtins)[LOGGING] = is_on
