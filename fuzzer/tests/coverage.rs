@@ -1,9 +1,10 @@
 //! `cgfuzz lines`, `cgfuzz cov` and the line observer, through the real binary.
 
+mod common;
+
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Output;
 
 use serde_json::{Value, json};
 
@@ -34,15 +35,14 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
 "#;
 const LIBRARY: &str = "static inline int twice(int value) {\n  return value * 2;\n}\n";
 
-struct Project(tempfile::TempDir);
+/// A project that is driven by shell scripts.
+struct Project(common::Project);
 
 impl Project {
     fn with(files: &[(&str, &str)]) -> Self {
-        let project = Self(tempfile::tempdir().unwrap());
+        let project = Self(common::Project::new());
         for (name, text) in files {
-            let path = project.0.path().join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, text).unwrap();
+            project.0.write(name, text);
         }
         project
     }
@@ -55,11 +55,9 @@ impl Project {
 
     /// Runs a shell script, in which `cgfuzz` is the binary under test.
     fn attempt(&self, script: &str) -> Output {
-        let folder = Path::new(env!("CARGO_BIN_EXE_cgfuzz")).parent().unwrap();
+        let folder = Path::new(common::CGFUZZ).parent().unwrap();
         let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", script]).current_dir(self.0.path()).env("PATH", path).env("CC", "gcc");
-        shell.env("CGFUZZ_CACHE", self.0.path().join(".cache")).output().unwrap()
+        self.0.program("sh").args(["-ec", script]).env("PATH", path).output().unwrap()
     }
 
     fn run(&self, script: &str) -> String {
@@ -79,13 +77,9 @@ impl Project {
         assert!(done.stdout.is_empty());
     }
 
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.0.path().join(name)).unwrap()
-    }
-
     /// The count of each line of one source file in `out.info`.
     fn counts(&self, source: &str) -> BTreeMap<u32, u32> {
-        let tracefile = self.read("out.info");
+        let tracefile = self.0.text("out.info");
         let record = tracefile.split("end_of_record").find(|record| record.contains(&format!("/{source}\n")));
         let counts = record.unwrap().lines().filter_map(|line| line.strip_prefix("DA:")?.split_once(','));
         counts.map(|(line, count)| (line.parse().unwrap(), count.parse().unwrap())).collect()
@@ -102,7 +96,7 @@ impl Project {
         assert_eq!([5, 9, 13, 15, 17].map(|line| counts[&line]), [1, 0, 1, 1, 0]);
         assert_eq!(self.counts("library.h")[&2], 1);
 
-        let page = self.read("report/index.html");
+        let page = self.0.text("report/index.html");
         let row = |text: &str| page.lines().find(|line| line.contains(text)).unwrap();
         assert!(row("sink = 1;").contains("class=\"startup\""));
         assert!(row("sink = 3;").contains("class=\"seeds\"") && row("sink = 3;").contains(">first</a>"));
