@@ -189,6 +189,7 @@ impl Target {
     /// Whether the target can log the operands of its comparisons.
     pub fn logs_comparisons(&self) -> bool {
         matches!(self.kind, Kind::Linked | Kind::TakenOver)
+            || self.kind == Kind::Preloaded && self.has_edges()
     }
 
     /// What the target was taken for, in words.
