@@ -49,9 +49,10 @@ def build_library(work: Path, library: Library, peer: str) -> Path:
     compiler = [library.clang, "-fsanitize=address"] if peer == "libFuzzer" else ["afl-clang-fast++"]
     # Without NDEBUG, an assertion in tomlplusplus ends libFuzzer's run within a second.
     flags = ["-O2", "-g", "-fsanitize=fuzzer", "-DNDEBUG", *library.flags]
-    return benchlib.build_once(
-        work / "foreign" / f"{library.name}-{peer}", [*compiler, library.source, *flags]
-    )
+    # AFL++ 4.04c's default pass leaves out inline functions, which is all of a header-only library.
+    environment = {"AFL_LLVM_INSTRUMENT": "NATIVE"}
+    binary = work / "foreign" / f"{library.name}-{peer}"
+    return benchlib.build_once(binary, [*compiler, library.source, *flags], environment)
 
 
 def afl_speed(binary: Path, seeds: Path, seconds: float, core: int) -> float:

@@ -2,6 +2,7 @@
 
    Every wait here is on a pipe that closes when the fork server dies. One that stays silent is
    ended by cgfuzz's watchdog, like any input that hangs. */
+#include "afl.h"
 #include "keeper.h"
 
 #include <errno.h>
@@ -19,7 +20,6 @@ enum {
   COMMAND_FD = 198,
   STATUS_FD = 199,
   CLASSIC_MAP = 1 << 16,
-  MAX_SHARED_INPUT = 1 << 20, /* AFL++'s own limit, which its drivers count on */
   MAX_DICTIONARY = 1 << 24,
   PLACEMENT_US = 50000,
 };
@@ -40,8 +40,8 @@ enum {
 
 static int commands, statuses;
 static pid_t server, waiting_child; /* the latter has stopped between two inputs */
-static bool is_persistent, takes_shared_input;
-static uint8_t *shared_input; /* a u32 size, then the input */
+static bool is_persistent;
+static struct cgfuzz_afl_segment *segment;
 
 /* ---- The pipes ---- */
 
@@ -84,7 +84,7 @@ static _Noreturn void refuse(const char *problem, uint32_t number) {
 }
 
 /* Linux lets the target attach a segment that is marked for removal, so none outlives us. */
-static uint8_t *share(const char *variable, size_t size) {
+static void *share(const char *variable, size_t size) {
   const int id = shmget(IPC_PRIVATE, size, IPC_CREAT | SHM_NORESERVE | 0600);
   void *memory = id < 0 ? (void *)-1 : shmat(id, NULL, 0);
   if (memory == (void *)-1) cgfuzz_fail("cannot make System V shared memory, which AFL++ programs need");
@@ -134,7 +134,7 @@ static uint32_t shake_hands_new(uint32_t hello) {
   send_word(~hello);
   const uint32_t options = receive_word();
   const uint32_t size = options & NEW_MAP_SIZE ? receive_word() : CLASSIC_MAP;
-  takes_shared_input = options & NEW_SHARED_INPUT;
+  segment->is_used = options & NEW_SHARED_INPUT;
   if (options & NEW_DICTIONARY) receive_dictionary();
   if (receive_word() != hello) refuse("uses unknown options among", options);
   return size;
@@ -145,7 +145,7 @@ static uint32_t shake_hands_old(uint32_t options) {
   if ((options & OLD_ENABLED) != OLD_ENABLED) return CLASSIC_MAP;
   if ((options & OLD_RESERVED) == OLD_RESERVED) options &= ~OLD_RESERVED;
   const uint32_t accepted = options & (OLD_SHARED_INPUT | OLD_DICTIONARY);
-  takes_shared_input = accepted & OLD_SHARED_INPUT;
+  segment->is_used = accepted & OLD_SHARED_INPUT;
   if (accepted) send_word(OLD_ENABLED | accepted);
   if (accepted & OLD_DICTIONARY) receive_dictionary();
   return options & OLD_MAP_SIZE ? ((options & 0xfffffe) >> 1) + 1 : CLASSIC_MAP;
@@ -161,23 +161,16 @@ static uint32_t shake_hands(void) {
 
 /* ---- Inputs ---- */
 
-static void deliver(const uint8_t *data, size_t size) {
-  if (!takes_shared_input || cgfuzz_control->delivery == CGFUZZ_FILE) cgfuzz_deliver(data, size);
-  if (!takes_shared_input) return;
-  const uint32_t kept = size < MAX_SHARED_INPUT ? (uint32_t)size : MAX_SHARED_INPUT;
-  memcpy(shared_input, &kept, sizeof kept);
-  memcpy(shared_input + sizeof kept, data, kept);
-}
-
-static uint32_t run_one(const uint8_t *data, size_t size) {
+/* Returns when the program stops or ends, by which time it may have gone on to later inputs. */
+static uint32_t run_from(uint32_t offset) {
   volatile struct cgfuzz_control *control = cgfuzz_control;
   const bool replaces_child = waiting_child && control->flags & CGFUZZ_FRESH && control->index == control->first;
   if (replaces_child) {
     kill(waiting_child, SIGKILL);
     control->child = 0;
   }
-  deliver(data, size);
-  control->crash_key = 0;
+  cgfuzz_afl_deliver(segment, offset);
+  control->crash_key = segment->outcome = 0;
   send_word(replaces_child);
   const pid_t child = (pid_t)receive_word();
   if (child <= 1) refuse("named the process", (uint32_t)child);
@@ -187,10 +180,27 @@ static uint32_t run_one(const uint8_t *data, size_t size) {
   waiting_child = WIFSTOPPED(status) ? child : 0;
   control->child = (uint32_t)waiting_child;
   const uint32_t death = cgfuzz_judge_status(waiting_child ? 0 : status);
-  if (takes_shared_input) control->read_stdin = true; /* it needs no file and no argument */
-  if (!death) return cgfuzz_judge_coverage(size) | (is_persistent && !waiting_child ? CGFUZZ_RETIRED : 0);
-  cgfuzz_clear_coverage();
-  return death;
+  if (segment->is_used) control->read_stdin = true; /* it needs no file and no argument */
+  if (death) {
+    cgfuzz_clear_coverage();
+    return death;
+  }
+  const uint32_t outcome = segment->outcome ? segment->outcome : cgfuzz_judge_coverage(*cgfuzz_record_at(segment->offset));
+  return outcome | (is_persistent && !waiting_child ? CGFUZZ_RETIRED : 0);
+}
+
+static void run_batch(void) {
+  volatile struct cgfuzz_control *control = cgfuzz_control;
+  const uint64_t started = cgfuzz_now_us();
+  cgfuzz_prepare_watch();
+  control->index = control->first;
+  uint32_t outcome = run_from(control->offset);
+  while (cgfuzz_goes_on(control->index, outcome)) {
+    control->index++;
+    outcome = run_from(segment->offset + (uint32_t)cgfuzz_record_size(*cgfuzz_record_at(segment->offset)));
+  }
+  control->microseconds = (uint32_t)(cgfuzz_now_us() - started);
+  control->outcome = outcome;
 }
 
 /* Three processes take turns for each input, which is several times as fast on one processor. Now and
@@ -215,7 +225,7 @@ static _Noreturn void serve(void) {
       gather_here();
       bound_at = cgfuzz_now_us();
     }
-    cgfuzz_run_batch(run_one);
+    run_batch();
     if (bound_at && cgfuzz_now_us() - bound_at > PLACEMENT_US) {
       sched_setaffinity(0, sizeof allowed, &allowed);
       bound_at = 0;
@@ -230,10 +240,11 @@ void cgfuzz_serve_afl(const char *program, char **argv) {
   const int memory = fcntl(CGFUZZ_MEMORY_FD, F_DUPFD_CLOEXEC, 0);
   if (!cgfuzz_attach()) cgfuzz_fail("the keeper was not started by cgfuzz");
   uint8_t *map = share("__AFL_SHM_ID", CGFUZZ_MAX_EDGES);
-  shared_input = share("__AFL_SHM_FUZZ_ID", sizeof(uint32_t) + MAX_SHARED_INPUT);
+  segment = share("__AFL_SHM_FUZZ_ID", sizeof *segment);
   is_persistent = getenv("__AFL_PERSISTENT");
   start_server(program, argv, memory);
-  cgfuzz_add_counters(map, map + shake_hands());
+  segment->map_size = shake_hands();
+  cgfuzz_add_counters(map, map + segment->map_size);
   cgfuzz_start_coverage();
   serve();
 }

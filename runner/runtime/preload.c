@@ -36,6 +36,7 @@ static void only_watch(void) {
     setenv("CGFUZZ_SERVE", "1", 1);
     cgfuzz_attach();
     cgfuzz_hook_sanitizers();
+    cgfuzz_join_afl_loop();
   }
   if (fcntl(CGFUZZ_REPORT_FD, F_GETFD) >= 0) cgfuzz_catch_crashes();
 }

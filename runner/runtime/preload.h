@@ -39,6 +39,9 @@ bool cgfuzz_redirect(const struct cgfuzz_elf *program, const struct cgfuzz_symbo
 bool cgfuzz_take_over(void);
 void cgfuzz_hook_sanitizers(void);
 
+/* afl_loop.c */
+void cgfuzz_join_afl_loop(void);
+
 #pragma GCC visibility pop
 
 #endif

@@ -220,6 +220,16 @@ fn both_afl_handshakes_bring_the_map_and_the_dictionary() {
         assert_eq!(session.dictionary(), [&b"GET"[..], b"magic"]);
         assert_eq!(trace(&mut session, "a"), [(97, 1)]);
         assert_state_is_tracked(&mut session);
+
+        (0..97).chain(98..300).for_each(|edge| session.mark_seen(edge, 0xff));
+        session.fork_afresh();
+        session.begin_batch();
+        assert!(
+            ["b", "c", "a", "d", "1", "e", "2", "2", "f"].iter().all(|input| session.push(input.as_bytes()))
+        );
+        let stops = std::iter::from_fn(|| session.run(&Request::default()).unwrap());
+        let told: Vec<_> = stops.map(|stop| (stop.index, stop.is_novel, stop.failure.is_some())).collect();
+        assert_eq!(told, [(2, true, false), (6, false, true), (8, false, false)], "{hello}");
     }
 }
 

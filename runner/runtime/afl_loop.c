@@ -1,0 +1,49 @@
+/* Batches for AFL++'s persistent mode. Its loop stops the process after each input, which costs four
+   context switches. This takes the place of that stop, and hands the loop its next input at once. */
+#include "afl.h"
+#include "preload.h"
+
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/shm.h>
+
+static struct cgfuzz_afl_segment *segment;
+static uint8_t *map;
+static int (*real_raise)(int);
+
+static void *attach(const char *variable) {
+  const char *id = getenv(variable);
+  void *memory = id ? shmat(atoi(id), NULL, 0) : NULL;
+  return memory == (void *)-1 ? NULL : memory;
+}
+
+/* Before any signal handler can need it. */
+__attribute__((constructor)) static void find_raise(void) { real_raise = dlsym(RTLD_NEXT, "raise"); }
+
+void cgfuzz_join_afl_loop(void) {
+  if (!getenv("__AFL_PERSISTENT") || !(map = attach("__AFL_SHM_ID"))) return;
+  segment = attach("__AFL_SHM_FUZZ_ID");
+  cgfuzz_start_coverage();
+}
+
+static int end_input(void) {
+  static bool is_in_batch;
+  if (!is_in_batch) {
+    cgfuzz_add_counters(map, map + segment->map_size);
+    cgfuzz_prepare_watch();
+  }
+  const uint32_t size = *cgfuzz_record_at(segment->offset), outcome = cgfuzz_judge_coverage(size);
+  if (!(is_in_batch = cgfuzz_goes_on(cgfuzz_control->index, outcome))) {
+    segment->outcome = outcome;
+    return real_raise(SIGSTOP);
+  }
+  cgfuzz_control->index++;
+  cgfuzz_afl_deliver(segment, segment->offset + (uint32_t)cgfuzz_record_size(size));
+  return 0;
+}
+
+CGFUZZ_EXPORT int raise(int number) {
+  if (!real_raise) find_raise();
+  return number == SIGSTOP && segment && segment->map_size ? end_input() : real_raise(number);
+}
