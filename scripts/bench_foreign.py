@@ -50,7 +50,7 @@ def build_library(work: Path, library: Library, peer: str) -> Path:
     # Without NDEBUG, an assertion in tomlplusplus ends libFuzzer's run within a second.
     flags = ["-O2", "-g", "-fsanitize=fuzzer", "-DNDEBUG", *library.flags]
     # AFL++ 4.04c's default pass leaves out inline functions, which is all of a header-only library.
-    environment = {"AFL_LLVM_INSTRUMENT": "NATIVE"}
+    environment = {"AFL_LLVM_INSTRUMENT": "LLVMNATIVE"}
     binary = work / "foreign" / f"{library.name}-{peer}"
     return benchlib.build_once(binary, [*compiler, library.source, *flags], environment)
 
