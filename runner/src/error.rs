@@ -22,6 +22,9 @@ pub enum Error {
     Startup { path: PathBuf, problem: String, output: String },
     #[error("the gcov file {} {defect}", path.display())]
     Gcov { path: PathBuf, defect: crate::gcov::Defect },
+    /// A service, or its coverage agent, does not answer.
+    #[error("{0}")]
+    Unreachable(String),
     #[error("interrupted")]
     Cancelled,
 }

@@ -16,6 +16,8 @@ pub enum Error {
     Damaged { path: PathBuf, problem: String },
     #[error("{0}")]
     Usage(String),
+    #[error("the input is not a sequence of requests: {0}")]
+    NotASequence(String),
     #[error(transparent)]
     Target(#[from] cgfuzz_runner::Error),
     #[error(transparent)]
@@ -23,6 +25,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn is_unreachable(&self) -> bool {
+        matches!(self, Self::Target(cgfuzz_runner::Error::Unreachable(_)))
+    }
+
     pub fn is_cancelled(&self) -> bool {
         matches!(self, Self::Target(cgfuzz_runner::Error::Cancelled))
     }

@@ -25,6 +25,8 @@ pub mod pipeline;
 #[doc(hidden)]
 pub mod probe;
 #[doc(hidden)]
+pub mod service;
+#[doc(hidden)]
 pub mod store;
 #[doc(hidden)]
 pub mod subject;

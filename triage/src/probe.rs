@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use cgfuzz_runner::service::{Asked, Service};
 use cgfuzz_runner::session::{Leaks, Purpose, Request};
 use cgfuzz_runner::{Failure, Fate, Session, Target};
 
 use crate::analysis::{Analyzer, Diagnosis};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::locking::lock;
 use crate::report::{self, Report};
-use crate::subject::Subject;
+use crate::service::{self, curl, shrink};
+use crate::subject::{Subject, Tested};
 
 const CACHED_RUNS: usize = 512;
 
@@ -26,6 +28,7 @@ pub struct Trial {
     /// Start the target from its file, as a user's own command would, not from the fork server.
     pub is_from_scratch: bool,
     /// A crash seen before may be answered from memory, so its text may be another input's.
+    /// A service is not restarted first, so it holds what earlier cases left.
     pub is_quick: bool,
 }
 
@@ -72,7 +75,7 @@ pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
 }
 
 pub struct Probe {
-    subject: Subject,
+    subject: Subject<Tested>,
     analyzer: Arc<Mutex<Analyzer>>,
     session: Option<Session>,
     /// The fatal report behind each key that the target has been told to keep quiet about.
@@ -80,15 +83,17 @@ pub struct Probe {
     diagnosed: HashMap<Vec<u64>, Diagnoses>,
     /// How long the last case took.
     pub elapsed: Duration,
+    /// Why the last case, if it passed, does not show that a bug is gone.
+    pub(crate) doubt: Option<String>,
 }
 
 impl Probe {
-    pub fn new(subject: &Subject) -> Result<Self> {
-        Ok(Self::sharing(subject, Arc::new(Mutex::new(Analyzer::new(&subject.ignored_frames)?))))
+    pub fn new(subject: &Subject<impl Clone + Into<Tested>>) -> Result<Self> {
+        Ok(Self::sharing(&subject.to_tested(), Arc::new(Mutex::new(Analyzer::new(&subject.ignored_frames)?))))
     }
 
     /// Debug information is large, so the probes of one target share an analyzer.
-    pub(crate) fn sharing(subject: &Subject, analyzer: Arc<Mutex<Analyzer>>) -> Self {
+    pub(crate) fn sharing(subject: &Subject<Tested>, analyzer: Arc<Mutex<Analyzer>>) -> Self {
         let (silenced, diagnosed) = (HashMap::new(), HashMap::new());
         Self {
             subject: subject.clone(),
@@ -97,6 +102,7 @@ impl Probe {
             silenced,
             diagnosed,
             elapsed: Duration::ZERO,
+            doubt: None,
         }
     }
 
@@ -115,9 +121,31 @@ impl Probe {
 
     /// Runs `inputs` in order in one new process.
     pub fn run(&mut self, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
+        match self.subject.target.clone() {
+            Tested::Program(target) => self.run_program(&target, inputs, trial),
+            Tested::Service(service) => self.run_service(&service, inputs, trial),
+        }
+    }
+
+    fn run_service(&mut self, service: &Service, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
+        let sequence = shrink::joined(inputs).map_err(Error::NotASequence)?;
+        let mut asked = Asked::new(trial.timeout);
+        asked.is_fresh = !trial.is_quick;
+        let started = Instant::now();
+        let run = service.run(&sequence, &asked, &self.subject.limits.cancel)?;
+        (self.elapsed, self.doubt) = (started.elapsed(), service::doubt_about(&sequence, &run));
+        let mut found = self.diagnose(run.fault.iter().map(service::report_of).collect());
+        for diagnosis in &mut found {
+            diagnosis.text = curl::append(&diagnosis.text, &sequence, service.spec());
+            diagnosis.source = diagnosis.source.take().map(|source| service.secrets().scrub(&source));
+        }
+        Ok(found.into())
+    }
+
+    fn run_program(&mut self, target: &Target, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
         let mut session = match self.session.take() {
             Some(session) if !trial.is_from_scratch => session,
-            _ => Session::start(&self.subject.target, self.subject.limits.clone(), Purpose::Triage)?,
+            _ => Session::start(target, self.subject.limits.clone(), Purpose::Triage)?,
         };
         if !trial.is_quick && !self.silenced.is_empty() {
             self.silenced.clear();
@@ -128,7 +156,7 @@ impl Probe {
         self.elapsed = started.elapsed();
         let mut reports = Vec::new();
         for failure in &failures {
-            reports.extend(reports_of(failure, &self.subject.target));
+            reports.extend(reports_of(failure, target));
             match (failure.key, reports.last()) {
                 (Some(key), _) if failure.is_silenced => reports.extend(self.silenced.get(&key).cloned()),
                 (Some(key), Some(fatal))

@@ -1,12 +1,15 @@
 //! A target as triage knows it: by name, with its limits, and with a way to find it again.
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use cgfuzz_runner::{Limits, Spec, Target};
+use cgfuzz_runner::build::Sanitizers;
+use cgfuzz_runner::service::{Fault, Service, ServiceSpec};
+use cgfuzz_runner::{Failure, Limits, Spec, Target};
 
-use crate::files;
+use crate::report::Report;
 use crate::store::{Command, Exposure, Store};
+use crate::{files, probe, service};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 pub const DEFAULT_MEMORY: u64 = 2 << 30;
@@ -14,11 +17,53 @@ const LONGEST_NAME: usize = 120;
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct Subject {
+pub struct Subject<T = Target> {
     pub name: String,
-    pub target: Target,
+    pub target: T,
     pub limits: Limits,
     pub ignored_frames: Vec<String>,
+}
+
+/// Either kind of target. A search knows which it has, and triage takes both.
+#[derive(Debug, Clone)]
+pub enum Tested {
+    Program(Box<Target>),
+    Service(Service),
+}
+
+impl From<Target> for Tested {
+    fn from(target: Target) -> Self {
+        Self::Program(Box::new(target))
+    }
+}
+
+impl From<Service> for Tested {
+    fn from(service: Service) -> Self {
+        Self::Service(service)
+    }
+}
+
+impl Tested {
+    pub fn service(&self) -> Option<&Service> {
+        match self {
+            Self::Program(_) => None,
+            Self::Service(service) => Some(service),
+        }
+    }
+
+    pub(crate) fn sanitizers(&self) -> Sanitizers {
+        match self {
+            Self::Program(target) => target.sanitizers.clone(),
+            Self::Service(_) => "none".parse().unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn reports_of(&self, failure: &Failure) -> Vec<Report> {
+        match self {
+            Self::Program(target) => probe::reports_of(failure, target),
+            Self::Service(_) => Fault::of(failure).iter().map(service::report_of).collect(),
+        }
+    }
 }
 
 /// A target's name by default: its path from the working directory, as one file name.
@@ -53,17 +98,28 @@ pub fn check_name(name: &str) -> Result<String, String> {
     Err(format!("use up to {LONGEST_NAME} letters, digits and `._-+`, and no dot at the start"))
 }
 
-impl Subject {
-    pub fn new(name: String, target: Target, limits: Limits) -> Self {
+impl<T: Clone + Into<Tested>> Subject<T> {
+    pub fn new(name: String, target: T, limits: Limits) -> Self {
         Self { name, target, limits, ignored_frames: Vec::new() }
     }
 
+    pub fn to_tested(&self) -> Subject<Tested> {
+        let Self { name, target, limits, ignored_frames } = self.clone();
+        Subject { name, target: target.into(), limits, ignored_frames }
+    }
+}
+
+impl Subject<Tested> {
     pub(crate) fn command(&self, store: &Store) -> Command {
-        let mut spec = self.target.spec.clone();
-        let path_from_here = files::relative_to(&spec.path, store.root());
-        spec.path = files::shortest(&spec.path);
+        let (mut spec, mut path_from_here) = (Spec::default(), PathBuf::new());
+        if let Tested::Program(target) = &self.target {
+            spec = target.spec.clone();
+            path_from_here = files::relative_to(&spec.path, store.root());
+            spec.path = files::shortest(&spec.path);
+        }
         Command {
             spec,
+            service: self.target.service().map(|service| service.spec().clone()),
             path_from_here,
             timeout_seconds: self.limits.timeout.as_secs_f64(),
             memory_limit: self.limits.memory,
@@ -73,10 +129,14 @@ impl Subject {
 
     /// Why an input that passes now would not show that a finding of `class` is fixed, if so.
     pub(crate) fn cannot_clear(&self, exposure: &Exposure, class: &str) -> Option<String> {
-        if let Some(missing) = exposure.sanitizers.names().find(|name| !self.target.sanitizers.has(name)) {
+        let target = match &self.target {
+            Tested::Program(target) => target,
+            Tested::Service(service) => return self.service_cannot_clear(service.spec(), exposure, class),
+        };
+        if let Some(missing) = exposure.sanitizers.names().find(|name| !target.sanitizers.has(name)) {
             return Some(format!("this build lacks the {missing} sanitizer"));
         }
-        let (then, now) = (exposure.command.as_ref()?, &self.target.spec);
+        let (then, now) = (exposure.command.as_ref()?, &target.spec);
         let counts_same_exits =
             then.spec.crash_exit_codes.iter().all(|code| now.crash_exit_codes.contains(code));
         let problem = match class {
@@ -85,6 +145,23 @@ impl Subject {
             _ if !counts_same_exits => "--crash-exit-code differs",
             "timeout" if self.limits.timeout > then.timeout() => "--timeout is longer",
             "out-of-memory" if self.limits.memory > then.memory_limit => "--memory-limit is higher",
+            _ => return None,
+        };
+        Some(problem.to_owned())
+    }
+
+    fn service_cannot_clear(&self, now: &ServiceSpec, exposure: &Exposure, class: &str) -> Option<String> {
+        let command = exposure.command.as_ref();
+        let then = command.and_then(|command| command.service.as_ref());
+        let sees_stacks = |spec: &ServiceSpec| spec.start.is_some() || spec.coverage_host.is_some();
+        let problem = match class {
+            service::SPEC_VIOLATION if now.check_against.is_none() => "--check-replies is not given",
+            _ if now.credentials.len() < then?.credentials.len() => "fewer credentials are given",
+            _ if sees_stacks(then?) && !sees_stacks(now) => {
+                "without --start or an agent it cannot be recognised"
+            }
+            "timeout" if self.limits.timeout > command?.timeout() => "--timeout is longer",
+            "out-of-memory" if self.limits.memory > command?.memory_limit => "--memory-limit is higher",
             _ => return None,
         };
         Some(problem.to_owned())

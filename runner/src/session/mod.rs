@@ -9,7 +9,7 @@ mod lines;
 mod log;
 mod memory;
 mod output;
-mod process;
+pub(crate) mod process;
 pub(crate) mod protocol;
 mod startup;
 mod types;

@@ -6,7 +6,7 @@ const HEAD: usize = 128 << 10;
 const TAIL: usize = 384 << 10;
 
 #[derive(Default)]
-pub(super) struct Output {
+pub(crate) struct Output {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     dropped: usize,

@@ -30,7 +30,7 @@ const DRAINED_AT_ONCE: usize = 16 * PIPE_SIZE;
 const SCRATCH_ENTRIES: usize = 4096;
 const SCRATCH_BYTES: u64 = 256 << 20;
 
-pub(super) struct Process {
+pub(crate) struct Process {
     keeper: Child,
     lifeline: UnixStream,
     channel: UnixStream,
@@ -41,7 +41,7 @@ pub(super) struct Process {
 }
 
 /// A name for a scratch folder. The keeper makes the folder, since only it is sure to remove it.
-pub(super) fn scratch_path() -> PathBuf {
+pub(crate) fn scratch_path() -> PathBuf {
     static MADE: AtomicU32 = AtomicU32::new(0);
     let identity =
         format!("{} {} {:?}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed), SystemTime::now());
@@ -174,7 +174,7 @@ fn parent_of(process: u32) -> Option<u32> {
 }
 
 /// The bytes of memory that a process holds, not counting files and our shared mapping.
-pub(super) fn resident_bytes(process: u32) -> Option<u64> {
+pub(crate) fn resident_bytes(process: u32) -> Option<u64> {
     let statm = fs::read_to_string(format!("/proc/{process}/statm")).ok()?;
     let mut pages = statm.split_whitespace().skip(1).map(|field| field.parse::<u64>().ok());
     let (resident, shared) = (pages.next()??, pages.next()??);

@@ -133,7 +133,7 @@ pub enum Fate {
 }
 
 impl Fate {
-    pub(super) fn of_status(status: i32) -> Self {
+    pub(crate) fn of_status(status: i32) -> Self {
         match (status & 0x7f, status >> 8 & 0xff) {
             (0, protocol::REPORT_STATUS) => Self::Reported,
             (0, code) => Self::Exited(code),

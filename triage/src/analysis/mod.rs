@@ -163,7 +163,7 @@ impl Analyzer {
             message: report.message.clone(),
             severity,
             severity_reason: reason.to_owned(),
-            function: culprit.and_then(Place::function).map(str::to_owned),
+            function: culprit.and_then(Place::function).or(report.operation.as_deref()).map(str::to_owned),
             file: culprit.and_then(|place| place.frame.file.clone()),
             line: culprit.and_then(|place| place.frame.line),
             stack: if report.stack.is_empty() {

@@ -45,6 +45,7 @@ pub(super) fn assess(report: &Report) -> (Severity, &'static str) {
         | "allocation-size-too-big"
         | "calloc-overflow"
         | "reallocarray-overflow" => (Low, "an input can exhaust memory"),
+        _ if report.python && report.operation.is_some() => (Medium, "a request makes the service fail"),
         _ if report.python => (Medium, "an exception that nothing catches stops the program"),
         "null-dereference" | "invalid-null-argument" => {
             (Medium, "an access near null stops the program but corrupts nothing")
@@ -85,7 +86,9 @@ pub(super) fn assess(report: &Report) -> (Severity, &'static str) {
         "assertion-failure" | "abort" | "panic" | "uncaught-exception" | "divide-by-zero" => {
             (Medium, "an input can stop the program")
         }
-        "server-error" => (Medium, "a request makes the service fail"),
+        "server-error" | "dropped-connection" => (Medium, "a request makes the service fail"),
+        "service-died" => (High, "a request can stop the service for all its users"),
+        "spec-violation" => (Low, "a reply breaks the service's description"),
         "memory-leak" => (Low, "memory is never freed"),
         "timeout" => (Low, "an input can keep the program busy"),
         "unexpected-exit" => (Low, "an input makes the program exit"),

@@ -7,6 +7,7 @@ pub mod interrupts;
 pub mod options;
 pub mod replay;
 pub mod report;
+pub mod service;
 pub mod suppress;
 pub mod triage;
 pub mod units;

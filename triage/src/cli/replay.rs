@@ -8,12 +8,14 @@ use serde::Serialize;
 use super::Exit;
 use super::console::Console;
 use super::options::TargetOptions;
+use super::service::{Choice, ServiceOptions};
 use crate::analysis::{Diagnosis, Severity};
 use crate::case::Case;
 use crate::files;
 use crate::probe::{Probe, Trial};
 use crate::report::Frame;
 use crate::store::{self, DEFAULT_DIRECTORY, Exposure, Index, Record, Reproducibility, Store};
+use crate::subject::{Subject, Tested};
 use crate::text::{printable, printable_lines};
 
 /// Runs of a finding that is known not to fail every time.
@@ -41,6 +43,8 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     target: TargetOptions,
+    #[command(flatten)]
+    service: ServiceOptions,
 }
 
 #[derive(Serialize)]
@@ -77,8 +81,8 @@ pub fn run(args: &Args) -> Result<Exit> {
             attempts = FLAKY_ATTEMPTS;
         }
         let subject = match &exposure.command {
-            Some(command) => args.target.open_recorded(&mut console, name, store, command)?,
-            None if args.target.target.is_some() => args.target.open(&mut console, &[])?,
+            Some(command) => args.choice().open_recorded(&mut console, name, store, command)?,
+            None if args.choice().is_given() => args.choice().open(&mut console, &[])?,
             None => bail!("{} came from elsewhere, without a command; give --target", record.id),
         };
         (subject, store.read_case(record, kept)?)
@@ -119,6 +123,10 @@ pub fn run(args: &Args) -> Result<Exit> {
 }
 
 impl Args {
+    fn choice(&self) -> Choice<'_> {
+        Choice { program: &self.target, service: &self.service }
+    }
+
     /// The finding that is meant: by its id, or by the path of its `.bin`.
     fn finding(&self) -> Result<Option<(Store, Record)>> {
         let name = self.what.file_name().unwrap_or_default().to_string_lossy();
@@ -150,7 +158,7 @@ impl Args {
     }
 
     /// Without `--target`, a file runs on the crash directory's target, if there is just one.
-    fn open_for_file(&self, console: &mut Console, input: &[u8]) -> Result<crate::subject::Subject> {
+    fn open_for_file(&self, console: &mut Console, input: &[u8]) -> Result<Subject<Tested>> {
         let root = self
             .what
             .ancestors()
@@ -158,16 +166,16 @@ impl Args {
             .take(2)
             .find(|folder| Store::is_at(folder))
             .unwrap_or(&self.crashes);
-        if let (None, Ok(store)) = (&self.target.target, Store::open(root)) {
+        if let (false, Ok(store)) = (self.choice().is_given(), Store::open(root)) {
             let targets = super::triage::recorded_targets(&store, &store.list()?.records);
             let mut fitting = targets
                 .iter()
                 .filter(|(name, _)| self.target.name.as_ref().is_none_or(|wanted| wanted == *name));
             if let (Some((name, command)), None) = (fitting.next(), fitting.next()) {
-                return self.target.open_recorded(console, name, &store, command);
+                return self.choice().open_recorded(console, name, &store, command);
             }
         }
-        self.target.open(console, &[input])
+        self.choice().open(console, &[input])
     }
 }
 

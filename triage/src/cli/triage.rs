@@ -10,11 +10,12 @@ use serde::Serialize;
 use super::console::Console;
 use super::findings::{self, Finding};
 use super::options::{FailOn, TargetOptions, TriageOptions};
+use super::service::{Choice, ServiceOptions};
 use super::{Exit, interrupts, units};
 use crate::import::import;
 use crate::pipeline::{Outcome, Pipeline, Settings};
 use crate::store::{Command, DEFAULT_DIRECTORY, Record, Status, Store};
-use crate::subject::Subject;
+use crate::subject::{Subject, Tested};
 use crate::text::{plural, printable};
 
 /// The files that did not fail are all in the JSON; a terminal gets this many.
@@ -53,6 +54,8 @@ pub struct Args {
     triage: TriageOptions,
     #[command(flatten)]
     target: TargetOptions,
+    #[command(flatten)]
+    service: ServiceOptions,
 }
 
 #[derive(Serialize)]
@@ -78,7 +81,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     let extra = gather(args, &store, &mut console)?;
     let records = store.list()?.records;
     let known = recorded_targets(&store, &records);
-    let chosen = match args.target.name() {
+    let chosen = match args.choice().name(&known) {
         Some(name) => BTreeMap::from([(name.clone(), known.get(&name).cloned())]),
         None => known.into_iter().map(|(name, command)| (name, Some(command))).collect(),
     };
@@ -92,14 +95,14 @@ pub fn run(args: &Args) -> Result<Exit> {
     let (mut outcomes, mut errors) = (Vec::new(), Vec::new());
     for (name, command) in chosen.iter().take_while(|_| interrupts::count() == 0) {
         let opened = match command {
-            Some(command) => args.target.open_recorded(&mut console, name, &store, command),
-            None => args.target.open(&mut console, &[]),
+            Some(command) => args.choice().open_recorded(&mut console, name, &store, command),
+            None => args.choice().open(&mut console, &[]),
         };
         let time = args.triage_time.map(|time| time.saturating_sub(started.elapsed()));
         match opened.and_then(|subject| args.triage(&store, &subject, (&records, &extra), time, &mut console))
         {
             Ok(outcome) => outcomes.push(outcome),
-            Err(error) if args.target.target.is_some() => return Err(error),
+            Err(error) if args.choice().is_given() => return Err(error),
             Err(error) => {
                 errors.push(format!("the findings of {name} were not re-checked: {error:#}"));
                 console.error(&errors[errors.len() - 1]);
@@ -138,6 +141,10 @@ pub(super) fn recorded_targets(store: &Store, records: &[Record]) -> BTreeMap<St
 }
 
 impl Args {
+    fn choice(&self) -> Choice<'_> {
+        Choice { program: &self.target, service: &self.service }
+    }
+
     fn open_store(&self) -> Result<Store> {
         let root = self
             .directory
@@ -156,7 +163,7 @@ impl Args {
     fn triage(
         &self,
         store: &Store,
-        subject: &Subject,
+        subject: &Subject<Tested>,
         (records, extra): (&[Record], &Extra),
         time: Option<Duration>,
         console: &mut Console,
@@ -172,7 +179,7 @@ impl Args {
         }
         for record in records.iter().filter(|record| !is_own(record)) {
             let has_no_command = record.targets.values().all(|exposure| exposure.command.is_none());
-            if self.target.target.is_some() && (is_stranger || has_no_command) {
+            if self.choice().is_given() && (is_stranger || has_no_command) {
                 pipeline.try_finding(&record.id);
             }
         }
@@ -192,8 +199,8 @@ impl Args {
         let lacks_command = |record: &&Record| {
             record.status != Status::Fixed && record.targets.values().all(|e| e.command.is_none())
         };
-        if let (count @ 1.., None) =
-            (listing.records.iter().filter(lacks_command).count(), &self.target.target)
+        if let (count @ 1.., false) =
+            (listing.records.iter().filter(lacks_command).count(), self.choice().is_given())
         {
             console.warn(&format!(
                 "{} came without a command; give --target to re-check them",

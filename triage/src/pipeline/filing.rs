@@ -80,7 +80,7 @@ impl Shared {
         let exposure = record.targets.entry(self.subject.name.clone()).or_insert_with(|| Exposure {
             status: if is_known { Status::Known } else { Status::New },
             command: None,
-            sanitizers: self.subject.target.sanitizers.clone(),
+            sanitizers: self.subject.target.sanitizers(),
             inputs: Vec::new(),
             is_polished: false,
         });
@@ -89,7 +89,7 @@ impl Shared {
             || exposure.inputs.first().is_none_or(|first| kept.reproducibility < first.reproducibility);
         if leads {
             exposure.command = Some(self.command.clone());
-            exposure.sanitizers = self.subject.target.sanitizers.clone();
+            exposure.sanitizers = self.subject.target.sanitizers();
             exposure.status = if is_back { Status::Regressed } else { exposure.status };
             exposure.is_polished = false;
             exposure

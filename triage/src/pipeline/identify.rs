@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use cgfuzz_runner::Failure;
+use cgfuzz_runner::service::Sequence;
 
 use super::Worker;
 use crate::analysis::Diagnosis;
@@ -13,7 +14,8 @@ use crate::case::Case;
 use crate::error::Result;
 use crate::files;
 use crate::locking::lock;
-use crate::probe::{Diagnoses, Trial, reports_of};
+use crate::probe::{Diagnoses, Trial};
+use crate::service::SERVICE_DIED;
 use crate::store::{KEPT_INPUTS, Reproducibility, Status, Ticket};
 
 /// A crash that fails one run in three is missed once in 3,000 times.
@@ -92,6 +94,10 @@ impl Worker {
                 return Ok(());
             }
         };
+        if let (Some(_), Err(problem)) = (self.shared.subject.target.service(), Sequence::parse(&input)) {
+            self.shared.warn(format!("{} is not a sequence of requests: {problem}", path.display()));
+            return Ok(());
+        }
         let case = Case::alone(&input);
         let mut found = Diagnoses::default();
         for _ in 0..self.shared.settings.attempts.max(1) {
@@ -120,12 +126,17 @@ impl Worker {
         case: &Case,
         silenced: Option<u64>,
     ) -> Result<Vec<String>> {
-        let reports = reports_of(failure, &self.shared.subject.target);
+        let reports = self.shared.subject.target.reports_of(failure);
         let seen = self.probe.diagnose(reports.clone());
         let mut verdicts: Vec<_> = seen.iter().map(|diagnosis| self.settled(diagnosis)).collect();
         let mut replayed = Vec::new();
         if silenced.is_some() || verdicts.iter().any(Option::is_none) {
-            let alone = self.probe.run(&[&case.input], self.confirming())?;
+            let alone = match self.probe.run(&[&case.input], self.confirming()) {
+                Err(error) if error.is_unreachable() => {
+                    return self.file_last_words(&seen, case).and(Err(error));
+                }
+                alone => alone?,
+            };
             for diagnosis in alone.iter() {
                 replayed.push(self.shared.file(
                     diagnosis,
@@ -160,6 +171,14 @@ impl Worker {
             );
         }
         Ok(verdicts.into_iter().flatten().map(|(id, _)| id).chain(replayed).collect())
+    }
+
+    /// A service that has died and that cgfuzz cannot start allows no replay, but its end is a finding.
+    fn file_last_words(&self, seen: &[Diagnosis], case: &Case) -> Result<()> {
+        let mut ends = seen.iter().filter(|seen| [SERVICE_DIED, "timeout"].contains(&seen.class.as_str()));
+        ends.try_for_each(|end| {
+            self.shared.file(end, &Case::alone(&case.input), Reproducibility::Never).map(drop)
+        })
     }
 
     /// The finding that an earlier report like this one came to, if another run would add nothing.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cgfuzz_runner::service::{Fault, Sequence};
 use cgfuzz_runner::session::Stop;
 use cgfuzz_runner::{Failure, Session};
 
@@ -16,6 +17,7 @@ use crate::error::Result;
 use crate::locking::lock;
 use crate::probe::reports_of;
 use crate::report::Report;
+use crate::service;
 use crate::store::Arrival;
 
 /// Past this many raw stacks, those that have been triaged are forgotten, which keeps memory flat.
@@ -97,6 +99,20 @@ impl Intake {
     /// to its end. It is a finding only if it fails in triage.
     pub fn suspect(&self, failure: &Failure, input: &[u8]) -> Result<()> {
         self.deposit(failure, &Case::alone(input))
+    }
+
+    /// Counts a service's fault, and says whether triage wants its case.
+    pub fn wants(&self, fault: &Fault) -> bool {
+        self.count(&[service::report_of(fault).raw_key()])
+    }
+
+    /// Takes the failing requests of a fault that `wants` asked for, and the writes that came before.
+    pub fn record_fault(&self, fault: &Fault, earlier: &Sequence, failing: &Sequence) -> Result<()> {
+        let history = earlier.requests.first().map(|_| earlier.to_bytes());
+        self.deposit(
+            &fault.to_failure(),
+            &Case { history: history.as_deref().into_iter().collect(), input: failing.to_bytes() },
+        )
     }
 
     fn silence(&mut self, session: &mut Session, key: u32, raw_key: u64) {

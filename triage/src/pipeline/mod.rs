@@ -32,7 +32,7 @@ use crate::error::{Error, Result};
 use crate::locking::lock;
 use crate::probe::Probe;
 use crate::store::{self, Command, Index, Record, Store};
-use crate::subject::Subject;
+use crate::subject::{Subject, Tested};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -94,7 +94,7 @@ struct State {
 
 struct Shared {
     store: Store,
-    subject: Subject,
+    subject: Subject<Tested>,
     command: Command,
     settings: Settings,
     queue: Queue,
@@ -143,8 +143,12 @@ pub struct Pipeline {
 impl Pipeline {
     /// Starts with the target's stored findings and what waits for it in the inbox. Until `finish`
     /// is near, it takes only a small share of a processor for minimizing.
-    pub fn start(store: &Store, subject: &Subject, settings: Settings) -> Result<Self> {
-        let mut subject = subject.clone();
+    pub fn start(
+        store: &Store,
+        subject: &Subject<impl Clone + Into<Tested>>,
+        settings: Settings,
+    ) -> Result<Self> {
+        let mut subject = subject.to_tested();
         subject.limits.cancel = Cancel::default(); // triage outlasts the search
         let analyzer = Arc::new(Mutex::new(Analyzer::new(&subject.ignored_frames)?));
         let listing = store.list()?;

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use cgfuzz_runner::service::Service;
+
 use super::Worker;
 use super::filing::keep;
 use crate::analysis::Diagnosis;
@@ -11,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::locking::lock;
 use crate::minimize::{Verdict, minimize_bytes, minimize_list};
 use crate::probe::Trial;
+use crate::service::shrink;
 use crate::store::{KEPT_INPUTS, Record, Replays, Reproducibility};
 
 /// Runs before minimizing that tell a reliable crash from a flaky one, and runs that measure a flaky one.
@@ -76,14 +79,31 @@ impl Judge<'_> {
                 state.met.contains_key(state.index.resolve(other))
             };
             if self.others.insert(other.id.clone()) && !is_met() {
-                self.worker.shared.file(other, &Case::alone(input), Reproducibility::Always)?;
+                self.file_other(other, input)?;
             }
         }
         Ok(())
     }
 
+    fn file_other(&mut self, other: &Diagnosis, input: &[u8]) -> Result<()> {
+        // On a service it may be the doing of earlier candidates, which only a restart shows.
+        if self.worker.shared.subject.target.service().is_some() && self.trial.is_quick {
+            let again = self.worker.probe.run(&[input], self.worker.confirming())?;
+            if again.iter().all(|again| again.id != other.id) {
+                return Ok(());
+            }
+        }
+        self.worker.shared.file(other, &Case::alone(input), Reproducibility::Always).map(drop)
+    }
+
     /// Returns the smaller case, and whether it is as small as it gets.
     fn minimize(&mut self, case: &Case) -> (Case, bool) {
+        if let Some(can_restart) = self.worker.shared.subject.target.service().map(Service::can_restart) {
+            return shrink::minimize(case, can_restart, |candidate, is_fresh| {
+                self.trial.is_quick = !is_fresh;
+                self.verdict(&[candidate])
+            });
+        }
         let mut sequence = case.sequence();
         let mut is_minimal = true;
         if sequence.len() > 1 {
@@ -146,6 +166,10 @@ impl Worker {
 
     pub(super) fn polish(&mut self, id: &str) -> Result<()> {
         let shared = std::sync::Arc::clone(&self.shared);
+        // The restarts for the replays hold up a search, so they wait for their share of its time.
+        if let Some(service) = shared.subject.target.service() {
+            shared.queue.may_minimize(service.restart_time() * shared.settings.attempts, Duration::ZERO);
+        }
         // The job is queued by a change that may still be under way, so the lock comes first.
         let reading = shared.store.begin()?;
         let Ok(Some(record)) = shared.store.load(id) else { return Ok(()) };
@@ -184,8 +208,8 @@ impl Worker {
     }
 
     fn measure(&mut self, record: &Record, case: &Case) -> Result<((u32, u32), Option<Diagnosis>)> {
-        let mut trial =
-            Trial { checks_leaks: record.class == "memory-leak", is_quick: true, ..self.confirming() };
+        let is_quick = self.shared.subject.target.service().is_none();
+        let mut trial = Trial { checks_leaks: record.class == "memory-leak", is_quick, ..self.confirming() };
         if record.class == "timeout" {
             trial.timeout = self.hang_limit();
         }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use cgfuzz_runner::service::Sequence;
+
 use super::filing::stack_name;
 use super::polish::runs_to_see;
 use super::queue::Job;
@@ -47,6 +49,11 @@ impl Worker {
         let attempts = if exposure.status == Status::Fixed { 1 } else { shared.settings.attempts };
         for kept in &exposure.inputs {
             let answer = match shared.store.read_case(&record, kept) {
+                Ok(case)
+                    if shared.subject.target.service().is_some() && Sequence::parse(&case.input).is_err() =>
+                {
+                    (Answer::Unclear("its input is not a sequence of requests".to_owned()), case)
+                }
                 Ok(case) => (self.ask(&record, &case, clean_runs_needed(kept, attempts))?, case),
                 Err(error) => (Answer::Unclear(error.to_string()), Case::default()),
             };
@@ -89,6 +96,9 @@ impl Worker {
                 if case.history.is_empty() { Reproducibility::Always } else { Reproducibility::Stateful };
             for other in found.iter() {
                 self.shared.file(other, case, kind)?;
+            }
+            if let Some(doubt) = self.probe.doubt.take() {
+                return Ok(Answer::Unclear(doubt));
             }
             // The input lives on under the other bug, so this one comes back if that only hid it.
             if found.iter().any(|other| other.fatal) {

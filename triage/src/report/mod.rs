@@ -71,6 +71,8 @@ pub struct Report {
     pub(crate) other: Vec<Frame>,
     /// Further stacks of the same hang.
     pub(crate) samples: Vec<Vec<Frame>>,
+    /// The request that a service failed on, as `GET /notes/{id}`.
+    pub(crate) operation: Option<String>,
     #[serde(skip)]
     role: Role,
 }

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use cgfuzz_runner::Spec;
 use cgfuzz_runner::build::Sanitizers;
+use cgfuzz_runner::service::ServiceSpec;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Diagnosis, SIGNATURE_SCHEME, Severity};
@@ -88,6 +89,9 @@ pub struct Command {
     pub spec: Spec,
     /// The same path, from the crash directory.
     pub path_from_here: PathBuf,
+    /// For a service, in place of the two above.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceSpec>,
     pub timeout_seconds: f64,
     pub memory_limit: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -1,0 +1,170 @@
+//! An HTTP service as a target. It never exits, so an input is a [`Sequence`] of requests, and a
+//! failure is a [`Fault`] in a reply.
+//!
+//! The search and triage share one [`Service`] and take turns, a sequence at a time, so neither sees
+//! the other's coverage or tracebacks.
+
+mod address;
+mod agents;
+mod connection;
+mod contract;
+pub mod credentials;
+pub mod document;
+mod fault;
+mod http;
+mod journal;
+pub mod lcov;
+pub mod python;
+pub mod sequence;
+mod started;
+pub mod wire;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use connection::Connection;
+use credentials::{Credential, Secrets};
+pub use fault::{Fault, Symptom};
+pub use http::Reply;
+pub use sequence::{Link, Request, Sequence};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::session::{Cancel, Limits};
+
+/// A service as the user named it. This is what a crash record stores to reach it again.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ServiceSpec {
+    pub url: String,
+    /// A shell command that runs the service in the foreground.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage_host: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_agent: bool,
+    /// Python packages to measure, besides the code below the working directory.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub instrument: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<Credential>,
+    /// Requests a second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<f64>,
+    /// The description that replies must keep to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check_against: Option<PathBuf>,
+    /// Never stored: no file can give this consent.
+    #[serde(skip)]
+    pub allow_remote: bool,
+}
+
+/// How to run a sequence.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Asked<'a> {
+    /// For one request.
+    pub timeout: Duration,
+    /// Restart the service first, if cgfuzz started it.
+    pub is_fresh: bool,
+    pub logs_comparisons: bool,
+    /// Whether to build [`Run::case`] for a fault, which takes time.
+    pub wants_case: &'a dyn Fn(&Fault) -> bool,
+}
+
+impl Asked<'_> {
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, is_fresh: false, logs_comparisons: false, wants_case: &|_| false }
+    }
+}
+
+/// What a sequence did. It ends at a fault, or at a link to a value that no reply has.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Run {
+    pub replies: Vec<Reply>,
+    pub fault: Option<Fault>,
+    /// The writes that the service had taken before, and the failing requests made to stand alone.
+    pub case: Option<(Sequence, Sequence)>,
+    /// The lines that were hit, and how many there are, as indices in [`Service::lines`].
+    pub lines: Vec<u32>,
+    pub lines_known: usize,
+    pub comparisons: Vec<(String, String)>,
+    pub requests: u64,
+    pub elapsed: Duration,
+}
+
+struct Shared {
+    spec: ServiceSpec,
+    secrets: Secrets,
+    /// Held while waiting for the connection, so that the search cannot take every turn.
+    queue: Mutex<()>,
+    connection: Mutex<Connection>,
+}
+
+#[derive(Clone)]
+pub struct Service(Arc<Shared>);
+
+impl fmt::Debug for Service {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Service").field(&self.0.spec.url).finish()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Service {
+    /// Starts the service if the spec says how, and checks that it and its agent answer.
+    pub fn open(spec: &ServiceSpec, limits: &Limits) -> Result<Self> {
+        let secrets = Secrets::read(&spec.credentials)?;
+        let connection = Mutex::new(Connection::open(spec, secrets.clone(), limits)?);
+        let mut spec = spec.clone();
+        spec.start = spec.start.map(|command| secrets.scrub(&command));
+        Ok(Self(Arc::new(Shared { spec, secrets, queue: Mutex::default(), connection })))
+    }
+
+    /// The spec, free of secrets.
+    pub fn spec(&self) -> &ServiceSpec {
+        &self.0.spec
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.0.secrets
+    }
+
+    pub fn can_restart(&self) -> bool {
+        self.0.spec.start.is_some()
+    }
+
+    fn turn(&self) -> MutexGuard<'_, Connection> {
+        let _next = lock(&self.0.queue);
+        lock(&self.0.connection)
+    }
+
+    pub fn run(&self, sequence: &Sequence, asked: &Asked, cancel: &Cancel) -> Result<Run> {
+        self.turn().run(sequence, asked, cancel)
+    }
+
+    pub fn has_lines(&self) -> bool {
+        self.turn().agents.is_connected()
+    }
+
+    pub fn has_comparisons(&self) -> bool {
+        self.turn().agents.has_ours()
+    }
+
+    pub fn lines(&self) -> lcov::Lines {
+        self.turn().agents.lines.clone()
+    }
+
+    /// How long a restart takes.
+    pub fn restart_time(&self) -> Duration {
+        if self.can_restart() { self.turn().startup_time } else { Duration::ZERO }
+    }
+}

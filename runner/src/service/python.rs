@@ -1,0 +1,17 @@
+//! Puts our Python agent on a service's module path, with nothing copied into site-packages.
+
+use std::ffi::OsString;
+
+use crate::cache::{self, Embedded};
+use crate::error::Result;
+
+static FILES: [Embedded; 0] = [];
+
+/// The agent stays off until a further variable gives it a port.
+pub fn environment(packages: &[String]) -> Result<Vec<(&'static str, OsString)>> {
+    let mut path = cache::unpack(&FILES)?.into_os_string();
+    if let Some(earlier) = std::env::var_os("PYTHONPATH").filter(|earlier| !earlier.is_empty()) {
+        path.extend([":".into(), earlier]);
+    }
+    Ok(vec![("PYTHONPATH", path), ("CGFUZZ_INSTRUMENT", packages.join(",").into())])
+}

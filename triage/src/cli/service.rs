@@ -1,0 +1,204 @@
+//! The options that name a service, for `api`, `triage` and `replay`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use cgfuzz_runner::Limits;
+use cgfuzz_runner::service::credentials::{Carrier, Credential};
+use cgfuzz_runner::service::{Service, ServiceSpec};
+
+use super::console::Console;
+use super::interrupts;
+use super::options::TargetOptions;
+use crate::store::{Command, Store};
+use crate::subject::{self, DEFAULT_MEMORY, Subject, Tested};
+use crate::text::shell_word;
+
+/// A request may wait on a database, or on a first import.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+fn rate(text: &str) -> Result<f64, String> {
+    let rate = text.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
+    rate.ok_or_else(|| "give requests a second, as in 50 or 0.5".to_owned())
+}
+
+/// The text is not repeated in the error, since it may be the secret itself.
+pub fn variable(option: &str, name: &str) -> Result<String> {
+    let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    ensure!(is_name, "{option} takes the name of an environment variable, not its value");
+    Ok(format!("${{{name}}}"))
+}
+
+/// Which service to talk to, and how.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Service")]
+#[non_exhaustive]
+pub struct ServiceOptions {
+    /// The service's base URL. Fuzzing changes and deletes its data
+    #[arg(long)]
+    pub url: Option<String>,
+    /// A shell command that runs the service; cgfuzz starts and restarts it, and injects its Python agent
+    #[arg(long, value_name = "COMMAND")]
+    pub start: Option<String>,
+    /// Where the service's coverage agent listens
+    #[arg(long, value_name = "HOST:PORT")]
+    pub coverage_host: Option<String>,
+    /// The agent's protocol: LCOV over TCP, as WuppieFuzz speaks it
+    #[arg(long, value_name = "FORMAT", value_parser = ["lcov"], requires = "coverage_host")]
+    pub coverage_format: Option<String>,
+    /// Leave the Python agent out of a started service
+    #[arg(long)]
+    pub no_agent: bool,
+    /// A header for every request, as 'Name: value'; ${NAME} in it is read from the environment; repeatable
+    #[arg(long, value_name = "LINE")]
+    pub header: Vec<String>,
+    /// The environment variable that holds a bearer token
+    #[arg(long, value_name = "NAME")]
+    pub bearer_env: Option<String>,
+    /// The environment variable that holds user:password
+    #[arg(long, value_name = "NAME", conflicts_with = "bearer_env")]
+    pub basic_env: Option<String>,
+    /// At most this many requests a second, triage included
+    #[arg(long, value_name = "N", value_parser = rate)]
+    pub rate: Option<f64>,
+    /// Allow a host that is not loopback. Fuzzing changes and deletes data, so never name a service in use
+    #[arg(long)]
+    pub allow_remote: bool,
+}
+
+impl ServiceOptions {
+    /// A service's name by default: its host, port and path.
+    pub fn name(&self) -> Option<String> {
+        let url = self.url.as_deref()?;
+        Some(subject::default_name(Path::new(url.split_once("://").map_or(url, |(_, rest)| rest))))
+    }
+
+    /// These options, over what a record says.
+    pub fn spec_over(&self, recorded: Option<&ServiceSpec>) -> Result<ServiceSpec> {
+        let mut spec = recorded.cloned().unwrap_or_default();
+        if let Some(url) = &self.url {
+            // The recorded command and agent belong to the recorded address.
+            if url.trim_end_matches('/') != spec.url.trim_end_matches('/') {
+                (spec.start, spec.coverage_host) = (None, None);
+            }
+            spec.url.clone_from(url);
+        }
+        spec.start = self.start.clone().or(spec.start);
+        spec.coverage_host = self.coverage_host.clone().or(spec.coverage_host);
+        spec.rate = self.rate.or(spec.rate);
+        spec.no_agent |= self.no_agent;
+        spec.allow_remote = self.allow_remote;
+        let mut given =
+            self.header.iter().map(|line| Credential::header(line)).collect::<Result<Vec<_>, _>>()?;
+        if let Some(name) = &self.bearer_env {
+            given.push(Credential::new(
+                Carrier::Header,
+                "Authorization",
+                format!("Bearer {}", variable("--bearer-env", name)?),
+            ));
+        }
+        if let Some(name) = &self.basic_env {
+            given.push(Credential::new(Carrier::Basic, "Authorization", variable("--basic-env", name)?));
+        }
+        spec.credentials.retain(|earlier| !given.iter().any(|credential| credential.replaces(earlier)));
+        spec.credentials.extend(given);
+        Ok(spec)
+    }
+}
+
+/// Reaches or starts a service, and says what it was found to be.
+pub fn open(
+    console: &mut Console,
+    name: &str,
+    spec: &ServiceSpec,
+    mut limits: Limits,
+) -> Result<Subject<Service>> {
+    limits.cancel = interrupts::listen();
+    let service = Service::open(spec, &limits)?;
+    let origin = if service.can_restart() { "that cgfuzz started" } else { "that is already running" };
+    let feedback = match (service.has_comparisons(), service.has_lines()) {
+        (true, _) => "with lines, comparisons and tracebacks from the Python agent",
+        (false, true) => "with lines from its LCOV agent",
+        (false, false) => "without a coverage agent",
+    };
+    console.note(&format!("{} is an HTTP service {origin}, {feedback}", spec.url));
+    Ok(Subject::new(name.to_owned(), service, limits))
+}
+
+/// The options of a command that takes either kind of target.
+#[derive(Clone, Copy)]
+pub(super) struct Choice<'a> {
+    pub program: &'a TargetOptions,
+    pub service: &'a ServiceOptions,
+}
+
+impl Choice<'_> {
+    pub fn is_given(self) -> bool {
+        self.program.target.is_some() || self.service.url.is_some()
+    }
+
+    /// The name of the target that was given. A service often comes back on another port, so `--url`
+    /// alone means the service that was recorded with it, or the only one that was recorded.
+    pub fn name(self, known: &BTreeMap<String, Command>) -> Option<String> {
+        let services = || known.iter().filter_map(|(name, command)| Some((name, command.service.as_ref()?)));
+        let recorded = |url: &String| {
+            let only = || services().next().filter(|_| services().count() == 1);
+            services().find(|(_, spec)| spec.url == *url).or_else(only).map(|(name, _)| name.clone())
+        };
+        self.program.name().or_else(|| recorded(self.service.url.as_ref()?)).or_else(|| self.service.name())
+    }
+
+    pub fn open(self, console: &mut Console, seeds: &[&[u8]]) -> Result<Subject<Tested>> {
+        if self.service.url.is_none() {
+            return Ok(self.program.open(console, seeds)?.to_tested());
+        }
+        self.open_service(console, &self.name(&BTreeMap::new()).unwrap_or_default(), None)
+    }
+
+    pub fn open_recorded(
+        self,
+        console: &mut Console,
+        name: &str,
+        store: &Store,
+        recorded: &Command,
+    ) -> Result<Subject<Tested>> {
+        if recorded.service.is_some() || self.service.url.is_some() {
+            return self.open_service(console, name, Some(recorded));
+        }
+        Ok(self.program.open_recorded(console, name, store, recorded)?.to_tested())
+    }
+
+    fn open_service(
+        self,
+        console: &mut Console,
+        name: &str,
+        recorded: Option<&Command>,
+    ) -> Result<Subject<Tested>> {
+        ensure!(self.program.target.is_none(), "{name} is a service, so give --url in place of --target");
+        let earlier = recorded.map(|command| {
+            command
+                .service
+                .as_ref()
+                .with_context(|| format!("{name} is a program, so give --target in place of --url"))
+        });
+        let spec = self.service.spec_over(earlier.transpose()?)?;
+        if self.service.url.is_none() || spec.start != self.service.start {
+            let start = spec
+                .start
+                .as_ref()
+                .map(|command| format!(" --start {}", shell_word(command)))
+                .unwrap_or_default();
+            console.note(&format!("running, as recorded: --url {}{start}", shell_word(&spec.url)));
+        }
+        let timeout = self.program.timeout.or(recorded.map(Command::timeout)).unwrap_or(DEFAULT_TIMEOUT);
+        let memory = self.program.memory_limit.or(recorded.map(|command| command.memory_limit));
+        let mut subject = open(console, name, &spec, Limits::new(timeout, memory.unwrap_or(DEFAULT_MEMORY)))?;
+        let inherited =
+            recorded.filter(|_| self.program.ignore_frame.is_empty()).map(|command| &command.ignored_frames);
+        subject.ignored_frames.clone_from(inherited.unwrap_or(&self.program.ignore_frame));
+        Ok(subject.to_tested())
+    }
+}

@@ -1,0 +1,158 @@
+//! What triage needs to treat a service like any other target: reports for its faults, a way to shrink
+//! a sequence of requests, and commands that reproduce one.
+
+pub(crate) mod curl;
+pub(crate) mod shrink;
+
+use std::sync::LazyLock;
+
+use cgfuzz_runner::Fate;
+use cgfuzz_runner::service::sequence::{last_key, walk};
+use cgfuzz_runner::service::{Fault, Run, Sequence, Symptom};
+use regex::Regex;
+use serde_json::Value;
+
+use crate::report::{self, Report, mask_values};
+
+pub(crate) const SERVICE_DIED: &str = "service-died";
+pub(crate) const SPEC_VIOLATION: &str = "spec-violation";
+const MESSAGE_KEYS: [&str; 9] =
+    ["error", "message", "detail", "title", "type", "code", "reason", "exception", "msg"];
+const LONGEST_MESSAGE: usize = 300;
+const LONGEST_EXCERPT: usize = 2000;
+
+/// The words of an error's body, whether that is JSON, HTML or text.
+fn message_of(body: &str) -> String {
+    static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?is)<head>.*?</head>|<style.*?</style>|<script.*?</script>|<title>.*?</title>|<[^>]*>")
+            .expect("a valid pattern")
+    });
+    let text = match serde_json::from_str::<Value>(body) {
+        Ok(json) => {
+            let mut parts = Vec::new();
+            walk(&json, "", &mut |pointer, value| {
+                let is_message = pointer.is_empty()
+                    || MESSAGE_KEYS.contains(&last_key(pointer).to_ascii_lowercase().as_str());
+                parts.extend(value.as_str().filter(|_| is_message));
+            });
+            parts.join(" ")
+        }
+        Err(_) if body.trim_start().starts_with('<') => MARKUP.replace_all(body, " ").into_owned(),
+        Err(_) => body.to_owned(),
+    };
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// A message without what varies with the input: the request's own strings, numbers, and quotations.
+fn masked(message: &str, quoted: &[String]) -> String {
+    let mut quoted: Vec<_> =
+        quoted.iter().map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    quoted.sort_by_key(|text| std::cmp::Reverse(text.len()));
+    let mut message = message.to_owned();
+    for text in quoted.iter().filter(|text| !text.is_empty()) {
+        let stands_alone = |at: usize| {
+            !message[..at].ends_with(char::is_alphanumeric)
+                && !message[at + text.len()..].starts_with(char::is_alphanumeric)
+        };
+        // An echo mostly ends the message, and the same word may come earlier by right.
+        if let Some((at, _)) = message.rmatch_indices(text.as_str()).find(|&(at, _)| stands_alone(at)) {
+            message.replace_range(at..at + text.len(), " ");
+        }
+    }
+    mask_values(&message).split(' ').filter(|word| word.len() > 2).collect::<Vec<_>>().join(" ")
+}
+
+/// A fault is keyed on the server's stack where there is one, else on operation, status and masked message.
+pub fn report_of(fault: &Fault) -> Report {
+    let stack_in =
+        |text: &str| report::parse(text).into_iter().rfind(|found| found.fatal && !found.stack.is_empty());
+    let operation = &fault.operation;
+    let mut excerpt = "";
+    let (class, headline, key) = match &fault.symptom {
+        Symptom::Status(status, body) => {
+            let message = message_of(body);
+            excerpt = &body[..body.floor_char_boundary(LONGEST_EXCERPT)];
+            let shown = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+            (
+                "server-error",
+                format!("answered {status} {shown}"),
+                format!("{status} {}", masked(&message, &fault.quoted)),
+            )
+        }
+        Symptom::Dropped(cause) => {
+            ("dropped-connection", format!("got no whole reply: {cause}"), String::new())
+        }
+        Symptom::Violation(status, rule) => {
+            (SPEC_VIOLATION, format!("answered {status}, but {rule}"), format!("{status} {rule}"))
+        }
+        Symptom::Died(Some(Fate::OutOfMemory)) => {
+            ("out-of-memory", "took the service past --memory-limit".to_owned(), String::new())
+        }
+        Symptom::Died(fate) => {
+            let how = fate.map(|fate| format!(", which {fate}")).unwrap_or_default();
+            (SERVICE_DIED, format!("ended the service{how}"), String::new())
+        }
+        _ => ("timeout", "got no reply within the limit".to_owned(), String::new()),
+    };
+    let headline = format!("{operation} {}", headline.trim_end());
+    let in_body = || match &fault.symptom {
+        Symptom::Status(_, body) => stack_in(body).or_else(|| stack_in(&strings_of(body))),
+        _ => None,
+    };
+    let mut report = stack_in(&fault.log).or_else(in_body).unwrap_or_else(|| {
+        let mut report = Report::without_stack(class, &headline);
+        let log = &fault.log[fault.log.ceil_char_boundary(fault.log.len().saturating_sub(LONGEST_EXCERPT))..];
+        let sections = [("The reply", excerpt.trim()), ("The service printed", log.trim())];
+        let sections = sections
+            .iter()
+            .filter(|(_, text)| !text.is_empty())
+            .map(|(title, text)| format!("{title}:\n{text}\n"));
+        (report.detail, report.text) =
+            (format!("{operation} {key}"), sections.collect::<Vec<_>>().join("\n"));
+        report
+    });
+    report.text = format!("{headline}\n\n{}", report.text);
+    report.operation = Some(operation.clone());
+    report
+}
+
+/// A debug mode may put the traceback in a JSON string.
+fn strings_of(body: &str) -> String {
+    let (json, mut strings) = (serde_json::from_str(body).unwrap_or(Value::Null), Vec::new());
+    walk(&json, "", &mut |_, value| strings.extend(value.as_str()));
+    strings.join("\n")
+}
+
+/// Why a run that did not show a bug is no evidence that the bug is gone, if so.
+pub(crate) fn doubt_about(sequence: &Sequence, run: &Run) -> Option<String> {
+    let mut answered = sequence.requests.iter().zip(&run.replies);
+    if let Some((request, reply)) =
+        answered.find(|(_, reply)| matches!(reply.status, 401 | 403 | 407 | 429 | 502..=504))
+    {
+        return Some(format!("{} was answered {}", request.operation(), reply.status));
+    }
+    // Rejecting the bad value is a fix, and also leaves later requests without their object.
+    let is_rejected = run.replies.iter().any(|reply| matches!(reply.status, 400 | 413 | 422));
+    let reached =
+        run.replies.len() + usize::from(run.fault.as_ref().is_some_and(|fault| !fault.symptom.has_reply()));
+    let unreached = sequence.requests.get(reached).filter(|_| !is_rejected)?;
+    Some(format!("the sequence did not get as far as {}", unreached.operation()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_is_the_same_for_every_value_that_it_quotes() {
+        let key = |value: &str| {
+            let body =
+                serde_json::json!({"error": format!("cannot parse a date from {value}"), "at": value.len()});
+            masked(&message_of(&body.to_string()), &[value.to_owned()])
+        };
+        for value in ["", "a", "next  tuesday", "parse", "'", "{\"x\n1"] {
+            assert_eq!(key(value), "cannot parse date from", "{value:?}");
+        }
+        assert_eq!(message_of("<!doctype html><title>500</title><h1>Disk\nfull</h1>"), "Disk full");
+    }
+}
