@@ -7,6 +7,7 @@ mod corpus;
 mod coverage;
 mod dictionary;
 mod engine;
+mod grammar;
 mod search;
 
 #[doc(hidden)]

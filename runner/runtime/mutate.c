@@ -18,6 +18,11 @@ static void write_operand(uint8_t *data, size_t size) {
   size_t length = forward ? entry->left_size : entry->right_size;
   while (!entry->is_bytes && length > 1 && !wanted[length - 1] && !found[length - 1]) length--;
   if (!length || length > size || length > CGFUZZ_OPERAND_BYTES) return;
+  uint8_t reversed[2][sizeof(uint64_t)];
+  if (!entry->is_bytes && length <= sizeof(uint64_t) && below(2)) { /* for big-endian fields */
+    for (size_t i = 0; i < length; i++) reversed[0][i] = wanted[length - 1 - i], reversed[1][i] = found[length - 1 - i];
+    wanted = reversed[0], found = reversed[1];
+  }
   const size_t start = below(size - length + 1);
   uint8_t *place = memmem(data + start, size - start, found, length);
   if (!place) place = memmem(data, size, found, length);
@@ -31,6 +36,7 @@ CGFUZZ_EXPORT __attribute__((weak)) size_t LLVMFuzzerMutate(uint8_t *data, size_
     const size_t room = max_size - size, added = 1 + below(room < 8 ? room : 8), place = below(size + 1);
     memmove(data + place + added, data + place, size - place);
     for (size_t i = 0; i < added; i++) data[place + i] = (uint8_t)below(256);
+    if (cgfuzz_program.__msan_unpoison) cgfuzz_program.__msan_unpoison(data + place, added);
     return size + added;
   }
   if (!size) return 0;
@@ -50,6 +56,16 @@ CGFUZZ_EXPORT __attribute__((weak)) size_t LLVMFuzzerMutate(uint8_t *data, size_
   return size;
 }
 
+/* Up to four mutations in a row. A mutator declines with a size of zero, and may leave anything behind. */
+static size_t mutate_repeatedly(uint8_t *mutant, size_t size, size_t max_size) {
+  for (size_t left = 1 + below(1 + below(4)); left; left--) {
+    if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(4);
+    size = cgfuzz_program.LLVMFuzzerCustomMutator(mutant, size, max_size, (unsigned)below(UINT32_MAX));
+    if (!size || size > max_size) break;
+  }
+  return size;
+}
+
 /* Each record becomes a mutant. One in eight is crossed with the record before it, if the harness can. */
 void cgfuzz_mutate_batch(void) {
   const struct cgfuzz_program *program = &cgfuzz_program;
@@ -61,8 +77,9 @@ void cgfuzz_mutate_batch(void) {
   size_t other_size = 0;
   random_state = control->mutation_seed;
   control->mutants = 0;
+  if (program->__lsan_disable) program->__lsan_disable(); /* or the next input would be blamed for their leaks */
   for (uint32_t index = control->first; mutant && index < control->count; index++) {
-    if (cgfuzz_record_size(max_size) > (size_t)(end - out)) break;
+    if (cgfuzz_record_size(max_size) > (size_t)(end - out) || (control->stop && control->mutants)) break;
     control->index = index;
     const size_t whole = *(const uint32_t *)record;
     const uint8_t *data = record + sizeof(uint32_t);
@@ -73,7 +90,7 @@ void cgfuzz_mutate_batch(void) {
     if (program->LLVMFuzzerCustomCrossOver && other && (!program->LLVMFuzzerCustomMutator || !below(8)))
       size = program->LLVMFuzzerCustomCrossOver(data, whole, other, other_size, mutant, max_size, seed);
     else if (program->LLVMFuzzerCustomMutator)
-      size = program->LLVMFuzzerCustomMutator(mutant, size, max_size, seed);
+      size = mutate_repeatedly(mutant, size, max_size);
     if (size > max_size) size = max_size;
     *(uint32_t *)out = (uint32_t)size;
     memcpy(out + sizeof(uint32_t), mutant, size);
@@ -83,6 +100,8 @@ void cgfuzz_mutate_batch(void) {
     other_size = whole;
     record += cgfuzz_record_size(whole);
   }
+  if (program->__lsan_enable) program->__lsan_enable();
+  cgfuzz_sanitizer_reported = false;
   free(mutant);
   cgfuzz_clear_coverage(); /* the mutators are instrumented too */
   control->outcome = 0;

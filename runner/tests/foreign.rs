@@ -117,7 +117,7 @@ fn a_libfuzzer_binary_keeps_its_libraries_its_mutator_and_its_own_main() {
     assert_edges_follow_input(&mut session);
     session.begin_batch();
     session.push(b"some input");
-    let (mutants, stop) = session.mutate_batch(1, 64).unwrap();
+    let (mutants, stop) = session.mutate_batch(1, 64, &Request::default()).unwrap();
     assert!(stop.failure.is_none() && mutants[0].starts_with(b"!"), "{stop:?} {mutants:?}");
 }
 

@@ -95,6 +95,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let store = Store::create(args.crashes.as_ref().unwrap_or(&scratch.path().join("crashes")))?;
     let mut plan = args.inputs.plan(&subject, seeds, &mut console)?;
     (plan.workers, plan.tokens) = (args.workers, args.inputs.read_dictionaries()?);
+    plan.grammar = args.inputs.read_grammar()?;
     plan.rng_seed = args.rng_seed.unwrap_or(plan.rng_seed);
     plan.stop = StopOptions {
         time: args.time,

@@ -10,10 +10,13 @@ use cgfuzz_runner::{Limits, Session, Target};
 use cgfuzz_triage::locking::lock;
 use serde::Serialize;
 
-use super::Plan;
+use super::checkers::Patterns;
+use super::constants::Constants;
 use super::lines::ReachedLines;
 use super::observer::Feature;
+use super::{Plan, Technique};
 use crate::corpus::CorpusFolder;
+use crate::grammar::Grammar;
 use crate::search::{Coverage, LineCount, StopOptions, Summary};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -78,6 +81,11 @@ pub struct Campaign {
     pub target: Target,
     pub limits: Limits,
     pub tokens: Vec<Vec<u8>>,
+    pub grammar: Option<Arc<Grammar>>,
+    pub disabled: Vec<Technique>,
+    /// These two are made by the first worker that needs them.
+    pub constants: OnceLock<Constants>,
+    pub patterns: OnceLock<Patterns>,
     pub max_size: usize,
     pub rng_seed: u64,
     pub counts: Counts,
@@ -107,6 +115,8 @@ impl Campaign {
             stored,
             seeds,
             tokens,
+            grammar,
+            disabled,
             max_size,
             workers,
             rng_seed,
@@ -127,6 +137,10 @@ impl Campaign {
             target,
             limits,
             tokens,
+            grammar,
+            disabled,
+            constants: OnceLock::new(),
+            patterns: OnceLock::new(),
             max_size,
             rng_seed,
             counts: Counts::default(),

@@ -1,5 +1,6 @@
 //! What a stage works with, and the one path by which a batch's results reach LibAFL.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -58,6 +59,14 @@ pub struct Yield {
 pub struct Local {
     pub number: usize,
     pub storage: Storage,
+    /// The entries that follow `--grammar`. Only its mutants may stand in for them.
+    pub well_formed: HashSet<CorpusId>,
+}
+
+impl Local {
+    pub fn new(number: usize) -> Self {
+        Self { number, storage: Storage::new(), well_formed: HashSet::new() }
+    }
 }
 
 pub struct Context<'a> {
@@ -91,8 +100,12 @@ impl Context<'_> {
     }
 
     /// Another entry to take parts from.
+    pub fn pick_donor(&mut self) -> CorpusId {
+        HasScheduler::<Input, State>::scheduler(self.fuzzer).sample(self.state.rand_mut())
+    }
+
     pub fn copy_donor(&mut self, into: &mut Vec<u8>) {
-        let donor = HasScheduler::<Input, State>::scheduler(self.fuzzer).sample(self.state.rand_mut());
+        let donor = self.pick_donor();
         self.copy_input(donor, into);
     }
 
@@ -151,7 +164,7 @@ impl Context<'_> {
     fn watch(&mut self, origin: Origin) {
         let scheduler = HasScheduler::<Input, State>::scheduler(self.fuzzer);
         match origin {
-            Origin::Mutant(Some(parent)) => {
+            Origin::Mutant(Some(parent)) if !self.local.well_formed.contains(&parent) => {
                 self.executor.session.watch(&scheduler.entry(parent).owned, scheduler.entry(parent).size);
             }
             _ => self.executor.session.watch(&[], 0),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use cgfuzz_runner::session::{Purpose, Request, Stop};
+use cgfuzz_runner::session::{Hashing, Purpose, Request, Stop};
 use cgfuzz_runner::{Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
 use libafl::executors::{Executor, ExitKind, HasObservers};
@@ -13,6 +13,7 @@ use libafl::inputs::HasMutatorBytes;
 use libafl_bolts::tuples::RefIndexable;
 
 use super::campaign::Campaign;
+use super::checkers::Checkers;
 use super::hangs::Hangs;
 use super::types::{Fuzzer, Input, Manager, Observers, State};
 
@@ -22,6 +23,7 @@ pub struct BatchExecutor {
     pub hangs: Hangs,
     pub observers: Observers,
     intake: Intake,
+    checkers: Option<Checkers>,
     /// How many inputs the batch may hold, and how many of them have run.
     room: usize,
     executed: usize,
@@ -39,7 +41,7 @@ pub fn exit_kind(stop: &Stop) -> ExitKind {
 }
 
 impl BatchExecutor {
-    pub fn start(campaign: &Arc<Campaign>, intake: Intake) -> Result<Self> {
+    pub fn start(campaign: &Arc<Campaign>, intake: Intake, checking: Vec<Intake>) -> Result<Self> {
         let session = Session::start(&campaign.target, campaign.limits.clone(), Purpose::Search)?;
         if session.leak_check_is_broken() {
             campaign.warn("leaks are not looked for: the program leaks before its first input, or LeakSanitizer may not use ptrace here");
@@ -52,6 +54,7 @@ impl BatchExecutor {
             hangs,
             observers,
             intake,
+            checkers: Checkers::start(campaign, checking)?,
             room: 0,
             executed: 0,
             is_claimed: false,
@@ -92,10 +95,16 @@ impl BatchExecutor {
 
     /// Runs the batch on to the next input that needs attention, and fills the observers for it.
     pub fn advance(&mut self, request: &Request) -> Result<Option<Stop>> {
-        let Some(stop) = self.session.run(request)? else { return Ok(None) };
+        let hashes_for_checkers = self.checkers.is_some() && request.hashing.is_none();
+        let hashing = request.hashing.or(hashes_for_checkers.then_some(Hashing::Edges));
+        let Some(stop) = self.session.run(&Request { hashing, ..*request })? else { return Ok(None) };
         self.executed += stop.executed;
         self.campaign.counts.executions.fetch_add(stop.executed as u64, Relaxed);
         self.observers.1.0.is_unseen = self.record_failure(&stop, request)?;
+        if let Some(checkers) = &mut self.checkers {
+            let is_unseen = self.observers.1.0.is_unseen;
+            checkers.check(&self.campaign, &mut self.session, &stop, hashes_for_checkers, is_unseen)?;
+        }
         let edges = &mut self.observers.0;
         edges.features.clear();
         if stop.is_novel || stop.is_traced && request.stop_each {

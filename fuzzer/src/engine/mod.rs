@@ -9,6 +9,8 @@
 
 mod bandit;
 mod campaign;
+mod checkers;
+mod constants;
 mod context;
 mod executor;
 mod feedback;
@@ -19,6 +21,7 @@ mod observer;
 mod scheduler;
 mod stages;
 mod storage;
+mod techniques;
 mod types;
 mod worker;
 
@@ -35,8 +38,10 @@ use cgfuzz_runner::session::Cancel;
 use cgfuzz_runner::{Limits, Target};
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::subject::Subject;
+pub use techniques::Technique;
 
 use crate::corpus::CorpusFolder;
+use crate::grammar::Grammar;
 use crate::search::{StopOptions, Summary};
 
 /// After a stop, an input that is running gets its time limit to show what it is, up to this.
@@ -50,6 +55,8 @@ pub struct Plan {
     pub stored: Vec<Vec<u8>>,
     pub seeds: Vec<Vec<u8>>,
     pub tokens: Vec<Vec<u8>>,
+    pub grammar: Option<Arc<Grammar>>,
+    pub disabled: Vec<Technique>,
     pub max_size: usize,
     pub workers: usize,
     pub rng_seed: u64,
@@ -77,6 +84,8 @@ impl Plan {
             stored,
             seeds,
             tokens: Vec::new(),
+            grammar: None,
+            disabled: Vec::new(),
             max_size,
             workers: 1,
             rng_seed,
@@ -106,10 +115,11 @@ impl Engine {
         let started = Instant::now();
         let spawn = |start| {
             let (campaign, intake, alive) = (Arc::clone(&campaign), pipeline.intake(), alive.clone());
+            let checking = pipeline.companion_intakes();
             std::thread::spawn(move || {
                 // One worker's end is the end of all, whether by an error or by a panic.
                 let _alive = (alive, campaign.stop_on_drop());
-                worker::run(&campaign, start, intake)
+                worker::run(&campaign, start, intake, checking)
             })
         };
         Self {

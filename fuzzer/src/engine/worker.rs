@@ -17,7 +17,6 @@ use super::feedback::{EdgeFeedback, UnseenFailure};
 use super::lines::LineFeedback;
 use super::scheduler::CostScheduler;
 use super::stages::{self, Turn};
-use super::storage::Storage;
 use super::types::{Fuzzer, Manager, NewCoverage, State};
 
 fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
@@ -29,17 +28,17 @@ fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
     Ok((Fuzzer::new(CostScheduler::new(), feedback, objective), state))
 }
 
-pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()> {
+pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake, checking: Vec<Intake>) -> Result<()> {
     let is_cancelled =
         |error: &anyhow::Error| matches!(error.downcast_ref(), Some(cgfuzz_runner::Error::Cancelled));
-    let mut executor = match BatchExecutor::start(campaign, intake) {
+    let mut executor = match BatchExecutor::start(campaign, intake, checking) {
         Err(error) if is_cancelled(&error) => return Ok(()),
         started => started?,
     };
     let Start { number, stored, seeds, finds_of_others } = start;
     let (mut fuzzer, mut state) = fuzzer_and_state(campaign.rng_seed.wrapping_add((number as u64) << 40))?;
     let mut manager = Manager::new();
-    let mut turn = Turn::new(Local { number, storage: Storage::new() }, &executor, finds_of_others);
+    let mut turn = Turn::new(Local::new(number), &executor, finds_of_others);
 
     let mut result = stages::load(
         &mut turn.context(&mut fuzzer, &mut executor, &mut state, &mut manager),

@@ -1,5 +1,7 @@
 //! One target, fuzzed and triaged: what `run` does once, and `ci` for each turn of each target.
 
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,8 +12,11 @@ use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::subject::Subject;
 
-use super::{InputOptions, Recorder, StopOptions, Summary};
+use super::{InputOptions, Recorder, StopOptions, Summary, checks};
 use crate::engine::Engine;
+use crate::grammar::Grammar;
+
+const SEEDS_TRIED: usize = 32;
 
 // Every option here, the flattened ones too, is also a key of a target in `cgfuzz.toml`.
 #[derive(Debug, Clone, clap::Args)]
@@ -25,6 +30,10 @@ pub struct Job {
     pub rng_seed: Option<u64>,
     #[command(flatten)]
     pub target: TargetOptions,
+    /// Also run each input with a new set of edges on this slower build: a program, or for a source
+    /// file a list of sanitizers; repeatable
+    #[arg(long, value_name = "BUILD", help_heading = "Target")]
+    pub check: Vec<PathBuf>,
     #[command(flatten)]
     pub inputs: InputOptions,
     #[command(flatten)]
@@ -39,6 +48,8 @@ pub struct Job {
 /// A job's target, built and recognised, and the files that its options name.
 pub struct Ready {
     pub subject: Subject,
+    checking: Vec<Subject>,
+    grammar: Option<Arc<Grammar>>,
     seeds: Vec<Vec<u8>>,
     tokens: Vec<Vec<u8>>,
 }
@@ -60,14 +71,24 @@ impl Job {
     pub fn open(&self, console: &mut Console) -> Result<Ready> {
         let seeds = self.inputs.read_seeds()?;
         let tokens = self.inputs.read_dictionaries()?;
-        let subject = self.target.open(console, &seeds.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+        let grammar = self.inputs.read_grammar()?;
+        let samples: Vec<_> = seeds.iter().map(Vec::as_slice).collect();
+        let (subject, checking) = checks::open_builds(&self.target, &self.check, &samples, console)?;
         subject.target.check_searchable()?;
-        Ok(Ready { subject, seeds, tokens })
+        if let Some(grammar) = &grammar
+            && !seeds.is_empty()
+            && seeds.iter().take(SEEDS_TRIED).all(|seed| grammar.parse(seed).is_none())
+        {
+            console.warn("the seeds do not follow --grammar, so only their bytes are mutated; does it allow their spaces and last newline?");
+        }
+        Ok(Ready { subject, checking, grammar, seeds, tokens })
     }
 
     pub fn start_triage(&self, ready: &Ready, store: &Store) -> Result<Pipeline> {
         let settings = Settings::new(self.triage.reproduction_attempts, self.workers);
-        Ok(Pipeline::start(store, &ready.subject, settings)?)
+        let mut pipeline = Pipeline::start(store, &ready.subject, settings)?;
+        ready.checking.iter().try_for_each(|build| pipeline.add_companion(build))?;
+        Ok(pipeline)
     }
 
     /// Re-checks the target's findings, searches, and triages. Nothing is acknowledged.
@@ -81,6 +102,7 @@ impl Job {
     ) -> Result<(Summary, Outcome)> {
         let mut plan = self.inputs.plan(&ready.subject, ready.seeds.clone(), console)?;
         (plan.workers, plan.stop, plan.tokens) = (self.workers, self.stop.clone(), ready.tokens.clone());
+        plan.grammar.clone_from(&ready.grammar);
         plan.rng_seed = self.rng_seed.unwrap_or(plan.rng_seed);
 
         let pipeline = self.start_triage(ready, store)?;

@@ -1,5 +1,6 @@
 //! Supervises one search: starts the engine, owns the deadline and the signals, and does all the printing.
 
+mod checks;
 mod job;
 mod options;
 mod stats;

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,7 +16,8 @@ use cgfuzz_triage::text::{plural, shell_word};
 
 use crate::corpus::{self, CorpusFolder};
 use crate::dictionary;
-use crate::engine::Plan;
+use crate::engine::{Plan, Technique};
+use crate::grammar::Grammar;
 
 const DEFAULT_MAX_SIZE: usize = 4096;
 
@@ -43,6 +45,12 @@ pub struct InputOptions {
     /// Tokens, in libFuzzer's and AFL's syntax; repeatable
     #[arg(long, value_name = "FILE")]
     pub dict: Vec<PathBuf>,
+    /// The syntax of valid inputs, in EBNF or in Nautilus's JSON
+    #[arg(long, value_name = "FILE")]
+    pub grammar: Option<PathBuf>,
+    /// Techniques to leave out, to measure what they bring
+    #[arg(long, value_name = "LIST", value_delimiter = ',', hide = true)]
+    pub disable: Vec<Technique>,
 }
 
 impl InputOptions {
@@ -56,6 +64,10 @@ impl InputOptions {
 
     pub fn read_dictionaries(&self) -> Result<Vec<Vec<u8>>> {
         Ok(self.dict.iter().map(|path| dictionary::read(path)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    pub fn read_grammar(&self) -> Result<Option<Arc<Grammar>>> {
+        self.grammar.as_deref().map(|path| Grammar::read(path).map(Arc::new)).transpose()
     }
 
     pub fn corpus_path(&self, name: &str) -> PathBuf {
@@ -84,7 +96,7 @@ impl InputOptions {
                 "{count} longer than --max-input-size {max_size} will run whole once, then be cut"
             ));
         }
-        Ok(Plan::new(subject, folder, stored, seeds, max_size))
+        Ok(Plan { disabled: self.disable.clone(), ..Plan::new(subject, folder, stored, seeds, max_size) })
     }
 }
 

@@ -103,14 +103,20 @@ impl Session {
     }
 
     /// Puts the batch through the harness's own mutators, in place of running it. The stop has a
-    /// failure if a mutator crashed; the mutants made before that still count.
-    pub fn mutate_batch(&mut self, seed: u32, max_size: usize) -> Result<(Vec<Vec<u8>>, Stop)> {
+    /// failure if a mutator crashed; the mutants made before that still count. Of the request, only
+    /// the limits of time apply.
+    pub fn mutate_batch(
+        &mut self,
+        seed: u32,
+        max_size: usize,
+        request: &Request,
+    ) -> Result<(Vec<Vec<u8>>, Stop)> {
         let area = protocol::FREQUENCIES - protocol::MUTANTS;
         let control = self.memory.control();
         control.mutation_seed.set(seed);
         control.mutation_max_size.set(max_size.min(area / 2) as u32);
         control.mutants.set(0);
-        let stop = self.exchange(&Request::default(), protocol::MUTATE)?;
+        let stop = self.exchange(request, protocol::MUTATE)?;
         let mut mutants = Vec::new();
         let mut offset = 0;
         for _ in 0..(self.memory.control().mutants.get() as usize).min(self.log.len()) {

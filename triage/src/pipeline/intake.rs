@@ -19,6 +19,7 @@ use crate::probe::reports_of;
 use crate::report::Report;
 use crate::service;
 use crate::store::Arrival;
+use crate::subject::Tested;
 
 /// Past this many raw stacks, those that have been triaged are forgotten, which keeps memory flat.
 const REMEMBERED: usize = 1 << 16;
@@ -71,6 +72,11 @@ pub struct Intake {
 impl Intake {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         Self { shared, silenced: HashMap::new() }
+    }
+
+    /// The target whose failures it takes.
+    pub fn target(&self) -> &Tested {
+        &self.shared.subject.target
     }
 
     /// Takes the failure at which `session` stopped, if any. Returns whether it was one not seen before.

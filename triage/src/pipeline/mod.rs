@@ -138,6 +138,8 @@ impl Worker {
 pub struct Pipeline {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
+    /// The triage of other builds of the target.
+    companions: Vec<Pipeline>,
 }
 
 impl Pipeline {
@@ -178,7 +180,22 @@ impl Pipeline {
             let worker = Worker { shared: Arc::clone(&shared), probe };
             std::thread::spawn(move || worker.work(number))
         };
-        Ok(Self { threads: (0..threads).map(spawn).collect(), shared })
+        Ok(Self { threads: (0..threads).map(spawn).collect(), shared, companions: Vec::new() })
+    }
+
+    /// Triages another build of the target too. Events, counts and the outcome then cover both.
+    pub fn add_companion(&mut self, build: &Subject) -> Result<()> {
+        self.companions.push(Self::start(&self.shared.store, build, self.shared.settings.clone())?);
+        Ok(())
+    }
+
+    /// Where one search worker hands in the failures of each other build.
+    pub fn companion_intakes(&self) -> Vec<Intake> {
+        self.companions.iter().map(Self::intake).collect()
+    }
+
+    fn builds(&self) -> impl Iterator<Item = &Shared> {
+        std::iter::once(self).chain(&self.companions).map(|pipeline| &*pipeline.shared)
     }
 
     /// Where one search worker hands in its failures.
@@ -197,41 +214,64 @@ impl Pipeline {
     }
 
     pub fn take_events(&self) -> Vec<Event> {
-        std::mem::take(&mut lock(&self.shared.state).events)
+        self.builds().flat_map(|build| std::mem::take(&mut lock(&build.state).events)).collect()
     }
 
     /// How many findings have failed in this run.
     pub fn findings_met(&self) -> usize {
-        lock(&self.shared.state).met.len()
+        let mut ids = BTreeSet::new();
+        self.builds().for_each(|build| ids.extend(lock(&build.state).met.keys().cloned()));
+        ids.len()
     }
 
     /// Whether a crash of the search has turned out to be a finding that is not suppressed.
     pub fn search_has_found(&self) -> bool {
-        self.shared.search_has_found.load(Ordering::Relaxed)
+        self.builds().any(|build| build.search_has_found.load(Ordering::Relaxed))
     }
 
     /// Whether an error has ended triage; `finish` returns it.
     pub fn has_failed(&self) -> bool {
-        lock(&self.shared.state).error.is_some()
+        self.builds().any(|build| lock(&build.state).error.is_some())
     }
 
     /// Jobs done, and jobs known of.
     pub fn progress(&self) -> (usize, usize) {
-        self.shared.queue.progress()
+        self.builds()
+            .map(|build| build.queue.progress())
+            .fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1))
     }
 
     /// Gives triage all its workers, and at most `time` more. A later call can only shorten that.
     pub fn wind_down(&self, time: Option<Duration>) {
-        self.shared.queue.wind_down(time);
+        self.builds().for_each(|build| build.queue.wind_down(time));
     }
 
     /// Waits up to `patience` after `wind_down`, and says whether all is done or the time is up.
     pub fn wait(&self, patience: Duration) -> bool {
-        self.shared.queue.wait_until_done(patience)
+        self.builds().all(|build| build.queue.wait_until_done(patience))
     }
 
     /// Ends what is still running, and stores the counts of hits.
     pub fn finish(&mut self) -> Result<Outcome> {
+        let others: Vec<_> = self.companions.iter_mut().map(Self::finish).collect();
+        let mut outcome = self.finish_own()?;
+        for other in others {
+            let other = other?;
+            let ids: BTreeSet<_> =
+                outcome.findings.iter().chain(&other.findings).map(|record| record.id.clone()).collect();
+            outcome.findings = self.shared.store.list()?.records;
+            outcome.findings.retain(|record| ids.contains(&record.id));
+            outcome.fixed.extend(other.fixed);
+            outcome.fixed.sort();
+            outcome.fixed.dedup();
+            outcome.untriaged += other.untriaged;
+            outcome.unchecked += other.unchecked;
+            outcome.unpolished += other.unpolished;
+        }
+        Ok(outcome)
+    }
+
+    fn finish_own(&mut self) -> Result<Outcome> {
         self.stop();
         let Shared { store, subject, queue, .. } = &*self.shared;
         let mut state = lock(&self.shared.state);

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use cgfuzz_runner::session::Comparison;
 
 use super::blocks::{gap, open};
+use crate::engine::constants::Constants;
 use crate::engine::types::Dice;
 
 const MOST_HARVESTED: usize = 4096;
@@ -38,6 +39,11 @@ impl Tokens {
         }
     }
 
+    pub fn add_constants(&mut self, constants: &Constants) {
+        constants.strings.iter().for_each(|string| self.add(STRINGS, string));
+        constants.numbers.iter().for_each(|number| self.add(NUMBERS, number));
+    }
+
     /// Takes the constants from the comparisons that `input` led to.
     pub fn harvest(&mut self, input: &[u8], comparisons: &[Comparison]) {
         for comparison in comparisons {
@@ -64,7 +70,7 @@ impl Tokens {
         }
     }
 
-    fn pick(&self, dice: &mut impl Dice) -> Option<&[u8]> {
+    pub fn pick(&self, dice: &mut impl Dice) -> Option<&[u8]> {
         let first = dice.under(self.lists.len());
         let list = (0..self.lists.len())
             .map(|step| &self.lists[(first + step) % self.lists.len()])

@@ -3,18 +3,16 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_runner::session::Request;
 use libafl::corpus::CorpusId;
 use libafl::mutators::Mutator;
 use libafl::state::HasMaxSize;
-use libafl_bolts::rands::Rand;
 
 use super::solve::SolveStage;
 use crate::engine::bandit::Bandit;
 use crate::engine::context::{Context, Origin, Yield};
-use crate::engine::executor::BatchExecutor;
 use crate::engine::mutators::{Havoc, Mix};
 use crate::engine::scheduler::SLICE;
+use crate::engine::techniques::{Technique, Techniques};
 
 /// Mutants start at most this long, or as long as their parent, and the limit grows by an eighth
 /// whenever this much time passes without a find.
@@ -26,8 +24,7 @@ const SAMPLING_GAP: Duration = Duration::from_micros(50);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Way {
     Havoc(Mix),
-    /// The harness's own mutators.
-    Custom,
+    Technique(Technique),
 }
 
 pub struct HavocStage {
@@ -42,15 +39,10 @@ pub struct HavocStage {
 }
 
 impl HavocStage {
-    pub fn new(executor: &BatchExecutor) -> Self {
-        let session = &executor.session;
-        let mut ways: Vec<_> = Mix::ALL.into_iter().map(|(mix, bias)| (Way::Havoc(mix), bias)).collect();
-        // A harness with a mutator of its own seldom accepts anything else.
-        if session.has_custom_mutator() {
-            ways.push((Way::Custom, 30.0));
-        } else if session.has_custom_crossover() {
-            ways.push((Way::Custom, 1.0));
-        }
+    pub fn new(techniques: &Techniques) -> Self {
+        let mixes = Mix::ALL.into_iter().map(|(mix, bias)| (Way::Havoc(mix), bias));
+        let ways =
+            mixes.chain(techniques.offered().map(|(technique, bias)| (Way::Technique(technique), bias)));
         Self {
             ways: Bandit::new(ways),
             depths: Bandit::new([(1, 1.0), (2, 1.5), (4, 1.5), (8, 1.0), (16, 0.5), (64, 0.1)]),
@@ -68,9 +60,21 @@ impl HavocStage {
         id: CorpusId,
         mutator: &mut Havoc,
         solve: &mut SolveStage,
+        techniques: &mut Techniques,
     ) -> Result<()> {
         let started = Instant::now();
-        let (way, depth) = (self.ways.choose(context.rand()), self.depths.choose(context.rand()));
+        let mix = loop {
+            match self.ways.choose(context.rand()) {
+                Way::Havoc(mix) => break mix,
+                way @ Way::Technique(technique) => {
+                    if let Some(finds) = techniques.perform(technique, context, id, mutator)? {
+                        self.ways.record(way, started.elapsed(), finds);
+                        return Ok(());
+                    }
+                }
+            }
+        };
+        let (way, depth) = (Way::Havoc(mix), self.depths.choose(context.rand()));
         context.copy_input(id, &mut self.parent);
         let size_limit = self
             .size_limit
@@ -78,17 +82,12 @@ impl HavocStage {
             .min(context.executor.campaign.max_size);
         context.state.set_max_size(size_limit);
         let count = context.mutants_in(id, SLICE);
-        match way {
-            Way::Custom => self.fill_by_harness(context, id, count)?,
-            Way::Havoc(mix) => {
-                if mix == Mix::Comparisons {
-                    solve.prepare(context, id, mutator)?;
-                    context.copy_input(id, &mut self.parent);
-                }
-                mutator.prepare(mix, depth, |donor| context.copy_donor(donor));
-                self.fill(context, mutator, count)?;
-            }
+        if mix == Mix::Comparisons {
+            solve.prepare(context, id, mutator)?;
+            context.copy_input(id, &mut self.parent);
         }
+        mutator.prepare(mix, depth, |donor| context.copy_donor(donor));
+        self.fill(context, mutator, count)?;
         if context.executor.session.batch_len() == 0 {
             // Other workers hold what is left of --iterations.
             std::thread::sleep(SLICE);
@@ -109,37 +108,6 @@ impl HavocStage {
                 return Ok(());
             }
         }
-    }
-
-    /// The mutators live in the target, so the parents go there and the mutants come back.
-    fn fill_by_harness(&mut self, context: &mut Context, id: CorpusId, count: usize) -> Result<()> {
-        // `LLVMFuzzerMutate` draws on the comparisons that were logged last.
-        context.executor.begin(1);
-        context.executor.push(&self.parent);
-        context.run_batch(
-            Origin::Mutant(None),
-            &Request { log_comparisons: true, ..context.request_for(id, SLICE) },
-        )?;
-        context.executor.begin_unclaimed();
-        for number in 0..count.max(2) {
-            if number % 4 == 3 {
-                context.copy_donor(&mut self.mutant);
-            }
-            if !context.executor.push(if number % 4 == 3 { &self.mutant } else { &self.parent }) {
-                break;
-            }
-        }
-        let (seed, max_size) = (context.rand().next() as u32, context.executor.campaign.max_size);
-        let (mutants, stop) = context.executor.session.mutate_batch(seed, max_size)?;
-        if stop.failure.is_some() {
-            context
-                .executor
-                .campaign
-                .warn("the harness's own mutator failed on an input; that is no finding, but it costs time");
-        }
-        context.executor.begin(mutants.len());
-        mutants.iter().take_while(|mutant| context.executor.push(mutant)).count();
-        Ok(())
     }
 
     fn learn(&mut self, context: &mut Context, id: CorpusId, ran: Yield) {

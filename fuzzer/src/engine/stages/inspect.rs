@@ -35,7 +35,7 @@ pub fn measure(context: &mut Context, id: CorpusId) -> Result<()> {
 
 /// Deletes chunks of falling size. The executor keeps any result that still has what the entry brought.
 pub fn trim(context: &mut Context, id: CorpusId) -> Result<()> {
-    if context.entry(id).owned.is_empty() {
+    if context.entry(id).owned.is_empty() || context.local.well_formed.contains(&id) {
         return Ok(());
     }
     let (mut input, mut candidate) = (Vec::new(), Vec::new());

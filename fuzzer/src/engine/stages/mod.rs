@@ -17,9 +17,12 @@ use libafl::stages::{Restartable, Stage};
 pub use load::load;
 use solve::SolveStage;
 
+use super::campaign::Campaign;
+use super::constants::Constants;
 use super::context::{Context, Local};
 use super::executor::BatchExecutor;
 use super::mutators::Havoc;
+use super::techniques::Techniques;
 use super::types::{Fuzzer, Manager, State};
 
 /// The LibAFL stage that fills batches. It sequences the steps below, which share one mutator.
@@ -35,6 +38,7 @@ struct Steps {
     mutator: Havoc,
     solve: SolveStage,
     havoc: HavocStage,
+    techniques: Techniques,
 }
 
 impl Steps {
@@ -42,10 +46,11 @@ impl Steps {
         let started = Instant::now();
         if context.entry(id).turns == 0 {
             inspect::measure(context, id)?;
+            self.techniques.first_turn(context, id);
             inspect::trim(context, id)?;
             self.solve.first_turn(context, id, &mut self.mutator)?;
         }
-        self.havoc.perform(context, id, &mut self.mutator, &mut self.solve)?;
+        self.havoc.perform(context, id, &mut self.mutator, &mut self.solve, &mut self.techniques)?;
         context.scheduler_mut().charge(id, started.elapsed());
         chores::perform(context, &self.finds_of_others)
     }
@@ -54,12 +59,16 @@ impl Steps {
 impl Turn {
     pub fn new(local: Local, executor: &BatchExecutor, finds_of_others: Receiver<Arc<[u8]>>) -> Self {
         let dictionary = [executor.campaign.tokens.clone(), executor.session.dictionary()].concat();
-        let mutator = Havoc::new(&dictionary, executor.campaign.max_size);
+        let mut mutator = Havoc::new(&dictionary, executor.campaign.max_size);
+        let Campaign { constants, target, .. } = &*executor.campaign;
+        mutator.tokens.add_constants(constants.get_or_init(|| Constants::of(target)));
+        let techniques = Techniques::new(executor);
         let steps = Steps {
             finds_of_others,
             mutator,
             solve: SolveStage::default(),
-            havoc: HavocStage::new(executor),
+            havoc: HavocStage::new(&techniques),
+            techniques,
         };
         Self { local, steps, error: None }
     }

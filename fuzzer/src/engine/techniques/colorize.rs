@@ -1,0 +1,72 @@
+//! RedQueen's colorization, in batches: randomizes as much of an input as leaves its path the same, so
+//! that an operand shows where in the input it came from.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::Result;
+use cgfuzz_runner::session::Hashing;
+use libafl::corpus::CorpusId;
+
+use crate::engine::context::{Context, Origin};
+use crate::engine::types::Dice;
+
+const TIME: Duration = Duration::from_millis(3);
+const LEAST_RUNS: usize = 32;
+const MOST_RUNS: usize = 1024;
+
+/// Another byte of the same kind, so that text stays text and numbers stay numbers.
+fn recolor(byte: u8, dice: &mut impl Dice) -> u8 {
+    let (first, count) = match byte {
+        b'0'..=b'9' => (b'0', 10),
+        b'a'..=b'z' => (b'a', 26),
+        b'A'..=b'Z' => (b'A', 26),
+        _ => (0, 256),
+    };
+    first + ((usize::from(byte - first) + 1 + dice.under(count - 1)) % count) as u8
+}
+
+/// Returns the colored input, and what the finds on the way are worth.
+pub fn colorize(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<u8>, f64)> {
+    let paint: Vec<_> = input.iter().map(|&byte| recolor(byte, context.rand())).collect();
+    let mut request = context.request_for(id, TIME);
+    request.hashing = Some(Hashing::EdgesAndCounts);
+    let mut runs_left = context.mutants_in(id, TIME).clamp(LEAST_RUNS, MOST_RUNS);
+    let (mut colored, mut confirmed, mut candidate) = (input.to_vec(), input.to_vec(), Vec::new());
+    let (mut path, mut finds) = (None, 0.0);
+    let mut ranges: Vec<Range<usize>> = std::iter::once(0..input.len()).collect();
+    while !context.is_stopping() {
+        // Ranges that are harmless each alone may not be together, so each round begins with their sum.
+        context.executor.begin(1 + ranges.len().min(runs_left));
+        context.executor.push(&colored);
+        for range in &ranges {
+            candidate.clone_from(&colored);
+            candidate[range.clone()].copy_from_slice(&paint[range.clone()]);
+            if !context.executor.push(&candidate) {
+                break;
+            }
+        }
+        let ran = context.run_batch(Origin::Mutant(None), &request)?;
+        let hashes: Vec<_> =
+            (0..ran.executed).map(|index| context.executor.session.take_hash(index)).collect();
+        (finds, runs_left) = (finds + ran.finds, runs_left.saturating_sub(ran.executed));
+        let Some((&Some(sum), tried)) = hashes.split_first() else { break };
+        if *path.get_or_insert(sum) != sum {
+            break;
+        }
+        confirmed.clone_from(&colored);
+        if tried.is_empty() {
+            break;
+        }
+        let untried = ranges.split_off(tried.len());
+        for (range, &hash) in std::mem::replace(&mut ranges, untried).into_iter().zip(tried) {
+            if hash == path {
+                colored[range.clone()].copy_from_slice(&paint[range]);
+            } else if range.len() > 1 {
+                let middle = range.start.midpoint(range.end);
+                ranges.extend([range.start..middle, middle..range.end]);
+            }
+        }
+    }
+    Ok((confirmed, finds))
+}

@@ -1,0 +1,94 @@
+//! The harness's `LLVMFuzzerCustomMutator` and `LLVMFuzzerCustomCrossOver`. They live in the target, so
+//! the parents go there and the mutants come back.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cgfuzz_runner::session::Request;
+use cgfuzz_runner::{Fate, Session};
+use libafl::corpus::CorpusId;
+use libafl_bolts::rands::Rand;
+
+use super::{Allowance, log_comparisons, run_list};
+use crate::engine::context::Context;
+use crate::engine::scheduler::SLICE;
+
+/// A mutator that crashes or hangs may waste this share of the time.
+const WASTED_SHARE: f64 = 0.1;
+const FIRST_TIMEOUT: Duration = Duration::from_millis(50);
+/// Every so many parents one is another entry, which gives the crossover its partners.
+const DONOR_INTERVAL: usize = 3;
+
+pub struct Custom {
+    has_mutator: bool,
+    waste: Allowance,
+    /// For one mutation. It grows for as long as none has ever ended in time.
+    timeout: Duration,
+    has_worked: bool,
+    parent: Vec<u8>,
+    donor: Vec<u8>,
+}
+
+impl Custom {
+    pub fn of(session: &Session) -> Option<Self> {
+        (session.has_custom_mutator() || session.has_custom_crossover()).then(|| Self {
+            has_mutator: session.has_custom_mutator(),
+            waste: Allowance::new(WASTED_SHARE),
+            timeout: FIRST_TIMEOUT,
+            has_worked: false,
+            parent: Vec::new(),
+            donor: Vec::new(),
+        })
+    }
+
+    /// A harness with a mutator of its own seldom accepts anything else.
+    pub fn bias(&self) -> f64 {
+        if self.has_mutator { 30.0 } else { 1.0 }
+    }
+
+    pub fn perform(&mut self, context: &mut Context, id: CorpusId) -> Result<Option<f64>> {
+        if self.waste.is_used_up() {
+            return Ok(None);
+        }
+        context.copy_input(id, &mut self.parent);
+        // `LLVMFuzzerMutate` draws on the comparisons that were logged last.
+        if !log_comparisons(context, id, &self.parent)? {
+            return Ok(None);
+        }
+        context.executor.begin_unclaimed();
+        for number in 0..context.mutants_in(id, SLICE).max(DONOR_INTERVAL + 1) {
+            let is_donor = number % DONOR_INTERVAL == 1;
+            if is_donor {
+                context.copy_donor(&mut self.donor);
+            }
+            if !context.executor.push(if is_donor { &self.donor } else { &self.parent }) {
+                break;
+            }
+        }
+        let mutants = self.mutate(context)?;
+        run_list(context, id, &mutants, SLICE).map(Some)
+    }
+
+    fn mutate(&mut self, context: &mut Context) -> Result<Vec<Vec<u8>>> {
+        let (started, seed) = (Instant::now(), context.rand().next() as u32);
+        let (session, campaign) = (&mut context.executor.session, &context.executor.campaign);
+        self.timeout = self.timeout.min(campaign.limits.timeout);
+        let request = Request { timeout: Some(self.timeout), slice: Some(SLICE * 2), ..Request::default() };
+        let (mut mutants, stop) = session.mutate_batch(seed, campaign.max_size, &request)?;
+        self.has_worked |= !mutants.is_empty();
+        // A size of zero is how a mutator declines.
+        mutants.retain(|mutant| !mutant.is_empty());
+        match stop.failure.map(|failure| failure.fate) {
+            None if !mutants.is_empty() => return Ok(mutants),
+            None => {}
+            Some(Fate::TimedOut) if !self.has_worked && self.timeout < campaign.limits.timeout => {
+                self.timeout *= 4;
+            }
+            Some(fate) => campaign.warn(&format!(
+                "the harness's own mutator {fate}; that is no finding, but the mutator gets less time for it"
+            )),
+        }
+        self.waste.spent += started.elapsed();
+        Ok(mutants)
+    }
+}

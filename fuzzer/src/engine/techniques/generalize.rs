@@ -1,0 +1,123 @@
+//! Grimoire's generalization, in batches: finds the parts of a text that its coverage does not need.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::Result;
+use libafl::corpus::CorpusId;
+
+use crate::engine::context::Context;
+use crate::engine::scheduler::SLICE;
+
+const TIME: Duration = Duration::from_millis(4);
+const LEAST_RUNS: usize = 16;
+const MOST_RUNS: usize = 256;
+/// What follows a cut that holds has to be made again, so batches are short.
+const BATCH: usize = 12;
+
+/// A way to choose the parts to try. They run from coarse to fine.
+#[derive(Debug, Clone, Copy)]
+enum Pass {
+    /// Each part up to one of these bytes, with it.
+    Through(&'static [u8]),
+    /// What stands between brackets or quotes.
+    Inside,
+    Words,
+    Bytes,
+}
+
+const PASSES: [Pass; 6] = [
+    Pass::Through(b"\n"),
+    Pass::Inside,
+    Pass::Through(b";,"),
+    Pass::Through(b" ."),
+    Pass::Words,
+    Pass::Bytes,
+];
+
+impl Pass {
+    fn parts(self, text: &[u8]) -> Vec<Range<usize>> {
+        let mut end = 0;
+        let next = |part: &[u8]| {
+            end += part.len();
+            end - part.len()..end
+        };
+        match self {
+            Self::Through(ends) => text.split_inclusive(|byte| ends.contains(byte)).map(next).collect(),
+            Self::Inside => insides(text),
+            Self::Words => text
+                .chunk_by(|a, b| a.is_ascii_alphanumeric() && b.is_ascii_alphanumeric())
+                .map(next)
+                .collect(),
+            Self::Bytes => text.chunks(1).map(next).collect(),
+        }
+    }
+}
+
+/// Outer ones come before those that they hold.
+fn insides(text: &[u8]) -> Vec<Range<usize>> {
+    let (mut open, mut parts) = (Vec::new(), Vec::new());
+    for (at, byte) in text.iter().enumerate() {
+        if let Some((_, start)) = open.pop_if(|(closer, _)| closer == byte) {
+            parts.push(start..at);
+        } else if let Some(kind) = b"([{<\"'".iter().position(|opener| opener == byte) {
+            open.push((b")]}>\"'"[kind], at + 1));
+        }
+    }
+    parts.sort_by_key(|part| part.start);
+    parts
+}
+
+/// The text with `None` for each byte that can go while the entry's own features stay.
+pub fn generalize(context: &mut Context, id: CorpusId, text: &[u8]) -> Result<Vec<Option<u8>>> {
+    let mut kept: Vec<_> = text.iter().copied().map(Some).collect();
+    let mut runs_left = context.mutants_in(id, TIME).clamp(LEAST_RUNS, MOST_RUNS);
+    let parts: Vec<_> = PASSES.iter().flat_map(|pass| pass.parts(text)).collect();
+    let mut parts = parts.as_slice();
+    let owned = context.entry(id).owned.clone();
+    context.executor.session.watch(&owned, text.len());
+    while !parts.is_empty() && runs_left > 0 && !context.is_stopping() {
+        let has_bytes = |&(_, part): &(usize, &Range<usize>)| kept[part.clone()].iter().any(Option::is_some);
+        let batch: Vec<_> = parts.iter().enumerate().filter(has_bytes).take(BATCH).collect();
+        let Some((last, holds)) = try_cuts(context, id, &kept, batch.iter().map(|&(_, part)| part))? else {
+            break;
+        };
+        let (position, part) = batch[last];
+        if holds {
+            kept[part.clone()].fill(None);
+        }
+        (parts, runs_left) = (&parts[position + 1..], runs_left.saturating_sub(last + 1));
+    }
+    kept.dedup_by(|a, b| a.is_none() && b.is_none());
+    Ok(kept)
+}
+
+/// Runs the text without each part in turn, up to the first that holds or fails. Returns which ran
+/// last, and whether it held.
+fn try_cuts<'a>(
+    context: &mut Context,
+    id: CorpusId,
+    kept: &[Option<u8>],
+    parts: impl Iterator<Item = &'a Range<usize>>,
+) -> Result<Option<(usize, bool)>> {
+    let (mut request, mut candidate) = (context.request_for(id, SLICE), Vec::new());
+    request.ignore_coverage = true;
+    context.executor.begin(BATCH);
+    for part in parts {
+        candidate.clear();
+        candidate.extend(kept[..part.start].iter().chain(&kept[part.end..]).flatten());
+        if !context.executor.push(&candidate) {
+            break;
+        }
+    }
+    let stop = context.executor.advance(&request)?;
+    context.executor.end();
+    Ok(stop.map(|stop| (stop.index, stop.is_smaller && stop.failure.is_none())))
+}
+
+#[test]
+fn brackets_and_quotes_are_paired_outermost_first() {
+    let text = br#"f(a, ["b"]) ) {"#;
+    let parts: Vec<_> = insides(text).into_iter().map(|part| &text[part]).collect();
+    assert_eq!(parts, [&br#"a, ["b"]"#[..], br#""b""#, b"b"]);
+}

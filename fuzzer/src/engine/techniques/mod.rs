@@ -1,0 +1,156 @@
+//! Ways to mutate that know something of an input's structure. They compete with havoc for turns.
+
+mod colorize;
+mod custom;
+mod generalize;
+mod grimoire;
+mod nautilus;
+mod redqueen;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use custom::Custom;
+use grimoire::Grimoire;
+use libafl::corpus::CorpusId;
+use nautilus::Nautilus;
+use redqueen::RedQueen;
+
+use super::context::{Context, Origin};
+use super::executor::BatchExecutor;
+use super::mutators::Havoc;
+use super::scheduler::SLICE;
+use super::types::State;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Technique {
+    /// The harness's own mutators.
+    Custom,
+    Grammar,
+    Grimoire,
+    Redqueen,
+}
+
+/// Those that apply to this target.
+pub struct Techniques {
+    custom: Option<Custom>,
+    nautilus: Option<Nautilus>,
+    grimoire: Option<Grimoire>,
+    redqueen: Option<RedQueen>,
+}
+
+impl Techniques {
+    pub fn new(executor: &BatchExecutor) -> Self {
+        let campaign = &executor.campaign;
+        let is_on = |technique| !campaign.disabled.contains(&technique);
+        let custom = Custom::of(&executor.session).filter(|_| is_on(Technique::Custom));
+        let nautilus = campaign.grammar.clone().filter(|_| is_on(Technique::Grammar)).map(Nautilus::new);
+        let must_guess = nautilus.is_none() && !executor.session.has_custom_mutator();
+        Self {
+            custom,
+            nautilus,
+            grimoire: (must_guess && is_on(Technique::Grimoire)).then(Grimoire::default),
+            redqueen: (campaign.target.logs_comparisons() && is_on(Technique::Redqueen)).then(RedQueen::new),
+        }
+    }
+
+    /// With the share of the turns that each gets at first, against about 1 for each mix of havoc.
+    pub fn offered(&self) -> impl Iterator<Item = (Technique, f64)> {
+        let offers = [
+            self.custom.as_ref().map(|custom| (Technique::Custom, custom.bias())),
+            self.nautilus.as_ref().map(|_| (Technique::Grammar, 8.0)),
+            self.grimoire.as_ref().map(|_| (Technique::Grimoire, 0.5)),
+            self.redqueen.as_ref().map(|_| (Technique::Redqueen, 0.3)),
+        ];
+        offers.into_iter().flatten()
+    }
+
+    /// Looks at an entry as it was found, before it is trimmed.
+    pub fn first_turn(&mut self, context: &mut Context, id: CorpusId) {
+        if let Some(nautilus) = &mut self.nautilus {
+            nautilus.learn(context, id);
+        }
+        if let Some(grimoire) = &mut self.grimoire {
+            grimoire.note(context, id);
+        }
+    }
+
+    /// Returns what the turn's finds are worth, or `None` if the technique has no use for this turn.
+    pub fn perform(
+        &mut self,
+        technique: Technique,
+        context: &mut Context,
+        id: CorpusId,
+        havoc: &Havoc,
+    ) -> Result<Option<f64>> {
+        let turn = match technique {
+            Technique::Custom => self.custom.as_mut().map(|custom| custom.perform(context, id)),
+            Technique::Grammar => {
+                self.nautilus.as_mut().map(|nautilus| nautilus.perform(context, id).map(Some))
+            }
+            Technique::Grimoire => {
+                self.grimoire.as_mut().map(|grimoire| grimoire.perform(context, id, havoc))
+            }
+            Technique::Redqueen => self.redqueen.as_mut().map(|redqueen| redqueen.perform(context, id)),
+        };
+        turn.unwrap_or(Ok(None))
+    }
+}
+
+/// Holds some kind of work to a share of the search's time.
+struct Allowance {
+    started: Instant,
+    spent: Duration,
+    share: f64,
+}
+
+impl Allowance {
+    fn new(share: f64) -> Self {
+        Self { started: Instant::now(), spent: Duration::ZERO, share }
+    }
+
+    fn is_used_up(&self) -> bool {
+        self.spent > self.started.elapsed().mul_f64(self.share)
+    }
+}
+
+/// Runs a slice's worth of mutants. `mutate` says whether it made one; since it can cost more than
+/// the target does, the time to make them is limited too.
+fn run_mutants(
+    context: &mut Context,
+    id: CorpusId,
+    mut mutate: impl FnMut(&mut State, &mut Vec<u8>) -> Result<bool>,
+) -> Result<f64> {
+    let (started, mut mutant) = (Instant::now(), Vec::new());
+    context.executor.begin(context.mutants_in(id, SLICE));
+    loop {
+        mutant.clear();
+        let is_made =
+            mutate(context.state, &mut mutant)? && mutant.len() <= context.executor.campaign.max_size;
+        if is_made && !context.executor.push(&mutant) || started.elapsed() >= SLICE {
+            break;
+        }
+    }
+    Ok(context.run_batch(Origin::Mutant(Some(id)), &context.request_for(id, SLICE))?.finds)
+}
+
+/// Runs mutants that are ready, in as many batches as it takes, for up to about `time`.
+fn run_list(context: &mut Context, id: CorpusId, mut mutants: &[Vec<u8>], time: Duration) -> Result<f64> {
+    let (started, mut finds) = (Instant::now(), 0.0);
+    while !mutants.is_empty() && started.elapsed() < time * 4 && !context.is_stopping() {
+        context.executor.begin(mutants.len());
+        let pushed = mutants.iter().take_while(|mutant| context.executor.push(mutant)).count();
+        finds += context.run_batch(Origin::Mutant(Some(id)), &context.request_for(id, time))?.finds;
+        mutants = if pushed == 0 { &[] } else { &mutants[pushed..] };
+    }
+    Ok(finds)
+}
+
+/// Runs an input so that the session holds its comparisons. Returns whether it ran.
+fn log_comparisons(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<bool> {
+    let mut request = context.request_for(id, SLICE);
+    request.log_comparisons = true;
+    context.executor.begin(1);
+    context.executor.push(input);
+    Ok(context.run_batch(Origin::Mutant(None), &request)?.executed > 0)
+}

@@ -1,0 +1,75 @@
+//! `--check`: the further builds of a target that inputs are checked on.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use cgfuzz_runner::build::{Language, Sanitizers};
+use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::cli::options::TargetOptions;
+use cgfuzz_triage::subject::{Subject, default_name};
+
+/// What a `--check` names, unless that is a file.
+fn sanitizers_in(check: &Path) -> Option<Sanitizers> {
+    check.to_str().filter(|_| !check.is_file())?.parse().ok()
+}
+
+/// Opens the build that searches, and those that check.
+pub fn open_builds(
+    options: &TargetOptions,
+    checks: &[PathBuf],
+    seeds: &[&[u8]],
+    console: &mut Console,
+) -> Result<(Subject, Vec<Subject>)> {
+    let is_source = options.target.as_deref().and_then(Language::of).is_some();
+    if let Some(list) = checks.iter().find_map(|check| sanitizers_in(check)) {
+        ensure!(
+            is_source,
+            "--check {list} needs a C or C++ source file as --target; for a program, name its other build"
+        );
+    }
+    let mut options = options.clone();
+    if is_source && !checks.is_empty() {
+        options.sanitize.get_or_insert_with(Sanitizers::none);
+    }
+    let fast = options.open(console, seeds)?;
+    ensure!(
+        checks.is_empty() || fast.target.has_edges(),
+        "--check chooses inputs by their edges, and --target reports none; build it with `cgfuzz build --sanitize none`"
+    );
+    let mut builds: Vec<Subject> = Vec::new();
+    for check in checks {
+        let build = options_of(check, &options, &fast).open(console, seeds)?;
+        let is_repeat =
+            |other: &Subject| other.name == build.name || other.target.program == build.target.program;
+        ensure!(
+            !builds.iter().chain([&fast]).any(is_repeat),
+            "--check {} names a build for the second time",
+            check.display()
+        );
+        if build.target.sanitizers == Sanitizers::none() {
+            console.warn(&format!(
+                "--check {} has no sanitizer, so it sees little more than the target",
+                check.display()
+            ));
+        }
+        builds.push(build);
+    }
+    Ok((fast, builds))
+}
+
+/// A checking build is a target of its own in the records, so that its findings are replayed on it.
+fn options_of(check: &Path, fast_options: &TargetOptions, fast: &Subject) -> TargetOptions {
+    let mut options = fast_options.clone();
+    (options.input, options.coverage, options.sanitize) =
+        (fast.target.spec.input, false, sanitizers_in(check));
+    if let Some(list) = &options.sanitize {
+        options.name = Some(format!("{}+{}", fast.name, list.names().collect::<Vec<_>>().join("+")));
+    } else {
+        options.name = options.name.map(|name| format!("{name}+{}", default_name(check)));
+        options.target = Some(check.to_owned());
+        if Language::of(check).is_none() {
+            options.cflags.clear();
+        }
+    }
+    options
+}
