@@ -1,6 +1,7 @@
 //! The `cgfuzz` command. It is a library so that its own parsers can be fuzzed; the stable interface is
 //! the command line and its JSON.
 
+mod ci;
 mod cli;
 mod cmin;
 mod corpus;
@@ -9,6 +10,9 @@ mod dictionary;
 mod engine;
 mod grammar;
 mod search;
+
+#[doc(hidden)]
+pub use {ci::config::parse as parse_config, dictionary::parse as parse_dictionary};
 
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {

@@ -15,6 +15,8 @@ pub mod cli;
 #[doc(hidden)]
 pub mod error;
 #[doc(hidden)]
+pub mod export;
+#[doc(hidden)]
 pub mod files;
 #[doc(hidden)]
 pub mod import;

@@ -23,6 +23,9 @@ const PROGRESS_GAP: Duration = Duration::from_millis(100);
 /// Copy a small set of small inputs with the same coverage as a corpus
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("target", |target| target.required(true)))]
+#[command(after_help = "\
+Example:
+  cgfuzz cmin --target ./fuzz --corpus corpus/fuzz --output small")]
 pub struct Args {
     /// The inputs, which are only read; repeatable [default: corpus/<name>]
     #[arg(long, value_name = "DIR")]

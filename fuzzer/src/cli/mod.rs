@@ -2,9 +2,13 @@
 
 mod build;
 pub mod cc;
+mod ci;
 mod cmin;
+mod completions;
 mod cov;
+mod init;
 mod lines;
+mod man;
 mod run;
 
 use anyhow::Result;
@@ -33,6 +37,10 @@ pub enum Command {
     #[command(name = "c++", override_help = cc::HELP)]
     Cxx,
     Cmin(Box<cmin::Args>),
+    Init(init::Args),
+    Ci(Box<ci::Args>),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 pub fn dispatch(command: Command) -> Result<Exit> {
@@ -48,6 +56,10 @@ pub fn dispatch(command: Command) -> Result<Exit> {
         Command::Lines(args) => lines::run(*args).map(passed),
         Command::Cov(args) => cov::run(*args).map(passed),
         Command::Cc | Command::Cxx => anyhow::bail!("`cc` and `c++` must be the first argument"),
+        Command::Init(args) => init::run(&args).map(passed),
+        Command::Ci(args) => ci::run(&args),
+        Command::Completions(args) => completions::run(&args).map(passed),
+        Command::Man(args) => man::run(&args).map(passed),
         Command::Cmin(args) => cmin::run(&args),
     }
 }

@@ -13,7 +13,7 @@ use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::interrupts;
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::text::plural;
-pub use job::Job;
+pub use job::{Job, Ready, Supervisor};
 pub use options::{InputOptions, StopOptions};
 pub use stats::{Recorder, StatsFile};
 pub use summary::{Coverage, LineCount, Summary};

@@ -74,6 +74,10 @@ impl Recorder {
         Self { store, name, file, total: None, sampled: (0.0, 0), unsaved: Vec::new(), problem: None }
     }
 
+    pub fn total(&self) -> Option<&Summary> {
+        self.total.as_ref()
+    }
+
     pub fn tick(&mut self, summary: &Summary, findings: usize) {
         let now = self.continued(summary);
         if now.seconds - self.sampled.0 >= (now.seconds * GAP_SHARE).clamp(GAPS.0, GAPS.1) {

@@ -18,6 +18,10 @@ const LOGS_SHOWN: usize = 3;
 /// Classify and group saved crash reports; nothing is run or stored
 #[derive(Debug, clap::Args)]
 #[group(skip)]
+#[command(after_help = "\
+Examples:
+  cgfuzz classify logs/
+  ./fuzz crash.bin 2>&1 | cgfuzz classify - --json")]
 pub struct Args {
     /// Log files, folders of them, or - for standard input
     #[arg(required = true, value_name = "LOG")]

@@ -106,7 +106,10 @@ impl Console {
         };
         let status = if matches!(event, Event::Fixed(_)) { Status::Fixed } else { record.status };
         let text = format!("{} {} in {}", record.id, record.class, record.place());
-        self.labelled(&format!("{status}:"), colour, &printable(&text));
+        // Each turn of a target in `ci` meets its findings again.
+        if self.warned.insert(format!("{status} {text}")) {
+            self.labelled(&format!("{status}:"), colour, &printable(&text));
+        }
     }
 
     /// Updates the live line. `done` is the share of the work that is, if the work has an end.

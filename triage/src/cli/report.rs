@@ -1,22 +1,25 @@
-//! `cgfuzz report`: lists a crash directory's findings, and runs nothing.
+//! `cgfuzz report`: lists or exports a crash directory's findings, and runs nothing.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::console::Console;
 use super::findings::{self, Finding};
+use crate::export::{Export, Format};
 use crate::store::{DEFAULT_DIRECTORY, Store};
 use crate::text::plural;
 
-/// List the findings; nothing is run
+/// List the findings, or export them as SARIF, JUnit, Markdown or HTML; nothing is run
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(after_help = "\
 Examples:
   cgfuzz report
-  cgfuzz report nightly/crashes --json")]
+  cgfuzz report nightly/crashes --json
+  cgfuzz report --html report.html --sarif findings.sarif
+  cgfuzz report --markdown - >> \"$GITHUB_STEP_SUMMARY\"")]
 pub struct Args {
     /// The crash directory [default: crashes]
     #[arg(value_name = "DIR")]
@@ -24,6 +27,21 @@ pub struct Args {
     /// The same as DIR
     #[arg(long, value_name = "DIR", conflicts_with = "directory")]
     crashes: Option<PathBuf>,
+    /// Write the open findings as SARIF 2.1.0, for code scanning; each FILE can be -, for stdout
+    #[arg(long, value_name = "FILE")]
+    sarif: Option<PathBuf>,
+    /// Write JUnit XML, in which each open finding is a failed test
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Write Markdown, for a job summary
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Write one page that needs no other file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// The SARIF category; give each crash directory that is uploaded its own [default: cgfuzz]
+    #[arg(long, value_name = "NAME", requires = "sarif")]
+    sarif_category: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -38,6 +56,23 @@ struct Output<'a> {
 
 pub fn run(args: Args) -> Result<()> {
     let mut console = Console::new();
+    let wanted = [
+        (Format::Sarif, args.sarif),
+        (Format::Junit, args.junit),
+        (Format::Markdown, args.markdown),
+        (Format::Html, args.html),
+    ];
+    let wanted: Vec<_> = wanted.into_iter().filter_map(|(format, path)| Some((format, path?))).collect();
+    let is_stdout = |path: &Path| path == "-" || path == "/dev/stdout";
+    let printed = wanted.iter().filter(|(_, path)| is_stdout(path)).count();
+    ensure!(
+        printed + usize::from(args.json) <= 1,
+        "only one format can go to stdout; give the others a file"
+    );
+    for (index, (_, path)) in wanted.iter().enumerate() {
+        let is_taken = wanted[..index].iter().any(|(_, earlier)| earlier == path);
+        ensure!(!is_taken, "{} is named for two formats; give each its own file", path.display());
+    }
     let store = Store::open(&args.directory.or(args.crashes).unwrap_or_else(|| DEFAULT_DIRECTORY.into()))?;
     let listing = store.list()?;
     let damaged: Vec<_> = listing.damaged.iter().map(ToString::to_string).collect();
@@ -46,7 +81,19 @@ pub fn run(args: Args) -> Result<()> {
         console
             .warn(&format!("{} in the inbox still to look at; run `cgfuzz triage`", plural(count, "crash")));
     }
-    if args.json {
+    let mut export = Export::new(&store, &listing.records);
+    export.category = args.sarif_category.unwrap_or(export.category);
+    for (format, path) in &wanted {
+        if is_stdout(path) {
+            super::print(&export.render(*format)?)?;
+        } else {
+            export.write(*format, path)?;
+            console.note(&format!("wrote {}", path.display()));
+        }
+    }
+    if printed > 0 {
+        Ok(())
+    } else if args.json {
         super::print_json(&Output {
             format: 1,
             findings: findings::to_json(&store, &listing.records),

@@ -1,0 +1,332 @@
+//! `cgfuzz.toml`. Its keys are the fields of the option structs here and of [`Job`], so an option that
+//! is added to one of them is a key with nothing more to do.
+
+mod keys;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use cgfuzz_runner::build::Language;
+use cgfuzz_triage::cli::units;
+use cgfuzz_triage::store::Suppression;
+use cgfuzz_triage::{files, subject};
+use clap::ArgAction;
+use keys::{Entry, Keys, Problem, check_known, take};
+use toml::de::DeTable;
+
+use crate::dictionary::without_encoding;
+use crate::search::Job;
+
+pub const DEFAULT_FILE: &str = "cgfuzz.toml";
+const MAX_BYTES: usize = 1 << 20;
+const MAX_TARGETS: usize = 4096;
+/// A default for these reaches only the targets that are C or C++ source files.
+const SOURCE_KEYS: [&str; 3] = ["sanitize", "cflags", "coverage"];
+
+// The top-level keys that the command line can override.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct Settings {
+    /// The whole job's time, with builds, triage and reports: 30m, 2h
+    #[arg(long, value_name = "D", value_parser = units::positive_duration)]
+    pub time: Option<Duration>,
+    /// Processors to share among the targets [default: auto]
+    #[arg(long, value_name = "N", value_parser = units::workers)]
+    pub workers: Option<usize>,
+    /// The folder to keep between jobs, with the corpora and the crash directory [default: cgfuzz-state]
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    /// The folder for the SARIF, JUnit, Markdown and HTML reports [default: cgfuzz-reports]
+    #[arg(long, value_name = "DIR")]
+    pub reports: Option<PathBuf>,
+    /// Append the figures to this file during the job [default: stats.jsonl among the reports]
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+}
+
+/// At the top level it serves all targets, and in a target's table that one.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct Build {
+    #[arg(long = "build")]
+    pub commands: Vec<String>,
+    #[arg(long = "build-timeout", value_parser = units::positive_duration)]
+    pub timeout: Option<Duration>,
+}
+
+/// A target's keys besides its build and the options of `run`.
+#[derive(Debug, Clone, clap::Args)]
+pub struct Policy {
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
+    pub fail_on_timeout: bool,
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
+    pub fail_on_out_of_memory: bool,
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
+    pub prune: bool,
+}
+
+#[derive(clap::Args)]
+struct SuppressKeys {
+    #[arg(long)]
+    pattern: String,
+    #[arg(long)]
+    reason: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct TargetConfig {
+    pub name: String,
+    pub build: Build,
+    pub policy: Policy,
+    pub job: Job,
+    /// The options of `run` that its keys stand for.
+    pub words: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Config {
+    pub settings: Settings,
+    pub build: Build,
+    pub targets: Vec<TargetConfig>,
+    pub suppressions: Vec<Suppression>,
+}
+
+pub fn read(path: &Path) -> Result<Config> {
+    let shown = path.display();
+    ensure!(path.exists(), "{shown} does not exist; `cgfuzz init` writes one, and --config names another");
+    parse(&files::read_limited(path, MAX_BYTES)?)
+        .map_err(|(line, text)| anyhow!("{shown}, line {line}: {text}"))
+}
+
+/// An error has the number of its line.
+pub fn parse(bytes: &[u8]) -> Result<Config, (usize, String)> {
+    let mut bytes = without_encoding(bytes);
+    if !bytes.contains(&b'\n') {
+        bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+    }
+    let line_at = |at: usize| 1 + memchr::memchr_iter(b'\n', &bytes[..at.min(bytes.len())]).count();
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        (line_at(error.valid_up_to()), "this is not UTF-8; save the file as that".to_owned())
+    })?;
+    let table = DeTable::parse(text)
+        .map_err(|error| (line_at(error.span().map_or(0, |span| span.start)), error.message().to_owned()))?;
+    Reader::new()
+        .config(keys::entries(table.get_ref()))
+        .map_err(|problem| (line_at(problem.at), problem.text))
+}
+
+struct Reader {
+    settings: Keys<Settings>,
+    build: Keys<Build>,
+    policy: Keys<Policy>,
+    job: Keys<Job>,
+    suppressions: Vec<Suppression>,
+}
+
+impl Reader {
+    fn new() -> Self {
+        let (settings, build, policy, job) = (Keys::new(), Keys::new(), Keys::new(), Keys::new());
+        Self { settings, build, policy, job, suppressions: Vec::new() }
+    }
+
+    fn config(mut self, mut top: Vec<Entry>) -> Result<Config, Problem> {
+        let known =
+            self.settings.names().chain(self.build.names()).chain(["defaults", "targets", "suppress"]);
+        check_known(&top, &known.collect::<Vec<_>>(), |key| match key {
+            "target" => Some("each target is a table, as in [targets.parser]"),
+            _ => (self.job.has(key) || self.policy.has(key)).then_some("put it under [defaults] or a target"),
+        })?;
+        let (settings, build) = (self.settings.parse(&top, &[], 0)?, self.build.parse(&top, &[], 0)?);
+        self.suppress(take(&mut top, "suppress"), None)?;
+        let defaults =
+            take(&mut top, "defaults").map(|table| self.defaults(table)).transpose()?.unwrap_or_default();
+        let tables = take(&mut top, "targets")
+            .map(|all| all.table("[targets.parser]"))
+            .transpose()?
+            .unwrap_or_default();
+        if tables.is_empty() {
+            let text =
+                "there is no target; add a table such as [targets.parser], with target = \"fuzz/parser.c\"";
+            return Err(Problem { at: 0, text: text.to_owned() });
+        } else if let Some(extra) = tables.get(MAX_TARGETS) {
+            return Err(extra.problem(format!("a file can have at most {MAX_TARGETS} targets")));
+        }
+        let targets = tables.iter().map(|table| self.target(table, &defaults)).collect::<Result<_, _>>()?;
+        Ok(Config { settings, build, targets, suppressions: self.suppressions })
+    }
+
+    fn check_target_keys(&self, entries: &[Entry], left_out: &[&str]) -> Result<(), Problem> {
+        let all = self.job.names().chain(self.build.names()).chain(self.policy.names()).chain(["suppress"]);
+        let known: Vec<_> = all.filter(|key| *key != "name" && !left_out.contains(key)).collect();
+        let is_table = |key: &str| entries.iter().any(|entry| entry.key == key && entry.value.is_table());
+        check_known(entries, &known, |key| match key {
+            "name" => Some("a target has the name of its table, as in [targets.parser]"),
+            "crashes" => Some("the crash directory is in the folder that the top-level `state` names"),
+            "suppress" => Some("for all targets, write [[suppress]]"),
+            _ if left_out.contains(&key) => Some("each target needs its own"),
+            _ if is_table(key) => Some("a name with a dot needs quotes, as in [targets.\"parser.c\"]"),
+            _ => self.settings.has(key).then_some("put it at the top of the file, before any table"),
+        })
+    }
+
+    /// They are checked also where every target overrides them.
+    fn defaults<'a>(&mut self, table: Entry<'a>) -> Result<Vec<Entry<'a>>, Problem> {
+        let entries = table.table("[defaults]")?;
+        self.check_target_keys(&entries, &["target", "corpus", "suppress"])?;
+        self.job.parse(&entries, &["--target=any".to_owned()], table.at)?;
+        self.build.parse(&entries, &[], table.at)?;
+        self.policy.parse(&entries, &[], table.at)?;
+        Ok(entries)
+    }
+
+    fn target(&mut self, table: &Entry, defaults: &[Entry]) -> Result<TargetConfig, Problem> {
+        let name = subject::check_name(table.key)
+            .map_err(|advice| table.problem(format!("a target's name must {advice}")))?;
+        let mut entries = table.table("[targets.parser]")?;
+        self.check_target_keys(&entries, &[])?;
+        self.suppress(take(&mut entries, "suppress"), Some(&name))?;
+        let path = entries.iter().find(|entry| entry.key == "target").and_then(|entry| entry.value.as_str());
+        let is_source = path.is_some_and(|path| Language::of(Path::new(path)).is_some());
+        for default in defaults.iter().filter(|default| is_source || !SOURCE_KEYS.contains(&default.key)) {
+            if entries.iter().all(|entry| entry.key != default.key) {
+                entries.push(*default);
+            }
+        }
+        let presets = [("name", name.as_str()), ("fail-on", "new"), ("workers", "1024")];
+        let presets = presets.iter().filter(|(key, _)| entries.iter().all(|entry| entry.key != *key));
+        let presets: Vec<_> = presets.map(|(key, value)| format!("--{key}={value}")).collect();
+        Ok(TargetConfig {
+            job: self.job.parse(&entries, &presets, table.at)?,
+            build: self.build.parse(&entries, &[], table.at)?,
+            policy: self.policy.parse(&entries, &[], table.at)?,
+            words: self.job.words(&entries)?,
+            name,
+        })
+    }
+
+    fn suppress(&mut self, list: Option<Entry>, target: Option<&str>) -> Result<(), Problem> {
+        let Some(list) = list else { return Ok(()) };
+        let misshapen = || {
+            list.problem("`suppress` is a list of tables, each with a `pattern` and a `reason`: [[suppress]]")
+        };
+        for item in list.value.as_array().ok_or_else(misshapen)? {
+            let (entries, at) =
+                (keys::entries(item.get_ref().as_table().ok_or_else(misshapen)?), item.span().start);
+            check_known(&entries, &["pattern", "reason"], |_| None)?;
+            let SuppressKeys { pattern, reason } = Keys::new().parse(&entries, &[], at)?;
+            let mut suppression = Suppression::new(&pattern, &reason)
+                .map_err(|error| Problem { at, text: error.to_string() })?;
+            suppression.pattern.extend(target.map(|name| format!(",target={name}")));
+            self.suppressions.push(suppression);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cgfuzz_triage::cli::options::FailOn;
+    use clap::CommandFactory;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const FULL: &str = r#"time = "1h"
+build = ["cmake -B out", "make -C out"]
+
+[defaults]
+timeout = 0.5
+sanitize = ["address", "undefined"]
+fail-on-timeout = false
+
+[targets.parser]
+target = "parser.c"
+args = ["--check", "@@"]
+seeds = "samples"
+coverage = true
+iterations = 1_000
+suppress = [{ pattern = "class=memory-leak", reason = "by design" }]
+
+[targets."tool.bin"]
+target = "out/tool"
+timeout = "2s"
+fail-on = "any"
+"#;
+
+    #[test]
+    fn keys_become_options_and_targets_override_defaults() {
+        let config = parse(FULL.as_bytes()).unwrap();
+        assert_eq!((config.settings.time, config.build.commands.len()), (Some(Duration::from_hours(1)), 2));
+        assert_eq!(config.suppressions[0].pattern, "class=memory-leak,target=parser");
+        let [parser, tool] = &config.targets[..] else { panic!() };
+        assert_eq!(parser.job.target.args, ["--check", "@@"]);
+        assert_eq!(
+            (parser.job.target.timeout, parser.job.stop.iterations),
+            (Some(Duration::from_millis(500)), Some(1000))
+        );
+        assert!(
+            parser.job.target.coverage
+                && parser.job.target.sanitize.is_some()
+                && !parser.policy.fail_on_timeout
+        );
+        assert_eq!((parser.job.triage.fail_on, tool.job.triage.fail_on), (FailOn::New, FailOn::Any));
+        assert_eq!(
+            (tool.job.target.timeout, &tool.job.target.sanitize),
+            (Some(Duration::from_secs(2)), &None)
+        );
+    }
+
+    #[test]
+    fn every_option_of_run_is_a_key() {
+        let (command, keys) = (crate::cli::Command::command(), Keys::<Job>::new());
+        let options = command.find_subcommand("run").unwrap().get_arguments().filter_map(clap::Arg::get_long);
+        assert_eq!(
+            options.filter(|option| !keys.has(option)).collect::<Vec<_>>(),
+            ["crashes", "stats", "json"]
+        );
+    }
+
+    #[test]
+    fn a_mistake_names_its_line() {
+        for (right, wrong, line, words) in [
+            ("time =", "tmie =", 1, "did you mean `time`?"),
+            ("time = \"1h\"", "dict = \"a\"", 1, "under [defaults]"),
+            ("\"1h\"", "\"1h", 1, "string"),
+            ("0.5", "\"soon\"", 5, "`timeout` cannot be \"soon\": give a duration"),
+            ("fail-on-timeout", "fail_on_timeout", 7, "did you mean `fail-on-timeout`?"),
+            ("false", "\"no\"", 7, "true or false"),
+            ("target = \"parser.c\"", "", 9, "needs the key `target`"),
+            ("\"parser.c\"", "\"\"", 10, "`target` needs a value"),
+            ("[\"--check\", \"@@\"]", "\"--check @@\"", 11, "list of words"),
+            ("1_000", "[1, 2]", 14, "one value"),
+            ("class=", "kind=", 15, "neither an id"),
+            (", reason = \"by design\"", "", 15, "needs the key `reason`"),
+            ("\"tool.bin\"", "tool.bin", 17, "needs quotes"),
+            ("\"tool.bin\"", "\"../up\"", 17, "name must"),
+            ("\"tool.bin\"", "parser", 17, "duplicate"),
+            ("\"any\"", "\"all\"", 20, "choose from any, new, never"),
+        ] {
+            let error = parse(FULL.replacen(right, wrong, 1).as_bytes()).unwrap_err();
+            assert!(error.0 == line && error.1.contains(words), "{wrong}: {error:?}");
+        }
+    }
+
+    #[test]
+    fn deep_nesting_is_refused() {
+        for opening in ["[", "{a="] {
+            assert!(parse(format!("a = {}", opening.repeat(100_000)).as_bytes()).is_err());
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+        #[test]
+        fn an_error_after_any_edit_is_within_the_file(at in 0..FULL.len(), cut in 0..12_usize, put in "[ -~\n]{0,4}") {
+            let text = [&FULL[..at], &put, &FULL[FULL.len().min(at + cut)..]].concat();
+            if let Err((line, problem)) = parse(text.as_bytes()) {
+                prop_assert!((1..=text.lines().count() + 1).contains(&line) && !problem.is_empty());
+            }
+        }
+    }
+}

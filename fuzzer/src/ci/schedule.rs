@@ -1,0 +1,251 @@
+//! Who fuzzes when, and on how many processors. Times are seconds from the start of the fuzzing.
+//!
+//! Every target first gets a turn of a third of an even share. After that, time and spare processors
+//! go by weight, which is higher the more recently a target's coverage grew. A new turn runs the
+//! corpus again, so a turn ends only when another target has a better claim, and not before it has
+//! lasted many times that cost.
+
+/// The weight of a target that has just found something; one that has long found nothing has 1.
+const BEST_WEIGHT: f64 = 8.0;
+/// The shortest turn, as a part of an even share.
+const TURN_PART: f64 = 1.0 / 3.0;
+/// A later turn lasts at least this many times its start-up.
+const TURN_PER_START: f64 = 10.0;
+/// What a start-up costs besides running the corpus.
+const START_OVERHEAD: f64 = 0.1;
+/// The part of its slot that a first turn may search; the rest is for triage.
+const SEARCH_PART: f64 = 0.7;
+
+#[derive(Debug, Clone, Default)]
+struct Share {
+    max_workers: usize,
+    is_retired: bool,
+    turns: u32,
+    /// Processor seconds in turns that have ended.
+    used: f64,
+    /// Seconds of mutating, and how many of them had passed when the coverage last grew.
+    searched: f64,
+    last_gain: f64,
+    covered: usize,
+    start_cost: f64,
+    turn: Option<Turn>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Turn {
+    workers: usize,
+    started: f64,
+    /// It must be over by then, if other targets have not had their first.
+    slot_end: f64,
+    /// When it began to mutate, and when it was last heard from.
+    loaded: Option<(f64, f64)>,
+    is_ending: bool,
+}
+
+impl Share {
+    fn weight(&self) -> f64 {
+        let recency = self.last_gain / self.searched.max(1e-3);
+        1.0 + (BEST_WEIGHT - 1.0) * recency * recency
+    }
+
+    /// The lowest is served first.
+    fn standing(&self, now: f64) -> f64 {
+        let used = self.used + self.turn.map_or(0.0, |turn| (now - turn.started) * turn.workers as f64);
+        if self.turns == 0 { -1.0 } else { used / self.weight() }
+    }
+}
+
+pub struct Schedule {
+    shares: Vec<Share>,
+    cores: usize,
+    span: f64,
+}
+
+impl Schedule {
+    pub fn new(max_workers: impl Iterator<Item = usize>, cores: usize, span: f64) -> Self {
+        Self {
+            shares: max_workers.map(|max_workers| Share { max_workers, ..Share::default() }).collect(),
+            cores,
+            span,
+        }
+    }
+
+    /// The time left for fuzzing. Pruning runs each corpus once more, so some is kept for that.
+    pub fn left(&self, now: f64) -> f64 {
+        let loads = self.shares.iter().map(|share| (share.start_cost - START_OVERHEAD).max(0.0));
+        let pruning = 2.0 * loads.sum::<f64>() / self.cores.min(self.shares.len()) as f64;
+        self.span - now - if self.unstarted() > 0 { 0.0 } else { pruning.min(self.span / 5.0) }
+    }
+
+    fn unstarted(&self) -> usize {
+        self.shares.iter().filter(|share| share.turns == 0).count()
+    }
+
+    fn free(&self) -> usize {
+        self.cores - self.shares.iter().filter_map(|share| share.turn).map(|turn| turn.workers).sum::<usize>()
+    }
+
+    fn even_share(&self) -> f64 {
+        self.span * (self.cores as f64 / self.shares.len() as f64).min(1.0)
+    }
+
+    /// The targets that could use a turn now.
+    fn waiting(&self, now: f64) -> impl Iterator<Item = (usize, &Share)> {
+        let left = self.left(now);
+        let is_waiting =
+            move |share: &Share| share.turn.is_none() && !share.is_retired && left > 3.0 * share.start_cost;
+        self.shares.iter().enumerate().filter(move |(_, share)| is_waiting(share))
+    }
+
+    /// The workers that a target is due: one, and of the spare processors its share by weight.
+    fn due(&self, index: usize) -> usize {
+        let mut due: Vec<usize> = self.shares.iter().map(|share| usize::from(!share.is_retired)).collect();
+        for _ in due.iter().sum()..self.cores {
+            let claim = |&index: &usize| self.shares[index].weight() / due[index] as f64;
+            let open =
+                (0..due.len()).filter(|&index| (1..self.shares[index].max_workers).contains(&due[index]));
+            let Some(best) = open.max_by(|one, other| claim(one).total_cmp(&claim(other))) else { break };
+            due[best] += 1;
+        }
+        due[index]
+    }
+
+    /// The next target to start, with its workers.
+    pub fn begin(&mut self, now: f64) -> Option<(usize, usize)> {
+        let free = Some(self.free()).filter(|&free| free > 0)?;
+        let (index, _) = self
+            .waiting(now)
+            .min_by(|(_, one), (_, other)| one.standing(now).total_cmp(&other.standing(now)))?;
+        let workers = self.due(index).min(free.saturating_sub(self.waiting(now).count() - 1)).max(1);
+        let slot_end = now + self.left(now) / self.unstarted().div_ceil(self.cores).max(1) as f64;
+        let share = &mut self.shares[index];
+        share.turns += 1;
+        share.turn = Some(Turn { workers, started: now, slot_end, loaded: None, is_ending: false });
+        Some((index, workers))
+    }
+
+    /// Hears from a turn, with its coverage once it has run its corpus. Returns whether it goes on.
+    pub fn report(&mut self, index: usize, now: f64, covered: Option<usize>) -> bool {
+        let share = &mut self.shares[index];
+        let Some(turn) = &mut share.turn else { return false };
+        if let Some((_, heard)) = &mut turn.loaded {
+            share.searched += now - std::mem::replace(heard, now);
+            if covered > Some(share.covered) {
+                share.last_gain = share.searched;
+            }
+        } else {
+            share.start_cost = now - turn.started + START_OVERHEAD;
+            turn.loaded = covered.map(|_| (now, now));
+        }
+        share.covered = share.covered.max(covered.unwrap_or(0));
+        let mut turn = *turn;
+        turn.is_ending = turn.is_ending || self.should_end(index, turn, now);
+        self.shares[index].turn = Some(turn);
+        !turn.is_ending
+    }
+
+    fn should_end(&self, index: usize, turn: Turn, now: f64) -> bool {
+        let (share, left) = (&self.shares[index], self.left(now));
+        let slot_is_up = now - turn.started >= (turn.slot_end - turn.started) * SEARCH_PART;
+        // A target's minimum comes before pruning.
+        let is_owed = share.turns == 1 && share.searched < self.even_share() * TURN_PART;
+        if now >= self.span || left <= 0.0 && !is_owed || slot_is_up && self.unstarted() > 0 {
+            return true;
+        }
+        let Some((loaded, _)) = turn.loaded else { return false };
+        let worthwhile = share.start_cost * TURN_PER_START;
+        let shortest =
+            (self.even_share() * TURN_PART).max(if self.unstarted() > 0 { 0.0 } else { worthwhile });
+        let may_resize = now - loaded >= worthwhile && left >= worthwhile;
+        if may_resize && self.free() > self.waiting(now).count() && self.due(index) > turn.workers {
+            return true;
+        } else if now - loaded < shortest {
+            return false;
+        }
+        let turns = || self.shares.iter().enumerate().filter_map(|(index, share)| Some((index, share.turn?)));
+        let is_rival = |other: &Share| {
+            other.standing(now) < share.standing(now)
+                && (other.turns == 0 || left > other.start_cost * TURN_PER_START)
+        };
+        let rivals = self.waiting(now).filter(|(_, other)| is_rival(other)).count();
+        rivals > self.free() + turns().filter(|(_, turn)| turn.is_ending).count()
+            || may_resize
+                && self.due(index) < turn.workers
+                && turns().any(|(other, turn)| self.due(other) > turn.workers)
+    }
+
+    /// How long a turn may hold its processors for triage. What it leaves is taken up later.
+    pub fn triage_time(&self, index: usize, now: f64) -> f64 {
+        let slot = self.shares[index].turn.filter(|_| self.unstarted() > 0).map(|turn| turn.slot_end - now);
+        let usual = if self.left(now) > 0.0 { self.even_share() * TURN_PART } else { f64::INFINITY };
+        slot.unwrap_or(usual).min(usual).max(0.0)
+    }
+
+    pub fn end(&mut self, index: usize, now: f64, retires: bool) {
+        let share = &mut self.shares[index];
+        share.used += share.turn.take().map_or(0.0, |turn| (now - turn.started) * turn.workers as f64);
+        share.is_retired |= retires;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STEP: f64 = 0.05;
+
+    /// Plays a night on which the first `growing` targets never stop finding coverage, and returns the
+    /// processor seconds that each spent mutating. The last retires at `retirement`.
+    fn play(targets: usize, cores: usize, span: f64, load: f64, growing: usize, retirement: f64) -> Vec<f64> {
+        let mut schedule = Schedule::new(std::iter::repeat_n(1024, targets), cores, span);
+        let (mut mutated, mut running) = (vec![0.0; targets], Vec::new());
+        for step in 0..(span / STEP) as usize + 2 {
+            let now = step as f64 * STEP;
+            running.extend(
+                std::iter::from_fn(|| schedule.begin(now)).map(|(index, workers)| (index, workers, now)),
+            );
+            assert!(running.iter().map(|turn| turn.1).sum::<usize>() <= cores);
+            running.retain(|&(index, workers, started)| {
+                let is_loaded = now - started >= load;
+                mutated[index] += if is_loaded { STEP * workers as f64 } else { 0.0 };
+                let retires = index == targets - 1 && now >= retirement;
+                let covered = is_loaded.then_some(if index < growing { step } else { 1 });
+                let goes_on = schedule.report(index, now, covered) && !retires;
+                if !goes_on {
+                    schedule.end(index, now, retires);
+                }
+                goes_on
+            });
+        }
+        assert!(running.is_empty(), "a turn outlasts the night");
+        mutated
+    }
+
+    #[test]
+    fn with_many_targets_each_gets_its_minimum_and_progress_gets_more() {
+        let mutated = play(40, 2, 1200.0, 0.5, 4, f64::MAX);
+        let even = 1200.0 * 2.0 / 40.0;
+        assert!(mutated.iter().all(|&time| time >= even / 3.0), "{mutated:?}");
+        assert!(mutated[..4].iter().all(|&time| time >= even * 3.0), "{mutated:?}");
+        assert!(mutated.iter().sum::<f64>() >= 2400.0 * 0.9, "{mutated:?}");
+    }
+
+    #[test]
+    fn slow_starts_do_not_eat_the_night() {
+        let mutated = play(6, 2, 1200.0, 20.0, 0, f64::MAX);
+        assert!(mutated.iter().sum::<f64>() >= 2400.0 * 0.75, "{mutated:?}");
+    }
+
+    #[test]
+    fn a_short_night_still_reaches_every_target() {
+        assert!(play(30, 1, 20.0, 0.3, 30, f64::MAX).iter().all(|&time| time > 0.0));
+    }
+
+    #[test]
+    fn spare_processors_go_to_progress_and_none_idles() {
+        let mutated = play(3, 12, 600.0, 0.5, 1, f64::MAX);
+        assert!(mutated[0] > 2.0 * mutated[1] && mutated[1] >= 590.0, "{mutated:?}");
+        assert!(mutated.iter().sum::<f64>() >= 7200.0 * 0.95, "{mutated:?}");
+        assert!(play(2, 8, 600.0, 0.5, 0, 10.0)[0] >= 4800.0 * 0.95);
+    }
+}

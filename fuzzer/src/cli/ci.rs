@@ -1,0 +1,176 @@
+//! `cgfuzz ci`: the whole nightly job over the targets of a `cgfuzz.toml`.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::cli::options::FailOn;
+use cgfuzz_triage::cli::{Exit, findings, print, print_json};
+use cgfuzz_triage::files;
+use cgfuzz_triage::store::Store;
+use cgfuzz_triage::text::{printable, printable_lines, shell_word};
+use serde_json::{Value, json};
+
+use crate::ci::config::{self, Config, Settings, TargetConfig};
+use crate::ci::{self, Finished, Member, Plan};
+
+/// Build, fuzz and triage every target of a repository within one time budget, and write the reports
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  cgfuzz init                       write cgfuzz.toml from the harnesses here
+  cgfuzz ci --time 1h               red for a new or regressed bug, green for a known one
+  cgfuzz ci --time 5m --only png    one target, as in a matrix job")]
+pub struct Args {
+    /// The targets; paths in it are relative to its folder
+    #[arg(long, value_name = "FILE", default_value = config::DEFAULT_FILE)]
+    config: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+    /// Only this target; repeatable
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
+    /// Which findings make the exit status 1, for every target [default: new]
+    #[arg(long, value_name = "WHICH")]
+    fail_on: Option<FailOn>,
+    /// Check the configuration and list its targets; nothing is run
+    #[arg(long)]
+    check: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let (started, mut console) = (Instant::now(), Console::new());
+    let mut config = config::read(&args.config)?;
+    let is_partial = args.select(&mut config.targets)?;
+    if args.check {
+        return list(&config, args.json).map(|()| Exit::Passed);
+    }
+    let origin = env::current_dir().context("cannot find the working directory")?;
+    let home = args.config.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
+    enter(home)?;
+    config.settings = args.settings_over(config.settings, &origin);
+    let time = config
+        .settings
+        .time
+        .context("give the job's time with --time, or with `time` in the configuration")?;
+    let finished = ci::run(Plan { config, started, time, is_partial }, &mut console)?;
+
+    // The paths that are printed work from where the user is.
+    let (home, crashes, reports) =
+        (env::current_dir()?, files::normalize(finished.store.root()), files::normalize(&finished.reports));
+    enter(&origin)?;
+    report(
+        &finished,
+        &Store::open(&files::shortest(&crashes))?,
+        &files::shortest(&reports),
+        started,
+        args.json,
+    )?;
+    enter(&home)?;
+    finished.acknowledge()
+}
+
+fn enter(folder: &Path) -> Result<()> {
+    env::set_current_dir(folder).with_context(|| format!("cannot enter {}", folder.display()))
+}
+
+impl Args {
+    /// Returns whether `--only` left any out.
+    fn select(&self, targets: &mut Vec<TargetConfig>) -> Result<bool> {
+        let names: Vec<_> = targets.iter().map(|target| target.name.clone()).collect();
+        for name in &self.only {
+            ensure!(
+                names.contains(name),
+                "there is no target named {name}; the names are {}",
+                names.join(", ")
+            );
+        }
+        targets.retain(|target| self.only.is_empty() || self.only.contains(&target.name));
+        for target in targets.iter_mut() {
+            target.job.triage.fail_on = self.fail_on.unwrap_or(target.job.triage.fail_on);
+        }
+        Ok(targets.len() < names.len())
+    }
+
+    fn settings_over(&self, configured: Settings, origin: &Path) -> Settings {
+        let given = &self.settings;
+        let from_here =
+            |path: &Option<PathBuf>| path.as_ref().map(|path| files::shortest(&origin.join(path)));
+        Settings {
+            time: given.time.or(configured.time),
+            workers: given.workers.or(configured.workers),
+            state: from_here(&given.state).or(configured.state),
+            reports: from_here(&given.reports).or(configured.reports),
+            stats: from_here(&given.stats).or(configured.stats),
+        }
+    }
+}
+
+fn list(config: &Config, json: bool) -> Result<()> {
+    let command = |target: &TargetConfig| {
+        let words: Vec<_> = target.words.iter().map(|word| shell_word(word)).collect();
+        format!("cgfuzz run --name={} {}", target.name, words.join(" "))
+    };
+    if json {
+        let describe = |target: &TargetConfig| json!({"name": target.name, "build": target.build.commands, "command": command(target)});
+        let targets: Value = config.targets.iter().map(describe).collect();
+        return print_json(
+            &json!({"format": 1, "build": config.build.commands, "targets": targets, "suppressions": config.suppressions}),
+        );
+    }
+    let mut lines = config.build.commands.clone();
+    for target in &config.targets {
+        lines.extend(
+            [format!("# {}", target.name)]
+                .into_iter()
+                .chain(target.build.commands.clone())
+                .chain([command(target)]),
+        );
+    }
+    print(&(printable_lines(&lines.join("\n")) + "\n"))
+}
+
+fn target_json(member: &Member, corpus_size: usize) -> Value {
+    let total = member.recorder.total();
+    json!({
+        "name": member.config.name, "error": member.error, "turns": member.turns,
+        "executions": total.map_or(0, |sum| sum.executions), "seconds": total.map_or(0.0, |sum| sum.seconds),
+        "coverage": total.map(|sum| sum.coverage), "corpus_size": corpus_size, "pruned": member.pruned,
+        "crashes": total.map_or(0, |sum| sum.crashes), "timeouts": total.map_or(0, |sum| sum.timeouts),
+        "untriaged": member.untriaged, "fixed": member.fixed,
+    })
+}
+
+fn report(finished: &Finished, store: &Store, reports: &Path, started: Instant, json: bool) -> Result<()> {
+    let Finished { result, members, records, .. } = finished;
+    let rows = members.iter().zip(&result.targets);
+    if json {
+        return print_json(&json!({
+            "format": 1, "verdict": result.verdict, "seconds": started.elapsed().as_secs_f64(),
+            "executions": result.targets.iter().map(|target| target.executions).sum::<u64>(),
+            "targets": rows.map(|(member, row)| target_json(member, row.corpus_size)).collect::<Value>(),
+            "findings": findings::to_json(store, records), "failing": result.failing, "reports": reports.to_string_lossy(),
+        }));
+    }
+    let width = result.targets.iter().map(|row| row.name.chars().count()).max().unwrap_or(0);
+    let lines = rows.map(|(member, row)| {
+        let mut total = member.recorder.total().cloned();
+        total.iter_mut().for_each(|total| (total.stop_reason, total.corpus_size) = (None, row.corpus_size));
+        let error =
+            row.error.as_ref().map(|error| format!("error: {}", error.lines().next().unwrap_or_default()));
+        let text = error.or(total.map(|total| total.to_string())).unwrap_or_default();
+        format!("{:width$}  {}\n", row.name, printable(&text))
+    });
+    let (table, reports) = (findings::table(store, records), reports.to_string_lossy());
+    print(&format!(
+        "{}\n{table}\n{}; the reports are in {}\n",
+        lines.collect::<Vec<_>>().concat(),
+        result.verdict,
+        printable(&reports)
+    ))
+}

@@ -1,0 +1,91 @@
+//! `cgfuzz init`: writes a `cgfuzz.toml` from the harnesses that it finds.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::cli::{print, print_json};
+use cgfuzz_triage::files::{self, Durability};
+use cgfuzz_triage::text::{plural, printable};
+use serde_json::{Value, json};
+
+use crate::ci::config::DEFAULT_FILE;
+use crate::ci::discover::{self, Harness};
+
+const HEAD: &str = r#"# The targets of `cgfuzz ci`. Paths are relative to this file.
+# Each option of `cgfuzz run` is a key, in [defaults] or in a target's table.
+
+# build = "make CC='cgfuzz cc' CXX='cgfuzz c++'"
+
+[defaults]
+fail-on = "new"
+fail-on-timeout = true
+fail-on-out-of-memory = true
+"#;
+
+const TAIL: &str = r#"
+# [[suppress]]
+# pattern = "class=memory-leak,file=third_party/*"
+# reason = "not our code"
+"#;
+
+/// Write a cgfuzz.toml from the C, C++, Python and cargo-fuzz harnesses in a repository
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  cgfuzz init && cgfuzz ci --time 1m
+  cgfuzz init --config fuzz/cgfuzz.toml    look only under fuzz/")]
+pub struct Args {
+    /// The file to write; its folder is searched
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_FILE)]
+    config: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// JSON's strings are TOML's too, but for this one character.
+fn quoted(text: &str) -> String {
+    json!(text).to_string().replace('\x7f', r"\u007f")
+}
+
+fn table(harness: &Harness) -> String {
+    let is_bare = harness.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    let name = if is_bare { harness.name.clone() } else { quoted(&harness.name) };
+    let keys: Vec<_> =
+        harness.keys.iter().map(|(key, value)| format!("{key} = {}\n", quoted(value))).collect();
+    format!("\n[targets.{name}]\n{}", keys.concat())
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let shown = args.config.to_string_lossy();
+    ensure!(
+        args.force || !args.config.exists(),
+        "{shown} already exists; edit it, or replace it with --force"
+    );
+    let root = args.config.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
+    let harnesses = discover::harnesses(root);
+    ensure!(
+        !harnesses.is_empty(),
+        "no harness was found in {}; write one with LLVMFuzzerTestOneInput, TestOneInput or fuzz_target!, or \
+         for a program with a main write {shown} yourself:\n[targets.tool]\ntarget = \"tool.c\"",
+        files::normalize(root).display()
+    );
+    let text = [HEAD, &harnesses.iter().map(table).collect::<String>(), TAIL].concat();
+    files::write(&args.config, text.as_bytes(), Durability::Written)?;
+    if args.json {
+        let targets = harnesses.iter().map(|found| json!({"name": found.name, "source": found.source}));
+        return print_json(&json!({"format": 1, "config": shown, "targets": targets.collect::<Value>()}));
+    }
+    for found in &harnesses {
+        print(&format!("{}  {}\n", found.name, printable(&found.source.to_string_lossy())))?;
+    }
+    let count = plural(harnesses.len(), "target");
+    Console::new().note(&format!(
+        "wrote {shown} with {count}; its builds are guesses, so try it with `cgfuzz ci --time 1m`"
+    ));
+    Ok(())
+}

@@ -1,0 +1,83 @@
+# Copy to .github/workflows/fuzz.yml. It needs a cgfuzz.toml, which `cgfuzz init` writes, and the
+# repository variable CGFUZZ_GIT, with the URL of cgfuzz's repository.
+name: Nightly fuzzing
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  actions: read
+  contents: read
+  security-events: write
+
+# Two jobs at once would each save a state without the other's findings.
+concurrency:
+  group: cgfuzz-${{ github.ref }}
+
+env:
+  CGFUZZ_GIT: ${{ vars.CGFUZZ_GIT }}
+
+jobs:
+  fuzz:
+    runs-on: ubuntu-latest
+    timeout-minutes: 80
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+
+      - name: Find cgfuzz's revision
+        id: tool
+        run: |
+          revision=$(git ls-remote "$CGFUZZ_GIT" HEAD)
+          echo "revision=${revision:0:40}" >> "$GITHUB_OUTPUT"
+      - uses: actions/cache/restore@v4
+        id: installed
+        with:
+          path: ~/.cargo/bin/cgfuzz
+          key: cgfuzz-binary-${{ runner.os }}-${{ runner.arch }}-${{ steps.tool.outputs.revision }}
+      - name: Install cgfuzz
+        if: steps.installed.outputs.cache-hit != 'true'
+        env:
+          REVISION: ${{ steps.tool.outputs.revision }}
+        run: cargo install --locked --git "$CGFUZZ_GIT" --rev "$REVISION" cgfuzz
+      - uses: actions/cache/save@v4
+        if: steps.installed.outputs.cache-hit != 'true'
+        with:
+          path: ~/.cargo/bin/cgfuzz
+          key: ${{ steps.installed.outputs.cache-primary-key }}
+
+      # A cache entry cannot change, so each night saves a new one and restores the latest.
+      - uses: actions/cache/restore@v4
+        id: state
+        with:
+          path: cgfuzz-state
+          key: cgfuzz-state-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: cgfuzz-state-
+
+      - name: Fuzz
+        # With exec, a cancelled job's signal reaches cgfuzz, which then writes its reports.
+        run: exec cgfuzz ci --time 1h
+
+      # These also run after a red night, whose findings would otherwise be new again tomorrow.
+      - uses: actions/cache/save@v4
+        if: always() && steps.state.outcome == 'success'
+        with:
+          path: cgfuzz-state
+          key: ${{ steps.state.outputs.cache-primary-key }}
+      - name: Show the summary
+        if: always() && hashFiles('cgfuzz-reports/summary.md') != ''
+        run: cat cgfuzz-reports/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: cgfuzz-${{ github.run_attempt }}
+          path: |
+            cgfuzz-reports
+            cgfuzz-state/crashes
+      - uses: github/codeql-action/upload-sarif@v4
+        if: always() && hashFiles('cgfuzz-reports/findings.sarif') != ''
+        with:
+          sarif_file: cgfuzz-reports/findings.sarif

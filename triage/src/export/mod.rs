@@ -1,0 +1,100 @@
+//! Findings for other tools and for people: SARIF, JUnit, Markdown and one HTML page.
+//!
+//! Nearly every word in a record comes from the target. `view` makes it printable and bounds its
+//! length; each format then escapes it in its own way.
+
+mod plot;
+mod repository;
+mod sarif;
+mod templates;
+mod view;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::error::{Context, Result};
+use crate::files::{self, Durability};
+use crate::store::{Record, Store};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    Sarif,
+    Junit,
+    Markdown,
+    Html,
+}
+
+/// How one target fared in a job.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct TargetResult {
+    pub name: String,
+    /// Why it was not fuzzed, or not to the end.
+    pub error: Option<String>,
+    pub executions: u64,
+    pub seconds: f64,
+    pub coverage: String,
+    pub corpus_size: usize,
+}
+
+/// What a job knows that the crash directory does not.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct JobResult {
+    /// One sentence, such as `1 finding failed the gate`.
+    pub verdict: String,
+    pub is_complete: bool,
+    pub has_passed: bool,
+    pub targets: Vec<TargetResult>,
+    /// The ids of the findings that fail the gate.
+    pub failing: BTreeSet<String>,
+}
+
+#[non_exhaustive]
+pub struct Export<'a> {
+    pub store: &'a Store,
+    /// Most urgent first.
+    pub records: &'a [Record],
+    pub job: Option<&'a JobResult>,
+    /// Code scanning replaces the alerts of the last upload in the same category.
+    pub category: String,
+}
+
+impl<'a> Export<'a> {
+    pub fn new(store: &'a Store, records: &'a [Record]) -> Self {
+        Self { store, records, job: None, category: "cgfuzz".to_owned() }
+    }
+
+    /// Without a job's gate, every open finding is a failure.
+    fn fails(&self, record: &Record) -> bool {
+        self.job.map_or(record.status.is_open(), |job| job.failing.contains(&record.id))
+    }
+
+    pub fn render(&self, format: Format) -> io::Result<String> {
+        match format {
+            Format::Sarif => Ok(serde_json::to_string_pretty(&sarif::log(self))? + "\n"),
+            Format::Junit => templates::junit(self).map_err(io::Error::other),
+            Format::Markdown => templates::markdown(self).map_err(io::Error::other),
+            Format::Html => templates::html(self).map_err(io::Error::other),
+        }
+    }
+
+    pub fn write(&self, format: Format, path: &Path) -> Result<()> {
+        let text = self.render(format).to("render", path)?;
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder).to("create", folder)?;
+        }
+        // A link, a pipe or a device such as /dev/stdout is written through, not replaced.
+        if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
+            return fs::File::create(path)
+                .and_then(|mut file| file.write_all(text.as_bytes()))
+                .to("write", path);
+        }
+        files::write(path, text.as_bytes(), Durability::Written)
+    }
+}

@@ -1,0 +1,95 @@
+//! The formats that are text with holes. Every hole is escaped by the engine, none by its template.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use minijinja::{Environment, Error, Value, context};
+
+use super::{Export, plot, view};
+use crate::cli::findings::tally;
+
+/// GitHub refuses a job summary of more than 1 MiB.
+const MARKDOWN_BYTES: usize = 1_000_000;
+const MARKDOWN_ROWS: usize = 200;
+const MARKDOWN_DETAILS: usize = 20;
+
+fn environment() -> Environment<'static> {
+    let mut environment = Environment::new();
+    environment.set_trim_blocks(true);
+    environment.set_keep_trailing_newline(true);
+    environment
+}
+
+fn common(export: &Export) -> Value {
+    context! {
+        verdict => export.job.map(|job| &job.verdict),
+        has_passed => export.job.is_some_and(|job| job.has_passed),
+        tally => if export.records.is_empty() { "No findings".to_owned() } else { tally(export.records) },
+        targets => view::targets(export),
+        findings => view::findings(export),
+    }
+}
+
+// For `.html` and `.xml`, the name's ending turns escaping on.
+pub(super) fn html(export: &Export) -> Result<String, Error> {
+    let is_shown =
+        |name: &str| export.job.is_none_or(|job| job.targets.iter().any(|target| target.name == name));
+    let histories = export.store.histories().into_iter().filter(|(name, _)| is_shown(name));
+    let plots: Value = histories.map(|(name, periods)| plot::of_target(&name, &periods)).collect();
+    let facts = context! {
+        plots, written => view::date(&crate::store::now()), version => env!("CARGO_PKG_VERSION"), ..common(export)
+    };
+    environment().render_named_str("page.html", include_str!("page.html"), facts)
+}
+
+/// A suite for each target. A finding that several share is in its main target's.
+pub(super) fn junit(export: &Export) -> Result<String, Error> {
+    let mut suites = BTreeMap::<String, (Option<Value>, Vec<Value>)>::new();
+    for (target, shown) in export.job.iter().flat_map(|job| &job.targets).zip(view::targets(export)) {
+        suites.entry(target.name.clone()).or_default().0 = Some(shown);
+    }
+    for (record, shown) in export.records.iter().zip(view::findings(export)) {
+        let name = record.main_target().map(|(name, _)| name.clone()).unwrap_or_default();
+        suites.entry(name).or_default().1.push(shown);
+    }
+    let suites = suites
+        .into_iter()
+        .map(|(name, (run, findings))| context! { name => view::line_of(&name, 120), run, findings });
+    let facts = context! { suites => suites.collect::<Value>(), ..common(export) };
+    environment().render_named_str("junit.xml", include_str!("junit.xml"), facts)
+}
+
+pub(super) fn markdown(export: &Export) -> Result<String, Error> {
+    let mut environment = environment();
+    environment.set_formatter(|out, _, value| Ok(out.write_str(&escape_markdown(&value.to_string()))?));
+    let (common, mut rows, mut details) = (common(export), MARKDOWN_ROWS, MARKDOWN_DETAILS);
+    loop {
+        let facts = context! { rows, details, ..common.clone() };
+        let text = environment.render_named_str("summary.md", include_str!("summary.md"), facts)?;
+        if text.len() <= MARKDOWN_BYTES || rows == 0 {
+            return Ok(text);
+        }
+        (rows, details) = (rows / 2, details / 2);
+    }
+}
+
+/// Character references mean the same in Markdown, in its tables and in the HTML within it.
+fn escape_markdown(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    let is_word = |letter: Option<char>| letter.is_some_and(char::is_alphanumeric);
+    for (index, letter) in text.char_indices() {
+        let (before, after) = (&text[..index], &text[index + letter.len_utf8()..]);
+        let is_markup = match letter {
+            '_' => !is_word(before.chars().next_back()) || !is_word(after.chars().next()),
+            ':' => after.starts_with("//"),
+            '.' => before.ends_with("www"),
+            _ => "&<>\\`*[]|~@$".contains(letter),
+        };
+        if is_markup {
+            let _ = write!(escaped, "&#{};", u32::from(letter));
+        } else {
+            escaped.push(letter);
+        }
+    }
+    escaped
+}
