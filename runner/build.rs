@@ -7,7 +7,7 @@ use std::process::Command;
 /// What runs inside a target, whether it is linked in or preloaded.
 const IN_TARGET: &[&str] =
     &["channel", "child", "compare", "coverage", "crash", "edges", "memory", "mutate", "scan", "server"];
-const PRELOAD: &[&str] = &["preload", "afl_loop", "elf", "patch", "takeover"];
+const PRELOAD: &[&str] = &["preload", "afl_loop", "elf", "patch", "takeover", "guest"];
 const KEEPER: &[&str] = &["keeper", "afl", "spawn", "channel", "child", "coverage", "scan"];
 
 fn run(command: &mut Command) {

@@ -16,6 +16,7 @@ enum {
   CGFUZZ_MEMORY_FD = 221,
   CGFUZZ_REPORT_FD = 222,       /* a copy of stderr that outlives what the program does to descriptor 2 */
   CGFUZZ_INTERRUPT_SIGNAL = 62, /* asks a running input for its stack */
+  CGFUZZ_CALLER_SIGNAL = 61,    /* asks for the Python frames under a native report */
   CGFUZZ_REPORT_STATUS = 86,    /* the exit status after a sanitizer's or our own fatal report */
 };
 
@@ -72,6 +73,7 @@ enum cgfuzz_outcome {
   CGFUZZ_DIED = 16,    /* `status` says how */
   CGFUZZ_TRACED = 32,  /* the trace is this input's */
   CGFUZZ_RETIRED = 64, /* the next input starts in a new process */
+  CGFUZZ_GOES_ON = 128, /* with CGFUZZ_DIED: a known exception ended the input, but not the process */
 };
 
 enum cgfuzz_interrupt { CGFUZZ_TIMEOUT, CGFUZZ_OUT_OF_MEMORY };

@@ -16,6 +16,7 @@ use crate::service::{self, curl, shrink};
 use crate::subject::{Subject, Tested};
 
 const CACHED_RUNS: usize = 512;
+const OVER_MEMORY: &str = "resident memory over the limit";
 
 pub type Diagnoses = Arc<[Diagnosis]>;
 
@@ -59,7 +60,8 @@ pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
         Fate::TimedOut => last_of("timeout")
             .or_else(|| Some(Report::without_stack("timeout", "no answer within the limit"))),
         Fate::OutOfMemory => last_of("out-of-memory")
-            .or_else(|| Some(Report::without_stack("out-of-memory", "resident memory over the limit"))),
+            .or_else(|| Some(last_of("timeout")?.into_out_of_memory(OVER_MEMORY)))
+            .or_else(|| Some(Report::without_stack("out-of-memory", OVER_MEMORY))),
         Fate::Signaled(signal) => fatal.last().cloned().or_else(|| Some(Report::from_signal(signal))),
         Fate::Exited(code) => fatal.last().cloned().or_else(|| {
             Some(Report::without_stack("unexpected-exit", &format!("exited with status {code}")))

@@ -116,6 +116,7 @@ impl Subject<Tested> {
             spec = target.spec.clone();
             path_from_here = files::relative_to(&spec.path, store.root());
             spec.path = files::shortest(&spec.path);
+            spec.python.environment = spec.python.environment.as_deref().map(files::shortest);
         }
         Command {
             spec,
@@ -142,6 +143,10 @@ impl Subject<Tested> {
         let problem = match class {
             _ if then.spec.args != now.args => "the target's arguments differ",
             _ if then.spec.input != now.input => "the target gets its input in another way",
+            _ if then.spec.python.function != now.python.function => "another function takes the input",
+            _ if now.python.expect.iter().any(|name| !then.spec.python.expect.contains(name)) => {
+                "--expect names more"
+            }
             _ if !counts_same_exits => "--crash-exit-code differs",
             "timeout" if self.limits.timeout > then.timeout() => "--timeout is longer",
             "out-of-memory" if self.limits.memory > then.memory_limit => "--memory-limit is higher",

@@ -12,6 +12,9 @@ use super::debug_lines;
 use super::report::{Function, Method, Place, Report};
 
 pub trait Meter {
+    /// Adds to the report the files that the target has loaded since it started.
+    fn declare(&mut self, _: &Session, _: &mut Report) {}
+
     /// The lines that ran before the first input. It is asked once, after the last.
     fn startup(&mut self, session: &mut Session, report: &Report) -> Result<Vec<Place>>;
 
@@ -24,7 +27,9 @@ pub type Started = (Session, Box<dyn Meter>, Report);
 
 /// Starts the target under the most exact meter that it allows.
 pub fn start(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) -> Result<Started> {
-    if target.has_lines() {
+    if let Some(python) = target.with_python_lines()? {
+        super::statements::start(&python, limits)
+    } else if target.has_lines() {
         start_gcov(target, limits, wanted)
     } else {
         start_breakpoints(target, limits, wanted)

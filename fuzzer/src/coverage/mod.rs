@@ -6,6 +6,7 @@ pub mod lcov;
 mod meters;
 pub mod replay;
 mod report;
+mod statements;
 pub mod summary;
 
 pub use report::Phase;

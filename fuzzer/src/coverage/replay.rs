@@ -69,6 +69,7 @@ pub fn measure(
                 .replace("\\\"", "\""),
             failure: fate.map(|fate| fate.to_string()),
         };
+        meter.declare(&session, &mut report);
         report.add_input(input, meter.after(&session, &stop)?);
         on_input(report.inputs.len());
     }

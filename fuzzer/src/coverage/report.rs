@@ -17,12 +17,17 @@ const LONGEST_NAME: usize = 120;
 pub enum Method {
     Gcov,
     Breakpoints,
+    Statements,
 }
 
 impl Method {
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Gcov => "Measured by gcov's counters. An input that crashes or hangs adds no lines.",
+            Self::Statements => {
+                "Measured by a probe before each Python statement. An input that hangs, or crashes \
+                 the interpreter, adds no lines."
+            }
             Self::Breakpoints => {
                 "Measured by breakpoints on the lines in the debug information. Where the code is \
                  optimized, some lines are missing or merged; a build with --coverage is exact."

@@ -181,7 +181,8 @@ impl Session {
         };
         self.edges = self.edges.max(control.edges.get() as usize).min(protocol::MAX_EDGES);
         self.history_start = self.log.process_start().unwrap_or_default();
-        if fate.is_some_and(|fate| fate != Fate::Survived) || outcome & protocol::RETIRED != 0 {
+        let is_fatal = fate.is_some_and(|fate| fate != Fate::Survived) && outcome & protocol::GOES_ON == 0;
+        if is_fatal || outcome & protocol::RETIRED != 0 {
             self.log.leave();
         }
         if !matches!(ending, Ending::Lost(_)) {

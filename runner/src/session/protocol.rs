@@ -52,6 +52,7 @@ pub const REPORTED: u32 = 8;
 pub const DIED: u32 = 16;
 pub const TRACED: u32 = 32;
 pub const RETIRED: u32 = 64;
+pub const GOES_ON: u32 = 128;
 
 pub const TIMEOUT: u32 = 0;
 pub const OUT_OF_MEMORY: u32 = 1;
@@ -114,6 +115,14 @@ mod tests {
             let name = declaration.split(':').next().unwrap();
             let value = if value.starts_with("0x") { value.replace('_', "") } else { value.to_owned() };
             writeln!(checks, "_Static_assert(CGFUZZ_{name} == ({value}), \"{name}\");").unwrap();
+        }
+        for line in include_str!("../../runtime/cgfuzz_runtime/protocol.py").lines() {
+            let Some((name, value)) = line.split_once(" = ") else { continue };
+            let in_header = match name.strip_prefix("AT_") {
+                Some(field) => format!("offsetof(struct cgfuzz_control, {}) / 4", field.to_lowercase()),
+                None => format!("CGFUZZ_{name}"),
+            };
+            writeln!(checks, "_Static_assert({in_header} == ({value}), \"Python's {name}\");").unwrap();
         }
         let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
         std::fs::write(&file, checks).unwrap();

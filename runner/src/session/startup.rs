@@ -7,11 +7,13 @@ use super::memory::Word;
 use super::process::{self, Process};
 use super::{Fate, Session, protocol};
 use crate::error::{Error, Result};
-use crate::target::Delivery;
 use crate::target::launch::Launch;
+use crate::target::{Delivery, Kind};
 
 /// Start-up may take this long, or ten times the limit for one input if that is more.
 const STARTUP_LIMIT: Duration = Duration::from_secs(20);
+/// Instrumenting a large package takes long.
+const PYTHON_STARTUP_LIMIT: Duration = Duration::from_mins(2);
 /// Under high-entropy ASLR an older sanitizer fails about one start in four.
 const ATTEMPTS: usize = 12;
 const SHOWN_LINES: usize = 30;
@@ -67,7 +69,8 @@ impl Session {
 
     /// Returns what became of a target that did not get ready.
     fn await_ready(&self, process: &mut Process) -> Result<Option<Fate>> {
-        let deadline = Instant::now() + STARTUP_LIMIT.max(self.limits.timeout * 10);
+        let limit = if self.target.kind == Kind::Python { PYTHON_STARTUP_LIMIT } else { STARTUP_LIMIT };
+        let deadline = Instant::now() + limit.max(self.limits.timeout * 10);
         loop {
             let is_alive = process.wait(Duration::from_millis(20));
             if self.memory.control().ready.load(Ordering::Acquire) == protocol::VERSION && is_alive {

@@ -64,7 +64,11 @@ impl Launch {
             Kind::Afl => "afl",
             _ => "exec",
         };
-        Ok(Self { mode, program: target.program.clone(), argv, environment, input_argument })
+        let mut launch = Self { mode, program: target.program.clone(), argv, environment, input_argument };
+        if let Some(python) = &target.python {
+            python.adapt(&mut launch, &target.spec, purpose)?;
+        }
+        Ok(launch)
     }
 }
 

@@ -4,6 +4,7 @@ mod delivery;
 mod elf;
 pub(crate) mod launch;
 mod libraries;
+pub mod python;
 mod recognise;
 mod spec;
 
@@ -37,6 +38,8 @@ pub enum Kind {
     Preloaded,
     /// A static program or a script, started anew for each input.
     Spawned,
+    /// A Python file, under the Python runner.
+    Python,
 }
 
 #[derive(Debug, Clone)]
@@ -44,7 +47,7 @@ pub enum Kind {
 pub struct Target {
     pub spec: Spec,
     pub kind: Kind,
-    /// The executable, as an absolute path.
+    /// The executable or the Python file, as an absolute path.
     pub program: PathBuf,
     pub is_harness: bool,
     pub sanitizers: Sanitizers,
@@ -55,13 +58,18 @@ pub struct Target {
     pub(crate) breakpoints: Option<PathBuf>,
     /// The compiler, for a target that was named by its source.
     built_with: Option<String>,
+    python: Option<python::Python>,
     traits: Traits,
 }
 
 impl Target {
     /// Looks at the target, and builds it if it is a source file. `on_build` is told before a compile.
     pub fn open(spec: &Spec, on_build: &mut dyn FnMut(&str)) -> Result<Self> {
-        let path = &spec.path;
+        let mut spec = spec.clone();
+        if let Some((file, function)) = python::split_function(&spec.path) {
+            (spec.path, spec.python.function) = (file, Some(function));
+        }
+        let (spec, path) = (&spec, &spec.path);
         let metadata = match fs::metadata(path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Err(Error::Missing(path.clone())),
             found => found.to("read", path)?,
@@ -70,7 +78,14 @@ impl Target {
             return Err(unusable(path, "is not a file; give --target a source file or a program"));
         }
         let absolute = std::path::absolute(path).to("find", path)?;
-        let mut target = if Language::of(path).is_some() {
+        let mut target = if python::recognises(path) {
+            Self::from_python(spec, absolute)?
+        } else if !spec.python.is_empty() {
+            return Err(unusable(
+                path,
+                "is not Python; drop --python, --instrument, --no-instrument and --expect",
+            ));
+        } else if Language::of(path).is_some() {
             Self::from_source(spec, absolute, on_build)?
         } else if spec.sanitize.is_some() || !spec.flags.is_empty() || spec.coverage {
             return Err(unusable(
@@ -129,6 +144,7 @@ impl Target {
             gcov,
             breakpoints,
             built_with,
+            python: None,
             traits,
         })
     }
@@ -173,7 +189,7 @@ impl Target {
 
     /// Whether one process runs many inputs, so that an input can be affected by earlier ones.
     pub(crate) fn keeps_state(&self) -> bool {
-        self.is_harness || self.traits.is_persistent
+        self.is_harness || self.traits.is_persistent || self.kind == Kind::Python
     }
 
     /// The exit statuses that count as a crash: the user's, and those that the program's kind implies.
@@ -188,25 +204,29 @@ impl Target {
 
     /// Whether the target can log the operands of its comparisons.
     pub fn logs_comparisons(&self) -> bool {
-        matches!(self.kind, Kind::Linked | Kind::TakenOver)
+        matches!(self.kind, Kind::Linked | Kind::TakenOver | Kind::Python)
             || self.kind == Kind::Preloaded && self.has_edges()
     }
 
     /// What the target was taken for, in words.
     pub fn describe(&self) -> String {
         let origin = match (&self.built_with, self.kind) {
+            (_, Kind::Python) => self.python.as_ref().map(python::Python::origin).unwrap_or_default(),
             (Some(compiler), _) => format!("a source file built with {compiler}"),
             (None, Kind::Spawned) => format!("{}, started anew for each input", self.traits.origin),
             (None, _) if self.traits.is_persistent => format!("{} in persistent mode", self.traits.origin),
             (None, _) => self.traits.origin.to_owned(),
         };
         let entry = match self.spec.input {
-            _ if self.is_harness => HARNESS,
+            _ if self.is_harness => self.python.as_ref().map_or(HARNESS, |python| &python.entry),
             Some(Delivery::File) => "main, input in a file",
             Some(Delivery::Arg) => "main, input in an argument",
             Some(Delivery::Stdin) => "main, input on stdin",
             None => "main",
         };
+        if self.kind == Kind::Python && self.libraries.is_empty() {
+            return format!("{origin} ({entry})");
+        }
         format!("{origin} ({entry}; sanitizers: {})", self.sanitizers)
     }
 }

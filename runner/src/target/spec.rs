@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::python;
 use crate::build::Sanitizers;
 
 /// Stands for the input file's path in a target's arguments.
@@ -63,6 +64,8 @@ pub struct Spec {
     pub flags: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub coverage: bool,
+    #[serde(skip_serializing_if = "python::Options::is_empty")]
+    pub python: python::Options,
 }
 
 impl Spec {

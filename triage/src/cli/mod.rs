@@ -5,6 +5,7 @@ pub mod console;
 pub mod findings;
 pub mod interrupts;
 pub mod options;
+pub mod python;
 pub mod replay;
 pub mod report;
 pub mod service;

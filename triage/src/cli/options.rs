@@ -8,6 +8,7 @@ use cgfuzz_runner::build::Sanitizers;
 use cgfuzz_runner::{Delivery, Limits, Spec, Target};
 
 use super::console::Console;
+use super::python::PythonOptions;
 use super::{interrupts, units};
 use crate::store::{Command, Record, Status, Store};
 use crate::subject::{self, DEFAULT_MEMORY, DEFAULT_TIMEOUT, Subject};
@@ -68,8 +69,10 @@ pub struct TargetOptions {
     /// Pass over frames whose function, file or module matches this glob; repeatable
     #[arg(long, value_name = "PATTERN")]
     pub ignore_frame: Vec<String>,
+    #[command(flatten)]
+    pub python: PythonOptions,
     /// The target's arguments; @@ stands for the input file
-    #[arg(last = true, value_name = "ARGS")]
+    #[arg(last = true, value_name = "ARGS", help_heading = "Target")]
     pub args: Vec<String>,
 }
 
@@ -98,7 +101,11 @@ impl TargetOptions {
         let mut recorded = recorded.clone();
         recorded.spec = recorded.locate(store);
         let spec = self.spec_over(Some(&recorded));
-        if self.target.is_none() || spec.args != self.args || spec.flags != self.flags()? {
+        if self.target.is_none()
+            || spec.args != self.args
+            || spec.flags != self.flags()?
+            || self.python.is_exceeded_by(&spec)
+        {
             let flags = spec.flags.iter().map(|flag| format!("--cflags={}", shell_word(flag)));
             let args = spec
                 .args
@@ -109,6 +116,7 @@ impl TargetOptions {
             let words: Vec<_> = [shell_word(&spec.path.to_string_lossy()).into()]
                 .into_iter()
                 .chain(flags)
+                .chain(super::python::to_words(&spec))
                 .chain(args)
                 .collect();
             console.note(&format!("running, as recorded: --target {}", words.join(" ")));
@@ -131,6 +139,7 @@ impl TargetOptions {
             }
             spec.path.clone_from(path);
         }
+        self.python.apply(&mut spec, self.target.is_some());
         if !self.args.is_empty() {
             (spec.args, spec.input) = (self.args.clone(), None);
         }

@@ -29,7 +29,10 @@ const MARKERS: &[(Format, &[&str])] = &[
     (Format::Ubsan, &[": runtime error: "]),
     (Format::Panic, &[" panicked at "]),
     (Format::Traceback, &["Traceback (most recent call last):"]),
-    (Format::FaultHandler, &["Fatal Python error: ", "(most recent call first):"]),
+    (
+        Format::FaultHandler,
+        &["Fatal Python error: ", "(most recent call first):", super::python::CALLER_HEADING],
+    ),
     (Format::Gdb, &[" received signal SIG", "Program terminated with signal ", "#0  "]),
     (
         Format::LastWords,

@@ -96,6 +96,8 @@ enum Role {
     Death,
     /// Only a consequence of the report before it.
     Echo,
+    /// The Python frames under the native ones of the report before it.
+    Caller,
     /// A shell's notice or a lone summary, used when there is nothing better.
     Trace,
 }
@@ -117,6 +119,11 @@ impl Report {
         };
         report.detail = format!("signal {number}");
         report
+    }
+
+    /// Python prints the same stack whichever limit was passed.
+    pub(crate) fn into_out_of_memory(self, message: &str) -> Self {
+        Self { class: "out-of-memory".to_owned(), message: message.to_owned(), samples: Vec::new(), ..self }
     }
 
     fn new(class: &str, message: &str) -> Self {
@@ -163,6 +170,7 @@ impl Report {
                 return None;
             }
             (_, Role::Echo) => {}
+            (_, Role::Caller) => self.stack.append(&mut next.stack),
             // A traceback may be of an exception that was handled long before.
             (Role::LastWords, Role::Death) if self.python && gap > MAX_PYTHON_GAP_LINES => return Some(next),
             (Role::LastWords, Role::Death) if self.class != "timeout" => {

@@ -7,12 +7,16 @@ use super::{Frame, MAX_FRAMES, Report, Role, push_frame, signal};
 
 const HEADER: &str = "Traceback (most recent call last):";
 const GROUP_HEADER: &str = "Exception Group Traceback";
+/// cgfuzz's runtime prints this between a native report and the Python frames that led to it.
+pub(super) const CALLER_HEADING: &str = "Called from Python:";
 const CHAIN_LINKS: [&str; 2] =
     ["The above exception was the direct cause", "During handling of the above exception"];
 /// An exception's message and notes may run on for this many lines before the next link of a chain.
 const MAX_MESSAGE_LINES: usize = 30;
 /// Copies made of a frame that the traceback only counts: enough to show a recursion.
 const MAX_REPEATS: usize = 64;
+/// The outermost frames kept of a deep stack, which show who called a library that recurses.
+const OUTER_FRAMES: usize = 16;
 /// The tail that is kept of a long traceback's text.
 const MAX_TEXT_LINES: usize = 400;
 
@@ -91,7 +95,9 @@ fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
             frame.code = Some(trimmed.to_owned());
             wants_code = false;
         }
-        frames.drain(..frames.len().saturating_sub(MAX_FRAMES));
+        if frames.len() > MAX_FRAMES {
+            frames.drain(OUTER_FRAMES..OUTER_FRAMES + frames.len() - MAX_FRAMES);
+        }
         text.push_back(line);
         text.drain(..text.len().saturating_sub(MAX_TEXT_LINES));
     }
@@ -171,21 +177,30 @@ pub(super) fn is_fatal_error(text: &str) -> bool {
 pub(super) fn parse_fault_handler(first: &str, lines: &mut Lines) -> Option<Report> {
     let is_thread = |line: &str| line.contains("(most recent call first):");
     let fatal = first.find("Fatal Python error: ").map(|at| &first[at..]);
+    let is_caller = first.contains(CALLER_HEADING);
     let mut report = match fatal {
         Some(line) if line.contains("stack overflow") => Report::new("stack-overflow", line),
         Some(line) => {
             Report::new(signal::named_in(line).map_or("abort", |(_, name)| signal::class(name)), line)
         }
+        None if is_caller => Report::new("unknown", CALLER_HEADING),
         None => Report::new("timeout", "timeout"),
     };
     report.push_text(fatal.unwrap_or(first));
     // The thread that took the signal is "Current"; otherwise the main thread comes last.
     let mut is_current = first.contains("Current thread");
-    let mut is_wanted = true;
+    let (mut is_wanted, mut after_runner) = (true, false);
     let mut threads = vec![first.trim_start()];
     while let Some(line) = lines.peek() {
         let trimmed = line.trim_start();
         if let Some(frame) = parse_frame(trimmed) {
+            // The runner's frames, and the command line that started it, tell the reader nothing.
+            after_runner =
+                trimmed.contains("/cgfuzz_runtime/") || after_runner && trimmed.contains("\"<string>\"");
+            if after_runner {
+                lines.next();
+                continue;
+            }
             if is_wanted {
                 push_frame(&mut report.stack, frame);
             }
@@ -205,5 +220,6 @@ pub(super) fn parse_fault_handler(first: &str, lines: &mut Lines) -> Option<Repo
         report.push_text(line);
         lines.next();
     }
-    (fatal.is_some() || !report.stack.is_empty()).then(|| report.with_role(Role::LastWords))
+    let role = if is_caller { Role::Caller } else { Role::LastWords };
+    (fatal.is_some() || !report.stack.is_empty()).then(|| report.with_role(role))
 }

@@ -1,0 +1,89 @@
+"""The target's end of the protocol: the mapping, and the socket that wakes the other side."""
+
+import mmap
+import os
+import struct
+from collections.abc import Iterable, Iterator
+
+from . import protocol as p
+from .tokens import encode
+from .values import Compared, Value
+
+COMPARISON = struct.Struct(f"=I4B{p.OPERAND_BYTES}s{p.OPERAND_BYTES}s")
+
+
+def record_size(input_size: int) -> int:
+    return (input_size + 7) & ~3
+
+
+class Channel:
+    def __init__(self) -> None:
+        self.shared = mmap.mmap(p.MEMORY_FD, p.SEEN)
+        self.words = memoryview(self.shared).cast("I")
+        self.seen = mmap.mmap(p.MEMORY_FD, p.MAX_EDGES, access=mmap.ACCESS_READ, offset=p.SEEN)
+        self.log = mmap.mmap(p.MEMORY_FD, p.SIZE - p.LOG, access=mmap.ACCESS_READ, offset=p.LOG)
+        self.log_words = memoryview(self.log).cast("I")
+        for descriptor in (p.CHANNEL_FD, p.MEMORY_FD, p.REPORT_FD):
+            os.set_inheritable(descriptor, False)
+
+    def ring(self) -> None:
+        try:
+            os.write(p.CHANNEL_FD, b"\0")
+        except OSError:
+            exit_now(0)
+
+    def await_request(self) -> None:
+        """Ends the process once cgfuzz is gone."""
+        while self.words[p.AT_REQUEST] == self.words[p.AT_ACCEPTED]:
+            try:
+                if not os.read(p.CHANNEL_FD, 64):
+                    exit_now(0)
+            except OSError:
+                exit_now(0)
+
+    def accept(self) -> None:
+        self.words[p.AT_ACCEPTED] = self.words[p.AT_REQUEST]
+
+    def answer(self, outcome: int) -> None:
+        self.words[p.AT_OUTCOME] = outcome
+        self.words[p.AT_ANSWERED] = self.words[p.AT_ACCEPTED]
+
+    def records(self) -> Iterator[tuple[int, int, bytes]]:
+        """The request's inputs, each after its index and its offset in the log."""
+        offset = self.words[p.AT_OFFSET]
+        for index in range(self.words[p.AT_FIRST], self.words[p.AT_COUNT]):
+            size = self.log_words[offset >> 2]
+            yield index, offset, self.log[offset + 4 : offset + 4 + size]
+            offset += record_size(size)
+
+    def add_comparisons(self, comparisons: Iterable[Compared]) -> None:
+        count = self.words[p.AT_COMPARISONS]
+        for site, found, wanted, is_constant in comparisons:
+            operands = _operands(wanted, found)
+            if operands and count < p.MAX_COMPARISONS:
+                is_bytes, left, right = operands
+                fields = (site & 0xFFFFFFFF, is_bytes, is_constant, len(left), len(right), left, right)
+                COMPARISON.pack_into(self.shared, p.COMPARISONS + count * COMPARISON.size, *fields)
+                count += 1
+        self.words[p.AT_COMPARISONS] = count
+
+
+def _operands(left: Value, right: Value) -> tuple[bool, bytes, bytes] | None:
+    """Whether the values are strings, and both as the engine reads them."""
+    if not isinstance(left, int) and not isinstance(right, int):
+        one, other = encode(left)[: p.OPERAND_BYTES], encode(right)[: p.OPERAND_BYTES]
+        return len(one) != 1 or len(other) != 1, one, other
+    if isinstance(left, int) and isinstance(right, int):
+        for size in (4, 8):
+            bound = 1 << 8 * size
+            if -bound // 2 <= min(left, right) and max(left, right) < bound:
+                return (
+                    False,
+                    (left % bound).to_bytes(size, "little"),
+                    (right % bound).to_bytes(size, "little"),
+                )
+    return None
+
+
+# Taken before the target's own calls are redirected.
+exit_now = os._exit

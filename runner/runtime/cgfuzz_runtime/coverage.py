@@ -1,0 +1,127 @@
+"""Judges an input by the marks that its probes left.
+
+The cost follows what the input ran, never the size of the program. Most inputs repeat the hit counts of
+an earlier one, which the sum of their marks shows at a few nanoseconds a probe.
+"""
+
+import signal
+from collections import Counter
+
+from . import protocol as p
+from .channel import Channel
+from .probes import COUNTER_MASK, mark_of
+
+# By hit count, the same one-bit buckets as the C runtime's.
+BUCKETS = bytes([0, 1, 2, 4] + [8] * 4 + [16] * 8 + [32] * 16 + [64] * 96 + [128])
+MOST = len(BUCKETS) - 1
+REMEMBERED = 1 << 17
+# An endless loop must be reported as a hang, not fill the memory with marks.
+TRIM_SECONDS = 0.05
+TRIM_ABOVE = 1 << 19
+
+
+def keep_bounded(hits: list[int]) -> None:
+    """Starts a timer, which a fork does not inherit, that drops hits past the last bucket."""
+
+    def trim(*_: object) -> None:
+        size = len(hits)
+        if size > TRIM_ABOVE:
+            hits[:size] = [mark for mark, count in Counter(hits).items() for _ in range(min(count, MOST))]
+
+    signal.signal(signal.SIGVTALRM, trim)
+    signal.setitimer(signal.ITIMER_VIRTUAL, TRIM_SECONDS, TRIM_SECONDS)
+
+
+class Judge:
+    def __init__(self, channel: Channel, hits: list[int]) -> None:
+        self._channel = channel
+        self._words = channel.words
+        self._hits = hits
+        # What cgfuzz has seen only grows, so neither of these goes stale.
+        self._dull_sums: set[int] = set()
+        self._dull_counts: set[tuple[int, int]] = set()
+        self._watch = b""
+        self._watched: list[tuple[int, int]] = []
+        self._unwatched_sums: set[int] = set()
+        self._watch_below = self._flags = self._sample_mask = self._hashing = self._inputs_run = 0
+
+    def begin_batch(self) -> None:
+        words = self._words
+        self._flags, self._sample_mask = words[p.AT_FLAGS], words[p.AT_SAMPLE_MASK]
+        self._hashing = self._flags & (p.HASH_COUNTS | p.HASH_EDGES)
+        self._inputs_run = words[p.AT_INPUTS_RUN]
+        watch = words[p.AT_WATCH : p.AT_WATCH + min(words[p.AT_WATCHED], p.MAX_WATCHED)]
+        self._watch_below = words[p.AT_WATCH_BELOW] if watch else 0
+        if watch.tobytes() != self._watch:
+            self._watch = watch.tobytes()
+            self._watched = [(mark_of(feature >> 8), feature & 0xFF) for feature in watch]
+            self._unwatched_sums.clear()
+
+    def start_comparisons(self) -> None:
+        self._words[p.AT_COMPARISONS] = 0
+
+    def discard(self) -> None:
+        """Called in place of `judge` for an input that failed."""
+
+    def judge(self, size: int) -> int:
+        """Returns the bits of the outcome that call for an answer."""
+        total = sum(self._hits)
+        self._inputs_run += 1
+        is_sampled = not self._inputs_run & self._sample_mask
+        may_be_smaller = size < self._watch_below and total not in self._unwatched_sums
+        if total in self._dull_sums and not (may_be_smaller or is_sampled or self._hashing):
+            return 0
+        counts = Counter(self._hits)
+        outcome = 0
+        if total not in self._dull_sums and self._is_novel(counts, total) and not self._flags & p.NO_COVERAGE:
+            outcome |= p.NOVEL
+        if may_be_smaller and self._has_watched(counts, total):
+            outcome |= p.SMALLER
+        if self._hashing:
+            digest = self._hash(counts)
+            self._words[p.HASHES // 4 + self._words[p.AT_INDEX]] = digest & 0xFFFFFFFF | 1
+        if is_sampled:
+            for mark in counts:
+                at = p.FREQUENCIES // 4 + (mark & COUNTER_MASK)
+                self._words[at] = self._words[at] + 1 & 0xFFFFFFFF
+        return outcome
+
+    def _hash(self, counts: Counter[int]) -> int:
+        if self._hashing == p.HASH_EDGES:
+            return sum(counts) >> 15
+        return sum([mark * BUCKETS[min(count, MOST)] for mark, count in counts.items()]) >> 15
+
+    def _is_novel(self, counts: Counter[int], total: int) -> bool:
+        if len(self._dull_sums) > REMEMBERED:
+            self._dull_sums.clear()
+            self._dull_counts.clear()
+        if not self._dull_counts.issuperset(counts.items()):
+            for mark, count in set(counts.items()).difference(self._dull_counts):
+                if BUCKETS[min(count, MOST)] & ~self._channel.seen[mark & COUNTER_MASK]:
+                    return True
+                self._dull_counts.add((mark, count))
+        self._dull_sums.add(total)
+        return False
+
+    def _has_watched(self, counts: Counter[int], total: int) -> bool:
+        for mark, bucket in self._watched:
+            if BUCKETS[min(counts.get(mark, 0), MOST)] != bucket:
+                if len(self._unwatched_sums) < REMEMBERED:
+                    self._unwatched_sums.add(total)
+                return False
+        return True
+
+    def end_batch(self) -> None:
+        """Writes the trace of the input that ran last."""
+        blocks: dict[int, bytearray] = {}
+        for mark, count in Counter(self._hits).items():
+            number, place = divmod(mark & COUNTER_MASK, p.BLOCK)
+            if number not in blocks:
+                blocks[number] = bytearray(p.BLOCK)
+            blocks[number][place] = BUCKETS[count] if count < MOST else 128
+        for at, number in enumerate(sorted(blocks)):
+            self._words[p.TRACE_STARTS // 4 + at] = number * p.BLOCK
+            start = p.TRACE_BLOCKS + at * p.BLOCK
+            self._channel.shared[start : start + p.BLOCK] = blocks[number]
+        self._words[p.AT_TRACE_BLOCKS] = len(blocks)
+        self._words[p.AT_INPUTS_RUN] = self._inputs_run & 0xFFFFFFFF

@@ -1,0 +1,84 @@
+"""Reports exceptions, exits, hard crashes and hangs, in the forms that Python itself prints."""
+
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from collections import Counter
+from types import TracebackType
+
+from . import protocol as p
+
+RUNTIME = os.path.dirname(__file__) + os.sep
+KEY_PLACES = 16
+KEY_EXCEPTIONS = 16
+RECURSION_REPEATS = 3
+LONGEST_PART = 4000  # of a message, which may quote the whole input
+ALL_FRAMES = 1 << 30  # whatever sys.tracebacklimit says
+
+
+def write(text: str) -> None:
+    data = text.encode("utf-8", "backslashreplace")
+    while data:
+        data = data[os.write(p.REPORT_FD, data) :]
+
+
+def key(error: BaseException) -> int:
+    """Equal for repeats of one failure, and far cheaper than its traceback."""
+    parts: list[object] = []
+    pending = [error]
+    while pending and len(parts) < KEY_EXCEPTIONS:
+        error = pending.pop()
+        places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+        if isinstance(error, RecursionError):
+            # Where the limit was met is chance; the cycle is not.
+            places = sorted(place for place, count in Counter(places).items() if count >= RECURSION_REPEATS)
+        parts.append((type(error).__qualname__, *list(dict.fromkeys(reversed(places)))[:KEY_PLACES]))
+        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        pending += [cause] if cause is not None else []
+        pending += members(error)
+    return hash(tuple(parts)) & 0xFFFFFFFF | 1 << 31
+
+
+def members(error: BaseException) -> tuple[BaseException, ...]:
+    if sys.version_info >= (3, 11) and isinstance(error, BaseExceptionGroup):  # noqa: F821
+        return error.exceptions
+    return ()
+
+
+def _own(trace: TracebackType | None) -> TracebackType | None:
+    while trace and trace.tb_frame.f_code.co_filename.startswith((RUNTIME, "<frozen importlib")):
+        trace = trace.tb_next
+    return trace
+
+
+def report(error: BaseException) -> None:
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000))
+    trace = _own(error.__traceback__)
+    if trace is None and not isinstance(error, SyntaxError):
+        trace = error.__traceback__
+    parts = traceback.format_exception(type(error), error, trace, limit=ALL_FRAMES)
+    write(
+        "\n" + "".join(part if len(part) < LONGEST_PART else part[:LONGEST_PART] + "...\n" for part in parts)
+    )
+
+
+def report_exit(status: int) -> None:
+    write(f"\n=={os.getpid()}==ERROR: cgfuzz: unexpected-exit (status {status})\n\n")
+    write("SUMMARY: cgfuzz: unexpected-exit\nCalled from Python:\n")
+    faulthandler.dump_traceback(p.REPORT_FD, all_threads=False)
+
+
+def watch(has_sanitizer: bool) -> None:
+    """`faulthandler` prints from within the signal, so a stack comes even while C code is running."""
+    faulthandler.unregister(p.INTERRUPT_SIGNAL)  # or it would not take the signal back
+    signal.signal(p.INTERRUPT_SIGNAL, lambda *_: write("SUMMARY: cgfuzz: timeout\n"))
+    faulthandler.register(p.INTERRUPT_SIGNAL, p.REPORT_FD, all_threads=False, chain=True)
+    faulthandler.register(p.CALLER_SIGNAL, p.REPORT_FD, all_threads=False)
+    if has_sanitizer:
+        faulthandler.disable()  # it would raise the signal again, without the faulting address
+    elif sys.version_info >= (3, 14):
+        faulthandler.enable(p.REPORT_FD, c_stack=False)
+    else:
+        faulthandler.enable(p.REPORT_FD)

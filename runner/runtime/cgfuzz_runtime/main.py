@@ -1,0 +1,188 @@
+"""Loads the target and starts the server. target/python/mod.rs sets the CGFUZZ_PYTHON_ variables."""
+
+import ast
+import os
+import sys
+from collections.abc import Callable
+from types import CodeType, CoroutineType, ModuleType
+from typing import NoReturn
+
+from . import coverage, failures, native, probes, source, tokens
+from .atheris import Atheris, Harness
+from .channel import Channel, exit_now
+from .expected import Expected
+from .ledger import Ledger, SharedImporter
+from .mutation import Mutators
+from .script import Script, load_imports, new_main
+from .selection import Selection
+from .server import Program, Server
+from .values import Recorder
+
+SETUP_STATUS = 2
+MOST_TOKENS = 4096
+# Room for the frames of our own hooks, so that a RecursionError also comes without them.
+PROBE_FRAMES = 16
+CO_COROUTINE = 0x80
+
+
+def setting(name: str) -> str:
+    """Taken out of the environment, which the target's own children inherit."""
+    return os.environ.pop(f"CGFUZZ_PYTHON_{name}", "")
+
+
+def refuse(problem: str) -> NoReturn:
+    failures.write(problem + "\n")
+    exit_now(SETUP_STATUS)
+
+
+class Loader:
+    def __init__(self) -> None:
+        self.path = sys.argv[0]
+        self.package = ""
+        self.function = setting("FUNCTION")
+        # `inspect` finds out what the target is; `plain` replays it; `branches` and `lines` measure it.
+        self.mode = setting("MODE")
+        self.sanitizers = setting("SANITIZERS")  # empty unless the C runtime is preloaded
+        self.channel = Channel()
+        self.ledger = Ledger(setting("LEDGER"))
+        self.expected = Expected(setting("EXPECT").split(), self.channel)
+        self.selection = Selection(setting("INSTRUMENT").split(), setting("NO_INSTRUMENT").split())
+        self.importer = SharedImporter(self.selection.wants, self.mode == "lines", self.ledger, self.channel)
+        self.is_measured = self.mode in ("branches", "lines")
+        self.hits: list[int] = []
+        self.values = Recorder()
+
+    def start(self) -> NoReturn:
+        self._set_path()
+        with open(self.path, "rb") as file:
+            text = file.read()
+        tree = ast.parse(text, self.path)
+        self._prepare(tree)
+        stem = os.path.splitext(os.path.basename(self.path))[0]
+        name = f"{self.package}.{stem}".lstrip(".").removesuffix(".__init__")
+        if self.is_measured and not self.selection.excludes(name):
+            code = self.importer.compile(text, name, self.path)
+        else:
+            code = compile(text, self.path, "exec", dont_inherit=True)
+
+        is_script = setting("IS_SCRIPT") and not self.function
+        if not is_script and not self.function and source.calls_atheris(tree):
+            exec(code, vars(new_main(self.path, self.package)))
+            refuse("the file ended without calling atheris.Fuzz(); name its function, as FILE.py:FUNCTION")
+        function = None if is_script else self.function or source.entry_name(tree)
+        if function:
+            self.serve(self._find(function, self._import(code, name)), Mutators(), function)
+        if source.only_defines(tree):
+            names = ", ".join(source.ENTRY_NAMES)
+            refuse(f"it runs nothing, and has none of the functions {names}; name one, as FILE.py:FUNCTION")
+        load_imports(tree, self.path, self.package)
+        self.serve(Script(code, self.package, self.channel).run, Mutators(), "")
+
+    def _set_path(self) -> None:
+        """As for `python FILE`. The root of the file's package and the user's folder come last."""
+        root = os.path.dirname(self.path)
+        sys.path.insert(0, root)
+        while os.path.isfile(os.path.join(root, "__init__.py")) and os.path.basename(root).isidentifier():
+            root, part = os.path.split(root)
+            self.package = f"{part}.{self.package}".rstrip(".")
+        if self.package:
+            sys.path[0] = root
+        sys.path += [
+            folder for folder in (os.path.dirname(self.path), setting("FOLDER")) if folder not in sys.path
+        ]
+
+    def _prepare(self, tree: ast.Module) -> None:
+        sys.dont_write_bytecode = True
+        failures.watch(has_sanitizer="address" in self.sanitizers)
+        Atheris(self.selection, self._serve_atheris).install()
+        if self.mode == "inspect":
+            native.on_instrumented_library(self._on_library)
+        if self.is_measured:
+            probes.connect(self.hits, self.values)
+            coverage.keep_bounded(self.hits)
+            self.selection.named_by_target = source.imported_packages(tree)
+            self.selection.forget_loaded()
+            self.importer.install()
+
+    def _on_library(self, path: str) -> None:
+        """Ends here if the library is new, for cgfuzz to start again with what it needs."""
+        if self.ledger.add_library(path):
+            exit_now(SETUP_STATUS)
+
+    def _import(self, code: CodeType, name: str) -> ModuleType:
+        module = ModuleType(name)
+        module.__file__, module.__package__ = self.path, self.package
+        if self.path.endswith("/__init__.py"):
+            module.__path__ = [os.path.dirname(self.path)]
+        sys.modules.setdefault(name, module)
+        exec(code, vars(module))
+        return module
+
+    def _find(self, function: str, module: ModuleType) -> Harness:
+        found: object = module
+        for part in function.split("."):
+            found = getattr(found, part)
+        if not callable(found):
+            refuse(f"{function} is not a function; name one, as FILE.py:FUNCTION")
+        return found
+
+    def _serve_atheris(self, harness: Harness, mutators: Mutators) -> NoReturn:
+        self.serve(harness, mutators, getattr(harness, "__name__", "a function"))
+
+    def serve(self, run: Harness, mutators: Mutators, entry: str) -> NoReturn:
+        if self.mode == "inspect":
+            _check_signature(run, entry)
+            self.ledger.tell("entry", entry)
+        if self.mode == "lines":
+            self.ledger.tell("startup", *set(map(probes.counter_of, self.hits)))
+        self._save_tokens()
+        if getattr(getattr(run, "__code__", None), "co_flags", 0) & CO_COROUTINE:
+            run = _awaited(run)
+        judge = coverage.Judge(self.channel, self.hits)
+        if self.sanitizers and self.mode != "lines":
+            judge = native.NativeJudge(self.channel, self.hits, lambda: self.importer.counters)
+        failures.watch(has_sanitizer="address" in self.sanitizers)  # the target may have set its own handlers
+        if self.is_measured:
+            sys.setrecursionlimit(sys.getrecursionlimit() + PROBE_FRAMES)
+        sys.stdout.flush()
+        server = Server(self.channel, Program(run, self.expected, mutators), judge, self.hits, self.values)
+        server.traces_failures = self.mode == "lines"
+        server.serve()
+
+    def _save_tokens(self) -> None:
+        modules = (sys.modules.get(file.name) for file in self.importer.files)
+        found = [token for module in modules if module for token in tokens.in_module(module)]
+        words = dict.fromkeys(tokens.encode(token)[:255] for token in [*found, *self.importer.tokens])
+        scratch = os.path.dirname(os.environ["CGFUZZ_INPUT_FILE"])
+        with open(os.path.join(scratch, "dictionary"), "wb") as file:
+            file.writelines(bytes([len(word)]) + word for word in list(words)[:MOST_TOKENS])
+
+
+def _check_signature(function: Harness, name: str) -> None:
+    import inspect
+
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(b"")
+    except TypeError as error:
+        refuse(f"{name} must take the input as its one argument: {error}")
+    except ValueError:  # a built-in function may not tell
+        pass
+
+
+def _awaited(function: Callable[[bytes], object]) -> Harness:
+    import asyncio
+
+    def run(data: bytes) -> object:
+        coroutine = function(data)
+        return asyncio.run(coroutine) if isinstance(coroutine, CoroutineType) else coroutine
+
+    return run
+
+
+def main() -> NoReturn:
+    try:
+        Loader().start()
+    except BaseException as error:
+        failures.report(error)
+    finally:
+        exit_now(SETUP_STATUS)

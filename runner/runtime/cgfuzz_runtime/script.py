@@ -1,0 +1,93 @@
+"""Runs a script under `__main__` many times in one process, as if Python were started for each input."""
+
+import ast
+import os
+import sys
+from contextlib import suppress
+from types import CodeType, ModuleType
+
+from . import protocol as p
+from . import source
+from .channel import Channel
+
+
+def new_main(path: str, package: str) -> ModuleType:
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    module.__file__, module.__package__ = path, package or None
+    return module
+
+
+def load_imports(tree: ast.Module, path: str, package: str) -> None:
+    """Imports once what the script imports at its top level, so that every child has it."""
+    names = vars(new_main(path, package))
+    for statement in source.preamble(tree):
+        code = compile(ast.Module([statement], []), path, "exec", dont_inherit=True)
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            exec(code, names)
+        else:
+            with suppress(Exception, SystemExit):  # it may need an input
+                exec(code, names)
+
+
+class Script:
+    def __init__(self, code: CodeType, package: str, channel: Channel) -> None:
+        self._code = code
+        self._package = package
+        self._words = channel.words
+        self._delivery = channel.words[p.AT_DELIVERY]
+        self._file = os.environ["CGFUZZ_INPUT_FILE"]
+        self._argv = sys.argv[:]
+        self._path = sys.path[:]
+        self._streams = sys.stdout, sys.stderr
+        self._stdin = os.dup(0)  # a memory file; the script may close its own descriptor
+        self._stdout = os.dup(1)
+        self._names: dict[str, object] = {}
+
+    def run(self, data: bytes) -> None:
+        self._names.clear()  # closes what the last run left open, before its descriptors are used again
+        self._reset_streams()
+        sys.argv, sys.path[:] = self._argv[:], self._path
+        if self._delivery == p.STDIN:
+            _fill(0, data)
+        elif self._delivery == p.FILE:
+            self._write_file(data)
+        else:
+            sys.argv[self._words[p.AT_INPUT_ARGUMENT]] = os.fsdecode(data.partition(b"\0")[0])
+        self._names = vars(new_main(self._code.co_filename, self._package))
+        try:
+            exec(self._code, self._names)
+        finally:
+            if self._words[p.AT_FLAGS] & p.STOP_EACH:
+                self._words[p.AT_READ_STDIN] = os.lseek(self._stdin, 0, os.SEEK_CUR) > 0
+
+    def _reset_streams(self) -> None:
+        sys.stdout, sys.stderr = self._streams
+        if any(_is_closed(stream) for stream in self._streams):
+            os.dup2(self._stdout, 1)
+            os.dup2(p.REPORT_FD, 2)
+            self._streams = tuple(  # type: ignore[assignment]
+                open(number, "w", encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+                for number in (1, 2)
+            )
+            sys.stdout, sys.stderr = self._streams
+        os.dup2(self._stdin, 0)
+        os.lseek(0, 0, os.SEEK_SET)
+        stdin = open(0, encoding="utf-8", errors="surrogateescape", newline="\n", closefd=False)  # noqa: SIM115
+        vars(sys).update(stdin=stdin, __stdin__=stdin)
+
+    def _write_file(self, data: bytes) -> None:
+        descriptor = os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o600)
+        _fill(descriptor, data)
+        os.close(descriptor)
+
+
+def _is_closed(stream: object) -> bool:
+    try:
+        return bool(getattr(stream, "closed", False))
+    except ValueError:  # its buffer was detached
+        return True
+
+
+def _fill(descriptor: int, data: bytes) -> None:
+    os.pwrite(descriptor, data, 0)
+    os.ftruncate(descriptor, len(data))

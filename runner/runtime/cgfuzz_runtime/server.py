@@ -1,0 +1,163 @@
+"""The fork server. It holds the interpreter with the target's imports, and each child runs many inputs."""
+
+import gc
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NoReturn
+
+from . import coverage, failures, probes
+from . import protocol as p
+from .channel import Channel, exit_now
+from .coverage import Judge
+from .expected import Expected, exit_status
+from .mutation import Mutators
+from .values import Recorder
+
+
+@dataclass
+class Program:
+    run: Callable[[bytes], object]
+    expected: Expected
+    mutators: Mutators
+
+
+class Server:
+    def __init__(
+        self, channel: Channel, program: Program, judge: Judge, hits: list[int], values: Recorder
+    ) -> None:
+        self._channel = channel
+        self._words = channel.words
+        self._program = program
+        self._judge = judge
+        self._hits = hits
+        self._values = values
+        self._child = 0
+        self._was_forked = False  # by the target
+        self._has_raised = False
+        self.traces_failures = False
+
+    def serve(self) -> NoReturn:
+        channel, words = self._channel, self._words
+        child_action = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        gc.freeze()  # so that a collection in a child does not copy every page
+        words[p.AT_ABILITIES] = self._program.mutators.abilities()
+        words[p.AT_READY] = p.VERSION
+        while True:
+            channel.ring()
+            channel.await_request()
+            channel.accept()
+            child = os.fork()
+            if child == 0:
+                signal.signal(signal.SIGCHLD, child_action or signal.SIG_DFL)
+                self._serve_in_child()
+            words[p.AT_CHILD] = child
+            status = os.waitpid(child, 0)[1]
+            words[p.AT_CHILD] = 0
+            with suppress(OSError):
+                os.killpg(child, signal.SIGKILL)
+            if words[p.AT_ANSWERED] != words[p.AT_ACCEPTED]:
+                words[p.AT_STATUS] = status
+                channel.answer(p.DIED | words[p.AT_OUTCOME] & p.TRACED)
+
+    def _serve_in_child(self) -> NoReturn:
+        channel, words = self._channel, self._words
+        try:
+            self._child = os.getpid()
+            os.setpgid(0, 0)  # so that a signal to its own group does not reach the server
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_was_forked", True))
+            vars(os)["_exit"] = self._on_exit
+            coverage.keep_bounded(self._hits)
+            while True:
+                started = time.monotonic_ns()
+                outcome = self._mutate_batch() if words[p.AT_FLAGS] & p.MUTATE else self._run_batch()
+                words[p.AT_MICROSECONDS] = min((time.monotonic_ns() - started) // 1000, 0xFFFFFFFF)
+                channel.answer(outcome)
+                channel.ring()
+                channel.await_request()
+                if words[p.AT_FLAGS] & p.FRESH:
+                    exit_now(0)
+                channel.accept()
+        except BaseException as error:
+            failures.report(error)
+        finally:
+            exit_now(p.REPORT_STATUS)
+
+    def _mutate_batch(self) -> int:
+        self._program.mutators.mutate_batch(self._channel)
+        return 0
+
+    def _run_batch(self) -> int:
+        words, run, judge, forget = self._words, self._program.run, self._judge.judge, self._hits.clear
+        logs, stops_each = words[p.AT_FLAGS] & p.LOG_COMPARISONS, words[p.AT_FLAGS] & p.STOP_EACH
+        self._judge.begin_batch()
+        outcome, is_rejected = 0, False
+        for index, offset, data in self._channel.records():
+            words[p.AT_INDEX] = index
+            forget()
+            if logs:
+                self._judge.start_comparisons()
+                probes.log_values(True)
+            try:
+                result = run(data)
+            except BaseException as error:
+                result = None
+                if self._was_forked or not self._program.expected.exception(error):
+                    return self._fail(error, index, offset)
+            if self._was_forked:
+                exit_now(0)
+            outcome = judge(len(data))
+            if logs:
+                self._end_logging()
+            is_rejected = type(result) is int and result == -1
+            if is_rejected:
+                outcome &= p.REPORTED
+            if outcome or stops_each or words[p.AT_STOP]:
+                break
+        self._judge.end_batch()
+        return outcome | p.TRACED | (p.REJECTED if is_rejected else 0)
+
+    def _end_logging(self) -> None:
+        if self._words[p.AT_FLAGS] & p.LOG_COMPARISONS:
+            probes.log_values(False)
+            self._channel.add_comparisons(self._values.take())
+
+    def _fail(self, error: BaseException, index: int, offset: int) -> int:
+        """A known exception costs no fork. A new one is believed only in a process where none came before."""
+        words = self._words
+        if self._was_forked:
+            exit_now(exit_status(error) if isinstance(error, SystemExit) else 1)
+        self._end_logging()
+        key = failures.key(error)
+        if words[p.AT_KNOWN_CRASHES + key % p.KNOWN_SLOTS] == key:
+            self._has_raised = True
+            self._judge.discard()
+            words[p.AT_CRASH_KEY], words[p.AT_CRASH_KNOWN] = key, 1
+            words[p.AT_STATUS] = p.REPORT_STATUS << 8
+            return p.DIED | p.GOES_ON
+        if self._has_raised:
+            words[p.AT_FIRST], words[p.AT_OFFSET] = index, offset
+            words[p.AT_ACCEPTED] = words[p.AT_ANSWERED]  # the request is open again, for the next child
+            exit_now(0)
+        words[p.AT_CRASH_KEY] = key
+        if self.traces_failures:
+            self._judge.end_batch()
+            words[p.AT_OUTCOME] = p.TRACED
+        failures.report(error)
+        exit_now(p.REPORT_STATUS)
+
+    def _on_exit(self, status: int) -> NoReturn:
+        """Stands in for os._exit, which would leave neither a stack nor the input's coverage."""
+        if os.getpid() == self._child and self._program.expected.exit(status & 0xFF):
+            outcome = self._judge.judge(sys.maxsize)
+            self._end_logging()
+            self._judge.end_batch()
+            self._channel.answer(outcome | p.TRACED | p.RETIRED)
+        elif os.getpid() == self._child:
+            failures.report_exit(status & 0xFF)
+        exit_now(status)

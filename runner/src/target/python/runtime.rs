@@ -1,0 +1,45 @@
+//! The Python package that the binary carries.
+
+use std::path::PathBuf;
+
+use crate::cache::{self, Embedded};
+use crate::error::Result;
+
+macro_rules! modules {
+    ($($name:literal)*) => {
+        &[$(Embedded {
+            name: concat!("cgfuzz_runtime/", $name, ".py"),
+            bytes: include_bytes!(concat!("../../../runtime/cgfuzz_runtime/", $name, ".py")),
+        }),*]
+    };
+}
+
+static MODULES: &[Embedded] = modules! {
+    "__init__"
+    "atheris"
+    "channel"
+    "coverage"
+    "expected"
+    "failures"
+    "importer"
+    "instrument"
+    "ledger"
+    "main"
+    "mutation"
+    "native"
+    "patterns"
+    "probes"
+    "protocol"
+    "provider"
+    "script"
+    "selection"
+    "server"
+    "source"
+    "tokens"
+    "values"
+};
+
+/// The folder from which Python can import `cgfuzz_runtime`.
+pub fn runtime_folder() -> Result<PathBuf> {
+    cache::unpack(MODULES)
+}
