@@ -38,7 +38,7 @@ LIBRARIES = sorted(path.parent.name for path in benchlib.TARGETS.glob("libraries
 NOTES = """
 Branches and bugs: median (range). MB: the fuzzer and its children, typically. Hangs do not count as bugs.
 AFL++ is compiled by the clang that its passes were built for. Debian's build leaves functions with `__cxx`
-in their mangled name uninstrumented, which handicaps it on C++ that uses std::string, nlohmann_json most."""
+in their mangled name uninstrumented, which handicaps it on nlohmann_json and tinyobjloader."""
 
 
 @dataclass(frozen=True)
