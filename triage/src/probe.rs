@@ -91,7 +91,8 @@ pub struct Probe {
 
 impl Probe {
     pub fn new(subject: &Subject<impl Clone + Into<Tested>>) -> Result<Self> {
-        Ok(Self::sharing(&subject.to_tested(), Arc::new(Mutex::new(Analyzer::new(&subject.ignored_frames)?))))
+        let subject = subject.to_tested();
+        Ok(Self::sharing(&subject, Arc::new(Mutex::new(subject.analyzer()?))))
     }
 
     /// Debug information is large, so the probes of one target share an analyzer.

@@ -7,6 +7,7 @@ use cgfuzz_runner::build::Sanitizers;
 use cgfuzz_runner::service::{Fault, Service, ServiceSpec};
 use cgfuzz_runner::{Failure, Limits, Spec, Target};
 
+use crate::analysis::{self, Analyzer};
 use crate::report::Report;
 use crate::store::{Command, Exposure, Store};
 use crate::{files, probe, service};
@@ -110,6 +111,14 @@ impl<T: Clone + Into<Tested>> Subject<T> {
 }
 
 impl Subject<Tested> {
+    pub(crate) fn analyzer(&self) -> Result<Analyzer, analysis::Error> {
+        let analyzer = Analyzer::new(&self.ignored_frames)?;
+        Ok(match &self.target {
+            Tested::Program(target) => analyzer.of_running(&target.image),
+            _ => analyzer,
+        })
+    }
+
     pub(crate) fn command(&self, store: &Store) -> Command {
         let (mut spec, mut path_from_here) = (Spec::default(), PathBuf::new());
         if let Tested::Program(target) = &self.target {

@@ -112,6 +112,22 @@ impl Project {
         self.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
+    /// The processes and scratch folders that its commands have left.
+    pub fn leftovers(&self) -> Vec<PathBuf> {
+        let list = |folder: &Path| fs::read_dir(folder).unwrap().flatten().map(|entry| entry.path());
+        let mark = format!("TMPDIR={}", self.temporary().display());
+        let is_ours = |process: &PathBuf| {
+            fs::read(process.join("environ"))
+                .is_ok_and(|variables| String::from_utf8_lossy(&variables).contains(&mark))
+        };
+        list(Path::new("/proc")).filter(is_ours).chain(list(&self.temporary())).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_is_left(&self) {
+        assert_eq!(self.leftovers(), Vec::<PathBuf>::new());
+    }
+
     /// Writes `NAME.c` and builds it as `NAME`.
     pub fn build(&self, name: &str, source: &str, options: &str) {
         self.write(&format!("{name}.c"), source);

@@ -212,6 +212,10 @@ impl Session {
         process.drain();
         let control = self.memory.control();
         let mut failure = Failure::new(fate, process.output.text());
+        // That is how the kernel names a program whose file has been replaced.
+        if failure.output.contains(" (deleted)+0x") {
+            failure.output = failure.output.replace(" (deleted)+0x", "+0x");
+        }
         failure.key = Some(control.crash_key.get()).filter(|&key| key > 1);
         failure.is_silenced = failure.key.is_some() && control.crash_known.get() != 0;
         // A `main` may return the sanitizers' exit status for reasons of its own.

@@ -64,7 +64,8 @@ impl Launch {
             Kind::Afl => "afl",
             _ => "exec",
         };
-        let mut launch = Self { mode, program: target.program.clone(), argv, environment, input_argument };
+        let program = target.image.stand_in().unwrap_or_else(|| target.program.clone());
+        let mut launch = Self { mode, program, argv, environment, input_argument };
         if let Some(python) = &target.python {
             python.adapt(&mut launch, &target.spec, purpose)?;
         }

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod elf;
+mod image;
 pub(crate) mod launch;
 mod libraries;
 pub mod python;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use elf::Elf;
+pub use image::Image;
 use recognise::Traits;
 pub use spec::{Delivery, FILE_PLACEHOLDER, Spec};
 
@@ -49,6 +51,7 @@ pub struct Target {
     pub kind: Kind,
     /// The executable or the Python file, as an absolute path.
     pub program: PathBuf,
+    pub image: Image,
     pub is_harness: bool,
     pub sanitizers: Sanitizers,
     /// The shared libraries that it loads at start-up, without the system's.
@@ -109,7 +112,7 @@ impl Target {
     }
 
     fn from_program(spec: &Spec, program: PathBuf) -> Result<Self> {
-        let bytes = fs::read(&program).to("read", &spec.path)?;
+        let (image, bytes) = Image::open(&program).to("read", &spec.path)?;
         let elf = bytes.starts_with(b"\x7fELF").then(|| Elf::parse(&spec.path, &bytes)).transpose()?;
         if elf.is_none() && !bytes.starts_with(b"#!") {
             return Err(unusable(
@@ -138,6 +141,7 @@ impl Target {
             spec,
             kind,
             program,
+            image,
             is_harness,
             sanitizers,
             libraries,

@@ -104,6 +104,13 @@ impl Analyzer {
         })
     }
 
+    /// For a program that is running now: what happens to its file or its sources later changes no id.
+    pub(crate) fn of_running(mut self, image: &cgfuzz_runner::target::Image) -> Self {
+        self.symbolizer.image = Some(image.clone());
+        self.sources.built_before = Some(std::time::SystemTime::now());
+        self
+    }
+
     /// One diagnosis for each bug among the reports of one run, in order.
     pub fn diagnose(&mut self, mut reports: Vec<Report>) -> Vec<Diagnosis> {
         if reports.len() > MAX_REPORTS_PER_RUN {

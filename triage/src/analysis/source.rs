@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::fs;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::definition::{Definition, Language, blank_out};
 use super::frames::Place;
@@ -39,6 +40,8 @@ pub(super) struct SourceLine {
 pub(super) struct Sources {
     files: HashMap<String, Option<SourceFile>>,
     cached_bytes: usize,
+    /// A file that has been edited since then is not the source of the program.
+    pub built_before: Option<SystemTime>,
     lines: HashMap<(String, u32, Arc<str>), Option<Arc<SourceLine>>>,
 }
 
@@ -49,10 +52,16 @@ impl Sources {
             return known.clone();
         }
         if self.cached_bytes > MAX_CACHED_BYTES || self.lines.len() > MAX_CACHED_LINES {
-            *self = Self::default();
+            *self = Self { built_before: self.built_before, ..Self::default() };
         }
         let file = self.files.entry(key.0.clone()).or_insert_with_key(|path| {
-            SourceFile::read(path).inspect(|file| self.cached_bytes += 3 * file.text.len())
+            let modified = fs::metadata(path).and_then(|data| data.modified()).ok();
+            let is_edited = self
+                .built_before
+                .is_some_and(|built| modified > Some(built) && modified <= Some(SystemTime::now()));
+            SourceFile::read(path)
+                .filter(|_| !is_edited)
+                .inspect(|file| self.cached_bytes += 3 * file.text.len())
         });
         let line = file.as_ref().and_then(|file| file.describe(place, key.1)).map(Arc::new);
         self.lines.insert(key, line.clone());

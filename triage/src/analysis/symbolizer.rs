@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::path::Path;
 
+use cgfuzz_runner::target::Image;
+
 use super::module::Module;
 use super::origin::{is_runtime_module, is_system_module};
 use crate::report::{Frame, MAX_TEXT_BYTES, parse_sanitizer_frame};
@@ -20,6 +22,8 @@ struct Loaded {
 #[derive(Default)]
 pub(super) struct Symbolizer {
     modules: HashMap<(String, Option<u64>), Loaded>,
+    /// The target, which is read from here even if it has been rebuilt since.
+    pub image: Option<Image>,
     pub warnings: Vec<String>,
 }
 
@@ -73,7 +77,7 @@ impl Symbolizer {
             return None;
         }
         let loaded = self.modules.entry(key).or_insert_with_key(|(path, build_id)| {
-            let (module, warning) = load(path, *build_id);
+            let (module, warning) = load(path, self.image.as_ref(), *build_id);
             self.warnings.extend(warning.filter(|_| !is_runtime_module(path) && !is_system_module(path)));
             Loaded { module, frames: HashMap::new() }
         });
@@ -93,10 +97,12 @@ impl Symbolizer {
     }
 }
 
-fn load(path: &str, build_id: Option<u64>) -> (Option<Module>, Option<String>) {
+fn load(path: &str, image: Option<&Image>, build_id: Option<u64>) -> (Option<Module>, Option<String>) {
     const BY_OFFSET: &str =
         "so its bugs are known by module and offset, and their ids change with each build";
-    let Some(module) = Module::load(Path::new(path), !is_runtime_module(path)) else {
+    let stand_in = image.filter(|image| image.name() == Path::new(path)).and_then(Image::stand_in);
+    let Some(module) = Module::load(stand_in.as_deref().unwrap_or(Path::new(path)), !is_runtime_module(path))
+    else {
         return (None, Some(format!("{path} cannot be read here, {BY_OFFSET}")));
     };
     if build_id.is_some() && module.build_id != build_id {

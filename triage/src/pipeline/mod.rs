@@ -27,7 +27,6 @@ pub use intake::Intake;
 use intake::Sightings;
 use queue::{Job, Queue};
 
-use crate::analysis::Analyzer;
 use crate::error::{Error, Result};
 use crate::locking::lock;
 use crate::probe::Probe;
@@ -152,7 +151,7 @@ impl Pipeline {
     ) -> Result<Self> {
         let mut subject = subject.to_tested();
         subject.limits.cancel = Cancel::default(); // triage outlasts the search
-        let analyzer = Arc::new(Mutex::new(Analyzer::new(&subject.ignored_frames)?));
+        let analyzer = Arc::new(Mutex::new(subject.analyzer()?));
         let listing = store.list()?;
         let threads = settings.workers.max(2);
         let shared = Arc::new(Shared {

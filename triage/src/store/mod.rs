@@ -7,6 +7,8 @@ mod index;
 mod merge;
 mod record;
 mod suppress;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod writeup;
 
