@@ -33,6 +33,7 @@
   X(int, __lsan_do_recoverable_leak_check, (void))                                                 \
   X(void, __lsan_disable, (void))                                                                  \
   X(void, __lsan_enable, (void))                                                                   \
+  X(void, __tsan_init, (void))                                                                     \
   X(void, __msan_unpoison, (const volatile void *, size_t))                                        \
   X(void, __msan_unpoison_param, (size_t))                                                         \
   X(const char *, __asan_get_report_description, (void))                                           \

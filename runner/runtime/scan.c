@@ -56,23 +56,32 @@ static bool scan_portably(struct cgfuzz_trace *trace, uint8_t *counters, uint32_
 #define LOAD(address) _mm256_loadu_si256((const __m256i *)(address))
 
 /* Without a branch, which would be mispredicted: a zero block is written, then overwritten. */
-#define TAKE_AVX2(offset)                                                                          \
+#define TAKE_X86(offset, load, clear)                                                              \
   do {                                                                                             \
-    __m256i counts = LOAD(counters + (offset));                                                    \
+    __m256i counts = load;                                                                         \
     __m256i high = _mm256_and_si256(_mm256_srli_epi16(counts, 4), nibble);                         \
     __m256i buckets = _mm256_max_epu8(_mm256_shuffle_epi8(highs, high),                            \
                                       _mm256_shuffle_epi8(lows, _mm256_and_si256(counts, nibble))); \
     novel = _mm256_or_si256(novel, _mm256_andnot_si256(LOAD(seen + (offset)), buckets));           \
-    _mm256_storeu_si256((__m256i *)(counters + (offset)), _mm256_setzero_si256());                 \
+    clear;                                                                                         \
     _mm256_storeu_si256((__m256i *)(blocks + (size_t)count * CGFUZZ_BLOCK), buckets);              \
     starts[count] = first_edge + (offset);                                                         \
     count += !_mm256_testz_si256(counts, counts);                                                  \
   } while (0)
 
+#define TAKE_AVX2(offset)                                                                          \
+  TAKE_X86(offset, LOAD(counters + (offset)),                                                      \
+           _mm256_storeu_si256((__m256i *)(counters + (offset)), _mm256_setzero_si256()))
+
+/* For a module of less than one block, whose neighbours must not be touched. */
+#define TAKE_WORD(offset)                                                                          \
+  TAKE_X86(offset, _mm256_set_epi64x(0, 0, 0, (long long)*(unaligned_word *)(counters + (offset))), \
+           *(unaligned_word *)(counters + (offset)) = 0)
+
 #define SCAN_X86(name, features, STRIDE, IDLE)                                                     \
   __attribute__((target(features))) static bool name(struct cgfuzz_trace *trace, uint8_t *counters, \
                                                      uint32_t size, uint32_t first_edge) {         \
-    if (size < CGFUZZ_BLOCK) return scan_portably(trace, counters, size, first_edge);              \
+    if (size < 8) return scan_portably(trace, counters, size, first_edge);                         \
     const __m256i lows = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)low_buckets)); \
     const __m256i highs = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)high_buckets)); \
     const __m256i nibble = _mm256_set1_epi8(15);                                                   \
@@ -80,7 +89,12 @@ static bool scan_portably(struct cgfuzz_trace *trace, uint8_t *counters, uint32_
     uint8_t *blocks = trace->blocks;                                                               \
     uint32_t *starts = trace->starts, count = trace->count;                                        \
     __m256i novel = _mm256_setzero_si256();                                                        \
-    SCAN_LOOP(STRIDE, IDLE, TAKE_AVX2)                                                             \
+    if (size < CGFUZZ_BLOCK) {                                                                     \
+      for (uint32_t at = 0; at + 8 < size; at += 8) TAKE_WORD(at);                                 \
+      TAKE_WORD(size - 8);                                                                         \
+    } else {                                                                                       \
+      SCAN_LOOP(STRIDE, IDLE, TAKE_AVX2)                                                           \
+    }                                                                                              \
     trace->count = count;                                                                          \
     return !_mm256_testz_si256(novel, novel);                                                      \
   }

@@ -32,8 +32,15 @@ static size_t main_input_size;
 
 static void cgfuzz_on_fork(void) { was_forked = true; }
 
+/* From glibc 2.34 on. */
+CGFUZZ_EXPORT __attribute__((weak)) pid_t _Fork(void);
+CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
+
+/* Fork handlers guard locks against other threads. ASan's walk megabytes of tables, which triples the
+   cost of a fork, so without threads they are left out. TSan has to see every fork. */
 static pid_t cgfuzz_fork(void) {
-  pid_t child = fork();
+  const bool is_alone = _Fork && &__libc_single_threaded && __libc_single_threaded && !cgfuzz_program.__tsan_init;
+  pid_t child = is_alone ? _Fork() : fork();
   if (child < 0) cgfuzz_fail("cannot fork");
   if (child > 0) return child;
   was_forked = false;

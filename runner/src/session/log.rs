@@ -7,7 +7,7 @@ use super::protocol::{LOG, MAX_BATCH, SEEN, SIZE, record_size};
 /// The longest input that a session takes.
 pub const MAX_INPUT: usize = 256 << 20;
 /// The process is replaced after this many bytes of inputs.
-const HISTORY: usize = 16 << 20;
+const HISTORY: usize = 24 << 20;
 /// A batch is full at this size, so that it stays in the processor's cache.
 const BATCH_BYTES: usize = 256 << 10;
 

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::{DEFAULT_DIRECTORY, Record, Replays, Store};
-use crate::text::{printable, shell_word};
+use crate::report::Frame;
+use crate::text::{plural, printable, shell_word};
 
 impl Store {
     /// The shell command that replays a finding, for a cgfuzz that is started as `program`.
@@ -27,7 +28,7 @@ fn describe(replays: Replays) -> String {
 
 pub(super) fn render(store: &Store, record: &Record) -> String {
     let reason = record.suppression.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    let sizes = format!("{} bytes, minimized from {}", record.minimized_size, record.original_size);
+    let sizes = format!("{}, minimized from {}", plural(record.minimized_size, "byte"), record.original_size);
     let facts = [
         ("id", record.id.clone()),
         ("severity", format!("{} ({})", record.severity, record.severity_reason)),
@@ -42,7 +43,15 @@ pub(super) fn render(store: &Store, record: &Record) -> String {
     let mut lines =
         vec![format!("{} in {}", record.class, record.place()), record.message.clone(), String::new()];
     lines.extend(facts.iter().map(|(name, value)| format!("{:17}{value}", format!("{name}:"))));
-    let stack = record.stack.iter().enumerate().map(|(number, frame)| format!("#{number} {frame}"));
+    // The report below has the runtime's frames too.
+    let is_start_up =
+        |frame: &&Frame| frame.function.as_deref().is_some_and(|name| name.starts_with("cgfuzz_run_"));
+    let stack = record
+        .stack
+        .iter()
+        .take_while(|frame| !is_start_up(frame))
+        .enumerate()
+        .map(|(number, frame)| format!("#{number} {frame}"));
     let sections = [
         ("Stack", stack.collect::<Vec<_>>()),
         ("Source", record.source.iter().flat_map(|source| source.lines()).map(str::to_owned).collect()),

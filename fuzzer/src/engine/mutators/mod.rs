@@ -149,6 +149,24 @@ impl Havoc {
         self.donors.iter_mut().for_each(copy_donor);
     }
 
+    /// The most mutations that are stacked on one input in this turn.
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// Adds one mutation to a stack, and returns whether one applied.
+    #[inline]
+    pub fn step(&mut self, state: &mut State, input: &mut Vec<u8>, is_first: bool) -> bool {
+        // A patch goes first, while its offset is still right.
+        if is_first && self.mix == Mix::Comparisons && self.patch(state, input) {
+            return true;
+        }
+        (0..SPARE_TRIES).any(|_| {
+            let menu = &self.menus[self.mix as usize];
+            self.apply(menu[state.rand_mut().under(menu.len())], state, input)
+        })
+    }
+
     /// Returns whether the mutation applied.
     #[inline]
     fn apply(&mut self, mutation: Mutation, state: &mut State, input: &mut Vec<u8>) -> bool {
@@ -197,17 +215,8 @@ impl Havoc {
 
 impl Mutator<Vec<u8>, State> for Havoc {
     fn mutate(&mut self, state: &mut State, input: &mut Vec<u8>) -> Result<MutationResult, Error> {
-        let wanted = self.depth - state.rand_mut().under(self.depth.div_ceil(2));
-        // A patch goes first, while its offset is still right.
-        let mut applied = usize::from(self.mix == Mix::Comparisons && self.patch(state, input));
-        for _ in 0..wanted + SPARE_TRIES {
-            if applied >= wanted {
-                break;
-            }
-            let menu = &self.menus[self.mix as usize];
-            let mutation = menu[state.rand_mut().under(menu.len())];
-            applied += usize::from(self.apply(mutation, state, input));
-        }
+        let wanted = 1 + state.rand_mut().under(self.depth);
+        let applied = (0..wanted).filter(|&step| self.step(state, input, step == 0)).count();
         Ok(if applied > 0 { MutationResult::Mutated } else { MutationResult::Skipped })
     }
 

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use libafl::corpus::CorpusId;
-use libafl::mutators::Mutator;
 use libafl::state::HasMaxSize;
 
 use super::solve::SolveStage;
@@ -87,7 +86,7 @@ impl HavocStage {
             context.copy_input(id, &mut self.parent);
         }
         mutator.prepare(mix, depth, |donor| context.copy_donor(donor));
-        self.fill(context, mutator, count)?;
+        self.fill(context, mutator, count);
         if context.executor.session.batch_len() == 0 {
             // Other workers hold what is left of --iterations.
             std::thread::sleep(SLICE);
@@ -99,13 +98,16 @@ impl HavocStage {
         Ok(())
     }
 
-    fn fill(&mut self, context: &mut Context, mutator: &mut Havoc, count: usize) -> Result<()> {
+    fn fill(&mut self, context: &mut Context, mutator: &mut Havoc, count: usize) {
         context.executor.begin(count);
         loop {
             self.mutant.clone_from(&self.parent);
-            mutator.mutate(context.state, &mut self.mutant)?;
-            if !context.executor.push(&self.mutant) {
-                return Ok(());
+            // Every step of a stack is run, so a deep mutant costs one mutation, as a shallow one does.
+            for step in 0..mutator.depth() {
+                mutator.step(context.state, &mut self.mutant, step == 0);
+                if !context.executor.push(&self.mutant) {
+                    return;
+                }
             }
         }
     }
