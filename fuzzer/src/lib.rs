@@ -1,6 +1,7 @@
 //! The `cgfuzz` command. It is a library so that its own parsers can be fuzzed; the stable interface is
 //! the command line and its JSON.
 
+mod api;
 mod ci;
 mod cli;
 mod cmin;

@@ -16,15 +16,16 @@ use cgfuzz_triage::store::Store;
 use cgfuzz_triage::text::plural;
 
 use super::config::TargetConfig;
+use super::work::Opened;
 use crate::cmin::{self, Keep};
 use crate::engine::StopReason;
-use crate::search::{Ready, Recorder, StatsFile, Supervisor};
+use crate::search::{Recorder, StatsFile, Supervisor};
 
 pub struct Member {
     pub config: TargetConfig,
     pub console: Console,
     pub recorder: Recorder,
-    pub ready: Option<Ready>,
+    pub ready: Option<Opened>,
     pub error: Option<String>,
     /// Whether a turn got past its starting inputs.
     pub has_mutated: bool,
@@ -43,8 +44,8 @@ pub struct Member {
 impl Member {
     pub fn new(mut config: TargetConfig, state: &Path, store: &Store, figures: &StatsFile) -> Self {
         let own = state.join("corpus").join(&config.name);
-        let prunable = (config.policy.prune && config.job.inputs.corpus.is_none()).then(|| own.clone());
-        config.job.inputs.corpus.get_or_insert(own);
+        let prunable = (config.policy.prune && config.job.corpus().is_none()).then(|| own.clone());
+        config.job.corpus().get_or_insert(own);
         Self {
             console: Console::named(&config.name),
             recorder: Recorder::new(store, &config.name, Some(figures.clone())),
@@ -93,11 +94,11 @@ impl Member {
         let mut job = self.config.job.clone();
         let (seconds, executions) =
             self.recorder.total().map_or((0.0, 0), |sum| (sum.seconds, sum.executions));
-        let own_time = job.stop.time.map(|time| time.saturating_sub(Duration::from_secs_f64(seconds)));
-        job.workers = workers;
-        job.stop.time = Some(own_time.unwrap_or(time).min(time));
-        job.stop.iterations = job.stop.iterations.map(|count| count.saturating_sub(executions));
-        job.rng_seed = job.rng_seed.map(|seed| seed.wrapping_add(self.turns));
+        let own_time = job.stop().time.map(|time| time.saturating_sub(Duration::from_secs_f64(seconds)));
+        job.set_workers(workers);
+        job.stop().time = Some(own_time.unwrap_or(time).min(time));
+        job.stop().iterations = job.stop().iterations.map(|count| count.saturating_sub(executions));
+        *job.rng_seed() = job.rng_seed().map(|seed| seed.wrapping_add(self.turns));
         self.turns += 1;
         match job.fuzz(ready, store, &mut self.recorder, &mut self.console, supervisor) {
             Ok((summary, outcome)) => {
@@ -123,9 +124,9 @@ impl Member {
     pub fn finish_triage(&mut self, store: &Store, workers: usize, time: Duration) {
         let Some(ready) = &self.ready else { return };
         let mut job = self.config.job.clone();
-        job.workers = job.workers.min(workers);
+        job.set_workers(job.workers().min(workers));
         let pipeline = job.start_triage(ready, store);
-        let time = Some(time.min(job.triage_time));
+        let time = Some(time.min(job.triage_time()));
         match pipeline.and_then(|pipeline| Ok(findings::conclude(pipeline, time, &mut self.console)?)) {
             Ok(outcome) => self.absorb(outcome),
             Err(error) => self.fail(&format!("{error:#}")),
@@ -142,7 +143,10 @@ impl Member {
     }
 
     fn remove_redundant(&self, cancel: &Cancel) -> Result<usize> {
-        let (Some(Ready { subject, .. }), Some(folder)) = (&self.ready, &self.prunable) else { return Ok(0) };
+        let (Some(Opened::Program(ready)), Some(folder)) = (&self.ready, &self.prunable) else {
+            return Ok(0);
+        };
+        let subject = &ready.subject;
         if !subject.target.has_edges() && !subject.target.has_lines() {
             return Ok(0);
         }

@@ -15,6 +15,7 @@ mod schedule;
 mod shell;
 mod turns;
 mod verdict;
+mod work;
 
 use std::fs;
 use std::io::ErrorKind;

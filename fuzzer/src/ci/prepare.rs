@@ -12,8 +12,8 @@ use rustix::process::Pid;
 
 use super::config::Build;
 use super::member::Member;
+use super::work::Opened;
 use super::{TICK, shell};
-use crate::search::Ready;
 
 /// Without a `build-timeout`, one target's build may take this share of the time that is left, so
 /// that one that hangs leaves the others some.
@@ -74,7 +74,7 @@ pub fn all(shared: &Build, members: &mut [Member], cores: usize, end: Instant, c
 /// A thread that may be stuck in a compiler, so it is not waited for past its limit.
 struct Opening<'a> {
     member: &'a mut Member,
-    thread: Option<JoinHandle<Result<Ready>>>,
+    thread: Option<JoinHandle<Result<Opened>>>,
     thread_id: Option<Pid>,
     started: Instant,
     limit: Duration,

@@ -12,8 +12,8 @@ use cgfuzz_triage::store::Store;
 use super::member::Member;
 use super::schedule::Schedule;
 use super::{Deadlines, TICK};
-use crate::engine::{Engine, StopReason};
-use crate::search::{Summary, Supervisor};
+use crate::engine::StopReason;
+use crate::search::{Search, Summary, Supervisor};
 
 /// A step of triage may take this share of the time that is left, so that the next has some.
 const TRIAGE_SHARE: f64 = 0.6;
@@ -35,7 +35,7 @@ struct Turn<'a> {
 }
 
 impl Supervisor for Turn<'_> {
-    fn watch(&mut self, engine: &Engine, summary: &Summary) {
+    fn watch(&mut self, engine: &dyn Search, summary: &Summary) {
         self.has_mutated |= engine.rounds() > 0;
         let covered = self.has_mutated.then_some(summary.coverage.covered);
         if !lock(self.schedule).report(self.index, self.started.elapsed().as_secs_f64(), covered) {
@@ -51,7 +51,7 @@ impl Supervisor for Turn<'_> {
 
 pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Deadlines) {
     let members: Vec<_> = members.iter_mut().filter(|member| member.is_usable()).map(Mutex::new).collect();
-    let limits = members.iter().map(|member| lock(member).config.job.workers);
+    let limits = members.iter().map(|member| lock(member).config.job.workers());
     let (started, span) = (Instant::now(), until(deadlines.search).as_secs_f64());
     let (schedule, now) =
         (&Mutex::new(Schedule::new(limits, cores, span)), || started.elapsed().as_secs_f64());

@@ -92,7 +92,7 @@ impl Args {
         }
         targets.retain(|target| self.only.is_empty() || self.only.contains(&target.name));
         for target in targets.iter_mut() {
-            target.job.triage.fail_on = self.fail_on.unwrap_or(target.job.triage.fail_on);
+            target.job.triage().fail_on = self.fail_on.unwrap_or(target.job.fail_on());
         }
         Ok(targets.len() < names.len())
     }
@@ -114,7 +114,8 @@ impl Args {
 fn list(config: &Config, json: bool) -> Result<()> {
     let command = |target: &TargetConfig| {
         let words: Vec<_> = target.words.iter().map(|word| shell_word(word)).collect();
-        format!("cgfuzz run --name={} {}", target.name, words.join(" "))
+        let command = target.job.command();
+        format!("cgfuzz {command} --name={} {}", target.name, words.join(" "))
     };
     if json {
         let describe = |target: &TargetConfig| json!({"name": target.name, "build": target.build.commands, "command": command(target)});

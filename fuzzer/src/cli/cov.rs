@@ -93,7 +93,7 @@ impl Args {
     }
 }
 
-fn save(console: &Console, path: &Path, text: &str) -> Result<()> {
+pub(super) fn save(console: &Console, path: &Path, text: &str) -> Result<()> {
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     }

@@ -13,7 +13,7 @@ use cgfuzz_triage::store::Store;
 use cgfuzz_triage::text::{plural, printable};
 
 use crate::engine::{Engine, Plan};
-use crate::search::{self, InputOptions, StopOptions};
+use crate::search::{self, InputOptions, Search, StopOptions};
 
 const URLS: [&str; 3] = [
     "http://www.example.com/search?q=fuzzing",

@@ -1,5 +1,7 @@
 //! The subcommands. Those that need no engine live in the triage crate.
 
+mod agent;
+mod api;
 mod build;
 pub mod cc;
 mod ci;
@@ -22,11 +24,13 @@ Start with:   cgfuzz run --target parser.c --time 1m
 Exit status:  0 nothing failed the gate, 1 a finding did, 2 the job could not be done")]
 pub enum Command {
     Run(Box<run::Args>),
+    Api(Box<api::Args>),
     Triage(triage::Args),
     Replay(replay::Args),
     Report(report::Args),
     Suppress(suppress::Args),
     Classify(classify::Args),
+    Agent(agent::Args),
     Build(build::Args),
     Lines(Box<lines::Args>),
     Cov(Box<cov::Args>),
@@ -47,11 +51,13 @@ pub fn dispatch(command: Command) -> Result<Exit> {
     let passed = |()| Exit::Passed;
     match command {
         Command::Run(args) => run::run(&args),
+        Command::Api(args) => api::run(&args),
         Command::Triage(args) => triage::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Report(args) => report::run(args).map(passed),
         Command::Suppress(args) => suppress::run(&args).map(passed),
         Command::Classify(args) => classify::run(args).map(passed),
+        Command::Agent(args) => agent::run(&args).map(passed),
         Command::Build(args) => build::run(args).map(passed),
         Command::Lines(args) => lines::run(*args).map(passed),
         Command::Cov(args) => cov::run(*args).map(passed),

@@ -18,6 +18,7 @@ pub enum Method {
     Gcov,
     Breakpoints,
     Statements,
+    Agent,
 }
 
 impl Method {
@@ -28,6 +29,7 @@ impl Method {
                 "Measured by a probe before each Python statement. An input that hangs, or crashes \
                  the interpreter, adds no lines."
             }
+            Self::Agent => "Measured by the service's agent. Start-up is what ran before the first request.",
             Self::Breakpoints => {
                 "Measured by breakpoints on the lines in the debug information. Where the code is \
                  optimized, some lines are missing or merged; a build with --coverage is exact."
@@ -37,7 +39,7 @@ impl Method {
 
     /// Whether every input that reaches a line is seen, and not only the first.
     pub fn counts_inputs(self) -> bool {
-        self != Self::Breakpoints
+        !matches!(self, Self::Breakpoints | Self::Agent)
     }
 }
 

@@ -38,11 +38,13 @@ use cgfuzz_runner::session::Cancel;
 use cgfuzz_runner::{Limits, Target};
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::subject::Subject;
+pub(crate) use observer::named;
 pub use techniques::Technique;
+pub use types::Dice;
 
 use crate::corpus::CorpusFolder;
 use crate::grammar::Grammar;
-use crate::search::{StopOptions, Summary};
+use crate::search::{Search, StopOptions, Summary};
 
 /// After a stop, an input that is running gets its time limit to show what it is, up to this.
 const LONGEST_GRACE: Duration = Duration::from_secs(2);
@@ -131,40 +133,6 @@ impl Engine {
         }
     }
 
-    pub fn elapsed(&self) -> Duration {
-        self.started.elapsed()
-    }
-
-    /// Waits up to `patience`, and says whether all workers have ended.
-    pub fn wait(&self, patience: Duration) -> bool {
-        if let Some(reason) = self.campaign.stop_reason() {
-            let waits = matches!(reason, StopReason::Time | StopReason::Iterations | StopReason::Plateau);
-            let grace =
-                if waits { LONGEST_GRACE.min(self.campaign.limits.timeout * 2) } else { Duration::ZERO };
-            if self.stopped.get_or_init(Instant::now).elapsed() >= grace {
-                self.campaign.limits.cancel.set();
-            }
-        }
-        self.running.recv_timeout(patience) == Err(RecvTimeoutError::Disconnected)
-    }
-
-    pub fn stop(&self, reason: StopReason) {
-        self.campaign.stop(reason);
-    }
-
-    pub fn summary(&self) -> Summary {
-        self.campaign.summary(self.elapsed())
-    }
-
-    pub fn take_warnings(&self) -> Vec<String> {
-        self.campaign.take_warnings()
-    }
-
-    /// How many turns corpus entries have had.
-    pub fn rounds(&self) -> u64 {
-        self.campaign.counts.rounds.load(Relaxed)
-    }
-
     /// The gcov lines reached so far, by file name and number.
     pub fn reached_lines(&self) -> Vec<(String, u32)> {
         self.campaign.reached_lines()
@@ -184,5 +152,39 @@ impl Engine {
                 .map_err(|_| anyhow!("the search hit an internal error; what it found is stored"))??;
         }
         Ok(summary)
+    }
+}
+
+impl Search for Engine {
+    fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn wait(&self, patience: Duration) -> bool {
+        if let Some(reason) = self.campaign.stop_reason() {
+            let waits = matches!(reason, StopReason::Time | StopReason::Iterations | StopReason::Plateau);
+            let grace =
+                if waits { LONGEST_GRACE.min(self.campaign.limits.timeout * 2) } else { Duration::ZERO };
+            if self.stopped.get_or_init(Instant::now).elapsed() >= grace {
+                self.campaign.limits.cancel.set();
+            }
+        }
+        self.running.recv_timeout(patience) == Err(RecvTimeoutError::Disconnected)
+    }
+
+    fn stop(&self, reason: StopReason) {
+        self.campaign.stop(reason);
+    }
+
+    fn summary(&self) -> Summary {
+        self.campaign.summary(self.elapsed())
+    }
+
+    fn take_warnings(&self) -> Vec<String> {
+        self.campaign.take_warnings()
+    }
+
+    fn rounds(&self) -> u64 {
+        self.campaign.counts.rounds.load(Relaxed)
     }
 }

@@ -35,7 +35,7 @@ macro_rules! named {
         }
     )*};
 }
-pub(super) use named;
+pub(crate) use named;
 
 named!(EdgeObserver => "edges", FailureObserver => "failure");
 

@@ -12,8 +12,7 @@ use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::subject::Subject;
 
-use super::{InputOptions, Recorder, StopOptions, Summary, checks};
-use crate::engine::Engine;
+use super::{InputOptions, Recorder, Search, StopOptions, Summary, checks};
 use crate::grammar::Grammar;
 
 const SEEDS_TRIED: usize = 32;
@@ -57,7 +56,7 @@ pub struct Ready {
 /// Has a say in a job besides its options. `()` has none.
 pub trait Supervisor {
     /// Called at every tick of the search, which it may stop.
-    fn watch(&mut self, _engine: &Engine, _summary: &Summary) {}
+    fn watch(&mut self, _engine: &dyn Search, _summary: &Summary) {}
 
     /// Asked when the search has ended.
     fn triage_limit(&mut self) -> Duration {

@@ -27,6 +27,18 @@ const SPEED_WINDOW: Duration = Duration::from_secs(1);
 const REACTION_INPUTS: u64 = 200_000;
 const REACTION_TIME: Duration = Duration::from_secs(5);
 
+/// An engine at work, on a program or on a service.
+pub trait Search {
+    fn elapsed(&self) -> Duration;
+    /// Waits up to `patience`, and says whether all workers have ended.
+    fn wait(&self, patience: Duration) -> bool;
+    fn stop(&self, reason: StopReason);
+    fn summary(&self) -> Summary;
+    fn take_warnings(&self) -> Vec<String>;
+    /// How many turns corpus entries have had.
+    fn rounds(&self) -> u64;
+}
+
 /// Searches until the plan, an interrupt or an error says to stop. `watch` is called at every tick.
 pub fn run(
     plan: Plan,
@@ -40,31 +52,44 @@ pub fn run(
         console.warn("the target has no coverage instrumentation, so it is fuzzed blind; build it with `cgfuzz build`, or with CC='cgfuzz cc'");
     }
     let engine = Engine::start(plan, pipeline);
+    supervise(&engine, &stop, pipeline, console, &mut |summary, console| {
+        watch(&engine, summary);
+        if has_coverage && (summary.executions > REACTION_INPUTS || engine.elapsed() > REACTION_TIME) {
+            check_reaction(&engine, summary, console);
+        }
+    });
+    if has_coverage {
+        check_reaction(&engine, &engine.summary(), console);
+    }
+    engine.finish()
+}
+
+/// Returns when the engine has ended. `tick` is called with the figures so far.
+pub fn supervise(
+    engine: &dyn Search,
+    stop: &StopOptions,
+    pipeline: &Pipeline,
+    console: &mut Console,
+    tick: &mut dyn FnMut(&Summary, &mut Console),
+) {
     let mut speed = Speedometer::default();
     while !engine
         .wait(stop.time.map_or(TICK, |time| time.saturating_sub(engine.elapsed()).clamp(TICK / 50, TICK)))
     {
         engine.take_warnings().iter().for_each(|warning| console.warn(warning));
         pipeline.take_events().iter().for_each(|event| console.event(event));
-        if let Some(reason) = reason_to_stop(&stop, &engine, pipeline) {
+        if let Some(reason) = reason_to_stop(stop, engine, pipeline) {
             engine.stop(reason);
         }
         let summary = engine.summary();
-        watch(&engine, &summary);
+        tick(&summary, console);
         let by_time = stop.time.map(|time| summary.seconds / time.as_secs_f64());
         let by_count = stop.iterations.map(|count| summary.executions as f64 / count.max(1) as f64);
         let line = summary.live_line(speed.update(summary.executions), pipeline.findings_met());
         console.progress(by_time.into_iter().chain(by_count).reduce(f64::max), &line);
-        if has_coverage && (summary.executions > REACTION_INPUTS || engine.elapsed() > REACTION_TIME) {
-            check_reaction(&engine, &summary, console);
-        }
     }
     console.end_progress();
     engine.take_warnings().iter().for_each(|warning| console.warn(warning));
-    if has_coverage {
-        check_reaction(&engine, &engine.summary(), console);
-    }
-    engine.finish()
 }
 
 fn announcement(plan: &Plan) -> String {
@@ -84,7 +109,7 @@ fn announcement(plan: &Plan) -> String {
     )
 }
 
-pub fn reason_to_stop(stop: &StopOptions, engine: &Engine, pipeline: &Pipeline) -> Option<StopReason> {
+pub fn reason_to_stop(stop: &StopOptions, engine: &dyn Search, pipeline: &Pipeline) -> Option<StopReason> {
     let reasons = [
         (interrupts::count() > 0, StopReason::Interrupted),
         (pipeline.has_failed(), StopReason::Error),

@@ -25,6 +25,7 @@ const DYING_TIME: Duration = Duration::from_secs(3);
 /// Many servers log a traceback after they have replied. An operation that twice logged none is not waited for.
 const LOG_TIME: Duration = Duration::from_millis(200);
 const QUIET_ERRORS: u8 = 2;
+const STACK_MARKS: [&str; 3] = ["Traceback (most", "panicked at", "==ERROR"];
 const POLL: Duration = Duration::from_millis(10);
 /// A started service is renewed after this many writes, which bounds its state and the history of a
 /// failure, but no sooner than keeps restarts to a twentieth of the time.
@@ -243,26 +244,28 @@ impl Connection {
     }
 
     fn traceback(&mut self, request: &Request, since: Instant) -> String {
-        if let Some(traceback) = self.agents.traceback(since) {
-            return traceback;
-        }
-        let Some(started) = &self.started else { return String::new() };
+        // Our agent knows which request an exception belongs to, which a log cannot tell.
+        let asks_agent = self.agents.has_ours() && !self.agents.lines.places.is_empty();
         let quiet = self.quiet.entry(request.operation()).or_default();
-        let deadline = Instant::now() + if *quiet < QUIET_ERRORS { LOG_TIME } else { Duration::ZERO };
-        let has_stack =
-            |log: &str| ["Traceback (most", "panicked at", "==ERROR"].iter().any(|mark| log.contains(mark));
-        let mut log = started.log();
-        while Instant::now() < deadline || has_stack(&log) {
-            std::thread::sleep(POLL / 2);
-            let earlier = std::mem::replace(&mut log, started.log());
-            if has_stack(&log) && (log == earlier || Instant::now() >= deadline + LOG_TIME) {
+        let is_expected = *quiet < QUIET_ERRORS && (asks_agent || self.started.is_some());
+        let deadline = Instant::now() + if is_expected { LOG_TIME } else { Duration::ZERO };
+        let mut earlier = String::new();
+        loop {
+            let text = match &self.started {
+                Some(started) if !asks_agent => started.log(),
+                _ => self.agents.traceback(since).unwrap_or_default(),
+            };
+            let has_stack = STACK_MARKS.iter().any(|mark| text.contains(mark));
+            if has_stack && (asks_agent || text == earlier || Instant::now() >= deadline + LOG_TIME) {
                 *quiet = 0;
-                return log;
+                return text;
+            } else if !has_stack && Instant::now() >= deadline {
+                *quiet = quiet.saturating_add(1);
+                return text;
             }
+            earlier = text;
+            std::thread::sleep(POLL / 2);
         }
-        *quiet = quiet.saturating_add(1);
-        // The agent would have known of an exception, but the hook that tells it may run late.
-        self.agents.has_ours().then(|| self.agents.traceback(since)).flatten().unwrap_or(log)
     }
 }
 

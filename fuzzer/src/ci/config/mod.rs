@@ -15,6 +15,8 @@ use clap::ArgAction;
 use keys::{Entry, Keys, Problem, check_known, take};
 use toml::de::DeTable;
 
+use super::work::Work;
+use crate::api;
 use crate::dictionary::without_encoding;
 use crate::search::Job;
 
@@ -77,8 +79,8 @@ pub struct TargetConfig {
     pub name: String,
     pub build: Build,
     pub policy: Policy,
-    pub job: Job,
-    /// The options of `run` that its keys stand for.
+    pub job: Work,
+    /// The options of `run` or `api` that its keys stand for.
     pub words: Vec<String>,
 }
 
@@ -114,18 +116,23 @@ pub fn parse(bytes: &[u8]) -> Result<Config, (usize, String)> {
         .map_err(|problem| (line_at(problem.at), problem.text))
 }
 
+fn is_service(entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| entry.key == "spec")
+}
+
 struct Reader {
     settings: Keys<Settings>,
     build: Keys<Build>,
     policy: Keys<Policy>,
     job: Keys<Job>,
+    service: Keys<api::Job>,
     suppressions: Vec<Suppression>,
 }
 
 impl Reader {
     fn new() -> Self {
         let (settings, build, policy, job) = (Keys::new(), Keys::new(), Keys::new(), Keys::new());
-        Self { settings, build, policy, job, suppressions: Vec::new() }
+        Self { settings, build, policy, job, service: Keys::new(), suppressions: Vec::new() }
     }
 
     fn config(mut self, mut top: Vec<Entry>) -> Result<Config, Problem> {
@@ -155,7 +162,9 @@ impl Reader {
     }
 
     fn check_target_keys(&self, entries: &[Entry], left_out: &[&str]) -> Result<(), Problem> {
-        let all = self.job.names().chain(self.build.names()).chain(self.policy.names()).chain(["suppress"]);
+        let own: Vec<_> =
+            if is_service(entries) { self.service.names().collect() } else { self.job.names().collect() };
+        let all = own.into_iter().chain(self.build.names()).chain(self.policy.names()).chain(["suppress"]);
         let known: Vec<_> = all.filter(|key| *key != "name" && !left_out.contains(key)).collect();
         let is_table = |key: &str| entries.iter().any(|entry| entry.key == key && entry.value.is_table());
         check_known(entries, &known, |key| match key {
@@ -163,6 +172,8 @@ impl Reader {
             "crashes" => Some("the crash directory is in the folder that the top-level `state` names"),
             "suppress" => Some("for all targets, write [[suppress]]"),
             _ if left_out.contains(&key) => Some("each target needs its own"),
+            _ if self.service.has(key) => Some("it is for a service, which is a target with the key `spec`"),
+            _ if self.job.has(key) => Some("it is for a program, and `spec` makes this target a service"),
             _ if is_table(key) => Some("a name with a dot needs quotes, as in [targets.\"parser.c\"]"),
             _ => self.settings.has(key).then_some("put it at the top of the file, before any table"),
         })
@@ -171,7 +182,7 @@ impl Reader {
     /// They are checked also where every target overrides them.
     fn defaults<'a>(&mut self, table: Entry<'a>) -> Result<Vec<Entry<'a>>, Problem> {
         let entries = table.table("[defaults]")?;
-        self.check_target_keys(&entries, &["target", "corpus", "suppress"])?;
+        self.check_target_keys(&entries, &["target", "spec", "corpus", "suppress"])?;
         self.job.parse(&entries, &["--target=any".to_owned()], table.at)?;
         self.build.parse(&entries, &[], table.at)?;
         self.policy.parse(&entries, &[], table.at)?;
@@ -186,19 +197,34 @@ impl Reader {
         self.suppress(take(&mut entries, "suppress"), Some(&name))?;
         let path = entries.iter().find(|entry| entry.key == "target").and_then(|entry| entry.value.as_str());
         let is_source = path.is_some_and(|path| Language::of(Path::new(path)).is_some());
-        for default in defaults.iter().filter(|default| is_source || !SOURCE_KEYS.contains(&default.key)) {
+        let is_service = is_service(&entries);
+        // A program's seeds are no sequences of requests.
+        let applies = |key| (is_source || !SOURCE_KEYS.contains(&key)) && !(is_service && key == "seeds");
+        for default in defaults.iter().filter(|default| applies(default.key)) {
             if entries.iter().all(|entry| entry.key != default.key) {
                 entries.push(*default);
             }
         }
         let presets = [("name", name.as_str()), ("fail-on", "new"), ("workers", "1024")];
         let presets = presets.iter().filter(|(key, _)| entries.iter().all(|entry| entry.key != *key));
+        let presets = presets.filter(|(key, _)| !is_service || self.service.has(key));
         let presets: Vec<_> = presets.map(|(key, value)| format!("--{key}={value}")).collect();
+        let (job, words) = if is_service {
+            (
+                Work::Service(Box::new(self.service.parse(&entries, &presets, table.at)?)),
+                self.service.words(&entries)?,
+            )
+        } else {
+            (
+                Work::Program(Box::new(self.job.parse(&entries, &presets, table.at)?)),
+                self.job.words(&entries)?,
+            )
+        };
         Ok(TargetConfig {
-            job: self.job.parse(&entries, &presets, table.at)?,
+            job,
             build: self.build.parse(&entries, &[], table.at)?,
             policy: self.policy.parse(&entries, &[], table.at)?,
-            words: self.job.words(&entries)?,
+            words,
             name,
         })
     }
@@ -258,19 +284,20 @@ fail-on = "any"
         assert_eq!((config.settings.time, config.build.commands.len()), (Some(Duration::from_hours(1)), 2));
         assert_eq!(config.suppressions[0].pattern, "class=memory-leak,target=parser");
         let [parser, tool] = &config.targets[..] else { panic!() };
-        assert_eq!(parser.job.target.args, ["--check", "@@"]);
+        let (Work::Program(parser_job), Work::Program(tool_job)) = (&parser.job, &tool.job) else { panic!() };
+        assert_eq!(parser_job.target.args, ["--check", "@@"]);
         assert_eq!(
-            (parser.job.target.timeout, parser.job.stop.iterations),
+            (parser_job.target.timeout, parser_job.stop.iterations),
             (Some(Duration::from_millis(500)), Some(1000))
         );
         assert!(
-            parser.job.target.coverage
-                && parser.job.target.sanitize.is_some()
+            parser_job.target.coverage
+                && parser_job.target.sanitize.is_some()
                 && !parser.policy.fail_on_timeout
         );
-        assert_eq!((parser.job.triage.fail_on, tool.job.triage.fail_on), (FailOn::New, FailOn::Any));
+        assert_eq!((parser_job.triage.fail_on, tool_job.triage.fail_on), (FailOn::New, FailOn::Any));
         assert_eq!(
-            (tool.job.target.timeout, &tool.job.target.sanitize),
+            (tool_job.target.timeout, &tool_job.target.sanitize),
             (Some(Duration::from_secs(2)), &None)
         );
     }

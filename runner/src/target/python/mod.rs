@@ -3,7 +3,7 @@
 mod extensions;
 mod interpreter;
 mod ledger;
-mod runtime;
+pub(crate) mod runtime;
 
 use std::env;
 use std::ffi::OsString;

@@ -14,8 +14,10 @@ macro_rules! modules {
     };
 }
 
-static MODULES: &[Embedded] = modules! {
+pub(crate) static MODULES: &[Embedded] = modules! {
     "__init__"
+    "agent"
+    "agent_start"
     "atheris"
     "channel"
     "coverage"
@@ -36,6 +38,7 @@ static MODULES: &[Embedded] = modules! {
     "server"
     "source"
     "tokens"
+    "tracebacks"
     "values"
 };
 

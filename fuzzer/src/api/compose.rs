@@ -1,0 +1,185 @@
+//! Adds a request to a sequence, together with the requests that make what it needs.
+
+use std::sync::Arc;
+
+use cgfuzz_runner::service::sequence::{child, last_key};
+use cgfuzz_runner::service::{Link, Request, Sequence};
+use libafl_bolts::rands::StdRand;
+use serde_json::Value;
+
+use super::description::Description;
+use super::generate::{Fill, Generator};
+use super::links::{Links, Source, collection, outline};
+use super::schema::Shape;
+use crate::engine::Dice;
+
+pub const LONGEST_SEQUENCE: usize = 12;
+const DEEPEST_NEED: usize = 4;
+
+pub struct Composer<'a> {
+    pub description: &'a Description,
+    pub links: &'a mut Links,
+    pub rand: &'a mut StdRand,
+}
+
+impl<'a> Composer<'a> {
+    pub fn shape(&mut self, operation: usize, slot: &str) -> Shape<'a> {
+        let choose = &mut |count| self.rand.under(count);
+        Shape::of(&self.description.document, &[&self.description.operations[operation].schema], choose)
+            .at(slot, choose)
+    }
+
+    pub fn any_operation(&mut self) -> usize {
+        self.rand.under(self.description.operations.len())
+    }
+
+    /// The operations on the same objects as `path`: on its collection, and on what lies below that.
+    pub fn relatives(&self, path: &str) -> Vec<usize> {
+        let own = outline(path);
+        let root = own.find("/{}").map_or(own.as_str(), |end| &own[..end]);
+        let is_related = |index: &usize| {
+            let other = outline(&self.description.operations[*index].template.path);
+            other.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        (0..self.description.operations.len()).filter(is_related).collect()
+    }
+
+    pub fn append(&mut self, sequence: &mut Sequence, operation: usize, fill: Fill) {
+        self.add(sequence, operation, fill, 0);
+    }
+
+    pub fn insert(&mut self, sequence: &mut Sequence, position: usize, operation: usize) {
+        let mut tail = sequence.requests.split_off(position);
+        self.append(sequence, operation, Fill::Some);
+        let added = sequence.requests.len() - position;
+        let links = tail.iter_mut().flat_map(|request| &mut request.links);
+        links.filter(|link| link.reply >= position).for_each(|link| link.reply += added);
+        sequence.requests.extend(tail);
+    }
+
+    fn add(&mut self, sequence: &mut Sequence, operation: usize, fill: Fill, depth: usize) -> usize {
+        let mut request = self.description.operations[operation].template.clone();
+        let shape = self.shape(operation, "");
+        request.values = Generator::new(self.rand, fill).value(&shape, "", 0);
+        if request.values.as_object().is_none_or(serde_json::Map::is_empty)
+            || shape.get("properties").is_none()
+        {
+            request.values = Value::Null;
+        }
+        let mut slots = request.slots();
+        // An outer object comes before what is within it.
+        slots.sort_by_key(|slot| collection(&request.path, slot).map_or(usize::MAX, str::len));
+        for slot in slots {
+            if request.values.pointer(&slot).is_some_and(|value| value.is_string() || value.is_number())
+                && !share_object(sequence, &mut request, &slot)
+            {
+                self.supply(sequence, (&mut request, operation), &slot, depth);
+            }
+        }
+        sequence.requests.push(request);
+        sequence.requests.len() - 1
+    }
+
+    fn supply(
+        &mut self,
+        sequence: &mut Sequence,
+        (request, operation): (&mut Request, usize),
+        slot: &str,
+        depth: usize,
+    ) {
+        let may_add = depth < DEEPEST_NEED && sequence.requests.len() + depth + 1 < LONGEST_SEQUENCE;
+        let fill = if self.rand.one_in(2) { Fill::Least } else { Fill::Some };
+        let sources = self.links.sources(operation, slot);
+        let chosen = self.choose(&sources);
+        let is_made =
+            chosen.is_some_and(|source| self.description.operations[source.operation].template.is_write());
+        if may_add
+            && !is_made
+            && (chosen.is_none() || !self.rand.one_in(4))
+            && self.name_object(sequence, request, slot, depth)
+        {
+            return;
+        }
+        let Some(source) = chosen else { return };
+        let present = sequence
+            .requests
+            .iter()
+            .rposition(|earlier| self.description.find(earlier) == Some(source.operation));
+        let may_add = may_add && (source.operation != operation || depth == 0);
+        if let Some(reply) =
+            present.or_else(|| may_add.then(|| self.add(sequence, source.operation, fill, depth + 1)))
+        {
+            request.link(Link::new(slot, reply, &source.from));
+        }
+    }
+
+    /// Where the client names its objects, makes one: by a PUT to its path, or a POST with its name.
+    fn name_object(
+        &mut self,
+        sequence: &mut Sequence,
+        request: &mut Request,
+        slot: &str,
+        depth: usize,
+    ) -> bool {
+        let Some(within) = collection(&request.path, slot).map(outline) else { return false };
+        let (object, in_body) = (format!("{within}/{{}}"), child("/body", &last_key(slot)));
+        let is_maker = |template: &Request| match template.method.as_str() {
+            "PUT" | "POST" if outline(&template.path) == object => {
+                template.operation() != request.operation()
+            }
+            "POST" => outline(&template.path) == within,
+            _ => false,
+        };
+        let mut makers = self
+            .description
+            .operations
+            .iter()
+            .map(|operation| &operation.template)
+            .enumerate()
+            .filter(|(_, template)| is_maker(template));
+        let Some((maker, _)) =
+            makers.clone().find(|(_, template)| template.method == "PUT").or_else(|| makers.next())
+        else {
+            return false;
+        };
+        let is_maker = |earlier: &Request| self.description.find(earlier) == Some(maker);
+        let made = sequence
+            .requests
+            .iter()
+            .rposition(is_maker)
+            .unwrap_or_else(|| self.add(sequence, maker, Fill::Least, DEEPEST_NEED.max(depth + 1) - 1));
+        if let Some(name) = sequence.requests[made].values.pointer(&in_body) {
+            request.set(slot, name.clone());
+        }
+        share_object(sequence, request, slot);
+        true
+    }
+
+    fn choose<'s>(&mut self, sources: &'s Arc<[Source]>) -> Option<&'s Source> {
+        let mut point = self.rand.under(sources.iter().map(|source| source.weight).sum());
+        sources.iter().find(|source| point.checked_sub(source.weight).map(|rest| point = rest).is_none())
+    }
+}
+
+/// Points a path parameter at the object that an earlier request has named in the same place.
+fn share_object(sequence: &Sequence, request: &mut Request, slot: &str) -> bool {
+    let Some(within) = collection(&request.path, slot).map(outline) else { return false };
+    for earlier in sequence.requests.iter().rev() {
+        let slots = earlier.values["path"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (child("/path", name), value));
+        let is_same = |(theirs, _): &(String, &Value)| {
+            collection(&earlier.path, theirs).is_some_and(|before| outline(before) == within)
+        };
+        if let Some((theirs, value)) = slots.into_iter().find(is_same) {
+            request.set(slot, value.clone());
+            if let Some(link) = earlier.links.iter().find(|link| link.to == theirs) {
+                request.link(Link::new(slot, link.reply, &link.from));
+            }
+            return true;
+        }
+    }
+    false
+}

@@ -1,0 +1,172 @@
+//! Sends a sequence to the service, turns the replies into features, and hands faults to triage.
+
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use cgfuzz_runner::service::{Asked, Fault, Reply, Run, Sequence, Symptom};
+use cgfuzz_triage::locking::lock;
+use cgfuzz_triage::pipeline::Intake;
+use libafl::executors::{Executor, ExitKind, HasObservers};
+use libafl_bolts::tuples::RefIndexable;
+use serde_json::Value;
+
+use super::Campaign;
+use super::links::Links;
+use super::parts::{Feature, Fuzzer, Input, Manager, Observers, RunObserver, State};
+
+/// Replies that differ without end, as those that echo their input, must not fill the corpus.
+const OUTLINES_PER_STATUS: usize = 8;
+/// The share of the search's time that the hangs and deaths of one operation may take.
+const OUTAGE_SHARE: f64 = 0.1;
+
+pub struct ServiceExecutor {
+    pub campaign: Arc<Campaign>,
+    pub links: Links,
+    intake: Intake,
+    pub observers: Observers,
+    outlines: HashMap<(usize, u16), HashSet<u64>>,
+    /// By operation, the time lost to waiting for the service and restarting it.
+    outages: HashMap<String, Duration>,
+}
+
+impl ServiceExecutor {
+    pub fn new(campaign: &Arc<Campaign>, intake: Intake) -> Self {
+        let (links, observers) = (Links::new(&campaign.description), (RunObserver::default(), ()));
+        Self {
+            campaign: Arc::clone(campaign),
+            links,
+            intake,
+            observers,
+            outlines: HashMap::new(),
+            outages: HashMap::new(),
+        }
+    }
+
+    /// Whether a sequence has an operation that has cost too much of late.
+    pub fn is_resting(&self, sequence: &Sequence) -> bool {
+        let allowed = self.campaign.started.elapsed().mul_f64(OUTAGE_SHARE);
+        !self.outages.is_empty()
+            && sequence
+                .requests
+                .iter()
+                .any(|request| self.outages.get(&request.operation()).is_some_and(|lost| *lost > allowed))
+    }
+
+    pub fn execute(&mut self, sequence: &Sequence, logs_comparisons: bool) -> Result<(Run, ExitKind)> {
+        let campaign = Arc::clone(&self.campaign);
+        let is_wanted = Cell::new(false);
+        let wants_case = |fault: &Fault| {
+            is_wanted.set(self.intake.wants(fault));
+            is_wanted.get()
+        };
+        let mut asked = Asked::new(campaign.timeout);
+        (asked.logs_comparisons, asked.wants_case) = (logs_comparisons, &wants_case);
+        let run = campaign.service.run(sequence, &asked, &campaign.cancel)?;
+        if let (Some(fault), Some((earlier, failing))) = (&run.fault, &run.case) {
+            self.intake.record_fault(fault, earlier, failing)?;
+        }
+        self.observe(sequence, &run);
+        self.observers.0.is_unseen_fault = is_wanted.get();
+        let exit = match run.fault.as_ref().map(|fault| (&fault.symptom, &fault.operation)) {
+            None => ExitKind::Ok,
+            Some((symptom @ (Symptom::Hung | Symptom::Died(_)), operation)) => {
+                *self.outages.entry(operation.clone()).or_default() +=
+                    run.elapsed + campaign.service.restart_time();
+                if *symptom == Symptom::Hung { ExitKind::Timeout } else { ExitKind::Crash }
+            }
+            Some(_) => ExitKind::Crash,
+        };
+        let mut progress = lock(&campaign.progress);
+        progress.executions += 1;
+        progress.requests += run.requests;
+        progress.crashes += u64::from(exit == ExitKind::Crash);
+        progress.timeouts += u64::from(exit == ExitKind::Timeout);
+        for (request, reply) in sequence.requests.iter().zip(&run.replies) {
+            *progress
+                .tally
+                .statuses
+                .entry(request.operation())
+                .or_default()
+                .entry(reply.status)
+                .or_default() += 1;
+        }
+        Ok((run, exit))
+    }
+
+    fn observe(&mut self, sequence: &Sequence, run: &Run) {
+        let description = &self.campaign.description;
+        let features = &mut self.observers.0.features;
+        features.clear();
+        features.extend(run.lines.iter().copied().map(Feature::Line));
+        for (index, (request, reply)) in sequence.requests.iter().zip(&run.replies).enumerate() {
+            let Some(operation) = description.find(request) else { continue };
+            self.links.learn(operation, reply);
+            features.push(Feature::Status(operation, reply.status));
+            let shares_object = |&earlier: &usize| {
+                let other = &sequence.requests[earlier];
+                other.is_write()
+                    && run.replies[earlier].is_success()
+                    && other
+                        .links
+                        .iter()
+                        .any(|theirs| request.links.iter().any(|link| link.reply == theirs.reply))
+            };
+            let before = (0..index)
+                .rfind(shares_object)
+                .and_then(|earlier| description.find(&sequence.requests[earlier]));
+            features.extend(
+                before
+                    .filter(|_| reply.status != 422)
+                    .map(|before| Feature::Step(before, operation, reply.status)),
+            );
+            let (known, outline) =
+                (self.outlines.entry((operation, reply.status)).or_default(), outline(reply));
+            if known.contains(&outline) || known.len() < OUTLINES_PER_STATUS && known.insert(outline) {
+                features.push(Feature::Outline(operation, outline));
+            }
+        }
+    }
+}
+
+/// A reply's fields and their types, and the start of an error's text. Without an agent this is the only
+/// sign that a request took another branch.
+fn outline(reply: &Reply) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for (name, value) in reply.json().and_then(Value::as_object).into_iter().flatten() {
+        (name, std::mem::discriminant(value), value.as_bool()).hash(&mut hasher);
+        let words =
+            value.as_str().filter(|_| !reply.is_success()).into_iter().flat_map(str::split_whitespace);
+        words.take(2).for_each(|word| word.hash(&mut hasher));
+    }
+    hasher.finish()
+}
+
+impl HasObservers for ServiceExecutor {
+    type Observers = Observers;
+
+    fn observers(&self) -> RefIndexable<&Observers, Observers> {
+        RefIndexable::from(&self.observers)
+    }
+
+    fn observers_mut(&mut self) -> RefIndexable<&mut Observers, Observers> {
+        RefIndexable::from(&mut self.observers)
+    }
+}
+
+impl Executor<Manager, Input, State, Fuzzer> for ServiceExecutor {
+    fn run_target(
+        &mut self,
+        _: &mut Fuzzer,
+        _: &mut State,
+        _: &mut Manager,
+        input: &Input,
+    ) -> Result<ExitKind, libafl::Error> {
+        self.execute(&input.0, false)
+            .map(|(_, exit)| exit)
+            .map_err(|error| libafl::Error::unknown(format!("{error:#}")))
+    }
+}

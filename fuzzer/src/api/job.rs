@@ -1,0 +1,203 @@
+//! One service, fuzzed and triaged: what `api` does once, and `ci` for each turn of a service.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use cgfuzz_runner::Limits;
+use cgfuzz_runner::service::credentials::Credential;
+use cgfuzz_runner::service::{Sequence, Service, ServiceSpec};
+use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::cli::options::{TriageOptions, memory_limit};
+use cgfuzz_triage::cli::service::{self, ServiceOptions};
+use cgfuzz_triage::cli::{findings, units};
+use cgfuzz_triage::files;
+use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};
+use cgfuzz_triage::store::Store;
+use cgfuzz_triage::subject::{self, Subject};
+use cgfuzz_triage::text::plural;
+
+use super::description::Description;
+use super::{Engine, Progress, Start};
+use crate::corpus::CorpusFolder;
+use crate::dictionary;
+use crate::search::{self, Recorder, StopOptions, Summary, Supervisor};
+
+// Every option here, the flattened ones too, is also a key of a service in `cgfuzz.toml`.
+#[derive(Debug, Clone, clap::Args)]
+#[command(mut_arg("url", |url| url.required(true)))]
+pub struct Job {
+    /// The description: OpenAPI 3.0 or 3.1, or Swagger 2, in JSON or YAML
+    #[arg(long, value_name = "FILE")]
+    pub spec: PathBuf,
+    /// Leave operations out, by id, method, path or 'METHOD PATH'; a final * stands for any rest; repeatable
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<String>,
+    /// Make it a finding when a reply's status, media type or JSON breaks the description
+    #[arg(long)]
+    check_replies: bool,
+    /// The service's name in the corpus folder and the records [default: from the description's path]
+    #[arg(long, value_parser = subject::check_name)]
+    pub name: Option<String>,
+    /// Seed of the random choices; timing also steers the search [default: random]
+    #[arg(long, value_name = "N")]
+    pub rng_seed: Option<u64>,
+    /// The corpus, read and written, so that the same command resumes [default: corpus/NAME]
+    #[arg(long, value_name = "DIR")]
+    pub corpus: Option<PathBuf>,
+    /// Starting sequences, a file or a folder; only read; repeatable
+    #[arg(long, value_name = "PATH")]
+    seeds: Vec<PathBuf>,
+    /// Tokens for strings, in libFuzzer's and AFL's syntax; repeatable
+    #[arg(long, value_name = "FILE")]
+    dict: Vec<PathBuf>,
+    #[command(flatten)]
+    service: ServiceOptions,
+    /// The environment variable that holds an API key, which goes where the description says
+    #[arg(long, value_name = "NAME")]
+    api_key_env: Option<String>,
+    /// For the Python agent: measure these packages or modules [default: the code below the working directory]
+    #[arg(long, value_name = "MODULES", value_delimiter = ',', requires = "start")]
+    instrument: Vec<String>,
+    /// Limit for one request [default: 5]
+    #[arg(long, value_name = "D", value_parser = units::positive_duration)]
+    timeout: Option<Duration>,
+    /// Limit for each process of a started service
+    #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = memory_limit)]
+    memory_limit: u64,
+    /// Pass over frames whose function or file matches this glob; repeatable
+    #[arg(long, value_name = "PATTERN")]
+    ignore_frame: Vec<String>,
+    #[command(flatten)]
+    pub stop: StopOptions,
+    #[command(flatten)]
+    pub triage: TriageOptions,
+    /// How long triage may go on after the search; minimizing is cut first
+    #[arg(long, value_name = "D", default_value = "60", value_parser = units::duration, help_heading = "Triage")]
+    pub triage_time: Duration,
+}
+
+/// A job's service, up and answering, and the files that its options name.
+pub struct Ready {
+    pub subject: Subject<Service>,
+    pub description: Arc<Description>,
+    seeds: Vec<Sequence>,
+    tokens: Vec<Vec<u8>>,
+}
+
+impl Job {
+    pub fn name(&self) -> String {
+        self.name.clone().unwrap_or_else(|| subject::default_name(&self.spec))
+    }
+
+    pub fn open(&self, console: &mut Console) -> Result<Ready> {
+        let description = Description::read(&self.spec, &self.exclude)?;
+        let mut seeds = Vec::new();
+        for path in self.seeds.iter().map(|path| files::walk(path)).collect::<Result<Vec<_>, _>>()?.concat() {
+            let parsed = Sequence::parse(&files::read_input(&path)?).map_err(anyhow::Error::msg);
+            seeds.push(parsed.with_context(|| format!("{} is not a sequence of requests", path.display()))?);
+        }
+        let tokens =
+            self.dict.iter().map(|path| dictionary::read(path)).collect::<Result<Vec<_>>>()?.concat();
+        let limits = Limits::new(self.timeout.unwrap_or(service::DEFAULT_TIMEOUT), self.memory_limit);
+        let spec = self.service_spec(&description)?;
+        let mut subject = service::open(console, &self.name(), &spec, limits)?;
+        subject.ignored_frames.clone_from(&self.ignore_frame);
+        description.passed_over.iter().for_each(|problem| console.warn(&format!("passed over {problem}")));
+        for credential in spec.credentials.iter().filter(|credential| credential.is_literal()) {
+            let Credential { name, value, .. } = credential;
+            console.note(&format!(
+                "the value of {name} is not stored; `triage` and `replay` take it from --header or {value}"
+            ));
+        }
+        Ok(Ready { subject, description: Arc::new(description), seeds, tokens })
+    }
+
+    fn service_spec(&self, description: &Description) -> Result<ServiceSpec> {
+        let mut spec = self.service.spec_over(None)?;
+        spec.instrument.clone_from(&self.instrument);
+        spec.check_against = self.check_replies.then(|| files::shortest(&self.spec));
+        if let Some(variable) = &self.api_key_env {
+            let (carrier, name) = description.api_key().context(
+                "the description has no apiKey scheme; send the key with --header 'Name: ${VARIABLE}'",
+            )?;
+            spec.credentials.push(Credential::new(
+                carrier,
+                name,
+                service::variable("--api-key-env", variable)?,
+            ));
+        }
+        // A base path that names no host is meant for whichever host serves the API.
+        if let (Some((path, true)), 2) =
+            (description.base_path(), spec.url.trim_end_matches('/').matches('/').count())
+        {
+            spec.url = format!("{}{path}", spec.url.trim_end_matches('/'));
+        }
+        Ok(spec)
+    }
+
+    pub fn start_triage(&self, ready: &Ready, store: &Store) -> Result<Pipeline> {
+        Ok(Pipeline::start(store, &ready.subject, Settings::new(self.triage.reproduction_attempts, 1))?)
+    }
+
+    fn start(&self, ready: &Ready, console: &mut Console) -> Result<Start> {
+        let path = self.corpus.clone().unwrap_or_else(|| Path::new("corpus").join(&ready.subject.name));
+        let (folder, stored) = CorpusFolder::open(&path)?;
+        let parsed = stored.iter().filter_map(|input| Sequence::parse(input).ok());
+        let mut sequences: Vec<_> = ready.seeds.iter().cloned().chain(parsed).collect();
+        // What has been excluded since must not be sent.
+        sequences.retain(|sequence| {
+            sequence.requests.iter().all(|request| ready.description.find(request).is_some())
+        });
+        if let unusable @ 1.. = ready.seeds.len() + stored.len() - sequences.len() {
+            console.warn(&format!(
+                "passed over {}: not sequences of this description's operations",
+                plural(unusable, "starting input")
+            ));
+        }
+        Ok(Start { folder, sequences, tokens: ready.tokens.clone() })
+    }
+
+    /// Re-checks the service's findings, searches, and triages. Nothing is acknowledged.
+    pub fn fuzz(
+        &self,
+        ready: &Ready,
+        store: &Store,
+        recorder: &mut Recorder,
+        console: &mut Console,
+        supervisor: &mut dyn Supervisor,
+    ) -> Result<(Summary, Progress, Outcome)> {
+        let start = self.start(ready, console)?;
+        let rng_seed = self.rng_seed.unwrap_or_else(|| libafl_bolts::rands::random_seed() >> 32);
+        console.note(&format!(
+            "fuzzing {}, from {} in {} (--rng-seed {rng_seed})",
+            plural(ready.description.count(), "operation"),
+            plural(start.sequences.len(), "sequence"),
+            start.folder.path().display(),
+        ));
+        let pipeline = self.start_triage(ready, store)?;
+        let engine = Engine::start(
+            &ready.subject,
+            &ready.description,
+            (self.stop.clone(), rng_seed),
+            start,
+            &pipeline,
+        );
+        search::supervise(&engine, &self.stop, &pipeline, console, &mut |summary, _| {
+            if search::Search::rounds(&engine) > 0 {
+                recorder.tick(summary, pipeline.findings_met());
+            }
+            supervisor.watch(&engine, summary);
+        });
+        let searched = engine.finish();
+        if let Ok((summary, _)) = &searched {
+            recorder.finish(summary, pipeline.findings_met(), console);
+        }
+        // What was found before an error is still worth finishing.
+        let outcome =
+            findings::conclude(pipeline, Some(self.triage_time.min(supervisor.triage_limit())), console);
+        let (summary, progress) = searched?;
+        Ok((summary, progress, outcome?))
+    }
+}

@@ -1,0 +1,169 @@
+//! Fuzzes an HTTP service from its OpenAPI description: a LibAFL fuzzer whose input is a sequence of requests.
+//!
+//! ```text
+//! description -> generate, compose -> a sequence -> executor -> the service, and its agent
+//!                values, sequences, solve  ^           |  |
+//!                                       corpus <-------+  +-> triage
+//! ```
+
+mod compose;
+pub mod description;
+mod executor;
+mod generate;
+mod job;
+mod links;
+mod parts;
+mod schema;
+mod sequences;
+mod solve;
+pub mod tally;
+mod values;
+mod worker;
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use cgfuzz_runner::service::{Sequence, Service};
+use cgfuzz_runner::session::Cancel;
+use cgfuzz_triage::locking::lock;
+use cgfuzz_triage::pipeline::Pipeline;
+use cgfuzz_triage::subject::Subject;
+use description::Description;
+pub use job::{Job, Ready};
+use tally::Tally;
+
+use crate::corpus::CorpusFolder;
+use crate::engine::StopReason;
+use crate::search::{Coverage, LineCount, Search, StopOptions, Summary};
+
+/// What the search begins with.
+struct Start {
+    folder: CorpusFolder,
+    sequences: Vec<Sequence>,
+    tokens: Vec<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    executions: u64,
+    pub requests: u64,
+    crashes: u64,
+    timeouts: u64,
+    corpus_size: usize,
+    rounds: u64,
+    lines: LineCount,
+    pub tally: Tally,
+    warnings: Vec<String>,
+}
+
+/// What the search's thread and its supervisor share.
+struct Campaign {
+    description: Arc<Description>,
+    service: Service,
+    timeout: Duration,
+    stop: StopOptions,
+    rng_seed: u64,
+    started: Instant,
+    cancel: Cancel,
+    stop_reason: OnceLock<StopReason>,
+    progress: Mutex<Progress>,
+}
+
+impl Campaign {
+    /// The first reason stands.
+    fn end(&self, reason: StopReason) {
+        let _ = self.stop_reason.set(reason);
+        self.cancel.set();
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stop_reason.get().is_some()
+    }
+}
+
+/// One thread, since a service's coverage belongs to whichever requests it is serving.
+struct Engine {
+    campaign: Arc<Campaign>,
+    thread: JoinHandle<Result<()>>,
+    /// Nothing is ever sent: it disconnects when the thread ends.
+    running: Receiver<()>,
+}
+
+impl Engine {
+    fn start(
+        subject: &Subject<Service>,
+        description: &Arc<Description>,
+        (stop, rng_seed): (StopOptions, u64),
+        start: Start,
+        pipeline: &Pipeline,
+    ) -> Self {
+        let campaign = Arc::new(Campaign {
+            description: Arc::clone(description),
+            service: subject.target.clone(),
+            timeout: subject.limits.timeout,
+            stop,
+            rng_seed,
+            started: Instant::now(),
+            cancel: Cancel::default(),
+            stop_reason: OnceLock::new(),
+            progress: Mutex::default(),
+        });
+        let ((alive, running), shared, intake) = (mpsc::channel(), Arc::clone(&campaign), pipeline.intake());
+        let thread = std::thread::spawn(move || {
+            let _alive = alive;
+            worker::run(&shared, start, intake)
+        });
+        Self { campaign, thread, running }
+    }
+
+    /// To be called once `wait` has returned true.
+    fn finish(self) -> Result<(Summary, Progress)> {
+        let summary = self.summary();
+        self.thread
+            .join()
+            .map_err(|_| anyhow!("the search hit an internal error; what it found is stored"))??;
+        Ok((summary, std::mem::take(&mut lock(&self.campaign.progress))))
+    }
+}
+
+impl Search for Engine {
+    fn elapsed(&self) -> Duration {
+        self.campaign.started.elapsed()
+    }
+
+    fn wait(&self, patience: Duration) -> bool {
+        self.running.recv_timeout(patience) == Err(RecvTimeoutError::Disconnected)
+    }
+
+    fn stop(&self, reason: StopReason) {
+        self.campaign.end(reason);
+    }
+
+    fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.campaign.progress).warnings)
+    }
+
+    fn rounds(&self) -> u64 {
+        lock(&self.campaign.progress).rounds
+    }
+
+    fn summary(&self) -> Summary {
+        let progress = lock(&self.campaign.progress);
+        let LineCount { covered, total } = progress.lines;
+        let kind = if total > 0 { "lines" } else { "none" };
+        Summary {
+            executions: progress.executions,
+            seconds: self.elapsed().as_micros() as f64 / 1e6,
+            workers: 1,
+            rng_seed: self.campaign.rng_seed,
+            corpus_size: progress.corpus_size,
+            coverage: Coverage { kind, covered, total: Some(total).filter(|&total| total > 0), lines: None },
+            crashes: progress.crashes,
+            timeouts: progress.timeouts,
+            stop_reason: self.campaign.stop_reason.get().copied(),
+        }
+    }
+}

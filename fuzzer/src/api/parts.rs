@@ -1,0 +1,119 @@
+//! The LibAFL parts of a search over sequences, other than its executor and its stage.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::time::Duration;
+
+use cgfuzz_runner::service::Sequence;
+use libafl::corpus::{Corpus, CorpusId, InMemoryCorpus};
+use libafl::events::NopEventManager;
+use libafl::executors::ExitKind;
+use libafl::feedbacks::{Feedback, StateInitializer};
+use libafl::fuzzer::NopInputFilter;
+use libafl::inputs::BytesInputConverter;
+use libafl::observers::Observer;
+use libafl::schedulers::Scheduler;
+use libafl::state::{HasCorpus, HasRand, StdState};
+use libafl::{Error, StdFuzzer};
+use libafl_bolts::Named;
+use libafl_bolts::rands::StdRand;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Dice, named};
+
+pub type State = StdState<InMemoryCorpus<Input>, Input, StdRand, InMemoryCorpus<Input>>;
+pub type Observers = (RunObserver, ());
+pub type Manager = NopEventManager;
+pub type Fuzzer = StdFuzzer<FairScheduler, NewFeatures, BytesInputConverter, NopInputFilter, UnseenFault>;
+
+#[derive(Debug, Clone, Hash, Serialize, Deserialize)]
+pub struct Input(pub Sequence);
+
+impl libafl::inputs::Input for Input {}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Feature {
+    Line(u32),
+    /// An operation, and a status that it gave.
+    Status(usize, u16),
+    /// An operation that succeeded, and then one on the same object with its status.
+    Step(usize, usize, u16),
+    /// An operation, and the hash of a reply's outline.
+    Outline(usize, u64),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RunObserver {
+    pub features: Vec<Feature>,
+    /// It ended in a fault that triage has not been given before.
+    pub is_unseen_fault: bool,
+}
+
+impl<I, S> Observer<I, S> for RunObserver {}
+
+/// Keeps a sequence that shows a feature for the first time.
+#[derive(Debug, Default)]
+pub struct NewFeatures(HashSet<Feature>);
+
+impl Feedback<Manager, Input, Observers, State> for NewFeatures {
+    fn is_interesting(
+        &mut self,
+        _: &mut State,
+        _: &mut Manager,
+        _: &Input,
+        seen: &Observers,
+        exit: &ExitKind,
+    ) -> Result<bool, Error> {
+        Ok(*exit == ExitKind::Ok
+            && seen.0.features.iter().filter(|&&feature| self.0.insert(feature)).count() > 0)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct UnseenFault;
+
+impl Feedback<Manager, Input, Observers, State> for UnseenFault {
+    fn is_interesting(
+        &mut self,
+        _: &mut State,
+        _: &mut Manager,
+        _: &Input,
+        seen: &Observers,
+        _: &ExitKind,
+    ) -> Result<bool, Error> {
+        Ok(seen.0.is_unseen_fault)
+    }
+}
+
+named!(RunObserver => "run", NewFeatures => "new features", UnseenFault => "unseen fault");
+
+impl<S> StateInitializer<S> for NewFeatures {}
+impl<S> StateInitializer<S> for UnseenFault {}
+
+/// Of a few entries drawn at random, picks the one that has had the least time. So new entries come
+/// soon, and slow ones seldom.
+#[derive(Debug, Default)]
+pub struct FairScheduler {
+    pub spent: Vec<Duration>,
+}
+
+const DRAWN: usize = 4;
+
+impl Scheduler<Input, State> for FairScheduler {
+    fn on_add(&mut self, _: &mut State, _: CorpusId) -> Result<(), Error> {
+        self.spent.push(Duration::ZERO);
+        Ok(())
+    }
+
+    fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
+        let drawn = (0..DRAWN).map(|_| state.rand_mut().under(self.spent.len()));
+        let id = CorpusId(drawn.min_by_key(|&index| self.spent.get(index)).unwrap_or(0));
+        self.set_current_scheduled(state, Some(id))?;
+        Ok(id)
+    }
+
+    fn set_current_scheduled(&mut self, state: &mut State, id: Option<CorpusId>) -> Result<(), Error> {
+        *state.corpus_mut().current_mut() = id;
+        Ok(())
+    }
+}

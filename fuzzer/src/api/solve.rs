@@ -1,0 +1,88 @@
+//! Uses what the service's code compared: where a request carried one operand, it tries the other.
+
+use std::collections::HashSet;
+
+use cgfuzz_runner::service::Sequence;
+use cgfuzz_runner::service::sequence::{UNIQUE, plain};
+use serde_json::Value;
+
+/// Tries that were made, so that what every request compares is not tried again for every entry.
+#[derive(Default)]
+pub struct Solver {
+    tried: HashSet<(String, String, String, u64)>,
+}
+
+const MAX_TRIED: usize = 1 << 17;
+const MAX_CANDIDATES: usize = 128;
+
+/// What `old` becomes, if the code found `found` in it and wanted `wanted`.
+fn replacements(old: &Value, found: &str, wanted: &str) -> Vec<Value> {
+    let text = plain(old);
+    match (old, wanted.parse::<i64>()) {
+        (Value::Number(_), Ok(number)) if text == found => {
+            [0, 1, -1].into_iter().map(|step| number.saturating_add(step).into()).collect()
+        }
+        (Value::String(_), _) if text.eq_ignore_ascii_case(found) => vec![wanted.into()],
+        (Value::String(_), _) if !found.is_empty() && text.contains(found) => {
+            let ends = text.strip_suffix(found).map(|start| format!("{start}{wanted}").into());
+            [text.replacen(found, wanted, 1).into()].into_iter().chain(ends).collect()
+        }
+        // A prefix longer than the value, or a length.
+        (Value::String(_), Ok(length @ 0..=4096)) if found == text.chars().count().to_string() => [0, 1]
+            .into_iter()
+            .map(|more| {
+                text.chars().chain(['a']).cycle().take(length as usize + more).collect::<String>().into()
+            })
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// The same sequence with each unique part spelled out, since the service will have seen it so.
+pub fn spelled_out(sequence: &Sequence, word: &str) -> Sequence {
+    let mut fixed = sequence.clone();
+    for request in &mut fixed.requests {
+        cgfuzz_runner::service::sequence::replace_text(&mut request.values, UNIQUE, word);
+    }
+    fixed
+}
+
+impl Solver {
+    /// `seen` is `sequence` as it was sent. `context` tells apart the entries for which a try is worth repeating.
+    pub fn candidates(
+        &mut self,
+        sequence: &Sequence,
+        seen: &Sequence,
+        comparisons: &[(String, String)],
+        context: u64,
+    ) -> Vec<Sequence> {
+        if self.tried.len() > MAX_TRIED {
+            self.tried.clear();
+        }
+        let mut candidates = Vec::new();
+        for (index, request) in seen.requests.iter().enumerate().rev() {
+            for slot in request.slots().into_iter().filter(|slot| !request.is_linked(slot)) {
+                let Some(old) =
+                    request.values.pointer(&slot).filter(|old| old.is_string() || old.is_number())
+                else {
+                    continue;
+                };
+                for (found, wanted) in comparisons {
+                    let news = replacements(old, found, wanted);
+                    if news.is_empty()
+                        || candidates.len() >= MAX_CANDIDATES
+                        || !self.tried.insert((request.operation(), slot.clone(), wanted.clone(), context))
+                    {
+                        continue;
+                    }
+                    for new in news {
+                        let mut candidate = sequence.clone();
+                        candidate.requests[index].set(&slot, new);
+                        candidates.push(candidate);
+                    }
+                }
+            }
+        }
+        candidates
+    }
+}

@@ -1,0 +1,90 @@
+//! What a search has reached: statuses by operation, and source lines.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use cgfuzz_runner::service::lcov::Lines;
+use cgfuzz_triage::text::printable;
+use serde::Serialize;
+
+use super::description::Description;
+use crate::coverage::{Input, Method, Phase, Report};
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// Replies by operation and status.
+    pub statuses: BTreeMap<String, BTreeMap<u16, u64>>,
+    /// Each sequence that was the first to reach some lines, and those lines.
+    pub firsts: Vec<(Input, Vec<u32>)>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Row {
+    operation: String,
+    statuses: BTreeMap<u16, u64>,
+    /// Documented statuses that no reply had.
+    unreached: Vec<String>,
+}
+
+impl Tally {
+    pub fn rows(&self, description: &Description) -> Vec<Row> {
+        let mut rows = BTreeMap::new();
+        for operation in &description.operations {
+            let name = operation.template.operation();
+            let statuses = self.statuses.get(&name).cloned().unwrap_or_default();
+            let is_unreached = |listed: &&String| {
+                let start = listed.trim_end_matches(['X', 'x']);
+                listed.starts_with(|first: char| first.is_ascii_digit())
+                    && !statuses.keys().any(|status| status.to_string().starts_with(start))
+            };
+            let unreached = operation.statuses.iter().filter(is_unreached).cloned().collect();
+            rows.insert(
+                (&operation.template.path, &operation.template.method),
+                Row { operation: name, statuses, unreached },
+            );
+        }
+        rows.into_values().collect()
+    }
+
+    /// Whether there are replies, and all have this status.
+    pub fn is_all(&self, wanted: u16) -> bool {
+        !self.statuses.is_empty()
+            && self.statuses.values().flat_map(BTreeMap::keys).all(|&status| status == wanted)
+    }
+
+    pub fn into_report(self, lines: &Lines) -> Report {
+        let mut report = Report::new(Method::Agent);
+        let files: Vec<_> = lines.files.iter().map(|file| report.add_file(Path::new(file))).collect();
+        let place = |&index: &u32| {
+            let (file, line) = lines.places[index as usize];
+            (files[file as usize], line)
+        };
+        (0..lines.places.len() as u32).for_each(|index| report.add_line(place(&index)));
+        report.add_startup(lines.startup.iter().map(place));
+        for (input, reached) in self.firsts {
+            report.add_input(input, reached.iter().map(place).collect());
+        }
+        report
+    }
+
+    pub fn note_first(&mut self, name: String, sequence: &[u8], phase: Phase, lines: Vec<u32>) {
+        let text = String::from_utf8_lossy(sequence);
+        let preview = printable(&text[..text.floor_char_boundary(400)].replace('\n', " ")).into_owned();
+        self.firsts.push((Input { name, phase, size: sequence.len(), preview, failure: None }, lines));
+    }
+}
+
+pub fn table(rows: &[Row]) -> String {
+    let names: Vec<_> = rows.iter().map(|row| printable(&row.operation)).collect();
+    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).clamp(9, 70);
+    let mut lines = vec![format!("{:width$}  replies by status", "operation")];
+    for (row, name) in rows.iter().zip(names) {
+        let mut cells: Vec<_> =
+            row.statuses.iter().map(|(status, count)| format!("{status}: {count}")).collect();
+        cells
+            .extend(row.unreached.first().map(|_| format!("never {}", printable(&row.unreached.join(", ")))));
+        lines.push(format!("{name:width$}  {}", cells.join("  ")));
+    }
+    let succeeded = rows.iter().filter(|row| row.statuses.keys().any(|&status| status < 400)).count();
+    format!("{}\n{succeeded} of {} operations succeeded at least once\n", lines.join("\n"), rows.len())
+}

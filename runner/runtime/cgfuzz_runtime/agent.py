@@ -1,0 +1,105 @@
+"""The coverage agent of a service: LCOV over TCP, as WuppieFuzz speaks it, and four commands of our own.
+
+It runs on a thread of its own. Probes add to one set, which is safe from any thread or task.
+"""
+
+import json
+import socket
+import sys
+from _thread import start_new_thread
+from contextlib import suppress
+
+from . import probes
+from .importer import Importer
+from .tracebacks import Tracebacks
+from .values import Recorder
+
+HEADER = b"\x01\xc0\xc0\x10\x07"
+BLOCK, END = b"\x11", b"\x20"
+DUMP, HITS, TRACEBACK, LOG_COMPARISONS, COMPARISONS = range(0x40, 0x45)
+NAME = "TN:cgfuzz_agent_1\n"
+LOOPBACK = "127.0.0.1"
+
+
+def as_text(value: int | str | bytes) -> str:
+    if isinstance(value, int):
+        return str(value) if value.bit_length() <= 64 else ""
+    return value.decode("latin-1") if isinstance(value, bytes) else value
+
+
+class Agent:
+    def __init__(self, importer: Importer, hits: probes.Reached, recorder: Recorder) -> None:
+        self._importer = importer
+        self._hits = hits
+        self._recorder = recorder
+        self._tracebacks = Tracebacks()
+        self._connection: socket.socket | None = None
+        # For each counter, its file's path and its record when hit.
+        self._places: dict[int, tuple[str, str]] = {}
+        self._files_sent = 0
+
+    def listen(self, port: int) -> None:
+        try:
+            server = socket.create_server((LOOPBACK, port))
+        except OSError as error:
+            print(f"cgfuzz: this process has no agent, since port {port}: {error}", file=sys.stderr)
+            return
+        start_new_thread(self._accept, (server,))
+
+    def connect(self, port: int) -> None:
+        if self._connection:
+            self._connection.close()  # the parent's, after a fork
+        with suppress(OSError):
+            self._connection = socket.create_connection((LOOPBACK, port))
+            start_new_thread(self._serve, (self._connection,))
+
+    def _accept(self, server: socket.socket) -> None:
+        server.settimeout(None)
+        while True:
+            with suppress(ConnectionError):
+                start_new_thread(self._serve, (server.accept()[0],))
+
+    def _serve(self, connection: socket.socket) -> None:
+        with suppress(OSError), connection:
+            connection.settimeout(None)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while len(request := connection.recv(8, socket.MSG_WAITALL)) == 8 and request.startswith(HEADER):
+                text = self._answer(request[5], resets=request[7] != 0).encode(errors="replace")
+                connection.sendall(BLOCK + len(text).to_bytes(4, "little") + text + END if text else END)
+
+    def _answer(self, command: int, resets: bool) -> str:
+        if command in (DUMP, HITS):
+            self._tracebacks.begin()
+            return self._dump(0 if command == DUMP else self._files_sent, resets)
+        if command == TRACEBACK:
+            return self._tracebacks.latest()
+        if command in (LOG_COMPARISONS, COMPARISONS):
+            probes.log_values(command == LOG_COMPARISONS)
+            pairs = [(as_text(one.found), as_text(one.wanted), one.is_constant) for one in self._recorder.take()]
+            mirrored = [(wanted, found) for found, wanted, is_constant in pairs if not is_constant]
+            return json.dumps(list(dict.fromkeys([pair[:2] for pair in pairs] + mirrored)), ensure_ascii=False)
+        return ""
+
+    def _dump(self, first_file: int, resets: bool) -> str:
+        """Every line of the files from `first_file` on, and of the earlier ones the lines that were hit."""
+        marks = self._hits.copy()
+        if resets:
+            self._hits.difference_update(marks)
+        counters = {mark & probes.COUNTER_MASK for mark in marks}
+        files = self._importer.files[first_file:]
+        self._files_sent = first_file + len(files)
+        records = [NAME]
+        for file in files:
+            numbered = list(enumerate(file.lines, file.first))
+            self._places.update((counter, (file.path, f"DA:{line},1\n")) for counter, line in numbered)
+            lines, hit = sorted(set(file.lines)), {line for counter, line in numbered if counter in counters}
+            counters.difference_update(counter for counter, _ in numbered)
+            records += [f"SF:{file.path}\n", *(f"DA:{line},{int(line in hit)}\n" for line in lines)]
+            records.append(f"LF:{len(lines)}\nLH:{len(hit)}\nend_of_record\n")
+        current = None
+        for path, record in map(self._places.__getitem__, sorted(counters)):
+            if path != current:
+                records.append(f"SF:{path}\n")
+                current = path
+            records.append(record)
+        return "".join(records)
