@@ -14,6 +14,8 @@ pub enum Error {
     NewerFormat { path: PathBuf, found: u64 },
     #[error("{} is damaged ({problem}); restore it from a copy, or move it away", path.display())]
     Damaged { path: PathBuf, problem: String },
+    #[error("cannot use the remote {url}: {problem}")]
+    Remote { url: String, problem: String },
     #[error("{0}")]
     Usage(String),
     #[error("the input is not a sequence of requests: {0}")]

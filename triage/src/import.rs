@@ -28,9 +28,10 @@ pub fn import(into: &Store, path: &Path) -> Result<Imported> {
     let mut imported =
         Imported { files: other.loose_files()?, damaged: listing.damaged, findings: Vec::new() };
     imported.files.extend(other.waiting().iter().map(|(ticket, _)| ticket.input()));
+    let mut merger = into.merger(None)?;
     for record in listing.records {
-        match into.merge(record.clone(), |name| other.read_content(&record, name)) {
-            Ok(merged) => imported.findings.push(merged.id),
+        match merger.merge(record.clone(), |name| other.read_content(&record, name)) {
+            Ok(outcome) => imported.findings.push(outcome.after.id),
             Err(error @ Error::Io { action: "read", .. }) => imported.damaged.push(error),
             Err(error) => return Err(error),
         }

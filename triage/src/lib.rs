@@ -27,6 +27,8 @@ pub mod pipeline;
 #[doc(hidden)]
 pub mod probe;
 #[doc(hidden)]
+pub mod remote;
+#[doc(hidden)]
 pub mod service;
 #[doc(hidden)]
 pub mod store;

@@ -9,7 +9,7 @@ use cgfuzz_runner::{Failure, Limits, Spec, Target};
 
 use crate::analysis::{self, Analyzer};
 use crate::report::Report;
-use crate::store::{Command, Exposure, Store};
+use crate::store::{Command, Conditions, Exposure, Store};
 use crate::{files, probe, service};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -146,18 +146,16 @@ impl Subject<Tested> {
         if let Some(missing) = exposure.sanitizers.names().find(|name| !target.sanitizers.has(name)) {
             return Some(format!("this build lacks the {missing} sanitizer"));
         }
-        let (then, now) = (exposure.command.as_ref()?, &target.spec);
-        let counts_same_exits =
-            then.spec.crash_exit_codes.iter().all(|code| now.crash_exit_codes.contains(code));
+        let then = exposure.command.as_ref().map(Conditions::of).or_else(|| exposure.conditions.clone())?;
+        let now = &target.spec;
+        let counts_same_exits = then.crash_exit_codes.iter().all(|code| now.crash_exit_codes.contains(code));
         let problem = match class {
-            _ if then.spec.args != now.args => "the target's arguments differ",
-            _ if then.spec.input != now.input => "the target gets its input in another way",
-            _ if then.spec.python.function != now.python.function => "another function takes the input",
-            _ if now.python.expect.iter().any(|name| !then.spec.python.expect.contains(name)) => {
-                "--expect names more"
-            }
+            _ if then.arguments != Conditions::hash(&now.args) => "the target's arguments differ",
+            _ if then.input != now.input => "the target gets its input in another way",
+            _ if then.function != now.python.function => "another function takes the input",
+            _ if now.python.expect.iter().any(|name| !then.expect.contains(name)) => "--expect names more",
             _ if !counts_same_exits => "--crash-exit-code differs",
-            "timeout" if self.limits.timeout > then.timeout() => "--timeout is longer",
+            "timeout" if self.limits.timeout.as_secs_f64() > then.timeout_seconds => "--timeout is longer",
             "out-of-memory" if self.limits.memory > then.memory_limit => "--memory-limit is higher",
             _ => return None,
         };

@@ -9,9 +9,11 @@ use cgfuzz_runner::Session;
 use cgfuzz_runner::session::Purpose;
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::TargetOptions;
-use cgfuzz_triage::cli::{Exit, findings, print, print_json, units};
+use cgfuzz_triage::cli::sync::{self, RemoteOptions};
+use cgfuzz_triage::cli::{Exit, findings, interrupts, print, print_json, units};
 use cgfuzz_triage::files::{self, Durability};
 use cgfuzz_triage::pipeline::{Intake, Pipeline, Settings};
+use cgfuzz_triage::remote::{Compacted, Compaction, IfMissing, Remote};
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Record, Store};
 use cgfuzz_triage::subject::Subject;
 use cgfuzz_triage::text::{plural, printable};
@@ -27,12 +29,12 @@ const PROGRESS_GAP: Duration = Duration::from_millis(100);
 Example:
   cgfuzz cmin --target ./fuzz --corpus corpus/fuzz --output small")]
 pub struct Args {
-    /// The inputs, which are only read; repeatable [default: corpus/<name>]
+    /// The inputs, which are only read; repeatable [default: corpus/<name>, or with --sync the common corpus]
     #[arg(long, value_name = "DIR")]
     corpus: Vec<PathBuf>,
     /// A new or empty folder for the inputs that are kept
-    #[arg(long, short, value_name = "DIR")]
-    output: PathBuf,
+    #[arg(long, short, value_name = "DIR", required_unless_present = "sync")]
+    output: Option<PathBuf>,
     /// Keep each edge, but not each of its hit counts: fewer files
     #[arg(long)]
     edges_only: bool,
@@ -49,6 +51,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    remote: RemoteOptions,
+    #[command(flatten)]
     target: TargetOptions,
 }
 
@@ -62,37 +66,73 @@ struct Triage {
 pub fn run(args: &Args) -> Result<Exit> {
     let mut console = Console::new();
     let name = args.target.name().unwrap_or_default();
-    let paths = args.inputs(&name)?;
+    let remote = args.remote.open(IfMissing::Refuse)?;
+    let compaction = remote.as_ref().map(|remote| Compaction::begin(remote, &name)).transpose()?;
+    remote.iter().for_each(|remote| sync::show_warnings(remote, &mut console));
+    let paths = args.inputs(&name, compaction.as_ref())?;
     let samples: Vec<_> = paths.iter().take(4).filter_map(|path| files::read_input(path).ok()).collect();
     let subject = args.target.open(&mut console, &samples.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
     subject.target.check_searchable()?;
-    fs::create_dir_all(&args.output).with_context(|| format!("cannot create {}", args.output.display()))?;
+    if let Some(output) = &args.output {
+        fs::create_dir_all(output).with_context(|| format!("cannot create {}", output.display()))?;
+    }
 
     let (selection, triage) = args.select(&subject, paths, &mut console)?;
-    for (path, _) in &selection.kept {
-        let input = files::read_input(path)?;
-        files::write(&args.output.join(files::content_name(&input)), &input, Durability::Written)?;
+    if let Some(output) = &args.output {
+        for (path, _) in &selection.kept {
+            let input = files::read_input(path)?;
+            files::write(&output.join(files::content_name(&input)), &input, Durability::Written)?;
+        }
     }
     let mut found = None;
     if let Some(Triage { store, pipeline, .. }) = triage {
         found = Some((store, findings::conclude(pipeline, Some(args.triage_time), &mut console)?.findings));
     }
-    args.report(&selection, found.as_ref())?;
+    let compact =
+        |(remote, compaction)| compact(remote, compaction, &selection, found.as_ref(), &mut console);
+    let compacted = remote.as_ref().zip(compaction).map(compact).transpose()?;
+    args.report(&selection, found.as_ref(), compacted)?;
     ensure!(selection.edges > 0, "no input ran to its end with any coverage, so none was kept");
     Ok(Exit::Passed)
 }
 
+/// Puts what was kept in the place of the common corpus.
+fn compact(
+    remote: &Remote,
+    compaction: Compaction,
+    selection: &Selection,
+    found: Option<&(Store, Vec<Record>)>,
+    console: &mut Console,
+) -> Result<Compacted> {
+    // An input that fails leaves the corpus, so it must be among the findings first.
+    if let Some((store, _)) = found {
+        ensure!(sync::send_findings(remote, store, console)?, "the common corpus was left as it is");
+    }
+    ensure!(interrupts::count() == 0, "interrupted; the common corpus was left as it is");
+    let compacted =
+        compaction.finish(&selection.kept.iter().map(|(path, _)| path.clone()).collect::<Vec<_>>())?;
+    remote.compact_findings()?;
+    sync::show_warnings(remote, console);
+    Ok(compacted)
+}
+
 impl Args {
-    fn inputs(&self, name: &str) -> Result<Vec<PathBuf>> {
+    fn inputs(&self, name: &str, common: Option<&Compaction>) -> Result<Vec<PathBuf>> {
         let default = [Path::new("corpus").join(name)];
-        let folders = if self.corpus.is_empty() { &default[..] } else { &self.corpus };
-        let mut paths = Vec::new();
+        let folders = if self.corpus.is_empty() && common.is_none() { &default[..] } else { &self.corpus };
+        let mut paths = common.map_or(Ok(Vec::new()), |common| files::walk(common.inputs()))?;
+        ensure!(
+            common.is_none() || !paths.is_empty(),
+            "the remote has no corpus for a target named {name}; give the --name that the fuzzers use"
+        );
         for folder in folders {
             let shown = folder.display();
             let real = folder
                 .canonicalize()
                 .with_context(|| format!("cannot read the corpus {shown}; name it with --corpus"))?;
-            for (option, written) in [("--output", &self.output), ("--crashes", &self.crashes)] {
+            for (option, written) in
+                self.output.iter().map(|output| ("--output", output)).chain([("--crashes", &self.crashes)])
+            {
                 let written = std::path::absolute(written).unwrap_or_default();
                 let nearest =
                     written.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
@@ -104,11 +144,13 @@ impl Args {
             paths.extend(files::walk(folder)?);
         }
         ensure!(!paths.is_empty(), "{} holds no inputs; name the corpus with --corpus", folders[0].display());
-        ensure!(
-            files::walk(&self.output).unwrap_or_default().is_empty(),
-            "--output {} already holds files; name a new or empty folder",
-            self.output.display()
-        );
+        if let Some(output) = &self.output {
+            ensure!(
+                files::walk(output).unwrap_or_default().is_empty(),
+                "--output {} already holds files; name a new or empty folder",
+                output.display()
+            );
+        }
         Ok(paths)
     }
 
@@ -144,14 +186,21 @@ impl Args {
         Ok((selection, triage))
     }
 
-    fn report(&self, selection: &Selection, found: Option<&(Store, Vec<Record>)>) -> Result<()> {
+    fn report(
+        &self,
+        selection: &Selection,
+        found: Option<&(Store, Vec<Record>)>,
+        compacted: Option<Compacted>,
+    ) -> Result<()> {
+        let output = self.output.as_ref().map(|output| output.to_string_lossy());
         let bytes = |list: &[(PathBuf, u64)]| list.iter().map(|(_, size)| size).sum::<u64>();
         let (kept, kept_bytes) = (selection.kept.len(), bytes(&selection.kept));
         let (inputs, input_bytes) = (kept + selection.dropped.len(), kept_bytes + bytes(&selection.dropped));
         if self.json {
             return print_json(&serde_json::json!({
                 "format": 1, "inputs": inputs, "input_bytes": input_bytes, "kept": kept, "kept_bytes": kept_bytes,
-                "edges": selection.edges, "failed": selection.failed, "output": self.output.to_string_lossy(),
+                "edges": selection.edges, "failed": selection.failed, "output": output,
+                "sync": compacted,
                 "findings": found.map(|(store, records)| findings::to_json(store, records)).unwrap_or_default(),
             }));
         }
@@ -166,7 +215,7 @@ impl Args {
             "kept {kept} of {} ({kept_bytes} of {input_bytes} bytes) with all {} in {}\n",
             plural(inputs, "input"),
             plural(selection.edges, "edge"),
-            printable(&self.output.to_string_lossy())
+            printable(output.as_deref().or(self.remote.sync.as_deref()).unwrap_or_default())
         ))
     }
 }

@@ -8,8 +8,10 @@ use anyhow::{Context, Result, ensure};
 use cgfuzz_runner::build::Language;
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::TargetOptions;
+use cgfuzz_triage::cli::sync::{self, RemoteOptions};
 use cgfuzz_triage::cli::{print, print_json};
 use cgfuzz_triage::files::{self, Durability};
+use cgfuzz_triage::remote::{CommonCorpus, IfMissing};
 
 use crate::coverage::replay::{self, Source};
 use crate::coverage::{Phase, html, lcov, summary};
@@ -24,7 +26,7 @@ const INPUTS_FOR_DELIVERY: usize = 4;
 Example:
   cgfuzz cov --target parser.c --seeds examples --html coverage --lcov coverage.info")]
 pub struct Args {
-    /// The corpus, only read [default: corpus/NAME]
+    /// The corpus, only read; --sync first adds the common one to it [default: corpus/NAME]
     #[arg(long, value_name = "DIR")]
     corpus: Option<PathBuf>,
     /// One starting input, literally; repeatable
@@ -46,6 +48,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    remote: RemoteOptions,
+    #[command(flatten)]
     target: TargetOptions,
 }
 
@@ -53,6 +57,12 @@ pub fn run(mut args: Args) -> Result<()> {
     let path = args.target.target.clone().unwrap_or_default();
     args.target.coverage |= Language::of(&path).is_some();
     let mut console = Console::new();
+    if let Some(remote) = args.remote.open(IfMissing::Refuse)? {
+        let name = args.target.name().unwrap_or_default();
+        let folder = args.corpus.clone().unwrap_or_else(|| Path::new("corpus").join(&name));
+        CommonCorpus::new(&remote, &name, &folder)?.download()?;
+        sync::show_warnings(&remote, &mut console);
+    }
     let inputs = args.inputs()?;
     let samples = inputs.iter().rev().take(INPUTS_FOR_DELIVERY).map(|(_, source)| source.read());
     let samples = samples.collect::<Result<Vec<_>>>()?;

@@ -12,6 +12,7 @@ mod init;
 mod lines;
 mod man;
 mod run;
+mod sync;
 
 use anyhow::Result;
 use cgfuzz_triage::cli::{Exit, classify, replay, report, suppress, triage};
@@ -45,6 +46,7 @@ pub enum Command {
     Ci(Box<ci::Args>),
     Completions(completions::Args),
     Man(man::Args),
+    Sync(sync::Args),
 }
 
 pub fn dispatch(command: Command) -> Result<Exit> {
@@ -67,5 +69,6 @@ pub fn dispatch(command: Command) -> Result<Exit> {
         Command::Completions(args) => completions::run(&args).map(passed),
         Command::Man(args) => man::run(&args).map(passed),
         Command::Cmin(args) => cmin::run(&args),
+        Command::Sync(args) => sync::run(&args),
     }
 }

@@ -6,8 +6,10 @@ use anyhow::{Result, bail};
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::findings::{self, Finding};
 use cgfuzz_triage::cli::options::FailOn;
+use cgfuzz_triage::cli::sync::LinkOptions;
 use cgfuzz_triage::cli::{Exit, print, print_json};
 use cgfuzz_triage::pipeline::Outcome;
+use cgfuzz_triage::remote::IfMissing;
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Store};
 use serde::Serialize;
 
@@ -32,6 +34,8 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     job: Job,
+    #[command(flatten)]
+    link: LinkOptions,
 }
 
 #[derive(Serialize)]
@@ -48,15 +52,20 @@ struct Output<'a> {
 pub fn run(args: &Args) -> Result<Exit> {
     let mut console = Console::new();
     let stats = args.stats.as_deref().map(StatsFile::open).transpose()?;
-    let ready = args.job.open(&mut console)?;
+    args.link.remote.open(IfMissing::Create)?; // a bad URL should not have to wait for a build
+    let job = Job { link: Some(args.link.clone()), ..args.job.clone() };
+    let ready = job.open(&mut console)?;
     let store = Store::create(&args.crashes)?;
     let mut recorder = Recorder::new(&store, &ready.subject.name, stats);
-    let (summary, outcome) = args.job.fuzz(&ready, &store, &mut recorder, &mut console, &mut ())?;
+    let (summary, outcome) = job.fuzz(&ready, &store, &mut recorder, &mut console, &mut ())?;
     if summary.executions == 0 {
         bail!("the run ended before its first input; allow it more time");
     }
     report(args, &store, &summary, &outcome)?;
     store.acknowledge(&outcome.findings)?;
+    if summary.sync.as_ref().is_some_and(|sync| sync.error.is_none()) {
+        args.link.send_reported(&store, &mut console)?;
+    }
     let fail_on = args.job.triage.fail_on;
     let is_red = outcome.findings.iter().any(|record| fail_on.stops(record))
         || outcome.untriaged > 0 && fail_on != FailOn::Never;

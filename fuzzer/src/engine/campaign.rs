@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use cgfuzz_runner::{Limits, Session, Target};
 use cgfuzz_triage::locking::lock;
+use cgfuzz_triage::remote::Arrivals;
 use serde::Serialize;
 
 use super::checkers::Patterns;
@@ -90,6 +91,7 @@ pub struct Campaign {
     pub rng_seed: u64,
     pub counts: Counts,
     pub folder: Mutex<CorpusFolder>,
+    pub arrivals: Option<Arrivals>,
     stop: StopOptions,
     is_plateau_of_lines: bool,
     stop_reason: OnceLock<StopReason>,
@@ -114,6 +116,7 @@ impl Campaign {
             folder,
             stored,
             seeds,
+            arrivals,
             tokens,
             grammar,
             disabled,
@@ -145,6 +148,7 @@ impl Campaign {
             rng_seed,
             counts: Counts::default(),
             folder: Mutex::new(folder),
+            arrivals,
             stop,
             is_plateau_of_lines,
             stop_reason: OnceLock::new(),
@@ -272,6 +276,7 @@ impl Campaign {
             crashes: self.counts.crashes.load(Relaxed),
             timeouts: self.counts.timeouts.load(Relaxed),
             stop_reason: self.stop_reason(),
+            sync: None,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_runner::session::{Request, Stop};
+use cgfuzz_triage::locking::lock;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::executors::ExitKind;
 use libafl::fuzzer::{ExecuteInputResult, ExecutionProcessor, HasScheduler};
@@ -40,6 +41,8 @@ pub enum Origin {
     Stored,
     /// Another worker's find, which that worker stores.
     Peer,
+    /// Another machine's find, which one worker here runs.
+    Remote,
     Seed,
     /// Made here, from this entry if from any.
     Mutant(Option<CorpusId>),
@@ -222,7 +225,11 @@ impl Context<'_> {
         if matches!(origin, Origin::Seed | Origin::Mutant(_)) {
             self.local.storage.add(&executor.campaign, id, input)?;
         }
-        if matches!(origin, Origin::Mutant(_)) {
+        if origin == Origin::Remote {
+            // Stored as it came: a smaller form would be sent back, by every machine.
+            lock(&executor.campaign.folder).add(input)?;
+        }
+        if matches!(origin, Origin::Remote | Origin::Mutant(_)) {
             executor.campaign.share(self.local.number, input);
         }
         if matches!(origin, Origin::Seed | Origin::Mutant(_)) {

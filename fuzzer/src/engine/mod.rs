@@ -37,6 +37,7 @@ pub use campaign::StopReason;
 use cgfuzz_runner::session::Cancel;
 use cgfuzz_runner::{Limits, Target};
 use cgfuzz_triage::pipeline::Pipeline;
+use cgfuzz_triage::remote::Arrivals;
 use cgfuzz_triage::subject::Subject;
 pub(crate) use observer::named;
 pub use techniques::Technique;
@@ -56,6 +57,8 @@ pub struct Plan {
     /// What the folder holds.
     pub stored: Vec<Vec<u8>>,
     pub seeds: Vec<Vec<u8>>,
+    /// Inputs that other machines find meanwhile.
+    pub arrivals: Option<Arrivals>,
     pub tokens: Vec<Vec<u8>>,
     pub grammar: Option<Arc<Grammar>>,
     pub disabled: Vec<Technique>,
@@ -85,6 +88,7 @@ impl Plan {
             folder,
             stored,
             seeds,
+            arrivals: None,
             tokens: Vec::new(),
             grammar: None,
             disabled: Vec::new(),

@@ -7,12 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::{TargetOptions, TriageOptions};
+use cgfuzz_triage::cli::sync::LinkOptions;
 use cgfuzz_triage::cli::{findings, units};
 use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::subject::Subject;
 
-use super::{InputOptions, Recorder, Search, StopOptions, Summary, checks};
+use super::{InputOptions, Recorder, Search, StopOptions, Summary, checks, fleet};
 use crate::grammar::Grammar;
 
 const SEEDS_TRIED: usize = 32;
@@ -42,6 +43,9 @@ pub struct Job {
     /// How long triage may go on after the search; minimizing is cut first
     #[arg(long, value_name = "D", default_value = "60", value_parser = units::duration, help_heading = "Triage")]
     pub triage_time: Duration,
+    /// Set by the command, since a remote is common to all targets.
+    #[arg(skip)]
+    pub link: Option<LinkOptions>,
 }
 
 /// A job's target, built and recognised, and the files that its options name.
@@ -104,8 +108,17 @@ impl Job {
         plan.grammar.clone_from(&ready.grammar);
         plan.rng_seed = self.rng_seed.unwrap_or(plan.rng_seed);
 
+        let join = |options| fleet::join(options, &ready.subject, store, &mut plan);
+        let link = self.link.as_ref().map(join).transpose()?.flatten();
         let pipeline = self.start_triage(ready, store)?;
-        let searched = super::run(plan, &pipeline, console, &mut |engine, summary| {
+        let tend = |summary: &Summary, console: &mut Console| {
+            if let Some(link) = &link {
+                link.tend(fleet::progress(summary, pipeline.findings_met()), &pipeline);
+                link.take_warnings().iter().for_each(|warning| console.warn(warning));
+            }
+        };
+        let searched = super::run(plan, &pipeline, console, &mut |engine, summary, console| {
+            tend(summary, console);
             // Until the corpus has been run, the coverage is only on its way back to what it was.
             if engine.rounds() > 0 {
                 recorder.tick(summary, pipeline.findings_met());
@@ -113,11 +126,21 @@ impl Job {
             supervisor.watch(engine, summary);
         });
         if let Ok(summary) = &searched {
+            tend(summary, console);
             recorder.finish(summary, pipeline.findings_met(), console);
         }
         // What was found before an error is still worth finishing.
         let time = self.triage_time.min(supervisor.triage_limit());
-        let outcome = findings::conclude(pipeline, Some(time), console);
-        Ok((searched?, outcome?))
+        let mut outcome = findings::conclude(pipeline, Some(time), console);
+        let leave = |(link, options): (_, &LinkOptions)| {
+            fleet::leave(
+                link,
+                options.sync_timeout,
+                outcome.as_mut().unwrap_or(&mut Outcome::default()),
+                console,
+            )
+        };
+        let sync = link.as_ref().zip(self.link.as_ref()).map(leave).transpose();
+        Ok((Summary { sync: sync?, ..searched? }, outcome?))
     }
 }

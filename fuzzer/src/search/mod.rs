@@ -1,6 +1,7 @@
 //! Supervises one search: starts the engine, owns the deadline and the signals, and does all the printing.
 
 mod checks;
+mod fleet;
 mod job;
 mod options;
 mod stats;
@@ -44,7 +45,7 @@ pub fn run(
     plan: Plan,
     pipeline: &Pipeline,
     console: &mut Console,
-    watch: &mut dyn FnMut(&Engine, &Summary),
+    watch: &mut dyn FnMut(&Engine, &Summary, &mut Console),
 ) -> Result<Summary> {
     let (stop, has_coverage) = (plan.stop.clone(), plan.has_coverage());
     console.note(&announcement(&plan));
@@ -53,7 +54,7 @@ pub fn run(
     }
     let engine = Engine::start(plan, pipeline);
     supervise(&engine, &stop, pipeline, console, &mut |summary, console| {
-        watch(&engine, summary);
+        watch(&engine, summary, console);
         if has_coverage && (summary.executions > REACTION_INPUTS || engine.elapsed() > REACTION_TIME) {
             check_reaction(&engine, summary, console);
         }

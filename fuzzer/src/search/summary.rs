@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use cgfuzz_triage::cli::units::{brief, clock};
+use cgfuzz_triage::remote::Report;
 use cgfuzz_triage::text::plural;
 use serde::Serialize;
 
@@ -57,6 +58,9 @@ pub struct Summary {
     pub timeouts: u64,
     /// `None` while the search runs.
     pub stop_reason: Option<StopReason>,
+    /// With `--sync`, once the run has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync: Option<Report>,
 }
 
 impl Summary {

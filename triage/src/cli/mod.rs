@@ -10,6 +10,7 @@ pub mod replay;
 pub mod report;
 pub mod service;
 pub mod suppress;
+pub mod sync;
 pub mod triage;
 pub mod units;
 

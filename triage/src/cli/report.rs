@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use super::console::Console;
 use super::findings::{self, Finding};
+use super::sync::{self, RemoteOptions};
+use crate::remote::IfMissing;
 use crate::export::{Export, Format};
 use crate::store::{DEFAULT_DIRECTORY, Store};
 use crate::text::plural;
@@ -45,6 +47,8 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    remote: RemoteOptions,
 }
 
 #[derive(Serialize)]
@@ -73,7 +77,11 @@ pub fn run(args: Args) -> Result<()> {
         let is_taken = wanted[..index].iter().any(|(_, earlier)| earlier == path);
         ensure!(!is_taken, "{} is named for two formats; give each its own file", path.display());
     }
-    let store = Store::open(&args.directory.or(args.crashes).unwrap_or_else(|| DEFAULT_DIRECTORY.into()))?;
+    let root = args.directory.or(args.crashes).unwrap_or_else(|| DEFAULT_DIRECTORY.into());
+    if let Some(remote) = args.remote.open(IfMissing::Refuse)? {
+        sync::receive_findings(&remote, &Store::create(&root)?, &mut console)?;
+    }
+    let store = Store::open(&root)?;
     let listing = store.list()?;
     let damaged: Vec<_> = listing.damaged.iter().map(ToString::to_string).collect();
     damaged.iter().for_each(|damage| console.warn(damage));

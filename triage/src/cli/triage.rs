@@ -11,9 +11,11 @@ use super::console::Console;
 use super::findings::{self, Finding};
 use super::options::{FailOn, TargetOptions, TriageOptions};
 use super::service::{Choice, ServiceOptions};
+use super::sync::{self, RemoteOptions};
 use super::{Exit, interrupts, units};
 use crate::import::import;
 use crate::pipeline::{Outcome, Pipeline, Settings};
+use crate::remote::IfMissing;
 use crate::store::{Command, DEFAULT_DIRECTORY, Record, Status, Store};
 use crate::subject::{Subject, Tested};
 use crate::text::{plural, printable};
@@ -53,6 +55,8 @@ pub struct Args {
     #[command(flatten)]
     triage: TriageOptions,
     #[command(flatten)]
+    remote: RemoteOptions,
+    #[command(flatten)]
     target: TargetOptions,
     #[command(flatten)]
     service: ServiceOptions,
@@ -77,7 +81,17 @@ struct Extra {
 
 pub fn run(args: &Args) -> Result<Exit> {
     let mut console = Console::new();
+    // With findings of its own it may be the first to use a remote; without, a missing one is a mistake.
+    let has_own = !args.import.is_empty() || args.root().exists();
+    let remote = args.remote.open(if has_own { IfMissing::Create } else { IfMissing::Refuse })?;
     let store = args.open_store()?;
+    let (mut outcomes, mut errors) = (Vec::new(), Vec::new());
+    if let Some(Err(error)) =
+        remote.as_ref().map(|remote| sync::receive_findings(remote, &store, &mut console))
+    {
+        console.warn(&format!("{error}; only the findings that are here are triaged"));
+        errors.push(error.to_string());
+    }
     let extra = gather(args, &store, &mut console)?;
     let records = store.list()?.records;
     let known = recorded_targets(&store, &records);
@@ -92,7 +106,6 @@ pub fn run(args: &Args) -> Result<Exit> {
         );
     }
     let started = Instant::now();
-    let (mut outcomes, mut errors) = (Vec::new(), Vec::new());
     for (name, command) in chosen.iter().take_while(|_| interrupts::count() == 0) {
         let opened = match command {
             Some(command) => args.choice().open_recorded(&mut console, name, &store, command),
@@ -110,7 +123,8 @@ pub fn run(args: &Args) -> Result<Exit> {
         }
     }
     let exit = args.report(&store, &outcomes, &errors, &mut console)?;
-    Ok(if errors.is_empty() && outcomes.len() == chosen.len() { exit } else { Exit::Incomplete })
+    let is_sent = remote.map_or(Ok(true), |remote| sync::send_findings(&remote, &store, &mut console))?;
+    Ok(if is_sent && errors.is_empty() && outcomes.len() == chosen.len() { exit } else { Exit::Incomplete })
 }
 
 fn gather(args: &Args, store: &Store, console: &mut Console) -> Result<Extra> {
@@ -145,13 +159,13 @@ impl Args {
         Choice { program: &self.target, service: &self.service }
     }
 
+    fn root(&self) -> PathBuf {
+        self.directory.clone().or_else(|| self.crashes.clone()).unwrap_or_else(|| DEFAULT_DIRECTORY.into())
+    }
+
     fn open_store(&self) -> Result<Store> {
-        let root = self
-            .directory
-            .clone()
-            .or_else(|| self.crashes.clone())
-            .unwrap_or_else(|| DEFAULT_DIRECTORY.into());
-        if self.import.is_empty() {
+        let root = self.root();
+        if self.import.is_empty() && self.remote.sync.is_none() {
             Store::open(&root)?; // a mistyped name must not pass as a directory without findings
         }
         for path in &self.import {

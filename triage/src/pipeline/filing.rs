@@ -80,6 +80,8 @@ impl Shared {
         let exposure = record.targets.entry(self.subject.name.clone()).or_insert_with(|| Exposure {
             status: if is_known { Status::Known } else { Status::New },
             command: None,
+            conditions: None,
+            regressions: 0,
             sanitizers: self.subject.target.sanitizers(),
             inputs: Vec::new(),
             is_polished: false,
@@ -90,7 +92,7 @@ impl Shared {
         if leads {
             exposure.command = Some(self.command.clone());
             exposure.sanitizers = self.subject.target.sanitizers();
-            exposure.status = if is_back { Status::Regressed } else { exposure.status };
+            exposure.fail_again();
             exposure.is_polished = false;
             exposure
                 .inputs

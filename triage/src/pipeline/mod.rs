@@ -212,6 +212,14 @@ impl Pipeline {
         self.shared.queue.push(Job::Recheck(id.to_owned()));
     }
 
+    /// Learns of a record that was merged into the directory after the start.
+    pub fn learn(&self, record: &Record, rechecks: bool) {
+        lock(&self.shared.state).index.add(record);
+        if rechecks && record.targets.contains_key(&self.shared.subject.name) {
+            self.shared.queue.push(Job::Recheck(record.id.clone()));
+        }
+    }
+
     pub fn take_events(&self) -> Vec<Event> {
         self.builds().flat_map(|build| std::mem::take(&mut lock(&build.state).events)).collect()
     }
@@ -283,7 +291,7 @@ impl Pipeline {
             let more = std::mem::take(hits).saturating_sub(created.remove(id).into());
             let mut transaction = store.begin()?;
             if let Some(mut record) = store.load(id)?.filter(|_| more > 0) {
-                record.hits += more;
+                record.hits = record.hits.saturating_add(more);
                 record.last_seen = store::now();
                 transaction.commit(&mut record)?;
             }

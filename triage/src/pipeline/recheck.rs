@@ -71,6 +71,9 @@ impl Worker {
         if record.class == "memory-leak" && !self.probe.sees_leaks() {
             doubt = Some("leaks cannot be checked here".to_owned());
         }
+        if exposure.status.is_news() && exposure.command.is_none() && exposure.conditions.is_some() {
+            doubt = doubt.or(Some("another machine has just found it".to_owned()));
+        }
         let never_failed = exposure.inputs.iter().all(|kept| kept.reproducibility == Reproducibility::Never);
         match doubt {
             _ if own.is_none() || exposure.status == Status::Fixed || never_failed => Ok(()),
@@ -124,9 +127,7 @@ impl Worker {
         let Some(before) = transaction.load(id)? else { return Ok(()) };
         let mut record = before.clone();
         let Some(exposure) = record.targets.get_mut(&shared.subject.name) else { return Ok(()) };
-        if exposure.status == Status::Fixed {
-            exposure.status = Status::Regressed;
-        }
+        exposure.fail_again();
         if shared.subject.cannot_clear(exposure, &before.class).is_none() || exposure.command.is_none() {
             exposure.command = Some(shared.command.clone());
         }

@@ -39,19 +39,25 @@ impl Index {
     }
 
     pub fn find(&self, diagnosis: &Diagnosis) -> Option<&str> {
+        self.find_by(&diagnosis.id, &diagnosis.aliases, diagnosis.line)
+    }
+
+    /// The finding that a record from elsewhere is.
+    pub fn find_record(&self, record: &Record) -> Option<&str> {
+        let mut ids = std::iter::once(&record.id).chain(&record.aliases);
+        ids.find_map(|id| self.find_by(id, &record.sourceless_ids, record.line))
+    }
+
+    fn find_by(&self, id: &str, sourceless_ids: &[String], seen_line: Option<u32>) -> Option<&str> {
         let stored_without_source = || {
-            let mut known = diagnosis.aliases.iter().filter_map(|id| self.made_sourceless.get_key_value(id));
-            known.find(|(_, line)| **line == diagnosis.line).map(|(id, _)| id)
+            let mut known = sourceless_ids.iter().filter_map(|id| self.made_sourceless.get_key_value(id));
+            known.find(|(_, line)| **line == seen_line).map(|(id, _)| id)
         };
         let seen_without_source = || {
-            let sharers = self.sourceless.get(&diagnosis.id)?;
-            let distance = |line: Option<u32>| line.unwrap_or(0).abs_diff(diagnosis.line.unwrap_or(0));
+            let sharers = self.sourceless.get(id)?;
+            let distance = |line: Option<u32>| line.unwrap_or(0).abs_diff(seen_line.unwrap_or(0));
             sharers.iter().min_by_key(|(_, line)| distance(*line)).map(|(id, _)| id)
         };
-        self.exact
-            .get(&diagnosis.id)
-            .or_else(stored_without_source)
-            .or_else(seen_without_source)
-            .map(String::as_str)
+        self.exact.get(id).or_else(stored_without_source).or_else(seen_without_source).map(String::as_str)
     }
 }

@@ -1,70 +1,193 @@
-//! Takes in a record from another crash directory. Merging is a union, so doing it twice, or in
-//! another order, ends the same.
+//! Takes in a record from another crash directory or another machine. Doing it twice changes nothing,
+//! and in any order it ends with the same status, the same smallest input and the same count of hits.
 
-use super::{Record, Status, Store};
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use super::{Exposure, Index, Kept, Record, Status, Store};
 use crate::error::Result;
 
 /// Each target keeps at most this many inputs with a finding.
 pub(crate) const KEPT_INPUTS: usize = 5;
+/// A record keeps the counts of the writers with the most hits, which bounds its size.
+const COUNTED_WRITERS: usize = 10_000;
+
+/// Merges any number of records, and finds the local one under whichever id each has.
+pub struct Merger<'a> {
+    store: &'a Store,
+    index: Index,
+    writer: Option<&'a str>,
+}
+
+#[non_exhaustive]
+pub struct Merged {
+    pub before: Option<Record>,
+    pub after: Record,
+}
 
 impl Store {
-    /// `read` gives the contents that the record names. Its commands are dropped: it is only data.
-    pub fn merge(
-        &self,
-        mut foreign: Record,
-        mut read: impl FnMut(&str) -> Result<Vec<u8>>,
-    ) -> Result<Record> {
+    /// Hits that were counted here and have no writer yet become those of `writer`.
+    pub fn merger<'a>(&'a self, writer: Option<&'a str>) -> Result<Merger<'a>> {
+        let mut index = Index::default();
+        self.list()?.records.iter().for_each(|record| index.add(record));
+        Ok(Merger { store: self, index, writer })
+    }
+
+    /// Changes a record under the lock, and returns it as it then is.
+    pub(crate) fn update(&self, id: &str, change: impl FnOnce(&mut Record)) -> Result<Option<Record>> {
         let mut transaction = self.begin()?;
-        foreign.targets.values_mut().for_each(|exposure| exposure.command = None);
-        let known = transaction.load(&foreign.id)?;
-        let mut record = match known.clone() {
-            Some(ours) => unite(ours, foreign),
-            None => foreign,
-        };
-        if known.as_ref() != Some(&record) {
-            for name in record
-                .contents()
-                .filter(|name| !known.iter().flat_map(Record::contents).any(|had| had == *name))
-            {
-                transaction.stage_as(name, read(name)?);
-            }
+        let Some(before) = self.load(id)? else { return Ok(None) };
+        let mut record = before.clone();
+        change(&mut record);
+        if record != before {
             transaction.commit(&mut record)?;
         }
-        Ok(record)
+        Ok(Some(record))
     }
 }
 
-fn unite(mut ours: Record, theirs: Record) -> Record {
-    let rank =
-        |record: &Record| (record.status == Status::Fixed, record.reproducibility, record.minimized_size);
-    let prefers_theirs = rank(&theirs) < rank(&ours);
-    for (name, foreign) in theirs.targets {
-        let exposure = ours.targets.entry(name).or_insert_with(|| foreign.clone());
-        for kept in foreign.inputs {
-            if prefers_theirs && kept.input == theirs.minimized {
-                exposure.inputs.retain(|had| had.input != kept.input);
-                exposure.inputs.insert(0, kept);
-                exposure.inputs.truncate(KEPT_INPUTS);
-                exposure.is_polished = foreign.is_polished;
-            } else if exposure.inputs.len() < KEPT_INPUTS
-                && exposure.inputs.iter().all(|had| had.stack != kept.stack)
-            {
-                exposure.inputs.push(kept);
-            }
+impl Merger<'_> {
+    /// `read` gives the contents that the record names. Its commands are dropped: it is only data.
+    pub fn merge(&mut self, mut foreign: Record, read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Merged> {
+        let mut transaction = self.store.begin()?;
+        foreign.targets.values_mut().for_each(|exposure| exposure.command = None);
+        foreign.claim_hits(None);
+        let before = transaction.load(self.index.find_record(&foreign).unwrap_or(&foreign.id))?;
+        let mut sizes = HashMap::new();
+        for name in foreign.contents().chain(before.iter().flat_map(Record::contents)) {
+            let own = before.as_ref().filter(|ours| ours.contents().any(|had| had == name));
+            let size = match own.map(|ours| self.store.read_content(ours, name)) {
+                Some(Ok(bytes)) => bytes.len(),
+                Some(Err(_)) if foreign.contents().all(|theirs| theirs != name) => continue,
+                _ => {
+                    let bytes = read(name)?;
+                    let size = bytes.len();
+                    transaction.stage_as(name, bytes);
+                    size
+                }
+            };
+            sizes.insert(name.to_owned(), size);
         }
+        let mut after = match before.clone() {
+            Some(mut ours) => {
+                ours.claim_hits(self.writer);
+                unite(ours, foreign, &sizes)
+            }
+            None => foreign,
+        };
+        if before.as_ref() != Some(&after) {
+            transaction.commit(&mut after)?;
+        }
+        self.index.add(&after);
+        Ok(Merged { before, after })
     }
-    if prefers_theirs {
+}
+
+impl Record {
+    fn claimed_hits(&self) -> u64 {
+        self.hits_by_writer.values().fold(0, |sum, hits| sum.saturating_add(*hits))
+    }
+
+    /// Gives the hits that have no writer to this one. Without one they go under the name of the first
+    /// input, which the copies of a record share and separate discoveries seldom do.
+    pub(crate) fn claim_hits(&mut self, writer: Option<&str>) {
+        if let unclaimed @ 1.. = self.hits.saturating_sub(self.claimed_hits()) {
+            *self.hits_by_writer.entry(writer.unwrap_or(&self.original).to_owned()).or_default() += unclaimed;
+        }
+        self.hits = self.claimed_hits();
+    }
+}
+
+fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Record {
+    for (name, foreign) in &theirs.targets {
+        let exposure = ours.targets.entry(name.clone()).or_insert_with(|| foreign.clone());
+        unite_exposures(exposure, foreign, sizes);
+    }
+    // A bug that is known through one target is no news in another.
+    if ours.targets.values().any(|exposure| exposure.status == Status::Known) {
+        let new = ours.targets.values_mut().filter(|exposure| exposure.status == Status::New);
+        new.for_each(|exposure| exposure.status = Status::Known);
+    }
+    let rank = |record: &Record| {
+        let led = ours.targets.values().filter(|exposure| exposure.inputs[0].input == record.minimized);
+        let is_open = led.map(|exposure| exposure.status != Status::Fixed).max();
+        (Reverse(is_open), record.reproducibility, record.minimized_size, record.minimized.clone())
+    };
+    if rank(&theirs) < rank(&ours) {
         (ours.minimized, ours.minimized_size) = (theirs.minimized, theirs.minimized_size);
         (ours.reproducibility, ours.replays) = (theirs.reproducibility, theirs.replays);
+        // The description is of the run of that input, unless it is ours that had the source at hand.
+        if theirs.source.is_some() || ours.source.is_none() {
+            (ours.class, ours.message) = (theirs.class, theirs.message);
+            (ours.severity, ours.severity_reason) = (theirs.severity, theirs.severity_reason);
+            (ours.file, ours.line) = (theirs.file, theirs.line);
+            (ours.stack, ours.source, ours.report) = (theirs.stack, theirs.source, theirs.report);
+        }
     }
-    for (ids, more) in
-        [(&mut ours.aliases, theirs.aliases), (&mut ours.sourceless_ids, theirs.sourceless_ids)]
-    {
-        let unknown: Vec<_> = more.into_iter().filter(|id| !ids.contains(id)).collect();
-        ids.extend(unknown);
+    for id in theirs.sourceless_ids {
+        if !ours.sourceless_ids.contains(&id) {
+            ours.sourceless_ids.push(id);
+        }
     }
-    ours.hits = ours.hits.max(theirs.hits);
+    for id in theirs.aliases.into_iter().chain([theirs.id]) {
+        if !ours.answers_to(&id) && !ours.sourceless_ids.contains(&id) {
+            ours.aliases.push(id);
+        }
+    }
+    for (writer, hits) in theirs.hits_by_writer {
+        let counted = ours.hits_by_writer.entry(writer).or_default();
+        *counted = hits.max(*counted);
+    }
+    if ours.hits_by_writer.len() > COUNTED_WRITERS {
+        let mut counts: Vec<_> = std::mem::take(&mut ours.hits_by_writer).into_iter().collect();
+        counts.sort_by_key(|&(_, hits)| Reverse(hits));
+        ours.hits_by_writer = counts.into_iter().take(COUNTED_WRITERS).collect();
+    }
+    ours.hits = ours.claimed_hits();
     ours.first_seen = ours.first_seen.min(theirs.first_seen);
     ours.last_seen = ours.last_seen.max(theirs.last_seen);
     ours
+}
+
+/// A finding goes from news to known to fixed, and starts over with each regression, so of two
+/// statuses the later can be told without a clock.
+fn stage_of_life(exposure: &Exposure) -> (u32, Reverse<Status>) {
+    (exposure.regressions, Reverse(exposure.status))
+}
+
+fn unite_exposures(ours: &mut Exposure, theirs: &Exposure, sizes: &HashMap<String, usize>) {
+    let size = |name: &String| sizes.get(name).copied().unwrap_or(usize::MAX / 2);
+    let rank = |exposure: &Exposure| {
+        let Kept { input, history, reproducibility, .. } = &exposure.inputs[0];
+        let bytes = size(input) + history.as_ref().map_or(0, size);
+        (Reverse(exposure.regressions), *reproducibility, bytes, input.clone())
+    };
+    let leads = rank(theirs) < rank(ours);
+    let includes =
+        |all: &Exposure, part: &Exposure| part.sanitizers.names().all(|name| all.sanitizers.has(name));
+    // An input that fails in another kind of build, or after a fix, may do so where ours does not.
+    let adds_evidence = ours.sanitizers != theirs.sanitizers
+        || ours.status == Status::Fixed && theirs.status != Status::Fixed;
+    if includes(theirs, ours) || leads && !includes(ours, theirs) {
+        ours.sanitizers = theirs.sanitizers.clone();
+    }
+    if leads {
+        ours.inputs.retain(|had| had.input != theirs.inputs[0].input);
+        ours.inputs.insert(0, theirs.inputs[0].clone());
+        ours.inputs.truncate(KEPT_INPUTS);
+        ours.is_polished = theirs.is_polished;
+        ours.conditions.clone_from(&theirs.conditions);
+    } else if rank(theirs) == rank(ours) {
+        ours.is_polished |= theirs.is_polished;
+    }
+    for (place, kept) in theirs.inputs.iter().enumerate() {
+        let is_like =
+            |had: &Kept| had.input == kept.input || had.stack == kept.stack && !(place == 0 && adds_evidence);
+        if ours.inputs.len() < KEPT_INPUTS && !ours.inputs.iter().any(is_like) {
+            ours.inputs.push(kept.clone());
+        }
+    }
+    if stage_of_life(theirs) > stage_of_life(ours) {
+        (ours.regressions, ours.status) = (theirs.regressions, theirs.status);
+    }
 }

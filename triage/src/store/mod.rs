@@ -20,8 +20,9 @@ pub use history::Period;
 pub(crate) use inbox::{Arrival, Ticket};
 pub(crate) use index::Index;
 pub(crate) use merge::KEPT_INPUTS;
+pub use merge::{Merged, Merger};
 pub(crate) use record::now;
-pub use record::{Command, Exposure, FORMAT, Kept, Record, Replays, Reproducibility, Status};
+pub use record::{Command, Conditions, Exposure, FORMAT, Kept, Record, Replays, Reproducibility, Status};
 pub use suppress::Suppression;
 pub(crate) use transaction::Transaction;
 

@@ -5,13 +5,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use cgfuzz_runner::Spec;
 use cgfuzz_runner::build::Sanitizers;
 use cgfuzz_runner::service::ServiceSpec;
+use cgfuzz_runner::{Delivery, Spec};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Diagnosis, SIGNATURE_SCHEME, Severity};
-use crate::files::is_content_name;
+use crate::files::{content_name, is_content_name};
 use crate::report::Frame;
 
 pub const FORMAT: u64 = 1;
@@ -98,6 +98,41 @@ pub struct Command {
     pub ignored_frames: Vec<String>,
 }
 
+/// What of a command decides whether a bug shows. It travels in the command's place, and runs nothing.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Conditions {
+    /// A hash of the target's arguments.
+    pub arguments: String,
+    pub input: Option<Delivery>,
+    pub crash_exit_codes: Vec<u8>,
+    /// The Python function that takes the input, and the exceptions that are no finding.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expect: Vec<String>,
+    pub timeout_seconds: f64,
+    pub memory_limit: u64,
+}
+
+impl Conditions {
+    pub(crate) fn of(command: &Command) -> Self {
+        Self {
+            arguments: Self::hash(&command.spec.args),
+            input: command.spec.input,
+            crash_exit_codes: command.spec.crash_exit_codes.clone(),
+            function: command.spec.python.function.clone(),
+            expect: command.spec.python.expect.clone(),
+            timeout_seconds: command.timeout().as_secs_f64(),
+            memory_limit: command.memory_limit,
+        }
+    }
+
+    pub(crate) fn hash(arguments: &[String]) -> String {
+        content_name(&arguments.iter().flat_map(|word| word.bytes().chain([0])).collect::<Vec<_>>())
+    }
+}
+
 /// An input that is kept with a finding. Files are named by content, so a record never holds a path.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -121,11 +156,25 @@ pub struct Exposure {
     /// Missing from a record that came from elsewhere: such a record is data, never a command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<Command>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conditions: Option<Conditions>,
+    /// How often it has come back after a fix.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub regressions: u32,
     pub sanitizers: Sanitizers,
     /// The first is the one to replay.
     pub inputs: Vec<Kept>,
     /// Whether the first has been minimized and replayed.
     pub is_polished: bool,
+}
+
+impl Exposure {
+    /// It has just failed, which is a regression if it was fixed.
+    pub(crate) fn fail_again(&mut self) {
+        if self.status == Status::Fixed {
+            (self.status, self.regressions) = (Status::Regressed, self.regressions.saturating_add(1));
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -149,6 +198,9 @@ pub struct Record {
     pub original_size: usize,
     pub minimized_size: usize,
     pub hits: u64,
+    /// The part of `hits` that has been merged or shared, by who counted it, so that none counts twice.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hits_by_writer: BTreeMap<String, u64>,
     pub first_seen: String,
     pub last_seen: String,
 
@@ -197,6 +249,7 @@ impl Record {
             original_size: input.len(),
             minimized_size: input.len(),
             hits: 0,
+            hits_by_writer: BTreeMap::new(),
             first_seen: now(),
             last_seen: now(),
             signature_scheme: SIGNATURE_SCHEME,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_runner::Fate;
@@ -12,14 +13,32 @@ use super::load::run_all;
 use crate::engine::context::{Context, Origin};
 use crate::engine::types::{Input, State};
 
+/// Other machines' inputs run in groups of this many, for this long between two turns.
+const ARRIVALS_AT_ONCE: usize = 64;
+const ARRIVALS_TIME: Duration = Duration::from_millis(100);
+
 pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> Result<()> {
     let finds: Vec<_> = finds_of_others.try_iter().collect();
     run_all(context, Origin::Peer, finds.iter().map(|find| &**find), Request::default())?;
+    take_in_arrivals(context)?;
     retry_suspect(context)?;
     let session = &context.executor.session;
     HasScheduler::<Input, State>::scheduler_mut(context.fuzzer).refresh(|edge| session.frequency(edge));
     if context.local.storage.is_flush_due() {
         context.local.storage.flush(&context.executor.campaign, context.state)?;
+    }
+    Ok(())
+}
+
+fn take_in_arrivals(context: &mut Context) -> Result<()> {
+    let Some(arrivals) = context.executor.campaign.arrivals.clone() else { return Ok(()) };
+    let started = Instant::now();
+    while started.elapsed() < ARRIVALS_TIME && !context.is_stopping() {
+        let inputs = arrivals.take(ARRIVALS_AT_ONCE);
+        if inputs.is_empty() {
+            break;
+        }
+        run_all(context, Origin::Remote, inputs.iter().map(Vec::as_slice), Request::default())?;
     }
     Ok(())
 }

@@ -1,0 +1,63 @@
+//! A search's part in a fleet: what `--sync` adds before, during and after it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::cli::interrupts;
+use cgfuzz_triage::cli::sync::{self, LinkOptions};
+use cgfuzz_triage::pipeline::Outcome;
+use cgfuzz_triage::remote::{IfMissing, Link, Progress, Report};
+use cgfuzz_triage::store::Store;
+use cgfuzz_triage::subject::Subject;
+
+use super::Summary;
+use crate::engine::Plan;
+
+/// The search starts after this long, whether or not the fleet's findings have come.
+const FIRST_WAIT: Duration = Duration::from_secs(2);
+
+/// Starts exchanging, if the options name a remote.
+pub fn join(
+    options: &LinkOptions,
+    subject: &Subject,
+    store: &Store,
+    plan: &mut Plan,
+) -> Result<Option<Link>> {
+    let Some(remote) = options.remote.open(IfMissing::Create)? else { return Ok(None) };
+    let (corpus, machine) = ((plan.folder.path(), plan.max_size), (options.machine(), options.sync_interval));
+    let link = Link::start(&remote, store, subject, corpus, machine)?;
+    plan.arrivals = Some(link.arrivals());
+    link.wait_for_findings(FIRST_WAIT, &|| interrupts::count() > 0);
+    Ok(Some(link))
+}
+
+pub fn progress(summary: &Summary, findings: usize) -> Progress {
+    Progress {
+        executions: summary.executions,
+        seconds: summary.seconds,
+        workers: summary.workers,
+        corpus_size: summary.corpus_size,
+        coverage_kind: summary.coverage.kind.to_owned(),
+        covered: summary.coverage.covered,
+        findings,
+    }
+}
+
+/// Has the last exchange, and judges the run's findings by what the fleet knows.
+pub fn leave(
+    link: &Link,
+    patience: Duration,
+    outcome: &mut Outcome,
+    console: &mut Console,
+) -> Result<Report> {
+    let report = link.finish(patience, &sync::is_interrupted_again())?;
+    link.refresh(&mut outcome.findings)?;
+    link.take_warnings().iter().for_each(|warning| console.warn(warning));
+    match &report.error {
+        Some(error) => console.warn(&format!("the last exchange failed: {error}")),
+        None => console.note(&sync::describe(&report)),
+    }
+    sync::warn_of_unsent(&report, console);
+    Ok(report)
+}

@@ -1,0 +1,174 @@
+//! Decides what a cloud client is told, before one exists.
+//!
+//! Left without credentials, every client of `object_store` asks the instance's metadata address for
+//! some. So a client is built only from settings that name a source, unless the user chose otherwise.
+
+use std::collections::BTreeMap;
+
+use crate::error::{Error, Result};
+use crate::remote::address::Service;
+
+/// Variables that together are credentials, and Azure's name for their kind.
+type Source = (&'static [&'static str], &'static str);
+
+const S3: &[Source] = &[
+    (&["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], ""),
+    (&["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"], ""),
+];
+const GOOGLE: &[Source] = &[
+    (&["GOOGLE_APPLICATION_CREDENTIALS"], ""),
+    (&["GOOGLE_SERVICE_ACCOUNT"], ""),
+    (&["GOOGLE_SERVICE_ACCOUNT_KEY"], ""),
+];
+const AZURE: &[Source] = &[
+    (&["AZURE_STORAGE_ACCOUNT_KEY"], "access_key"),
+    (&["AZURE_STORAGE_SAS_TOKEN"], "sas_token"),
+    (&["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_CLIENT_SECRET"], "client_secret"),
+    (&["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_FEDERATED_TOKEN_FILE"], "workload_identity"),
+];
+/// Parts of the names of variables that steer a client to the instance's credentials.
+const INSTANCE_WORDS: [&str; 6] =
+    ["CONTAINER_", "METADATA", "IMDS", "MSI_", "IDENTITY_ENDPOINT", "CREDENTIAL_TYPE"];
+const SECRET_WORDS: [&str; 3] = ["KEY", "SECRET", "TOKEN"];
+const LONGEST_MESSAGE: usize = 400;
+
+/// Values by the upper-case names of their variables. There is no `Debug`, so none is printed.
+pub(super) struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    pub fn choose(
+        service: Service,
+        variables: impl Iterator<Item = (String, String)>,
+        uses_instance_credentials: bool,
+    ) -> Result<Self> {
+        let (prefix, sources) = match service {
+            Service::S3 => ("AWS_", S3),
+            Service::Google => ("GOOGLE_", GOOGLE),
+            Service::Azure => ("AZURE_", AZURE),
+        };
+        let is_allowed =
+            |name: &str| uses_instance_credentials || !INSTANCE_WORDS.iter().any(|word| name.contains(word));
+        // CI services set a secret that is missing to nothing, and one from a file often ends in a newline.
+        let mut values: BTreeMap<_, _> = variables
+            .map(|(name, value)| (name, value.trim().to_owned()))
+            .filter(|(name, value)| {
+                name.starts_with(prefix) && *name == name.to_uppercase() && !value.is_empty()
+            })
+            .filter(|(name, _)| is_allowed(name))
+            .collect();
+        match sources.iter().find(|(names, _)| names.iter().all(|name| values.contains_key(*name))) {
+            Some((_, kind)) if !kind.is_empty() => {
+                values.insert("AZURE_CREDENTIAL_TYPE".to_owned(), (*kind).to_owned());
+            }
+            None if !uses_instance_credentials => {
+                let choices: Vec<_> = sources.iter().map(|(names, _)| names.join(" and ")).collect();
+                return Err(Error::Usage(format!(
+                    "there are no credentials for the remote; set {}; to use those of this cloud instance, give --instance-credentials",
+                    choices.join(", or ")
+                )));
+            }
+            _ => {}
+        }
+        let settings = Self(values);
+        settings.check(prefix)?;
+        Ok(settings)
+    }
+
+    fn check(&self, prefix: &str) -> Result<()> {
+        let allow_http = format!("{prefix}ALLOW_HTTP");
+        for (name, value) in self.pairs() {
+            let is_endpoint = name.ends_with("_ENDPOINT")
+                && !INSTANCE_WORDS.iter().any(|word| name.contains(word))
+                || name.contains("_ENDPOINT_URL");
+            let is_json = name == "GOOGLE_SERVICE_ACCOUNT_KEY";
+            let problem = if !is_json && value.contains(char::is_control) {
+                "holds a control character".to_owned()
+            } else if !is_endpoint || name.contains("_USE_") {
+                continue;
+            } else if !value.starts_with("http://") && !value.starts_with("https://")
+                || value.contains([' ', '@'])
+            {
+                "must be a URL without credentials, such as https://store.example:9000".to_owned()
+            } else if value.starts_with("http://") && !self.0.contains_key(&allow_http) {
+                format!("is not encrypted; use https, or set {allow_http}=true")
+            } else {
+                continue;
+            };
+            return Err(Error::Usage(format!("{name} {problem}")));
+        }
+        Ok(())
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// A client's or a server's message, short and without secrets or the queries that may hold them.
+    pub fn redact(&self, message: &str) -> String {
+        let secrets = self.pairs().filter(|(name, _)| SECRET_WORDS.iter().any(|word| name.contains(word)));
+        let message = secrets.fold(message.to_owned(), |text, (_, secret)| text.replace(secret, "***"));
+        // What follows the code of an XML error can quote the signed request.
+        let message = message.split("</Code>").next().unwrap_or_default();
+        let words = message.split_whitespace().map(|word| match word.split_once('?') {
+            Some((url, _)) if url.contains("://") => url,
+            _ => word,
+        });
+        let message = words.collect::<Vec<_>>().join(" ");
+        let message = match (message.split_once("<?xml"), message.rsplit_once("<Code>")) {
+            (Some((before, _)), Some((_, code))) => format!("{before}{code}"),
+            _ => message,
+        };
+        message.chars().take(LONGEST_MESSAGE).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn choose(service: Service, variables: &str) -> Result<Settings> {
+        let pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+        Settings::choose(service, pairs.map(|(name, value)| (name.to_owned(), value.to_owned())), false)
+    }
+
+    #[test]
+    fn without_whole_credentials_there_are_no_settings_for_a_client() {
+        for (service, variables) in [
+            (Service::S3, ""),
+            (Service::S3, "AWS_ACCESS_KEY_ID=id"),
+            (Service::S3, "AWS_ACCESS_KEY_ID= AWS_SECRET_ACCESS_KEY=\n"),
+            (Service::S3, "AWS_ROLE_ARN=role AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=/x"),
+            (Service::Google, "AWS_ACCESS_KEY_ID=id AWS_SECRET_ACCESS_KEY=key"),
+            (Service::Azure, "AZURE_CLIENT_ID=id AZURE_TENANT_ID=t AZURE_CREDENTIAL_TYPE=managed_identity"),
+        ] {
+            let refusal = choose(service, variables).err().expect(variables).to_string();
+            assert!(refusal.contains("no credentials"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn no_variable_steers_a_client_away_from_its_keys() {
+        let variables = "AZURE_STORAGE_ACCOUNT_KEY=key\n AZURE_CREDENTIAL_TYPE=managed_identity AZURE_MSI_ENDPOINT=x AZURE_credential_type=managed_identity";
+        let settings = choose(Service::Azure, variables).unwrap();
+        let expected = [("AZURE_CREDENTIAL_TYPE", "access_key"), ("AZURE_STORAGE_ACCOUNT_KEY", "key")];
+        assert_eq!(settings.pairs().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_bad_endpoint_is_named() {
+        let keys = "AWS_ACCESS_KEY_ID=id AWS_SECRET_ACCESS_KEY=key AWS_ENDPOINT_URL";
+        for (endpoint, advice) in [("localhost:9", "must be a URL"), ("http://localhost:9", "AWS_ALLOW_HTTP")]
+        {
+            let refusal = choose(Service::S3, &format!("{keys}={endpoint}")).err().unwrap().to_string();
+            assert!(refusal.contains(advice), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn messages_lose_their_secrets() {
+        let settings = choose(Service::S3, "AWS_ACCESS_KEY_ID=ID123 AWS_SECRET_ACCESS_KEY=hush").unwrap();
+        let message =
+            "GET https://h/k?sig=s%20 by ID123: <?xml v?><Error><Code>Denied</Code><Signed>abc</Signed>";
+        assert_eq!(settings.redact(message), "GET https://h/k by ***: Denied");
+    }
+}

@@ -1,0 +1,93 @@
+//! A shared directory as an object store.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::PathBuf;
+
+use rustix::fs::{Mode, OFlags};
+
+use super::{Backend, Listed};
+use crate::error::Error;
+use crate::files::{self, Durability};
+
+pub(super) struct Directory(pub PathBuf);
+
+impl Directory {
+    /// A share that is not mounted must not pass for an empty one.
+    fn check_root(&self) -> io::Result<()> {
+        fs::read_dir(&self.0).map(drop).map_err(io::Error::other)
+    }
+}
+
+impl Backend for Directory {
+    /// Makes the last folder only, for the same reason.
+    fn create(&self) -> io::Result<()> {
+        match fs::create_dir(&self.0) {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                Err(io::Error::other("the folder above it does not exist; create or mount that"))
+            }
+            created => created,
+        }
+    }
+
+    fn get(&self, key: &str, limit: usize) -> io::Result<Vec<u8>> {
+        // Neither a link nor a pipe is an object; each reads as a damaged one.
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = match rustix::fs::open(self.0.join(key), flags, Mode::empty()) {
+            Err(rustix::io::Errno::LOOP) => return Ok(Vec::new()),
+            Err(rustix::io::Errno::NOENT) if key.contains('/') => {
+                return self.check_root().and(Err(ErrorKind::NotFound.into()));
+            }
+            opened => File::from(opened?),
+        };
+        let (metadata, mut bytes) = (file.metadata()?, Vec::new());
+        if metadata.len() > limit as u64 {
+            return Err(ErrorKind::FileTooLarge.into());
+        } else if metadata.is_file() {
+            file.take(limit as u64).read_to_end(&mut bytes)?;
+        }
+        Ok(bytes)
+    }
+
+    fn put(&self, key: &str, bytes: &[u8]) -> io::Result<()> {
+        self.check_root()?;
+        let path = self.0.join(key);
+        fs::create_dir_all(path.parent().unwrap_or(&self.0))?;
+        files::write(&path, bytes, Durability::Synced).map_err(|error| match error {
+            Error::Io { cause, .. } => cause,
+            other => io::Error::other(other.to_string()),
+        })
+    }
+
+    fn list(&self, folder: &str, after: &str) -> io::Result<Vec<Listed>> {
+        let entries = match fs::read_dir(self.0.join(folder)) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                return self.check_root().map(|()| Vec::new());
+            }
+            opened => opened?,
+        };
+        let mut listed = Vec::new();
+        for entry in entries {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.as_str() <= after || name.starts_with('.') {
+                continue;
+            }
+            match entry.metadata() {
+                Ok(found) if found.is_dir() => {
+                    let inner = self.list(&format!("{folder}/{name}"), "")?.into_iter();
+                    listed.extend(inner.map(|file| Listed { name: format!("{name}/{}", file.name), ..file }));
+                }
+                Ok(found) => listed.push(Listed { name, modified: found.modified()? }),
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(listed)
+    }
+
+    fn delete(&self, key: &str) -> io::Result<()> {
+        fs::remove_file(self.0.join(key))
+    }
+}

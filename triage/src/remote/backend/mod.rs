@@ -1,0 +1,56 @@
+//! Where the objects are kept. Keys are made by cgfuzz alone, with `/` between their parts.
+
+#[cfg(feature = "cloud")]
+mod cloud;
+#[cfg(any(feature = "cloud", test))]
+mod credentials;
+mod directory;
+
+use std::io;
+use std::time::SystemTime;
+
+use super::Address;
+use crate::error::Result;
+
+pub(super) struct Listed {
+    /// The key, less the folder that was listed.
+    pub name: String,
+    /// By the store's clock.
+    pub modified: SystemTime,
+}
+
+pub(super) trait Backend: Send + Sync {
+    /// Makes the place itself, where that can be done.
+    fn create(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Fails with `NotFound`, or with `FileTooLarge` past `limit` bytes.
+    fn get(&self, key: &str, limit: usize) -> io::Result<Vec<u8>>;
+
+    /// The object appears whole or not at all, and every later listing has it.
+    fn put(&self, key: &str, bytes: &[u8]) -> io::Result<()>;
+
+    /// The objects in a folder whose names sort after `after`, in any order.
+    fn list(&self, folder: &str, after: &str) -> io::Result<Vec<Listed>>;
+
+    fn delete(&self, key: &str) -> io::Result<()>;
+}
+
+#[cfg_attr(not(feature = "cloud"), expect(unused_variables, reason = "only clouds have credentials"))]
+pub(super) fn open(address: &Address, uses_instance_credentials: bool) -> Result<Box<dyn Backend>> {
+    match address {
+        Address::Directory(root) => Ok(Box::new(directory::Directory(root.clone()))),
+        #[cfg(feature = "cloud")]
+        Address::Bucket { service, bucket, prefix } => {
+            let variables = std::env::vars_os()
+                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+            let settings = credentials::Settings::choose(*service, variables, uses_instance_credentials)?;
+            Ok(Box::new(cloud::Bucket::open(*service, bucket, prefix, settings)?))
+        }
+        #[cfg(not(feature = "cloud"))]
+        Address::Bucket { .. } => Err(crate::error::Error::Usage(format!(
+            "this cgfuzz was built without the cloud back ends that {address} needs; build it with `cargo install --locked --path fuzzer --features cloud`, or use a shared directory, file:///PATH"
+        ))),
+    }
+}

@@ -1,0 +1,141 @@
+//! Replaces many packs with few, while other machines go on reading and writing.
+//!
+//! A compaction deletes only packs that it has read, and only once their replacement is announced. So
+//! a pack that comes meanwhile stays, a reader that misses one finds its replacement later in the log,
+//! and a compaction that is killed, or two at once, leave some items twice and lose none.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::log::{Fetched, Log, Notice};
+use super::pack::{MAX_ITEM_BYTES, Pack};
+use super::{PARALLEL_REQUESTS, Remote, corpus, findings, in_parallel};
+use crate::error::{Context, Result};
+use crate::files::{self, Durability};
+use crate::store::Store;
+
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[non_exhaustive]
+pub struct Compacted {
+    pub packs_removed: usize,
+    pub packs_written: usize,
+}
+
+/// The packs of one folder at one moment.
+struct Snapshot {
+    log: Log,
+    notices: Vec<Notice>,
+    /// Those that the replacement will stand for.
+    read: HashSet<String>,
+    items: usize,
+    has_damage: bool,
+}
+
+impl Snapshot {
+    /// `take` says whether it could use all of a pack; if not, the pack stays.
+    fn take(remote: &Remote, folder: &str, mut take: impl FnMut(&Pack) -> Result<bool>) -> Result<Self> {
+        remote.identity()?;
+        let mut log = Log::new(remote, folder);
+        let notices = log.news()?;
+        let mut names: Vec<_> =
+            notices.iter().filter(|notice| !notice.is_damage).map(|notice| notice.pack.clone()).collect();
+        names.extend(log.stored_packs()?);
+        let mut unique = HashSet::new();
+        names.retain(|name| unique.insert(name.clone()));
+        let mut snapshot = Self { log, notices, read: unique, items: 0, has_damage: false };
+        for names in names.chunks(PARALLEL_REQUESTS) {
+            for (name, fetched) in names.iter().zip(in_parallel(names, |name| snapshot.log.fetch(name))?) {
+                match fetched {
+                    Fetched::Whole(pack) if take(&pack)? => snapshot.items += pack.len(),
+                    Fetched::Whole(_) => drop(snapshot.read.remove(name)),
+                    Fetched::Gone => {}
+                    Fetched::Damaged => {
+                        snapshot.has_damage = true;
+                        snapshot.log.report_damage(name);
+                    }
+                }
+            }
+        }
+        Ok(snapshot)
+    }
+
+    fn replace(
+        mut self,
+        remote: &Remote,
+        items: impl ExactSizeIterator<Item = Result<Vec<u8>>>,
+    ) -> Result<Compacted> {
+        // Every machine reads the replacement, so one that gains nothing is not written.
+        if items.len() == 0 || self.read.len() == 1 && items.len() == self.items && !self.has_damage {
+            return Ok(Compacted::default());
+        }
+        let (mut items, mut pack, mut packs_written) = (items.peekable(), Pack::new(), 0);
+        while let Some(item) = items.next() {
+            pack.push(&item?);
+            if pack.is_full() || items.peek().is_none() {
+                self.log.publish(&std::mem::replace(&mut pack, Pack::new()))?;
+                packs_written += 1;
+            }
+        }
+        // Notices of damage stay, for a machine that has the lost items and is away.
+        let replaced =
+            self.notices.iter().filter(|notice| !notice.is_damage && self.read.contains(&notice.pack));
+        remote.delete_all(&self.read.iter().map(|name| self.log.pack_key(name)).collect::<Vec<_>>())?;
+        remote.delete_all(&replaced.map(|notice| self.log.notice_key(notice)).collect::<Vec<_>>())?;
+        Ok(Compacted { packs_removed: self.read.len(), packs_written })
+    }
+}
+
+/// A copy of a target's common corpus, from which the caller chooses what to keep.
+pub struct Compaction {
+    remote: Remote,
+    snapshot: Snapshot,
+    copy: tempfile::TempDir,
+}
+
+fn scratch() -> Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix("cgfuzz-sync-").tempdir().to("create a folder in", std::env::temp_dir())
+}
+
+impl Compaction {
+    pub fn begin(remote: &Remote, target: &str) -> Result<Self> {
+        let copy = scratch()?;
+        let snapshot = Snapshot::take(remote, &corpus::folder_of(target), |pack| {
+            for input in pack.items() {
+                files::write(&copy.path().join(files::content_name(input)), input, Durability::Written)?;
+            }
+            Ok(true)
+        })?;
+        Ok(Self { remote: remote.clone(), snapshot, copy })
+    }
+
+    /// The folder that holds the copy.
+    pub fn inputs(&self) -> &Path {
+        self.copy.path()
+    }
+
+    /// Makes `kept` the common corpus, but for what has come since `begin`.
+    pub fn finish(self, kept: &[PathBuf]) -> Result<Compacted> {
+        self.snapshot.replace(&self.remote, kept.iter().map(|path| files::read_limited(path, MAX_ITEM_BYTES)))
+    }
+}
+
+impl Remote {
+    /// Leaves one record for each finding, and forgets the runs of long ago.
+    pub fn compact_findings(&self) -> Result<Compacted> {
+        let folder = scratch()?;
+        let store = Store::create(folder.path())?;
+        let mut merger = store.merger(None)?;
+        let snapshot = Snapshot::take(self, findings::FOLDER, |pack| {
+            let merge = |is_whole, item| Ok(findings::merge(self, &mut merger, item)?.is_some() && is_whole);
+            pack.items().into_iter().try_fold(true, merge)
+        })?;
+        let listing = store.list()?;
+        listing.damaged.into_iter().next().map_or(Ok(()), Err)?;
+        let compacted =
+            snapshot.replace(self, listing.records.iter().map(|record| findings::encode(&store, record)))?;
+        self.forget_old_runs()?;
+        Ok(compacted)
+    }
+}

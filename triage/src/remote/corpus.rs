@@ -1,0 +1,203 @@
+//! Exchanges a corpus folder's inputs with the common corpus.
+//!
+//! What is to be sent is whatever the folder holds and the ledger lacks, so the finds of a run that
+//! was killed, or that could not reach the remote, go out with the next.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::Remote;
+use super::feed::{Draft, Feed};
+use super::ledger::{Entry, Ledger, Mark, mark_of};
+use super::pack::{MAX_ITEM_BYTES, Pack};
+use crate::error::{Context, Result};
+use crate::files::{self, Durability};
+use crate::locking::lock;
+
+/// No more packs are read while the search has this much still to run.
+const WAITING_BYTES: usize = 64 << 20;
+
+pub(super) fn folder_of(target: &str) -> String {
+    format!("corpus/{target}")
+}
+
+/// Inputs from other machines that wait for the search to run them.
+#[derive(Debug, Clone, Default)]
+pub struct Arrivals(Arc<Mutex<Waiting>>);
+
+#[derive(Debug, Default)]
+struct Waiting {
+    inputs: VecDeque<Vec<u8>>,
+    bytes: usize,
+    is_closed: bool,
+}
+
+impl Arrivals {
+    pub fn take(&self, most: usize) -> Vec<Vec<u8>> {
+        let mut waiting = lock(&self.0);
+        let count = most.min(waiting.inputs.len());
+        let inputs: Vec<_> = waiting.inputs.drain(..count).collect();
+        waiting.bytes -= inputs.iter().map(Vec::len).sum::<usize>();
+        inputs
+    }
+
+    /// The search has ended, and wants no more.
+    pub(super) fn close(&self) {
+        lock(&self.0).is_closed = true;
+    }
+
+    fn has_room(&self) -> bool {
+        let waiting = lock(&self.0);
+        !waiting.is_closed && waiting.bytes < WAITING_BYTES
+    }
+
+    fn push(&self, input: &[u8]) {
+        let mut waiting = lock(&self.0);
+        waiting.bytes += input.len();
+        waiting.inputs.push_back(input.to_vec());
+    }
+}
+
+struct Folder {
+    path: PathBuf,
+    /// So that each file is read once.
+    marks: HashMap<PathBuf, Mark>,
+}
+
+impl Folder {
+    fn scan(&mut self, ledger: &Ledger) -> Result<HashMap<Mark, PathBuf>> {
+        let mut found = HashMap::new();
+        for path in files::walk(&self.path)? {
+            let named = path.file_name().and_then(|name| Mark::from_str_radix(name.to_str()?, 16).ok());
+            let mark = named.filter(|&mark| ledger.has(mark)).or_else(|| self.marks.get(&path).copied());
+            // The search removes a file when it finds a smaller input for the same coverage.
+            let Some(mark) = mark.or_else(|| Some(mark_of(&files::read_input(&path).ok()?))) else {
+                continue;
+            };
+            if !ledger.has(mark) || named != Some(mark) {
+                self.marks.insert(path.clone(), mark);
+            }
+            found.insert(mark, path);
+        }
+        Ok(found)
+    }
+}
+
+pub struct CommonCorpus {
+    remote: Remote,
+    feed: Feed,
+    folder: Folder,
+    /// What is here or has been handed to the search.
+    seen: HashSet<Mark>,
+}
+
+impl CommonCorpus {
+    pub fn new(remote: &Remote, target: &str, folder: &Path) -> Result<Self> {
+        std::fs::create_dir_all(folder).to("create the corpus folder", folder)?;
+        Ok(Self {
+            remote: remote.clone(),
+            feed: Feed::new(remote, &folder_of(target), folder),
+            folder: Folder { path: folder.to_owned(), marks: HashMap::new() },
+            seen: HashSet::new(),
+        })
+    }
+
+    fn poll(&mut self) -> Result<()> {
+        self.feed.poll(|ledger| {
+            let here: HashSet<_> = self.folder.scan(ledger)?.into_keys().collect();
+            self.seen.extend(&here);
+            Ok(here)
+        })
+    }
+
+    /// Reads packs while `goes_on`, and gives `take` each input that is not here.
+    fn receive(
+        &mut self,
+        goes_on: impl Fn() -> bool,
+        mut take: impl FnMut(&[u8], &mut Entry) -> Result<()>,
+    ) -> Result<()> {
+        self.poll()?;
+        let mut take_pack = |_: &Ledger, pack: &Pack| {
+            let mut entry = Entry::default();
+            for input in pack.items() {
+                let mark = mark_of(input);
+                entry.items.push(mark);
+                if !self.seen.contains(&mark) {
+                    take(input, &mut entry)?;
+                    self.seen.insert(mark);
+                    self.remote.count(|traffic| traffic.inputs_received += 1);
+                }
+            }
+            Ok(entry)
+        };
+        while goes_on() && self.feed.read(&mut take_pack)? {}
+        Ok(())
+    }
+
+    /// Writes every input that the folder lacks into it.
+    pub fn download(&mut self) -> Result<()> {
+        let folder = self.folder.path.clone();
+        self.receive(
+            || true,
+            |input, _| files::write(&folder.join(files::content_name(input)), input, Durability::Written),
+        )
+    }
+
+    /// Learns what the remote has, and stores none of it.
+    pub fn survey(&mut self) -> Result<()> {
+        self.receive(|| true, |_, _| Ok(()))
+    }
+
+    /// Hands inputs to a search, which stores those that are new to its build.
+    pub(super) fn offer(&mut self, arrivals: &Arrivals, max_size: usize) -> Result<()> {
+        let mut has_cut = false;
+        let result = self.receive(
+            || arrivals.has_room(),
+            |input, entry| {
+                let cut = &input[..input.len().min(max_size)];
+                if cut.len() < input.len() {
+                    has_cut = true;
+                    entry.details.push(mark_of(cut));
+                }
+                arrivals.push(cut);
+                Ok(())
+            },
+        );
+        if has_cut {
+            self.remote.warn(format!("inputs from other machines are cut to {max_size} bytes; give every machine the same --max-input-size"));
+        }
+        result
+    }
+
+    pub(super) fn is_crowded(&self) -> bool {
+        self.feed.is_crowded()
+    }
+
+    pub fn unsent(&mut self) -> Result<Vec<PathBuf>> {
+        let found = self.folder.scan(&self.feed.ledger)?.into_iter();
+        Ok(found.filter(|(mark, _)| !self.feed.ledger.has(*mark)).map(|(_, path)| path).collect())
+    }
+
+    /// To be called after receiving, which tells what the remote has.
+    pub fn send(&mut self) -> Result<()> {
+        let (mut paths, mut draft) = (self.unsent()?.into_iter().peekable(), Draft::new());
+        while let Some(path) = paths.next() {
+            match files::read_limited(&path, MAX_ITEM_BYTES) {
+                Ok(input) => {
+                    draft.pack.push(&input);
+                    draft.entry.items.push(mark_of(&input));
+                    self.seen.insert(mark_of(&input));
+                    self.folder.marks.remove(&path);
+                }
+                Err(error) if path.exists() => self.remote.warn(format!("an input is not shared: {error}")),
+                Err(_) => {}
+            }
+            if draft.pack.is_full() || paths.peek().is_none() {
+                let sent = self.feed.send(&mut draft)?;
+                self.remote.count(|traffic| traffic.inputs_sent += sent);
+            }
+        }
+        Ok(())
+    }
+}

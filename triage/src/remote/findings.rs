@@ -1,0 +1,209 @@
+//! Exchanges a crash directory's findings with those of the fleet.
+//!
+//! An item of a pack is a record and then the contents that it names, each after its size. A record
+//! is sent when this machine has changed it, never because a merge did.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Remote;
+use super::feed::{Draft, Feed};
+use super::ledger::{Entry, Ledger, Mark, mark_of};
+use super::pack::{self, MAX_ITEM_BYTES, Pack};
+use crate::error::{Error, Result};
+use crate::files::content_name;
+use crate::store::{Conditions, Merged, Merger, Record, Store};
+use crate::subject::check_name;
+
+pub(super) const FOLDER: &str = "findings";
+/// A record grows when it is stored, and must stay within what a crash directory reads.
+const MAX_RECORD_BYTES: usize = 4 << 20;
+
+fn id_mark(record: &Record) -> Mark {
+    mark_of(record.id.as_bytes())
+}
+
+/// Stands for all that other machines need to hear of, but the hits. The order of lists is left out.
+fn state_mark(record: &Record) -> Mark {
+    let mut facts = vec![format!("{} {}", record.id, record.minimized)];
+    facts.extend(record.aliases.iter().cloned());
+    for (name, exposure) in &record.targets {
+        facts.push(format!("{name} {} {} {}", exposure.status, exposure.regressions, exposure.is_polished));
+        facts.extend(exposure.inputs.iter().map(|kept| format!("{name} {}", kept.input)));
+    }
+    facts.sort();
+    mark_of(facts.join("\n").as_bytes())
+}
+
+fn hit_mark(id: &str, writer: &str, hits: u64) -> Mark {
+    mark_of(format!("{id} {writer} {hits}").as_bytes())
+}
+
+fn details(record: &Record) -> impl Iterator<Item = Mark> {
+    let hits = record.hits_by_writer.iter().map(|(writer, &hits)| hit_mark(&record.id, writer, hits));
+    hits.chain([state_mark(record)])
+}
+
+/// The record as an item, without its commands.
+pub(super) fn encode(store: &Store, record: &Record) -> Result<Vec<u8>> {
+    let mut data = record.clone();
+    for exposure in data.targets.values_mut() {
+        exposure.conditions =
+            exposure.command.take().as_ref().map(Conditions::of).or(exposure.conditions.take());
+    }
+    let (json, mut item) =
+        (serde_json::to_vec(&data).map_err(|cause| Error::Usage(cause.to_string()))?, Vec::new());
+    pack::frame(&mut item, &json);
+    for name in record.contents().collect::<HashSet<_>>() {
+        let content = store.read_content(record, name)?;
+        if content_name(&content) != name {
+            return Err(Error::Usage("one of its input files was changed".to_owned()));
+        }
+        pack::frame(&mut item, &content);
+    }
+    if json.len() > MAX_RECORD_BYTES || item.len() > MAX_ITEM_BYTES {
+        let (record, all) = (MAX_RECORD_BYTES >> 20, MAX_ITEM_BYTES >> 20);
+        return Err(Error::Usage(format!(
+            "it is over the limit of {record} MiB for a record or {all} MiB with its inputs"
+        )));
+    }
+    Ok(item)
+}
+
+fn decode(item: &[u8]) -> std::result::Result<(Record, HashMap<String, &[u8]>), String> {
+    let parts = pack::unframe(item).unwrap_or_default();
+    let json =
+        parts.first().filter(|json| json.len() <= MAX_RECORD_BYTES).ok_or("it is malformed or too large")?;
+    let record = Record::parse(json)?;
+    record
+        .targets
+        .keys()
+        .try_for_each(|name| check_name(name).map(drop))
+        .map_err(|_| "a target's name is not valid")?;
+    let contents: HashMap<_, _> =
+        parts[1..].iter().map(|&content| (content_name(content), content)).collect();
+    if record.contents().all(|name| contents.contains_key(name)) {
+        Ok((record, contents))
+    } else {
+        Err("an input is missing, or does not match its hash".to_owned())
+    }
+}
+
+/// Returns the record as it came and what became of it, or `None` for an item that cannot be used.
+pub(super) fn merge(remote: &Remote, merger: &mut Merger, item: &[u8]) -> Result<Option<(Record, Merged)>> {
+    match decode(item) {
+        Ok((record, contents)) => {
+            let outcome = merger.merge(record.clone(), |name| Ok(contents[name].to_vec()))?;
+            Ok(Some((record, outcome)))
+        }
+        Err(problem) => {
+            remote.warn(format!("a finding from {} is passed over: {problem}", remote.url()));
+            Ok(None)
+        }
+    }
+}
+
+pub struct CommonFindings {
+    remote: Remote,
+    feed: Feed,
+    store: Store,
+}
+
+impl CommonFindings {
+    pub fn new(remote: &Remote, store: &Store) -> Self {
+        Self {
+            remote: remote.clone(),
+            feed: Feed::new(remote, FOLDER, &store.state("")),
+            store: store.clone(),
+        }
+    }
+
+    /// Merges what others have sent, and shows `changed` each record that this changes.
+    pub fn receive(&mut self, mut changed: impl FnMut(Record)) -> Result<()> {
+        let (remote, store) = (&self.remote, &self.store);
+        self.feed.poll(|_| {
+            let records = store.list()?.records;
+            Ok(records.iter().flat_map(|record| details(record).chain([id_mark(record)])).collect())
+        })?;
+        let (mut merger, mut ids) = (None, HashSet::new());
+        let mut take = |ledger: &Ledger, pack: &Pack| {
+            let merger = match &mut merger {
+                Some(merger) => merger,
+                none => none.insert(store.merger(Some(remote.writer()))?),
+            };
+            let mut entry = Entry::default();
+            for item in pack.items() {
+                let Some((mut foreign, Merged { before, after })) = merge(remote, merger, item)? else {
+                    continue;
+                };
+                foreign.id.clone_from(&after.id);
+                entry.items.push(id_mark(&after));
+                entry.details.extend(details(&foreign));
+                let is_sent = |mark| ledger.has(mark) || entry.details.contains(&mark);
+                if before.as_ref().map(state_mark).is_none_or(is_sent) {
+                    entry.details.push(state_mark(&after));
+                }
+                if before.as_ref() != Some(&after) {
+                    remote.count(|traffic| {
+                        traffic.findings_received += usize::from(ids.insert(after.id.clone()))
+                    });
+                    changed(after);
+                }
+            }
+            Ok(entry)
+        };
+        while self.feed.read(&mut take)? {}
+        Ok(())
+    }
+
+    pub fn unsent(&self) -> Result<Vec<Record>> {
+        let mut records = self.store.list()?.records;
+        records.retain_mut(|record| {
+            record.claim_hits(Some(self.remote.writer()));
+            details(record).any(|mark| !self.feed.ledger.has(mark))
+        });
+        Ok(records)
+    }
+
+    /// To be called after `receive`, which tells what the remote has.
+    pub fn send(&mut self) -> Result<()> {
+        self.send_all(self.unsent()?)
+    }
+
+    /// While many machines are writing, only a bug that the fleet lacks cannot wait.
+    pub(super) fn send_in_turn(&mut self) -> Result<()> {
+        let mut records = self.unsent()?;
+        records.retain(|record| !self.feed.is_crowded() || !self.feed.ledger.has(id_mark(record)));
+        self.send_all(records)
+    }
+
+    fn send_all(&mut self, records: Vec<Record>) -> Result<()> {
+        let (mut ids, mut draft) = (records.into_iter().map(|record| record.id).peekable(), Draft::new());
+        while let Some(id) = ids.next() {
+            // The claim is stored before it is sent, so no kill can get the hits counted twice.
+            if let Some(record) =
+                self.store.update(&id, |record| record.claim_hits(Some(self.remote.writer())))?
+            {
+                self.add_to(&mut draft, record);
+            }
+            if draft.pack.is_full() || ids.peek().is_none() {
+                let sent = self.feed.send(&mut draft)?;
+                self.remote.count(|traffic| traffic.findings_sent += sent);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_to(&self, draft: &mut Draft, mut record: Record) {
+        let id = record.id.clone();
+        record.hits_by_writer.retain(|writer, hits| !self.feed.ledger.has(hit_mark(&id, writer, *hits)));
+        record.hits = 0; // the receiver adds up the writers' counts
+        match encode(&self.store, &record) {
+            Ok(item) => {
+                draft.pack.push(&item);
+                draft.entry.items.push(id_mark(&record));
+                draft.entry.details.extend(details(&record));
+            }
+            Err(error) => self.remote.warn(format!("the finding {id} is not shared: {error}")),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What a remote is known to have, kept in a local file so that nothing is sent twice or sent back.
+//!
+//! The file is only a cache: without it, packs are read again. So a line that a kill cut short is
+//! passed over, and a folder that cannot be written does no harm.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::{self, Durability, content_name};
+
+const MAX_BYTES: usize = 1 << 30;
+/// Stands for the packs that compactions have replaced.
+const REPLACED: &str = "replaced";
+
+/// A content name or an id, as a number.
+pub(super) type Mark = u64;
+
+pub(super) fn mark_of(bytes: &[u8]) -> Mark {
+    Mark::from_str_radix(&content_name(bytes), 16).unwrap_or_default()
+}
+
+/// What one pack holds.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Entry {
+    /// Inputs or findings. While all of these are here, the pack need not be read again.
+    pub items: Vec<Mark>,
+    /// What else need not be sent because of it.
+    pub details: Vec<Mark>,
+}
+
+impl Entry {
+    fn marks(&self) -> impl Iterator<Item = Mark> {
+        self.items.iter().chain(&self.details).copied()
+    }
+}
+
+pub(super) struct Ledger {
+    path: PathBuf,
+    /// That of the remote, and the file's first line.
+    identity: String,
+    packs: BTreeMap<String, Entry>,
+    marks: HashSet<Mark>,
+}
+
+fn line(value: &impl Serialize) -> Vec<u8> {
+    [serde_json::to_vec(value).unwrap_or_default(), b"\n".to_vec()].concat()
+}
+
+impl Ledger {
+    /// The ledger in `folder` for the part of a remote that `url` names.
+    pub fn open(folder: &Path, url: &str) -> Self {
+        let path = folder.join(format!(".sync-{}", content_name(url.as_bytes())));
+        let bytes = files::read_limited(&path, MAX_BYTES).unwrap_or_default();
+        let mut lines = bytes.split(|&byte| byte == b'\n');
+        let identity = lines.next().and_then(|line| serde_json::from_slice(line).ok()).unwrap_or_default();
+        let packs: BTreeMap<String, Entry> =
+            lines.filter_map(|line| serde_json::from_slice::<(String, Entry)>(line).ok()).collect();
+        Self { path, identity, marks: packs.values().flat_map(Entry::marks).collect(), packs }
+    }
+
+    pub fn has(&self, mark: Mark) -> bool {
+        self.marks.contains(&mark)
+    }
+
+    pub fn add(&mut self, pack: String, entry: Entry) {
+        let _ = File::options()
+            .append(true)
+            .open(&self.path)
+            .and_then(|mut file| file.write_all(&line(&(&pack, &entry))));
+        self.marks.extend(entry.marks());
+        self.packs.insert(pack, entry);
+    }
+
+    /// The pack is lost, so what only it held is to be sent again.
+    pub fn forget(&mut self, pack: &str) {
+        if self.packs.remove(pack).is_some() {
+            self.save();
+        }
+    }
+
+    /// Drops what no longer matters, given the packs that the remote has and the marks of what is here.
+    /// Returns the packs that need no reading.
+    pub fn reconcile(
+        &mut self,
+        identity: &str,
+        announced: &HashSet<&str>,
+        here: &HashSet<Mark>,
+    ) -> HashSet<String> {
+        if self.identity != identity {
+            identity.clone_into(&mut self.identity);
+            self.packs.clear();
+        }
+        let mut replaced = HashSet::new();
+        self.packs.retain(|pack, entry| {
+            let is_live = announced.contains(pack.as_str());
+            if !is_live {
+                replaced.extend(entry.marks().filter(|mark| here.contains(mark)));
+            }
+            is_live
+        });
+        let held = self.packs.iter().filter(|(_, entry)| entry.items.iter().all(|mark| here.contains(mark)));
+        let held = held.map(|(pack, _)| pack.clone()).collect();
+        self.packs.insert(
+            REPLACED.to_owned(),
+            Entry { details: replaced.into_iter().collect(), ..Entry::default() },
+        );
+        self.save();
+        held
+    }
+
+    fn save(&mut self) {
+        self.marks = self.packs.values().flat_map(Entry::marks).collect();
+        let lines = std::iter::once(line(&self.identity)).chain(self.packs.iter().map(|pack| line(&pack)));
+        let _ = files::write(&self.path, &lines.flatten().collect::<Vec<_>>(), Durability::Written);
+    }
+}

@@ -1,0 +1,243 @@
+//! Keeps a search in touch with a remote, from a thread of its own.
+//!
+//! Nothing waits for that thread without a deadline, and it holds no lock while it makes a request, so
+//! a remote that hangs costs the search nothing.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::{Arrivals, CommonCorpus, CommonFindings, Machine, Progress, Remote, Traffic, random};
+use crate::error::{Error, Result};
+use crate::locking::lock;
+use crate::pipeline::Pipeline;
+use crate::store::{Record, Status, Store};
+use crate::subject::Subject;
+
+const TICK: Duration = Duration::from_millis(10);
+
+/// How an exchange went.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub url: String,
+    pub rounds: usize,
+    #[serde(flatten)]
+    pub traffic: Traffic,
+    pub unsent_inputs: usize,
+    pub unsent_findings: usize,
+    /// Why the last round failed, if it did.
+    pub error: Option<String>,
+}
+
+impl Report {
+    pub fn new(
+        remote: &Remote,
+        corpus: Option<&mut CommonCorpus>,
+        findings: &CommonFindings,
+    ) -> Result<Self> {
+        Ok(Self {
+            url: remote.url().to_owned(),
+            rounds: 1,
+            traffic: remote.traffic(),
+            unsent_inputs: corpus.map_or(Ok(Vec::new()), CommonCorpus::unsent)?.len(),
+            unsent_findings: findings.unsent()?.len(),
+            error: None,
+        })
+    }
+}
+
+#[derive(Default)]
+struct Shared {
+    machine: Machine,
+    /// Merged records, and whether each was there before this run.
+    merged: Vec<(Record, bool)>,
+    has_tried: bool,
+    rounds: usize,
+    has_ended: bool,
+    error: Option<String>,
+}
+
+struct Rounds {
+    remote: Remote,
+    corpus: CommonCorpus,
+    findings: CommonFindings,
+    arrivals: Arrivals,
+    max_size: usize,
+    has_joined: bool,
+    shared: Arc<Mutex<Shared>>,
+}
+
+impl Rounds {
+    fn run(mut self, interval: Duration, end: &Receiver<()>) {
+        // Machines that started together drift apart.
+        let pause = || interval.mul_f64(0.75 + (random() % 1000) as f64 / 2000.0);
+        self.round(false);
+        while end.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
+            self.round(false);
+        }
+        lock(&self.shared).machine.has_finished = true;
+        self.round(true);
+        lock(&self.shared).has_ended = true;
+    }
+
+    fn round(&mut self, is_last: bool) {
+        let result = match self.exchange_findings(is_last) {
+            failed @ Err(Error::Remote { .. }) => failed,
+            other => other.and(self.exchange_inputs(is_last)),
+        };
+        let machine = lock(&self.shared).machine.clone();
+        let error = result.and_then(|()| self.remote.describe(&machine)).err().map(|error| error.to_string());
+        let mut shared = lock(&self.shared);
+        if let (Some(error), None) = (&error, &shared.error) {
+            self.remote.warn(format!("{error}; what is found is kept here, and sent later"));
+        }
+        shared.rounds += 1;
+        shared.error = error;
+    }
+
+    fn exchange_findings(&mut self, is_last: bool) -> Result<()> {
+        let is_earlier = !self.has_joined;
+        let received = self.findings.receive(|record| lock(&self.shared).merged.push((record, is_earlier)));
+        lock(&self.shared).has_tried = true;
+        received?;
+        self.has_joined = true;
+        if is_last { self.findings.send() } else { self.findings.send_in_turn() }
+    }
+
+    fn exchange_inputs(&mut self, is_last: bool) -> Result<()> {
+        self.corpus.offer(&self.arrivals, self.max_size)?;
+        if is_last || !self.corpus.is_crowded() { self.corpus.send() } else { Ok(()) }
+    }
+}
+
+fn wait(patience: Duration, gives_up: &dyn Fn() -> bool, is_done: impl Fn() -> bool) -> bool {
+    let started = Instant::now();
+    while !is_done() {
+        if started.elapsed() >= patience || gives_up() {
+            return false;
+        }
+        std::thread::sleep(TICK);
+    }
+    true
+}
+
+fn too_late(remote: &Remote) -> Error {
+    remote.failure("it did not finish within --sync-timeout, or the wait was interrupted")
+}
+
+/// Sends the findings that have changed, if any have, and waits for that up to `patience`.
+pub fn send_findings_within(
+    remote: &Remote,
+    store: &Store,
+    patience: Duration,
+    gives_up: &dyn Fn() -> bool,
+) -> Result<()> {
+    let mut findings = CommonFindings::new(remote, store);
+    if findings.unsent()?.is_empty() {
+        return Ok(());
+    }
+    let thread = std::thread::spawn(move || findings.receive(drop).and_then(|()| findings.send()));
+    let result = wait(patience, gives_up, || thread.is_finished()).then(|| thread.join().ok());
+    result.flatten().unwrap_or_else(|| Err(too_late(remote)))
+}
+
+pub struct Link {
+    remote: Remote,
+    store: Store,
+    target: String,
+    corpus: PathBuf,
+    arrivals: Arrivals,
+    shared: Arc<Mutex<Shared>>,
+    end: Sender<()>,
+}
+
+impl Link {
+    /// `corpus` is the search's folder and its longest input, and `machine` its name and its interval.
+    pub fn start(
+        remote: &Remote,
+        store: &Store,
+        subject: &Subject,
+        (corpus, max_size): (&Path, usize),
+        (machine, interval): (String, Duration),
+    ) -> Result<Self> {
+        let machine = Machine {
+            name: machine,
+            target: subject.name.clone(),
+            sanitizers: subject.target.sanitizers.names().collect::<Vec<_>>().join(","),
+            interval_seconds: interval.as_secs_f64(),
+            ..Machine::default()
+        };
+        let (shared, arrivals) =
+            (Arc::new(Mutex::new(Shared { machine, ..Shared::default() })), Arrivals::default());
+        let rounds = Rounds {
+            remote: remote.clone(),
+            corpus: CommonCorpus::new(remote, &subject.name, corpus)?,
+            findings: CommonFindings::new(remote, store),
+            arrivals: arrivals.clone(),
+            max_size,
+            has_joined: false,
+            shared: Arc::clone(&shared),
+        };
+        let (end, orders) = mpsc::channel();
+        std::thread::spawn(move || rounds.run(interval, &orders));
+        let (remote, store, target) = (remote.clone(), store.clone(), subject.name.clone());
+        Ok(Self { remote, store, target, corpus: corpus.to_owned(), arrivals, shared, end })
+    }
+
+    pub fn arrivals(&self) -> Arrivals {
+        self.arrivals.clone()
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.remote.take_warnings()
+    }
+
+    /// Waits for the fleet's findings, which anchor their ids if triage has them from the start.
+    pub fn wait_for_findings(&self, patience: Duration, gives_up: &dyn Fn() -> bool) {
+        wait(patience, gives_up, || lock(&self.shared).has_tried);
+        lock(&self.shared).merged.clear(); // a pipeline starts by reading the directory
+    }
+
+    /// Passes on what has come, both ways.
+    pub fn tend(&self, progress: Progress, pipeline: &Pipeline) {
+        let merged = {
+            let mut shared = lock(&self.shared);
+            shared.machine.progress = progress;
+            std::mem::take(&mut shared.merged)
+        };
+        // A bug that another machine meets while this one runs is not for this one to call fixed.
+        merged.iter().for_each(|(record, is_earlier)| pipeline.learn(record, *is_earlier));
+    }
+
+    /// Has one more round, which sends all that is left, and waits for it up to `patience`.
+    pub fn finish(&self, patience: Duration, gives_up: &dyn Fn() -> bool) -> Result<Report> {
+        self.arrivals.close();
+        let has_ended =
+            self.end.send(()).is_ok() && wait(patience, gives_up, || lock(&self.shared).has_ended);
+        // The thread may be stuck, so what is unsent is read from the disk.
+        let mut corpus = CommonCorpus::new(&self.remote, &self.target, &self.corpus)?;
+        let report =
+            Report::new(&self.remote, Some(&mut corpus), &CommonFindings::new(&self.remote, &self.store))?;
+        let shared = lock(&self.shared);
+        let error = if has_ended { shared.error.clone() } else { Some(too_late(&self.remote).to_string()) };
+        Ok(Report { rounds: shared.rounds, error, ..report })
+    }
+
+    /// Brings a run's findings up to date with the fleet. One that failed here is not fixed, whoever says so.
+    pub fn refresh(&self, findings: &mut Vec<Record>) -> Result<()> {
+        for finding in findings.iter_mut() {
+            let current = self.store.update(&finding.id, |record| {
+                let own = record.targets.get_mut(&self.target).filter(|own| own.command.is_some());
+                own.into_iter().for_each(crate::store::Exposure::fail_again);
+            })?;
+            *finding = current.unwrap_or_else(|| finding.clone());
+        }
+        findings.retain(|finding| finding.status != Status::Fixed);
+        crate::store::sort(findings);
+        Ok(())
+    }
+}
