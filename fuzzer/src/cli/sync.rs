@@ -26,6 +26,7 @@ Examples:
   cgfuzz sync s3://bucket/fuzz --target parser.c   the target's corpus, and all findings
   cgfuzz sync file:///mnt/fuzz                     the findings only
   cgfuzz sync file:///mnt/fuzz --status")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag of the command line")]
 pub struct Args {
     /// file:///PATH, s3://, gs:// or az://BUCKET/PREFIX
     url: String,

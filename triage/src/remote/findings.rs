@@ -144,7 +144,7 @@ impl CommonFindings {
                 }
                 if before.as_ref() != Some(&after) {
                     remote.count(|traffic| {
-                        traffic.findings_received += usize::from(ids.insert(after.id.clone()))
+                        traffic.findings_received += usize::from(ids.insert(after.id.clone()));
                     });
                     changed(after);
                 }

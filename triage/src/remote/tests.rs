@@ -202,14 +202,14 @@ fn a_damaged_pack_is_refused_and_sent_again() {
     let damages: [fn(&Path); 4] = [
         |path| {
             fs::write(path, fs::read(path).unwrap().iter().map(u8::to_ascii_lowercase).collect::<Vec<_>>())
-                .unwrap()
+                .unwrap();
         },
         |path| fs::write(path, "").unwrap(),
         |path| fs::File::create(path).unwrap().set_len(1 << 30).unwrap(),
         |path| {
             fs::remove_file(path)
                 .and_then(|()| std::os::unix::fs::symlink(path.with_file_name("x"), path))
-                .unwrap()
+                .unwrap();
         },
     ];
     for damage in damages {
