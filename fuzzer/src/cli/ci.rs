@@ -7,8 +7,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::FailOn;
+use cgfuzz_triage::cli::sync::LinkOptions;
 use cgfuzz_triage::cli::{Exit, findings, print, print_json};
 use cgfuzz_triage::files;
+use cgfuzz_triage::remote::IfMissing;
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::text::{printable, printable_lines, shell_word};
 use serde_json::{Value, json};
@@ -41,6 +43,8 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    link: LinkOptions,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
@@ -50,6 +54,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     if args.check {
         return list(&config, args.json).map(|()| Exit::Passed);
     }
+    args.link.remote.open(IfMissing::Create)?; // a bad URL should not have to wait for the builds
     let origin = env::current_dir().context("cannot find the working directory")?;
     let home = args.config.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
     enter(home)?;
@@ -72,7 +77,10 @@ pub fn run(args: &Args) -> Result<Exit> {
         args.json,
     )?;
     enter(&home)?;
-    finished.acknowledge()
+    let store = finished.store.clone();
+    let exit = finished.acknowledge()?;
+    args.link.send_reported(&store, &mut console)?;
+    Ok(exit)
 }
 
 fn enter(folder: &Path) -> Result<()> {
@@ -93,6 +101,9 @@ impl Args {
         targets.retain(|target| self.only.is_empty() || self.only.contains(&target.name));
         for target in targets.iter_mut() {
             target.job.triage().fail_on = self.fail_on.unwrap_or(target.job.fail_on());
+            if let Work::Program(job) = &mut target.job {
+                job.link = Some(self.link.clone());
+            }
         }
         Ok(targets.len() < names.len())
     }

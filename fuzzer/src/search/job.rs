@@ -17,6 +17,8 @@ use super::{InputOptions, Recorder, Search, StopOptions, Summary, checks, fleet}
 use crate::grammar::Grammar;
 
 const SEEDS_TRIED: usize = 32;
+/// The last exchange gets this long, also when a supervisor has no time left.
+const LEAST_SYNC_TIME: Duration = Duration::from_secs(2);
 
 // Every option here, the flattened ones too, is also a key of a target in `cgfuzz.toml`.
 #[derive(Debug, Clone, clap::Args)]
@@ -135,7 +137,7 @@ impl Job {
         let leave = |(link, options): (_, &LinkOptions)| {
             fleet::leave(
                 link,
-                options.sync_timeout,
+                options.sync_timeout.min(supervisor.triage_limit().max(LEAST_SYNC_TIME)),
                 outcome.as_mut().unwrap_or(&mut Outcome::default()),
                 console,
             )

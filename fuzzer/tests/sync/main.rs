@@ -160,3 +160,18 @@ fn the_slurm_recipe_runs() {
     let upkeep = task("upkeep", "").expect(0).stdout;
     assert!(["task-0", "task-1", "kept ", "1 known"].iter().all(|words| upkeep.contains(words)), "{upkeep}");
 }
+
+#[test]
+fn nightly_jobs_share_their_findings() {
+    let (_folder, url) = remote();
+    let night = |exit| {
+        let project = machine(&shallow());
+        project.write(
+            "cgfuzz.toml",
+            "[[target]]\nname = \"t\"\ntarget = \"t\"\nseed = [\"X\", \"a\"]\niterations = 2000\n",
+        );
+        project.cgfuzz(&format!("ci --time 100 --json --sync {url}")).expect(exit).each("status")
+    };
+    assert_eq!(night(1), ["new"]);
+    assert_eq!(night(0), ["known"]);
+}

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::console::Console;
 use super::findings::{self, Finding};
 use super::sync::{self, RemoteOptions};
-use crate::remote::IfMissing;
 use crate::export::{Export, Format};
+use crate::remote::IfMissing;
 use crate::store::{DEFAULT_DIRECTORY, Store};
 use crate::text::plural;
 

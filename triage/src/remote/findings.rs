@@ -117,8 +117,8 @@ impl CommonFindings {
         }
     }
 
-    /// Merges what others have sent, and shows `changed` each record that this changes.
-    pub fn receive(&mut self, mut changed: impl FnMut(Record)) -> Result<()> {
+    /// Merges what others have sent, and gives `show` each record as it then is.
+    pub fn receive(&mut self, mut show: impl FnMut(Record)) -> Result<()> {
         let (remote, store) = (&self.remote, &self.store);
         self.feed.poll(|_| {
             let records = store.list()?.records;
@@ -146,8 +146,8 @@ impl CommonFindings {
                     remote.count(|traffic| {
                         traffic.findings_received += usize::from(ids.insert(after.id.clone()));
                     });
-                    changed(after);
                 }
+                show(after);
             }
             Ok(entry)
         };
