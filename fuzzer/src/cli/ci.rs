@@ -16,7 +16,7 @@ use cgfuzz_triage::text::{printable, printable_lines, shell_word};
 use serde_json::{Value, json};
 
 use crate::ci::config::{self, Config, Settings, TargetConfig};
-use crate::ci::{self, Finished, Member, Plan};
+use crate::ci::{self, Finished, Member, Plan, Work};
 
 /// Build, fuzz and triage every target of a repository within one time budget, and write the reports
 #[derive(Debug, clap::Args)]

@@ -28,6 +28,8 @@ fn put(store: &Store, message: &str, inputs: &[Vec<u8>]) -> Record {
     let mut record = stored.unwrap_or_else(|| Record::new(&diagnosis, &kept[0].input, &inputs[0]));
     record.minimized.clone_from(&kept[0].input);
     let exposure = Exposure {
+        conditions: None,
+        regressions: 0,
         status: Status::New,
         command: None,
         sanitizers: Sanitizers::none(),

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::launch::Launch;
 use super::recognise::Traits;
-use super::{FILE_PLACEHOLDER, Kind, Spec, Target, unusable};
+use super::{FILE_PLACEHOLDER, Image, Kind, Spec, Target, unusable};
 use crate::build::Sanitizers;
 use crate::cache;
 use crate::error::{Context, Result};
@@ -118,6 +118,7 @@ impl Target {
         let mut target = Self {
             spec,
             kind: Kind::Python,
+            image: Image::open(&file).to("read", &file)?.0,
             program: file,
             is_harness: false,
             sanitizers: Sanitizers::none(),
