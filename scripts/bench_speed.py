@@ -50,10 +50,14 @@ def main() -> None:
     rows = []
     for sanitizer in ("none", "address"):
         peer_flags = "-fsanitize=fuzzer" + (",address" if sanitizer == "address" else "")
-        peer = benchlib.build_once(work / f"peer-{sanitizer}", [benchlib.CLANG, "-O2", "-g", peer_flags, source])
+        peer = benchlib.build_once(
+            work / f"peer-{sanitizer}", [benchlib.CLANG, "-O2", "-g", peer_flags, source]
+        )
         ours = {compiler: work / f"{compiler}-{sanitizer}" for compiler in (benchlib.CLANG, "gcc")}
         for compiler, target in ours.items():
-            benchlib.run([cgfuzz, "build", source, "-o", target, "--sanitize", sanitizer], env={"CC": compiler})
+            benchlib.run(
+                [cgfuzz, "build", source, "-o", target, "--sanitize", sanitizer], env={"CC": compiler}
+            )
         # Interleaved, so that a change in the machine's speed hits all alike.
         trials = [
             [benchlib.libfuzzer_speed(peer, seconds, cores[0])]

@@ -1,4 +1,4 @@
-"""Python runs this at start-up when its folder is on PYTHONPATH. It starts cgfuzz's agent, if that is switched on."""
+"""Starts cgfuzz's agent, if that is switched on. Python runs this when its folder is on PYTHONPATH."""
 
 import os
 import sys

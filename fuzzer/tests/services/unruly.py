@@ -21,7 +21,12 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self):
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         url = urlsplit(self.path)
-        seen = {"time": time.time(), "method": self.command, "target": self.path, "body": content.decode("latin-1")}
+        seen = {
+            "time": time.time(),
+            "method": self.command,
+            "target": self.path,
+            "body": content.decode("latin-1"),
+        }
         with open("requests.log", "a") as log:
             log.write(json.dumps({**seen, "headers": {k.lower(): v for k, v in self.headers.items()}}) + "\n")
         try:
@@ -56,12 +61,16 @@ class Handler(BaseHTTPRequestHandler):
 
     def on_private(self):
         token = self.headers.get("Authorization", "")
-        self.reply(500, {"error": f"no profile for {token}"}) if token.endswith("s3cr3t-t0ken") else self.reply(401)
+        self.reply(500, {"error": f"no profile for {token}"}) if token.endswith(
+            "s3cr3t-t0ken"
+        ) else self.reply(401)
 
     def on_echo(self):
         word = self.query.get("word", "")
         if word.isalpha() and word.isascii():
-            self.reply(500, {"error": f"cannot parse {word}" if self.query.get("mode") == "b" else "disk is full"})
+            self.reply(
+                500, {"error": f"cannot parse {word}" if self.query.get("mode") == "b" else "disk is full"}
+            )
         else:
             self.reply(400)
 

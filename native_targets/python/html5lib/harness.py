@@ -9,7 +9,7 @@ with atheris.instrument_imports():
     import html5lib.treebuilders.etree
 
 
-def TestOneInput(data):
+def TestOneInput(data: bytes) -> None:
     html5lib.parse(data.decode("utf-8", "replace"))
 
 

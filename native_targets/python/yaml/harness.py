@@ -9,7 +9,7 @@ with atheris.instrument_imports():
     import yaml
 
 
-def TestOneInput(data):
+def TestOneInput(data: bytes) -> None:
     with contextlib.suppress(yaml.YAMLError):
         yaml.compose(data.decode("utf-8", "replace"), Loader=yaml.SafeLoader)
 

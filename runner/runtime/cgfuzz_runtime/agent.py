@@ -75,9 +75,13 @@ class Agent:
             return self._tracebacks.latest()
         if command in (LOG_COMPARISONS, COMPARISONS):
             probes.log_values(command == LOG_COMPARISONS)
-            pairs = [(as_text(one.found), as_text(one.wanted), one.is_constant) for one in self._recorder.take()]
+            pairs = [
+                (as_text(one.found), as_text(one.wanted), one.is_constant) for one in self._recorder.take()
+            ]
             mirrored = [(wanted, found) for found, wanted, is_constant in pairs if not is_constant]
-            return json.dumps(list(dict.fromkeys([pair[:2] for pair in pairs] + mirrored)), ensure_ascii=False)
+            return json.dumps(
+                list(dict.fromkeys([pair[:2] for pair in pairs] + mirrored)), ensure_ascii=False
+            )
         return ""
 
     def _dump(self, first_file: int, resets: bool) -> str:
