@@ -54,16 +54,23 @@ class Snapshots:
         return added
 
 
-def megabytes_under(root: int) -> float:
-    """The memory of a process and its descendants, with shared pages counted once."""
+def family_of(root: int) -> list[int]:
+    """A process and its descendants."""
     children: dict[int, list[int]] = {}
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError, IndexError):
             parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
             children.setdefault(parent, []).append(int(stat.parent.name))
-    family, kilobytes = [root], 0
+    family = [root]
     for member in family:
         family += children.get(member, [])
+    return family
+
+
+def megabytes_under(root: int) -> float:
+    """The memory of a process and its descendants, with shared pages counted once."""
+    kilobytes = 0
+    for member in family_of(root):
         with contextlib.suppress(OSError):
             rollup = Path(f"/proc/{member}/smaps_rollup").read_text()
             kilobytes += sum(map(int, re.findall(r"^Pss: +(\d+)", rollup, re.MULTILINE)))
