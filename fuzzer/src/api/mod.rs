@@ -155,6 +155,7 @@ impl Search for Engine {
         let LineCount { covered, total } = progress.lines;
         let kind = if total > 0 { "lines" } else { "none" };
         Summary {
+            sync: None,
             executions: progress.executions,
             seconds: self.elapsed().as_micros() as f64 / 1e6,
             workers: 1,

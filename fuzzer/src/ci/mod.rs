@@ -30,6 +30,7 @@ use cgfuzz_triage::export::{Export, Format, JobResult};
 use cgfuzz_triage::store::{Record, Store, Suppression};
 use config::Config;
 pub use member::Member;
+pub use work::Work;
 
 use crate::search::StatsFile;
 
