@@ -89,6 +89,37 @@ fn only_the_same_target_with_its_sanitizers_can_show_a_fix() {
 }
 
 #[test]
+fn a_target_that_is_gone_can_be_forgotten() {
+    let project = with_two_findings();
+    fs::rename(project.path("t"), project.path("old")).unwrap();
+    project.cgfuzz("triage --target old").expect(1);
+    project.build("t", &two_bugs(0, false), "--sanitize address");
+    let ids = by_input(&project, &project.cgfuzz("triage --json").expect(1), "id");
+    project.cgfuzz(&format!("replay {}", ids["A"])).expect(1).says("--target old");
+
+    fs::remove_file(project.path("old")).unwrap();
+    project.cgfuzz("triage").expect(2).says("--forget old");
+    project.cgfuzz("triage --forget older").expect(2).says("no finding comes from");
+    assert_eq!(project.cgfuzz("triage --forget old --json").expect(1).each("status"), ["fixed", "known"]);
+    assert_eq!(project.cgfuzz("triage --forget t --json").expect(0).findings().len(), 2);
+}
+
+#[test]
+fn the_folder_around_a_crash_directory_is_not_taken_for_an_empty_one() {
+    let project = with_two_findings();
+    for command in ["report .", "triage ."] {
+        project.cgfuzz(command).expect(2).says("name ./crashes");
+    }
+}
+
+#[test]
+fn a_crash_at_start_up_is_shown_with_its_line() {
+    let project = Project::new();
+    project.build("t", &format!("{}int LLVMFuzzerInitialize() {{ return *nowhere; }}", harness("")), "");
+    project.cgfuzz("run --target t").expect(2).says("in LLVMFuzzerInitialize ").says("t.c:14");
+}
+
+#[test]
 fn a_fix_that_only_stops_the_minimized_input_is_none() {
     let project = Project::new();
     let source = |guard: &str| harness(&format!("if (size {guard} && data[0] == 'X')\n  *nowhere = 1;"));

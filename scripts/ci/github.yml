@@ -74,6 +74,7 @@ jobs:
         if: always()
         with:
           name: cgfuzz-${{ github.run_attempt }}
+          include-hidden-files: true # the crash directory's .cgfuzz
           path: |
             cgfuzz-reports
             cgfuzz-state/crashes

@@ -66,6 +66,7 @@ jobs:
         if: ${{ !cancelled() }}
         with:
           name: results
+          include-hidden-files: true # the crash directory's .cgfuzz
           path: |
             coverage
             crashes

@@ -164,6 +164,7 @@ impl Search for Engine {
             coverage: Coverage { kind, covered, total: Some(total).filter(|&total| total > 0), lines: None },
             crashes: progress.crashes,
             timeouts: progress.timeouts,
+            passes: progress.executions.saturating_sub(progress.crashes + progress.timeouts),
             stop_reason: self.campaign.stop_reason.get().copied(),
         }
     }

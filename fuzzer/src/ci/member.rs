@@ -9,7 +9,7 @@ use anyhow::Result;
 use cgfuzz_runner::Session;
 use cgfuzz_runner::session::{Cancel, Purpose};
 use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::{findings, interrupts};
+use cgfuzz_triage::cli::{describe, findings, interrupts};
 use cgfuzz_triage::files;
 use cgfuzz_triage::pipeline::Outcome;
 use cgfuzz_triage::store::Store;
@@ -111,7 +111,7 @@ impl Member {
                 is_content || own_time.is_some_and(|time| summary.seconds >= time.as_secs_f64())
             }
             Err(error) => {
-                self.fail(&format!("{error:#}"));
+                self.fail(&describe(&error));
                 true
             }
         }
@@ -129,7 +129,7 @@ impl Member {
         let time = Some(time.min(job.triage_time()));
         match pipeline.and_then(|pipeline| Ok(findings::conclude(pipeline, time, &mut self.console)?)) {
             Ok(outcome) => self.absorb(outcome),
-            Err(error) => self.fail(&format!("{error:#}")),
+            Err(error) => self.fail(&describe(&error)),
         }
     }
 
@@ -173,8 +173,7 @@ impl Member {
 
     /// Makes it an error if the job did not do its work on this target, however that came about.
     pub fn check_work(&mut self, fails_gate: bool) {
-        let (executions, failures) =
-            self.recorder.total().map_or((0, 0), |sum| (sum.executions, sum.crashes + sum.timeouts));
+        let (executions, passes) = self.recorder.total().map_or((0, 0), |sum| (sum.executions, sum.passes));
         let problem = match () {
             () if self.error.is_some() => return,
             () if !self.has_mutated && interrupts::count() > 0 => {
@@ -185,7 +184,7 @@ impl Member {
             () if !self.has_rechecked => {
                 "there was no time to re-check its findings; raise --time".to_owned()
             }
-            () if failures >= executions && !fails_gate => format!(
+            () if passes == 0 && !fails_gate => format!(
                 "every one of its {} failed, so nothing behind that bug was fuzzed",
                 plural(executions as usize, "execution")
             ),

@@ -27,7 +27,7 @@ use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::{Exit, interrupts};
 use cgfuzz_triage::error::Context;
 use cgfuzz_triage::export::{Export, Format, JobResult};
-use cgfuzz_triage::store::{Record, Store, Suppression};
+use cgfuzz_triage::store::{NIGHTLY_STATE, Record, Store, Suppression};
 use config::Config;
 pub use member::Member;
 pub use work::Work;
@@ -81,7 +81,7 @@ pub struct Finished {
 pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
     interrupts::listen();
     let Config { settings, build, targets, suppressions } = plan.config;
-    let state = settings.state.unwrap_or_else(|| "cgfuzz-state".into());
+    let state = settings.state.unwrap_or_else(|| NIGHTLY_STATE.into());
     let reports = settings.reports.unwrap_or_else(|| "cgfuzz-reports".into());
     clear_reports(&reports)?;
     let figures = StatsFile::open(&settings.stats.unwrap_or_else(|| reports.join(STATS)))?;

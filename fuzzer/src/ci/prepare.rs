@@ -111,7 +111,7 @@ impl<'a> Opening<'a> {
         };
         match opened {
             Ok(ready) => self.member.ready = Some(ready),
-            Err(error) => self.member.fail(&format!("{error:#}")),
+            Err(error) => self.member.fail(&cgfuzz_triage::cli::describe(&error)),
         }
         true
     }

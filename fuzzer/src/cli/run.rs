@@ -19,7 +19,7 @@ use crate::search::{Job, Recorder, StatsFile, Summary};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  cgfuzz run --target parser.c --time 10m                  build a harness or a main, and fuzz it
+  cgfuzz run --target parser.c --time 10m                   build a harness or a main, and fuzz it
   cgfuzz run --target ./tool --seeds samples -- --check @@  @@ stands for the input file
   cgfuzz run --target ./fuzz --time 1h --workers auto --fail-on new --json")]
 pub struct Args {
@@ -60,6 +60,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     let (summary, outcome) = job.fuzz(&ready, &store, &mut recorder, &mut console, &mut ())?;
     if summary.executions == 0 {
         bail!("the run ended before its first input; allow it more time");
+    } else if summary.passes == 0 {
+        console.warn("every input failed, so nothing behind that bug was fuzzed; fix it first");
     }
     report(args, &store, &summary, &outcome)?;
     store.acknowledge(&outcome.findings)?;

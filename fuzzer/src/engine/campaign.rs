@@ -57,6 +57,7 @@ pub struct Start {
 #[derive(Default)]
 pub struct Counts {
     pub executions: AtomicU64,
+    pub passes: AtomicU64,
     pub crashes: AtomicU64,
     pub timeouts: AtomicU64,
     /// Turns of corpus entries.
@@ -273,6 +274,7 @@ impl Campaign {
             rng_seed: self.rng_seed,
             corpus_size: lock(&self.folder).len(),
             coverage,
+            passes: self.counts.passes.load(Relaxed),
             crashes: self.counts.crashes.load(Relaxed),
             timeouts: self.counts.timeouts.load(Relaxed),
             stop_reason: self.stop_reason(),

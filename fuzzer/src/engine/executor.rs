@@ -100,6 +100,8 @@ impl BatchExecutor {
         let Some(stop) = self.session.run(&Request { hashing, ..*request })? else { return Ok(None) };
         self.executed += stop.executed;
         self.campaign.counts.executions.fetch_add(stop.executed as u64, Relaxed);
+        let passes = stop.executed.saturating_sub(stop.failure.is_some().into());
+        self.campaign.counts.passes.fetch_add(passes as u64, Relaxed);
         self.observers.1.0.is_unseen = self.record_failure(&stop, request)?;
         if let Some(checkers) = &mut self.checkers {
             let is_unseen = self.observers.1.0.is_unseen;

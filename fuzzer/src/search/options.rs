@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cgfuzz_runner::session::MAX_INPUT;
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::units;
@@ -57,6 +57,7 @@ impl InputOptions {
     pub fn read_seeds(&self) -> Result<Vec<Vec<u8>>> {
         let mut seeds: Vec<_> = self.seed.iter().map(|text| text.as_bytes().to_vec()).collect();
         for path in &self.seeds {
+            ensure!(path.exists(), "--seeds {} does not exist; name a file or a folder", path.display());
             seeds.extend(corpus::read_all(&files::walk(path)?)?);
         }
         Ok(seeds)
@@ -108,7 +109,7 @@ pub struct StopOptions {
     #[arg(long, value_name = "D", value_parser = units::positive_duration)]
     pub time: Option<Duration>,
     /// After N mutated inputs, over all workers
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = units::count)]
     pub iterations: Option<u64>,
     /// After N inputs in a row without new coverage
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]

@@ -104,6 +104,7 @@ impl Recorder {
         if let Some(earlier) = &self.total {
             sum.executions += earlier.executions;
             sum.seconds += earlier.seconds;
+            sum.passes += earlier.passes;
             sum.crashes += earlier.crashes;
             sum.timeouts += earlier.timeouts;
             if earlier.coverage.covered > sum.coverage.covered {

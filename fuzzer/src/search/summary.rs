@@ -54,6 +54,9 @@ pub struct Summary {
     pub rng_seed: u64,
     pub corpus_size: usize,
     pub coverage: Coverage,
+    /// Runs that neither failed nor were cut short.
+    #[serde(skip)]
+    pub passes: u64,
     pub crashes: u64,
     pub timeouts: u64,
     /// `None` while the search runs.

@@ -122,7 +122,7 @@ fn converge(server: &mut dyn Server) {
         findings.sort();
         // One build measures every machine's own corpus; the minimizer has only the common one.
         let corpus = machine.path("corpus/t").display().to_string();
-        let sync = if machine.path("corpus").exists() { "" } else { "--sync URL" };
+        let sync = if std::ptr::eq(machine, &raw const minimizer) { "--sync URL" } else { "" };
         let lines = Ran::of(&mut command(
             server,
             &minimizer,

@@ -166,10 +166,8 @@ fn nightly_jobs_share_their_findings() {
     let (_folder, url) = remote();
     let night = |exit| {
         let project = machine(&shallow());
-        project.write(
-            "cgfuzz.toml",
-            "[[target]]\nname = \"t\"\ntarget = \"t\"\nseed = [\"X\", \"a\"]\niterations = 2000\n",
-        );
+        project
+            .write("cgfuzz.toml", "[targets.t]\ntarget = \"t\"\nseed = [\"X\", \"a\"]\niterations = 2000\n");
         project.cgfuzz(&format!("ci --time 100 --json --sync {url}")).expect(exit).each("status")
     };
     assert_eq!(night(1), ["new"]);

@@ -94,6 +94,10 @@ pub struct Analyzer {
     sources: Sources,
 }
 
+pub(crate) fn symbolize_text(text: &str) -> String {
+    Symbolizer::default().symbolize_text(text)
+}
+
 impl Analyzer {
     /// `ignored_frames` are globs of functions, files or modules that are not to count as the program's own.
     pub fn new(ignored_frames: &[String]) -> Result<Self, Error> {

@@ -49,6 +49,9 @@ impl Symbolizer {
             if out.len() > 2 * MAX_TEXT_BYTES {
                 break;
             }
+            // It ends with the first frame's raw address, which the stack above has spelled out.
+            let is_raw_summary = line.starts_with("SUMMARY: ") && line.contains("+0x");
+            let line = line.split_once(" (").filter(|_| is_raw_summary).map_or(line, |(start, _)| start);
             let parsed = parse_sanitizer_frame(line);
             if let Some((0, _)) = parsed {
                 next_number = 0;

@@ -13,7 +13,7 @@ use crate::analysis::Severity;
 use crate::error::Result;
 use crate::pipeline::{Outcome, Pipeline};
 use crate::store::{Record, Replays, Reproducibility, Status, Store};
-use crate::text::{plural, printable};
+use crate::text::{plural, printable, shell_word};
 
 /// Triage gets this long after a first interrupt.
 const INTERRUPTED_TRIAGE: Duration = Duration::from_secs(5);
@@ -160,9 +160,13 @@ pub fn conclude(mut pipeline: Pipeline, time: Option<Duration>, console: &mut Co
     let outcome = pipeline.finish();
     pipeline.take_events().iter().for_each(|event| console.event(event));
     let outcome = outcome?;
+    let resume = format!(
+        "`cgfuzz triage {}` goes on from here",
+        shell_word(&pipeline.store().root().to_string_lossy())
+    );
     if outcome.untriaged > 0 {
         console.warn(&format!(
-            "triage ended with {} still to look at; `cgfuzz triage` goes on from here",
+            "triage ended with {} still to look at; {resume}",
             plural(outcome.untriaged, "crash")
         ));
     }
@@ -171,10 +175,7 @@ pub fn conclude(mut pipeline: Pipeline, time: Option<Duration>, console: &mut Co
             .warn(&format!("triage ended with {} still to re-check", plural(outcome.unchecked, "finding")));
     }
     if outcome.unpolished > 0 {
-        console.warn(&format!(
-            "{} may get smaller still; `cgfuzz triage` goes on from here",
-            plural(outcome.unpolished, "input")
-        ));
+        console.warn(&format!("{} may get smaller still; {resume}", plural(outcome.unpolished, "input")));
     }
     Ok(outcome)
 }

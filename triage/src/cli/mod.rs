@@ -38,20 +38,41 @@ pub fn main<Arguments: clap::Parser>(run: impl FnOnce(Arguments) -> anyhow::Resu
     let message = match Arguments::try_parse().map(run) {
         Ok(Ok(exit)) => return ExitCode::from(exit as u8),
         Ok(Err(error)) => {
-            let message = printable_lines(&format!("{error:#}"));
+            let message = printable_lines(&describe(&error));
             console::Console::new().error(&message);
             message
         }
         Err(usage) if !usage.use_stderr() => usage.exit(),
         Err(usage) => {
             let _ = usage.print();
-            usage.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+            if has_libfuzzer_flag() {
+                console::Console::new().note("libFuzzer's flags have other names here; see --help");
+            }
+            let text = usage.to_string();
+            let paragraph: Vec<_> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+            paragraph.join(" ").trim_start_matches("error: ").to_owned()
         }
     };
     if wants_json {
         let _ = print_json(&serde_json::json!({"format": 1, "error": message}));
     }
     ExitCode::from(Exit::Incomplete as u8)
+}
+
+fn has_libfuzzer_flag() -> bool {
+    let is_one = |word: &str| {
+        let name = word.strip_prefix('-').and_then(|rest| rest.split_once('=')).map(|(name, _)| name);
+        name.is_some_and(|name| {
+            name.len() > 2 && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+        })
+    };
+    std::env::args_os().take_while(|word| word != "--").any(|word| is_one(&word.to_string_lossy()))
+}
+
+/// An error with its causes. The stack of a target that died at start-up gets its functions and lines.
+pub fn describe(error: &anyhow::Error) -> String {
+    let text = format!("{error:#}");
+    if text.contains("#0 0x") { crate::analysis::symbolize_text(&text).trim_end().to_owned() } else { text }
 }
 
 /// Writes a result to stdout. A reader that has left, as `head` does, is no error.

@@ -57,7 +57,7 @@ pub struct TargetOptions {
     /// Limit for the target's memory, and for one allocation [default: 2G]
     #[arg(long, value_name = "SIZE", value_parser = memory_limit)]
     pub memory_limit: Option<u64>,
-    /// For a source file: address,undefined (the default), memory, thread or none
+    /// For a source file: address,undefined (the default), memory, thread, leak or none
     #[arg(long, value_name = "LIST")]
     pub sanitize: Option<Sanitizers>,
     /// For a source file: compiler and linker flags, as in --cflags='-Iinclude -lz'; repeatable
@@ -172,6 +172,10 @@ impl TargetOptions {
         if !reacts {
             console.warn("the program reacts to neither stdin, a file nor an argument, so stdin is used; choose with --input, or put @@ after --");
         }
+        if target.is_harness && (self.input.is_some() || self.crash_exit_code.is_some()) {
+            console
+                .warn("--input and --crash-exit-code are for a program with a main, so they do nothing here");
+        }
         let mut subject = Subject::new(name.to_owned(), target, limits);
         let inherited =
             recorded.filter(|_| self.ignore_frame.is_empty()).map(|command| &command.ignored_frames);
@@ -184,10 +188,8 @@ impl TargetOptions {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FailOn {
-    /// Every finding that failed in this run and is not suppressed
     #[default]
     Any,
-    /// Only new and regressed findings
     New,
     Never,
 }
@@ -211,7 +213,7 @@ pub struct TriageOptions {
     /// Replays of each finding
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub reproduction_attempts: u32,
-    /// Which findings make the exit status 1
+    /// Which findings make the exit status 1: any that failed and is not suppressed, or new and regressed ones
     #[arg(long, value_name = "WHICH", default_value = "any")]
     pub fail_on: FailOn,
 }

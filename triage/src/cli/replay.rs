@@ -14,7 +14,7 @@ use crate::case::Case;
 use crate::files;
 use crate::probe::{Probe, Trial};
 use crate::report::Frame;
-use crate::store::{self, DEFAULT_DIRECTORY, Exposure, Index, Record, Reproducibility, Store};
+use crate::store::{self, DEFAULT_DIRECTORY, Exposure, Index, Record, Reproducibility, Status, Store};
 use crate::subject::{Subject, Tested};
 use crate::text::{printable, printable_lines};
 
@@ -110,14 +110,15 @@ pub fn run(args: &Args) -> Result<Exit> {
             if made > 1 { format!(" {made} times") } else { String::new() }
         ))?;
     } else {
-        super::print(
-            &bugs
-                .iter()
-                .zip(&found)
-                .map(|(bug, diagnosis)| show(bug, diagnosis))
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )?;
+        // Bugs that the run met on its way to the one that was asked for are only named.
+        let is_wanted = |bug: &Bug| finding.as_ref().is_some_and(|(_, record)| record.id == bug.id);
+        let has_wanted = bugs.iter().any(is_wanted);
+        let (shown, named): (Vec<_>, Vec<_>) =
+            bugs.iter().zip(&found).partition(|(bug, _)| !has_wanted || is_wanted(bug));
+        let named =
+            named.iter().map(|(bug, _)| printable(&format!("also met: {}", title(bug))).into_owned() + "\n");
+        let shown: Vec<_> = shown.iter().map(|(bug, diagnosis)| show(bug, diagnosis)).collect();
+        super::print(&(shown.join("\n") + &named.collect::<String>()))?;
     }
     Ok(if found.is_empty() { Exit::Passed } else { Exit::Failed })
 }
@@ -154,7 +155,10 @@ impl Args {
 
     fn exposure<'a>(&self, record: &'a Record) -> (&'a String, &'a Exposure) {
         let named = self.target.name().and_then(|name| record.targets.get_key_value(&name));
-        named.or_else(|| record.main_target()).expect("a record that was parsed has a target")
+        let is_open =
+            |(_, exposure): &(_, &Exposure)| exposure.status != Status::Fixed && exposure.command.is_some();
+        let open = || record.main_target().into_iter().chain(&record.targets).find(is_open);
+        named.or_else(open).or_else(|| record.main_target()).expect("a record that was parsed has a target")
     }
 
     /// Without `--target`, a file runs on the crash directory's target, if there is just one.
@@ -193,15 +197,16 @@ fn bug<'a>(id: &'a str, diagnosis: &'a Diagnosis) -> Bug<'a> {
     }
 }
 
-fn show(bug: &Bug, diagnosis: &Diagnosis) -> String {
+fn title(bug: &Bug) -> String {
     let function = bug.function.map(|function| format!(" in {function}")).unwrap_or_default();
     let place =
         bug.file.as_ref().zip(bug.line).map(|(file, line)| format!(" ({file}:{line})")).unwrap_or_default();
+    format!("{} {}{function}{place}", bug.id, bug.class)
+}
+
+fn show(bug: &Bug, diagnosis: &Diagnosis) -> String {
     let source =
         diagnosis.source.as_deref().map(|source| printable_lines(source) + "\n\n").unwrap_or_default();
-    let verdict = format!(
-        "{} {}{function}{place}; severity {}: {}",
-        bug.id, bug.class, bug.severity, diagnosis.severity_reason
-    );
+    let verdict = format!("{}; severity {}: {}", title(bug), bug.severity, diagnosis.severity_reason);
     format!("{}\n\n{source}{}\n", printable_lines(bug.report.trim()), printable(&verdict))
 }

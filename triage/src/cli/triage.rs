@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::console::Console;
@@ -18,7 +18,7 @@ use crate::pipeline::{Outcome, Pipeline, Settings};
 use crate::remote::IfMissing;
 use crate::store::{Command, DEFAULT_DIRECTORY, Record, Status, Store};
 use crate::subject::{Subject, Tested};
-use crate::text::{plural, printable};
+use crate::text::{plural, printable, shell_word};
 
 /// The files that did not fail are all in the JSON; a terminal gets this many.
 const PASSED_SHOWN: usize = 20;
@@ -40,6 +40,9 @@ pub struct Args {
     /// Crash files, a folder of them, another fuzzer's output or another crash directory; only read; repeatable
     #[arg(long, value_name = "PATH")]
     import: Vec<PathBuf>,
+    /// Take a target that is gone, by its name, off the findings; repeatable
+    #[arg(long, value_name = "NAME")]
+    forget: Vec<String>,
     /// Inputs to run at once, or `auto`
     #[arg(long, value_name = "N", default_value = "1", value_parser = units::workers)]
     workers: usize,
@@ -85,6 +88,11 @@ pub fn run(args: &Args) -> Result<Exit> {
     let has_own = !args.import.is_empty() || args.root().exists();
     let remote = args.remote.open(if has_own { IfMissing::Create } else { IfMissing::Refuse })?;
     let store = args.open_store()?;
+    for name in &args.forget {
+        let count = store.forget_target(name)?;
+        ensure!(count > 0, "no finding comes from a target named {name}; `cgfuzz report --json` lists them");
+        console.note(&format!("{name} is taken off {}", plural(count, "finding")));
+    }
     let (mut outcomes, mut errors) = (Vec::new(), Vec::new());
     if let Some(Err(error)) =
         remote.as_ref().map(|remote| sync::receive_findings(remote, &store, &mut console))
@@ -117,7 +125,11 @@ pub fn run(args: &Args) -> Result<Exit> {
             Ok(outcome) => outcomes.push(outcome),
             Err(error) if args.choice().is_given() => return Err(error),
             Err(error) => {
-                errors.push(format!("the findings of {name} were not re-checked: {error:#}"));
+                let (problem, word) = (super::describe(&error), shell_word(name));
+                errors.push(format!(
+                    "the findings of {name} were not re-checked: {problem}\n\
+                     If it has moved, give --name {word} with --target; if it is gone, --forget {word}"
+                ));
                 console.error(&errors[errors.len() - 1]);
             }
         }

@@ -41,6 +41,10 @@ pub fn size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "give a size above zero, such as 4096, 64K or 2G".to_owned())
 }
 
+pub fn count(text: &str) -> Result<u64, String> {
+    text.trim().parse().map_err(|_| "give a whole number in digits, such as 100000".to_owned())
+}
+
 /// A count of workers, or `auto` for one on each processor.
 pub fn workers(text: &str) -> Result<usize, String> {
     match text.parse() {

@@ -193,6 +193,10 @@ impl Pipeline {
         self.companions.iter().map(Self::intake).collect()
     }
 
+    pub(crate) fn store(&self) -> &Store {
+        &self.shared.store
+    }
+
     fn builds(&self) -> impl Iterator<Item = &Shared> {
         std::iter::once(self).chain(&self.companions).map(|pipeline| &*pipeline.shared)
     }

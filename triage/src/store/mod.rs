@@ -31,6 +31,8 @@ use crate::error::{Context, Error, Result};
 use crate::files::{self, Durability, is_content_name};
 
 pub const DEFAULT_DIRECTORY: &str = "crashes";
+/// Where `cgfuzz ci` keeps its crash directory, unless it is told otherwise.
+pub const NIGHTLY_STATE: &str = "cgfuzz-state";
 const STATE: &str = ".cgfuzz";
 const MAX_RECORD_BYTES: usize = 16 << 20;
 
@@ -71,13 +73,25 @@ impl Store {
     pub fn open(root: &Path) -> Result<Self> {
         match fs::read_dir(root) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                let root = root.display();
+                let (root, example) = (root.display(), Path::new(NIGHTLY_STATE).join(DEFAULT_DIRECTORY));
+                let hint = if Self::is_at(&example) {
+                    format!(", such as {}", example.display())
+                } else {
+                    String::new()
+                };
                 return Err(Error::Usage(format!(
-                    "the crash directory {root} does not exist; name one that a run wrote"
+                    "the crash directory {root} does not exist; name one that a run wrote{hint}"
                 )));
             }
             listed => listed.to("read the crash directory", root)?,
         };
+        let inner = root.join(DEFAULT_DIRECTORY);
+        if !Self::is_at(root) && Self::is_at(&inner) {
+            let (root, inner) = (root.display(), inner.display());
+            return Err(Error::Usage(format!(
+                "{root} is not a crash directory, but holds one; name {inner}"
+            )));
+        }
         let mut store = Self { root: root.to_owned(), suppressions: Vec::new() };
         store.check_format()?;
         store.suppressions = store.stored_suppressions()?;
@@ -191,7 +205,7 @@ impl Store {
         let root = self.root.display();
         let missing = || {
             Error::Usage(format!(
-                "`{prefix}` is neither a file nor a finding in {root}; `cgfuzz report {root}` lists the ids"
+                "`{prefix}` is not a finding in {root}; `cgfuzz report {root}` lists the ids"
             ))
         };
         match ids.as_slice() {
@@ -243,6 +257,24 @@ impl Store {
             }
         };
         Ok(files::walk(&self.root)?.into_iter().filter(|path| !is_ours(path) && !is_readme(path)).collect())
+    }
+
+    /// Takes a target that is gone off its findings, and returns how many it had. A finding that has
+    /// no other target keeps its inputs, without the command.
+    pub(crate) fn forget_target(&self, name: &str) -> Result<usize> {
+        let mut count = 0;
+        for listed in self.list()?.records.iter().filter(|record| record.targets.contains_key(name)) {
+            let mut transaction = self.begin()?;
+            let Some(mut record) = self.load(&listed.id)? else { continue };
+            if record.targets.len() > 1 {
+                record.targets.remove(name);
+            } else {
+                record.targets.values_mut().for_each(|exposure| exposure.command = None);
+            }
+            transaction.commit(&mut record)?;
+            count += 1;
+        }
+        Ok(count)
     }
 
     /// Marks findings as told to someone: from now on they are known.

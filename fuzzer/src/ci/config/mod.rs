@@ -306,9 +306,10 @@ fail-on = "any"
     fn every_option_of_run_is_a_key() {
         let (command, keys) = (crate::cli::Command::command(), Keys::<Job>::new());
         let options = command.find_subcommand("run").unwrap().get_arguments().filter_map(clap::Arg::get_long);
+        let of_the_job = options.filter(|option| !keys.has(option)).collect::<Vec<_>>().join(" ");
         assert_eq!(
-            options.filter(|option| !keys.has(option)).collect::<Vec<_>>(),
-            ["crashes", "stats", "json"]
+            of_the_job,
+            "crashes stats json sync instance-credentials sync-interval sync-timeout machine"
         );
     }
 

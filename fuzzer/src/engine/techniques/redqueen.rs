@@ -141,8 +141,14 @@ impl RedQueen {
             map.headers_mut()[slot] = AflppCmpLogHeader::new_with_raw_value(header as u16);
             for (hit, Comparison { left, right, .. }) in hits.iter().enumerate() {
                 if is_bytes {
-                    map.values_mut().fn_operands_mut()[slot][hit] =
-                        AflppCmpLogFnOperands::new(left.bytes(), right.bytes());
+                    // LibAFL's mutators take the two operands to be equally long.
+                    let size = left.bytes().len().max(right.bytes().len());
+                    let [left, right] = [left, right].map(|operand| {
+                        let mut bytes = operand.bytes().to_vec();
+                        bytes.resize(size, 0);
+                        bytes
+                    });
+                    map.values_mut().fn_operands_mut()[slot][hit] = AflppCmpLogFnOperands::new(&left, &right);
                 } else {
                     map.values_mut().operands_mut()[slot][hit] =
                         AflppCmpLogOperands::new(left.integer(), right.integer());
