@@ -93,8 +93,25 @@ fn secrets_stay_out_of_files_and_a_refusal_fixes_nothing() {
         Ran::of(site.project.command("triage --json").env("TOKEN", token).env("CGFUZZ_HEADER_X_KEY", "k"))
     };
     assert_eq!(triage("expired").says("stays open: GET /private was answered 401").each("status"), ["known"]);
+    let mut replay = site.project.command(&format!("replay {}", ran.only_finding()["id"].as_str().unwrap()));
+    Ran::of(replay.env("TOKEN", "expired").env("CGFUZZ_HEADER_X_KEY", "k")).expect(2).says("answered 401");
     drop(service);
     assert_eq!(triage("s3cr3t-t0ken").expect(2).says("does not answer").each("status"), ["known"]);
+}
+
+#[test]
+fn a_secret_that_a_link_brings_back_stays_out_of_files() {
+    let site = Site::unruly(&json!({"/session": {"get": {}}, "/notes": {"get": {}, "post": post("text")}}));
+    let link = json!({"to": "/body/token", "reply": 0, "from": "/token"});
+    let note = json!({"method": "POST", "path": "/notes", "values": {"body": {"text": "", "token": ""}}, "links": [link]});
+    site.project
+        .write("seeds/1", json!({"requests": [{"method": "GET", "path": "/session"}, note]}).to_string());
+    site.project.write("seeds/2", r#"{"requests": [{"method": "GET", "path": "/notes"}]}"#);
+    let mut command = site.api("--seeds seeds --iterations 0 --bearer-env TOKEN --start");
+    command.arg(format!("python3 unruly.py {}", site.port)).env("TOKEN", "s3cr3t-t0ken");
+    assert_eq!(site.methods(&Ran::of(&mut command).expect(1).only_finding()), ["POST", "GET"]);
+    assert!(site.received().iter().any(|request| request["body"].as_str().unwrap().contains("s3cr3t")));
+    Ran::of(site.project.program("grep").args(["-r", "s3cr3t", "crashes", "corpus"])).expect(1);
 }
 
 #[test]

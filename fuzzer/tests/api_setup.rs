@@ -42,6 +42,7 @@ fn set_up_errors_name_their_fix() {
     with_url("127.0.0.1:1").says("must start with http://");
     site.fuzz("--coverage-host agent.invalid:3001").expect(2).says("--allow-remote");
     site.fuzz("").expect(2).says("does not answer");
+    site.fuzz("--exclude DELETE --exclude delete").expect(2).says("'delete' names no operation");
     Ran::of(site.api("--start").arg("echo no database; exit 7"))
         .expect(2)
         .says("status 7")
@@ -106,6 +107,28 @@ paths:
     assert!(target.starts_with("/v1/a/x") && target[9..] == *"?l=7%2C7&k=a%20b", "{target}");
     assert_eq!(first["headers"]["x-h"], "h");
     assert!(first["body"].as_str().unwrap().contains("name=\"f\"; filename="));
+}
+
+#[test]
+fn cookies_and_every_kind_of_body_are_sent() {
+    let cookie = json!({"name": "c", "in": "cookie", "required": true, "schema": {"const": "x"}});
+    let media = json!({"schema": {"required": ["a"], "properties": {"a": {"const": "1 2"}}}});
+    let content = json!({"application/json": media, "application/x-www-form-urlencoded": media, "multipart/form-data": media});
+    let site =
+        Site::unruly(&json!({"/a": {"post": {"parameters": [cookie], "requestBody": {"content": content}}}}));
+    let _service = site.run();
+    site.fuzz("--iterations 0").expect(0);
+    let received = site.received();
+    assert!(received.iter().all(|request| request["headers"]["cookie"] == "c=x"));
+    for (media_type, body) in
+        [("json", r#"{"a":"1 2"}"#), ("urlencoded", "a=1%202"), ("multipart", "name=\"a\"\r\n\r\n1 2\r\n")]
+    {
+        let has = |text: &Value, part| text.as_str().unwrap().contains(part);
+        let fits = |request: &Value| {
+            has(&request["headers"]["content-type"], media_type) && has(&request["body"], body)
+        };
+        assert!(received.iter().any(fits), "no {media_type} body in {received:?}");
+    }
 }
 
 #[test]

@@ -48,6 +48,16 @@ impl<'a> Composer<'a> {
         self.add(sequence, operation, fill, 0);
     }
 
+    /// Gives a request the optional parameters and fields that it lacks.
+    pub fn complete(&mut self, request: &mut Request) {
+        let Some(operation) = self.description.find(request) else { return };
+        let shape = self.shape(operation, "");
+        if shape.get("properties").is_some() {
+            let full = Generator::new(self.rand, Fill::Most).value(&shape, "", 0);
+            add_missing(&mut request.values, full);
+        }
+    }
+
     pub fn insert(&mut self, sequence: &mut Sequence, position: usize, operation: usize) {
         let mut tail = sequence.requests.split_off(position);
         self.append(sequence, operation, Fill::Some);
@@ -158,6 +168,18 @@ impl<'a> Composer<'a> {
     fn choose<'s>(&mut self, sources: &'s Arc<[Source]>) -> Option<&'s Source> {
         let mut point = self.rand.under(sources.iter().map(|source| source.weight).sum());
         sources.iter().find(|source| point.checked_sub(source.weight).map(|rest| point = rest).is_none())
+    }
+}
+
+fn add_missing(value: &mut Value, full: Value) {
+    match (value, full) {
+        (Value::Object(members), Value::Object(all)) => {
+            for (name, member) in all {
+                add_missing(members.entry(name).or_insert(Value::Null), member);
+            }
+        }
+        (value @ Value::Null, full) => *value = full,
+        _ => {}
     }
 }
 

@@ -43,6 +43,9 @@ impl Description {
     pub fn read(path: &Path, excluded: &[String]) -> Result<Self> {
         let document = Document::read(path)?;
         let (mut operations, mut passed_over) = (Vec::new(), Vec::new());
+        // A slip in a pattern would let through what it was to protect. A method cannot be misspelled unseen.
+        let is_method = |pattern: &str| METHODS.iter().any(|method| method.to_ascii_uppercase() == pattern);
+        let mut unmatched: Vec<_> = excluded.iter().filter(|pattern| !is_method(pattern)).collect();
         let paths = document.root["paths"].as_object().into_iter().flatten();
         for (route, item) in paths.filter(|(route, _)| !route.starts_with("x-")) {
             let place = child("/paths", route);
@@ -56,6 +59,7 @@ impl Description {
             for method in METHODS.into_iter().filter(|method| item.get(method).is_some()) {
                 let template = Request::new(&method.to_ascii_uppercase(), route);
                 if excluded.iter().any(|pattern| is_named(pattern, &template, &item[method])) {
+                    unmatched.retain(|pattern| !is_named(pattern, &template, &item[method]));
                     continue;
                 }
                 let name = template.operation();
@@ -73,6 +77,13 @@ impl Description {
                     path.display()
                 );
             }
+        }
+        if let Some(pattern) = unmatched.first() {
+            bail!(
+                "--exclude '{pattern}' names no operation of {}; give an operationId, a method in capitals, \
+                 a path as it stands under /paths, or 'METHOD PATH'",
+                path.display()
+            );
         }
         if operations.is_empty() {
             let reasons = passed_over.iter().take(10).flat_map(|reason| ["\n  ", reason]).collect::<String>();

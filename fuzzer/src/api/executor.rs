@@ -65,6 +65,8 @@ impl ServiceExecutor {
         };
         let mut asked = Asked::new(campaign.timeout);
         (asked.logs_comparisons, asked.wants_case) = (logs_comparisons, &wants_case);
+        // Only a run that feedback sees may settle its lines.
+        asked.settles_lines = !logs_comparisons;
         let run = campaign.service.run(sequence, &asked, &campaign.cancel)?;
         if let (Some(fault), Some((earlier, failing))) = (&run.fault, &run.case) {
             self.intake.record_fault(fault, earlier, failing)?;

@@ -39,6 +39,7 @@ struct Worker {
     unsolved: Vec<CorpusId>,
     folder: CorpusFolder,
     is_line_reached: Vec<bool>,
+    has_seen_lines: bool,
     phase: Phase,
     iterations: u64,
     last_find: u64,
@@ -58,11 +59,13 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
         unsolved: Vec::new(),
         folder: start.folder,
         is_line_reached: Vec::new(),
+        has_seen_lines: false,
         phase: Phase::Seeds,
         iterations: 0,
         last_find: 0,
     };
     start.tokens.iter().for_each(|token| worker.values.add_token(&String::from_utf8_lossy(token)));
+    campaign.service.unsettle_lines();
     worker.reach(&campaign.service.lines().startup);
     match worker.search(&start.sequences) {
         Err(error) if matches!(error.downcast_ref(), Some(cgfuzz_runner::Error::Cancelled)) => Ok(()),
@@ -74,6 +77,7 @@ impl Worker {
     fn search(&mut self, stored: &[Sequence]) -> Result<()> {
         self.try_every_operation()?;
         self.check_access()?;
+        self.check_agent();
         stored.iter().try_for_each(|sequence| self.evaluate(sequence).map(drop))?;
         self.phase = Phase::Fuzzing;
         let has_comparisons = self.campaign.service.has_comparisons();
@@ -139,6 +143,21 @@ impl Worker {
         Ok(())
     }
 
+    /// An agent in the wrong process, or on the wrong code, leaves the search blind.
+    fn check_agent(&self) {
+        if self.has_seen_lines || self.campaign.is_stopped() || !self.campaign.service.has_lines() {
+            return;
+        }
+        let advice = if self.campaign.service.has_comparisons() {
+            "name the service's packages with --instrument, and under `cgfuzz agent` serve from one process, without a reloader"
+        } else {
+            "check that it is in the process that answers, and measures the service's code"
+        };
+        lock(&self.campaign.progress)
+            .warnings
+            .push(format!("the agent saw no request run any line; {advice}"));
+    }
+
     fn entry(&self, id: CorpusId) -> Result<Sequence> {
         Ok(self.state.corpus().cloned_input_for_id(id)?.0)
     }
@@ -179,16 +198,29 @@ impl Worker {
 
     fn solve(&mut self, id: CorpusId) -> Result<()> {
         let entry = self.entry(id)?;
+        self.solve_sequence(&entry)?;
+        // The code compares the default of a value that was left out, which leaves nothing to replace.
+        let mut full = entry.clone();
+        if let Some(last) = full.requests.last_mut() {
+            self.compose(|composer, _| composer.complete(last));
+        }
+        if full != entry && sequences::is_within_limits(&full) { self.solve_sequence(&full) } else { Ok(()) }
+    }
+
+    fn solve_sequence(&mut self, entry: &Sequence) -> Result<()> {
+        if self.campaign.is_stopped() || self.executor.is_resting(entry) {
+            return Ok(());
+        }
         let word: String =
             (0..UNIQUE.len()).map(|_| char::from(b'a' + self.state.rand_mut().under(26) as u8)).collect();
-        let seen = solve::spelled_out(&entry, &word);
+        let seen = solve::spelled_out(entry, &word);
         let (run, _) = self.executor.execute(&seen, true)?;
         run.comparisons.iter().for_each(|(_, wanted)| self.values.add_token(wanted));
         let path = run
             .lines
             .iter()
             .fold(0_u64, |sum, &line| sum.wrapping_add(libafl_bolts::hash_64_fast(line.into())));
-        for candidate in self.solver.candidates(&entry, &seen, &run.comparisons, path) {
+        for candidate in self.solver.candidates(entry, &seen, &run.comparisons, path) {
             self.try_mutant(&candidate)?;
         }
         Ok(())
@@ -262,6 +294,7 @@ impl Worker {
     }
 
     fn count_lines(&mut self, sequence: &Sequence, run: &Run, is_kept: bool) {
+        self.has_seen_lines |= !run.lines.is_empty();
         let new = self.reach(&run.lines);
         let mut progress = lock(&self.campaign.progress);
         (progress.lines.total, progress.corpus_size) = (run.lines_known, self.folder.len());

@@ -94,6 +94,9 @@ class Handler(BaseHTTPRequestHandler):
             users[name] = f"u{len(users)}-{os.getpid()}"
             self.reply(201, Location=f"/users/{users[name]}")
 
+    def on_session(self):
+        self.reply(200, {"token": self.headers.get("Authorization", "").split()[-1]})
+
     def on_upload(self):
         self.reply(500)
 

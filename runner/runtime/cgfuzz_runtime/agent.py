@@ -1,6 +1,7 @@
-"""The coverage agent of a service: LCOV over TCP, as WuppieFuzz speaks it, and four commands of our own.
+"""The coverage agent of a service: LCOV over TCP, as WuppieFuzz speaks it, and some commands of our own.
 
-It runs on a thread of its own. Probes add to one set, which is safe from any thread or task.
+It runs on a thread of its own. Probes add to one set, which is safe from any thread or task. Marks that
+the search knows are settled: they stay in the set, so its size alone shows that nothing new was hit.
 """
 
 import json
@@ -16,7 +17,7 @@ from .values import Recorder
 
 HEADER = b"\x01\xc0\xc0\x10\x07"
 BLOCK, END = b"\x11", b"\x20"
-DUMP, HITS, TRACEBACK, LOG_COMPARISONS, COMPARISONS = range(0x40, 0x45)
+DUMP, HITS, TRACEBACK, LOG_COMPARISONS, COMPARISONS, SETTLE, UNSETTLE = range(0x40, 0x47)
 NAME = "TN:cgfuzz_agent_1\n"
 LOOPBACK = "127.0.0.1"
 
@@ -28,9 +29,12 @@ def as_text(value: int | str | bytes) -> str:
 
 
 class Agent:
-    def __init__(self, importer: Importer, hits: probes.Reached, recorder: Recorder) -> None:
+    def __init__(self, importer: Importer, hits: set[int], recorder: Recorder) -> None:
         self._importer = importer
         self._hits = hits
+        self._settled: set[int] = set()
+        self._last_sent: set[int] = set()
+        self._is_logging = False
         self._recorder = recorder
         self._tracebacks = Tracebacks()
         self._connection: socket.socket | None = None
@@ -68,13 +72,20 @@ class Agent:
                 connection.sendall(BLOCK + len(text).to_bytes(4, "little") + text + END if text else END)
 
     def _answer(self, command: int, resets: bool) -> str:
+        if command in (DUMP, UNSETTLE):
+            self._hits -= self._settled
+            self._settled.clear()
+            self._log(False)
+        if command == SETTLE:
+            self._settled |= self._last_sent
+            self._hits |= self._last_sent
         if command in (DUMP, HITS):
             self._tracebacks.begin()
             return self._dump(0 if command == DUMP else self._files_sent, resets)
         if command == TRACEBACK:
             return self._tracebacks.latest()
         if command in (LOG_COMPARISONS, COMPARISONS):
-            probes.log_values(command == LOG_COMPARISONS)
+            self._log(command == LOG_COMPARISONS)
             pairs = [
                 (as_text(one.found), as_text(one.wanted), one.is_constant) for one in self._recorder.take()
             ]
@@ -84,9 +95,25 @@ class Agent:
             )
         return ""
 
+    def _log(self, is_on: bool) -> None:
+        """While comparisons are logged, settled lines are reported too."""
+        self._is_logging = is_on
+        probes.log_values(is_on)
+        if is_on:
+            self._hits -= self._settled
+        else:
+            self._hits |= self._settled
+
+    def _unsent_marks(self) -> set[int]:
+        if self._is_logging:
+            return self._hits.copy()
+        return self._hits - self._settled if len(self._hits) > len(self._settled) else set()
+
     def _dump(self, first_file: int, resets: bool) -> str:
         """Every line of the files from `first_file` on, and of the earlier ones the lines that were hit."""
-        marks = self._hits.copy()
+        marks = self._last_sent = self._unsent_marks()
+        if not marks and first_file == len(self._importer.files):
+            return NAME
         if resets:
             self._hits.difference_update(marks)
         counters = {mark & probes.COUNTER_MASK for mark in marks}

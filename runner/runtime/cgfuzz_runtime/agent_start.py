@@ -38,8 +38,8 @@ def at_startup() -> None:
     if script.endswith(".py") and os.path.isfile(script):
         options = sys.orig_argv[1 : -len(sys.argv)]
         os.execv(sys.executable, [sys.executable, *options, "-c", RUN_SCRIPT, *sys.argv])
-    hits, recorder = probes.Reached(), Recorder()
-    probes.connect(hits, recorder)
+    hits, recorder = set[int](), Recorder()
+    probes.connect(probes.sink_into(hits), recorder)
     importer.install()
     agent = Agent(importer, hits, recorder)
     if port := os.environ.get("CGFUZZ_AGENT_PORT"):

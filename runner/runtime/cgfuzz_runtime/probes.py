@@ -4,7 +4,7 @@ A probe is `__cgfuzz_hits__.append(MARK)`. The names are builtins, so no module'
 """
 
 import builtins
-from typing import Protocol
+from typing import Protocol, cast
 
 HITS = "__cgfuzz_hits__"
 VALUES = "__cgfuzz_values__"
@@ -18,10 +18,12 @@ class Sink(Protocol):
     def append(self, mark: int, /) -> None: ...
 
 
-class Reached(set[int]):
-    """A sink that keeps each mark once, for a process that runs for long."""
+def sink_into(marks: set[int]) -> Sink:
+    """A sink that keeps each mark once, for a process that runs for long.
 
-    append = set.add
+    It is a class, since the interpreter calls a class's attribute far faster than a subclass's method.
+    """
+    return cast(Sink, type("Reached", (), {"append": marks.add}))
 
 
 def mark_of(counter: int) -> int:

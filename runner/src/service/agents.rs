@@ -19,6 +19,9 @@ const TRACEBACK: u8 = 0x42;
 const LOG_COMPARISONS: u8 = 0x43;
 /// A JSON list of pairs; it also ends the logging.
 const COMPARISONS: u8 = 0x44;
+/// `HITS` is to leave out the lines of its last reply from now on, except while comparisons are logged.
+const SETTLE: u8 = 0x45;
+const UNSETTLE: u8 = 0x46;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_AGENTS: usize = 256;
@@ -122,6 +125,14 @@ impl Agents {
             let (age, text) = answer.split_once('\n')?;
             (Duration::from_micros(age.parse().ok()?) <= since.elapsed()).then(|| text.to_owned())
         })
+    }
+
+    pub fn settle(&mut self) {
+        self.ask_ours(SETTLE);
+    }
+
+    pub fn unsettle(&mut self) {
+        self.ask_ours(UNSETTLE);
     }
 
     pub fn log_comparisons(&mut self) {

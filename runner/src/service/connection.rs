@@ -154,9 +154,11 @@ impl Connection {
         let (began, sent_before, unique) = (Instant::now(), self.client.sent, unique_word());
         let (mut run, mut sent) = (Run::default(), Vec::new());
         for request in &sequence.requests {
-            let Some(request) = follow_links(request, &run.replies) else { break };
+            let Some(mut request) = follow_links(request, &run.replies) else { break };
             let mut concrete = request.clone();
             replace_text(&mut concrete.values, UNIQUE, &unique);
+            // A link may have brought a secret back from a reply, and what was sent can end up in a file.
+            self.secrets.scrub_values(&mut request.values);
             sent.push(request);
             if !self.exchange(&concrete, asked.timeout, cancel, &mut run)? {
                 break;
@@ -166,6 +168,9 @@ impl Connection {
         if self.is_up {
             // Also when triage runs, or the search would be credited with those lines.
             run.lines = self.agents.collect(cancel)?;
+            if asked.settles_lines && run.fault.is_none() && !run.lines.is_empty() {
+                self.agents.settle();
+            }
             if asked.logs_comparisons {
                 run.comparisons = self.agents.comparisons();
                 run.comparisons

@@ -2,7 +2,9 @@
 
 use base64::Engine;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::sequence::replace_text;
 use super::wire::{Wire, is_token, percent_encode};
 use crate::error::{Error, Result};
 
@@ -140,8 +142,8 @@ impl Secrets {
         // `Bearer token`, `user:password` and `session=id` are also met without their first part.
         let bare = secret.split_once([' ', ':', '=']).map_or(secret, |(_, rest)| rest);
         if secret.len() >= SHORTEST_SECRET {
-            let forms = [secret.to_owned(), bare.to_owned(), percent_encode(secret), base64(secret)];
-            let forms = forms.into_iter().filter(|form| form.len() >= SHORTEST_SECRET);
+            let forms = [secret, bare].into_iter().flat_map(spellings).chain([base64(secret)]);
+            let forms = forms.filter(|form| form.len() >= SHORTEST_SECRET);
             self.hidden.extend(forms.map(|form| (form, format!("${{{variable}}}"))));
         }
     }
@@ -149,6 +151,10 @@ impl Secrets {
     /// Puts each secret's variable in its place.
     pub fn scrub(&self, text: &str) -> String {
         self.hidden.iter().fold(text.to_owned(), |text, (secret, variable)| text.replace(secret, variable))
+    }
+
+    pub(super) fn scrub_values(&self, values: &mut Value) {
+        self.hidden.iter().for_each(|(secret, variable)| replace_text(values, secret, variable));
     }
 
     pub fn shows_in(&self, text: &str) -> bool {
@@ -175,6 +181,52 @@ impl Secrets {
     }
 }
 
+/// How a reply or a log may quote `text`: as it is, in a URL, in JSON, in Python's `repr`, and in HTML.
+fn spellings(text: &str) -> Vec<String> {
+    let json = text.replace('\\', "\\\\").replace('"', "\\\"");
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    let html = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let mut forms = vec![
+        text.to_owned(),
+        percent_encode(text),
+        percent_encode(text).replace("%20", "+"),
+        json.replace('/', "\\/"),
+        json.encode_utf16().map(escape).collect(),
+        json,
+        text.replace('\\', "\\\\"),
+        text.replace('\\', "\\\\").replace('\'', "\\'"),
+        html.replace('"', "&quot;").replace('\'', "&#x27;"),
+        html.replace('"', "&#34;").replace('\'', "&#39;"),
+        html,
+    ];
+    forms.sort_unstable();
+    forms.dedup();
+    forms
+}
+
 fn base64(text: &str) -> String {
     base64::engine::general_purpose::STANDARD.encode(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_hidden_however_it_is_quoted() {
+        let secrets = Secrets::read(&[Credential::header(r#"X-Key: a/b"é<'c"#).unwrap()]).unwrap();
+        for quoted in [
+            r#"a/b"é<'c"#,
+            r#"a\/b\"é<'c"#,
+            r#"a/b\"\u00e9<'c"#,
+            r#"a/b"é<\'c"#,
+            "a/b&#34;é&lt;&#39;c",
+            "a%2Fb%22%C3%A9%3C%27c",
+        ] {
+            assert_eq!(secrets.scrub(&format!("bad key {quoted}.")), "bad key ${CGFUZZ_HEADER_X_KEY}.");
+        }
+    }
 }

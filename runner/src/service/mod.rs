@@ -72,13 +72,21 @@ pub struct Asked<'a> {
     /// Restart the service first, if cgfuzz started it.
     pub is_fresh: bool,
     pub logs_comparisons: bool,
+    /// If the run has no fault, later runs may leave its lines out, which spares the agent most of its work.
+    pub settles_lines: bool,
     /// Whether to build [`Run::case`] for a fault, which takes time.
     pub wants_case: &'a dyn Fn(&Fault) -> bool,
 }
 
 impl Asked<'_> {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, is_fresh: false, logs_comparisons: false, wants_case: &|_| false }
+        Self {
+            timeout,
+            is_fresh: false,
+            logs_comparisons: false,
+            settles_lines: false,
+            wants_case: &|_| false,
+        }
     }
 }
 
@@ -149,6 +157,11 @@ impl Service {
 
     pub fn run(&self, sequence: &Sequence, asked: &Asked, cancel: &Cancel) -> Result<Run> {
         self.turn().run(sequence, asked, cancel)
+    }
+
+    /// Makes runs report every line again, for a new search.
+    pub fn unsettle_lines(&self) {
+        self.turn().agents.unsettle();
     }
 
     pub fn has_lines(&self) -> bool {

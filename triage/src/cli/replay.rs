@@ -101,6 +101,13 @@ pub fn run(args: &Args) -> Result<Exit> {
         made += 1;
     }
     probe.take_warnings().iter().for_each(|warning| console.warn(warning));
+    match (probe.doubt.take().filter(|_| found.is_empty()), &finding) {
+        (Some(doubt), Some(_)) => {
+            bail!("cannot tell whether it still fails: {doubt}; check the credentials and the service")
+        }
+        (Some(doubt), None) => console.warn(&doubt),
+        (None, _) => {}
+    }
     let bugs: Vec<_> = found.iter().map(|diagnosis| bug(index.resolve(diagnosis), diagnosis)).collect();
     if args.json {
         super::print_json(&Output { format: 1, failed: !found.is_empty(), attempts: made, findings: &bugs })?;
