@@ -2,17 +2,20 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
+from . import patterns
 from .mutation import Mutators, mutate
 from .provider import ALL_REMAINING, FuzzedDataProvider
 from .selection import Selection
 
 T = TypeVar("T")
 Harness = Callable[[bytes], object]
+SUBMODULES = ("function_hooks", "import_hook", "instrument_bytecode", "native", "utils")
 
 
 class Atheris:
@@ -22,8 +25,7 @@ class Atheris:
         self._setup: tuple[Harness, Mutators] | None = None
 
     def install(self) -> None:
-        module = sys.modules["atheris"] = ModuleType("atheris", __doc__)
-        vars(module).update(
+        names = dict(
             ALL_REMAINING=ALL_REMAINING,
             FuzzedDataProvider=FuzzedDataProvider,
             Setup=self.setup,
@@ -33,9 +35,24 @@ class Atheris:
             # Whatever these would instrument already is.
             instrument_func=_unchanged,
             instrument_all=lambda: None,
+            patch_code=_unchanged,
             enabled_hooks=set(),
+            gen_match=lambda pattern: next(iter(patterns.examples(pattern)), pattern[:0]),
             path=lambda: os.path.dirname(__file__),
         )
+        parts = {part: _module(f"atheris.{part}", names) for part in SUBMODULES}
+        _module("atheris", {**names, **parts, "__path__": []})
+
+    def users(self) -> list[str]:
+        """The source files of the loaded modules that have imported Atheris or its `Fuzz`."""
+        package = sys.modules["atheris"]
+        spaces = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+        return [
+            space["__file__"]
+            for space in spaces
+            if str(space.get("__file__")).endswith(".py")
+            and any(value is package or value is vars(package)["Fuzz"] for value in list(space.values()))
+        ]
 
     def setup(
         self,
@@ -54,14 +71,20 @@ class Atheris:
             raise RuntimeError("atheris.Setup() must be called before atheris.Fuzz()")
         self._serve(*self._setup)
 
-    @contextmanager
     def instrument_imports(
-        self, include: Iterable[str] | None = None, exclude: Iterable[str] | None = None, **_: Any
-    ) -> Iterator[None]:
-        self._selection.also += include or ()
-        self._selection.never += exclude or ()
-        yield
+        self,
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] | None = None,
+        enable_loader_override: bool = True,
+    ) -> AbstractContextManager[None]:
+        return self._selection.block(list(include or ()), list(exclude or ()))
 
 
-def _unchanged(function: T) -> T:
+def _module(name: str, content: dict[str, Any]) -> ModuleType:
+    module = sys.modules[name] = ModuleType(name, __doc__)
+    vars(module).update(content, __spec__=ModuleSpec(name, None))
+    return module
+
+
+def _unchanged(function: T, *_: object, **__: object) -> T:
     return function

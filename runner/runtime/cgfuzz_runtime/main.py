@@ -1,6 +1,7 @@
 """Loads the target and starts the server. target/python/mod.rs sets the CGFUZZ_PYTHON_ variables."""
 
 import ast
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -14,15 +15,13 @@ from .expected import Expected
 from .ledger import Ledger, SharedImporter
 from .mutation import Mutators
 from .script import Script, load_imports, new_main
-from .selection import Selection
+from .selection import Selection, forget_shadowed
 from .server import Program, Server
 from .values import Recorder
 
 SETUP_STATUS = 2
 MOST_TOKENS = 4096
-# Room for the frames of our own hooks, so that a RecursionError also comes without them.
-PROBE_FRAMES = 16
-CO_COROUTINE = 0x80
+NAME_IT = "name the function to call, as FILE.py:FUNCTION, or give --input if the file is a script"
 
 
 def setting(name: str) -> str:
@@ -39,6 +38,7 @@ class Loader:
     def __init__(self) -> None:
         self.path = sys.argv[0]
         self.package = ""
+        self.tree = ast.Module([], [])
         self.function = setting("FUNCTION")
         # `inspect` finds out what the target is; `plain` replays it; `branches` and `lines` measure it.
         self.mode = setting("MODE")
@@ -51,12 +51,12 @@ class Loader:
         self.is_measured = self.mode in ("branches", "lines")
         self.hits: list[int] = []
         self.values = Recorder()
+        self.atheris = Atheris(self.selection, self._serve_atheris)
 
     def start(self) -> NoReturn:
         self._set_path()
-        with open(self.path, "rb") as file:
-            text = file.read()
-        tree = ast.parse(text, self.path)
+        text = _read(self.path)
+        tree = self.tree = ast.parse(text, self.path)
         self._prepare(tree)
         stem = os.path.splitext(os.path.basename(self.path))[0]
         name = f"{self.package}.{stem}".lstrip(".").removesuffix(".__init__")
@@ -67,16 +67,22 @@ class Loader:
 
         is_script = setting("IS_SCRIPT") and not self.function
         if not is_script and not self.function and source.calls_atheris(tree):
-            exec(code, vars(new_main(self.path, self.package)))
-            refuse("the file ended without calling atheris.Fuzz(); name its function, as FILE.py:FUNCTION")
+            self._run_atheris(code)
         function = None if is_script else self.function or source.entry_name(tree)
         if function:
             self.serve(self._find(function, self._import(code, name)), Mutators(), function)
         if source.only_defines(tree):
             names = ", ".join(source.ENTRY_NAMES)
             refuse(f"it runs nothing, and has none of the functions {names}; name one, as FILE.py:FUNCTION")
-        load_imports(tree, self.path, self.package)
+        load_imports(source.preamble(tree), vars(new_main(self.path, self.package)), self.path)
+        helpers = (path for path in self.atheris.users() if path != self.path)
+        if not is_script and any(source.calls_atheris(ast.parse(_read(path))) for path in helpers):
+            self._run_atheris(code)
         self.serve(Script(code, self.package, self.channel).run, Mutators(), "")
+
+    def _run_atheris(self, code: CodeType) -> NoReturn:
+        exec(code, vars(new_main(self.path, self.package)))
+        refuse(f"the file ended without calling atheris.Fuzz(); {NAME_IT}")
 
     def _set_path(self) -> None:
         """As for `python FILE`. The root of the file's package and the user's folder come last."""
@@ -87,6 +93,7 @@ class Loader:
             self.package = f"{part}.{self.package}".rstrip(".")
         if self.package:
             sys.path[0] = root
+        forget_shadowed(root)
         sys.path += [
             folder for folder in (os.path.dirname(self.path), setting("FOLDER")) if folder not in sys.path
         ]
@@ -94,13 +101,15 @@ class Loader:
     def _prepare(self, tree: ast.Module) -> None:
         sys.dont_write_bytecode = True
         failures.watch(has_sanitizer="address" in self.sanitizers)
-        Atheris(self.selection, self._serve_atheris).install()
+        self.atheris.install()
         if self.mode == "inspect":
             native.on_instrumented_library(self._on_library)
         if self.is_measured:
             probes.connect(self.hits, self.values)
+            probes.make_room()
             coverage.keep_bounded(self.hits)
             self.selection.named_by_target = source.imported_packages(tree)
+            self.selection.takes_standard = source.calls_atheris(tree, "instrument_all")
             self.selection.forget_loaded()
             self.importer.install()
 
@@ -123,29 +132,32 @@ class Loader:
         for part in function.split("."):
             found = getattr(found, part)
         if not callable(found):
-            refuse(f"{function} is not a function; name one, as FILE.py:FUNCTION")
+            refuse(f"{function} is not a function; {NAME_IT}")
         return found
 
     def _serve_atheris(self, harness: Harness, mutators: Mutators) -> NoReturn:
         self.serve(harness, mutators, getattr(harness, "__name__", "a function"))
 
     def serve(self, run: Harness, mutators: Mutators, entry: str) -> NoReturn:
+        if inspect.isfunction(run) and run.__code__.co_filename == self.path:
+            load_imports(source.first_imports(self.tree, run.__qualname__), dict(run.__globals__), self.path)
         if self.mode == "inspect":
             _check_signature(run, entry)
+            for name in self.selection.unknown():
+                refuse(f"--instrument names {name}, and this Python has no such module")
             self.ledger.tell("entry", entry)
         if self.mode == "lines":
             self.ledger.tell("startup", *set(map(probes.counter_of, self.hits)))
         self._save_tokens()
-        if getattr(getattr(run, "__code__", None), "co_flags", 0) & CO_COROUTINE:
+        if inspect.iscoroutinefunction(run):
             run = _awaited(run)
         judge = coverage.Judge(self.channel, self.hits)
         if self.sanitizers and self.mode != "lines":
             judge = native.NativeJudge(self.channel, self.hits, lambda: self.importer.counters)
         failures.watch(has_sanitizer="address" in self.sanitizers)  # the target may have set its own handlers
-        if self.is_measured:
-            sys.setrecursionlimit(sys.getrecursionlimit() + PROBE_FRAMES)
         sys.stdout.flush()
-        server = Server(self.channel, Program(run, self.expected, mutators), judge, self.hits, self.values)
+        program = Program(run, self.expected, mutators, is_script=not entry)
+        server = Server(self.channel, program, judge, self.hits, self.values)
         server.traces_failures = self.mode == "lines"
         server.serve()
 
@@ -158,9 +170,12 @@ class Loader:
             file.writelines(bytes([len(word)]) + word for word in list(words)[:MOST_TOKENS])
 
 
-def _check_signature(function: Harness, name: str) -> None:
-    import inspect
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
 
+
+def _check_signature(function: Harness, name: str) -> None:
     try:
         inspect.signature(function, follow_wrapped=False).bind(b"")
     except TypeError as error:

@@ -4,6 +4,7 @@ A probe is `__cgfuzz_hits__.append(MARK)`. The names are builtins, so no module'
 """
 
 import builtins
+import sys
 from typing import Protocol, cast
 
 HITS = "__cgfuzz_hits__"
@@ -12,6 +13,8 @@ LOGGING = "__cgfuzz_logging__"
 
 COUNTER_BITS = 24
 COUNTER_MASK = (1 << COUNTER_BITS) - 1
+PROBE_FRAMES = 16
+HIGHEST_LIMIT = 2**31 - 1
 
 
 class Sink(Protocol):
@@ -40,6 +43,19 @@ def counter_of(mark: int) -> int:
 def connect(hits: Sink, values: object) -> None:
     """Must come before any instrumented code runs. `values` is a `values.Recorder`."""
     vars(builtins).update({HITS: hits, VALUES: values, LOGGING: False})
+
+
+def make_room() -> None:
+    """Keeps the recursion limit above the one that the program sees, so that no probe is what exceeds it."""
+    set_limit, limit = sys.setrecursionlimit, sys.getrecursionlimit()
+
+    def setrecursionlimit(wanted: int, /) -> None:
+        nonlocal limit
+        set_limit(min(wanted + PROBE_FRAMES, HIGHEST_LIMIT) if 0 < wanted <= HIGHEST_LIMIT else wanted)
+        limit = wanted
+
+    setrecursionlimit(limit)
+    vars(sys).update(setrecursionlimit=setrecursionlimit, getrecursionlimit=lambda: limit)
 
 
 def log_values(is_on: bool) -> None:

@@ -1,6 +1,7 @@
 """Runs a script under `__main__` many times in one process, as if Python were started for each input."""
 
 import ast
+import builtins
 import os
 import sys
 from contextlib import suppress
@@ -13,20 +14,31 @@ from .channel import Channel
 
 def new_main(path: str, package: str) -> ModuleType:
     module = sys.modules["__main__"] = ModuleType("__main__")
-    module.__file__, module.__package__ = path, package or None
+    vars(module).update(__file__=path, __package__=package or None, __builtins__=builtins)
     return module
 
 
-def load_imports(tree: ast.Module, path: str, package: str) -> None:
-    """Imports once what the script imports at its top level, so that every child has it."""
-    names = vars(new_main(path, package))
-    for statement in source.preamble(tree):
-        code = compile(ast.Module([statement], []), path, "exec", dont_inherit=True)
-        if isinstance(statement, ast.Import | ast.ImportFrom):
-            exec(code, names)
-        else:
-            with suppress(Exception, SystemExit):  # it may need an input
-                exec(code, names)
+def load_imports(statements: list[ast.stmt], names: dict[str, object], path: str) -> None:
+    """Runs the imports once, so that every child has them. The rest runs only where an import needs it."""
+
+    def execute(statement: ast.stmt) -> None:
+        exec(compile(ast.Module([statement], []), path, "exec", dont_inherit=True), names)
+
+    def attempt(statement: ast.stmt) -> bool:
+        with suppress(Exception, SystemExit):  # it may need an input
+            execute(statement)
+            return True
+        return False
+
+    path_setting, skipped = source.path_setting(statements), []
+    for statement in statements:
+        if not source.imports(statement):
+            if statement not in path_setting or not attempt(statement):
+                skipped.append(statement)
+        elif not skipped or not attempt(statement):
+            while skipped:
+                attempt(skipped.pop(0))
+            execute(statement)
 
 
 class Script:
@@ -45,6 +57,8 @@ class Script:
 
     def run(self, data: bytes) -> None:
         self._names.clear()  # closes what the last run left open, before its descriptors are used again
+        if fileinput := sys.modules.get("fileinput"):
+            vars(fileinput)["_state"] = None
         self._reset_streams()
         sys.argv, sys.path[:] = self._argv[:], self._path
         if self._delivery == p.STDIN:

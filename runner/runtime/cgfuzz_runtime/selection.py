@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -13,6 +14,10 @@ PLUMBING_NAMES = """
     threading traceback types typing unittest warnings
 """
 PLUMBING = frozenset(PLUMBING_NAMES.split())
+# Loaded before any program is, and never a second time.
+INTERPRETERS_OWN = frozenset(
+    {"abc", "codecs", "encodings", "importlib", "io", "os", "site", "stat", "threading"}
+)
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -26,8 +31,21 @@ class Selection:
     def __init__(self, only: list[str], never: list[str]) -> None:
         self.only = only
         self.never = never
-        self.also: list[str] = []
         self.named_by_target: set[str] = set()
+        self.takes_standard = False  # as after atheris.instrument_all()
+        self._included: list[str] = []
+        self._block: list[str] | None = None
+
+    @contextmanager
+    def block(self, include: list[str], exclude: list[str]) -> Iterator[None]:
+        """As atheris.instrument_imports(): all that is imported within it, or only the included packages."""
+        outer, self._block = self._block, [name.partition(".")[0] for name in include]
+        self._included += self._block
+        self.never += exclude
+        try:
+            yield
+        finally:
+            self._block = outer
 
     def excludes(self, name: str) -> bool:
         return matches(name, self.never)
@@ -36,17 +54,44 @@ class Selection:
         package = name.partition(".")[0]
         if package == __package__ or self.excludes(name):
             return False
-        if self.only:
-            return matches(name, self.only)
+        if self.only or self._block:
+            return matches(name, self.only or self._block or ())
         is_standard = path.startswith(STANDARD_LIBRARY) and package in sys.stdlib_module_names
-        return not is_standard or matches(name, self.also) or package in self.named_by_target - PLUMBING
+        if not is_standard or package in self._included:
+            return True
+        is_named, is_in_block = package in self.named_by_target, self._block is not None
+        if package in PLUMBING:
+            return is_named and is_in_block
+        return is_named or is_in_block or self.takes_standard
+
+    def unknown(self) -> list[str]:
+        """The packages that the user chose and that cannot be imported."""
+        packages = (name.partition(".")[0] for name in self.only)
+        return [name for name in packages if name.isidentifier() and not _exists(name)]
 
     def forget_loaded(self) -> None:
         """Lets the target import anew the chosen modules that were loaded before it, by `site` or by us."""
+        chosen = {name.partition(".")[0] for name in self.only}
         for name, module in list(sys.modules.items()):
-            path = getattr(module, "__file__", None) or ""
-            is_named = bool(self.only) or name.partition(".")[0] in self.named_by_target
-            is_shared = name.partition(".")[0] in PLUMBING | {"io", "sys", "site", "encodings", "codecs"}
+            path, package = getattr(module, "__file__", None) or "", name.partition(".")[0]
+            is_named = bool(self.only) or package in self.named_by_target
+            is_shared = package in INTERPRETERS_OWN or package in PLUMBING - chosen
             is_source = path.endswith(".py") and getattr(module.__spec__, "origin", None) != "frozen"
             if is_named and is_source and not is_shared and self.wants(name, path):
+                del sys.modules[name]
+
+
+def _exists(package: str) -> bool:
+    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    return package in sys.modules or any(finder.find_spec(package, None) for finder in finders)
+
+
+def forget_shadowed(folder: str) -> None:
+    """Under `python FILE`, a `token.py` beside the file wins over the standard one that we have loaded."""
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        is_file = getattr(getattr(sys.modules.get(package, module), "__spec__", None), "has_location", False)
+        if is_file and package not in INTERPRETERS_OWN and package in sys.stdlib_module_names:
+            own = os.path.join(folder, package)
+            if os.path.isfile(own + ".py") or os.path.isfile(os.path.join(own, "__init__.py")):
                 del sys.modules[name]

@@ -24,6 +24,7 @@ class Program:
     run: Callable[[bytes], object]
     expected: Expected
     mutators: Mutators
+    is_script: bool
 
 
 class Server:
@@ -38,7 +39,9 @@ class Server:
         self._values = values
         self._child = 0
         self._was_forked = False  # by the target
-        self._has_raised = False
+        # Whether an exception could be the fault of an earlier input: of one that raised, or of any run of
+        # a script, which expects a process of its own.
+        self._is_spoilt = False
         self.traces_failures = False
 
     def serve(self) -> NoReturn:
@@ -96,7 +99,7 @@ class Server:
         words, run, judge, forget = self._words, self._program.run, self._judge.judge, self._hits.clear
         logs, stops_each = words[p.AT_FLAGS] & p.LOG_COMPARISONS, words[p.AT_FLAGS] & p.STOP_EACH
         self._judge.begin_batch()
-        outcome, is_rejected = 0, False
+        outcome, is_rejected, is_script = 0, False, self._program.is_script
         for index, offset, data in self._channel.records():
             words[p.AT_INDEX] = index
             forget()
@@ -111,6 +114,8 @@ class Server:
                     return self._fail(error, index, offset)
             if self._was_forked:
                 exit_now(0)
+            if is_script:
+                self._is_spoilt = True
             outcome = judge(len(data))
             if logs:
                 self._end_logging()
@@ -128,19 +133,19 @@ class Server:
             self._channel.add_comparisons(self._values.take())
 
     def _fail(self, error: BaseException, index: int, offset: int) -> int:
-        """A known exception costs no fork. A new one is believed only in a process where none came before."""
+        """A known exception costs no fork. A new one is believed only in a process that is not spoilt."""
         words = self._words
         if self._was_forked:
             exit_now(exit_status(error) if isinstance(error, SystemExit) else 1)
         self._end_logging()
         key = failures.key(error)
         if words[p.AT_KNOWN_CRASHES + key % p.KNOWN_SLOTS] == key:
-            self._has_raised = True
+            self._is_spoilt = True
             self._judge.discard()
             words[p.AT_CRASH_KEY], words[p.AT_CRASH_KNOWN] = key, 1
             words[p.AT_STATUS] = p.REPORT_STATUS << 8
             return p.DIED | p.GOES_ON
-        if self._has_raised:
+        if self._is_spoilt:
             words[p.AT_FIRST], words[p.AT_OFFSET] = index, offset
             words[p.AT_ACCEPTED] = words[p.AT_ANSWERED]  # the request is open again, for the next child
             exit_now(0)

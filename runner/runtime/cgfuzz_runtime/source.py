@@ -1,7 +1,8 @@
 """What the target's file is, told from its syntax tree without running it."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import takewhile
 
 ENTRY_NAMES = ("TestOneInput", "fuzz", "target")
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
@@ -17,10 +18,15 @@ def imported_packages(tree: ast.Module) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
-def calls_atheris(tree: ast.Module) -> bool:
+def calls_atheris(tree: ast.Module, function: str = "Fuzz") -> bool:
     called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-    names = {getattr(function, "attr", None) or getattr(function, "id", None) for function in called}
-    return "Fuzz" in names and "atheris" in imported_packages(tree)
+    names = {getattr(part, "attr", None) or getattr(part, "id", None) for part in called}
+    return function in names and "atheris" in imported_packages(tree)
+
+
+def _called(node: ast.stmt) -> list[str]:
+    called = (part.func for part in ast.walk(node) if isinstance(part, ast.Call))
+    return [function.id for function in called if isinstance(function, ast.Name)]
 
 
 def entry_name(tree: ast.Module) -> str | None:
@@ -62,23 +68,41 @@ def _is_main_guard(node: ast.stmt) -> bool:
 
 
 def preamble(tree: ast.Module) -> list[ast.stmt]:
-    """A script's imports, and the statements among them that may change where imports look."""
+    """A script up to the last import that it is sure to make, those at the start of its `main` included."""
     flat: list[ast.stmt] = []
-    for node in tree.body:
-        flat += node.body if isinstance(node, ast.If) and _is_main_guard(node) else [node]
-    importing = [at for at, node in enumerate(flat) if _imports(node)]
-    early = flat[: importing[-1] + 1] if importing else []
-    return [node for node in early if _imports(node) or _may_set_path(node)]
+    for outer in tree.body:
+        for node in outer.body if isinstance(outer, ast.If) and _is_main_guard(outer) else [outer]:
+            if isinstance(node, ast.Expr | ast.Assign | ast.Raise):
+                flat += [found for name in _called(node) for found in first_imports(tree, name)]
+            flat.append(node)
+    return _up_to_last(flat, imports)
 
 
-def _imports(node: ast.stmt) -> bool:
+def first_imports(tree: ast.Module, function: str) -> list[ast.stmt]:
+    """The imports with which a function of the file begins."""
+    for node in reversed(tree.body):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function:
+            return list(takewhile(imports, node.body[ast.get_docstring(node) is not None :]))
+    return []
+
+
+def imports(node: ast.stmt) -> bool:
     if isinstance(node, ast.Try):
-        return all(map(_imports, node.body))
+        leaves = any(isinstance(part, ast.Return | ast.Yield | ast.Await) for part in ast.walk(node))
+        return all(map(imports, node.body)) and not leaves
     return isinstance(node, ast.Import | ast.ImportFrom)
+
+
+def path_setting(statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Those that may change where imports look, and the assignments before them."""
+    early = _up_to_last(statements, _may_set_path)
+    return [node for node in early if isinstance(node, ast.Assign | ast.AnnAssign) or _may_set_path(node)]
+
+
+def _up_to_last(statements: list[ast.stmt], test: Callable[[ast.stmt], bool]) -> list[ast.stmt]:
+    return statements[: max((at + 1 for at, node in enumerate(statements) if test(node)), default=0)]
 
 
 def _may_set_path(node: ast.stmt) -> bool:
     words = {getattr(part, "attr", None) or getattr(part, "id", None) for part in ast.walk(node)}
-    return not isinstance(node, DEFINITIONS) and (
-        isinstance(node, ast.Assign) or bool(words & {"path", "environ", "addsitedir", "modules"})
-    )
+    return not isinstance(node, DEFINITIONS) and bool(words & {"path", "environ", "addsitedir", "modules"})
