@@ -116,7 +116,7 @@ class Agent:
             return NAME
         if resets:
             self._hits.difference_update(marks)
-        counters = {mark & probes.COUNTER_MASK for mark in marks}
+        counters = set(map(probes.counter_of, marks))
         files = self._importer.files[first_file:]
         self._files_sent = first_file + len(files)
         records = [NAME]

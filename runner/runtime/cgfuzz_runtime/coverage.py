@@ -9,7 +9,7 @@ from collections import Counter
 
 from . import protocol as p
 from .channel import Channel
-from .probes import COUNTER_MASK, mark_of
+from .probes import counter_of, mark_of
 
 # By hit count, the same one-bit buckets as the C runtime's.
 BUCKETS = bytes([0, 1, 2, 4] + [8] * 4 + [16] * 8 + [32] * 16 + [64] * 96 + [128])
@@ -79,17 +79,17 @@ class Judge:
             outcome |= p.SMALLER
         if self._hashing:
             digest = self._hash(counts)
-            self._words[p.HASHES // 4 + self._words[p.AT_INDEX]] = digest & 0xFFFFFFFF | 1
+            self._words[p.HASHES // 4 + self._words[p.AT_INDEX]] = digest << 1 & 0xFFFFFFFF | 1
         if is_sampled:
             for mark in counts:
-                at = p.FREQUENCIES // 4 + (mark & COUNTER_MASK)
+                at = p.FREQUENCIES // 4 + counter_of(mark)
                 self._words[at] = self._words[at] + 1 & 0xFFFFFFFF
         return outcome
 
     def _hash(self, counts: Counter[int]) -> int:
         if self._hashing == p.HASH_EDGES:
-            return sum(counts) >> 15
-        return sum([mark * BUCKETS[min(count, MOST)] for mark, count in counts.items()]) >> 15
+            return sum(counts)
+        return sum([mark * BUCKETS[min(count, MOST)] for mark, count in counts.items()])
 
     def _is_novel(self, counts: Counter[int], total: int) -> bool:
         if len(self._dull_sums) > REMEMBERED:
@@ -97,7 +97,7 @@ class Judge:
             self._dull_counts.clear()
         if not self._dull_counts.issuperset(counts.items()):
             for mark, count in set(counts.items()).difference(self._dull_counts):
-                if BUCKETS[min(count, MOST)] & ~self._channel.seen[mark & COUNTER_MASK]:
+                if BUCKETS[min(count, MOST)] & ~self._channel.seen[counter_of(mark)]:
                     return True
                 self._dull_counts.add((mark, count))
         self._dull_sums.add(total)
@@ -115,7 +115,7 @@ class Judge:
         """Writes the trace of the input that ran last."""
         blocks: dict[int, bytearray] = {}
         for mark, count in Counter(self._hits).items():
-            number, place = divmod(mark & COUNTER_MASK, p.BLOCK)
+            number, place = divmod(counter_of(mark), p.BLOCK)
             if number not in blocks:
                 blocks[number] = bytearray(p.BLOCK)
             blocks[number][place] = BUCKETS[count] if count < MOST else 128

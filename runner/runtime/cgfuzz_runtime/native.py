@@ -10,7 +10,7 @@ from typing import Any
 from . import protocol as p
 from .channel import Channel
 from .coverage import Judge
-from .probes import COUNTER_MASK
+from .probes import counter_of
 
 # Symbols that only the preloaded runtime or a sanitizer's library provides.
 SIGNS = (b"\0__sanitizer_cov_", b"\0__asan_init\0", b"\0__ubsan_handle_")
@@ -69,7 +69,7 @@ class NativeJudge(Judge):
     def judge(self, size: int) -> int:
         self._announce()
         for mark, count in Counter(self._hits).items():
-            self._map[mark & COUNTER_MASK] = min(count, 255)
+            self._map[counter_of(mark)] = min(count, 255)
         outcome: int = self._runtime.cgfuzz_guest_judge(min(size, p.SIZE))
         return outcome & ~p.TRACED
 

@@ -5,14 +5,18 @@ A probe is `__cgfuzz_hits__.append(MARK)`. The names are builtins, so no module'
 
 import builtins
 import sys
+from functools import cache
 from typing import Protocol, cast
 
 HITS = "__cgfuzz_hits__"
 VALUES = "__cgfuzz_values__"
 LOGGING = "__cgfuzz_logging__"
 
-COUNTER_BITS = 24
-COUNTER_MASK = (1 << COUNTER_BITS) - 1
+# One digit of a Python integer, which adds and hashes much faster than two.
+MARK_BITS = 30
+MARKS = 1 << MARK_BITS
+FACTORS = (0x1E3779B9, 0x2545F491, 0x3F58476D)
+INVERSES = tuple(pow(factor, -1, MARKS) for factor in reversed(FACTORS))
 PROBE_FRAMES = 16
 HIGHEST_LIMIT = 2**31 - 1
 
@@ -29,15 +33,21 @@ def sink_into(marks: set[int]) -> Sink:
     return cast(Sink, type("Reached", (), {"append": marks.add}))
 
 
+def _scramble(number: int, factors: tuple[int, ...]) -> int:
+    """Undone by a second call with the inverses of the factors, in the other order."""
+    for factor in factors:
+        number = (number ^ number >> MARK_BITS // 2) * factor % MARKS
+    return number ^ number >> MARK_BITS // 2
+
+
 def mark_of(counter: int) -> int:
-    """The counter under 22 scrambled bits, so that a sum of marks is a hash of the hit counts."""
-    mixed = (counter + 1) * 0x9E3779B97F4A7C15 % 2**64
-    mixed = (mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9 % 2**64
-    return mixed >> 42 << COUNTER_BITS | counter
+    """The counter, scrambled so that a sum of marks is a hash of the hit counts."""
+    return _scramble(counter + 1, FACTORS)
 
 
+@cache
 def counter_of(mark: int) -> int:
-    return mark & COUNTER_MASK
+    return _scramble(mark, INVERSES) - 1
 
 
 def connect(hits: Sink, values: object) -> None:

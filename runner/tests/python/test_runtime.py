@@ -1,5 +1,6 @@
 """The parts of the Python runner that work without cgfuzz."""
 
+import itertools
 import re
 import sys
 import traceback
@@ -119,6 +120,12 @@ class Instrumentation(unittest.TestCase):
             names["f"](*arguments)
             sums.add(sum(hits))
         self.assertEqual(len(sums), 12)
+
+    def test_marks_name_their_counters_and_their_sums_seldom_agree(self):
+        for counter in [*range(1000), 2**23]:
+            self.assertEqual(probes.counter_of(probes.mark_of(counter)), counter)
+        sums = [sum(pair) for pair in itertools.combinations(map(probes.mark_of, range(500)), 2)]
+        self.assertGreater(len(set(sums)), 0.999 * len(sums))
 
     def test_lines_stop_at_an_exception(self):
         names, hits, _, hook = load("def f():\n  a = 1\n  a.b\n  return a\n", by_line=True)
