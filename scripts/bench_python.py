@@ -103,9 +103,9 @@ class Bench:
         self._run(job, [*command, "--fail-on", "never", "--triage-time", 0, *options])
         return corpus
 
-    def speeds(self, seconds: float) -> tuple[float, float]:
+    def speeds(self, seconds: int) -> tuple[float, float]:
         """Executions a CPU second of cgfuzz and of Atheris, on the inputs of a search by Atheris."""
-        self.atheris("record", f"-max_total_time={max(round(seconds), 1)}", "-seed=1")
+        self.atheris("record", f"-max_total_time={seconds}", "-seed=1")
         recording = self.folder / "inputs"
         log, inputs, at = recording.read_bytes(), [], 0
         while at < len(log):
@@ -135,7 +135,9 @@ class Bench:
         ours, theirs = [], []
         for seed in range(1, trials + 1):
             ours.append(self.branches(self.ours("search", "--time", seconds, "--rng-seed", seed)))
-            theirs.append(self.branches(self.atheris("search", f"-max_total_time={seconds}", f"-seed={seed}")))
+            theirs.append(
+                self.branches(self.atheris("search", f"-max_total_time={seconds}", f"-seed={seed}"))
+            )
         return ours, theirs
 
 
@@ -165,7 +167,7 @@ def spread(values: list[int]) -> str:
 
 
 def main() -> None:
-    options = parser(__doc__, seconds=10)
+    options = parser(__doc__, seconds=8)
     options.add_argument("--trials", type=int, default=3, help="searches by each engine; 0 for speed only")
     options.add_argument("--packages", nargs="*", choices=PACKAGES, default=PACKAGES)
     args = options.parse_args()
@@ -179,7 +181,7 @@ def main() -> None:
         print(f"measuring {package}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as folder:
             bench = Bench(args.cgfuzz, package, Path(folder))
-            ours, theirs = bench.speeds(args.seconds / 2)
+            ours, theirs = bench.speeds(round(args.seconds))
             branches = map(spread, bench.coverage(round(args.seconds), args.trials))
             rows.append([package, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}", *branches])
     speeds = ["cgfuzz, runs/s", "Atheris, runs/s", "Ratio"]
