@@ -164,6 +164,103 @@ fn state_that_an_exception_left_behind_is_no_second_bug() {
 }
 
 #[test]
+fn a_script_that_cannot_run_twice_in_one_process_is_no_finding() {
+    let sources = [
+        "import multiprocessing, sys\nmultiprocessing.set_start_method('fork')\nsys.stdin.read()\n",
+        "import fileinput\nfor line in fileinput.input():\n    break\n",
+    ];
+    for source in sources {
+        let line = format!("run --target once.py --seed a --iterations 20 {PATIENT}");
+        let ran = project_with("once.py", source).cgfuzz(&line).expect(0);
+        assert_eq!(ran.json()["crashes"], 0);
+        assert_ne!(ran.json()["corpus_size"], 0);
+    }
+}
+
+#[test]
+fn a_script_imports_what_it_would_under_python() {
+    let project = project_with(
+        "tool.py",
+        r#"
+import os, sys
+from token import Token
+def find_library():
+    sys.path.insert(0, os.path.join(os.path.dirname(__file__), "lib"))
+find_library()
+import hidden
+hidden.check(Token(__builtins__.input()))
+"#,
+    );
+    project.write("token.py", "class Token(str): pass\n");
+    project.write("lib/hidden.py", "def check(token): assert token != 'bad'\n");
+    assert_eq!(
+        try_seeds(&project, "tool.py --seed bad --expect EOFError").expect(1).each("function"),
+        ["check"]
+    );
+}
+
+#[test]
+fn an_exception_in_a_thread_counts_and_a_message_is_no_report() {
+    let project = project_with(
+        "t.py",
+        r#"
+import threading
+def work(): 1 / 0
+def fuzz(data):
+    if data == b"thread":
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+    if data == b"quote":
+        raise ValueError("the child said:\nTraceback (most recent call last):\nKeyError: 1\nAborted")
+"#,
+    );
+    let ran = try_seeds(&project, "t.py --seed thread --seed quote").expect(1);
+    assert_eq!(ran.each("class"), ["ValueError", "ZeroDivisionError"]);
+    assert_eq!(ran.each("function"), ["fuzz", "work"]);
+}
+
+#[test]
+fn strings_of_unequal_length_are_solved_to_the_last_planted_bug() {
+    let project = Project::new();
+    project.copy_example("python/settings.py");
+    let line =
+        format!("run --target settings.py --expect SettingsError --time 100 --plateau 200000 {PATIENT}");
+    assert_eq!(
+        project.cgfuzz(&line).expect(1).each("class"),
+        ["AssertionError", "IndexError", "KeyError", "RecursionError", "ZeroDivisionError"]
+    );
+}
+
+#[test]
+fn a_new_branch_is_noticed_at_the_end_of_a_long_trace() {
+    let source =
+        "def fuzz(data):\n    for _ in range(200 + sum(data) % 999): pass\n    if data == b'47': return 1\n";
+    let seeds: Vec<_> = (10..60).map(|seed| format!("--seed {seed}{}", "x".repeat(seed % 47 % 9))).collect();
+    let ran = try_seeds(&project_with("t.py", source), &format!("t.py {}", seeds.join(" "))).expect(0);
+    // The loop's body and its end, and both ways of the test.
+    assert_eq!(ran.json()["coverage"]["covered"], 4);
+}
+
+#[test]
+fn an_atheris_harness_chooses_its_modules_and_may_start_through_a_helper() {
+    let total = |imports: &str| {
+        let source =
+            format!("import atheris, start\n{imports}\nif __name__ == '__main__':\n    start.go(len)\n");
+        let project = project_with("t.py", &source);
+        project
+            .write("start.py", "import atheris\ndef go(f):\n    atheris.Setup([], f)\n    atheris.Fuzz()\n");
+        project.write("own.py", "import colorsys\ndef unused(): pass\n");
+        let ran = try_seeds(&project, "t.py").expect(0).says("(len)");
+        ran.json()["coverage"]["total"].as_u64().unwrap()
+    };
+    let without_standard = total("import own");
+    assert!(total("with atheris.instrument_imports(): import own") > without_standard);
+    assert!(total("import own; atheris.instrument_all()") > without_standard);
+    assert_eq!(total("with atheris.instrument_imports(include=['other']): import own"), without_standard - 1);
+}
+
+#[test]
 fn an_atheris_harness_runs_unchanged_with_its_own_mutator() {
     let source = r#"
 import sys, zlib
@@ -217,6 +314,9 @@ fn a_broken_set_up_is_an_error_and_no_finding() {
         ("def fuzz(data:\n", "t.py", "SyntaxError"),
         ("import no_such_module\ndef fuzz(data): pass\n", "t.py", "No module named 'no_such_module'"),
         ("import sys, no_such_module\nsys.stdin.read()\n", "t.py", "No module named 'no_such_module'"),
+        ("def fuzz(data):\n    import no_such_module\n", "t.py", "No module named 'no_such_module'"),
+        ("def main():\n    import no_such_module\nmain()\n", "t.py", "No module named 'no_such_module'"),
+        ("def fuzz(data): pass\n", "t.py --instrument no_such_module", "has no such module"),
         ("def fuzz(data): pass\n", "t.py:other", "has no attribute 'other'"),
         ("def parse(data): pass\n", "t.py", "FILE.py:FUNCTION"),
         ("def parse(a, b): pass\n", "t.py:parse", "its one argument"),
@@ -260,7 +360,7 @@ fn workers_agree_on_counters_and_options_choose_the_modules() {
             format!("run --target t.py --seed ab --seed ac --seed b --iterations 500 {PATIENT} {options}");
         project_with_late_import().cgfuzz(&line).expect(0).json()["coverage"]["total"].as_u64().unwrap()
     };
-    assert_eq!([total("--workers 2"), total("--no-instrument la*"), total("--instrument other")], [7, 3, 3]);
+    assert_eq!([total("--workers 2"), total("--no-instrument la*"), total("--instrument json")], [6, 3, 3]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ import mmap
 import os
 import struct
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from . import protocol as p
 from .tokens import encode
@@ -50,24 +51,32 @@ class Channel:
 
     def records(self) -> Iterator[tuple[int, int, bytes]]:
         """The request's inputs, each after its index and its offset in the log."""
-        offset = self.words[p.AT_OFFSET]
+        offset, log, log_words = self.words[p.AT_OFFSET], self.log, self.log_words
         for index in range(self.words[p.AT_FIRST], self.words[p.AT_COUNT]):
-            size = self.log_words[offset >> 2]
-            yield index, offset, self.log[offset + 4 : offset + 4 + size]
-            offset += record_size(size)
+            end = offset + 4 + log_words[offset >> 2]
+            yield index, offset, log[offset + 4 : end]
+            offset = end + 3 & ~3
 
-    def add_comparisons(self, comparisons: Iterable[Compared]) -> None:
+    def add_comparisons(self, packed: bytes) -> None:
         count = self.words[p.AT_COMPARISONS]
-        for site, found, wanted, is_constant in comparisons:
-            operands = _operands(wanted, found)
-            if operands and count < p.MAX_COMPARISONS:
-                is_bytes, left, right = operands
-                fields = (site & 0xFFFFFFFF, is_bytes, is_constant, len(left), len(right), left, right)
-                COMPARISON.pack_into(self.shared, p.COMPARISONS + count * COMPARISON.size, *fields)
-                count += 1
-        self.words[p.AT_COMPARISONS] = count
+        packed = packed[: max(p.MAX_COMPARISONS - count, 0) * COMPARISON.size]
+        start = p.COMPARISONS + count * COMPARISON.size
+        self.shared[start : start + len(packed)] = packed
+        self.words[p.AT_COMPARISONS] = count + len(packed) // COMPARISON.size
 
 
+def pack_comparisons(comparisons: Iterable[Compared]) -> bytes:
+    records = []
+    for site, found, wanted, is_constant in comparisons:
+        if operands := _operands(wanted, found):
+            is_bytes, left, right = operands
+            records.append(
+                COMPARISON.pack(site & 0xFFFFFFFF, is_bytes, is_constant, len(left), len(right), left, right)
+            )
+    return b"".join(records)
+
+
+@lru_cache(maxsize=1 << 14)
 def _operands(left: Value, right: Value) -> tuple[bool, bytes, bytes] | None:
     """Whether the values are strings, and both as the engine reads them."""
     if not isinstance(left, int) and not isinstance(right, int):

@@ -15,6 +15,13 @@ from .probes import counter_of, mark_of
 BUCKETS = bytes([0, 1, 2, 4] + [8] * 4 + [16] * 8 + [32] * 16 + [64] * 96 + [128])
 MOST = len(BUCKETS) - 1
 REMEMBERED = 1 << 17
+# A new branch is always noticed. A new hit count takes four times as long to look for, so once that many
+# inputs in a row have had nothing new, only some of the long traces are counted.
+PATIENCE = 8
+COUNT_EVERY = 8
+LONG_TRACE = 64
+# Adding an input to the frequencies costs more than running it, so at most one in 64 is.
+SAMPLE_MASK = 63
 # An endless loop must be reported as a hang, not fill the memory with marks.
 TRIM_SECONDS = 0.05
 TRIM_ABOVE = 1 << 19
@@ -37,9 +44,11 @@ class Judge:
         self._channel = channel
         self._words = channel.words
         self._hits = hits
-        # What cgfuzz has seen only grows, so neither of these goes stale.
+        # What cgfuzz has seen only grows, so none of these goes stale.
         self._dull_sums: set[int] = set()
         self._dull_counts: set[tuple[int, int]] = set()
+        self._dull_marks: set[int] = set()
+        self._since_novelty = 0
         self._watch = b""
         self._watched: list[tuple[int, int]] = []
         self._unwatched_sums: set[int] = set()
@@ -47,9 +56,8 @@ class Judge:
 
     def begin_batch(self) -> None:
         words = self._words
-        self._flags, self._sample_mask = words[p.AT_FLAGS], words[p.AT_SAMPLE_MASK]
+        self._flags, self._sample_mask = words[p.AT_FLAGS], words[p.AT_SAMPLE_MASK] | SAMPLE_MASK
         self._hashing = self._flags & (p.HASH_COUNTS | p.HASH_EDGES)
-        self._inputs_run = words[p.AT_INPUTS_RUN]
         watch = words[p.AT_WATCH : p.AT_WATCH + min(words[p.AT_WATCHED], p.MAX_WATCHED)]
         self._watch_below = words[p.AT_WATCH_BELOW] if watch else 0
         if watch.tobytes() != self._watch:
@@ -68,13 +76,17 @@ class Judge:
         total = sum(self._hits)
         self._inputs_run += 1
         is_sampled = not self._inputs_run & self._sample_mask
-        may_be_smaller = size < self._watch_below and total not in self._unwatched_sums
-        if total in self._dull_sums and not (may_be_smaller or is_sampled or self._hashing):
+        may_be_new = total not in self._dull_sums and self._is_worth_counting()
+        may_be_smaller = (
+            size < self._watch_below and total not in self._unwatched_sums and self._may_have_watched()
+        )
+        if not (may_be_new or may_be_smaller or is_sampled or self._hashing):
             return 0
         counts = Counter(self._hits)
         outcome = 0
-        if total not in self._dull_sums and self._is_novel(counts, total) and not self._flags & p.NO_COVERAGE:
+        if may_be_new and self._is_novel(counts, total):
             outcome |= p.NOVEL
+            self._since_novelty = 0
         if may_be_smaller and self._has_watched(counts, total):
             outcome |= p.SMALLER
         if self._hashing:
@@ -85,6 +97,23 @@ class Judge:
                 at = p.FREQUENCIES // 4 + counter_of(mark)
                 self._words[at] = self._words[at] + 1 & 0xFFFFFFFF
         return outcome
+
+    def _is_worth_counting(self) -> bool:
+        if self._flags & p.NO_COVERAGE:
+            return False
+        self._since_novelty += 1
+        turn = self._since_novelty
+        if (
+            turn <= PATIENCE
+            or not turn % COUNT_EVERY
+            or len(self._hits) < LONG_TRACE
+            or self._flags & p.STOP_EACH
+        ):
+            return True
+        return not self._dull_marks.issuperset(self._hits)
+
+    def _may_have_watched(self) -> bool:
+        return self._watched[0][0] in self._hits and self._watched[-1][0] in self._hits
 
     def _hash(self, counts: Counter[int]) -> int:
         if self._hashing == p.HASH_EDGES:
@@ -100,6 +129,7 @@ class Judge:
                 if BUCKETS[min(count, MOST)] & ~self._channel.seen[counter_of(mark)]:
                     return True
                 self._dull_counts.add((mark, count))
+                self._dull_marks.add(mark)
         self._dull_sums.add(total)
         return False
 
@@ -111,8 +141,8 @@ class Judge:
                 return False
         return True
 
-    def end_batch(self) -> None:
-        """Writes the trace of the input that ran last."""
+    def write_trace(self) -> None:
+        """Of the input that ran last."""
         blocks: dict[int, bytearray] = {}
         for mark, count in Counter(self._hits).items():
             number, place = divmod(counter_of(mark), p.BLOCK)
@@ -124,4 +154,3 @@ class Judge:
             start = p.TRACE_BLOCKS + at * p.BLOCK
             self._channel.shared[start : start + p.BLOCK] = blocks[number]
         self._words[p.AT_TRACE_BLOCKS] = len(blocks)
-        self._words[p.AT_INPUTS_RUN] = self._inputs_run & 0xFFFFFFFF

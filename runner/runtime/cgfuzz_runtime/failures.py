@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import re
 import signal
 import sys
 import traceback
@@ -15,6 +16,9 @@ KEY_PLACES = 16
 KEY_EXCEPTIONS = 16
 RECURSION_REPEATS = 3
 LONGEST_PART = 4000  # of a message, which may quote the whole input
+HEADER = re.compile(r"[ |+]*(Exception Group )?Traceback \(most recent call last\):\n")
+REPORT_START = re.compile(r"(\(most recent call \w+\)|Fatal Python error|Sanitizer|==ERROR|: runtime error):")
+MISSING_RUNTIME = re.compile(r"undefined symbol: _*(sanitizer_cov|asan_|ubsan_|cgfuzz_)")
 ALL_FRAMES = 1 << 30  # whatever sys.tracebacklimit says
 
 
@@ -55,13 +59,20 @@ def _own(trace: TracebackType | None) -> TracebackType | None:
 
 def report(error: BaseException) -> None:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000))
+    if isinstance(error, ImportError) and MISSING_RUNTIME.search(str(error.msg)):
+        error.msg += " (for cgfuzz to prepare for this extension, import it at the top of the target's file)"
     trace = _own(error.__traceback__)
     if trace is None and not isinstance(error, SyntaxError):
         trace = error.__traceback__
     parts = traceback.format_exception(type(error), error, trace, limit=ALL_FRAMES)
-    write(
-        "\n" + "".join(part if len(part) < LONGEST_PART else part[:LONGEST_PART] + "...\n" for part in parts)
-    )
+    write("\n" + "".join(map(_tamed, parts)))
+
+
+def _tamed(part: str) -> str:
+    """A message may quote the input, or a traceback of its own, and must not be read as the next report."""
+    if not HEADER.fullmatch(part):
+        part = REPORT_START.sub(r"\1 :", part)
+    return part if len(part) < LONGEST_PART else part[:LONGEST_PART] + "...\n"
 
 
 def report_exit(status: int) -> None:

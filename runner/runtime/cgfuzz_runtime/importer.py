@@ -44,22 +44,24 @@ class Importer:
         """Chooses a file's first counter. Processes that must agree on them override this."""
         return self.counters
 
-    def compile(self, source: bytes, name: str, path: str) -> CodeType:
+    def compile(self, source: bytes, name: str, path: str, is_target: bool = False) -> CodeType:
         tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
         with self._lock:
             limit = sys.getrecursionlimit()
             sys.setrecursionlimit(limit + EXTRA_DEPTH)
             try:
-                return self._instrument(tree, name, path)
+                return self._instrument(tree, name, path, is_target)
             except RecursionError:
                 return compile(source, path, "exec", dont_inherit=True)
             finally:
                 sys.setrecursionlimit(limit)
 
-    def _instrument(self, tree: ast.AST, name: str, path: str) -> CodeType:
+    def _instrument(self, tree: ast.AST, name: str, path: str, is_target: bool) -> CodeType:
         self.tokens.update(dict.fromkeys(tokens.in_source(tree)))
         instrumenter = Instrumenter(self._by_line, first_site=crc32(tokens.encode(name)))
         module: ast.Module = instrumenter.visit(tree)
+        if is_target and not self._by_line and module.body:
+            instrumenter.enter(module.body)  # or a script without branches would keep none of its seeds
         file = Measured(name, path, 0, instrumenter.lines, instrumenter.functions)
         file = file._replace(first=self.allocate(file))
         instrumenter.number_from(file.first)

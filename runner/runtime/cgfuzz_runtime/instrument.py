@@ -5,6 +5,8 @@ once and in order. So behaviour and tracebacks are those of the plain source.
 """
 
 import ast
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any, TypeVar
 
 from . import probes
@@ -17,6 +19,7 @@ UNTOUCHED_FIELDS = frozenset({"annotation", "returns", "type_params", "pattern",
 # Each watched comparison holds two copies of its operands, so nesting them doubles the code.
 MAX_NESTING = 3
 LOAD = ast.Load()
+JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 
 def placed(node: Node, at: Any) -> Node:
@@ -44,6 +47,19 @@ def preamble_size(body: list[ast.stmt]) -> int:
     return size
 
 
+def soon_branches(statements: Iterable[ast.stmt]) -> bool:
+    """Whether they come to a branch before any call. Its probes then tell that they ran."""
+    for node in statements:
+        if isinstance(node, ast.If | ast.While | ast.For | ast.AsyncFor):
+            return not isinstance(node, ast.If) or not isinstance(node.test, ast.Constant)
+        is_simple = isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign)
+        if not is_simple or any(
+            isinstance(part, ast.Call | ast.Await | ast.Yield) for part in ast.walk(node)
+        ):
+            break
+    return False
+
+
 class Instrumenter:
     """Rewrites one module in place: a probe on each branch, or with `by_line` on each statement."""
 
@@ -52,6 +68,7 @@ class Instrumenter:
         self.lines: list[int] = []  # of each probe
         self.functions: list[tuple[str, int, int]] = []  # name, first line, last line
         self._marks: list[ast.Constant] = []
+        self._guards: set[ast.AST] = set()
         self._site = first_site
         self._nesting = 0
 
@@ -70,6 +87,8 @@ class Instrumenter:
             if isinstance(child, ast.AST):
                 setattr(node, field, self.visit(child))
             elif isinstance(child, list) and child:
+                if isinstance(child[0], ast.stmt) and not self.by_line:
+                    self._note_guards(child)
                 child[:] = [self.visit(item) if isinstance(item, ast.AST) else item for item in child]
                 if self.by_line and isinstance(child[0], ast.stmt):
                     self._probe_lines(node, child)
@@ -105,17 +124,27 @@ class Instrumenter:
             probed.append(statement)
         body[start:] = probed
 
+    def _note_guards(self, body: list[ast.stmt]) -> None:
+        """In a run of `if ...: return`, a later one's probes tell that the earlier tests failed."""
+        for at, node in enumerate(body, 1):
+            if (
+                isinstance(node, ast.If)
+                and isinstance(node.body[-1], JUMPS)
+                and soon_branches(islice(body, at, None))
+            ):
+                self._guards.add(node)
+
     def _probe_branches(self, node: ast.AST) -> None:
         match node:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ExceptHandler() | ast.match_case():
-                self._enter(node.body)
+                self.enter(node.body)
             case ast.If() | ast.While() | ast.For() | ast.AsyncFor():
-                self._enter(node.body)
-                if not node.orelse and not isinstance(getattr(node, "test", None), ast.Constant):
+                self.enter(node.body)
+                if node.orelse:
+                    self.enter(node.orelse)
+                elif node not in self._guards and not isinstance(getattr(node, "test", None), ast.Constant):
                     node.orelse.append(self._statement(node))
-                elif node.orelse and not isinstance(node.orelse[0], ast.If):
-                    self._enter(node.orelse)
-            case ast.Try() if node.handlers:
+            case ast.Try() if node.handlers and not isinstance(node.body[-1], JUMPS):
                 node.body.append(self._statement(node.body[-1]))
             case ast.IfExp():
                 node.body, node.orelse = self._before(node.body), self._before(node.orelse)
@@ -128,9 +157,10 @@ class Instrumenter:
             case ast.DictComp():
                 node.key = self._before(node.key)
 
-    def _enter(self, body: list[ast.stmt]) -> None:
+    def enter(self, body: list[ast.stmt]) -> None:
         start = preamble_size(body)
-        body.insert(start, self._statement(body[min(start, len(body) - 1)]))
+        if not soon_branches(body[start:]):
+            body.insert(start, self._statement(body[min(start, len(body) - 1)]))
 
     def _watch(self, node: Any) -> Any:
         """Turns a comparison into `WATCHED if logging else PLAIN`, which costs one test while off."""

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from types import CodeType, CoroutineType, ModuleType
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from . import coverage, failures, native, probes, source, tokens
 from .atheris import Atheris, Harness
@@ -56,12 +56,13 @@ class Loader:
     def start(self) -> NoReturn:
         self._set_path()
         text = _read(self.path)
-        tree = self.tree = ast.parse(text, self.path)
+        # Not `ast.parse`, whose frame would head the message of a syntax error.
+        tree = self.tree = cast(ast.Module, compile(text, self.path, "exec", ast.PyCF_ONLY_AST))
         self._prepare(tree)
         stem = os.path.splitext(os.path.basename(self.path))[0]
         name = f"{self.package}.{stem}".lstrip(".").removesuffix(".__init__")
         if self.is_measured and not self.selection.excludes(name):
-            code = self.importer.compile(text, name, self.path)
+            code = self.importer.compile(text, name, self.path, is_target=True)
         else:
             code = compile(text, self.path, "exec", dont_inherit=True)
 

@@ -73,5 +73,5 @@ class NativeJudge(Judge):
         outcome: int = self._runtime.cgfuzz_guest_judge(min(size, p.SIZE))
         return outcome & ~p.TRACED
 
-    def end_batch(self) -> None:
+    def write_trace(self) -> None:
         """The C runtime has written the trace."""

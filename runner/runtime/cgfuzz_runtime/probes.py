@@ -40,6 +40,7 @@ def _scramble(number: int, factors: tuple[int, ...]) -> int:
     return number ^ number >> MARK_BITS // 2
 
 
+@cache
 def mark_of(counter: int) -> int:
     """The counter, scrambled so that a sum of marks is a hash of the hit counts."""
     return _scramble(counter + 1, FACTORS)

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,11 +13,13 @@ from typing import NoReturn
 
 from . import coverage, failures, probes
 from . import protocol as p
-from .channel import Channel, exit_now
+from .channel import Channel, exit_now, pack_comparisons
 from .coverage import Judge
 from .expected import Expected, exit_status
 from .mutation import Mutators
 from .values import Recorder
+
+KEPT_LOG_BYTES = 16 << 20
 
 
 @dataclass
@@ -37,11 +40,16 @@ class Server:
         self._judge = judge
         self._hits = hits
         self._values = values
+        # By input. cgfuzz asks again and again about the same corpus, and a logged run is slow.
+        self._logs: dict[bytes, bytes] = {}
+        self._log_bytes = 0
+        self._logged: bytes | None = None  # the running input, if its comparisons are wanted
         self._child = 0
         self._was_forked = False  # by the target
         # Whether an exception could be the fault of an earlier input: of one that raised, or of any run of
         # a script, which expects a process of its own.
         self._is_spoilt = False
+        self._from_threads: list[BaseException] = []
         self.traces_failures = False
 
     def serve(self) -> NoReturn:
@@ -49,6 +57,8 @@ class Server:
         child_action = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         gc.freeze()  # so that a collection in a child does not copy every page
+        if threading.excepthook is threading.__excepthook__:
+            threading.excepthook = self._on_thread_error
         words[p.AT_ABILITIES] = self._program.mutators.abilities()
         words[p.AT_READY] = p.VERSION
         while True:
@@ -104,8 +114,7 @@ class Server:
             words[p.AT_INDEX] = index
             forget()
             if logs:
-                self._judge.start_comparisons()
-                probes.log_values(True)
+                self._start_logging(data)
             try:
                 result = run(data)
             except BaseException as error:
@@ -114,6 +123,9 @@ class Server:
                     return self._fail(error, index, offset)
             if self._was_forked:
                 exit_now(0)
+            if self._from_threads:
+                first, self._from_threads = self._from_threads[0], []
+                return self._fail(first, index, offset)
             if is_script:
                 self._is_spoilt = True
             outcome = judge(len(data))
@@ -124,13 +136,27 @@ class Server:
                 outcome &= p.REPORTED
             if outcome or stops_each or words[p.AT_STOP]:
                 break
-        self._judge.end_batch()
-        return outcome | p.TRACED | (p.REJECTED if is_rejected else 0)
+        if outcome or stops_each:
+            self._judge.write_trace()
+            outcome |= p.TRACED
+        return outcome | (p.REJECTED if is_rejected else 0)
+
+    def _start_logging(self, data: bytes) -> None:
+        if self._log_bytes > KEPT_LOG_BYTES:
+            self._logs, self._log_bytes = {}, 0
+        self._logged = data
+        self._judge.start_comparisons()
+        probes.log_values(data not in self._logs)
 
     def _end_logging(self) -> None:
-        if self._words[p.AT_FLAGS] & p.LOG_COMPARISONS:
-            probes.log_values(False)
-            self._channel.add_comparisons(self._values.take())
+        data, self._logged = self._logged, None
+        if data is None:
+            return
+        probes.log_values(False)
+        if data not in self._logs:
+            self._logs[data] = pack_comparisons(self._values.take())
+            self._log_bytes += len(data) + len(self._logs[data])
+        self._channel.add_comparisons(self._logs[data])
 
     def _fail(self, error: BaseException, index: int, offset: int) -> int:
         """A known exception costs no fork. A new one is believed only in a process that is not spoilt."""
@@ -151,17 +177,26 @@ class Server:
             exit_now(0)
         words[p.AT_CRASH_KEY] = key
         if self.traces_failures:
-            self._judge.end_batch()
+            self._judge.write_trace()
             words[p.AT_OUTCOME] = p.TRACED
         failures.report(error)
         exit_now(p.REPORT_STATUS)
+
+    def _on_thread_error(self, event: threading.ExceptHookArgs) -> None:
+        error = event.exc_value
+        if (
+            error is not None
+            and not isinstance(error, SystemExit)
+            and not self._program.expected.exception(error)
+        ):
+            self._from_threads.append(error)
 
     def _on_exit(self, status: int) -> NoReturn:
         """Stands in for os._exit, which would leave neither a stack nor the input's coverage."""
         if os.getpid() == self._child and self._program.expected.exit(status & 0xFF):
             outcome = self._judge.judge(sys.maxsize)
             self._end_logging()
-            self._judge.end_batch()
+            self._judge.write_trace()
             self._channel.answer(outcome | p.TRACED | p.RETIRED)
         elif os.getpid() == self._child:
             failures.report_exit(status & 0xFF)

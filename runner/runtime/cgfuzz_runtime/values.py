@@ -23,6 +23,7 @@ LONGEST = 64
 PER_SITE = 16  # different values; a loop compares at one site without end
 LOOKS_PER_SITE = 128
 MEMBERS = 48
+LATER_MEMBERS = 4  # of a container, for each value at a site but the first
 CAPACITY = 4096
 COLLECTIONS = (tuple, list, set, frozenset, dict)
 
@@ -36,6 +37,9 @@ class Compared(NamedTuple):
 
 def plain(value: Any) -> Value | None:
     kind = type(value)
+    if kind is str or kind is int:
+        simple: Value = value if kind is int else value[:LONGEST]
+        return simple
     if issubclass(kind, str):
         return str.__getitem__(value, slice(LONGEST))
     if kind is bytes or kind is bytearray:
@@ -62,16 +66,18 @@ class Recorder:
     """Instrumented code passes each operand through one of these methods, which returns it unchanged."""
 
     def __init__(self) -> None:
-        self._compared: dict[Compared, None] = {}
+        self._compared: dict[tuple[int, Value, Value, bool], None] = {}
         self._lefts: dict[int, Any] = {}
         self._looks: dict[int, int] = {}
         self._found: dict[int, set[Value]] = {}
+        self._searched: set[tuple[int, Value, int]] = set()
 
     def take(self) -> list[Compared]:
         """What was compared since the last call, in order, without repeats."""
         compared = self._compared
         self._compared, self._lefts, self._looks, self._found = {}, {}, {}, {}
-        return list(compared)
+        self._searched = set()
+        return list(map(Compared._make, compared))
 
     def left(self, site: int, value: T) -> T:
         looks = self._looks[site] = self._looks.get(site, 0) + 1
@@ -94,13 +100,13 @@ class Recorder:
         return value
 
     def container(self, site: int, left_is_literal: bool, is_literal: bool, value: T) -> T:
+        if site not in self._lefts:
+            return value
         item, text = plain(self._lefts.pop(site, None)), plain(value)
         if item is None or isinstance(text, int):
             return value
-        if text is None:
-            self._add(site, item, members(value), True)
-        elif not left_is_literal and (isinstance(item, int) or len(item) == 1):
-            self._add(site, item, text, True)
+        if text is None or not left_is_literal and (isinstance(item, int) or len(item) == 1):
+            self._add_members(site, item, value if text is None else text)
         elif is_literal:
             self._add(site, item, [text], True)
         else:
@@ -118,7 +124,7 @@ class Recorder:
             return arguments
         first, *rest = arguments
         if method == "get":
-            self._add(site, first, members(owner), True)
+            self._add_members(site, plain(first), owner)
         elif method in MATCHES and owner is re and rest:
             self._add_pattern(site, first, rest[0], 0)
         elif method in MATCHES and type(owner) is re.Pattern:
@@ -130,6 +136,17 @@ class Recorder:
                     at = max(len(owner) - len(wanted), 0) if method in SUFFIXES else start
                     self._add(site, owner[at : at + len(wanted)], [wanted], True)
         return arguments
+
+    def _add_members(self, site: int, item: Value | None, container: Any) -> None:
+        earlier = len(self._found.get(site, ()))
+        if item is None or earlier >= PER_SITE or (site, item, id(container)) in self._searched:
+            return
+        self._searched.add((site, item, id(container)))
+        candidates = list(container if type(container) in (str, bytes) else members(container))
+        if earlier:
+            step = -(-len(candidates) // LATER_MEMBERS) or 1
+            candidates = candidates[len(self._searched) % step :: step]
+        self._add(site, item, candidates, True)
 
     def _add_pattern(self, site: int, pattern: Any, text: Any, start: Any) -> None:
         if type(text) in (str, bytes, bytearray) and type(start) is int:
@@ -144,4 +161,4 @@ class Recorder:
         earlier.add(found)
         for wanted in map(plain, candidates):
             if wanted is not None and type(wanted) is type(found) and wanted != found:
-                self._compared[Compared(site, found, wanted, is_constant)] = None
+                self._compared[site, found, wanted, is_constant] = None

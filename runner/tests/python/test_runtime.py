@@ -121,6 +121,13 @@ class Instrumentation(unittest.TestCase):
             sums.add(sum(hits))
         self.assertEqual(len(sums), 12)
 
+    def test_a_run_of_guards_costs_one_probe_and_each_way_has_its_own(self):
+        guards = "".join(f"  if x == {n}: return\n  y = x\n" for n in range(5))
+        names, hits, *_ = load(f"def f(x):\n{guards}")
+        for x in range(6):
+            names["f"](x)
+        self.assertEqual((len(hits), len(set(hits))), (6, 6))
+
     def test_marks_name_their_counters_and_their_sums_seldom_agree(self):
         for counter in [*range(1000), 2**23]:
             self.assertEqual(probes.counter_of(probes.mark_of(counter)), counter)
