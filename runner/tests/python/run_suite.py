@@ -11,8 +11,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "runtime"))
 from cgfuzz_runtime import importer, probes, values  # noqa: E402
 
 mode, globs, *tests = sys.argv[1:]
-reached = probes.Reached()
-probes.connect(reached, values.Recorder())
+reached = set()
+probes.connect(probes.sink_into(reached), values.Recorder())
 probes.make_room()
 probes.log_values(mode == "values")
 hook = importer.Importer(

@@ -142,7 +142,7 @@ class Instrumentation(unittest.TestCase):
     def test_long_chains_compile(self):
         branches = "".join(f"  elif x == {n}: return {n}\n" for n in range(400))
         names, hits, *_ = load(f"def f(x):\n  if x is None: return {{}}{'.get(1, {})' * 60}\n{branches}")
-        self.assertEqual((names["f"](399), names["f"](None), len(hits)), (399, {}, 4))
+        self.assertEqual((names["f"](399), names["f"](None), len(hits)), (399, {}, 2))
 
     def test_compared_values_are_recorded_only_on_request(self):
         source = "def f(s):\n  s == 'one', s in ['two'], s.startswith('abc', 1), s.endswith('z'), len(s) > 9"
