@@ -137,8 +137,8 @@ def fuzz(data):
     globals().get(data.decode("latin-1"), step)()
 "#;
     let cases = [
-        ("spins", "timeout", "--timeout 0.5"),
-        ("backtracks", "timeout", "--timeout 0.5"),
+        ("spins", "timeout", "--timeout 2"),
+        ("backtracks", "timeout", "--timeout 2"),
         ("leaves", "unexpected-exit", "--timeout 20"),
         ("faults", "segv", "--timeout 20"),
         ("hoards", "out-of-memory", "--timeout 20 --memory-limit 200M"),
