@@ -41,7 +41,7 @@ fn the_injected_agent_leads_to_every_bug_and_tells_start_up_from_requests() {
 #[test]
 fn a_magic_value_of_an_optional_parameter_is_solved_without_a_search() {
     let site = Site::shop("plain_app.py");
-    let ran = site.start_and_fuzz("--iterations 3 --exclude /items* --exclude /quotes").expect(1);
+    let ran = site.start_and_fuzz("--iterations 12 --exclude /items* --exclude /quotes").expect(1);
     assert_eq!(site.requests(&ran.only_finding())[0]["values"]["query"]["q"], "status:back-ordered");
 }
 

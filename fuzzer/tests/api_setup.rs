@@ -63,6 +63,9 @@ fn an_invalid_description_is_refused_with_the_place() {
     for (text, words) in [
         ("openapi: 3.0.0\npaths:\n  /a: [\n b: }\n".to_owned(), "line 4"),
         ("{\"openapi\": \"3.0.0\",\n \"paths\": {]}".to_owned(), "line 2"),
+        ("```yaml\nopenapi: 3.0.0\n```".to_owned(), "line 1"),
+        ("// mine\n{\n\"openapi\": \"3.0.0\"}".to_owned(), "line 1"),
+        (" \n".to_owned(), "it is empty"),
         ("info: {}".to_owned(), "neither `openapi` nor `swagger`"),
         ("openapi: 3.0.0\npaths: []".to_owned(), "/paths must be a mapping"),
         (
@@ -129,6 +132,18 @@ fn cookies_and_every_kind_of_body_are_sent() {
         };
         assert!(received.iter().any(fits), "no {media_type} body in {received:?}");
     }
+}
+
+#[test]
+fn a_misspelled_type_is_named_and_ignored() {
+    let mut operation = post("text");
+    operation["requestBody"]["content"]["application/json"]["schema"]["type"] = "Object".into();
+    let site = Site::unruly(&json!({"/a": {"post": operation}}));
+    let _service = site.run();
+    site.fuzz("--iterations 0")
+        .expect(0)
+        .says("/paths/~1a/post/requestBody/content/application~1json, the type 'Object'");
+    assert!(site.received()[0]["body"].as_str().unwrap().starts_with("{\"text\":"));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cgfuzz_runner::service::sequence::{child, last_key};
 use cgfuzz_runner::service::{Link, Request, Sequence};
 use libafl_bolts::rands::StdRand;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::description::Description;
 use super::generate::{Fill, Generator};
@@ -15,6 +15,7 @@ use crate::engine::Dice;
 
 pub const LONGEST_SEQUENCE: usize = 12;
 const DEEPEST_NEED: usize = 4;
+const MAX_PARENTS: usize = 32;
 
 pub struct Composer<'a> {
     pub description: &'a Description,
@@ -48,13 +49,35 @@ impl<'a> Composer<'a> {
         self.add(sequence, operation, fill, 0);
     }
 
-    /// Gives a request the optional parameters and fields that it lacks.
-    pub fn complete(&mut self, request: &mut Request) {
-        let Some(operation) = self.description.find(request) else { return };
-        let shape = self.shape(operation, "");
-        if shape.get("properties").is_some() {
-            let full = Generator::new(self.rand, Fill::Most).value(&shape, "", 0);
-            add_missing(&mut request.values, full);
+    /// The optional parameters and fields that a request lacks, each as its parent's pointer and its name.
+    pub fn missing(&mut self, operation: usize, request: &Request) -> Vec<(String, &'a str)> {
+        let mut parents = ["/query", "/header", "/cookie"].map(str::to_owned).to_vec();
+        let is_object = |slot: &String| request.values.pointer(slot).is_some_and(Value::is_object);
+        parents.extend(request.slots().into_iter().filter(is_object).take(MAX_PARENTS));
+        let mut missing = Vec::new();
+        for parent in parents {
+            let names = self.shape(operation, &parent).member_names();
+            let lacks = |name: &&str| {
+                request.values.pointer(&parent).is_none_or(|members| members.get(name).is_none())
+            };
+            missing.extend(names.into_iter().filter(lacks).map(|name| (parent.clone(), name)));
+        }
+        missing
+    }
+
+    /// Adds one of the values that `missing` names.
+    pub fn add_member(
+        &mut self,
+        operation: usize,
+        request: &mut Request,
+        (parent, name): (&str, &str),
+        fill: Fill,
+    ) {
+        let shape = self.shape(operation, parent).member(name, &mut |count| self.rand.under(count));
+        let value = Generator::new(self.rand, fill).value(&shape, name, 2);
+        match request.values.pointer_mut(parent) {
+            Some(members) => members[name] = value,
+            None => request.values[&parent[1..]] = json!({name: value}),
         }
     }
 
@@ -83,7 +106,7 @@ impl<'a> Composer<'a> {
             if request.values.pointer(&slot).is_some_and(|value| value.is_string() || value.is_number())
                 && !share_object(sequence, &mut request, &slot)
             {
-                self.supply(sequence, (&mut request, operation), &slot, depth);
+                self.supply(sequence, (&mut request, operation), &slot, (fill, depth));
             }
         }
         sequence.requests.push(request);
@@ -95,10 +118,11 @@ impl<'a> Composer<'a> {
         sequence: &mut Sequence,
         (request, operation): (&mut Request, usize),
         slot: &str,
-        depth: usize,
+        (fill, depth): (Fill, usize),
     ) {
         let may_add = depth < DEEPEST_NEED && sequence.requests.len() + depth + 1 < LONGEST_SEQUENCE;
-        let fill = if self.rand.one_in(2) { Fill::Least } else { Fill::Some };
+        // Each optional value is a chance that the object is refused, and all that needs it with it.
+        let fill = if fill == Fill::Some && self.rand.one_in(3) { Fill::Some } else { Fill::Least };
         let sources = self.links.sources(operation, slot);
         let chosen = self.choose(&sources);
         let is_made =
@@ -168,18 +192,6 @@ impl<'a> Composer<'a> {
     fn choose<'s>(&mut self, sources: &'s Arc<[Source]>) -> Option<&'s Source> {
         let mut point = self.rand.under(sources.iter().map(|source| source.weight).sum());
         sources.iter().find(|source| point.checked_sub(source.weight).map(|rest| point = rest).is_none())
-    }
-}
-
-fn add_missing(value: &mut Value, full: Value) {
-    match (value, full) {
-        (Value::Object(members), Value::Object(all)) => {
-            for (name, member) in all {
-                add_missing(members.entry(name).or_insert(Value::Null), member);
-            }
-        }
-        (value @ Value::Null, full) => *value = full,
-        _ => {}
     }
 }
 

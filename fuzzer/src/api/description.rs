@@ -1,6 +1,6 @@
 //! A lenient walk over OpenAPI 3 and Swagger 2, which leaves one form of operation for both.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -11,7 +11,7 @@ use cgfuzz_runner::service::sequence::{PLACES, Style, child};
 use cgfuzz_runner::service::wire::Encoding;
 use serde_json::{Value, json};
 
-use super::schema::{Shape, list};
+use super::schema::{Shape, TYPES, list};
 
 const METHODS: [&str; 8] = ["post", "put", "get", "patch", "head", "options", "trace", "delete"];
 const MAX_OPERATIONS: usize = 10_000;
@@ -36,13 +36,15 @@ pub struct Description {
     pub operations: Vec<Operation>,
     /// Each operation that cannot be built, and why.
     pub passed_over: Vec<String>,
+    /// Each `type` that no schema can have, and a place that leads to it.
+    pub unknown_types: BTreeMap<String, String>,
     by_path: HashMap<String, Vec<usize>>,
 }
 
 impl Description {
     pub fn read(path: &Path, excluded: &[String]) -> Result<Self> {
         let document = Document::read(path)?;
-        let (mut operations, mut passed_over) = (Vec::new(), Vec::new());
+        let (mut operations, mut passed_over, mut unknown_types) = (Vec::new(), Vec::new(), BTreeMap::new());
         // A slip in a pattern would let through what it was to protect. A method cannot be misspelled unseen.
         let is_method = |pattern: &str| METHODS.iter().any(|method| method.to_ascii_uppercase() == pattern);
         let mut unmatched: Vec<_> = excluded.iter().filter(|pattern| !is_method(pattern)).collect();
@@ -63,10 +65,14 @@ impl Description {
                     continue;
                 }
                 let name = template.operation();
-                let mut checked = HashSet::new();
-                match (Builder { document: &document, template, schema: json!({}), checked: &mut checked })
-                    .build(item, method, &place)
-                {
+                let builder = Builder {
+                    document: &document,
+                    template,
+                    schema: json!({}),
+                    checked: HashSet::new(),
+                    unknown_types: &mut unknown_types,
+                };
+                match builder.build(item, method, &place) {
                     Ok(built) => operations.extend(built),
                     Err(problem) => passed_over.push(format!("{name}: {problem}")),
                 }
@@ -94,7 +100,7 @@ impl Description {
         for (index, operation) in operations.iter().enumerate() {
             by_path.entry(operation.template.path.clone()).or_default().push(index);
         }
-        Ok(Self { document, operations, passed_over, by_path })
+        Ok(Self { document, operations, passed_over, unknown_types, by_path })
     }
 
     /// How many operations there are, whatever their kinds of body.
@@ -166,7 +172,8 @@ struct Builder<'a> {
     document: &'a Document,
     template: Request,
     schema: Value,
-    checked: &'a mut HashSet<*const Value>,
+    checked: HashSet<*const Value>,
+    unknown_types: &'a mut BTreeMap<String, String>,
 }
 
 impl<'a> Builder<'a> {
@@ -321,8 +328,13 @@ impl<'a> Builder<'a> {
             let value =
                 self.document.resolve(value).map_err(|problem| format!("under {place}, {problem}"))?;
             if self.checked.insert(value) {
+                let types = list(&value["type"]).iter().chain([&value["type"]]).filter_map(Value::as_str);
+                for name in types.filter(|name| !TYPES.contains(name)) {
+                    self.unknown_types.entry(name.to_owned()).or_insert_with(|| place.to_owned());
+                }
                 let is_data = |key: &str| {
-                    ["example", "examples", "default", "enum"].contains(&key) || key.starts_with("x-")
+                    ["example", "examples", "default", "enum", "const", "discriminator"].contains(&key)
+                        || key.starts_with("x-")
                 };
                 pending.extend(
                     value

@@ -65,7 +65,7 @@ impl ServiceExecutor {
         };
         let mut asked = Asked::new(campaign.timeout);
         (asked.logs_comparisons, asked.wants_case) = (logs_comparisons, &wants_case);
-        // Only a run that feedback sees may settle its lines.
+        // A run that logs is told of every line, the settled ones too.
         asked.settles_lines = !logs_comparisons;
         let run = campaign.service.run(sequence, &asked, &campaign.cancel)?;
         if let (Some(fault), Some((earlier, failing))) = (&run.fault, &run.case) {

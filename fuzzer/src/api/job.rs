@@ -19,6 +19,7 @@ use cgfuzz_triage::subject::{self, Subject};
 use cgfuzz_triage::text::plural;
 
 use super::description::Description;
+use super::schema::TYPES;
 use super::{Engine, Progress, Start};
 use crate::corpus::CorpusFolder;
 use crate::dictionary;
@@ -105,6 +106,12 @@ impl Job {
         let mut subject = service::open(console, &self.name(), &spec, limits)?;
         subject.ignored_frames.clone_from(&self.ignore_frame);
         description.passed_over.iter().for_each(|problem| console.warn(&format!("passed over {problem}")));
+        for (name, place) in &description.unknown_types {
+            console.warn(&format!(
+                "under {place}, the type '{name}' is ignored; the types are {}",
+                TYPES.join(", ")
+            ));
+        }
         for credential in spec.credentials.iter().filter(|credential| credential.is_literal()) {
             let Credential { name, value, .. } = credential;
             console.note(&format!(

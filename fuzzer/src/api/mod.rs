@@ -6,6 +6,7 @@
 //!                                       corpus <-------+  +-> triage
 //! ```
 
+mod agenda;
 mod compose;
 pub mod description;
 mod executor;

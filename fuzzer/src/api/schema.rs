@@ -4,6 +4,7 @@ use cgfuzz_runner::service::document::Document;
 use serde_json::Value;
 
 const MAX_PARTS: usize = 64;
+pub const TYPES: [&str; 8] = ["string", "integer", "number", "boolean", "object", "array", "null", "file"];
 
 /// Picks one of so many alternatives.
 pub type Choose<'c> = &'c mut dyn FnMut(usize) -> usize;
@@ -70,6 +71,7 @@ impl<'a> Shape<'a> {
             ("format", "string"),
             ("maxLength", "string"),
         ];
+        let named = named.filter(|name| TYPES.contains(name));
         named.or_else(|| signs.iter().find(|(keyword, _)| self.get(keyword).is_some()).map(|&(_, kind)| kind))
     }
 

@@ -1,19 +1,24 @@
 //! Uses what the service's code compared: where a request carried one operand, it tries the other.
 
 use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cgfuzz_runner::service::Sequence;
 use cgfuzz_runner::service::sequence::{UNIQUE, plain};
 use serde_json::Value;
 
+use super::agenda::Promise;
+
 /// Tries that were made, so that what every request compares is not tried again for every entry.
 #[derive(Default)]
 pub struct Solver {
-    tried: HashSet<(String, String, String, u64)>,
+    tried: HashSet<u64>,
 }
 
-const MAX_TRIED: usize = 1 << 17;
+const MAX_TRIED: usize = 1 << 18;
 const MAX_CANDIDATES: usize = 128;
+/// A shorter operand is in most values by chance.
+const TELLING_LENGTH: usize = 3;
 
 /// What `old` becomes, if the code found `found` in it and wanted `wanted`.
 fn replacements(old: &Value, found: &str, wanted: &str) -> Vec<Value> {
@@ -48,6 +53,15 @@ pub fn spelled_out(sequence: &Sequence, word: &str) -> Sequence {
 }
 
 impl Solver {
+    pub fn is_first(&mut self, attempt: impl Hash) -> bool {
+        if self.tried.len() > MAX_TRIED {
+            self.tried.clear();
+        }
+        let mut hasher = DefaultHasher::new();
+        attempt.hash(&mut hasher);
+        self.tried.insert(hasher.finish())
+    }
+
     /// `seen` is `sequence` as it was sent. `context` tells apart the entries for which a try is worth repeating.
     pub fn candidates(
         &mut self,
@@ -55,34 +69,41 @@ impl Solver {
         seen: &Sequence,
         comparisons: &[(String, String)],
         context: u64,
-    ) -> Vec<Sequence> {
-        if self.tried.len() > MAX_TRIED {
-            self.tried.clear();
-        }
-        let mut candidates = Vec::new();
+    ) -> Vec<(Promise, Sequence)> {
+        let mut changes = Vec::new();
         for (index, request) in seen.requests.iter().enumerate().rev() {
+            let operation = request.operation();
             for slot in request.slots().into_iter().filter(|slot| !request.is_linked(slot)) {
                 let Some(old) =
                     request.values.pointer(&slot).filter(|old| old.is_string() || old.is_number())
                 else {
                     continue;
                 };
+                let text = plain(old);
                 for (found, wanted) in comparisons {
                     let news = replacements(old, found, wanted);
-                    if news.is_empty()
-                        || candidates.len() >= MAX_CANDIDATES
-                        || !self.tried.insert((request.operation(), slot.clone(), wanted.clone(), context))
-                    {
+                    let is_whole = text.eq_ignore_ascii_case(found);
+                    if news.is_empty() || !self.is_first((&operation, &slot, wanted, is_whole, context)) {
                         continue;
                     }
-                    for new in news {
-                        let mut candidate = sequence.clone();
-                        candidate.requests[index].set(&slot, new);
-                        candidates.push(candidate);
-                    }
+                    let is_telling = is_whole || found.len() >= TELLING_LENGTH;
+                    let promise = if !self.is_first((&operation, &slot, wanted, is_telling)) {
+                        Promise::Repeat
+                    } else if is_telling && self.is_first((&slot, wanted)) {
+                        Promise::NewValue
+                    } else {
+                        Promise::Variation
+                    };
+                    changes.extend(news.into_iter().map(|new| (promise, index, slot.clone(), new)));
                 }
             }
         }
-        candidates
+        changes.sort_by_key(|&(promise, ..)| promise);
+        let apply = |(promise, index, slot, new): (Promise, usize, String, Value)| {
+            let mut candidate = sequence.clone();
+            candidate.requests[index].set(&slot, new);
+            (promise, candidate)
+        };
+        changes.into_iter().take(MAX_CANDIDATES).map(apply).collect()
     }
 }

@@ -95,7 +95,11 @@ impl ValueMutator {
             slots.retain(|slot| request.values.pointer(slot).is_some_and(|value| !value.is_object()));
         }
         let Some(slot) = composer.rand.pick(&slots).filter(|_| !composer.rand.one_in(8)) else {
-            return add_member(composer, operation, request);
+            let missing = composer.missing(operation, request);
+            if let Some((parent, name)) = composer.rand.pick(&missing) {
+                composer.add_member(operation, request, (parent, name), Fill::Some);
+            }
+            return;
         };
         let (shape, rand) = (composer.shape(operation, slot), &mut *composer.rand);
         let old = request.values.pointer(slot).cloned().unwrap_or_default();
@@ -204,26 +208,5 @@ fn of_another_type(rand: &mut StdRand, old: Value) -> Value {
         _ if old.is_string() => rand.under(3).into(),
         _ if rand.one_in(2) => "a".into(),
         _ => old.to_string().into(),
-    }
-}
-
-/// Adds an optional parameter or field that the request lacks.
-fn add_member(composer: &mut Composer, operation: usize, request: &mut Request) {
-    let mut parents = request.slots();
-    parents.retain(|slot| request.values.pointer(slot).is_some_and(Value::is_object));
-    parents.extend(["/query", "/header", "/cookie"].map(str::to_owned));
-    let mut missing = Vec::new();
-    for parent in parents.iter().take(32) {
-        let names = composer.shape(operation, parent).member_names();
-        let lacks =
-            |name: &&str| request.values.pointer(parent).is_none_or(|members| members.get(name).is_none());
-        missing.extend(names.into_iter().filter(lacks).map(|name| (parent, name)));
-    }
-    let Some(&(parent, name)) = composer.rand.pick(&missing) else { return };
-    let shape = composer.shape(operation, parent).member(name, &mut |count| composer.rand.under(count));
-    let value = Generator::new(composer.rand, Fill::Some).value(&shape, name, 2);
-    match request.values.pointer_mut(parent) {
-        Some(members) => members[name] = value,
-        None => request.values[&parent[1..]] = json!({name: value}),
     }
 }

@@ -1,20 +1,21 @@
-//! The search itself: first every operation with what it needs, then turns of corpus entries.
+//! The search itself: first every operation with what it needs, then guided tasks and random turns in alternation.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cgfuzz_runner::service::sequence::UNIQUE;
 use cgfuzz_runner::service::{Run, Sequence};
 use cgfuzz_triage::files::content_name;
 use cgfuzz_triage::locking::lock;
 use cgfuzz_triage::pipeline::Intake;
 use libafl::corpus::{Corpus, CorpusId, InMemoryCorpus};
+use libafl::executors::ExitKind;
 use libafl::fuzzer::{ExecutionProcessor, HasScheduler};
 use libafl::schedulers::Scheduler;
 use libafl::state::{HasCorpus, HasRand, HasSolutions, StdState};
 use libafl_bolts::rands::StdRand;
 
+use super::agenda::{Agenda, Promise, Task};
 use super::compose::Composer;
 use super::executor::ServiceExecutor;
 use super::generate::Fill;
@@ -27,6 +28,8 @@ use crate::coverage::Phase;
 use crate::engine::{Dice, StopReason};
 
 const MUTANTS_PER_TURN: usize = 8;
+const TASKS_PER_TURN: usize = 6;
+const MAX_ADDITIONS: usize = 64;
 
 struct Worker {
     campaign: Arc<Campaign>,
@@ -35,8 +38,8 @@ struct Worker {
     executor: ServiceExecutor,
     values: ValueMutator,
     solver: Solver,
-    /// The entries whose comparisons have not been looked at.
-    unsolved: Vec<CorpusId>,
+    agenda: Agenda,
+    has_comparisons: bool,
     folder: CorpusFolder,
     is_line_reached: Vec<bool>,
     has_seen_lines: bool,
@@ -56,7 +59,8 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
         executor: ServiceExecutor::new(campaign, intake),
         values: ValueMutator::new(campaign.rng_seed),
         solver: Solver::default(),
-        unsolved: Vec::new(),
+        agenda: Agenda::default(),
+        has_comparisons: campaign.service.has_comparisons(),
         folder: start.folder,
         is_line_reached: Vec::new(),
         has_seen_lines: false,
@@ -80,17 +84,25 @@ impl Worker {
         self.check_agent();
         stored.iter().try_for_each(|sequence| self.evaluate(sequence).map(drop))?;
         self.phase = Phase::Fuzzing;
-        let has_comparisons = self.campaign.service.has_comparisons();
         self.check_counts();
         while !self.campaign.is_stopped() {
             lock(&self.campaign.progress).rounds += 1;
             let before = self.iterations;
-            match self.unsolved.pop() {
-                Some(id) if has_comparisons => self.solve(id)?,
-                _ if self.state.corpus().is_empty() || self.state.rand_mut().one_in(8) => self.invent()?,
-                _ => self.take_turn()?,
+            for _ in 0..TASKS_PER_TURN {
+                match self.agenda.take() {
+                    Some(Task::Try(sequence)) => self.try_mutant(&sequence)?,
+                    Some(Task::Watch(sequence)) if !self.has_comparisons => self.try_mutant(&sequence)?,
+                    Some(Task::Watch(sequence)) => self.try_by(&sequence, Self::watch)?,
+                    Some(Task::Study(entry)) => self.study(&entry)?,
+                    None => break,
+                }
             }
-            if self.iterations == before && self.unsolved.is_empty() {
+            if self.state.corpus().is_empty() || self.state.rand_mut().one_in(8) {
+                self.invent()?;
+            } else {
+                self.take_turn()?;
+            }
+            if self.iterations == before {
                 std::thread::sleep(Duration::from_millis(1)); // every operation may be resting
             }
         }
@@ -148,7 +160,7 @@ impl Worker {
         if self.has_seen_lines || self.campaign.is_stopped() || !self.campaign.service.has_lines() {
             return;
         }
-        let advice = if self.campaign.service.has_comparisons() {
+        let advice = if self.has_comparisons {
             "name the service's packages with --instrument, and under `cgfuzz agent` serve from one process, without a reloader"
         } else {
             "check that it is in the process that answers, and measures the service's code"
@@ -196,45 +208,57 @@ impl Worker {
         Ok(())
     }
 
-    fn solve(&mut self, id: CorpusId) -> Result<()> {
-        let entry = self.entry(id)?;
-        self.solve_sequence(&entry)?;
-        // The code compares the default of a value that was left out, which leaves nothing to replace.
-        let mut full = entry.clone();
-        if let Some(last) = full.requests.last_mut() {
-            self.compose(|composer, _| composer.complete(last));
+    /// The code compares the default of a value that was left out, which leaves nothing to replace. So
+    /// each is added too, and alone, since one that is refused would hide the others.
+    fn study(&mut self, entry: &Sequence) -> Result<()> {
+        if self.has_comparisons && self.may_send(entry) {
+            self.watch(entry)?;
         }
-        if full != entry && sequences::is_within_limits(&full) { self.solve_sequence(&full) } else { Ok(()) }
+        let last = entry.requests.len() - 1;
+        let Some(operation) = self.campaign.description.find(&entry.requests[last]) else { return Ok(()) };
+        let (description, links, rand) =
+            (&self.campaign.description, &mut self.executor.links, self.state.rand_mut());
+        let mut composer = Composer { description, links, rand };
+        for (parent, name) in composer.missing(operation, &entry.requests[last]).iter().take(MAX_ADDITIONS) {
+            let mut fuller = entry.clone();
+            composer.add_member(operation, &mut fuller.requests[last], (parent, name), Fill::Most);
+            let is_new = self.solver.is_first((operation, parent, name));
+            self.agenda.add(if is_new { Promise::NewField } else { Promise::Repeat }, Task::Watch(fuller));
+        }
+        Ok(())
     }
 
-    fn solve_sequence(&mut self, entry: &Sequence) -> Result<()> {
-        if self.campaign.is_stopped() || self.executor.is_resting(entry) {
-            return Ok(());
-        }
-        let word: String =
-            (0..UNIQUE.len()).map(|_| char::from(b'a' + self.state.rand_mut().under(26) as u8)).collect();
-        let seen = solve::spelled_out(entry, &word);
-        let (run, _) = self.executor.execute(&seen, true)?;
+    /// Like `evaluate`, and puts what the comparisons suggest on the agenda.
+    fn watch(&mut self, sequence: &Sequence) -> Result<bool> {
+        let (run, exit) = self.executor.execute(sequence, true)?;
+        let seen = solve::spelled_out(sequence, &run.unique);
         run.comparisons.iter().for_each(|(_, wanted)| self.values.add_token(wanted));
         let path = run
             .lines
             .iter()
             .fold(0_u64, |sum, &line| sum.wrapping_add(libafl_bolts::hash_64_fast(line.into())));
-        for candidate in self.solver.candidates(entry, &seen, &run.comparisons, path) {
-            self.try_mutant(&candidate)?;
+        for (promise, candidate) in self.solver.candidates(sequence, &seen, &run.comparisons, path) {
+            self.agenda.add(promise, Task::Try(candidate));
         }
-        Ok(())
+        self.judge(sequence, &run, exit)
+    }
+
+    fn may_send(&self, sequence: &Sequence) -> bool {
+        !self.campaign.is_stopped()
+            && !self.executor.is_resting(sequence)
+            && sequences::is_within_limits(sequence)
     }
 
     fn try_mutant(&mut self, mutant: &Sequence) -> Result<()> {
-        if self.campaign.is_stopped()
-            || self.executor.is_resting(mutant)
-            || !sequences::is_within_limits(mutant)
-        {
+        self.try_by(mutant, Self::evaluate)
+    }
+
+    fn try_by(&mut self, mutant: &Sequence, run: fn(&mut Self, &Sequence) -> Result<bool>) -> Result<()> {
+        if !self.may_send(mutant) {
             return Ok(());
         }
         self.iterations += 1;
-        if self.evaluate(mutant)? {
+        if run(self, mutant)? {
             self.last_find = self.iterations;
         }
         self.check_counts();
@@ -256,6 +280,10 @@ impl Worker {
             return Ok(false);
         }
         let (run, exit) = self.executor.execute(sequence, false)?;
+        self.judge(sequence, &run, exit)
+    }
+
+    fn judge(&mut self, sequence: &Sequence, run: &Run, exit: ExitKind) -> Result<bool> {
         // What came after a missing link was never sent.
         let input =
             Input(Sequence::new(sequence.requests.iter().take(run.replies.len().max(1)).cloned().collect()));
@@ -272,11 +300,11 @@ impl Worker {
         if let Some(solution) = self.state.solutions().first() {
             self.state.solutions_mut().remove(solution)?;
         }
-        if let Some(id) = id {
+        if id.is_some() {
             self.folder.add(&input.0.to_bytes())?;
-            self.unsolved.push(id);
+            self.agenda.add(Promise::NewEntry, Task::Study(input.0.clone()));
         }
-        self.count_lines(&input.0, &run, id.is_some());
+        self.count_lines(&input.0, run, id.is_some());
         Ok(id.is_some())
     }
 

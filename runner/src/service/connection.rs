@@ -151,12 +151,12 @@ impl Connection {
             self.agents.log_comparisons();
         }
         self.is_pristine = false;
-        let (began, sent_before, unique) = (Instant::now(), self.client.sent, unique_word());
-        let (mut run, mut sent) = (Run::default(), Vec::new());
+        let (began, sent_before) = (Instant::now(), self.client.sent);
+        let (mut run, mut sent) = (Run { unique: unique_word(), ..Run::default() }, Vec::new());
         for request in &sequence.requests {
             let Some(mut request) = follow_links(request, &run.replies) else { break };
             let mut concrete = request.clone();
-            replace_text(&mut concrete.values, UNIQUE, &unique);
+            replace_text(&mut concrete.values, UNIQUE, &run.unique);
             // A link may have brought a secret back from a reply, and what was sent can end up in a file.
             self.secrets.scrub_values(&mut request.values);
             sent.push(request);

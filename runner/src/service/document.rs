@@ -154,7 +154,12 @@ fn decode(bytes: &[u8]) -> String {
 }
 
 fn parse(text: &str) -> std::result::Result<Value, String> {
-    let as_json = text.trim_start().starts_with(['{', '[']).then(|| serde_json::from_str(text));
+    if text.trim().is_empty() {
+        return Err("it is empty".to_owned());
+    }
+    // With a comment before it, it is still meant as JSON, and JSON's error is the one that helps.
+    let is_json = ["{", "[", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start));
+    let as_json = is_json.then(|| serde_json::from_str(text));
     let as_yaml = || {
         let mut open = 0;
         for byte in text.bytes() {
@@ -163,7 +168,11 @@ fn parse(text: &str) -> std::result::Result<Value, String> {
                 return Err("it is nested more than 128 deep".to_owned());
             }
         }
-        yaml_serde::from_str(text).map(|Yaml(value)| value).map_err(|cause| cause.to_string())
+        yaml_serde::from_str(text).map(|Yaml(value)| value).map_err(|cause| {
+            // The library's text leaves out a place at the very start.
+            let is_at_start = cause.location().is_some_and(|place| place.index() == 0);
+            format!("{cause}{}", if is_at_start { " at line 1 column 1" } else { "" })
+        })
     };
     match as_json {
         Some(parsed) => parsed.or_else(|cause| as_yaml().map_err(|_| cause.to_string())),

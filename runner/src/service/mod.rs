@@ -102,6 +102,8 @@ pub struct Run {
     pub lines: Vec<u32>,
     pub lines_known: usize,
     pub comparisons: Vec<(String, String)>,
+    /// What [`sequence::UNIQUE`] stood for.
+    pub unique: String,
     pub requests: u64,
     pub elapsed: Duration,
 }
