@@ -89,6 +89,15 @@ fn only_the_same_target_with_its_sanitizers_can_show_a_fix() {
 }
 
 #[test]
+fn a_sanitizer_option_that_hides_a_bug_does_not_fix_it() {
+    let project = Project::new();
+    project.copy_example("unruly/leak.c");
+    project.cgfuzz("run --target leak.c --seed X --iterations 0 --timeout 10").expect(1);
+    let ran = Ran::of(project.command("triage --json").env("ASAN_OPTIONS", "detect_leaks=0"));
+    assert_eq!(ran.expect(0).says("stays open").each("status"), ["known"]);
+}
+
+#[test]
 fn a_target_that_is_gone_can_be_forgotten() {
     let project = with_two_findings();
     fs::rename(project.path("t"), project.path("old")).unwrap();

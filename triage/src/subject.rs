@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use cgfuzz_runner::build::Sanitizers;
 use cgfuzz_runner::service::{Fault, Service, ServiceSpec};
+use cgfuzz_runner::target::users_sanitizer_settings;
 use cgfuzz_runner::{Failure, Limits, Spec, Target};
 
 use crate::analysis::{self, Analyzer};
@@ -115,7 +116,7 @@ impl Subject<Tested> {
         let analyzer = Analyzer::new(&self.ignored_frames)?;
         Ok(match &self.target {
             Tested::Program(target) => analyzer.of_running(&target.image),
-            _ => analyzer,
+            Tested::Service(_) => analyzer,
         })
     }
 
@@ -134,7 +135,13 @@ impl Subject<Tested> {
             timeout_seconds: self.limits.timeout.as_secs_f64(),
             memory_limit: self.limits.memory,
             ignored_frames: self.ignored_frames.clone(),
+            sanitizer_options: self.sanitizer_options(),
         }
+    }
+
+    fn sanitizer_options(&self) -> Option<String> {
+        let (settings, sanitizers) = (users_sanitizer_settings(), self.target.sanitizers());
+        (!settings.is_empty() && sanitizers.names().next().is_some()).then(|| Conditions::hash(&settings))
     }
 
     /// Why an input that passes now would not show that a finding of `class` is fixed, if so.
@@ -155,6 +162,11 @@ impl Subject<Tested> {
             _ if then.function != now.python.function => "another function takes the input",
             _ if now.python.expect.iter().any(|name| !then.expect.contains(name)) => "--expect names more",
             _ if !counts_same_exits => "--crash-exit-code differs",
+            _ if then.sanitizer_options != self.sanitizer_options()
+                && exposure.sanitizers.names().next().is_some() =>
+            {
+                "ASAN_OPTIONS or another sanitizer's variable has changed since it last failed"
+            }
             "timeout" if self.limits.timeout.as_secs_f64() > then.timeout_seconds => "--timeout is longer",
             "out-of-memory" if self.limits.memory > then.memory_limit => "--memory-limit is higher",
             _ => return None,

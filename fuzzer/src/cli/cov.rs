@@ -62,6 +62,10 @@ pub fn run(mut args: Args) -> Result<()> {
         let folder = args.corpus.clone().unwrap_or_else(|| Path::new("corpus").join(&name));
         CommonCorpus::new(&remote, &name, &folder)?.download()?;
         sync::show_warnings(&remote, &mut console);
+        ensure!(
+            !files::walk(&folder)?.is_empty(),
+            "the remote has no corpus for a target named {name}; give the --name that the fuzzers use"
+        );
     }
     let inputs = args.inputs()?;
     let samples = inputs.iter().rev().take(INPUTS_FOR_DELIVERY).map(|(_, source)| source.read());

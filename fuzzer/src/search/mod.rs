@@ -74,6 +74,7 @@ pub fn supervise(
     tick: &mut dyn FnMut(&Summary, &mut Console),
 ) {
     let mut speed = Speedometer::default();
+    console.end_progress(); // the time of a build is no reason for a first line
     while !engine
         .wait(stop.time.map_or(TICK, |time| time.saturating_sub(engine.elapsed()).clamp(TICK / 50, TICK)))
     {

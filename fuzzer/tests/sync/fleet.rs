@@ -126,7 +126,7 @@ fn converge(server: &mut dyn Server) {
         let lines = Ran::of(&mut command(
             server,
             &minimizer,
-            &format!("cov --target t.c --corpus {corpus} --lcov lines {sync}"),
+            &format!("cov --target t.c --name t --corpus {corpus} --lcov lines {sync}"),
         ));
         lines.expect(0);
         let missed: Vec<_> = minimizer

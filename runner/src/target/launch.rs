@@ -139,6 +139,19 @@ fn anchor_path(word: &str) -> OsString {
     }
 }
 
+/// The settings in this process's `ASAN_OPTIONS` and the like that can decide whether a bug shows.
+pub fn users_sanitizer_settings() -> Vec<String> {
+    const ONLY_FOR_REPORTS: [&str; 7] =
+        ["symboliz", "print_", "color", "log_", "exitcode", "abort_on_error", "halt_on_error"];
+    let lists: Vec<_> = OPTION_VARIABLES.iter().filter_map(env::var_os).collect();
+    let text = lists.join(OsStr::new(":"));
+    let matters = |setting: &&str| {
+        let name = setting.split('=').next().unwrap_or_default();
+        !name.is_empty() && !ONLY_FOR_REPORTS.iter().any(|part| name.contains(part))
+    };
+    text.to_string_lossy().split([':', ',', ' ', '\t', '\n']).filter(matters).map(str::to_owned).collect()
+}
+
 /// Our defaults, then the user's own options, then what cgfuzz cannot work without.
 fn sanitizer_options(variable: &str, target: &Target, purpose: Purpose) -> OsString {
     let own_defaults = match variable {

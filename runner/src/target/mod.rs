@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use elf::Elf;
 pub use image::Image;
+pub use launch::users_sanitizer_settings;
 use recognise::Traits;
 pub use spec::{Delivery, FILE_PLACEHOLDER, Spec};
 

@@ -128,6 +128,10 @@ impl Worker {
         let mut record = before.clone();
         let Some(exposure) = record.targets.get_mut(&shared.subject.name) else { return Ok(()) };
         exposure.fail_again();
+        // Options under which it still fails are fit to show its fix.
+        if let Some(command) = &mut exposure.command {
+            command.sanitizer_options.clone_from(&shared.command.sanitizer_options);
+        }
         if shared.subject.cannot_clear(exposure, &before.class).is_none() || exposure.command.is_none() {
             exposure.command = Some(shared.command.clone());
         }

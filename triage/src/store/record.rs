@@ -96,6 +96,9 @@ pub struct Command {
     pub memory_limit: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignored_frames: Vec<String>,
+    /// A hash of the user's `ASAN_OPTIONS` and the like, if any were set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sanitizer_options: Option<String>,
 }
 
 /// What of a command decides whether a bug shows. It travels in the command's place, and runs nothing.
@@ -111,6 +114,8 @@ pub struct Conditions {
     pub function: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub expect: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sanitizer_options: Option<String>,
     pub timeout_seconds: f64,
     pub memory_limit: u64,
 }
@@ -123,6 +128,7 @@ impl Conditions {
             crash_exit_codes: command.spec.crash_exit_codes.clone(),
             function: command.spec.python.function.clone(),
             expect: command.spec.python.expect.clone(),
+            sanitizer_options: command.sanitizer_options.clone(),
             timeout_seconds: command.timeout().as_secs_f64(),
             memory_limit: command.memory_limit,
         }
