@@ -218,6 +218,8 @@ def fuzz(data):
     let ran = try_seeds(&project, "t.py --seed thread --seed quote").expect(1);
     assert_eq!(ran.each("class"), ["ValueError", "ZeroDivisionError"]);
     assert_eq!(ran.each("function"), ["fuzz", "work"]);
+    let report = |id: &String| project.text(&format!("crashes/crash_{id}.txt"));
+    assert!(ran.each("id").iter().map(report).any(|text| text.contains("\n  KeyError: 1\n")));
 }
 
 #[test]

@@ -115,7 +115,19 @@ fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
         .is_some_and(|code| code == "raise" || code.starts_with("raise ") || code.contains(": raise "));
     report.push_text(HEADER);
     report.push_lines(text.iter().map(|line| line.get(margin.min(indentation(line))..).unwrap_or(line)));
+    report.push_lines(rest_of_message(lines));
     Some(report.with_role(Role::LastWords))
+}
+
+/// Nothing marks the end of a message and its notes, so they are known only where the output or the link ends.
+fn rest_of_message<'a>(lines: &Lines<'a>) -> Vec<&'a str> {
+    let is_link = |line: &str| CHAIN_LINKS.iter().any(|link| line.contains(link));
+    let mut rest: Vec<_> = lines.clone().take_while(|line| !is_link(line)).take(MAX_MESSAGE_LINES).collect();
+    if rest.len() == MAX_MESSAGE_LINES || rest.iter().any(|line| starts_report(line)) {
+        rest.clear();
+    }
+    while rest.pop_if(|line| line.trim().is_empty()).is_some() {}
+    rest
 }
 
 /// Splits `package.Type: message` into the type's own name and the message.
