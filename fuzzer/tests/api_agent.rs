@@ -75,6 +75,18 @@ fn the_agent_does_nothing_unless_switched_on() {
 }
 
 #[test]
+fn a_tracer_sees_the_same_lines_with_the_agent_as_without() {
+    let site = Site::shop("plain_app.py");
+    let trace = "import sys\nlines = set()\n\
+        def trace(frame, *_):\n    if frame.f_code.co_filename.endswith('shop.py'):\n        lines.add(frame.f_lineno)\n        return trace\n\
+        sys.settrace(trace)\nimport shop\nshop.search('a')\nshop.quote({})\nprint(sorted(lines))";
+    let plain = Ran::of(site.project.program("python3").args(["-c", trace])).expect(0).stdout;
+    let mut agent = site.project.command(&format!("agent --port {} -- python3 -c", free_port()));
+    assert_eq!(Ran::of(agent.arg(trace)).expect(0).stdout, plain);
+    assert!(plain.split(',').count() > 20, "{plain}");
+}
+
+#[test]
 fn an_agent_that_measures_the_wrong_code_is_pointed_out() {
     let site = Site::shop("plain_app.py");
     let start = format!(

@@ -31,6 +31,8 @@ def placed(node: Node, at: Any) -> Node:
 
 def call(owner: str, method: str, arguments: list[ast.expr], at: ast.AST) -> ast.expr:
     function = placed(ast.Attribute(placed(ast.Name(owner, LOAD), at), method, LOAD), at)
+    # A method call counts as being on the line where its name ends, which for an `if` is in its body.
+    function.end_lineno, function.end_col_offset = function.lineno, function.col_offset
     return placed(ast.Call(function, arguments, []), at)
 
 
