@@ -167,21 +167,22 @@ def spread(values: list[int]) -> str:
 
 
 def main() -> None:
-    options = parser(__doc__, seconds=8)
+    options = parser(__doc__, seconds=6)
+    options.add_argument("--record", type=int, default=10, help="seconds of inputs to measure speed on")
     options.add_argument("--trials", type=int, default=3, help="searches by each engine; 0 for speed only")
     options.add_argument("--packages", nargs="*", choices=PACKAGES, default=PACKAGES)
     args = options.parse_args()
     if missing := [name for name in ["atheris", "coverage", *args.packages] if not find_spec(name)]:
         sys.exit(f"this Python lacks {', '.join(missing)}: pip install atheris coverage html5lib PyYAML")
-    if args.seconds < 1:
-        sys.exit("Atheris counts whole seconds; give --seconds 1 or more")
+    if min(args.seconds, args.record) < 1:
+        sys.exit("Atheris counts whole seconds; give --seconds and --record 1 or more")
     print(f"Python {platform.python_version()}, Atheris {version('atheris')}\n")
     rows = []
     for package in args.packages:
         print(f"measuring {package}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as folder:
             bench = Bench(args.cgfuzz, package, Path(folder))
-            ours, theirs = bench.speeds(round(args.seconds))
+            ours, theirs = bench.speeds(args.record)
             branches = map(spread, bench.coverage(round(args.seconds), args.trials))
             rows.append([package, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}", *branches])
     speeds = ["cgfuzz, runs/s", "Atheris, runs/s", "Ratio"]
