@@ -6,6 +6,7 @@ an earlier one, which the sum of their marks shows at a few nanoseconds a probe.
 
 import signal
 from collections import Counter
+from itertools import filterfalse
 
 from . import protocol as p
 from .channel import Channel
@@ -17,8 +18,8 @@ MOST = len(BUCKETS) - 1
 REMEMBERED = 1 << 17
 # A new branch is always noticed. A new hit count takes four times as long to look for, so once that many
 # inputs in a row have had nothing new, only some of the long traces are counted.
-PATIENCE = 8
-COUNT_EVERY = 8
+PATIENCE = 4
+COUNT_EVERY = 16
 LONG_TRACE = 64
 # Adding an input to the frequencies costs more than running it, so at most one in 64 is.
 SAMPLE_MASK = 63
@@ -124,12 +125,11 @@ class Judge:
         if len(self._dull_sums) > REMEMBERED:
             self._dull_sums.clear()
             self._dull_counts.clear()
-        if not self._dull_counts.issuperset(counts.items()):
-            for mark, count in set(counts.items()).difference(self._dull_counts):
-                if BUCKETS[min(count, MOST)] & ~self._channel.seen[counter_of(mark)]:
-                    return True
-                self._dull_counts.add((mark, count))
-                self._dull_marks.add(mark)
+        for mark, count in filterfalse(self._dull_counts.__contains__, counts.items()):
+            if BUCKETS[min(count, MOST)] & ~self._channel.seen[counter_of(mark)]:
+                return True
+            self._dull_counts.add((mark, count))
+            self._dull_marks.add(mark)
         self._dull_sums.add(total)
         return False
 
