@@ -175,7 +175,7 @@ def row(service: str, tool: str, verdicts: list[dict[str, Any]]) -> list[object]
 
 
 def main() -> None:
-    options = parser(__doc__, seconds=24)
+    options = parser(__doc__, seconds=20)
     options.add_argument("--trials", type=int, default=1, help="searches by each tool; medians are printed")
     options.add_argument("--services", nargs="+", choices=list(MEASURED), default=list(MEASURED))
     args = options.parse_args()

@@ -72,6 +72,10 @@ class Agent:
                 connection.sendall(BLOCK + len(text).to_bytes(4, "little") + text + END if text else END)
 
     def _answer(self, command: int, resets: bool) -> str:
+        if command == HITS and self._has_no_news():
+            self._tracebacks.begin()
+            self._last_sent.clear()
+            return NAME
         if command in (DUMP, UNSETTLE):
             self._hits -= self._settled
             self._settled.clear()
@@ -104,16 +108,13 @@ class Agent:
         else:
             self._hits |= self._settled
 
-    def _unsent_marks(self) -> set[int]:
-        if self._is_logging:
-            return self._hits.copy()
-        return self._hits - self._settled if len(self._hits) > len(self._settled) else set()
+    def _has_no_news(self) -> bool:
+        has_new_marks = self._is_logging or len(self._hits) > len(self._settled)
+        return not has_new_marks and self._files_sent == len(self._importer.files)
 
     def _dump(self, first_file: int, resets: bool) -> str:
         """Every line of the files from `first_file` on, and of the earlier ones the lines that were hit."""
-        marks = self._last_sent = self._unsent_marks()
-        if not marks and first_file == len(self._importer.files):
-            return NAME
+        marks = self._last_sent = self._hits.copy() if self._is_logging else self._hits - self._settled
         if resets:
             self._hits.difference_update(marks)
         counters = set(map(probes.counter_of, marks))

@@ -17,6 +17,8 @@ const MAX_BLOCKS: usize = 1 << 20;
 
 pub struct Channel {
     stream: BufReader<TcpStream>,
+    /// Some of the current reply has come.
+    is_midway: bool,
 }
 
 fn malformed(problem: String) -> io::Error {
@@ -26,7 +28,7 @@ fn malformed(problem: String) -> io::Error {
 impl Channel {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        Ok(Self { stream: BufReader::with_capacity(64 << 10, stream) })
+        Ok(Self { stream: BufReader::with_capacity(64 << 10, stream), is_midway: false })
     }
 
     /// The text of the reply's blocks. `patience` is for the whole reply, however it is split.
@@ -34,6 +36,7 @@ impl Channel {
         let deadline = Instant::now() + patience;
         self.stream.get_ref().set_write_timeout(Some(patience))?;
         self.stream.get_mut().write_all(&[0x01, 0xC0, 0xC0, 0x10, 0x07, command, 0x01, 0x01])?;
+        self.is_midway = false;
         let mut text = Vec::new();
         for _ in 0..MAX_BLOCKS {
             match self.take(deadline)? {
@@ -67,7 +70,10 @@ impl Channel {
                 let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
                 self.stream.get_ref().set_read_timeout(Some(left.ok_or_else(late)?))?;
                 // An agent that replies in several writes would otherwise wait 40 ms for our ACK.
-                let _ = rustix::net::sockopt::set_tcp_quickack(self.stream.get_ref(), true);
+                // For one that does not, a prompt ACK is a packet more on every sequence.
+                if std::mem::replace(&mut self.is_midway, true) {
+                    let _ = rustix::net::sockopt::set_tcp_quickack(self.stream.get_ref(), true);
+                }
             }
             match self.stream.read(room) {
                 Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "it closed the connection")),
