@@ -170,8 +170,9 @@ fn sarif_passes_its_schema() {
     for (file, status) in
         [("out/f.sarif", 0), ("cgfuzz-reports/findings.sarif", 0), ("empty.sarif", 0), ("wrong.sarif", 1)]
     {
-        Ran::of(project.program("check-jsonschema").arg("--schemafile").arg(&schema).arg(file))
-            .expect(status);
+        // One of the schema's own patterns has a stray bracket, which the strict dialect refuses.
+        let options = ["--regex-variant", "nonunicode", "--schemafile"];
+        Ran::of(project.program("check-jsonschema").args(options).arg(&schema).arg(file)).expect(status);
     }
 }
 

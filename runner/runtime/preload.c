@@ -22,8 +22,10 @@ static int cgfuzz_main(int argc, char **argv, char **envp) {
   (void)envp;
   restore_preload();
   cgfuzz_find_program();
-  if (cgfuzz_attach() && !cgfuzz_take_over()) cgfuzz_start_server(program_main, argc, argv);
-  return program_main(argc, argv, environ);
+  if (!cgfuzz_attach() || cgfuzz_take_over()) return program_main(argc, argv, environ);
+  /* gcov counts a stock program's constructors in every run, so its counters are never reset here. */
+  if (cgfuzz_control->delivery != CGFUZZ_HARNESS) cgfuzz_program.__gcov_reset = NULL;
+  cgfuzz_start_server(program_main, argc, argv);
 }
 
 /* Something else serves the protocol, and the program only needs a stack for its crashes. This comes

@@ -14,12 +14,10 @@ use libafl::corpus::CorpusId;
 use libafl::executors::ExitKind;
 use libafl::mutators::{AflppRedQueen, I2SRandReplace, MultiMutator, MutationResult, Mutator, Tokens};
 use libafl::observers::{
-    AflppCmpLogHeader, AflppCmpValuesMetadata, CmpObserver, CmpValues, CmpValuesMetadata, CmplogBytes,
-    Observer,
+    AflppCmpLogHeader, AflppCmpValuesMetadata, CmpObserver, CmpValuesMetadata, Observer,
 };
 use libafl::stages::TaintMetadata;
 use libafl::state::HasRand;
-use libafl_bolts::ToSlice;
 use libafl_bolts::ownedref::OwnedRefMut;
 use libafl_bolts::rands::Rand;
 use libafl_targets::{AflppCmpLogFnOperands, AflppCmpLogMap, AflppCmpLogObserver, AflppCmpLogOperands};
@@ -114,7 +112,7 @@ impl RedQueen {
             .iter()
             .filter_map(|(site, _)| seen.orig_cmpvals().get(site))
             .flatten()
-            .map(of_equal_length)
+            .cloned()
             .collect();
         context.state.add_metadata(CmpValuesMetadata { list });
         run_mutants(context, id, |state, mutant| {
@@ -173,18 +171,6 @@ fn log(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<Log> {
         }
     }
     Ok(log)
-}
-
-/// `I2SRandReplace` copies as many bytes of one string as it matched of the other, without a check.
-fn of_equal_length(values: &CmpValues) -> CmpValues {
-    let CmpValues::Bytes((left, right)) = values else { return values.clone() };
-    let length = left.to_slice().len().min(right.to_slice().len());
-    let cut = |text: &CmplogBytes| {
-        let mut buffer = [0; 32];
-        buffer[..length].copy_from_slice(&text.to_slice()[..length]);
-        CmplogBytes::from_buf_and_len(buffer, length as u8)
-    };
-    CmpValues::Bytes((cut(left), cut(right)))
 }
 
 /// In bytes. C widens small fields before it compares them, so integers get the least that holds them.
