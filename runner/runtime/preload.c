@@ -25,6 +25,8 @@ static int cgfuzz_main(int argc, char **argv, char **envp) {
   if (!cgfuzz_attach() || cgfuzz_take_over()) return program_main(argc, argv, environ);
   /* gcov counts a stock program's constructors in every run, so its counters are never reset here. */
   if (cgfuzz_control->delivery != CGFUZZ_HARNESS) cgfuzz_program.__gcov_reset = NULL;
+  void *volatile block = malloc(1); /* the heap is set up once, not in every child */
+  free(block);
   cgfuzz_start_server(program_main, argc, argv);
 }
 

@@ -6,6 +6,7 @@ mod generalize;
 mod grimoire;
 mod nautilus;
 mod redqueen;
+mod slack;
 
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use grimoire::Grimoire;
 use libafl::corpus::CorpusId;
 use nautilus::Nautilus;
 use redqueen::RedQueen;
+use slack::Slack;
 
 use super::context::{Context, Origin};
 use super::executor::BatchExecutor;
@@ -29,6 +31,7 @@ pub enum Technique {
     Grammar,
     Grimoire,
     Redqueen,
+    Slack,
 }
 
 /// Those that apply to this target.
@@ -37,6 +40,7 @@ pub struct Techniques {
     nautilus: Option<Nautilus>,
     grimoire: Option<Grimoire>,
     redqueen: Option<RedQueen>,
+    slack: Option<Slack>,
 }
 
 impl Techniques {
@@ -51,6 +55,7 @@ impl Techniques {
             nautilus,
             grimoire: (must_guess && is_on(Technique::Grimoire)).then(Grimoire::default),
             redqueen: (campaign.target.logs_comparisons() && is_on(Technique::Redqueen)).then(RedQueen::new),
+            slack: (campaign.has_coverage() && is_on(Technique::Slack)).then(Slack::default),
         }
     }
 
@@ -61,6 +66,7 @@ impl Techniques {
             self.nautilus.as_ref().map(|_| (Technique::Grammar, 8.0)),
             self.grimoire.as_ref().map(|_| (Technique::Grimoire, 0.5)),
             self.redqueen.as_ref().map(|_| (Technique::Redqueen, 0.3)),
+            self.slack.as_ref().map(|_| (Technique::Slack, 0.4)),
         ];
         offers.into_iter().flatten()
     }
@@ -92,6 +98,7 @@ impl Techniques {
                 self.grimoire.as_mut().map(|grimoire| grimoire.perform(context, id, havoc))
             }
             Technique::Redqueen => self.redqueen.as_mut().map(|redqueen| redqueen.perform(context, id)),
+            Technique::Slack => self.slack.as_mut().map(|slack| slack.perform(context, id)),
         };
         turn.unwrap_or(Ok(None))
     }

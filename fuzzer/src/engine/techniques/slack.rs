@@ -1,0 +1,98 @@
+//! Changes only an entry's slack: the bytes that its path does not depend on.
+//!
+//! A condition on several computed values needs several bytes changed at once, and in an input that is
+//! mostly syntax, havoc seldom manages that without breaking the way there.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use anyhow::Result;
+use cgfuzz_runner::session::Hashing;
+use libafl::corpus::CorpusId;
+use libafl::state::HasRand;
+use libafl_bolts::rands::Rand;
+
+use super::run_mutants;
+use crate::engine::context::{Context, Origin};
+use crate::engine::scheduler::SLICE;
+use crate::engine::types::Dice;
+
+/// An input is probed in this many parts at most, and in no fewer than it takes to be of use.
+const MOST_PARTS: usize = 128;
+const FEWEST_PARTS: usize = 16;
+const MOST_CHANGES: usize = 8;
+const EDGE_VALUES: [u8; 6] = [0, 1, 0x7f, 0x80, 0xfe, 0xff];
+
+/// For an entry of `size` bytes. One that has been trimmed since is probed again.
+struct Probed {
+    size: usize,
+    loose: Vec<Range<usize>>,
+}
+
+#[derive(Default)]
+pub struct Slack {
+    probed: HashMap<CorpusId, Probed>,
+    input: Vec<u8>,
+}
+
+impl Slack {
+    pub fn perform(&mut self, context: &mut Context, id: CorpusId) -> Result<Option<f64>> {
+        let entry = context.entry(id);
+        if entry.new_edges == 0 || entry.size == 0 {
+            return Ok(None);
+        }
+        context.copy_input(id, &mut self.input);
+        let (input, size) = (&self.input, self.input.len());
+        let Some(Probed { loose, .. }) = self.probed.get(&id).filter(|probed| probed.size == size) else {
+            let (loose, finds) = probe(context, id, input)?;
+            self.probed.insert(id, Probed { size, loose });
+            return Ok(Some(finds));
+        };
+        if loose.is_empty() {
+            return Ok(None);
+        }
+        let finds = run_mutants(context, id, |state, mutant| {
+            mutant.extend_from_slice(input);
+            scatter(state.rand_mut(), loose, mutant);
+            Ok(true)
+        });
+        finds.map(Some)
+    }
+}
+
+/// Changes a few bytes of neighbouring parts, since values that are used together tend to lie together.
+fn scatter(dice: &mut impl Dice, loose: &[Range<usize>], mutant: &mut [u8]) {
+    let (first, changes) = (dice.under(loose.len()), 2 + dice.under(MOST_CHANGES - 1));
+    for _ in 0..changes {
+        let part = &loose[(first + dice.under(changes)) % loose.len()];
+        let value =
+            if dice.one_in(4) { EDGE_VALUES[dice.under(EDGE_VALUES.len())] } else { dice.next() as u8 };
+        mutant[part.start + dice.under(part.len())] = value;
+    }
+}
+
+/// Returns the parts that can change without changing the edges taken, and what the finds on the way
+/// are worth. There are none if most can, since havoc serves such an input as well.
+fn probe(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<Range<usize>>, f64)> {
+    let affordable = context.mutants_in(id, SLICE * 2).clamp(FEWEST_PARTS, MOST_PARTS);
+    let width = input.len().div_ceil(affordable);
+    let parts: Vec<_> = (0..input.len()).step_by(width).map(|at| at..input.len().min(at + width)).collect();
+    context.executor.begin(1 + parts.len());
+    context.executor.push(input);
+    let mut candidate = Vec::new();
+    for part in &parts {
+        input.clone_into(&mut candidate);
+        candidate[part.clone()].iter_mut().for_each(|byte| *byte ^= context.rand().next() as u8 | 1);
+        if !context.executor.push(&candidate) {
+            break;
+        }
+    }
+    let mut request = context.request_for(id, SLICE * 2);
+    request.hashing = Some(Hashing::Edges);
+    let ran = context.run_batch(Origin::Mutant(None), &request)?;
+    let mut hashes = (0..ran.executed).map(|index| context.executor.session.take_hash(index));
+    let (own, count) = (hashes.next().flatten(), parts.len());
+    let is_loose = |(part, hash): (_, Option<_>)| (own.is_some() && hash == own).then_some(part);
+    let loose: Vec<_> = parts.into_iter().zip(hashes).filter_map(is_loose).collect();
+    Ok((if loose.len() * 3 > count * 2 { Vec::new() } else { loose }, ran.finds))
+}
