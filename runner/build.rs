@@ -5,8 +5,19 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// What runs inside a target, whether it is linked in or preloaded.
-const IN_TARGET: &[&str] =
-    &["channel", "child", "compare", "coverage", "crash", "edges", "memory", "mutate", "scan", "server"];
+const IN_TARGET: &[&str] = &[
+    "channel",
+    "child",
+    "compare",
+    "coverage",
+    "crash",
+    "edges",
+    "memory",
+    "mutate",
+    "scan",
+    "server",
+    "undefined",
+];
 const PRELOAD: &[&str] = &["preload", "afl_loop", "elf", "patch", "takeover", "guest"];
 const KEEPER: &[&str] = &["keeper", "afl", "spawn", "channel", "child", "coverage", "scan"];
 

@@ -1,47 +1,52 @@
 #!/usr/bin/env python3
-"""From the seed `a`: the time to maze.c's bug, and the bugs of shallow.c that 10 seconds find.
+"""From the seed `a`, the time until cgfuzz has announced every bug of maze.c and of shallow.c.
 
-Times are those of the search, on one core, with the default sanitizers.
+Each run has one core and the default sanitizers. One that is not done in time counts as endless.
 """
 
+import math
+import signal
 import statistics
+import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import benchlib
 from benchlib import Word
 
-SHALLOW_BUGS = 5
+BUGS = {"maze": 1, "shallow": 5}
 RUNS = 10
 
 
-def main() -> None:
-    options = benchlib.parser(__doc__, seconds=10).parse_args()
-    core, rows = benchlib.cores()[:1], []
+def seconds_to_find(command: list[Word], bugs: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
+        started = time.monotonic()
+        words = benchlib.pinned(command, benchlib.cores()[:1])
+        with subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as run:
+            times = []
+            for line in run.stderr or ():
+                if line.startswith(b"new: "):
+                    times.append(time.monotonic() - started)
+                    if len(times) == bugs:
+                        run.send_signal(signal.SIGINT)
+    return times[bugs - 1] if len(times) >= bugs else math.inf
 
-        def build(name: str, compiler: str) -> list[Word]:
-            command = [options.cgfuzz, "build", benchlib.TARGETS / f"{name}.c"]
-            target = benchlib.build_once(Path(folder, f"{name}-{compiler}"), command, {"CC": compiler})
-            return ["--target", target, "--seed", "a", "--time", options.seconds]
 
-        def seconds_to_all(shallow: list[Word], seed: int) -> float:
-            """Each try is twice as long as the last, so the result is an upper bound."""
-            for seconds in (options.seconds / 2**power for power in range(4, -1, -1)):
-                words = [*shallow[:-1], seconds, "--rng-seed", seed]
-                if len(benchlib.fuzz(options.cgfuzz, words, core)["findings"]) >= SHALLOW_BUGS:
-                    return float(seconds)
-            return float("inf")
-
-        for compiler in ("gcc", benchlib.CLANG):
-            maze, shallow = build("maze", compiler), build("shallow", compiler)
-            solved = [
-                benchlib.fuzz(options.cgfuzz, [*maze, "--stop-on-first", "--rng-seed", seed], core)["seconds"]
-                for seed in range(RUNS)
-            ]
-            cleared = [seconds_to_all(shallow, seed) for seed in range(RUNS)]
-            rows.append([compiler, *(f"{statistics.median(t):.2f} ({max(t):.2f})" for t in (solved, cleared))])
-    print(benchlib.table(["Compiler", "maze.c, median (worst)", "All of shallow.c, within"], rows))
+def main() -> None:
+    options = benchlib.parser(__doc__, seconds=20).parse_args()
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name, bugs in BUGS.items():
+            rows.append([f"{name}.c"])
+            for compiler in ("gcc", benchlib.CLANG):
+                build = [options.cgfuzz, "build", benchlib.TARGETS / f"{name}.c"]
+                target = benchlib.build_once(Path(folder, f"{name}-{compiler}"), build, {"CC": compiler})
+                command: list[Word] = [options.cgfuzz, "run", "--target", target, "--seed", "a"]
+                command += ["--time", options.seconds, "--triage-time", 0.5]
+                times = [seconds_to_find([*command, "--rng-seed", seed], bugs) for seed in range(RUNS)]
+                rows[-1].append(f"{statistics.median(times):.2f} ({min(times):.2f} to {max(times):.2f})")
+    print(benchlib.table(["Seconds: median (range)", "gcc", "clang"], rows))
 
 
 if __name__ == "__main__":

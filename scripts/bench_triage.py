@@ -31,6 +31,14 @@ STABILITY_RUNS = 3
 Bug = tuple[str, int]
 
 
+def bug_in(report: str) -> Bug | None:
+    kind = re.search(r"SUMMARY: \w+: (\S+)", report)
+    line = re.search(r"#\d+ .*/stb_truetype\.h:(\d+)", report)
+    if not kind or not line:
+        return None
+    return "memory" if re.fullmatch(MEMORY_ERRORS, kind[1]) else kind[1], int(line[1])
+
+
 def collect(builds: Builds, folder: Path, count: int, seconds: float, core: int) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     trial = 0
@@ -58,12 +66,7 @@ class Bench:
         return self.run(self.libfuzzer, "-timeout=5", path, env={"ASAN_SYMBOLIZER_PATH": symbolizer})
 
     def judge(self, path: Path) -> Bug | None:
-        report = self.symbolized(path).stderr
-        kind = re.search(r"SUMMARY: \w+: (\S+)", report)
-        line = re.search(r"#\d+ .*/stb_truetype\.h:(\d+)", report)
-        if not kind or not line:
-            return None
-        return "memory" if re.fullmatch(MEMORY_ERRORS, kind[1]) else kind[1], int(line[1])
+        return bug_in(self.symbolized(path).stderr)
 
     def stable_bug(self, path: Path) -> Bug | None:
         """The bug, if every run of both builds puts it on one line."""
@@ -100,8 +103,8 @@ class Bench:
         return self.run("timeout", self.limit, self.libfuzzer, *options, path, env=env).seconds
 
 
-def whole_set(bench: Bench, folder: Path, files: list[Path]) -> None:
-    symbolizing = sum(bench.symbolized(path).seconds for path in files)
+def whole_set(bench: Bench, folder: Path, runs: dict[Path, Finished]) -> None:
+    files, symbolizing = list(runs), sum(run.seconds for run in runs.values())
     groups, grouping = bench.triage(folder, "--no-minimize")
     found_by_afl = sum(path.name.startswith("afl") for path in files)
     print(f"{len(files)} files, {found_by_afl} of them from AFL++")
@@ -118,11 +121,11 @@ def whole_set(bench: Bench, folder: Path, files: list[Path]) -> None:
     )
 
 
-def one_by_one(bench: Bench, files: list[Path], count: int) -> None:
+def one_by_one(bench: Bench, runs: dict[Path, Finished], count: int) -> None:
     # One file of each bug in turn, so that the commonest does not decide the result.
     by_bug: dict[Bug | None, list[Path]] = {}
-    for path in random.Random(1).sample(files, len(files)):
-        by_bug.setdefault(bench.judge(path), []).append(path)
+    for path in random.Random(1).sample(list(runs), len(runs)):
+        by_bug.setdefault(bug_in(runs[path].stderr), []).append(path)
     in_turn = sorted((turn, path) for paths in by_bug.values() for turn, path in enumerate(paths))
     sample: list[tuple[Path, Bug]] = []
     for _, path in in_turn:
@@ -154,7 +157,7 @@ def one_by_one(bench: Bench, files: list[Path], count: int) -> None:
 def main() -> None:
     parser = benchlib.parser(__doc__, seconds=20)
     parser.add_argument("--files", type=int, default=200, help="to find, at least")
-    parser.add_argument("--sample", type=int, default=20, help="of files to give to each minimizer")
+    parser.add_argument("--sample", type=int, default=10, help="of files to give to each minimizer")
     parser.add_argument("--limit", type=float, default=10, help="seconds for one file of the sample")
     options = parser.parse_args()
     builds, core = Builds(options.work / "builds", options.cgfuzz), benchlib.cores()[0]
@@ -162,9 +165,10 @@ def main() -> None:
     files = collect(builds, folder, options.files, options.seconds, core)
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(builds, Path(scratch), core, options.limit)
-        whole_set(bench, folder, files)
+        runs = {path: bench.symbolized(path) for path in files}
+        whole_set(bench, folder, runs)
         if options.sample:
-            one_by_one(bench, files, options.sample)
+            one_by_one(bench, runs, options.sample)
 
 
 if __name__ == "__main__":

@@ -154,8 +154,6 @@ CGFUZZ_EXPORT void cgfuzz_on_asan_error(void) {
 /* Weak, so that a program with its own still links; the linker is then told to prefer ours. */
 CGFUZZ_EXPORT __attribute__((weak, alias("cgfuzz_on_asan_error"))) void __asan_on_error(void);
 
-CGFUZZ_EXPORT void __ubsan_on_report(void) { cgfuzz_sanitizer_reported = true; }
-
 void cgfuzz_report(const char *before, uint64_t number, const char *after) {
   cgfuzz_exit_if_known((uintptr_t)before);
   begin_report(before);

@@ -40,6 +40,8 @@
   X(void *, __asan_get_report_address, (void))                                                     \
   X(size_t, __asan_get_alloc_stack, (void *, void **, size_t, int *))                              \
   X(size_t, __asan_get_free_stack, (void *, void **, size_t, int *))                               \
+  X(void, __ubsan_get_current_report_data,                                                         \
+    (const char **, const char **, const char **, unsigned *, unsigned *, char **))                \
   X(void, __gcov_dump, (void))                                                                     \
   X(void, __gcov_reset, (void))
 
@@ -115,6 +117,10 @@ bool cgfuzz_found_leak(bool suspicious, uint32_t outcome);
 
 /* mutate.c */
 void cgfuzz_mutate_batch(void);
+
+/* undefined.c */
+void cgfuzz_watch_undefined(void);
+void cgfuzz_mark_undefined(void);
 
 /* server.c */
 void cgfuzz_find_program(void);

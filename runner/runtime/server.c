@@ -40,6 +40,7 @@ CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
    cost of a fork, so without threads they are left out. TSan has to see every fork. */
 static pid_t cgfuzz_fork(void) {
   const bool is_alone = _Fork && &__libc_single_threaded && __libc_single_threaded && !cgfuzz_program.__tsan_init;
+  cgfuzz_mark_undefined();
   pid_t child = is_alone ? _Fork() : fork();
   if (child < 0) cgfuzz_fail("cannot fork");
   if (child > 0) return child;
@@ -206,6 +207,7 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   fflush(NULL);
   if (cgfuzz_control->first_edge) cgfuzz_dump_lines(); /* start-up belongs to no input */
   cgfuzz_watch_memory();
+  cgfuzz_watch_undefined();
   pthread_atfork(NULL, NULL, cgfuzz_on_fork);
   on_exit(cgfuzz_on_exit, NULL);
   cgfuzz_sanitizer_reported = false;

@@ -7,6 +7,7 @@
 //!                                         +-> triage
 //! ```
 
+mod allowance;
 mod bandit;
 mod campaign;
 mod checkers;

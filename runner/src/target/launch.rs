@@ -47,6 +47,7 @@ impl Launch {
             ("RUST_BACKTRACE", if purpose == Purpose::Triage && is_unassisted { "1" } else { "0" }.into()),
         ];
         environment.extend(OPTION_VARIABLES.map(|name| (name, sanitizer_options(name, target, purpose))));
+        environment.extend((purpose == Purpose::Search).then(|| ("CGFUZZ_SEARCHES", "1".into())));
         if let Some(folders) = env::var_os("LD_LIBRARY_PATH") {
             let folders =
                 env::split_paths(&folders).map(|folder| std::path::absolute(&folder).unwrap_or(folder));

@@ -169,13 +169,18 @@ impl<D: Dice> Search<'_, D> {
             for at in self.places(&encode(found)[..width]) {
                 self.add(at, width, &encode(wanted)[..width], 0);
                 // The comparison may be an inequality, and the value a length that the input must then have.
-                match self.dice.under(4) {
-                    0 => self.add(at, width, &encode(wanted.wrapping_add(1))[..width], 0),
-                    1 => self.add(at, width, &encode(wanted.wrapping_sub(1))[..width], 0),
-                    2 if wanted > found && wanted - found <= LONGEST_PADDING => {
-                        self.add(at, width, &encode(wanted)[..width], (wanted - found) as usize);
-                    }
-                    _ => {}
+                let near = wanted.wrapping_add_signed([1, -1][self.dice.under(2)]);
+                if self.dice.one_in(2) {
+                    self.add(at, width, &encode(near)[..width], 0);
+                }
+                let may_be_length = found <= self.input.len() as u64 && found < 0x20;
+                if (may_be_length || self.dice.one_in(4))
+                    && wanted > found
+                    && wanted - found <= LONGEST_PADDING
+                {
+                    // Compilers turn `<= 40` into `< 41`.
+                    let length = wanted - u64::from(self.dice.one_in(2));
+                    self.add(at, width, &encode(length)[..width], (wanted - found) as usize);
                 }
             }
         }

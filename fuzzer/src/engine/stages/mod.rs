@@ -66,7 +66,7 @@ impl Turn {
         let steps = Steps {
             finds_of_others,
             mutator,
-            solve: SolveStage::default(),
+            solve: SolveStage::new(),
             havoc: HavocStage::new(&techniques),
             techniques,
         };

@@ -1,57 +1,107 @@
 //! Gets past comparisons by logging their operands and writing one side where the input has the other.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cgfuzz_runner::Fate;
 use cgfuzz_runner::session::{Comparison, Operand, Request};
 use libafl::corpus::CorpusId;
+use libafl_bolts::rands::Rand;
 
-use crate::engine::context::{Context, Origin};
+use crate::engine::allowance::Allowance;
+use crate::engine::context::{Context, Origin, Yield};
 use crate::engine::mutators::{Havoc, Patch, PatchFinder};
 use crate::engine::scheduler::SLICE;
 use crate::engine::types::Dice;
 
 /// An entry with a new edge gets this long for its patches; one with only a new hit count, a slice.
 const NEW_EDGE_TIME: Duration = Duration::from_millis(6);
+/// Where crashes or slow runs make that too short, it can go on this long, within a share of all time.
+const LONGEST: Duration = Duration::from_millis(300);
+const OVERTIME_SHARE: f64 = 0.1;
+const OVERTIME_ADVANCE: Duration = Duration::from_secs(1);
+const RETRIES: u8 = 3;
 const MOST_PATCHES: usize = 2048;
 const REMEMBERED_GOALS: usize = 1 << 16;
 /// A goal that some input has met counts as tried this often.
 const MET: u32 = 64;
 
-#[derive(Default)]
 pub struct SolveStage {
     /// How often a value has been tried at a site, so that the untried come first.
     tries: HashMap<(u32, Operand), u32>,
     finder: PatchFinder,
     input: Vec<u8>,
     mutant: Vec<u8>,
+    overtime: Allowance,
 }
 
 impl SolveStage {
+    pub fn new() -> Self {
+        let (tries, finder, input, mutant) = Default::default();
+        Self {
+            tries,
+            finder,
+            input,
+            mutant,
+            overtime: Allowance::with_advance(OVERTIME_SHARE, OVERTIME_ADVANCE),
+        }
+    }
+
     /// Tries each patch on its own, as far as the time goes.
     pub fn first_turn(&mut self, context: &mut Context, id: CorpusId, mutator: &mut Havoc) -> Result<()> {
-        let time = if context.entry(id).new_edges > 0 { NEW_EDGE_TIME } else { SLICE };
+        let has_new_edge = context.entry(id).new_edges > 0;
+        let time = if has_new_edge { NEW_EDGE_TIME } else { SLICE };
         let count = context.mutants_in(id, time).clamp(16, MOST_PATCHES);
         let patches = self.find(context, id, count, mutator)?;
-        let max_size = context.executor.campaign.max_size;
-        let mut patches = patches.iter().peekable();
-        while patches.peek().is_some() && !context.is_stopping() {
-            context.executor.begin(patches.len());
-            while patches
-                .next_if(|patch| {
-                    self.mutant.clone_from(&self.input);
-                    patch.apply(&mut self.mutant, max_size);
-                    context.executor.push(&self.mutant)
-                })
-                .is_some()
-            {}
-            if context.run_batch(Origin::Mutant(Some(id)), &context.request_for(id, time * 4))?.executed == 0
-            {
+        let mut waiting: VecDeque<_> = patches.into_iter().map(|patch| (patch, 0)).collect();
+        let started = Instant::now();
+        while !waiting.is_empty() && !context.is_stopping() {
+            let is_overtime = started.elapsed() > time * 4;
+            if is_overtime && (!has_new_edge || self.overtime.is_used_up() || started.elapsed() > LONGEST) {
+                break;
+            }
+            let ran = self.try_patches(context, id, &mut waiting, time)?;
+            self.overtime.spent += if is_overtime { ran.time } else { Duration::ZERO };
+            if ran.executed == 0 {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Runs one batch from the front of `waiting`. A patch that ends in a crash may only have been
+    /// stopped by a bug that comes earlier, so it goes to the back, to be tried with another last byte.
+    fn try_patches(
+        &mut self,
+        context: &mut Context,
+        id: CorpusId,
+        waiting: &mut VecDeque<(Patch, u8)>,
+        time: Duration,
+    ) -> Result<Yield> {
+        let max_size = context.executor.campaign.max_size;
+        context.executor.begin(waiting.len());
+        for (patch, crashes) in &*waiting {
+            self.mutant.clone_from(&self.input);
+            patch.apply(&mut self.mutant, max_size);
+            if *crashes > 0 && self.mutant.len() < max_size {
+                self.mutant.push(context.rand().next() as u8);
+            }
+            if !context.executor.push(&self.mutant) {
+                break;
+            }
+        }
+        let request = context.request_for(id, time);
+        let ran = context.run_batch_with(Origin::Mutant(Some(id)), &request, |_, stop| {
+            let is_fatal = |fate| !matches!(fate, Fate::Survived | Fate::TimedOut | Fate::OutOfMemory);
+            if stop.failure.as_ref().is_some_and(|failure| is_fatal(failure.fate))
+                && let Some(&(patch, crashes @ ..RETRIES)) = waiting.get(stop.index)
+            {
+                waiting.push_back((patch, crashes + 1));
+            }
+        })?;
+        waiting.drain(..ran.executed.min(waiting.len()));
+        Ok(ran)
     }
 
     /// Gives the mutator the entry's patches, to stack with each other and with havoc.

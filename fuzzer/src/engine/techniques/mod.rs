@@ -18,6 +18,7 @@ use nautilus::Nautilus;
 use redqueen::RedQueen;
 use slack::Slack;
 
+use super::allowance::Allowance;
 use super::context::{Context, Origin};
 use super::executor::BatchExecutor;
 use super::mutators::Havoc;
@@ -101,23 +102,6 @@ impl Techniques {
             Technique::Slack => self.slack.as_mut().map(|slack| slack.perform(context, id)),
         };
         turn.unwrap_or(Ok(None))
-    }
-}
-
-/// Holds some kind of work to a share of the search's time.
-struct Allowance {
-    started: Instant,
-    spent: Duration,
-    share: f64,
-}
-
-impl Allowance {
-    fn new(share: f64) -> Self {
-        Self { started: Instant::now(), spent: Duration::ZERO, share }
-    }
-
-    fn is_used_up(&self) -> bool {
-        self.spent > self.started.elapsed().mul_f64(self.share)
     }
 }
 
