@@ -98,6 +98,21 @@ fn a_sanitizer_option_that_hides_a_bug_does_not_fix_it() {
 }
 
 #[test]
+fn an_overflow_into_several_freed_blocks_is_not_a_bug_for_each() {
+    let project = Project::new();
+    let body = "char *volatile kept = malloc(8), *volatile first = malloc(8), *volatile second = malloc(8);\n\
+        free(first);\nfree(second);\nchar *places[] = {kept + 8, first, second};\n\
+        if (size) sink = *places[data[0] % 3];\nfree(kept);";
+    project.build("t", &harness(body), "--sanitize address");
+    let classes = |crashes: &str, inputs: &[&str]| {
+        inputs.iter().for_each(|input| project.write(&format!("{crashes}/{input}"), input));
+        project.cgfuzz(&format!("triage {crashes} --target t --no-minimize --json")).expect(1).each("class")
+    };
+    assert_eq!(classes("plain", &["1", "2"]), ["heap-use-after-free"; 2]);
+    assert_eq!(classes("stray", &["0", "1", "2"]), ["heap-buffer-overflow", "heap-use-after-free"]);
+}
+
+#[test]
 fn a_target_that_is_gone_can_be_forgotten() {
     let project = with_two_findings();
     fs::rename(project.path("t"), project.path("old")).unwrap();

@@ -29,7 +29,7 @@ pub use severity::Severity;
 pub use signature::SIGNATURE_SCHEME;
 pub(crate) use signature::hash_parts;
 use site::Chooser;
-pub(crate) use site::{HANG, MEMORY_ACCESS, OwnStacks, RECURSION, Site};
+pub(crate) use site::{HANG, MEMORY_ACCESS, OwnStacks, RECURSION, Site, USE_AFTER_FREE};
 use source::Sources;
 use symbolizer::Symbolizer;
 
@@ -54,6 +54,9 @@ pub struct Diagnosis {
     pub id: String,
     /// The id that a machine without the source computes, if that is another.
     pub aliases: Vec<String>,
+    /// For a use after free, the id that an overflow at the same place has.
+    #[serde(skip)]
+    pub(crate) overflow_id: Option<String>,
     /// What `class` has in common with the other classes that this bug can show as.
     pub family: String,
     pub class: String,
@@ -164,12 +167,19 @@ impl Analyzer {
         let site = Chooser { sources: Some(&mut self.sources) }.site(&report, &stacks);
         let id = signature::id(&site, Some(&mut self.sources));
         let alias = Some(signature::id(&bare_site, None)).filter(|alias| *alias != id);
+        let overflow_id = (site.family == USE_AFTER_FREE).then(|| {
+            let mut overflow = report.clone();
+            "heap-buffer-overflow".clone_into(&mut overflow.class);
+            let site = Chooser { sources: Some(&mut self.sources) }.site(&overflow, &stacks);
+            signature::id(&site, Some(&mut self.sources))
+        });
         let culprit = stacks.culprit(&site);
         let (severity, reason) = severity::assess(&report);
         let stack_hash = hash_parts(stacks.fault.iter().map(|place| &place.name));
         let diagnosis = Diagnosis {
             id,
             aliases: alias.into_iter().collect(),
+            overflow_id,
             class: report.class.clone(),
             message: report.message.clone(),
             severity,

@@ -17,6 +17,7 @@ const RECURSION_REPEATS: usize = 3;
 
 pub(crate) const MEMORY_ACCESS: &str = "memory-access";
 pub(crate) const RECURSION: &str = "recursion";
+pub(crate) const USE_AFTER_FREE: &str = "heap-use-after-free";
 pub(crate) const HANG: &str = "timeout";
 
 /// The classes that one faulty access can show as, depending on where it lands.
@@ -160,7 +161,7 @@ fn family(report: &Report, stacks: &OwnStacks) -> String {
     match class {
         "stack-overflow" | "RecursionError" => RECURSION,
         // A wild access also lands in memory that the engine freed, such as an earlier input.
-        "heap-use-after-free" if stacks.freed.is_empty() => MEMORY_ACCESS,
+        USE_AFTER_FREE if stacks.freed.is_empty() => MEMORY_ACCESS,
         "allocation-size-too-big" | "calloc-overflow" | "reallocarray-overflow" => "out-of-memory",
         "new-delete-type-mismatch" | "alloc-dealloc-mismatch" => "bad-free",
         _ if MEMORY_ACCESS_CLASSES.contains(&class)
@@ -210,7 +211,7 @@ impl Chooser<'_> {
                 found.unwrap_or_else(innermost)
             }
             _ if !lines_count => innermost(),
-            "heap-use-after-free" => self.free_site(&stacks.freed, &stacks.fault),
+            USE_AFTER_FREE => self.free_site(&stacks.freed, &stacks.fault),
             "double-free" => {
                 [self.free_site(&stacks.fault, &stacks.freed), self.free_site(&stacks.freed, &stacks.fault)]
                     .concat()

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::Record;
-use crate::analysis::Diagnosis;
+use crate::analysis::{Diagnosis, USE_AFTER_FREE, hash_parts};
+use crate::report::Frame;
 
 #[derive(Debug, Default)]
 pub(crate) struct Index {
@@ -13,6 +14,12 @@ pub(crate) struct Index {
     sourceless: HashMap<String, Vec<(String, Option<u32>)>>,
     /// The lines of the findings that were made without the source.
     made_sourceless: HashMap<String, Option<u32>>,
+    /// From the faulting stack of each use after free.
+    freed_uses: HashMap<String, String>,
+}
+
+fn stack_key(stack: &[Frame]) -> String {
+    hash_parts(stack.iter().map(|frame| format!("{:?}:{:?}", frame.function, frame.line)))
 }
 
 impl Index {
@@ -25,6 +32,9 @@ impl Index {
             let sharers = self.sourceless.entry(id.clone()).or_default();
             sharers.retain(|(sharer, _)| *sharer != record.id);
             sharers.push((record.id.clone(), record.line));
+        }
+        if record.family == USE_AFTER_FREE {
+            self.freed_uses.entry(stack_key(&record.stack)).or_insert_with(|| record.id.clone());
         }
         if record.sourceless_ids.is_empty() {
             self.made_sourceless.insert(record.id.clone(), record.line);
@@ -39,7 +49,14 @@ impl Index {
     }
 
     pub fn find(&self, diagnosis: &Diagnosis) -> Option<&str> {
-        self.find_by(&diagnosis.id, &diagnosis.aliases, diagnosis.line)
+        self.find_by(&diagnosis.id, &diagnosis.aliases, diagnosis.line).or_else(|| self.find_stray(diagnosis))
+    }
+
+    /// An access that is known to go out of bounds can land in any freed block, so there the place of
+    /// the free does not make another bug.
+    fn find_stray(&self, diagnosis: &Diagnosis) -> Option<&str> {
+        self.exact.get(diagnosis.overflow_id.as_ref()?)?;
+        self.freed_uses.get(&stack_key(&diagnosis.stack)).map(String::as_str)
     }
 
     /// The finding that a record from elsewhere is.
