@@ -70,10 +70,11 @@ def main() -> None:
 
     target = work / f"{benchlib.CLANG}-none"
     gains = [
-        speed(cgfuzz, target, seconds, cores[:2]) / speed(cgfuzz, target, seconds, cores[:1])
-        for _ in range(options.trials)
+        speed(cgfuzz, target, seconds, cores[:2]) / speed(cgfuzz, target, seconds, [core])
+        for core in cores[:2] * options.trials
     ]
-    print(f"\ntwo workers on two cores: {statistics.median(gains):.2f}x one worker on one")
+    gain = f"{statistics.median(gains):.2f}x ({min(gains):.2f} to {max(gains):.2f})"
+    print(f"\ntwo workers on two cores: {gain} one worker on one")
     for iterations in (MEMORY_ITERATIONS, 10 * MEMORY_ITERATIONS):
         peak = peak_megabytes(cgfuzz, ["--target", target, "--iterations", iterations])
         print(f"engine memory after {iterations:,} iterations: {peak:.1f} MB")
