@@ -20,8 +20,8 @@ mkdir -p "$work"
 cargo build --quiet --locked -p cgfuzz
 FUZZ_SELF_WRAPS_RUSTC=1 RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/fuzz_self.sh \
   cargo rustc --quiet --locked -p cgfuzz --example parsers --crate-type staticlib
-CGFUZZ_SANITIZE=none "$target/debug/cgfuzz" cc "$target/debug/examples/libparsers.a" -Wl,--gc-sections \
-  -lpthread -ldl -lm -o "$work/parsers"
+CGFUZZ_SANITIZE=none "$target/debug/cgfuzz" cc -fsanitize=fuzzer "$target/debug/examples/libparsers.a" \
+  -Wl,--gc-sections -lpthread -ldl -lm -o "$work/parsers"
 
 # The gcov harness takes a .gcno and its .gcda as one input.
 mkdir -p "$work/gcov-seeds"
