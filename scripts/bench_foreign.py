@@ -7,11 +7,13 @@ Each side gets one core. Needs clang, AFL++, nlohmann-json3-dev and libtomlplusp
 import re
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import benchlib
 from benchlib import Library, Word
 
 MAX_INPUT = 4096
+PAIRS = 3
 AFL_ENVIRONMENT = {
     "AFL_ALLOW_TMP": "1",
     "AFL_I_DONT_CARE_ABOUT_MISSING_CRASHES": "1",
@@ -86,8 +88,8 @@ def main() -> None:
         ("AFL++", "small, persistent", small("small-persistent", "afl-clang-fast", "-DPERSISTENT")),
         ("AFL++", "nlohmann_json, libFuzzer driver", library("nlohmann_json", "AFL++")),
     ]
-    rows = []
-    for peer, name, (binary, seeds) in cases:
+
+    def speeds(peer: str, binary: Path, seeds: Path) -> tuple[float, float]:
         if peer == "libFuzzer":
             options: list[Word] = [f"-max_len={MAX_INPUT}", "-seed=1", seeds]
             theirs = benchlib.libfuzzer_speed(binary, arguments.seconds, core, options)
@@ -95,8 +97,14 @@ def main() -> None:
             theirs = afl_speed(binary, seeds, arguments.seconds, core)
         limits: list[Word] = ["--time", arguments.seconds, "--max-input-size", MAX_INPUT, "--rng-seed", 1]
         result = benchlib.fuzz(arguments.cgfuzz, ["--target", binary, "--seeds", seeds, *limits], [core])
-        ours = result["executions"] / result["seconds"]
-        rows.append([peer, name, f"{theirs:,.0f}", f"{ours:,.0f}", f"{ours / theirs:.2f}"])
+        return theirs, result["executions"] / result["seconds"]
+
+    rows = []
+    for peer, name, (binary, seeds) in cases:
+        pairs = [speeds(peer, binary, seeds) for _ in range(PAIRS)]
+        ratios = [ours / theirs for theirs, ours in pairs]
+        medians = [f"{median(side):,.0f}" for side in zip(*pairs, strict=True)]
+        rows.append([peer, name, *medians, f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"])
     print(benchlib.table(["Built for", "Binary", "Its own fuzzer", "cgfuzz", "Ratio"], rows))
 
 
