@@ -286,3 +286,15 @@ fn a_real_library_gives_distinct_bugs_that_replay() {
     }
     assert!(stacks.len() > 3);
 }
+
+#[test]
+fn known_undefined_behaviour_is_not_reported_by_every_child() {
+    let project = Project::new();
+    let source = "#include <stdio.h>\nstatic volatile int big = 0x7fffffff;\n\
+                  int main(void) { int sum = big + 1;\n  return getchar() == sum; }";
+    project.build("t", source, "--sanitize undefined");
+    let ran = project.cgfuzz("run --target t --input stdin --iterations 400 --timeout 10 --json").expect(1);
+    assert_eq!(ran.only_finding()["class"], "signed-integer-overflow");
+    let reports = ran.json()["crashes"].as_u64().unwrap();
+    assert!((9..200).contains(&reports), "{reports} reports");
+}
