@@ -21,6 +21,10 @@ const IN_TARGET: &[&str] = &[
 const PRELOAD: &[&str] = &["preload", "afl_loop", "elf", "patch", "takeover", "guest"];
 const KEEPER: &[&str] = &["keeper", "afl", "spawn", "channel", "child", "coverage", "scan"];
 
+const SHARED: &[&str] = &["-shared", "-ldl", "-pthread", "-Wl,-z,now"];
+/// Every child pays for each mapping and each destructor of a preloaded library and of those it needs.
+const CHEAP_TO_FORK: &[&str] = &["-static-libgcc", "-nostartfiles", "-Wl,-z,noseparate-code,-z,norelro"];
+
 fn run(command: &mut Command) {
     let status = command.status().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     assert!(status.success(), "{command:?} failed");
@@ -66,10 +70,10 @@ fn main() {
     tools.link(
         "cgfuzz-preload.so",
         &[IN_TARGET, PRELOAD],
-        &["-shared", "-ldl", "-pthread", "-Wl,-z,now", "-Wl,-Bsymbolic-functions"],
+        &[SHARED, CHEAP_TO_FORK, &["-Wl,-Bsymbolic-functions,--version-script=runtime/preload.map"]].concat(),
     );
     tools.link("cgfuzz-keeper", &[KEEPER], &[]);
-    tools.link("cgfuzz-breakpoints.so", &[&["breakpoints"]], &["-shared", "-ldl", "-pthread", "-Wl,-z,now"]);
+    tools.link("cgfuzz-breakpoints.so", &[&["breakpoints"]], SHARED);
     tools.object("wrappers");
     let standalone = tools.object("standalone");
     run(build.get_archiver().arg("crsD").arg(tools.out.join("cgfuzz-main.a")).arg(standalone));

@@ -8,6 +8,9 @@
 #include <unistd.h>
 #include <unwind.h>
 
+/* Stands in for the start files, whose destructor would cost every child two page faults. */
+__attribute__((visibility("hidden"))) void *__dso_handle = &__dso_handle;
+
 static cgfuzz_main_fn *program_main;
 
 /* What the target starts must not inherit this library, nor the sanitizer that precedes it. */
@@ -47,8 +50,10 @@ static void only_watch(void) {
 
 static _Unwind_Reason_Code (*raise_exception)(struct _Unwind_Exception *);
 
-/* By the time that a Rust program exits for a panic, the stack of the panic has been unwound. */
-CGFUZZ_EXPORT _Unwind_Reason_Code _Unwind_RaiseException(struct _Unwind_Exception *exception) {
+/* By the time that a Rust program exits for a panic, the stack of the panic has been unwound. The name
+   has a version, which keeps it apart from that of the unwinder that is linked into this library. */
+__asm__(".symver cgfuzz_raise_exception, _Unwind_RaiseException@GCC_3.0");
+CGFUZZ_EXPORT _Unwind_Reason_Code cgfuzz_raise_exception(struct _Unwind_Exception *exception) {
   const uint64_t rust = 0x4d4f5a0052555354u; /* "MOZ\0RUST", whose byte order varies with the version */
   if (exception->exception_class == rust || exception->exception_class == __builtin_bswap64(rust)) cgfuzz_note_panic();
   if (!raise_exception) raise_exception = dlsym(RTLD_NEXT, "_Unwind_RaiseException");
