@@ -55,7 +55,8 @@ def compare(cgfuzz: Path, binary: Path, corpus: Path, peer: str) -> Iterator[lis
         if peer == "libFuzzer"
         else {"afl-cmin": ["afl-cmin", "-i", corpus, "-o", "kept", "--", binary]}
     )
-    tools |= {"cgfuzz cmin": ours, "cgfuzz cmin --edges-only": [*ours, "--edges-only"]}
+    tools["cgfuzz cmin"] = ours
+    tools |= {f"cgfuzz cmin {option}": [*ours, option] for option in ("--edges-only", "--all-counts")}
     yield row(f"**{binary.name}**", corpus, "")
     for label, command in tools.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -38,8 +38,12 @@ fn the_coverage_stays_in_few_small_files() {
     assert_eq!(contents(&project, "edges"), ["cab"]);
     assert_eq!((&edges["inputs"], &edges["kept"], &edges["kept_bytes"]), (&9.into(), &1.into(), &3.into()));
 
-    project.cgfuzz("cmin --target fuzz --output counts --timeout 20").expect(0);
+    project.cgfuzz("cmin --target fuzz --output highest --timeout 20").expect(0);
+    assert_eq!(contents(&project, "highest"), ["aaaaaaaa", "ccab"]);
+
+    project.cgfuzz("cmin --target fuzz --output counts --all-counts --timeout 20").expect(0);
     let kept = contents(&project, "counts");
+    assert!(kept.len() > 2, "{kept:?}");
     assert!(kept.contains(&"aaaaaaaa".to_owned()) && kept.contains(&"ccab".to_owned()), "{kept:?}");
     assert!(!kept.contains(&"aaaaaaaaa".to_owned()) && !kept.contains(&"Rejected".to_owned()), "{kept:?}");
     let again =

@@ -56,7 +56,7 @@ jobs:
       - run: |
           chmod +x cgfuzz
           ./cgfuzz sync "$REMOTE" --status
-          ./cgfuzz cmin --target "$TARGET" --sync "$REMOTE"
+          ./cgfuzz cmin --all-counts --target "$TARGET" --sync "$REMOTE"
           ./cgfuzz cov --target "$TARGET" --sync "$REMOTE" --html coverage
           ./cgfuzz triage --target "$TARGET" --sync "$REMOTE" --fail-on new
         env:

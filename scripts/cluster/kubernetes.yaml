@@ -63,7 +63,7 @@ spec:
           initContainers:
             - name: minimizer
               image: REGISTRY/fuzz
-              args: [cmin, --target, /project/fuzz, --name, parser, --sync, $(REMOTE)]
+              args: [cmin, --all-counts, --target, /project/fuzz, --name, parser, --sync, $(REMOTE)]
               envFrom:
                 - configMapRef: {name: fuzz}
                 - secretRef: {name: fuzz-store}

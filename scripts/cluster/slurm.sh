@@ -22,7 +22,7 @@ fuzz)
     ;;
 upkeep)
     cgfuzz sync "$remote" --status
-    cgfuzz cmin "${common[@]}"
+    cgfuzz cmin --all-counts "${common[@]}"
     exec cgfuzz triage "${common[@]}" --fail-on new
     ;;
 *)

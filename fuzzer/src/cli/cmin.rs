@@ -35,9 +35,12 @@ pub struct Args {
     /// A new or empty folder for the inputs that are kept
     #[arg(long, short, value_name = "DIR", required_unless_present = "sync")]
     output: Option<PathBuf>,
-    /// Keep each edge, but not each of its hit counts: fewer files
+    /// Keep each edge, and not its highest hit count too: fewer files
     #[arg(long)]
     edges_only: bool,
+    /// Keep every hit count of each edge, as the search does: more files
+    #[arg(long, conflicts_with = "edges_only")]
+    all_counts: bool,
     /// The crash directory, for inputs that fail
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DIRECTORY)]
     crashes: PathBuf,
@@ -165,7 +168,11 @@ impl Args {
             subject.target.has_edges() || session.edges() > 0,
             "the target has no coverage to keep; build it with `cgfuzz build` or `cgfuzz cc`"
         );
-        let keep = if self.edges_only { Keep::Edges } else { Keep::EdgesAndCounts };
+        let keep = match (self.edges_only, self.all_counts) {
+            (true, _) => Keep::Edges,
+            (_, true) => Keep::AllCounts,
+            _ => Keep::HighestCounts,
+        };
         let (total, mut shown, mut triage) = (paths.len(), Instant::now(), None);
         let selection = cmin::select(&mut session, paths, keep, &mut |session, stop, done| {
             if session.limits().cancel.is_set() {

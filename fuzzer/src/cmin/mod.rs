@@ -17,7 +17,22 @@ const BUCKETS: usize = 8;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Keep {
     Edges,
-    EdgesAndCounts,
+    HighestCounts,
+    AllCounts,
+}
+
+impl Keep {
+    /// The features of an edge whose count fell in the bucket with this bit.
+    fn features(self, edge: u32, bit: u8) -> impl Iterator<Item = usize> {
+        let bucket = bit.trailing_zeros() as usize;
+        let buckets = match self {
+            Self::Edges => 0..=0,
+            // A count stands in for all lower ones.
+            Self::HighestCounts => 0..=bucket,
+            Self::AllCounts => bucket..=bucket,
+        };
+        buckets.map(move |bucket| edge as usize * BUCKETS + bucket)
+    }
 }
 
 /// What to do with each file. Together the first two lists hold them all, smallest first.
@@ -54,8 +69,7 @@ pub fn select(
             stop = session.run_one(&input, &request)?;
         }
         if stop.is_traced {
-            let bucket = |bit: u8| if keep == Keep::Edges { 0 } else { bit.trailing_zeros() as usize };
-            cover.add(id, session.trace().map(|(edge, bit)| edge as usize * BUCKETS + bucket(bit)));
+            cover.add(id, session.trace().flat_map(|(edge, bit)| keep.features(edge, bit)));
         }
     }
     let mut edges: Vec<_> = cover.features().map(|feature| feature / BUCKETS).collect();
