@@ -21,7 +21,6 @@ enum {
   STATUS_FD = 199,
   CLASSIC_MAP = 1 << 16,
   MAX_DICTIONARY = 1 << 24,
-  PLACEMENT_US = 50000,
 };
 
 /* The hello of AFL++ up to 4.10c is a word of options; plain AFL's means nothing. */
@@ -203,33 +202,17 @@ static void run_batch(void) {
   control->outcome = outcome;
 }
 
-/* Three processes take turns for each input, which is several times as fast on one processor. Now and
-   then this one sleeps unbound, so that the kernel can wake it on an idle one, and the others follow. */
-static void gather_here(void) {
-  cpu_set_t here;
-  CPU_ZERO(&here);
-  CPU_SET(sched_getcpu(), &here);
-  sched_setaffinity(0, sizeof here, &here);
-  sched_setaffinity(server, sizeof here, &here);
-  if (waiting_child) sched_setaffinity(waiting_child, sizeof here, &here);
+/* The fork server writes twice for each input. A batch process does not interrupt it at the first. */
+static void wait_politely(void) {
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
 }
 
 static _Noreturn void serve(void) {
-  cpu_set_t allowed;
-  const bool may_bind = !getenv("AFL_NO_AFFINITY") && sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-  uint64_t bound_at = 0;
+  wait_politely();
   cgfuzz_announce();
   while (cgfuzz_await_request()) {
     cgfuzz_accept();
-    if (may_bind && !bound_at) {
-      gather_here();
-      bound_at = cgfuzz_now_us();
-    }
     run_batch();
-    if (bound_at && cgfuzz_now_us() - bound_at > PLACEMENT_US) {
-      sched_setaffinity(0, sizeof allowed, &allowed);
-      bound_at = 0;
-    }
     cgfuzz_answer();
     cgfuzz_ring();
   }

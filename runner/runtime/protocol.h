@@ -50,6 +50,7 @@ enum cgfuzz_ability {
   CGFUZZ_CAN_MUTATE = 1,
   CGFUZZ_CAN_CROSS_OVER = 2,
   CGFUZZ_LEAK_CHECK_BROKEN = 4,
+  CGFUZZ_USED_THREADS = 8,
 };
 
 enum cgfuzz_flag {

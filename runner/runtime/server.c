@@ -54,6 +54,10 @@ static pid_t cgfuzz_fork(void) {
   return 0;
 }
 
+static void note_threads(void) {
+  if (&__libc_single_threaded && !__libc_single_threaded) cgfuzz_control->abilities |= CGFUZZ_USED_THREADS;
+}
+
 static uint32_t take_sanitizer_report(void) {
   if (__builtin_expect(!cgfuzz_sanitizer_reported, 1)) return 0;
   cgfuzz_sanitizer_reported = false;
@@ -105,6 +109,7 @@ static _Noreturn void cgfuzz_serve_in_child(void) {
     if (cgfuzz_control->flags & CGFUZZ_MUTATE) cgfuzz_mutate_batch();
     else cgfuzz_run_batch(cgfuzz_run_harness);
     if (must_retire) cgfuzz_control->outcome |= CGFUZZ_RETIRED;
+    note_threads();
     cgfuzz_answer();
     if (must_retire || !cgfuzz_ring() || !cgfuzz_await_request() || cgfuzz_control->flags & CGFUZZ_FRESH)
       cgfuzz_exit(0);
@@ -163,6 +168,7 @@ static void cgfuzz_on_exit(int status, void *unused) {
     cgfuzz_exit(status);
   }
   cgfuzz_stop_comparisons();
+  note_threads();
   uint32_t outcome = cgfuzz_judge_coverage(main_input_size);
   if (cgfuzz_found_leak(cgfuzz_live_blocks != 0, outcome)) outcome |= CGFUZZ_REPORTED;
   control->outcome = outcome | take_sanitizer_report();

@@ -19,6 +19,7 @@ mod hangs;
 mod lines;
 mod mutators;
 mod observer;
+mod placement;
 mod scheduler;
 mod stages;
 mod storage;

@@ -15,6 +15,7 @@ use super::context::Local;
 use super::executor::BatchExecutor;
 use super::feedback::{EdgeFeedback, UnseenFailure};
 use super::lines::LineFeedback;
+use super::placement::Placement;
 use super::scheduler::CostScheduler;
 use super::stages::{self, Turn};
 use super::types::{Fuzzer, Manager, NewCoverage, State};
@@ -46,9 +47,10 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake, checking: Vec
         &seeds,
     );
     drop((stored, seeds));
-    let mut stages = (turn, ());
+    let (mut stages, mut placement) = ((turn, ()), Placement::new());
     while result.is_ok() && campaign.stop_reason().is_none() {
         campaign.counts.rounds.fetch_add(1, Relaxed);
+        placement.tend(executor.session.has_used_threads());
         let round = fuzzer.fuzz_one(&mut stages, &mut executor, &mut state, &mut manager);
         result = stages.0.take_error().map_or_else(|| round.map(drop).map_err(Into::into), Err);
     }

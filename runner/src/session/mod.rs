@@ -249,6 +249,11 @@ impl Session {
         self.memory.control().abilities.get() & protocol::LEAK_CHECK_BROKEN != 0
     }
 
+    /// Whether an input has started a thread, as far as the runtime can tell.
+    pub fn has_used_threads(&self) -> bool {
+        self.memory.control().abilities.get() & protocol::USED_THREADS != 0
+    }
+
     /// The wait status of the last process that ended.
     pub(crate) fn exit_status(&self) -> i32 {
         self.memory.control().status.get().cast_signed()

@@ -33,6 +33,7 @@ pub const ARGUMENT: u32 = 3;
 pub const CAN_MUTATE: u32 = 1;
 pub const CAN_CROSS_OVER: u32 = 2;
 pub const LEAK_CHECK_BROKEN: u32 = 4;
+pub const USED_THREADS: u32 = 8;
 
 pub const FRESH: u32 = 1;
 pub const STOP_EACH: u32 = 2;
