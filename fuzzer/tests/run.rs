@@ -3,6 +3,7 @@
 mod common;
 
 use std::collections::HashSet;
+use std::process::Command;
 
 use common::{Project, Ran, harness, repository};
 
@@ -297,4 +298,41 @@ fn known_undefined_behaviour_is_not_reported_by_every_child() {
     assert_eq!(ran.only_finding()["class"], "signed-integer-overflow");
     let reports = ran.json()["crashes"].as_u64().unwrap();
     assert!((9..200).contains(&reports), "{reports} reports");
+}
+
+#[test]
+fn gcc_tells_apart_two_ways_into_one_block() {
+    let project = Project::new();
+    project.build(
+        "t",
+        &harness("if (size && (data[0] == ' ' || data[0] == '\\t')) sink = 1;"),
+        "--sanitize none",
+    );
+    for (name, input) in [("other", "a"), ("space", " "), ("tab", "\t")] {
+        project.write(&format!("corpus/t/{name}"), input);
+    }
+    let kept =
+        project.cgfuzz("cmin --target t --output small --edges-only --timeout 20 --json").expect(0).json();
+    assert_eq!(kept["kept"], 3, "two of them enter every block, but each has an edge of its own");
+}
+
+#[test]
+fn a_target_shares_its_workers_processor_unless_it_starts_threads() {
+    let source = |start: &str| {
+        let body = format!(
+            "{start} cpu_set_t set; sched_getaffinity(0, sizeof set, &set); if (CPU_COUNT(&set) == 1) abort();"
+        );
+        let head = "#define _GNU_SOURCE\n#include <pthread.h>\n#include <sched.h>\nvoid *idle(void *it) { return it; }";
+        format!("{head}\n{}", harness(&body))
+    };
+    let project = Project::new();
+    project.build("alone", &source(""), "--sanitize none");
+    let thread = "pthread_t other; pthread_create(&other, 0, idle, 0); pthread_join(other, 0);";
+    project.build("threaded", &source(thread), "--sanitize none");
+    let run = |line: &str| project.command(&format!("run --json --fail-on never --stop-on-first {line}"));
+    let was_bound = |command: &mut Command| Ran::of(command).expect(0).json()["crashes"] != 0;
+    let has_one_processor = rustix::thread::sched_getaffinity(None).unwrap().count() == 1;
+    assert!(was_bound(&mut run("--target alone --time 100 --triage-time 0")));
+    assert_eq!(was_bound(&mut run("--target threaded --time 0.5")), has_one_processor);
+    assert_eq!(was_bound(run("--target alone --time 0.5").env("CGFUZZ_NO_AFFINITY", "1")), has_one_processor);
 }

@@ -2,12 +2,20 @@
    of those calls into one increment of a counter of its own, as clang's inline counters are: no call,
    no hash, no collision. Flags are dead there, as they are around any call. x86-64 only. */
 
-.macro __cgfuzz_count_block
+.macro __cgfuzz_count instruction:vararg
   /* "?" puts the counter in the function's COMDAT group, so both are discarded together. */
   .pushsection __sancov_cntrs, "aw?", @progbits
   .Lcgfuzz_counter\@: .byte 0
   .popsection
-  incb .Lcgfuzz_counter\@(%rip)
+  \instruction .Lcgfuzz_counter\@(%rip)
+.endm
+
+/* Blocks are not edges: in `c == ' ' || c == '\t'` a tab and a space lead to one block. So each
+   comparison of integers also counts how often its sides are equal. */
+.macro __cgfuzz_count_equal left, right
+  cmp \left, \right
+  sete %al
+  __cgfuzz_count addb %al,
 .endm
 
 /* A comparison calls out only while operands are being logged. */
@@ -19,34 +27,41 @@
   .Lcgfuzz_quiet\@:
 .endm
 
-.irp name, cmp1, cmp2, cmp4, cmp8, const_cmp1, const_cmp2, const_cmp4, const_cmp8, cmpf, cmpd, switch
-  .macro __cgfuzz_is_\name target
-    .ifc "\target", "__sanitizer_cov_trace_\name\()@PLT"
-      .set .Lcgfuzz_kind, 2
-    .endif
-    .ifc "\target", "__sanitizer_cov_trace_\name"
-      .set .Lcgfuzz_kind, 2
-    .endif
-  .endm
-.endr
+/* A kind is 1 for a block, 2 for a comparison, and 2 plus its width for one of integers. */
+.macro __cgfuzz_recognise target, name, kind
+  .ifc "\target", "__sanitizer_cov_trace_\name\()@PLT"
+    .set .Lcgfuzz_kind, \kind
+  .endif
+  .ifc "\target", "__sanitizer_cov_trace_\name"
+    .set .Lcgfuzz_kind, \kind
+  .endif
+.endm
 
 .macro __cgfuzz_intercept_calls
   .macro call target:vararg
     .set .Lcgfuzz_kind, 0
-    .ifc "\target", "__sanitizer_cov_trace_pc@PLT"
-      .set .Lcgfuzz_kind, 1
-    .endif
-    .ifc "\target", "__sanitizer_cov_trace_pc"
-      .set .Lcgfuzz_kind, 1
-    .endif
+    __cgfuzz_recognise "\target", pc, 1
     .if .Lcgfuzz_kind == 0
-      .irp name, cmp1, cmp2, cmp4, cmp8, const_cmp1, const_cmp2, const_cmp4, const_cmp8, cmpf, cmpd, switch
-        __cgfuzz_is_\name "\target"
+      .irp width, 1, 2, 4, 8
+        __cgfuzz_recognise "\target", cmp\width, 2+\width
+        __cgfuzz_recognise "\target", const_cmp\width, 2+\width
+      .endr
+      .irp name, cmpf, cmpd, switch
+        __cgfuzz_recognise "\target", \name, 2
       .endr
     .endif
+    .if .Lcgfuzz_kind == 3
+      __cgfuzz_count_equal %sil, %dil
+    .elseif .Lcgfuzz_kind == 4
+      __cgfuzz_count_equal %si, %di
+    .elseif .Lcgfuzz_kind == 6
+      __cgfuzz_count_equal %esi, %edi
+    .elseif .Lcgfuzz_kind == 10
+      __cgfuzz_count_equal %rsi, %rdi
+    .endif
     .if .Lcgfuzz_kind == 1
-      __cgfuzz_count_block
-    .elseif .Lcgfuzz_kind == 2
+      __cgfuzz_count incb
+    .elseif .Lcgfuzz_kind >= 2
       __cgfuzz_compare \target
     .else
       .purgem call

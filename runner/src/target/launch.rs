@@ -158,8 +158,10 @@ fn sanitizer_options(variable: &str, target: &Target, purpose: Purpose) -> OsStr
     let own_defaults = match variable {
         // Compilers disagree on stack-use-after-return, and machines must not. A small quarantine
         // keeps a long-lived process in the cache; triage sees one input, so there it is ample too.
+        // Every exception walks the whole stack that is kept for use-after-return, so that is small too.
         "ASAN_OPTIONS" => {
-            "detect_stack_use_after_return=1:quarantine_size_mb=8:detect_odr_violation=0:print_legend=0"
+            "detect_stack_use_after_return=1:max_uar_stack_size_log=16:quarantine_size_mb=8:\
+             detect_odr_violation=0:print_legend=0"
         }
         "UBSAN_OPTIONS" => "report_error_type=1",
         _ => "",
