@@ -149,16 +149,18 @@ fn what_a_mutator_does_wrong_is_not_blamed_on_an_input() {
 }
 
 #[test]
-fn grimoire_nests_fragments_of_text() {
-    // The parser shows no coverage, so nothing rewards the steps towards two changes of bracket.
+fn fragments_of_text_are_nested_without_a_grammar() {
+    // The parser shows no coverage, so nothing rewards the steps towards two changes of bracket. The
+    // names are longer than a logged comparison, so only whole fragments lead there.
+    let (first, other) = ("first".repeat(11), "other".repeat(11));
     let parser = r#"#include <string.h>
     __attribute__((no_sanitize_coverage, noinline)) static int parse(const char *text, size_t size, int *kinds) {
       char open[64]; int changes[65] = {0}, depth = 0, most = 0;
       for (size_t at = 0; at < size; at++) {
-        int kind = size - at > 5 && !memcmp(text + at, "first(", 6) ? ')' : size - at > 5 && !memcmp(text + at, "other[", 6) ? ']' : 0;
+        int kind = size - at < 56 ? 0 : !memcmp(text + at, "FIRST(", 56) ? ')' : !memcmp(text + at, "OTHER[", 56) ? ']' : 0;
         if (kind && depth < 64) {
           changes[depth + 1] = changes[depth] + (depth && open[depth - 1] != kind);
-          open[depth++] = kind, at += 5, *kinds |= kind == ')' ? 1 : 2;
+          open[depth++] = kind, at += 55, *kinds |= kind == ')' ? 1 : 2;
           if (changes[depth] > most) most = changes[depth];
         } else if (depth && text[at] == open[depth - 1]) depth--;
         else if (text[at] != 'x') return -1;
@@ -169,8 +171,9 @@ fn grimoire_nests_fragments_of_text() {
     let body = "int kinds = 0, changes = parse((const char *)data, size, &kinds); if (changes < 0) return 0;
         if (kinds == 1) sink = 1; if (kinds == 2) sink = 2; if (changes >= 2) abort();";
     let project = Project::new();
+    let parser = parser.replace("FIRST", &first).replace("OTHER", &other);
     project.build("brackets", &format!("{parser}{}", harness(body)), "--sanitize none");
-    let search = "--seed first(x) --seed other[x] --stop-on-first --iterations 4000000 --json";
+    let search = format!("--seed {first}(x) --seed {other}[x] --stop-on-first --time 120 --json");
     assert_eq!(project.cgfuzz(&format!("run --target brackets {search}")).expect(1).each("class"), ["abort"]);
 }
 

@@ -96,10 +96,14 @@ impl Project {
         command
     }
 
-    /// `line` is split at spaces.
+    /// `line` is split at spaces. A run that names no seed for its random choices gets a fixed one.
     pub fn command(&self, line: &str) -> Command {
         let mut command = self.program(CGFUZZ);
-        command.args(line.split_whitespace());
+        let mut words: Vec<_> = line.split_whitespace().collect();
+        if words.first() == Some(&"run") && !line.contains("--rng-seed") {
+            words.insert(1, "--rng-seed=1");
+        }
+        command.args(words);
         command
     }
 
