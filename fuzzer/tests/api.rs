@@ -3,7 +3,11 @@
 mod common;
 mod services;
 
-use common::Ran;
+use std::fs;
+use std::process::Stdio;
+
+use common::{Ran, wait_until};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use services::{Site, post};
 
@@ -52,6 +56,37 @@ fn a_death_that_nothing_undoes_is_stored_and_ends_the_run() {
     let _service = site.run();
     site.fuzz("--iterations 20").expect(2).says("does not answer");
     assert_eq!(site.project.cgfuzz("report --json").expect(0).each("class"), ["service-died"]);
+}
+
+#[test]
+fn machines_share_sequences_and_findings_but_keep_their_exclusions() {
+    let word = json!({"name": "word", "in": "query", "required": true, "schema": {"type": "string"}});
+    let paths = json!({"/echo": {"get": {"parameters": [word]}}, "/notes": {"post": post("text")}});
+    let (first, second) = (Site::unruly(&paths), Site::unruly(&paths));
+    let (_services, sync) = (
+        (first.run(), second.run()),
+        format!("--fail-on new --sync file://{}", first.project.path("remote").display()),
+    );
+    for (name, request) in [
+        ("echo", json!({"method": "GET", "path": "/echo", "values": {"query": {"word": "from-the-first"}}})),
+        ("note", json!({"method": "POST", "path": "/notes", "values": {"body": {"text": "excluded"}}})),
+    ] {
+        first.project.write(&format!("corpus/openapi/{name}"), json!({"requests": [request]}).to_string());
+    }
+    let found = first.fuzz(&format!("--name openapi --iterations 100 {sync}")).expect(1);
+
+    let failing = json!({"method": "GET", "path": "/echo", "values": {"query": {"word": "letters"}}});
+    second.project.write("corpus/openapi/own", json!({"requests": [failing]}).to_string());
+    let command = &mut second.api(&format!("--name openapi --exclude POST --time 100 {sync}"));
+    let running = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let log = second.project.path("requests.log");
+    wait_until("the sequence is sent", || {
+        fs::read_to_string(&log).is_ok_and(|log| log.contains("from-the-first"))
+    });
+    kill_process(Pid::from_child(&running), Signal::INT).unwrap();
+    let known = Ran::from(running.wait_with_output().unwrap()).expect(0);
+    assert_eq!(known.each("id"), found.each("id"));
+    assert!(second.received().iter().all(|request| request["method"] == "GET"));
 }
 
 #[test]

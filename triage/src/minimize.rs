@@ -14,6 +14,7 @@ const COARSE_CHUNKS: usize = 16;
 const CACHED_CANDIDATES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict {
     Fails,
     Passes,

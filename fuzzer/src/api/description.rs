@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use cgfuzz_runner::service::Request;
 use cgfuzz_runner::service::credentials::Carrier;
 use cgfuzz_runner::service::document::Document;
 use cgfuzz_runner::service::sequence::{PLACES, Style, child};
 use cgfuzz_runner::service::wire::Encoding;
+use cgfuzz_runner::service::{Request, Sequence};
 use serde_json::{Value, json};
 
 use super::schema::{Shape, TYPES, list};
@@ -106,6 +106,11 @@ impl Description {
     /// How many operations there are, whatever their kinds of body.
     pub fn count(&self) -> usize {
         self.operations.iter().map(|operation| operation.template.operation()).collect::<HashSet<_>>().len()
+    }
+
+    /// A stored or foreign sequence may have operations that are excluded here, and must then not be sent.
+    pub fn allows(&self, sequence: &Sequence) -> bool {
+        sequence.requests.iter().all(|request| self.find(request).is_some())
     }
 
     /// The operation that a request was made from.

@@ -8,12 +8,14 @@ use anyhow::{Context, Result};
 use cgfuzz_runner::Limits;
 use cgfuzz_runner::service::credentials::Credential;
 use cgfuzz_runner::service::{Sequence, Service, ServiceSpec};
+use cgfuzz_runner::session::MAX_INPUT;
 use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::options::{TriageOptions, memory_limit};
+use cgfuzz_triage::cli::options::memory_limit;
 use cgfuzz_triage::cli::service::{self, ServiceOptions};
-use cgfuzz_triage::cli::{findings, units};
+use cgfuzz_triage::cli::units;
 use cgfuzz_triage::files;
 use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};
+use cgfuzz_triage::remote::Link;
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::subject::{self, Subject};
 use cgfuzz_triage::text::plural;
@@ -23,7 +25,7 @@ use super::schema::TYPES;
 use super::{Engine, Progress, Start};
 use crate::corpus::CorpusFolder;
 use crate::dictionary;
-use crate::search::{self, Recorder, StopOptions, Summary, Supervisor};
+use crate::search::{self, Course, Recorder, Summary, Supervisor};
 
 // Every option here, the flattened ones too, is also a key of a service in `cgfuzz.toml`.
 #[derive(Debug, Clone, clap::Args)]
@@ -71,12 +73,7 @@ pub struct Job {
     #[arg(long, value_name = "PATTERN")]
     ignore_frame: Vec<String>,
     #[command(flatten)]
-    pub stop: StopOptions,
-    #[command(flatten)]
-    pub triage: TriageOptions,
-    /// How long triage may go on after the search; minimizing is cut first
-    #[arg(long, value_name = "D", default_value = "60", value_parser = units::duration, help_heading = "Triage")]
-    pub triage_time: Duration,
+    pub course: Course,
 }
 
 /// A job's service, up and answering, and the files that its options name.
@@ -145,7 +142,11 @@ impl Job {
     }
 
     pub fn start_triage(&self, ready: &Ready, store: &Store) -> Result<Pipeline> {
-        Ok(Pipeline::start(store, &ready.subject, Settings::new(self.triage.reproduction_attempts, 1))?)
+        Ok(Pipeline::start(
+            store,
+            &ready.subject,
+            Settings::new(self.course.triage.reproduction_attempts, 1),
+        )?)
     }
 
     fn start(&self, ready: &Ready, console: &mut Console) -> Result<Start> {
@@ -153,17 +154,14 @@ impl Job {
         let (folder, stored) = CorpusFolder::open(&path)?;
         let parsed = stored.iter().filter_map(|input| Sequence::parse(input).ok());
         let mut sequences: Vec<_> = ready.seeds.iter().cloned().chain(parsed).collect();
-        // What has been excluded since must not be sent.
-        sequences.retain(|sequence| {
-            sequence.requests.iter().all(|request| ready.description.find(request).is_some())
-        });
+        sequences.retain(|sequence| ready.description.allows(sequence));
         if let unusable @ 1.. = ready.seeds.len() + stored.len() - sequences.len() {
             console.warn(&format!(
                 "passed over {}: not sequences of this description's operations",
                 plural(unusable, "starting input")
             ));
         }
-        Ok(Start { folder, sequences, tokens: ready.tokens.clone() })
+        Ok(Start { folder, sequences, tokens: ready.tokens.clone(), arrivals: None })
     }
 
     /// Re-checks the service's findings, searches, and triages. Nothing is acknowledged.
@@ -175,7 +173,7 @@ impl Job {
         console: &mut Console,
         supervisor: &mut dyn Supervisor,
     ) -> Result<(Summary, Progress, Outcome)> {
-        let start = self.start(ready, console)?;
+        let mut start = self.start(ready, console)?;
         let rng_seed = self.rng_seed.unwrap_or_else(|| libafl_bolts::rands::random_seed() >> 32);
         console.note(&format!(
             "fuzzing {}, from {} in {} (--rng-seed {rng_seed})",
@@ -183,28 +181,27 @@ impl Job {
             plural(start.sequences.len(), "sequence"),
             start.folder.path().display(),
         ));
-        let pipeline = self.start_triage(ready, store)?;
-        let engine = Engine::start(
-            &ready.subject,
-            &ready.description,
-            (self.stop.clone(), rng_seed),
-            start,
-            &pipeline,
-        );
-        search::supervise(&engine, &self.stop, &pipeline, console, &mut |summary, _| {
-            if search::Search::rounds(&engine) > 0 {
-                recorder.tick(summary, pipeline.findings_met());
-            }
-            supervisor.watch(&engine, summary);
-        });
-        let searched = engine.finish();
-        if let Ok((summary, _)) = &searched {
-            recorder.finish(summary, pipeline.findings_met(), console);
-        }
-        // What was found before an error is still worth finishing.
-        let outcome =
-            findings::conclude(pipeline, Some(self.triage_time.min(supervisor.triage_limit())), console);
-        let (summary, progress) = searched?;
-        Ok((summary, progress, outcome?))
+        let link = self.course.join(&ready.subject, store, (start.folder.path(), MAX_INPUT))?;
+        start.arrivals = link.as_ref().map(Link::arrivals);
+        let (pipeline, stop) = (self.start_triage(ready, store)?, &self.course.stop);
+        let mut progress = Progress::default();
+        let (summary, outcome) =
+            self.course.run((link, pipeline), recorder, console, supervisor, |followers, console| {
+                let pipeline = followers.pipeline;
+                let engine = Engine::start(
+                    &ready.subject,
+                    &ready.description,
+                    (stop.clone(), rng_seed),
+                    start,
+                    pipeline,
+                );
+                search::supervise(&engine, stop, pipeline, console, &mut |summary, console| {
+                    followers.tick(&engine, summary, console);
+                });
+                let summary;
+                (summary, progress) = engine.finish()?;
+                Ok(summary)
+            })?;
+        Ok((summary, progress, outcome))
     }
 }

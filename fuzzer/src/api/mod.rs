@@ -31,6 +31,7 @@ use cgfuzz_runner::service::{Sequence, Service};
 use cgfuzz_runner::session::Cancel;
 use cgfuzz_triage::locking::lock;
 use cgfuzz_triage::pipeline::Pipeline;
+use cgfuzz_triage::remote::Arrivals;
 use cgfuzz_triage::subject::Subject;
 use description::Description;
 pub use job::{Job, Ready};
@@ -45,6 +46,8 @@ struct Start {
     folder: CorpusFolder,
     sequences: Vec<Sequence>,
     tokens: Vec<Vec<u8>>,
+    /// What other machines have found.
+    arrivals: Option<Arrivals>,
 }
 
 #[derive(Default)]

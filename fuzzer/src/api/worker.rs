@@ -8,6 +8,7 @@ use cgfuzz_runner::service::{Run, Sequence};
 use cgfuzz_triage::files::content_name;
 use cgfuzz_triage::locking::lock;
 use cgfuzz_triage::pipeline::Intake;
+use cgfuzz_triage::remote::Arrivals;
 use libafl::corpus::{Corpus, CorpusId, InMemoryCorpus};
 use libafl::executors::ExitKind;
 use libafl::fuzzer::{ExecutionProcessor, HasScheduler};
@@ -29,6 +30,7 @@ use crate::engine::{Dice, StopReason};
 
 const MUTANTS_PER_TURN: usize = 8;
 const TASKS_PER_TURN: usize = 6;
+const ARRIVALS_PER_TURN: usize = 32;
 const MAX_ADDITIONS: usize = 64;
 
 struct Worker {
@@ -41,6 +43,7 @@ struct Worker {
     agenda: Agenda,
     has_comparisons: bool,
     folder: CorpusFolder,
+    arrivals: Option<Arrivals>,
     is_line_reached: Vec<bool>,
     has_seen_lines: bool,
     phase: Phase,
@@ -62,6 +65,7 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
         agenda: Agenda::default(),
         has_comparisons: campaign.service.has_comparisons(),
         folder: start.folder,
+        arrivals: start.arrivals,
         is_line_reached: Vec::new(),
         has_seen_lines: false,
         phase: Phase::Seeds,
@@ -88,6 +92,7 @@ impl Worker {
         while !self.campaign.is_stopped() {
             lock(&self.campaign.progress).rounds += 1;
             let before = self.iterations;
+            self.take_in_arrivals()?;
             for _ in 0..TASKS_PER_TURN {
                 match self.agenda.take() {
                     Some(Task::Try(sequence)) => self.try_mutant(&sequence)?,
@@ -104,6 +109,17 @@ impl Worker {
             }
             if self.iterations == before {
                 std::thread::sleep(Duration::from_millis(1)); // every operation may be resting
+            }
+        }
+        Ok(())
+    }
+
+    fn take_in_arrivals(&mut self) -> Result<()> {
+        let inputs =
+            self.arrivals.as_ref().map(|arrivals| arrivals.take(ARRIVALS_PER_TURN)).unwrap_or_default();
+        for sequence in inputs.iter().filter_map(|input| Sequence::parse(input).ok()) {
+            if self.campaign.description.allows(&sequence) && self.may_send(&sequence) {
+                self.evaluate(&sequence)?;
             }
         }
         Ok(())

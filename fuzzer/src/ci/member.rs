@@ -94,10 +94,11 @@ impl Member {
         let mut job = self.config.job.clone();
         let (seconds, executions) =
             self.recorder.total().map_or((0.0, 0), |sum| (sum.seconds, sum.executions));
-        let own_time = job.stop().time.map(|time| time.saturating_sub(Duration::from_secs_f64(seconds)));
         job.set_workers(workers);
-        job.stop().time = Some(own_time.unwrap_or(time).min(time));
-        job.stop().iterations = job.stop().iterations.map(|count| count.saturating_sub(executions));
+        let stop = &mut job.course_mut().stop;
+        let own_time = stop.time.map(|time| time.saturating_sub(Duration::from_secs_f64(seconds)));
+        stop.time = Some(own_time.unwrap_or(time).min(time));
+        stop.iterations = stop.iterations.map(|count| count.saturating_sub(executions));
         *job.rng_seed() = job.rng_seed().map(|seed| seed.wrapping_add(self.turns));
         self.turns += 1;
         match job.fuzz(ready, store, &mut self.recorder, &mut self.console, supervisor) {
@@ -126,7 +127,7 @@ impl Member {
         let mut job = self.config.job.clone();
         job.set_workers(job.workers().min(workers));
         let pipeline = job.start_triage(ready, store);
-        let time = Some(time.min(job.triage_time()));
+        let time = Some(time.min(job.course().triage_time));
         match pipeline.and_then(|pipeline| Ok(findings::conclude(pipeline, time, &mut self.console)?)) {
             Ok(outcome) => self.absorb(outcome),
             Err(error) => self.fail(&describe(&error)),
@@ -155,17 +156,13 @@ impl Member {
         let mut session = Session::start(&subject.target, limits, Purpose::Search)?;
         // An input that a bug cuts short today has its coverage back after the fix.
         let mut failing = HashSet::new();
-        let selection = cmin::select(
-            &mut session,
-            files::walk(folder)?,
-            Keep::EdgesAndCounts,
-            &mut |session, stop, _| {
+        let selection =
+            cmin::select(&mut session, files::walk(folder)?, Keep::AllCounts, &mut |session, stop, _| {
                 if stop.failure.is_some() {
                     failing.insert(folder.join(files::content_name(session.input(stop.index))));
                 }
                 if cancel.is_set() { Err(cgfuzz_runner::Error::Cancelled.into()) } else { Ok(()) }
-            },
-        )?;
+            })?;
         let redundant =
             selection.dropped.iter().filter(|(path, _)| selection.edges > 0 && !failing.contains(path));
         Ok(redundant.filter(|(path, _)| fs::remove_file(path).is_ok()).count())

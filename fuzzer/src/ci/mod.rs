@@ -30,7 +30,6 @@ use cgfuzz_triage::export::{Export, Format, JobResult};
 use cgfuzz_triage::store::{NIGHTLY_STATE, Record, Store, Suppression};
 use config::Config;
 pub use member::Member;
-pub use work::Work;
 
 use crate::search::StatsFile;
 

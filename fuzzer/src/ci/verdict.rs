@@ -19,7 +19,7 @@ fn fails_gate(member: &Member, record: &Record) -> bool {
     };
     is_gated
         && record.status != Status::Suppressed
-        && match member.config.job.fail_on() {
+        && match member.config.job.course().triage.fail_on {
             FailOn::Any => exposure.status.is_news() || member.met.contains(&record.id),
             FailOn::New => exposure.status.is_news(),
             FailOn::Never => false,
@@ -46,7 +46,8 @@ pub fn judge(members: &mut [Member], records: &[Record], damaged: usize) -> (Exi
             .filter(|record| fails_gate(member, record))
             .map(|record| record.id.clone())
             .collect();
-        let waiting = if member.config.job.fail_on() == FailOn::Never { 0 } else { member.untriaged };
+        let waiting =
+            if member.config.job.course().triage.fail_on == FailOn::Never { 0 } else { member.untriaged };
         member.check_work(!failing.is_empty() || waiting > 0);
         untriaged += waiting;
         job.failing.extend(failing);

@@ -1,16 +1,14 @@
 //! A target's job, whether the target is a program or a service.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::options::{FailOn, TriageOptions};
 use cgfuzz_triage::pipeline::{Outcome, Pipeline};
 use cgfuzz_triage::store::Store;
 
 use crate::api;
-use crate::search::{self, Recorder, StopOptions, Summary, Supervisor};
+use crate::search::{self, Course, Recorder, Summary, Supervisor};
 
 #[derive(Debug, Clone)]
 pub enum Work {
@@ -35,25 +33,17 @@ macro_rules! either {
 }
 
 impl Work {
-    pub fn fail_on(&self) -> FailOn {
-        either!(self, job => job.triage.fail_on)
+    pub fn course(&self) -> &Course {
+        either!(self, job => &job.course)
     }
 
-    pub fn triage_time(&self) -> Duration {
-        either!(self, job => job.triage_time)
-    }
-
-    pub fn triage(&mut self) -> &mut TriageOptions {
-        either!(self, job => &mut job.triage)
+    pub fn course_mut(&mut self) -> &mut Course {
+        either!(self, job => &mut job.course)
     }
 
     /// The subcommand that takes the same options.
     pub fn command(&self) -> &'static str {
         if matches!(self, Self::Program(_)) { "run" } else { "api" }
-    }
-
-    pub fn stop(&mut self) -> &mut StopOptions {
-        either!(self, job => &mut job.stop)
     }
 
     pub fn rng_seed(&mut self) -> &mut Option<u64> {

@@ -4,17 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::findings::{self, Finding};
-use cgfuzz_triage::cli::options::FailOn;
-use cgfuzz_triage::cli::{Exit, print, print_json};
-use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Store};
+use cgfuzz_triage::cli::sync::LinkOptions;
+use cgfuzz_triage::cli::{Exit, findings, print, print_json};
+use cgfuzz_triage::remote::IfMissing;
+use cgfuzz_triage::store::Store;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::cov::save;
+use super::fuzzed::{Fuzzed, OutputOptions};
 use crate::api::{Job, tally};
 use crate::coverage::{self, html, lcov};
-use crate::search::{Recorder, StatsFile, Summary};
+use crate::search::Recorder;
 
 /// Fuzz an HTTP service from its OpenAPI description. This changes and deletes the service's data
 #[derive(Debug, clap::Args)]
@@ -23,52 +24,46 @@ Examples:
   cgfuzz api --spec openapi.yaml --url http://127.0.0.1:8000 --start 'python app.py' --time 10m
   cgfuzz api --spec openapi.json --url http://127.0.0.1:8000 --bearer-env TOKEN --coverage-host 127.0.0.1:3001")]
 pub struct Args {
-    /// The crash directory
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_DIRECTORY)]
-    crashes: PathBuf,
     /// Write the lines reached as an LCOV tracefile
     #[arg(long, value_name = "FILE")]
     lcov: Option<PathBuf>,
     /// Write the lines reached to DIR/index.html
     #[arg(long, value_name = "DIR")]
     html: Option<PathBuf>,
-    /// Append the figures to this file during the run, a JSON object on each line
-    #[arg(long, value_name = "FILE")]
-    stats: Option<PathBuf>,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    output: OutputOptions,
     #[command(flatten)]
     job: Job,
+    #[command(flatten)]
+    link: LinkOptions,
 }
 
 #[derive(Serialize)]
 struct Output<'a> {
-    format: u32,
     #[serde(flatten)]
-    summary: &'a Summary,
+    fuzzed: Fuzzed<'a>,
     requests: u64,
     operations: &'a [tally::Row],
     passed_over: &'a [String],
     /// For each source file, its lines by what reached them first.
     files: Value,
-    findings: Vec<Finding<'a>>,
-    fixed: &'a [String],
-    untriaged: usize,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
     let mut console = Console::new();
-    let stats = args.stats.as_deref().map(StatsFile::open).transpose()?;
-    let ready = args.job.open(&mut console)?;
+    let stats = args.output.open_stats()?;
+    args.link.remote.open(IfMissing::Create)?; // a bad URL should not have to wait for the service
+    let mut job = args.job.clone();
+    job.course.link = Some(args.link.clone());
+    let ready = job.open(&mut console)?;
     let service = &ready.subject.target;
     ensure!(
         service.has_lines() || args.lcov.is_none() && args.html.is_none(),
         "--lcov and --html need a coverage agent; give --coverage-host, or --start for a Python service"
     );
-    let store = Store::create(&args.crashes)?;
+    let store = Store::create(&args.output.crashes)?;
     let mut recorder = Recorder::new(&store, &ready.subject.name, stats);
-    let (summary, progress, outcome) = args.job.fuzz(&ready, &store, &mut recorder, &mut console, &mut ())?;
+    let (summary, progress, outcome) = job.fuzz(&ready, &store, &mut recorder, &mut console, &mut ())?;
     ensure!(summary.executions > 0, "the run ended before its first request; allow it more time");
 
     let (operations, requests) = (progress.tally.rows(&ready.description), progress.requests);
@@ -79,17 +74,13 @@ pub fn run(args: &Args) -> Result<Exit> {
     if let Some(folder) = &args.html {
         save(&console, &folder.join("index.html"), &html::render(&lines, &ready.subject.name)?)?;
     }
-    if args.json {
+    if args.output.json {
         print_json(&Output {
-            format: 1,
-            summary: &summary,
+            fuzzed: Fuzzed::new(&store, &summary, &outcome),
             requests,
             operations: &operations,
             passed_over: &ready.description.passed_over,
             files: coverage::summary::json(&lines)["files"].take(),
-            findings: findings::to_json(&store, &outcome.findings),
-            fixed: &outcome.fixed,
-            untriaged: outcome.untriaged,
         })?;
     } else {
         let lines =
@@ -97,9 +88,5 @@ pub fn run(args: &Args) -> Result<Exit> {
         let (operations, findings) = (tally::table(&operations), findings::table(&store, &outcome.findings));
         print(&format!("{operations}\n{lines}{requests} requests, {summary}\n\n{findings}"))?;
     }
-    store.acknowledge(&outcome.findings)?;
-    let fail_on = args.job.triage.fail_on;
-    let is_red = outcome.findings.iter().any(|record| fail_on.stops(record))
-        || outcome.untriaged > 0 && fail_on != FailOn::Never;
-    Ok(if is_red { Exit::Failed } else { Exit::Passed })
+    job.course.acknowledge(&store, &summary, &outcome, &mut console)
 }

@@ -16,7 +16,7 @@ use cgfuzz_triage::text::{printable, printable_lines, shell_word};
 use serde_json::{Value, json};
 
 use crate::ci::config::{self, Config, Settings, TargetConfig};
-use crate::ci::{self, Finished, Member, Plan, Work};
+use crate::ci::{self, Finished, Member, Plan};
 
 /// Build, fuzz and triage every target of a repository within one time budget, and write the reports
 #[derive(Debug, clap::Args)]
@@ -100,10 +100,9 @@ impl Args {
         }
         targets.retain(|target| self.only.is_empty() || self.only.contains(&target.name));
         for target in targets.iter_mut() {
-            target.job.triage().fail_on = self.fail_on.unwrap_or(target.job.fail_on());
-            if let Work::Program(job) = &mut target.job {
-                job.link = Some(self.link.clone());
-            }
+            let course = target.job.course_mut();
+            course.triage.fail_on = self.fail_on.unwrap_or(course.triage.fail_on);
+            course.link = Some(self.link.clone());
         }
         Ok(targets.len() < names.len())
     }

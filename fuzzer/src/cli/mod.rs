@@ -8,6 +8,7 @@ mod ci;
 mod cmin;
 mod completions;
 mod cov;
+mod fuzzed;
 mod init;
 mod lines;
 mod man;

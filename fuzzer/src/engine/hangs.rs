@@ -3,10 +3,12 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cgfuzz_runner::Failure;
 use cgfuzz_triage::report;
+
+use super::allowance::Allowance;
 
 /// A mutant may take this many times its parent's time, and the floor in any case.
 const SLOWDOWN: u32 = 20;
@@ -28,8 +30,7 @@ pub struct Hangs {
     suspects: Vec<Suspect>,
     /// How many suspects from each place ran to their end; `None` if one hung.
     cleared: HashMap<u64, Option<u32>>,
-    started: Instant,
-    spent: Duration,
+    allowance: Allowance,
 }
 
 /// The callers on the stack. The innermost frame is left out, since a loop is caught anywhere in it.
@@ -48,8 +49,7 @@ impl Hangs {
             floor: FIRST_FLOOR,
             suspects,
             cleared,
-            started: Instant::now(),
-            spent: Duration::ZERO,
+            allowance: Allowance::with_advance(SHARE, timeout / 2),
         }
     }
 
@@ -78,14 +78,13 @@ impl Hangs {
     /// The next suspect, if there is time for one.
     pub fn take_due(&mut self) -> Option<Suspect> {
         self.suspects.retain(|suspect| self.cleared.get(&suspect.place) != Some(&None));
-        let is_due = !self.suspects.is_empty()
-            && self.spent <= self.timeout / 2 + self.started.elapsed().mul_f64(SHARE);
+        let is_due = !self.suspects.is_empty() && !self.allowance.is_used_up();
         is_due.then(|| self.suspects.remove(0))
     }
 
     /// Learns from a suspect that ran for `took`.
     pub fn judge(&mut self, suspect: &Suspect, took: Duration, has_hung: bool) {
-        self.spent += took;
+        self.allowance.spent += took;
         if self.cleared.len() >= REMEMBERED_PLACES {
             self.cleared.clear();
         }

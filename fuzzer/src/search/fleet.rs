@@ -1,5 +1,6 @@
 //! A search's part in a fleet: what `--sync` adds before, during and after it.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,10 +10,9 @@ use cgfuzz_triage::cli::sync::{self, LinkOptions};
 use cgfuzz_triage::pipeline::Outcome;
 use cgfuzz_triage::remote::{IfMissing, Link, Progress, Report};
 use cgfuzz_triage::store::Store;
-use cgfuzz_triage::subject::Subject;
+use cgfuzz_triage::subject::{Subject, Tested};
 
 use super::Summary;
-use crate::engine::Plan;
 
 /// The search starts after this long, whether or not the fleet's findings have come.
 const FIRST_WAIT: Duration = Duration::from_secs(2);
@@ -20,14 +20,12 @@ const FIRST_WAIT: Duration = Duration::from_secs(2);
 /// Starts exchanging, if the options name a remote.
 pub fn join(
     options: &LinkOptions,
-    subject: &Subject,
+    subject: &Subject<impl Clone + Into<Tested>>,
     store: &Store,
-    plan: &mut Plan,
+    corpus: (&Path, usize),
 ) -> Result<Option<Link>> {
     let Some(remote) = options.remote.open(IfMissing::Create)? else { return Ok(None) };
-    let (corpus, machine) = ((plan.folder.path(), plan.max_size), (options.machine(), options.sync_interval));
-    let link = Link::start(&remote, store, subject, corpus, machine)?;
-    plan.arrivals = Some(link.arrivals());
+    let link = Link::start(&remote, store, subject, corpus, (options.machine(), options.sync_interval))?;
     link.wait_for_findings(FIRST_WAIT, &|| interrupts::count() > 0);
     Ok(Some(link))
 }

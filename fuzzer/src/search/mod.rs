@@ -1,6 +1,7 @@
 //! Supervises one search: starts the engine, owns the deadline and the signals, and does all the printing.
 
 mod checks;
+mod course;
 mod fleet;
 mod job;
 mod options;
@@ -14,7 +15,8 @@ use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::interrupts;
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::text::plural;
-pub use job::{Job, Ready, Supervisor};
+pub use course::{Course, Supervisor};
+pub use job::{Job, Ready};
 pub use options::{InputOptions, StopOptions};
 pub use stats::{Recorder, StatsFile};
 pub use summary::{Coverage, LineCount, Summary};

@@ -83,6 +83,9 @@ pub fn run(args: Args) -> Result<()> {
     }
     let store = Store::open(&root)?;
     let listing = store.list()?;
+    if listing.records.is_empty() && !Store::is_at(&root) {
+        console.warn(&format!("no run has written to {}; is it the crash directory?", root.display()));
+    }
     let damaged: Vec<_> = listing.damaged.iter().map(ToString::to_string).collect();
     damaged.iter().for_each(|damage| console.warn(damage));
     if let count @ 1.. = store.waiting().len() {

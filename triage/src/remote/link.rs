@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::locking::lock;
 use crate::pipeline::Pipeline;
 use crate::store::{Record, Status, Store};
-use crate::subject::Subject;
+use crate::subject::{Subject, Tested};
 
 const TICK: Duration = Duration::from_millis(10);
 
@@ -160,14 +160,14 @@ impl Link {
     pub fn start(
         remote: &Remote,
         store: &Store,
-        subject: &Subject,
+        subject: &Subject<impl Clone + Into<Tested>>,
         (corpus, max_size): (&Path, usize),
         (machine, interval): (String, Duration),
     ) -> Result<Self> {
         let machine = Machine {
             name: machine,
             target: subject.name.clone(),
-            sanitizers: subject.target.sanitizers.names().collect::<Vec<_>>().join(","),
+            sanitizers: subject.target.clone().into().sanitizers().names().collect::<Vec<_>>().join(","),
             interval_seconds: interval.as_secs_f64(),
             ..Machine::default()
         };

@@ -287,7 +287,7 @@ fail-on = "any"
         let (Work::Program(parser_job), Work::Program(tool_job)) = (&parser.job, &tool.job) else { panic!() };
         assert_eq!(parser_job.target.args, ["--check", "@@"]);
         assert_eq!(
-            (parser_job.target.timeout, parser_job.stop.iterations),
+            (parser_job.target.timeout, parser_job.course.stop.iterations),
             (Some(Duration::from_millis(500)), Some(1000))
         );
         assert!(
@@ -295,7 +295,10 @@ fail-on = "any"
                 && parser_job.target.sanitize.is_some()
                 && !parser.policy.fail_on_timeout
         );
-        assert_eq!((parser_job.triage.fail_on, tool_job.triage.fail_on), (FailOn::New, FailOn::Any));
+        assert_eq!(
+            (parser_job.course.triage.fail_on, tool_job.course.triage.fail_on),
+            (FailOn::New, FailOn::Any)
+        );
         assert_eq!(
             (tool_job.target.timeout, &tool_job.target.sanitize),
             (Some(Duration::from_secs(2)), &None)

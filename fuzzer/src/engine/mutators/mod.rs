@@ -5,10 +5,6 @@ mod patch;
 mod text;
 mod tokens;
 
-use std::borrow::Cow;
-
-use libafl::Error;
-use libafl::corpus::CorpusId;
 use libafl::mutators::mutations::{
     BitFlipMutator, ByteAddMutator, ByteInterestingMutator, ByteRandMutator, BytesCopyMutator,
     BytesRandSetMutator, BytesSetMutator, BytesSwapMutator, DwordAddMutator, DwordInterestingMutator,
@@ -16,11 +12,9 @@ use libafl::mutators::mutations::{
 };
 use libafl::mutators::{MutationResult, Mutator};
 use libafl::state::{HasMaxSize, HasRand};
-use libafl_bolts::Named;
 pub use patch::{Patch, PatchFinder};
 use tokens::Tokens;
 
-use super::observer::named;
 use super::types::{Dice, State};
 
 const DONORS: usize = 4;
@@ -212,17 +206,3 @@ impl Havoc {
         state.rand_mut().pick(&self.patches).map(|patch| patch.apply(input, self.longest)).is_some()
     }
 }
-
-impl Mutator<Vec<u8>, State> for Havoc {
-    fn mutate(&mut self, state: &mut State, input: &mut Vec<u8>) -> Result<MutationResult, Error> {
-        let wanted = 1 + state.rand_mut().under(self.depth);
-        let applied = (0..wanted).filter(|&step| self.step(state, input, step == 0)).count();
-        Ok(if applied > 0 { MutationResult::Mutated } else { MutationResult::Skipped })
-    }
-
-    fn post_exec(&mut self, _: &mut State, _: Option<CorpusId>) -> Result<(), Error> {
-        Ok(())
-    }
-}
-
-named!(Havoc => "havoc");
