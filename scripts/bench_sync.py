@@ -1,20 +1,21 @@
 #!/usr/bin/env python3
 """What --sync costs: executions a second, requests of an idle round, and a new machine's start.
 
-The remote is a temporary directory, or a fresh prefix under --remote.
+The remote is a temporary directory, or a fresh prefix under --remote. Needs libstb-dev.
 """
 
 import json
 import random
 import secrets
 import statistics
+import subprocess
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import benchlib
-from benchlib import Word
+from benchlib import Library, Word
 
 # Only the common corpus's last input fails, so a machine that meets the bug has run all of it.
 LAST_INPUT = b"the last input of the common corpus"
@@ -78,12 +79,34 @@ def speed_ratio(cgfuzz: Path, options: list[Word], sync: list[Word], pairs: int)
     return f"{statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
 
 
+def time_beside_search(cgfuzz: Path, options: list[Word], seconds: float) -> list[str]:
+    """Speed is too noisy to show a per cent, so this counts what one of two machines spends outside
+    its worker, and the other's inputs among those that it runs."""
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        command: list[Word] = [cgfuzz, "run", "--json", *options, "--time", seconds + 1]
+        machines = [
+            subprocess.Popen(
+                benchlib.pinned(command, [core]), cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            )
+            for folder, core in zip((first, second), benchlib.cores(), strict=False)
+        ]
+        time.sleep(seconds)
+        pid = machines[0].pid
+        tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
+        worker = max(int(path.read_text().split()[0]) for path in tasks) / 1e9
+        whole = time.clock_gettime(~pid << 3 | 2)  # the process's CPU clock, ended threads included
+        result, *_ = [json.loads(machine.communicate()[0]) for machine in machines]
+    received = result["sync"]["inputs_received"] if result.get("sync") else 0
+    return [f"{(whole - worker) / seconds:.2%}", f"{received:,} ({received / result['executions']:.2%})"]
+
+
 def main() -> None:
     parser = benchlib.parser(__doc__, seconds=20)
     parser.add_argument("--remote", help="a URL to write under; nothing is deleted from it")
     parser.add_argument("--inputs", type=int, default=100_000, help="in the common corpus")
     parser.add_argument("--writers", type=int, default=50)
     parser.add_argument("--pairs", type=int, default=3, help="of runs with and without --sync")
+    parser.add_argument("--share-seconds", type=float, default=80, help="of each run whose CPU time is counted")
     args = parser.parse_args()
     rng, rows = random.Random(1), []
     with tempfile.TemporaryDirectory() as folder:
@@ -121,7 +144,17 @@ def main() -> None:
         for interval in ("30s", "1s"):
             more: list[Word] = ["--sync", f"{base}-{interval}", "--sync-interval", interval]
             ratios.append([interval, speed_ratio(args.cgfuzz, options, more, args.pairs)])
-        print(benchlib.table(["--sync-interval", "executions a second, with sync to without"], ratios))
+        print(benchlib.table(["--sync-interval", "executions a second, with sync to without"], ratios), end="\n\n")
+
+        library = Library("stb_image")
+        build_command: list[Word] = [args.cgfuzz, "build", library.source, "--sanitize", "address"]
+        finding = benchlib.build_once(Path(folder, library.name), [*build_command, "--", *library.flags])
+        options = ["--target", finding, "--name", "t", "--seeds", library.seeds, "--triage-time", 0]
+        shares = [["no --sync", *time_beside_search(args.cgfuzz, options, args.share_seconds)]]
+        for interval in ("30s", "1s"):
+            more = ["--sync", f"{base}-share-{interval}", "--sync-interval", interval]
+            shares.append([interval, *time_beside_search(args.cgfuzz, options + more, args.share_seconds)])
+        print(benchlib.table(["--sync-interval", "CPU outside the worker", "inputs received"], shares))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 TARGETS = REPOSITORY / "native_targets"
 CLANG = os.environ.get("CLANG", "clang-19")
 CLANGXX = CLANG.replace("clang", "clang++")
+# cgfuzz's own settings. They make ASan faster than its defaults do, so the peers get them too.
+ASAN = "symbolize=0:detect_stack_use_after_return=1:max_uar_stack_size_log=16:quarantine_size_mb=8"
 
 Word = str | Path | int | float
 
@@ -120,7 +122,8 @@ def libfuzzer_speed(binary: Path, seconds: float, core: int, options: Sequence[W
     """Executions a second of libFuzzer's own engine, from an empty corpus plus any folders in `options`."""
     with tempfile.TemporaryDirectory() as folder:
         command: list[Word] = [binary, f"-max_total_time={round(seconds)}", "-print_final_stats=1", folder]
-        done = run(pinned([*command, *options], [core]), cwd=Path(folder), check=False)
+        env = {"ASAN_OPTIONS": f"{ASAN}:malloc_context_size=4"}
+        done = run(pinned([*command, *options], [core]), cwd=Path(folder), env=env, check=False)
     executed = re.search(r"number_of_executed_units: (\d+)", done.stderr)
     if not executed:
         sys.exit(f"libFuzzer printed no statistics:\n{done.stderr[-3000:]}")

@@ -6,15 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from benchlib import Library, Word
+from benchlib import ASAN, Library, Word
 
 from .builds import Builds
 
 MAX_LENGTH = 4096
 TIMEOUT_SECONDS = 1
 MEMORY_MB = 2048
-# cgfuzz's own settings. They make ASan faster than its defaults do, so the peers get them too.
-ASAN = "symbolize=0:detect_stack_use_after_return=1:quarantine_size_mb=8"
 
 
 class Fuzzer(ABC):
