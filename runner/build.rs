@@ -22,8 +22,11 @@ const PRELOAD: &[&str] = &["preload", "afl_loop", "elf", "patch", "takeover", "g
 const KEEPER: &[&str] = &["keeper", "afl", "spawn", "channel", "child", "coverage", "scan"];
 
 const SHARED: &[&str] = &["-shared", "-ldl", "-pthread", "-Wl,-z,now"];
-/// Every child pays for each mapping and each destructor of a preloaded library and of those it needs.
-const CHEAP_TO_FORK: &[&str] = &["-static-libgcc", "-nostartfiles", "-Wl,-z,noseparate-code,-z,norelro"];
+const PRELOADED: &[&str] = &["-Wl,-Bsymbolic-functions"];
+/// AFL's fork server pays in every child for each mapping and each destructor of a library, and of
+/// those that it needs. With its own unwinder, the lean library cannot also intercept the program's.
+const LEAN: &[&str] = &["-static-libgcc", "-nostartfiles", "-Wl,-z,norelro"];
+const FEWER_MAPPINGS: &str = "-Wl,-z,noseparate-code";
 
 fn run(command: &mut Command) {
     let status = command.status().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
@@ -53,6 +56,12 @@ impl Toolchain {
         object
     }
 
+    fn linker_takes(&self, flag: &str) -> bool {
+        let mut probe = Command::new(&self.compiler);
+        probe.args(["-shared", "-x", "c", "/dev/null", flag, "-o"]).arg(self.out.join("probe.so"));
+        probe.output().is_ok_and(|linked| linked.status.success())
+    }
+
     fn link(&mut self, output: &str, sources: &[&[&str]], flags: &[&str]) {
         let objects: Vec<_> = sources.concat().iter().map(|name| self.object(name)).collect();
         run(Command::new(&self.compiler).args(objects).args(flags).arg("-o").arg(self.out.join(output)));
@@ -67,11 +76,10 @@ fn main() {
     let mut tools = Toolchain { compiler: build.get_compiler().path().to_owned(), out, compiled: Vec::new() };
 
     tools.link("cgfuzz-runtime.o", &[IN_TARGET, &["linked"]], &["-r", "-nostdlib"]);
-    tools.link(
-        "cgfuzz-preload.so",
-        &[IN_TARGET, PRELOAD],
-        &[SHARED, CHEAP_TO_FORK, &["-Wl,-Bsymbolic-functions,--version-script=runtime/preload.map"]].concat(),
-    );
+    tools.link("cgfuzz-preload.so", &[IN_TARGET, PRELOAD, &["panics"]], &[SHARED, PRELOADED].concat());
+    let mut lean = [SHARED, PRELOADED, LEAN].concat();
+    lean.extend(tools.linker_takes(FEWER_MAPPINGS).then_some(FEWER_MAPPINGS));
+    tools.link("cgfuzz-preload-lean.so", &[IN_TARGET, PRELOAD], &lean);
     tools.link("cgfuzz-keeper", &[KEEPER], &[]);
     tools.link("cgfuzz-breakpoints.so", &[&["breakpoints"]], SHARED);
     tools.object("wrappers");

@@ -6,10 +6,9 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
-#include <unwind.h>
 
-/* Stands in for the start files, whose destructor would cost every child two page faults. */
-__attribute__((visibility("hidden"))) void *__dso_handle = &__dso_handle;
+/* For the lean library, which has no start files. */
+__attribute__((weak, visibility("hidden"))) void *__dso_handle = &__dso_handle;
 
 static cgfuzz_main_fn *program_main;
 
@@ -48,25 +47,12 @@ static void only_watch(void) {
   if (fcntl(CGFUZZ_REPORT_FD, F_GETFD) >= 0) cgfuzz_catch_crashes();
 }
 
-static _Unwind_Reason_Code (*raise_exception)(struct _Unwind_Exception *);
-
-/* By the time that a Rust program exits for a panic, the stack of the panic has been unwound. The name
-   has a version, which keeps it apart from that of the unwinder that is linked into this library. */
-__asm__(".symver cgfuzz_raise_exception, _Unwind_RaiseException@GCC_3.0");
-CGFUZZ_EXPORT _Unwind_Reason_Code cgfuzz_raise_exception(struct _Unwind_Exception *exception) {
-  const uint64_t rust = 0x4d4f5a0052555354u; /* "MOZ\0RUST", whose byte order varies with the version */
-  if (exception->exception_class == rust || exception->exception_class == __builtin_bswap64(rust)) cgfuzz_note_panic();
-  if (!raise_exception) raise_exception = dlsym(RTLD_NEXT, "_Unwind_RaiseException");
-  return raise_exception(exception);
-}
-
 typedef int start_fn(cgfuzz_main_fn *, int, char **, void (*)(void), void (*)(void), void (*)(void), void *);
 
 CGFUZZ_EXPORT int __libc_start_main(cgfuzz_main_fn *main_function, int argc, char **argv, void (*init)(void),
                                     void (*fini)(void), void (*loader_fini)(void), void *stack_end) {
   start_fn *start = (start_fn *)dlsym(RTLD_NEXT, "__libc_start_main");
   program_main = main_function;
-  raise_exception = dlsym(RTLD_NEXT, "_Unwind_RaiseException"); /* once, not in every child */
   const bool serves = getenv("CGFUZZ_SERVE");
   if (!serves) only_watch();
   return start(serves ? cgfuzz_main : main_function, argc, argv, init, fini, loader_fini, stack_end);

@@ -27,6 +27,7 @@ macro_rules! compiled {
 
 pub(crate) static KEEPER: Embedded = compiled!("cgfuzz-keeper");
 pub(crate) static PRELOAD: Embedded = compiled!("cgfuzz-preload.so");
+pub(crate) static LEAN_PRELOAD: Embedded = compiled!("cgfuzz-preload-lean.so");
 pub(crate) static BREAKPOINTS: Embedded = compiled!("cgfuzz-breakpoints.so");
 pub(crate) static RUNTIME: Embedded = compiled!("cgfuzz-runtime.o");
 pub(crate) static WRAPPERS: Embedded = compiled!("wrappers.o");

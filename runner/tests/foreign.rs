@@ -247,6 +247,18 @@ fn a_broken_afl_fork_server_hangs_nothing() {
     assert_eq!(trace(&mut session, "a"), [(97, 1)]);
 }
 
+#[test]
+#[ignore = "needs g++"]
+fn a_c_programs_plugin_can_catch_its_own_exception() {
+    let (_folder, target) = build(
+        r#"echo 'extern "C" int work() { try { throw 1; } catch (int) {} return 0; }' > plugin.cc
+           c++ -shared -fPIC plugin.cc -o plugin.so
+           echo 'int main(void) { return ((int (*)(void))dlsym(dlopen(PLUGIN, RTLD_NOW), "work"))(); }' > main.c
+           cc -include dlfcn.h -DPLUGIN="\"$PWD/plugin.so\"" main.c -ldl -o target"#,
+    );
+    assert!(failure(&mut start(&target), "a").is_none());
+}
+
 fn assert_plain_sanitizers_report(compiler: &str) {
     let (_folder, target) =
         build(&format!("{compiler} -fsanitize=address,undefined $SRC/reader.c -o target"));

@@ -54,7 +54,7 @@ impl Launch {
             environment.extend(env::join_paths(folders).ok().map(|joined| ("LD_LIBRARY_PATH", joined)));
         }
         if target.traits.takes_preload {
-            environment.extend(preload()?);
+            environment.extend(preload(target)?);
         }
         crate::breakpoints::add_to(&mut environment, target)?;
         if target.kind == Kind::Afl {
@@ -94,8 +94,9 @@ fn libfuzzer_flags(limits: &Limits) -> impl Iterator<Item = String> {
     ])
 }
 
-fn preload() -> Result<Vec<(&'static str, OsString)>> {
-    let mut libraries = cache::PRELOAD.path()?.into_os_string();
+fn preload(target: &Target) -> Result<Vec<(&'static str, OsString)>> {
+    let ours = if target.kind == Kind::Afl { cache::LEAN_PRELOAD } else { cache::PRELOAD };
+    let mut libraries = ours.path()?.into_os_string();
     let users = env::var_os("LD_PRELOAD");
     if let Some(users) = &users {
         libraries.extend([OsStr::new(":"), users]);
