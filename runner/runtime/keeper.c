@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -163,9 +164,16 @@ static pid_t launch(char **argv) {
   return target;
 }
 
+/* A worker may be bound to one processor just now, and a target that counts them must see them all. */
+static void take_processors_of_main_thread(void) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(getppid(), sizeof allowed, &allowed) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 int main(int argc, char **argv) {
   if (argc < 5) return 2;
   setsid(); /* Ctrl-C is for cgfuzz, which then ends its targets in order */
+  take_processors_of_main_thread();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   signal(SIGCHLD, SIG_DFL);
   sigset_t watched;

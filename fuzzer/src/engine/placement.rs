@@ -6,18 +6,25 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use rustix::process::Pid;
-use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::process::{Pid, getpid};
+use rustix::thread::{gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 const BOUND: Duration = Duration::from_millis(250);
 const FREE: Duration = Duration::from_millis(4);
 /// A target may have left any number of processes.
 const MOST_THREADS: usize = 256;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hold {
+    Untouched,
+    Bound,
+    LetGo,
+}
+
 pub struct Placement {
-    /// `None` if the worker is never to be bound.
-    allowed: Option<CpuSet>,
-    is_bound: bool,
+    is_on: bool,
+    hold: Hold,
+    has_seen_threads: bool,
     next_change: Instant,
 }
 
@@ -25,23 +32,38 @@ impl Placement {
     /// For the calling thread, which must be the one that starts the target.
     pub fn new() -> Self {
         let is_possible = fs::exists("/proc/thread-self/children").unwrap_or(false);
-        let is_wanted = is_possible && std::env::var_os("CGFUZZ_NO_AFFINITY").is_none();
-        let allowed = sched_getaffinity(None).ok().filter(|allowed| is_wanted && allowed.count() > 1);
-        // A target that starts threads shows it before it is first bound.
-        Self { allowed, is_bound: false, next_change: Instant::now() + BOUND / 4 }
+        Self {
+            is_on: is_possible && std::env::var_os("CGFUZZ_NO_AFFINITY").is_none(),
+            hold: Hold::Untouched,
+            has_seen_threads: false,
+            // Most targets that start threads show it before they are first bound.
+            next_change: Instant::now() + BOUND / 4,
+        }
     }
 
     /// Threads on one processor would hide their races, so a target that has used any stays free.
     pub fn tend(&mut self, target_uses_threads: bool) {
-        let Some(allowed) = self.allowed.filter(|_| Instant::now() >= self.next_change) else { return };
-        self.is_bound = !self.is_bound && !target_uses_threads;
-        let mut here = CpuSet::new();
-        here.set(sched_getcpu());
-        for thread in family() {
-            let _ = sched_setaffinity(Some(thread), if self.is_bound { &here } else { &allowed });
+        self.has_seen_threads |= target_uses_threads;
+        if !self.is_on || Instant::now() < self.next_change {
+            return;
         }
-        self.next_change = Instant::now() + if self.is_bound { BOUND } else { FREE };
-        self.allowed.take_if(|_| target_uses_threads);
+        // The main thread is never bound, so it has what the user allows, also after a later `taskset`.
+        let Ok(mut wanted) = sched_getaffinity(Some(getpid())) else { return };
+        let may_bind = !self.has_seen_threads && wanted.count() > 1;
+        self.hold = match self.hold {
+            Hold::Bound => Hold::LetGo,
+            _ if may_bind => Hold::Bound,
+            unchanged => unchanged,
+        };
+        if self.hold == Hold::Bound {
+            wanted.clear();
+            wanted.set(sched_getcpu());
+        }
+        // Letting go is repeated, since a thread can start while it is done.
+        if self.hold != Hold::Untouched {
+            family().into_iter().for_each(|thread| _ = sched_setaffinity(Some(thread), &wanted));
+        }
+        self.next_change = Instant::now() + if may_bind && self.hold == Hold::LetGo { FREE } else { BOUND };
     }
 }
 
