@@ -86,7 +86,10 @@ def time_beside_search(cgfuzz: Path, options: list[Word], seconds: float) -> lis
         command: list[Word] = [cgfuzz, "run", "--json", *options, "--time", seconds + 1]
         machines = [
             subprocess.Popen(
-                benchlib.pinned(command, [core]), cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+                benchlib.pinned(command, [core]),
+                cwd=folder,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
             )
             for folder, core in zip((first, second), benchlib.cores(), strict=False)
         ]
@@ -106,7 +109,9 @@ def main() -> None:
     parser.add_argument("--inputs", type=int, default=100_000, help="in the common corpus")
     parser.add_argument("--writers", type=int, default=50)
     parser.add_argument("--pairs", type=int, default=3, help="of runs with and without --sync")
-    parser.add_argument("--share-seconds", type=float, default=80, help="of each run whose CPU time is counted")
+    parser.add_argument(
+        "--share-seconds", type=float, default=80, help="of each run whose CPU time is counted"
+    )
     args = parser.parse_args()
     rng, rows = random.Random(1), []
     with tempfile.TemporaryDirectory() as folder:
@@ -144,7 +149,10 @@ def main() -> None:
         for interval in ("30s", "1s"):
             more: list[Word] = ["--sync", f"{base}-{interval}", "--sync-interval", interval]
             ratios.append([interval, speed_ratio(args.cgfuzz, options, more, args.pairs)])
-        print(benchlib.table(["--sync-interval", "executions a second, with sync to without"], ratios), end="\n\n")
+        print(
+            benchlib.table(["--sync-interval", "executions a second, with sync to without"], ratios),
+            end="\n\n",
+        )
 
         library = Library("stb_image")
         build_command: list[Word] = [args.cgfuzz, "build", library.source, "--sanitize", "address"]

@@ -38,9 +38,15 @@ class Snapshots:
         self.inodes: set[int] = set()
         (folder / "snapshots").mkdir()
 
+    def listing(self) -> list[Path]:
+        """libFuzzer's fork mode removes folders while they are listed."""
+        while True:
+            with contextlib.suppress(FileNotFoundError):
+                return [path for pattern in self.patterns for path in self.folder.glob(pattern)]
+
     def take(self) -> list[Path]:
         added = []
-        for path in (path for pattern in self.patterns for path in self.folder.glob(pattern)):
+        for path in self.listing():
             with contextlib.suppress(FileNotFoundError):
                 if (
                     path.is_file()
