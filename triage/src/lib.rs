@@ -1,7 +1,8 @@
 //! Turns crashes into a list of distinct bugs: classified, minimized, replayed and stored.
 //!
 //! [`report`] parses a crash's text, [`analysis`] names the bug, and [`minimize`] shrinks an input
-//! under any predicate. The hidden modules serve the `cgfuzz` binaries and change with them.
+//! under any predicate. Whatever is hidden from this documentation serves the `cgfuzz` binaries, and
+//! changes with them.
 
 pub mod analysis;
 pub mod classify;

@@ -52,7 +52,7 @@ impl FrameRules {
     pub fn new(ignored_frames: &[String]) -> Result<Self, Error> {
         let compile = |pattern: &String| {
             Pattern::new(pattern)
-                .map_err(|error| Error::Pattern { pattern: pattern.clone(), reason: error.msg })
+                .map_err(|error| Error::Pattern { pattern: pattern.clone(), reason: error.msg.to_owned() })
         };
         Ok(Self {
             ignored: ignored_frames.iter().map(compile).collect::<Result<_, _>>()?,

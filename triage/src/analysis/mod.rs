@@ -43,7 +43,8 @@ pub enum Error {
     #[error(
         "`{pattern}` is not a valid pattern of frames to ignore: {reason} (write `[[]` for a literal `[`)"
     )]
-    Pattern { pattern: String, reason: &'static str },
+    #[non_exhaustive]
+    Pattern { pattern: String, reason: String },
 }
 
 /// What is known about one bug from one run.

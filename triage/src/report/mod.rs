@@ -37,6 +37,8 @@ const MAX_GAP_LINES: usize = 40;
 const MAX_PYTHON_GAP_LINES: usize = 8;
 
 /// One failure, as the program or its sanitizer described it.
+///
+/// Of its serialized form, only the public fields are stable.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
