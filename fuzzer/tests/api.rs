@@ -90,6 +90,28 @@ fn machines_share_sequences_and_findings_but_keep_their_exclusions() {
 }
 
 #[test]
+fn another_machines_finding_is_not_sent_if_excluded_nor_closed_without_credentials() {
+    let paths = json!({"/private": {"get": {}}, "/fine": {"get": {}}});
+    let (first, second) = (Site::unruly(&paths), Site::unruly(&paths));
+    let _services = (first.run(), second.run());
+    let options = format!("--iterations 20 --sync file://{}", first.project.path("remote").display());
+    let seed = json!({"method": "GET", "path": "/fine", "values": {"query": {"key": "s3cr3t-t0ken"}}});
+    first.project.write("seed", json!({"requests": [seed, seed]}).to_string());
+    Ran::of(first.api(&format!("{options} --seeds seed --bearer-env TOKEN")).env("TOKEN", "s3cr3t-t0ken"))
+        .expect(1);
+    Ran::of(first.project.program("grep").args(["-r", "s3cr3t", "remote", "corpus"])).expect(1);
+
+    Ran::of(
+        second.api(&format!("{options} --exclude /private --bearer-env TOKEN")).env("TOKEN", "s3cr3t-t0ken"),
+    )
+    .expect(0)
+    .says("GET /private, which is excluded");
+    assert!(second.received().iter().all(|request| !request["target"].to_string().contains("private")));
+    second.fuzz(&options).expect(0).says("fewer credentials");
+    assert_eq!(second.project.cgfuzz("report --json").each("status"), ["known"]);
+}
+
+#[test]
 fn a_failure_on_leftover_state_gets_the_request_that_left_it() {
     let site = Site::unruly(&json!({"/notes": {"get": {}, "post": post("text")}}));
     site.project.write(

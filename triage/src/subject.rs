@@ -153,7 +153,7 @@ impl Subject<Tested> {
         if let Some(missing) = exposure.sanitizers.names().find(|name| !target.sanitizers.has(name)) {
             return Some(format!("this build lacks the {missing} sanitizer"));
         }
-        let then = exposure.command.as_ref().map(Conditions::of).or_else(|| exposure.conditions.clone())?;
+        let then = Conditions::when_found(exposure)?;
         let now = &target.spec;
         let counts_same_exits = then.crash_exit_codes.iter().all(|code| now.crash_exit_codes.contains(code));
         let problem = match class {
@@ -175,17 +175,17 @@ impl Subject<Tested> {
     }
 
     fn service_cannot_clear(&self, now: &ServiceSpec, exposure: &Exposure, class: &str) -> Option<String> {
-        let command = exposure.command.as_ref();
-        let then = command.and_then(|command| command.service.as_ref());
-        let sees_stacks = |spec: &ServiceSpec| spec.start.is_some() || spec.coverage_host.is_some();
+        if class == service::SPEC_VIOLATION && now.check_against.is_none() {
+            return Some("--check-replies is not given".to_owned());
+        }
+        let then = Conditions::when_found(exposure)?;
         let problem = match class {
-            service::SPEC_VIOLATION if now.check_against.is_none() => "--check-replies is not given",
-            _ if now.credentials.len() < then?.credentials.len() => "fewer credentials are given",
-            _ if sees_stacks(then?) && !sees_stacks(now) => {
+            _ if now.credentials.len() < then.credentials => "fewer credentials are given",
+            _ if then.sees_stacks && !now.sees_stacks() => {
                 "without --start or an agent it cannot be recognised"
             }
-            "timeout" if self.limits.timeout > command?.timeout() => "--timeout is longer",
-            "out-of-memory" if self.limits.memory > command?.memory_limit => "--memory-limit is higher",
+            "timeout" if self.limits.timeout.as_secs_f64() > then.timeout_seconds => "--timeout is longer",
+            "out-of-memory" if self.limits.memory > then.memory_limit => "--memory-limit is higher",
             _ => return None,
         };
         Some(problem.to_owned())

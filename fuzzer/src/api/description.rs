@@ -38,6 +38,8 @@ pub struct Description {
     pub passed_over: Vec<String>,
     /// Each `type` that no schema can have, and a place that leads to it.
     pub unknown_types: BTreeMap<String, String>,
+    /// The operations that `--exclude` names.
+    pub left_out: HashSet<String>,
     by_path: HashMap<String, Vec<usize>>,
 }
 
@@ -45,6 +47,7 @@ impl Description {
     pub fn read(path: &Path, excluded: &[String]) -> Result<Self> {
         let document = Document::read(path)?;
         let (mut operations, mut passed_over, mut unknown_types) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut left_out = HashSet::new();
         // A slip in a pattern would let through what it was to protect. A method cannot be misspelled unseen.
         let is_method = |pattern: &str| METHODS.iter().any(|method| method.to_ascii_uppercase() == pattern);
         let mut unmatched: Vec<_> = excluded.iter().filter(|pattern| !is_method(pattern)).collect();
@@ -62,6 +65,7 @@ impl Description {
                 let template = Request::new(&method.to_ascii_uppercase(), route);
                 if excluded.iter().any(|pattern| is_named(pattern, &template, &item[method])) {
                     unmatched.retain(|pattern| !is_named(pattern, &template, &item[method]));
+                    left_out.insert(template.operation());
                     continue;
                 }
                 let name = template.operation();
@@ -100,7 +104,7 @@ impl Description {
         for (index, operation) in operations.iter().enumerate() {
             by_path.entry(operation.template.path.clone()).or_default().push(index);
         }
-        Ok(Self { document, operations, passed_over, unknown_types, by_path })
+        Ok(Self { document, operations, passed_over, unknown_types, left_out, by_path })
     }
 
     /// How many operations there are, whatever their kinds of body.

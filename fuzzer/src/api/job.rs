@@ -142,11 +142,9 @@ impl Job {
     }
 
     pub fn start_triage(&self, ready: &Ready, store: &Store) -> Result<Pipeline> {
-        Ok(Pipeline::start(
-            store,
-            &ready.subject,
-            Settings::new(self.course.triage.reproduction_attempts, 1),
-        )?)
+        let mut settings = Settings::new(self.course.triage.reproduction_attempts, 1);
+        settings.excluded.clone_from(&ready.description.left_out);
+        Ok(Pipeline::start(store, &ready.subject, settings)?)
     }
 
     fn start(&self, ready: &Ready, console: &mut Console) -> Result<Start> {

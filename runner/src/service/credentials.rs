@@ -153,7 +153,7 @@ impl Secrets {
         self.hidden.iter().fold(text.to_owned(), |text, (secret, variable)| text.replace(secret, variable))
     }
 
-    pub(super) fn scrub_values(&self, values: &mut Value) {
+    pub fn scrub_values(&self, values: &mut Value) {
         self.hidden.iter().for_each(|(secret, variable)| replace_text(values, secret, variable));
     }
 

@@ -63,6 +63,13 @@ pub struct ServiceSpec {
     pub allow_remote: bool,
 }
 
+impl ServiceSpec {
+    /// Whether a failure comes with its traceback.
+    pub fn sees_stacks(&self) -> bool {
+        self.start.is_some() || self.coverage_host.is_some()
+    }
+}
+
 /// How to run a sequence.
 #[derive(Clone, Copy)]
 #[non_exhaustive]

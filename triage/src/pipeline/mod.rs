@@ -15,7 +15,7 @@ mod polish;
 mod queue;
 mod recheck;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -41,11 +41,13 @@ pub struct Settings {
     /// Threads, once no search needs the processors.
     pub workers: usize,
     pub minimizes: bool,
+    /// Operations of a service, as `DELETE /notes/{id}`, that no stored finding may send.
+    pub excluded: HashSet<String>,
 }
 
 impl Settings {
     pub fn new(attempts: u32, workers: usize) -> Self {
-        Self { attempts, workers, minimizes: true }
+        Self { attempts, workers, minimizes: true, excluded: HashSet::new() }
     }
 }
 

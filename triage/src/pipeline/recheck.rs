@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cgfuzz_runner::service::Sequence;
+use cgfuzz_runner::service::{Request, Sequence};
 
 use super::filing::stack_name;
 use super::polish::runs_to_see;
@@ -49,12 +49,10 @@ impl Worker {
         let attempts = if exposure.status == Status::Fixed { 1 } else { shared.settings.attempts };
         for kept in &exposure.inputs {
             let answer = match shared.store.read_case(&record, kept) {
-                Ok(case)
-                    if shared.subject.target.service().is_some() && Sequence::parse(&case.input).is_err() =>
-                {
-                    (Answer::Unclear("its input is not a sequence of requests".to_owned()), case)
-                }
-                Ok(case) => (self.ask(&record, &case, clean_runs_needed(kept, attempts))?, case),
+                Ok(case) => match self.refusal(&case) {
+                    Some(reason) => (Answer::Unclear(reason), case),
+                    None => (self.ask(&record, &case, clean_runs_needed(kept, attempts))?, case),
+                },
                 Err(error) => (Answer::Unclear(error.to_string()), Case::default()),
             };
             match answer {
@@ -83,6 +81,19 @@ impl Worker {
             }
             None => self.close(id),
         }
+    }
+
+    /// Why a case must not be sent to the service, if so.
+    fn refusal(&self, case: &Case) -> Option<String> {
+        self.shared.subject.target.service()?;
+        case.sequence().into_iter().find_map(|input| {
+            let Ok(sequence) = Sequence::parse(input) else {
+                return Some("its input is not a sequence of requests".to_owned());
+            };
+            let mut operations = sequence.requests.iter().map(Request::operation);
+            let excluded = operations.find(|operation| self.shared.settings.excluded.contains(operation))?;
+            Some(format!("it needs {excluded}, which is excluded"))
+        })
     }
 
     fn ask(&mut self, record: &Record, case: &Case, runs: u32) -> Result<Answer> {

@@ -116,6 +116,11 @@ pub struct Conditions {
     pub expect: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sanitizer_options: Option<String>,
+    /// Of a service: how many credentials it was sent, and whether its tracebacks could be read.
+    #[serde(default)]
+    pub credentials: usize,
+    #[serde(default)]
+    pub sees_stacks: bool,
     pub timeout_seconds: f64,
     pub memory_limit: u64,
 }
@@ -129,9 +134,16 @@ impl Conditions {
             function: command.spec.python.function.clone(),
             expect: command.spec.python.expect.clone(),
             sanitizer_options: command.sanitizer_options.clone(),
+            credentials: command.service.as_ref().map_or(0, |service| service.credentials.len()),
+            sees_stacks: command.service.as_ref().is_some_and(ServiceSpec::sees_stacks),
             timeout_seconds: command.timeout().as_secs_f64(),
             memory_limit: command.memory_limit,
         }
+    }
+
+    /// From the exposure's own command, or as another machine sent them.
+    pub(crate) fn when_found(exposure: &Exposure) -> Option<Self> {
+        exposure.command.as_ref().map(Self::of).or_else(|| exposure.conditions.clone())
     }
 
     pub(crate) fn hash(arguments: &[String]) -> String {
