@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,8 @@ pub(super) enum Source {
     Search {
         ticket: Ticket,
         silenced: Option<u64>,
+        /// Another run may take the ticket from the inbox, and the crash is still this run's too.
+        copy: Arc<(Failure, Case)>,
     },
     /// Left by an earlier run.
     Inbox(Ticket),
@@ -58,13 +61,14 @@ fn explanation<'a>(seen: &Diagnosis, replayed: &'a [Diagnosis]) -> Option<&'a Di
 
 impl Worker {
     pub(super) fn identify(&mut self, source: &Source) -> Result<()> {
-        let (ticket, silenced) = match source {
+        let (ticket, silenced, copy) = match source {
             Source::File(path) => return self.identify_file(path),
-            Source::Inbox(ticket) => (ticket, None),
-            Source::Search { ticket, silenced } => (ticket, *silenced),
+            Source::Inbox(ticket) => (ticket, None, None),
+            Source::Search { ticket, silenced, copy } => (ticket, *silenced, Some(&**copy)),
         };
-        if let Some((arrival, case)) = ticket.read() {
-            let ids = self.identify_crash(&arrival.failure, &case, silenced)?;
+        let stored = ticket.read().map(|(arrival, case)| (arrival.failure, case));
+        if let Some((failure, case)) = stored.as_ref().or(copy) {
+            let ids = self.identify_crash(failure, case, silenced)?;
             let counts = |id: &String| {
                 self.shared
                     .store

@@ -147,7 +147,8 @@ impl Intake {
         let ticket = store.deposit(&arrival, case)?;
         let silenced =
             failure.key.filter(|_| failure.is_silenced).and_then(|key| self.silenced.get(&key)).copied();
-        queue.push(Job::Identify(Source::Search { ticket, silenced }));
+        let copy = Arc::new((arrival.failure, Case::alone(&case.input)));
+        queue.push(Job::Identify(Source::Search { ticket, silenced, copy }));
         Ok(())
     }
 }
