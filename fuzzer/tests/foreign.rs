@@ -49,7 +49,7 @@ fn a_cargo_fuzz_project_gives_its_two_panics() {
            cp built/$host/release/parse ."#,
     );
     let ran =
-        project.cgfuzz(&format!("run --target parse --seed PICK --seed NAMEx --iterations 3000 {SEARCH}"));
+        project.cgfuzz(&format!("run --target parse --seed PICK --seed NAMEx --iterations 100000 {SEARCH}"));
     let ran = ran.expect(1).says("a cargo-fuzz binary");
     assert_eq!(ran.each("class"), ["panic", "panic"]);
     assert_eq!(ran.each("function"), ["name_length", "pick"]);
