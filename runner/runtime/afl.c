@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/shm.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -77,9 +78,9 @@ static void send_word(uint32_t word) {
 /* ---- Start-up ---- */
 
 static _Noreturn void refuse(const char *problem, uint32_t number) {
-  dprintf(STDERR_FILENO, "cgfuzz runtime: its AFL fork server %s %#x; build it with `cgfuzz build` or `cgfuzz cc`\n",
-          problem, number);
-  cgfuzz_exit(127);
+  char why[256];
+  snprintf(why, sizeof why, "its AFL fork server %s %#x; build it with `cgfuzz build` or `cgfuzz cc`", problem, number);
+  cgfuzz_give_up(why);
 }
 
 /* Linux lets the target attach a segment that is marked for removal, so none outlives us. */
@@ -97,9 +98,10 @@ static void *share(const char *variable, size_t size) {
 static void start_server(const char *program, char **argv, int memory) {
   int to_server[2], from_server[2];
   if (pipe2(to_server, O_CLOEXEC) != 0 || pipe2(from_server, O_CLOEXEC) != 0) cgfuzz_fail("cannot make a pipe");
-  if ((server = fork()) < 0) cgfuzz_fail("cannot fork");
+  server = cgfuzz_fork_patiently(fork);
   if (server == 0) {
     setpgid(0, 0); /* so that a signal to its own group does not reach us */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(to_server[0], COMMAND_FD);
     dup2(from_server[1], STATUS_FD);
     dup2(memory, CGFUZZ_MEMORY_FD); /* through which the preloaded library cuts known crashes short */

@@ -17,9 +17,32 @@ void cgfuzz_exit(int status) {
   for (;;) syscall(SYS_exit_group, status);
 }
 
-void cgfuzz_fail(const char *what) {
-  dprintf(STDERR_FILENO, "cgfuzz runtime: %s: %m\n", what);
+/* session/faults.rs turns this line into an error, so that it is never taken for the input's doing. */
+void cgfuzz_give_up(const char *why) {
+  dprintf(fcntl(CGFUZZ_REPORT_FD, F_GETFD) < 0 ? STDERR_FILENO : CGFUZZ_REPORT_FD, "\ncgfuzz runtime: %s\n", why);
+  if (cgfuzz_control) cgfuzz_control->gave_up = CGFUZZ_VERSION;
   cgfuzz_exit(127);
+}
+
+void cgfuzz_fail(const char *what) {
+  static char why[512];
+  snprintf(why, sizeof why, "%s: %m", what);
+  cgfuzz_give_up(why);
+}
+
+/* Waits a moment if errno tells of a shortage that may pass, for half a second in all. */
+bool cgfuzz_may_retry(unsigned *tries) {
+  if ((errno != EAGAIN && errno != ENOMEM) || ++*tries > 8) return false;
+  syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 1000000L << *tries}, NULL);
+  return true;
+}
+
+pid_t cgfuzz_fork_patiently(pid_t (*fork_function)(void)) {
+  for (unsigned tries = 0;;) {
+    const pid_t child = fork_function();
+    if (child >= 0) return child;
+    if (!cgfuzz_may_retry(&tries)) cgfuzz_fail("cannot fork");
+  }
 }
 
 uint64_t cgfuzz_now_us(void) {
@@ -46,10 +69,8 @@ bool cgfuzz_attach(void) {
   fcntl(CGFUZZ_CHANNEL_FD, F_SETFD, FD_CLOEXEC);
 
   cgfuzz_control = (struct cgfuzz_control *)base;
-  if (cgfuzz_control->version != CGFUZZ_VERSION) {
-    errno = EPROTO;
-    cgfuzz_fail("this program was built by another version of cgfuzz; build it again");
-  }
+  if (cgfuzz_control->version != CGFUZZ_VERSION)
+    cgfuzz_give_up("this program was built by another version of cgfuzz; build it again");
   return true;
 }
 

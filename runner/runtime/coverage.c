@@ -1,7 +1,7 @@
 /* The counters of every module as one map of edges, and what an input did to them. */
 #include "runtime.h"
 
-enum { MAX_MODULES = 512 };
+enum { MAX_MODULES = 8192 };
 
 static struct module {
   uint8_t *counters;
@@ -9,6 +9,7 @@ static struct module {
 } modules[MAX_MODULES];
 static uint32_t module_count, edges;
 static cgfuzz_scan_fn *scan;
+static const char *excess; /* why some counters have no place in the map */
 
 static struct {
   const uint8_t *counter;
@@ -20,8 +21,11 @@ void cgfuzz_add_counters(uint8_t *start, uint8_t *end) {
   for (uint32_t i = 0; i < module_count; i++)
     if (modules[i].counters == start) return;
   size_t size = (size_t)(end - start);
-  if (size > CGFUZZ_MAX_EDGES - edges) size = CGFUZZ_MAX_EDGES - edges;
-  if (!size || module_count == MAX_MODULES) return;
+  if (!size) return;
+  if (size > CGFUZZ_MAX_EDGES - edges) excess = "it has over 16,777,216 edges; instrument fewer of its files";
+  if (module_count == MAX_MODULES) excess = "it has over 8,192 instrumented modules; instrument fewer of them";
+  if (excess && scan) cgfuzz_give_up(excess);
+  if (excess) return; /* a program that is run by hand needs no map */
   modules[module_count++] = (struct module){start, (uint32_t)size, edges};
   edges += (uint32_t)size;
   if (cgfuzz_control && cgfuzz_control->edges < edges) cgfuzz_control->edges = edges;
@@ -45,10 +49,11 @@ void cgfuzz_clear_coverage(void) {
 }
 
 void cgfuzz_start_coverage(void) {
+  if (excess) cgfuzz_give_up(excess);
   scan = cgfuzz_choose_scan();
   for (uint32_t i = 0; i < module_count; i++) modules[i].first_edge += cgfuzz_control->first_edge;
   edges += cgfuzz_control->first_edge;
-  if (edges > CGFUZZ_MAX_EDGES) cgfuzz_fail("too many edges and lines; build without --coverage");
+  if (edges > CGFUZZ_MAX_EDGES) cgfuzz_give_up("too many edges and lines; build without --coverage");
   cgfuzz_control->edges = edges;
   cgfuzz_clear_coverage(); /* start-up belongs to no input */
 }

@@ -56,6 +56,7 @@ static _Noreturn void start_target(const char *mode, const char *program, char *
   sigprocmask(SIG_SETMASK, &none, NULL);
   for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
   setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGKILL); /* if the keeper is killed, nothing else would end the target */
   /* Older sanitizers die at start-up under high-entropy ASLR. Containers may refuse this. */
   personality(ADDR_NO_RANDOMIZE);
   /* The limit 1 also keeps the kernel from piping a core to a handler, which 0 does not. */
@@ -158,7 +159,8 @@ static pid_t launch(char **argv) {
     perror("cgfuzz runtime: cannot use the scratch folder");
     return -1;
   }
-  pid_t target = fork();
+  pid_t target;
+  for (unsigned tries = 0; (target = fork()) < 0 && cgfuzz_may_retry(&tries);) continue;
   if (target == 0) start_target(argv[2], argv[3], argv + 4);
   if (target < 0) perror("cgfuzz runtime: cannot fork");
   return target;

@@ -32,16 +32,19 @@ __attribute__((noinline)) static void wipe_stack(void) {
 
 static bool check_leaks(void) {
   wipe_stack();
-  return cgfuzz_program.__lsan_do_recoverable_leak_check();
+  cgfuzz_control->in_leak_check = true;
+  const bool leaked = cgfuzz_program.__lsan_do_recoverable_leak_check();
+  cgfuzz_control->in_leak_check = false;
+  return leaked;
 }
 
 /* The check dies under a debugger or where ptrace is forbidden, and a leak during start-up would be
    blamed on every input. A child tries it once. */
 static bool leak_check_is_clean(void) {
   static int status;
-  pid_t child = fork();
+  pid_t child = cgfuzz_fork_patiently(fork);
   if (child == 0) cgfuzz_exit(check_leaks());
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+  return waitpid(child, &status, 0) == child && status == 0;
 }
 
 void cgfuzz_watch_memory(void) {

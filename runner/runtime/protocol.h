@@ -131,6 +131,10 @@ struct cgfuzz_control {
   uint32_t crash_statuses[8];          /* a bit per exit status of a `main` */
   uint32_t watch[CGFUZZ_MAX_WATCHED];  /* edge << 8 | bucket */
   uint32_t known_crashes[CGFUZZ_KNOWN_SLOTS]; /* a key sits in slot key % CGFUZZ_KNOWN_SLOTS */
+
+  /* Set by the target. New fields go last, so that a program built earlier finds its own in place. */
+  uint32_t gave_up;       /* CGFUZZ_VERSION once the runtime itself has failed, and printed why */
+  uint32_t in_leak_check; /* the time that passes is not the input's */
 };
 
 #endif

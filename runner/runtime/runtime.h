@@ -72,7 +72,10 @@ void cgfuzz_answer(void);
 void cgfuzz_run_batch(cgfuzz_input_fn *run);
 _Noreturn void cgfuzz_serve(cgfuzz_input_fn *run);
 _Noreturn void cgfuzz_exit(int status);
-_Noreturn void cgfuzz_fail(const char *what);
+_Noreturn void cgfuzz_give_up(const char *why);
+_Noreturn void cgfuzz_fail(const char *what); /* gives up, with the cause in errno */
+bool cgfuzz_may_retry(unsigned *tries);
+pid_t cgfuzz_fork_patiently(pid_t (*fork_function)(void));
 uint64_t cgfuzz_now_us(void);
 
 /* child.c: one process per input. */

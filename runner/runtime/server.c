@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -41,13 +42,13 @@ CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
 static pid_t cgfuzz_fork(void) {
   const bool is_alone = _Fork && &__libc_single_threaded && __libc_single_threaded && !cgfuzz_program.__tsan_init;
   cgfuzz_mark_undefined();
-  pid_t child = is_alone ? _Fork() : fork();
-  if (child < 0) cgfuzz_fail("cannot fork");
+  pid_t child = cgfuzz_fork_patiently(is_alone ? _Fork : fork);
   if (child > 0) return child;
   was_forked = false;
   runner = getpid();
   cgfuzz_control->child = (uint32_t)runner;
   setpgid(0, 0); /* so that a signal to its own group does not reach the server */
+  syscall(SYS_prctl, PR_SET_PDEATHSIG, (long)SIGKILL); /* in case that the keeper is killed too */
   if (cgfuzz_program.__sanitizer_set_report_fd) cgfuzz_program.__sanitizer_set_report_fd((void *)sanitizer_fd);
   if (program_child_action.sa_handler != SIG_DFL || program_child_action.sa_flags & SA_NOCLDWAIT)
     sigaction(SIGCHLD, &program_child_action, NULL);
@@ -203,7 +204,7 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   sanitizer_fd = fcntl(CGFUZZ_REPORT_FD, F_DUPFD_CLOEXEC, CGFUZZ_REPORT_FD);
   cgfuzz_catch_crashes();
   if (is_harness) {
-    if (!cgfuzz_program.LLVMFuzzerTestOneInput) cgfuzz_fail("cannot find LLVMFuzzerTestOneInput");
+    if (!cgfuzz_program.LLVMFuzzerTestOneInput) cgfuzz_give_up("cannot find LLVMFuzzerTestOneInput");
     cgfuzz_initialize_harness();
   }
 

@@ -17,8 +17,8 @@ static uint32_t spawn_one(const uint8_t *data, size_t size) {
   if (cgfuzz_control->delivery == CGFUZZ_ARGUMENT)
     arguments[cgfuzz_control->input_argument] = argument = cgfuzz_argument(data, size);
   pid_t child;
-  errno = posix_spawn(&child, program, NULL, &attributes, arguments, environ);
-  if (errno) cgfuzz_fail("cannot execute the target");
+  for (unsigned tries = 0; (errno = posix_spawn(&child, program, NULL, &attributes, arguments, environ));)
+    if (!cgfuzz_may_retry(&tries)) cgfuzz_fail("cannot execute the target");
   const uint32_t death = cgfuzz_judge_status(cgfuzz_reap(child));
   free(argument);
   return death ? death : cgfuzz_judge_coverage(size);

@@ -20,6 +20,9 @@ pub enum Error {
     Compile { command: String, output: String },
     #[error("the target {} {problem} before its first input{}", path.display(), quoted(output))]
     Startup { path: PathBuf, problem: String, output: String },
+    /// The machine or cgfuzz's runtime failed, so the run says nothing about the input.
+    #[error("cannot run the target {}: {problem}", path.display())]
+    Runtime { path: PathBuf, problem: String },
     #[error("the gcov file {} {defect}", path.display())]
     Gcov { path: PathBuf, defect: crate::gcov::Defect },
     /// A service, or its coverage agent, does not answer.

@@ -5,6 +5,7 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import NoReturn
 
 from . import protocol as p
 from .tokens import encode
@@ -48,6 +49,14 @@ class Channel:
     def answer(self, outcome: int) -> None:
         self.words[p.AT_OUTCOME] = outcome
         self.words[p.AT_ANSWERED] = self.words[p.AT_ACCEPTED]
+
+    def give_up(self, what: str, cause: OSError) -> NoReturn:
+        """Ends with the runner's own failure, which cgfuzz must not take for the input's."""
+        self.words[p.AT_GAVE_UP] = p.VERSION
+        try:
+            os.write(p.REPORT_FD, f"\ncgfuzz runtime: {what}: {cause.strerror}\n".encode())
+        finally:
+            exit_now(127)
 
     def records(self) -> Iterator[tuple[int, int, bytes]]:
         """The request's inputs, each after its index and its offset in the log."""

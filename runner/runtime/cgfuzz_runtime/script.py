@@ -45,6 +45,7 @@ class Script:
     def __init__(self, code: CodeType, package: str, channel: Channel) -> None:
         self._code = code
         self._package = package
+        self._channel = channel
         self._words = channel.words
         self._delivery = channel.words[p.AT_DELIVERY]
         self._file = os.environ["CGFUZZ_INPUT_FILE"]
@@ -61,18 +62,24 @@ class Script:
             vars(fileinput)["_state"] = None
         self._reset_streams()
         sys.argv, sys.path[:] = self._argv[:], self._path
-        if self._delivery == p.STDIN:
-            _fill(0, data)
-        elif self._delivery == p.FILE:
-            self._write_file(data)
-        else:
-            sys.argv[self._words[p.AT_INPUT_ARGUMENT]] = os.fsdecode(data.partition(b"\0")[0])
+        try:
+            self._deliver(data)
+        except OSError as cause:
+            self._channel.give_up("cannot write the input file", cause)
         self._names = vars(new_main(self._code.co_filename, self._package))
         try:
             exec(self._code, self._names)
         finally:
             if self._words[p.AT_FLAGS] & p.STOP_EACH:
                 self._words[p.AT_READ_STDIN] = os.lseek(self._stdin, 0, os.SEEK_CUR) > 0
+
+    def _deliver(self, data: bytes) -> None:
+        if self._delivery == p.STDIN:
+            _fill(0, data)
+        elif self._delivery == p.FILE:
+            self._write_file(data)
+        else:
+            sys.argv[self._words[p.AT_INPUT_ARGUMENT]] = os.fsdecode(data.partition(b"\0")[0])
 
     def _reset_streams(self) -> None:
         sys.stdout, sys.stderr = self._streams
@@ -90,7 +97,13 @@ class Script:
         vars(sys).update(stdin=stdin, __stdin__=stdin)
 
     def _write_file(self, data: bytes) -> None:
-        descriptor = os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o600)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        try:
+            descriptor = os.open(self._file, flags, 0o600)
+        except OSError:  # the last input may have locked the file, or left a link in its place
+            with suppress(OSError):
+                (os.rmdir if os.path.isdir(self._file) else os.unlink)(self._file)
+            descriptor = os.open(self._file, flags, 0o600)
         _fill(descriptor, data)
         os.close(descriptor)
 
@@ -103,5 +116,7 @@ def _is_closed(stream: object) -> bool:
 
 
 def _fill(descriptor: int, data: bytes) -> None:
-    os.pwrite(descriptor, data, 0)
+    done = 0
+    while done < len(data):  # a disk that is nearly full takes a part, and fails at the next write
+        done += os.pwrite(descriptor, data[done:], done)
     os.ftruncate(descriptor, len(data))

@@ -20,6 +20,7 @@ from .mutation import Mutators
 from .values import Recorder
 
 KEPT_LOG_BYTES = 16 << 20
+FORK_RETRIES = 8
 
 
 @dataclass
@@ -65,7 +66,7 @@ class Server:
             channel.ring()
             channel.await_request()
             channel.accept()
-            child = os.fork()
+            child = self._fork()
             if child == 0:
                 signal.signal(signal.SIGCHLD, child_action or signal.SIG_DFL)
                 self._serve_in_child()
@@ -77,6 +78,17 @@ class Server:
             if words[p.AT_ANSWERED] != words[p.AT_ACCEPTED]:
                 words[p.AT_STATUS] = status
                 channel.answer(p.DIED | words[p.AT_OUTCOME] & p.TRACED)
+
+    def _fork(self) -> int:
+        """A shortage of processes may pass, so this waits for half a second in all."""
+        for tries in range(FORK_RETRIES):
+            with suppress(OSError):
+                return os.fork()
+            time.sleep(0.002 * 2**tries)
+        try:
+            return os.fork()
+        except OSError as cause:
+            self._channel.give_up("cannot fork", cause)
 
     def _serve_in_child(self) -> NoReturn:
         channel, words = self._channel, self._words

@@ -4,6 +4,7 @@
 //! call runs on until an input needs attention; after a crash the next call goes on in a new process.
 
 mod counter_files;
+mod faults;
 mod feedback;
 mod lines;
 mod log;
@@ -12,6 +13,7 @@ mod output;
 pub(crate) mod process;
 pub(crate) mod protocol;
 mod startup;
+mod stopwatch;
 mod types;
 mod watchdog;
 
@@ -45,6 +47,8 @@ pub struct Session {
     /// Where the history of the input that last stopped a run begins.
     history_start: usize,
     requests: u32,
+    /// When the last request was sent.
+    sent: Instant,
     edges: usize,
     lines: Option<Box<Lines>>,
     memory_checked: Instant,
@@ -63,6 +67,7 @@ impl Session {
             log: Log::default(),
             history_start: 0,
             requests: 0,
+            sent: Instant::now(),
             edges: 0,
             lines: Lines::of(target, purpose)?,
             memory_checked: Instant::now(),
@@ -150,23 +155,25 @@ impl Session {
 
     /// Sends one request and interprets its answer.
     fn exchange(&mut self, request: &Request, flags: u32) -> Result<Stop> {
-        let mut process = match self.process.take() {
-            Some(process) => process,
-            None => self.launch()?,
+        let (mut process, ending) = match self.attempt(request, flags)? {
+            (process, Ending::Disturbed(fate)) => {
+                drop(process);
+                self.log.leave();
+                self.blame_input(fate, request, flags)?
+            }
+            undisturbed => undisturbed,
         };
-        let started = Instant::now();
-        self.send(&mut process, flags);
-        let ending = self.supervise(&mut process, request)?;
+        let started = self.sent;
         let control = self.memory.control();
         let outcome = if ending == Ending::Answered { control.outcome.get() } else { 0 };
         let fate = match ending {
             Ending::Answered if outcome & protocol::DIED != 0 => Some(Fate::of_status(self.exit_status())),
             Ending::Answered => (outcome & protocol::REPORTED != 0).then_some(Fate::Survived),
-            Ending::Interrupted(fate) | Ending::Lost(fate) => Some(fate),
+            Ending::Interrupted(fate) | Ending::Lost(fate) | Ending::Disturbed(fate) => Some(fate),
         };
         let is_traced = outcome & (protocol::TRACED | protocol::REJECTED) == protocol::TRACED;
         let stop = Stop {
-            index: (control.index.get() as usize).clamp(self.log.next, self.log.len() - 1),
+            index: self.running_index(),
             executed: 0,
             elapsed: match fate {
                 None => Duration::from_micros(control.microseconds.get().into()),
@@ -185,10 +192,27 @@ impl Session {
         if is_fatal || outcome & protocol::RETIRED != 0 {
             self.log.leave();
         }
-        if !matches!(ending, Ending::Lost(_)) {
+        if matches!(ending, Ending::Answered | Ending::Interrupted(_)) {
             self.process = Some(process);
         }
         Ok(stop)
+    }
+
+    /// Sends one request and waits for its end. After an error the target is started anew.
+    fn attempt(&mut self, request: &Request, flags: u32) -> Result<(Process, Ending)> {
+        let mut process = match self.process.take() {
+            Some(process) => process,
+            None => self.launch()?,
+        };
+        self.send(&mut process, flags);
+        let ending = self.supervise(&mut process, request)?;
+        self.check_runtime(&mut process, ending).inspect_err(|_| _ = self.log.leave())?;
+        Ok((process, ending))
+    }
+
+    /// The batch's input that runs, or ran last.
+    fn running_index(&self) -> usize {
+        (self.memory.control().index.get() as usize).clamp(self.log.next, self.log.len() - 1)
     }
 
     fn send(&mut self, process: &mut Process, flags: u32) {
@@ -199,10 +223,17 @@ impl Session {
         control.index.set(self.log.next as u32);
         control.count.set(self.log.len() as u32);
         control.offset.set(self.log.offset_of(self.log.next) as u32);
-        for cleared in [&control.stop, &control.outcome, &control.crash_key, &control.crash_known] {
+        for cleared in [
+            &control.stop,
+            &control.outcome,
+            &control.crash_key,
+            &control.crash_known,
+            &control.in_leak_check,
+        ] {
             cleared.set(0);
         }
         process.output.clear();
+        self.sent = Instant::now();
         self.requests = self.requests.wrapping_add(1);
         control.request.store(self.requests, Ordering::Release);
         process.ring();

@@ -63,18 +63,20 @@ pub const fn record_size(input_size: usize) -> usize {
 }
 
 macro_rules! control_block {
-    ($($word:ident),*; $($array:ident: $length:expr),*) => {
+    ($($word:ident),*; $($array:ident: $length:expr),*; $($later:ident),*) => {
         /// The target can write anything here at any time, so no value read from it is trusted.
         #[repr(C)]
         pub struct Control {
             $(pub $word: AtomicU32,)*
             $(pub $array: [AtomicU32; $length],)*
+            $(pub $later: AtomicU32,)*
         }
 
         #[cfg(test)]
         const OFFSETS: &[(&str, usize)] = &[
             $((stringify!($word), std::mem::offset_of!(Control, $word)),)*
             $((stringify!($array), std::mem::offset_of!(Control, $array)),)*
+            $((stringify!($later), std::mem::offset_of!(Control, $later)),)*
         ];
     };
 }
@@ -87,7 +89,8 @@ control_block! {
     accepted, answered, index, outcome, status, trace_blocks, comparisons, mutants, crash_key,
     crash_known, microseconds, read_stdin,
     inputs_run, leak_check_due_ms;
-    crash_statuses: 8, watch: MAX_WATCHED, known_crashes: KNOWN_SLOTS
+    crash_statuses: 8, watch: MAX_WATCHED, known_crashes: KNOWN_SLOTS;
+    gave_up, in_leak_check
 }
 
 #[cfg(test)]

@@ -1,10 +1,12 @@
 //! Starts the target and waits until it is ready for inputs.
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::faults::runtime_complaint;
 use super::memory::Word;
 use super::process::{self, Process};
+use super::stopwatch::Stopwatch;
 use super::{Fate, Session, protocol};
 use crate::error::{Error, Result};
 use crate::target::launch::Launch;
@@ -16,6 +18,7 @@ const STARTUP_LIMIT: Duration = Duration::from_secs(20);
 const PYTHON_STARTUP_LIMIT: Duration = Duration::from_mins(2);
 /// Under high-entropy ASLR an older sanitizer fails about one start in four.
 const ATTEMPTS: usize = 12;
+const TICK: Duration = Duration::from_millis(20);
 const SHOWN_LINES: usize = 30;
 const SHOWN_COLUMNS: usize = 400;
 
@@ -24,6 +27,7 @@ impl Session {
         let mut attempts = 1;
         loop {
             self.scratch = process::scratch_path();
+            self.check_scratch_space()?;
             let launch = Launch::new(&self.target, &self.limits, self.purpose, &self.scratch)?;
             self.configure(&launch);
             let mut process = Process::spawn(&launch, &self.scratch, self.memory.file())?;
@@ -34,7 +38,9 @@ impl Session {
                 return Ok(process);
             };
             let output = process.output.text();
-            if attempts == ATTEMPTS || !may_be_aslr(fate, &output) {
+            if let Some(complaint) = runtime_complaint(&output) {
+                return Err(self.fault(complaint));
+            } else if attempts == ATTEMPTS || !may_be_aslr(fate, &output) {
                 let path = self.target.spec.path.clone();
                 return Err(Error::Startup { path, problem: fate.to_string(), output: last_lines(&output) });
             }
@@ -59,7 +65,7 @@ impl Session {
             let codes = self.target.crash_statuses().filter(|&code| usize::from(code / 32) == word);
             bits.set(codes.fold(0, |bits, code| bits | 1 << (code % 32)));
         }
-        for cleared in [&control.ready, &control.abilities, &control.child] {
+        for cleared in [&control.ready, &control.abilities, &control.child, &control.gave_up] {
             cleared.set(0);
         }
         for counter in [&control.request, &control.accepted, &control.answered] {
@@ -70,9 +76,10 @@ impl Session {
     /// Returns what became of a target that did not get ready.
     fn await_ready(&self, process: &mut Process) -> Result<Option<Fate>> {
         let limit = if self.target.kind == Kind::Python { PYTHON_STARTUP_LIMIT } else { STARTUP_LIMIT };
-        let deadline = Instant::now() + limit.max(self.limits.timeout * 10);
+        let limit = limit.max(self.limits.timeout * 10);
+        let mut stopwatch = Stopwatch::start(TICK);
         loop {
-            let is_alive = process.wait(Duration::from_millis(20));
+            let is_alive = process.wait(TICK);
             if self.memory.control().ready.load(Ordering::Acquire) == protocol::VERSION && is_alive {
                 return Ok(None);
             } else if self.limits.cancel.is_set() {
@@ -81,7 +88,7 @@ impl Session {
                 return Ok(Some(process.exit_status().map_or(Fate::Exited(127), Fate::of_status)));
             } else if process.server().and_then(process::resident_bytes) > Some(self.limits.memory) {
                 return Ok(Some(Fate::OutOfMemory));
-            } else if Instant::now() > deadline || process.output.text().matches("DEADLYSIGNAL").count() > 8 {
+            } else if stopwatch.read() > limit || process.output.text().matches("DEADLYSIGNAL").count() > 8 {
                 return Ok(Some(Fate::TimedOut));
             }
         }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::memory::Word;
 use super::process::{self, Process};
+use super::stopwatch::Stopwatch;
 use super::{Fate, Purpose, Request, Session, protocol};
 use crate::error::{Error, Result};
 
@@ -14,6 +15,8 @@ const TICK: Duration = Duration::from_millis(10);
 const SERVER_GRACE: Duration = Duration::from_secs(3);
 /// How long an input may take to print its stack. It never does if it blocks the signal.
 const STACK_GRACE: Duration = Duration::from_millis(200);
+/// A leak check reads the whole heap, and may have to look up symbols.
+const LEAK_CHECK_LIMIT: Duration = Duration::from_mins(1);
 /// Triage takes this many stacks of a hang, whose common part names the loop.
 const HANG_SAMPLES: usize = 24;
 
@@ -22,8 +25,10 @@ pub(super) enum Ending {
     Answered,
     /// We ended the input.
     Interrupted(Fate),
-    /// The server is gone or does not answer, so the target must be started anew.
+    /// We ended the input, and the target must be started anew.
     Lost(Fate),
+    /// The server is gone, or a process was stopped. That may have come from outside.
+    Disturbed(Fate),
 }
 
 impl Session {
@@ -34,15 +39,17 @@ impl Session {
     pub(super) fn supervise(&mut self, process: &mut Process, request: &Request) -> Result<Ending> {
         let timeout = request.timeout.unwrap_or(self.limits.timeout);
         let tick = TICK.min(timeout / 4).min(request.slice.unwrap_or(TICK)).max(Duration::from_micros(250));
-        let started = Instant::now();
-        let (mut running, mut running_since) = (self.log.next as u32, started);
+        let mut stopwatch = Stopwatch::start(tick);
+        let mut running = self.log.next as u32;
+        let mut running_since = Duration::ZERO;
+        let mut extra_time = Duration::ZERO;
         loop {
             let is_alive = process.wait(tick);
             let now = Instant::now();
             if self.is_answered() {
                 return Ok(self.check_memory_after(process, now));
             } else if !is_alive {
-                return Ok(Ending::Lost(
+                return Ok(Ending::Disturbed(
                     process.exit_status().map_or(Fate::Signaled(libc::SIGKILL), Fate::of_status),
                 ));
             } else if self.limits.cancel.is_set() {
@@ -51,10 +58,14 @@ impl Session {
             }
             let is_over_memory = self.is_over_memory(now);
             let control = self.memory.control();
-            // A report that is being printed is not a hang, unless it never ends.
-            let allowed = if control.crash_key.get() == 0 { timeout } else { timeout + SERVER_GRACE };
-            let is_stalled = now - running_since >= allowed;
-            if is_stalled || is_over_memory || request.slice.is_some_and(|slice| now - started >= slice) {
+            let elapsed = stopwatch.read();
+            let taken = elapsed.saturating_sub(running_since);
+            // It never shrinks, or the limit would fall due in the moment after a long wait.
+            if taken >= timeout {
+                extra_time = extra_time.max(self.extra_time());
+            }
+            let is_stalled = taken >= timeout + extra_time;
+            if is_stalled || is_over_memory || request.slice.is_some_and(|slice| now - self.sent >= slice) {
                 // Before the index is read, so that the input named there stays the last to run.
                 control.stop.store(1, Ordering::SeqCst);
             }
@@ -62,10 +73,37 @@ impl Session {
             if is_over_memory {
                 return Ok(self.interrupt(process, Fate::OutOfMemory));
             } else if index != running {
-                (running, running_since) = (index, now);
+                running = index;
+                running_since = elapsed;
+                extra_time = Duration::ZERO;
             } else if is_stalled {
-                return Ok(self.interrupt(process, Fate::TimedOut));
+                return Ok(self.end_hang(process));
             }
+        }
+    }
+
+    /// What the running input gets besides its limit, because the time is not its own.
+    fn extra_time(&self) -> Duration {
+        let control = self.memory.control();
+        if control.in_leak_check.get() != 0 {
+            LEAK_CHECK_LIMIT
+        } else if control.crash_key.get() != 0 || control.child.get() == 0 {
+            // A report is being printed, or the server waits for a fork to succeed.
+            SERVER_GRACE
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    /// The search's timeouts are all run again by triage, so only triage asks who is to blame.
+    fn end_hang(&self, process: &mut Process) -> Ending {
+        let is_triage = self.purpose == Purpose::Triage;
+        let is_paused = is_triage
+            && process.server().into_iter().chain([self.memory.control().child.get()]).any(is_stopped);
+        match self.interrupt(process, Fate::TimedOut) {
+            Ending::Lost(fate) if is_triage => Ending::Disturbed(fate),
+            _ if is_paused => Ending::Disturbed(Fate::TimedOut),
+            ending => ending,
         }
     }
 
@@ -99,10 +137,10 @@ impl Session {
                 break;
             }
         }
-        let deadline = Instant::now() + SERVER_GRACE;
+        let mut stopwatch = Stopwatch::start(TICK);
         while !self.is_answered() {
             process.signal(control.child.get(), libc::SIGKILL);
-            if !process.wait(TICK) || Instant::now() > deadline {
+            if !process.wait(TICK) || stopwatch.read() > SERVER_GRACE {
                 return Ending::Lost(fate);
             }
         }
@@ -120,4 +158,9 @@ impl Session {
         }
         false
     }
+}
+
+fn is_stopped(process: u32) -> bool {
+    let status = std::fs::read(format!("/proc/{process}/status")).unwrap_or_default();
+    memchr::memmem::find(&status, b"\nState:\tT").is_some()
 }

@@ -55,6 +55,8 @@ impl Launch {
         }
         if target.traits.takes_preload {
             environment.extend(preload(target)?);
+        } else {
+            environment.extend(env::var_os("LD_PRELOAD").map(|users| ("CGFUZZ_PRELOAD", users)));
         }
         crate::breakpoints::add_to(&mut environment, target)?;
         if target.kind == Kind::Afl {
