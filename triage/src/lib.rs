@@ -37,3 +37,5 @@ pub mod store;
 pub mod subject;
 #[doc(hidden)]
 pub mod text;
+#[doc(hidden)]
+pub mod threads;

@@ -1,7 +1,7 @@
 //! What the workers of one search share: the counts, the budget, the corpus folder and each other's finds.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -62,6 +62,8 @@ pub struct Counts {
     pub timeouts: AtomicU64,
     /// Turns of corpus entries.
     pub rounds: AtomicU64,
+    /// The first worker has run every starting input.
+    pub has_loaded: AtomicBool,
     /// Mutated inputs that have run, and those plus the ones that workers have claimed.
     iterations: AtomicU64,
     claimed: AtomicU64,
@@ -200,7 +202,9 @@ impl Campaign {
     pub fn settle(&self, granted: usize, used: usize) {
         self.counts.claimed.fetch_sub((granted - used) as u64, Relaxed);
         let done = self.counts.iterations.fetch_add(used as u64, Relaxed) + used as u64;
-        if let Some((_, reason)) = self.finish_line().filter(|&(line, _)| done >= line) {
+        // A quick worker must not end the search while the first is still at the starting inputs.
+        let has_loaded = self.counts.has_loaded.load(Relaxed);
+        if let Some((_, reason)) = self.finish_line().filter(|&(line, _)| done >= line && has_loaded) {
             self.stop(reason);
         }
     }
@@ -230,8 +234,9 @@ impl Campaign {
         lock(&self.reached).lines.as_ref().map(ReachedLines::listing).unwrap_or_default()
     }
 
-    pub fn has_reacted(&self) -> bool {
-        lock(&self.reached).finds > 1
+    /// Whether a count of inputs ends the search, and not only the clock.
+    pub fn is_counted(&self) -> bool {
+        self.finish_line().is_some()
     }
 
     /// Hands a find to the other workers.
@@ -267,6 +272,7 @@ impl Campaign {
 
     pub fn summary(&self, elapsed: Duration) -> Summary {
         let coverage = self.coverage();
+        let finds = lock(&self.reached).finds;
         Summary {
             executions: self.counts.executions.load(Relaxed),
             seconds: elapsed.as_micros() as f64 / 1e6,
@@ -275,6 +281,9 @@ impl Campaign {
             corpus_size: lock(&self.folder).len(),
             coverage,
             passes: self.counts.passes.load(Relaxed),
+            mutants: self.counts.iterations.load(Relaxed),
+            finds,
+            has_loaded: self.counts.has_loaded.load(Relaxed),
             crashes: self.counts.crashes.load(Relaxed),
             timeouts: self.counts.timeouts.load(Relaxed),
             stop_reason: self.stop_reason(),

@@ -10,6 +10,7 @@ use cgfuzz_triage::pipeline::Intake;
 use cgfuzz_triage::subject::Tested;
 
 use super::campaign::Campaign;
+use super::hangs;
 
 /// 16 MB. It is emptied when an eighth full, which bounds the share of new patterns taken for known.
 const PATTERN_BITS: usize = 1 << 27;
@@ -82,7 +83,7 @@ impl Checkers {
             while inputs.peek().is_some() {
                 session.begin_batch();
                 while inputs.next_if(|input| session.push(input)).is_some() {}
-                while let Some(stop) = session.run(&request)? {
+                while let Some(stop) = hangs::run_or_suspect(session, &request, intake)? {
                     campaign.counts.executions.fetch_add(stop.executed as u64, Relaxed);
                     match stop.failure.as_ref().map(|failure| failure.fate) {
                         Some(Fate::TimedOut) => campaign.counts.timeouts.fetch_add(1, Relaxed),

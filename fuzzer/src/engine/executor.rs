@@ -14,7 +14,7 @@ use libafl_bolts::tuples::RefIndexable;
 
 use super::campaign::Campaign;
 use super::checkers::Checkers;
-use super::hangs::Hangs;
+use super::hangs::{self, Hangs};
 use super::types::{Fuzzer, Input, Manager, Observers, State};
 
 pub struct BatchExecutor {
@@ -97,7 +97,10 @@ impl BatchExecutor {
     pub fn advance(&mut self, request: &Request) -> Result<Option<Stop>> {
         let hashes_for_checkers = self.checkers.is_some() && request.hashing.is_none();
         let hashing = request.hashing.or(hashes_for_checkers.then_some(Hashing::Edges));
-        let Some(stop) = self.session.run(&Request { hashing, ..*request })? else { return Ok(None) };
+        let request_with_hashes = Request { hashing, ..*request };
+        let Some(stop) = hangs::run_or_suspect(&mut self.session, &request_with_hashes, &self.intake)? else {
+            return Ok(None);
+        };
         self.executed += stop.executed;
         self.campaign.counts.executions.fetch_add(stop.executed as u64, Relaxed);
         let passes = stop.executed.saturating_sub(stop.failure.is_some().into());

@@ -3,9 +3,12 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use cgfuzz_runner::Failure;
+use anyhow::Result;
+use cgfuzz_runner::session::{Request, Stop};
+use cgfuzz_runner::{Error, Failure, Fate, Session};
+use cgfuzz_triage::pipeline::Intake;
 use cgfuzz_triage::report;
 
 use super::allowance::Allowance;
@@ -17,6 +20,22 @@ const SHARE: f64 = 0.03;
 const SUSPECTS: usize = 16;
 const HANDED_OVER: usize = 4;
 const REMEMBERED_PLACES: usize = 4096;
+/// A batch lasts milliseconds, so one that has run this long when the search ends is stuck in an input.
+const STUCK: Duration = Duration::from_millis(200);
+
+/// Runs the session's batch on. If the end of the search finds it stuck, the input goes to triage,
+/// which has the time to see whether it is a hang.
+pub fn run_or_suspect(session: &mut Session, request: &Request, intake: &Intake) -> Result<Option<Stop>> {
+    let started = Instant::now();
+    let result = session.run(request);
+    if matches!(result, Err(Error::Cancelled))
+        && started.elapsed() >= STUCK.min(session.limits().timeout)
+        && let Some(input) = session.input_in_flight()
+    {
+        intake.suspect(&Failure::new(Fate::TimedOut, String::new()), input)?;
+    }
+    Ok(result?)
+}
 
 pub struct Suspect {
     pub input: Vec<u8>,

@@ -41,6 +41,7 @@ use cgfuzz_runner::{Limits, Target};
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::remote::Arrivals;
 use cgfuzz_triage::subject::Subject;
+use cgfuzz_triage::threads;
 pub(crate) use observer::named;
 pub use techniques::Technique;
 pub use types::Dice;
@@ -109,7 +110,7 @@ impl Plan {
 
 pub struct Engine {
     campaign: Arc<Campaign>,
-    threads: Vec<JoinHandle<Result<()>>>,
+    threads: Vec<cgfuzz_triage::error::Result<JoinHandle<Result<()>>>>,
     /// Nothing is ever sent: it disconnects when the last worker ends.
     running: Receiver<()>,
     started: Instant,
@@ -122,13 +123,14 @@ impl Engine {
         let (alive, running) = mpsc::channel();
         let started = Instant::now();
         let spawn = |start| {
-            let (campaign, intake, alive) = (Arc::clone(&campaign), pipeline.intake(), alive.clone());
+            let (shared, intake, alive) = (Arc::clone(&campaign), pipeline.intake(), alive.clone());
             let checking = pipeline.companion_intakes();
-            std::thread::spawn(move || {
+            let thread = threads::spawn(move || {
                 // One worker's end is the end of all, whether by an error or by a panic.
-                let _alive = (alive, campaign.stop_on_drop());
-                worker::run(&campaign, start, intake, checking)
-            })
+                let _alive = (alive, shared.stop_on_drop());
+                worker::run(&shared, start, intake, checking)
+            });
+            thread.inspect_err(|_| campaign.stop(StopReason::Error))
         };
         Self {
             threads: starts.into_iter().map(spawn).collect(),
@@ -144,16 +146,11 @@ impl Engine {
         self.campaign.reached_lines()
     }
 
-    /// Whether two inputs have had different coverage.
-    pub fn coverage_has_reacted(&self) -> bool {
-        self.campaign.has_reacted()
-    }
-
     /// To be called once `wait` has returned true.
     pub fn finish(self) -> Result<Summary> {
         let summary = self.summary();
         for thread in self.threads {
-            thread
+            thread?
                 .join()
                 .map_err(|_| anyhow!("the search hit an internal error; what it found is stored"))??;
         }

@@ -10,7 +10,7 @@ use libafl::fuzzer::Fuzzer as _;
 use libafl::state::StdState;
 use libafl_bolts::rands::StdRand;
 
-use super::campaign::{Campaign, Start};
+use super::campaign::{Campaign, Start, StopReason};
 use super::context::Local;
 use super::executor::BatchExecutor;
 use super::feedback::{EdgeFeedback, UnseenFailure};
@@ -55,7 +55,7 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake, checking: Vec
         result = stages.0.take_error().map_or_else(|| round.map(drop).map_err(Into::into), Err);
     }
     result.or_else(|error| if is_cancelled(&error) { Ok(()) } else { Err(error) })?;
-    if !campaign.limits.cancel.is_set() {
+    if campaign.stop_reason() != Some(StopReason::Interrupted) {
         executor.hand_over_suspects()?;
     }
     stages.0.local.storage.flush(campaign, &state)

@@ -8,7 +8,7 @@ use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::interrupts;
 use cgfuzz_triage::cli::sync::{self, LinkOptions};
 use cgfuzz_triage::pipeline::Outcome;
-use cgfuzz_triage::remote::{IfMissing, Link, Progress, Report};
+use cgfuzz_triage::remote::{IfMissing, Link, LinkSettings, Progress, Report};
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::subject::{Subject, Tested};
 
@@ -25,7 +25,14 @@ pub fn join(
     corpus: (&Path, usize),
 ) -> Result<Option<Link>> {
     let Some(remote) = options.remote.open(IfMissing::Create)? else { return Ok(None) };
-    let link = Link::start(&remote, store, subject, corpus, (options.machine(), options.sync_interval))?;
+    let settings = LinkSettings {
+        corpus: corpus.0,
+        max_size: corpus.1,
+        machine: options.machine(),
+        interval: options.sync_interval,
+        patience: options.sync_timeout,
+    };
+    let link = Link::start(&remote, store, subject, settings)?;
     link.wait_for_findings(FIRST_WAIT, &|| interrupts::count() > 0);
     Ok(Some(link))
 }

@@ -26,9 +26,6 @@ use crate::engine::{Engine, Plan, StopReason};
 const TICK: Duration = Duration::from_millis(50);
 /// The speed on the live line is that of about this long.
 const SPEED_WINDOW: Duration = Duration::from_secs(1);
-/// After this many inputs, or at the end, coverage that has never moved is worth a warning.
-const REACTION_INPUTS: u64 = 200_000;
-const REACTION_TIME: Duration = Duration::from_secs(5);
 
 /// An engine at work, on a program or on a service.
 pub trait Search {
@@ -55,15 +52,7 @@ pub fn run(
         console.warn("the target has no coverage instrumentation, so it is fuzzed blind; build it with `cgfuzz build`, or with CC='cgfuzz cc'");
     }
     let engine = Engine::start(plan, pipeline);
-    supervise(&engine, &stop, pipeline, console, &mut |summary, console| {
-        watch(&engine, summary, console);
-        if has_coverage && (summary.executions > REACTION_INPUTS || engine.elapsed() > REACTION_TIME) {
-            check_reaction(&engine, summary, console);
-        }
-    });
-    if has_coverage {
-        check_reaction(&engine, &engine.summary(), console);
-    }
+    supervise(&engine, &stop, pipeline, console, &mut |summary, console| watch(&engine, summary, console));
     engine.finish()
 }
 
@@ -121,13 +110,6 @@ pub fn reason_to_stop(stop: &StopOptions, engine: &dyn Search, pipeline: &Pipeli
         (stop.time.is_some_and(|time| engine.elapsed() >= time), StopReason::Time),
     ];
     reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
-}
-
-fn check_reaction(engine: &Engine, summary: &Summary, console: &mut Console) {
-    if !engine.coverage_has_reacted() && summary.executions >= 100 && summary.crashes + summary.timeouts == 0
-    {
-        console.warn("the coverage does not react to the input; check that the program reads it (--input, @@), and that the code under test is instrumented");
-    }
 }
 
 #[derive(Default)]

@@ -105,6 +105,9 @@ impl Recorder {
             sum.executions += earlier.executions;
             sum.seconds += earlier.seconds;
             sum.passes += earlier.passes;
+            sum.mutants += earlier.mutants;
+            sum.finds = sum.finds.max(earlier.finds);
+            sum.has_loaded |= earlier.has_loaded;
             sum.crashes += earlier.crashes;
             sum.timeouts += earlier.timeouts;
             if earlier.coverage.covered > sum.coverage.covered {

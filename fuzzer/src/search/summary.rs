@@ -57,6 +57,15 @@ pub struct Summary {
     /// Runs that neither failed nor were cut short.
     #[serde(skip)]
     pub passes: u64,
+    /// Runs of inputs that the search made.
+    #[serde(skip)]
+    pub mutants: u64,
+    /// Inputs that reached something that none had before.
+    #[serde(skip)]
+    pub finds: usize,
+    /// Whether every starting input was run.
+    #[serde(skip)]
+    pub has_loaded: bool,
     pub crashes: u64,
     pub timeouts: u64,
     /// `None` while the search runs.

@@ -6,6 +6,7 @@
 mod counter_files;
 mod faults;
 mod feedback;
+mod in_flight;
 mod lines;
 mod log;
 mod memory;

@@ -3,60 +3,18 @@
 //! What is to be sent is whatever the folder holds and the ledger lacks, so the finds of a run that
 //! was killed, or that could not reach the remote, go out with the next.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
 
-use super::Remote;
+use super::{Arrivals, Remote};
 use super::feed::{Draft, Feed};
 use super::ledger::{Entry, Ledger, Mark, mark_of};
 use super::pack::{MAX_ITEM_BYTES, Pack};
 use crate::error::{Context, Result};
 use crate::files::{self, Durability};
-use crate::locking::lock;
-
-/// No more packs are read while the search has this much still to run.
-const WAITING_BYTES: usize = 64 << 20;
 
 pub(super) fn folder_of(target: &str) -> String {
     format!("corpus/{target}")
-}
-
-/// Inputs from other machines that wait for the search to run them.
-#[derive(Debug, Clone, Default)]
-pub struct Arrivals(Arc<Mutex<Waiting>>);
-
-#[derive(Debug, Default)]
-struct Waiting {
-    inputs: VecDeque<Vec<u8>>,
-    bytes: usize,
-    is_closed: bool,
-}
-
-impl Arrivals {
-    pub fn take(&self, most: usize) -> Vec<Vec<u8>> {
-        let mut waiting = lock(&self.0);
-        let count = most.min(waiting.inputs.len());
-        let inputs: Vec<_> = waiting.inputs.drain(..count).collect();
-        waiting.bytes -= inputs.iter().map(Vec::len).sum::<usize>();
-        inputs
-    }
-
-    /// The search has ended, and wants no more.
-    pub(super) fn close(&self) {
-        lock(&self.0).is_closed = true;
-    }
-
-    fn has_room(&self) -> bool {
-        let waiting = lock(&self.0);
-        !waiting.is_closed && waiting.bytes < WAITING_BYTES
-    }
-
-    fn push(&self, input: &[u8]) {
-        let mut waiting = lock(&self.0);
-        waiting.bytes += input.len();
-        waiting.inputs.push_back(input.to_vec());
-    }
 }
 
 struct Folder {
@@ -151,23 +109,17 @@ impl CommonCorpus {
 
     /// Hands inputs to a search, which stores those that are new to its build.
     pub(super) fn offer(&mut self, arrivals: &Arrivals, max_size: usize) -> Result<()> {
-        let mut has_cut = false;
-        let result = self.receive(
-            || arrivals.has_room(),
+        self.receive(
+            || arrivals.wait_for_room(),
             |input, entry| {
-                let cut = &input[..input.len().min(max_size)];
-                if cut.len() < input.len() {
-                    has_cut = true;
-                    entry.details.push(mark_of(cut));
+                // The search runs a long input whole, and stores its start, which must not be sent back.
+                if input.len() > max_size {
+                    entry.details.push(mark_of(&input[..max_size]));
                 }
-                arrivals.push(cut);
+                arrivals.push(input);
                 Ok(())
             },
-        );
-        if has_cut {
-            self.remote.warn(format!("inputs from other machines are cut to {max_size} bytes; give every machine the same --max-input-size"));
-        }
-        result
+        )
     }
 
     pub(super) fn is_crowded(&self) -> bool {

@@ -16,6 +16,8 @@ use crate::locking::lock;
 use crate::pipeline::Pipeline;
 use crate::store::{Record, Status, Store};
 use crate::subject::{Subject, Tested};
+use crate::text::plural;
+use crate::threads;
 
 const TICK: Duration = Duration::from_millis(10);
 
@@ -76,6 +78,7 @@ impl Rounds {
         // Machines that started together drift apart.
         let pause = || interval.mul_f64(0.75 + (random() % 1000) as f64 / 2000.0);
         self.round(false);
+        self.arrivals.catch_up();
         while end.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
             self.round(false);
         }
@@ -140,9 +143,20 @@ pub fn send_findings_within(
     if findings.unsent()?.is_empty() {
         return Ok(());
     }
-    let thread = std::thread::spawn(move || findings.receive(drop).and_then(|()| findings.send()));
+    let thread = threads::spawn(move || findings.receive(drop).and_then(|()| findings.send()))?;
     let result = wait(patience, gives_up, || thread.is_finished()).then(|| thread.join().ok());
     result.flatten().unwrap_or_else(|| Err(too_late(remote)))
+}
+
+pub struct LinkSettings<'a> {
+    /// The search's corpus folder, and its longest input.
+    pub corpus: &'a Path,
+    pub max_size: usize,
+    pub machine: String,
+    /// The time between exchanges.
+    pub interval: Duration,
+    /// How long a search waits for more of the common corpus.
+    pub patience: Duration,
 }
 
 pub struct Link {
@@ -156,14 +170,13 @@ pub struct Link {
 }
 
 impl Link {
-    /// `corpus` is the search's folder and its longest input, and `machine` its name and its interval.
     pub fn start(
         remote: &Remote,
         store: &Store,
         subject: &Subject<impl Clone + Into<Tested>>,
-        (corpus, max_size): (&Path, usize),
-        (machine, interval): (String, Duration),
+        settings: LinkSettings,
     ) -> Result<Self> {
+        let LinkSettings { corpus, max_size, machine, interval, patience } = settings;
         let machine = Machine {
             name: machine,
             target: subject.name.clone(),
@@ -172,7 +185,7 @@ impl Link {
             ..Machine::default()
         };
         let (shared, arrivals) =
-            (Arc::new(Mutex::new(Shared { machine, ..Shared::default() })), Arrivals::default());
+            (Arc::new(Mutex::new(Shared { machine, ..Shared::default() })), Arrivals::new(patience));
         let rounds = Rounds {
             remote: remote.clone(),
             corpus: CommonCorpus::new(remote, &subject.name, corpus)?,
@@ -183,7 +196,7 @@ impl Link {
             shared: Arc::clone(&shared),
         };
         let (end, orders) = mpsc::channel();
-        std::thread::spawn(move || rounds.run(interval, &orders));
+        threads::spawn(move || rounds.run(interval, &orders))?;
         let (remote, store, target) = (remote.clone(), store.clone(), subject.name.clone());
         Ok(Self { remote, store, target, corpus: corpus.to_owned(), arrivals, shared, end })
     }
@@ -215,7 +228,10 @@ impl Link {
 
     /// Has one more round, which sends all that is left, and waits for it up to `patience`.
     pub fn finish(&self, patience: Duration, gives_up: &dyn Fn() -> bool) -> Result<Report> {
-        self.arrivals.close();
+        if let left @ 1.. = self.arrivals.close() {
+            let inputs = plural(left, "input");
+            self.remote.warn(format!("the search ended with {inputs} of other machines still to run"));
+        }
         let has_ended =
             self.end.send(()).is_ok() && wait(patience, gives_up, || lock(&self.shared).has_ended);
         // The thread may be stuck, so what is unsent is read from the disk.

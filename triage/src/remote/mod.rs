@@ -12,6 +12,7 @@
 //! against its hash and limited in size, and no local path is ever made from it but a content name.
 
 mod address;
+mod arrivals;
 mod backend;
 mod compact;
 mod corpus;
@@ -32,9 +33,10 @@ use std::sync::{Arc, Mutex};
 pub use address::Address;
 use backend::{Backend, Listed};
 pub use compact::{Compacted, Compaction};
-pub use corpus::{Arrivals, CommonCorpus};
+pub use arrivals::Arrivals;
+pub use corpus::CommonCorpus;
 pub use findings::CommonFindings;
-pub use link::{Link, Report, send_findings_within};
+pub use link::{Link, LinkSettings, Report, send_findings_within};
 pub use machines::{Machine, Progress, Sighted};
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,7 @@
 //! What a worker does between turns.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -9,12 +10,11 @@ use cgfuzz_runner::Fate;
 use cgfuzz_runner::session::Request;
 use libafl::fuzzer::HasScheduler;
 
-use super::load::run_all;
+use super::load::{run_all, run_arrivals};
 use crate::engine::context::{Context, Origin};
 use crate::engine::types::{Input, State};
 
-/// Other machines' inputs run in groups of this many, for this long between two turns.
-const ARRIVALS_AT_ONCE: usize = 64;
+/// Other machines' inputs run for this long between two turns.
 const ARRIVALS_TIME: Duration = Duration::from_millis(100);
 
 pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> Result<()> {
@@ -31,15 +31,11 @@ pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> 
 }
 
 fn take_in_arrivals(context: &mut Context) -> Result<()> {
-    let Some(arrivals) = context.executor.campaign.arrivals.clone() else { return Ok(()) };
+    let campaign = &context.executor.campaign;
+    let has_loaded = campaign.counts.has_loaded.load(Relaxed);
+    let Some(arrivals) = campaign.arrivals.clone().filter(|_| has_loaded) else { return Ok(()) };
     let started = Instant::now();
-    while started.elapsed() < ARRIVALS_TIME && !context.is_stopping() {
-        let inputs = arrivals.take(ARRIVALS_AT_ONCE);
-        if inputs.is_empty() {
-            break;
-        }
-        run_all(context, Origin::Remote, inputs.iter().map(Vec::as_slice), Request::default())?;
-    }
+    while started.elapsed() < ARRIVALS_TIME && !context.is_stopping() && run_arrivals(context, &arrivals)? {}
     Ok(())
 }
 

@@ -1,13 +1,18 @@
 //! Runs the inputs that a worker starts from, and makes sure that it has something to mutate.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use anyhow::Result;
 use cgfuzz_runner::session::Request;
+use cgfuzz_triage::remote::Arrivals;
 
 use crate::engine::context::{Context, Origin};
 use crate::engine::scheduler::SLICE;
 
 /// Up to this many seeds are all kept: the user chose them, and they may differ where coverage cannot see.
 const CHOSEN_SEEDS: usize = 256;
+/// Other machines' inputs run in groups of this many.
+const ARRIVALS_AT_ONCE: usize = 64;
 /// Tried in turn when nothing else gives the corpus an entry.
 const FALLBACKS: [&[u8]; 3] = [b"", b"0", b"fuzz 0123456789\n"];
 
@@ -29,12 +34,39 @@ pub fn run_all<'a>(
     Ok(())
 }
 
+/// Runs a few of the inputs that have come from other machines. Returns whether there were any.
+pub fn run_arrivals(context: &mut Context, arrivals: &Arrivals) -> Result<bool> {
+    let inputs = arrivals.take(ARRIVALS_AT_ONCE);
+    let max_size = context.executor.campaign.max_size;
+    run_long_ones_whole(context, inputs.iter())?;
+    let cut = inputs.iter().map(|input| &input[..input.len().min(max_size)]);
+    run_all(context, Origin::Remote, cut, Request::default())?;
+    Ok(!inputs.is_empty())
+}
+
+/// The search only sees the start of an input past `--max-input-size`, and a bug may need the rest.
+fn run_long_ones_whole<'a>(context: &mut Context, inputs: impl Iterator<Item = &'a Vec<u8>>) -> Result<()> {
+    let max_size = context.executor.campaign.max_size;
+    let long = inputs.map(Vec::as_slice).filter(|input| input.len() > max_size);
+    run_all(context, Origin::Stored, long, Request { ignore_coverage: true, ..Request::default() })
+}
+
+/// A search that ends by a count could end before the common corpus has come, so it waits for it. One
+/// that ends by the clock runs it as it comes.
+fn run_common_corpus(context: &mut Context) -> Result<()> {
+    let campaign = &context.executor.campaign;
+    let Some(arrivals) = campaign.arrivals.clone().filter(|_| campaign.is_counted()) else { return Ok(()) };
+    while !context.is_stopping() && arrivals.wait() {
+        run_arrivals(context, &arrivals)?;
+    }
+    Ok(())
+}
+
 pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Result<()> {
     let max_size = context.executor.campaign.max_size;
     let cut = |input| <[u8]>::split_at(input, max_size.min(<[u8]>::len(input))).0;
     if context.local.number == 0 {
-        let long = seeds.iter().chain(stored).map(Vec::as_slice).filter(|input| input.len() > max_size);
-        run_all(context, Origin::Stored, long, Request { ignore_coverage: true, ..Request::default() })?;
+        run_long_ones_whole(context, seeds.iter().chain(stored))?;
     }
     let is_blind = !context.executor.campaign.has_coverage();
     // What the user has just named runs first, in case the time is short.
@@ -47,6 +79,10 @@ pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Res
         } else {
             run_all(context, origin, inputs.into_iter(), Request::default())?;
         }
+    }
+    if context.local.number == 0 {
+        run_common_corpus(context)?;
+        context.executor.campaign.counts.has_loaded.store(!context.is_stopping(), Relaxed);
     }
     if context.scheduler().len() == 0 {
         // Near a seed that crashes there are often other bugs, and inputs that pass.
