@@ -6,10 +6,10 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Arrivals, Remote};
 use super::feed::{Draft, Feed};
 use super::ledger::{Entry, Ledger, Mark, mark_of};
 use super::pack::{MAX_ITEM_BYTES, Pack};
+use super::{Arrivals, Remote};
 use crate::error::{Context, Result};
 use crate::files::{self, Durability};
 

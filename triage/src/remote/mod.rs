@@ -31,9 +31,9 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 pub use address::Address;
+pub use arrivals::Arrivals;
 use backend::{Backend, Listed};
 pub use compact::{Compacted, Compaction};
-pub use arrivals::Arrivals;
 pub use corpus::CommonCorpus;
 pub use findings::CommonFindings;
 pub use link::{Link, LinkSettings, Report, send_findings_within};
