@@ -5,9 +5,12 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use cgfuzz_runner::service::Sequence;
+use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::error::{Context, Error};
 use cgfuzz_triage::files::{self, Durability, content_name};
+use cgfuzz_triage::scan::Scan;
 
 /// Starting inputs are held in memory, so there is a limit to their total size.
 const MAX_TOTAL_BYTES: usize = 4 << 30;
@@ -18,9 +21,12 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
     for path in paths {
         match files::read_input(path) {
             Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {}
-            read => inputs.push(read?),
+            read => {
+                let input = read?;
+                total += input.len();
+                inputs.push(input);
+            }
         }
-        total += inputs.last().map_or(0, Vec::len);
         ensure!(
             total <= MAX_TOTAL_BYTES,
             "the inputs up to {} hold over 4 GiB; name fewer or smaller ones",
@@ -30,12 +36,30 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
     Ok(inputs)
 }
 
+/// Reads a service's seeds. A dotfile that is no sequence, such as `.gitkeep`, is only named.
+pub fn read_sequences(root: &Path, console: &mut Console) -> Result<Vec<Sequence>> {
+    let scan = Scan::of(root)?;
+    scan.warnings().iter().for_each(|warning| console.warn(warning));
+    let mut sequences = Vec::new();
+    for path in &scan.files {
+        match Sequence::parse(&files::read_input(path)?) {
+            Ok(sequence) => sequences.push(sequence),
+            Err(_) if files::is_hidden(path, root) => {
+                console.warn(&format!("{} is not run: it is not a sequence of requests", path.display()));
+            }
+            Err(problem) => bail!("{} is not a sequence of requests: {problem}", path.display()),
+        }
+    }
+    Ok(sequences)
+}
+
 pub struct CorpusFolder {
     path: PathBuf,
     /// The content names of the inputs that were there at the start. Their files are never removed.
     inherited: HashSet<String>,
     /// Those that this run wrote, and how many entries each stands for.
     written: HashMap<String, usize>,
+    passed_over: Vec<String>,
 }
 
 impl CorpusFolder {
@@ -46,11 +70,18 @@ impl CorpusFolder {
             .map_err(Into::into)
             .to("write in the corpus folder", path)?;
         files::remove_partial(path);
-        let mut inputs = read_all(&files::walk(path)?)?;
+        let scan = Scan::of(path)?;
+        let mut inputs = read_all(&scan.files)?;
         let mut inherited = HashSet::new();
         inputs.retain(|input| inherited.insert(content_name(input)));
         inputs.sort_by_key(Vec::len);
-        Ok((Self { path: path.to_owned(), inherited, written: HashMap::new() }, inputs))
+        let passed_over = scan.warnings();
+        Ok((Self { path: path.to_owned(), inherited, written: HashMap::new(), passed_over }, inputs))
+    }
+
+    /// A sentence on each thing in the folder that is no input.
+    pub fn passed_over(&self) -> &[String] {
+        &self.passed_over
     }
 
     pub fn path(&self) -> &Path {
@@ -67,7 +98,14 @@ impl CorpusFolder {
         if self.inherited.contains(&name) {
             return Ok(name);
         } else if !self.written.contains_key(&name) {
-            files::write(&self.path.join(&name), input, Durability::Written)?;
+            let path = self.path.join(&name);
+            // A file that someone edited keeps its old name, and is theirs.
+            if path.symlink_metadata().is_ok()
+                && files::read_stored(&path, input.len()).ok().as_deref() != Some(input)
+            {
+                return Ok(name);
+            }
+            files::write(&path, input, Durability::Written)?;
         }
         *self.written.entry(name.clone()).or_default() += 1;
         Ok(name)

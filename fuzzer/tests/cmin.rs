@@ -67,7 +67,7 @@ fn a_crashing_input_goes_to_triage_and_stays_new() {
 fn wrong_folders_and_blind_targets_are_refused() {
     let project = project_with(&["a"]);
     project.write("full/precious", "mine");
-    project.write("empty/.hidden", "");
+    project.write("empty/.git/HEAD", "");
     std::os::unix::fs::symlink("corpus/fuzz", project.path("link")).unwrap();
     for (options, words) in [
         ("--output corpus/fuzz", "never changes"),

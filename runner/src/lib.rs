@@ -16,6 +16,8 @@ mod error;
 #[doc(hidden)]
 pub mod gcov;
 #[doc(hidden)]
+pub mod remembered;
+#[doc(hidden)]
 pub mod service;
 #[doc(hidden)]
 pub mod session;

@@ -12,7 +12,7 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{} is in format {found}, which is newer than this cgfuzz reads; upgrade cgfuzz", path.display())]
     NewerFormat { path: PathBuf, found: u64 },
-    #[error("{} is damaged ({problem}); restore it from a copy, or move it away", path.display())]
+    #[error("{} is damaged ({problem}); restore it from a copy, or {}", path.display(), way_out(path))]
     Damaged { path: PathBuf, problem: String },
     #[error("cannot use the remote {url}: {problem}")]
     Remote { url: String, problem: String },
@@ -33,6 +33,15 @@ impl Error {
 
     pub fn is_cancelled(&self) -> bool {
         matches!(self, Self::Target(cgfuzz_runner::Error::Cancelled))
+    }
+}
+
+/// A finding cannot do without its input, so moving only that away would mend nothing.
+fn way_out(path: &Path) -> String {
+    let mut names = path.iter().rev().take(2).filter_map(|name| name.to_str());
+    match names.find_map(crate::store::split_name) {
+        Some((id, "bin" | "orig" | "d")) => format!("delete crash_{id}.* to forget the finding"),
+        _ => "move it away".to_owned(),
     }
 }
 

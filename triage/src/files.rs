@@ -1,6 +1,6 @@
 //! Reading and writing files so that neither a kill nor a full disk leaves one half-written.
 
-use std::fs::{self, File};
+use std::fs::{self, File, FileType};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
@@ -9,10 +9,15 @@ use std::path::{Component, Path, PathBuf};
 use cgfuzz_runner::session::MAX_INPUT;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+pub use crate::scan::walk;
 
-/// Folders nested deeper than this are not searched for inputs.
-const MAX_DEPTH: usize = 32;
+/// Starts the name of a file that is still being written.
+pub(crate) const PARTIAL: &str = ".cgfuzz-partial-";
+/// One of these is near the start of each kind of report: SARIF, JUnit, Markdown, findings and coverage as HTML.
+const REPORT_MARKS: [&str; 5] =
+    [": \"cgfuzz", "<testsuites name=\"cgfuzz\"", "## cgfuzz: ", "<title>cgfuzz: ", "<title>Coverage of "];
+const REPORT_START: u64 = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
@@ -39,7 +44,7 @@ pub fn write(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
         if durability == Durability::Synced { file.sync_data() } else { Ok(()) }
     };
     let mut temporary = tempfile::Builder::new();
-    temporary.prefix(".cgfuzz-partial-").permissions(fs::Permissions::from_mode(0o666));
+    temporary.prefix(PARTIAL).permissions(fs::Permissions::from_mode(0o666));
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     if let Ok(file) = rustix::fs::open(folder, flags, Mode::from_raw_mode(0o666)).map(File::from) {
         put_bytes(&file).to("write", path)?;
@@ -60,7 +65,7 @@ pub fn write(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
 pub fn remove_partial(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-        if entry.file_name().to_string_lossy().starts_with(".cgfuzz-partial-")
+        if entry.file_name().to_string_lossy().starts_with(PARTIAL)
             && age().is_some_and(|age| age.as_secs() > 60)
         {
             let _ = fs::remove_file(entry.path());
@@ -70,47 +75,86 @@ pub fn remove_partial(folder: &Path) {
 
 /// Reads a file of at most `limit` bytes.
 pub fn read_limited(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let read = || {
-        let file = File::open(path)?;
-        let mut bytes = Vec::new();
-        let fits = file.metadata()?.len() <= limit as u64
-            && file.take(limit as u64 + 1).read_to_end(&mut bytes)? <= limit;
-        if fits {
-            Ok(bytes)
-        } else {
-            Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)))
-        }
-    };
-    read().to("read", path)
+    File::open(path).and_then(|file| read_to_limit(file, limit)).to("read", path)
+}
+
+fn read_to_limit(file: File, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let fits = file.metadata()?.len() <= limit as u64
+        && file.take(limit as u64 + 1).read_to_end(&mut bytes)? <= limit;
+    if fits {
+        Ok(bytes)
+    } else {
+        Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)))
+    }
 }
 
 pub fn read_input(path: &Path) -> Result<Vec<u8>> {
     read_limited(path, MAX_INPUT)
 }
 
-/// The regular files at or under `path`, sorted, without dotfiles and linked folders.
-pub fn walk(path: &Path) -> Result<Vec<PathBuf>> {
-    if !fs::metadata(path).to("read", path)?.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let mut found = Vec::new();
-    let mut folders = vec![(path.to_owned(), 0)];
-    while let Some((folder, depth)) = folders.pop() {
-        for entry in fs::read_dir(&folder).to("read", &folder)? {
-            let entry = entry.to("read", &folder)?;
+/// Reads a file that cgfuzz stored. It may have come from elsewhere, so a link or a pipe is damage.
+pub fn read_stored(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    check_kind(path, fs::symlink_metadata(path).to("read", path)?.file_type(), false)?;
+    // The flags hold even if the file is replaced after that check.
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = rustix::fs::open(path, flags, Mode::empty()).map_err(io::Error::from);
+    file.and_then(|file| read_to_limit(file.into(), limit)).to("read", path)
+}
+
+fn check_kind(path: &Path, kind: FileType, may_be_folder: bool) -> Result<()> {
+    let problem = if kind.is_file() || kind.is_dir() && may_be_folder {
+        return Ok(());
+    } else if kind.is_symlink() {
+        "it is a link, and links in stored data are never followed"
+    } else {
+        "it is not a regular file"
+    };
+    Err(Error::Damaged { path: path.to_owned(), problem: problem.to_owned() })
+}
+
+/// Fails if `path` is a link, a pipe or a device. It need not exist.
+pub fn check_plain(path: &Path) -> Result<()> {
+    fs::symlink_metadata(path).map_or(Ok(()), |found| check_kind(path, found.file_type(), true))
+}
+
+/// The same for `path` and everything under it.
+pub fn check_plain_tree(path: &Path) -> Result<()> {
+    check_plain(path)?;
+    let mut folders = vec![path.to_owned()];
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
             let Ok(kind) = entry.file_type() else { continue };
-            if entry.file_name().as_encoded_bytes().starts_with(b".") {
-                continue;
-            }
-            if kind.is_dir() && depth < MAX_DEPTH {
-                folders.push((entry.path(), depth + 1));
-            } else if kind.is_file() || kind.is_symlink() && entry.path().is_file() {
-                found.push(entry.path());
+            check_kind(&entry.path(), kind, true)?;
+            if kind.is_dir() {
+                folders.push(entry.path());
             }
         }
     }
-    found.sort();
-    Ok(found)
+    Ok(())
+}
+
+/// Fails if a report of a fixed name, in a folder that the user chose, would replace someone else's file.
+pub fn check_own_report(path: &Path) -> Result<()> {
+    let mut start = Vec::new();
+    if path.is_file() {
+        File::open(path).and_then(|file| file.take(REPORT_START).read_to_end(&mut start)).to("read", path)?;
+    }
+    if start.is_empty()
+        || REPORT_MARKS.iter().any(|mark| memchr::memmem::find(&start, mark.as_bytes()).is_some())
+    {
+        return Ok(());
+    }
+    Err(Error::Usage(format!(
+        "{} was not written by cgfuzz, and a report would replace it; move it, or choose another folder",
+        path.display()
+    )))
+}
+
+/// Whether `path` is a dotfile or in a dot folder, below `root`.
+pub fn is_hidden(path: &Path, root: &Path) -> bool {
+    path.strip_prefix(root)
+        .is_ok_and(|inside| inside.iter().any(|name| name.as_encoded_bytes().starts_with(b".")))
 }
 
 /// An absolute path without `.` and `..`, in which only the last part may be a link.

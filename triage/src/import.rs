@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::files;
+use crate::scan::Scan;
 use crate::store::{self, Store};
 
 /// What a path given to `--import` holds.
@@ -14,51 +15,55 @@ pub struct Imported {
     /// The findings that were merged from another crash directory.
     pub findings: Vec<String>,
     pub damaged: Vec<Error>,
+    /// A sentence on each thing that is there but is no input.
+    pub passed_over: Vec<String>,
+}
+
+impl From<Scan> for Imported {
+    fn from(scan: Scan) -> Self {
+        Self { passed_over: scan.warnings(), files: scan.files, ..Self::default() }
+    }
 }
 
 pub fn import(into: &Store, path: &Path) -> Result<Imported> {
     if !Store::is_at(path) {
-        return Ok(Imported { files: crash_files(path)?, ..Imported::default() });
+        return Ok(crash_files(path)?.into());
     }
     if files::normalize(path) == files::normalize(into.root()) {
         return Ok(Imported::default());
     }
     let other = Store::open(path)?;
     let listing = other.list()?;
-    let mut imported =
-        Imported { files: other.loose_files()?, damaged: listing.damaged, findings: Vec::new() };
+    let mut imported = Imported { damaged: listing.damaged, ..other.scan_loose()?.into() };
     imported.files.extend(other.waiting().iter().map(|(ticket, _)| ticket.input()));
     let mut merger = into.merger(None)?;
     for record in listing.records {
-        match merger.merge(record.clone(), |name| other.read_content(&record, name)) {
-            Ok(outcome) => imported.findings.push(outcome.after.id),
-            Err(error @ Error::Io { action: "read", .. }) => imported.damaged.push(error),
-            Err(error) => return Err(error),
-        }
+        let Some(intact) = other.intact_part(&record, &mut imported.damaged) else { continue };
+        let outcome = merger.merge(intact, |name| other.read_content(&record, name))?;
+        imported.findings.push(outcome.after.id);
     }
     Ok(imported)
 }
 
 /// All files, except an AFL++ instance's queue and statistics, honggfuzz's report, and READMEs.
-fn crash_files(path: &Path) -> Result<Vec<PathBuf>> {
-    let found = files::walk(path)?;
+fn crash_files(path: &Path) -> Result<Scan> {
+    let mut scan = Scan::of(path)?;
     if !path.is_dir() {
-        return Ok(found);
+        return Ok(scan);
     }
     let is_afl_instance = |folder: &Path| folder.join("queue").is_dir() && folder.join("crashes").is_dir();
-    let instances: Vec<_> = found.iter().flat_map(|file| file.ancestors().skip(1).take(2)).collect();
+    let instances: Vec<_> = scan.files.iter().flat_map(|file| file.ancestors().skip(1).take(2)).collect();
     let mut instances: Vec<_> =
         instances.into_iter().filter(|folder| folder.starts_with(path)).map(Path::to_owned).collect();
     instances.sort();
     instances.dedup();
     instances.retain(|folder| is_afl_instance(folder));
-    let is_input = |file: &PathBuf| match instances
-        .iter()
-        .find_map(|instance| file.strip_prefix(instance).ok())
+    let is_input = |file: &Path| match instances.iter().find_map(|instance| file.strip_prefix(instance).ok())
     {
         _ if store::is_readme(file) || file.ends_with("HONGGFUZZ.REPORT.TXT") => false,
         Some(inside) => ["crashes", "hangs"].iter().any(|kept| inside.to_string_lossy().starts_with(kept)),
         None => true,
     };
-    Ok(found.into_iter().filter(is_input).collect())
+    scan.retain(is_input);
+    Ok(scan)
 }

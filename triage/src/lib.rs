@@ -30,6 +30,8 @@ pub mod probe;
 #[doc(hidden)]
 pub mod remote;
 #[doc(hidden)]
+pub mod scan;
+#[doc(hidden)]
 pub mod service;
 #[doc(hidden)]
 pub mod store;
@@ -37,5 +39,7 @@ pub mod store;
 pub mod subject;
 #[doc(hidden)]
 pub mod text;
+mod trust;
+#[doc(hidden)]
 #[doc(hidden)]
 pub mod threads;

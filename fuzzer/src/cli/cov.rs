@@ -12,6 +12,7 @@ use cgfuzz_triage::cli::sync::{self, RemoteOptions};
 use cgfuzz_triage::cli::{print, print_json};
 use cgfuzz_triage::files::{self, Durability};
 use cgfuzz_triage::remote::{CommonCorpus, IfMissing};
+use cgfuzz_triage::scan::Scan;
 
 use crate::coverage::replay::{self, Source};
 use crate::coverage::{Phase, html, lcov, summary};
@@ -56,6 +57,9 @@ pub struct Args {
 pub fn run(mut args: Args) -> Result<()> {
     let path = args.target.target.clone().unwrap_or_default();
     args.target.coverage |= Language::of(&path).is_some();
+    if let Some(folder) = &args.html {
+        files::check_own_report(&folder.join("index.html"))?;
+    }
     let mut console = Console::new();
     if let Some(remote) = args.remote.open(IfMissing::Refuse)? {
         let name = args.target.name().unwrap_or_default();
@@ -67,7 +71,7 @@ pub fn run(mut args: Args) -> Result<()> {
             "the remote has no corpus for a target named {name}; give the --name that the fuzzers use"
         );
     }
-    let inputs = args.inputs()?;
+    let inputs = args.inputs(&mut console)?;
     let samples = inputs.iter().rev().take(INPUTS_FOR_DELIVERY).map(|(_, source)| source.read());
     let samples = samples.collect::<Result<Vec<_>>>()?;
     let subject = args.target.open(&mut console, &samples.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
@@ -88,14 +92,16 @@ pub fn run(mut args: Args) -> Result<()> {
 
 impl Args {
     /// The seeds and then the corpus, each from its smallest input up.
-    fn inputs(&self) -> Result<Vec<(Phase, Source)>> {
+    fn inputs(&self, console: &mut Console) -> Result<Vec<(Phase, Source)>> {
         let literal = |text: &OsString| (Phase::Seeds, Source::Literal(text.as_encoded_bytes().to_vec()));
         let mut inputs: Vec<_> = self.seed.iter().map(literal).collect();
         let usual = Path::new("corpus").join(self.target.name().unwrap_or_default());
         let corpus = self.corpus.as_ref().or(Some(&usual).filter(|usual| usual.exists()));
         let seeds = self.seeds.iter().map(|path| (Phase::Seeds, path));
         for (phase, path) in seeds.chain(corpus.map(|path| (Phase::Fuzzing, path))) {
-            inputs.extend(files::walk(path)?.into_iter().map(|file| (phase, Source::File(file))));
+            let scan = Scan::of(path)?;
+            scan.warnings().iter().for_each(|warning| console.warn(warning));
+            inputs.extend(scan.files.into_iter().map(|file| (phase, Source::File(file))));
         }
         ensure!(
             !inputs.is_empty(),

@@ -11,6 +11,7 @@ use cgfuzz_runner::session::MAX_INPUT;
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::units;
 use cgfuzz_triage::files;
+use cgfuzz_triage::scan::Scan;
 use cgfuzz_triage::subject::Subject;
 use cgfuzz_triage::text::{plural, shell_word};
 
@@ -88,6 +89,10 @@ impl InputOptions {
             console.warn("--seeds names no files, so it adds no starting input");
         }
         let (folder, stored) = CorpusFolder::open(&self.corpus_path(&subject.name))?;
+        for path in &self.seeds {
+            Scan::of(path)?.warnings().iter().for_each(|warning| console.warn(warning));
+        }
+        folder.passed_over().iter().for_each(|warning| console.warn(warning));
         let sizes = || seeds.iter().chain(&stored).map(Vec::len);
         let max_size =
             self.max_input_size.unwrap_or_else(|| sizes().max().unwrap_or(0).max(DEFAULT_MAX_SIZE));

@@ -1,10 +1,11 @@
 //! Options that several commands share, under the same names.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cgfuzz_runner::build::Sanitizers;
+use cgfuzz_runner::target::python;
 use cgfuzz_runner::{Delivery, Limits, Spec, Target};
 
 use super::console::Console;
@@ -13,6 +14,7 @@ use super::{interrupts, units};
 use crate::store::{Command, Record, Status, Store};
 use crate::subject::{self, DEFAULT_MEMORY, DEFAULT_TIMEOUT, Subject};
 use crate::text::shell_word;
+use crate::trust::{self, Part, Trust};
 
 /// Below this no sanitized program starts.
 const LEAST_MEMORY: u64 = 16 << 20;
@@ -89,8 +91,8 @@ impl TargetOptions {
         self.open_over(console, &self.name().unwrap_or_default(), None, seeds)
     }
 
-    /// Opens a target as a record describes it, except for what these options say. The command is
-    /// printed first, since it comes from a file.
+    /// Opens a target as a record describes it, except for what these options say. Anyone may have
+    /// written the record, so what is taken from it must be trusted, and is printed first.
     pub fn open_recorded(
         &self,
         console: &mut Console,
@@ -98,30 +100,50 @@ impl TargetOptions {
         store: &Store,
         recorded: &Command,
     ) -> Result<Subject> {
+        let trust = Trust::new(store, self.target.is_some());
         let mut recorded = recorded.clone();
         recorded.spec = recorded.locate(store);
-        let spec = self.spec_over(Some(&recorded));
+        let mut spec = self.spec_over(Some(&recorded));
+        if !spec.path.exists() {
+            return Err(cgfuzz_runner::Error::Missing(spec.path).into());
+        } else if let Some(objection) = self.objection(&trust, &spec) {
+            return Err(refusal(name, &objection, &to_options(&spec)));
+        }
+        let doubt = self.args.is_empty().then(|| trust.objection(Part::Arguments(&recorded.spec)));
+        if let Some(objection) = doubt.flatten() {
+            ensure!(self.target.is_some(), refusal(name, &objection, &to_options(&spec)));
+            // No option can say that there are no arguments, so a target that is named runs without them.
+            console.warn(&format!(
+                "the recorded arguments are left out, since {objection}; to use them, add -- {}",
+                shell_words(&spec.args)
+            ));
+            recorded.spec.args.clear();
+            spec.args.clear();
+        }
         if self.target.is_none()
             || spec.args != self.args
             || spec.flags != self.flags()?
             || self.python.is_exceeded_by(&spec)
         {
-            let flags = spec.flags.iter().map(|flag| format!("--cflags={}", shell_word(flag)));
-            let args = spec
-                .args
-                .first()
-                .map(|_| "--".to_owned())
-                .into_iter()
-                .chain(spec.args.iter().map(|word| shell_word(word).into()));
-            let words: Vec<_> = [shell_word(&spec.path.to_string_lossy()).into()]
-                .into_iter()
-                .chain(flags)
-                .chain(super::python::to_words(&spec))
-                .chain(args)
-                .collect();
-            console.note(&format!("running, as recorded: --target {}", words.join(" ")));
+            console.note(&format!("running, as recorded: {}", to_options(&spec)));
         }
         self.open_over(console, name, Some(&recorded), &[])
+    }
+
+    /// Why a part of `spec` that these options did not give, arguments aside, cannot be trusted.
+    fn objection(&self, trust: &Trust, spec: &Spec) -> Option<String> {
+        let names_function = self.target.as_deref().and_then(python::split_function).is_some();
+        let is_environment_active = std::env::var_os("VIRTUAL_ENV")
+            .is_some_and(|folder| !folder.is_empty() && Path::new(&folder).join("bin/python").exists());
+        let chooses_python =
+            self.python.interpreter.is_some() || is_environment_active && spec.python.interpreter.is_none();
+        let inherited = [
+            self.target.is_none().then_some(Part::Program(spec)),
+            self.cflags.is_empty().then_some(Part::Flags(spec)),
+            (!chooses_python).then_some(Part::Python(spec)),
+            (!names_function).then_some(Part::Function(spec)),
+        ];
+        inherited.into_iter().flatten().find_map(|part| trust.objection(part))
     }
 
     fn flags(&self) -> Result<Vec<String>> {
@@ -146,7 +168,9 @@ impl TargetOptions {
         spec.input = self.input.or(spec.input);
         spec.sanitize = self.sanitize.clone().or(spec.sanitize);
         spec.coverage |= self.coverage;
-        spec.flags = self.flags().ok().filter(|flags| !flags.is_empty()).unwrap_or(spec.flags);
+        if !self.cflags.is_empty() {
+            spec.flags = self.flags().unwrap_or_default();
+        }
         spec.crash_exit_codes = self.crash_exit_code.clone().map_or(spec.crash_exit_codes, |codes| codes.0);
         spec
     }
@@ -180,8 +204,35 @@ impl TargetOptions {
         let inherited =
             recorded.filter(|_| self.ignore_frame.is_empty()).map(|command| &command.ignored_frames);
         subject.ignored_frames.clone_from(inherited.unwrap_or(&self.ignore_frame));
+        trust::remember(&subject.to_tested())?;
         Ok(subject)
     }
+}
+
+fn shell_words(words: &[String]) -> String {
+    words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// The options that name this target, for a shell.
+fn to_options(spec: &Spec) -> String {
+    let function = spec.python.function.as_ref().map(|name| format!(":{name}")).unwrap_or_default();
+    let mut words = vec![format!("--target {}", shell_word(&format!("{}{function}", spec.path.display())))];
+    // `--cflags` splits its value as a shell does, so each flag is quoted for both.
+    words.extend(spec.flags.iter().map(|flag| format!("--cflags={}", shell_word(&shell_word(flag)))));
+    words.extend(super::python::to_words(spec));
+    if !spec.args.is_empty() {
+        words.push(format!("-- {}", shell_words(&spec.args)));
+    }
+    words.join(" ")
+}
+
+/// The error for a recorded command that must be asked for. `options` would ask for it.
+pub(super) fn refusal(name: &str, objection: &str, options: &str) -> anyhow::Error {
+    anyhow::anyhow!(
+        "the recorded command was not run: you have not run it here before, and {objection}. Read it, and \
+         give these options or your own:\n  --name {} {options}",
+        shell_word(name)
+    )
 }
 
 /// Which findings make the exit status 1.

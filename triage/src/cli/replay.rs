@@ -80,12 +80,13 @@ pub fn run(args: &Args) -> Result<Exit> {
         if kept.reproducibility != Reproducibility::Always {
             attempts = FLAKY_ATTEMPTS;
         }
+        let case = store.read_case(record, kept)?;
         let subject = match &exposure.command {
             Some(command) => args.choice().open_recorded(&mut console, name, store, command)?,
             None if args.choice().is_given() => args.choice().open(&mut console, &[])?,
             None => bail!("{} came from elsewhere, without a command; give --target", record.id),
         };
-        (subject, store.read_case(record, kept)?)
+        (subject, case)
     } else {
         let input = files::read_input(&args.what)?;
         (args.open_for_file(&mut console, &input)?, Case::alone(&input))

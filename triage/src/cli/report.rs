@@ -86,7 +86,8 @@ pub fn run(args: Args) -> Result<()> {
     if listing.records.is_empty() && !Store::is_at(&root) {
         console.warn(&format!("no run has written to {}; is it the crash directory?", root.display()));
     }
-    let damaged: Vec<_> = listing.damaged.iter().map(ToString::to_string).collect();
+    let inputs: Vec<_> = listing.records.iter().flat_map(|record| store.damaged_contents(record)).collect();
+    let damaged: Vec<_> = listing.damaged.iter().chain(&inputs).map(ToString::to_string).collect();
     damaged.iter().for_each(|damage| console.warn(damage));
     if let count @ 1.. = store.waiting().len() {
         console

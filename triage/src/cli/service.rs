@@ -11,10 +11,11 @@ use cgfuzz_runner::service::{Service, ServiceSpec};
 
 use super::console::Console;
 use super::interrupts;
-use super::options::TargetOptions;
+use super::options::{TargetOptions, refusal};
 use crate::store::{Command, Store};
 use crate::subject::{self, DEFAULT_MEMORY, Subject, Tested};
 use crate::text::shell_word;
+use crate::trust::{self, Part, Trust};
 
 /// A request may wait on a database, or on a first import.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -107,6 +108,48 @@ impl ServiceOptions {
         spec.credentials.extend(given);
         Ok(spec)
     }
+
+    /// What may be taken from a recorded service. If these options name the service, it is run without
+    /// the rest; otherwise the rest is an error.
+    fn trusted_part(
+        &self,
+        console: &mut Console,
+        name: &str,
+        trust: &Trust,
+        recorded: &ServiceSpec,
+    ) -> Result<ServiceSpec> {
+        let mut recorded = recorded.clone();
+        recorded.allow_remote = self.allow_remote;
+        let used = self.spec_over(Some(&recorded))?;
+        let given = self.spec_over(None)?;
+        let mut leaves_out = |part: Part, what: &str| match trust.objection(part) {
+            None => Ok(false),
+            Some(objection) if self.url.is_none() => Err(refusal(name, &objection, &to_options(&used))),
+            Some(objection) => {
+                console
+                    .warn(&format!("the recorded {what} is left out, since {objection}; give it to use it"));
+                Ok(true)
+            }
+        };
+        let mut trusted = recorded.clone();
+        let inherits =
+            used.url != given.url || used.start != given.start || used.coverage_host != given.coverage_host;
+        if inherits && leaves_out(Part::Service(&recorded), &to_options(&recorded))? {
+            trusted.start = None;
+            trusted.coverage_host = None;
+        }
+        trusted.credentials.clear();
+        for credential in &recorded.credentials {
+            let is_replaced = given.credentials.iter().any(|other| other.replaces(credential));
+            if !is_replaced && !leaves_out(Part::Credential(&recorded, credential), &credential.name)? {
+                trusted.credentials.push(credential.clone());
+            }
+        }
+        if leaves_out(Part::Description(&recorded), "description")? {
+            trusted.check_against = None;
+        }
+        Ok(trusted)
+    }
 }
 
 /// Reaches or starts a service, and says what it was found to be.
@@ -125,7 +168,29 @@ pub fn open(
         (false, false) => "without a coverage agent",
     };
     console.note(&format!("{} is an HTTP service {origin}, {feedback}", spec.url));
-    Ok(Subject::new(name.to_owned(), service, limits))
+    let subject = Subject::new(name.to_owned(), service, limits);
+    trust::remember(&subject.to_tested())?;
+    Ok(subject)
+}
+
+/// The options that name this service, for a shell.
+fn to_options(spec: &ServiceSpec) -> String {
+    let mut words = vec![format!("--url {}", shell_word(&spec.url))];
+    words.extend(spec.start.iter().map(|command| format!("--start {}", shell_word(command))));
+    words.extend(spec.coverage_host.iter().map(|host| format!("--coverage-host {}", shell_word(host))));
+    words.extend(spec.credentials.iter().filter_map(credential_option));
+    words.join(" ")
+}
+
+/// Only `api` has options for a key in the query, since it takes the description to place one.
+fn credential_option(credential: &Credential) -> Option<String> {
+    let Credential { name, value, .. } = credential;
+    match credential.carrier {
+        Carrier::Header => Some(format!("--header {}", shell_word(&format!("{name}: {value}")))),
+        Carrier::Cookie => Some(format!("--header {}", shell_word(&format!("Cookie: {name}={value}")))),
+        Carrier::Basic => Some(format!("--basic-env {}", shell_word(value.trim_matches(['$', '{', '}'])))),
+        _ => None,
+    }
 }
 
 /// The options of a command that takes either kind of target.
@@ -165,8 +230,15 @@ impl Choice<'_> {
         store: &Store,
         recorded: &Command,
     ) -> Result<Subject<Tested>> {
+        // Files are named after it.
+        ensure!(!name.contains('/'), "a record names a target {name}, which is no valid name");
         if recorded.service.is_some() || self.service.url.is_some() {
-            return self.open_service(console, name, Some(recorded));
+            let mut trusted = recorded.clone();
+            if let (Some(spec), None) = (&recorded.service, &self.program.target) {
+                let trust = Trust::new(store, self.is_given());
+                trusted.service = Some(self.service.trusted_part(console, name, &trust, spec)?);
+            }
+            return self.open_service(console, name, Some(&trusted));
         }
         Ok(self.program.open_recorded(console, name, store, recorded)?.to_tested())
     }
@@ -186,12 +258,7 @@ impl Choice<'_> {
         });
         let spec = self.service.spec_over(earlier.transpose()?)?;
         if self.service.url.is_none() || spec.start != self.service.start {
-            let start = spec
-                .start
-                .as_ref()
-                .map(|command| format!(" --start {}", shell_word(command)))
-                .unwrap_or_default();
-            console.note(&format!("running, as recorded: --url {}{start}", shell_word(&spec.url)));
+            console.note(&format!("running, as recorded: {}", to_options(&spec)));
         }
         let timeout = self.program.timeout.or(recorded.map(Command::timeout)).unwrap_or(DEFAULT_TIMEOUT);
         let memory = self.program.memory_limit.or(recorded.map(|command| command.memory_limit));

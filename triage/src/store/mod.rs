@@ -1,6 +1,7 @@
 //! The crash directory. Any number of processes may write to it, and any may be killed at any time:
 //! changes happen under one lock, and a record is written last, after the files that it names.
 
+mod contents;
 mod history;
 mod inbox;
 mod index;
@@ -26,14 +27,16 @@ pub use record::{Command, Conditions, Exposure, FORMAT, Kept, Record, Replays, R
 pub use suppress::Suppression;
 pub(crate) use transaction::Transaction;
 
-use crate::case::{Case, History};
 use crate::error::{Context, Error, Result};
 use crate::files::{self, Durability, is_content_name};
+use crate::scan::Scan;
 
 pub const DEFAULT_DIRECTORY: &str = "crashes";
 /// Where `cgfuzz ci` keeps its crash directory, unless it is told otherwise.
 pub const NIGHTLY_STATE: &str = "cgfuzz-state";
-const STATE: &str = ".cgfuzz";
+pub(crate) const STATE: &str = ".cgfuzz";
+/// Keeps git from changing the line ends of inputs. It names only our files, since the folder may hold others.
+const GIT_ATTRIBUTES: &str = "/crash_*.bin -text\n/crash_*.orig -text\n/crash_*.d/* -text\n/inbox/* -text\n";
 const MAX_RECORD_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Clone)]
@@ -60,6 +63,12 @@ pub(crate) fn project_path(file: &str) -> String {
     }
 }
 
+/// Fails if a `ci` state holds a link where the job would read, write or prune. It comes from a cache.
+pub fn check_nightly_state(state: &Path) -> Result<()> {
+    files::check_plain(&state.join(DEFAULT_DIRECTORY))?;
+    files::check_plain_tree(&state.join("corpus"))
+}
+
 /// Open findings first, then by severity.
 pub fn sort(records: &mut [Record]) {
     records.sort_by_cached_key(|record| {
@@ -69,6 +78,11 @@ pub fn sort(records: &mut [Record]) {
 }
 
 impl Store {
+    /// Names a directory without looking at it.
+    pub(crate) fn at(root: &Path) -> Self {
+        Self { root: root.to_owned(), suppressions: Vec::new() }
+    }
+
     /// Opens an existing directory, and changes nothing in it.
     pub fn open(root: &Path) -> Result<Self> {
         match fs::read_dir(root) {
@@ -92,7 +106,8 @@ impl Store {
                 "{root} is not a crash directory, but holds one; name {inner}"
             )));
         }
-        let mut store = Self { root: root.to_owned(), suppressions: Vec::new() };
+        let mut store = Self::at(root);
+        store.check_own_folders()?;
         store.check_format()?;
         store.suppressions = store.stored_suppressions()?;
         Ok(store)
@@ -109,7 +124,27 @@ impl Store {
         files::remove_partial(root);
         // Always written, so that a directory that cannot be written fails now, not at the first bug.
         files::write(&store.state("format"), format!("{FORMAT}\n").as_bytes(), Durability::Written)?;
+        let attributes = root.join(".gitattributes");
+        if attributes.symlink_metadata().is_err() {
+            files::write(&attributes, GIT_ATTRIBUTES.as_bytes(), Durability::Written)?;
+        }
         Ok(store)
+    }
+
+    /// Only cgfuzz writes in these folders, and it makes no links. With none there, whatever is read,
+    /// written or removed in them stays inside the directory.
+    fn check_own_folders(&self) -> Result<()> {
+        let state = self.root.join(STATE);
+        files::check_plain(&state)?;
+        for entry in fs::read_dir(&state).into_iter().flatten().flatten() {
+            // What was set aside may be a link, and is never read again.
+            if entry.file_name() == "damaged" {
+                files::check_plain(&entry.path())?;
+            } else {
+                files::check_plain_tree(&entry.path())?;
+            }
+        }
+        files::check_plain_tree(&self.inbox())
     }
 
     /// Whether `path` is a crash directory of ours.
@@ -165,7 +200,9 @@ impl Store {
         }
 
         let path = self.path(id, "json");
-        let bytes = match files::read_limited(&path, MAX_RECORD_BYTES) {
+        // Every change of a finding loads it first, so no input is written or removed through a link.
+        files::check_plain(&self.path(id, "d"))?;
+        let bytes = match files::read_stored(&path, MAX_RECORD_BYTES) {
             Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             read => read?,
         };
@@ -218,45 +255,26 @@ impl Store {
         }
     }
 
-    /// Where the content named `name` belongs.
-    fn content_path(&self, record: &Record, name: &str) -> PathBuf {
-        let is_history = || {
-            record.targets.values().flat_map(|e| &e.inputs).any(|kept| kept.history.as_deref() == Some(name))
-        };
-        match name {
-            _ if name == record.minimized => self.path(&record.id, "bin"),
-            _ if name == record.original => self.path(&record.id, "orig"),
-            _ => self
-                .path(&record.id, "d")
-                .join(format!("{name}.{}", if is_history() { "history" } else { "bin" })),
-        }
-    }
-
-    pub fn read_content(&self, record: &Record, name: &str) -> Result<Vec<u8>> {
-        // A change that was cut short has put the old `.bin` here before replacing it.
-        let spare = self.path(&record.id, "d").join(format!("{name}.bin"));
-        files::read_input(&spare).or_else(|_| files::read_input(&self.content_path(record, name)))
-    }
-
-    pub fn read_case(&self, record: &Record, kept: &Kept) -> Result<Case> {
-        let history = kept.history.as_ref().map(|name| self.read_content(record, name)).transpose()?;
-        Ok(Case {
-            history: History::from_bytes(history.unwrap_or_default()),
-            input: self.read_content(record, &kept.input)?,
-        })
-    }
-
     /// Files that people put in the directory or its inbox.
     pub fn loose_files(&self) -> Result<Vec<PathBuf>> {
-        let is_ours = |path: &PathBuf| {
-            let first = path.strip_prefix(&self.root).ok().and_then(|inside| inside.iter().next());
-            match split_name(&first.unwrap_or_default().to_string_lossy()) {
+        Ok(self.scan_loose()?.files)
+    }
+
+    /// The loose files, and what is in their place but cannot be run, such as a link.
+    pub fn scan_loose(&self) -> Result<Scan> {
+        let is_loose = |path: &Path| {
+            let inside = path.strip_prefix(&self.root).unwrap_or(path);
+            let first = inside.iter().next().unwrap_or_default().to_string_lossy();
+            let is_ours = match split_name(&first) {
                 Some((_, "json" | "txt")) => true,
-                Some((id, _)) => self.path(id, "json").exists(),
+                Some((id, _)) => self.path(id, "json").symlink_metadata().is_ok(),
                 None => self.is_waiting(path),
-            }
+            };
+            !is_ours && !is_readme(path) && !files::is_hidden(path, &self.root)
         };
-        Ok(files::walk(&self.root)?.into_iter().filter(|path| !is_ours(path) && !is_readme(path)).collect())
+        let mut scan = Scan::without_links(&self.root)?;
+        scan.retain(is_loose);
+        Ok(scan)
     }
 
     /// Takes a target that is gone off its findings, and returns how many it had. A finding that has

@@ -60,7 +60,7 @@ proptest! {
                 prop_assert_eq!(content_name(&store.read_content(&record, name).unwrap()), name);
             }
             let further: BTreeSet<_> = record.contents().filter(|name| ![&record.minimized, &record.original].contains(&&name.to_string())).collect();
-            prop_assert_eq!(walk(folder.path()).unwrap().len(), 4 + further.len());
+            prop_assert_eq!(walk(folder.path()).unwrap().len(), 5 + further.len());
             prop_assert!(store.loose_files().unwrap().is_empty());
         }
     }

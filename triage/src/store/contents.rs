@@ -1,0 +1,96 @@
+//! A finding's inputs. Each is named by its content, so one that was changed on its way here is noticed.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use cgfuzz_runner::session::MAX_INPUT;
+
+use super::{Kept, Record, Store};
+use crate::case::{Case, History};
+use crate::error::{Error, Result};
+use crate::files::{self, content_name};
+
+/// Reads the file at `path` if it holds the content `name`.
+pub(super) fn read_intact(path: &Path, name: &str) -> Result<Vec<u8>> {
+    let problem = match files::read_stored(path, MAX_INPUT) {
+        Ok(bytes) if content_name(&bytes) == name => return Ok(bytes),
+        Ok(_) => "it is not the input that was stored, as after an edit or a change of its line ends",
+        Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {
+            "it is missing, as when a .gitignore leaves it out"
+        }
+        Err(error) => return Err(error),
+    };
+    Err(Error::Damaged { path: path.to_owned(), problem: problem.to_owned() })
+}
+
+impl Store {
+    /// Where the content named `name` belongs.
+    pub(super) fn content_path(&self, record: &Record, name: &str) -> PathBuf {
+        let is_history = || {
+            record.targets.values().flat_map(|e| &e.inputs).any(|kept| kept.history.as_deref() == Some(name))
+        };
+        match name {
+            _ if name == record.minimized => self.path(&record.id, "bin"),
+            _ if name == record.original => self.path(&record.id, "orig"),
+            _ => self
+                .path(&record.id, "d")
+                .join(format!("{name}.{}", if is_history() { "history" } else { "bin" })),
+        }
+    }
+
+    /// The content named `name`, from any of the finding's files that holds it intact.
+    pub fn read_content(&self, record: &Record, name: &str) -> Result<Vec<u8>> {
+        let folder = self.path(&record.id, "d");
+        files::check_plain(&folder)?;
+        read_intact(&self.content_path(record, name), name).or_else(|damage| {
+            // A change that was cut short has put the old `.bin` in the folder before replacing it.
+            let spares = [
+                folder.join(format!("{name}.bin")),
+                self.path(&record.id, "orig"),
+                self.path(&record.id, "bin"),
+            ];
+            spares.iter().find_map(|spare| read_intact(spare, name).ok()).ok_or(damage)
+        })
+    }
+
+    pub fn read_case(&self, record: &Record, kept: &Kept) -> Result<Case> {
+        let history = kept.history.as_ref().map(|name| self.read_content(record, name)).transpose()?;
+        Ok(Case {
+            history: History::from_bytes(history.unwrap_or_default()),
+            input: self.read_content(record, &kept.input)?,
+        })
+    }
+
+    /// What is wrong with each content of which no intact copy is left.
+    pub fn damaged_contents(&self, record: &Record) -> Vec<Error> {
+        let names: BTreeSet<_> = record.contents().collect();
+        names.into_iter().filter_map(|name| self.read_content(record, name).err()).collect()
+    }
+
+    /// The record without its damaged contents, which are added to `damage`. `None` if no input is left.
+    pub(crate) fn intact_part(&self, record: &Record, damage: &mut Vec<Error>) -> Option<Record> {
+        let mut intact: BTreeSet<_> = record.contents().collect();
+        intact.retain(|name| self.read_content(record, name).map_err(|error| damage.push(error)).is_ok());
+        let mut part = record.clone();
+        for exposure in part.targets.values_mut() {
+            let is_intact = |kept: &Kept| {
+                kept.history.iter().chain([&kept.input]).all(|name| intact.contains(name.as_str()))
+            };
+            exposure.is_polished &= is_intact(&exposure.inputs[0]);
+            exposure.inputs.retain(is_intact);
+        }
+        part.targets.retain(|_, exposure| !exposure.inputs.is_empty());
+        let first = &part.targets.values().next()?.inputs[0].input;
+        let size = self.read_content(record, first).ok()?.len();
+        if !intact.contains(part.minimized.as_str()) {
+            part.minimized.clone_from(first);
+            part.minimized_size = size;
+        }
+        if !intact.contains(part.original.as_str()) {
+            part.original.clone_from(first);
+            part.original_size = size;
+        }
+        Some(part)
+    }
+}
