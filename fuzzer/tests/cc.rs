@@ -1,26 +1,15 @@
 //! `cgfuzz cc` and `cgfuzz c++` as the compiler of builds that know nothing of them.
 
 mod common;
+mod compiling;
 
-use std::path::Path;
-
-use common::{CGFUZZ, Project, Ran, harness, repository};
+use common::{Project, Ran, harness};
+use compiling::shell;
 
 const SEARCH: &str = "--rng-seed 1 --time 100 --stop-on-first --timeout 20 --json";
 const LIBRARY: &str = "#include <string.h>
 int parse(const char *data, size_t size) { return size >= 8 && !memcmp(data, \"ARCHIVE1\", 8) ? data[size] : 0; }
 ";
-
-/// Runs shell commands as a user who has exported `CC='cgfuzz cc'`, with `real` as the compiler behind it.
-fn shell(project: &Project, real: &str, commands: &str) -> Ran {
-    let folder = Path::new(CGFUZZ).parent().unwrap();
-    let mut shell = project.program("sh");
-    shell
-        .args(["-ec", commands])
-        .env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
-    shell.env("CC", "cgfuzz cc").env("CXX", "cgfuzz c++").env("CGFUZZ_CC", real);
-    Ran::of(shell.env("EXAMPLES", repository().join("native_targets")).env_remove("LSAN_OPTIONS"))
-}
 
 fn library_project() -> Project {
     let project = Project::new();

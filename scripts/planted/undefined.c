@@ -23,7 +23,10 @@ PLANT(array_index, "index-out-of-bounds", SEED) {
   return sink = entry.name[size];
 }
 
-PLANT(misaligned_load, "misaligned-address", SEED) { return sink = *(const int *)(data + 1); }
+PLANT(misaligned_load, "misaligned-address", SEED) { return sink = *(const int *)(data + 3); }
+
+/* When it optimizes, gcc 12 omits this check at an address from which a byte has been read before. */
+PLANT(misaligned_after_byte, "misaligned-address", SEED, CLANG_ONLY) { return sink = *(const int *)(data + 1); }
 
 PLANT(alignment_assumption, "misaligned-address", SEED, CLANG_ONLY) {
   kept = __builtin_assume_aligned(data + 1, 16);

@@ -4,13 +4,15 @@ import ast
 import sys
 from _thread import RLock
 from binascii import crc32
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
-from types import CodeType, ModuleType
-from typing import NamedTuple
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from types import CodeType
+from typing import Any, NamedTuple
+from zipimport import zipimporter
 
 from . import tokens
 from .instrument import Instrumenter
+from .selection import STANDARD_LIBRARY
 
 # The instrumenter recurses through each `elif`, and starts from within nested imports.
 EXTRA_DEPTH = 5000
@@ -38,7 +40,13 @@ class Importer:
         self._lock = RLock()
 
     def install(self) -> None:
-        sys.meta_path.insert(0, self)
+        """Changes the loaders themselves, since `spec_from_file_location` and its like ask no finder."""
+        _compile_with(SourceFileLoader, self._wants, self.compile)
+        if not self._by_line:  # a report of lines needs files that it can read
+            _compile_with(zipimporter, self._wants, self.compile)
+
+    def pass_over(self, path: str) -> None:
+        """Called for a file that is nested too deeply to be instrumented."""
 
     def allocate(self, file: Measured) -> int:
         """Chooses a file's first counter. Processes that must agree on them override this."""
@@ -52,6 +60,7 @@ class Importer:
             try:
                 return self._instrument(tree, name, path, is_target)
             except RecursionError:
+                self.pass_over(path)
                 return compile(source, path, "exec", dont_inherit=True)
             finally:
                 sys.setrecursionlimit(limit)
@@ -69,23 +78,37 @@ class Importer:
         self.files.append(file)
         return compile(module, path, "exec", dont_inherit=True)
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if self in sys.meta_path else ():
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec is None:
-                continue
-            if type(spec.loader) is SourceFileLoader and self._wants(name, spec.loader.path):
-                spec.loader = Loader(name, spec.loader.path, self)
-            return spec
-        return None
+
+def ignore_bytecode() -> None:
+    """Python trusts a .pyc file after an edit that keeps the source's size and its time in seconds."""
+
+    def may_be_edited(_name: str, path: str) -> bool:
+        return not path.startswith(STANDARD_LIBRARY) and "-packages/" not in path
+
+    def plainly(source: bytes, _name: str, path: str) -> CodeType:
+        return compile(source, path, "exec", dont_inherit=True)
+
+    _compile_with(SourceFileLoader, may_be_edited, plainly)
 
 
-class Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, importer: Importer) -> None:
-        super().__init__(name, path)
-        self._importer = importer
+def source_of(loader: object, name: str) -> bytes | None:
+    """A module's source, unless there is none or its loader compiles it in a way of its own."""
+    if isinstance(loader, SourceFileLoader):
+        methods = ("get_code", "source_to_code")
+        is_plain = all(getattr(type(loader), name) is getattr(SourceFileLoader, name) for name in methods)
+        return loader.get_data(loader.path) if is_plain else None
+    text = loader.get_source(name) if isinstance(loader, zipimporter) else None
+    return None if text is None else text.encode()
 
-    def get_code(self, fullname: str) -> CodeType:
-        return self._importer.compile(self.get_data(self.path), self.name, self.path)
+
+def _compile_with(
+    loaders: Any, wants: Callable[[str, str], bool], compiler: Callable[[bytes, str, str], CodeType]
+) -> None:
+    as_before = loaders.get_code
+
+    def get_code(loader: SourceFileLoader | zipimporter, fullname: str) -> Any:
+        path = loader.get_filename(fullname)
+        source = source_of(loader, fullname) if wants(fullname or "", path) else None
+        return as_before(loader, fullname) if source is None else compiler(source, fullname, path)
+
+    loaders.get_code = get_code

@@ -27,6 +27,13 @@ class Ledger:
         with open(self._path, "r+b", buffering=0) as file:
             return entry not in file.read() and bool(file.write(entry))
 
+    def has_library(self, path: str) -> bool:
+        with open(self._path, "rb") as file:
+            return _line("library", os.fsencode(path).hex()) in file.read()
+
+    def tell_unmeasured(self, path: str) -> None:
+        self.tell("unmeasured", os.fsencode(path).hex())
+
     def allocate(self, measured: Measured, with_lines: bool) -> int:
         count, path = len(measured.lines), os.fsencode(measured.path).hex()
         with open(self._path, "a+b", buffering=0) as file:
@@ -61,6 +68,9 @@ class SharedImporter(Importer):
         super().__init__(wants, by_line)
         self._ledger = ledger
         self._words = channel.words
+
+    def pass_over(self, path: str) -> None:
+        self._ledger.tell_unmeasured(path)
 
     def allocate(self, file: Measured) -> int:
         first = self._ledger.allocate(file, self._by_line)

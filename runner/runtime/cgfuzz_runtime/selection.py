@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from importlib.util import find_spec
+from itertools import takewhile
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 # A target imports these to do its work, not to test them.
@@ -65,9 +67,9 @@ class Selection:
         return is_named or is_in_block or self.takes_standard
 
     def unknown(self) -> list[str]:
-        """The packages that the user chose and that cannot be imported."""
-        packages = (name.partition(".")[0] for name in self.only)
-        return [name for name in packages if name.isidentifier() and not _exists(name)]
+        """The modules that the user chose and that cannot be imported."""
+        names = (".".join(takewhile(str.isidentifier, pattern.split("."))) for pattern in self.only)
+        return [name for name in names if name and not _exists(name)]
 
     def forget_loaded(self) -> None:
         """Lets the target import anew the chosen modules that were loaded before it, by `site` or by us."""
@@ -81,9 +83,11 @@ class Selection:
                 del sys.modules[name]
 
 
-def _exists(package: str) -> bool:
-    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
-    return package in sys.modules or any(finder.find_spec(package, None) for finder in finders)
+def _exists(name: str) -> bool:
+    try:
+        return name in sys.modules or find_spec(name) is not None
+    except ModuleNotFoundError:  # the package that would hold it
+        return False
 
 
 def forget_shadowed(folder: str) -> None:

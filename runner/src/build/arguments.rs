@@ -13,7 +13,8 @@ const MAX_RESPONSE_FILES: usize = 2000;
 const TAKE_A_VALUE: &str = "-o -x -I -L -l -D -U -A -B -T -u -e -z -G -F -MF -MT -MQ -MJ -include -imacros \
     -isystem -iquote -idirafter -iprefix -iwithprefix -iwithprefixbefore -isysroot -imultilib -include-pch \
     -ivfsoverlay -Xlinker -Xassembler -Xpreprocessor -Xclang -mllvm -target -arch -aux-info -dumpbase \
-    -dumpbase-ext -dumpdir -wrapper -specs -rpath -resource-dir --param --sysroot --output --config";
+    -dumpbase-ext -dumpdir -wrapper -specs -rpath -resource-dir --param --sysroot --output --config \
+    --serialize-diagnostics -serialize-diagnostics --include -cxx-isystem -iwithsysroot -dependency-file";
 
 /// `-pipe`, `-flto` and `-fno-plt` would hide gcc's calls from `counters.s`; sanitizers need dynamic
 /// linking; the rest would cost stacks and names.
@@ -28,6 +29,10 @@ const DROPPED_FOR_LINKER: &str = "--no-undefined -no-undefined -zdefs --unresolv
 
 fn lists(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
+}
+
+pub(super) fn takes_a_value(option: &str) -> bool {
+    lists(TAKE_A_VALUE, option)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,7 +66,7 @@ impl Arguments {
         let mut words = words.into_iter().peekable();
         while let Some(word) = words.next() {
             let text = word.to_string_lossy().into_owned();
-            let value = words.next_if(|_| lists(TAKE_A_VALUE, &text));
+            let value = words.next_if(|_| takes_a_value(&text));
             if let Some(joined) = text.strip_prefix("-x") {
                 language = value.as_ref().map_or(joined.into(), |value| value.to_string_lossy()).into_owned();
             }
@@ -170,7 +175,7 @@ impl Arguments {
 }
 
 /// Replaces each `@file` by its words. As with gcc, one that cannot be read stays as it is.
-fn read_response_files(words: &[OsString]) -> Result<(Vec<OsString>, bool)> {
+pub(super) fn read_response_files(words: &[OsString]) -> Result<(Vec<OsString>, bool)> {
     let mut waiting: Vec<_> = words.iter().rev().cloned().collect();
     let (mut done, mut files) = (Vec::new(), 0);
     while let Some(word) = waiting.pop() {

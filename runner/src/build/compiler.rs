@@ -175,8 +175,22 @@ impl Compiler {
         self.language
     }
 
-    pub(crate) fn version(&self) -> &str {
-        &self.version
+    /// Of a clang. One that does not tell is taken for the newest.
+    pub(super) fn major_version(&self) -> u32 {
+        let number = self.version.split_once("clang version ").and_then(|(_, rest)| rest.split('.').next());
+        number.and_then(|number| number.parse().ok()).unwrap_or(u32::MAX)
+    }
+
+    /// Changes when the compiler does, also if it is a script that has been edited.
+    pub(super) fn identity(&self) -> String {
+        let folders: Vec<_> = env::var_os("PATH").iter().flat_map(env::split_paths).collect();
+        let file_of = |word: &String| {
+            let found = folders.iter().map(|folder| folder.join(word));
+            let file = found.chain([word.into()]).find_map(|path| fs::metadata(path).ok())?;
+            Some(format!("{} {:?}", file.len(), file.modified().ok()?))
+        };
+        let files: Vec<_> = self.words.iter().map(file_of).collect();
+        format!("{self} {} {files:?}", self.version)
     }
 }
 

@@ -16,14 +16,15 @@ const STRING_COMPARISONS: &[&str] =
     &["memcmp", "bcmp", "strcmp", "strncmp", "strcasecmp", "strncasecmp", "strstr", "strcasestr", "memmem"];
 
 /// An optimizer that knows these deletes a block that is never read, and the bug with it.
-const ALLOCATORS: &[&str] = &["malloc", "calloc", "realloc", "free", "strdup", "strndup"];
+const ALLOCATORS: &[&str] =
+    &["malloc", "calloc", "realloc", "free", "strdup", "strndup", "aligned_alloc", "posix_memalign"];
 
-/// Stacks stay whole, and a null dereference stays a fault.
+/// Stacks stay whole, and each object records the flags that it was compiled with.
 const HONEST_CODE: &[&str] = &[
     "-g",
     "-fno-omit-frame-pointer",
     "-fno-optimize-sibling-calls",
-    "-fno-delete-null-pointer-checks",
+    "-frecord-gcc-switches",
     "-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION",
 ];
 
@@ -36,6 +37,20 @@ const GCC: &[&str] = &[
     "-fno-ssa-phiopt",
     "-fno-tree-switch-conversion",
     "--param=logical-op-non-short-circuit=0",
+];
+
+/// gcc instruments what its optimizer has left. With these that includes reads whose value is unused, writes
+/// that nothing reads, and calls whose result is ignored.
+const GCC_KEEP_ALIVE: &[&str] = &[
+    "-fno-dce",
+    "-fno-tree-dce",
+    "-fno-tree-dse",
+    "-fno-tree-sink",
+    "-fno-allocation-dce",
+    "-fno-ipa-pure-const",
+    "-fno-ipa-modref",
+    "-fno-ipa-sra",
+    "-fno-ipa-reference-addressable",
 ];
 
 /// `fuzzer-no-link` is the only way to ask for branches to be kept; the parts unused here go again.
@@ -51,6 +66,16 @@ const CLANG: &[&str] = &[
     "-simplifycfg-hoist-common=false",
 ];
 
+/// Whether a recorded command line is one of ours that neither asks for the sanitizer nor opts out of one.
+pub(crate) fn omits_sanitizer(command_line: &str, name: &str) -> bool {
+    let has = |flag: &str| command_line.split(' ').any(|word| word == flag);
+    let is_ours = has("-fno-builtin-strndup") && (has(GCC[0]) || has(CLANG[1]));
+    let mut lists = command_line.split(' ').filter_map(|word| word.strip_prefix("-fsanitize="));
+    is_ours
+        && !command_line.contains(" -fno-sanitize=")
+        && !lists.any(|list| list.split(',').any(|asked| asked == name))
+}
+
 /// A set of sanitizers that can share a program.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -59,6 +84,14 @@ pub struct Sanitizers(BTreeSet<&'static str>);
 impl Sanitizers {
     const ALL: [&'static str; 5] = ["address", "undefined", "memory", "thread", "leak"];
     const EXCLUSIVE: [&'static str; 3] = ["address", "memory", "thread"];
+
+    /// The ones that `cgfuzz cc` uses unless its command line says otherwise.
+    pub fn from_environment() -> Result<Self> {
+        match std::env::var("CGFUZZ_SANITIZE").ok().filter(|list| !list.is_empty()) {
+            Some(list) => list.parse().map_err(|problem| Error::Usage(format!("CGFUZZ_SANITIZE: {problem}"))),
+            None => Ok(Self::default()),
+        }
+    }
 
     pub fn none() -> Self {
         Self(BTreeSet::new())
@@ -74,6 +107,11 @@ impl Sanitizers {
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> + '_ {
         self.0.iter().copied()
+    }
+
+    /// Whether a read or a computation can be reported although nothing uses its result.
+    pub(super) fn checks_accesses(&self) -> bool {
+        self.has("address") || self.has("undefined")
     }
 
     fn intercept_comparisons(&self) -> bool {
@@ -151,6 +189,14 @@ impl Instrumentation {
             STRING_COMPARISONS.iter().chain(ALLOCATORS).map(|name| format!("-fno-builtin-{name}").into()),
         );
         flags.extend(self.sanitizers.names().map(|name| format!("-fsanitize={name}").into()));
+        // A null dereference stays a fault. In clang this flag turns off UBSan's check of an offset from
+        // null, so there `keep_alive` does its job.
+        if !(compiler.is_clang() && self.sanitizers.has("undefined")) {
+            flags.push("-fno-delete-null-pointer-checks".into());
+        }
+        if !compiler.is_clang() && self.sanitizers.checks_accesses() {
+            flags.extend(GCC_KEEP_ALIVE.iter().map(OsString::from));
+        }
         if self.sanitizers.intercept_comparisons() {
             // Fortified functions go around the sanitizer's interceptors.
             flags.push("-U_FORTIFY_SOURCE".into());
@@ -165,6 +211,14 @@ impl Instrumentation {
             flags.extend(["-Xassembler".into(), cache::COUNTERS.path()?.into()]);
         }
         Ok(flags)
+    }
+
+    /// All that cgfuzz and the compiler put into a program, as a text that changes when any of it does.
+    pub(super) fn settings(&self, compiler: &Compiler) -> Result<String> {
+        let flags =
+            [self.compile_flags(compiler)?, self.link_flags_before()?, self.link_flags_after(compiler)?];
+        let rewriting = blake3::hash(include_bytes!("keep_alive.rs"));
+        Ok(format!("{} {rewriting} {} {flags:?}", env!("CARGO_PKG_VERSION"), compiler.identity()))
     }
 
     /// What precedes the program's own objects when an executable is linked.

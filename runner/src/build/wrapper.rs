@@ -2,16 +2,18 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
+use std::process::ExitStatus;
 
 use super::arguments::{Arguments, Product, join_response};
 use super::compiler::nesting;
-use super::{Compiler, Instrumentation, Language, Sanitizers};
+use super::staged::{self, Staged};
+use super::{Compiler, Instrumentation, Language, Sanitizers, ccache};
 use crate::cache::Embedded;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 
 /// Warnings that gcc raises wrongly in instrumented code, and that must not fail a `-Werror` build.
 const FALSE_ALARMS: [&str; 9] = [
@@ -37,7 +39,28 @@ pub fn compile(language: Language, words: &[OsString]) -> Result<u8> {
     match arguments.product() {
         Product::Foreign if arguments.sanitizers.is_empty() => run(&compiler, words, false),
         Product::Foreign => run(&compiler, &arguments.kept, arguments.had_response_file),
-        product => run(&compiler, &instrument(&compiler, &arguments, product)?, arguments.had_response_file),
+        product => compile_instrumented(&compiler, &arguments, product),
+    }
+}
+
+fn compile_instrumented(compiler: &Compiler, arguments: &Arguments, product: Product) -> Result<u8> {
+    let instrumentation = Instrumentation {
+        sanitizers: sanitizers(arguments)?,
+        lines: arguments.has("--coverage -coverage -fprofile-arcs"),
+    };
+    let mut words = instrument(compiler, &instrumentation, arguments, product)?;
+    words.extend(ccache::flags(|| instrumentation.settings(compiler), arguments.has("-E"))?);
+    match staged::prepare(compiler, &instrumentation.sanitizers, &words)? {
+        Staged::NotNeeded => run(compiler, &words, arguments.had_response_file),
+        Staged::Failed(first) => {
+            let _ = io::stderr().write_all(&first.stderr);
+            Ok(exit_code(first.status))
+        }
+        Staged::Ready(second) => {
+            let _ = io::stderr().write_all(&second.warnings);
+            // As a child, since the IR must be removed afterwards.
+            run(compiler, &second.words, true)
+        }
     }
 }
 
@@ -54,11 +77,12 @@ pub fn script_path(language: Language) -> Result<PathBuf> {
     Embedded { name, bytes: script.leak() }.path()
 }
 
-fn instrument(compiler: &Compiler, arguments: &Arguments, product: Product) -> Result<Vec<OsString>> {
-    let instrumentation = Instrumentation {
-        sanitizers: sanitizers(arguments)?,
-        lines: arguments.has("--coverage -coverage -fprofile-arcs"),
-    };
+fn instrument(
+    compiler: &Compiler,
+    instrumentation: &Instrumentation,
+    arguments: &Arguments,
+    product: Product,
+) -> Result<Vec<OsString>> {
     let mut words = Vec::new();
     if !arguments.sets_optimization() && !instrumentation.lines {
         words.push("-O2".into());
@@ -111,10 +135,7 @@ fn instrument(compiler: &Compiler, arguments: &Arguments, product: Product) -> R
 /// The command line adds to our list, and never replaces it: a build may name a sanitizer when it
 /// compiles and not when it links, and both steps must agree.
 fn sanitizers(arguments: &Arguments) -> Result<Sanitizers> {
-    let ours = match env::var("CGFUZZ_SANITIZE").ok().filter(|list| !list.is_empty()) {
-        Some(list) => list.parse().map_err(|problem| Error::Usage(format!("CGFUZZ_SANITIZE: {problem}")))?,
-        None => Sanitizers::default(),
-    };
+    let ours = Sanitizers::from_environment()?;
     let asked = |name: &str| {
         let last = arguments.sanitizers.iter().rfind(|(named, _)| named == name || named == "all");
         last.map(|&(_, is_on)| is_on)
@@ -137,5 +158,9 @@ fn run(compiler: &Compiler, words: &[OsString], needs_response_file: bool) -> Re
     let mut argument = OsString::from("@");
     argument.push(file.path());
     let status = command.arg(argument).status().to("run the compiler", compiler.to_string())?;
-    Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
+    Ok(exit_code(status))
+}
+
+fn exit_code(status: ExitStatus) -> u8 {
+    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
 }

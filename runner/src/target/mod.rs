@@ -8,6 +8,7 @@ mod libraries;
 pub mod python;
 mod recognise;
 mod spec;
+mod uninstrumented;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -20,6 +21,7 @@ pub use image::Image;
 pub use launch::users_sanitizer_settings;
 use recognise::Traits;
 pub use spec::{Delivery, FILE_PLACEHOLDER, Spec};
+pub use uninstrumented::Uninstrumented;
 
 use crate::build::{Build, Language, Sanitizers, build_cached};
 use crate::error::{Context, Error, Result};

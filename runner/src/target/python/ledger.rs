@@ -2,6 +2,7 @@
 //!
 //! It is a memory file, so nothing is left of it however cgfuzz ends.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -64,6 +65,16 @@ impl Ledger {
 
     pub fn libraries(&self) -> Vec<PathBuf> {
         self.text().lines().filter_map(|line| decode_path(line.strip_prefix("library\t")?)).collect()
+    }
+
+    /// The files of the chosen modules that cannot be instrumented.
+    pub fn unmeasured(&self) -> BTreeSet<PathBuf> {
+        self.text().lines().filter_map(|line| decode_path(line.strip_prefix("unmeasured\t")?)).collect()
+    }
+
+    /// Whether the modules that can be instrumented do little more than call those.
+    pub fn is_glue(&self) -> bool {
+        self.text().lines().any(|line| line == "glue")
     }
 
     pub fn line_map(&self) -> LineMap {

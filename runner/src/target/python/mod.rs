@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::launch::Launch;
 use super::recognise::Traits;
-use super::{FILE_PLACEHOLDER, Image, Kind, Spec, Target, unusable};
+use super::{FILE_PLACEHOLDER, Image, Kind, Spec, Target, Uninstrumented, unusable};
 use crate::build::Sanitizers;
 use crate::cache;
 use crate::error::{Context, Result};
@@ -162,6 +162,12 @@ impl Target {
 }
 
 impl Python {
+    pub fn uninstrumented(&self) -> Option<Uninstrumented> {
+        let parts: Vec<_> =
+            self.ledger.unmeasured().iter().map(|path| super::uninstrumented::shown(path)).collect();
+        (!parts.is_empty()).then(|| Uninstrumented { parts, hides_code_under_test: self.ledger.is_glue() })
+    }
+
     pub fn origin(&self) -> String {
         let extensions = if self.extensions.is_empty() { "" } else { " with instrumented C extensions" };
         format!("a Python file{extensions}, run by {}", self.interpreter)

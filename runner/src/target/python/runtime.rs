@@ -39,6 +39,7 @@ pub(crate) static MODULES: &[Embedded] = modules! {
     "source"
     "tokens"
     "tracebacks"
+    "unmeasured"
     "values"
 };
 

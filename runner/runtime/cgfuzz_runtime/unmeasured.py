@@ -1,0 +1,86 @@
+"""Finds the chosen modules that cannot be instrumented, so that none is passed over in silence."""
+
+import ast
+import os
+import sys
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from . import source
+from .importer import source_of
+from .ledger import Ledger
+from .selection import Selection
+
+# Glue may check the input's length, choose a mode, and have a main guard.
+MOST_DECISIONS_IN_GLUE = 3
+DECISIONS = (ast.If, ast.IfExp, ast.While, ast.match_case)
+C_LIBRARY = ("libc.so", "libm.so", "libdl.so", "libpthread.so", "librt.so", "libpython")
+
+
+class Survey:
+    """Watches what the target loads, from before its first line."""
+
+    def __init__(self, selection: Selection, ledger: Ledger) -> None:
+        self._selection = selection
+        self._ledger = ledger
+        self._loaded_before = set(sys.modules)
+        self._opened: list[str] = []
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "ctypes.dlopen" and arguments[0]:
+            path = os.fsdecode(arguments[0])
+            if not os.path.basename(path).startswith(C_LIBRARY):
+                self._opened.append(os.path.abspath(path) if os.sep in path else path)
+
+    def report(self, target: ast.Module) -> None:
+        self._selection.named_by_target = source.imported_packages(target)
+        opened = list(self._opened)
+        # One file stands for each package, which may have dozens.
+        unmeasured = {path: path for path in opened if not self._ledger.has_library(path)}
+        has_native_counters = len(unmeasured) < len(set(opened))
+        sources = []
+        for spec, path in self._chosen_modules():
+            package = spec.name.partition(".")[0]
+            try:
+                text = source_of(spec.loader, spec.name)
+            except OSError:  # the target has removed the file since it imported it
+                continue
+            if text is not None:
+                sources.append(text)
+            elif self._ledger.has_library(os.path.abspath(path)):
+                has_native_counters = True
+            elif package not in sys.stdlib_module_names or spec.name in self._selection.only:
+                unmeasured.setdefault(package, path)
+        for path in unmeasured.values():
+            self._ledger.tell_unmeasured(path)
+        if unmeasured and not has_native_counters and _is_glue(target, sources):
+            self._ledger.tell("glue")
+
+    def _chosen_modules(self) -> Iterator[tuple[ModuleSpec, str]]:
+        for name, module in list(sys.modules.items()):
+            if not issubclass(type(module), ModuleType):
+                continue
+            # To ask a lazy module for an attribute would load it.
+            spec = object.__getattribute__(module, "__dict__").get("__spec__")
+            if not isinstance(spec, ModuleSpec) or spec.name != name or not spec.origin:
+                continue
+            is_named = name in self._selection.named_by_target or name in self._selection.only
+            path = spec.origin if spec.has_location else name
+            if (is_named or name not in self._loaded_before) and self._selection.wants(name, path):
+                yield spec, path
+
+
+def _is_glue(target: ast.Module, sources: list[bytes]) -> bool:
+    """Code that raises on a condition of its own has something to test."""
+    conditions = [node for node in ast.walk(target) if isinstance(node, DECISIONS)]
+    if any(isinstance(part, ast.Raise) for node in conditions for part in ast.walk(node)):
+        return False
+    decisions = len(conditions)
+    for text in sources:
+        if decisions > MOST_DECISIONS_IN_GLUE:
+            break
+        decisions += sum(isinstance(node, DECISIONS) for node in ast.walk(ast.parse(text)))
+    return decisions <= MOST_DECISIONS_IN_GLUE

@@ -1,0 +1,138 @@
+//! Finds the parts of a target that have no edge counters, and judges whether they are the code under test.
+//!
+//! A binary does not say what its harness is meant to test. So the answer is yes only on one of two kinds
+//! of evidence: the instrumented code is mere glue around such a part, or one build made both the part and
+//! instrumented code. Any other part is taken for a dependency.
+
+mod code;
+mod names;
+mod origin;
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use code::{Decisions, Module};
+use origin::{Origin, Search};
+
+use super::{HARNESS, Kind, Target, libraries};
+use crate::build;
+
+/// Code that a target calls, and that neither guides the search nor is checked by a sanitizer.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Uninstrumented {
+    /// Archives, objects, shared libraries, source files or Python modules.
+    pub parts: Vec<String>,
+    /// Whether they are what the target is there to test, and not only its dependencies.
+    pub hides_code_under_test: bool,
+}
+
+impl Target {
+    /// `None` if all is instrumented but the system's libraries, or if the target is wholly blind.
+    pub fn uninstrumented(&self) -> Option<Uninstrumented> {
+        if let Some(python) = &self.python {
+            return python.uninstrumented();
+        }
+        if !self.has_edges() || !cfg!(target_arch = "x86_64") {
+            return None;
+        }
+        let program = self.image.stand_in().unwrap_or_else(|| self.image.name().to_owned());
+        let entry = if self.is_harness { HARNESS } else { "main" };
+        let mut modules = vec![Module::read(&program, Some(entry))?];
+        // Another compiler may count edges in a way that is not recognised here.
+        if !modules[0].has_counters && self.kind != Kind::Linked {
+            modules[0].blind_calls.clear();
+        }
+        modules.extend(self.libraries.iter().filter_map(|path| Module::read(path, None)));
+        let mut found = judge(&modules, &Search::around(self));
+        for part in modules.iter().flat_map(|module| self.unsanitized(module)) {
+            let found = found.get_or_insert_default();
+            found.parts.push(part);
+            found.hides_code_under_test = true;
+        }
+        found
+    }
+
+    /// Names the objects that `cgfuzz cc` made under a setting without one of this program's sanitizers.
+    fn unsanitized(&self, module: &Module) -> Option<String> {
+        let is_missing =
+            |name: &&str| module.command_lines.iter().any(|line| build::omits_sanitizer(line, name));
+        let name = self.sanitizers.names().filter(|name| *name != "leak").find(is_missing)?;
+        let file = module.path.file_name().unwrap_or_default().display();
+        Some(format!("the objects in {file} that were compiled without the {name} sanitizer"))
+    }
+}
+
+/// Uninstrumented code of one origin, and how many places call it.
+struct Part {
+    origin: Origin,
+    calls: usize,
+}
+
+/// The first module is the program.
+fn judge(modules: &[Module], search: &Search) -> Option<Uninstrumented> {
+    let mut parts = parts_within(modules, search);
+    let decisions: Decisions = modules.iter().map(|module| module.decisions).sum();
+    let has_library = modules.iter().any(|module| module.has_instrumented_library);
+    if !has_library && parts.is_empty() {
+        parts = system_libraries(modules);
+    }
+    let calls = parts.iter().map(|part| part.calls).sum();
+    let may_be_glue = !has_library && decisions.could_be_glue(calls);
+    // Nearly every program uses a library of the system, so there it takes more to call the rest glue.
+    let only_system = parts.iter().all(|part| part.origin.is_the_systems);
+    let is_glue = may_be_glue && (!only_system || decisions.is_surely_glue(calls));
+    if !(only_system && may_be_glue) {
+        parts.retain(|part| !part.origin.is_the_systems);
+    }
+    let hides_code_under_test = is_glue || parts.iter().any(|part| part.origin.is_left_over);
+    let names: BTreeSet<_> = parts.into_iter().map(|part| part.origin.name).collect();
+    (!names.is_empty()).then(|| Uninstrumented { parts: names.into_iter().collect(), hides_code_under_test })
+}
+
+/// The calls that `modules` make to functions of those names in other modules.
+fn calls_to(names: &HashSet<String>, modules: &[Module]) -> usize {
+    let imports = modules.iter().flat_map(|module| &module.imports);
+    imports.filter(|(name, _)| names.contains(*name)).map(|(_, calls)| calls).sum()
+}
+
+fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
+    let mut parts = Vec::new();
+    for (index, module) in modules.iter().enumerate() {
+        if index > 0 && !module.has_counters {
+            let calls = calls_to(&module.blind_exports.keys().cloned().collect(), modules);
+            if calls > 0 && !names::is_toolchain_library(&module.path) {
+                parts.push(Part { origin: origin::of_library(&module.path), calls });
+            }
+            continue;
+        }
+        let mut called = module.blind_calls.clone();
+        for (name, calls) in modules.iter().flat_map(|other| &other.imports) {
+            if let Some(function) = module.blind_exports.get(name) {
+                *called.entry(function.clone()).or_default() += calls;
+            }
+        }
+        let origins = search.origins(module, called.keys());
+        parts.extend(origins.into_iter().map(|(function, origin)| Part { origin, calls: called[function] }));
+    }
+    parts
+}
+
+/// Those that instrumented code calls, other than the languages' own.
+fn system_libraries(modules: &[Module]) -> Vec<Part> {
+    let program = &modules[0];
+    let loaded = program.loader.as_ref().map(|loader| libraries::loaded_by(loader, &program.path));
+    let is_wanted = |path: &PathBuf| libraries::is_the_systems(path) && !names::is_toolchain_library(path);
+    let part = |path: PathBuf| {
+        let calls = calls_to(&code::exports(&path)?, modules);
+        (calls > 0).then(|| Part { origin: origin::of_library(&path), calls })
+    };
+    loaded.into_iter().flatten().filter(is_wanted).filter_map(part).collect()
+}
+
+/// A path as the user would write it.
+pub(super) fn shown(path: &Path) -> String {
+    let here = fs::canonicalize(".").unwrap_or_default();
+    path.strip_prefix(here).unwrap_or(path).display().to_string()
+}
