@@ -18,6 +18,8 @@ pub mod gcov;
 #[doc(hidden)]
 pub mod remembered;
 #[doc(hidden)]
+pub mod secrets;
+#[doc(hidden)]
 pub mod service;
 #[doc(hidden)]
 pub mod session;

@@ -11,14 +11,16 @@ from _thread import start_new_thread
 from contextlib import suppress
 
 from . import probes
+from .agent_access import Access
 from .importer import Importer
 from .tracebacks import Tracebacks
 from .values import Recorder
 
 HEADER = b"\x01\xc0\xc0\x10\x07"
 BLOCK, END = b"\x11", b"\x20"
-DUMP, HITS, TRACEBACK, LOG_COMPARISONS, COMPARISONS, SETTLE, UNSETTLE = range(0x40, 0x47)
+DUMP, HITS, TRACEBACK, LOG_COMPARISONS, COMPARISONS, SETTLE, UNSETTLE, UNLOCK = range(0x40, 0x48)
 NAME = "TN:cgfuzz_agent_1\n"
+LOCKED_NAME = "TN:cgfuzz_agent_locked\n"
 LOOPBACK = "127.0.0.1"
 
 
@@ -38,6 +40,8 @@ class Agent:
         self._recorder = recorder
         self._tracebacks = Tracebacks()
         self._connection: socket.socket | None = None
+        self._access = Access()
+        self._trusted: set[socket.socket] = set()
         # For each counter, its file's path and its record when hit.
         self._places: dict[int, tuple[str, str]] = {}
         self._files_sent = 0
@@ -55,6 +59,7 @@ class Agent:
             self._connection.close()  # the parent's, after a fork
         with suppress(OSError):
             self._connection = socket.create_connection((LOOPBACK, port))
+            self._connection.sendall(self._access.greeting())
             start_new_thread(self._serve, (self._connection,))
 
     def _accept(self, server: socket.socket) -> None:
@@ -67,9 +72,26 @@ class Agent:
         with suppress(OSError), connection:
             connection.settimeout(None)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if connection is not self._connection and self._access.is_own_user(connection):
+                self._trusted.add(connection)
             while len(request := connection.recv(8, socket.MSG_WAITALL)) == 8 and request.startswith(HEADER):
-                text = self._answer(request[5], resets=request[7] != 0).encode(errors="replace")
+                text = self._reply_to(connection, request[5], request[7] != 0).encode(errors="replace")
                 connection.sendall(BLOCK + len(text).to_bytes(4, "little") + text + END if text else END)
+        self._trusted.discard(connection)
+
+    def _reply_to(self, connection: socket.socket, command: int, resets: bool) -> str:
+        if command == UNLOCK:
+            if self._access.reads_token(connection):
+                self._trusted.add(connection)
+            return ""
+        if connection in self._trusted:
+            return self._answer(command, resets)
+        if command != DUMP:
+            return ""
+        # Another user's LCOV client gets line numbers, unless that would take them from a search.
+        if self._trusted or self._connection:
+            return LOCKED_NAME
+        return LOCKED_NAME + self._answer(DUMP, resets).removeprefix(NAME)
 
     def _answer(self, command: int, resets: bool) -> str:
         if command == HITS and self._has_no_news():

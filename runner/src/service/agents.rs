@@ -1,17 +1,24 @@
 //! The coverage agents of one service: the one at `--coverage-host`, or one in each Python process
 //! that `--start` led to. Ours name themselves in their dump, and only they get the further commands.
+//!
+//! Compared values and tracebacks may hold anything, so our agent gives them only to its own user or for
+//! its token. One that cgfuzz injected has a new token, and begins by sending the first half of it.
 
 use std::ffi::OsString;
-use std::net::{Ipv4Addr, TcpListener};
+use std::io::{self, ErrorKind, Read};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use super::address::Address;
 use super::http::sleep_until;
 use super::lcov::{Channel, DUMP, Lines};
 use crate::error::{Context, Error, Result};
+use crate::secrets;
 use crate::session::Cancel;
 
 const OUR_NAME: &[u8] = b"TN:cgfuzz_agent_1\n";
+/// The name that our agent gives to another user who has not sent the token.
+const LOCKED_NAME: &[u8] = b"TN:cgfuzz_agent_locked\n";
 /// Like `DUMP`, but of the files that were sent before it lists only the lines that were hit.
 const HITS: u8 = 0x41;
 /// The age in microseconds of the latest exception that ended a request, a line break, and its traceback.
@@ -22,6 +29,11 @@ const COMPARISONS: u8 = 0x44;
 /// `HITS` is to leave out the lines of its last reply from now on, except while comparisons are logged.
 const SETTLE: u8 = 0x45;
 const UNSETTLE: u8 = 0x46;
+/// It is followed by the token's size, as a little-endian u32, and the token.
+const UNLOCK: u8 = 0x47;
+
+const TOKEN_VARIABLE: &str = "CGFUZZ_AGENT_TOKEN";
+const GREETING_BYTES: usize = 32;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_AGENTS: usize = 256;
@@ -30,7 +42,63 @@ enum Source {
     None,
     Host(String, Address),
     /// The agents connect to us, so a service can have any number of processes.
-    Injected(TcpListener),
+    Injected(Reception),
+}
+
+/// Where injected agents arrive. Any local process can connect to it, so each must show that it is one.
+struct Reception {
+    listener: TcpListener,
+    token: String,
+    /// Connections whose greeting has not come yet, oldest first.
+    waiting: Vec<TcpStream>,
+}
+
+impl Reception {
+    fn open() -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let mut random = [0; 32];
+        getrandom::fill(&mut random).map_err(|cause| io::Error::other(cause.to_string()))?;
+        let token = blake3::Hash::from_bytes(random).to_hex().to_string();
+        secrets::learn_credential(TOKEN_VARIABLE, &token);
+        Ok(Self { listener, token, waiting: Vec::new() })
+    }
+
+    /// The agents that have greeted since the last call. It never waits for a connection that is silent.
+    fn arrivals(&mut self) -> Vec<Channel> {
+        let new = std::iter::from_fn(|| self.listener.accept().ok()).take(MAX_AGENTS);
+        self.waiting
+            .extend(new.map(|(stream, _)| stream).filter(|stream| stream.set_nonblocking(true).is_ok()));
+        let mut channels = Vec::new();
+        for stream in std::mem::take(&mut self.waiting) {
+            match stream.peek(&mut [0; GREETING_BYTES]) {
+                Ok(GREETING_BYTES) => channels.extend(self.admit(stream).ok()),
+                Ok(1..) => self.waiting.push(stream),
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => self.waiting.push(stream),
+                _ => {}
+            }
+        }
+        self.waiting.drain(..self.waiting.len().saturating_sub(MAX_AGENTS));
+        channels
+    }
+
+    fn admit(&self, mut stream: TcpStream) -> io::Result<Channel> {
+        let mut greeting = [0; GREETING_BYTES];
+        stream.read_exact(&mut greeting)?;
+        // Hashes are compared in constant time.
+        if blake3::hash(&greeting) != blake3::hash(&self.token.as_bytes()[..GREETING_BYTES]) {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        stream.set_nonblocking(false)?;
+        let mut channel = Channel::new(stream)?;
+        unlock(&mut channel, &self.token)?;
+        Ok(channel)
+    }
+}
+
+fn unlock(channel: &mut Channel, token: &str) -> io::Result<()> {
+    let argument = [&(token.len() as u32).to_le_bytes(), token.as_bytes()].concat();
+    channel.ask_with(UNLOCK, &argument, PATIENCE).map(drop)
 }
 
 struct Agent {
@@ -58,17 +126,16 @@ impl Agents {
     }
 
     pub fn injected() -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).to("listen on", "127.0.0.1")?;
-        listener.set_nonblocking(true).to("listen on", "127.0.0.1")?;
-        Ok(Self::new(Source::Injected(listener)))
+        Ok(Self::new(Source::Injected(Reception::open().to("listen on", "127.0.0.1")?)))
     }
 
     /// What a service's environment needs for our agent to start in it.
     pub fn environment(&self, packages: &[String]) -> Result<Vec<(&'static str, OsString)>> {
-        let Source::Injected(listener) = &self.source else { return Ok(Vec::new()) };
+        let Source::Injected(Reception { listener, token, .. }) = &self.source else { return Ok(Vec::new()) };
         let port = listener.local_addr().to("listen on", "127.0.0.1")?.port();
         let mut environment = super::python::environment(packages)?;
         environment.push(("CGFUZZ_AGENT_CONNECT", port.to_string().into()));
+        environment.push((TOKEN_VARIABLE, token.into()));
         Ok(environment)
     }
 
@@ -92,10 +159,8 @@ impl Agents {
 
     /// The lines that were hit since the last call.
     pub fn collect(&mut self, cancel: &Cancel) -> Result<Vec<u32>> {
-        if let Source::Injected(listener) = &self.source {
-            let arrivals =
-                std::iter::from_fn(|| listener.accept().ok()).take(MAX_AGENTS - self.connected.len());
-            let channels = arrivals.filter_map(|(stream, _)| Channel::new(stream).ok());
+        if let Source::Injected(reception) = &mut self.source {
+            let channels = reception.arrivals().into_iter().take(MAX_AGENTS - self.connected.len());
             self.connected.extend(channels.map(|channel| Agent { channel, is_ours: false }));
         }
         let mut hit = Vec::new();
@@ -168,8 +233,20 @@ impl Agent {
         };
         let greeted = stream.and_then(Channel::new).and_then(|channel| {
             let mut agent = Self { channel, is_ours: false };
-            agent.dump().map(|dump| (agent, dump))
+            let mut dump = agent.dump()?;
+            if let (true, Ok(token)) = (dump.starts_with(LOCKED_NAME), std::env::var(TOKEN_VARIABLE)) {
+                unlock(&mut agent.channel, token.trim())?;
+                // The first dump had the lines of the start-up, and has reset them.
+                dump = [agent.dump()?, dump].concat();
+            }
+            Ok((agent, dump))
         });
+        if greeted.as_ref().is_ok_and(|(_, dump)| dump.starts_with(LOCKED_NAME)) {
+            return Err(Error::Unreachable(format!(
+                "the agent at {host} answers only its own user or its token; \
+                 set {TOKEN_VARIABLE} to the same random text for the service and for cgfuzz"
+            )));
+        }
         greeted.map_err(|cause| {
             Error::Unreachable(format!(
                 "cannot use the coverage agent at {host}: {cause}; start it with the service, or correct --coverage-host"

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::address::Address;
 use super::agents::Agents;
 use super::contract;
-use super::credentials::Secrets;
+use super::credentials::Filled;
 use super::document::Document;
 use super::fault::{Fault, Symptom};
 use super::http::{Client, Reply, Silence, sleep_until};
@@ -16,6 +16,7 @@ use super::sequence::{Request, Sequence, UNIQUE, plain, replace_text, walk};
 use super::started::Started;
 use super::{Asked, Run, ServiceSpec};
 use crate::error::{Error, Result};
+use crate::secrets::{self, mask};
 use crate::session::{Cancel, Limits};
 
 const START_TIME: Duration = Duration::from_mins(1);
@@ -37,7 +38,7 @@ const MAX_LOG_KEPT: usize = 128 << 10;
 
 pub(super) struct Connection {
     spec: ServiceSpec,
-    secrets: Secrets,
+    credentials: Filled,
     memory_limit: u64,
     contract: Option<Document>,
     client: Client,
@@ -52,7 +53,8 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn open(spec: &ServiceSpec, secrets: Secrets, limits: &Limits) -> Result<Self> {
+    pub fn open(spec: &ServiceSpec, limits: &Limits) -> Result<Self> {
+        let credentials = Filled::read(&spec.credentials)?;
         let address = Address::of_url(&spec.url, spec.allow_remote)?;
         let agents = match (&spec.coverage_host, &spec.start) {
             (Some(host), _) => Agents::at(host, spec.allow_remote)?,
@@ -69,7 +71,7 @@ impl Connection {
             contract: spec.check_against.as_deref().map(Document::read).transpose()?,
             client: Client::new(&spec.url, address, spec.rate)?,
             spec: spec.clone(),
-            secrets,
+            credentials,
             memory_limit: limits.memory,
             agents,
             started: None,
@@ -114,7 +116,7 @@ impl Connection {
                     "the service at {url} does not answer ({cause}); start it, correct --url, or give --start"
                 ),
             };
-            return Err(Error::Unreachable(self.secrets.scrub(&problem)));
+            return Err(Error::Unreachable(mask(&problem)));
         }
         self.agents.greet(cancel)?;
         (self.is_up, self.startup_time) = (true, began.elapsed());
@@ -127,7 +129,7 @@ impl Connection {
             return Ok(Err(cause.to_string()));
         }
         let mut wire = Request::new("OPTIONS", "/").wire();
-        self.secrets.add_to(&mut wire);
+        self.credentials.add_to(&mut wire);
         Ok(match self.client.send(&wire, COMEBACK_TIME, cancel)? {
             Ok(_) => Ok(()),
             Err(Silence::Dropped(cause)) => Err(cause),
@@ -158,7 +160,7 @@ impl Connection {
             let mut concrete = request.clone();
             replace_text(&mut concrete.values, UNIQUE, &run.unique);
             // A link may have brought a secret back from a reply, and what was sent can end up in a file.
-            self.secrets.scrub_values(&mut request.values);
+            secrets::known().mask_values(&mut request.values);
             sent.push(request);
             if !self.exchange(&concrete, asked.timeout, cancel, &mut run)? {
                 break;
@@ -173,8 +175,9 @@ impl Connection {
             }
             if asked.logs_comparisons {
                 run.comparisons = self.agents.comparisons();
-                run.comparisons
-                    .retain(|(left, right)| !self.secrets.shows_in(left) && !self.secrets.shows_in(right));
+                let secrets = secrets::known();
+                let is_secret = |operand: &str| secrets.is_in_operand(operand.as_bytes());
+                run.comparisons.retain(|(left, right)| !is_secret(left) && !is_secret(right));
             }
         }
         if run.fault.as_ref().is_some_and(|fault| (asked.wants_case)(fault)) {
@@ -194,12 +197,12 @@ impl Connection {
         run: &mut Run,
     ) -> Result<bool> {
         let mut wire = request.wire();
-        self.secrets.add_to(&mut wire);
+        self.credentials.add_to(&mut wire);
         self.started.iter().for_each(Started::clear_log);
         let since = Instant::now();
         let (symptom, log) = match self.client.send(&wire, timeout, cancel)? {
             Ok(reply) if reply.status >= 500 => {
-                let body = self.secrets.scrub(&String::from_utf8_lossy(&reply.body));
+                let body = mask(&String::from_utf8_lossy(&reply.body));
                 let symptom =
                     Symptom::Status(reply.status, body[..body.floor_char_boundary(MAX_BODY_KEPT)].to_owned());
                 run.replies.push(reply);
@@ -211,7 +214,7 @@ impl Connection {
                 let status = reply.status;
                 run.replies.push(reply);
                 let Some(broken) = broken else { return Ok(true) };
-                (Symptom::Violation(status, self.secrets.scrub(&broken)), String::new())
+                (Symptom::Violation(status, mask(&broken)), String::new())
             }
             Err(Silence::Unsendable) => return Ok(false),
             Err(Silence::TimedOut) => {
@@ -220,11 +223,11 @@ impl Connection {
             }
             Err(Silence::Dropped(cause)) => self.after_drop(request, &cause, since, cancel)?,
         };
-        let log = self.secrets.scrub(&log);
+        let log = mask(&log);
         let log = log[log.ceil_char_boundary(log.len().saturating_sub(MAX_LOG_KEPT))..].to_owned();
         let mut quoted = Vec::new();
         walk(&request.values, "", &mut |_, value| {
-            quoted.extend(value.is_string().then(|| self.secrets.scrub(&plain(value))));
+            quoted.extend(value.is_string().then(|| mask(&plain(value))));
         });
         quoted.truncate(MAX_QUOTED);
         run.fault = Some(Fault { operation: request.operation(), symptom, log, quoted });
@@ -242,7 +245,7 @@ impl Connection {
         let patience = if is_answering { Duration::ZERO } else { DYING_TIME };
         let fate = self.started.as_ref().and_then(|started| started.fate(patience));
         if is_answering && fate.is_none() {
-            return Ok((Symptom::Dropped(self.secrets.scrub(cause)), self.traceback(request, since)));
+            return Ok((Symptom::Dropped(mask(cause)), self.traceback(request, since)));
         }
         self.is_up = false;
         Ok((Symptom::Died(fate), self.started.as_ref().map(Started::log).unwrap_or_default()))

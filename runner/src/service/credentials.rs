@@ -2,16 +2,10 @@
 
 use base64::Engine;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::sequence::replace_text;
 use super::wire::{Wire, is_token, percent_encode};
 use crate::error::{Error, Result};
-
-/// Hiding anything shorter would garble the text around it.
-const SHORTEST_SECRET: usize = 4;
-/// An agent cuts long operands short, so a piece of a secret of this length counts as the secret.
-const SHORTEST_PIECE: usize = 8;
+use crate::secrets;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -60,9 +54,12 @@ impl Credential {
         if !is_harmless && header.pieces().iter().all(|piece| matches!(piece, Piece::Text(_))) {
             let variable =
                 name.to_ascii_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+            secrets::learn_credential(&format!("CGFUZZ_HEADER_{variable}"), &header.value);
             header.given =
                 Some(std::mem::replace(&mut header.value, format!("${{CGFUZZ_HEADER_{variable}}}")));
         }
+        // A value with a variable in it may have a literal secret beside that.
+        secrets::learn_command(line);
         Ok(header)
     }
 
@@ -95,16 +92,11 @@ impl Credential {
 }
 
 /// Credentials with their values filled in.
-#[derive(Clone, Default)]
-pub struct Secrets {
-    filled: Vec<(Carrier, String, String)>,
-    /// Each form that a secret takes, longest first, and its variable.
-    hidden: Vec<(String, String)>,
-}
+pub(super) struct Filled(Vec<Credential>);
 
-impl Secrets {
+impl Filled {
     pub(super) fn read(credentials: &[Credential]) -> Result<Self> {
-        let mut secrets = Self::default();
+        let mut filled = Vec::new();
         for credential in credentials {
             let Credential { carrier, name, given, .. } = credential;
             let mut value = String::new();
@@ -120,7 +112,7 @@ impl Secrets {
                                 "set the environment variable {variable}, which holds the value for {name}"
                             ))
                         })?;
-                        secrets.hide(secret.trim(), variable);
+                        secrets::learn_credential(variable, &secret);
                         value.push_str(secret.trim());
                     }
                 }
@@ -132,41 +124,13 @@ impl Secrets {
             } else if *carrier == Carrier::Basic && !value.contains(':') {
                 return Err(Error::Usage(format!("{} must hold user:password", credential.value)));
             }
-            secrets.filled.push((*carrier, name.clone(), value));
+            filled.push(Credential::new(*carrier, name, value));
         }
-        secrets.hidden.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
-        Ok(secrets)
-    }
-
-    fn hide(&mut self, secret: &str, variable: &str) {
-        // `Bearer token`, `user:password` and `session=id` are also met without their first part.
-        let bare = secret.split_once([' ', ':', '=']).map_or(secret, |(_, rest)| rest);
-        if secret.len() >= SHORTEST_SECRET {
-            let forms = [secret, bare].into_iter().flat_map(spellings).chain([base64(secret)]);
-            let forms = forms.filter(|form| form.len() >= SHORTEST_SECRET);
-            self.hidden.extend(forms.map(|form| (form, format!("${{{variable}}}"))));
-        }
-    }
-
-    /// Puts each secret's variable in its place.
-    pub fn scrub(&self, text: &str) -> String {
-        self.hidden.iter().fold(text.to_owned(), |text, (secret, variable)| text.replace(secret, variable))
-    }
-
-    pub fn scrub_values(&self, values: &mut Value) {
-        self.hidden.iter().for_each(|(secret, variable)| replace_text(values, secret, variable));
-    }
-
-    pub fn shows_in(&self, text: &str) -> bool {
-        let end = text.floor_char_boundary(text.len().saturating_sub(SHORTEST_PIECE));
-        let tail = Some(&text[end..]).filter(|tail| tail.len() >= SHORTEST_PIECE);
-        self.hidden
-            .iter()
-            .any(|(secret, _)| text.contains(secret) || tail.is_some_and(|tail| secret.contains(tail)))
+        Ok(Self(filled))
     }
 
     pub(super) fn add_to(&self, wire: &mut Wire) {
-        for (carrier, name, value) in &self.filled {
+        for Credential { carrier, name, value, .. } in &self.0 {
             wire.headers.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
             match carrier {
                 Carrier::Header if name.eq_ignore_ascii_case("cookie") => wire.cookies.push(value.clone()),
@@ -181,52 +145,6 @@ impl Secrets {
     }
 }
 
-/// How a reply or a log may quote `text`: as it is, in a URL, in JSON, in Python's `repr`, and in HTML.
-fn spellings(text: &str) -> Vec<String> {
-    let json = text.replace('\\', "\\\\").replace('"', "\\\"");
-    let escape = |unit: u16| match u8::try_from(unit) {
-        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    let html = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let mut forms = vec![
-        text.to_owned(),
-        percent_encode(text),
-        percent_encode(text).replace("%20", "+"),
-        json.replace('/', "\\/"),
-        json.encode_utf16().map(escape).collect(),
-        json,
-        text.replace('\\', "\\\\"),
-        text.replace('\\', "\\\\").replace('\'', "\\'"),
-        html.replace('"', "&quot;").replace('\'', "&#x27;"),
-        html.replace('"', "&#34;").replace('\'', "&#39;"),
-        html,
-    ];
-    forms.sort_unstable();
-    forms.dedup();
-    forms
-}
-
 fn base64(text: &str) -> String {
     base64::engine::general_purpose::STANDARD.encode(text)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_secret_is_hidden_however_it_is_quoted() {
-        let secrets = Secrets::read(&[Credential::header(r#"X-Key: a/b"é<'c"#).unwrap()]).unwrap();
-        for quoted in [
-            r#"a/b"é<'c"#,
-            r#"a\/b\"é<'c"#,
-            r#"a/b\"\u00e9<'c"#,
-            r#"a/b"é<\'c"#,
-            "a/b&#34;é&lt;&#39;c",
-            "a%2Fb%22%C3%A9%3C%27c",
-        ] {
-            assert_eq!(secrets.scrub(&format!("bad key {quoted}.")), "bad key ${CGFUZZ_HEADER_X_KEY}.");
-        }
-    }
 }

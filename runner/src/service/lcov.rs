@@ -33,9 +33,15 @@ impl Channel {
 
     /// The text of the reply's blocks. `patience` is for the whole reply, however it is split.
     pub fn ask(&mut self, command: u8, patience: Duration) -> io::Result<Vec<u8>> {
+        self.ask_with(command, &[], patience)
+    }
+
+    /// The same for a command of our agent's that is followed by an argument.
+    pub fn ask_with(&mut self, command: u8, argument: &[u8], patience: Duration) -> io::Result<Vec<u8>> {
         let deadline = Instant::now() + patience;
         self.stream.get_ref().set_write_timeout(Some(patience))?;
-        self.stream.get_mut().write_all(&[0x01, 0xC0, 0xC0, 0x10, 0x07, command, 0x01, 0x01])?;
+        let request = [0x01, 0xC0, 0xC0, 0x10, 0x07, command, 0x01, 0x01];
+        self.stream.get_mut().write_all(&[&request, argument].concat())?;
         self.is_midway = false;
         let mut text = Vec::new();
         for _ in 0..MAX_BLOCKS {

@@ -25,13 +25,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use connection::Connection;
-use credentials::{Credential, Secrets};
+use credentials::Credential;
 pub use fault::{Fault, Symptom};
 pub use http::Reply;
 pub use sequence::{Link, Request, Sequence};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
+use crate::secrets::{self, Secrets};
 use crate::session::{Cancel, Limits};
 
 /// A service as the user named it. This is what a crash record stores to reach it again.
@@ -67,6 +68,17 @@ impl ServiceSpec {
     /// Whether a failure comes with its traceback.
     pub fn sees_stacks(&self) -> bool {
         self.start.is_some() || self.coverage_host.is_some()
+    }
+
+    /// The parts that may have a secret written in them.
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let credentials = self.credentials.iter_mut().map(|credential| &mut credential.value);
+        std::iter::once(&mut self.url).chain(&mut self.start).chain(credentials)
+    }
+
+    /// Puts references in the place of secrets. [`Service::open`] fills them in again.
+    pub fn conceal(&mut self, secrets: &Secrets) {
+        self.texts_mut().for_each(|text| *text = secrets.conceal(text));
     }
 }
 
@@ -117,7 +129,6 @@ pub struct Run {
 
 struct Shared {
     spec: ServiceSpec,
-    secrets: Secrets,
     /// Held while waiting for the connection, so that the search cannot take every turn.
     queue: Mutex<()>,
     connection: Mutex<Connection>,
@@ -139,11 +150,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Service {
     /// Starts the service if the spec says how, and checks that it and its agent answer.
     pub fn open(spec: &ServiceSpec, limits: &Limits) -> Result<Self> {
-        let secrets = Secrets::read(&spec.credentials)?;
-        let connection = Mutex::new(Connection::open(spec, secrets.clone(), limits)?);
         let mut spec = spec.clone();
-        spec.start = spec.start.map(|command| secrets.scrub(&command));
-        Ok(Self(Arc::new(Shared { spec, secrets, queue: Mutex::default(), connection })))
+        for text in spec.texts_mut() {
+            *text = secrets::reveal(text)?;
+            secrets::learn_command(text);
+        }
+        let connection = Mutex::new(Connection::open(&spec, limits)?);
+        spec.conceal(&secrets::known());
+        Ok(Self(Arc::new(Shared { spec, queue: Mutex::default(), connection })))
     }
 
     /// The spec, free of secrets.
@@ -151,8 +165,8 @@ impl Service {
         &self.0.spec
     }
 
-    pub fn secrets(&self) -> &Secrets {
-        &self.0.secrets
+    pub fn secrets(&self) -> Arc<Secrets> {
+        secrets::known()
     }
 
     pub fn can_restart(&self) -> bool {

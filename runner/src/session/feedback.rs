@@ -1,5 +1,6 @@
 //! What the search reads from the target and tells it: traces, comparisons, frequencies, mutants.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::sync::atomic::Ordering;
 
@@ -7,6 +8,7 @@ use super::memory::Word;
 use super::protocol::{self, BLOCK, COMPARISON_SIZE, record_size};
 use super::{Comparison, Request, Session, Stop};
 use crate::error::Result;
+use crate::secrets::{self, Secrets};
 
 const MAX_DICTIONARY: u64 = 1 << 24;
 
@@ -70,11 +72,14 @@ impl Session {
         (hash != 0).then_some(hash)
     }
 
-    /// The comparisons of the last input that logged any, in order, without repeats.
+    /// The comparisons of the last input that logged any, in order, without repeats. Those with a secret
+    /// are left out, so that the search cannot copy one into an input.
     pub fn comparisons(&self) -> Vec<Comparison> {
         let count = (self.memory.control().comparisons.get() as usize).min(protocol::MAX_COMPARISONS);
         let log = self.memory.copy(protocol::COMPARISONS, count * COMPARISON_SIZE);
-        log.chunks_exact(COMPARISON_SIZE).filter_map(Comparison::decode).collect()
+        let mut comparisons = log.chunks_exact(COMPARISON_SIZE).filter_map(Comparison::decode).collect();
+        remove_secrets(&mut comparisons, &secrets::known());
+        comparisons
     }
 
     /// The target's own tokens, which AFL++'s link-time instrumentation collects.
@@ -129,4 +134,24 @@ impl Session {
         }
         Ok((mutants, stop))
     }
+}
+
+fn remove_secrets(comparisons: &mut Vec<Comparison>, secrets: &Secrets) {
+    if secrets.is_empty() {
+        return;
+    }
+    // A loop compares a secret a byte or a word at a time, so each side of such a site is read as a text.
+    let mut sides = HashMap::<u32, [Vec<u8>; 2]>::new();
+    for comparison in comparisons.iter().filter(|one| !one.is_bytes && !one.left_is_constant) {
+        let texts = sides.entry(comparison.site).or_default();
+        for (text, operand) in texts.iter_mut().zip([comparison.left, comparison.right]) {
+            text.extend(operand.bytes().iter().take_while(|&&byte| byte != 0));
+        }
+    }
+    sides.retain(|_, texts| texts.iter().any(|text| secrets.begins_in(text)));
+    comparisons.retain(|one| {
+        !sides.contains_key(&one.site)
+            && !secrets.is_in_operand(one.left.bytes())
+            && !secrets.is_in_operand(one.right.bytes())
+    });
 }

@@ -20,6 +20,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use super::output::Output;
 use crate::cache;
 use crate::error::{Context, Result};
+use crate::secrets;
 use crate::target::launch::Launch;
 
 /// Room for what a talkative target prints during one batch, so that printing does not wake us.
@@ -61,6 +62,7 @@ impl Process {
         send_descriptors(&lifeline, &[far_channel.as_fd(), memory])?;
         channel.set_nonblocking(true)?;
         let mut command = Command::new(keeper);
+        secrets::restrict(&mut command);
         command.arg(scratch).arg(launch.mode).arg(&launch.program).args(&launch.argv);
         command.envs(launch.environment.iter().cloned()).env_remove("LD_PRELOAD");
         command.stdin(OwnedFd::from(far_lifeline)).stdout(Stdio::null()).stderr(Stdio::piped());

@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<()> {
     for path in expand(args.logs)? {
         let source = path.to_string_lossy();
         let log = read_log(&path).with_context(|| format!("cannot read {}", printable(&source)))?;
-        if classifier.add(&source, &log) == 0 {
+        if classifier.add(&source, &cgfuzz_runner::secrets::known().mask_bytes(&log)) == 0 {
             let hint = if is_compressed(&log) { "; it is compressed, so unpack it first" } else { "" };
             eprintln!("warning: no report in {}{hint}", printable(&source));
             no_report.push(source.into_owned());

@@ -1,10 +1,11 @@
 //! What goes to stderr: notes, warnings, and one live line. Off a terminal that line is printed
-//! now and then instead. All text is escaped here, since much of it comes from the target.
+//! now and then instead. All text is masked and escaped here, since much of it comes from the target.
 
 use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use cgfuzz_runner::secrets;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::pipeline::Event;
@@ -73,6 +74,7 @@ impl Console {
     }
 
     fn write(&self, line: &str) {
+        let line = secrets::known().with_labelled(line).mask_results(line);
         let text: String = line.split('\n').flat_map(|line| [&self.prefix, line, "\n"]).collect();
         // A closed stderr must not end a run.
         let write = || drop(io::stderr().write_all(text.as_bytes()));
@@ -84,18 +86,18 @@ impl Console {
     }
 
     pub fn note(&self, text: &str) {
-        self.write(&printable_lines(text));
+        self.write(&printable_lines(&secrets::mask(text)));
     }
 
     /// Says each thing once.
     pub fn warn(&mut self, text: &str) {
         if self.warned.insert(text.to_owned()) {
-            self.labelled("warning:", Colour::Yellow, text);
+            self.labelled("warning:", Colour::Yellow, &secrets::mask(text));
         }
     }
 
     pub fn error(&self, text: &str) {
-        self.labelled("error:", Colour::Red, text);
+        self.labelled("error:", Colour::Red, &secrets::mask(text));
     }
 
     pub fn event(&mut self, event: &Event) {
@@ -121,7 +123,7 @@ impl Console {
                     ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
                 ProgressBar::new(1000).with_style(style.progress_chars("=> "))
             });
-            live.set_message(printable(text).into_owned());
+            live.set_message(printable(&secrets::known().mask_results(text)).into_owned());
             live.set_position((done.unwrap_or(0.0) * 1000.0) as u64);
             live.tick();
         } else if self.last_plain.elapsed() >= self.plain_gap {

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use cgfuzz_runner::secrets;
 use serde_json::{Value, json};
 
 use super::Export;
@@ -37,7 +38,7 @@ pub(super) fn log(export: &Export) -> Value {
     });
     if let Some(job) = export.job {
         let errors = job.targets.iter().filter_map(|target| {
-            let text = format!("{}: {}", target.name, target.error.as_ref()?);
+            let text = format!("{}: {}", target.name, secrets::mask(target.error.as_ref()?));
             Some(json!({"level": "error", "message": message(&text)}))
         });
         run["invocations"] = json!([{"executionSuccessful": job.is_complete, "toolExecutionNotifications": errors.collect::<Value>()}]);

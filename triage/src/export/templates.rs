@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use cgfuzz_runner::secrets;
 use minijinja::{Environment, Error, Value, context};
 
 use super::{Export, plot, view};
@@ -22,7 +23,7 @@ fn environment() -> Environment<'static> {
 
 fn common(export: &Export) -> Value {
     context! {
-        verdict => export.job.map(|job| &job.verdict),
+        verdict => export.job.map(|job| secrets::mask(&job.verdict)),
         has_passed => export.job.is_some_and(|job| job.has_passed),
         tally => if export.records.is_empty() { "No findings".to_owned() } else { tally(export.records) },
         targets => view::targets(export),

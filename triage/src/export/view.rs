@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
+use cgfuzz_runner::secrets;
 use minijinja::{Value, context};
 
 use super::Export;
@@ -99,13 +100,16 @@ fn frame(frame: &Frame, repository: &Repository) -> Value {
 fn input(store: &Store, record: &Record) -> Option<Value> {
     let mut bytes = Vec::new();
     let path = Some(store.path(&record.id, "bin")).filter(|path| path.is_file())?;
-    File::open(path).ok()?.take(BYTES_SHOWN).read_to_end(&mut bytes).ok()?;
+    // More is read than is shown, so that a secret across the end is recognised.
+    File::open(path).ok()?.take(2 * BYTES_SHOWN).read_to_end(&mut bytes).ok()?;
+    let mut bytes = record.secrets().conceal_input(&bytes).into_owned();
+    let is_whole = bytes.len() as u64 <= BYTES_SHOWN && record.minimized_size as u64 <= BYTES_SHOWN;
+    bytes.truncate(BYTES_SHOWN as usize);
     let row = |(number, row): (usize, &[u8])| {
         let hex: Vec<_> = row.iter().map(|byte| format!("{byte:02x}")).collect();
         let letter = |&byte: &u8| if (b' '..=b'~').contains(&byte) { char::from(byte) } else { '.' };
         format!("{:04x}  {:47}  {}", number * 16, hex.join(" "), row.iter().map(letter).collect::<String>())
     };
-    let is_whole = bytes.len() >= record.minimized_size;
     Some(context! {
         hex => bytes.chunks(16).enumerate().map(row).collect::<Value>(),
         text => bytes.split_inclusive(|&byte| byte == b'\n').map(|line| line.escape_ascii().to_string()).collect::<Value>(),
@@ -122,7 +126,7 @@ pub(super) fn targets(export: &Export) -> Vec<Value> {
             let time = std::time::Duration::try_from_secs_f64(target.seconds.round()).unwrap_or_default();
             context! {
                 name => line_of(&target.name, 120),
-                error => lines_of(target.error.as_deref().unwrap_or_default()),
+                error => lines_of(&secrets::mask(target.error.as_deref().unwrap_or_default())),
                 executions => brief(target.executions as f64),
                 speed => brief(target.executions as f64 / target.seconds.max(1e-3)),
                 seconds => format!("{:.3}", target.seconds),

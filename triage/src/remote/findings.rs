@@ -43,22 +43,27 @@ fn details(record: &Record) -> impl Iterator<Item = Mark> {
     hits.chain([state_mark(record)])
 }
 
-/// The record as an item, without its commands.
+/// The record as an item, without its commands and without secrets.
 pub(super) fn encode(store: &Store, record: &Record) -> Result<Vec<u8>> {
-    let mut data = record.clone();
-    for exposure in data.targets.values_mut() {
-        exposure.conditions =
-            exposure.command.take().as_ref().map(Conditions::of).or(exposure.conditions.take());
-    }
-    let (json, mut item) =
-        (serde_json::to_vec(&data).map_err(|cause| Error::Usage(cause.to_string()))?, Vec::new());
-    pack::frame(&mut item, &json);
+    let mut contents = HashMap::new();
     for name in record.contents().collect::<HashSet<_>>() {
         let content = store.read_content(record, name)?;
         if content_name(&content) != name {
             return Err(Error::Usage("one of its input files was changed".to_owned()));
         }
-        pack::frame(&mut item, &content);
+        contents.insert(name.to_owned(), content);
+    }
+    let mut data = record.clone();
+    data.redact(&mut contents);
+    for exposure in data.targets.values_mut() {
+        exposure.conditions =
+            exposure.command.take().as_ref().map(Conditions::of).or(exposure.conditions.take());
+    }
+    let json = serde_json::to_vec(&data).map_err(|cause| Error::Usage(cause.to_string()))?;
+    let mut item = Vec::new();
+    pack::frame(&mut item, &json);
+    for name in data.contents().collect::<HashSet<_>>() {
+        pack::frame(&mut item, &contents[name]);
     }
     if json.len() > MAX_RECORD_BYTES || item.len() > MAX_ITEM_BYTES {
         let (record, all) = (MAX_RECORD_BYTES >> 20, MAX_ITEM_BYTES >> 20);

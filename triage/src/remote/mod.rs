@@ -33,6 +33,7 @@ use std::sync::{Arc, Mutex};
 pub use address::Address;
 pub use arrivals::Arrivals;
 use backend::{Backend, Listed};
+use cgfuzz_runner::secrets;
 pub use compact::{Compacted, Compaction};
 pub use corpus::CommonCorpus;
 pub use findings::CommonFindings;
@@ -113,8 +114,9 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], request: impl Fn(&T) -> Result<R> 
 }
 
 impl Remote {
-    /// Checks the credentials, and makes no request.
+    /// Checks the credentials, and makes no request. From then on no target inherits them.
     pub fn open(address: &Address, if_missing: IfMissing, uses_instance_credentials: bool) -> Result<Self> {
+        secrets::withhold(backend::credential_variables());
         let backend = backend::open(address, uses_instance_credentials)?;
         Ok(Self::over(backend, address.to_string(), if_missing))
     }

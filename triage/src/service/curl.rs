@@ -3,6 +3,7 @@
 
 use std::fmt::Write;
 
+use cgfuzz_runner::secrets;
 use cgfuzz_runner::service::credentials::{Carrier, Credential, Piece};
 use cgfuzz_runner::service::sequence::{LOCATION, UNIQUE, replace_text};
 use cgfuzz_runner::service::wire::{Encoding, percent_encode};
@@ -10,6 +11,7 @@ use cgfuzz_runner::service::{Request, Sequence, ServiceSpec};
 
 use crate::text::shell_word;
 
+pub(crate) const HEADING: &str = "\n\nTo reproduce, in bash:\n";
 const MOST_REQUESTS: usize = 50;
 /// Letters alone pass through every encoding, so these hold the places of what the shell fills in.
 const UNIQUE_MARK: &str = "cgfuzzUNIQUEmark";
@@ -29,7 +31,7 @@ type Filling = (String, String);
 
 /// A report's text, followed by the commands.
 pub(crate) fn append(report: &str, sequence: &Sequence, spec: &ServiceSpec) -> String {
-    format!("{}\n\nTo reproduce, in bash:\n{}", report.trim_end(), commands(sequence, spec))
+    format!("{}{HEADING}{}", report.trim_end(), commands(sequence, spec))
 }
 
 fn commands(sequence: &Sequence, spec: &ServiceSpec) -> String {
@@ -129,7 +131,12 @@ fn mark_variables(credential: &Credential, fillings: &mut Vec<Filling>) -> Strin
 }
 
 /// One shell word: `text`, quoted, with each mark's expression in its place.
-fn word(mut text: &str, fillings: &[Filling]) -> String {
+fn word(text: &str, fillings: &[Filling]) -> String {
+    // The URL and the values of a seed may hold a secret, which the shell then takes from its variable.
+    let concealed = secrets::known().conceal(text);
+    let references = secrets::plain_references(&concealed).map(|(mark, name)| (mark, format!("\"${name}\"")));
+    let fillings: Vec<Filling> = fillings.iter().cloned().chain(references).collect();
+    let mut text = concealed.as_str();
     let mut word = String::new();
     while let Some((at, (mark, expression))) =
         fillings.iter().filter_map(|filling| Some((text.find(&filling.0)?, filling))).min()

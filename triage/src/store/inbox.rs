@@ -4,9 +4,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cgfuzz_runner::Failure;
+use cgfuzz_runner::{Failure, secrets};
 use serde::{Deserialize, Serialize};
 
+use super::redact::conceal_history;
 use super::{Command, MAX_RECORD_BYTES, Store};
 use crate::case::{Case, History};
 use crate::error::{Context, Result};
@@ -30,13 +31,21 @@ impl Store {
     }
 
     pub(crate) fn deposit(&self, arrival: &Arrival, case: &Case) -> Result<Ticket> {
-        let note = serde_json::to_vec(arrival).map_err(std::io::Error::from).to("write in", self.inbox())?;
-        let ticket = Ticket(self.inbox().join(content_name(&[&note, case.input.as_slice()].concat())));
+        let secrets = secrets::known();
+        let mut arrival = Arrival { command: arrival.command.clone().concealed(), ..arrival.clone() };
+        // A service's fault is JSON, whose texts were masked one by one.
+        if arrival.command.service.is_none() {
+            arrival.failure.output = secrets.mask(&arrival.failure.output);
+        }
+        let input = secrets.conceal_input(&case.input);
+        let note = serde_json::to_vec(&arrival).map_err(std::io::Error::from).to("write in", self.inbox())?;
+        let ticket = Ticket(self.inbox().join(content_name(&[&note, input.as_ref()].concat())));
         // The input goes first: without its note it is still triaged, as a loose file.
-        files::write(&ticket.file("bin"), &case.input, Durability::Written)?;
+        files::write(&ticket.file("bin"), &input, Durability::Written)?;
         files::write(&ticket.file("json"), &note, Durability::Written)?;
         if !case.history.is_empty() {
-            files::write(&ticket.file("history"), case.history.bytes(), Durability::Written)?;
+            let history = conceal_history(&secrets, case.history.bytes());
+            files::write(&ticket.file("history"), &history, Durability::Written)?;
         }
         Ok(ticket)
     }
@@ -79,7 +88,7 @@ impl Ticket {
         serde_json::from_slice(&files::read_limited(&self.file("json"), MAX_RECORD_BYTES).ok()?).ok()
     }
 
-    /// `None` if another process has dealt with it.
+    /// `None` if another process has dealt with it. The case is as stored, with references for secrets.
     pub fn read(&self) -> Option<(Arrival, Case)> {
         let history = History::from_bytes(files::read_input(&self.file("history")).unwrap_or_default());
         Some((self.arrival()?, Case { history, input: files::read_input(&self.file("bin")).ok()? }))

@@ -7,6 +7,7 @@ mod inbox;
 mod index;
 mod merge;
 mod record;
+mod redact;
 mod suppress;
 #[cfg(test)]
 mod tests;

@@ -63,10 +63,12 @@ impl<'a> Transaction<'a> {
     }
 
     /// Writes the record's inputs, then its text, then the record, and last removes what it has dropped.
+    /// This is the only way in which a record is written, so it is here that secrets are taken out.
     pub fn commit(&mut self, record: &mut Record) -> Result<()> {
         let store = self.store;
         let before = store.load(&record.id).ok().flatten();
         store.settle_status(record);
+        record.redact(&mut self.staged);
         self.write_contents(record, before.as_ref())?;
         let text = writeup::render(store, record);
         files::write(&store.path(&record.id, "txt"), text.as_bytes(), Durability::Written)?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use cgfuzz_runner::secrets;
 use cgfuzz_runner::session::Comparison;
 
 use super::blocks::{gap, open};
@@ -33,7 +34,11 @@ impl Tokens {
 
     fn add(&mut self, list: usize, token: &[u8]) {
         let has_room = list == DICTIONARY || self.lists[list].len() < MOST_HARVESTED;
-        if has_room && !token.is_empty() && !self.known.contains(token) {
+        if has_room
+            && !token.is_empty()
+            && !self.known.contains(token)
+            && !secrets::known().is_in_operand(token)
+        {
             self.known.insert(token.to_vec());
             self.lists[list].push(token.to_vec());
         }

@@ -17,6 +17,7 @@ macro_rules! modules {
 pub(crate) static MODULES: &[Embedded] = modules! {
     "__init__"
     "agent"
+    "agent_access"
     "agent_start"
     "atheris"
     "channel"

@@ -27,12 +27,11 @@ const MAX_LISTED: usize = 2_000_000;
 pub(super) struct Bucket {
     store: Box<dyn ObjectStore>,
     prefix: String,
-    settings: Settings,
     runtime: Runtime,
 }
 
 impl Bucket {
-    pub fn open(service: Service, bucket: &str, prefix: &str, settings: Settings) -> Result<Self> {
+    pub fn open(service: Service, bucket: &str, prefix: &str, settings: &Settings) -> Result<Self> {
         #[allow(deprecated, reason = "aws-lc adds post-quantum key exchange, and a long C build")]
         let _ = rustls::crypto::ring::default_provider().install_default(); // fails if it is done already
         let retry =
@@ -56,11 +55,11 @@ impl Bucket {
             Service::Azure => build!(MicrosoftAzureBuilder, with_container_name),
         };
         let refuse =
-            |cause: String| Error::Usage(format!("cannot set up the remote: {}", settings.redact(&cause)));
+            |cause: String| Error::Usage(format!("cannot set up the remote: {}", Settings::redact(&cause)));
         let store = store.map_err(|cause| refuse(cause.to_string()))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|cause| refuse(cause.to_string()))?;
-        Ok(Self { store, prefix: prefix.to_owned(), settings, runtime })
+        Ok(Self { store, prefix: prefix.to_owned(), runtime })
     }
 
     fn path(&self, key: &str) -> io::Result<Path> {
@@ -76,7 +75,7 @@ impl Bucket {
                 message = format!("{root} ({message})");
             }
             let kind = if is_missing { ErrorKind::NotFound } else { ErrorKind::Other };
-            io::Error::new(kind, self.settings.redact(&message))
+            io::Error::new(kind, Settings::redact(&message))
         })
     }
 }

@@ -5,6 +5,9 @@
 
 use std::collections::BTreeMap;
 
+use cgfuzz_runner::secrets;
+
+use super::SECRET_WORDS;
 use crate::error::{Error, Result};
 use crate::remote::address::Service;
 
@@ -29,7 +32,6 @@ const AZURE: &[Source] = &[
 /// Parts of the names of variables that steer a client to the instance's credentials.
 const INSTANCE_WORDS: [&str; 6] =
     ["CONTAINER_", "METADATA", "IMDS", "MSI_", "IDENTITY_ENDPOINT", "CREDENTIAL_TYPE"];
-const SECRET_WORDS: [&str; 3] = ["KEY", "SECRET", "TOKEN"];
 const LONGEST_MESSAGE: usize = 400;
 
 /// Values by the upper-case names of their variables. There is no `Debug`, so none is printed.
@@ -70,6 +72,11 @@ impl Settings {
             _ => {}
         }
         let settings = Self(values);
+        for (name, value) in settings.pairs() {
+            if SECRET_WORDS.iter().any(|word| name.contains(word)) {
+                secrets::learn_credential(name, value);
+            }
+        }
         settings.check(prefix)?;
         Ok(settings)
     }
@@ -104,9 +111,8 @@ impl Settings {
     }
 
     /// A client's or a server's message, short and without secrets or the queries that may hold them.
-    pub fn redact(&self, message: &str) -> String {
-        let secrets = self.pairs().filter(|(name, _)| SECRET_WORDS.iter().any(|word| name.contains(word)));
-        let message = secrets.fold(message.to_owned(), |text, (_, secret)| text.replace(secret, "***"));
+    pub fn redact(message: &str) -> String {
+        let message = secrets::mask(message);
         // What follows the code of an XML error can quote the signed request.
         let message = message.split("</Code>").next().unwrap_or_default();
         let words = message.split_whitespace().map(|word| match word.split_once('?') {
@@ -166,9 +172,12 @@ mod tests {
 
     #[test]
     fn messages_lose_their_secrets() {
-        let settings = choose(Service::S3, "AWS_ACCESS_KEY_ID=ID123 AWS_SECRET_ACCESS_KEY=hush").unwrap();
+        choose(Service::S3, "AWS_ACCESS_KEY_ID=ID123 AWS_SECRET_ACCESS_KEY=hush").unwrap();
         let message =
             "GET https://h/k?sig=s%20 by ID123: <?xml v?><Error><Code>Denied</Code><Signed>abc</Signed>";
-        assert_eq!(settings.redact(message), "GET https://h/k by ***: Denied");
+        let redacted = Settings::redact(message);
+        assert!(
+            redacted.starts_with("GET https://h/k by ${AWS_ACCESS_KEY_ID") && redacted.ends_with("}: Denied")
+        );
     }
 }

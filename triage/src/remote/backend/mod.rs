@@ -12,6 +12,12 @@ use std::time::SystemTime;
 use super::Address;
 use crate::error::Result;
 
+const CLOUD_PREFIXES: [&str; 3] = ["AWS_", "GOOGLE_", "AZURE_"];
+/// Parts of the names of variables that hold a cloud's credentials.
+const SECRET_WORDS: [&str; 3] = ["KEY", "SECRET", "TOKEN"];
+/// Parts of the names of those that say where to get some.
+const SOURCE_WORDS: [&str; 4] = ["CREDENTIALS", "SERVICE_ACCOUNT", "ROLE_ARN", "CLIENT_ID"];
+
 pub(super) struct Listed {
     /// The key, less the folder that was listed.
     pub name: String,
@@ -37,6 +43,15 @@ pub(super) trait Backend: Send + Sync {
     fn delete(&self, key: &str) -> io::Result<()>;
 }
 
+/// The variables of this process with which a program could reach a remote.
+pub(super) fn credential_variables() -> Vec<String> {
+    let is_credential = |name: &String| {
+        CLOUD_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            && SECRET_WORDS.iter().chain(&SOURCE_WORDS).any(|word| name.contains(word))
+    };
+    std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_credential).collect()
+}
+
 #[cfg_attr(not(feature = "cloud"), expect(unused_variables, reason = "only clouds have credentials"))]
 pub(super) fn open(address: &Address, uses_instance_credentials: bool) -> Result<Box<dyn Backend>> {
     match address {
@@ -46,7 +61,7 @@ pub(super) fn open(address: &Address, uses_instance_credentials: bool) -> Result
             let variables = std::env::vars_os()
                 .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
             let settings = credentials::Settings::choose(*service, variables, uses_instance_credentials)?;
-            Ok(Box::new(cloud::Bucket::open(*service, bucket, prefix, settings)?))
+            Ok(Box::new(cloud::Bucket::open(*service, bucket, prefix, &settings)?))
         }
         #[cfg(not(feature = "cloud"))]
         Address::Bucket { .. } => Err(crate::error::Error::Usage(format!(

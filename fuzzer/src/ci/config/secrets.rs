@@ -1,0 +1,23 @@
+//! Learns the secrets that are written in a configuration, before any of its commands is printed.
+
+use cgfuzz_runner::secrets::{learn_arguments, learn_command};
+use cgfuzz_runner::service::credentials::Credential;
+
+use super::Config;
+
+pub(super) fn learn(config: &Config) {
+    let builds = config.targets.iter().map(|target| &target.build).chain([&config.build]);
+    for target in &config.targets {
+        let mut parts = target.words.splitn(2, |word| word == "--");
+        for option in parts.next().unwrap_or_default() {
+            match option.split_once('=') {
+                Some(("--start" | "--url" | "--cflags", command)) => learn_command(command),
+                // Reading a header learns its value. One that is malformed is reported when it is used.
+                Some(("--header", line)) => drop(Credential::header(line)),
+                _ => {}
+            }
+        }
+        learn_arguments(parts.next().unwrap_or_default());
+    }
+    builds.flat_map(|build| &build.commands).for_each(|command| learn_command(command));
+}

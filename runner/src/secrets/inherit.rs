@@ -1,0 +1,28 @@
+//! Keeps the credentials of `--sync` from the programs that cgfuzz runs.
+
+use std::env;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+/// `CGFUZZ_TARGET_NAME` becomes `NAME` in a target, which so gets a credential of its own.
+const FOR_TARGET: &str = "CGFUZZ_TARGET_";
+
+static WITHHELD: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// From now on, no target, service or build command inherits these variables.
+pub fn withhold(names: Vec<String>) {
+    *WITHHELD.lock().unwrap_or_else(PoisonError::into_inner) = names;
+}
+
+/// Sets up the environment of a command that runs the user's code.
+pub fn restrict(command: &mut Command) -> &mut Command {
+    for name in WITHHELD.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        command.env_remove(name);
+    }
+    for (name, value) in env::vars_os() {
+        if let Some(name) = name.to_str().and_then(|name| name.strip_prefix(FOR_TARGET)) {
+            command.env(name, value);
+        }
+    }
+    command
+}

@@ -1,0 +1,122 @@
+//! Takes secrets out of a record and its inputs, before they are written, shown or sent.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cgfuzz_runner::secrets::{self, Secrets};
+
+use super::{Command, Record};
+use crate::case::{Case, History};
+use crate::error::Result;
+use crate::files::content_name;
+use crate::service::curl;
+
+impl Command {
+    /// `known`, and the secrets that are written in this command.
+    fn add_secrets_to(&self, known: &Arc<Secrets>) -> Arc<Secrets> {
+        let secrets = known.with_arguments(&self.spec.args).with_arguments(&self.spec.flags);
+        let mut service = self.service.clone();
+        let texts = service.iter_mut().flat_map(|service| service.texts_mut());
+        texts.fold(secrets, |secrets, text| secrets.with_command(text))
+    }
+
+    /// Puts references in the place of secrets. Opening the target fills them in again.
+    #[must_use]
+    pub(crate) fn concealed(mut self) -> Self {
+        let secrets = self.add_secrets_to(&secrets::known());
+        for word in self.spec.args.iter_mut().chain(&mut self.spec.flags) {
+            *word = secrets.conceal(word);
+        }
+        self.service.iter_mut().for_each(|service| service.conceal(&secrets));
+        self
+    }
+}
+
+/// Arguments with one mark for every secret, so that their hash neither depends on one nor tells of it.
+pub(super) fn without_secrets(arguments: &[String]) -> Vec<String> {
+    let secrets = secrets::known().with_arguments(arguments);
+    let anonymous = |word: &String| {
+        let concealed = secrets.conceal(word);
+        let references = secrets::plain_references(&concealed);
+        references.fold(concealed.clone(), |word, (reference, _)| word.replace(&reference, "\0"))
+    };
+    arguments.iter().map(anonymous).collect()
+}
+
+impl Record {
+    /// The secrets of this process, and those in the record's commands, which an earlier release stored.
+    pub(crate) fn secrets(&self) -> Arc<Secrets> {
+        let commands = self.targets.values().filter_map(|exposure| exposure.command.as_ref());
+        commands.fold(secrets::known(), |secrets, command| command.add_secrets_to(&secrets))
+    }
+
+    /// Masks all that the target or its source has put in the record. Its commands can still run.
+    pub(crate) fn mask_text(&mut self) {
+        // A report may show by itself that something is a secret, which this process need not know.
+        // The requests at its end are left out of that: the search made them up, passwords included.
+        let printed = self.report.split(curl::HEADING).next().unwrap_or_default();
+        let secrets = self.secrets().with_labelled(printed).with_labelled(&self.message);
+        let quoted_code = self.stack.iter_mut().filter_map(|frame| frame.code.as_mut());
+        let texts = [&mut self.message, &mut self.report].into_iter().chain(&mut self.source);
+        for text in texts.chain(&mut self.suppression).chain(quoted_code) {
+            *text = secrets.mask(text);
+        }
+    }
+
+    /// Takes the secrets out of the whole record. An input that changes gets a new name, in the record
+    /// and in `contents`.
+    pub(crate) fn redact(&mut self, contents: &mut HashMap<String, Vec<u8>>) {
+        self.conceal_contents(contents);
+        self.mask_text();
+        for exposure in self.targets.values_mut() {
+            exposure.command = exposure.command.take().map(Command::concealed);
+        }
+    }
+
+    fn conceal_contents(&mut self, contents: &mut HashMap<String, Vec<u8>>) {
+        let secrets = self.secrets();
+        let mut conceal = |name: &mut String, is_history: bool| {
+            let Some(bytes) = contents.get(name.as_str()) else { return };
+            let concealed = if is_history {
+                conceal_history(&secrets, bytes)
+            } else {
+                secrets.conceal_input(bytes).into()
+            };
+            if concealed != *bytes {
+                *name = content_name(&concealed);
+                contents.insert(name.clone(), concealed);
+            }
+        };
+        conceal(&mut self.minimized, false);
+        conceal(&mut self.original, false);
+        for exposure in self.targets.values_mut() {
+            for kept in &mut exposure.inputs {
+                conceal(&mut kept.input, false);
+                kept.history.iter_mut().for_each(|history| conceal(history, true));
+            }
+            // An input that was read, filled in and offered again has its stored name once more.
+            exposure
+                .inputs
+                .dedup_by(|later, earlier| later.input == earlier.input && later.history == earlier.history);
+        }
+    }
+}
+
+/// Input by input, since each is stored after its size.
+pub(super) fn conceal_history(secrets: &Secrets, bytes: &[u8]) -> Vec<u8> {
+    if !secrets.is_in_input(bytes) {
+        return bytes.to_vec();
+    }
+    let history = History::from_bytes(bytes.to_vec());
+    let inputs: Vec<_> = history.inputs().map(|input| secrets.conceal_input(input)).collect();
+    inputs.iter().map(AsRef::as_ref).collect::<History>().bytes().to_vec()
+}
+
+impl Case {
+    /// A stored case as it was when it failed. The error names the variable that is missing.
+    pub(crate) fn revealed(self) -> Result<Self> {
+        let inputs: cgfuzz_runner::Result<Vec<_>> =
+            self.sequence().into_iter().map(secrets::reveal_input).collect();
+        Ok(Self::of_sequence(&inputs?.iter().map(Vec::as_slice).collect::<Vec<_>>()))
+    }
+}
