@@ -1,8 +1,5 @@
 //! What the templates see: printable text of bounded length, not yet escaped for any format.
 
-use std::fs::File;
-use std::io::Read;
-
 use cgfuzz_runner::secrets;
 use minijinja::{Value, context};
 
@@ -15,7 +12,7 @@ use crate::text::{plural, printable};
 
 pub(super) const FRAMES_SHOWN: usize = 40;
 const REPORT_LINES_SHOWN: usize = 200;
-const BYTES_SHOWN: u64 = 1024;
+const BYTES_SHOWN: usize = 1024;
 const LINE: usize = 500;
 
 /// One line of at most `limit` letters, all of which XML allows.
@@ -98,13 +95,10 @@ fn frame(frame: &Frame, repository: &Repository) -> Value {
 
 /// The start of the minimized input, as rows of a hex dump and as text.
 fn input(store: &Store, record: &Record) -> Option<Value> {
-    let mut bytes = Vec::new();
-    let path = Some(store.path(&record.id, "bin")).filter(|path| path.is_file())?;
-    // More is read than is shown, so that a secret across the end is recognised.
-    File::open(path).ok()?.take(2 * BYTES_SHOWN).read_to_end(&mut bytes).ok()?;
-    let mut bytes = record.secrets().conceal_input(&bytes).into_owned();
-    let is_whole = bytes.len() as u64 <= BYTES_SHOWN && record.minimized_size as u64 <= BYTES_SHOWN;
-    bytes.truncate(BYTES_SHOWN as usize);
+    let stored = store.read_content(record, &record.minimized).ok()?;
+    let mut bytes = record.secrets().conceal_input(&stored).into_owned();
+    let is_whole = bytes.len() <= BYTES_SHOWN;
+    bytes.truncate(BYTES_SHOWN);
     let row = |(number, row): (usize, &[u8])| {
         let hex: Vec<_> = row.iter().map(|byte| format!("{byte:02x}")).collect();
         let letter = |&byte: &u8| if (b' '..=b'~').contains(&byte) { char::from(byte) } else { '.' };

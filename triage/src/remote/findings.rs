@@ -47,11 +47,7 @@ fn details(record: &Record) -> impl Iterator<Item = Mark> {
 pub(super) fn encode(store: &Store, record: &Record) -> Result<Vec<u8>> {
     let mut contents = HashMap::new();
     for name in record.contents().collect::<HashSet<_>>() {
-        let content = store.read_content(record, name)?;
-        if content_name(&content) != name {
-            return Err(Error::Usage("one of its input files was changed".to_owned()));
-        }
-        contents.insert(name.to_owned(), content);
+        contents.insert(name.to_owned(), store.read_content(record, name)?);
     }
     let mut data = record.clone();
     data.redact(&mut contents);

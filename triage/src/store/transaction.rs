@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::path::Path;
 
+use super::contents::read_intact;
 use super::{Record, Store, writeup};
 use crate::error::{Context, Error, Result};
 use crate::files::{self, Durability, content_name};
@@ -55,7 +56,7 @@ impl<'a> Transaction<'a> {
         fs::create_dir_all(&folder).to("create", &folder)?;
         for extension in ["bin", "orig", "txt", "d", "json"] {
             let path = self.store.path(id, extension);
-            if path.exists() {
+            if path.symlink_metadata().is_ok() {
                 fs::rename(&path, folder.join(format!("crash_{id}.{extension}"))).to("move", &path)?;
             }
         }
@@ -94,15 +95,16 @@ impl<'a> Transaction<'a> {
             files::write(path, &read(name)?, Durability::Synced)
         };
         let (bin, orig) = (store.path(&record.id, "bin"), store.path(&record.id, "orig"));
-        // A file that someone deleted stays missing, and must not stop every later change.
+        // A damaged file is restored if its content is at hand. If not, it must not stop every later change.
         let is_at_hand = |name: &str| self.staged.contains_key(name) || read(name).is_ok();
         for name in record.contents().collect::<HashSet<_>>() {
             let path = if name == record.original { orig.clone() } else { store.content_path(record, name) };
-            if path != bin && (before.is_none() || !path.exists()) && is_at_hand(name) {
+            if path != bin && (before.is_none() || read_intact(&path, name).is_err()) && is_at_hand(name) {
                 write(&path, name)?;
             }
         }
-        let is_current = before.is_some_and(|before| before.minimized == record.minimized) && bin.exists();
+        let is_current = before.is_some_and(|before| before.minimized == record.minimized)
+            && read_intact(&bin, &record.minimized).is_ok();
         if !is_current && is_at_hand(&record.minimized) {
             let size = read(&record.minimized)?.len();
             write(&bin, &record.minimized)?;

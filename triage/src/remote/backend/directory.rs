@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
@@ -16,6 +16,24 @@ impl Directory {
     /// A share that is not mounted must not pass for an empty one.
     fn check_root(&self) -> io::Result<()> {
         fs::read_dir(&self.0).map(drop).map_err(io::Error::other)
+    }
+
+    /// Anyone who shares the directory can put a link in a folder's place, to be read, written and
+    /// deleted through with this user's rights.
+    fn check_folders(&self, folder: &Path) -> io::Result<()> {
+        let mut steps = folder.ancestors().filter(|step| *step != "").map(|step| self.0.join(step));
+        match steps.find(|step| step.is_symlink()) {
+            Some(link) => Err(io::Error::other(format!(
+                "{} is a link, which is never followed; remove it",
+                link.display()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn path_of(&self, key: &str) -> io::Result<PathBuf> {
+        self.check_folders(Path::new(key).parent().unwrap_or(Path::new("")))?;
+        Ok(self.0.join(key))
     }
 }
 
@@ -34,7 +52,7 @@ impl Backend for Directory {
     fn get(&self, key: &str, limit: usize) -> io::Result<Vec<u8>> {
         // Neither a link nor a pipe is an object; each reads as a damaged one.
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = match rustix::fs::open(self.0.join(key), flags, Mode::empty()) {
+        let file = match rustix::fs::open(self.path_of(key)?, flags, Mode::empty()) {
             Err(rustix::io::Errno::LOOP) => return Ok(Vec::new()),
             Err(rustix::io::Errno::NOENT) if key.contains('/') => {
                 return self.check_root().and(Err(ErrorKind::NotFound.into()));
@@ -52,7 +70,7 @@ impl Backend for Directory {
 
     fn put(&self, key: &str, bytes: &[u8]) -> io::Result<()> {
         self.check_root()?;
-        let path = self.0.join(key);
+        let path = self.path_of(key)?;
         fs::create_dir_all(path.parent().unwrap_or(&self.0))?;
         files::write(&path, bytes, Durability::Synced).map_err(|error| match error {
             Error::Io { cause, .. } => cause,
@@ -61,6 +79,7 @@ impl Backend for Directory {
     }
 
     fn list(&self, folder: &str, after: &str) -> io::Result<Vec<Listed>> {
+        self.check_folders(Path::new(folder))?;
         let entries = match fs::read_dir(self.0.join(folder)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
                 return self.check_root().map(|()| Vec::new());
@@ -88,6 +107,6 @@ impl Backend for Directory {
     }
 
     fn delete(&self, key: &str) -> io::Result<()> {
-        fs::remove_file(self.0.join(key))
+        fs::remove_file(self.path_of(key)?)
     }
 }
