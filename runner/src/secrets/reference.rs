@@ -11,6 +11,22 @@ use crate::session::MAX_INPUT;
 pub(super) const START: &str = "${cgfuzz-secret:";
 const LONGEST: usize = 256;
 
+/// What a reference stands in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Holder {
+    Command,
+    Input,
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Command => "the recorded command",
+            Self::Input => "the input",
+        })
+    }
+}
+
 pub(super) struct Reference<'a> {
     pub name: &'a str,
     pub spelling: &'a str,
@@ -45,7 +61,7 @@ impl<'a> Reference<'a> {
         Some((Self { name, spelling, piece }, &bytes[end + 1..]))
     }
 
-    fn bytes(&self, holder: &str) -> Result<Vec<u8>> {
+    fn bytes(&self, holder: Holder) -> Result<Vec<u8>> {
         let name = self.name;
         let missing = || {
             Error::Usage(format!(
@@ -58,10 +74,15 @@ impl<'a> Reference<'a> {
         super::learn_credential(name, &value);
         let spelling = SPELLINGS.iter().find(|known| known.name == self.spelling).ok_or_else(missing)?;
         let bytes = (spelling.spell)(&value).into_bytes();
-        match self.piece.clone() {
-            Some(piece) => bytes.get(piece).map(<[u8]>::to_vec).ok_or_else(missing),
-            None => Ok(bytes),
+        let bytes = bytes.get(self.piece.clone().unwrap_or(0..bytes.len())).ok_or_else(missing)?;
+        // An input may come from anywhere and is stored again after it has run, so a reference must not be a
+        // way to copy out a variable, or a few bytes of one.
+        if holder == Holder::Input && !super::known().conceal_input(bytes).starts_with(START.as_bytes()) {
+            return Err(Error::Usage(format!(
+                "the input refers to {name}, whose value is too short or too plain to be kept out of files"
+            )));
         }
+        Ok(bytes.to_vec())
     }
 }
 
@@ -69,7 +90,7 @@ fn is_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-fn fill_in(mut rest: &[u8], holder: &str) -> Result<Vec<u8>> {
+fn fill_in(mut rest: &[u8], holder: Holder) -> Result<Vec<u8>> {
     let mut filled = Vec::with_capacity(rest.len());
     while let Some(at) = memchr::memmem::find(rest, START.as_bytes()) {
         let (before, after) = rest.split_at(at + START.len());
@@ -91,12 +112,12 @@ fn fill_in(mut rest: &[u8], holder: &str) -> Result<Vec<u8>> {
 
 /// A recorded command or argument as it was given. The error names the variable that is missing.
 pub fn reveal(command: &str) -> Result<String> {
-    Ok(String::from_utf8_lossy(&fill_in(command.as_bytes(), "the recorded command")?).into_owned())
+    Ok(String::from_utf8_lossy(&fill_in(command.as_bytes(), Holder::Command)?).into_owned())
 }
 
 /// A stored input as it was when it failed.
 pub fn reveal_input(input: &[u8]) -> Result<Vec<u8>> {
-    fill_in(input, "the input")
+    fill_in(input, Holder::Input)
 }
 
 /// Each reference in `text` to a whole secret as it is, with the name of its variable.

@@ -133,26 +133,28 @@ impl Secrets {
             if at < done || !self.filter[filter_slot(anchor)] {
                 continue;
             }
-            let grown =
-                self.anchors.get(&anchor).into_iter().flatten().map(|place| self.grow(bytes, at, place));
+            let grown = self
+                .anchors
+                .get(&anchor)
+                .into_iter()
+                .flatten()
+                .map(|place| self.grow(bytes, done, at, place));
             let best = grown
                 .filter(|found| self.counts(bytes, found, scope))
                 .min_by_key(|found| (Reverse(found.range.len()), found.range.len() < found.form.bytes.len()));
-            let Some(mut found) = best else { continue };
-            let overlap = done.saturating_sub(found.range.start);
-            found.range.start += overlap;
-            found.offset += overlap;
+            let Some(found) = best else { continue };
             done = found.range.end;
             matches.push(found);
         }
         matches
     }
 
-    fn grow(&self, bytes: &[u8], at: usize, anchor: &Anchor) -> Match<'_> {
+    /// The longest match around the anchor at `at` that begins no earlier than `from`.
+    fn grow(&self, bytes: &[u8], from: usize, at: usize, anchor: &Anchor) -> Match<'_> {
         let form = &self.forms[anchor.form];
         let (before, after) = form.bytes.split_at(anchor.offset);
         let is_same = |(ours, theirs): &(&u8, &u8)| ours == theirs;
-        let back = before.iter().rev().zip(bytes[..at].iter().rev()).take_while(is_same).count();
+        let back = before.iter().rev().zip(bytes[from..at].iter().rev()).take_while(is_same).count();
         let forth = after.iter().zip(&bytes[at..]).take_while(is_same).count();
         Match { form, range: at - back..at + forth, offset: anchor.offset - back }
     }

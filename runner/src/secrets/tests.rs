@@ -156,6 +156,14 @@ fn a_missing_secret_is_named() {
     assert_eq!(super::reveal("app ${HOME} ${cgfuzz-secret:").unwrap(), "app ${HOME} ${cgfuzz-secret:");
 }
 
+#[test]
+fn an_input_cannot_ask_for_what_would_be_stored_in_the_clear() {
+    super::learn_credential("CGFUZZ_SECRET_ASKED", "asked0123asked4567asked");
+    assert!(super::reveal_input(b"${cgfuzz-secret:CGFUZZ_SECRET_ASKED:plain:2-20}").is_ok());
+    assert!(super::reveal_input(b"${cgfuzz-secret:CGFUZZ_SECRET_ASKED:plain:2-6}").is_err());
+    assert!(super::reveal_input(b"${cgfuzz-secret:CARGO_MANIFEST_DIR}").is_err());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -20,6 +20,15 @@ impl Command {
         texts.fold(secrets, |secrets, text| secrets.with_command(text))
     }
 
+    /// Makes the secrets known that an earlier release stored in it, before it is shown or run.
+    pub(crate) fn learn_secrets(&self) {
+        secrets::learn_arguments(&self.spec.args);
+        secrets::learn_arguments(&self.spec.flags);
+        if let Some(mut service) = self.service.clone() {
+            service.texts_mut().for_each(|text| secrets::learn_command(text));
+        }
+    }
+
     /// Puts references in the place of secrets. Opening the target fills them in again.
     #[must_use]
     pub(crate) fn concealed(mut self) -> Self {
