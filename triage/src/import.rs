@@ -60,10 +60,12 @@ fn crash_files(path: &Path) -> Result<Scan> {
     instances.retain(|folder| is_afl_instance(folder));
     let is_input = |file: &Path| match instances.iter().find_map(|instance| file.strip_prefix(instance).ok())
     {
-        _ if store::is_readme(file) || file.ends_with("HONGGFUZZ.REPORT.TXT") => false,
         Some(inside) => ["crashes", "hangs"].iter().any(|kept| inside.to_string_lossy().starts_with(kept)),
         None => true,
     };
     scan.retain(is_input);
+    scan.pass_over("its name is that of a fuzzer's notes; to run it, import the file itself", |file| {
+        store::is_readme(file) || file.ends_with("HONGGFUZZ.REPORT.TXT")
+    });
     Ok(scan)
 }

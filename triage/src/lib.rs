@@ -39,7 +39,6 @@ pub mod store;
 pub mod subject;
 #[doc(hidden)]
 pub mod text;
-mod trust;
-#[doc(hidden)]
 #[doc(hidden)]
 pub mod threads;
+mod trust;

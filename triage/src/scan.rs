@@ -90,6 +90,11 @@ impl Scan {
         self.passed_over.retain(|entry| is_wanted(&entry.path));
     }
 
+    pub(crate) fn pass_over(&mut self, reason: &'static str, applies: impl Fn(&Path) -> bool) {
+        let paths = self.files.extract_if(.., |path| applies(path));
+        self.passed_over.extend(paths.map(|path| PassedOver { path, reason }));
+    }
+
     /// A sentence on each thing that is not among the files.
     pub fn warnings(&self) -> Vec<String> {
         let describe = |entry: &PassedOver| format!("{} is not run: {}", entry.path.display(), entry.reason);

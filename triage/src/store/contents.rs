@@ -54,7 +54,24 @@ impl Store {
         })
     }
 
+    /// Readers take no lock, so a writer may have replaced the input with a smaller one since `record`
+    /// was loaded. That is no damage, and the smaller one is read.
     pub fn read_case(&self, record: &Record, kept: &Kept) -> Result<Case> {
+        self.read_kept(record, kept).or_else(|damage| {
+            let Ok(Some(current)) = self.load(&record.id) else { return Err(damage) };
+            let target = record.targets.iter().find(|(_, exposure)| exposure.inputs.contains(kept));
+            let is_same = |other: &Kept| other.input == kept.input && other.history == kept.history;
+            match target.and_then(|(name, _)| current.targets.get(name)) {
+                Some(now) => self.read_kept(
+                    &current,
+                    now.inputs.iter().find(|other| is_same(other)).unwrap_or(&now.inputs[0]),
+                ),
+                None => Err(damage),
+            }
+        })
+    }
+
+    fn read_kept(&self, record: &Record, kept: &Kept) -> Result<Case> {
         let history = kept.history.as_ref().map(|name| self.read_content(record, name)).transpose()?;
         Ok(Case {
             history: History::from_bytes(history.unwrap_or_default()),
@@ -64,8 +81,16 @@ impl Store {
 
     /// What is wrong with each content of which no intact copy is left.
     pub fn damaged_contents(&self, record: &Record) -> Vec<Error> {
-        let names: BTreeSet<_> = record.contents().collect();
-        names.into_iter().filter_map(|name| self.read_content(record, name).err()).collect()
+        let damage_of = |record: &Record| -> Vec<Error> {
+            let names: BTreeSet<_> = record.contents().collect();
+            names.into_iter().filter_map(|name| self.read_content(record, name).err()).collect()
+        };
+        let damage = damage_of(record);
+        if damage.is_empty() {
+            return damage;
+        }
+        // A writer may have replaced an input since `record` was loaded.
+        self.load(&record.id).ok().flatten().map_or(damage, |current| damage_of(&current))
     }
 
     /// The record without its damaged contents, which are added to `damage`. `None` if no input is left.

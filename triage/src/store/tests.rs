@@ -41,6 +41,17 @@ fn put(store: &Store, message: &str, inputs: &[Vec<u8>]) -> Record {
     record
 }
 
+#[test]
+fn an_input_that_was_replaced_meanwhile_is_no_damage() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::create(folder.path()).unwrap();
+    put(&store, "bug", &[b"as found".to_vec()]);
+    let loaded = put(&store, "bug", &[b"smaller".to_vec()]);
+    put(&store, "bug", &[b"s".to_vec()]);
+    assert_eq!(store.read_case(&loaded, &loaded.targets["target"].inputs[0]).unwrap().input, b"s");
+    assert!(store.damaged_contents(&loaded).is_empty());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
