@@ -13,8 +13,10 @@ pub(super) struct Spelling {
 
 pub(super) const PLAIN: &str = "plain";
 
-pub(super) const SPELLINGS: [Spelling; 18] = [
+pub(super) const SPELLINGS: [Spelling; 20] = [
     Spelling { name: PLAIN, spell: str::to_owned },
+    Spelling { name: "lower", spell: str::to_lowercase },
+    Spelling { name: "upper", spell: str::to_uppercase },
     Spelling { name: "json", spell: json },
     Spelling { name: "json-slash", spell: |text| json(text).replace('/', "\\/") },
     Spelling { name: "json-ascii", spell: json_in_ascii },

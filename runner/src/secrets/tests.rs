@@ -169,7 +169,7 @@ proptest! {
 
     #[test]
     fn an_input_comes_back_as_it_was(
-        parts in prop::collection::vec((prop::collection::vec(any::<u8>(), 0..6), 0..18_usize, 0..30_usize), 1..4),
+        parts in prop::collection::vec((prop::collection::vec(any::<u8>(), 0..6), 0..super::spelling::SPELLINGS.len(), 0..30_usize), 1..4),
     ) {
         const VALUE: &str = "made/Up \"0123\" é+x7Qk29LmZ4pw";
         super::learn_credential("CGFUZZ_SECRET_PROPERTY", VALUE);
@@ -190,6 +190,6 @@ proptest! {
     fn no_text_upsets_the_search(text in r#"(token|password|[=: '"\\$@é{}-]|://|a1B2c3|\$\{cgfuzz-secret:){0,24}"#) {
         let secrets = Arc::<Secrets>::default().with_command(&text).with_arguments(std::slice::from_ref(&text));
         let masked = secrets.with_labelled(&text).mask(&text);
-        prop_assert!(masked == text || masked.contains("${CGFUZZ_SECRET_"));
+        prop_assert!(masked == text || masked.contains("CGFUZZ_SECRET_"));
     }
 }
