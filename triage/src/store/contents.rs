@@ -39,17 +39,17 @@ impl Store {
         }
     }
 
+    /// Where a change puts the old `.bin` before it replaces it.
+    pub(super) fn spare_path(&self, record: &Record, name: &str) -> PathBuf {
+        self.path(&record.id, "d").join(format!("{name}.bin"))
+    }
+
     /// The content named `name`, from any of the finding's files that holds it intact.
     pub fn read_content(&self, record: &Record, name: &str) -> Result<Vec<u8>> {
-        let folder = self.path(&record.id, "d");
-        files::check_plain(&folder)?;
+        files::check_plain(&self.path(&record.id, "d"))?;
         read_intact(&self.content_path(record, name), name).or_else(|damage| {
-            // A change that was cut short has put the old `.bin` in the folder before replacing it.
-            let spares = [
-                folder.join(format!("{name}.bin")),
-                self.path(&record.id, "orig"),
-                self.path(&record.id, "bin"),
-            ];
+            let spares =
+                [self.spare_path(record, name), self.path(&record.id, "orig"), self.path(&record.id, "bin")];
             spares.iter().find_map(|spare| read_intact(spare, name).ok()).ok_or(damage)
         })
     }
