@@ -95,7 +95,8 @@ impl CorpusFolder {
     /// Returns the input's name, for `release`.
     pub fn add(&mut self, input: &[u8]) -> Result<String> {
         let name = content_name(input);
-        if self.inherited.contains(&name) {
+        // A corpus is committed and shared, so an input that holds a secret lives for this run only.
+        if self.inherited.contains(&name) || cgfuzz_runner::secrets::known().is_in_input(input) {
             return Ok(name);
         } else if !self.written.contains_key(&name) {
             let path = self.path.join(&name);

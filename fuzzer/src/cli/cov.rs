@@ -114,6 +114,8 @@ impl Args {
 }
 
 pub(super) fn save(console: &Console, path: &Path, text: &str) -> Result<()> {
+    // A page of coverage quotes the source, where a secret may be written out.
+    let text = cgfuzz_runner::secrets::known().mask_results(text);
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     }

@@ -74,6 +74,8 @@ impl ServiceOptions {
     /// A service's name by default: its host, port and path.
     pub fn name(&self) -> Option<String> {
         let url = self.url.as_deref()?;
+        cgfuzz_runner::secrets::learn_command(url);
+        let url: &str = &cgfuzz_runner::secrets::mask(url);
         Some(subject::default_name(Path::new(url.split_once("://").map_or(url, |(_, rest)| rest))))
     }
 
@@ -232,6 +234,7 @@ impl Choice<'_> {
     ) -> Result<Subject<Tested>> {
         // Files are named after it.
         ensure!(!name.contains('/'), "a record names a target {name}, which is no valid name");
+        recorded.learn_secrets();
         if recorded.service.is_some() || self.service.url.is_some() {
             let mut trusted = recorded.clone();
             if let (Some(spec), None) = (&recorded.service, &self.program.target) {

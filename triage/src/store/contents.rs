@@ -73,10 +73,8 @@ impl Store {
 
     fn read_kept(&self, record: &Record, kept: &Kept) -> Result<Case> {
         let history = kept.history.as_ref().map(|name| self.read_content(record, name)).transpose()?;
-        Ok(Case {
-            history: History::from_bytes(history.unwrap_or_default()),
-            input: self.read_content(record, &kept.input)?,
-        })
+        let history = History::from_bytes(history.unwrap_or_default());
+        Case { history, input: self.read_content(record, &kept.input)? }.revealed()
     }
 
     /// What is wrong with each content of which no intact copy is left.
