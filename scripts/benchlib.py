@@ -17,7 +17,7 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 TARGETS = REPOSITORY / "native_targets"
 CLANG = os.environ.get("CLANG", "clang-19")
 CLANGXX = CLANG.replace("clang", "clang++")
-# cgfuzz's own settings. They make ASan faster than its defaults do, so the peers get them too.
+# The settings of cgfuzz's search. They make ASan faster than its defaults do, so the race's peers get them.
 ASAN = "symbolize=0:detect_stack_use_after_return=1:max_uar_stack_size_log=16:quarantine_size_mb=8"
 
 Word = str | Path | int | float
@@ -119,11 +119,10 @@ def fuzz(cgfuzz: Path, options: Sequence[Word], on: Sequence[int]) -> dict[str, 
 
 
 def libfuzzer_speed(binary: Path, seconds: float, core: int, options: Sequence[Word] = ()) -> float:
-    """Executions a second of libFuzzer's own engine, from an empty corpus plus any folders in `options`."""
+    """Executions a second of libFuzzer with its defaults, from an empty corpus plus any folders in `options`."""
     with tempfile.TemporaryDirectory() as folder:
         command: list[Word] = [binary, f"-max_total_time={round(seconds)}", "-print_final_stats=1", folder]
-        env = {"ASAN_OPTIONS": f"{ASAN}:malloc_context_size=4"}
-        done = run(pinned([*command, *options], [core]), cwd=Path(folder), env=env, check=False)
+        done = run(pinned([*command, *options], [core]), cwd=Path(folder), check=False)
     executed = re.search(r"number_of_executed_units: (\d+)", done.stderr)
     if not executed:
         sys.exit(f"libFuzzer printed no statistics:\n{done.stderr[-3000:]}")

@@ -2,6 +2,7 @@
 //! the command line and its JSON.
 
 mod api;
+mod audit;
 mod ci;
 mod cli;
 mod cmin;

@@ -27,8 +27,15 @@ void cgfuzz_join_afl_loop(void) {
   cgfuzz_start_coverage();
 }
 
+/* A persistent process is killed, and so never gets to the sanitizer's own check at its exit. */
+static void check_leaks_if_asked(void) {
+  const bool is_asked = cgfuzz_control->flags & CGFUZZ_CHECK_LEAKS && cgfuzz_control->index + 1 == cgfuzz_control->count;
+  if (is_asked && cgfuzz_program.__lsan_do_recoverable_leak_check && cgfuzz_check_leaks()) cgfuzz_exit(CGFUZZ_REPORT_STATUS);
+}
+
 static int end_input(void) {
   static bool is_in_batch;
+  check_leaks_if_asked();
   if (!is_in_batch) {
     cgfuzz_add_counters(map, map + segment->map_size);
     cgfuzz_prepare_watch();

@@ -50,6 +50,14 @@ void cgfuzz_apply_preload(void) {
   unsetenv("CGFUZZ_PRELOAD");
 }
 
+/* The names in CGFUZZ_UNSET are separated by `=`, which no name can hold. */
+static void unset_variables(void) {
+  char *names = getenv("CGFUZZ_UNSET");
+  if (!names) return;
+  unsetenv("CGFUZZ_UNSET");
+  for (const char *name; (name = strsep(&names, "="));) unsetenv(name);
+}
+
 static _Noreturn void start_target(const char *mode, const char *program, char **argv) {
   sigset_t none;
   sigemptyset(&none);
@@ -65,6 +73,7 @@ static _Noreturn void start_target(const char *mode, const char *program, char *
   if (input < 0 || dup2(input, STDIN_FILENO) < 0) cgfuzz_fail("cannot make the target's stdin");
   close(input);
   if (chdir("work") != 0) cgfuzz_fail("cannot enter the scratch folder");
+  unset_variables();
 
   if (strcmp(mode, "spawn") == 0) cgfuzz_serve_by_spawning(program, argv);
   if (strcmp(mode, "afl") == 0) cgfuzz_serve_afl(program, argv);

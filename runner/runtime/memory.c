@@ -1,80 +1,94 @@
-/* Huge allocations and leaks, through a sanitizer's allocator. */
+/* Watches what an input does to a sanitizer's heap and fake stack: it may allocate too much, leave a
+   block alive, or outgrow a setting that the search has made cheap. */
 #include "runtime.h"
 
-#include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
+/* ASan has a pool of frames for each power of two from 64 bytes to 64 KiB. */
+enum { FRAME_CLASSES = 11, SMALLEST_FRAME_LOG = 6 };
+/* Something counts as rare this often, and after that whenever its count has doubled. */
+enum { RARE_SIGHTINGS = 16 };
 
-/* A leak check takes milliseconds, so the search spends a fixed share of its time on them. It may
-   save up for a burst, and borrow for an input with new coverage. */
-enum { SHARE = 40, SAVED_MS = 3000, BORROWED_MS = 5000 };
-
-size_t cgfuzz_live_blocks;
 static size_t malloc_limit = SIZE_MAX;
-static bool can_check_leaks;
+/* ASan hands a freed block out again once nearly a whole quarantine has been freed after it. */
+static size_t reuse_after = SIZE_MAX;
+/* Asking for a block's size is slow, so frees are only measured once an input has allocated this much. */
+static size_t measure_after = SIZE_MAX;
+
+/* Of the running input. Threads may race here, which at worst costs a needless check. */
+static struct heap_use {
+  uintptr_t address_sum; /* zero if the same blocks are alive as before it */
+  size_t kept_blocks;
+  size_t allocated, freed;
+  bool may_have_reused;
+} heap;
+
+/* ASan's fake stack starts with the number of frames that each pool has handed out. */
+static const volatile uintptr_t *frames_taken;
+static uintptr_t frames_before[FRAME_CLASSES];
 
 static void cgfuzz_on_malloc(const volatile void *block, size_t size) {
-  (void)block;
-  cgfuzz_live_blocks++;
-  if (__builtin_expect(size > malloc_limit, 0)) {
+  heap.address_sum += cgfuzz_mix((uintptr_t)block, 0);
+  heap.kept_blocks++;
+  heap.allocated += size;
+  heap.may_have_reused |= heap.freed > reuse_after;
+  if (__builtin_expect(size >= malloc_limit, 0)) {
     cgfuzz_report("out-of-memory (malloc(", size, "))");
     cgfuzz_exit(CGFUZZ_REPORT_STATUS);
   }
 }
 
-static void cgfuzz_on_free(const volatile void *block) { cgfuzz_live_blocks -= block != NULL; }
-
-/* A stale pointer below the stack's top would make a leaked block look reachable. */
-__attribute__((noinline)) static void wipe_stack(void) {
-  volatile uint64_t words[4096];
-  for (size_t i = 0; i < sizeof words / sizeof *words; i++) words[i] = 0;
-}
-
-static bool check_leaks(void) {
-  wipe_stack();
-  cgfuzz_control->in_leak_check = true;
-  const bool leaked = cgfuzz_program.__lsan_do_recoverable_leak_check();
-  cgfuzz_control->in_leak_check = false;
-  return leaked;
-}
-
-/* The check dies under a debugger or where ptrace is forbidden, and a leak during start-up would be
-   blamed on every input. A child tries it once. */
-static bool leak_check_is_clean(void) {
-  static int status;
-  pid_t child = cgfuzz_fork_patiently(fork);
-  if (child == 0) cgfuzz_exit(check_leaks());
-  return waitpid(child, &status, 0) == child && status == 0;
+static void cgfuzz_on_free(const volatile void *block) {
+  if (!block) return;
+  heap.address_sum -= cgfuzz_mix((uintptr_t)block, 0);
+  heap.kept_blocks--;
+  /* This hook runs before ASan has judged the pointer, and a bad one has no size. */
+  if (__builtin_expect(heap.allocated > measure_after, 0) && cgfuzz_program.__sanitizer_get_ownership(block))
+    heap.freed += cgfuzz_program.__sanitizer_get_allocated_size(block);
 }
 
 void cgfuzz_watch_memory(void) {
-  if (!cgfuzz_program.__sanitizer_install_malloc_and_free_hooks) return;
+  const struct cgfuzz_program *program = &cgfuzz_program;
+  if (!program->__sanitizer_install_malloc_and_free_hooks) return;
   if (cgfuzz_control->malloc_limit_mb) malloc_limit = (size_t)cgfuzz_control->malloc_limit_mb << 20;
-  cgfuzz_program.__sanitizer_install_malloc_and_free_hooks(cgfuzz_on_malloc, cgfuzz_on_free);
-  if (!cgfuzz_program.__lsan_do_recoverable_leak_check) return;
-  can_check_leaks = leak_check_is_clean();
-  if (!can_check_leaks) cgfuzz_control->abilities |= CGFUZZ_LEAK_CHECK_BROKEN;
-  cgfuzz_control->leak_check_due_ms = (uint32_t)(cgfuzz_now_us() / 1000) - SAVED_MS;
+  if (cgfuzz_control->quarantine_mb && program->__sanitizer_get_ownership && program->__sanitizer_get_allocated_size) {
+    const size_t quarantine = (size_t)cgfuzz_control->quarantine_mb << 20;
+    measure_after = quarantine / 8;
+    reuse_after = quarantine * 3 / 4;
+  }
+  if (cgfuzz_control->fake_stack_log && program->__asan_get_current_fake_stack)
+    frames_taken = program->__asan_get_current_fake_stack();
+  for (int pool = 0; frames_taken && pool < FRAME_CLASSES; pool++) frames_before[pool] = frames_taken[pool];
+  program->__sanitizer_install_malloc_and_free_hooks(cgfuzz_on_malloc, cgfuzz_on_free);
+  cgfuzz_prepare_leak_checks();
 }
 
-static bool check_leaks_within_budget(bool is_novel) {
-  const uint64_t started = cgfuzz_now_us();
-  const uint32_t now = (uint32_t)(started / 1000);
-  int32_t wait = (int32_t)(cgfuzz_control->leak_check_due_ms - now);
-  if (wait > (is_novel ? BORROWED_MS : 0)) return false;
-  bool leaked = check_leaks();
-  if (wait < -SAVED_MS) wait = -SAVED_MS;
-  cgfuzz_control->leak_check_due_ms = now + (uint32_t)wait + (uint32_t)((cgfuzz_now_us() - started) * SHARE / 1000);
-  return leaked;
+void cgfuzz_begin_input(void) { heap = (struct heap_use){0}; }
+
+static bool is_rare(uint64_t hash) {
+  const uint32_t sightings = ++cgfuzz_control->sightings[hash % CGFUZZ_RARITY_SLOTS];
+  return sightings <= RARE_SIGHTINGS || !(sightings & (sightings - 1));
 }
 
-/* `suspicious` says that the input allocated more blocks than it freed. */
-bool cgfuzz_found_leak(bool suspicious, uint32_t outcome) {
-  static bool any_suspicious;
-  const uint32_t flags = cgfuzz_control->flags;
-  any_suspicious |= suspicious;
-  if (!can_check_leaks || flags & CGFUZZ_NO_LEAKS) return false;
-  if (flags & CGFUZZ_CHECK_LEAKS)
-    return any_suspicious && cgfuzz_control->index + 1 == cgfuzz_control->count && check_leaks();
-  return suspicious && check_leaks_within_budget(outcome & CGFUZZ_NOVEL);
+/* A frame is used again, which can hide a use after its return, only once its pool has gone round.
+   Many programs do that with every input, so what counts is a rare pattern of rounds. */
+static bool outgrew_fake_stack(void) {
+  const uint32_t largest_pool_log = cgfuzz_control->fake_stack_log - SMALLEST_FRAME_LOG;
+  uint64_t pattern = 0;
+  for (uint32_t pool = 0; pool < FRAME_CLASSES; pool++) {
+    const uintptr_t taken = frames_taken[pool];
+    const uintptr_t rounds = (taken - frames_before[pool]) << pool >> largest_pool_log;
+    frames_before[pool] = taken;
+    if (rounds) pattern = cgfuzz_mix(pattern, pool << 8 | (uint32_t)__builtin_clzl(rounds));
+  }
+  return pattern && is_rare(pattern);
+}
+
+/* Returns what is to be added to the input's `outcome`. */
+uint32_t cgfuzz_judge_memory(uint32_t outcome) {
+  const struct heap_use use = heap;
+  const bool is_suspect = use.address_sum != 0;
+  const bool is_urgent = is_suspect && (outcome & CGFUZZ_NOVEL || is_rare(cgfuzz_mix(use.kept_blocks, UINT64_MAX)));
+  uint32_t added = use.may_have_reused ? CGFUZZ_OUTGREW_QUARANTINE : 0;
+  if (frames_taken && outgrew_fake_stack()) added |= CGFUZZ_OUTGREW_FAKE_STACK;
+  if (is_suspect || cgfuzz_control->flags & CGFUZZ_CHECK_LEAKS) added |= cgfuzz_check_leaks_if_due(is_suspect, is_urgent);
+  return added;
 }

@@ -26,12 +26,15 @@ enum {
   CGFUZZ_MAX_WATCHED = 1024,
   CGFUZZ_KNOWN_SLOTS = 4096,
   CGFUZZ_BLOCK = 32, /* counters per trace block */
+  CGFUZZ_RARITY_SLOTS = 4096,
+  CGFUZZ_OPTIONS_SLOT = 4096, /* bytes for each text in CGFUZZ_OWN_OPTIONS */
   CGFUZZ_MAX_COMPARISONS = 1 << 14,
   CGFUZZ_OPERAND_BYTES = 32,
 };
 
 /* Offsets in the mapping, which is sparse. From SEEN on, the target can only read. */
 enum {
+  CGFUZZ_OWN_OPTIONS = 1 << 19,  /* the texts that options.c lists */
   CGFUZZ_HASHES = 1 << 20,       /* u32 per input of the batch */
   CGFUZZ_TRACE_STARTS = 2 << 20, /* u32 per trace block: its first edge */
   CGFUZZ_TRACE_BLOCKS = 6 << 20, /* the hit-count bucket of each edge in the block */
@@ -51,6 +54,9 @@ enum cgfuzz_ability {
   CGFUZZ_CAN_CROSS_OVER = 2,
   CGFUZZ_LEAK_CHECK_BROKEN = 4,
   CGFUZZ_USED_THREADS = 8,
+  CGFUZZ_CAN_CHECK_LEAKS = 16, /* it takes CGFUZZ_ONLY_CHECK */
+  CGFUZZ_LEAKS_AT_START = 32,  /* and has printed the report */
+  CGFUZZ_HAD_THREADS = 64,     /* at the start, so that report may list what their stacks hold */
 };
 
 enum cgfuzz_flag {
@@ -64,6 +70,7 @@ enum cgfuzz_flag {
   CGFUZZ_MUTATE = 128,        /* mutate the records and run nothing */
   CGFUZZ_DUMP_LINES = 256,    /* a harness writes its gcov counters after each input */
   CGFUZZ_NO_LEAKS = 512,      /* never check for leaks */
+  CGFUZZ_ONLY_CHECK = 1024,   /* check for leaks and run nothing */
 };
 
 enum cgfuzz_outcome {
@@ -75,6 +82,9 @@ enum cgfuzz_outcome {
   CGFUZZ_TRACED = 32,  /* the trace is this input's */
   CGFUZZ_RETIRED = 64, /* the next input starts in a new process */
   CGFUZZ_GOES_ON = 128, /* with CGFUZZ_DIED: a known exception ended the input, but not the process */
+  CGFUZZ_OUTGREW_QUARANTINE = 256, /* the input may have been given a block that it had freed */
+  CGFUZZ_OUTGREW_FAKE_STACK = 512, /* the same for the frame of a function that had returned */
+  CGFUZZ_LEAK_MAY_BE_OLDER = 1024, /* with CGFUZZ_REPORTED: the check also covered earlier inputs */
 };
 
 enum cgfuzz_interrupt { CGFUZZ_TIMEOUT, CGFUZZ_OUT_OF_MEMORY };
@@ -135,6 +145,14 @@ struct cgfuzz_control {
   /* Set by the target. New fields go last, so that a program built earlier finds its own in place. */
   uint32_t gave_up;       /* CGFUZZ_VERSION once the runtime itself has failed, and printed why */
   uint32_t in_leak_check; /* the time that passes is not the input's */
+  uint32_t has_suspects;  /* an input has changed the set of live blocks since the last leak check */
+  uint32_t is_reporting;  /* the running input has begun a report that it can survive */
+
+  /* Set by cgfuzz before the target starts: the settings that it has made cheaper, or 0. */
+  uint32_t quarantine_mb;
+  uint32_t fake_stack_log;
+
+  uint32_t sightings[CGFUZZ_RARITY_SLOTS]; /* by the hash of something that an input did */
 };
 
 #endif

@@ -33,6 +33,10 @@
   X(int, __lsan_do_recoverable_leak_check, (void))                                                 \
   X(void, __lsan_disable, (void))                                                                  \
   X(void, __lsan_enable, (void))                                                                   \
+  X(void, __lsan_ignore_object, (const void *))                                                    \
+  X(int, __sanitizer_get_ownership, (const volatile void *))                                       \
+  X(size_t, __sanitizer_get_allocated_size, (const volatile void *))                               \
+  X(void *, __asan_get_current_fake_stack, (void))                                                 \
   X(void, __tsan_init, (void))                                                                     \
   X(void, __msan_unpoison, (const volatile void *, size_t))                                        \
   X(void, __msan_unpoison_param, (size_t))                                                         \
@@ -113,10 +117,15 @@ void cgfuzz_report(const char *before, uint64_t number, const char *after);
 void cgfuzz_note_panic(void);
 bool cgfuzz_report_panic(void);
 
-/* memory.c */
-extern size_t cgfuzz_live_blocks;
+/* leaks.c. The checks return cgfuzz_outcome bits. */
+void cgfuzz_prepare_leak_checks(void);
+uint32_t cgfuzz_check_leaks(void);
+uint32_t cgfuzz_check_leaks_if_due(bool is_suspect, bool is_urgent);
+
+/* memory.c: what an input does to the heap and the fake stack. */
 void cgfuzz_watch_memory(void);
-bool cgfuzz_found_leak(bool suspicious, uint32_t outcome);
+void cgfuzz_begin_input(void);
+uint32_t cgfuzz_judge_memory(uint32_t outcome);
 
 /* mutate.c */
 void cgfuzz_mutate_batch(void);
@@ -126,6 +135,8 @@ void cgfuzz_watch_undefined(void);
 void cgfuzz_mark_undefined(void);
 
 /* server.c */
+extern bool cgfuzz_may_write_input; /* libFuzzer forbids that, and AFL++ does not */
+bool cgfuzz_is_single_threaded(void);
 void cgfuzz_find_program(void);
 _Noreturn void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv);
 

@@ -15,6 +15,7 @@
 CGFUZZ_PROGRAM_FUNCTIONS(DECLARE_WEAK)
 
 struct cgfuzz_program cgfuzz_program;
+bool cgfuzz_may_write_input;
 
 void cgfuzz_find_program(void) {
 #define FIND(result, name, parameters) cgfuzz_program.name = name;
@@ -37,6 +38,9 @@ static void cgfuzz_on_fork(void) { was_forked = true; }
 CGFUZZ_EXPORT __attribute__((weak)) pid_t _Fork(void);
 CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
 
+/* An older C library cannot tell, and is given the benefit of the doubt. */
+bool cgfuzz_is_single_threaded(void) { return !&__libc_single_threaded || __libc_single_threaded; }
+
 /* Fork handlers guard locks against other threads. ASan's walk megabytes of tables, which triples the
    cost of a fork, so without threads they are left out. TSan has to see every fork. */
 static pid_t cgfuzz_fork(void) {
@@ -47,6 +51,7 @@ static pid_t cgfuzz_fork(void) {
   was_forked = false;
   runner = getpid();
   cgfuzz_control->child = (uint32_t)runner;
+  cgfuzz_control->has_suspects = false;
   setpgid(0, 0); /* so that a signal to its own group does not reach the server */
   syscall(SYS_prctl, PR_SET_PDEATHSIG, (long)SIGKILL); /* in case that the keeper is killed too */
   if (cgfuzz_program.__sanitizer_set_report_fd) cgfuzz_program.__sanitizer_set_report_fd((void *)sanitizer_fd);
@@ -56,7 +61,7 @@ static pid_t cgfuzz_fork(void) {
 }
 
 static void note_threads(void) {
-  if (&__libc_single_threaded && !__libc_single_threaded) cgfuzz_control->abilities |= CGFUZZ_USED_THREADS;
+  if (!cgfuzz_is_single_threaded()) cgfuzz_control->abilities |= CGFUZZ_USED_THREADS;
 }
 
 static uint32_t take_sanitizer_report(void) {
@@ -75,10 +80,17 @@ static void cgfuzz_dump_lines(void) {
 
 static bool must_retire;
 
+/* Not by memcmp, whose operands a sanitizer would log. */
+static bool differs(const volatile uint8_t *one, const uint8_t *other, size_t size) {
+  for (size_t i = 0; i < size; i++)
+    if (one[i] != other[i]) return true;
+  return false;
+}
+
 static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
   const struct cgfuzz_program *program = &cgfuzz_program;
   const uint32_t flags = cgfuzz_control->flags;
-  const size_t blocks_before = cgfuzz_live_blocks;
+  cgfuzz_begin_input();
 
   uint8_t *copy = malloc(size); /* at its exact size, so that a sanitizer sees a read past its end */
   if (!copy) cgfuzz_fail("cannot copy the input");
@@ -91,23 +103,31 @@ static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
   const int result = program->LLVMFuzzerTestOneInput(copy, size);
   if (__builtin_expect(was_forked, 0)) cgfuzz_exit(0);
   if (flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_stop_comparisons();
+  const bool wrote_input = !cgfuzz_may_write_input && differs(copy, data, size);
   free(copy);
-  const bool suspicious = (ptrdiff_t)(cgfuzz_live_blocks - blocks_before) > 0;
 
   uint32_t outcome = cgfuzz_judge_coverage(size);
   if (result == -1) outcome = CGFUZZ_TRACED | CGFUZZ_REJECTED;
   if (flags & CGFUZZ_DUMP_LINES) cgfuzz_dump_lines();
-  if ((suspicious || flags & CGFUZZ_CHECK_LEAKS) && cgfuzz_found_leak(suspicious, outcome)) {
-    outcome |= CGFUZZ_REPORTED;
-    must_retire = true; /* each later check would report the same blocks */
+  outcome |= cgfuzz_judge_memory(outcome);
+  must_retire = outcome & CGFUZZ_REPORTED; /* each later check would report the same blocks */
+  if (__builtin_expect(wrote_input, 0) && !must_retire) {
+    cgfuzz_report("fuzz target overwrites its const input (", size, " bytes)");
+    cgfuzz_exit(CGFUZZ_REPORT_STATUS);
   }
   return outcome | take_sanitizer_report();
+}
+
+static void cgfuzz_only_check(void) {
+  must_retire = cgfuzz_check_leaks();
+  cgfuzz_control->outcome = must_retire ? CGFUZZ_REPORTED | CGFUZZ_LEAK_MAY_BE_OLDER : 0;
 }
 
 /* Whenever the child leaves, the server takes over: it rings, and forks for an open request. */
 static _Noreturn void cgfuzz_serve_in_child(void) {
   for (;;) {
     if (cgfuzz_control->flags & CGFUZZ_MUTATE) cgfuzz_mutate_batch();
+    else if (cgfuzz_control->flags & CGFUZZ_ONLY_CHECK) cgfuzz_only_check();
     else cgfuzz_run_batch(cgfuzz_run_harness);
     if (must_retire) cgfuzz_control->outcome |= CGFUZZ_RETIRED;
     note_threads();
@@ -148,7 +168,7 @@ static uint32_t cgfuzz_run_main(const uint8_t *data, size_t size) {
     if (control->delivery == CGFUZZ_ARGUMENT) program_argv[control->input_argument] = cgfuzz_argument(data, size);
     if (control->flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_start_comparisons();
     if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
-    cgfuzz_live_blocks = 0;
+    cgfuzz_begin_input();
     exit(program_main(program_argc, program_argv, environ));
   }
   const uint32_t death = cgfuzz_judge_status(cgfuzz_reap(child));
@@ -171,7 +191,7 @@ static void cgfuzz_on_exit(int status, void *unused) {
   cgfuzz_stop_comparisons();
   note_threads();
   uint32_t outcome = cgfuzz_judge_coverage(main_input_size);
-  if (cgfuzz_found_leak(cgfuzz_live_blocks != 0, outcome)) outcome |= CGFUZZ_REPORTED;
+  outcome |= cgfuzz_judge_memory(outcome);
   control->outcome = outcome | take_sanitizer_report();
 }
 
@@ -189,10 +209,8 @@ static void cgfuzz_initialize_harness(void) {
   if (program->LLVMFuzzerCustomMutator) cgfuzz_control->abilities |= CGFUZZ_CAN_MUTATE;
   if (program->LLVMFuzzerCustomCrossOver) cgfuzz_control->abilities |= CGFUZZ_CAN_CROSS_OVER;
   if (!program->LLVMFuzzerInitialize) return;
-  if (program->__lsan_disable) program->__lsan_disable(); /* set-up that is never torn down is no leak */
   if (program->__msan_unpoison_param) program->__msan_unpoison_param(2);
   program->LLVMFuzzerInitialize(&program_argc, &program_argv);
-  if (program->__lsan_enable) program->__lsan_enable();
 }
 
 void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
@@ -202,6 +220,8 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   program_argv = argv;
   fcntl(CGFUZZ_REPORT_FD, F_SETFD, FD_CLOEXEC);
   sanitizer_fd = fcntl(CGFUZZ_REPORT_FD, F_DUPFD_CLOEXEC, CGFUZZ_REPORT_FD);
+  /* The search leaves that to the strict runs, so that a parser that works in place can still be fuzzed. */
+  cgfuzz_may_write_input |= getenv("CGFUZZ_SEARCHES") != NULL;
   cgfuzz_catch_crashes();
   if (is_harness) {
     if (!cgfuzz_program.LLVMFuzzerTestOneInput) cgfuzz_give_up("cannot find LLVMFuzzerTestOneInput");

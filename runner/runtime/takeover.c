@@ -87,6 +87,7 @@ static void add_afl_counters(const struct cgfuzz_elf *program) {
   if (!wanted[0].address || !wanted[1].address) return;
   uint8_t *map = *(uint8_t **)wanted[0].address;
   cgfuzz_add_counters(map, map + *(uint32_t *)wanted[1].address + 1);
+  cgfuzz_may_write_input = true;
 }
 
 static int cgfuzz_fuzzer_driver(int *argc, char ***argv, int (*harness)(const uint8_t *, size_t)) {

@@ -45,6 +45,7 @@ void cgfuzz_watch_undefined(void) {
 
 CGFUZZ_EXPORT void __ubsan_on_report(void) {
   cgfuzz_sanitizer_reported = true;
+  if (cgfuzz_control) cgfuzz_control->is_reporting = true;
   if (!reported) return;
   const char *kind, *message;
   char *address;

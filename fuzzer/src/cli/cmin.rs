@@ -14,6 +14,7 @@ use cgfuzz_triage::cli::{Exit, findings, interrupts, print, print_json, units};
 use cgfuzz_triage::files::{self, Durability};
 use cgfuzz_triage::pipeline::{Intake, Pipeline, Settings};
 use cgfuzz_triage::remote::{Compacted, Compaction, IfMissing, Remote};
+use cgfuzz_triage::scan::Scan;
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Record, Store};
 use cgfuzz_triage::subject::Subject;
 use cgfuzz_triage::text::{plural, printable};
@@ -72,7 +73,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     let remote = args.remote.open(IfMissing::Refuse)?;
     let compaction = remote.as_ref().map(|remote| Compaction::begin(remote, &name)).transpose()?;
     remote.iter().for_each(|remote| sync::show_warnings(remote, &mut console));
-    let paths = args.inputs(&name, compaction.as_ref())?;
+    let paths = args.inputs(&name, compaction.as_ref(), &mut console)?;
     let samples: Vec<_> = paths.iter().take(4).filter_map(|path| files::read_input(path).ok()).collect();
     let subject = args.target.open(&mut console, &samples.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
     subject.target.check_searchable()?;
@@ -120,7 +121,7 @@ fn compact(
 }
 
 impl Args {
-    fn inputs(&self, name: &str, common: Option<&Compaction>) -> Result<Vec<PathBuf>> {
+    fn inputs(&self, name: &str, common: Option<&Compaction>, console: &mut Console) -> Result<Vec<PathBuf>> {
         let default = [Path::new("corpus").join(name)];
         let folders = if self.corpus.is_empty() && common.is_none() { &default[..] } else { &self.corpus };
         let mut paths = common.map_or(Ok(Vec::new()), |common| files::walk(common.inputs()))?;
@@ -144,12 +145,14 @@ impl Args {
                     "{option} is within {shown}, which cmin never changes; choose another folder"
                 );
             }
-            paths.extend(files::walk(folder)?);
+            let scan = Scan::of(folder)?;
+            scan.warnings().iter().for_each(|warning| console.warn(warning));
+            paths.extend(scan.files);
         }
         ensure!(!paths.is_empty(), "{} holds no inputs; name the corpus with --corpus", folders[0].display());
         if let Some(output) = &self.output {
             ensure!(
-                files::walk(output).unwrap_or_default().is_empty(),
+                files::walk(output).unwrap_or_default().iter().all(|file| files::is_hidden(file, output)),
                 "--output {} already holds files; name a new or empty folder",
                 output.display()
             );
@@ -168,6 +171,9 @@ impl Args {
             subject.target.has_edges() || session.edges() > 0,
             "the target has no coverage to keep; build it with `cgfuzz build` or `cgfuzz cc`"
         );
+        if let Some(problem) = session.leak_check_problem() {
+            console.warn(&problem);
+        }
         let keep = match (self.edges_only, self.all_counts) {
             (true, _) => Keep::Edges,
             (_, true) => Keep::AllCounts,

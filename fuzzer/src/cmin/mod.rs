@@ -2,14 +2,17 @@
 
 mod cover;
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::PathBuf;
 
 use cgfuzz_runner::Session;
-use cgfuzz_runner::session::{Request, Stop};
+use cgfuzz_runner::session::{Leaks, Request, Stop};
 use cgfuzz_triage::error::{Context, Result};
 use cgfuzz_triage::files;
 use cover::Cover;
+
+use crate::audit::{self, Auditor};
 
 /// Each edge has a feature for each of its hit-count buckets.
 const BUCKETS: usize = 8;
@@ -41,7 +44,7 @@ pub struct Selection {
     pub kept: Vec<(PathBuf, u64)>,
     /// Files that add nothing, or that fail, with their sizes.
     pub dropped: Vec<(PathBuf, u64)>,
-    /// How many files failed.
+    /// How many different inputs failed.
     pub failed: usize,
     pub edges: usize,
 }
@@ -57,13 +60,20 @@ pub fn select(
     let sized = |path: PathBuf| Ok((fs::metadata(&path).to("read", &path)?.len(), path));
     let mut inputs = paths.into_iter().map(sized).collect::<Result<Vec<_>>>()?;
     inputs.sort();
-    let request = Request { ignore_coverage: true, ..Request::traced() };
+    let request = Request { ignore_coverage: true, leaks: Leaks::Never, ..Request::traced() }; // the audit checks for leaks
+    let mut failed = HashSet::new();
+    let mut auditor = Auditor::new(session.target(), session.limits().clone());
     let (mut cover, mut selection) = (Cover::default(), Selection::default());
     for (id, (_, path)) in inputs.iter().enumerate() {
         let input = files::read_input(path)?;
         let mut stop = session.run_one(&input, &request)?;
         on_stop(session, &stop, id + 1)?;
-        selection.failed += usize::from(stop.failure.is_some());
+        if stop.failure.is_some() {
+            failed.insert(blake3::hash(&input));
+        }
+        if !audit::has_died(&stop) {
+            auditor.push(&input);
+        }
         if stop.failure.is_some() && !stop.is_traced {
             // An earlier input, or a busy machine, may be to blame, and this one's coverage still counts.
             stop = session.run_one(&input, &request)?;
@@ -71,7 +81,14 @@ pub fn select(
         if stop.is_traced {
             cover.add(id, session.trace().flat_map(|(edge, bit)| keep.features(edge, bit)));
         }
+        if auditor.is_full() || id + 1 == inputs.len() {
+            auditor.run(&mut |strict, stop| {
+                failed.insert(blake3::hash(strict.input(stop.index)));
+                on_stop(strict, stop, id + 1)
+            })?;
+        }
     }
+    selection.failed = failed.len();
     let mut edges: Vec<_> = cover.features().map(|feature| feature / BUCKETS).collect();
     edges.dedup();
     selection.edges = edges.len();

@@ -6,6 +6,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use anyhow::Result;
+use cgfuzz_runner::session::{Cancel, Purpose};
 use cgfuzz_runner::{Limits, Session, Target};
 use cgfuzz_triage::locking::lock;
 use cgfuzz_triage::remote::Arrivals;
@@ -84,6 +86,10 @@ struct Reached {
 pub struct Campaign {
     pub target: Target,
     pub limits: Limits,
+    /// The same, but cancelled later, so that the last finds get their strict run.
+    pub strict_limits: Limits,
+    /// Why one of the builds cannot be checked for leaks, and what to do about it.
+    leak_check_problem: OnceLock<String>,
     pub tokens: Vec<Vec<u8>>,
     pub grammar: Option<Arc<Grammar>>,
     pub disabled: Vec<Technique>,
@@ -139,9 +145,13 @@ impl Campaign {
                 )
             })
             .unzip();
+        let mut strict_limits = limits.clone();
+        strict_limits.cancel = Cancel::default();
         let campaign = Self {
             target,
             limits,
+            strict_limits,
+            leak_check_problem: OnceLock::new(),
             tokens,
             grammar,
             disabled,
@@ -164,6 +174,17 @@ impl Campaign {
 
     pub fn has_coverage(&self) -> bool {
         self.target.has_edges() || self.target.has_lines()
+    }
+
+    /// Starts one worker's process of a build.
+    pub fn start_session(&self, build: &Target) -> Result<Session> {
+        let session = Session::start(build, self.limits.clone(), Purpose::Search)?;
+        if let Some(problem) = session.leak_check_problem()
+            && self.leak_check_problem.set(problem.clone()).is_ok()
+        {
+            self.warn(&problem);
+        }
+        Ok(session)
     }
 
     /// The first reason stands.

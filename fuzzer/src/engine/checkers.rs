@@ -1,16 +1,18 @@
 //! Several builds in one search (SAND). The fast build searches, and only an input that takes a new
 //! set of edges goes through the slower builds with sanitizers.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
-use cgfuzz_runner::session::{Purpose, Request, Stop};
+use cgfuzz_runner::session::{Request, Stop};
 use cgfuzz_runner::{Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
 use cgfuzz_triage::subject::Tested;
 
 use super::campaign::Campaign;
 use super::hangs;
+use super::strict::{Due, StrictRuns};
 
 /// 16 MB. It is emptied when an eighth full, which bounds the share of new patterns taken for known.
 const PATTERN_BITS: usize = 1 << 27;
@@ -42,21 +44,42 @@ impl Patterns {
     }
 }
 
-/// One worker's processes of the checking builds, each with the door to its own triage.
+struct Build {
+    session: Session,
+    strict: StrictRuns,
+    /// Each build has its own triage.
+    intake: Intake,
+}
+
+/// One worker's processes of the checking builds.
 pub struct Checkers {
-    builds: Vec<(Session, Intake)>,
+    builds: Vec<Build>,
     chosen: Vec<usize>,
 }
 
 impl Checkers {
-    pub fn start(campaign: &Campaign, intakes: Vec<Intake>) -> Result<Option<Self>> {
+    pub fn start(campaign: &Campaign, worker: usize, intakes: Vec<Intake>) -> Result<Option<Self>> {
         let mut builds = Vec::new();
         for intake in intakes {
             if let Tested::Program(target) = intake.target() {
-                builds.push((Session::start(target, campaign.limits.clone(), Purpose::Search)?, intake));
+                let session = campaign.start_session(target)?;
+                builds.push(Build { strict: StrictRuns::new(campaign, &session, worker), session, intake });
             }
         }
         Ok((!builds.is_empty()).then_some(Self { builds, chosen: Vec::new() }))
+    }
+
+    /// Adds these inputs of `fast`'s batch to the next audit of each build.
+    pub fn queue(&mut self, fast: &Session, inputs: Range<usize>, are_mutants: bool) {
+        for build in &mut self.builds {
+            build.strict.queue(inputs.clone().map(|index| fast.input(index)), are_mutants);
+        }
+    }
+
+    pub fn run_strictly(&mut self, due: Due) -> Result<()> {
+        self.builds
+            .iter_mut()
+            .try_for_each(|build| build.strict.run(due, &mut build.session, &mut build.intake))
     }
 
     /// Checks what `fast` ran up to `stop`. `is_hashed` says that it hashed each input's edges.
@@ -78,19 +101,20 @@ impl Checkers {
             is_new || index == stop.index && is_last_wanted
         }));
         let request = Request { ignore_coverage: true, ..Request::default() };
-        for (session, intake) in &mut self.builds {
+        for Build { session, strict, intake } in &mut self.builds {
             let mut inputs = self.chosen.iter().map(|&index| fast.input(index)).peekable();
             while inputs.peek().is_some() {
                 session.begin_batch();
                 while inputs.next_if(|input| session.push(input)).is_some() {}
                 while let Some(stop) = hangs::run_or_suspect(session, &request, intake)? {
                     campaign.counts.executions.fetch_add(stop.executed as u64, Relaxed);
+                    strict.follow(session, &stop, intake)?;
                     match stop.failure.as_ref().map(|failure| failure.fate) {
                         Some(Fate::TimedOut) => campaign.counts.timeouts.fetch_add(1, Relaxed),
                         Some(_) => campaign.counts.crashes.fetch_add(1, Relaxed),
                         None => continue,
                     };
-                    intake.record(session, &stop)?;
+                    strict.record(session, &stop, intake)?;
                 }
             }
         }

@@ -17,6 +17,7 @@ use libafl_bolts::rands::StdRand;
 use super::executor::{BatchExecutor, exit_kind};
 use super::scheduler::{CostScheduler, Entry, SLICE};
 use super::storage::Storage;
+use super::strict::Audited;
 use super::types::{Fuzzer, Input, Manager, State};
 
 /// A batch that overruns its slice by this factor is dropped where it is.
@@ -141,6 +142,12 @@ impl Context<'_> {
     ) -> Result<Yield> {
         let started = Instant::now();
         let mut total = Yield::default();
+        self.executor.audited = match origin {
+            Origin::Mutant(_) => Audited::Finds,
+            Origin::Remote => Audited::All,
+            Origin::Seed | Origin::Stored if self.local.number == 0 => Audited::All,
+            Origin::Seed | Origin::Stored | Origin::Peer => Audited::None,
+        };
         self.watch(origin);
         while let Some(stop) = self.executor.advance(request)? {
             total.executed += stop.executed;

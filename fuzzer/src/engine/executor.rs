@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use cgfuzz_runner::session::{Hashing, Purpose, Request, Stop};
+use cgfuzz_runner::session::{Hashing, Request, Stop};
 use cgfuzz_runner::{Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
 use libafl::executors::{Executor, ExitKind, HasObservers};
@@ -15,6 +15,7 @@ use libafl_bolts::tuples::RefIndexable;
 use super::campaign::Campaign;
 use super::checkers::Checkers;
 use super::hangs::{self, Hangs};
+use super::strict::{Audited, Due, StrictRuns};
 use super::types::{Fuzzer, Input, Manager, Observers, State};
 
 pub struct BatchExecutor {
@@ -22,6 +23,9 @@ pub struct BatchExecutor {
     pub campaign: Arc<Campaign>,
     pub hangs: Hangs,
     pub observers: Observers,
+    /// Of the current batch.
+    pub audited: Audited,
+    strict: StrictRuns,
     intake: Intake,
     checkers: Option<Checkers>,
     /// How many inputs the batch may hold, and how many of them have run.
@@ -41,20 +45,24 @@ pub fn exit_kind(stop: &Stop) -> ExitKind {
 }
 
 impl BatchExecutor {
-    pub fn start(campaign: &Arc<Campaign>, intake: Intake, checking: Vec<Intake>) -> Result<Self> {
-        let session = Session::start(&campaign.target, campaign.limits.clone(), Purpose::Search)?;
-        if session.leak_check_is_broken() {
-            campaign.warn("leaks are not looked for: the program leaks before its first input, or LeakSanitizer may not use ptrace here");
-        }
+    pub fn start(
+        campaign: &Arc<Campaign>,
+        worker: usize,
+        intake: Intake,
+        checking: Vec<Intake>,
+    ) -> Result<Self> {
+        let session = campaign.start_session(&campaign.target)?;
         campaign.reach(&[], &session, 0);
         let (hangs, observers) = (Hangs::new(campaign.limits.timeout), Observers::default());
         Ok(Self {
+            strict: StrictRuns::new(campaign, &session, worker),
+            audited: Audited::Finds,
             session,
             campaign: Arc::clone(campaign),
             hangs,
             observers,
             intake,
-            checkers: Checkers::start(campaign, checking)?,
+            checkers: Checkers::start(campaign, worker, checking)?,
             room: 0,
             executed: 0,
             is_claimed: false,
@@ -80,6 +88,7 @@ impl BatchExecutor {
             self.campaign.settle(self.room, self.executed);
         }
         (self.room, self.executed, self.is_claimed) = (0, 0, false);
+        self.audited = Audited::Finds;
     }
 
     /// Returns false, without adding the input, if the batch is full.
@@ -106,7 +115,11 @@ impl BatchExecutor {
         let passes = stop.executed.saturating_sub(stop.failure.is_some().into());
         self.campaign.counts.passes.fetch_add(passes as u64, Relaxed);
         self.observers.1.0.is_unseen = self.record_failure(&stop, request)?;
+        let audited = self.audited.among(&stop);
+        self.strict.queue(audited.clone().map(|index| self.session.input(index)), self.is_claimed);
+        self.strict.follow(&mut self.session, &stop, &mut self.intake)?;
         if let Some(checkers) = &mut self.checkers {
+            checkers.queue(&self.session, audited, self.is_claimed);
             let is_unseen = self.observers.1.0.is_unseen;
             checkers.check(&self.campaign, &mut self.session, &stop, hashes_for_checkers, is_unseen)?;
         }
@@ -134,7 +147,13 @@ impl BatchExecutor {
             self.hangs.confirm(failure);
             counts.timeouts.fetch_add(1, Relaxed);
         }
-        Ok(self.intake.record(&mut self.session, stop)?)
+        self.strict.record(&mut self.session, stop, &mut self.intake)
+    }
+
+    /// Makes the strict runs and leak checks of every build that are `due`. It ends the batch.
+    pub fn run_strictly(&mut self, due: Due) -> Result<()> {
+        self.strict.run(due, &mut self.session, &mut self.intake)?;
+        self.checkers.as_mut().map_or(Ok(()), |checkers| checkers.run_strictly(due))
     }
 
     /// Leaves the possible hangs that the search had no time for to triage.

@@ -23,6 +23,7 @@ mod placement;
 mod scheduler;
 mod stages;
 mod storage;
+mod strict;
 mod techniques;
 mod types;
 mod worker;
@@ -52,6 +53,8 @@ use crate::search::{Search, StopOptions, Summary};
 
 /// After a stop, an input that is running gets its time limit to show what it is, up to this.
 const LONGEST_GRACE: Duration = Duration::from_secs(2);
+/// The strict runs of the last finds get this long.
+const STRICT_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Plan {
     pub target: Target,
@@ -168,8 +171,12 @@ impl Search for Engine {
             let waits = matches!(reason, StopReason::Time | StopReason::Iterations | StopReason::Plateau);
             let grace =
                 if waits { LONGEST_GRACE.min(self.campaign.limits.timeout * 2) } else { Duration::ZERO };
-            if self.stopped.get_or_init(Instant::now).elapsed() >= grace {
+            let waited = self.stopped.get_or_init(Instant::now).elapsed();
+            if waited >= grace {
                 self.campaign.limits.cancel.set();
+            }
+            if !waits || waited >= STRICT_GRACE {
+                self.campaign.strict_limits.cancel.set();
             }
         }
         self.running.recv_timeout(patience) == Err(RecvTimeoutError::Disconnected)

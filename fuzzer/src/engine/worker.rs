@@ -18,6 +18,7 @@ use super::lines::LineFeedback;
 use super::placement::Placement;
 use super::scheduler::CostScheduler;
 use super::stages::{self, Turn};
+use super::strict::Due;
 use super::types::{Fuzzer, Manager, NewCoverage, State};
 
 fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
@@ -32,7 +33,7 @@ fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
 pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake, checking: Vec<Intake>) -> Result<()> {
     let is_cancelled =
         |error: &anyhow::Error| matches!(error.downcast_ref(), Some(cgfuzz_runner::Error::Cancelled));
-    let mut executor = match BatchExecutor::start(campaign, intake, checking) {
+    let mut executor = match BatchExecutor::start(campaign, start.number, intake, checking) {
         Err(error) if is_cancelled(&error) => return Ok(()),
         started => started?,
     };
@@ -54,9 +55,14 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake, checking: Vec
         let round = fuzzer.fuzz_one(&mut stages, &mut executor, &mut state, &mut manager);
         result = stages.0.take_error().map_or_else(|| round.map(drop).map_err(Into::into), Err);
     }
-    result.or_else(|error| if is_cancelled(&error) { Ok(()) } else { Err(error) })?;
+    let unless_cancelled = |error| if is_cancelled(&error) { Ok(()) } else { Err(error) };
+    result.or_else(unless_cancelled)?;
     if campaign.stop_reason() != Some(StopReason::Interrupted) {
         executor.hand_over_suspects()?;
     }
-    stages.0.local.storage.flush(campaign, &state)
+    stages.0.local.storage.flush(campaign, &state)?;
+    if campaign.strict_limits.cancel.is_set() {
+        return Ok(());
+    }
+    executor.run_strictly(Due::AtEnd).or_else(unless_cancelled)
 }

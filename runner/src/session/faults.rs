@@ -3,7 +3,7 @@
 use super::memory::Word;
 use super::process::Process;
 use super::watchdog::Ending;
-use super::{Fate, Request, Session, protocol};
+use super::{Failure, Fate, Request, Session, protocol};
 use crate::error::{Error, Result};
 
 const FEWER_PROCESSES: &str = "raise the limit on processes (`ulimit -u`), or use fewer --workers";
@@ -42,28 +42,32 @@ impl Session {
         Ok(())
     }
 
-    /// Fails if the request ended because the runtime, or the leak check, could not go on.
-    pub(super) fn check_runtime(&self, process: &mut Process, ending: Ending) -> Result<()> {
+    /// Fails if the request ended because the runtime could not go on.
+    pub(super) fn check_runtime(&self, process: &mut Process) -> Result<()> {
         let control = self.memory.control();
         if control.gave_up.get() == protocol::VERSION {
             process.drain();
             let complaint = runtime_complaint(&process.output.text());
             return Err(self.fault(complaint.unwrap_or_else(|| "cgfuzz's runtime failed in it".to_owned())));
         }
-        if ending != Ending::Answered || control.outcome.get() & protocol::DIED == 0 {
-            return Ok(());
-        }
-        if control.in_leak_check.get() != 0 {
-            process.drain();
-            let output = process.output.text();
-            // A fault while it reads the heap is the doing of the input that damaged the heap.
-            if output.contains("LeakSanitizer has encountered a fatal error")
-                && !output.contains("caught signal")
-            {
-                return Err(self.fault(format!("the leak check could not start; {FEWER_PROCESSES}")));
-            }
-        }
         Ok(())
+    }
+
+    /// The error, if the process ended because its leak check could not be made.
+    pub(super) fn failed_leak_check(&self, failure: &Failure) -> Option<Error> {
+        let output = if failure.fate == Fate::Reported { &failure.output } else { return None };
+        // LeakSanitizer reads its suppressions only once it has found a leak.
+        let signs =
+            ["Sanitizer: failed to read suppressions file", "Sanitizer: failed to parse suppressions"];
+        if let Some(start) = signs.iter().find_map(|sign| output.find(sign)) {
+            let complaint = output[start..].lines().next().unwrap_or_default();
+            return Some(self.fault(format!("Leak{complaint}; mend that file or its name")));
+        }
+        // A fault while the check reads the heap is the doing of the input that damaged the heap.
+        let has_failed = output.contains("LeakSanitizer has encountered a fatal error")
+            && !output.contains("caught signal");
+        has_failed
+            .then(|| self.fault(format!("the leak check could not start; allow ptrace, {FEWER_PROCESSES}")))
     }
 
     /// Decides who killed or stopped the target's processes. It was the input, if that does the same to a

@@ -7,6 +7,7 @@ mod counter_files;
 mod faults;
 mod feedback;
 mod in_flight;
+mod leaks;
 mod lines;
 mod log;
 mod memory;
@@ -33,6 +34,7 @@ pub use types::{Cancel, Comparison, Failure, Fate, Hashing, Leaks, Limits, Opera
 use watchdog::Ending;
 
 use crate::error::{Context, Result};
+use crate::target::sanitizers::{self, Learnt, SanitizerOptions};
 use crate::target::{Target, launch};
 
 /// How often the scratch folder is checked for litter.
@@ -46,6 +48,10 @@ pub struct Session {
     process: Option<Process>,
     memory: SharedMemory,
     scratch: PathBuf,
+    learnt: Learnt,
+    /// Those of the running process.
+    options: SanitizerOptions,
+    startup_output: String,
     log: Log,
     /// Where the history of the input that last stopped a run begins.
     history_start: usize,
@@ -67,6 +73,9 @@ impl Session {
             process: None,
             memory: SharedMemory::new().to("make shared memory for", &target.spec.path)?,
             scratch: PathBuf::new(),
+            learnt: Learnt::default(),
+            options: SanitizerOptions::default(),
+            startup_output: String::new(),
             log: Log::default(),
             history_start: 0,
             requests: 0,
@@ -117,10 +126,10 @@ impl Session {
         self.log.input(self.memory.ours(), index)
     }
 
-    /// The inputs that ran before `stop`'s in the same process, oldest first.
+    /// The inputs that ran before `stop`'s in the same process, oldest first. Of a long life, the latest.
     pub fn history(&self, stop: &Stop) -> impl Iterator<Item = &[u8]> {
-        let start = if self.target.keeps_state() { self.history_start } else { usize::MAX };
-        self.log.between(self.memory.ours(), start, stop.index)
+        let inputs = self.log.between(self.memory.ours(), self.history_start, stop.index);
+        inputs.take_while(|_| self.target.keeps_state())
     }
 
     /// Gives the next input a process that has run no other.
@@ -151,6 +160,7 @@ impl Session {
             Some(_) => self.run_with_lines(request)?,
             None => self.exchange(request, request.flags())?,
         };
+        self.add_leak_at_start(&mut stop, request);
         stop.executed = stop.index + 1 - first;
         self.log.next = stop.index + 1;
         Ok(Some(stop))
@@ -187,13 +197,23 @@ impl Session {
             is_novel: is_traced && outcome & protocol::NOVEL != 0,
             is_smaller: is_traced && outcome & protocol::SMALLER != 0,
             is_overdue: request.slice.is_some_and(|slice| started.elapsed() >= slice),
+            outgrew_quarantine: outcome & protocol::OUTGREW_QUARANTINE != 0,
+            outgrew_fake_stack: outcome & protocol::OUTGREW_FAKE_STACK != 0,
+            leak_may_be_older: outcome & protocol::LEAK_MAY_BE_OLDER != 0,
             failure: fate.and_then(|fate| self.failure(fate, &mut process)),
         };
+        if let Some(fault) = stop.failure.as_ref().and_then(|failure| self.failed_leak_check(failure)) {
+            self.log.leave();
+            return Err(fault);
+        }
         self.edges = self.edges.max(control.edges.get() as usize).min(protocol::MAX_EDGES);
         self.history_start = self.log.process_start().unwrap_or_default();
         let is_fatal = fate.is_some_and(|fate| fate != Fate::Survived) && outcome & protocol::GOES_ON == 0;
         if is_fatal || outcome & protocol::RETIRED != 0 {
             self.log.leave();
+        } else if fate == Some(Fate::Survived) {
+            // UBSan reports a site once in a process, and another caller of it can be another bug.
+            self.log.make_last_lap();
         }
         if matches!(ending, Ending::Answered | Ending::Interrupted(_)) {
             self.process = Some(process);
@@ -209,7 +229,7 @@ impl Session {
         };
         self.send(&mut process, flags);
         let ending = self.supervise(&mut process, request)?;
-        self.check_runtime(&mut process, ending).inspect_err(|_| _ = self.log.leave())?;
+        self.check_runtime(&mut process).inspect_err(|_| _ = self.log.leave())?;
         Ok((process, ending))
     }
 
@@ -232,6 +252,7 @@ impl Session {
             &control.crash_key,
             &control.crash_known,
             &control.in_leak_check,
+            &control.is_reporting,
         ] {
             cleared.set(0);
         }
@@ -245,10 +266,10 @@ impl Session {
     fn failure(&self, fate: Fate, process: &mut Process) -> Option<Failure> {
         process.drain();
         let control = self.memory.control();
-        let mut failure = Failure::new(fate, process.output.text());
-        // That is how the kernel names a program whose file has been replaced.
-        if failure.output.contains(" (deleted)+0x") {
-            failure.output = failure.output.replace(" (deleted)+0x", "+0x");
+        let mut failure = Failure::new(fate, self.readable(process.output.text()));
+        // Where the last input was interrupted says nothing about memory that a long life has piled up.
+        if fate == Fate::OutOfMemory && self.purpose != Purpose::Triage && self.log.has_lived_long() {
+            failure.output.clear();
         }
         failure.key = Some(control.crash_key.get()).filter(|&key| key > 1);
         failure.is_silenced = failure.key.is_some() && control.crash_known.get() != 0;
@@ -261,6 +282,13 @@ impl Session {
                 .iter()
                 .any(|sign| failure.output.contains(sign));
         (!is_plain_exit).then_some(failure)
+    }
+
+    /// Gives a report's frames the one form that triage reads.
+    fn readable(&self, output: String) -> String {
+        let output = if self.options.symbolizes { sanitizers::strip_names(&output) } else { output };
+        // That is how the kernel names a program whose file has been replaced.
+        if output.contains(" (deleted)+0x") { output.replace(" (deleted)+0x", "+0x") } else { output }
     }
 
     /// From now on, a crash with this key ends without printing its report.
@@ -278,14 +306,19 @@ impl Session {
         self.process.as_ref().map(|process| process.output.text()).unwrap_or_default()
     }
 
-    /// Whether the sanitizer's leak check fails before any input has run.
-    pub fn leak_check_is_broken(&self) -> bool {
-        self.memory.control().abilities.get() & protocol::LEAK_CHECK_BROKEN != 0
+    fn has_ability(&self, ability: u32) -> bool {
+        self.memory.control().abilities.get() & ability != 0
+    }
+
+    /// Gives up the search's small quarantine, for a target whose inputs keep outgrowing it.
+    pub fn use_full_quarantine(&mut self) {
+        self.learnt.needs_full_quarantine = true;
+        self.restart();
     }
 
     /// Whether an input has started a thread, as far as the runtime can tell.
     pub fn has_used_threads(&self) -> bool {
-        self.memory.control().abilities.get() & protocol::USED_THREADS != 0
+        self.has_ability(protocol::USED_THREADS)
     }
 
     /// The wait status of the last process that ended.

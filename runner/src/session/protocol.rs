@@ -11,10 +11,12 @@ pub const MAX_BATCH: usize = 1 << 16;
 pub const MAX_WATCHED: usize = 1024;
 pub const KNOWN_SLOTS: usize = 4096;
 pub const BLOCK: usize = 32;
+pub const OPTIONS_SLOT: usize = 4096;
 pub const MAX_COMPARISONS: usize = 1 << 14;
 pub const OPERAND_BYTES: usize = 32;
 pub const COMPARISON_SIZE: usize = 8 + 2 * OPERAND_BYTES;
 
+pub const OWN_OPTIONS: usize = 1 << 19;
 pub const HASHES: usize = 1 << 20;
 pub const TRACE_STARTS: usize = 2 << 20;
 pub const TRACE_BLOCKS: usize = 6 << 20;
@@ -34,6 +36,9 @@ pub const CAN_MUTATE: u32 = 1;
 pub const CAN_CROSS_OVER: u32 = 2;
 pub const LEAK_CHECK_BROKEN: u32 = 4;
 pub const USED_THREADS: u32 = 8;
+pub const CAN_CHECK_LEAKS: u32 = 16;
+pub const LEAKS_AT_START: u32 = 32;
+pub const HAD_THREADS: u32 = 64;
 
 pub const FRESH: u32 = 1;
 pub const STOP_EACH: u32 = 2;
@@ -45,6 +50,7 @@ pub const CHECK_LEAKS: u32 = 64;
 pub const MUTATE: u32 = 128;
 pub const DUMP_LINES: u32 = 256;
 pub const NO_LEAKS: u32 = 512;
+pub const ONLY_CHECK: u32 = 1024;
 
 pub const NOVEL: u32 = 1;
 pub const SMALLER: u32 = 2;
@@ -54,6 +60,9 @@ pub const DIED: u32 = 16;
 pub const TRACED: u32 = 32;
 pub const RETIRED: u32 = 64;
 pub const GOES_ON: u32 = 128;
+pub const OUTGREW_QUARANTINE: u32 = 256;
+pub const OUTGREW_FAKE_STACK: u32 = 512;
+pub const LEAK_MAY_BE_OLDER: u32 = 1024;
 
 pub const TIMEOUT: u32 = 0;
 pub const OUT_OF_MEMORY: u32 = 1;
@@ -90,7 +99,7 @@ control_block! {
     crash_known, microseconds, read_stdin,
     inputs_run, leak_check_due_ms;
     crash_statuses: 8, watch: MAX_WATCHED, known_crashes: KNOWN_SLOTS;
-    gave_up, in_leak_check
+    gave_up, in_leak_check, has_suspects, is_reporting, quarantine_mb, fake_stack_log
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use super::stopwatch::Stopwatch;
 use super::{Fate, Session, protocol};
 use crate::error::{Error, Result};
 use crate::target::launch::Launch;
+use crate::target::sanitizers::SanitizerOptions;
 use crate::target::{Delivery, Kind};
 
 /// Start-up may take this long, or ten times the limit for one input if that is more.
@@ -28,10 +29,18 @@ impl Session {
         loop {
             self.scratch = process::scratch_path();
             self.check_scratch_space()?;
-            let launch = Launch::new(&self.target, &self.limits, self.purpose, &self.scratch)?;
+            self.options = self.sanitizer_options();
+            let launch = Launch::new(&self.target, &self.limits, self.purpose, &self.options, &self.scratch)?;
             self.configure(&launch);
             let mut process = Process::spawn(&launch, &self.scratch, self.memory.file())?;
-            let Some(fate) = self.await_ready(&mut process)? else {
+            let fate = self.await_ready(&mut process)?;
+            if self.learn_from_start() && attempts < ATTEMPTS {
+                attempts += 1;
+                continue;
+            }
+            let Some(fate) = fate else {
+                process.drain();
+                self.startup_output = process.output.text();
                 self.edges =
                     self.edges.max(self.memory.control().edges.get() as usize).min(protocol::MAX_EDGES);
                 self.attach_lines()?;
@@ -48,6 +57,23 @@ impl Session {
         }
     }
 
+    fn sanitizer_options(&self) -> SanitizerOptions {
+        SanitizerOptions::new(&self.target, &self.limits, self.purpose, &self.learnt)
+    }
+
+    /// Returns whether the program has turned out to need other options than it was started with.
+    fn learn_from_start(&mut self) -> bool {
+        for (slot, text) in self.learnt.own_texts.iter_mut().enumerate() {
+            let bytes = self
+                .memory
+                .copy(protocol::OWN_OPTIONS + slot * protocol::OPTIONS_SLOT, protocol::OPTIONS_SLOT);
+            *text = String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+                .into_owned();
+        }
+        self.learnt.leaks_at_start |= self.has_ability(protocol::LEAKS_AT_START);
+        self.sanitizer_options() != self.options
+    }
+
     fn configure(&mut self, launch: &Launch) {
         self.end_silence(); // the keys hold addresses, which may differ now
         let control = self.memory.control();
@@ -59,6 +85,8 @@ impl Session {
             Some(Delivery::Stdin) | None => protocol::STDIN,
         });
         control.first_edge.set(self.first_edge() as u32);
+        control.quarantine_mb.set(self.options.cheap_quarantine_mb.unwrap_or(0));
+        control.fake_stack_log.set(self.options.cheap_fake_stack_log.unwrap_or(0));
         control.input_argument.set(launch.input_argument as u32);
         control.malloc_limit_mb.set(self.limits.memory.div_ceil(1 << 20).try_into().unwrap_or(0));
         for (word, bits) in control.crash_statuses.iter().enumerate() {

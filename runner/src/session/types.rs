@@ -41,9 +41,11 @@ impl Limits {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Speed first: short allocation stacks, and one look at a hang.
+    /// Speed first: cheap sanitizer settings, short allocation stacks, and one look at a hang.
     Search,
-    /// Full reports.
+    /// The sanitizers' own settings, for inputs that the search has run. Its process is never replaced.
+    Strict,
+    /// The same settings, and full reports.
     Triage,
 }
 
@@ -56,7 +58,7 @@ pub enum Hashing {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Leaks {
-    /// When an input allocates more than it frees, and the time for such checks allows.
+    /// When an input changes which blocks are alive, and the time for such checks allows.
     #[default]
     Sometimes,
     AfterLastInput,
@@ -114,6 +116,11 @@ pub struct Stop {
     pub is_smaller: bool,
     /// The request's slice of time is used up.
     pub is_overdue: bool,
+    /// The input went past a cheap setting of the search, which may have hidden a bug.
+    pub outgrew_quarantine: bool,
+    pub outgrew_fake_stack: bool,
+    /// The failure has a leak, which an earlier input of the same process may have caused.
+    pub leak_may_be_older: bool,
     pub failure: Option<Failure>,
 }
 

@@ -85,9 +85,10 @@ impl Session {
     /// What the running input gets besides its limit, because the time is not its own.
     fn extra_time(&self) -> Duration {
         let control = self.memory.control();
+        let looks_up_names = self.options.symbolizes && control.is_reporting.get() != 0;
         if control.in_leak_check.get() != 0 {
             LEAK_CHECK_LIMIT
-        } else if control.crash_key.get() != 0 || control.child.get() == 0 {
+        } else if control.crash_key.get() != 0 || looks_up_names || control.child.get() == 0 {
             // A report is being printed, or the server waits for a fork to succeed.
             SERVER_GRACE
         } else {

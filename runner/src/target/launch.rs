@@ -4,15 +4,12 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use super::sanitizers::SanitizerOptions;
 use super::{Delivery, FILE_PLACEHOLDER, Kind, Target};
 use crate::cache;
 use crate::error::Result;
 use crate::session::protocol::{MAX_EDGES, REPORT_STATUS};
 use crate::session::{Limits, Purpose};
-
-/// Each sanitizer reads its own variable, and they override one another, so all get the same.
-const OPTION_VARIABLES: [&str; 5] =
-    ["ASAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"];
 
 pub(crate) struct Launch {
     /// How the keeper runs the program: `exec` if it serves the protocol itself.
@@ -29,7 +26,13 @@ pub(crate) fn input_file(scratch: &Path) -> PathBuf {
 }
 
 impl Launch {
-    pub fn new(target: &Target, limits: &Limits, purpose: Purpose, scratch: &Path) -> Result<Self> {
+    pub fn new(
+        target: &Target,
+        limits: &Limits,
+        purpose: Purpose,
+        options: &SanitizerOptions,
+        scratch: &Path,
+    ) -> Result<Self> {
         let (argv, input_argument) = arguments(target, limits, &input_file(scratch));
         let is_unassisted = target.kind != Kind::Linked && !target.traits.takes_preload;
         let mut environment = vec![
@@ -46,7 +49,7 @@ impl Launch {
             // Rust's own backtrace is slow, and needed only where the runtime cannot take one.
             ("RUST_BACKTRACE", if purpose == Purpose::Triage && is_unassisted { "1" } else { "0" }.into()),
         ];
-        environment.extend(OPTION_VARIABLES.map(|name| (name, sanitizer_options(name, target, purpose))));
+        environment.extend(options.variables.clone());
         environment.extend((purpose == Purpose::Search).then(|| ("CGFUZZ_SEARCHES", "1".into())));
         if let Some(folders) = env::var_os("LD_LIBRARY_PATH") {
             let folders =
@@ -72,7 +75,17 @@ impl Launch {
         if let Some(python) = &target.python {
             python.adapt(&mut launch, &target.spec, purpose)?;
         }
+        launch.unset(&target.spec.unset_variables);
         Ok(launch)
+    }
+
+    /// Has the keeper take these variables from the target, except for those that are set here.
+    fn unset(&mut self, names: &[String]) {
+        let is_inherited = |name: &&str| self.environment.iter().all(|(ours, _)| ours != name);
+        let names: Vec<_> = names.iter().map(String::as_str).filter(is_inherited).collect();
+        if !names.is_empty() {
+            self.environment.push(("CGFUZZ_UNSET", names.join("=").into()));
+        }
     }
 }
 
@@ -141,48 +154,4 @@ fn anchor_path(word: &str) -> OsString {
         Ok(absolute) if is_path => [OsStr::new(option), absolute.as_os_str()].into_iter().collect(),
         _ => word.into(),
     }
-}
-
-/// The settings in this process's `ASAN_OPTIONS` and the like that can decide whether a bug shows.
-pub fn users_sanitizer_settings() -> Vec<String> {
-    const ONLY_FOR_REPORTS: [&str; 7] =
-        ["symboliz", "print_", "color", "log_", "exitcode", "abort_on_error", "halt_on_error"];
-    let lists: Vec<_> = OPTION_VARIABLES.iter().filter_map(env::var_os).collect();
-    let text = lists.join(OsStr::new(":"));
-    let matters = |setting: &&str| {
-        let name = setting.split('=').next().unwrap_or_default();
-        !name.is_empty() && !ONLY_FOR_REPORTS.iter().any(|part| name.contains(part))
-    };
-    text.to_string_lossy().split([':', ',', ' ', '\t', '\n']).filter(matters).map(str::to_owned).collect()
-}
-
-/// Our defaults, then the user's own options, then what cgfuzz cannot work without.
-fn sanitizer_options(variable: &str, target: &Target, purpose: Purpose) -> OsString {
-    let own_defaults = match variable {
-        // Compilers disagree on stack-use-after-return, and machines must not. A small quarantine
-        // keeps a long-lived process in the cache; triage sees one input, so there it is ample too.
-        // Every exception walks the whole stack that is kept for use-after-return, so that is small too.
-        "ASAN_OPTIONS" => {
-            "detect_stack_use_after_return=1:max_uar_stack_size_log=16:quarantine_size_mb=8:\
-             detect_odr_violation=0:print_legend=0"
-        }
-        "UBSAN_OPTIONS" => "report_error_type=1",
-        _ => "",
-    };
-    let depth = match purpose {
-        Purpose::Search => 4,
-        Purpose::Triage => 30,
-    };
-    // Without the runtime's hook, only the process's death can tell of undefined behaviour.
-    let halts = u8::from(variable != "UBSAN_OPTIONS" || !target.traits.survives_reports);
-    // TSan's own format names a module without its folder.
-    let frames = if target.sanitizers.has("thread") { "'    #%n %p (%m+%o)'" } else { "DEFAULT" };
-    let required = format!(
-        "symbolize=0:abort_on_error=0:exitcode={REPORT_STATUS}:halt_on_error={halts}:print_stacktrace=1:\
-         print_summary=1:log_path=stderr:color=never:stack_trace_format={frames}:strip_path_prefix='':\
-         handle_abort=1:handle_sigill=1:handle_sigtrap=1:leak_check_at_exit=0:verify_asan_link_order=0:\
-         malloc_context_size={depth}"
-    );
-    let users = env::var_os(variable).unwrap_or_default();
-    [OsStr::new(own_defaults), &users, OsStr::new(&required)].join(OsStr::new(":"))
 }

@@ -7,6 +7,7 @@ pub(crate) mod launch;
 mod libraries;
 pub mod python;
 mod recognise;
+pub(crate) mod sanitizers;
 mod spec;
 mod uninstrumented;
 
@@ -18,8 +19,8 @@ use std::sync::Arc;
 
 use elf::Elf;
 pub use image::Image;
-pub use launch::users_sanitizer_settings;
 use recognise::Traits;
+pub use sanitizers::users_sanitizer_settings;
 pub use spec::{Delivery, FILE_PLACEHOLDER, Spec};
 pub use uninstrumented::Uninstrumented;
 

@@ -12,6 +12,7 @@ use libafl::fuzzer::HasScheduler;
 
 use super::load::{run_all, run_arrivals};
 use crate::engine::context::{Context, Origin};
+use crate::engine::strict::Due;
 use crate::engine::types::{Input, State};
 
 /// Other machines' inputs run for this long between two turns.
@@ -22,6 +23,7 @@ pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> 
     run_all(context, Origin::Peer, finds.iter().map(|find| &**find), Request::default())?;
     take_in_arrivals(context)?;
     retry_suspect(context)?;
+    context.executor.run_strictly(Due::Now)?;
     let session = &context.executor.session;
     HasScheduler::<Input, State>::scheduler_mut(context.fuzzer).refresh(|edge| session.frequency(edge));
     if context.local.storage.is_flush_due() {

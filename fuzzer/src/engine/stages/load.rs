@@ -8,6 +8,7 @@ use cgfuzz_triage::remote::Arrivals;
 
 use crate::engine::context::{Context, Origin};
 use crate::engine::scheduler::SLICE;
+use crate::engine::strict::Due;
 
 /// Up to this many seeds are all kept: the user chose them, and they may differ where coverage cannot see.
 const CHOSEN_SEEDS: usize = 256;
@@ -30,6 +31,7 @@ pub fn run_all<'a>(
         context.executor.begin_unclaimed();
         while inputs.next_if(|input| context.executor.push(input)).is_some() {}
         context.run_batch(origin, &request)?;
+        context.executor.run_strictly(Due::Now)?;
     }
     Ok(())
 }
@@ -82,7 +84,9 @@ pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Res
     }
     if context.local.number == 0 {
         run_common_corpus(context)?;
-        context.executor.campaign.counts.has_loaded.store(!context.is_stopping(), Relaxed);
+        let is_complete = !context.is_stopping();
+        context.executor.run_strictly(Due::AfterLoading)?;
+        context.executor.campaign.counts.has_loaded.store(is_complete, Relaxed);
     }
     if context.scheduler().len() == 0 {
         // Near a seed that crashes there are often other bugs, and inputs that pass.

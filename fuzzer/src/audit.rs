@@ -1,0 +1,177 @@
+//! Runs inputs under the sanitizers' own settings, and checks them for leaks.
+//!
+//! A leak check takes milliseconds and covers all that a process has run. So a harness runs a whole group
+//! before one check, and a group that leaks is halved until each leak has its input.
+
+use std::collections::HashSet;
+
+use cgfuzz_runner::session::{Leaks, Purpose, Request, Stop};
+use cgfuzz_runner::{Fate, Limits, Session, Target};
+use cgfuzz_triage::error::Result;
+use cgfuzz_triage::report;
+
+/// Leaks are told apart by this many frames. With more, a recursive parser has thousands of them.
+const LEAK_FRAMES: usize = 8;
+/// A group is worth running at either of these sizes.
+const GROUP_INPUTS: usize = 4096;
+const GROUP_BYTES: usize = 16 << 20;
+
+/// The innermost frames of the stack that allocated a leaked block.
+pub type Leak = Vec<Option<u64>>;
+/// Takes a failure while the session still holds its input and history.
+pub type OnFailure<'a> = &'a mut dyn FnMut(&mut Session, &Stop) -> Result<()>;
+
+pub fn leaks_of(stop: &Stop) -> Vec<Leak> {
+    let reports = stop.failure.iter().flat_map(|failure| report::parse(&failure.output));
+    let leaks = reports.filter(|report| report.class == "memory-leak");
+    leaks.map(|leak| leak.stack.iter().take(LEAK_FRAMES).map(|frame| frame.offset).collect()).collect()
+}
+
+/// Whether the process ended in the stop's input.
+pub fn has_died(stop: &Stop) -> bool {
+    stop.failure.as_ref().is_some_and(|failure| failure.fate != Fate::Survived)
+}
+
+pub struct Auditor {
+    target: Target,
+    limits: Limits,
+    /// Started for the first input.
+    session: Option<Session>,
+    waiting: Vec<Vec<u8>>,
+    waiting_bytes: usize,
+    /// The leaks that have been given an input.
+    pinned: HashSet<Leak>,
+}
+
+impl Auditor {
+    pub fn new(target: &Target, limits: Limits) -> Self {
+        Self {
+            target: target.clone(),
+            limits,
+            session: None,
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            pinned: HashSet::new(),
+        }
+    }
+
+    /// Adds an input for the next `run`, unless a strict run of this target can show nothing more.
+    pub fn push(&mut self, input: &[u8]) {
+        let has_sanitizer = self.target.sanitizers.names().next().is_some();
+        if has_sanitizer || self.target.is_harness && self.target.kind != cgfuzz_runner::target::Kind::Python
+        {
+            self.waiting_bytes += input.len();
+            self.waiting.push(input.to_vec());
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.waiting.len() >= GROUP_INPUTS || self.waiting_bytes >= GROUP_BYTES
+    }
+
+    /// Runs the inputs that wait. Returns whether any of them leaked.
+    pub fn run(&mut self, on_failure: OnFailure) -> Result<bool> {
+        if self.waiting.is_empty() {
+            return Ok(false);
+        }
+        let waiting = std::mem::take(&mut self.waiting);
+        self.waiting_bytes = 0;
+        let is_first = self.session.is_none();
+        let session = match &mut self.session {
+            Some(session) => session,
+            none => none.insert(Session::start(&self.target, self.limits.clone(), Purpose::Strict)?),
+        };
+        let mut audit = Audit { session, pinned: &mut self.pinned, on_failure, has_leaked: false };
+        if is_first && audit.session.leaks_at_start() {
+            audit.run_alone(b"")?;
+        }
+        if self.target.is_harness {
+            audit.run_group(&waiting)?;
+        } else {
+            waiting.iter().try_for_each(|input| audit.run_alone(input))?;
+        }
+        Ok(audit.has_leaked)
+    }
+}
+
+struct Audit<'a, 'b> {
+    session: &'a mut Session,
+    pinned: &'a mut HashSet<Leak>,
+    on_failure: OnFailure<'b>,
+    has_leaked: bool,
+}
+
+impl Audit<'_, '_> {
+    fn report(&mut self, stop: &Stop) -> Result<()> {
+        if stop.failure.is_none() {
+            return Ok(());
+        }
+        self.pinned.extend(leaks_of(stop));
+        (self.on_failure)(self.session, stop)
+    }
+
+    fn run_alone(&mut self, input: &[u8]) -> Result<()> {
+        self.session.fork_afresh();
+        let request = Request { ignore_coverage: true, leaks: Leaks::AfterLastInput, ..Request::default() };
+        let stop = self.session.run_one(input, &request)?;
+        self.has_leaked |= !leaks_of(&stop).is_empty();
+        self.report(&stop)
+    }
+
+    /// An input that ends its process takes the check of those before it along, so they run again.
+    fn run_group(&mut self, inputs: &[Vec<u8>]) -> Result<()> {
+        let mut groups = vec![inputs];
+        while let Some(group) = groups.pop() {
+            match group {
+                [] => {}
+                [input] => self.run_alone(input)?,
+                _ => match self.run_in_one_process(group)? {
+                    Some(fatal) => groups.extend([&group[fatal + 1..], &group[..fatal]]),
+                    None => self.pin_leaks(group)?,
+                },
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the place of the input that ended the process, if any did.
+    fn run_in_one_process(&mut self, inputs: &[Vec<u8>]) -> Result<Option<usize>> {
+        let request = Request { ignore_coverage: true, leaks: Leaks::Never, ..Request::default() };
+        self.session.fork_afresh();
+        let mut done = 0;
+        while done < inputs.len() {
+            self.session.begin_batch();
+            let pushed = inputs[done..].iter().take_while(|input| self.session.push(input)).count();
+            while let Some(stop) = self.session.run(&request)? {
+                self.report(&stop)?;
+                if has_died(&stop) {
+                    return Ok(Some(done + stop.index));
+                }
+            }
+            done += pushed;
+        }
+        Ok(None)
+    }
+
+    /// Checks the process that has just run `group`.
+    fn pin_leaks(&mut self, group: &[Vec<u8>]) -> Result<()> {
+        let leaks = self.session.check_leaks()?.as_ref().map(leaks_of).unwrap_or_default();
+        self.has_leaked |= !leaks.is_empty();
+        let (early, late) = group.split_at(group.len() / 2);
+        for half in [early, late] {
+            if !self.has_pinned(&leaks) {
+                self.run_group(half)?;
+            }
+        }
+        // It takes inputs from both halves, so it is stored with all of them as its history.
+        if !self.has_pinned(&leaks) && self.run_in_one_process(group)?.is_none() {
+            self.session.check_leaks()?.map_or(Ok(()), |stop| self.report(&stop))?;
+            self.pinned.extend(leaks);
+        }
+        Ok(())
+    }
+
+    fn has_pinned(&self, leaks: &[Leak]) -> bool {
+        leaks.iter().all(|leak| self.pinned.contains(leak))
+    }
+}

@@ -1,0 +1,198 @@
+//! What the search's cheap sanitizer settings could hide from one build, and the strict runs that show it.
+//!
+//! | Runs strictly | When |
+//! |---|---|
+//! | starting inputs, arrivals and finds | in groups, with a leak check |
+//! | an input that outgrew the quarantine or the fake stack | in a share of the time |
+//! | a sample of all inputs, in one process that is not replaced | in a share of the time |
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cgfuzz_runner::session::{Leaks, Purpose, Request, Stop};
+use cgfuzz_runner::target::Kind;
+use cgfuzz_runner::{Fate, Limits, Session};
+use cgfuzz_triage::pipeline::Intake;
+
+use super::allowance::Allowance;
+use super::campaign::Campaign;
+use crate::audit::{self, Auditor, Leak};
+
+/// Finds wait this long for their leak check, or this many times as long as the last group took.
+const AUDIT_GAP: Duration = Duration::from_secs(1);
+const AUDIT_GAP_FACTOR: u32 = 50;
+const LONGEST_AUDIT_GAP: Duration = Duration::from_secs(30);
+const SAMPLE_SHARE: f64 = 0.03;
+const SAMPLE_ADVANCE: Duration = Duration::from_millis(100);
+const OUTGROWN_SHARE: f64 = 0.02;
+const OUTGROWN_ADVANCE: Duration = Duration::from_millis(300);
+
+/// Which inputs of a batch are to be audited.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Audited {
+    All,
+    Finds,
+    /// Another worker sees to them.
+    None,
+}
+
+impl Audited {
+    pub fn among(self, stop: &Stop) -> Range<usize> {
+        match self {
+            Self::All => survivors(stop),
+            Self::Finds if stop.is_novel => stop.index..stop.index + 1,
+            Self::Finds | Self::None => 0..0,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Due {
+    /// What has waited long enough.
+    Now,
+    /// Every input that waits for its audit.
+    AfterLoading,
+    /// Those, and a leak check of all that the search's process has run.
+    AtEnd,
+}
+
+/// The inputs up to `stop` that ran to their end.
+fn survivors(stop: &Stop) -> Range<usize> {
+    stop.index + 1 - stop.executed..stop.index + usize::from(!audit::has_died(stop))
+}
+
+pub struct StrictRuns {
+    auditor: Auditor,
+    audit_due: Instant,
+    /// libFuzzer always tries the empty input, which mutation seldom makes.
+    wants_empty_input: bool,
+    limits: Limits,
+    /// The process for samples and for inputs that outgrew a setting, once there has been one.
+    long_lived: Option<Session>,
+    /// Only one worker takes samples, since a full quarantine holds hundreds of megabytes.
+    samples: Option<Allowance>,
+    outgrown: Allowance,
+    /// The leaks that the search's process has reported for no input in particular.
+    traced_leaks: HashSet<Leak>,
+}
+
+impl StrictRuns {
+    pub fn new(campaign: &Campaign, search: &Session, worker: usize) -> Self {
+        let limits = campaign.strict_limits.clone();
+        let target = search.target();
+        // Python's process outlives its exceptions, and so grows old in the search itself.
+        let has_long_life = target.is_harness && target.kind != Kind::Python;
+        let takes_samples = worker == 0 && (has_long_life || target.sanitizers.names().next().is_some());
+        Self {
+            auditor: Auditor::new(target, limits.clone()),
+            audit_due: Instant::now() + AUDIT_GAP,
+            wants_empty_input: worker == 0 && target.is_harness,
+            limits,
+            long_lived: None,
+            samples: takes_samples.then(|| Allowance::with_advance(SAMPLE_SHARE, SAMPLE_ADVANCE)),
+            outgrown: Allowance::with_advance(OUTGROWN_SHARE, OUTGROWN_ADVANCE),
+            traced_leaks: HashSet::new(),
+        }
+    }
+
+    /// Adds inputs for the next audit. `are_mutants` says that the search proper has begun.
+    pub fn queue<'a>(&mut self, inputs: impl Iterator<Item = &'a [u8]>, are_mutants: bool) {
+        inputs.for_each(|input| self.auditor.push(input));
+        if are_mutants && std::mem::take(&mut self.wants_empty_input) {
+            self.auditor.push(b"");
+        }
+    }
+
+    /// Hands the failure at `stop` to triage. Returns whether it was one not seen before.
+    pub fn record(&mut self, search: &mut Session, stop: &Stop, intake: &mut Intake) -> Result<bool> {
+        if !stop.leak_may_be_older {
+            return Ok(intake.record(search, stop)?);
+        }
+        let leaks = audit::leaks_of(stop);
+        let is_new = leaks.iter().any(|leak| !self.traced_leaks.contains(leak));
+        self.traced_leaks.extend(leaks);
+        // The input itself may have reported something else besides.
+        let has_more = stop.failure.as_ref().is_some_and(|failure| failure.output.contains("runtime error:"));
+        if is_new {
+            search.history(stop).chain([search.input(stop.index)]).for_each(|input| self.auditor.push(input));
+            let found_leaker = self.audit(intake);
+            if !matches!(found_leaker, Ok(true)) {
+                intake.record(search, stop)?;
+                return found_leaker.map(|_| true);
+            }
+        }
+        Ok(has_more && intake.record(search, stop)? || is_new)
+    }
+
+    /// Runs those inputs up to `stop` again that have outgrown a setting, or whose turn it is as a sample.
+    pub fn follow(&mut self, search: &mut Session, stop: &Stop, intake: &mut Intake) -> Result<()> {
+        let survivors = survivors(stop);
+        if (stop.outgrew_quarantine || stop.outgrew_fake_stack) && survivors.contains(&stop.index) {
+            // The runtime rations the inputs that outgrow the fake stack, so none of those is passed over.
+            if stop.outgrew_quarantine && self.outgrown.is_used_up() {
+                search.use_full_quarantine();
+            }
+            let took = self.run_again(search, stop.index..stop.index + 1, intake)?;
+            self.outgrown.spent += if stop.outgrew_quarantine { took } else { Duration::ZERO };
+        }
+        if self.samples.as_ref().is_some_and(|samples| !samples.is_used_up()) && !survivors.is_empty() {
+            let took = self.run_again(search, survivors, intake)?;
+            self.samples.iter_mut().for_each(|samples| samples.spent += took);
+        }
+        Ok(())
+    }
+
+    fn run_again(&mut self, search: &Session, inputs: Range<usize>, intake: &mut Intake) -> Result<Duration> {
+        let started = Instant::now();
+        let session = match &mut self.long_lived {
+            Some(session) => session,
+            none => none.insert(Session::start(search.target(), self.limits.clone(), Purpose::Strict)?),
+        };
+        // The search's own checks cover a harness's leaks, and a `main` has too few of those.
+        let leaks = if search.target().is_harness { Leaks::Never } else { Leaks::AfterLastInput };
+        let request = Request { ignore_coverage: true, leaks, ..Request::default() };
+        session.begin_batch();
+        inputs.into_iter().all(|index| session.push(search.input(index)));
+        while let Some(stop) = session.run(&request)? {
+            // These inputs were within the limit in the search, so it is the quarantine that filled up.
+            if stop.failure.as_ref().is_some_and(|failure| failure.fate != Fate::OutOfMemory) {
+                intake.record(session, &stop)?;
+            }
+        }
+        if self.samples.is_none() {
+            session.fork_afresh();
+        }
+        Ok(started.elapsed())
+    }
+
+    /// To be called between two batches.
+    pub fn run(&mut self, due: Due, search: &mut Session, intake: &mut Intake) -> Result<()> {
+        let leaked = match due {
+            Due::AtEnd if search.limits().cancel.is_set() => None,
+            Due::AtEnd => search.check_leaks()?,
+            Due::Now | Due::AfterLoading => search.check_leaks_if_due()?,
+        };
+        if let Some(stop) = leaked {
+            self.record(search, &stop, intake)?;
+        }
+        if due != Due::Now || self.auditor.is_full() || Instant::now() >= self.audit_due {
+            self.audit(intake)?;
+        }
+        Ok(())
+    }
+
+    /// Runs the inputs that wait for it. Returns whether any of them leaked.
+    fn audit(&mut self, intake: &mut Intake) -> Result<bool> {
+        let started = Instant::now();
+        let has_leaked = self.auditor.run(&mut |session, stop| intake.record(session, stop).map(drop));
+        self.audit_due =
+            Instant::now() + (started.elapsed() * AUDIT_GAP_FACTOR).clamp(AUDIT_GAP, LONGEST_AUDIT_GAP);
+        // Unwrapped, so that a worker can tell a cancellation.
+        has_leaked.map_err(|error| match error {
+            cgfuzz_triage::error::Error::Target(error) => error.into(),
+            error => error.into(),
+        })
+    }
+}
