@@ -107,6 +107,13 @@ impl<'a> Transaction<'a> {
             && read_intact(&bin, &record.minimized).is_ok();
         if !is_current && is_at_hand(&record.minimized) {
             let size = read(&record.minimized)?.len();
+            // Until the new record is written the old one holds, so a kill must leave its input somewhere.
+            if let Some(old) =
+                before.filter(|old| old.minimized != old.original && old.minimized != record.minimized)
+                && is_at_hand(&old.minimized)
+            {
+                write(&store.spare_path(old, &old.minimized), &old.minimized)?;
+            }
             write(&bin, &record.minimized)?;
             record.minimized_size = size;
         }
@@ -117,7 +124,8 @@ impl<'a> Transaction<'a> {
         let folder = self.store.path(&record.id, "d");
         let needed: HashSet<_> =
             record.contents().map(|name| self.store.content_path(record, name)).collect();
-        for path in before.contents().map(|name| self.store.content_path(before, name)) {
+        let had = before.contents().map(|name| self.store.content_path(before, name));
+        for path in had.chain([self.store.spare_path(before, &before.minimized)]) {
             if path.starts_with(&folder) && !needed.contains(&path) {
                 let _ = fs::remove_file(path);
             }
