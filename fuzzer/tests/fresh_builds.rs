@@ -3,6 +3,9 @@
 mod common;
 mod compiling;
 
+use std::time::SystemTime;
+
+use cgfuzz_runner::{Spec, Target};
 use common::{Project, Ran, harness};
 use compiling::shell;
 
@@ -130,4 +133,18 @@ fn ccache_does_not_reuse_an_object_of_other_settings() {
         let ran = after_another_setting(real, setup, compiler).expect(1);
         assert_eq!(ran.each("class"), ["heap-buffer-overflow"], "{real}, {setup}, {compiler}");
     }
+}
+
+#[test]
+fn a_program_left_from_another_setting_is_refused() {
+    let project = Project::new();
+    project.write("h.c", harness("sink = size;"));
+    shell(&project, "gcc", "CGFUZZ_SANITIZE=none $CC h.c -o h; touch -d 2001-01-01 h").expect(0);
+    let target = Target::open(&Spec::new(project.path("h")), &mut |_| {}).unwrap();
+    let check = |command: &str, started| target.check_built_by(&[command.to_owned()], started);
+    let refusal = check("make", SystemTime::now()).unwrap_err().to_string();
+    assert!(refusal.contains("left from a build with CGFUZZ_SANITIZE=none"), "{refusal}");
+    check("CGFUZZ_SANITIZE=thread make", SystemTime::now()).unwrap_err();
+    check("CGFUZZ_SANITIZE=none make", SystemTime::now()).unwrap();
+    check("./builds-it-anew", SystemTime::UNIX_EPOCH).unwrap();
 }

@@ -71,8 +71,18 @@ fn assert_left_over_code_is_named(real: &str) {
     shell(&project, real, commands).expect(0);
     assert_parts(&project, "half", &["libhalf.a(checksum.o)"], true);
 
+    project.write("Makefile", "libown.a: checksum.o\n\tar rc $@ $^\n");
+    shell(
+        &project,
+        real,
+        "ar rc libown.a checksum.o; mv parse.o parse.kept; rm libhalf.a; $CC parser.c libown.a -o busy",
+    )
+    .expect(0);
+    assert_parts(&project, "busy", &["libown.a"], true);
+
     project.write("Makefile", "loose: glue.o parse.o checksum.o\n\t$(CC) $^ -o $@\n");
-    shell(&project, real, "rm libhalf.a; $CC glue.c parse.o checksum.o -o loose").expect(0);
+    shell(&project, real, "rm libown.a; mv parse.kept parse.o; $CC glue.c parse.o checksum.o -o loose")
+        .expect(0);
     assert_parts(&project, "loose", &["checksum.o"], true);
 
     shell(&project, real, "CGFUZZ_SANITIZE=none $CC -c checksum.c; $CC glue.c parse.o checksum.o -o mixed")

@@ -218,3 +218,40 @@ fn split_outside_brackets(text: &str, separator: u8) -> impl Iterator<Item = &st
     };
     text.split(is_boundary).map(str::trim)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    fn rewritten(module: &str) -> String {
+        let mut output = Vec::new();
+        super::rewrite(module.as_bytes(), &mut output, 19).unwrap();
+        String::from_utf8(output).unwrap()
+    }
+
+    #[test]
+    fn only_loads_that_could_fail_are_kept() {
+        let output = rewritten(
+            "define i32 @f(ptr %p) #0 {
+  %local = alloca %\"struct.a, b\", align 4
+  %field = getelementptr inbounds %\"struct.a, b\", ptr %local, i32 0, i32 1, !dbg !7
+  %safe = load i32, ptr %field, align 4
+  %global = load i32, ptr @count, align 4
+  %element = getelementptr inbounds i8, ptr %local, i64 %index
+  %indexed = load i8, ptr %element, align 1
+  %foreign = load i32, ptr %p, align 4
+}",
+        );
+        let kept = output.lines().filter_map(|line| line.split_once("\"X\"(")?.1.split_once(')'));
+        assert_eq!(kept.map(|(value, _)| value).collect::<Vec<_>>(), ["i8 %indexed", "i32 %foreign"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_instruction_is_lost(line in "  (%a = )?(load|call|alloca|bitcast|call void @llvm.memcpy.)[ %a,\"(){}@é*]{0,20}") {
+            prop_assert!(rewritten(&line).lines().any(|copied| copied == line));
+        }
+    }
+}

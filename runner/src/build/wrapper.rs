@@ -15,6 +15,9 @@ use super::{Compiler, Instrumentation, Language, Sanitizers, ccache};
 use crate::cache::Embedded;
 use crate::error::{Context, Result};
 
+/// A program has a symbol of this name and the list in `CGFUZZ_SANITIZE`, with `_` for each comma.
+pub(crate) const SETTING_SYMBOL: &str = "cgfuzz_setting_";
+
 /// Warnings that gcc raises wrongly in instrumented code, and that must not fail a `-Werror` build.
 const FALSE_ALARMS: [&str; 9] = [
     "array-bounds",
@@ -98,6 +101,8 @@ fn instrument(
         |test: fn(&str) -> bool| arguments.sanitizers.iter().any(|(name, is_on)| *is_on && test(name));
     if product == Product::Program {
         words.extend(instrumentation.link_flags_before()?);
+        let setting = Sanitizers::from_environment()?.to_string().replace(',', "_");
+        words.push(format!("-Wl,--defsym={SETTING_SYMBOL}{setting}=1").into());
         if instrumentation.sanitizers.has("leak") {
             words.push("-Wl,--defsym=__lsan_is_turned_off=cgfuzz_ignores_leaks".into());
         }

@@ -7,6 +7,7 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, Object, ObjectSection, ObjectSymbol};
 
 use crate::build::Sanitizers;
+use crate::build::wrapper::SETTING_SYMBOL;
 use crate::error::{Error, Result};
 
 const HOST: Architecture =
@@ -109,6 +110,10 @@ impl<'data> Elf<'data> {
                     _ => self.checks_undefined_behaviour(),
                 }
         })
+    }
+
+    pub fn sanitizer_setting(&self) -> Option<Sanitizers> {
+        self.symbols.keys().find_map(|name| name.strip_prefix(SETTING_SYMBOL)?.replace('_', ",").parse().ok())
     }
 
     /// clang links UBSan's handlers into every sanitized program, so only a call to one counts.

@@ -4,6 +4,7 @@ mod delivery;
 mod elf;
 mod image;
 pub(crate) mod launch;
+mod left_over;
 mod libraries;
 pub mod python;
 mod recognise;
@@ -65,6 +66,8 @@ pub struct Target {
     pub(crate) breakpoints: Option<PathBuf>,
     /// The compiler, for a target that was named by its source.
     built_with: Option<String>,
+    /// The `CGFUZZ_SANITIZE` under which `cgfuzz cc` linked it.
+    setting: Option<Sanitizers>,
     python: Option<python::Python>,
     traits: Traits,
 }
@@ -152,6 +155,7 @@ impl Target {
             gcov,
             breakpoints,
             built_with,
+            setting: elf.as_ref().and_then(Elf::sanitizer_setting),
             python: None,
             traits,
         })

@@ -126,6 +126,7 @@ impl Target {
             gcov: None,
             breakpoints: None,
             built_with: None,
+            setting: None,
             python: None,
             traits: Traits { has_edges: true, survives_reports: true, ..Traits::default() },
         };

@@ -147,6 +147,8 @@ impl Module {
         let recorded = elf.section_by_name(".GCC.command.line").and_then(|section| section.data().ok());
         let lines = recorded.unwrap_or_default().split(|&byte| byte == 0);
         module.command_lines = lines.map(|line| String::from_utf8_lossy(line).into_owned()).collect();
+        // Without its symbols, most of a module's functions are not seen.
+        module.has_instrumented_library = module.has_counters && elf.symbol_table().is_none();
         let traces_comparisons = bodies.values().any(|body| body.comparisons > 0);
         for (address, body) in &bodies {
             let symbol = code.functions[address];

@@ -1,8 +1,8 @@
 //! Finds the parts of a target that have no edge counters, and judges whether they are the code under test.
 //!
-//! A binary does not say what its harness is meant to test. So the answer is yes only on one of two kinds
-//! of evidence: the instrumented code is mere glue around such a part, or one build made both the part and
-//! instrumented code. Any other part is taken for a dependency.
+//! A binary does not say what its harness is meant to test. So the answer is yes only on evidence: the
+//! instrumented code is mere glue around such a part, or the part is the project's only library, or one build
+//! made both the part and instrumented code. Any other part is taken for a dependency.
 
 mod code;
 mod names;
@@ -76,7 +76,7 @@ fn judge(modules: &[Module], search: &Search) -> Option<Uninstrumented> {
     let decisions: Decisions = modules.iter().map(|module| module.decisions).sum();
     let has_library = modules.iter().any(|module| module.has_instrumented_library);
     if !has_library && parts.is_empty() {
-        parts = system_libraries(modules);
+        parts = system_libraries(modules, search);
     }
     let calls = parts.iter().map(|part| part.calls).sum();
     let may_be_glue = !has_library && decisions.could_be_glue(calls);
@@ -86,7 +86,8 @@ fn judge(modules: &[Module], search: &Search) -> Option<Uninstrumented> {
     if !(only_system && may_be_glue) {
         parts.retain(|part| !part.origin.is_the_systems);
     }
-    let hides_code_under_test = is_glue || parts.iter().any(|part| part.origin.is_left_over);
+    let is_under_test = |origin: &Origin| origin.is_left_over || origin.is_the_projects && !has_library;
+    let hides_code_under_test = is_glue || parts.iter().any(|part| is_under_test(&part.origin));
     let names: BTreeSet<_> = parts.into_iter().map(|part| part.origin.name).collect();
     (!names.is_empty()).then(|| Uninstrumented { parts: names.into_iter().collect(), hides_code_under_test })
 }
@@ -103,7 +104,7 @@ fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
         if index > 0 && !module.has_counters {
             let calls = calls_to(&module.blind_exports.keys().cloned().collect(), modules);
             if calls > 0 && !names::is_toolchain_library(&module.path) {
-                parts.push(Part { origin: origin::of_library(&module.path), calls });
+                parts.push(Part { origin: search.of_file(&module.path), calls });
             }
             continue;
         }
@@ -120,13 +121,13 @@ fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
 }
 
 /// Those that instrumented code calls, other than the languages' own.
-fn system_libraries(modules: &[Module]) -> Vec<Part> {
+fn system_libraries(modules: &[Module], search: &Search) -> Vec<Part> {
     let program = &modules[0];
     let loaded = program.loader.as_ref().map(|loader| libraries::loaded_by(loader, &program.path));
     let is_wanted = |path: &PathBuf| libraries::is_the_systems(path) && !names::is_toolchain_library(path);
     let part = |path: PathBuf| {
         let calls = calls_to(&code::exports(&path)?, modules);
-        (calls > 0).then(|| Part { origin: origin::of_library(&path), calls })
+        (calls > 0).then(|| Part { origin: search.of_file(&path), calls })
     };
     loaded.into_iter().flatten().filter(is_wanted).filter_map(part).collect()
 }

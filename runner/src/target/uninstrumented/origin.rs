@@ -21,27 +21,24 @@ use crate::target::{Target, libraries};
 const MAX_ENTRIES: usize = 50_000;
 const SYSTEM_ARCHIVES: &str = "/usr/lib/x86_64-linux-gnu";
 const BUILD_FILES: [&str; 4] = ["Makefile", "makefile", "GNUmakefile", "build.ninja"];
+const PLAIN_COMPILERS: [&str; 6] = ["cc", "c++", "gcc", "g++", "clang", "clang++"];
+/// Parts of the names of folders that hold other people's code.
+const THIRD_PARTY: [&str; 8] =
+    ["party", "vendor", "extern", "dep", "contrib", "prebuilt", "subprojects", "sdk"];
 
 #[derive(Debug, Clone)]
 pub(super) struct Origin {
     pub name: String,
     pub is_the_systems: bool,
+    /// The project's own build makes it.
+    pub is_the_projects: bool,
     /// The build that made it has made instrumented code too, so it took this file for up to date.
     pub is_left_over: bool,
 }
 
 impl Origin {
     fn named(name: String) -> Self {
-        Self { name, is_the_systems: false, is_left_over: false }
-    }
-}
-
-pub(super) fn of_library(path: &Path) -> Origin {
-    let is_the_systems = libraries::is_the_systems(path);
-    Origin {
-        name: shown(path),
-        is_the_systems,
-        is_left_over: !is_the_systems && is_built_with_instrumented(path),
+        Self { name, is_the_systems: false, is_the_projects: false, is_left_over: false }
     }
 }
 
@@ -49,6 +46,8 @@ pub(super) fn of_library(path: &Path) -> Origin {
 pub(super) struct Search {
     /// Files, and folders to look through, the likeliest first.
     roots: Vec<PathBuf>,
+    /// The target's folder and the working directory.
+    homes: Vec<PathBuf>,
 }
 
 impl Search {
@@ -57,8 +56,46 @@ impl Search {
             target.spec.flags.iter().map(|flag| PathBuf::from(flag.strip_prefix("-L").unwrap_or(flag)));
         let beside =
             std::path::absolute(&target.spec.path).ok().and_then(|path| Some(path.parent()?.to_owned()));
-        let roots = named.chain(beside).chain(env::current_dir());
-        Self { roots: roots.filter_map(|root| root.canonicalize().ok()).collect() }
+        let homes = beside.into_iter().chain(env::current_dir()).filter_map(|home| home.canonicalize().ok());
+        let homes: Vec<_> = homes.collect();
+        let roots = named.filter_map(|root| root.canonicalize().ok()).chain(homes.clone()).collect();
+        Self { roots, homes }
+    }
+
+    pub fn of_file(&self, path: &Path) -> Origin {
+        let folder = path.parent().unwrap_or(path);
+        let is_the_systems = libraries::is_the_systems(path);
+        let rules = build_rules(path).filter(|_| !is_the_systems);
+        let is_made_here = rules.as_ref().is_some_and(|rules| has_rule(rules, path));
+        let has_objects = || list(folder).any(|file| file.extension().is_some_and(|kind| kind == "o"));
+        Origin {
+            name: shown(path),
+            is_the_systems,
+            is_the_projects: self.is_in_project(folder) && (is_made_here || rules.is_some() && has_objects()),
+            is_left_over: is_made_here && has_instrumented(folder),
+        }
+    }
+
+    fn of_object(&self, path: &Path, object: &ObjectFile, all: &[ObjectFile]) -> Origin {
+        let origin = self.of_file(path);
+        if all.iter().any(|other| other.is_instrumented) {
+            return Origin {
+                name: format!("{}({})", origin.name, object.name),
+                is_left_over: true,
+                ..origin
+            };
+        }
+        origin
+    }
+
+    /// Whether the folder lies above the target or the user, or below them and not among third-party code.
+    fn is_in_project(&self, folder: &Path) -> bool {
+        let is_own = |below: &Path| {
+            !below.iter().any(|name| {
+                THIRD_PARTY.iter().any(|word| name.to_string_lossy().to_lowercase().contains(word))
+            })
+        };
+        self.homes.iter().any(|home| home.starts_with(folder) || folder.strip_prefix(home).is_ok_and(is_own))
     }
 
     /// Leaves out the functions that were written in assembler, or that opt out of instrumentation.
@@ -87,7 +124,7 @@ impl Search {
                 let found: Vec<_> =
                     object.defines.iter().filter_map(|name| wanted.remove(name.as_str())).collect();
                 if !object.is_assembler {
-                    let origin = of_object(&path, object, &objects);
+                    let origin = self.of_object(&path, object, &objects);
                     origins.extend(found.into_iter().map(|function| (function, origin.clone())));
                 }
             }
@@ -109,35 +146,26 @@ fn describe(function: &Function, module: &Module) -> String {
     format!("the code of `{name}` in {}", module.path.file_name().unwrap_or_default().display())
 }
 
-fn of_object(path: &Path, object: &ObjectFile, all: &[ObjectFile]) -> Origin {
-    let is_mixed = all.iter().any(|other| other.is_instrumented);
-    let origin = of_library(path);
-    if is_mixed {
-        Origin { name: format!("{}({})", origin.name, object.name), is_left_over: true, ..origin }
-    } else {
-        origin
-    }
+/// The rules of the build that makes `path` with the compiler that it is given, if there is one beside it.
+fn build_rules(path: &Path) -> Option<String> {
+    let rules = BUILD_FILES.iter().find_map(|name| fs::read_to_string(path.with_file_name(name)).ok())?;
+    let mut programs = rules.lines().filter_map(|line| line.strip_prefix('\t')?.split_whitespace().next());
+    // Such a build means to leave something uninstrumented.
+    let names_a_compiler = programs.any(|program| PLAIN_COMPILERS.contains(&program.trim_start_matches('@')));
+    (!names_a_compiler).then_some(rules)
 }
 
-/// Whether the folder is that of a build, which has instrumented some other file there.
-fn is_built_with_instrumented(path: &Path) -> bool {
-    let Some(folder) = path.parent() else { return false };
-    // A pattern makes an object. An archive without a rule of its own is prebuilt.
-    let is_object = path.extension().is_some_and(|extension| extension == "o");
-    let is_built = |name: &&str| {
-        fs::read_to_string(folder.join(name)).is_ok_and(|rules| is_object || has_rule(&rules, path))
-    };
-    let is_instrumented =
-        |path: PathBuf| read_objects(&path, &BTreeMap::new()).iter().any(|object| object.is_instrumented);
-    BUILD_FILES.iter().any(is_built)
-        && list(folder).filter(|path| is_linker_input(path) || is_shared(path)).any(is_instrumented)
-}
-
-/// Whether a line of the build file makes `path`.
+/// A pattern makes an object. An archive that has no rule of its own may be prebuilt.
 fn has_rule(rules: &str, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let mut made = rules.lines().filter_map(|line| Some(line.split_once(':')?.0));
-    made.any(|targets| targets.split_whitespace().any(|target| target == name))
+    name.ends_with(".o") || made.any(|targets| targets.split_whitespace().any(|target| target == name))
+}
+
+/// Whether some object, archive or shared library in the folder is instrumented.
+fn has_instrumented(folder: &Path) -> bool {
+    let files = list(folder).filter(|path| is_linker_input(path) || is_shared(path));
+    files.flat_map(|path| read_objects(&path, &BTreeMap::new())).any(|object| object.is_instrumented)
 }
 
 fn is_linker_input(path: &Path) -> bool {
