@@ -76,6 +76,11 @@ impl Target {
     /// Looks at the target, and builds it if it is a source file. `on_build` is told before a compile.
     pub fn open(spec: &Spec, on_build: &mut dyn FnMut(&str)) -> Result<Self> {
         let mut spec = spec.clone();
+        for words in [&mut spec.args, &mut spec.flags] {
+            // A record holds a reference in the place of each secret.
+            *words = words.iter().map(|word| crate::secrets::reveal(word)).collect::<Result<_>>()?;
+            crate::secrets::learn_arguments(words);
+        }
         if let Some((file, function)) = python::split_function(&spec.path) {
             (spec.path, spec.python.function) = (file, Some(function));
         }
