@@ -109,3 +109,28 @@ fn a_committed_directory_survives_autocrlf() {
     let rechecked = Ran::of(project.command("triage --json").current_dir(project.path("clone"))).expect(1);
     assert_eq!(rechecked.each("status"), ["known"]);
 }
+
+#[test]
+fn a_report_shows_no_file_that_a_record_only_names() {
+    let (project, stem) = with_finding();
+    let record = project.text(&format!("{stem}.json")).replace("bug.c", "private");
+    project.write(&format!("{stem}.json"), record);
+    link(&project, &format!("{stem}.bin"), "private");
+    for format in ["html", "markdown", "sarif", "junit"] {
+        assert!(
+            !project.cgfuzz(&format!("report --{format} -")).expect(0).stdout.contains(PRIVATE),
+            "{format}"
+        );
+    }
+}
+
+#[test]
+fn a_link_in_a_remote_is_refused() {
+    let (project, _) = with_finding();
+    shell(&project, "mkdir elsewhere remote");
+    let sync = format!("triage --sync file://{}", project.path("remote").display());
+    project.cgfuzz(&sync).expect(1);
+    link(&project, "remote/findings", "elsewhere");
+    project.cgfuzz(&sync).expect(2).says("is a link");
+    assert!(project.list("elsewhere").is_empty());
+}
