@@ -12,13 +12,18 @@ pub mod report;
 #[doc(hidden)]
 pub mod case;
 #[doc(hidden)]
+pub mod checkup;
+#[doc(hidden)]
 pub mod cli;
+mod conditions;
 #[doc(hidden)]
 pub mod error;
 #[doc(hidden)]
 pub mod export;
 #[doc(hidden)]
 pub mod files;
+#[doc(hidden)]
+pub mod gate;
 #[doc(hidden)]
 pub mod import;
 #[doc(hidden)]

@@ -1,12 +1,13 @@
 //! Runs one case in a process of its own, and says which bugs it showed.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use cgfuzz_runner::service::{Asked, Service};
 use cgfuzz_runner::session::{Leaks, Purpose, Request};
 use cgfuzz_runner::{Failure, Fate, Session, Target};
+use rustix::process::Signal;
 
 use crate::analysis::{Analyzer, Diagnosis};
 use crate::error::{Error, Result};
@@ -17,6 +18,7 @@ use crate::subject::{Subject, Tested};
 
 const CACHED_RUNS: usize = 512;
 const OVER_MEMORY: &str = "resident memory over the limit";
+const LOST_REPORT: &str = "a sanitizer reported an error, but its text was lost";
 
 pub type Diagnoses = Arc<[Diagnosis]>;
 
@@ -41,6 +43,14 @@ impl Trial {
     pub fn from_scratch(timeout: Duration) -> Self {
         Self { is_from_scratch: true, ..Self::full(timeout) }
     }
+}
+
+/// The signal that ended a run, if it is one that users, job runners and the kernel's OOM killer send.
+pub(crate) fn outside_signal(failure: &Failure) -> Option<i32> {
+    [Signal::KILL, Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT]
+        .map(Signal::as_raw)
+        .into_iter()
+        .find(|&signal| failure.fate == Fate::Signaled(signal))
 }
 
 /// The reports of a failure. Its fate decides what kind there must be; the text only fills them in.
@@ -70,8 +80,7 @@ pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
     };
     reports.extend(ending);
     if reports.is_empty() && !failure.is_silenced {
-        reports
-            .push(Report::without_stack("unknown", "a sanitizer reported an error, but its text was lost"));
+        reports.push(Report::without_stack("unknown", LOST_REPORT));
     }
     reports
 }
@@ -87,6 +96,8 @@ pub struct Probe {
     pub elapsed: Duration,
     /// Why the last case, if it passed, does not show that a bug is gone.
     pub(crate) doubt: Option<String>,
+    /// Why the last case says nothing about the target at all: it was ended from outside, or its report is lost.
+    pub(crate) mishap: Option<String>,
 }
 
 impl Probe {
@@ -106,7 +117,17 @@ impl Probe {
             diagnosed,
             elapsed: Duration::ZERO,
             doubt: None,
+            mishap: None,
         }
+    }
+
+    /// A probe of the same program, started in another way.
+    pub(crate) fn for_variant(&self, subject: &Subject<Tested>) -> Self {
+        Self::sharing(subject, Arc::clone(&self.analyzer))
+    }
+
+    pub(crate) fn analyzer(&self) -> MutexGuard<'_, Analyzer> {
+        lock(&self.analyzer)
     }
 
     pub fn take_warnings(&self) -> Vec<String> {
@@ -114,7 +135,12 @@ impl Probe {
     }
 
     pub(crate) fn diagnose(&self, reports: Vec<Report>) -> Vec<Diagnosis> {
-        lock(&self.analyzer).diagnose(reports)
+        let mut found = lock(&self.analyzer).diagnose(reports);
+        // The target's output is masked already, but its source may have a secret written in it.
+        for source in found.iter_mut().filter_map(|diagnosis| diagnosis.source.as_mut()) {
+            *source = cgfuzz_runner::secrets::mask(source);
+        }
+        found
     }
 
     /// Whether a leak would be seen.
@@ -140,7 +166,6 @@ impl Probe {
         let mut found = self.diagnose(run.fault.iter().map(service::report_of).collect());
         for diagnosis in &mut found {
             diagnosis.text = curl::append(&diagnosis.text, &sequence, service.spec());
-            diagnosis.source = diagnosis.source.take().map(|source| service.secrets().scrub(&source));
         }
         Ok(found.into())
     }
@@ -172,6 +197,12 @@ impl Probe {
             }
         }
         self.session = Some(session);
+        let is_lost = reports.iter().any(|report| report.message == LOST_REPORT);
+        let signal = failures
+            .iter()
+            .find_map(outside_signal)
+            .map(|signal| format!("its run was ended by signal {signal}"));
+        self.mishap = signal.or_else(|| is_lost.then(|| LOST_REPORT.to_owned()));
         Ok(if trial.is_quick { self.diagnose_quickly(reports) } else { self.diagnose(reports).into() })
     }
 

@@ -4,13 +4,13 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use cgfuzz_runner::build::Sanitizers;
-use cgfuzz_runner::service::{Fault, Service, ServiceSpec};
+use cgfuzz_runner::service::{Fault, Service};
 use cgfuzz_runner::target::users_sanitizer_settings;
 use cgfuzz_runner::{Failure, Limits, Spec, Target};
 
 use crate::analysis::{self, Analyzer};
 use crate::report::Report;
-use crate::store::{Command, Conditions, Exposure, Store};
+use crate::store::{Command, Conditions, Store};
 use crate::{files, probe, service};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -24,6 +24,10 @@ pub struct Subject<T = Target> {
     pub target: T,
     pub limits: Limits,
     pub ignored_frames: Vec<String>,
+    /// For a build of `--check`, the name of the target that it checks.
+    pub check_of: Option<String>,
+    /// It may pass although its coverage does not react to the input.
+    pub allows_inert: bool,
 }
 
 /// Either kind of target. A search knows which it has, and triage takes both.
@@ -102,12 +106,12 @@ pub fn check_name(name: &str) -> Result<String, String> {
 
 impl<T: Clone + Into<Tested>> Subject<T> {
     pub fn new(name: String, target: T, limits: Limits) -> Self {
-        Self { name, target, limits, ignored_frames: Vec::new() }
+        Self { name, target, limits, ignored_frames: Vec::new(), check_of: None, allows_inert: false }
     }
 
     pub fn to_tested(&self) -> Subject<Tested> {
-        let Self { name, target, limits, ignored_frames } = self.clone();
-        Subject { name, target: target.into(), limits, ignored_frames }
+        let Self { name, target, limits, ignored_frames, check_of, allows_inert } = self.clone();
+        Subject { name, target: target.into(), limits, ignored_frames, check_of, allows_inert }
     }
 }
 
@@ -136,59 +140,14 @@ impl Subject<Tested> {
             memory_limit: self.limits.memory,
             ignored_frames: self.ignored_frames.clone(),
             sanitizer_options: self.sanitizer_options(),
+            allow_inert: self.allows_inert,
         }
+        .concealed()
     }
 
-    fn sanitizer_options(&self) -> Option<String> {
+    pub(crate) fn sanitizer_options(&self) -> Option<String> {
         let (settings, sanitizers) = (users_sanitizer_settings(), self.target.sanitizers());
         (!settings.is_empty() && sanitizers.names().next().is_some()).then(|| Conditions::hash(&settings))
-    }
-
-    /// Why an input that passes now would not show that a finding of `class` is fixed, if so.
-    pub(crate) fn cannot_clear(&self, exposure: &Exposure, class: &str) -> Option<String> {
-        let target = match &self.target {
-            Tested::Program(target) => target,
-            Tested::Service(service) => return self.service_cannot_clear(service.spec(), exposure, class),
-        };
-        if let Some(missing) = exposure.sanitizers.names().find(|name| !target.sanitizers.has(name)) {
-            return Some(format!("this build lacks the {missing} sanitizer"));
-        }
-        let then = Conditions::when_found(exposure)?;
-        let now = &target.spec;
-        let counts_same_exits = then.crash_exit_codes.iter().all(|code| now.crash_exit_codes.contains(code));
-        let problem = match class {
-            _ if then.arguments != Conditions::hash(&now.args) => "the target's arguments differ",
-            _ if then.input != now.input => "the target gets its input in another way",
-            _ if then.function != now.python.function => "another function takes the input",
-            _ if now.python.expect.iter().any(|name| !then.expect.contains(name)) => "--expect names more",
-            _ if !counts_same_exits => "--crash-exit-code differs",
-            _ if then.sanitizer_options != self.sanitizer_options()
-                && exposure.sanitizers.names().next().is_some() =>
-            {
-                "ASAN_OPTIONS or another sanitizer's variable has changed since it last failed"
-            }
-            "timeout" if self.limits.timeout.as_secs_f64() > then.timeout_seconds => "--timeout is longer",
-            "out-of-memory" if self.limits.memory > then.memory_limit => "--memory-limit is higher",
-            _ => return None,
-        };
-        Some(problem.to_owned())
-    }
-
-    fn service_cannot_clear(&self, now: &ServiceSpec, exposure: &Exposure, class: &str) -> Option<String> {
-        if class == service::SPEC_VIOLATION && now.check_against.is_none() {
-            return Some("--check-replies is not given".to_owned());
-        }
-        let then = Conditions::when_found(exposure)?;
-        let problem = match class {
-            _ if now.credentials.len() < then.credentials => "fewer credentials are given",
-            _ if then.sees_stacks && !now.sees_stacks() => {
-                "without --start or an agent it cannot be recognised"
-            }
-            "timeout" if self.limits.timeout.as_secs_f64() > then.timeout_seconds => "--timeout is longer",
-            "out-of-memory" if self.limits.memory > then.memory_limit => "--memory-limit is higher",
-            _ => return None,
-        };
-        Some(problem.to_owned())
     }
 }
 

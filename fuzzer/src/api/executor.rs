@@ -4,19 +4,20 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_runner::service::{Asked, Fault, Reply, Run, Sequence, Symptom};
+use cgfuzz_runner::{Error, Failure, Fate};
 use cgfuzz_triage::locking::lock;
 use cgfuzz_triage::pipeline::Intake;
 use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl_bolts::tuples::RefIndexable;
 use serde_json::Value;
 
-use super::Campaign;
 use super::links::Links;
 use super::parts::{Feature, Fuzzer, Input, Manager, Observers, RunObserver, State};
+use super::{Campaign, GRACE};
 
 /// Replies that differ without end, as those that echo their input, must not fill the corpus.
 const OUTLINES_PER_STATUS: usize = 8;
@@ -67,7 +68,12 @@ impl ServiceExecutor {
         (asked.logs_comparisons, asked.wants_case) = (logs_comparisons, &wants_case);
         // A run that logs is told of every line, the settled ones too.
         asked.settles_lines = !logs_comparisons;
-        let run = campaign.service.run(sequence, &asked, &campaign.cancel)?;
+        let started = Instant::now();
+        let run = campaign.service.run(sequence, &asked, &campaign.cancel);
+        if matches!(run, Err(Error::Cancelled)) && started.elapsed() >= GRACE {
+            self.intake.suspect(&Failure::new(Fate::TimedOut, String::new()), &sequence.to_bytes())?;
+        }
+        let run = run?;
         if let (Some(fault), Some((earlier, failing))) = (&run.fault, &run.case) {
             self.intake.record_fault(fault, earlier, failing)?;
         }

@@ -16,7 +16,7 @@ use cgfuzz_triage::cli::units;
 use cgfuzz_triage::files;
 use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};
 use cgfuzz_triage::remote::Link;
-use cgfuzz_triage::store::Store;
+use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::{self, Subject};
 use cgfuzz_triage::text::plural;
 
@@ -25,7 +25,7 @@ use super::schema::TYPES;
 use super::{Engine, Progress, Start};
 use crate::corpus::CorpusFolder;
 use crate::dictionary;
-use crate::search::{self, Course, Recorder, Summary, Supervisor};
+use crate::search::{self, Course, Health, Recorder, Summary, Supervisor};
 
 // Every option here, the flattened ones too, is also a key of a service in `cgfuzz.toml`.
 #[derive(Debug, Clone, clap::Args)]
@@ -92,9 +92,8 @@ impl Job {
     pub fn open(&self, console: &mut Console) -> Result<Ready> {
         let description = Description::read(&self.spec, &self.exclude)?;
         let mut seeds = Vec::new();
-        for path in self.seeds.iter().map(|path| files::walk(path)).collect::<Result<Vec<_>, _>>()?.concat() {
-            let parsed = Sequence::parse(&files::read_input(&path)?).map_err(anyhow::Error::msg);
-            seeds.push(parsed.with_context(|| format!("{} is not a sequence of requests", path.display()))?);
+        for path in &self.seeds {
+            seeds.extend(crate::corpus::read_sequences(path, console)?);
         }
         let tokens =
             self.dict.iter().map(|path| dictionary::read(path)).collect::<Result<Vec<_>>>()?.concat();
@@ -102,6 +101,7 @@ impl Job {
         let spec = self.service_spec(&description)?;
         let mut subject = service::open(console, &self.name(), &spec, limits)?;
         subject.ignored_frames.clone_from(&self.ignore_frame);
+        subject.allows_inert = self.course.health.allow_inert;
         description.passed_over.iter().for_each(|problem| console.warn(&format!("passed over {problem}")));
         for (name, place) in &description.unknown_types {
             console.warn(&format!(
@@ -147,9 +147,20 @@ impl Job {
         Ok(Pipeline::start(store, &ready.subject, settings)?)
     }
 
+    fn corpus_path(&self) -> PathBuf {
+        self.corpus.clone().unwrap_or_else(|| Path::new("corpus").join(self.name()))
+    }
+
+    /// To be asked once the service's last search in the job has ended.
+    pub fn health(&self, ready: &Ready, summary: &Summary, store: &Store) -> Health {
+        let corpus =
+            CorpusUse { target: self.name(), arguments: self.exclude.clone(), folder: self.corpus_path() };
+        Health::of_service(ready.subject.allows_inert, corpus, summary, store)
+    }
+
     fn start(&self, ready: &Ready, console: &mut Console) -> Result<Start> {
-        let path = self.corpus.clone().unwrap_or_else(|| Path::new("corpus").join(&ready.subject.name));
-        let (folder, stored) = CorpusFolder::open(&path)?;
+        let (folder, stored) = CorpusFolder::open(&self.corpus_path())?;
+        folder.passed_over().iter().for_each(|warning| console.warn(warning));
         let parsed = stored.iter().filter_map(|input| Sequence::parse(input).ok());
         let mut sequences: Vec<_> = ready.seeds.iter().cloned().chain(parsed).collect();
         sequences.retain(|sequence| ready.description.allows(sequence));
@@ -192,7 +203,7 @@ impl Job {
                     (stop.clone(), rng_seed),
                     start,
                     pipeline,
-                );
+                )?;
                 search::supervise(&engine, stop, pipeline, console, &mut |summary, console| {
                     followers.tick(&engine, summary, console);
                 });

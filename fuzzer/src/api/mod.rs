@@ -33,6 +33,7 @@ use cgfuzz_triage::locking::lock;
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::remote::Arrivals;
 use cgfuzz_triage::subject::Subject;
+use cgfuzz_triage::threads;
 use description::Description;
 pub use job::{Job, Ready};
 use tally::Tally;
@@ -40,6 +41,10 @@ use tally::Tally;
 use crate::corpus::CorpusFolder;
 use crate::engine::StopReason;
 use crate::search::{Coverage, LineCount, Search, StopOptions, Summary};
+
+/// A request that is under way when the time is up gets this long. If that is too short, triage sees
+/// whether it is a hang.
+const GRACE: Duration = Duration::from_millis(300);
 
 /// What the search begins with.
 struct Start {
@@ -82,7 +87,9 @@ impl Campaign {
     /// The first reason stands.
     fn end(&self, reason: StopReason) {
         let _ = self.stop_reason.set(reason);
-        self.cancel.set();
+        if reason != StopReason::Time {
+            self.cancel.set();
+        }
     }
 
     fn is_stopped(&self) -> bool {
@@ -96,6 +103,7 @@ struct Engine {
     thread: JoinHandle<Result<()>>,
     /// Nothing is ever sent: it disconnects when the thread ends.
     running: Receiver<()>,
+    stopped: OnceLock<Instant>,
 }
 
 impl Engine {
@@ -105,7 +113,7 @@ impl Engine {
         (stop, rng_seed): (StopOptions, u64),
         start: Start,
         pipeline: &Pipeline,
-    ) -> Self {
+    ) -> Result<Self> {
         let campaign = Arc::new(Campaign {
             description: Arc::clone(description),
             service: subject.target.clone(),
@@ -118,20 +126,23 @@ impl Engine {
             progress: Mutex::default(),
         });
         let ((alive, running), shared, intake) = (mpsc::channel(), Arc::clone(&campaign), pipeline.intake());
-        let thread = std::thread::spawn(move || {
+        let thread = threads::spawn(move || {
             let _alive = alive;
             worker::run(&shared, start, intake)
-        });
-        Self { campaign, thread, running }
+        })?;
+        Ok(Self { campaign, thread, running, stopped: OnceLock::new() })
     }
 
     /// To be called once `wait` has returned true.
     fn finish(self) -> Result<(Summary, Progress)> {
-        let summary = self.summary();
+        let mut summary = self.summary();
         self.thread
             .join()
             .map_err(|_| anyhow!("the search hit an internal error; what it found is stored"))??;
-        Ok((summary, std::mem::take(&mut lock(&self.campaign.progress))))
+        let progress = std::mem::take(&mut *lock(&self.campaign.progress));
+        summary.replies =
+            Some(progress.tally.replies(&self.campaign.description, &self.campaign.service.spec().url));
+        Ok((summary, progress))
     }
 }
 
@@ -141,6 +152,9 @@ impl Search for Engine {
     }
 
     fn wait(&self, patience: Duration) -> bool {
+        if self.campaign.is_stopped() && self.stopped.get_or_init(Instant::now).elapsed() >= GRACE {
+            self.campaign.cancel.set();
+        }
         self.running.recv_timeout(patience) == Err(RecvTimeoutError::Disconnected)
     }
 
@@ -162,6 +176,8 @@ impl Search for Engine {
         let kind = if total > 0 { "lines" } else { "none" };
         Summary {
             sync: None,
+            replies: None,
+            starting_inputs: None,
             executions: progress.executions,
             seconds: self.elapsed().as_micros() as f64 / 1e6,
             workers: 1,

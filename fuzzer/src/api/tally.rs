@@ -1,14 +1,16 @@
 //! What a search has reached: statuses by operation, and source lines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use cgfuzz_runner::service::lcov::Lines;
+use cgfuzz_triage::gate::health::Reach;
 use cgfuzz_triage::text::printable;
 use serde::Serialize;
 
-use super::description::Description;
+use super::description::{Description, Operation};
 use crate::coverage::{Input, Method, Phase, Report};
+use crate::search::Replies;
 
 #[derive(Debug, Default)]
 pub struct Tally {
@@ -50,6 +52,46 @@ impl Tally {
     pub fn is_all(&self, wanted: u16) -> bool {
         !self.statuses.is_empty()
             && self.statuses.values().flat_map(BTreeMap::keys).all(|&status| status == wanted)
+    }
+
+    /// A redirect counts as a success only where the description lists it, since it may lead to a login.
+    pub fn replies(&self, description: &Description, url: &str) -> Replies {
+        let has_succeeded = |operation: &&Operation| {
+            let is_listed = |status: u16| {
+                operation
+                    .statuses
+                    .iter()
+                    .any(|listed| status.to_string().starts_with(listed.trim_end_matches(['X', 'x'])))
+            };
+            let mut statuses =
+                self.statuses.get(&operation.template.operation()).into_iter().flat_map(BTreeMap::keys);
+            statuses.any(|&status| status < 300 || status < 400 && is_listed(status))
+        };
+        let covered = description.operations.iter().filter(has_succeeded).count();
+        Replies {
+            operations: Reach { covered, total: description.operations.len() },
+            complaint: (covered == 0).then(|| self.complaint(description, url)),
+        }
+    }
+
+    fn complaint(&self, description: &Description, url: &str) -> String {
+        let statuses: BTreeSet<u16> = self.statuses.values().flat_map(BTreeMap::keys).copied().collect();
+        let advice = match (statuses.first(), description.base_path()) {
+            (None, _) => {
+                return format!("{url} answered no request; see why it hangs or drops the connection");
+            }
+            (Some(300..=399 | 401 | 403), _) => {
+                "give valid credentials with --bearer-env, --basic-env, --api-key-env or --header".to_owned()
+            }
+            (Some(404), Some((path, _))) => {
+                format!("--url must end with the API's base path, which in the description is {path}")
+            }
+            (Some(404), None) => "--url must end with the API's base path".to_owned(),
+            (Some(500..), _) => "fix that first, since nothing behind it was fuzzed".to_owned(),
+            _ => "check the description, or give --seeds with requests that it accepts".to_owned(),
+        };
+        let statuses: Vec<_> = statuses.iter().map(u16::to_string).collect();
+        format!("{url} answered {} to every request; {advice}", statuses.join(" or "))
     }
 
     pub fn into_report(self, lines: &Lines) -> Report {

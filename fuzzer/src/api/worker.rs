@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cgfuzz_runner::service::{Run, Sequence};
 use cgfuzz_triage::files::content_name;
 use cgfuzz_triage::locking::lock;
@@ -84,9 +84,16 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
 impl Worker {
     fn search(&mut self, stored: &[Sequence]) -> Result<()> {
         self.try_every_operation()?;
-        self.check_access()?;
+        self.check_access();
         self.check_agent();
         stored.iter().try_for_each(|sequence| self.evaluate(sequence).map(drop))?;
+        // A search that ends by a count could end before the common corpus has come.
+        let is_counted = self.campaign.stop.iterations.or(self.campaign.stop.plateau).is_some();
+        while is_counted && !self.campaign.is_stopped() && self.arrivals.as_ref().is_some_and(Arrivals::wait)
+        {
+            self.take_in_arrivals()?;
+        }
+        lock(&self.campaign.progress).has_loaded = !self.campaign.is_stopped();
         self.phase = Phase::Fuzzing;
         self.check_counts();
         while !self.campaign.is_stopped() {
@@ -143,32 +150,21 @@ impl Worker {
         Ok(())
     }
 
-    fn check_access(&self) -> Result<()> {
+    fn check_access(&self) {
         let mut progress = lock(&self.campaign.progress);
-        let url = &self.campaign.service.spec().url;
-        ensure!(
-            !progress.tally.is_all(401),
-            "{url} answered 401 to every request; give valid credentials with --bearer-env, --basic-env, --api-key-env or --header"
-        );
         let statuses = progress.tally.statuses.values();
         let refused =
             statuses.filter(|counts| counts.keys().all(|status| matches!(status, 401 | 403))).count();
-        if progress.tally.is_all(404) {
-            let hint = self
-                .campaign
-                .description
-                .base_path()
-                .map(|(path, _)| format!(", which in the description is {path}"));
-            progress.warnings.push(format!(
-                "every request was answered 404; --url must end with the API's base path{}",
-                hint.unwrap_or_default()
-            ));
+        if progress.tally.is_all(401) {
+            // No mutation gets past that, so the time would be wasted. The verdict says why.
+            self.campaign.end(StopReason::Error);
+        } else if progress.tally.is_all(404) {
+            progress.warnings.push("every request so far was answered 404; check --url".to_owned());
         } else if refused > 0 {
             progress
                 .warnings
                 .push(format!("{refused} of the operations answered only 401 or 403; check the credentials"));
         }
-        Ok(())
     }
 
     /// An agent in the wrong process, or on the wrong code, leaves the search blind.
@@ -274,6 +270,7 @@ impl Worker {
             return Ok(());
         }
         self.iterations += 1;
+        lock(&self.campaign.progress).mutants = self.iterations;
         if run(self, mutant)? {
             self.last_find = self.iterations;
         }
@@ -326,8 +323,9 @@ impl Worker {
 
     /// A seed may hold a secret, and the corpus may be committed or sent to other machines.
     fn stored_form(&self, sequence: &Sequence) -> Vec<u8> {
-        let (mut stored, secrets) = (sequence.clone(), self.campaign.service.secrets());
-        stored.requests.iter_mut().for_each(|request| secrets.scrub_values(&mut request.values));
+        let mut stored = sequence.clone();
+        let secrets = cgfuzz_runner::secrets::known();
+        stored.requests.iter_mut().for_each(|request| secrets.mask_values(&mut request.values));
         stored.to_bytes()
     }
 

@@ -1,25 +1,21 @@
 //! One target through a job: its turns, the triage that they leave, and the pruning of its corpus.
 
-use std::collections::{BTreeSet, HashSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
-use cgfuzz_runner::Session;
-use cgfuzz_runner::session::{Cancel, Purpose};
+use cgfuzz_runner::session::Cancel;
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::{describe, findings, interrupts};
-use cgfuzz_triage::files;
+use cgfuzz_triage::gate::health::Problem;
+use cgfuzz_triage::gate::{BuildEvidence, Doubt, Policy, Recheck, TargetEvidence};
 use cgfuzz_triage::pipeline::Outcome;
 use cgfuzz_triage::store::Store;
-use cgfuzz_triage::text::plural;
 
 use super::config::TargetConfig;
+use super::prune;
 use super::work::Opened;
-use crate::cmin::{self, Keep};
 use crate::engine::StopReason;
-use crate::search::{Recorder, StatsFile, Supervisor};
+use crate::search::{Health, Recorder, StatsFile, Supervisor};
 
 pub struct Member {
     pub config: TargetConfig,
@@ -27,16 +23,12 @@ pub struct Member {
     pub recorder: Recorder,
     pub ready: Option<Opened>,
     pub error: Option<String>,
-    /// Whether a turn got past its starting inputs.
-    pub has_mutated: bool,
-    /// The ids of the findings that failed in this job, and of those that it found fixed.
-    pub met: BTreeSet<String>,
-    pub fixed: BTreeSet<String>,
-    pub untriaged: usize,
+    /// What its turns have learnt of each build.
+    builds: Vec<BuildEvidence>,
+    health: Option<Health>,
     pub pruned: usize,
     pub turns: u64,
     unpolished: usize,
-    has_rechecked: bool,
     /// A corpus in the state folder. One that the user named may be in version control.
     prunable: Option<PathBuf>,
 }
@@ -52,14 +44,11 @@ impl Member {
             config,
             ready: None,
             error: None,
-            has_mutated: false,
-            met: BTreeSet::new(),
-            fixed: BTreeSet::new(),
-            untriaged: 0,
+            builds: Vec::new(),
+            health: None,
             pruned: 0,
             turns: 0,
             unpolished: 0,
-            has_rechecked: false,
             prunable,
         }
     }
@@ -73,12 +62,17 @@ impl Member {
         self.ready.is_some() && self.error.is_none()
     }
 
+    pub fn untriaged(&self) -> usize {
+        self.builds.iter().map(|build| build.untriaged).sum()
+    }
+
     fn absorb(&mut self, outcome: Outcome) {
-        self.met.extend(outcome.findings.into_iter().map(|record| record.id));
-        self.fixed.extend(outcome.fixed);
-        self.fixed.retain(|id| !self.met.contains(id));
-        (self.untriaged, self.unpolished) = (outcome.untriaged, outcome.unpolished);
-        self.has_rechecked |= outcome.unchecked == 0;
+        self.unpolished = outcome.unpolished;
+        if self.builds.is_empty() {
+            self.builds = outcome.builds;
+        } else {
+            self.builds.iter_mut().zip(outcome.builds).for_each(|(build, later)| build.extend(later));
+        }
     }
 
     /// Fuzzes for at most `time`. Returns whether the target is done for this job: its own limits
@@ -108,7 +102,6 @@ impl Member {
                     summary.stop_reason,
                     Some(StopReason::Iterations | StopReason::Plateau | StopReason::FirstFinding)
                 );
-                self.has_mutated |= is_content;
                 is_content || own_time.is_some_and(|time| summary.seconds >= time.as_secs_f64())
             }
             Err(error) => {
@@ -119,7 +112,10 @@ impl Member {
     }
 
     pub fn has_triage_left(&self) -> bool {
-        self.is_usable() && (self.untriaged + self.unpolished > 0 || !self.has_rechecked)
+        let mut rechecks = self.builds.iter().flat_map(|build| build.rechecks.values());
+        let has_unchecked =
+            self.builds.is_empty() || rechecks.any(|recheck| *recheck == Recheck::Unknown(Doubt::NoTime));
+        self.is_usable() && (self.untriaged() + self.unpolished > 0 || has_unchecked)
     }
 
     pub fn finish_triage(&mut self, store: &Store, workers: usize, time: Duration) {
@@ -134,59 +130,50 @@ impl Member {
         }
     }
 
+    /// To be called after its last turn.
+    pub fn examine(&mut self, store: &Store) {
+        let (Some(ready), Some(total)) = (&self.ready, self.recorder.total()) else { return };
+        match self.config.job.health(ready, total, store) {
+            Ok(health) => self.health = Some(health),
+            Err(error) => self.fail(&describe(&error)),
+        }
+    }
+
+    pub fn evidence(&mut self, is_replay: bool) -> TargetEvidence {
+        if self.error.is_none() && self.health.is_none() && interrupts::count() > 0 {
+            self.fail("the job was interrupted before it was fuzzed");
+        }
+        let mut builds = self.builds.clone();
+        if builds.is_empty() {
+            builds.push(BuildEvidence { name: self.config.name.clone(), ..BuildEvidence::default() });
+        }
+        match &self.health {
+            Some(health) => health.add_to(&mut builds),
+            None => builds[0].problem = self.error.is_none().then_some(Problem::NoInputRan),
+        }
+        let is_empty = self.recorder.total().is_some_and(|total| total.starting_inputs == Some(0));
+        if is_replay && is_empty && builds.iter().all(|build| build.rechecks.is_empty()) {
+            builds[0].problem.get_or_insert(Problem::NothingToReplay);
+        }
+        let policy = Policy {
+            fail_on: self.config.job.course().triage.fail_on,
+            fail_on_timeout: self.config.policy.fail_on_timeout,
+            fail_on_out_of_memory: self.config.policy.fail_on_out_of_memory,
+        };
+        TargetEvidence { policy, error: self.error.clone(), builds }
+    }
+
     /// A corpus that could not be pruned is still a good one, so that is only a warning.
     pub fn prune(&mut self, cancel: &Cancel) {
-        match self.remove_redundant(cancel) {
+        let (Some(Opened::Program(ready)), Some(folder)) = (&self.ready, &self.prunable) else { return };
+        match prune::remove_redundant(&ready.subject, folder, cancel) {
             Ok(count) => self.pruned = count,
             Err(_) if cancel.is_set() => self.console.warn("there was no time to prune the corpus"),
             Err(error) => self.console.warn(&format!("the corpus was not pruned: {error:#}")),
         }
     }
 
-    fn remove_redundant(&self, cancel: &Cancel) -> Result<usize> {
-        let (Some(Opened::Program(ready)), Some(folder)) = (&self.ready, &self.prunable) else {
-            return Ok(0);
-        };
-        let subject = &ready.subject;
-        if !subject.target.has_edges() && !subject.target.has_lines() {
-            return Ok(0);
-        }
-        let mut limits = subject.limits.clone();
-        limits.cancel = cancel.clone();
-        let mut session = Session::start(&subject.target, limits, Purpose::Search)?;
-        // An input that a bug cuts short today has its coverage back after the fix.
-        let mut failing = HashSet::new();
-        let selection =
-            cmin::select(&mut session, files::walk(folder)?, Keep::AllCounts, &mut |session, stop, _| {
-                if stop.failure.is_some() {
-                    failing.insert(folder.join(files::content_name(session.input(stop.index))));
-                }
-                if cancel.is_set() { Err(cgfuzz_runner::Error::Cancelled.into()) } else { Ok(()) }
-            })?;
-        let redundant =
-            selection.dropped.iter().filter(|(path, _)| selection.edges > 0 && !failing.contains(path));
-        Ok(redundant.filter(|(path, _)| fs::remove_file(path).is_ok()).count())
-    }
-
-    /// Makes it an error if the job did not do its work on this target, however that came about.
-    pub fn check_work(&mut self, fails_gate: bool) {
-        let (executions, passes) = self.recorder.total().map_or((0, 0), |sum| (sum.executions, sum.passes));
-        let problem = match () {
-            () if self.error.is_some() => return,
-            () if !self.has_mutated && interrupts::count() > 0 => {
-                "the job was interrupted before it was fuzzed".to_owned()
-            }
-            () if executions == 0 => "there was no time to fuzz it; raise --time".to_owned(),
-            () if !self.has_mutated => "its starting inputs took all its time; raise --time".to_owned(),
-            () if !self.has_rechecked => {
-                "there was no time to re-check its findings; raise --time".to_owned()
-            }
-            () if passes == 0 && !fails_gate => format!(
-                "every one of its {} failed, so nothing behind that bug was fuzzed",
-                plural(executions as usize, "execution")
-            ),
-            () => return,
-        };
-        self.fail(&problem);
+    pub fn keep_baseline(&self, store: &Store) -> anyhow::Result<()> {
+        self.health.as_ref().map_or(Ok(()), |health| health.keep_as_baseline(store))
     }
 }

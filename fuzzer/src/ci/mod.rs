@@ -11,12 +11,13 @@ pub mod config;
 pub mod discover;
 mod member;
 mod prepare;
+mod prune;
 mod schedule;
 mod shell;
 mod turns;
-mod verdict;
 mod work;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -24,10 +25,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::cli::verdict::{self, Decision};
 use cgfuzz_triage::cli::{Exit, interrupts};
 use cgfuzz_triage::error::Context;
-use cgfuzz_triage::export::{Export, Format, JobResult};
+use cgfuzz_triage::export::{Export, Format, JobResult, TargetResult};
+use cgfuzz_triage::gate::Verdict;
 use cgfuzz_triage::store::{NIGHTLY_STATE, Record, Store, Suppression};
+use cgfuzz_triage::text::plural;
 use config::Config;
 pub use member::Member;
 
@@ -65,16 +69,20 @@ pub struct Plan {
     pub time: Duration,
     /// Whether the configuration has more targets than this job.
     pub is_partial: bool,
+    /// Whether it only runs what is stored.
+    pub is_replay: bool,
 }
 
 /// A job whose reports are written.
 pub struct Finished {
-    pub exit: Exit,
+    pub verdict: Verdict,
     pub result: JobResult,
     pub members: Vec<Member>,
     pub records: Vec<Record>,
     pub store: Store,
     pub reports: PathBuf,
+    /// The names of all builds of its targets.
+    builds: BTreeSet<String>,
 }
 
 pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
@@ -95,19 +103,36 @@ pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
     turns::fuzz(&mut members, &store, cores, deadlines);
     turns::close(&mut members, &store, cores, deadlines.closing);
 
-    let mut listing = store.list()?;
-    listing.damaged.iter().for_each(|damage| console.error(&damage.to_string()));
-    let is_ours =
-        |record: &Record| members.iter().any(|member| record.targets.contains_key(&member.config.name));
-    listing.records.retain(|record| !plan.is_partial || is_ours(record));
-    for record in listing.records.iter().filter(|record| record.status.is_open() && !is_ours(record)) {
+    let evidence: Vec<_> = members.iter_mut().map(|member| member.evidence(plan.is_replay)).collect();
+    let builds: BTreeSet<_> =
+        evidence.iter().flat_map(|target| &target.builds).map(|build| build.name.clone()).collect();
+    let Decision { verdict, mut records, .. } =
+        verdict::decide(&store, evidence, interrupts::count() > 0, console)?;
+    for (member, target) in members.iter_mut().zip(&verdict.targets) {
+        target.problem.iter().for_each(|problem| member.fail(problem));
+    }
+    let mut healthy: Vec<_> = members
+        .iter_mut()
+        .zip(&verdict.targets)
+        .filter(|(_, target)| target.is_healthy)
+        .map(|(member, _)| member)
+        .collect();
+    if !plan.is_replay {
+        turns::prune(healthy.iter_mut().map(|member| &mut **member).collect(), cores, deadlines.closing);
+    }
+    healthy.iter().try_for_each(|member| member.keep_baseline(&store))?;
+
+    let is_checked = |record: &Record| record.targets.keys().any(|name| builds.contains(name));
+    let is_ours = |record: &Record| members.iter().any(|member| record.is_of(&member.config.name));
+    records.retain(|record| !plan.is_partial || is_checked(record) || is_ours(record));
+    for record in records.iter().filter(|record| record.status.is_open() && !is_checked(record)) {
         let id = &record.id;
         console.warn(&format!(
-            "{id} stays open unchecked, since its target is not configured; suppress it if that is gone"
+            "{id} stays open unchecked, since this job did not run its target; suppress it if that is gone"
         ));
     }
-    let (exit, result) = verdict::judge(&mut members, &listing.records, listing.damaged.len());
-    let mut export = Export::new(&store, &listing.records);
+    let result = job_result(&members, &verdict, plan.is_replay);
+    let mut export = Export::new(&store, &records);
     export.job = Some(&result);
     if plan.is_partial {
         let names: Vec<_> = members.iter().map(|member| member.config.name.as_str()).collect();
@@ -116,23 +141,48 @@ pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
     for (format, name) in REPORTS {
         export.write(format, &reports.join(name))?;
     }
-    Ok(Finished { exit, result, members, records: listing.records, store, reports })
+    Ok(Finished { verdict, result, members, records, store, reports, builds })
+}
+
+fn target_result(member: &Member) -> TargetResult {
+    let mut result = TargetResult::default();
+    result.name.clone_from(&member.config.name);
+    result.error.clone_from(&member.error);
+    if let Some(total) = member.recorder.total() {
+        result.executions = total.executions;
+        result.seconds = total.seconds;
+        result.coverage = total.coverage.to_string();
+        result.corpus_size = total.corpus_size.saturating_sub(member.pruned);
+    }
+    result
+}
+
+fn job_result(members: &[Member], verdict: &Verdict, is_replay: bool) -> JobResult {
+    let work = if is_replay { "replayed" } else { "fuzzed" };
+    let mut job = JobResult::default();
+    job.verdict = match verdict.exit {
+        Exit::Passed => format!("passed, with {} {work}", plural(members.len(), "target")),
+        Exit::Failed => verdict.reasons.clone(),
+        Exit::Incomplete => format!("incomplete: {}", verdict.reasons),
+    };
+    job.is_complete = verdict.exit != Exit::Incomplete;
+    job.has_passed = verdict.exit == Exit::Passed;
+    job.targets = members.iter().map(target_result).collect();
+    job.failing.clone_from(&verdict.failing);
+    job
 }
 
 impl Finished {
-    /// Makes this job's findings known. A job that was not done may be red for another reason, or be
-    /// read by nobody, so its findings stay new.
+    /// Makes the findings of this job's builds known, if the gate allows it.
     pub fn acknowledge(mut self) -> Result<Exit> {
-        if self.exit != Exit::Incomplete {
+        if self.verdict.may_acknowledge() {
             for record in &mut self.records {
-                record
-                    .targets
-                    .retain(|name, _| self.members.iter().any(|member| member.config.name == *name));
+                record.targets.retain(|name, _| self.builds.contains(name));
             }
             self.records.retain(|record| !record.targets.is_empty());
             self.store.acknowledge(&self.records)?;
         }
-        Ok(self.exit)
+        Ok(self.verdict.exit)
     }
 }
 
@@ -148,6 +198,9 @@ fn create_folder(folder: &Path) -> Result<()> {
 /// So that a job that is killed does not leave the last one's verdict as its own.
 fn clear_reports(folder: &Path) -> Result<()> {
     create_folder(folder)?;
+    for (_, name) in REPORTS {
+        cgfuzz_triage::files::check_own_report(&folder.join(name))?;
+    }
     for name in REPORTS.map(|(_, name)| name).into_iter().chain([STATS]) {
         match fs::remove_file(folder.join(name)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
@@ -160,6 +213,7 @@ fn clear_reports(folder: &Path) -> Result<()> {
 /// The suppressions are stored, so that `report` and `triage` agree with the job.
 fn open_store(state: &Path, mut configured: Vec<Suppression>) -> Result<Store> {
     create_folder(state)?;
+    cgfuzz_triage::store::check_nightly_state(state)?;
     let mut store = Store::create(&state.join("crashes"))?;
     configured.iter_mut().for_each(|suppression| suppression.reason += CONFIGURED);
     store.edit_suppressions(|all| {

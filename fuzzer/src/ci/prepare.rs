@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::interrupts;
+use cgfuzz_triage::threads;
 use rustix::process::Pid;
 
 use super::config::Build;
@@ -84,21 +85,19 @@ impl<'a> Opening<'a> {
     fn start(member: &'a mut Member, limit: Duration) -> Self {
         let (job, mut console) = (member.config.job.clone(), Console::named(&member.config.name));
         let (sender, thread_id) = std::sync::mpsc::channel();
-        let thread = thread::spawn(move || {
+        let thread = threads::spawn(move || {
             let _ = sender.send(rustix::thread::gettid());
             job.open(&mut console)
         });
-        Self {
-            member,
-            thread: Some(thread),
-            thread_id: thread_id.recv().ok(),
-            started: Instant::now(),
-            limit,
-        }
+        let thread = thread.inspect_err(|error| member.fail(&error.to_string())).ok();
+        Self { member, thread, thread_id: thread_id.recv().ok(), started: Instant::now(), limit }
     }
 
     /// Returns whether it is over.
     fn settle(&mut self) -> bool {
+        if self.thread.is_none() {
+            return true;
+        }
         let opened = match self.thread.take_if(|thread| thread.is_finished()) {
             Some(thread) => {
                 thread.join().unwrap_or_else(|_| Err(anyhow!("opening it hit an internal error")))

@@ -73,7 +73,7 @@ pub fn run(script: &str, limit: Duration) -> Result<()> {
     let started = Instant::now();
     let group = Group::new().context("cannot start /bin/sh")?;
     let (mut reader, writer) = io::pipe()?;
-    let mut child = Command::new("/bin/sh")
+    let mut child = cgfuzz_runner::secrets::restrict(&mut Command::new("/bin/sh"))
         .args(["-e", "-c", script])
         .envs(search_path().map(|path| ("PATH", path)))
         .process_group(group.id().as_raw_pid())
@@ -84,7 +84,7 @@ pub fn run(script: &str, limit: Duration) -> Result<()> {
         .context("cannot start /bin/sh")?;
     let tail = Arc::new(Mutex::new(VecDeque::new()));
     let kept = Arc::clone(&tail);
-    let reading = thread::spawn(move || {
+    let reading = cgfuzz_triage::threads::spawn(move || {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(size @ 1..) = reader.read(&mut buffer) {
             let mut kept = lock(&kept);
@@ -92,7 +92,7 @@ pub fn run(script: &str, limit: Duration) -> Result<()> {
             let excess = kept.len().saturating_sub(SHOWN_BYTES);
             kept.drain(..excess);
         }
-    });
+    })?;
     let problem = loop {
         match child.try_wait()? {
             Some(status) if status.success() => return Ok(()),

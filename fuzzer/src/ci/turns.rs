@@ -1,4 +1,4 @@
-//! Runs the schedule on threads, then the closing work: the rest of triage, and pruning.
+//! Runs the schedule on threads, then the closing work: the rest of triage, each target's health, and pruning.
 
 use std::sync::Mutex;
 use std::thread::{self, ScopedJoinHandle};
@@ -8,6 +8,7 @@ use cgfuzz_runner::session::Cancel;
 use cgfuzz_triage::cli::interrupts;
 use cgfuzz_triage::locking::lock;
 use cgfuzz_triage::store::Store;
+use cgfuzz_triage::threads;
 
 use super::member::Member;
 use super::schedule::Schedule;
@@ -31,13 +32,11 @@ struct Turn<'a> {
     started: Instant,
     closing: Instant,
     triage_share: f64,
-    has_mutated: bool,
 }
 
 impl Supervisor for Turn<'_> {
     fn watch(&mut self, engine: &dyn Search, summary: &Summary) {
-        self.has_mutated |= engine.rounds() > 0;
-        let covered = self.has_mutated.then_some(summary.coverage.covered);
+        let covered = (engine.rounds() > 0).then_some(summary.coverage.covered);
         if !lock(self.schedule).report(self.index, self.started.elapsed().as_secs_f64(), covered) {
             engine.stop(StopReason::Time);
         }
@@ -69,20 +68,17 @@ pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Dead
             {
                 let member = &members[index];
                 let take_turn = move || {
-                    let mut turn = Turn {
-                        index,
-                        schedule,
-                        started,
-                        closing: deadlines.closing,
-                        triage_share,
-                        has_mutated: false,
-                    };
-                    let mut member = lock(member);
-                    let retires = member.take_turn(store, workers, until(deadlines.search), &mut turn);
-                    member.has_mutated |= turn.has_mutated;
-                    retires
+                    let mut turn =
+                        Turn { index, schedule, started, closing: deadlines.closing, triage_share };
+                    lock(member).take_turn(store, workers, until(deadlines.search), &mut turn)
                 };
-                running.push((index, scope.spawn(take_turn)));
+                match threads::spawn_in(scope, take_turn) {
+                    Ok(thread) => running.push((index, thread)),
+                    Err(error) => {
+                        lock(member).fail(&error.to_string());
+                        plan.end(index, now(), true);
+                    }
+                }
             }
             drop(plan);
             if running.is_empty() {
@@ -96,14 +92,19 @@ pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Dead
 pub fn close(members: &mut [Member], store: &Store, cores: usize, end: Instant) {
     let mut behind: Vec<_> = members.iter_mut().filter(|member| member.has_triage_left()).collect();
     // A crash that has no id yet matters more than an input that could be smaller.
-    behind.sort_by_key(|member| member.untriaged == 0);
+    behind.sort_by_key(|member| member.untriaged() == 0);
     let workers = (cores / behind.len().max(1)).max(1);
     in_parallel(behind, cores, end, |member, rounds, _| {
-        let time = until(end).mul_f64(if member.untriaged > 0 { 1.0 } else { TRIAGE_SHARE });
+        let time = until(end).mul_f64(if member.untriaged() > 0 { 1.0 } else { TRIAGE_SHARE });
         member.finish_triage(store, workers, time / rounds);
     });
-    let fuzzed = members.iter_mut().filter(|member| member.is_usable() && member.has_mutated);
-    in_parallel(fuzzed.collect(), cores, end, |member, _, cancel| member.prune(cancel));
+    for member in members.iter_mut().filter(|member| member.is_usable()) {
+        member.examine(store);
+    }
+}
+
+pub fn prune(members: Vec<&mut Member>, cores: usize, end: Instant) {
+    in_parallel(members, cores, end, |member, _, cancel| member.prune(cancel));
 }
 
 /// `work` is told how many rounds are left, this one included, and gets a flag that is set at `end`.
@@ -130,7 +131,8 @@ fn in_parallel(
         }
     };
     thread::scope(|scope| {
-        let threads: Vec<_> = (0..threads).map(|_| scope.spawn(serve)).collect();
+        // Work that gets no thread stays undone, which the verdict hears of.
+        let threads: Vec<_> = (0..threads).filter_map(|_| threads::spawn_in(scope, serve).ok()).collect();
         while !threads.iter().all(ScopedJoinHandle::is_finished) {
             if interrupts::count() > 0 || until(end).is_zero() {
                 cancel.set();

@@ -8,7 +8,7 @@ use cgfuzz_triage::pipeline::{Outcome, Pipeline};
 use cgfuzz_triage::store::Store;
 
 use crate::api;
-use crate::search::{self, Course, Recorder, Summary, Supervisor};
+use crate::search::{self, Course, Health, Recorder, Summary, Supervisor};
 
 #[derive(Debug, Clone)]
 pub enum Work {
@@ -78,6 +78,14 @@ impl Work {
         match (self, opened) {
             (Self::Program(job), Opened::Program(ready)) => job.start_triage(ready, store),
             (Self::Service(job), Opened::Service(ready)) => job.start_triage(ready, store),
+            _ => unreachable!("a job opens a target of its own kind"),
+        }
+    }
+
+    pub fn health(&self, opened: &Opened, summary: &Summary, store: &Store) -> Result<Health> {
+        match (self, opened) {
+            (Self::Program(job), Opened::Program(ready)) => job.health(ready, summary, store),
+            (Self::Service(job), Opened::Service(ready)) => Ok(job.health(ready, summary, store)),
             _ => unreachable!("a job opens a target of its own kind"),
         }
     }

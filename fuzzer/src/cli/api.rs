@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::sync::LinkOptions;
-use cgfuzz_triage::cli::{Exit, findings, print, print_json};
+use cgfuzz_triage::cli::{Exit, print, print_json};
 use cgfuzz_triage::remote::IfMissing;
 use cgfuzz_triage::store::Store;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::cov::save;
-use super::fuzzed::{Fuzzed, OutputOptions};
+use super::fuzzed::{Fuzzed, Json, OutputOptions};
 use crate::api::{Job, tally};
 use crate::coverage::{self, html, lcov};
 use crate::search::Recorder;
@@ -41,7 +41,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Output<'a> {
     #[serde(flatten)]
-    fuzzed: Fuzzed<'a>,
+    fuzzed: Json<'a>,
     requests: u64,
     operations: &'a [tally::Row],
     passed_over: &'a [String],
@@ -64,7 +64,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     let store = Store::create(&args.output.crashes)?;
     let mut recorder = Recorder::new(&store, &ready.subject.name, stats);
     let (summary, progress, outcome) = job.fuzz(&ready, &store, &mut recorder, &mut console, &mut ())?;
-    ensure!(summary.executions > 0, "the run ended before its first request; allow it more time");
+    let health = job.health(&ready, &summary, &store);
+    let fuzzed = Fuzzed::judge(&store, &job.course, summary, outcome, &health, &mut console)?;
 
     let (operations, requests) = (progress.tally.rows(&ready.description), progress.requests);
     let lines = progress.tally.into_report(&service.lines());
@@ -76,7 +77,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     }
     if args.output.json {
         print_json(&Output {
-            fuzzed: Fuzzed::new(&store, &summary, &outcome),
+            fuzzed: fuzzed.json(),
             requests,
             operations: &operations,
             passed_over: &ready.description.passed_over,
@@ -85,8 +86,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     } else {
         let lines =
             if lines.files().is_empty() { String::new() } else { coverage::summary::text(&lines) + "\n" };
-        let (operations, findings) = (tally::table(&operations), findings::table(&store, &outcome.findings));
+        let (operations, summary, findings) = (tally::table(&operations), &fuzzed.summary, fuzzed.table());
         print(&format!("{operations}\n{lines}{requests} requests, {summary}\n\n{findings}"))?;
     }
-    job.course.acknowledge(&store, &summary, &outcome, &mut console)
+    fuzzed.finish(&mut console)
 }

@@ -1,15 +1,18 @@
 //! `cgfuzz ci`: the whole nightly job over the targets of a `cgfuzz.toml`.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use cgfuzz_runner::secrets::mask;
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::FailOn;
 use cgfuzz_triage::cli::sync::LinkOptions;
 use cgfuzz_triage::cli::{Exit, findings, print, print_json};
 use cgfuzz_triage::files;
+use cgfuzz_triage::gate::TargetVerdict;
 use cgfuzz_triage::remote::IfMissing;
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::text::{printable, printable_lines, shell_word};
@@ -17,6 +20,9 @@ use serde_json::{Value, json};
 
 use crate::ci::config::{self, Config, Settings, TargetConfig};
 use crate::ci::{self, Finished, Member, Plan};
+use crate::search::StopOptions;
+
+const UNLIMITED: Duration = Duration::from_hours(24 * 365);
 
 /// Build, fuzz and triage every target of a repository within one time budget, and write the reports
 #[derive(Debug, clap::Args)]
@@ -24,7 +30,8 @@ use crate::ci::{self, Finished, Member, Plan};
 Examples:
   cgfuzz init                       write cgfuzz.toml from the harnesses here
   cgfuzz ci --time 1h               red for a new or regressed bug, green for a known one
-  cgfuzz ci --time 5m --only png    one target, as in a matrix job")]
+  cgfuzz ci --time 5m --only png    one target, as in a matrix job
+  cgfuzz ci --replay-only           only run what is stored, as a regression test")]
 pub struct Args {
     /// The targets; paths in it are relative to its folder
     #[arg(long, value_name = "FILE", default_value = config::DEFAULT_FILE)]
@@ -37,6 +44,9 @@ pub struct Args {
     /// Which findings make the exit status 1, for every target [default: new]
     #[arg(long, value_name = "WHICH")]
     fail_on: Option<FailOn>,
+    /// Build, re-check the findings and run the corpus, without a search; needs no --time
+    #[arg(long)]
+    replay_only: bool,
     /// Check the configuration and list its targets; nothing is run
     #[arg(long)]
     check: bool,
@@ -62,8 +72,10 @@ pub fn run(args: &Args) -> Result<Exit> {
     let time = config
         .settings
         .time
+        .or(args.replay_only.then_some(UNLIMITED))
         .context("give the job's time with --time, or with `time` in the configuration")?;
-    let finished = ci::run(Plan { config, started, time, is_partial }, &mut console)?;
+    let finished =
+        ci::run(Plan { config, started, time, is_partial, is_replay: args.replay_only }, &mut console)?;
 
     // The paths that are printed work from where the user is.
     let (home, crashes, reports) =
@@ -102,6 +114,9 @@ impl Args {
         for target in targets.iter_mut() {
             let course = target.job.course_mut();
             course.triage.fail_on = self.fail_on.unwrap_or(course.triage.fail_on);
+            if self.replay_only {
+                course.stop = StopOptions { iterations: Some(0), ..StopOptions::default() };
+            }
             course.link = Some(self.link.clone());
         }
         Ok(targets.len() < names.len())
@@ -123,37 +138,38 @@ impl Args {
 
 fn list(config: &Config, json: bool) -> Result<()> {
     let command = |target: &TargetConfig| {
-        let words: Vec<_> = target.words.iter().map(|word| shell_word(word)).collect();
+        let words: Vec<_> = target.words.iter().map(|word| shell_word(&mask(word)).into_owned()).collect();
         let command = target.job.command();
         format!("cgfuzz {command} --name={} {}", target.name, words.join(" "))
     };
+    let masked =
+        |build: &config::Build| build.commands.iter().map(|command| mask(command)).collect::<Vec<_>>();
     if json {
-        let describe = |target: &TargetConfig| json!({"name": target.name, "build": target.build.commands, "command": command(target)});
+        let describe = |target: &TargetConfig| json!({"name": target.name, "build": masked(&target.build), "command": command(target)});
         let targets: Value = config.targets.iter().map(describe).collect();
         return print_json(
-            &json!({"format": 1, "build": config.build.commands, "targets": targets, "suppressions": config.suppressions}),
+            &json!({"format": 1, "build": masked(&config.build), "targets": targets, "suppressions": config.suppressions}),
         );
     }
-    let mut lines = config.build.commands.clone();
+    let mut lines = masked(&config.build);
     for target in &config.targets {
         lines.extend(
-            [format!("# {}", target.name)]
-                .into_iter()
-                .chain(target.build.commands.clone())
-                .chain([command(target)]),
+            [format!("# {}", target.name)].into_iter().chain(masked(&target.build)).chain([command(target)]),
         );
     }
     print(&(printable_lines(&lines.join("\n")) + "\n"))
 }
 
-fn target_json(member: &Member, corpus_size: usize) -> Value {
+fn target_json(member: &Member, verdict: &TargetVerdict, corpus_size: usize) -> Value {
+    let fixed: BTreeSet<_> = verdict.fixed.iter().map(|finding| &finding.id).collect();
+    let unchecked: BTreeSet<_> = verdict.undecided.iter().map(|finding| &finding.id).collect();
     let total = member.recorder.total();
     json!({
-        "name": member.config.name, "error": member.error, "turns": member.turns,
+        "name": member.config.name, "error": member.error, "problem": verdict.problem, "turns": member.turns,
         "executions": total.map_or(0, |sum| sum.executions), "seconds": total.map_or(0.0, |sum| sum.seconds),
         "coverage": total.map(|sum| sum.coverage), "corpus_size": corpus_size, "pruned": member.pruned,
         "crashes": total.map_or(0, |sum| sum.crashes), "timeouts": total.map_or(0, |sum| sum.timeouts),
-        "untriaged": member.untriaged, "fixed": member.fixed,
+        "untriaged": member.untriaged(), "fixed": fixed, "unchecked": unchecked,
     })
 }
 
@@ -161,10 +177,11 @@ fn report(finished: &Finished, store: &Store, reports: &Path, started: Instant, 
     let Finished { result, members, records, .. } = finished;
     let rows = members.iter().zip(&result.targets);
     if json {
+        let rows = rows.zip(&finished.verdict.targets);
         return print_json(&json!({
             "format": 1, "verdict": result.verdict, "seconds": started.elapsed().as_secs_f64(),
             "executions": result.targets.iter().map(|target| target.executions).sum::<u64>(),
-            "targets": rows.map(|(member, row)| target_json(member, row.corpus_size)).collect::<Value>(),
+            "targets": rows.map(|((member, row), verdict)| target_json(member, verdict, row.corpus_size)).collect::<Value>(),
             "findings": findings::to_json(store, records), "failing": result.failing, "reports": reports.to_string_lossy(),
         }));
     }

@@ -1,14 +1,19 @@
-//! What `run` and `api` share: where their results go, and the JSON of those results.
+//! What `run` and `api` share: where their results go, their verdict, and the JSON of both.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use cgfuzz_triage::cli::Exit;
+use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::findings::{self, Finding};
+use cgfuzz_triage::cli::verdict::{self, Decision};
+use cgfuzz_triage::gate::{Policy, TargetEvidence, TargetVerdict, Verdict};
 use cgfuzz_triage::pipeline::Outcome;
-use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Store};
+use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Record, Status, Store};
 use serde::Serialize;
 
-use crate::search::{StatsFile, Summary};
+use crate::search::{Course, Health, StatsFile, Summary};
 
 #[derive(Debug, clap::Args)]
 pub struct OutputOptions {
@@ -30,19 +35,95 @@ impl OutputOptions {
 }
 
 #[derive(Serialize)]
-pub struct Fuzzed<'a> {
+pub struct Json<'a> {
     format: u32,
     #[serde(flatten)]
     summary: &'a Summary,
+    /// Why the run shows nothing about the target.
+    problem: Option<&'a str>,
     findings: Vec<Finding<'a>>,
     /// The ids of stored findings that no longer fail.
-    fixed: &'a [String],
+    fixed: BTreeSet<&'a str>,
+    /// The ids of those that neither failed nor could be shown fixed.
+    unchecked: BTreeSet<&'a str>,
+    untriaged: usize,
+}
+
+/// One target's run, judged, with its fixed findings closed.
+pub struct Fuzzed<'a> {
+    store: &'a Store,
+    course: &'a Course,
+    pub summary: Summary,
+    verdict: Verdict,
+    findings: Vec<Record>,
     untriaged: usize,
 }
 
 impl<'a> Fuzzed<'a> {
-    pub fn new(store: &Store, summary: &'a Summary, outcome: &'a Outcome) -> Self {
-        let findings = findings::to_json(store, &outcome.findings);
-        Self { format: 1, summary, findings, fixed: &outcome.fixed, untriaged: outcome.untriaged }
+    pub fn judge(
+        store: &'a Store,
+        course: &'a Course,
+        summary: Summary,
+        mut outcome: Outcome,
+        health: &Health,
+        console: &mut Console,
+    ) -> Result<Self> {
+        let untriaged = outcome.untriaged();
+        health.add_to(&mut outcome.builds);
+        let target = TargetEvidence {
+            policy: Policy::new(course.triage.fail_on),
+            error: None,
+            builds: outcome.builds,
+        };
+        let Decision { verdict, records: mut findings, .. } =
+            verdict::decide(store, vec![target], false, console)?;
+        let ids: BTreeSet<_> = outcome.findings.iter().map(|record| &record.id).collect();
+        findings.retain(|record| ids.contains(&record.id) && record.status != Status::Fixed);
+        let fuzzed = Self { store, course, summary, verdict, findings, untriaged };
+        if fuzzed.target().is_healthy {
+            health.keep_as_baseline(store)?;
+        }
+        Ok(fuzzed)
+    }
+
+    fn target(&self) -> &TargetVerdict {
+        &self.verdict.targets[0]
+    }
+
+    pub fn json(&self) -> Json<'_> {
+        let target = self.target();
+        Json {
+            format: 1,
+            summary: &self.summary,
+            problem: target.problem.as_deref(),
+            findings: findings::to_json(self.store, &self.findings),
+            fixed: target.fixed.iter().map(|finding| finding.id.as_str()).collect(),
+            unchecked: target.undecided.iter().map(|finding| finding.id.as_str()).collect(),
+            untriaged: self.untriaged,
+        }
+    }
+
+    /// "No findings" would be a claim, which a run that was not done cannot make.
+    pub fn table(&self) -> String {
+        if self.findings.is_empty() && self.verdict.exit == Exit::Incomplete {
+            return format!("incomplete: {}\n", self.verdict.reasons);
+        }
+        findings::table(self.store, &self.findings)
+    }
+
+    /// Once the findings have been printed, makes them known here and to the fleet.
+    pub fn finish(self, console: &mut Console) -> Result<Exit> {
+        if let Some(problem) = &self.target().problem {
+            console.error(&format!("this run shows nothing about the target: {problem}"));
+        }
+        if self.verdict.may_acknowledge() {
+            self.store.acknowledge(&self.findings)?;
+        }
+        if let Some(link) = &self.course.link
+            && self.summary.sync.as_ref().is_some_and(|sync| sync.error.is_none())
+        {
+            link.send_reported(self.store, console)?;
+        }
+        Ok(self.verdict.exit)
     }
 }

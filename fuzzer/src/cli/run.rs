@@ -1,9 +1,9 @@
 //! `cgfuzz run`: fuzzes a target, and triages what is found.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::sync::LinkOptions;
-use cgfuzz_triage::cli::{Exit, findings, print, print_json};
+use cgfuzz_triage::cli::{Exit, print, print_json};
 use cgfuzz_triage::remote::IfMissing;
 use cgfuzz_triage::store::Store;
 
@@ -36,15 +36,12 @@ pub fn run(args: &Args) -> Result<Exit> {
     let store = Store::create(&args.output.crashes)?;
     let mut recorder = Recorder::new(&store, &ready.subject.name, stats);
     let (summary, outcome) = job.fuzz(&ready, &store, &mut recorder, &mut console, &mut ())?;
-    if summary.executions == 0 {
-        bail!("the run ended before its first input; allow it more time");
-    } else if summary.passes == 0 {
-        console.warn("every input failed, so nothing behind that bug was fuzzed; fix it first");
-    }
+    let health = job.health(&ready, &summary, &store)?;
+    let fuzzed = Fuzzed::judge(&store, &job.course, summary, outcome, &health, &mut console)?;
     if args.output.json {
-        print_json(&Fuzzed::new(&store, &summary, &outcome))?;
+        print_json(&fuzzed.json())?;
     } else {
-        print(&format!("{summary}\n\n{}", findings::table(&store, &outcome.findings)))?;
+        print(&format!("{}\n\n{}", fuzzed.summary, fuzzed.table()))?;
     }
-    job.course.acknowledge(&store, &summary, &outcome, &mut console)
+    fuzzed.finish(&mut console)
 }

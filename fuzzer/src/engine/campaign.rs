@@ -309,6 +309,8 @@ impl Campaign {
             timeouts: self.counts.timeouts.load(Relaxed),
             stop_reason: self.stop_reason(),
             sync: None,
+            replies: None,
+            starting_inputs: None,
         }
     }
 }

@@ -38,7 +38,8 @@ pub fn open_builds(
     );
     let mut builds: Vec<Subject> = Vec::new();
     for check in checks {
-        let build = options_of(check, &options, &fast).open(console, seeds)?;
+        let mut build = options_of(check, &options, &fast).open(console, seeds)?;
+        build.check_of = Some(fast.name.clone());
         let is_repeat =
             |other: &Subject| other.name == build.name || other.target.program == build.target.program;
         ensure!(

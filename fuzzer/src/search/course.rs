@@ -1,14 +1,15 @@
 //! What the job of a program and that of a service have in common: when the search ends, the triage
-//! beside and after it, the exchange with a fleet, and the gate.
+//! beside and after it, and the exchange with a fleet.
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::options::{FailOn, TriageOptions};
+use cgfuzz_triage::cli::options::TriageOptions;
 use cgfuzz_triage::cli::sync::LinkOptions;
-use cgfuzz_triage::cli::{Exit, findings, units};
+use cgfuzz_triage::cli::verdict::HealthOptions;
+use cgfuzz_triage::cli::{findings, units};
 use cgfuzz_triage::pipeline::{Outcome, Pipeline};
 use cgfuzz_triage::remote::Link;
 use cgfuzz_triage::store::Store;
@@ -25,6 +26,8 @@ pub struct Course {
     pub stop: StopOptions,
     #[command(flatten)]
     pub triage: TriageOptions,
+    #[command(flatten)]
+    pub health: HealthOptions,
     /// How long triage may go on after the search; minimizing is cut first
     #[arg(long, value_name = "D", default_value = "60", value_parser = units::duration, help_heading = "Triage")]
     pub triage_time: Duration,
@@ -111,25 +114,5 @@ impl Course {
         };
         let sync = link.as_ref().zip(self.link.as_ref()).map(leave).transpose();
         Ok((Summary { sync: sync?, ..searched? }, outcome?))
-    }
-
-    /// Once a command has printed its findings, makes them known here and to the fleet, and judges them.
-    pub fn acknowledge(
-        &self,
-        store: &Store,
-        summary: &Summary,
-        outcome: &Outcome,
-        console: &mut Console,
-    ) -> Result<Exit> {
-        store.acknowledge(&outcome.findings)?;
-        if let Some(link) = &self.link
-            && summary.sync.as_ref().is_some_and(|sync| sync.error.is_none())
-        {
-            link.send_reported(store, console)?;
-        }
-        let fail_on = self.triage.fail_on;
-        let is_red = outcome.findings.iter().any(|record| fail_on.stops(record))
-            || outcome.untriaged > 0 && fail_on != FailOn::Never;
-        Ok(if is_red { Exit::Failed } else { Exit::Passed })
     }
 }

@@ -7,12 +7,13 @@ use anyhow::Result;
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::cli::units;
+use cgfuzz_triage::gate::health::{Problem, name_some};
 use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};
 use cgfuzz_triage::remote::Link;
-use cgfuzz_triage::store::Store;
+use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;
 
-use super::{Course, InputOptions, Recorder, Summary, Supervisor, checks};
+use super::{Course, Health, InputOptions, Recorder, Summary, Supervisor, checks};
 use crate::grammar::Grammar;
 
 const SEEDS_TRIED: usize = 32;
@@ -42,9 +43,11 @@ pub struct Job {
 /// A job's target, built and recognised, and the files that its options name.
 pub struct Ready {
     pub subject: Subject,
-    checking: Vec<Subject>,
+    pub(super) checking: Vec<Subject>,
+    /// Set if the code under test has no edge counters.
+    pub(super) uninstrumented: Option<Problem>,
     grammar: Option<Arc<Grammar>>,
-    seeds: Vec<Vec<u8>>,
+    pub seeds: Vec<Vec<u8>>,
     tokens: Vec<Vec<u8>>,
 }
 
@@ -54,15 +57,26 @@ impl Job {
         let tokens = self.inputs.read_dictionaries()?;
         let grammar = self.inputs.read_grammar()?;
         let samples: Vec<_> = seeds.iter().map(Vec::as_slice).collect();
-        let (subject, checking) = checks::open_builds(&self.target, &self.check, &samples, console)?;
+        let (mut subject, mut checking) = checks::open_builds(&self.target, &self.check, &samples, console)?;
         subject.target.check_searchable()?;
+        for build in checking.iter_mut().chain([&mut subject]) {
+            build.allows_inert = self.course.health.allow_inert;
+        }
+        let gap = subject.target.uninstrumented();
+        if let Some(gap) = &gap {
+            console
+                .warn(&format!("the search cannot see into {}: no instrumentation", name_some(&gap.parts)));
+        }
+        let uninstrumented = gap
+            .filter(|gap| gap.hides_code_under_test)
+            .map(|gap| Problem::Uninstrumented { parts: gap.parts });
         if let Some(grammar) = &grammar
             && !seeds.is_empty()
             && seeds.iter().take(SEEDS_TRIED).all(|seed| grammar.parse(seed).is_none())
         {
             console.warn("the seeds do not follow --grammar, so only their bytes are mutated; does it allow their spaces and last newline?");
         }
-        Ok(Ready { subject, checking, grammar, seeds, tokens })
+        Ok(Ready { subject, checking, uninstrumented, grammar, seeds, tokens })
     }
 
     pub fn start_triage(&self, ready: &Ready, store: &Store) -> Result<Pipeline> {
@@ -70,6 +84,17 @@ impl Job {
         let mut pipeline = Pipeline::start(store, &ready.subject, settings)?;
         ready.checking.iter().try_for_each(|build| pipeline.add_companion(build))?;
         Ok(pipeline)
+    }
+
+    /// To be asked once the target's last search in the job has ended.
+    pub fn health(&self, ready: &Ready, summary: &Summary, store: &Store) -> Result<Health> {
+        let name = &ready.subject.name;
+        let corpus = CorpusUse {
+            target: name.clone(),
+            arguments: ready.subject.target.spec.args.clone(),
+            folder: self.inputs.corpus_path(name),
+        };
+        Health::of_program(ready, corpus, summary, store)
     }
 
     /// Re-checks the target's findings, searches, and triages. Nothing is acknowledged.
@@ -91,9 +116,12 @@ impl Job {
         plan.arrivals = link.as_ref().map(Link::arrivals);
         let pipeline = self.start_triage(ready, store)?;
         self.course.run((link, pipeline), recorder, console, supervisor, |followers, console| {
-            super::run(plan, followers.pipeline, console, &mut |engine, summary, console| {
+            let (local, arrivals) = (plan.seeds.len() + plan.stored.len(), plan.arrivals.clone());
+            let summary = super::run(plan, followers.pipeline, console, &mut |engine, summary, console| {
                 followers.tick(engine, summary, console);
-            })
+            })?;
+            let starting_inputs = Some(local + arrivals.map_or(0, |arrivals| arrivals.count()));
+            Ok(Summary { starting_inputs, ..summary })
         })
     }
 }

@@ -3,6 +3,7 @@
 mod checks;
 mod course;
 mod fleet;
+mod health;
 mod job;
 mod options;
 mod stats;
@@ -16,10 +17,11 @@ use cgfuzz_triage::cli::interrupts;
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::text::plural;
 pub use course::{Course, Supervisor};
+pub use health::Health;
 pub use job::{Job, Ready};
 pub use options::{InputOptions, StopOptions};
 pub use stats::{Recorder, StatsFile};
-pub use summary::{Coverage, LineCount, Summary};
+pub use summary::{Coverage, LineCount, Replies, Summary};
 
 use crate::engine::{Engine, Plan, StopReason};
 

@@ -108,6 +108,8 @@ impl Recorder {
             sum.mutants += earlier.mutants;
             sum.finds = sum.finds.max(earlier.finds);
             sum.has_loaded |= earlier.has_loaded;
+            let replies = [sum.replies.take(), earlier.replies.clone()].into_iter().flatten();
+            sum.replies = replies.max_by_key(|replies| replies.operations.covered);
             sum.crashes += earlier.crashes;
             sum.timeouts += earlier.timeouts;
             if earlier.coverage.covered > sum.coverage.covered {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use cgfuzz_triage::cli::units::{brief, clock};
+use cgfuzz_triage::gate::health::Reach;
 use cgfuzz_triage::remote::Report;
 use cgfuzz_triage::text::plural;
 use serde::Serialize;
@@ -46,6 +47,15 @@ impl fmt::Display for Coverage {
     }
 }
 
+/// What a service's replies say about its health.
+#[derive(Debug, Clone)]
+pub struct Replies {
+    /// The operations that succeeded at least once.
+    pub operations: Reach,
+    /// If none did, what was answered, and what to check.
+    pub complaint: Option<String>,
+}
+
 #[derive(Debug, Clone, Serialize)]
 pub struct Summary {
     pub executions: u64,
@@ -66,6 +76,12 @@ pub struct Summary {
     /// Whether every starting input was run.
     #[serde(skip)]
     pub has_loaded: bool,
+    /// For a program: its seeds, its stored inputs, and those from other machines.
+    #[serde(skip)]
+    pub starting_inputs: Option<usize>,
+    /// For a service, once the search has ended.
+    #[serde(skip)]
+    pub replies: Option<Replies>,
     pub crashes: u64,
     pub timeouts: u64,
     /// `None` while the search runs.

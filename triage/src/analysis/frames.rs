@@ -14,7 +14,7 @@ use crate::report::{Frame, base_name};
 const MAX_CACHED: usize = 100_000;
 
 /// A frame, with the name under which it enters signatures.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
     /// The unqualified function, or else the source file, or else the module and offset.
     pub name: Arc<str>,

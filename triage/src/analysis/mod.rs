@@ -58,6 +58,9 @@ pub struct Diagnosis {
     /// For a use after free, the id that an overflow at the same place has.
     #[serde(skip)]
     pub(crate) overflow_id: Option<String>,
+    /// The frames that `id` is made of.
+    #[serde(skip)]
+    pub(crate) site: Site,
     /// What `class` has in common with the other classes that this bug can show as.
     pub family: String,
     pub class: String,
@@ -141,6 +144,31 @@ impl Analyzer {
         std::mem::take(&mut self.symbolizer.warnings)
     }
 
+    /// Whether today's source has other lines, in the functions of `diagnosis`, at which a failure would
+    /// get an id that `is_wanted`. If so, the bug with that id has not moved to where `diagnosis` is.
+    pub(crate) fn has_other_line(&mut self, diagnosis: &Diagnosis, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let mut site = diagnosis.site.clone();
+        for (depth, place) in diagnosis.site.places.iter().enumerate() {
+            for line in self.sources.lines_of_function(place) {
+                let frame = &mut site.places[depth].frame;
+                frame.line = Some(line);
+                frame.code = None;
+                if self.sources.line(&site.places[depth]).is_some()
+                    && is_wanted(&signature::id(&site, Some(&mut self.sources)))
+                {
+                    return true;
+                }
+            }
+            site.places[depth] = place.clone();
+        }
+        false
+    }
+
+    /// The numbers of the lines of a source file that read as `text`; `None` if it is not at hand.
+    pub(crate) fn find_lines(&mut self, file: &str, text: &str) -> Option<Vec<u32>> {
+        self.sources.find_lines(file, text)
+    }
+
     fn is_raised_by_the_program(&mut self, report: &Report) -> bool {
         let raiser =
             match report.stack.iter().position(|frame| frame.function.as_deref() == Some("__cxa_throw")) {
@@ -198,13 +226,19 @@ impl Analyzer {
             text: String::new(),
             source: culprit.and_then(|place| self.sources.line(place)).map(|line| line.excerpt.clone()),
             sanitizer: report.sanitizer.clone(),
-            family: site.family,
+            family: site.family.clone(),
+            site,
         };
         Examined { diagnosis, report, stacks, bare_site }
     }
 }
 
 impl Diagnosis {
+    /// The functions that its id is made of.
+    pub(crate) fn site_functions(&self) -> impl Iterator<Item = &str> {
+        self.site.places.iter().filter_map(Place::function)
+    }
+
     /// Whether this is undefined behaviour on the line that `later` is then reported for.
     pub(crate) fn leads_to(&self, later: &Self) -> bool {
         self.sanitizer.as_deref() == Some("undefined")

@@ -51,7 +51,7 @@ pub(crate) struct OwnStacks {
 }
 
 /// The frames that identify a bug.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Site {
     /// What the class has in common with the others that the same bug can show as.
     pub family: String,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::fs;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -15,6 +16,8 @@ const MAX_FILE_BYTES: u64 = 32 << 20;
 const MAX_CACHED_BYTES: usize = 256 << 20;
 const MAX_CACHED_LINES: usize = 100_000;
 const CONTEXT_LINES: u32 = 3;
+/// Describing a line takes time in proportion to its function, so a huge one is not searched whole.
+const NEAR_LINES: u32 = 300;
 const MAX_SHOWN_CHARS: usize = 200;
 
 struct SourceFile {
@@ -54,7 +57,13 @@ impl Sources {
         if self.cached_bytes > MAX_CACHED_BYTES || self.lines.len() > MAX_CACHED_LINES {
             *self = Self { built_before: self.built_before, ..Self::default() };
         }
-        let file = self.files.entry(key.0.clone()).or_insert_with_key(|path| {
+        let line = self.file(&key.0).and_then(|file| file.describe(place, key.1)).map(Arc::new);
+        self.lines.insert(key, line.clone());
+        line
+    }
+
+    fn file(&mut self, path: &str) -> Option<&SourceFile> {
+        let file = self.files.entry(path.to_owned()).or_insert_with_key(|path| {
             let modified = fs::metadata(path).and_then(|data| data.modified()).ok();
             let is_edited = self
                 .built_before
@@ -63,9 +72,33 @@ impl Sources {
                 .filter(|_| !is_edited)
                 .inspect(|file| self.cached_bytes += 3 * file.text.len())
         });
-        let line = file.as_ref().and_then(|file| file.describe(place, key.1)).map(Arc::new);
-        self.lines.insert(key, line.clone());
-        line
+        file.as_ref()
+    }
+
+    /// The lines of the function that a frame is in, as far as they are near the frame's own.
+    pub fn lines_of_function(&mut self, place: &Place) -> Range<u32> {
+        let mut find = || {
+            let (file, number) = (self.file(place.frame.file.as_ref()?)?, place.frame.line?);
+            let near = number.saturating_sub(NEAR_LINES)..number.saturating_add(NEAR_LINES);
+            let number_at = |at: usize| file.line_starts.partition_point(|&start| start <= at) as u32;
+            let definition = Definition::around(&file.code, file.language, &place.name, file.span(number)?);
+            Some(definition.map_or(near.clone(), |Definition { body, .. }| {
+                number_at(body.start).max(near.start)..(number_at(body.end) + 1).min(near.end)
+            }))
+        };
+        find().unwrap_or_default()
+    }
+
+    /// `text` is a line of an excerpt, so it may have been cut.
+    pub fn find_lines(&mut self, path: &str, text: &str) -> Option<Vec<u32>> {
+        let is_cut = text.chars().count() >= MAX_SHOWN_CHARS;
+        let wanted = without_spacing(text);
+        let matches = |line: &str| {
+            let line = without_spacing(line);
+            if is_cut { line.starts_with(&wanted) } else { line == wanted }
+        };
+        let lines = (1..).zip(self.file(path)?.text.lines());
+        Some(lines.filter(|(_, line)| matches(line)).map(|(number, _)| number).collect())
     }
 }
 
@@ -92,7 +125,7 @@ impl SourceFile {
         Some(Self { language, text, uncommented, code, line_starts })
     }
 
-    fn span(&self, number: u32) -> Option<std::ops::Range<usize>> {
+    fn span(&self, number: u32) -> Option<Range<usize>> {
         let start =
             *self.line_starts.get((number as usize).checked_sub(1)?).filter(|&&at| at < self.text.len())?;
         Some(start..self.line_starts.get(number as usize).copied().unwrap_or(self.text.len()))

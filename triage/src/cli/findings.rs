@@ -164,15 +164,11 @@ pub fn conclude(mut pipeline: Pipeline, time: Option<Duration>, console: &mut Co
         "`cgfuzz triage {}` goes on from here",
         shell_word(&pipeline.store().root().to_string_lossy())
     );
-    if outcome.untriaged > 0 {
+    if outcome.untriaged() > 0 {
         console.warn(&format!(
             "triage ended with {} still to look at; {resume}",
-            plural(outcome.untriaged, "crash")
+            plural(outcome.untriaged(), "crash")
         ));
-    }
-    if outcome.unchecked > 0 {
-        console
-            .warn(&format!("triage ended with {} still to re-check", plural(outcome.unchecked, "finding")));
     }
     if outcome.unpolished > 0 {
         console.warn(&format!("{} may get smaller still; {resume}", plural(outcome.unpolished, "input")));

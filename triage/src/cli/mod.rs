@@ -6,6 +6,7 @@ pub mod findings;
 pub mod interrupts;
 pub mod options;
 pub mod python;
+mod recorded;
 pub mod replay;
 pub mod report;
 pub mod service;
@@ -13,11 +14,14 @@ pub mod suppress;
 pub mod sync;
 pub mod triage;
 pub mod units;
+pub mod verdict;
 
 use std::io::{self, Write};
+use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use cgfuzz_runner::secrets;
 use serde::Serialize;
 
 use crate::text::printable_lines;
@@ -35,6 +39,12 @@ pub enum Exit {
 /// Parses the command line, runs it, and maps the result to the exit status.
 pub fn main<Arguments: clap::Parser>(run: impl FnOnce(Arguments) -> anyhow::Result<Exit>) -> ExitCode {
     let wants_json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    // A panic has printed its message. It is cgfuzz's own failure, and gets the status of one.
+    let run = |arguments| {
+        std::panic::catch_unwind(AssertUnwindSafe(|| run(arguments))).unwrap_or_else(|_| {
+            Err(anyhow::anyhow!("cgfuzz hit an internal error; what it had stored is intact"))
+        })
+    };
     let message = match Arguments::try_parse().map(run) {
         Ok(Ok(exit)) => return ExitCode::from(exit as u8),
         Ok(Err(error)) => {
@@ -71,12 +81,16 @@ fn has_libfuzzer_flag() -> bool {
 
 /// An error with its causes. The stack of a target that died at start-up gets its functions and lines.
 pub fn describe(error: &anyhow::Error) -> String {
-    let text = format!("{error:#}");
+    let text = secrets::mask(&format!("{error:#}"));
     if text.contains("#0 0x") { crate::analysis::symbolize_text(&text).trim_end().to_owned() } else { text }
 }
 
 /// Writes a result to stdout. A reader that has left, as `head` does, is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {
+    write_result(&secrets::known().mask_results(text))
+}
+
+fn write_result(text: &str) -> anyhow::Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -85,5 +99,5 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
-    print(&(serde_json::to_string(value)? + "\n"))
+    write_result(&(secrets::known().to_json(value)? + "\n"))
 }

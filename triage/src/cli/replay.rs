@@ -179,7 +179,7 @@ impl Args {
             .find(|folder| Store::is_at(folder))
             .unwrap_or(&self.crashes);
         if let (false, Ok(store)) = (self.choice().is_given(), Store::open(root)) {
-            let targets = super::triage::recorded_targets(&store, &store.list()?.records);
+            let targets = super::recorded::latest_commands(&store, &store.list()?.records);
             let mut fitting = targets
                 .iter()
                 .filter(|(name, _)| self.target.name.as_ref().is_none_or(|wanted| wanted == *name));

@@ -1,7 +1,7 @@
 //! `cgfuzz triage`: triages what is waiting, loose or imported, and re-checks every finding.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -9,14 +9,19 @@ use serde::Serialize;
 
 use super::console::Console;
 use super::findings::{self, Finding};
-use super::options::{FailOn, TargetOptions, TriageOptions};
+use super::options::{TargetOptions, TriageOptions};
+use super::recorded::{self, Way};
 use super::service::{Choice, ServiceOptions};
 use super::sync::{self, RemoteOptions};
+use super::verdict::{self, Decision, HealthOptions};
 use super::{Exit, interrupts, units};
+use crate::checkup;
+use crate::gate::health::Problem;
+use crate::gate::{BuildEvidence, Doubt, Policy, Recheck, TargetEvidence};
 use crate::import::import;
-use crate::pipeline::{Outcome, Pipeline, Settings};
+use crate::pipeline::{Outcome, Pipeline, Scope, Settings};
 use crate::remote::IfMissing;
-use crate::store::{Command, DEFAULT_DIRECTORY, Record, Status, Store};
+use crate::store::{DEFAULT_DIRECTORY, Record, Store};
 use crate::subject::{Subject, Tested};
 use crate::text::{plural, printable, shell_word};
 
@@ -58,6 +63,8 @@ pub struct Args {
     #[command(flatten)]
     triage: TriageOptions,
     #[command(flatten)]
+    health: HealthOptions,
+    #[command(flatten)]
     remote: RemoteOptions,
     #[command(flatten)]
     target: TargetOptions,
@@ -71,99 +78,286 @@ struct Output<'a> {
     findings: Vec<Finding<'a>>,
     not_crashing: Vec<String>,
     untriaged: usize,
-    /// Why targets could not be run.
+    /// The ids of the findings that no longer fail.
+    fixed: BTreeSet<&'a str>,
+    /// Why targets could not be run, and findings not re-checked.
     errors: &'a [String],
 }
 
-/// What there is to do besides each target's own findings.
-#[derive(Default)]
-struct Extra {
+/// One `triage` at work.
+struct Job<'a> {
+    args: &'a Args,
+    store: &'a Store,
+    /// As they were at the start.
+    records: Vec<Record>,
+    /// Loose and imported.
     files: Vec<PathBuf>,
-    findings: BTreeSet<String>,
+    started: Instant,
+    console: Console,
+    outcomes: Vec<Outcome>,
+    /// One for each way in which a target was run, and one for each error.
+    evidence: Vec<TargetEvidence>,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let mut console = Console::new();
     // With findings of its own it may be the first to use a remote; without, a missing one is a mistake.
     let has_own = !args.import.is_empty() || args.root().exists();
     let remote = args.remote.open(if has_own { IfMissing::Create } else { IfMissing::Refuse })?;
     let store = args.open_store()?;
-    for name in &args.forget {
-        let count = store.forget_target(name)?;
-        ensure!(count > 0, "no finding comes from a target named {name}; `cgfuzz report --json` lists them");
-        console.note(&format!("{name} is taken off {}", plural(count, "finding")));
-    }
-    let (mut outcomes, mut errors) = (Vec::new(), Vec::new());
-    if let Some(Err(error)) =
-        remote.as_ref().map(|remote| sync::receive_findings(remote, &store, &mut console))
-    {
-        console.warn(&format!("{error}; only the findings that are here are triaged"));
-        errors.push(error.to_string());
-    }
-    let extra = gather(args, &store, &mut console)?;
-    let records = store.list()?.records;
-    let known = recorded_targets(&store, &records);
-    let chosen = match args.choice().name(&known) {
-        Some(name) => BTreeMap::from([(name.clone(), known.get(&name).cloned())]),
-        None => known.into_iter().map(|(name, command)| (name, Some(command))).collect(),
+    let mut job = Job {
+        args,
+        store: &store,
+        records: Vec::new(),
+        files: Vec::new(),
+        started: Instant::now(),
+        console: Console::new(),
+        outcomes: Vec::new(),
+        evidence: Vec::new(),
     };
-    if chosen.is_empty() && !extra.files.is_empty() {
-        bail!(
-            "{} to triage, but no record says what to run; give --target",
-            plural(extra.files.len(), "file")
-        );
+    args.forget.iter().try_for_each(|name| job.forget(name))?;
+    if let Some(Err(error)) =
+        remote.as_ref().map(|remote| sync::receive_findings(remote, &store, &mut job.console))
+    {
+        job.fail(format!("{error}; only the findings that are here are triaged"));
     }
-    let started = Instant::now();
-    for (name, command) in chosen.iter().take_while(|_| interrupts::count() == 0) {
-        let opened = match command {
-            Some(command) => args.choice().open_recorded(&mut console, name, &store, command),
-            None => args.choice().open(&mut console, &[]),
-        };
-        let time = args.triage_time.map(|time| time.saturating_sub(started.elapsed()));
-        match opened.and_then(|subject| args.triage(&store, &subject, (&records, &extra), time, &mut console))
-        {
-            Ok(outcome) => outcomes.push(outcome),
-            Err(error) if args.choice().is_given() => return Err(error),
-            Err(error) => {
-                let (problem, word) = (super::describe(&error), shell_word(name));
-                errors.push(format!(
-                    "the findings of {name} were not re-checked: {problem}\n\
-                     If it has moved, give --name {word} with --target; if it is gone, --forget {word}"
-                ));
-                console.error(&errors[errors.len() - 1]);
+    job.gather()?;
+    job.records = store.list()?.records;
+    job.triage_all()?;
+    let exit = job.report()?;
+    let is_sent = remote.map_or(Ok(true), |remote| sync::send_findings(&remote, &store, &mut job.console))?;
+    Ok(if is_sent { exit } else { Exit::Incomplete })
+}
+
+impl Job<'_> {
+    fn add_evidence(&mut self, error: Option<String>, builds: Vec<BuildEvidence>) {
+        self.evidence.push(TargetEvidence { policy: Policy::new(self.args.triage.fail_on), error, builds });
+    }
+
+    fn fail(&mut self, error: String) {
+        self.console.error(&error);
+        self.add_evidence(Some(error), Vec::new());
+    }
+
+    fn forget(&self, name: &str) -> Result<()> {
+        let count = self.store.forget_target(name)?;
+        ensure!(count > 0, "no finding comes from a target named {name}; `cgfuzz report --json` lists them");
+        self.console.note(&format!("{name} is taken off {}", plural(count, "finding")));
+        Ok(())
+    }
+
+    fn gather(&mut self) -> Result<()> {
+        let loose = self.store.scan_loose()?;
+        loose.warnings().iter().for_each(|warning| self.console.warn(warning));
+        self.files = loose.files;
+        for path in &self.args.import {
+            let imported = import(self.store, path)?;
+            if imported.files.is_empty() && imported.findings.is_empty() {
+                self.console.warn(&format!("{} holds nothing to import", path.display()));
+            }
+            imported.damaged.iter().for_each(|damage| self.fail(damage.to_string()));
+            imported.passed_over.iter().for_each(|warning| self.console.warn(warning));
+            self.files.extend(imported.files);
+        }
+        self.files.sort();
+        self.files.dedup();
+        Ok(())
+    }
+
+    fn triage_all(&mut self) -> Result<()> {
+        let choice = self.args.choice();
+        let mut targets = recorded::ways(self.store, &self.records);
+        if let Some(name) = choice.name(&recorded::latest_commands(self.store, &self.records)) {
+            targets.retain(|known, _| *known == name);
+            if targets.is_empty() {
+                let subject = choice.open(&mut self.console, &[])?;
+                return self.triage(subject, None, true);
+            }
+        } else if targets.is_empty() && !self.files.is_empty() {
+            let files = plural(self.files.len(), "file");
+            bail!("{files} to triage, but no record says what to run; give --target");
+        }
+        for (name, ways) in targets {
+            // The latest goes first, and takes the files.
+            for (age, way) in ways.into_iter().rev().enumerate() {
+                if interrupts::count() > 0 {
+                    self.fail(format!("triage was interrupted before it came to {name}"));
+                    return Ok(());
+                }
+                self.triage_recorded(&name, way, age == 0)?;
             }
         }
+        Ok(())
     }
-    let exit = args.report(&store, &outcomes, &errors, &mut console)?;
-    let is_sent = remote.map_or(Ok(true), |remote| sync::send_findings(&remote, &store, &mut console))?;
-    Ok(if is_sent && errors.is_empty() && outcomes.len() == chosen.len() { exit } else { Exit::Incomplete })
-}
 
-fn gather(args: &Args, store: &Store, console: &mut Console) -> Result<Extra> {
-    let mut extra = Extra { files: store.loose_files()?, ..Extra::default() };
-    for path in &args.import {
-        let imported = import(store, path)?;
-        if imported.files.is_empty() && imported.findings.is_empty() {
-            console.warn(&format!("{} holds nothing to import", path.display()));
+    fn triage_recorded(&mut self, name: &str, way: Way, is_latest: bool) -> Result<()> {
+        let choice = self.args.choice();
+        let opened = choice.open_recorded(&mut self.console, name, self.store, &way.command);
+        let result = opened.and_then(|mut subject| {
+            subject.allows_inert = way.command.allow_inert;
+            self.triage(subject, Some(way.scope), is_latest)
+        });
+        let Err(error) = result else { return Ok(()) };
+        let (problem, word) = (super::describe(&error), shell_word(name));
+        if !way.is_needed {
+            self.console
+                .warn(&format!("fixed findings of {name} were not run under their old command: {problem}"));
+        } else if choice.is_given() && is_latest {
+            return Err(error);
+        } else if matches!(error.downcast_ref(), Some(cgfuzz_runner::Error::Missing(_))) {
+            self.fail(format!(
+                "the findings of {name} were not re-checked: {problem}\n\
+                 If it has moved, give --name {word} with --target; if it is gone, --forget {word}"
+            ));
+        } else {
+            self.fail(format!("the findings of {name} were not re-checked: {problem}"));
         }
-        imported.damaged.iter().for_each(|damage| console.warn(&damage.to_string()));
-        extra.files.extend(imported.files);
-        extra.findings.extend(imported.findings);
+        Ok(())
     }
-    extra.files.sort();
-    extra.files.dedup();
-    Ok(extra)
-}
 
-/// How to run each target that the directory knows of, by its latest record.
-pub(super) fn recorded_targets(store: &Store, records: &[Record]) -> BTreeMap<String, Command> {
-    let mut by_age: Vec<_> = records.iter().collect();
-    by_age.sort_by_key(|record| &record.last_seen);
-    let exposures = by_age.into_iter().flat_map(|record| &record.targets);
-    let recorded = exposures.filter_map(|(name, exposure)| Some((name.clone(), exposure.command.clone()?)));
-    recorded
-        .chain(store.waiting().into_iter().map(|(_, arrival)| (arrival.target, arrival.command)))
-        .collect()
+    /// `takes_extra` gives it the files, and the findings of other targets that it should try.
+    fn triage(
+        &mut self,
+        mut subject: Subject<Tested>,
+        scope: Option<Scope>,
+        takes_extra: bool,
+    ) -> Result<()> {
+        let args = self.args;
+        subject.allows_inert |= args.health.allow_inert;
+        subject.check_of =
+            self.records.iter().find_map(|record| record.targets.get(&subject.name)?.check_of.clone());
+        let mut settings = Settings::new(args.triage.reproduction_attempts, args.workers);
+        settings.minimizes = !args.no_minimize;
+        settings.scope = scope;
+        let pipeline = Pipeline::start(self.store, &subject, settings)?;
+        if takes_extra {
+            self.offer_extra(&subject.name, &pipeline);
+        }
+        let time = args.triage_time.map(|time| time.saturating_sub(self.started.elapsed()));
+        let mut outcome = findings::conclude(pipeline, time, &mut self.console)?;
+        std::mem::take(&mut outcome.unread_files).into_iter().for_each(|error| self.fail(error));
+        let mut builds = outcome.builds.clone();
+        for build in &mut builds {
+            let has_passed = build.rechecks.values().any(|recheck| *recheck == Recheck::Passes);
+            if has_passed || !outcome.passed_files.is_empty() {
+                build.problem = self.examine(&subject, &outcome.passed_files)?;
+            }
+        }
+        self.add_evidence(None, builds);
+        if takes_extra {
+            self.outcomes.push(outcome);
+        }
+        Ok(())
+    }
+
+    fn offer_extra(&mut self, name: &str, pipeline: &Pipeline) {
+        let is_own = |record: &Record| record.targets.contains_key(name);
+        let is_stranger = !self.records.iter().any(is_own) && self.files.is_empty();
+        if is_stranger && !self.records.is_empty() && self.args.import.is_empty() {
+            self.console.warn(&format!("no finding comes from a target named {name}, so it cannot show one fixed; if it is an earlier target under a new path, give that one's --name"));
+        }
+        for record in self.records.iter().filter(|record| !is_own(record)) {
+            let has_no_command = record.targets.values().all(|exposure| exposure.command.is_none());
+            if self.args.choice().is_given() && (is_stranger || has_no_command) {
+                pipeline.try_finding(&record.id);
+            }
+        }
+        self.files.iter().for_each(|path| pipeline.import(path.clone()));
+    }
+
+    /// An input that passes means something only on a healthy build.
+    fn examine(&self, subject: &Subject<Tested>, passed_files: &[PathBuf]) -> Result<Option<Problem>> {
+        let mut samples = checkup::sample_findings(self.store, &subject.name)?;
+        samples.extend(
+            passed_files.iter().take(PASSED_SHOWN).filter_map(|path| crate::files::read_input(path).ok()),
+        );
+        let problem = match &subject.target {
+            Tested::Program(target) => {
+                // Where `run` and `ci` keep the corpus, whose inputs get furthest.
+                let name = subject.check_of.as_ref().unwrap_or(&subject.name);
+                for folder in [Path::new("."), &self.store.root().join("..")] {
+                    samples.extend(checkup::sample_corpus(&folder.join("corpus").join(name)));
+                }
+                checkup::program(target, &subject.limits, &samples, false)?
+            }
+            Tested::Service(service) => checkup::service(service, &subject.limits, &samples)?,
+        };
+        Ok(problem.filter(|problem| !(subject.allows_inert && problem.is_inertness())))
+    }
+
+    /// The findings that no target was run for. With `--target`, those of other targets only count
+    /// while they are news.
+    fn not_rechecked(&self) -> Result<Vec<BuildEvidence>> {
+        let checked: BTreeSet<_> = (self.evidence.iter().flat_map(|target| &target.builds))
+            .flat_map(|build| build.rechecks.keys().map(|id| (id, &build.name)))
+            .collect();
+        let doubt = Doubt::Inconclusive("it came without a command; give --target to re-check it".to_owned());
+        let mut builds: BTreeMap<String, BuildEvidence> = BTreeMap::new();
+        for record in self.store.list()?.records {
+            for (name, exposure) in
+                record.targets.iter().filter(|(name, _)| !checked.contains(&(&record.id, name)))
+            {
+                let is_due =
+                    exposure.command.is_none() && !exposure.is_forgotten && !self.args.choice().is_given();
+                let build = builds.entry(name.clone()).or_default();
+                build.name.clone_from(name);
+                build.rechecks.extend(is_due.then(|| (record.id.clone(), Recheck::Unknown(doubt.clone()))));
+            }
+        }
+        Ok(builds.into_values().collect())
+    }
+
+    fn report(&mut self) -> Result<Exit> {
+        let mut errors: Vec<_> = self.evidence.iter().filter_map(|target| target.error.clone()).collect();
+        let builds = || self.evidence.iter().flat_map(|target| &target.builds);
+        let untriaged = builds().map(|build| build.untriaged).sum();
+        let mut targets = self.evidence.clone();
+        let policy = Policy::new(self.args.triage.fail_on);
+        targets.push(TargetEvidence { policy, error: None, builds: self.not_rechecked()? });
+        let Decision { verdict, records, damage } =
+            verdict::decide(self.store, targets, false, &mut self.console)?;
+        for (evidence, target) in self.evidence.iter().zip(&verdict.targets) {
+            if let (Some(problem), Some(build)) = (&target.problem, evidence.builds.first()) {
+                errors.push(format!("{} shows nothing: {problem}", build.name));
+                self.console.error(&errors[errors.len() - 1]);
+            }
+        }
+        let undecided = verdict.targets.iter().flat_map(|target| &target.undecided);
+        errors.extend(undecided.filter(|finding| finding.is_blocking).map(ToString::to_string).chain(damage));
+        let not_crashing = self.not_crashing();
+        if self.args.json {
+            let fixed = verdict
+                .targets
+                .iter()
+                .flat_map(|target| &target.fixed)
+                .map(|fixed| fixed.id.as_str())
+                .collect();
+            let findings = findings::to_json(self.store, &records);
+            super::print_json(&Output {
+                format: 1,
+                findings,
+                not_crashing,
+                untriaged,
+                fixed,
+                errors: &errors,
+            })?;
+        } else {
+            super::print(&(list_passed(&not_crashing) + &findings::table(self.store, &records)))?;
+        }
+        if verdict.may_acknowledge() {
+            self.store.acknowledge(&records)?;
+        }
+        Ok(verdict.exit)
+    }
+
+    /// The files that failed on no target.
+    fn not_crashing(&self) -> Vec<String> {
+        let passed_all = |path: &&PathBuf| {
+            self.outcomes.iter().all(|outcome| outcome.passed_files.binary_search(path).is_ok())
+        };
+        let passed =
+            self.outcomes.iter().take(1).flat_map(|outcome| &outcome.passed_files).filter(passed_all);
+        passed.map(|path| path.display().to_string()).collect()
+    }
 }
 
 impl Args {
@@ -184,79 +378,6 @@ impl Args {
             crate::error::Context::to(std::fs::metadata(path), "import", path)?;
         }
         Ok(Store::create(&root)?)
-    }
-
-    fn triage(
-        &self,
-        store: &Store,
-        subject: &Subject<Tested>,
-        (records, extra): (&[Record], &Extra),
-        time: Option<Duration>,
-        console: &mut Console,
-    ) -> Result<Outcome> {
-        let mut settings = Settings::new(self.triage.reproduction_attempts, self.workers);
-        settings.minimizes = !self.no_minimize;
-        let pipeline = Pipeline::start(store, subject, settings)?;
-        let is_own = |record: &&Record| record.targets.contains_key(&subject.name);
-        let is_stranger = !records.iter().any(|record| is_own(&record)) && extra.files.is_empty();
-        if is_stranger && !records.is_empty() && extra.findings.is_empty() {
-            let name = &subject.name;
-            console.warn(&format!("no finding comes from a target named {name}, so it cannot show one fixed; if it is an earlier target under a new path, give that one's --name"));
-        }
-        for record in records.iter().filter(|record| !is_own(record)) {
-            let has_no_command = record.targets.values().all(|exposure| exposure.command.is_none());
-            if self.choice().is_given() && (is_stranger || has_no_command) {
-                pipeline.try_finding(&record.id);
-            }
-        }
-        extra.files.iter().for_each(|path| pipeline.import(path.clone()));
-        Ok(findings::conclude(pipeline, time, console)?)
-    }
-
-    fn report(
-        &self,
-        store: &Store,
-        outcomes: &[Outcome],
-        errors: &[String],
-        console: &mut Console,
-    ) -> Result<Exit> {
-        let listing = store.list()?;
-        listing.damaged.iter().for_each(|damage| console.warn(&damage.to_string()));
-        let lacks_command = |record: &&Record| {
-            record.status != Status::Fixed && record.targets.values().all(|e| e.command.is_none())
-        };
-        if let (count @ 1.., false) =
-            (listing.records.iter().filter(lacks_command).count(), self.choice().is_given())
-        {
-            console.warn(&format!(
-                "{} came without a command; give --target to re-check them",
-                plural(count, "finding")
-            ));
-        }
-        let passed_all =
-            |path: &&PathBuf| outcomes.iter().all(|outcome| outcome.passed_files.binary_search(path).is_ok());
-        let passed = outcomes.iter().take(1).flat_map(|outcome| &outcome.passed_files).filter(passed_all);
-        let not_crashing: Vec<_> = passed.map(|path| path.display().to_string()).collect();
-        let untriaged = outcomes.iter().map(|outcome| outcome.untriaged).sum();
-        if self.json {
-            let findings = findings::to_json(store, &listing.records);
-            super::print_json(&Output { format: 1, findings, not_crashing, untriaged, errors })?;
-        } else {
-            super::print(&(list_passed(&not_crashing) + &findings::table(store, &listing.records)))?;
-        }
-        store.acknowledge(&listing.records)?;
-        let unchecked_news = listing.records.iter().filter(|record| record.status.is_news());
-        let mut failed = outcomes.iter().flat_map(|outcome| &outcome.findings).chain(unchecked_news);
-        let fail_on = self.triage.fail_on;
-        let is_red = failed.any(|record| fail_on.stops(record)) || untriaged > 0 && fail_on != FailOn::Never;
-        let was_cut = outcomes.iter().any(|outcome| outcome.unchecked > 0);
-        Ok(if was_cut {
-            Exit::Incomplete
-        } else if is_red {
-            Exit::Failed
-        } else {
-            Exit::Passed
-        })
     }
 }
 

@@ -4,10 +4,11 @@ use super::queue::Job;
 use super::{Event, Shared};
 use crate::analysis::Diagnosis;
 use crate::case::Case;
+use crate::conditions::variable_hash;
 use crate::error::Result;
 use crate::locking::lock;
 use crate::store::{
-    self, Exposure, KEPT_INPUTS, Kept, Record, Replays, Reproducibility, Status, Transaction,
+    self, BuildStamp, Exposure, KEPT_INPUTS, Kept, Record, Replays, Reproducibility, Status, Transaction,
 };
 
 pub(super) fn stack_name(diagnosis: &Diagnosis) -> String {
@@ -69,7 +70,7 @@ impl Shared {
         if before.is_none() {
             lock(&self.state).created.insert(id.clone());
         }
-        self.save_met(&mut transaction, &mut record, before.as_ref())?;
+        self.save_met(&mut transaction, &mut record, before.as_ref(), diagnosis)?;
         Ok(id)
     }
 
@@ -77,17 +78,13 @@ impl Shared {
     fn expose(&self, record: &mut Record, kept: Kept) -> bool {
         // A bug that is known through one target is no news in another.
         let is_known = record.targets.values().any(|exposure| exposure.status == Status::Known);
-        let exposure = record.targets.entry(self.subject.name.clone()).or_insert_with(|| Exposure {
-            status: if is_known { Status::Known } else { Status::New },
-            command: None,
-            conditions: None,
-            regressions: 0,
-            sanitizers: self.subject.target.sanitizers(),
-            inputs: Vec::new(),
-            is_polished: false,
-        });
-        let is_back = exposure.status == Status::Fixed;
-        let leads = is_back
+        let status = if is_known { Status::Known } else { Status::New };
+        let exposure = record.targets.entry(self.subject.name.clone());
+        let exposure = exposure.or_insert_with(|| Exposure::new(status, self.subject.target.sanitizers()));
+        // Where the stored inputs no longer show the bug, this one must be the first.
+        let have_passed = lock(&self.state).passed_inputs.remove(&record.id).is_some();
+        let leads = have_passed
+            || exposure.status == Status::Fixed
             || exposure.inputs.first().is_none_or(|first| kept.reproducibility < first.reproducibility);
         if leads {
             exposure.command = Some(self.command.clone());
@@ -136,15 +133,29 @@ impl Shared {
         transaction: &mut Transaction,
         record: &mut Record,
         before: Option<&Record>,
+        diagnosis: &Diagnosis,
     ) -> Result<()> {
         let is_first = !lock(&self.state).met.contains_key(&record.id);
+        if let Some(exposure) = record.targets.get_mut(&self.subject.name).filter(|_| is_first) {
+            exposure.build = self.program_hash().map(|program| BuildStamp::new(program, &diagnosis.stack));
+            exposure.check_of.clone_from(&self.subject.check_of);
+            exposure.is_forgotten = false;
+            // It has failed with the variables as they are now, so any that is gone was not needed,
+            // and of any that has changed the value does not matter.
+            exposure.variables.retain(|name, hash| {
+                let now = variable_hash(name);
+                if now.as_ref() != Some(hash) {
+                    hash.clear();
+                }
+                now.is_some()
+            });
+        }
         if is_first || before != Some(record) {
             record.last_seen = store::now();
             transaction.commit(record)?;
         }
         let mut state = lock(&self.state);
         state.index.add(record);
-        state.fixed.retain(|id| *id != record.id);
         if is_first {
             state.met.insert(record.id.clone(), 0);
             state.events.push(Event::Met(Box::new(record.clone())));

@@ -11,17 +11,19 @@ use cgfuzz_runner::service::Sequence;
 
 use super::Worker;
 use crate::analysis::Diagnosis;
-use crate::case::Case;
+use crate::case::{Case, History};
 use crate::error::Result;
 use crate::files;
 use crate::locking::lock;
-use crate::probe::{Diagnoses, Trial};
+use crate::probe::{Diagnoses, Trial, outside_signal};
 use crate::service::SERVICE_DIED;
 use crate::store::{KEPT_INPUTS, Reproducibility, Status, Ticket};
 
 /// A crash that fails one run in three is missed once in 3,000 times.
 const FLAKY_TRIES: usize = 20;
 const FLAKY_TIME: Duration = Duration::from_secs(3);
+/// A history of this many bytes may be only the end of a longer one, and twice as much can still be stored.
+const CUT_HISTORY: std::ops::Range<usize> = 20 << 20..110 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Source {
@@ -66,7 +68,10 @@ impl Worker {
             Source::Inbox(ticket) => (ticket, None, None),
             Source::Search { ticket, silenced, copy } => (ticket, *silenced, Some(&**copy)),
         };
-        let stored = ticket.read().map(|(arrival, case)| (arrival.failure, case));
+        let stored = match ticket.read() {
+            Some((arrival, case)) => Some((arrival.failure, case.revealed()?)),
+            None => None,
+        };
         if let Some((failure, case)) = stored.as_ref().or(copy) {
             let ids = self.identify_crash(failure, case, silenced)?;
             let counts = |id: &String| {
@@ -90,11 +95,18 @@ impl Worker {
         Trial::full(self.shared.subject.limits.timeout.mul_f64(1.5))
     }
 
+    /// A run that was ended from outside, or whose report was lost, is the machine's doing unless it
+    /// happens again.
+    fn run_twice_if_in_doubt(&mut self, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
+        let found = self.probe.run(inputs, trial)?;
+        if self.probe.mishap.is_some() { self.probe.run(inputs, trial) } else { Ok(found) }
+    }
+
     fn identify_file(&mut self, path: &Path) -> Result<()> {
         let input = match files::read_input(path) {
             Ok(input) => input,
             Err(error) => {
-                self.shared.warn(error.to_string());
+                lock(&self.shared.state).unread_files.push(error.to_string());
                 return Ok(());
             }
         };
@@ -105,7 +117,7 @@ impl Worker {
         let case = Case::alone(&input);
         let mut found = Diagnoses::default();
         for _ in 0..self.shared.settings.attempts.max(1) {
-            found = self.probe.run(&[&input], Trial { is_quick: true, ..self.confirming() })?;
+            found = self.run_twice_if_in_doubt(&[&input], Trial { is_quick: true, ..self.confirming() })?;
             if !found.is_empty() {
                 break;
             }
@@ -134,8 +146,8 @@ impl Worker {
         let seen = self.probe.diagnose(reports.clone());
         let mut verdicts: Vec<_> = seen.iter().map(|diagnosis| self.settled(diagnosis)).collect();
         let mut replayed = Vec::new();
-        if silenced.is_some() || verdicts.iter().any(Option::is_none) {
-            let alone = match self.probe.run(&[&case.input], self.confirming()) {
+        if silenced.is_some() || seen.is_empty() || verdicts.iter().any(Option::is_none) {
+            let alone = match self.run_twice_if_in_doubt(&[&case.input], self.confirming()) {
                 Err(error) if error.is_unreachable() => {
                     return self.file_last_words(&seen, case).and(Err(error));
                 }
@@ -151,6 +163,13 @@ impl Worker {
             for (diagnosis, verdict) in
                 seen.iter().zip(&mut verdicts).filter(|(_, verdict)| verdict.is_none())
             {
+                if diagnosis.fatal
+                    && outside_signal(failure).is_some()
+                    && explanation(diagnosis, &alone).is_none()
+                {
+                    self.shared.warn(format!("a run {}, and not again; that is no finding", failure.fate));
+                    continue;
+                }
                 *verdict = self.reproduce(diagnosis, case, &alone)?;
             }
             if let Some(key) = silenced {
@@ -188,7 +207,9 @@ impl Worker {
     /// The finding that an earlier report like this one came to, if another run would add nothing.
     fn settled(&self, seen: &Diagnosis) -> Option<(String, bool)> {
         let state = lock(&self.shared.state);
-        let (id, stacks) = state.settled.get(&seen.id)?;
+        // Without a stack, one hang looks like any other.
+        let is_telling = seen.class != "timeout" || !seen.stack.is_empty();
+        let (id, stacks) = state.settled.get(&seen.id).filter(|_| is_telling)?;
         let is_enough =
             stacks.contains(&seen.stack_hash) || stacks.len() >= KEPT_INPUTS || seen.class == "timeout";
         is_enough.then(|| (id.clone(), true))
@@ -228,6 +249,17 @@ impl Worker {
         for (case, tries, reproducibility) in attempts {
             if let Some(again) = self.try_for(seen, case, tries)? {
                 return Ok(Some((self.shared.file(&again, case, reproducibility)?, false)));
+            }
+        }
+        // A long-lived process hands over only its latest inputs. Repeated, they fill a table as all did.
+        let mut repeated = case.clone();
+        while !is_hang
+            && CUT_HISTORY.contains(&repeated.history.bytes().len())
+            && self.probe.elapsed < FLAKY_TIME
+        {
+            repeated.history = History::from_bytes(repeated.history.bytes().repeat(2));
+            if let Some(again) = self.try_for(seen, &repeated, 1)? {
+                return Ok(Some((self.shared.file(&again, &repeated, Reproducibility::Stateful)?, false)));
             }
         }
         // A slow moment, or memory that honest inputs piled up, is the machine's doing and no bug.

@@ -8,17 +8,19 @@
 //!
 //! Each step leaves the crash directory whole, so whatever is cut off is picked up by a later run.
 
+mod drift;
 mod filing;
 mod identify;
 mod intake;
 mod polish;
 mod queue;
 mod recheck;
+mod variables;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -28,10 +30,12 @@ use intake::Sightings;
 use queue::{Job, Queue};
 
 use crate::error::{Error, Result};
+use crate::gate::{BuildEvidence, Doubt, Recheck};
 use crate::locking::lock;
 use crate::probe::Probe;
-use crate::store::{self, Command, Index, Record, Store};
+use crate::store::{self, Command, Index, Kept, Record, Store};
 use crate::subject::{Subject, Tested};
+use crate::threads;
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -43,11 +47,20 @@ pub struct Settings {
     pub minimizes: bool,
     /// Operations of a service, as `DELETE /notes/{id}`, that no stored finding may send.
     pub excluded: HashSet<String>,
+    /// Where a target was run in several ways, the stored findings and crashes that belong to this one.
+    pub scope: Option<Scope>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Scope {
+    pub findings: BTreeSet<String>,
+    /// The inputs of crashes in the inbox.
+    pub waiting: BTreeSet<PathBuf>,
 }
 
 impl Settings {
     pub fn new(attempts: u32, workers: usize) -> Self {
-        Self { attempts, workers, minimizes: true, excluded: HashSet::new() }
+        Self { attempts, workers, minimizes: true, excluded: HashSet::new(), scope: None }
     }
 }
 
@@ -67,15 +80,21 @@ pub enum Event {
 pub struct Outcome {
     /// The findings that failed in this run or have not been reported yet, most urgent first.
     pub findings: Vec<Record>,
-    pub fixed: Vec<String>,
+    /// For the gate, which alone closes findings. Each build's health is still to be filled in.
+    pub builds: Vec<BuildEvidence>,
     /// Imported and loose files that did not fail.
     pub passed_files: Vec<PathBuf>,
-    /// Crashes that there was no time for. They stay in the inbox.
-    pub untriaged: usize,
-    /// Stored findings that there was no time to re-check.
-    pub unchecked: usize,
+    /// Why imported and loose files could not be run.
+    pub unread_files: Vec<String>,
     /// Findings that there was no time to minimize to the end, or to replay.
     pub unpolished: usize,
+}
+
+impl Outcome {
+    /// Crashes that there was no time for. They stay in the inbox.
+    pub fn untriaged(&self) -> usize {
+        self.builds.iter().map(|build| build.untriaged).sum()
+    }
 }
 
 #[derive(Default)]
@@ -87,8 +106,11 @@ struct State {
     created: BTreeSet<String>,
     settled: identify::Settled,
     sightings: Sightings,
-    fixed: Vec<String>,
+    rechecks: BTreeMap<String, Recheck>,
+    /// The inputs of each finding that has passed its re-check, as they were then.
+    passed_inputs: HashMap<String, Vec<Kept>>,
     passed_files: Vec<PathBuf>,
+    unread_files: Vec<String>,
     events: Vec<Event>,
     error: Option<Error>,
 }
@@ -101,9 +123,20 @@ struct Shared {
     queue: Queue,
     state: Mutex<State>,
     search_has_found: AtomicBool,
+    program_hash: OnceLock<Option<String>>,
 }
 
 impl Shared {
+    fn program_hash(&self) -> Option<&str> {
+        self.program_hash.get_or_init(|| self.subject.program_hash()).as_deref()
+    }
+
+    /// Until its turn comes, the gate hears that there was no time for it.
+    fn plan_recheck(&self, id: &str) {
+        lock(&self.state).rechecks.entry(id.to_owned()).or_insert(Recheck::Unknown(Doubt::NoTime));
+        self.queue.push(Job::Recheck(id.to_owned()));
+    }
+
     fn warn(&self, warning: String) {
         lock(&self.state).events.push(Event::Warning(warning));
     }
@@ -155,7 +188,6 @@ impl Pipeline {
         subject.limits.cancel = Cancel::default(); // triage outlasts the search
         let analyzer = Arc::new(Mutex::new(subject.analyzer()?));
         let listing = store.list()?;
-        let threads = settings.workers.max(2);
         let shared = Arc::new(Shared {
             store: store.clone(),
             command: subject.command(store),
@@ -164,24 +196,29 @@ impl Pipeline {
             settings,
             state: Mutex::default(),
             search_has_found: AtomicBool::new(false),
+            program_hash: OnceLock::new(),
         });
+        let (name, scope) = (&shared.subject.name, shared.settings.scope.as_ref());
         for record in &listing.records {
             lock(&shared.state).index.add(record);
-            if record.targets.contains_key(&shared.subject.name) {
-                shared.queue.push(Job::Recheck(record.id.clone()));
+            if record.targets.contains_key(name)
+                && scope.is_none_or(|scope| scope.findings.contains(&record.id))
+            {
+                shared.plan_recheck(&record.id);
             }
         }
-        for (ticket, _) in
-            store.waiting().into_iter().filter(|(_, arrival)| arrival.target == shared.subject.name)
-        {
-            shared.queue.push(Job::Identify(identify::Source::Inbox(ticket)));
+        for (ticket, arrival) in store.waiting() {
+            if arrival.target == *name && scope.is_none_or(|scope| scope.waiting.contains(&ticket.input())) {
+                shared.queue.push(Job::Identify(identify::Source::Inbox(ticket)));
+            }
         }
-        let spawn = |number| {
+        let mut pipeline = Self { threads: Vec::new(), shared: Arc::clone(&shared), companions: Vec::new() };
+        for number in 0..shared.settings.workers.max(2) {
             let probe = Probe::sharing(&shared.subject, Arc::clone(&analyzer));
             let worker = Worker { shared: Arc::clone(&shared), probe };
-            std::thread::spawn(move || worker.work(number))
-        };
-        Ok(Self { threads: (0..threads).map(spawn).collect(), shared, companions: Vec::new() })
+            pipeline.threads.push(threads::spawn(move || worker.work(number))?);
+        }
+        Ok(pipeline)
     }
 
     /// Triages another build of the target too. Events, counts and the outcome then cover both.
@@ -222,7 +259,7 @@ impl Pipeline {
     pub fn learn(&self, record: &Record, rechecks: bool) {
         lock(&self.shared.state).index.add(record);
         if rechecks && record.targets.contains_key(&self.shared.subject.name) {
-            self.shared.queue.push(Job::Recheck(record.id.clone()));
+            self.shared.plan_recheck(&record.id);
         }
     }
 
@@ -274,11 +311,7 @@ impl Pipeline {
                 outcome.findings.iter().chain(&other.findings).map(|record| record.id.clone()).collect();
             outcome.findings = self.shared.store.list()?.records;
             outcome.findings.retain(|record| ids.contains(&record.id));
-            outcome.fixed.extend(other.fixed);
-            outcome.fixed.sort();
-            outcome.fixed.dedup();
-            outcome.untriaged += other.untriaged;
-            outcome.unchecked += other.unchecked;
+            outcome.builds.extend(other.builds);
             outcome.unpolished += other.unpolished;
         }
         Ok(outcome)
@@ -291,7 +324,7 @@ impl Pipeline {
         if let Some(error) = state.error.take() {
             return Err(error);
         }
-        let State { sightings, met, created, .. } = &mut *state;
+        let State { sightings, met, created, rechecks, passed_inputs, .. } = &mut *state;
         sightings.credit(met);
         for (id, hits) in met.iter_mut() {
             let more = std::mem::take(hits).saturating_sub(created.remove(id).into());
@@ -307,7 +340,22 @@ impl Pipeline {
                 || record.status.is_news()
                     && record.targets.get(&subject.name).is_some_and(|own| own.status.is_news())
         };
-        let findings: Vec<_> = store.list()?.records.into_iter().filter(is_ours).collect();
+        let records = store.list()?.records;
+        for record in &records {
+            let inputs = record.targets.get(&subject.name).map(|own| &own.inputs);
+            if passed_inputs.get(&record.id).is_some_and(|passed| Some(passed) != inputs) {
+                let doubt = Doubt::Inconclusive("another run has given it a new input meanwhile".to_owned());
+                rechecks.insert(record.id.clone(), Recheck::Unknown(doubt));
+            }
+        }
+        rechecks.extend(met.keys().map(|id| (id.clone(), Recheck::Fails)));
+        let build = BuildEvidence {
+            name: subject.name.clone(),
+            problem: None,
+            rechecks: std::mem::take(rechecks),
+            untriaged: queue.unidentified(),
+        };
+        let findings: Vec<_> = records.into_iter().filter(is_ours).collect();
         let is_unpolished =
             |record: &&Record| record.targets.get(&subject.name).is_some_and(|own| !own.is_polished);
         state.passed_files.sort();
@@ -318,10 +366,9 @@ impl Pipeline {
                 0
             },
             findings,
-            fixed: std::mem::take(&mut state.fixed),
+            builds: vec![build],
             passed_files: std::mem::take(&mut state.passed_files),
-            untriaged: queue.unidentified(),
-            unchecked: queue.unchecked(),
+            unread_files: std::mem::take(&mut state.unread_files),
         })
     }
 

@@ -1,6 +1,6 @@
 //! Minimizes a finding's input while it stays the same bug, then replays it in fresh processes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use cgfuzz_runner::service::Service;
@@ -61,7 +61,7 @@ impl Judge<'_> {
                 return Ok(Verdict::Stop);
             }
             let found = self.worker.probe.run(inputs, self.trial)?;
-            if let [input] = inputs {
+            if let ([input], None) = (inputs, &self.worker.probe.mishap) {
                 self.file_others(&found, input)?;
             }
             if self.worker.own(self.id, &found).is_some_and(|own| own.class == self.class) {
@@ -137,6 +137,8 @@ struct Polished {
     /// Runs that showed the bug, and all runs, before the replays.
     trials: (u32, u32),
     is_finished: bool,
+    /// The environment variables that the bug needs, if there was a way to tell.
+    variables: Option<BTreeMap<String, String>>,
 }
 
 impl Polished {
@@ -186,6 +188,7 @@ impl Worker {
             replays: Replays::default(),
             trials,
             is_finished: true,
+            variables: None,
         };
         if let Some(diagnosis) = polished.diagnosis.clone().filter(|_| shared.settings.minimizes) {
             let mut judge = self.judge(id, &diagnosis, polished.rate());
@@ -203,6 +206,11 @@ impl Worker {
         {
             polished.case = case;
             self.replay(id, &mut polished)?;
+        }
+        if polished.replays.crashes == polished.replays.attempts && trials.0 == trials.1 {
+            let limit = if record.class == "timeout" { self.hang_limit() } else { self.confirming().timeout };
+            polished.variables =
+                Some(self.needed_variables(&record, &polished.case.sequence(), Trial::full(limit))?);
         }
         self.store_polished(id, &kept.input, &polished)
     }
@@ -295,6 +303,9 @@ impl Worker {
         kept.reproducibility = reproducibility;
         kept.failure_rate = Some(polished.rate()).filter(|&rate| rate < 1.0);
         exposure.is_polished = polished.is_finished;
+        if let Some(variables) = &polished.variables {
+            exposure.variables.clone_from(variables);
+        }
         // The input as found stays too, since a fix that only stops the minimized one is no fix.
         if earlier.input != kept.input
             && earlier.history.is_none()

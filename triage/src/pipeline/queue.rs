@@ -206,10 +206,6 @@ impl Queue {
         (lanes.done, lanes.done + lanes.open())
     }
 
-    pub fn unchecked(&self) -> usize {
-        lock(&self.lanes).open_in(RECHECK)
-    }
-
     pub fn unidentified(&self) -> usize {
         lock(&self.lanes).open_in(IDENTIFY)
     }

@@ -1,29 +1,28 @@
-//! Runs a stored finding's inputs on today's build: it is still there, it is back, or it is fixed.
+//! Runs a stored finding's inputs on today's build. One that fails is stored at once; whether one that
+//! does not is fixed is for the gate to say.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use cgfuzz_runner::service::{Request, Sequence};
 
 use super::filing::stack_name;
 use super::polish::runs_to_see;
 use super::queue::Job;
-use super::{Event, Worker};
+use super::{Worker, drift};
 use crate::analysis::Diagnosis;
 use crate::case::Case;
+use crate::conditions::changed_variable;
 use crate::error::Result;
+use crate::gate::{Doubt, InputRuns, Recheck, RunEnd};
 use crate::locking::lock;
-use crate::probe::Trial;
-use crate::store::{Kept, Record, Reproducibility, Status};
+use crate::probe::{Diagnoses, Trial};
+use crate::store::{Conditions, Exposure, Kept, Record, Reproducibility, Status};
 
 /// A flaky finding whose rate was never measured is taken to fail this rarely.
 const UNKNOWN_RATE: f64 = 0.02;
-
-enum Answer {
-    Fails(Box<Diagnosis>),
-    Passes,
-    /// The input cannot show whether the bug is gone, for this reason.
-    Unclear(String),
-}
+/// A record may come from anywhere, so the time that it can ask for has a limit.
+const LONGEST_EARLIER_LIMIT: Duration = Duration::from_mins(10);
 
 fn clean_runs_needed(kept: &Kept, attempts: u32) -> u32 {
     match (kept.failure_rate, kept.reproducibility) {
@@ -36,6 +35,14 @@ fn clean_runs_needed(kept: &Kept, attempts: u32) -> u32 {
     .max(1)
 }
 
+fn is_exhaustion(class: &str) -> bool {
+    matches!(class, "timeout" | "out-of-memory")
+}
+
+fn inconclusive(reason: impl Into<String>) -> RunEnd {
+    RunEnd::Unclear(Doubt::Inconclusive(reason.into()))
+}
+
 impl Worker {
     pub(super) fn recheck(&mut self, id: &str) -> Result<()> {
         let shared = Arc::clone(&self.shared);
@@ -44,43 +51,62 @@ impl Worker {
         let Some(exposure) = own.or(record.main_target().map(|(_, exposure)| exposure)) else {
             return Ok(());
         };
-        let mut doubt = shared.subject.cannot_clear(exposure, &record.class);
         // Once fixed, one run of each input is enough to watch for its return.
         let attempts = if exposure.status == Status::Fixed { 1 } else { shared.settings.attempts };
+        let mut inputs = Vec::new();
         for kept in &exposure.inputs {
-            let answer = match shared.store.read_case(&record, kept) {
-                Ok(case) => match self.refusal(&case) {
-                    Some(reason) => (Answer::Unclear(reason), case),
-                    None => (self.ask(&record, &case, clean_runs_needed(kept, attempts))?, case),
+            let mut runs = InputRuns { needed: clean_runs_needed(kept, attempts), ends: Vec::new() };
+            match shared.store.read_case(&record, kept) {
+                Ok(case) => match self.run_case(&record, exposure, &case, &mut runs)? {
+                    Some(diagnosis) if own.is_some() => return self.reopen(id, kept, &diagnosis),
+                    Some(mut diagnosis) => {
+                        id.clone_into(&mut diagnosis.id);
+                        return shared.file(&diagnosis, &case, kept.reproducibility).map(drop);
+                    }
+                    None => {}
                 },
-                Err(error) => (Answer::Unclear(error.to_string()), Case::default()),
+                Err(damage) => runs.ends.push(RunEnd::Unclear(Doubt::Obstacle(damage.to_string()))),
+            }
+            inputs.push(runs);
+        }
+        if own.is_some() {
+            let recheck = Recheck::of(&inputs, self.changed_conditions(&record, exposure));
+            let mut state = lock(&shared.state);
+            if recheck == Recheck::Passes && !state.met.contains_key(id) {
+                state.passed_inputs.insert(id.to_owned(), exposure.inputs.clone());
+            }
+            state.rechecks.insert(id.to_owned(), recheck);
+        }
+        Ok(())
+    }
+
+    /// Why inputs that pass here and now do not show that the bug is gone, if so.
+    fn changed_conditions(&self, record: &Record, exposure: &Exposure) -> Option<Doubt> {
+        if exposure.inputs.iter().all(|kept| kept.reproducibility == Reproducibility::Never) {
+            return Some(Doubt::NeverFailed);
+        }
+        let is_same_build = || {
+            let stamp = exposure.build.as_ref().filter(|_| exposure.status != Status::Fixed);
+            stamp.is_some_and(|stamp| {
+                self.shared.program_hash().is_some_and(|program| stamp.is_current(program))
+            })
+        };
+        let is_foreign_news =
+            exposure.status.is_news() && exposure.command.is_none() && exposure.conditions.is_some();
+        let changed = self.shared.subject.changed_options(exposure, &record.class);
+        let reason = changed.or_else(|| changed_variable(&exposure.variables)).or_else(|| {
+            let reason = if record.class == "memory-leak" && !self.probe.sees_leaks() {
+                "leaks cannot be checked here"
+            } else if is_foreign_news {
+                "another machine has just found it"
+            } else if is_same_build() {
+                "this is the very build that failed, so the bug depends on something outside it"
+            } else {
+                return None;
             };
-            match answer {
-                (Answer::Fails(diagnosis), _) if own.is_some() => return self.reopen(id, kept, &diagnosis),
-                (Answer::Fails(diagnosis), case) => {
-                    let mut diagnosis = *diagnosis;
-                    id.clone_into(&mut diagnosis.id);
-                    return shared.file(&diagnosis, &case, kept.reproducibility).map(drop);
-                }
-                (Answer::Unclear(reason), _) => doubt = doubt.or(Some(reason)),
-                (Answer::Passes, _) => {}
-            }
-        }
-        if record.class == "memory-leak" && !self.probe.sees_leaks() {
-            doubt = Some("leaks cannot be checked here".to_owned());
-        }
-        if exposure.status.is_news() && exposure.command.is_none() && exposure.conditions.is_some() {
-            doubt = doubt.or(Some("another machine has just found it".to_owned()));
-        }
-        let never_failed = exposure.inputs.iter().all(|kept| kept.reproducibility == Reproducibility::Never);
-        match doubt {
-            _ if own.is_none() || exposure.status == Status::Fixed || never_failed => Ok(()),
-            Some(reason) => {
-                shared.warn(format!("{id} ({}) did not fail, but stays open: {reason}", record.class));
-                Ok(())
-            }
-            None => self.close(id),
-        }
+            Some(reason.to_owned())
+        });
+        reason.map(Doubt::Inconclusive)
     }
 
     /// Why a case must not be sent to the service, if so.
@@ -96,39 +122,101 @@ impl Worker {
         })
     }
 
-    fn ask(&mut self, record: &Record, case: &Case, runs: u32) -> Result<Answer> {
+    /// Runs a case as often as `runs` needs, or until one is not clean. Returns the bug if it showed.
+    fn run_case(
+        &mut self,
+        record: &Record,
+        exposure: &Exposure,
+        case: &Case,
+        runs: &mut InputRuns,
+    ) -> Result<Option<Diagnosis>> {
+        if let Some(reason) = self.refusal(case) {
+            runs.ends.push(inconclusive(reason));
+            return Ok(None);
+        }
+        let then = Conditions::when_found(exposure);
+        let (inputs, trial) = (case.sequence(), self.trial_for(record, then.as_ref()));
+        let has_less_memory = then.is_some_and(|then| self.shared.subject.limits.memory < then.memory_limit);
+        while runs.ends.len() < runs.needed as usize && runs.ends.iter().all(|end| *end == RunEnd::Clean) {
+            let mut found = Diagnoses::default();
+            // A busy machine can cut one run short, so that has to happen twice to mean anything.
+            for _ in 0..2 {
+                found = self.probe.run(&inputs, trial)?;
+                if let Some(own) = self.own(&record.id, &found).or_else(|| self.moved(record, &found)) {
+                    runs.ends.push(RunEnd::SameBug);
+                    return Ok(Some(own.clone()));
+                } else if self.probe.mishap.is_none()
+                    && !found.iter().any(|other| is_exhaustion(&other.class))
+                {
+                    break;
+                }
+            }
+            let end = if let Some(mishap) = self.probe.mishap.take() {
+                RunEnd::Unclear(Doubt::Obstacle(mishap))
+            } else if has_less_memory && found.iter().any(|other| other.class == "out-of-memory") {
+                inconclusive("its input passes --memory-limit, which is lower than it was")
+            } else {
+                self.file_others(record, case, &found)?
+            };
+            runs.ends.push(end);
+        }
+        Ok(None)
+    }
+
+    /// An input gets at least the time that it had when it failed, since it may fail late.
+    fn trial_for(&self, record: &Record, then: Option<&Conditions>) -> Trial {
         let limit = self.shared.subject.limits.timeout;
-        let trial = if record.class == "timeout" { Trial::full(limit) } else { self.confirming() };
-        let inputs = case.sequence();
-        for _ in 0..runs {
-            let found = self.probe.run(&inputs, trial)?;
-            let own = self.own(&record.id, &found).or_else(|| self.moved(record, &found));
-            if let Some(own) = own {
-                return Ok(Answer::Fails(Box::new(own.clone())));
-            }
-            let kind =
-                if case.history.is_empty() { Reproducibility::Always } else { Reproducibility::Stateful };
-            for other in found.iter() {
-                self.shared.file(other, case, kind)?;
-            }
-            if let Some(doubt) = self.probe.doubt.take() {
-                return Ok(Answer::Unclear(doubt));
-            }
-            // The input lives on under the other bug, so this one comes back if that only hid it.
-            if found.iter().any(|other| other.fatal) {
-                break;
+        if record.class == "timeout" {
+            return Trial::full(limit);
+        }
+        let earlier = then.and_then(|then| Duration::try_from_secs_f64(then.timeout_seconds * 1.5).ok());
+        Trial::full(self.confirming().timeout.max(earlier.unwrap_or_default().min(LONGEST_EARLIER_LIMIT)))
+    }
+
+    /// Files the other bugs that a run showed, and says what the run is worth for this finding.
+    fn file_others(&mut self, record: &Record, case: &Case, found: &[Diagnosis]) -> Result<RunEnd> {
+        let kind = if case.history.is_empty() { Reproducibility::Always } else { Reproducibility::Stateful };
+        let mut end = self.probe.doubt.take().map_or(RunEnd::Clean, inconclusive);
+        for other in found {
+            let id = self.shared.file(other, case, kind)?;
+            if self.is_in_front(other, record) {
+                end =
+                    inconclusive(format!("its input now ends at {id} ({}), which may hide it", other.class));
             }
         }
-        Ok(Answer::Passes)
+        Ok(end)
+    }
+
+    /// Whether a run that showed `other` may have ended before it got to the finding's bug.
+    fn is_in_front(&self, other: &Diagnosis, record: &Record) -> bool {
+        // A leak is reported once the input has run to its end.
+        if !other.fatal || other.class == "memory-leak" {
+            return false;
+        } else if is_exhaustion(&other.class) || record.class == "memory-leak" {
+            return true;
+        } else if self.shared.subject.target.service().is_some() && record.line.is_none() {
+            return false; // the replies say how far the sequence got
+        }
+        let start = record.stack.iter().position(|frame| frame.line.is_some() && frame.line == record.line);
+        let mut then = record.stack[start.unwrap_or(record.stack.len())..].to_vec();
+        let Some(fault) = then.first_mut() else { return true };
+        let file = other.stack.iter().find(|frame| frame.file_name() == fault.file_name());
+        let file = file.and_then(|frame| frame.file.as_deref());
+        let today = file.zip(drift::faulting_line(record));
+        if let Some(lines) = today.and_then(|(file, text)| self.probe.analyzer().find_lines(file, text)) {
+            let distance = |line: &u32| line.abs_diff(record.line.unwrap_or_default());
+            // The faulting line has been edited or removed.
+            let Some(nearest) = lines.into_iter().min_by_key(distance) else { return false };
+            fault.line = Some(nearest);
+        }
+        !drift::is_past(&then, &other.stack)
     }
 
     /// The same bug under an id that nothing has: its line was edited, or the rules for ids changed.
     fn moved<'a>(&self, record: &Record, found: &'a [Diagnosis]) -> Option<&'a Diagnosis> {
-        let state = lock(&self.shared.state);
-        found.iter().find(|diagnosis| {
-            (diagnosis.family == record.family || diagnosis.class == record.class)
-                && diagnosis.function == record.function
-                && state.index.find(diagnosis).is_none()
+        found.iter().filter(|now| drift::is_alike(record, now)).find(|now| {
+            let is_unknown = lock(&self.shared.state).index.find(now).is_none();
+            is_unknown && !self.probe.analyzer().has_other_line(now, |id| record.answers_to(id))
         })
     }
 
@@ -139,13 +227,7 @@ impl Worker {
         let mut record = before.clone();
         let Some(exposure) = record.targets.get_mut(&shared.subject.name) else { return Ok(()) };
         exposure.fail_again();
-        // Options under which it still fails are fit to show its fix.
-        if let Some(command) = &mut exposure.command {
-            command.sanitizer_options.clone_from(&shared.command.sanitizer_options);
-        }
-        if shared.subject.cannot_clear(exposure, &before.class).is_none() || exposure.command.is_none() {
-            exposure.command = Some(shared.command.clone());
-        }
+        self.adopt_command(exposure, &before.class);
         if let Some(place) = exposure.inputs.iter().position(|kept| kept.input == failing.input) {
             exposure.inputs[..=place].rotate_right(1);
             let first = &mut exposure.inputs[0];
@@ -159,25 +241,24 @@ impl Worker {
         if shared.lead(&mut record) {
             record.describe(diagnosis);
         }
-        shared.save_met(&mut transaction, &mut record, Some(&before))
+        shared.save_met(&mut transaction, &mut record, Some(&before), diagnosis)
     }
 
-    fn close(&self, id: &str) -> Result<()> {
-        let shared = &self.shared;
-        let mut transaction = shared.store.begin()?;
-        let Some(mut record) = transaction.load(id)? else { return Ok(()) };
-        // Another finding's input has shown this bug in the meantime.
-        if lock(&shared.state).met.contains_key(id) {
-            return Ok(());
+    /// The bug shows under today's command too, so a later pass under that command proves a fix.
+    fn adopt_command(&self, exposure: &mut Exposure, class: &str) {
+        let mut command = self.shared.command.clone();
+        if let Some(earlier) = &exposure.command {
+            let sanitizers = self.shared.subject.target.sanitizers();
+            // Without its sanitizer a bug shows only by luck, so such a build stays unfit to close it.
+            if !exposure.sanitizers.names().all(|name| sanitizers.has(name)) {
+                return;
+            }
+            // Tighter limits could cut the next re-check short.
+            if !is_exhaustion(class) {
+                command.timeout_seconds = command.timeout_seconds.max(earlier.timeout_seconds);
+                command.memory_limit = command.memory_limit.max(earlier.memory_limit);
+            }
         }
-        record
-            .targets
-            .entry(shared.subject.name.clone())
-            .and_modify(|exposure| exposure.status = Status::Fixed);
-        transaction.commit(&mut record)?;
-        let mut state = lock(&shared.state);
-        state.fixed.push(id.to_owned());
-        state.events.push(Event::Fixed(Box::new(record)));
-        Ok(())
+        exposure.command = Some(command);
     }
 }

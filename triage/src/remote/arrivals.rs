@@ -17,6 +17,8 @@ pub struct Arrivals(Arc<Mutex<Waiting>>);
 struct Waiting {
     inputs: VecDeque<Vec<u8>>,
     bytes: usize,
+    /// All that have come, taken or not.
+    count: usize,
     is_closed: bool,
     /// The first round, which reads the whole common corpus, has ended.
     has_caught_up: bool,
@@ -30,6 +32,7 @@ impl Arrivals {
         Self(Arc::new(Mutex::new(Waiting {
             inputs: VecDeque::new(),
             bytes: 0,
+            count: 0,
             is_closed: false,
             has_caught_up: false,
             patience,
@@ -63,6 +66,10 @@ impl Arrivals {
         expects_more
     }
 
+    pub fn count(&self) -> usize {
+        lock(&self.0).count
+    }
+
     pub(super) fn catch_up(&self) {
         lock(&self.0).has_caught_up = true;
     }
@@ -90,6 +97,7 @@ impl Arrivals {
     pub(super) fn push(&self, input: &[u8]) {
         let mut waiting = lock(&self.0);
         waiting.bytes += input.len();
+        waiting.count += 1;
         waiting.inputs.push_back(input.to_vec());
     }
 }

@@ -136,6 +136,9 @@ impl CommonCorpus {
         let (mut paths, mut draft) = (self.unsent()?.into_iter().peekable(), Draft::new());
         while let Some(path) = paths.next() {
             match files::read_limited(&path, MAX_ITEM_BYTES) {
+                Ok(input) if cgfuzz_runner::secrets::known().is_in_input(&input) => {
+                    self.remote.warn(format!("{} holds a secret, so it is not shared", path.display()));
+                }
                 Ok(input) => {
                     draft.pack.push(&input);
                     draft.entry.items.push(mark_of(&input));

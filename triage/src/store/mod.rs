@@ -1,6 +1,7 @@
 //! The crash directory. Any number of processes may write to it, and any may be killed at any time:
 //! changes happen under one lock, and a record is written last, after the files that it names.
 
+mod baseline;
 mod contents;
 mod history;
 mod inbox;
@@ -18,13 +19,16 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+pub use baseline::CorpusUse;
 pub use history::Period;
 pub(crate) use inbox::{Arrival, Ticket};
 pub(crate) use index::Index;
 pub(crate) use merge::KEPT_INPUTS;
 pub use merge::{Merged, Merger};
 pub(crate) use record::now;
-pub use record::{Command, Conditions, Exposure, FORMAT, Kept, Record, Replays, Reproducibility, Status};
+pub use record::{
+    BuildStamp, Command, Conditions, Exposure, FORMAT, Kept, Record, Replays, Reproducibility, Status,
+};
 pub use suppress::Suppression;
 pub(crate) use transaction::Transaction;
 
@@ -288,7 +292,10 @@ impl Store {
             if record.targets.len() > 1 {
                 record.targets.remove(name);
             } else {
-                record.targets.values_mut().for_each(|exposure| exposure.command = None);
+                for exposure in record.targets.values_mut() {
+                    exposure.command = None;
+                    exposure.is_forgotten = true;
+                }
             }
             transaction.commit(&mut record)?;
             count += 1;

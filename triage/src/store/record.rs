@@ -99,6 +99,18 @@ pub struct Command {
     /// A hash of the user's `ASAN_OPTIONS` and the like, if any were set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sanitizer_options: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_inert: bool,
+}
+
+/// Hashes of the code that a finding last failed in. That same code cannot show it fixed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BuildStamp {
+    pub program: String,
+    /// By path, the shared libraries on the finding's stack.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub libraries: BTreeMap<String, String>,
 }
 
 /// What of a command decides whether a bug shows. It travels in the command's place, and runs nothing.
@@ -147,6 +159,7 @@ impl Conditions {
     }
 
     pub(crate) fn hash(arguments: &[String]) -> String {
+        let arguments = super::redact::without_secrets(arguments);
         content_name(&arguments.iter().flat_map(|word| word.bytes().chain([0])).collect::<Vec<_>>())
     }
 }
@@ -184,9 +197,37 @@ pub struct Exposure {
     pub inputs: Vec<Kept>,
     /// Whether the first has been minimized and replayed.
     pub is_polished: bool,
+    /// For a build of `--check`, the name of the target that it checks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check_of: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<BuildStamp>,
+    /// The environment variables that the bug needs, each with a short hash of its value.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
+    /// The user has said that the target is gone, so the finding is not due for a re-check.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_forgotten: bool,
 }
 
 impl Exposure {
+    /// One without a command or an input yet.
+    pub(crate) fn new(status: Status, sanitizers: Sanitizers) -> Self {
+        Self {
+            status,
+            command: None,
+            conditions: None,
+            regressions: 0,
+            sanitizers,
+            inputs: Vec::new(),
+            is_polished: false,
+            check_of: None,
+            build: None,
+            variables: BTreeMap::new(),
+            is_forgotten: false,
+        }
+    }
+
     /// It has just failed, which is a regression if it was fixed.
     pub(crate) fn fail_again(&mut self) {
         if self.status == Status::Fixed {
@@ -320,6 +361,13 @@ impl Record {
         [&self.minimized, &self.original].into_iter().chain(kept).map(String::as_str)
     }
 
+    /// Whether the target named `name` has the finding, in any of its builds.
+    pub fn is_of(&self, name: &str) -> bool {
+        self.targets
+            .iter()
+            .any(|(build, exposure)| build == name || exposure.check_of.as_deref() == Some(name))
+    }
+
     /// The target whose input is `crash_<id>.bin`.
     pub fn main_target(&self) -> Option<(&String, &Exposure)> {
         let leads =
@@ -340,7 +388,9 @@ impl Record {
 
     /// Parses a record from anywhere. Its names become file names, so they are checked.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let record: Self = serde_json::from_slice(bytes).map_err(|cause| cause.to_string())?;
+        let mut record: Self = serde_json::from_slice(bytes).map_err(|cause| cause.to_string())?;
+        // What an earlier release stored may hold a secret, which must not travel on.
+        record.mask_text();
         if record.format != FORMAT {
             Err(format!("its format is {}", record.format))
         } else if !is_content_name(&record.id) || !record.contents().all(is_content_name) {

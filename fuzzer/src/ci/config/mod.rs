@@ -2,6 +2,7 @@
 //! is added to one of them is a key with nothing more to do.
 
 mod keys;
+mod secrets;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -96,6 +97,7 @@ pub fn read(path: &Path) -> Result<Config> {
     let shown = path.display();
     ensure!(path.exists(), "{shown} does not exist; `cgfuzz init` writes one, and --config names another");
     parse(&files::read_limited(path, MAX_BYTES)?)
+        .inspect(secrets::learn)
         .map_err(|(line, text)| anyhow!("{shown}, line {line}: {text}"))
 }
 

@@ -1,0 +1,114 @@
+//! Gathers the evidence for a build's [health](crate::gate::health), by a few runs of its own.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use cgfuzz_runner::service::{Asked, Reply, Request, Sequence, Service};
+use cgfuzz_runner::session::{Cancel, InputEnd, Purpose};
+use cgfuzz_runner::{Limits, Session, Target};
+
+use crate::error::Result;
+use crate::files;
+use crate::gate::health::{self, Expectation, Problem};
+use crate::store::Store;
+
+/// A healthy program shows it within a few inputs, so these only bound the work on a broken one.
+const SAMPLES: usize = 24;
+const MOST_HANGS: usize = 2;
+const TIME: Duration = Duration::from_secs(10);
+const PROBE_SIZES: [usize; 5] = [16, 4, 1, 64, 300];
+
+/// Up to `SAMPLES` inputs of a corpus folder, spread from the longest to the shortest.
+pub fn sample_corpus(folder: &Path) -> Vec<Vec<u8>> {
+    let sized = |path: PathBuf| Some((path.metadata().ok()?.len(), path));
+    let mut paths: Vec<_> = files::walk(folder).unwrap_or_default().into_iter().filter_map(sized).collect();
+    paths.sort();
+    let step = paths.len().div_ceil(SAMPLES).max(1);
+    paths.iter().rev().step_by(step).filter_map(|(_, path)| files::read_input(path).ok()).collect()
+}
+
+/// The first input of some of a build's findings, without those that take a whole `--timeout`.
+pub fn sample_findings(store: &Store, build: &str) -> Result<Vec<Vec<u8>>> {
+    let records = store.list()?.records;
+    let inputs = records
+        .iter()
+        .filter(|record| record.class != "timeout")
+        .filter_map(|record| store.read_content(record, &record.targets.get(build)?.inputs[0].input).ok());
+    Ok(inputs.take(SAMPLES).collect())
+}
+
+/// Pairs of one length and different content, so that a reaction to either can be told.
+fn probes() -> impl Iterator<Item = Vec<u8>> {
+    let patterns: [&[u8]; 2] = [b"a1 {\"b\":[2,<c>]}\n", b"\x89\xff\x01\x7f0"];
+    let pair = move |size| patterns.map(|pattern| pattern.iter().copied().cycle().take(size).collect());
+    PROBE_SIZES.into_iter().flat_map(pair).chain([Vec::new()])
+}
+
+/// Runs `samples`, and then inputs of its own, until one shows that the input matters to the program.
+pub fn program(
+    target: &Target,
+    limits: &Limits,
+    samples: &[Vec<u8>],
+    was_searched: bool,
+) -> Result<Option<Problem>> {
+    // The interrupt that ended a search must not end this too.
+    let mut limits = limits.clone();
+    limits.cancel = Cancel::default();
+    let timeout = limits.timeout;
+    let mut session = Session::start(target, limits, Purpose::Search)?;
+    let has_coverage = target.has_edges() || target.has_lines();
+    let expectation = Expectation { coverage: has_coverage.then(|| session.edges()), was_searched };
+    let (started, mut seen, mut hangs) = (Instant::now(), Vec::new(), 0);
+    // The empty input goes last, since many programs pass it before they do anything.
+    for input in samples.iter().filter(|input| !input.is_empty()).cloned().chain(probes()) {
+        if hangs == MOST_HANGS {
+            break;
+        } else if started.elapsed() > TIME.max(timeout * 8) {
+            return Ok(Some(Problem::NotExamined));
+        }
+        let before = Instant::now();
+        let observation = session.observe(&input, timeout)?;
+        hangs += usize::from(observation.ending == InputEnd::Failed && before.elapsed() >= timeout);
+        seen.push(observation);
+        if health::of_program(&seen, expectation).is_none() {
+            return Ok(None);
+        }
+    }
+    Ok(health::of_program(&seen, expectation))
+}
+
+/// Without a description, a service is healthy if a stored sequence gets a success, or any answer that
+/// a path which no service has would not get.
+pub fn service(service: &Service, limits: &Limits, samples: &[Vec<u8>]) -> Result<Option<Problem>> {
+    let replies_to = |sequence: &Sequence| -> Result<Vec<Reply>> {
+        Ok(service.run(sequence, &Asked::new(limits.timeout), &Cancel::default())?.replies)
+    };
+    // An error page may quote the path.
+    let outline = |reply: &Reply| {
+        let body = String::from_utf8_lossy(&reply.body);
+        let words =
+            body.split_whitespace().filter(|word| !word.contains('/') && !word.contains(char::is_numeric));
+        (reply.status, words.collect::<String>())
+    };
+    let mut last = None;
+    for sequence in samples.iter().filter_map(|input| Sequence::parse(input).ok()) {
+        for (request, reply) in sequence.requests.iter().zip(replies_to(&sequence)?) {
+            if (200..300).contains(&reply.status) {
+                return Ok(None);
+            }
+            let nowhere = Sequence::new(vec![Request::new(&request.method, "/cgfuzz-no-such-path")]);
+            let is_refused = matches!(reply.status, 401 | 403 | 407 | 429 | 502..=504);
+            if !is_refused && replies_to(&nowhere)?.first().map(outline) != Some(outline(&reply)) {
+                return Ok(None);
+            }
+            last = Some(reply.status);
+        }
+    }
+    Ok(last.map(|status| {
+        let url = &service.spec().url;
+        Problem::NothingSucceeds(format!(
+            "{url} answered no stored request with a success, and the last with {status}; check --url and the \
+             credentials, or re-check with `cgfuzz api`, which tries every operation"
+        ))
+    }))
+}

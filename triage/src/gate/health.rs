@@ -1,0 +1,278 @@
+//! Whether a run shows anything about a build. Health is evidence that inputs reach the code.
+
+use std::fmt;
+
+use cgfuzz_runner::session::{InputEnd, Observation};
+use serde::{Deserialize, Serialize};
+
+use crate::text::printable;
+
+/// A program that passes only inputs shorter than this, all in one way, has only checked their length.
+const TRIVIAL_SIZE: usize = 8;
+/// A loss of fewer edges or operations is too little to tell a broken set-up by.
+const LEAST_LOSS: usize = 2;
+const PARTS_NAMED: usize = 5;
+
+/// Why a run shows nothing about a build.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Problem {
+    NoInputRan,
+    StartingInputsNotRun,
+    NoMutantRan,
+    NothingToReplay,
+    /// The check of the build's health was cut short.
+    NotExamined,
+    EveryInputFails,
+    EveryInputRejected,
+    Inert {
+        complaint: String,
+    },
+    /// For a target without coverage.
+    EndsAlike {
+        status: i32,
+        complaint: String,
+    },
+    Uninstrumented {
+        parts: Vec<String>,
+    },
+    /// For a service; the sentence is about its replies.
+    NothingSucceeds(String),
+    Collapsed {
+        now: usize,
+        then: usize,
+        unit: &'static str,
+        corpus: String,
+    },
+}
+
+impl Problem {
+    /// Whether `--allow-inert` says that this is how the target is meant to be.
+    pub fn is_inertness(&self) -> bool {
+        match self {
+            Self::Inert { .. } | Self::Uninstrumented { .. } | Self::Collapsed { .. } => true,
+            // With these a shell says that it could not start the program.
+            Self::EndsAlike { status, .. } => !matches!(status, 126 | 127),
+            _ => false,
+        }
+    }
+}
+
+fn quoted(complaint: &str) -> String {
+    if complaint.is_empty() { String::new() } else { format!(" (it says: {})", printable(complaint)) }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoInputRan => write!(
+                out,
+                "there was no time to fuzz it: the run ended before its first input; raise --time"
+            ),
+            Self::StartingInputsNotRun => {
+                write!(out, "its starting inputs took all its time, and not all of them ran; raise --time")
+            }
+            Self::NoMutantRan => write!(out, "its starting inputs took all its time; raise --time"),
+            Self::NothingToReplay => write!(
+                out,
+                "it has no corpus, seed or finding to replay; restore the state folder, or fuzz it first"
+            ),
+            Self::NotExamined => {
+                write!(out, "there was no time to see whether inputs reach its code; raise --time")
+            }
+            Self::EveryInputFails => {
+                write!(out, "every input failed, so nothing behind that bug was fuzzed; fix it first")
+            }
+            Self::EveryInputRejected => write!(
+                out,
+                "the harness rejected every input by returning -1; give it a seed that it accepts, or mend its set-up"
+            ),
+            Self::Inert { complaint } => write!(
+                out,
+                "the coverage does not react to the input{}; check that the program reads it (--input, @@, its \
+                 arguments and its files) and that the code under test is instrumented",
+                quoted(complaint)
+            ),
+            Self::EndsAlike { status, complaint } => write!(
+                out,
+                "it exits with status {status} whatever the input{}; check its arguments and its files, or give \
+                 it a seed that it accepts",
+                quoted(complaint)
+            ),
+            Self::Uninstrumented { parts } => write!(
+                out,
+                "the code under test has no instrumentation: {}; rebuild that from a clean tree (`make clean`), with CC='cgfuzz cc'",
+                name_some(parts)
+            ),
+            Self::NothingSucceeds(replies) => out.write_str(replies),
+            Self::Collapsed { now, then, unit, corpus } => write!(
+                out,
+                "its corpus reaches {now} {unit}, and reached {then} in the last healthy run; mend what stops the \
+                 inputs, or if they no longer fit the code, move {corpus} away"
+            ),
+        }?;
+        if self.is_inertness() {
+            out.write_str(". If it is meant to be so, give allow-inert")?;
+        }
+        Ok(())
+    }
+}
+
+/// The first few parts, and how many more there are.
+pub fn name_some(parts: &[String]) -> String {
+    let named = parts[..parts.len().min(PARTS_NAMED)].join(", ");
+    match parts.len().saturating_sub(PARTS_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+/// What a program's observations are to be held against.
+#[derive(Debug, Clone, Copy)]
+pub struct Expectation {
+    /// How many edges or lines it has; `None` for a blind target.
+    pub coverage: Option<usize>,
+    /// A search has had a fair chance to make the coverage react, so no weaker sign will do.
+    pub was_searched: bool,
+}
+
+/// Judges a program by a few runs.
+pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Problem> {
+    let (finished, stopped): (Vec<_>, Vec<_>) =
+        seen.iter().partition(|run| matches!(run.ending, InputEnd::Finished(_)));
+    let refusal = match stopped.iter().filter(|run| run.ending == InputEnd::Failed).count() {
+        _ if seen.is_empty() => return Some(Problem::NotExamined),
+        0 => Problem::EveryInputRejected,
+        _ => Problem::EveryInputFails,
+    };
+    let Some(longest) = finished.iter().max_by_key(|run| run.size) else { return Some(refusal) };
+    let varies = |sign: fn(&Observation) -> Option<u64>, among: &[&Observation]| {
+        let mut signs = among.iter().filter_map(|run| sign(run));
+        signs.next().is_some_and(|first| signs.any(|other| other != first))
+    };
+    if varies(|run| run.trace, &finished) {
+        return None;
+    }
+    if !stopped.is_empty() {
+        let is_by_length = longest.size < TRIVIAL_SIZE && stopped.iter().all(|run| run.size > longest.size);
+        if is_by_length {
+            return Some(refusal);
+        }
+        return None;
+    }
+    let compares_content = finished.iter().any(|run| {
+        let same_size: Vec<_> = finished.iter().copied().filter(|other| other.size == run.size).collect();
+        varies(|run| run.comparisons, &same_size)
+    });
+    let ends_vary =
+        finished.iter().any(|run| run.ending != longest.ending) || varies(|run| run.output, &finished);
+    let complaint = longest.complaint.clone();
+    let Some(total) = expectation.coverage else {
+        return match longest.ending {
+            InputEnd::Finished(status) if status != 0 && !ends_vary => {
+                Some(Problem::EndsAlike { status, complaint })
+            }
+            _ => None,
+        };
+    };
+    // Without a search, it is enough that the input is used, or that there is little code left to reach.
+    let has_weak_sign = ends_vary
+        || varies(|run| run.comparisons, &finished)
+        || longest.ending == InputEnd::Finished(0) && (longest.has_read || longest.reached * 2 >= total);
+    (!compares_content && (expectation.was_searched || !has_weak_sign))
+        .then_some(Problem::Inert { complaint })
+}
+
+/// How much of a target a run reached: edges or lines, or a service's operations that succeeded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reach {
+    pub covered: usize,
+    pub total: usize,
+}
+
+impl Reach {
+    /// Whether the same corpus now reaches under half of what it did, of code that has much the same
+    /// size. Code that was removed or rewritten changes the total, and is not held to the old figure.
+    pub fn has_collapsed_from(self, then: Self) -> bool {
+        let [covered, total, covered_then, total_then] =
+            [self.covered, self.total, then.covered, then.total].map(|count| count as u128);
+        let is_same_code = total <= total_then * 2 && total_then <= total * 2;
+        let has_lost_count = covered * 2 < covered_then && covered + LEAST_LOSS as u128 <= covered_then;
+        is_same_code && has_lost_count && covered * total_then * 2 < covered_then * total
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SEARCHED: Expectation = Expectation { coverage: Some(100), was_searched: true };
+    const REPLAYED: Expectation = Expectation { was_searched: false, ..SEARCHED };
+    const BLIND: Expectation = Expectation { coverage: None, ..SEARCHED };
+
+    fn run(size: usize, ending: InputEnd) -> Observation {
+        Observation {
+            size,
+            ending,
+            trace: Some(1),
+            reached: 3,
+            comparisons: Some(1),
+            output: Some(1),
+            has_read: false,
+            complaint: String::new(),
+        }
+    }
+
+    fn passed(size: usize) -> Observation {
+        run(size, InputEnd::Finished(0))
+    }
+
+    #[test]
+    fn a_program_is_healthy_when_its_input_makes_a_difference() {
+        let inert = || Some(Problem::Inert { complaint: String::new() });
+        let compared = |size| Observation { comparisons: Some(2), ..passed(size) };
+        let reading = |status| Observation { has_read: true, ..run(4, InputEnd::Finished(status)) };
+        let table = [
+            (vec![passed(0), Observation { trace: Some(2), ..passed(4) }], SEARCHED, None),
+            (vec![passed(0), passed(4)], SEARCHED, inert()),
+            (vec![passed(0), Observation { trace: None, ..passed(4) }], SEARCHED, inert()),
+            (vec![passed(4), compared(4)], SEARCHED, None),
+            (vec![passed(4), compared(9)], SEARCHED, inert()),
+            (vec![passed(4), compared(9)], REPLAYED, None),
+            (vec![reading(0)], SEARCHED, inert()),
+            (vec![reading(0)], REPLAYED, None),
+            (vec![reading(1)], REPLAYED, inert()),
+            (vec![Observation { reached: 90, ..passed(4) }], REPLAYED, None),
+            (vec![passed(4), run(1, InputEnd::Failed)], SEARCHED, None),
+            (vec![passed(0), run(1, InputEnd::Failed)], SEARCHED, Some(Problem::EveryInputFails)),
+            (vec![passed(0), run(1, InputEnd::Rejected)], SEARCHED, Some(Problem::EveryInputRejected)),
+            (vec![run(1, InputEnd::Rejected)], REPLAYED, Some(Problem::EveryInputRejected)),
+            (vec![passed(0), passed(4)], BLIND, None),
+            (vec![run(0, InputEnd::Finished(1)), run(4, InputEnd::Finished(2))], BLIND, None),
+            (
+                vec![run(0, InputEnd::Finished(127)), run(4, InputEnd::Finished(127))],
+                BLIND,
+                Some(Problem::EndsAlike { status: 127, complaint: String::new() }),
+            ),
+            (vec![], REPLAYED, Some(Problem::NotExamined)),
+        ];
+        for (seen, expectation, problem) in table {
+            assert_eq!(of_program(&seen, expectation), problem, "{seen:?}, {expectation:?}");
+        }
+    }
+
+    #[test]
+    fn a_collapse_is_a_loss_of_reach_and_not_of_code() {
+        let then = Reach { covered: 600, total: 1000 };
+        let table = [
+            (50, 1000, true),
+            (299, 1010, true),
+            (310, 1000, false),
+            (250, 520, false),
+            (50, 90, false),
+            (200, 5000, false),
+        ];
+        for (covered, total, has_collapsed) in table {
+            assert_eq!(Reach { covered, total }.has_collapsed_from(then), has_collapsed, "{covered}/{total}");
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! The one gate of `run`, `api`, `triage` and `ci`: from evidence to the exit status, its sentence, and
+//! what may be closed, pruned and acknowledged.
+//!
+//! ```text
+//! runs of a finding's inputs -> recheck: Fails, Passes or Unknown --+
+//! runs of a build            -> health: a Problem, or none ---------+-> judge -> Verdict
+//! stored findings, inbox, damage, policy ---------------------------+
+//! ```
+//!
+//! All three steps are pure functions. "Passed" and "fixed" are claims that need evidence, so taking
+//! evidence away never turns red into green, or open into fixed.
+
+pub mod health;
+mod recheck;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use health::Problem;
+pub use recheck::{Doubt, InputRuns, Recheck, RunEnd};
+
+use crate::cli::Exit;
+use crate::cli::options::FailOn;
+use crate::store::{Record, Status};
+use crate::text::plural;
+
+/// Which of a target's findings fail the gate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Policy {
+    pub fail_on: FailOn,
+    pub fail_on_timeout: bool,
+    pub fail_on_out_of_memory: bool,
+}
+
+impl Policy {
+    pub fn new(fail_on: FailOn) -> Self {
+        Self { fail_on, fail_on_timeout: true, fail_on_out_of_memory: true }
+    }
+
+    /// Whether the finding fails the gate as long as its bug is there.
+    fn stops(self, finding: &Standing) -> bool {
+        let is_gated = match finding.class.as_str() {
+            "timeout" => self.fail_on_timeout,
+            "out-of-memory" => self.fail_on_out_of_memory,
+            _ => true,
+        };
+        let is_wanted = match self.fail_on {
+            FailOn::Any => true,
+            FailOn::New => finding.status.is_news(),
+            FailOn::Never => false,
+        };
+        is_gated && is_wanted && !finding.is_suppressed
+    }
+}
+
+/// Where a stored finding stands in one build.
+#[derive(Debug, Clone)]
+pub struct Standing {
+    pub id: String,
+    pub build: String,
+    pub class: String,
+    pub status: Status,
+    pub is_suppressed: bool,
+}
+
+impl Standing {
+    /// One for each build that has the finding.
+    pub fn all_of(record: &Record) -> impl Iterator<Item = Self> {
+        record.targets.iter().map(|(build, exposure)| Self {
+            id: record.id.clone(),
+            build: build.clone(),
+            class: record.class.clone(),
+            status: exposure.status,
+            is_suppressed: record.status == Status::Suppressed,
+        })
+    }
+}
+
+/// What a job has learnt about one build of a target.
+#[derive(Debug, Clone, Default)]
+pub struct BuildEvidence {
+    /// The name under which records know it.
+    pub name: String,
+    pub problem: Option<Problem>,
+    /// By id, each finding that was due for a re-check or that failed in the job.
+    pub rechecks: BTreeMap<String, Recheck>,
+    /// Crashes that are still in the inbox.
+    pub untriaged: usize,
+}
+
+impl BuildEvidence {
+    /// Adds what a later turn of the same job has learnt.
+    pub fn extend(&mut self, later: Self) {
+        self.untriaged = later.untriaged;
+        for (id, recheck) in later.rechecks {
+            let earlier = self.rechecks.remove(&id);
+            self.rechecks.insert(id, earlier.map_or(recheck.clone(), |earlier| earlier.then(recheck)));
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct TargetEvidence {
+    pub policy: Policy,
+    /// Why cgfuzz could not do its work on the target, as when its build failed.
+    pub error: Option<String>,
+    /// The one that searches, then those of `--check`.
+    pub builds: Vec<BuildEvidence>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Evidence {
+    pub targets: Vec<TargetEvidence>,
+    pub findings: Vec<Standing>,
+    /// Records that could not be read, which may be of any target.
+    pub damaged: usize,
+    /// Only for a job that was meant to run to its end.
+    pub is_interrupted: bool,
+}
+
+/// A finding in one build.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FindingIn {
+    pub id: String,
+    pub build: String,
+}
+
+/// A finding that neither failed nor can be closed.
+#[derive(Debug, Clone)]
+pub struct Undecided {
+    pub id: String,
+    pub class: String,
+    pub reason: String,
+    /// It keeps the job from passing.
+    pub is_blocking: bool,
+}
+
+impl fmt::Display for Undecided {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} ({}) did not fail, but stays open: {}", self.id, self.class, self.reason)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct TargetVerdict {
+    /// Why the job shows nothing about the target.
+    pub problem: Option<String>,
+    /// The same, where a bug that fails the gate has been shown all the same.
+    pub caveat: Option<String>,
+    pub fixed: BTreeSet<FindingIn>,
+    pub undecided: Vec<Undecided>,
+    /// Its corpus may be pruned, and its coverage is fit to compare later runs with.
+    pub is_healthy: bool,
+    failing: BTreeSet<String>,
+    news: BTreeSet<FindingIn>,
+    waiting: usize,
+    obstructed: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct Verdict {
+    pub exit: Exit,
+    /// Why the job did not pass; empty if it did.
+    pub reasons: String,
+    /// The ids of the findings that fail the gate.
+    pub failing: BTreeSet<String>,
+    /// In the order of the evidence.
+    pub targets: Vec<TargetVerdict>,
+}
+
+impl Verdict {
+    /// Whether the job's findings count as reported. A job that was not done may be red for another
+    /// reason, or be read by nobody, so its findings stay new.
+    pub fn may_acknowledge(&self) -> bool {
+        self.exit != Exit::Incomplete
+    }
+}
+
+pub fn judge(evidence: &Evidence) -> Verdict {
+    let mut by_build: BTreeMap<&str, Vec<&Standing>> = BTreeMap::new();
+    for finding in &evidence.findings {
+        by_build.entry(&finding.build).or_default().push(finding);
+    }
+    let targets: Vec<_> = evidence.targets.iter().map(|target| judge_target(target, &by_build)).collect();
+    let fixed: BTreeSet<_> = targets.iter().flat_map(|target| &target.fixed).collect();
+    let news = targets.iter().flat_map(|target| &target.news).filter(|finding| !fixed.contains(finding));
+    let failed = targets.iter().flat_map(|target| &target.failing);
+    let failing: BTreeSet<_> = failed.chain(news.map(|finding| &finding.id)).cloned().collect();
+    let sum = |count: fn(&TargetVerdict) -> usize| targets.iter().map(count).sum::<usize>();
+    let is_broken = |(target, verdict): &(&TargetEvidence, &TargetVerdict)| {
+        target.error.is_some() || verdict.problem.is_some()
+    };
+    let broken = evidence.targets.iter().zip(&targets).filter(is_broken).count();
+    let waiting = sum(|target| target.waiting);
+    let undecided = sum(|target| target.undecided.iter().filter(|finding| finding.is_blocking).count());
+
+    let is_undone =
+        evidence.is_interrupted || broken + evidence.damaged + sum(|target| target.obstructed) > 0;
+    let exit = match (is_undone, failing.len() + waiting, undecided) {
+        (false, 1.., _) => Exit::Failed,
+        (false, 0, 0) => Exit::Passed,
+        _ => Exit::Incomplete,
+    };
+    let reasons = [
+        (usize::from(evidence.is_interrupted), "interrupted".to_owned()),
+        (broken, format!("{broken} of {} could not be fuzzed", plural(targets.len(), "target"))),
+        (evidence.damaged, format!("{} could not be read", plural(evidence.damaged, "record"))),
+        (failing.len(), format!("{} failed the gate", plural(failing.len(), "finding"))),
+        (undecided, format!("{} could not be re-checked", plural(undecided, "finding"))),
+        (waiting, format!("{} still to triage", plural(waiting, "crash"))),
+    ];
+    let reasons: Vec<_> = reasons.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text).collect();
+    Verdict { exit, reasons: reasons.join(", "), failing, targets }
+}
+
+fn judge_target(target: &TargetEvidence, by_build: &BTreeMap<&str, Vec<&Standing>>) -> TargetVerdict {
+    let problem = target.builds.iter().enumerate().find_map(|(place, build)| {
+        let which = if place > 0 { format!("in the build {}, ", build.name) } else { String::new() };
+        Some(format!("{which}{}", build.problem.as_ref()?))
+    });
+    let untriaged = target.builds.iter().map(|build| build.untriaged).sum();
+    let mut verdict = TargetVerdict {
+        is_healthy: target.error.is_none() && problem.is_none(),
+        waiting: if target.policy.fail_on == FailOn::Never { 0 } else { untriaged },
+        ..TargetVerdict::default()
+    };
+    let findings = || {
+        target.builds.iter().flat_map(|build| {
+            let own = by_build.get(build.name.as_str()).into_iter().flatten();
+            own.map(|&finding| (finding, build.rechecks.get(&finding.id)))
+        })
+    };
+    let key = |finding: &Standing| FindingIn { id: finding.id.clone(), build: finding.build.clone() };
+    let mut has_shown_bug = verdict.waiting > 0;
+    for (finding, recheck) in findings() {
+        match recheck {
+            Some(Recheck::Fails) if target.policy.stops(finding) => {
+                has_shown_bug = true;
+                verdict.failing.insert(finding.id.clone());
+            }
+            Some(Recheck::Passes) if finding.status.is_open() && verdict.is_healthy && untriaged == 0 => {
+                verdict.fixed.insert(key(finding));
+            }
+            // A crash that has no id yet may be this very bug.
+            Some(Recheck::Passes) if verdict.is_healthy => {
+                let doubt =
+                    Doubt::Inconclusive("a crash that waits for triage may be the same bug".to_owned());
+                verdict.leave_open(finding, &doubt, target.policy);
+            }
+            Some(Recheck::Unknown(doubt)) => verdict.leave_open(finding, doubt, target.policy),
+            Some(Recheck::Fails | Recheck::Passes) | None => {}
+        }
+    }
+    // News fails the gate until it is told or fixed, whichever run found it.
+    let news = findings().filter(|(finding, _)| finding.status.is_news() && target.policy.stops(finding));
+    verdict.news = news.map(|(finding, _)| key(finding)).collect();
+    if has_shown_bug {
+        verdict.caveat = problem;
+    } else {
+        verdict.problem = problem;
+    }
+    verdict
+}
+
+impl TargetVerdict {
+    fn leave_open(&mut self, finding: &Standing, doubt: &Doubt, policy: Policy) {
+        let is_obstacle = matches!(doubt, Doubt::NoTime | Doubt::Obstacle(_));
+        // A fixed finding is only watched for its return, which needs its inputs to run and no more.
+        if *doubt == Doubt::NeverFailed || !is_obstacle && !finding.status.is_open() {
+            return;
+        }
+        let is_obstructed = is_obstacle && !finding.is_suppressed;
+        self.obstructed += usize::from(is_obstructed);
+        self.undecided.push(Undecided {
+            id: finding.id.clone(),
+            class: finding.class.clone(),
+            reason: doubt.to_string(),
+            is_blocking: is_obstructed || policy.stops(finding),
+        });
+    }
+}

@@ -1,0 +1,214 @@
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+use super::*;
+
+fn standing(id: &str, build: &str, status: Status) -> Standing {
+    Standing {
+        id: id.to_owned(),
+        build: build.to_owned(),
+        class: "segv".to_owned(),
+        status,
+        is_suppressed: false,
+    }
+}
+
+fn inconclusive() -> Doubt {
+    Doubt::Inconclusive("the arguments differ".to_owned())
+}
+
+fn obstacle() -> Doubt {
+    Doubt::Obstacle("its input is missing".to_owned())
+}
+
+#[test]
+fn one_finding_in_one_build() {
+    use Exit::{Failed, Incomplete, Passed};
+    use FailOn::{Any, Never, New};
+    use Recheck::{Fails, Passes, Unknown};
+    let sick = || Some(Problem::EveryInputFails);
+    let table = [
+        (Any, Status::Known, Fails, None, Failed, false),
+        (New, Status::Known, Fails, None, Passed, false),
+        (New, Status::Regressed, Fails, None, Failed, false),
+        (Never, Status::New, Fails, None, Passed, false),
+        (Any, Status::Known, Passes, None, Passed, true),
+        (New, Status::New, Passes, None, Passed, true),
+        (Any, Status::Fixed, Passes, None, Passed, false),
+        (Never, Status::Known, Passes, sick(), Incomplete, false),
+        (New, Status::New, Fails, sick(), Failed, false),
+        (New, Status::Known, Fails, sick(), Incomplete, false),
+        (New, Status::New, Passes, sick(), Incomplete, false),
+        (Any, Status::Known, Unknown(inconclusive()), None, Incomplete, false),
+        (New, Status::Known, Unknown(inconclusive()), None, Passed, false),
+        (New, Status::New, Unknown(inconclusive()), None, Failed, false),
+        (Any, Status::Fixed, Unknown(inconclusive()), None, Passed, false),
+        (Never, Status::Known, Unknown(obstacle()), None, Incomplete, false),
+        (New, Status::Fixed, Unknown(Doubt::NoTime), None, Incomplete, false),
+        (Any, Status::Known, Unknown(Doubt::NeverFailed), None, Passed, false),
+    ];
+    for (fail_on, status, recheck, problem, exit, is_closed) in table {
+        let rechecks = BTreeMap::from([("a".to_owned(), recheck)]);
+        let check = BuildEvidence { name: "p+address".to_owned(), problem, rechecks, untriaged: 0 };
+        let builds = vec![BuildEvidence { name: "p".to_owned(), ..BuildEvidence::default() }, check];
+        let evidence = Evidence {
+            targets: vec![TargetEvidence { policy: Policy::new(fail_on), error: None, builds }],
+            findings: vec![standing("a", "p+address", status)],
+            ..Evidence::default()
+        };
+        let verdict = judge(&evidence);
+        assert_eq!((verdict.exit, !verdict.targets[0].fixed.is_empty()), (exit, is_closed), "{evidence:?}");
+        assert_eq!(verdict.reasons.is_empty(), exit == Passed);
+    }
+}
+
+/// A finding with the runs behind its re-check.
+#[derive(Debug, Clone)]
+struct Subject {
+    status: Status,
+    class: &'static str,
+    is_suppressed: bool,
+    inputs: Vec<InputRuns>,
+    changed: Option<Doubt>,
+}
+
+/// Two targets with two builds each.
+#[derive(Debug, Clone)]
+struct Job {
+    policies: [Policy; 2],
+    errors: [bool; 2],
+    problems: [bool; 4],
+    untriaged: [bool; 4],
+    findings: Vec<Subject>,
+    damaged: bool,
+    is_interrupted: bool,
+}
+
+impl Job {
+    fn judge(&self) -> Verdict {
+        let numbered = || self.findings.iter().enumerate();
+        let build = |number: usize| BuildEvidence {
+            name: number.to_string(),
+            problem: self.problems[number].then_some(Problem::EveryInputRejected),
+            untriaged: self.untriaged[number].into(),
+            rechecks: numbered()
+                .filter(|(id, _)| id % 4 == number)
+                .map(|(id, finding)| (id.to_string(), Recheck::of(&finding.inputs, finding.changed.clone())))
+                .collect(),
+        };
+        let target = |number: usize| TargetEvidence {
+            policy: self.policies[number],
+            error: self.errors[number].then(|| "the build failed".to_owned()),
+            builds: vec![build(number * 2), build(number * 2 + 1)],
+        };
+        let findings = numbered().map(|(id, finding)| Standing {
+            class: finding.class.to_owned(),
+            is_suppressed: finding.is_suppressed,
+            ..standing(&id.to_string(), &(id % 4).to_string(), finding.status)
+        });
+        judge(&Evidence {
+            targets: vec![target(0), target(1)],
+            findings: findings.collect(),
+            damaged: self.damaged.into(),
+            is_interrupted: self.is_interrupted,
+        })
+    }
+
+    fn take_away(&mut self, what: u8, which: Index) {
+        let finding = which.get_mut(&mut self.findings);
+        let input = which.get_mut(&mut finding.inputs);
+        match what {
+            // The runs stop early, or one of them says nothing.
+            0 => input.ends.truncate(which.index(input.ends.len() + 1).min(input.needed as usize - 1)),
+            1 if !input.ends.is_empty() => *which.get_mut(&mut input.ends) = RunEnd::Unclear(obstacle()),
+            2 if !input.ends.is_empty() => {
+                let end = which.get_mut(&mut input.ends);
+                if !matches!(end, RunEnd::Unclear(_)) {
+                    *end = RunEnd::Unclear(inconclusive());
+                }
+            }
+            // The build loses a sanitizer, so the runs that failed now pass.
+            3 if Recheck::of(&finding.inputs, finding.changed.clone()) != Recheck::Unknown(Doubt::NoTime) => {
+                finding.changed = Some(inconclusive());
+                let ends = finding.inputs.iter_mut().flat_map(|input| &mut input.ends);
+                ends.filter(|end| **end == RunEnd::SameBug).for_each(|end| *end = RunEnd::Clean);
+            }
+            4 => *which.get_mut(&mut self.problems) = true,
+            5 => *which.get_mut(&mut self.errors) = true,
+            6 => *which.get_mut(&mut self.untriaged) = true,
+            7 => {
+                self.damaged = true;
+                finding.inputs.iter_mut().for_each(|input| input.ends.clear());
+            }
+            _ => self.is_interrupted = true,
+        }
+    }
+}
+
+fn any_job() -> impl Strategy<Value = Job> {
+    let rarely = || proptest::bool::weighted(0.04);
+    let end = prop_oneof![8 => Just(RunEnd::Clean), 1 => Just(RunEnd::SameBug)];
+    let input =
+        proptest::collection::vec(end, 1..4).prop_map(|ends| InputRuns { needed: ends.len() as u32, ends });
+    let status = select(vec![Status::Fixed, Status::Known, Status::Known, Status::New, Status::Regressed]);
+    let class = select(vec!["segv", "timeout", "out-of-memory"]);
+    let finding = (status, class, rarely(), proptest::collection::vec(input, 1..3)).prop_map(
+        |(status, class, is_suppressed, inputs)| {
+            // A fixed finding that fails has been stored as regressed by the time of the verdict.
+            let is_back = status == Status::Fixed && Recheck::of(&inputs, None) == Recheck::Fails;
+            Subject {
+                status: if is_back { Status::Regressed } else { status },
+                class,
+                is_suppressed,
+                inputs,
+                changed: None,
+            }
+        },
+    );
+    let policy = || {
+        (select(vec![FailOn::Any, FailOn::New, FailOn::Never]), any::<[bool; 2]>()).prop_map(
+            |(fail_on, [fail_on_timeout, fail_on_out_of_memory])| Policy {
+                fail_on,
+                fail_on_timeout,
+                fail_on_out_of_memory,
+            },
+        )
+    };
+    let four = || [rarely(), rarely(), rarely(), rarely()];
+    ([policy(), policy()], [rarely(), rarely()], four(), four(), proptest::collection::vec(finding, 1..6))
+        .prop_map(|(policies, errors, problems, untriaged, findings)| Job {
+            policies,
+            errors,
+            problems,
+            untriaged,
+            findings,
+            damaged: false,
+            is_interrupted: false,
+        })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 3000,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn less_evidence_never_turns_red_into_green_or_open_into_fixed(
+        mut job in any_job(),
+        losses in proptest::collection::vec((0..9_u8, any::<Index>()), 1..4),
+    ) {
+        for (what, which) in losses {
+            let before = job.judge();
+            job.take_away(what, which);
+            let after = job.judge();
+            prop_assert!(before.exit == Exit::Passed || after.exit != Exit::Passed);
+            for (before, after) in before.targets.iter().zip(&after.targets) {
+                prop_assert!(after.fixed.is_subset(&before.fixed));
+                prop_assert!(before.is_healthy || !after.is_healthy);
+            }
+        }
+    }
+}

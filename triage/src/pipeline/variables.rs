@@ -1,0 +1,96 @@
+//! Finds out which environment variables a bug needs, so that a run without them cannot close it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::Worker;
+use crate::conditions::{optional_variables, variable_hash};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::minimize::{Verdict, minimize_list};
+use crate::probe::Trial;
+use crate::store::Record;
+use crate::subject::Tested;
+
+/// Each experiment starts the program anew, so there is a limit to them.
+const MOST_EXPERIMENTS: usize = 60;
+const MAX_SOURCE_BYTES: usize = 4 << 20;
+
+impl Worker {
+    /// The variables, each with the hash of its value. `inputs` must show the bug in every run.
+    pub(super) fn needed_variables(
+        &self,
+        record: &Record,
+        inputs: &[&[u8]],
+        trial: Trial,
+    ) -> Result<BTreeMap<String, String>> {
+        let all = optional_variables();
+        if let Some(service) = self.shared.subject.target.service() {
+            let start = service.spec().start.as_ref();
+            return Ok(start.map(|start| named_by_service(all, start, record)).unwrap_or_default());
+        }
+        let all: Vec<_> = all.iter().map(String::as_str).collect();
+        let fails_with = |kept: &[&str]| {
+            let unset = all.iter().filter(|name| !kept.contains(name));
+            self.fails_without(&record.id, unset.map(|&name| name.to_owned()).collect(), inputs, trial)
+        };
+        if fails_with(&[])? {
+            return Ok(BTreeMap::new());
+        }
+        let (mut experiments, mut error) = (0, None);
+        let needed = minimize_list(&all, |kept| {
+            experiments += 1;
+            if experiments > MOST_EXPERIMENTS {
+                return Verdict::Stop;
+            }
+            match fails_with(kept) {
+                Ok(true) => Verdict::Fails,
+                Ok(false) => Verdict::Passes,
+                Err(failure) => {
+                    error = Some(failure);
+                    Verdict::Stop
+                }
+            }
+        });
+        error.map_or(Ok(()), Err)?;
+        // The environment's size moves the stack, and so can hide a bug too. Then any variable will do.
+        let others: Vec<_> = all.iter().copied().filter(|name| !needed.items.contains(name)).collect();
+        if !needed.is_minimal || fails_with(&others)? {
+            return Ok(BTreeMap::new());
+        }
+        Ok(needed
+            .items
+            .into_iter()
+            .filter_map(|name| Some((name.to_owned(), variable_hash(name)?)))
+            .collect())
+    }
+
+    fn fails_without(&self, id: &str, unset: Vec<String>, inputs: &[&[u8]], trial: Trial) -> Result<bool> {
+        let mut subject = self.shared.subject.clone();
+        if let Tested::Program(target) = &mut subject.target {
+            target.spec.unset_variables = unset;
+        }
+        match self.probe.for_variant(&subject).run(inputs, trial) {
+            Err(Error::Target(cgfuzz_runner::Error::Startup { .. })) => Ok(false),
+            found => Ok(self.own(id, &found?).is_some()),
+        }
+    }
+}
+
+/// A service is too slow to start for experiments, so the variables are those that its command or the
+/// faulting file names. Ports and tokens change from run to run, so their values are not compared.
+fn named_by_service(names: Vec<String>, start: &str, record: &Record) -> BTreeMap<String, String> {
+    let source =
+        record.file.as_ref().and_then(|file| files::read_limited(Path::new(file), MAX_SOURCE_BYTES).ok());
+    let source = String::from_utf8_lossy(source.as_deref().unwrap_or_default());
+    let is_named = |name: &String| {
+        source.contains(&format!("\"{name}\""))
+            || source.contains(&format!("'{name}'"))
+            || start.split('$').skip(1).any(|rest| {
+                let mut words =
+                    rest.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+                words.next() == Some(name)
+            })
+    };
+    names.into_iter().filter(is_named).map(|name| (name, String::new())).collect()
+}
