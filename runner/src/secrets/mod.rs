@@ -4,6 +4,7 @@
 //! opened. Text for people gets `${NAME}` in a secret's place. A command or an input has to run again, so
 //! it gets a reference that can be filled in.
 
+mod context;
 mod inherit;
 mod names;
 mod reference;

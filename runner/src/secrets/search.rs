@@ -10,7 +10,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::reference::{Reference, START};
+use super::context::{is_in_placeholder, is_in_report_line, stands_alone};
+use super::reference::Reference;
 use super::sources::{SHORTEST, SHORTEST_DECLARED, Secret, is_distinctive, is_wordlike};
 use super::spelling::{PLAIN, SPELLINGS};
 
@@ -56,7 +57,7 @@ enum Scope {
 /// There is no `Debug`, so that none is printed.
 #[derive(Default)]
 pub struct Secrets {
-    secrets: Vec<Secret>,
+    values: Vec<Secret>,
     forms: Vec<Form>,
     anchors: HashMap<[u8; ANCHOR], Vec<Anchor>>,
     /// Whether any anchor has this hash, which spares most bytes the look-up.
@@ -74,16 +75,16 @@ fn anchors_of(bytes: &[u8]) -> impl Iterator<Item = (usize, [u8; ANCHOR])> {
 impl Secrets {
     /// These and `found`. A value keeps its first name, and a name that is taken gets a number.
     pub(super) fn with(self: &Arc<Self>, mut found: Vec<Secret>) -> Arc<Self> {
-        found.retain(|new| self.secrets.iter().all(|old| old.value != new.value));
+        found.retain(|new| self.values.iter().all(|old| old.value != new.value));
         if found.is_empty() {
             return Arc::clone(self);
         }
         let mut all = Self { filter: vec![false; 1 << FILTER_BITS], ..Self::default() };
-        for mut secret in self.secrets.iter().cloned().chain(found) {
-            if all.secrets.iter().all(|old| old.value != secret.value) {
+        for mut secret in self.values.iter().cloned().chain(found) {
+            if all.values.iter().all(|old| old.value != secret.value) {
                 // The name goes into JSON and shell commands, and must work as a variable's.
                 secret.name = secret.name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-                let numbered = (2..=all.secrets.len() + 1).map(|number| format!("{}_{number}", secret.name));
+                let numbered = (2..=all.values.len() + 1).map(|number| format!("{}_{number}", secret.name));
                 let mut names = std::iter::once(secret.name.clone()).chain(numbered);
                 secret.name = names.find(|name| all.value_of(name).is_none()).unwrap_or_default();
                 all.add(secret);
@@ -109,17 +110,17 @@ impl Secrets {
                 self.filter[filter_slot(anchor)] = true;
             }
             let is_word = !is_distinctive(&bytes);
-            self.forms.push(Form { secret: self.secrets.len(), spelling: spelling.name, bytes, is_word });
+            self.forms.push(Form { secret: self.values.len(), spelling: spelling.name, bytes, is_word });
         }
-        self.secrets.push(secret);
+        self.values.push(secret);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.secrets.is_empty()
+        self.values.is_empty()
     }
 
     pub(super) fn value_of(&self, name: &str) -> Option<&str> {
-        self.secrets.iter().find(|secret| secret.name == name).map(|secret| secret.value.as_str())
+        self.values.iter().find(|secret| secret.name == name).map(|secret| secret.value.as_str())
     }
 
     /// The matches in order, none overlapping another.
@@ -170,7 +171,7 @@ impl Secrets {
         } else {
             let is_reversible = matches!(scope, Scope::Command | Scope::Input);
             is_whole
-                || !self.secrets[found.form.secret].is_structured
+                || !self.values[found.form.secret].is_structured
                     && is_distinctive(text)
                     && (!is_reversible || text.len() >= SHORTEST_REFERENCED_PIECE)
         };
@@ -187,7 +188,7 @@ impl Secrets {
         let mut replaced = Vec::with_capacity(bytes.len());
         let mut done = 0;
         for Match { form, range, offset } in matches {
-            let name = &self.secrets[form.secret].name;
+            let name = &self.values[form.secret].name;
             let stand_in = if matches!(scope, Scope::Text | Scope::Results) {
                 format!("${{{name}}}")
             } else {
@@ -265,7 +266,7 @@ impl Secrets {
     }
 
     fn plain_values(&self) -> impl Iterator<Item = &[u8]> {
-        let is_plain = |form: &&Form| form.spelling == PLAIN && !self.secrets[form.secret].is_structured;
+        let is_plain = |form: &&Form| form.spelling == PLAIN && !self.values[form.secret].is_structured;
         self.forms.iter().filter(is_plain).map(|form| form.bytes.as_slice())
     }
 }
@@ -276,43 +277,4 @@ impl serde_json::ser::Formatter for MaskingFormatter<'_> {
     fn write_string_fragment<W: ?Sized + io::Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
         out.write_all(self.0.mask_results(text).as_bytes())
     }
-}
-
-/// Whether what lies between `before` and `after` is a word, and no part of a name or a path.
-fn stands_alone(before: &[u8], after: &[u8]) -> bool {
-    let joins = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-/".contains(byte);
-    let goes_on = match after {
-        [b'.', next, ..] => next.is_ascii_alphanumeric(),
-        [next, ..] => joins(next) || *next == b'(',
-        [] => false,
-    };
-    !goes_on && !before.last().is_some_and(|byte| joins(byte) || *byte == b'.')
-}
-
-/// Whether `before` ends within a `${NAME}` or a reference, so that masking twice changes nothing.
-fn is_in_placeholder(before: &[u8]) -> bool {
-    let is_name = |byte: &u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || *byte == b'_';
-    let name = before.iter().rev().take_while(|byte| is_name(byte)).count();
-    let opening = &before[..before.len() - name];
-    opening.ends_with(START.as_bytes())
-        || opening.ends_with(b"${") && name > 0
-        || opening.ends_with(&START.as_bytes()[..START.len() - "secret:".len()])
-}
-
-/// Whether `before` ends on a line that a finding's class or id is made from: a sanitizer's heading, a stack
-/// frame, or the code that Python quotes under one.
-fn is_in_report_line(before: &[u8]) -> bool {
-    let mut lines = before.rsplit(|&byte| byte == b'\n');
-    let line = lines.next().unwrap_or_default();
-    let is_python_frame = |line: &[u8]| line.trim_ascii_start().starts_with(b"File \"");
-    let is_numbered = line.trim_ascii_start().strip_prefix(b"#").is_some_and(|rest| {
-        let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        rest[digits..].starts_with(b" 0x")
-    });
-    let has = |mark: &str| memchr::memmem::find(line, mark.as_bytes()).is_some();
-    is_numbered
-        || is_python_frame(line)
-        || line.starts_with(b"    ") && lines.next().is_some_and(is_python_frame)
-        || has("Sanitizer: ")
-        || has(": runtime error: ")
 }

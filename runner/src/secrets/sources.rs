@@ -23,7 +23,7 @@ const MOST_IN_ONE_TEXT: usize = 256;
 /// The variable for a secret that was written into a command starts with this.
 const GIVEN: &str = "CGFUZZ_SECRET_";
 const PLACEHOLDERS: &str = "true false none null test enabled disabled required optional default unknown \
-    undefined example changeme password secret testing masked redacted always";
+    undefined example changeme password secret testing masked redacted always cgfuzz";
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Secret {

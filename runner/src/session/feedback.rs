@@ -155,3 +155,27 @@ fn remove_secrets(comparisons: &mut Vec<Comparison>, secrets: &Secrets) {
             && !secrets.is_in_operand(one.right.bytes())
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::session::Operand;
+
+    #[test]
+    fn a_loop_over_a_secret_is_left_out_and_one_over_a_keyword_is_not() {
+        let byte_by_byte = |site: u32, text: &'static str| {
+            text.bytes().map(move |byte| Comparison {
+                site,
+                is_bytes: false,
+                left_is_constant: false,
+                left: Operand::new(&[b'?', 0, 0, 0]),
+                right: Operand::new(&[byte, 0, 0, 0]),
+            })
+        };
+        let mut comparisons = byte_by_byte(1, "madeUp0").chain(byte_by_byte(2, "keyword")).collect();
+        remove_secrets(&mut comparisons, &Arc::<Secrets>::default().with_command("PASSWORD=madeUp0123 app"));
+        assert_eq!(comparisons, byte_by_byte(2, "keyword").collect::<Vec<_>>());
+    }
+}

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cgfuzz_runner::secrets::{self, Secrets};
+use cgfuzz_runner::service::ServiceSpec;
 
 use super::{Command, Record};
 use crate::case::{Case, History};
@@ -16,7 +17,7 @@ impl Command {
     fn add_secrets_to(&self, known: &Arc<Secrets>) -> Arc<Secrets> {
         let secrets = known.with_arguments(&self.spec.args).with_arguments(&self.spec.flags);
         let mut service = self.service.clone();
-        let texts = service.iter_mut().flat_map(|service| service.texts_mut());
+        let texts = service.iter_mut().flat_map(ServiceSpec::texts_mut);
         texts.fold(secrets, |secrets, text| secrets.with_command(text))
     }
 
@@ -127,5 +128,20 @@ impl Case {
         let inputs: cgfuzz_runner::Result<Vec<_>> =
             self.sequence().into_iter().map(secrets::reveal_input).collect();
         Ok(Self::of_sequence(&inputs?.iter().map(Vec::as_slice).collect::<Vec<_>>()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_history_with_a_secret_keeps_its_inputs_apart() {
+        secrets::learn_credential("CGFUZZ_SECRET_HISTORY", "madeUp0123history");
+        let case = Case::of_sequence(&[b"login madeUp0123history", b"", b"open", b"close"]);
+        let stored = conceal_history(&secrets::known(), case.history.bytes());
+        assert!(!String::from_utf8_lossy(&stored).contains("madeUp"));
+        let read = Case { history: History::from_bytes(stored), input: case.input.clone() };
+        assert_eq!(read.revealed().unwrap(), case);
     }
 }
