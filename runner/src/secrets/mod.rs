@@ -60,16 +60,6 @@ pub fn mask(text: &str) -> String {
     known().mask(text)
 }
 
-impl Secrets {
-    pub fn scrub(&self, text: &str) -> String {
-        self.mask(text)
-    }
-
-    pub fn scrub_values(&self, value: &mut serde_json::Value) {
-        self.mask_values(value);
-    }
-}
-
 /// These add to a copy, for text that may come from anywhere and so must not steer the whole process.
 impl Secrets {
     #[must_use]

@@ -165,10 +165,6 @@ impl Service {
         &self.0.spec
     }
 
-    pub fn secrets(&self) -> Arc<Secrets> {
-        secrets::known()
-    }
-
     pub fn can_restart(&self) -> bool {
         self.0.spec.start.is_some()
     }
