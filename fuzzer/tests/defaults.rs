@@ -229,7 +229,8 @@ fn an_afl_binary_is_checked_for_leaks() {
     for source in [bug_main("lose"), format!("#include <unistd.h>\n{persistent}")] {
         let project = Project::new();
         project.write("t.c", source);
-        Ran::of(project.program("afl-clang-fast").args("-g -fsanitize=address t.c -o t".split(' ')))
+        // gcc's sanitizer library is there whichever clang AFL++ was built for.
+        Ran::of(project.program("afl-clang-fast").args("-g t.c -o t -Wl,-u,__asan_init -lasan".split(' ')))
             .expect(0);
         assert_finds(&project, &format!("run --target t --seed a --seed X {ONLY_SEEDS}"), "memory-leak");
     }

@@ -73,11 +73,12 @@ static bool is_rare(uint64_t hash) {
 static bool outgrew_fake_stack(void) {
   const uint32_t largest_pool_log = cgfuzz_control->fake_stack_log - SMALLEST_FRAME_LOG;
   uint64_t pattern = 0;
+#pragma GCC unroll 11
   for (uint32_t pool = 0; pool < FRAME_CLASSES; pool++) {
     const uintptr_t taken = frames_taken[pool];
     const uintptr_t rounds = (taken - frames_before[pool]) << pool >> largest_pool_log;
     frames_before[pool] = taken;
-    if (rounds) pattern = cgfuzz_mix(pattern, pool << 8 | (uint32_t)__builtin_clzl(rounds));
+    if (__builtin_expect(rounds, 0)) pattern = cgfuzz_mix(pattern, pool << 8 | (uint32_t)__builtin_clzl(rounds));
   }
   return pattern && is_rare(pattern);
 }
