@@ -12,11 +12,13 @@ from . import coverage, failures, native, probes, source, tokens
 from .atheris import Atheris, Harness
 from .channel import Channel, exit_now
 from .expected import Expected
+from .importer import ignore_bytecode
 from .ledger import Ledger, SharedImporter
 from .mutation import Mutators
 from .script import Script, load_imports, new_main
 from .selection import Selection, forget_shadowed
 from .server import Program, Server
+from .unmeasured import Survey
 from .values import Recorder
 
 SETUP_STATUS = 2
@@ -49,6 +51,7 @@ class Loader:
         self.selection = Selection(setting("INSTRUMENT").split(), setting("NO_INSTRUMENT").split())
         self.importer = SharedImporter(self.selection.wants, self.mode == "lines", self.ledger, self.channel)
         self.is_measured = self.mode in ("branches", "lines")
+        self.survey = Survey(self.selection, self.ledger) if self.mode == "inspect" else None
         self.hits: list[int] = []
         self.values = Recorder()
         self.atheris = Atheris(self.selection, self._serve_atheris)
@@ -101,6 +104,7 @@ class Loader:
 
     def _prepare(self, tree: ast.Module) -> None:
         sys.dont_write_bytecode = True
+        ignore_bytecode()
         failures.watch(has_sanitizer="address" in self.sanitizers)
         self.atheris.install()
         if self.mode == "inspect":
@@ -147,6 +151,8 @@ class Loader:
             for name in self.selection.unknown():
                 refuse(f"--instrument names {name}, and this Python has no such module")
             self.ledger.tell("entry", entry)
+        if self.survey:
+            self.survey.report(self.tree)
         if self.mode == "lines":
             self.ledger.tell("startup", *set(map(probes.counter_of, self.hits)))
         self._save_tokens()

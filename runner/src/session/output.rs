@@ -63,7 +63,9 @@ impl Output {
 
     pub fn text(&self) -> String {
         let (early, late) = self.bytes.split_at(self.bytes.len().min(HEAD + self.saved));
-        String::from_utf8_lossy(&[early, gap(self.dropped).as_bytes(), late].concat()).into_owned()
+        let bytes = [early, gap(self.dropped).as_bytes(), late].concat();
+        // Secrets go before anything reads the text, so that no id, message or file depends on one.
+        String::from_utf8_lossy(&crate::secrets::known().mask_bytes(&bytes)).into_owned()
     }
 }
 
