@@ -16,6 +16,9 @@ static void unread_local(const uint8_t *data, size_t size) { char name[4]; memcp
 static void unread_static(size_t size) { static char last[4]; char *end = last + size; *end = 1; }
 static void unused_new(size_t size) { new long[size]; }
 static int unterminated(const uint8_t *data) { return strlen((const char *)data); }
+static char *volatile dangling;
+__attribute__((noinline)) static void leaves(const uint8_t *data) { char frame[8]; frame[0] = data[1]; dangling = frame; }
+static int after_return(void) { return *dangling; }
 static int overflows(const uint8_t *data) { return data[0] * 0x7000000; }
 extern \"C\" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (size < 6) return 0;
@@ -26,6 +29,7 @@ extern \"C\" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (data[0] == 'e') unused_new(size);
   if (data[0] == 'f') unterminated(data);
   if (data[0] == 'g') overflows(data);
+  if (data[0] == 'h') leaves(data), after_return();
   return 0;
 }
 ";
@@ -33,7 +37,7 @@ extern \"C\" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 fn assert_ignored_results_are_checked(real: &'static str) {
     let project = Project::with_compiler(real);
     project.write("h.cc", IGNORED);
-    for letter in 'a'..='g' {
+    for letter in 'a'..='h' {
         project.write(&format!("seeds/{letter}"), format!("{letter}12345"));
     }
     shell(&project, real, "$CXX -O3 -c h.cc; $CXX h.o -o made").expect(0);
@@ -43,6 +47,7 @@ fn assert_ignored_results_are_checked(real: &'static str) {
         let mut functions = project.cgfuzz(&line).expect(1).each("function");
         functions.dedup();
         let planted = [
+            "after_return",
             "below_a_helper",
             "overflows",
             "returned",

@@ -1,23 +1,27 @@
 //! Rewrites clang's unoptimized LLVM IR so that the optimizer keeps every access that could be a bug.
 //!
 //! ASan checks only what the optimizer has left, and the optimizer drops a read whose value nothing uses
-//! and a write that nothing reads. No flag of clang's prevents that. An empty `asm` statement that takes
-//! the value does, and costs no instruction. A line that this module does not understand stays as it is.
+//! and a write that nothing reads. No flag of clang's prevents that. A call of `llvm.sideeffect` that carries
+//! the value does, and becomes no instruction. An empty `asm` would do too, but ASan does not look for a use
+//! after return in a function that has one. A line that this module does not understand stays as it is.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, Write};
 
-/// The attributes of our statements. The last keeps them from making a function too large to be inlined.
-const FREE_OF_COST: &str = "nounwind willreturn \"call-inline-cost\"=\"0\"";
+const KEEP: &str = "call void @llvm.sideeffect()";
+const DECLARATION: &str = "declare void @llvm.sideeffect()";
 
 /// Copies a module of clang's `major` version from `input` to `output`.
 pub(super) fn rewrite(input: impl BufRead, output: &mut impl Write, major: u32) -> io::Result<()> {
     let mut module = Module::new(major);
+    let mut is_declared = false;
     for line in input.split(b'\n') {
+        let line = line?;
+        is_declared |= line.starts_with(DECLARATION.as_bytes());
         // LLVM escapes all but ASCII, except in comments.
-        module.copy_line(&String::from_utf8_lossy(&line?), output)?;
+        module.copy_line(&String::from_utf8_lossy(&line), output)?;
     }
-    Ok(())
+    if is_declared { Ok(()) } else { writeln!(output, "{DECLARATION}") }
 }
 
 /// A local variable.
@@ -30,7 +34,7 @@ struct Local {
 
 struct Module {
     has_opaque_pointers: bool,
-    /// Tells the optimizer that a statement touches none of the program's memory.
+    /// Tells the optimizer that a call touches none of the program's memory.
     touches_nothing: &'static str,
     /// The named types that hold an array.
     array_types: HashSet<String>,
@@ -38,7 +42,8 @@ struct Module {
     locals: Vec<Local>,
     /// The pointers that are known to lie within one of those, each with its index.
     pointers: HashMap<String, usize>,
-    kept_globals: usize,
+    /// How many names this has made up.
+    names: usize,
 }
 
 impl Module {
@@ -53,7 +58,7 @@ impl Module {
             array_types: HashSet::new(),
             locals: Vec::new(),
             pointers: HashMap::new(),
-            kept_globals: 0,
+            names: 0,
         }
     }
 
@@ -107,10 +112,9 @@ impl Module {
             return Ok(());
         }
         let pointer = if self.has_opaque_pointers { "ptr".to_owned() } else { format!("{kind}*") };
-        self.kept_globals += 1;
         // What is in this section does not reach the object file.
-        let number = self.kept_globals;
-        writeln!(output, "@cgfuzz.kept.{number} = weak global {pointer} {name}, section \"llvm.metadata\"")
+        let keeper = self.new_name();
+        writeln!(output, "@{keeper} = weak global {pointer} {name}, section \"llvm.metadata\"")
     }
 
     fn copy_instruction(&mut self, instruction: &str, output: &mut impl Write) -> io::Result<()> {
@@ -132,8 +136,23 @@ impl Module {
             }
         };
         let Some(kind) = kept_type else { return Ok(()) };
+        self.keep_value(kind, name, output)
+    }
+
+    fn keep_value(&mut self, kind: &str, name: &str, output: &mut impl Write) -> io::Result<()> {
         let effects = self.touches_nothing;
-        writeln!(output, "  call void asm sideeffect \"\", \"X\"({kind} {name}) {FREE_OF_COST} {effects}")
+        if kind != "ptr" && !kind.ends_with('*') {
+            return writeln!(output, "  {KEEP} {effects} [ \"keep\"({kind} {name}) ]");
+        }
+        // To hand over the pointer itself would force a variable that it points to into memory.
+        let test = format!("%{}", self.new_name());
+        writeln!(output, "  {test} = icmp eq {kind} {name}, null")?;
+        self.keep_value("i1", &test, output)
+    }
+
+    fn new_name(&mut self) -> String {
+        self.names += 1;
+        format!("cgfuzz.kept.{}", self.names)
     }
 
     fn before_intrinsic(&mut self, call: &str, output: &mut impl Write) -> io::Result<()> {
@@ -148,8 +167,8 @@ impl Module {
             && let Some(pointer) = arguments.last()
             && self.local_at(pointer).is_some_and(|index| self.locals[index].has_array)
         {
-            // The statement may read the array, so the writes to it stay.
-            writeln!(output, "  call void asm sideeffect \"\", \"X\"({pointer}) {FREE_OF_COST}")?;
+            // The call may read the array, so the writes to it stay.
+            writeln!(output, "  {KEEP} [ \"keep\"({pointer}) ]")?;
         }
         Ok(())
     }
@@ -242,7 +261,7 @@ mod tests {
   %foreign = load i32, ptr %p, align 4
 }",
         );
-        let kept = output.lines().filter_map(|line| line.split_once("\"X\"(")?.1.split_once(')'));
+        let kept = output.lines().filter_map(|line| line.split_once("\"keep\"(")?.1.split_once(')'));
         assert_eq!(kept.map(|(value, _)| value).collect::<Vec<_>>(), ["i8 %indexed", "i32 %foreign"]);
     }
 
