@@ -1,6 +1,7 @@
 //! Keeps the credentials of `--sync` from the programs that cgfuzz runs.
 
 use std::env;
+use std::ffi::OsString;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
@@ -12,6 +13,13 @@ static WITHHELD: Mutex<Vec<String>> = Mutex::new(Vec::new());
 /// From now on, no target, service or build command inherits these variables.
 pub fn withhold(names: Vec<String>) {
     *WITHHELD.lock().unwrap_or_else(PoisonError::into_inner) = names;
+}
+
+/// The value of a variable as a target gets it.
+pub fn inherited(name: &str) -> Option<OsString> {
+    let is_withheld =
+        WITHHELD.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|known| known == name);
+    env::var_os(format!("{FOR_TARGET}{name}")).or_else(|| env::var_os(name).filter(|_| !is_withheld))
 }
 
 /// Sets up the environment of a command that runs the user's code.

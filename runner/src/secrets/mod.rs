@@ -16,7 +16,7 @@ mod tests;
 
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
-pub use inherit::{restrict, withhold};
+pub use inherit::{inherited, restrict, withhold};
 pub use reference::{plain_references, reveal, reveal_input};
 pub use search::Secrets;
 use sources::Secret;
