@@ -90,7 +90,7 @@ PLANT(read_before_its_check, ".*-overflow|.*-bounds|.*-size", SEED) {
   return 0;
 }
 
-PLANT(ignored_word, ".*-overflow|.*-bounds|.*-size", SEED) {
+PLANT(ignored_word, "heap-buffer-overflow|unknown-crash", SEED) {
   uint32_t word;
   memcpy(&word, data + size - 2, sizeof word);
   return word;
