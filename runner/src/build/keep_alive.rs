@@ -80,7 +80,7 @@ impl Module {
         match line.split_once(" = ") {
             Some((name, definition)) if name.starts_with('%') => self.note_type(name, definition),
             Some((name, definition)) if name.starts_with('@') => {
-                self.keep_global(name, definition, output)?
+                self.keep_global(name, definition, output)?;
             }
             _ => {}
         }

@@ -151,7 +151,8 @@ pub(super) fn prepare(compiler: &Compiler, sanitizers: &Sanitizers, words: &[OsS
     for Source { at, language } in line.sources.into_iter().rev() {
         // clang warns of a `-x` that no input follows.
         if at != line.last_input {
-            words.splice(at + 1..at + 1, ["-x".into(), language]);
+            let next = at + 1;
+            words.splice(next..next, ["-x".into(), language]);
         }
         words.splice(at..at, ["-x".into(), "ir".into()]);
     }

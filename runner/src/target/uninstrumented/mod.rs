@@ -46,7 +46,7 @@ impl Target {
         }
         modules.extend(self.libraries.iter().filter_map(|path| Module::read(path, None)));
         let mut found = judge(&modules, &Search::around(self));
-        for part in modules.iter().flat_map(|module| self.unsanitized(module)) {
+        for part in modules.iter().filter_map(|module| self.unsanitized(module)) {
             let found = found.get_or_insert_default();
             found.parts.push(part);
             found.hides_code_under_test = true;
