@@ -56,6 +56,9 @@ pub fn program(
     limits.cancel = Cancel::default();
     let timeout = limits.timeout;
     let mut session = Session::start(target, limits, Purpose::Search)?;
+    if let Some(problem) = session.leak_check_problem() {
+        return Ok(Some(Problem::LeaksUnchecked(problem)));
+    }
     let has_coverage = target.has_edges() || target.has_lines();
     let expectation = Expectation { coverage: has_coverage.then(|| session.edges()), was_searched };
     let (started, mut seen, mut hangs) = (Instant::now(), Vec::new(), 0);

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cgfuzz_runner::Target;
+use cgfuzz_runner::secrets;
 use cgfuzz_runner::service::ServiceSpec;
 
 use crate::files::content_name;
@@ -137,11 +138,11 @@ pub(crate) fn optional_variables() -> Vec<String> {
 }
 
 /// What a record keeps of a variable that is set. A path differs between machines, so of a path it is
-/// only kept that there is one, as the empty string.
+/// only kept that there is one, as the empty string. So it is for a secret, which a hash would help to guess.
 pub(crate) fn variable_hash(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?;
-    let is_path = Path::new(&value).is_absolute();
-    Some(if is_path { String::new() } else { content_name(value.as_bytes())[..VALUE_DIGITS].to_owned() })
+    let value = secrets::inherited(name)?;
+    let is_unkept = Path::new(&value).is_absolute() || secrets::known().is_in_operand(value.as_bytes());
+    Some(if is_unkept { String::new() } else { content_name(value.as_bytes())[..VALUE_DIGITS].to_owned() })
 }
 
 /// Which of the variables that a finding needs is not as it was.

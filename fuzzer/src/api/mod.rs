@@ -177,6 +177,7 @@ impl Search for Engine {
         Summary {
             sync: None,
             replies: None,
+            leak_check_problem: None,
             starting_inputs: None,
             executions: progress.executions,
             seconds: self.elapsed().as_micros() as f64 / 1e6,

@@ -81,6 +81,14 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
     }
 }
 
+/// A seed may hold a secret, and the corpus may be committed or sent to other machines.
+fn stored_form(sequence: &Sequence) -> Vec<u8> {
+    let mut stored = sequence.clone();
+    let secrets = cgfuzz_runner::secrets::known();
+    stored.requests.iter_mut().for_each(|request| secrets.mask_values(&mut request.values));
+    stored.to_bytes()
+}
+
 impl Worker {
     fn search(&mut self, stored: &[Sequence]) -> Result<()> {
         self.try_every_operation()?;
@@ -314,19 +322,11 @@ impl Worker {
             self.state.solutions_mut().remove(solution)?;
         }
         if id.is_some() {
-            self.folder.add(&self.stored_form(&input.0))?;
+            self.folder.add(&stored_form(&input.0))?;
             self.agenda.add(Promise::NewEntry, Task::Study(input.0.clone()));
         }
         self.count_lines(&input.0, run, id.is_some());
         Ok(id.is_some())
-    }
-
-    /// A seed may hold a secret, and the corpus may be committed or sent to other machines.
-    fn stored_form(&self, sequence: &Sequence) -> Vec<u8> {
-        let mut stored = sequence.clone();
-        let secrets = cgfuzz_runner::secrets::known();
-        stored.requests.iter_mut().for_each(|request| secrets.mask_values(&mut request.values));
-        stored.to_bytes()
     }
 
     /// Returns the lines that nothing had reached.
@@ -348,7 +348,7 @@ impl Worker {
         let mut progress = lock(&self.campaign.progress);
         (progress.lines.total, progress.corpus_size) = (run.lines_known, self.folder.len());
         if !new.is_empty() {
-            let bytes = self.stored_form(sequence);
+            let bytes = stored_form(sequence);
             let name = if is_kept {
                 self.folder.path().join(content_name(&bytes)).display().to_string()
             } else {

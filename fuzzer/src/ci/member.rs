@@ -98,11 +98,16 @@ impl Member {
         match job.fuzz(ready, store, &mut self.recorder, &mut self.console, supervisor) {
             Ok((summary, outcome)) => {
                 self.absorb(outcome);
-                let is_content = matches!(
+                let has_ended = matches!(
                     summary.stop_reason,
-                    Some(StopReason::Iterations | StopReason::Plateau | StopReason::FirstFinding)
+                    Some(
+                        StopReason::Iterations
+                            | StopReason::Plateau
+                            | StopReason::FirstFinding
+                            | StopReason::Error
+                    )
                 );
-                is_content || own_time.is_some_and(|time| summary.seconds >= time.as_secs_f64())
+                has_ended || own_time.is_some_and(|time| summary.seconds >= time.as_secs_f64())
             }
             Err(error) => {
                 self.fail(&describe(&error));

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
 use cgfuzz_triage::cli::console::Console;
@@ -39,6 +39,7 @@ fn run_commands(build: &Build, limit: Duration, console: &Console) -> Result<(),
 
 /// Leaves each member either ready or with an error.
 pub fn all(shared: &Build, members: &mut [Member], cores: usize, end: Instant, console: &Console) {
+    let started = SystemTime::now();
     if let Err(error) = run_commands(shared, limit(shared, 1.0, end), console) {
         console.error(&error);
         // What an earlier build left is not today's code.
@@ -56,6 +57,18 @@ pub fn all(shared: &Build, members: &mut [Member], cores: usize, end: Instant, c
             member.fail(error);
         }
     }
+    open_all(members, cores, share, end);
+    for member in members.iter_mut() {
+        let Some(Opened::Program(ready)) = &member.ready else { continue };
+        let commands = [shared.commands.as_slice(), &member.config.build.commands].concat();
+        let checked = ready.builds().try_for_each(|build| build.target.check_built_by(&commands, started));
+        if let Err(left_over) = checked {
+            member.fail(&left_over.to_string());
+        }
+    }
+}
+
+fn open_all(members: &mut [Member], cores: usize, share: f64, end: Instant) {
     let mut waiting = members.iter_mut().filter(|member| member.error.is_none());
     let mut running: Vec<Opening> = Vec::new();
     loop {

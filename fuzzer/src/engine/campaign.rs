@@ -310,6 +310,7 @@ impl Campaign {
             stop_reason: self.stop_reason(),
             sync: None,
             replies: None,
+            leak_check_problem: self.leak_check_problem.get().cloned(),
             starting_inputs: None,
         }
     }

@@ -48,7 +48,8 @@ impl Health {
             examine(&ready.subject, summary.mutants >= FAIR_SEARCH)?
         };
         let unit = if summary.coverage.kind == "lines" { "lines" } else { "edges" };
-        let candidates = [ready.uninstrumented.clone(), own, health.collapse(store, unit)];
+        let leaks = summary.leak_check_problem.clone().map(Problem::LeaksUnchecked);
+        let candidates = [ready.uninstrumented.clone(), own, health.collapse(store, unit), leaks];
         let mut problems = vec![first_unexcused(candidates, ready.subject.allows_inert)];
         for build in &ready.checking {
             problems.push(first_unexcused([examine(build, false)?], build.allows_inert));

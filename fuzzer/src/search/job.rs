@@ -47,8 +47,15 @@ pub struct Ready {
     /// Set if the code under test has no edge counters.
     pub(super) uninstrumented: Option<Problem>,
     grammar: Option<Arc<Grammar>>,
-    pub seeds: Vec<Vec<u8>>,
+    pub(super) seeds: Vec<Vec<u8>>,
     tokens: Vec<Vec<u8>>,
+}
+
+impl Ready {
+    /// The one that searches, then those of `--check`.
+    pub fn builds(&self) -> impl Iterator<Item = &Subject> {
+        std::iter::once(&self.subject).chain(&self.checking)
+    }
 }
 
 impl Job {

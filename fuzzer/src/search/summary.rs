@@ -79,6 +79,9 @@ pub struct Summary {
     /// For a program: its seeds, its stored inputs, and those from other machines.
     #[serde(skip)]
     pub starting_inputs: Option<usize>,
+    /// Why leaks could not be looked for, in a build that is meant to find them.
+    #[serde(skip)]
+    pub leak_check_problem: Option<String>,
     /// For a service, once the search has ended.
     #[serde(skip)]
     pub replies: Option<Replies>,

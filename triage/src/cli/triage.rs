@@ -340,6 +340,8 @@ impl Job<'_> {
                 fixed,
                 errors: &errors,
             })?;
+        } else if records.is_empty() && !errors.is_empty() {
+            super::print(&format!("{}incomplete: see the errors above\n", list_passed(&not_crashing)))?;
         } else {
             super::print(&(list_passed(&not_crashing) + &findings::table(self.store, &records)))?;
         }

@@ -35,6 +35,8 @@ pub enum Problem {
     Uninstrumented {
         parts: Vec<String>,
     },
+    /// The sentence has the cause and the fix.
+    LeaksUnchecked(String),
     /// For a service; the sentence is about its replies.
     NothingSucceeds(String),
     Collapsed {
@@ -103,7 +105,7 @@ impl fmt::Display for Problem {
                 "the code under test has no instrumentation: {}; rebuild that from a clean tree (`make clean`), with CC='cgfuzz cc'",
                 name_some(parts)
             ),
-            Self::NothingSucceeds(replies) => out.write_str(replies),
+            Self::LeaksUnchecked(sentence) | Self::NothingSucceeds(sentence) => out.write_str(sentence),
             Self::Collapsed { now, then, unit, corpus } => write!(
                 out,
                 "its corpus reaches {now} {unit}, and reached {then} in the last healthy run; mend what stops the \

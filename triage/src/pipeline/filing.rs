@@ -5,7 +5,7 @@ use super::{Event, Shared};
 use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::conditions::variable_hash;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::locking::lock;
 use crate::store::{
     self, BuildStamp, Exposure, KEPT_INPUTS, Kept, Record, Replays, Reproducibility, Status, Transaction,
@@ -79,11 +79,17 @@ impl Shared {
         // A bug that is known through one target is no news in another.
         let is_known = record.targets.values().any(|exposure| exposure.status == Status::Known);
         let status = if is_known { Status::Known } else { Status::New };
+        // Where the stored inputs no longer show the bug, this one must be the first.
+        let is_needed =
+            kept.reproducibility != Reproducibility::Never && lock(&self.state).unshown.remove(&record.id);
+        let had = record.targets.get(&self.subject.name).into_iter().flat_map(|exposure| &exposure.inputs);
+        let is_damaged =
+            |had: &&Kept| matches!(self.store.read_case(record, had), Err(Error::Damaged { .. }));
+        let damaged: Vec<_> = had.filter(|had| is_needed && is_damaged(had)).cloned().collect();
         let exposure = record.targets.entry(self.subject.name.clone());
         let exposure = exposure.or_insert_with(|| Exposure::new(status, self.subject.target.sanitizers()));
-        // Where the stored inputs no longer show the bug, this one must be the first.
-        let have_passed = lock(&self.state).passed_inputs.remove(&record.id).is_some();
-        let leads = have_passed
+        exposure.inputs.retain(|had| !damaged.contains(had));
+        let leads = is_needed
             || exposure.status == Status::Fixed
             || exposure.inputs.first().is_none_or(|first| kept.reproducibility < first.reproducibility);
         if leads {

@@ -109,6 +109,8 @@ struct State {
     rechecks: BTreeMap<String, Recheck>,
     /// The inputs of each finding that has passed its re-check, as they were then.
     passed_inputs: HashMap<String, Vec<Kept>>,
+    /// The findings whose stored inputs have not shown the bug in this run.
+    unshown: HashSet<String>,
     passed_files: Vec<PathBuf>,
     unread_files: Vec<String>,
     events: Vec<Event>,

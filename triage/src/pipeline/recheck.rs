@@ -75,6 +75,9 @@ impl Worker {
             if recheck == Recheck::Passes && !state.met.contains_key(id) {
                 state.passed_inputs.insert(id.to_owned(), exposure.inputs.clone());
             }
+            if recheck != Recheck::Unknown(Doubt::NeverFailed) && !state.met.contains_key(id) {
+                state.unshown.insert(id.to_owned());
+            }
             state.rechecks.insert(id.to_owned(), recheck);
         }
         Ok(())

@@ -177,6 +177,7 @@ fn unite_exposures(ours: &mut Exposure, theirs: &Exposure, sizes: &HashMap<Strin
         ours.inputs.truncate(KEPT_INPUTS);
         ours.is_polished = theirs.is_polished;
         ours.conditions.clone_from(&theirs.conditions);
+        ours.variables.clone_from(&theirs.variables);
     } else if rank(theirs) == rank(ours) {
         ours.is_polished |= theirs.is_polished;
     }
@@ -188,6 +189,8 @@ fn unite_exposures(ours: &mut Exposure, theirs: &Exposure, sizes: &HashMap<Strin
         }
     }
     if stage_of_life(theirs) > stage_of_life(ours) {
-        (ours.regressions, ours.status) = (theirs.regressions, theirs.status);
+        ours.regressions = theirs.regressions;
+        ours.status = theirs.status;
+        ours.build.clone_from(&theirs.build);
     }
 }

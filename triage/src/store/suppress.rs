@@ -55,7 +55,10 @@ impl Suppression {
                 }
                 "message" => fits(&record.message),
                 // A finding that another target shares is still that target's problem.
-                _ => record.targets.keys().all(fits),
+                _ => record
+                    .targets
+                    .iter()
+                    .all(|(name, exposure)| fits(name) || exposure.check_of.iter().any(fits)),
             }
         })
     }

@@ -27,15 +27,8 @@ fn put(store: &Store, message: &str, inputs: &[Vec<u8>]) -> Record {
     let stored = transaction.load(&diagnosis.id).unwrap();
     let mut record = stored.unwrap_or_else(|| Record::new(&diagnosis, &kept[0].input, &inputs[0]));
     record.minimized.clone_from(&kept[0].input);
-    let exposure = Exposure {
-        conditions: None,
-        regressions: 0,
-        status: Status::New,
-        command: None,
-        sanitizers: Sanitizers::none(),
-        inputs: kept,
-        is_polished: true,
-    };
+    let exposure =
+        Exposure { inputs: kept, is_polished: true, ..Exposure::new(Status::New, Sanitizers::none()) };
     record.targets.insert("target".to_owned(), exposure);
     transaction.commit(&mut record).unwrap();
     record
