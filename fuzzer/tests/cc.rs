@@ -112,7 +112,7 @@ fn a_tool_may_leak_in_a_build_but_not_under_cgfuzz() {
 #[test]
 fn the_sanitizers_come_from_the_environment_and_the_command_line() {
     let project = Project::new();
-    project.write("fuzz.c", harness(""));
+    project.write("fuzz.c", harness("if (size == 1) sink = data[0];"));
     for (command, sanitizers) in [
         ("CGFUZZ_SANITIZE=none $CC", "none"),
         ("CGFUZZ_SANITIZE=none $CC -fsanitize=address", "address"),
@@ -121,7 +121,7 @@ fn the_sanitizers_come_from_the_environment_and_the_command_line() {
     ] {
         shell(&project, "gcc", &format!("{command} fuzz.c -o fuzz")).expect(0);
         project
-            .cgfuzz("run --target fuzz --iterations 1")
+            .cgfuzz("run --target fuzz --seed a --seed bc --iterations 1")
             .expect(0)
             .says(&format!("sanitizers: {sanitizers})"));
     }
