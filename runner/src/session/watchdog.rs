@@ -31,6 +31,16 @@ pub(super) enum Ending {
     Disturbed(Fate),
 }
 
+/// The input that the target was last seen at.
+#[derive(Default)]
+struct Running {
+    index: u32,
+    since: Duration,
+    extra_time: Duration,
+    /// The processor time that its process had used when the input first looked slow.
+    used_before: Option<Duration>,
+}
+
 impl Session {
     fn is_answered(&self) -> bool {
         self.memory.control().answered.load(Ordering::Acquire) == self.requests
@@ -40,9 +50,7 @@ impl Session {
         let timeout = request.timeout.unwrap_or(self.limits.timeout);
         let tick = TICK.min(timeout / 4).min(request.slice.unwrap_or(TICK)).max(Duration::from_micros(250));
         let mut stopwatch = Stopwatch::start(tick);
-        let mut running = self.log.next as u32;
-        let mut running_since = Duration::ZERO;
-        let mut extra_time = Duration::ZERO;
+        let mut running = Running { index: self.log.next as u32, ..Running::default() };
         loop {
             let is_alive = process.wait(tick);
             let now = Instant::now();
@@ -59,12 +67,7 @@ impl Session {
             let is_over_memory = self.is_over_memory(now);
             let control = self.memory.control();
             let elapsed = stopwatch.read();
-            let taken = elapsed.saturating_sub(running_since);
-            // It never shrinks, or the limit would fall due in the moment after a long wait.
-            if taken >= timeout {
-                extra_time = extra_time.max(self.extra_time());
-            }
-            let is_stalled = taken >= timeout + extra_time;
+            let is_stalled = self.is_stalled(&mut running, elapsed, timeout);
             if is_stalled || is_over_memory || request.slice.is_some_and(|slice| now - self.sent >= slice) {
                 // Before the index is read, so that the input named there stays the last to run.
                 control.stop.store(1, Ordering::SeqCst);
@@ -72,14 +75,30 @@ impl Session {
             let index = control.index.load(Ordering::SeqCst);
             if is_over_memory {
                 return Ok(self.interrupt(process, Fate::OutOfMemory));
-            } else if index != running {
-                running = index;
-                running_since = elapsed;
-                extra_time = Duration::ZERO;
+            } else if index != running.index {
+                running = Running { index, since: elapsed, ..Running::default() };
             } else if is_stalled {
                 return Ok(self.end_hang(process));
             }
         }
+    }
+
+    fn is_stalled(&self, running: &mut Running, elapsed: Duration, timeout: Duration) -> bool {
+        let taken = elapsed.saturating_sub(running.since);
+        let child = self.memory.control().child.get();
+        let is_hasty = self.purpose == Purpose::Search && timeout < self.limits.timeout;
+        if is_hasty && taken >= timeout / 4 && running.used_before.is_none() {
+            running.used_before = processor_time(child);
+        }
+        if taken < timeout {
+            return false;
+        }
+        // It never shrinks, or the limit would fall due in the moment after a long wait.
+        running.extra_time = running.extra_time.max(self.extra_time());
+        // Cutting an input short ends its process's history, so one that only waits for a processor is spared.
+        let used = running.used_before.and_then(|before| Some(processor_time(child)?.saturating_sub(before)));
+        let is_starved = used.is_some_and(|used| used < timeout / 2) && is_in_state(child, 'R');
+        taken >= running.extra_time + if is_starved { self.limits.timeout } else { timeout }
     }
 
     /// What the running input gets besides its limit, because the time is not its own.
@@ -100,7 +119,11 @@ impl Session {
     fn end_hang(&self, process: &mut Process) -> Ending {
         let is_triage = self.purpose == Purpose::Triage;
         let is_paused = is_triage
-            && process.server().into_iter().chain([self.memory.control().child.get()]).any(is_stopped);
+            && process
+                .server()
+                .into_iter()
+                .chain([self.memory.control().child.get()])
+                .any(|process| is_in_state(process, 'T'));
         match self.interrupt(process, Fate::TimedOut) {
             Ending::Lost(fate) if is_triage => Ending::Disturbed(fate),
             _ if is_paused => Ending::Disturbed(Fate::TimedOut),
@@ -161,7 +184,13 @@ impl Session {
     }
 }
 
-fn is_stopped(process: u32) -> bool {
+/// `R` is running or ready to, and `T` is stopped.
+fn is_in_state(process: u32, state: char) -> bool {
     let status = std::fs::read(format!("/proc/{process}/status")).unwrap_or_default();
-    memchr::memmem::find(&status, b"\nState:\tT").is_some()
+    memchr::memmem::find(&status, format!("\nState:\t{state}").as_bytes()).is_some()
+}
+
+fn processor_time(process: u32) -> Option<Duration> {
+    let figures = std::fs::read_to_string(format!("/proc/{process}/schedstat")).ok()?;
+    figures.split(' ').next()?.parse().ok().filter(|&used| used > 0).map(Duration::from_nanos)
 }
