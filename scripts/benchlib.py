@@ -119,7 +119,7 @@ def fuzz(cgfuzz: Path, options: Sequence[Word], on: Sequence[int]) -> dict[str, 
 
 
 def libfuzzer_speed(binary: Path, seconds: float, core: int, options: Sequence[Word] = ()) -> float:
-    """Executions a second of libFuzzer with its defaults, from an empty corpus plus any folders in `options`."""
+    """Executions a second of libFuzzer with its defaults, from an empty corpus and the `options`."""
     with tempfile.TemporaryDirectory() as folder:
         command: list[Word] = [binary, f"-max_total_time={round(seconds)}", "-print_final_stats=1", folder]
         done = run(pinned([*command, *options], [core]), cwd=Path(folder), check=False)

@@ -146,7 +146,7 @@ fn a_bug_after_a_long_history_is_found() {
     let body = "static char *table;\nstatic size_t total;\nif (!table) table = malloc(1);\n\
         total += size;\ntable[total > 60 << 20] = 1;";
     project.build("t", &harness(body), "--sanitize address");
-    project.write("seed", [b'a'; 30_000]);
+    project.write("seed", "a".repeat(30_000));
     let ran = project.cgfuzz(&format!("run --target t --seeds seed --triage-time 0 {SEARCH}"));
     assert_eq!(ran.each("class"), ["heap-buffer-overflow"]);
 }

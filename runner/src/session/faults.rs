@@ -67,7 +67,7 @@ impl Session {
         let has_failed = output.contains("LeakSanitizer has encountered a fatal error")
             && !output.contains("caught signal");
         has_failed
-            .then(|| self.fault(format!("the leak check could not start; allow ptrace, {FEWER_PROCESSES}")))
+            .then(|| self.fault(format!("the leak check could not start; allow ptrace, set ASAN_OPTIONS=detect_leaks=0, {FEWER_PROCESSES}")))
     }
 
     /// Decides who killed or stopped the target's processes. It was the input, if that does the same to a

@@ -212,13 +212,13 @@ mod tests {
         let (firsts, history) = run(Purpose::Strict, 600);
         assert_eq!(firsts, [0]);
         assert!(history.len() > 240);
-        assert_eq!(history, Vec::from_iter(599 - history.len() as u32..599));
+        assert_eq!(history, (599 - history.len() as u32..599).collect::<Vec<_>>());
     }
 
     #[test]
     fn each_process_of_the_search_lives_longer_than_the_last() {
         let (firsts, history) = run(Purpose::Search, 1300);
         assert_eq!(firsts, [0, 252, 1260]);
-        assert_eq!(history, Vec::from_iter(1260..1299));
+        assert_eq!(history, (1260..1299).collect::<Vec<_>>());
     }
 }
