@@ -61,7 +61,7 @@ fn a_death_that_nothing_undoes_is_stored_and_ends_the_run() {
 #[test]
 fn machines_share_sequences_and_findings_but_keep_their_exclusions() {
     let word = json!({"name": "word", "in": "query", "required": true, "schema": {"type": "string"}});
-    let paths = json!({"/echo": {"get": {"parameters": [word]}}, "/notes": {"post": post("text")}});
+    let paths = json!({"/echo": {"get": {"parameters": [word]}}, "/fine": {"get": {}}, "/notes": {"post": post("text")}});
     let (first, second) = (Site::unruly(&paths), Site::unruly(&paths));
     let (_services, sync) = (
         (first.run(), second.run()),
@@ -107,7 +107,7 @@ fn another_machines_finding_is_not_sent_if_excluded_nor_closed_without_credentia
     .expect(0)
     .says("GET /private, which is excluded");
     assert!(second.received().iter().all(|request| !request["target"].to_string().contains("private")));
-    second.fuzz(&options).expect(0).says("fewer credentials");
+    second.fuzz(&options).expect(2).says("fewer credentials");
     assert_eq!(second.project.cgfuzz("report --json").each("status"), ["known"]);
 }
 

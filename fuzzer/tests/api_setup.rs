@@ -27,7 +27,7 @@ fn only_the_url_is_ever_contacted() {
         .env_remove("no_proxy")
         .env_remove("NO_PROXY");
     let ran =
-        Ran::of(&mut command).expect(0).says("passed over GET /remote: at /paths/~1remote/get/parameters/0");
+        Ran::of(&mut command).expect(2).says("passed over GET /remote: at /paths/~1remote/get/parameters/0");
     assert!(ran.json()["operations"][0]["statuses"]["307"].as_u64() > Some(0));
     other.set_nonblocking(true).unwrap();
     assert!(other.accept().is_err(), "another listener was contacted");

@@ -220,7 +220,9 @@ fn paths_follow_the_configuration_and_the_corpus_is_pruned() {
     project.write("repo/samples/bug", "BUG");
     project.write("repo/cgfuzz.toml", table("parser", "seeds = \"samples\"\niterations = 10\ntimeout = 20"));
     (0..50).for_each(|number| {
-        project.write(&format!("repo/cgfuzz-state/corpus/parser/{number}"), format!("same {number}"));
+        let input = format!("same {number}");
+        let name = cgfuzz_triage::files::content_name(input.as_bytes());
+        project.write(&format!("repo/cgfuzz-state/corpus/parser/{name}"), input);
     });
     let ran = project
         .cgfuzz(&format!("{JOB} --config repo/cgfuzz.toml --reports out --stats figures.jsonl"))

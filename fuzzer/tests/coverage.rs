@@ -166,7 +166,7 @@ fn the_line_observer_keeps_an_input_that_the_edges_drop() {
         project.run(&format!(
             "gcc -c {flag} decoder.c; cgfuzz build {flag} --sanitize none harness.c -o prog -- decoder.o"
         ));
-        let limits = "--max-input-size 1 --iterations 15000 --rng-seed 1";
+        let limits = "--max-input-size 1 --iterations 15000 --rng-seed 1 --allow-inert";
         let result = project.json(&format!("cgfuzz run --target prog --seed a --corpus {corpus} {limits}"));
         (result["coverage"].clone(), project.run(&format!("cat {corpus}/*")).contains('k'))
     };

@@ -73,7 +73,7 @@ fn only_the_same_target_with_its_sanitizers_can_show_a_fix() {
     project.build("other", &harness(""), "--sanitize address");
     all_known(project.cgfuzz("triage --target other --json").expect(0).says("--name"));
     project.build("t", &two_bugs(0, true), "--sanitize none");
-    all_known(project.cgfuzz("triage --json").expect(0).says("lacks the address sanitizer"));
+    all_known(project.cgfuzz("triage --json").expect(2).says("lacks the address sanitizer"));
     project.build(
         "t",
         &format!("{}int LLVMFuzzerInitialize() {{ exit(1); }}", harness("")),
@@ -94,7 +94,7 @@ fn a_sanitizer_option_that_hides_a_bug_does_not_fix_it() {
     project.copy_example("unruly/leak.c");
     project.cgfuzz("run --target leak.c --seed X --iterations 0 --timeout 10").expect(1);
     let ran = Ran::of(project.command("triage --json").env("ASAN_OPTIONS", "detect_leaks=0"));
-    assert_eq!(ran.expect(0).says("stays open").each("status"), ["known"]);
+    assert_eq!(ran.expect(2).says("stays open").each("status"), ["known"]);
 }
 
 #[test]
@@ -214,7 +214,7 @@ fn imported_and_loose_files_are_grouped_and_left_alone() {
 #[test]
 fn an_imported_record_brings_no_command() {
     let project = with_two_findings();
-    let ran = project.cgfuzz("triage merged --import crashes --json").expect(0).says("without a command");
+    let ran = project.cgfuzz("triage merged --import crashes --json").expect(2).says("without a command");
     assert!(!ran.stderr.contains("running"), "{}", ran.stderr);
     project.cgfuzz(&format!("replay {} --crashes merged", ran.each("id")[0])).expect(2).says("--target");
     assert_eq!(project.cgfuzz("triage merged --target t --json").expect(1).each("id"), ran.each("id"));
@@ -235,7 +235,7 @@ fn a_damaged_record_is_passed_over_and_a_newer_format_refused() {
     let record = format!("crashes/crash_{}.json", project.cgfuzz("report --json").each("id")[0]);
     project.write(&record, "{\"format\": 1, \"id\"");
     assert_eq!(project.cgfuzz("report --json").expect(0).says("is damaged").findings().len(), 1);
-    project.cgfuzz("triage").expect(1).says("is damaged");
+    project.cgfuzz("triage").expect(2).says("is damaged");
     assert_eq!(project.text(&record), "{\"format\": 1, \"id\"");
 
     project.write("crashes/.cgfuzz/format", "2\n");

@@ -266,7 +266,7 @@ fn likely_mistakes_get_a_warning() {
     project.write("t.c", harness("sink = 1;"));
     project
         .cgfuzz("run --target t.c --seed t.c --iterations 500")
-        .expect(0)
+        .expect(2)
         .says("does not react")
         .says("use --seeds t.c");
 }
@@ -329,7 +329,9 @@ fn a_target_shares_its_workers_processor_unless_it_starts_threads() {
     project.build("alone", &source(""), "--sanitize none");
     let thread = "pthread_t other; pthread_create(&other, 0, idle, 0); pthread_join(other, 0);";
     project.build("threaded", &source(thread), "--sanitize none");
-    let run = |line: &str| project.command(&format!("run --json --fail-on never --stop-on-first {line}"));
+    let run = |line: &str| {
+        project.command(&format!("run --json --fail-on never --stop-on-first --allow-inert {line}"))
+    };
     let was_bound = |command: &mut Command| Ran::of(command).expect(0).json()["crashes"] != 0;
     let has_one_processor = rustix::thread::sched_getaffinity(None).unwrap().count() == 1;
     assert!(was_bound(&mut run("--target alone --time 100 --triage-time 0")));

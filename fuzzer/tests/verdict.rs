@@ -73,6 +73,8 @@ fn a_bug_that_needs_a_variable_stays_open_without_it() {
             with_mode(triage.clone(), "lax").expect(2).says("another value").each("status"),
             ["known"]
         );
+        let id = &project.cgfuzz(&format!("report in-{name} --json")).each("id")[0];
+        project.cgfuzz(&format!("replay {id} --crashes in-{name}")).expect(2).says("APP_MODE");
         project.write(name, source(2).replace("abort()", "sink = 3").replace("raise KeyError", "return"));
         assert_eq!(with_mode(triage, "strict").expect(0).each("status"), ["fixed"]);
     }
@@ -237,7 +239,6 @@ const FAULTS: &str = r#"#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -250,8 +251,8 @@ static int fails(const char *kind, int cause) {
 }
 #define REAL(name) ((long (*)())dlsym(RTLD_NEXT, name))
 static int forked(long child) {
-  if (child == 0 && fails("kill", 1)) raise(SIGKILL);
-  if (child == 0 && fails("term", 1)) raise(SIGTERM);
+  if (child == 0 && fails("kill", 1)) REAL("raise")(9);
+  if (child == 0 && fails("term", 1)) REAL("raise")(15);
   return child;
 }
 int fork(void) { return fails("fork", ENOMEM) ? -1 : forked(REAL("fork")()); }

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use cgfuzz_runner::service::{Asked, Reply, Request, Sequence, Service};
 use cgfuzz_runner::session::{Cancel, InputEnd, Purpose};
+use cgfuzz_runner::target::Kind;
 use cgfuzz_runner::{Limits, Session, Target};
 
 use crate::error::Result;
 use crate::files;
-use crate::gate::health::{self, Expectation, Problem};
+use crate::gate::health::{self, Claim, Expectation, Problem};
 use crate::store::Store;
 
 /// A healthy program shows it within a few inputs, so these only bound the work on a broken one.
@@ -49,7 +50,7 @@ pub fn program(
     target: &Target,
     limits: &Limits,
     samples: &[Vec<u8>],
-    was_searched: bool,
+    claim: Claim,
 ) -> Result<Option<Problem>> {
     // The interrupt that ended a search must not end this too.
     let mut limits = limits.clone();
@@ -60,7 +61,9 @@ pub fn program(
         return Ok(Some(Problem::LeaksUnchecked(problem)));
     }
     let has_coverage = target.has_edges() || target.has_lines();
-    let expectation = Expectation { coverage: has_coverage.then(|| session.edges()), was_searched };
+    // Python counts the code that runs at import too, so there a replay cannot be held to the total.
+    let total = if target.kind == Kind::Python && claim == Claim::Replayed { 0 } else { session.edges() };
+    let expectation = Expectation { coverage: has_coverage.then_some(total), claim };
     let (started, mut seen, mut hangs) = (Instant::now(), Vec::new(), 0);
     // The empty input goes last, since many programs pass it before they do anything.
     for input in samples.iter().filter(|input| !input.is_empty()).cloned().chain(probes()) {

@@ -138,7 +138,7 @@ impl Member {
     /// To be called after its last turn.
     pub fn examine(&mut self, store: &Store) {
         let (Some(ready), Some(total)) = (&self.ready, self.recorder.total()) else { return };
-        match self.config.job.health(ready, total, store) {
+        match self.config.job.health(ready, total, &self.builds, store) {
             Ok(health) => self.health = Some(health),
             Err(error) => self.fail(&describe(&error)),
         }

@@ -19,6 +19,8 @@ use super::{TICK, shell};
 /// Without a `build-timeout`, one target's build may take this share of the time that is left, so
 /// that one that hangs leaves the others some.
 const BUILD_SHARE: f64 = 0.6;
+/// How long a thread that is past its limit is helped to end.
+const ENDING_TICKS: usize = 100;
 
 fn limit(build: &Build, share: f64, end: Instant) -> Duration {
     let left = end.saturating_duration_since(Instant::now());
@@ -117,7 +119,13 @@ impl<'a> Opening<'a> {
             }
             None if interrupts::count() == 0 && self.started.elapsed() < self.limit => return false,
             None => {
-                self.thread_id.into_iter().for_each(shell::end_descendants);
+                // A build has several steps, and may go on to the next when one is ended.
+                for _ in 0..ENDING_TICKS {
+                    if self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
+                        self.thread_id.into_iter().for_each(shell::end_descendants);
+                        thread::sleep(TICK);
+                    }
+                }
                 Err(anyhow!("compiling and starting it {}", shell::out_of_time(self.limit)))
             }
         };

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cgfuzz_triage::cli::console::Console;
+use cgfuzz_triage::gate::BuildEvidence;
 use cgfuzz_triage::pipeline::{Outcome, Pipeline};
 use cgfuzz_triage::store::Store;
 
@@ -82,9 +83,15 @@ impl Work {
         }
     }
 
-    pub fn health(&self, opened: &Opened, summary: &Summary, store: &Store) -> Result<Health> {
+    pub fn health(
+        &self,
+        opened: &Opened,
+        summary: &Summary,
+        builds: &[BuildEvidence],
+        store: &Store,
+    ) -> Result<Health> {
         match (self, opened) {
-            (Self::Program(job), Opened::Program(ready)) => job.health(ready, summary, store),
+            (Self::Program(job), Opened::Program(ready)) => job.health(ready, summary, builds, store),
             (Self::Service(job), Opened::Service(ready)) => Ok(job.health(ready, summary, store)),
             _ => unreachable!("a job opens a target of its own kind"),
         }

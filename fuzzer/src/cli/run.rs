@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     let store = Store::create(&args.output.crashes)?;
     let mut recorder = Recorder::new(&store, &ready.subject.name, stats);
     let (summary, outcome) = job.fuzz(&ready, &store, &mut recorder, &mut console, &mut ())?;
-    let health = job.health(&ready, &summary, &store)?;
+    let health = job.health(&ready, &summary, &outcome.builds, &store)?;
     let fuzzed = Fuzzed::judge(&store, &job.course, summary, outcome, &health, &mut console)?;
     if args.output.json {
         print_json(&fuzzed.json())?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use cgfuzz_triage::checkup;
 use cgfuzz_triage::gate::BuildEvidence;
-use cgfuzz_triage::gate::health::{Problem, Reach};
+use cgfuzz_triage::gate::health::{Claim, Problem, Reach};
 use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;
 
@@ -14,7 +14,7 @@ use crate::engine::StopReason;
 /// this many.
 const CONVINCING_FINDS: usize = 16;
 /// After this many mutants, coverage has had a fair chance to react.
-const FAIR_SEARCH: u64 = 100;
+const FAIR_SEARCH: u64 = 128;
 const SEEDS_SAMPLED: usize = 8;
 
 /// The health of a target's builds after its search.
@@ -26,7 +26,13 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn of_program(ready: &Ready, corpus: CorpusUse, summary: &Summary, store: &Store) -> Result<Self> {
+    pub fn of_program(
+        ready: &Ready,
+        corpus: CorpusUse,
+        summary: &Summary,
+        builds: &[BuildEvidence],
+        store: &Store,
+    ) -> Result<Self> {
         let total = summary.coverage.total.filter(|_| summary.has_loaded);
         let reach = total.map(|total| Reach { covered: summary.coverage.covered, total });
         let mut health = Self { problems: Vec::new(), corpus, reach };
@@ -37,16 +43,25 @@ impl Health {
             return Ok(health);
         }
         let examine = |build: &Subject, was_searched: bool| {
+            let evidence = builds.iter().find(|evidence| evidence.name == build.name);
+            let claim = if was_searched {
+                Claim::Searched
+            } else {
+                evidence.map_or(Claim::Replayed, BuildEvidence::claim)
+            };
             let mut samples = checkup::sample_corpus(&health.corpus.folder);
             samples.extend(ready.seeds.iter().take(SEEDS_SAMPLED).cloned());
             samples.extend(checkup::sample_findings(store, &build.name)?);
-            checkup::program(&build.target, &build.limits, &samples, was_searched)
+            checkup::program(&build.target, &build.limits, &samples, claim)
         };
         let own = if summary.finds >= CONVINCING_FINDS {
             None
         } else {
             examine(&ready.subject, summary.mutants >= FAIR_SEARCH)?
         };
+        // Some inputs have failed and others passed, though not in a way that the checkup could repeat.
+        let is_mixed = summary.crashes > 0 && summary.passes > 0;
+        let own = own.filter(|problem| !(is_mixed && matches!(problem, Problem::Inert { .. })));
         let unit = if summary.coverage.kind == "lines" { "lines" } else { "edges" };
         let leaks = summary.leak_check_problem.clone().map(Problem::LeaksUnchecked);
         let candidates = [ready.uninstrumented.clone(), own, health.collapse(store, unit), leaks];

@@ -7,6 +7,7 @@ use anyhow::Result;
 use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::cli::units;
+use cgfuzz_triage::gate::BuildEvidence;
 use cgfuzz_triage::gate::health::{Problem, name_some};
 use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};
 use cgfuzz_triage::remote::Link;
@@ -69,7 +70,8 @@ impl Job {
         for build in checking.iter_mut().chain([&mut subject]) {
             build.allows_inert = self.course.health.allow_inert;
         }
-        let gap = subject.target.uninstrumented();
+        // gcov's lines guide the search through code that has no edge counters.
+        let gap = subject.target.uninstrumented().filter(|_| !subject.target.has_lines());
         if let Some(gap) = &gap {
             console
                 .warn(&format!("the search cannot see into {}: no instrumentation", name_some(&gap.parts)));
@@ -94,14 +96,20 @@ impl Job {
     }
 
     /// To be asked once the target's last search in the job has ended.
-    pub fn health(&self, ready: &Ready, summary: &Summary, store: &Store) -> Result<Health> {
+    pub fn health(
+        &self,
+        ready: &Ready,
+        summary: &Summary,
+        builds: &[BuildEvidence],
+        store: &Store,
+    ) -> Result<Health> {
         let name = &ready.subject.name;
         let corpus = CorpusUse {
             target: name.clone(),
             arguments: ready.subject.target.spec.args.clone(),
             folder: self.inputs.corpus_path(name),
         };
-        Health::of_program(ready, corpus, summary, store)
+        Health::of_program(ready, corpus, summary, builds, store)
     }
 
     /// Re-checks the target's findings, searches, and triages. Nothing is acknowledged.

@@ -98,7 +98,7 @@ fn a_finding_brings_no_command_and_other_settings_cannot_close_it() {
 
     let analyzer = machine(source);
     let ran =
-        analyzer.cgfuzz(&format!("triage --sync {url} --json")).expect(0).says("came without a command");
+        analyzer.cgfuzz(&format!("triage --sync {url} --json")).expect(2).says("came without a command");
     let record = analyzer.text(&format!("crashes/crash_{}.json", ran.each("id")[0]));
     assert!(!record.contains("strict-flag") && !record.contains("\"command\""), "{record}");
     let ran = analyzer.cgfuzz(&format!("triage --target t --input stdin --sync {url} --json"));

@@ -75,8 +75,12 @@ impl Sources {
         file.as_ref()
     }
 
-    /// The lines of the function that a frame is in, as far as they are near the frame's own.
+    /// The lines of the function that a frame is in, as far as they are near the frame's own. There are
+    /// none if the file was edited after the build, since it may then no longer be that function.
     pub fn lines_of_function(&mut self, place: &Place) -> Range<u32> {
+        if is_newer_than_module(place) {
+            return 0..0;
+        }
         let mut find = || {
             let (file, number) = (self.file(place.frame.file.as_ref()?)?, place.frame.line?);
             let near = number.saturating_sub(NEAR_LINES)..number.saturating_add(NEAR_LINES);

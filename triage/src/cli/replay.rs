@@ -11,6 +11,7 @@ use super::options::TargetOptions;
 use super::service::{Choice, ServiceOptions};
 use crate::analysis::{Diagnosis, Severity};
 use crate::case::Case;
+use crate::conditions::changed_variable;
 use crate::files;
 use crate::probe::{Probe, Trial};
 use crate::report::Frame;
@@ -102,6 +103,10 @@ pub fn run(args: &Args) -> Result<Exit> {
         made += 1;
     }
     probe.take_warnings().iter().for_each(|warning| console.warn(warning));
+    let exposure = finding.as_ref().filter(|_| found.is_empty()).map(|(_, record)| args.exposure(record).1);
+    if let Some(change) = exposure.and_then(|exposure| changed_variable(&exposure.variables)) {
+        bail!("cannot tell whether it still fails: {change}");
+    }
     match (probe.doubt.take().filter(|_| found.is_empty()), &finding) {
         (Some(doubt), Some(_)) => {
             bail!("cannot tell whether it still fails: {doubt}; check the credentials and the service")

@@ -16,7 +16,7 @@ use super::sync::{self, RemoteOptions};
 use super::verdict::{self, Decision, HealthOptions};
 use super::{Exit, interrupts, units};
 use crate::checkup;
-use crate::gate::health::Problem;
+use crate::gate::health::{Claim, Problem};
 use crate::gate::{BuildEvidence, Doubt, Policy, Recheck, TargetEvidence};
 use crate::import::import;
 use crate::pipeline::{Outcome, Pipeline, Scope, Settings};
@@ -237,9 +237,8 @@ impl Job<'_> {
         std::mem::take(&mut outcome.unread_files).into_iter().for_each(|error| self.fail(error));
         let mut builds = outcome.builds.clone();
         for build in &mut builds {
-            let has_passed = build.rechecks.values().any(|recheck| *recheck == Recheck::Passes);
-            if has_passed || !outcome.passed_files.is_empty() {
-                build.problem = self.examine(&subject, &outcome.passed_files)?;
+            if build.claim() == Claim::Fixed || !outcome.passed_files.is_empty() {
+                build.problem = self.examine(&subject, &outcome.passed_files, build.claim())?;
             }
         }
         self.add_evidence(None, builds);
@@ -265,7 +264,12 @@ impl Job<'_> {
     }
 
     /// An input that passes means something only on a healthy build.
-    fn examine(&self, subject: &Subject<Tested>, passed_files: &[PathBuf]) -> Result<Option<Problem>> {
+    fn examine(
+        &self,
+        subject: &Subject<Tested>,
+        passed_files: &[PathBuf],
+        claim: Claim,
+    ) -> Result<Option<Problem>> {
         let mut samples = checkup::sample_findings(self.store, &subject.name)?;
         samples.extend(
             passed_files.iter().take(PASSED_SHOWN).filter_map(|path| crate::files::read_input(path).ok()),
@@ -277,7 +281,7 @@ impl Job<'_> {
                 for folder in [Path::new("."), &self.store.root().join("..")] {
                     samples.extend(checkup::sample_corpus(&folder.join("corpus").join(name)));
                 }
-                checkup::program(target, &subject.limits, &samples, false)?
+                checkup::program(target, &subject.limits, &samples, claim)?
             }
             Tested::Service(service) => checkup::service(service, &subject.limits, &samples)?,
         };

@@ -133,8 +133,25 @@ pub fn name_some(parts: &[String]) -> String {
 pub struct Expectation {
     /// How many edges or lines it has; `None` for a blind target.
     pub coverage: Option<usize>,
-    /// A search has had a fair chance to make the coverage react, so no weaker sign will do.
-    pub was_searched: bool,
+    pub claim: Claim,
+}
+
+/// What a job is about to say of a program. The more it says, the stronger the sign must be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Claim {
+    /// The given inputs have run.
+    Replayed,
+    /// A finding is fixed.
+    Fixed,
+    /// It was fuzzed, so its coverage has had a fair chance to react.
+    Searched,
+}
+
+impl Claim {
+    /// With up to this many edges unreached, a program has no code to speak of that inputs are kept from.
+    fn negligible_edges(self) -> usize {
+        if self == Self::Replayed { 16 } else { 4 }
+    }
 }
 
 /// Judges a program by a few runs.
@@ -176,11 +193,13 @@ pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Prob
             _ => None,
         };
     };
+    let unreached = total.saturating_sub(longest.reached);
+    let is_all_reached = unreached <= longest.reached.max(expectation.claim.negligible_edges());
     // Without a search, it is enough that the input is used, or that there is little code left to reach.
     let has_weak_sign = ends_vary
         || varies(|run| run.comparisons, &finished)
-        || longest.ending == InputEnd::Finished(0) && (longest.has_read || longest.reached * 2 >= total);
-    (!compares_content && (expectation.was_searched || !has_weak_sign))
+        || longest.ending == InputEnd::Finished(0) && (longest.has_read || is_all_reached);
+    (!compares_content && (expectation.claim == Claim::Searched || !has_weak_sign))
         .then_some(Problem::Inert { complaint })
 }
 
@@ -207,8 +226,8 @@ impl Reach {
 mod tests {
     use super::*;
 
-    const SEARCHED: Expectation = Expectation { coverage: Some(100), was_searched: true };
-    const REPLAYED: Expectation = Expectation { was_searched: false, ..SEARCHED };
+    const SEARCHED: Expectation = Expectation { coverage: Some(100), claim: Claim::Searched };
+    const REPLAYED: Expectation = Expectation { claim: Claim::Replayed, ..SEARCHED };
     const BLIND: Expectation = Expectation { coverage: None, ..SEARCHED };
 
     fn run(size: usize, ending: InputEnd) -> Observation {
@@ -244,6 +263,8 @@ mod tests {
             (vec![reading(0)], REPLAYED, None),
             (vec![reading(1)], REPLAYED, inert()),
             (vec![Observation { reached: 90, ..passed(4) }], REPLAYED, None),
+            (vec![passed(4)], Expectation { coverage: Some(12), claim: Claim::Replayed }, None),
+            (vec![passed(4)], Expectation { coverage: Some(12), claim: Claim::Fixed }, inert()),
             (vec![passed(4), run(1, InputEnd::Failed)], SEARCHED, None),
             (vec![passed(0), run(1, InputEnd::Failed)], SEARCHED, Some(Problem::EveryInputFails)),
             (vec![passed(0), run(1, InputEnd::Rejected)], SEARCHED, Some(Problem::EveryInputRejected)),

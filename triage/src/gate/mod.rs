@@ -18,7 +18,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use health::Problem;
+use health::{Claim, Problem};
 pub use recheck::{Doubt, InputRuns, Recheck, RunEnd};
 
 use crate::cli::Exit;
@@ -91,6 +91,15 @@ pub struct BuildEvidence {
 }
 
 impl BuildEvidence {
+    /// What a job without a search would say of this build, if it is healthy.
+    pub fn claim(&self) -> Claim {
+        if self.rechecks.values().any(|recheck| *recheck == Recheck::Passes) {
+            Claim::Fixed
+        } else {
+            Claim::Replayed
+        }
+    }
+
     /// Adds what a later turn of the same job has learnt.
     pub fn extend(&mut self, later: Self) {
         self.untriaged = later.untriaged;
@@ -277,7 +286,7 @@ impl TargetVerdict {
             id: finding.id.clone(),
             class: finding.class.clone(),
             reason: doubt.to_string(),
-            is_blocking: is_obstructed || policy.stops(finding),
+            is_blocking: is_obstructed || policy.stops(finding) && !matches!(doubt, Doubt::Excluded(_)),
         });
     }
 }

@@ -18,17 +18,20 @@ pub enum Doubt {
     Obstacle(String),
     /// The inputs ran, but in a way that could not have shown the bug.
     Inconclusive(String),
+    /// It needs this operation of a service, which the user has taken out of the job.
+    Excluded(String),
     /// None of its inputs has ever shown the bug outside the search.
     NeverFailed,
 }
 
 impl fmt::Display for Doubt {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::NoTime => "triage ended before its re-check; allow it more time",
-            Self::Obstacle(reason) | Self::Inconclusive(reason) => reason,
-            Self::NeverFailed => "it has never failed outside the search",
-        })
+        match self {
+            Self::NoTime => out.write_str("triage ended before its re-check; allow it more time"),
+            Self::Obstacle(reason) | Self::Inconclusive(reason) => out.write_str(reason),
+            Self::Excluded(operation) => write!(out, "it needs {operation}, which is excluded"),
+            Self::NeverFailed => out.write_str("it has never failed outside the search"),
+        }
     }
 }
 

@@ -116,19 +116,20 @@ impl Job {
 
     fn take_away(&mut self, what: u8, which: Index) {
         let finding = which.get_mut(&mut self.findings);
+        let is_complete = Recheck::of(&finding.inputs, None) != Recheck::Unknown(Doubt::NoTime);
         let input = which.get_mut(&mut finding.inputs);
         match what {
             // The runs stop early, or one of them says nothing.
             0 => input.ends.truncate(which.index(input.ends.len() + 1).min(input.needed as usize - 1)),
             1 if !input.ends.is_empty() => *which.get_mut(&mut input.ends) = RunEnd::Unclear(obstacle()),
-            2 if !input.ends.is_empty() => {
+            2 if is_complete && !input.ends.is_empty() => {
                 let end = which.get_mut(&mut input.ends);
                 if !matches!(end, RunEnd::Unclear(_)) {
                     *end = RunEnd::Unclear(inconclusive());
                 }
             }
             // The build loses a sanitizer, so the runs that failed now pass.
-            3 if Recheck::of(&finding.inputs, finding.changed.clone()) != Recheck::Unknown(Doubt::NoTime) => {
+            3 if is_complete => {
                 finding.changed = Some(inconclusive());
                 let ends = finding.inputs.iter_mut().flat_map(|input| &mut input.ends);
                 ends.filter(|end| **end == RunEnd::SameBug).for_each(|end| *end = RunEnd::Clean);

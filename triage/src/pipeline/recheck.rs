@@ -113,15 +113,15 @@ impl Worker {
     }
 
     /// Why a case must not be sent to the service, if so.
-    fn refusal(&self, case: &Case) -> Option<String> {
+    fn refusal(&self, case: &Case) -> Option<Doubt> {
         self.shared.subject.target.service()?;
         case.sequence().into_iter().find_map(|input| {
             let Ok(sequence) = Sequence::parse(input) else {
-                return Some("its input is not a sequence of requests".to_owned());
+                return Some(Doubt::Inconclusive("its input is not a sequence of requests".to_owned()));
             };
             let mut operations = sequence.requests.iter().map(Request::operation);
             let excluded = operations.find(|operation| self.shared.settings.excluded.contains(operation))?;
-            Some(format!("it needs {excluded}, which is excluded"))
+            Some(Doubt::Excluded(excluded))
         })
     }
 
@@ -133,8 +133,8 @@ impl Worker {
         case: &Case,
         runs: &mut InputRuns,
     ) -> Result<Option<Diagnosis>> {
-        if let Some(reason) = self.refusal(case) {
-            runs.ends.push(inconclusive(reason));
+        if let Some(doubt) = self.refusal(case) {
+            runs.ends.push(RunEnd::Unclear(doubt));
             return Ok(None);
         }
         let then = Conditions::when_found(exposure);

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-const RUNTIME_PREFIXES: [&str; 9] = [
+const RUNTIME_PREFIXES: [&str; 11] = [
     "__",
+    "_exit",
+    "_Exit",
     "_Unwind_",
     "_GLOBAL__",
     "_R",
