@@ -247,6 +247,6 @@ fn a_leak_check_that_may_not_use_ptrace_is_told_of() {
         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules});\n}\n";
     project.build("t", &format!("{forbid}{}", bug_harness("lose")), "--sanitize address");
     let line = format!("run --target t --seed X {ONLY_SEEDS}");
-    assert!(project.cgfuzz(&line).says("leaks cannot be checked").findings().is_empty());
+    assert!(project.cgfuzz(&line).expect(2).says("leaks cannot be checked").findings().is_empty());
     Ran::of(project.command(&line).env("ASAN_OPTIONS", "detect_leaks=0")).expect(0);
 }

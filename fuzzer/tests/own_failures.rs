@@ -77,7 +77,7 @@ fn project_with_a_gated_crash() -> Project {
         }
         abort();"#;
     project.build("t", &harness(body), "--sanitize none");
-    project.cgfuzz("run --target t --seed X --iterations 0 --timeout 60").expect(1);
+    project.cgfuzz("run --target t --seed X --iterations 0 --timeout 2").expect(1);
     project
 }
 
@@ -100,7 +100,7 @@ fn triage_up_to_the_gate(project: &Project, options: &str) -> (Child, Vec<Pid>) 
 fn a_server_or_keeper_that_is_killed_from_outside_is_an_error() {
     let project = project_with_a_gated_crash();
     for victim in [1, 2] {
-        let (triage, family) = triage_up_to_the_gate(&project, "");
+        let (triage, family) = triage_up_to_the_gate(&project, "--timeout 60");
         kill_process(family[victim], Signal::KILL).unwrap();
         Ran::from(triage.wait_with_output().unwrap()).expect(2).says("not by the input");
         project.assert_nothing_is_left();
@@ -124,7 +124,7 @@ fn a_paused_job_has_no_timeout() {
 #[test]
 fn an_input_that_is_stopped_from_outside_is_no_hang() {
     let project = project_with_a_gated_crash();
-    let (triage, family) = triage_up_to_the_gate(&project, "--timeout 1");
+    let (triage, family) = triage_up_to_the_gate(&project, "--timeout 2");
     kill_process(family[0], Signal::STOP).unwrap();
     Ran::from(triage.wait_with_output().unwrap()).expect(2).says("something else stopped");
     assert_still_known(&project, "abort");

@@ -10,6 +10,7 @@ const TAIL: usize = 384 << 10;
 const STEP: usize = 128 << 10;
 /// A longer report loses its start. It is no more than the head or the tail hold.
 const LONGEST_REPORT: usize = 128 << 10;
+const LONGEST_SUMMARY: usize = 4096;
 /// The room for reports from the middle.
 const REPORTS: usize = 1 << 20;
 
@@ -47,7 +48,9 @@ impl Output {
         let tail = self.bytes.len() - TAIL;
         let mut done = start;
         let mut kept = Vec::new();
-        for report in reports(&self.bytes, start..tail + LONGEST_REPORT) {
+        // A summary may begin in the part that stays, and end after it.
+        let found = reports(&self.bytes, start - LONGEST_SUMMARY..tail + LONGEST_REPORT);
+        for report in found.filter(|report| report.end > start) {
             if report.start >= tail || self.saved + kept.len() > REPORTS {
                 break;
             }
@@ -78,7 +81,7 @@ fn reports(bytes: &[u8], within: Range<usize>) -> impl Iterator<Item = Range<usi
     let mut earliest = 0;
     memmem::find_iter(&bytes[within.clone()], SUMMARY).filter_map(move |found| {
         let summary = within.start + found;
-        let line = &bytes[summary..bytes.len().min(summary + 4096)];
+        let line = &bytes[summary..bytes.len().min(summary + LONGEST_SUMMARY)];
         let line = &line[..=memchr::memchr(b'\n', line)?];
         if summary < earliest || TOOLS.iter().all(|tool| memmem::find(line, tool).is_none()) {
             return None;
