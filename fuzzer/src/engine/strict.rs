@@ -25,7 +25,7 @@ const AUDIT_GAP: Duration = Duration::from_secs(1);
 const AUDIT_GAP_FACTOR: u32 = 50;
 const LONGEST_AUDIT_GAP: Duration = Duration::from_secs(30);
 const SAMPLE_SHARE: f64 = 0.02;
-const SAMPLE_ADVANCE: Duration = Duration::from_millis(100);
+const SAMPLE_ADVANCE: Duration = Duration::from_millis(50);
 const OUTGROWN_SHARE: f64 = 0.02;
 const OUTGROWN_ADVANCE: Duration = Duration::from_millis(300);
 
