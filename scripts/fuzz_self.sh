@@ -25,7 +25,7 @@ CGFUZZ_SANITIZE=none "$target/debug/cgfuzz" cc -fsanitize=fuzzer "$target/debug/
 
 # The gcov harness takes a .gcno and its .gcda as one input.
 mkdir -p "$work/gcov-seeds"
-for notes in runner/tests/gcov/recorded/*.gcno; do
+for notes in crates/runner/tests/gcov/recorded/*.gcno; do
   { cat "$notes"; printf '<gcda>'; cat "${notes%.gcno}.gcda"; } >"$work/gcov-seeds/${notes##*/}"
 done
 

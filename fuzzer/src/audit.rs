@@ -5,9 +5,9 @@
 
 use std::collections::HashSet;
 
+use cgfuzz_base::error::Result;
 use cgfuzz_runner::session::{Leaks, Purpose, Request, Stop};
 use cgfuzz_runner::{Fate, Limits, Session, Target};
-use cgfuzz_triage::error::Result;
 use cgfuzz_triage::report;
 
 /// Leaks are told apart by this many frames. With more, a recursive parser has thousands of them.

@@ -6,11 +6,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use cgfuzz_runner::service::Sequence;
-use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::error::{Context, Error};
-use cgfuzz_triage::files::{self, Durability, content_name};
-use cgfuzz_triage::scan::Scan;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::error::{Context, Error};
+use cgfuzz_base::files::scan::Scan;
+use cgfuzz_base::files::{self, Durability, content_name};
+use cgfuzz_http::request::Sequence;
 
 /// Starting inputs are held in memory, so there is a limit to their total size.
 const MAX_TOTAL_BYTES: usize = 4 << 30;
@@ -66,9 +66,7 @@ impl CorpusFolder {
     /// Makes the folder if need be, and returns it with its inputs, smallest first.
     pub fn open(path: &Path) -> Result<(Self, Vec<Vec<u8>>)> {
         fs::create_dir_all(path).to("create the corpus folder", path)?;
-        rustix::fs::access(path, rustix::fs::Access::WRITE_OK)
-            .map_err(Into::into)
-            .to("write in the corpus folder", path)?;
+        rustix::fs::access(path, rustix::fs::Access::WRITE_OK).to("write in the corpus folder", path)?;
         files::remove_partial(path);
         let scan = Scan::of(path)?;
         let mut inputs = read_all(&scan.files)?;
@@ -96,7 +94,7 @@ impl CorpusFolder {
     pub fn add(&mut self, input: &[u8]) -> Result<String> {
         let name = content_name(input);
         // A corpus is committed and shared, so an input that holds a secret lives for this run only.
-        if self.inherited.contains(&name) || cgfuzz_runner::secrets::known().is_in_input(input) {
+        if self.inherited.contains(&name) || cgfuzz_base::secrets::known().is_in_input(input) {
             return Ok(name);
         } else if !self.written.contains_key(&name) {
             let path = self.path.join(&name);

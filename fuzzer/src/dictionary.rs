@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use cgfuzz_triage::files;
+use cgfuzz_base::files;
 
 const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_TOKEN_BYTES: usize = 4096;

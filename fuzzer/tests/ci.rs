@@ -221,7 +221,7 @@ fn paths_follow_the_configuration_and_the_corpus_is_pruned() {
     project.write("repo/cgfuzz.toml", table("parser", "seeds = \"samples\"\niterations = 10\ntimeout = 20"));
     (0..50).for_each(|number| {
         let input = format!("same {number}");
-        let name = cgfuzz_triage::files::content_name(input.as_bytes());
+        let name = cgfuzz_base::files::content_name(input.as_bytes());
         project.write(&format!("repo/cgfuzz-state/corpus/parser/{name}"), input);
     });
     let ran = project

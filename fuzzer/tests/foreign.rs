@@ -101,7 +101,7 @@ fn a_plain_program_is_fuzzed_blind_with_a_warning() {
 #[test]
 fn the_panics_of_an_ordinary_rust_program_stay_apart() {
     let project = Project::new();
-    shell(&project, r#"rustc -g "$REPOSITORY/runner/tests/programs/panics.rs""#);
+    shell(&project, r#"rustc -g "$REPOSITORY/crates/runner/tests/programs/panics.rs""#);
     for input in ["index", "parse", "caught"] {
         project.write(&format!("inputs/{input}"), input);
     }

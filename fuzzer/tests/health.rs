@@ -172,7 +172,7 @@ fn pruning_removes_only_files_that_cgfuzz_named() {
     let own = ["0123456789abcdef", "README.md", "issue-1.txt", "old/sample"];
     own.iter().for_each(|name| project.write(&format!("corpus/h/{name}"), format!("a sample named {name}")));
     let redundant = b"a long input that an earlier night has stored";
-    project.write(&format!("corpus/h/{}", cgfuzz_triage::files::content_name(redundant)), redundant);
+    project.write(&format!("corpus/h/{}", cgfuzz_base::files::content_name(redundant)), redundant);
     let night = project.cgfuzz(&format!("{NIGHT} --state .")).expect(0);
     assert!(only_target(&night)["pruned"].as_u64() >= Some(1));
     assert!(own.iter().all(|name| project.path("corpus/h").join(name).exists()));

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use cgfuzz_runner::service::{Asked, Reply, Request, Sequence, Service};
-use cgfuzz_runner::session::{Cancel, InputEnd, Purpose};
+use cgfuzz_base::error::Result;
+use cgfuzz_base::{Cancel, files};
+use cgfuzz_http::request::{Request, Sequence};
+use cgfuzz_http::service::{Asked, Reply, Service};
+use cgfuzz_runner::session::{InputEnd, Purpose};
 use cgfuzz_runner::target::Kind;
 use cgfuzz_runner::{Limits, Session, Target};
 
-use crate::error::Result;
-use crate::files;
 use crate::gate::health::{self, Claim, Expectation, Problem};
 use crate::store::Store;
 

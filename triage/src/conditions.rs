@@ -5,11 +5,11 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use cgfuzz_base::files::content_name;
+use cgfuzz_base::secrets;
+use cgfuzz_http::service::ServiceSpec;
 use cgfuzz_runner::Target;
-use cgfuzz_runner::secrets;
-use cgfuzz_runner::service::ServiceSpec;
 
-use crate::files::content_name;
 use crate::report::Frame;
 use crate::service;
 use crate::store::{BuildStamp, Conditions, Exposure};

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result};
-use crate::files;
-use crate::scan::Scan;
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::files;
+use cgfuzz_base::files::scan::Scan;
+
 use crate::store::{self, Store};
 
 /// What a path given to `--import` holds.

@@ -6,6 +6,7 @@
 
 pub mod analysis;
 pub mod classify;
+mod failure;
 pub mod minimize;
 pub mod report;
 
@@ -17,17 +18,11 @@ pub mod checkup;
 pub mod cli;
 mod conditions;
 #[doc(hidden)]
-pub mod error;
-#[doc(hidden)]
 pub mod export;
-#[doc(hidden)]
-pub mod files;
 #[doc(hidden)]
 pub mod gate;
 #[doc(hidden)]
 pub mod import;
-#[doc(hidden)]
-pub mod locking;
 #[doc(hidden)]
 pub mod pipeline;
 #[doc(hidden)]
@@ -35,15 +30,9 @@ pub mod probe;
 #[doc(hidden)]
 pub mod remote;
 #[doc(hidden)]
-pub mod scan;
-#[doc(hidden)]
 pub mod service;
 #[doc(hidden)]
 pub mod store;
 #[doc(hidden)]
 pub mod subject;
-#[doc(hidden)]
-pub mod text;
-#[doc(hidden)]
-pub mod threads;
 mod trust;

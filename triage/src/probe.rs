@@ -4,21 +4,20 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use cgfuzz_runner::service::{Asked, Service};
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::locking::lock;
+use cgfuzz_http::curl;
+use cgfuzz_http::service::{Asked, Service};
 use cgfuzz_runner::session::{Leaks, Purpose, Request};
 use cgfuzz_runner::{Failure, Fate, Session, Target};
-use rustix::process::Signal;
 
 use crate::analysis::{Analyzer, Diagnosis};
-use crate::error::{Error, Result};
-use crate::locking::lock;
-use crate::report::{self, Report};
-use crate::service::{self, curl, shrink};
+use crate::failure::{LOST_REPORT, outside_signal, reports_of};
+use crate::report::Report;
+use crate::service::{self, shrink};
 use crate::subject::{Subject, Tested};
 
 const CACHED_RUNS: usize = 512;
-const OVER_MEMORY: &str = "resident memory over the limit";
-const LOST_REPORT: &str = "a sanitizer reported an error, but its text was lost";
 
 pub type Diagnoses = Arc<[Diagnosis]>;
 
@@ -43,46 +42,6 @@ impl Trial {
     pub fn from_scratch(timeout: Duration) -> Self {
         Self { is_from_scratch: true, ..Self::full(timeout) }
     }
-}
-
-/// The signal that ended a run, if it is one that users, job runners and the kernel's OOM killer send.
-pub(crate) fn outside_signal(failure: &Failure) -> Option<i32> {
-    [Signal::KILL, Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT]
-        .map(Signal::as_raw)
-        .into_iter()
-        .find(|&signal| failure.fate == Fate::Signaled(signal))
-}
-
-/// The reports of a failure. Its fate decides what kind there must be; the text only fills them in.
-pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
-    let (fatal, mut reports): (Vec<_>, Vec<_>) =
-        report::parse(&failure.output).into_iter().partition(|found| found.fatal);
-    if !target.sanitizers.has("undefined") && failure.fate != Fate::Survived {
-        reports.clear(); // only text that looks like a report
-    }
-    let last_of = |class: &str| fatal.iter().rfind(|found| found.class == class).cloned();
-    let ending = match failure.fate {
-        _ if failure.is_silenced => None,
-        Fate::Survived => {
-            reports.extend(fatal.iter().filter(|found| found.class == "memory-leak").cloned());
-            None
-        }
-        Fate::TimedOut => last_of("timeout")
-            .or_else(|| Some(Report::without_stack("timeout", "no answer within the limit"))),
-        Fate::OutOfMemory => last_of("out-of-memory")
-            .or_else(|| Some(last_of("timeout")?.into_out_of_memory(OVER_MEMORY)))
-            .or_else(|| Some(Report::without_stack("out-of-memory", OVER_MEMORY))),
-        Fate::Signaled(signal) => fatal.last().cloned().or_else(|| Some(Report::from_signal(signal))),
-        Fate::Exited(code) => fatal.last().cloned().or_else(|| {
-            Some(Report::without_stack("unexpected-exit", &format!("exited with status {code}")))
-        }),
-        _ => fatal.last().cloned(),
-    };
-    reports.extend(ending);
-    if reports.is_empty() && !failure.is_silenced {
-        reports.push(Report::without_stack("unknown", LOST_REPORT));
-    }
-    reports
 }
 
 pub struct Probe {
@@ -138,7 +97,7 @@ impl Probe {
         let mut found = lock(&self.analyzer).diagnose(reports);
         // The target's output is masked already, but its source may have a secret written in it.
         for source in found.iter_mut().filter_map(|diagnosis| diagnosis.source.as_mut()) {
-            *source = cgfuzz_runner::secrets::mask(source);
+            *source = cgfuzz_base::secrets::mask(source);
         }
         found
     }

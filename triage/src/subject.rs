@@ -3,15 +3,16 @@
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use cgfuzz_base::files;
+use cgfuzz_http::service::{Fault, Service};
 use cgfuzz_runner::build::Sanitizers;
-use cgfuzz_runner::service::{Fault, Service};
-use cgfuzz_runner::target::users_sanitizer_settings;
+use cgfuzz_runner::session::users_sanitizer_settings;
 use cgfuzz_runner::{Failure, Limits, Spec, Target};
 
 use crate::analysis::{self, Analyzer};
 use crate::report::Report;
 use crate::store::{Command, Conditions, Store};
-use crate::{files, probe, service};
+use crate::{failure, service};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 pub const DEFAULT_MEMORY: u64 = 2 << 30;
@@ -66,7 +67,7 @@ impl Tested {
 
     pub(crate) fn reports_of(&self, failure: &Failure) -> Vec<Report> {
         match self {
-            Self::Program(target) => probe::reports_of(failure, target),
+            Self::Program(target) => failure::reports_of(failure, target),
             Self::Service(_) => Fault::of(failure).iter().map(service::report_of).collect(),
         }
     }

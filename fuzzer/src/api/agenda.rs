@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use cgfuzz_runner::service::Sequence;
+use cgfuzz_http::request::Sequence;
 
 const CAPACITY: usize = 4096;
 

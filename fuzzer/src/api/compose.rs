@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use cgfuzz_runner::service::sequence::{child, last_key};
-use cgfuzz_runner::service::{Link, Request, Sequence};
+use cgfuzz_http::links::{Links, Source, collection, outline};
+use cgfuzz_http::openapi::description::Description;
+use cgfuzz_http::openapi::schema::Shape;
+use cgfuzz_http::request::sequence::{child, last_key};
+use cgfuzz_http::request::{Link, Request, Sequence};
 use libafl_bolts::rands::StdRand;
 use serde_json::{Value, json};
 
-use super::description::Description;
 use super::generate::{Fill, Generator};
-use super::links::{Links, Source, collection, outline};
-use super::schema::Shape;
 use crate::engine::Dice;
 
 pub const LONGEST_SEQUENCE: usize = 12;

@@ -7,15 +7,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_runner::service::{Asked, Fault, Reply, Run, Sequence, Symptom};
-use cgfuzz_runner::{Error, Failure, Fate};
-use cgfuzz_triage::locking::lock;
+use cgfuzz_base::error::Error;
+use cgfuzz_base::locking::lock;
+use cgfuzz_http::links::Links;
+use cgfuzz_http::request::Sequence;
+use cgfuzz_http::service::{Asked, Fault, Reply, Run, Symptom};
+use cgfuzz_runner::{Failure, Fate};
 use cgfuzz_triage::pipeline::Intake;
 use libafl::executors::{Executor, ExitKind, HasObservers};
 use libafl_bolts::tuples::RefIndexable;
 use serde_json::Value;
 
-use super::links::Links;
 use super::parts::{Feature, Fuzzer, Input, Manager, Observers, RunObserver, State};
 use super::{Campaign, GRACE};
 

@@ -1,11 +1,11 @@
 //! Makes values that meet a schema, so that a request gets past validation.
 
-use cgfuzz_runner::service::sequence::UNIQUE;
+use cgfuzz_http::openapi::schema::{Shape, list};
+use cgfuzz_http::request::sequence::UNIQUE;
 use libafl_bolts::rands::{Rand, StdRand};
 use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Map, Value, json};
 
-use super::schema::{Shape, list};
 use crate::engine::Dice;
 
 /// Past this depth only what is required is made, and past twice this nothing, which ends a recursion.

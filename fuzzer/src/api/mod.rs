@@ -8,13 +8,10 @@
 
 mod agenda;
 mod compose;
-pub mod description;
 mod executor;
 mod generate;
 mod job;
-mod links;
 mod parts;
-mod schema;
 mod sequences;
 mod solve;
 pub mod tally;
@@ -27,14 +24,14 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use cgfuzz_runner::service::{Sequence, Service};
-use cgfuzz_runner::session::Cancel;
-use cgfuzz_triage::locking::lock;
+use cgfuzz_base::locking::lock;
+use cgfuzz_base::{Cancel, threads};
+use cgfuzz_http::openapi::description::Description;
+use cgfuzz_http::request::Sequence;
+use cgfuzz_http::service::Service;
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::remote::Arrivals;
 use cgfuzz_triage::subject::Subject;
-use cgfuzz_triage::threads;
-use description::Description;
 pub use job::{Job, Ready};
 use tally::Tally;
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use cgfuzz_runner::service::Sequence;
+use cgfuzz_http::request::Sequence;
 use libafl::corpus::{Corpus, CorpusId, InMemoryCorpus};
 use libafl::events::NopEventManager;
 use libafl::executors::ExitKind;

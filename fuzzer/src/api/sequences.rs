@@ -1,6 +1,6 @@
 //! Mutates a sequence: which requests it has, their order, and the links between them.
 
-use cgfuzz_runner::service::{Link, Sequence};
+use cgfuzz_http::request::{Link, Sequence};
 
 use super::compose::{Composer, LONGEST_SEQUENCE};
 use super::generate::Fill;

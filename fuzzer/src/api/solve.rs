@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use cgfuzz_runner::service::Sequence;
-use cgfuzz_runner::service::sequence::{UNIQUE, plain};
+use cgfuzz_http::request::Sequence;
+use cgfuzz_http::request::sequence::{UNIQUE, plain};
 use serde_json::Value;
 
 use super::agenda::Promise;
@@ -47,7 +47,7 @@ fn replacements(old: &Value, found: &str, wanted: &str) -> Vec<Value> {
 pub fn spelled_out(sequence: &Sequence, word: &str) -> Sequence {
     let mut fixed = sequence.clone();
     for request in &mut fixed.requests {
-        cgfuzz_runner::service::sequence::replace_text(&mut request.values, UNIQUE, word);
+        cgfuzz_http::request::sequence::replace_text(&mut request.values, UNIQUE, word);
     }
     fixed
 }

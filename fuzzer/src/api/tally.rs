@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use cgfuzz_runner::service::lcov::Lines;
-use cgfuzz_triage::gate::health::Reach;
-use cgfuzz_triage::text::printable;
+use cgfuzz_base::text::printable;
+use cgfuzz_http::openapi::description::{Description, Operation};
+use cgfuzz_http::service::lcov::Lines;
+use cgfuzz_triage::store::Reach;
 use serde::Serialize;
 
-use super::description::{Description, Operation};
 use crate::coverage::{Input, Method, Phase, Report};
 use crate::search::Replies;
 

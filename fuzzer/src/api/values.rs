@@ -1,8 +1,9 @@
 //! Mutates one value of a request: within its schema, at its edges, against its type, and as bytes.
 
-use cgfuzz_runner::service::Request;
-use cgfuzz_runner::service::sequence::{last_key, plain};
-use cgfuzz_runner::service::wire::{Encoding, to_bytes};
+use cgfuzz_http::openapi::schema::Shape;
+use cgfuzz_http::request::Request;
+use cgfuzz_http::request::sequence::{last_key, plain};
+use cgfuzz_http::request::wire::{Encoding, to_bytes};
 use libafl::inputs::BytesInput;
 use libafl::mutators::{
     HavocMutationsNoCrossoverType, HavocScheduledMutator, Mutator, havoc_mutations_no_crossover,
@@ -13,7 +14,6 @@ use serde_json::{Value, json};
 
 use super::compose::Composer;
 use super::generate::{Fill, Generator, LONGEST_TEXT, number};
-use super::schema::Shape;
 use crate::engine::Dice;
 
 const MAX_TOKENS: usize = 2000;

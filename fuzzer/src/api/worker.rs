@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_runner::service::{Run, Sequence};
-use cgfuzz_triage::files::content_name;
-use cgfuzz_triage::locking::lock;
+use cgfuzz_base::files::content_name;
+use cgfuzz_base::locking::lock;
+use cgfuzz_http::request::Sequence;
+use cgfuzz_http::service::Run;
 use cgfuzz_triage::pipeline::Intake;
 use cgfuzz_triage::remote::Arrivals;
 use libafl::corpus::{Corpus, CorpusId, InMemoryCorpus};
@@ -76,7 +77,7 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
     campaign.service.unsettle_lines();
     worker.reach(&campaign.service.lines().startup);
     match worker.search(&start.sequences) {
-        Err(error) if matches!(error.downcast_ref(), Some(cgfuzz_runner::Error::Cancelled)) => Ok(()),
+        Err(error) if matches!(error.downcast_ref(), Some(cgfuzz_base::error::Error::Cancelled)) => Ok(()),
         result => result,
     }
 }
@@ -84,7 +85,7 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
 /// A seed may hold a secret, and the corpus may be committed or sent to other machines.
 fn stored_form(sequence: &Sequence) -> Vec<u8> {
     let mut stored = sequence.clone();
-    let secrets = cgfuzz_runner::secrets::known();
+    let secrets = cgfuzz_base::secrets::known();
     stored.requests.iter_mut().for_each(|request| secrets.mask_values(&mut request.values));
     stored.to_bytes()
 }

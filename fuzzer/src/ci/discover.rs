@@ -6,9 +6,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use cgfuzz_base::files;
+use cgfuzz_base::text::shell_word;
 use cgfuzz_runner::build::Language;
-use cgfuzz_triage::text::shell_word;
-use cgfuzz_triage::{files, subject};
+use cgfuzz_triage::subject;
 use regex::Regex;
 
 const MAX_DEPTH: usize = 12;

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cgfuzz_runner::session::Cancel;
-use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::{describe, findings, interrupts};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::{Cancel, interrupts};
+use cgfuzz_triage::cli::{describe, findings};
 use cgfuzz_triage::gate::health::Problem;
 use cgfuzz_triage::gate::{BuildEvidence, Doubt, Policy, Recheck, TargetEvidence};
 use cgfuzz_triage::pipeline::Outcome;

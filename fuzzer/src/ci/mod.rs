@@ -24,14 +24,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_triage::cli::console::Console;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::error::Context;
+use cgfuzz_base::interrupts;
+use cgfuzz_base::text::plural;
 use cgfuzz_triage::cli::verdict::{self, Decision};
-use cgfuzz_triage::cli::{Exit, interrupts};
-use cgfuzz_triage::error::Context;
 use cgfuzz_triage::export::{Export, Format, JobResult, TargetResult};
-use cgfuzz_triage::gate::Verdict;
+use cgfuzz_triage::gate::{Exit, Verdict};
 use cgfuzz_triage::store::{NIGHTLY_STATE, Record, Store, Suppression};
-use cgfuzz_triage::text::plural;
 use config::Config;
 pub use member::Member;
 
@@ -199,7 +199,7 @@ fn create_folder(folder: &Path) -> Result<()> {
 fn clear_reports(folder: &Path) -> Result<()> {
     create_folder(folder)?;
     for (_, name) in REPORTS {
-        cgfuzz_triage::files::check_own_report(&folder.join(name))?;
+        cgfuzz_base::files::check_own_report(&folder.join(name))?;
     }
     for name in REPORTS.map(|(_, name)| name).into_iter().chain([STATS]) {
         match fs::remove_file(folder.join(name)) {
@@ -207,7 +207,7 @@ fn clear_reports(folder: &Path) -> Result<()> {
             removed => removed.to("replace", folder.join(name))?,
         }
     }
-    Ok(rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).map_err(Into::into).to("write in", folder)?)
+    Ok(rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).to("write in", folder)?)
 }
 
 /// The suppressions are stored, so that `report` and `triage` agree with the job.

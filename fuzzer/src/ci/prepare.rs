@@ -6,9 +6,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
-use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::interrupts;
-use cgfuzz_triage::threads;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::{interrupts, threads};
 use rustix::process::Pid;
 
 use super::config::Build;

@@ -5,9 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use cgfuzz_base::{Cancel, files};
 use cgfuzz_runner::Session;
-use cgfuzz_runner::session::{Cancel, Purpose};
-use cgfuzz_triage::files;
+use cgfuzz_runner::session::Purpose;
 use cgfuzz_triage::subject::Subject;
 
 use crate::cmin::{self, Keep};
@@ -31,7 +31,7 @@ pub fn remove_redundant(subject: &Subject, folder: &Path, cancel: &Cancel) -> Re
             } else {
                 unmeasured.insert(path);
             }
-            if cancel.is_set() { Err(cgfuzz_runner::Error::Cancelled.into()) } else { Ok(()) }
+            if cancel.is_set() { Err(cgfuzz_base::error::Error::Cancelled.into()) } else { Ok(()) }
         })?;
     let is_redundant =
         |path: &&PathBuf| selection.edges > 0 && measured.contains(*path) && !unmeasured.contains(*path);

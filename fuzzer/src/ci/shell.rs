@@ -2,16 +2,17 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{env, fs, io, thread};
+use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
-use cgfuzz_triage::cli::interrupts;
-use cgfuzz_triage::locking::lock;
+use cgfuzz_base::interrupts;
+use cgfuzz_base::locking::lock;
+use cgfuzz_base::processes;
 use rustix::process::{Pid, Signal};
 
 use super::TICK;
@@ -45,19 +46,16 @@ impl Drop for Group {
 
 /// Ends all that a process or a thread of ours has started, whichever group it is in now.
 pub fn end_descendants(parent: Pid) {
-    let children = |task: &str| {
-        let list = fs::read_to_string(format!("{task}/children")).unwrap_or_default();
-        list.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)).collect::<Vec<_>>()
-    };
-    let mut found = children(&format!("/proc/{parent}/task/{parent}"));
-    while let Some(process) = found.pop() {
-        // Stopped first, so that it starts no child between the listing and its end.
-        let _ = rustix::process::kill_process(process, Signal::STOP);
-        for task in fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten() {
-            found.extend(children(&task.path().to_string_lossy()));
+    let send = |signal: Signal| {
+        move |process: u32| {
+            _ = Pid::from_raw(process.cast_signed())
+                .map(|process| rustix::process::kill_process(process, signal))
         }
-        let _ = rustix::process::kill_process(process, Signal::KILL);
-    }
+    };
+    // Each is stopped first, so that it starts no child between the listing and its end.
+    let found =
+        processes::descendants_of(parent.as_raw_pid().cast_unsigned(), usize::MAX, send(Signal::STOP));
+    found.into_iter().for_each(send(Signal::KILL));
 }
 
 /// A `PATH` on which `cgfuzz` is this program, if the present one is not.
@@ -73,7 +71,7 @@ pub fn run(script: &str, limit: Duration) -> Result<()> {
     let started = Instant::now();
     let group = Group::new().context("cannot start /bin/sh")?;
     let (mut reader, writer) = io::pipe()?;
-    let mut child = cgfuzz_runner::secrets::restrict(&mut Command::new("/bin/sh"))
+    let mut child = cgfuzz_base::secrets::restrict(&mut Command::new("/bin/sh"))
         .args(["-e", "-c", script])
         .envs(search_path().map(|path| ("PATH", path)))
         .process_group(group.id().as_raw_pid())
@@ -84,7 +82,7 @@ pub fn run(script: &str, limit: Duration) -> Result<()> {
         .context("cannot start /bin/sh")?;
     let tail = Arc::new(Mutex::new(VecDeque::new()));
     let kept = Arc::clone(&tail);
-    let reading = cgfuzz_triage::threads::spawn(move || {
+    let reading = cgfuzz_base::threads::spawn(move || {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(size @ 1..) = reader.read(&mut buffer) {
             let mut kept = lock(&kept);

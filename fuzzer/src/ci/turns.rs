@@ -4,11 +4,9 @@ use std::sync::Mutex;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use cgfuzz_runner::session::Cancel;
-use cgfuzz_triage::cli::interrupts;
-use cgfuzz_triage::locking::lock;
+use cgfuzz_base::locking::lock;
+use cgfuzz_base::{Cancel, interrupts, threads};
 use cgfuzz_triage::store::Store;
-use cgfuzz_triage::threads;
 
 use super::member::Member;
 use super::schedule::Schedule;

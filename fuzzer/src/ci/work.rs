@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cgfuzz_triage::cli::console::Console;
+use cgfuzz_base::console::Console;
 use cgfuzz_triage::gate::BuildEvidence;
 use cgfuzz_triage::pipeline::{Outcome, Pipeline};
 use cgfuzz_triage::store::Store;

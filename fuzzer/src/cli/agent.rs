@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use cgfuzz_runner::service::python;
+use cgfuzz_http::service::python;
 use cgfuzz_triage::cli::print;
 
 /// Run a Python service with the coverage agent in it, for `api --coverage-host`
@@ -29,7 +29,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let Some((program, arguments)) = args.command.split_first() else {
-        return print(&format!("{}\n", python::folder()?.display()));
+        return print(&format!("{}\n", cgfuzz_runner::target::python::agent_folder()?.display()));
     };
     let mut command = Command::new(program);
     command.args(arguments).envs(python::environment(&args.instrument)?);

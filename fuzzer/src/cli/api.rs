@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use cgfuzz_triage::cli::console::Console;
+use cgfuzz_base::console::Console;
 use cgfuzz_triage::cli::sync::LinkOptions;
-use cgfuzz_triage::cli::{Exit, print, print_json};
+use cgfuzz_triage::cli::{print, print_json};
+use cgfuzz_triage::gate::Exit;
 use cgfuzz_triage::remote::IfMissing;
 use cgfuzz_triage::store::Store;
 use serde::Serialize;

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::text::shell_word;
 use cgfuzz_runner::build::{Build, Sanitizers};
-use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::findings::program_name;
 use cgfuzz_triage::cli::print_json;
-use cgfuzz_triage::text::shell_word;
 
 /// Compile a target, with the compiler in CC or CXX, else clang, else gcc
 #[derive(Debug, clap::Args)]

@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use cgfuzz_base::console::Console;
 use cgfuzz_runner::build::{Language, wrapper};
-use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::{Exit, print};
+use cgfuzz_triage::cli::print;
+use cgfuzz_triage::gate::Exit;
 
 pub(super) const HELP: &str = "\
 Compiles as cc or c++ does, and makes each program a fuzz target.

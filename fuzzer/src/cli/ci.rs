@@ -6,16 +6,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use cgfuzz_runner::secrets::mask;
-use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::options::FailOn;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::files;
+use cgfuzz_base::secrets::mask;
+use cgfuzz_base::text::{printable, printable_lines, shell_word};
 use cgfuzz_triage::cli::sync::LinkOptions;
-use cgfuzz_triage::cli::{Exit, findings, print, print_json};
-use cgfuzz_triage::files;
-use cgfuzz_triage::gate::TargetVerdict;
+use cgfuzz_triage::cli::{findings, print, print_json};
+use cgfuzz_triage::gate::{Exit, FailOn, TargetVerdict};
 use cgfuzz_triage::remote::IfMissing;
 use cgfuzz_triage::store::Store;
-use cgfuzz_triage::text::{printable, printable_lines, shell_word};
 use serde_json::{Value, json};
 
 use crate::ci::config::{self, Config, Settings, TargetConfig};

@@ -5,19 +5,21 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::files::scan::Scan;
+use cgfuzz_base::files::{self, Durability};
+use cgfuzz_base::text::{plural, printable};
+use cgfuzz_base::{interrupts, units};
 use cgfuzz_runner::Session;
 use cgfuzz_runner::session::Purpose;
-use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::cli::sync::{self, RemoteOptions};
-use cgfuzz_triage::cli::{Exit, findings, interrupts, print, print_json, units};
-use cgfuzz_triage::files::{self, Durability};
+use cgfuzz_triage::cli::{findings, print, print_json};
+use cgfuzz_triage::gate::Exit;
 use cgfuzz_triage::pipeline::{Intake, Pipeline, Settings};
 use cgfuzz_triage::remote::{Compacted, Compaction, IfMissing, Remote};
-use cgfuzz_triage::scan::Scan;
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Record, Store};
 use cgfuzz_triage::subject::Subject;
-use cgfuzz_triage::text::{plural, printable};
 
 use crate::cmin::{self, Keep, Selection};
 
@@ -182,7 +184,7 @@ impl Args {
         let (total, mut shown, mut triage) = (paths.len(), Instant::now(), None);
         let selection = cmin::select(&mut session, paths, keep, &mut |session, stop, done| {
             if session.limits().cancel.is_set() {
-                return Err(cgfuzz_runner::Error::Cancelled.into());
+                return Err(cgfuzz_base::error::Error::Cancelled.into());
             } else if shown.elapsed() > PROGRESS_GAP {
                 shown = Instant::now();
                 console.progress(Some(done as f64 / total as f64), &format!("{done} of {total} inputs"));

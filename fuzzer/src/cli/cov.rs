@@ -5,14 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::files::scan::Scan;
+use cgfuzz_base::files::{self, Durability};
 use cgfuzz_runner::build::Language;
-use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::cli::sync::{self, RemoteOptions};
 use cgfuzz_triage::cli::{print, print_json};
-use cgfuzz_triage::files::{self, Durability};
 use cgfuzz_triage::remote::{CommonCorpus, IfMissing};
-use cgfuzz_triage::scan::Scan;
 
 use crate::coverage::replay::{self, Source};
 use crate::coverage::{Phase, html, lcov, summary};
@@ -115,7 +115,7 @@ impl Args {
 
 pub(super) fn save(console: &Console, path: &Path, text: &str) -> Result<()> {
     // A page of coverage quotes the source, where a secret may be written out.
-    let text = cgfuzz_runner::secrets::known().mask_results(text);
+    let text = cgfuzz_base::secrets::known().mask_results(text);
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     }

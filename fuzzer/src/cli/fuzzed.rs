@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cgfuzz_triage::cli::Exit;
-use cgfuzz_triage::cli::console::Console;
+use cgfuzz_base::console::Console;
 use cgfuzz_triage::cli::findings::{self, Finding};
 use cgfuzz_triage::cli::verdict::{self, Decision};
-use cgfuzz_triage::gate::{Policy, TargetEvidence, TargetVerdict, Verdict};
+use cgfuzz_triage::gate::{Exit, Policy, TargetEvidence, TargetVerdict, Verdict};
 use cgfuzz_triage::pipeline::Outcome;
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Record, Status, Store};
 use serde::Serialize;

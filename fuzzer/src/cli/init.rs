@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use cgfuzz_triage::cli::console::Console;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::files::{self, Durability};
+use cgfuzz_base::text::{plural, printable};
 use cgfuzz_triage::cli::{print, print_json};
-use cgfuzz_triage::files::{self, Durability};
-use cgfuzz_triage::text::{plural, printable};
 use serde_json::{Value, json};
 
 use crate::ci::config::DEFAULT_FILE;

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::text::{plural, printable};
+use cgfuzz_base::units;
 use cgfuzz_runner::Delivery;
-use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::TargetOptions;
-use cgfuzz_triage::cli::{findings, print, units};
+use cgfuzz_triage::cli::{findings, print};
 use cgfuzz_triage::pipeline::{Pipeline, Settings};
 use cgfuzz_triage::store::Store;
-use cgfuzz_triage::text::{plural, printable};
 
 use crate::engine::{Engine, Plan};
 use crate::search::{self, InputOptions, Search, StopOptions};

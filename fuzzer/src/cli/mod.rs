@@ -16,7 +16,8 @@ mod run;
 mod sync;
 
 use anyhow::Result;
-use cgfuzz_triage::cli::{Exit, classify, replay, report, suppress, triage};
+use cgfuzz_triage::cli::{classify, replay, report, suppress, triage};
+use cgfuzz_triage::gate::Exit;
 
 /// A coverage-guided fuzzer that returns a list of distinct bugs: classified, minimized, replayed and remembered
 #[derive(Debug, clap::Parser)]

@@ -1,9 +1,10 @@
 //! `cgfuzz run`: fuzzes a target, and triages what is found.
 
 use anyhow::Result;
-use cgfuzz_triage::cli::console::Console;
+use cgfuzz_base::console::Console;
 use cgfuzz_triage::cli::sync::LinkOptions;
-use cgfuzz_triage::cli::{Exit, print, print_json};
+use cgfuzz_triage::cli::{print, print_json};
+use cgfuzz_triage::gate::Exit;
 use cgfuzz_triage::remote::IfMissing;
 use cgfuzz_triage::store::Store;
 

@@ -4,14 +4,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::{Exit, print, print_json, sync, units};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::text::{plural, printable};
+use cgfuzz_base::units;
+use cgfuzz_triage::cli::{print, print_json, sync};
+use cgfuzz_triage::gate::Exit;
 use cgfuzz_triage::remote::{
     Address, CommonCorpus, CommonFindings, IfMissing, Machine, Remote, Report, Sighted,
 };
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Store};
 use cgfuzz_triage::subject;
-use cgfuzz_triage::text::{plural, printable};
 use serde::Serialize;
 
 /// A machine is silent once it has missed this many rounds, and this long besides.

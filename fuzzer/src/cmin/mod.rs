@@ -6,10 +6,10 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::PathBuf;
 
+use cgfuzz_base::error::{Context, Result};
+use cgfuzz_base::files;
 use cgfuzz_runner::Session;
 use cgfuzz_runner::session::{Leaks, Request, Stop};
-use cgfuzz_triage::error::{Context, Result};
-use cgfuzz_triage::files;
 use cover::Cover;
 
 use crate::audit::{self, Auditor};

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-
-use cgfuzz_triage::text::printable;
+use cgfuzz_base::text::printable;
 use minijinja::{Environment, Value, context};
 use serde::Serialize;
 

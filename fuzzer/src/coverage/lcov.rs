@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::{self, Write};
 
-use cgfuzz_triage::text::printable;
+use cgfuzz_base::text::printable;
 
 use super::report::{File, Report};
 

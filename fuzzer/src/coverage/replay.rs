@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use cgfuzz_base::files;
 use cgfuzz_runner::session::{Leaks, Request};
 use cgfuzz_runner::{Fate, Limits, Target};
 use cgfuzz_triage::analysis::{is_engine_file, is_runtime_file};
-use cgfuzz_triage::files;
 
 use super::meters;
 use super::report::{Input, Phase, Report};

@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+use cgfuzz_base::files;
 use cgfuzz_triage::analysis::qualified_name;
-use cgfuzz_triage::files;
 use serde::Serialize;
 
 const LARGEST_SOURCE: usize = 32 << 20;

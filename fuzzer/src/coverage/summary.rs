@@ -1,6 +1,6 @@
 //! The report for a terminal, and for scripts.
 
-use cgfuzz_triage::text::{plural, printable};
+use cgfuzz_base::text::{plural, printable};
 use serde_json::{Value, json};
 
 use super::report::{Report, Tally};

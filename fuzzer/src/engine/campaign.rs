@@ -1,15 +1,17 @@
 //! What the workers of one search share: the counts, the budget, the corpus folder and each other's finds.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
-use cgfuzz_runner::session::{Cancel, Purpose};
+use cgfuzz_base::Cancel;
+use cgfuzz_base::locking::lock;
+use cgfuzz_runner::session::Purpose;
 use cgfuzz_runner::{Limits, Session, Target};
-use cgfuzz_triage::locking::lock;
 use cgfuzz_triage::remote::Arrivals;
 use serde::Serialize;
 

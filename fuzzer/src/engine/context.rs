@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cgfuzz_base::locking::lock;
 use cgfuzz_runner::session::{Request, Stop};
-use cgfuzz_triage::locking::lock;
 use libafl::corpus::{Corpus, CorpusId, Testcase};
 use libafl::executors::ExitKind;
 use libafl::fuzzer::{ExecuteInputResult, ExecutionProcessor, HasScheduler};

@@ -6,8 +6,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cgfuzz_base::error::Error;
 use cgfuzz_runner::session::{Request, Stop};
-use cgfuzz_runner::{Error, Failure, Fate, Session};
+use cgfuzz_runner::{Failure, Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
 use cgfuzz_triage::report;
 

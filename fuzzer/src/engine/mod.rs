@@ -37,12 +37,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use campaign::Campaign;
 pub use campaign::StopReason;
-use cgfuzz_runner::session::Cancel;
+use cgfuzz_base::{Cancel, threads};
 use cgfuzz_runner::{Limits, Target};
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::remote::Arrivals;
 use cgfuzz_triage::subject::Subject;
-use cgfuzz_triage::threads;
 pub(crate) use observer::named;
 pub use techniques::Technique;
 pub use types::Dice;
@@ -113,7 +112,7 @@ impl Plan {
 
 pub struct Engine {
     campaign: Arc<Campaign>,
-    threads: Vec<cgfuzz_triage::error::Result<JoinHandle<Result<()>>>>,
+    threads: Vec<cgfuzz_base::error::Result<JoinHandle<Result<()>>>>,
     /// Nothing is ever sent: it disconnects when the last worker ends.
     running: Receiver<()>,
     started: Instant,

@@ -6,6 +6,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
+use cgfuzz_base::processes;
 use rustix::process::{Pid, getpid};
 use rustix::thread::{gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
@@ -69,14 +70,9 @@ impl Placement {
 
 /// This thread, and every thread of the processes that descend from it.
 fn family() -> Vec<Pid> {
-    let (mut threads, mut next) = (vec![gettid()], 0);
-    while next < threads.len() && threads.len() < MOST_THREADS {
-        let id = threads[next].as_raw_nonzero();
-        let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap_or_default();
-        let tasks = children.split_whitespace().flat_map(|child| fs::read_dir(format!("/proc/{child}/task")));
-        let ids = tasks.flatten().flatten().filter_map(|task| task.file_name().to_str()?.parse().ok());
-        threads.extend(ids.filter_map(Pid::from_raw).take(MOST_THREADS));
-        next += 1;
-    }
-    threads
+    let own = gettid().as_raw_pid().cast_unsigned();
+    let others =
+        processes::descendants_of(own, MOST_THREADS, drop).into_iter().flat_map(processes::threads_of);
+    let threads = std::iter::once(own).chain(others).take(MOST_THREADS);
+    threads.filter_map(|thread| Pid::from_raw(thread.cast_signed())).collect()
 }

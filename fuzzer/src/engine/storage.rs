@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_triage::locking::lock;
+use cgfuzz_base::locking::lock;
 use libafl::corpus::CorpusId;
 
 use super::campaign::Campaign;

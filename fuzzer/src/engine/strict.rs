@@ -189,10 +189,6 @@ impl StrictRuns {
         let has_leaked = self.auditor.run(&mut |session, stop| intake.record(session, stop).map(drop));
         self.audit_due =
             Instant::now() + (started.elapsed() * AUDIT_GAP_FACTOR).clamp(AUDIT_GAP, LONGEST_AUDIT_GAP);
-        // Unwrapped, so that a worker can tell a cancellation.
-        has_leaked.map_err(|error| match error {
-            cgfuzz_triage::error::Error::Target(error) => error.into(),
-            error => error.into(),
-        })
+        Ok(has_leaked?)
     }
 }

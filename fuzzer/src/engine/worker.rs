@@ -32,7 +32,7 @@ fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
 
 pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake, checking: Vec<Intake>) -> Result<()> {
     let is_cancelled =
-        |error: &anyhow::Error| matches!(error.downcast_ref(), Some(cgfuzz_runner::Error::Cancelled));
+        |error: &anyhow::Error| matches!(error.downcast_ref(), Some(cgfuzz_base::error::Error::Cancelled));
     let mut executor = match BatchExecutor::start(campaign, start.number, intake, checking) {
         Err(error) if is_cancelled(&error) => return Ok(()),
         started => started?,

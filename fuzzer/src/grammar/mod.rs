@@ -8,7 +8,7 @@ mod text;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use cgfuzz_triage::files;
+use cgfuzz_base::files;
 use libafl::common::nautilus::grammartec::context::Context;
 use libafl::common::nautilus::grammartec::newtypes::NTermId;
 use libafl::common::nautilus::grammartec::rule::RuleIdOrCustom;

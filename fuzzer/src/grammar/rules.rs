@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use cgfuzz_triage::text::printable;
+use cgfuzz_base::text::printable;
 
 /// A line's number, and what is wrong there.
 pub type Problem = (usize, String);

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use cgfuzz_base::console::Console;
 use cgfuzz_runner::build::{Language, Sanitizers};
-use cgfuzz_triage::cli::console::Console;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::subject::{Subject, default_name};
 

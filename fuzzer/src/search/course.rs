@@ -5,11 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use cgfuzz_triage::cli::console::Console;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::units;
+use cgfuzz_triage::cli::findings;
 use cgfuzz_triage::cli::options::TriageOptions;
 use cgfuzz_triage::cli::sync::LinkOptions;
 use cgfuzz_triage::cli::verdict::HealthOptions;
-use cgfuzz_triage::cli::{findings, units};
 use cgfuzz_triage::pipeline::{Outcome, Pipeline};
 use cgfuzz_triage::remote::Link;
 use cgfuzz_triage::store::Store;

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::interrupts;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::interrupts;
 use cgfuzz_triage::cli::sync::{self, LinkOptions};
 use cgfuzz_triage::pipeline::Outcome;
 use cgfuzz_triage::remote::{IfMissing, Link, LinkSettings, Progress, Report};

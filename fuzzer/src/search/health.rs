@@ -3,8 +3,8 @@
 use anyhow::Result;
 use cgfuzz_triage::checkup;
 use cgfuzz_triage::gate::BuildEvidence;
-use cgfuzz_triage::gate::health::{Claim, Problem, Reach};
-use cgfuzz_triage::store::{CorpusUse, Store};
+use cgfuzz_triage::gate::health::{Claim, Problem};
+use cgfuzz_triage::store::{CorpusUse, Reach, Store};
 use cgfuzz_triage::subject::Subject;
 
 use super::{Ready, Summary};

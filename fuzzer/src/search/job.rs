@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use cgfuzz_triage::cli::console::Console;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::units;
 use cgfuzz_triage::cli::options::TargetOptions;
-use cgfuzz_triage::cli::units;
 use cgfuzz_triage::gate::BuildEvidence;
 use cgfuzz_triage::gate::health::{Problem, name_some};
 use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};

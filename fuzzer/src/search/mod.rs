@@ -12,10 +12,10 @@ mod summary;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::interrupts;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::interrupts;
+use cgfuzz_base::text::plural;
 use cgfuzz_triage::pipeline::Pipeline;
-use cgfuzz_triage::text::plural;
 pub use course::{Course, Supervisor};
 pub use health::Health;
 pub use job::{Job, Ready};
@@ -72,7 +72,10 @@ pub fn supervise(
         .wait(stop.time.map_or(TICK, |time| time.saturating_sub(engine.elapsed()).clamp(TICK / 50, TICK)))
     {
         engine.take_warnings().iter().for_each(|warning| console.warn(warning));
-        pipeline.take_events().iter().for_each(|event| console.event(event));
+        pipeline
+            .take_events()
+            .iter()
+            .for_each(|event| cgfuzz_triage::cli::findings::announce(console, event));
         if let Some(reason) = reason_to_stop(stop, engine, pipeline) {
             engine.stop(reason);
         }

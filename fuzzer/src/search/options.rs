@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use cgfuzz_runner::session::MAX_INPUT;
-use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::cli::units;
-use cgfuzz_triage::files;
-use cgfuzz_triage::scan::Scan;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::files::scan::Scan;
+use cgfuzz_base::files::{self, MAX_INPUT};
+use cgfuzz_base::text::{plural, shell_word};
+use cgfuzz_base::units;
 use cgfuzz_triage::subject::Subject;
-use cgfuzz_triage::text::{plural, shell_word};
 
 use crate::corpus::{self, CorpusFolder};
 use crate::dictionary;

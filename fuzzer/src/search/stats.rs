@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use cgfuzz_triage::cli::console::Console;
-use cgfuzz_triage::error::Context;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::error::Context;
 use cgfuzz_triage::store::{Period, Store};
 use serde::Serialize;
 

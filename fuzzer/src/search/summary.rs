@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use cgfuzz_triage::cli::units::{brief, clock};
-use cgfuzz_triage::gate::health::Reach;
+use cgfuzz_base::text::plural;
+use cgfuzz_base::units::{brief, clock};
 use cgfuzz_triage::remote::Report;
-use cgfuzz_triage::text::plural;
+use cgfuzz_triage::store::Reach;
 use serde::Serialize;
 
 use crate::engine::StopReason;

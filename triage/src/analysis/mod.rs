@@ -47,6 +47,13 @@ pub enum Error {
     Pattern { pattern: String, reason: String },
 }
 
+#[doc(hidden)]
+impl From<Error> for cgfuzz_base::error::Error {
+    fn from(error: Error) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
 /// What is known about one bug from one run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

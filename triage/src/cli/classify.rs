@@ -6,10 +6,10 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cgfuzz_base::text::{plural, printable};
 
 use crate::analysis::Analyzer;
 use crate::classify::{Classifier, Row};
-use crate::text::{plural, printable};
 
 const MAX_LOG_BYTES: u64 = 256 << 20;
 /// The logs named under each bug in the table. The JSON names them all.
@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Result<()> {
     for path in expand(args.logs)? {
         let source = path.to_string_lossy();
         let log = read_log(&path).with_context(|| format!("cannot read {}", printable(&source)))?;
-        if classifier.add(&source, &cgfuzz_runner::secrets::known().mask_bytes(&log)) == 0 {
+        if classifier.add(&source, &cgfuzz_base::secrets::known().mask_bytes(&log)) == 0 {
             let hint = if is_compressed(&log) { "; it is compressed, so unpack it first" } else { "" };
             eprintln!("warning: no report in {}{hint}", printable(&source));
             no_report.push(source.into_owned());

@@ -5,15 +5,15 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cgfuzz_base::console::{Colour, Console, has_colours, paint};
+use cgfuzz_base::error::Result;
+use cgfuzz_base::interrupts;
+use cgfuzz_base::text::{plural, printable, shell_word};
 use serde::Serialize;
 
-use super::console::{Colour, Console, has_colours, paint};
-use super::interrupts;
 use crate::analysis::Severity;
-use crate::error::Result;
-use crate::pipeline::{Outcome, Pipeline};
-use crate::store::{Record, Replays, Reproducibility, Status, Store};
-use crate::text::{plural, printable, shell_word};
+use crate::pipeline::{Event, Outcome, Pipeline};
+use crate::store::{Record, Replays, Reproducibility, Status, Store, tally};
 
 /// Triage gets this long after a first interrupt.
 const INTERRUPTED_TRIAGE: Duration = Duration::from_secs(5);
@@ -125,17 +125,19 @@ pub fn table(store: &Store, records: &[Record]) -> String {
     text + &tally(records) + &format!(" in {}\n", printable(&store.root().to_string_lossy()))
 }
 
-/// `3 findings (2 new, 1 known)`.
-pub fn tally(records: &[Record]) -> String {
-    let statuses = [Status::Regressed, Status::New, Status::Known, Status::Suppressed, Status::Fixed];
-    let counts =
-        statuses.map(|status| (records.iter().filter(|record| record.status == status).count(), status));
-    let parts: Vec<_> = counts
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, status)| format!("{count} {status}"))
-        .collect();
-    format!("{} ({})", plural(records.len(), "finding"), parts.join(", "))
+/// Each finding is announced once, although every turn of a target in `ci` meets it again.
+pub fn announce(console: &mut Console, event: &Event) {
+    let (record, status, colour) = match event {
+        Event::Warning(text) => return console.warn(text),
+        Event::Met(record) if record.status.is_news() => (record, record.status, Colour::Red),
+        Event::Met(record) => (record, record.status, Colour::Dim),
+        Event::Fixed(record) => (record, Status::Fixed, Colour::Green),
+    };
+    console.announce(
+        &status.to_string(),
+        colour,
+        &format!("{} {} in {}", record.id, record.class, record.place()),
+    );
 }
 
 /// Lets triage finish within `time`, showing its progress, and says what it had to leave.
@@ -148,7 +150,7 @@ pub fn conclude(mut pipeline: Pipeline, time: Option<Duration>, console: &mut Co
             _ => pipeline.wind_down(Some(Duration::ZERO)),
         }
         let is_over = pipeline.wait(TICK);
-        pipeline.take_events().iter().for_each(|event| console.event(event));
+        pipeline.take_events().iter().for_each(|event| announce(console, event));
         if is_over {
             break;
         }
@@ -158,7 +160,7 @@ pub fn conclude(mut pipeline: Pipeline, time: Option<Duration>, console: &mut Co
     }
     console.end_progress();
     let outcome = pipeline.finish();
-    pipeline.take_events().iter().for_each(|event| console.event(event));
+    pipeline.take_events().iter().for_each(|event| announce(console, event));
     let outcome = outcome?;
     let resume = format!(
         "`cgfuzz triage {}` goes on from here",

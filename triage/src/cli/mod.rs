@@ -1,9 +1,7 @@
 //! The commands that need no fuzzing engine, and what all commands share.
 
 pub mod classify;
-pub mod console;
 pub mod findings;
-pub mod interrupts;
 pub mod options;
 pub mod python;
 mod recorded;
@@ -13,7 +11,6 @@ pub mod service;
 pub mod suppress;
 pub mod sync;
 pub mod triage;
-pub mod units;
 pub mod verdict;
 
 use std::io::{self, Write};
@@ -21,20 +18,12 @@ use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use cgfuzz_runner::secrets;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::secrets;
+use cgfuzz_base::text::printable_lines;
 use serde::Serialize;
 
-use crate::text::printable_lines;
-
-/// How a command that did its job ends. One that could not returns an error, which is status 2.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Exit {
-    Passed = 0,
-    /// A finding failed the gate.
-    Failed = 1,
-    /// Part of the job could not be done, and the command has said so.
-    Incomplete = 2,
-}
+use crate::gate::Exit;
 
 /// Parses the command line, runs it, and maps the result to the exit status.
 pub fn main<Arguments: clap::Parser>(run: impl FnOnce(Arguments) -> anyhow::Result<Exit>) -> ExitCode {
@@ -49,14 +38,14 @@ pub fn main<Arguments: clap::Parser>(run: impl FnOnce(Arguments) -> anyhow::Resu
         Ok(Ok(exit)) => return ExitCode::from(exit as u8),
         Ok(Err(error)) => {
             let message = printable_lines(&describe(&error));
-            console::Console::new().error(&message);
+            Console::new().error(&message);
             message
         }
         Err(usage) if !usage.use_stderr() => usage.exit(),
         Err(usage) => {
             let _ = usage.print();
             if has_libfuzzer_flag() {
-                console::Console::new().note("libFuzzer's flags have other names here; see --help");
+                Console::new().note("libFuzzer's flags have other names here; see --help");
             }
             let text = usage.to_string();
             let paragraph: Vec<_> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();

@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::text::shell_word;
+use cgfuzz_base::{interrupts, units};
 use cgfuzz_runner::build::Sanitizers;
 use cgfuzz_runner::target::python;
 use cgfuzz_runner::{Delivery, Limits, Spec, Target};
 
-use super::console::Console;
 use super::python::PythonOptions;
-use super::{interrupts, units};
-use crate::store::{Command, Record, Status, Store};
+use crate::gate::FailOn;
+use crate::store::{Command, Store};
 use crate::subject::{self, DEFAULT_MEMORY, DEFAULT_TIMEOUT, Subject};
-use crate::text::shell_word;
 use crate::trust::{self, Part, Trust};
 
 /// Below this no sanitized program starts.
@@ -105,7 +106,7 @@ impl TargetOptions {
         recorded.spec = recorded.locate(store);
         let mut spec = self.spec_over(Some(&recorded));
         if !spec.path.exists() {
-            return Err(cgfuzz_runner::Error::Missing(spec.path).into());
+            return Err(cgfuzz_base::error::Error::Missing(spec.path).into());
         } else if let Some(objection) = self.objection(&trust, &spec) {
             return Err(refusal(name, &objection, &to_options(&spec)));
         }
@@ -233,27 +234,6 @@ pub(super) fn refusal(name: &str, objection: &str, options: &str) -> anyhow::Err
          give these options or your own:\n  --name {} {options}",
         shell_word(name)
     )
-}
-
-/// Which findings make the exit status 1.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FailOn {
-    #[default]
-    Any,
-    New,
-    Never,
-}
-
-impl FailOn {
-    /// For a finding that failed in this run.
-    pub fn stops(self, record: &Record) -> bool {
-        match self {
-            Self::Any => record.status != Status::Suppressed,
-            Self::New => record.status.is_news(),
-            Self::Never => false,
-        }
-    }
 }
 
 /// How findings are confirmed and judged.

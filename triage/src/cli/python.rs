@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
+use cgfuzz_base::text::shell_word;
 use cgfuzz_runner::Spec;
 use cgfuzz_runner::target::python::{self, Options};
-
-use crate::text::shell_word;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Python")]

@@ -3,21 +3,21 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::files;
+use cgfuzz_base::text::{printable, printable_lines};
 use serde::Serialize;
 
-use super::Exit;
-use super::console::Console;
 use super::options::TargetOptions;
 use super::service::{Choice, ServiceOptions};
 use crate::analysis::{Diagnosis, Severity};
 use crate::case::Case;
 use crate::conditions::changed_variable;
-use crate::files;
+use crate::gate::Exit;
 use crate::probe::{Probe, Trial};
 use crate::report::Frame;
 use crate::store::{self, DEFAULT_DIRECTORY, Exposure, Index, Record, Reproducibility, Status, Store};
 use crate::subject::{Subject, Tested};
-use crate::text::{printable, printable_lines};
 
 /// Runs of a finding that is known not to fail every time.
 const FLAKY_ATTEMPTS: u32 = 30;
@@ -146,7 +146,7 @@ impl Args {
         let name = self.what.file_name().unwrap_or_default().to_string_lossy();
         if self.what.exists() {
             let (Some((id, "bin" | "json" | "txt")), Some(folder)) =
-                (store::split_name(&name), self.what.parent())
+                (cgfuzz_base::names::split_name(&name), self.what.parent())
             else {
                 return Ok(None);
             };

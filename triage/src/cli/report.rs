@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::text::plural;
 use serde::Serialize;
 
-use super::console::Console;
 use super::findings::{self, Finding};
 use super::sync::{self, RemoteOptions};
 use crate::export::{Export, Format};
 use crate::remote::IfMissing;
 use crate::store::{DEFAULT_DIRECTORY, Store};
-use crate::text::plural;
 
 /// List the findings, or export them as SARIF, JUnit, Markdown or HTML; nothing is run
 #[derive(Debug, clap::Args)]

@@ -5,16 +5,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::interrupts;
+use cgfuzz_base::text::shell_word;
+use cgfuzz_http::request::credentials::{Carrier, Credential};
+use cgfuzz_http::service::{Service, ServiceSpec};
 use cgfuzz_runner::Limits;
-use cgfuzz_runner::service::credentials::{Carrier, Credential};
-use cgfuzz_runner::service::{Service, ServiceSpec};
 
-use super::console::Console;
-use super::interrupts;
 use super::options::{TargetOptions, refusal};
 use crate::store::{Command, Store};
 use crate::subject::{self, DEFAULT_MEMORY, Subject, Tested};
-use crate::text::shell_word;
 use crate::trust::{self, Part, Trust};
 
 /// A request may wait on a database, or on a first import.
@@ -74,8 +74,8 @@ impl ServiceOptions {
     /// A service's name by default: its host, port and path.
     pub fn name(&self) -> Option<String> {
         let url = self.url.as_deref()?;
-        cgfuzz_runner::secrets::learn_command(url);
-        let url: &str = &cgfuzz_runner::secrets::mask(url);
+        cgfuzz_base::secrets::learn_command(url);
+        let url: &str = &cgfuzz_base::secrets::mask(url);
         Some(subject::default_name(Path::new(url.split_once("://").map_or(url, |(_, rest)| rest))))
     }
 

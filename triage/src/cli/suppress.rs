@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::text::{plural, printable};
 
-use super::console::Console;
 use crate::store::{DEFAULT_DIRECTORY, Store, Suppression};
-use crate::text::{plural, printable};
 
 /// Keep findings from failing the gate; without a pattern, list the suppressions
 #[derive(Debug, clap::Args)]

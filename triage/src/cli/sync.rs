@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::text::plural;
+use cgfuzz_base::{interrupts, units};
 
-use super::console::Console;
-use super::{interrupts, units};
 use crate::remote::{self, Address, CommonFindings, IfMissing, Remote, Report};
 use crate::store::Store;
-use crate::text::plural;
 
 /// Which remote to use.
 #[derive(Debug, Clone, Default, clap::Args)]

@@ -5,25 +5,25 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::text::{plural, printable, shell_word};
+use cgfuzz_base::{interrupts, units};
 use serde::Serialize;
 
-use super::console::Console;
 use super::findings::{self, Finding};
 use super::options::{TargetOptions, TriageOptions};
 use super::recorded::{self, Way};
 use super::service::{Choice, ServiceOptions};
 use super::sync::{self, RemoteOptions};
 use super::verdict::{self, Decision, HealthOptions};
-use super::{Exit, interrupts, units};
 use crate::checkup;
 use crate::gate::health::{Claim, Problem};
-use crate::gate::{BuildEvidence, Doubt, Policy, Recheck, TargetEvidence};
+use crate::gate::{BuildEvidence, Doubt, Exit, Policy, Recheck, TargetEvidence};
 use crate::import::import;
 use crate::pipeline::{Outcome, Pipeline, Scope, Settings};
 use crate::remote::IfMissing;
 use crate::store::{DEFAULT_DIRECTORY, Record, Store};
 use crate::subject::{Subject, Tested};
-use crate::text::{plural, printable, shell_word};
 
 /// The files that did not fail are all in the JSON; a terminal gets this many.
 const PASSED_SHOWN: usize = 20;
@@ -203,7 +203,7 @@ impl Job<'_> {
                 .warn(&format!("fixed findings of {name} were not run under their old command: {problem}"));
         } else if choice.is_given() && is_latest {
             return Err(error);
-        } else if matches!(error.downcast_ref(), Some(cgfuzz_runner::Error::Missing(_))) {
+        } else if matches!(error.downcast_ref(), Some(cgfuzz_base::error::Error::Missing(_))) {
             self.fail(format!(
                 "the findings of {name} were not re-checked: {problem}\n\
                  If it has moved, give --name {word} with --target; if it is gone, --forget {word}"
@@ -272,7 +272,10 @@ impl Job<'_> {
     ) -> Result<Option<Problem>> {
         let mut samples = checkup::sample_findings(self.store, &subject.name)?;
         samples.extend(
-            passed_files.iter().take(PASSED_SHOWN).filter_map(|path| crate::files::read_input(path).ok()),
+            passed_files
+                .iter()
+                .take(PASSED_SHOWN)
+                .filter_map(|path| cgfuzz_base::files::read_input(path).ok()),
         );
         let problem = match &subject.target {
             Tested::Program(target) => {
@@ -381,7 +384,7 @@ impl Args {
             Store::open(&root)?; // a mistyped name must not pass as a directory without findings
         }
         for path in &self.import {
-            crate::error::Context::to(std::fs::metadata(path), "import", path)?;
+            cgfuzz_base::error::Context::to(std::fs::metadata(path), "import", path)?;
         }
         Ok(Store::create(&root)?)
     }

@@ -1,8 +1,8 @@
 //! Puts a job's evidence to the gate, and carries out what it allows.
 
 use anyhow::Result;
+use cgfuzz_base::console::Console;
 
-use super::console::Console;
 use crate::gate::{self, Evidence, Standing, TargetEvidence, Verdict};
 use crate::pipeline::Event;
 use crate::store::{Record, Status, Store};
@@ -47,7 +47,9 @@ pub fn decide(
                     .entry(finding.build.clone())
                     .and_modify(|exposure| exposure.status = Status::Fixed);
             })?;
-            closed.into_iter().for_each(|record| console.event(&Event::Fixed(Box::new(record))));
+            closed
+                .into_iter()
+                .for_each(|record| super::findings::announce(console, &Event::Fixed(Box::new(record))));
             has_closed = true;
         }
         target.caveat.iter().for_each(|caveat| console.warn(caveat));

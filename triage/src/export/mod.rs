@@ -14,10 +14,10 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
+use cgfuzz_base::error::{Context, Result};
+use cgfuzz_base::files::{self, Durability};
 use serde::Serialize;
 
-use crate::error::{Context, Result};
-use crate::files::{self, Durability};
 use crate::store::{Record, Store};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use cgfuzz_base::units::{brief, clock};
 use minijinja::{Value, context};
 
 use super::view::{date, line_of};
-use crate::cli::units::{brief, clock};
 use crate::store::Period;
 
 /// The size of the drawing area in the page's `viewBox`.

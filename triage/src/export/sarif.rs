@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use cgfuzz_runner::secrets;
+use cgfuzz_base::secrets;
 use serde_json::{Value, json};
 
 use super::Export;

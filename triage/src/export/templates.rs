@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use cgfuzz_runner::secrets;
+use cgfuzz_base::secrets;
 use minijinja::{Environment, Error, Value, context};
 
 use super::{Export, plot, view};
-use crate::cli::findings::tally;
+use crate::store::tally;
 
 /// GitHub refuses a job summary of more than 1 MiB.
 const MARKDOWN_BYTES: usize = 1_000_000;

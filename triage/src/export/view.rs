@@ -1,14 +1,14 @@
 //! What the templates see: printable text of bounded length, not yet escaped for any format.
 
-use cgfuzz_runner::secrets;
+use cgfuzz_base::secrets;
+use cgfuzz_base::text::{plural, printable};
+use cgfuzz_base::units::{brief, clock};
 use minijinja::{Value, context};
 
 use super::Export;
 use super::repository::Repository;
-use crate::cli::units::{brief, clock};
 use crate::report::Frame;
 use crate::store::{Record, Store};
-use crate::text::{plural, printable};
 
 pub(super) const FRAMES_SHOWN: usize = 40;
 const REPORT_LINES_SHOWN: usize = 200;

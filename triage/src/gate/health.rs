@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+use cgfuzz_base::text::printable;
 use cgfuzz_runner::session::{InputEnd, Observation};
-use serde::{Deserialize, Serialize};
 
-use crate::text::printable;
+use crate::store::Reach;
 
 /// A program that passes only inputs shorter than this, all in one way, has only checked their length.
 const TRIVIAL_SIZE: usize = 8;
@@ -201,13 +201,6 @@ pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Prob
         || longest.ending == InputEnd::Finished(0) && (longest.has_read || is_all_reached);
     (!compares_content && (expectation.claim == Claim::Searched || !has_weak_sign))
         .then_some(Problem::Inert { complaint })
-}
-
-/// How much of a target a run reached: edges or lines, or a service's operations that succeeded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reach {
-    pub covered: usize,
-    pub total: usize,
 }
 
 impl Reach {

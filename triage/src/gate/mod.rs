@@ -18,13 +18,31 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use cgfuzz_base::text::plural;
 use health::{Claim, Problem};
 pub use recheck::{Doubt, InputRuns, Recheck, RunEnd};
 
-use crate::cli::Exit;
-use crate::cli::options::FailOn;
 use crate::store::{Record, Status};
-use crate::text::plural;
+
+/// How a command that did its job ends. One that could not returns an error, which is status 2.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Passed = 0,
+    /// A finding failed the gate.
+    Failed = 1,
+    /// Part of the job could not be done, and the command has said so.
+    Incomplete = 2,
+}
+
+/// Which findings make the exit status 1.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FailOn {
+    #[default]
+    Any,
+    New,
+    Never,
+}
 
 /// Which of a target's findings fail the gate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,12 +1,13 @@
 //! Puts a failing case under its finding: a new record, a regression, a better input, or nothing.
 
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::locking::lock;
+
 use super::queue::Job;
 use super::{Event, Shared};
 use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::conditions::variable_hash;
-use crate::error::{Error, Result};
-use crate::locking::lock;
 use crate::store::{
     self, BuildStamp, Exposure, KEPT_INPUTS, Kept, Record, Replays, Reproducibility, Status, Transaction,
 };

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::files;
+use cgfuzz_base::locking::lock;
+use cgfuzz_http::request::Sequence;
 use cgfuzz_runner::Failure;
-use cgfuzz_runner::service::Sequence;
 
 use super::Worker;
 use crate::analysis::Diagnosis;
 use crate::case::{Case, History};
-use crate::error::Result;
-use crate::files;
-use crate::locking::lock;
-use crate::probe::{Diagnoses, Trial, outside_signal};
+use crate::failure::outside_signal;
+use crate::probe::{Diagnoses, Trial};
 use crate::service::SERVICE_DIED;
 use crate::store::{KEPT_INPUTS, Reproducibility, Status, Ticket};
 
@@ -148,7 +149,7 @@ impl Worker {
         let mut replayed = Vec::new();
         if silenced.is_some() || seen.is_empty() || verdicts.iter().any(Option::is_none) {
             let alone = match self.run_twice_if_in_doubt(&[&case.input], self.confirming()) {
-                Err(error) if error.is_unreachable() => {
+                Err(error @ Error::Unreachable(_)) => {
                     return self.file_last_words(&seen, case).and(Err(error));
                 }
                 alone => alone?,

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cgfuzz_runner::service::{Fault, Sequence};
+use cgfuzz_base::error::Result;
+use cgfuzz_base::locking::lock;
+use cgfuzz_http::request::Sequence;
+use cgfuzz_http::service::Fault;
 use cgfuzz_runner::session::Stop;
 use cgfuzz_runner::{Failure, Session};
 
@@ -13,9 +16,7 @@ use super::Shared;
 use super::identify::Source;
 use super::queue::Job;
 use crate::case::Case;
-use crate::error::Result;
-use crate::locking::lock;
-use crate::probe::reports_of;
+use crate::failure::reports_of;
 use crate::report::Report;
 use crate::service;
 use crate::store::Arrival;

@@ -24,18 +24,17 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use cgfuzz_runner::session::Cancel;
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::locking::lock;
+use cgfuzz_base::{Cancel, threads};
 pub use intake::Intake;
 use intake::Sightings;
 use queue::{Job, Queue};
 
-use crate::error::{Error, Result};
 use crate::gate::{BuildEvidence, Doubt, Recheck};
-use crate::locking::lock;
 use crate::probe::Probe;
 use crate::store::{self, Command, Index, Kept, Record, Store};
 use crate::subject::{Subject, Tested};
-use crate::threads;
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -162,7 +161,7 @@ impl Worker {
             self.probe.take_warnings().into_iter().for_each(|warning| shared.warn(warning));
             if let Err(error) = result {
                 claim.give_back();
-                if !error.is_cancelled() {
+                if !matches!(error, Error::Cancelled) {
                     lock(&shared.state).error.get_or_insert(error);
                 }
                 shared.queue.close();

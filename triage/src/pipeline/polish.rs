@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
-use cgfuzz_runner::service::Service;
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::locking::lock;
+use cgfuzz_http::service::Service;
 
 use super::Worker;
 use super::filing::keep;
 use crate::analysis::Diagnosis;
 use crate::case::Case;
-use crate::error::{Error, Result};
-use crate::locking::lock;
 use crate::minimize::{Verdict, minimize_bytes, minimize_list};
 use crate::probe::Trial;
 use crate::service::shrink;

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use cgfuzz_base::locking::lock;
+
 use super::identify::Source;
-use crate::locking::lock;
 
 /// The most that one finding's minimizing may take.
 pub(super) const MINIMIZING_LIMIT: Duration = Duration::from_secs(30);

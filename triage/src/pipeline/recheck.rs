@@ -4,7 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cgfuzz_runner::service::{Request, Sequence};
+use cgfuzz_base::error::Result;
+use cgfuzz_base::locking::lock;
+use cgfuzz_http::request::{Request, Sequence};
 
 use super::filing::stack_name;
 use super::polish::runs_to_see;
@@ -13,9 +15,7 @@ use super::{Worker, drift};
 use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::conditions::changed_variable;
-use crate::error::Result;
 use crate::gate::{Doubt, InputRuns, Recheck, RunEnd};
-use crate::locking::lock;
 use crate::probe::{Diagnoses, Trial};
 use crate::store::{Conditions, Exposure, Kept, Record, Reproducibility, Status};
 

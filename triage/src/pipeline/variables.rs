@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::files;
+
 use super::Worker;
 use crate::conditions::{optional_variables, variable_hash};
-use crate::error::{Error, Result};
-use crate::files;
 use crate::minimize::{Verdict, minimize_list};
 use crate::probe::Trial;
 use crate::store::Record;
@@ -71,7 +72,7 @@ impl Worker {
             target.spec.unset_variables = unset;
         }
         match self.probe.for_variant(&subject).run(inputs, trial) {
-            Err(Error::Target(cgfuzz_runner::Error::Startup { .. })) => Ok(false),
+            Err(Error::Startup { .. }) => Ok(false),
             found => Ok(self.own(id, &found?).is_some()),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::locking::lock;
+use cgfuzz_base::locking::lock;
 
 /// No more packs are read while the search has this much still to run.
 const WAITING_BYTES: usize = 64 << 20;

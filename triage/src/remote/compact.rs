@@ -7,13 +7,13 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use cgfuzz_base::error::{Context, Result};
+use cgfuzz_base::files::{self, Durability};
 use serde::Serialize;
 
 use super::log::{Fetched, Log, Notice};
 use super::pack::{MAX_ITEM_BYTES, Pack};
 use super::{PARALLEL_REQUESTS, Remote, corpus, findings, in_parallel};
-use crate::error::{Context, Result};
-use crate::files::{self, Durability};
 use crate::store::Store;
 
 #[derive(Debug, Clone, Copy, Default, Serialize)]

@@ -6,12 +6,13 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use cgfuzz_base::error::{Context, Result};
+use cgfuzz_base::files::{self, Durability};
+
 use super::feed::{Draft, Feed};
 use super::ledger::{Entry, Ledger, Mark, mark_of};
 use super::pack::{MAX_ITEM_BYTES, Pack};
 use super::{Arrivals, Remote};
-use crate::error::{Context, Result};
-use crate::files::{self, Durability};
 
 pub(super) fn folder_of(target: &str) -> String {
     format!("corpus/{target}")
@@ -136,7 +137,7 @@ impl CommonCorpus {
         let (mut paths, mut draft) = (self.unsent()?.into_iter().peekable(), Draft::new());
         while let Some(path) = paths.next() {
             match files::read_limited(&path, MAX_ITEM_BYTES) {
-                Ok(input) if cgfuzz_runner::secrets::known().is_in_input(&input) => {
+                Ok(input) if cgfuzz_base::secrets::known().is_in_input(&input) => {
                     self.remote.warn(format!("{} holds a secret, so it is not shared", path.display()));
                 }
                 Ok(input) => {

@@ -3,11 +3,12 @@
 use std::collections::{HashSet, VecDeque};
 use std::path::Path;
 
+use cgfuzz_base::error::Result;
+
 use super::ledger::{Entry, Ledger, Mark};
 use super::log::{Fetched, Log, Notice};
 use super::pack::Pack;
 use super::{PARALLEL_REQUESTS, Remote, in_parallel};
-use crate::error::Result;
 
 /// A machine that has seen this many packs since its last round keeps its own for a later one. So a
 /// fleet of any size writes about this many in a round, and reads in proportion to its size.

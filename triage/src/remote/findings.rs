@@ -5,12 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::files::content_name;
+
 use super::Remote;
 use super::feed::{Draft, Feed};
 use super::ledger::{Entry, Ledger, Mark, mark_of};
 use super::pack::{self, MAX_ITEM_BYTES, Pack};
-use crate::error::{Error, Result};
-use crate::files::content_name;
 use crate::store::{Conditions, Merged, Merger, Record, Store};
 use crate::subject::check_name;
 

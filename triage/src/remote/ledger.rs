@@ -8,9 +8,8 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use cgfuzz_base::files::{self, Durability, content_name};
 use serde::{Deserialize, Serialize};
-
-use crate::files::{self, Durability, content_name};
 
 const MAX_BYTES: usize = 1 << 30;
 /// Stands for the packs that compactions have replaced.

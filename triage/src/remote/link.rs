@@ -8,16 +8,16 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::locking::lock;
+use cgfuzz_base::text::plural;
+use cgfuzz_base::threads;
 use serde::Serialize;
 
 use super::{Arrivals, CommonCorpus, CommonFindings, Machine, Progress, Remote, Traffic, random};
-use crate::error::{Error, Result};
-use crate::locking::lock;
 use crate::pipeline::Pipeline;
 use crate::store::{Record, Status, Store};
 use crate::subject::{Subject, Tested};
-use crate::text::plural;
-use crate::threads;
 
 const TICK: Duration = Duration::from_millis(10);
 

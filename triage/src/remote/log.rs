@@ -7,9 +7,10 @@
 
 use std::collections::BTreeSet;
 
+use cgfuzz_base::error::Result;
+
 use super::Remote;
 use super::pack::{self, MAX_PACK_BYTES, Pack};
-use crate::error::Result;
 
 const LOOK_BACK: u64 = 16;
 const DIGITS: usize = 12;

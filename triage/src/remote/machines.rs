@@ -2,12 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use cgfuzz_base::error::Result;
+use cgfuzz_base::files::is_content_name;
 use serde::{Deserialize, Serialize};
 
 use super::backend::Listed;
 use super::{MAX_NOTE_BYTES, Remote, in_parallel};
-use crate::error::Result;
-use crate::files::is_content_name;
 use crate::subject::check_name;
 
 const FOLDER: &str = "machines";

@@ -33,16 +33,15 @@ use std::sync::{Arc, Mutex};
 pub use address::Address;
 pub use arrivals::Arrivals;
 use backend::{Backend, Listed};
-use cgfuzz_runner::secrets;
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::locking::lock;
+use cgfuzz_base::secrets;
 pub use compact::{Compacted, Compaction};
 pub use corpus::CommonCorpus;
 pub use findings::CommonFindings;
 pub use link::{Link, LinkSettings, Report, send_findings_within};
 pub use machines::{Machine, Progress, Sighted};
 use serde::{Deserialize, Serialize};
-
-use crate::error::{Error, Result};
-use crate::locking::lock;
 
 const FORMAT: u64 = 1;
 const MAX_NOTE_BYTES: usize = 16 << 10;

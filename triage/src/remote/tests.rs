@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use cgfuzz_base::files::{self, content_name};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
@@ -11,7 +12,6 @@ use serde_json::json;
 use super::log::Log;
 use super::pack::{self, Pack};
 use super::*;
-use crate::files::{self, content_name};
 use crate::store::{Exposure, Record, Status, Store};
 
 struct World(tempfile::TempDir);

@@ -1,14 +1,14 @@
 //! What triage needs to treat a service like any other target: reports for its faults, a way to shrink
 //! a sequence of requests, and commands that reproduce one.
 
-pub(crate) mod curl;
 pub(crate) mod shrink;
 
 use std::sync::LazyLock;
 
+use cgfuzz_http::request::Sequence;
+use cgfuzz_http::request::sequence::{last_key, walk};
+use cgfuzz_http::service::{Fault, Run, Symptom};
 use cgfuzz_runner::Fate;
-use cgfuzz_runner::service::sequence::{last_key, walk};
-use cgfuzz_runner::service::{Fault, Run, Sequence, Symptom};
 use regex::Regex;
 use serde_json::Value;
 

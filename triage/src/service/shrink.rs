@@ -6,8 +6,8 @@
 
 use std::collections::HashSet;
 
-use cgfuzz_runner::service::sequence::{UNIQUE, last_key};
-use cgfuzz_runner::service::{Request, Sequence};
+use cgfuzz_http::request::sequence::{UNIQUE, last_key};
+use cgfuzz_http::request::{Request, Sequence};
 use serde_json::Value;
 
 use crate::case::Case;
@@ -217,7 +217,7 @@ impl Shrinker<'_> {
 
 #[cfg(test)]
 mod tests {
-    use cgfuzz_runner::service::Link;
+    use cgfuzz_http::request::Link;
     use proptest::prelude::*;
     use serde_json::json;
 

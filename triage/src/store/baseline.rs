@@ -4,16 +4,22 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use cgfuzz_base::error::{Context, Result};
+use cgfuzz_base::files::{self, Durability, content_name};
 use serde::{Deserialize, Serialize};
 
 use super::{Conditions, Store};
-use crate::error::{Context, Result};
-use crate::files::{self, Durability, content_name};
-use crate::gate::health::Reach;
 
 const FOLDER: &str = "baseline";
 const MAX_BYTES: usize = 1 << 16;
 const SAMPLED_FILES: usize = 32;
+
+/// How much of a target a run reached: edges or lines, or a service's operations that succeeded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reach {
+    pub covered: usize,
+    pub total: usize,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Baseline {

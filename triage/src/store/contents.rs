@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use cgfuzz_runner::session::MAX_INPUT;
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::files::{self, MAX_INPUT, content_name};
 
 use super::{Kept, Record, Store};
 use crate::case::{Case, History};
-use crate::error::{Error, Result};
-use crate::files::{self, content_name};
 
 /// Reads the file at `path` if it holds the content `name`.
 pub(super) fn read_intact(path: &Path, name: &str) -> Result<Vec<u8>> {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use cgfuzz_base::error::{Context, Result};
+use cgfuzz_base::files::{self, Durability};
 use serde::{Deserialize, Serialize};
 
 use super::Store;
-use crate::error::{Context, Result};
-use crate::files::{self, Durability};
 
 const FOLDER: &str = "history";
 /// As many as a plot can show.

@@ -4,14 +4,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cgfuzz_runner::{Failure, secrets};
+use cgfuzz_base::error::{Context, Result};
+use cgfuzz_base::files::{self, Durability, content_name, is_content_name};
+use cgfuzz_base::secrets;
+use cgfuzz_runner::Failure;
 use serde::{Deserialize, Serialize};
 
 use super::redact::conceal_history;
 use super::{Command, MAX_RECORD_BYTES, Store};
 use crate::case::{Case, History};
-use crate::error::{Context, Result};
-use crate::files::{self, Durability, content_name, is_content_name};
 
 /// Where a crash came from.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -4,8 +4,9 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use cgfuzz_base::error::Result;
+
 use super::{Exposure, Index, Kept, Record, Status, Store};
-use crate::error::Result;
 
 /// Each target keeps at most this many inputs with a finding.
 pub(crate) const KEPT_INPUTS: usize = 5;

@@ -19,7 +19,12 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-pub use baseline::CorpusUse;
+pub use baseline::{CorpusUse, Reach};
+use cgfuzz_base::error::{Context, Error, Result};
+use cgfuzz_base::files::scan::Scan;
+use cgfuzz_base::files::{self, Durability};
+use cgfuzz_base::names::{STATE, split_name};
+use cgfuzz_base::text::plural;
 pub use history::Period;
 pub(crate) use inbox::{Arrival, Ticket};
 pub(crate) use index::Index;
@@ -32,14 +37,9 @@ pub use record::{
 pub use suppress::Suppression;
 pub(crate) use transaction::Transaction;
 
-use crate::error::{Context, Error, Result};
-use crate::files::{self, Durability, is_content_name};
-use crate::scan::Scan;
-
 pub const DEFAULT_DIRECTORY: &str = "crashes";
 /// Where `cgfuzz ci` keeps its crash directory, unless it is told otherwise.
 pub const NIGHTLY_STATE: &str = "cgfuzz-state";
-pub(crate) const STATE: &str = ".cgfuzz";
 /// Keeps git from changing the line ends of inputs. It names only our files, since the folder may hold others.
 const GIT_ATTRIBUTES: &str = "/crash_*.bin -text\n/crash_*.orig -text\n/crash_*.d/* -text\n/inbox/* -text\n";
 const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -72,6 +72,19 @@ pub(crate) fn project_path(file: &str) -> String {
 pub fn check_nightly_state(state: &Path) -> Result<()> {
     files::check_plain(&state.join(DEFAULT_DIRECTORY))?;
     files::check_plain_tree(&state.join("corpus"))
+}
+
+/// `3 findings (2 new, 1 known)`.
+pub fn tally(records: &[Record]) -> String {
+    let statuses = [Status::Regressed, Status::New, Status::Known, Status::Suppressed, Status::Fixed];
+    let counts =
+        statuses.map(|status| (records.iter().filter(|record| record.status == status).count(), status));
+    let parts: Vec<_> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, status)| format!("{count} {status}"))
+        .collect();
+    format!("{} ({})", plural(records.len(), "finding"), parts.join(", "))
 }
 
 /// Open findings first, then by severity.
@@ -323,11 +336,4 @@ impl Store {
 
 pub(crate) fn is_readme(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().to_ascii_uppercase().starts_with("README"))
-}
-
-/// The id and the extension in the name of a finding's file.
-pub(crate) fn split_name(name: &str) -> Option<(&str, &str)> {
-    let (id, extension) = name.strip_prefix("crash_")?.split_once('.')?;
-    (is_content_name(id) && ["bin", "orig", "json", "txt", "d"].contains(&extension))
-        .then_some((id, extension))
 }

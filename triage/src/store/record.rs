@@ -5,13 +5,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use cgfuzz_base::files::{content_name, is_content_name};
+use cgfuzz_http::service::ServiceSpec;
 use cgfuzz_runner::build::Sanitizers;
-use cgfuzz_runner::service::ServiceSpec;
 use cgfuzz_runner::{Delivery, Spec};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Diagnosis, SIGNATURE_SCHEME, Severity};
-use crate::files::{content_name, is_content_name};
 use crate::report::Frame;
 
 pub const FORMAT: u64 = 1;

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cgfuzz_runner::secrets::{self, Secrets};
-use cgfuzz_runner::service::ServiceSpec;
+use cgfuzz_base::error::Result;
+use cgfuzz_base::files::content_name;
+use cgfuzz_base::secrets::{self, Secrets};
+use cgfuzz_http::curl;
+use cgfuzz_http::service::ServiceSpec;
 
 use super::{Command, Record};
 use crate::case::{Case, History};
-use crate::error::Result;
-use crate::files::content_name;
-use crate::service::curl;
 
 impl Command {
     /// `known`, and the secrets that are written in this command.
@@ -125,7 +125,7 @@ pub(super) fn conceal_history(secrets: &Secrets, bytes: &[u8]) -> Vec<u8> {
 impl Case {
     /// A stored case as it was when it failed. The error names the variable that is missing.
     pub(crate) fn revealed(self) -> Result<Self> {
-        let inputs: cgfuzz_runner::Result<Vec<_>> =
+        let inputs: cgfuzz_base::error::Result<Vec<_>> =
             self.sequence().into_iter().map(secrets::reveal_input).collect();
         Ok(Self::of_sequence(&inputs?.iter().map(Vec::as_slice).collect::<Vec<_>>()))
     }

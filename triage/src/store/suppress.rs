@@ -2,11 +2,11 @@
 
 use std::io::ErrorKind;
 
+use cgfuzz_base::error::{Context, Error, Result};
+use cgfuzz_base::files::{self, Durability, is_content_name};
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_RECORD_BYTES, Record, Status, Store};
-use crate::error::{Context, Error, Result};
-use crate::files::{self, Durability, is_content_name};
 
 const FILE: &str = "suppressions.json";
 const KEYS: [&str; 6] = ["id", "class", "function", "file", "message", "target"];

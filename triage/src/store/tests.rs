@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use cgfuzz_base::files::{content_name, walk};
 use cgfuzz_runner::build::Sanitizers;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::{Exposure, Kept, Record, Reproducibility, Status, Store};
 use crate::analysis::Analyzer;
-use crate::files::{content_name, walk};
 use crate::report::Report;
 
 /// Makes `inputs` the record's, the first as its `.bin`.

@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::path::Path;
 
+use cgfuzz_base::error::{Context, Error, Result};
+use cgfuzz_base::files::{self, Durability, content_name};
+
 use super::contents::read_intact;
 use super::{Record, Store, writeup};
-use crate::error::{Context, Error, Result};
-use crate::files::{self, Durability, content_name};
 
 pub(crate) struct Transaction<'a> {
     store: &'a Store,

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use cgfuzz_base::text::{plural, printable, shell_word};
+
 use super::{DEFAULT_DIRECTORY, Record, Replays, Store};
 use crate::report::Frame;
-use crate::text::{plural, printable, shell_word};
 
 impl Store {
     /// The shell command that replays a finding, for a cgfuzz that is started as `program`.

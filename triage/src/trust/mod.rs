@@ -12,14 +12,14 @@ mod words;
 
 use std::path::Path;
 
-use cgfuzz_runner::service::ServiceSpec;
-use cgfuzz_runner::service::credentials::{Credential, Piece};
+use cgfuzz_base::error::Result;
+use cgfuzz_base::files;
+use cgfuzz_http::request::credentials::{Credential, Piece};
+use cgfuzz_http::service::ServiceSpec;
 use cgfuzz_runner::{Spec, remembered};
 use project::Project;
 use serde_json::{Value, json};
 
-use crate::error::Result;
-use crate::files;
 use crate::store::Store;
 use crate::subject::{Subject, Tested};
 

@@ -5,7 +5,8 @@ use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use crate::files;
+use cgfuzz_base::files;
+
 use crate::store::{NIGHTLY_STATE, Store};
 
 /// Where packages install headers and libraries.

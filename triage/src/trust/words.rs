@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use cgfuzz_base::files;
 use cgfuzz_runner::target::{FILE_PLACEHOLDER, python};
 
 use super::project::{Project, is_executable, is_on_search_path};
-use crate::files;
 
 const MAX_SOURCE_BYTES: usize = 32 << 20;
 

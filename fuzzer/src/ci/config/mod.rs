@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use cgfuzz_base::{files, units};
 use cgfuzz_runner::build::Language;
-use cgfuzz_triage::cli::units;
 use cgfuzz_triage::store::Suppression;
-use cgfuzz_triage::{files, subject};
+use cgfuzz_triage::subject;
 use clap::ArgAction;
 use keys::{Entry, Keys, Problem, check_known, take};
 use toml::de::DeTable;
@@ -252,7 +252,7 @@ impl Reader {
 
 #[cfg(test)]
 mod tests {
-    use cgfuzz_triage::cli::options::FailOn;
+    use cgfuzz_triage::gate::FailOn;
     use clap::CommandFactory;
     use proptest::prelude::*;
 

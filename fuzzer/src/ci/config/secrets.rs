@@ -1,7 +1,7 @@
 //! Learns the secrets that are written in a configuration, before any of its commands is printed.
 
-use cgfuzz_runner::secrets::{learn_arguments, learn_command};
-use cgfuzz_runner::service::credentials::Credential;
+use cgfuzz_base::secrets::{learn_arguments, learn_command};
+use cgfuzz_http::request::credentials::Credential;
 
 use super::Config;
 

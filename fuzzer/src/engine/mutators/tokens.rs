@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use cgfuzz_runner::secrets;
+use cgfuzz_base::secrets;
 use cgfuzz_runner::session::Comparison;
 
 use super::blocks::{gap, open};

@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use cgfuzz_base::error::{Error, Result};
 use futures_util::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
@@ -14,7 +15,6 @@ use tokio::runtime::Runtime;
 
 use super::credentials::Settings;
 use super::{Backend, Listed};
-use crate::error::{Error, Result};
 use crate::remote::address::Service;
 
 /// Enough for the largest pack at about half a megabyte a second.

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use cgfuzz_runner::secrets;
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::secrets;
 
 use super::SECRET_WORDS;
-use crate::error::{Error, Result};
 use crate::remote::address::Service;
 
 /// Variables that together are credentials, and Azure's name for their kind.

@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use cgfuzz_base::error::Error;
+use cgfuzz_base::files::{self, Durability};
 use rustix::fs::{Mode, OFlags};
 
 use super::{Backend, Listed};
-use crate::error::Error;
-use crate::files::{self, Durability};
 
 pub(super) struct Directory(pub PathBuf);
 

@@ -9,8 +9,9 @@ mod directory;
 use std::io;
 use std::time::SystemTime;
 
+use cgfuzz_base::error::Result;
+
 use super::Address;
-use crate::error::Result;
 
 const CLOUD_PREFIXES: [&str; 3] = ["AWS_", "GOOGLE_", "AZURE_"];
 /// Parts of the names of variables that hold a cloud's credentials.
@@ -64,7 +65,7 @@ pub(super) fn open(address: &Address, uses_instance_credentials: bool) -> Result
             Ok(Box::new(cloud::Bucket::open(*service, bucket, prefix, &settings)?))
         }
         #[cfg(not(feature = "cloud"))]
-        Address::Bucket { .. } => Err(crate::error::Error::Usage(format!(
+        Address::Bucket { .. } => Err(cgfuzz_base::error::Error::Usage(format!(
             "this cgfuzz was built without the cloud back ends that {address} needs; build it with `cargo install --locked --path fuzzer --features cloud`, or use a shared directory, file:///PATH"
         ))),
     }

@@ -1,0 +1,156 @@
+//! Finds the inputs in a folder: every regular file at any depth, dotfiles and linked folders included.
+//! Whatever else is there is listed with a reason, so that no input is left out in silence.
+
+use std::collections::HashSet;
+use std::fs::{self, DirEntry};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::{PARTIAL, is_content_name};
+use crate::error::{Context, Result};
+use crate::names::{STATE, split_name};
+
+/// A folder of thousands of broken links must not fill the terminal.
+const NAMED: usize = 20;
+
+#[derive(Debug, Default)]
+pub struct Scan {
+    /// Sorted.
+    pub files: Vec<PathBuf>,
+    passed_over: Vec<PassedOver>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct PassedOver {
+    path: PathBuf,
+    reason: &'static str,
+}
+
+struct Folder {
+    path: PathBuf,
+    follows_links: bool,
+}
+
+enum Entry {
+    Input,
+    Folder,
+    /// What cgfuzz keeps beside the inputs, or a file that has just gone.
+    Nothing,
+    PassedOver(&'static str),
+}
+
+/// The inputs at or under `path`, for a caller that has no need to say what else is there.
+pub fn walk(path: &Path) -> Result<Vec<PathBuf>> {
+    Ok(Scan::of(path)?.files)
+}
+
+impl Scan {
+    /// Links are followed, except those in a crash directory.
+    pub fn of(path: &Path) -> Result<Self> {
+        if !fs::metadata(path).to("read", path)?.is_dir() {
+            return Ok(Self { files: vec![path.to_owned()], ..Self::default() });
+        }
+        Self::from_folder(Folder { path: path.to_owned(), follows_links: true })
+    }
+
+    pub fn without_links(path: &Path) -> Result<Self> {
+        Self::from_folder(Folder { path: path.to_owned(), follows_links: false })
+    }
+
+    fn from_folder(root: Folder) -> Result<Self> {
+        let mut scan = Self::default();
+        let mut seen = HashSet::new();
+        let mut folders = vec![root];
+        while let Some(folder) = folders.pop() {
+            let found = fs::metadata(&folder.path).to("read", &folder.path)?;
+            if !seen.insert((found.dev(), found.ino())) {
+                continue;
+            }
+            let entries: Vec<_> =
+                fs::read_dir(&folder.path).and_then(Iterator::collect).to("read", &folder.path)?;
+            let follows_links = folder.follows_links && !entries.iter().any(marks_crash_directory);
+            for entry in entries {
+                let path = entry.path();
+                match classify(&entry, follows_links)? {
+                    Entry::Input => scan.files.push(path),
+                    Entry::Folder => folders.push(Folder { path, follows_links }),
+                    Entry::Nothing => {}
+                    Entry::PassedOver(reason) => scan.passed_over.push(PassedOver { path, reason }),
+                }
+            }
+        }
+        scan.files.sort();
+        scan.passed_over.sort();
+        Ok(scan)
+    }
+
+    pub fn retain(&mut self, is_wanted: impl Fn(&Path) -> bool) {
+        self.files.retain(|path| is_wanted(path));
+        self.passed_over.retain(|entry| is_wanted(&entry.path));
+    }
+
+    pub fn pass_over(&mut self, reason: &'static str, applies: impl Fn(&Path) -> bool) {
+        let paths = self.files.extract_if(.., |path| applies(path));
+        self.passed_over.extend(paths.map(|path| PassedOver { path, reason }));
+    }
+
+    /// A sentence on each thing that is not among the files.
+    pub fn warnings(&self) -> Vec<String> {
+        let describe = |entry: &PassedOver| format!("{} is not run: {}", entry.path.display(), entry.reason);
+        let mut warnings: Vec<_> = self.passed_over.iter().take(NAMED).map(describe).collect();
+        if let Some(next) = self.passed_over.get(NAMED) {
+            let count = self.passed_over.len() - NAMED;
+            warnings.push(format!("{count} more are not run, from {} on", next.path.display()));
+        }
+        warnings
+    }
+}
+
+/// A record counts too, since a copy made with `*` lacks the dotfiles.
+fn marks_crash_directory(entry: &DirEntry) -> bool {
+    let name = entry.file_name();
+    name == STATE || matches!(split_name(&name.to_string_lossy()), Some((_, "json")))
+}
+
+fn classify(entry: &DirEntry, follows_links: bool) -> Result<Entry> {
+    let path = entry.path();
+    let name = entry.file_name();
+    let name = name.to_string_lossy();
+    if name.starts_with(PARTIAL) {
+        return Ok(Entry::PassedOver("cgfuzz had not finished writing it"));
+    } else if name.starts_with(STATE) || name.strip_prefix(".sync-").is_some_and(is_content_name) {
+        return Ok(Entry::Nothing);
+    } else if [".git", ".hg", ".svn"].contains(&&*name) {
+        return Ok(Entry::PassedOver("it belongs to version control"));
+    }
+    let mut kind = match entry.file_type() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Entry::Nothing),
+        kind => kind.to("read", &path)?,
+    };
+    if kind.is_symlink() {
+        if !follows_links {
+            return Ok(Entry::PassedOver("it is a link in a crash directory"));
+        }
+        kind = match fs::metadata(&path) {
+            Err(cause) if cause.kind() != ErrorKind::PermissionDenied => {
+                return Ok(Entry::PassedOver("it is a link to nothing"));
+            }
+            found => found.to("read", &path)?.file_type(),
+        };
+        if kind.is_dir() && leads_upward(&path) {
+            return Ok(Entry::PassedOver("it is a link to a folder that holds it"));
+        }
+    }
+    Ok(if kind.is_file() {
+        Entry::Input
+    } else if kind.is_dir() {
+        Entry::Folder
+    } else {
+        Entry::PassedOver("it is a socket, a pipe or a device")
+    })
+}
+
+fn leads_upward(link: &Path) -> bool {
+    link.canonicalize().is_ok_and(|goal| super::normalize(link).starts_with(goal))
+}

@@ -1,0 +1,47 @@
+//! Ctrl-C and SIGTERM: the first ends the search, the second ends triage, the third ends cgfuzz.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{OnceLock, mpsc};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
+
+use crate::{Cancel, threads};
+
+/// `timeout` and many CI runners signal the process and then its group, which is one request.
+const SAME_REQUEST: Duration = Duration::from_millis(100);
+
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// Starts listening, and returns a flag that the first interrupt sets.
+pub fn listen() -> Cancel {
+    static FIRST: OnceLock<Cancel> = OnceLock::new();
+    let start = || {
+        let first = Cancel::default();
+        let (registered, is_registered) = mpsc::channel::<()>();
+        let flag = first.clone();
+        // The thread takes the signals itself, so that without a thread they keep their usual effect.
+        let _ = threads::spawn(move || {
+            // With SIGXFSZ caught, a limit on file size is an error that can be reported.
+            let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGXFSZ]) else { return };
+            drop(registered);
+            let mut last: Option<Instant> = None;
+            for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+                if last.replace(Instant::now()).is_none_or(|last| last.elapsed() > SAME_REQUEST) {
+                    if COUNT.fetch_add(1, Ordering::Relaxed) == 2 {
+                        let _ = signal_hook::low_level::emulate_default_handler(signal);
+                    }
+                    flag.set();
+                }
+            }
+        });
+        let _ = is_registered.recv();
+        first
+    };
+    FIRST.get_or_init(start).clone()
+}
+
+pub fn count() -> usize {
+    COUNT.load(Ordering::Relaxed)
+}

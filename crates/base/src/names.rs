@@ -1,0 +1,20 @@
+//! The names of the files that cgfuzz writes.
+
+/// The folder in which a crash directory keeps its own state.
+pub const STATE: &str = ".cgfuzz";
+
+/// 16 hex digits that name a content.
+pub fn content_name(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex()[..16].to_owned()
+}
+
+pub fn is_content_name(name: &str) -> bool {
+    name.len() == 16 && name.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// The id and the extension in the name of a finding's file.
+pub fn split_name(name: &str) -> Option<(&str, &str)> {
+    let (id, extension) = name.strip_prefix("crash_")?.split_once('.')?;
+    (is_content_name(id) && ["bin", "orig", "json", "txt", "d"].contains(&extension))
+        .then_some((id, extension))
+}

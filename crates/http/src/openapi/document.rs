@@ -1,0 +1,239 @@
+//! An OpenAPI description as one JSON value, whichever its syntax and however many its files.
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use cgfuzz_base::error::{Context, Error, Result};
+use cgfuzz_base::text::percent_decode;
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use crate::request::sequence::plain;
+
+const MAX_BYTES: u64 = 32 << 20;
+const MAX_FILES: usize = 2000;
+const MAX_REFERENCE_CHAIN: usize = 64;
+/// The YAML scanner takes quadratic time in open brackets, so a hopeless count is refused before it.
+const MAX_OPEN_BRACKETS: i64 = 2000;
+/// Further files become members of this list, so that every usable `$ref` is a JSON pointer.
+const FILES_KEY: &str = "x-cgfuzz-files";
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Document {
+    pub root: Value,
+    pub is_swagger: bool,
+}
+
+impl Document {
+    pub fn read(path: &Path) -> Result<Self> {
+        let wrong = |problem: &str| {
+            Error::Usage(format!("{} is not a usable OpenAPI description: {problem}", path.display()))
+        };
+        let mut root = parse_file(path)?;
+        let version = |key| root.get(key).map(plain);
+        let is_swagger = match (version("openapi"), version("swagger")) {
+            (Some(version), _) if version.starts_with('3') => false,
+            (None, Some(version)) if version.starts_with('2') => true,
+            (None, None) => return Err(wrong("its top level has neither `openapi` nor `swagger`")),
+            _ => return Err(wrong("its version, in `openapi` or `swagger`, is not 3.x or 2.0")),
+        };
+        if !root["paths"].is_object() {
+            return Err(wrong("/paths must be a mapping from paths to their operations"));
+        }
+        let mut files = Files { paths: vec![path.canonicalize().unwrap_or_else(|_| path.to_owned())] };
+        files.rewrite(&mut root, 0);
+        let mut others = vec![Value::Null];
+        while let Some(next) = files.paths.get(others.len()) {
+            let mut other = parse_file(next)?;
+            files.rewrite(&mut other, others.len());
+            others.push(other);
+        }
+        root[FILES_KEY] = others.into();
+        Ok(Self { root, is_swagger })
+    }
+
+    /// What `value` stands for. The error says why a `$ref` cannot be followed.
+    pub fn resolve<'a>(&'a self, mut value: &'a Value) -> std::result::Result<&'a Value, String> {
+        for _ in 0..MAX_REFERENCE_CHAIN {
+            let Some(reference) = value.get("$ref").and_then(Value::as_str) else { return Ok(value) };
+            value = match reference.strip_prefix('#') {
+                Some(pointer) => {
+                    self.root.pointer(pointer).or_else(|| self.root.pointer(&percent_decode(pointer)))
+                }
+                None if is_remote(reference) => {
+                    return Err(format!("the $ref {reference} is remote, and is never fetched"));
+                }
+                None => None,
+            }
+            .ok_or_else(|| format!("the $ref {reference} leads nowhere"))?;
+        }
+        Err("a $ref leads only to itself".to_owned())
+    }
+
+    /// The same, with nothing for a `$ref` that cannot be followed.
+    pub fn follow<'a>(&'a self, value: &'a Value) -> &'a Value {
+        self.resolve(value).unwrap_or(&Value::Null)
+    }
+}
+
+fn is_remote(reference: &str) -> bool {
+    reference.starts_with("//") || reference.split(['/', '#']).next().is_some_and(|first| first.contains(':'))
+}
+
+struct Files {
+    paths: Vec<PathBuf>,
+}
+
+impl Files {
+    fn rewrite(&mut self, value: &mut Value, file: usize) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| self.rewrite(item, file)),
+            Value::Object(members) => {
+                if let Some(Value::String(reference)) = members.get_mut("$ref") {
+                    let (name, pointer) = reference.split_once('#').unwrap_or((reference, ""));
+                    match self.index(name, file) {
+                        Some(0) => *reference = format!("#{pointer}"),
+                        Some(index) => *reference = format!("#/{FILES_KEY}/{index}{pointer}"),
+                        None => {}
+                    }
+                }
+                members.values_mut().for_each(|member| self.rewrite(member, file));
+            }
+            _ => {}
+        }
+    }
+
+    fn index(&mut self, name: &str, from: usize) -> Option<usize> {
+        if name.is_empty() {
+            return Some(from);
+        }
+        let is_description =
+            Path::new(name).extension().is_some_and(|end| end == "json" || end == "yaml" || end == "yml");
+        if is_remote(name) || name.starts_with('/') || !is_description {
+            return None;
+        }
+        let path = self.paths[from]
+            .parent()?
+            .join(percent_decode(name))
+            .canonicalize()
+            .ok()
+            .filter(|path| path.is_file())?;
+        if !self.paths.contains(&path) && self.paths.len() < MAX_FILES {
+            self.paths.push(path.clone());
+        }
+        self.paths.iter().position(|known| *known == path)
+    }
+}
+
+fn parse_file(path: &Path) -> Result<Value> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .to("read", path)?;
+    let parsed = if bytes.len() as u64 > MAX_BYTES {
+        Err(format!("it is over {} MiB", MAX_BYTES >> 20))
+    } else {
+        parse(&decode(&bytes))
+    };
+    parsed.map_err(|problem| Error::Usage(format!("{} is not valid JSON or YAML: {problem}", path.display())))
+}
+
+/// Windows tools save UTF-16, or a byte order mark, or Latin-1.
+fn decode(bytes: &[u8]) -> String {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => std::str::from_utf8(rest)
+            .map_or_else(|_| rest.iter().copied().map(char::from).collect(), str::to_owned),
+    }
+}
+
+fn parse(text: &str) -> std::result::Result<Value, String> {
+    if text.trim().is_empty() {
+        return Err("it is empty".to_owned());
+    }
+    // With a comment before it, it is still meant as JSON, and JSON's error is the one that helps.
+    let is_json = ["{", "[", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start));
+    let as_json = is_json.then(|| serde_json::from_str(text));
+    let as_yaml = || {
+        let mut open = 0;
+        for byte in text.bytes() {
+            open = (open + i64::from(b"[{".contains(&byte)) - i64::from(b"]}".contains(&byte))).max(0);
+            if open > MAX_OPEN_BRACKETS {
+                return Err("it is nested more than 128 deep".to_owned());
+            }
+        }
+        yaml_serde::from_str(text).map(|Yaml(value)| value).map_err(|cause| {
+            // The library's text leaves out a place at the very start.
+            let is_at_start = cause.location().is_some_and(|place| place.index() == 0);
+            format!("{cause}{}", if is_at_start { " at line 1 column 1" } else { "" })
+        })
+    };
+    match as_json {
+        Some(parsed) => parsed.or_else(|cause| as_yaml().map_err(|_| cause.to_string())),
+        None => as_yaml(),
+    }
+}
+
+/// YAML as descriptions use it: with merges, with numbers as keys, and with limits past 64 bits.
+struct Yaml(Value);
+
+impl<'de> Deserialize<'de> for Yaml {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> std::result::Result<Self, D::Error> {
+        source.deserialize_any(YamlVisitor).map(Self)
+    }
+}
+
+struct YamlVisitor;
+
+macro_rules! scalars {
+    ($($method:ident: $kind:ty $(as $wider:ty)?),*) => {$(
+        fn $method<E: de::Error>(self, scalar: $kind) -> std::result::Result<Value, E> {
+            Ok(Value::from(scalar $(as $wider)?))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for YamlVisitor {
+    type Value = Value;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a value without a tag")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str, visit_i128: i128 as f64, visit_u128: u128 as f64);
+
+    fn visit_unit<E: de::Error>(self) -> std::result::Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E: de::Error>(self) -> std::result::Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Value, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .map(|item| item.map(|Yaml(value)| value))
+            .collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> std::result::Result<Value, A::Error> {
+        let mut members = Map::new();
+        while let Some((Yaml(key), Yaml(value))) = entries.next_entry()? {
+            if key != "<<" {
+                members.insert(plain(&key), value);
+                continue;
+            }
+            let bases = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+            for (key, value) in bases.iter().filter_map(Value::as_object).flatten() {
+                members.entry(key).or_insert_with(|| value.clone());
+            }
+        }
+        Ok(members.into())
+    }
+}

@@ -1,0 +1,5 @@
+//! Reads an OpenAPI or Swagger description.
+
+pub mod description;
+pub mod document;
+pub mod schema;

@@ -1,0 +1,7 @@
+//! A service's input, and its form on the wire.
+
+pub mod credentials;
+pub mod sequence;
+pub mod wire;
+
+pub use sequence::{Link, Request, Sequence};

@@ -1,0 +1,124 @@
+//! The writes that a service has taken since it started, as one sequence whose links say which
+//! request made each object. With it, a failure on a leftover object gets the requests that made it.
+
+use std::collections::HashMap;
+
+use super::client::Reply;
+use crate::request::sequence::{LOCATION, Link, Request, Sequence, UNIQUE, child, plain, replace_text, walk};
+
+/// Past either, the journal starts anew.
+const MAX_REQUESTS: usize = 20_000;
+const MAX_BYTES: usize = 8 << 20;
+const MAX_NAMES_PER_REPLY: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Journal {
+    pub writes: Sequence,
+    /// From a collection's path and a value in the reply to a POST there, to that request and the value's place.
+    makers: HashMap<(String, String), (usize, String)>,
+    bytes: usize,
+    runs: usize,
+}
+
+impl Journal {
+    /// Adds a run, given its requests as they were sent, with linked values filled in.
+    pub fn record(&mut self, sent: &[Request], replies: &[Reply]) {
+        if self.writes.requests.len() > MAX_REQUESTS || self.bytes > MAX_BYTES {
+            *self = Self::default();
+        }
+        self.runs += 1;
+        let mut moved = vec![None; sent.len()];
+        for (index, (request, reply)) in sent.iter().zip(replies).enumerate() {
+            // A request that failed may have changed something first.
+            if !request.is_write() || (400..500).contains(&reply.status) {
+                continue;
+            }
+            let mut kept = request.clone();
+            kept.links.retain_mut(|link| moved[link.reply].map(|reply| link.reply = reply).is_some());
+            self.link_leftovers(&mut kept, request);
+            // Names that differed between two runs must still differ in one.
+            replace_text(&mut kept.values, UNIQUE, &format!("{UNIQUE}{}", self.runs));
+            moved[index] = Some(self.writes.requests.len());
+            if request.method == "POST" && reply.is_success() {
+                self.note_maker(request, reply);
+            }
+            self.bytes += kept.values.to_string().len() + kept.path.len();
+            self.writes.requests.push(kept);
+        }
+    }
+
+    fn note_maker(&mut self, request: &Request, reply: &Reply) {
+        let mut places = vec![LOCATION.to_owned()];
+        if let Some(body) = reply.json() {
+            walk(body, "", &mut |pointer, _| places.push(pointer.to_owned()));
+        }
+        let is_name = |place: &&String| {
+            let place = place.to_ascii_lowercase();
+            ["id", "key", "slug", "name", LOCATION].iter().any(|end| place.ends_with(end))
+                && place.matches('/').count() <= 2
+        };
+        let collection = request.fill(&request.path).trim_end_matches('/').to_owned();
+        for place in places.iter().filter(is_name).take(MAX_NAMES_PER_REPLY) {
+            let is_own = place.matches('/').count() < 2 && !place.contains('_') && !place.ends_with("Id");
+            if let Some(value) = reply.value(place) {
+                let (key, maker) =
+                    ((collection.clone(), plain(&value)), (self.writes.requests.len(), place.clone()));
+                // `owner_id` may equal the id of an earlier object, and must not take its place.
+                if is_own || !self.makers.contains_key(&key) {
+                    self.makers.insert(key, maker);
+                }
+            }
+        }
+    }
+
+    /// Links the path parameters that named an object of the journal. Those with a link keep it.
+    fn link_leftovers(&self, request: &mut Request, sent: &Request) {
+        for (name, value) in sent.values["path"].as_object().into_iter().flatten() {
+            let Some((collection, _)) = sent.path.split_once(&format!("/{{{name}}}")) else { continue };
+            let slot = child("/path", name);
+            if let Some((maker, place)) = self.makers.get(&(sent.fill(collection), plain(value)))
+                && !request.is_linked(&slot)
+            {
+                request.link(Link::new(&slot, *maker, place));
+            }
+        }
+    }
+
+    /// `sequence`, after the writes that made and changed the leftover objects that it used.
+    pub fn standalone(&self, sequence: &Sequence, sent: &[Request]) -> Sequence {
+        let own = self.writes.requests.len();
+        let mut tail = sequence.requests[..sent.len()].to_vec();
+        let mut is_needed = vec![false; own];
+        for (request, sent) in tail.iter_mut().zip(sent) {
+            // What a read returned may be a leftover too.
+            let (read, made) = request
+                .links
+                .drain(..)
+                .partition::<Vec<_>, _>(|link| !sequence.requests[link.reply].is_write());
+            let shifted = |link: Link| Link { reply: link.reply + own, ..link };
+            request.links.extend(made.into_iter().map(shifted));
+            self.link_leftovers(request, sent);
+            let unreplaced: Vec<_> = read.into_iter().filter(|link| !request.is_linked(&link.to)).collect();
+            request.links.extend(unreplaced.into_iter().map(shifted));
+            request
+                .links
+                .iter()
+                .filter(|link| link.reply < own)
+                .for_each(|link| is_needed[link.reply] = true);
+        }
+        if !is_needed.contains(&true) {
+            return Sequence::new(sequence.requests[..sent.len()].to_vec());
+        }
+        let writes = &self.writes.requests;
+        for index in 0..own {
+            is_needed[index] |= writes[index].links.iter().any(|link| is_needed[link.reply]);
+        }
+        for index in (0..own).rev() {
+            if is_needed[index] {
+                writes[index].links.iter().for_each(|link| is_needed[link.reply] = true);
+            }
+        }
+        let order: Vec<_> = (0..own + tail.len()).filter(|&index| index >= own || is_needed[index]).collect();
+        Sequence::new([writes.clone(), tail].concat()).select(&order)
+    }
+}

@@ -1,0 +1,196 @@
+//! An HTTP service as a target. It never exits, so an input is a [`Sequence`] of requests, and a
+//! failure is a [`Fault`] in a reply.
+//!
+//! The search and triage share one [`Service`] and take turns, a sequence at a time, so neither sees
+//! the other's coverage or tracebacks.
+
+mod address;
+mod agents;
+mod client;
+mod connection;
+mod contract;
+mod fault;
+mod journal;
+pub mod lcov;
+pub mod python;
+mod started;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use cgfuzz_base::Cancel;
+use cgfuzz_base::error::Result;
+use cgfuzz_base::locking::lock;
+use cgfuzz_base::secrets::{self, Secrets};
+use cgfuzz_runner::session::Limits;
+pub use client::Reply;
+use connection::Connection;
+pub use fault::{Fault, Symptom};
+use serde::{Deserialize, Serialize};
+
+use crate::request::Sequence;
+use crate::request::credentials::Credential;
+
+/// A service as the user named it. This is what a crash record stores to reach it again.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ServiceSpec {
+    pub url: String,
+    /// A shell command that runs the service in the foreground.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage_host: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_agent: bool,
+    /// Python packages to measure, besides the code below the working directory.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub instrument: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<Credential>,
+    /// Requests a second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<f64>,
+    /// The description that replies must keep to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check_against: Option<PathBuf>,
+    /// Never stored: no file can give this consent.
+    #[serde(skip)]
+    pub allow_remote: bool,
+}
+
+impl ServiceSpec {
+    /// Whether a failure comes with its traceback.
+    pub fn sees_stacks(&self) -> bool {
+        self.start.is_some() || self.coverage_host.is_some()
+    }
+
+    /// The parts that may have a secret written in them.
+    pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let credentials = self.credentials.iter_mut().map(|credential| &mut credential.value);
+        std::iter::once(&mut self.url).chain(&mut self.start).chain(credentials)
+    }
+
+    /// Puts references in the place of secrets. [`Service::open`] fills them in again.
+    pub fn conceal(&mut self, secrets: &Secrets) {
+        self.texts_mut().for_each(|text| *text = secrets.conceal(text));
+    }
+}
+
+/// How to run a sequence.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Asked<'a> {
+    /// For one request.
+    pub timeout: Duration,
+    /// Restart the service first, if cgfuzz started it.
+    pub is_fresh: bool,
+    pub logs_comparisons: bool,
+    /// If the run has no fault, later runs may leave its lines out, which spares the agent most of its work.
+    pub settles_lines: bool,
+    /// Whether to build [`Run::case`] for a fault, which takes time.
+    pub wants_case: &'a dyn Fn(&Fault) -> bool,
+}
+
+impl Asked<'_> {
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            timeout,
+            is_fresh: false,
+            logs_comparisons: false,
+            settles_lines: false,
+            wants_case: &|_| false,
+        }
+    }
+}
+
+/// What a sequence did. It ends at a fault, or at a link to a value that no reply has.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Run {
+    pub replies: Vec<Reply>,
+    pub fault: Option<Fault>,
+    /// The writes that the service had taken before, and the failing requests made to stand alone.
+    pub case: Option<(Sequence, Sequence)>,
+    /// The lines that were hit, and how many there are, as indices in [`Service::lines`].
+    pub lines: Vec<u32>,
+    pub lines_known: usize,
+    pub comparisons: Vec<(String, String)>,
+    /// What [`sequence::UNIQUE`] stood for.
+    pub unique: String,
+    pub requests: u64,
+    pub elapsed: Duration,
+}
+
+struct Shared {
+    spec: ServiceSpec,
+    /// Held while waiting for the connection, so that the search cannot take every turn.
+    queue: Mutex<()>,
+    connection: Mutex<Connection>,
+}
+
+#[derive(Clone)]
+pub struct Service(Arc<Shared>);
+
+impl fmt::Debug for Service {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Service").field(&self.0.spec.url).finish()
+    }
+}
+
+impl Service {
+    /// Starts the service if the spec says how, and checks that it and its agent answer.
+    pub fn open(spec: &ServiceSpec, limits: &Limits) -> Result<Self> {
+        let mut spec = spec.clone();
+        for text in spec.texts_mut() {
+            *text = secrets::reveal(text)?;
+            secrets::learn_command(text);
+        }
+        let connection = Mutex::new(Connection::open(&spec, limits)?);
+        spec.conceal(&secrets::known());
+        Ok(Self(Arc::new(Shared { spec, queue: Mutex::default(), connection })))
+    }
+
+    /// The spec, free of secrets.
+    pub fn spec(&self) -> &ServiceSpec {
+        &self.0.spec
+    }
+
+    pub fn can_restart(&self) -> bool {
+        self.0.spec.start.is_some()
+    }
+
+    fn turn(&self) -> MutexGuard<'_, Connection> {
+        let _next = lock(&self.0.queue);
+        lock(&self.0.connection)
+    }
+
+    pub fn run(&self, sequence: &Sequence, asked: &Asked, cancel: &Cancel) -> Result<Run> {
+        self.turn().run(sequence, asked, cancel)
+    }
+
+    /// Makes runs report every line again, for a new search.
+    pub fn unsettle_lines(&self) {
+        self.turn().agents.unsettle();
+    }
+
+    pub fn has_lines(&self) -> bool {
+        self.turn().agents.is_connected()
+    }
+
+    pub fn has_comparisons(&self) -> bool {
+        self.turn().agents.has_ours()
+    }
+
+    pub fn lines(&self) -> lcov::Lines {
+        self.turn().agents.lines.clone()
+    }
+
+    /// How long a restart takes.
+    pub fn restart_time(&self) -> Duration {
+        if self.can_restart() { self.turn().startup_time } else { Duration::ZERO }
+    }
+}

@@ -1,0 +1,99 @@
+//! Compiles the C runtime, so that the binary carries it and needs no compiler to run a target.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The target's side of the batch protocol, which every program has.
+const PROTOCOL: &[&str] = &["protocol/channel", "protocol/child", "protocol/coverage", "protocol/scan"];
+/// What runs inside a target, whether it is linked in or preloaded.
+const IN_TARGET: &[&str] = &[
+    "target/compare",
+    "target/crash",
+    "target/edges",
+    "target/leaks",
+    "target/memory",
+    "target/mutate",
+    "target/options",
+    "target/server",
+    "target/undefined",
+];
+const PRELOAD: &[&str] = &[
+    "preload/preload",
+    "preload/afl_loop",
+    "preload/elf",
+    "preload/patch",
+    "preload/takeover",
+    "preload/guest",
+];
+const KEEPER: &[&str] = &["keeper/keeper", "keeper/afl", "keeper/spawn"];
+
+const SHARED: &[&str] = &["-shared", "-ldl", "-pthread", "-Wl,-z,now"];
+const PRELOADED: &[&str] = &["-Wl,-Bsymbolic-functions"];
+/// AFL's fork server pays in every child for each mapping and each destructor of a library, and of
+/// those that it needs. With its own unwinder, the lean library cannot also intercept the program's.
+const LEAN: &[&str] = &["-static-libgcc", "-nostartfiles", "-Wl,-z,norelro"];
+const FEWER_MAPPINGS: &str = "-Wl,-z,noseparate-code";
+
+fn run(command: &mut Command) {
+    let status = command.status().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(status.success(), "{command:?} failed");
+}
+
+struct Toolchain {
+    compiler: PathBuf,
+    out: PathBuf,
+    compiled: Vec<String>,
+}
+
+impl Toolchain {
+    fn object(&mut self, name: &str) -> PathBuf {
+        let object = self.out.join(format!("{}.o", name.rsplit('/').next().unwrap_or(name)));
+        if !self.compiled.iter().any(|done| done == name) {
+            // Not the user's CFLAGS: a sanitizer or coverage flag there would instrument the runtime.
+            run(Command::new(&self.compiler)
+                .args(["-std=gnu11", "-O2", "-fPIC", "-Wall", "-Wextra", "-U_FORTIFY_SOURCE"])
+                .args(["-fno-omit-frame-pointer", "-fasynchronous-unwind-tables", "-Iruntime/protocol", "-c"])
+                .args(env::var_os("CGFUZZ_DENY_WARNINGS").map(|_| "-Werror"))
+                .arg(Path::new("runtime").join(format!("{name}.c")))
+                .arg("-o")
+                .arg(&object));
+            self.compiled.push(name.to_owned());
+        }
+        object
+    }
+
+    fn linker_takes(&self, flag: &str) -> bool {
+        let mut probe = Command::new(&self.compiler);
+        probe.args(["-shared", "-x", "c", "/dev/null", flag, "-o"]).arg(self.out.join("probe.so"));
+        probe.output().is_ok_and(|linked| linked.status.success())
+    }
+
+    fn link(&mut self, output: &str, sources: &[&[&str]], flags: &[&str]) {
+        let objects: Vec<_> = sources.concat().iter().map(|name| self.object(name)).collect();
+        run(Command::new(&self.compiler).args(objects).args(flags).arg("-o").arg(self.out.join(output)));
+    }
+}
+
+fn main() {
+    println!("cargo::rerun-if-changed=runtime");
+    println!("cargo::rerun-if-env-changed=CGFUZZ_DENY_WARNINGS");
+    let build = cc::Build::new();
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let mut tools = Toolchain { compiler: build.get_compiler().path().to_owned(), out, compiled: Vec::new() };
+
+    tools.link("cgfuzz-runtime.o", &[PROTOCOL, IN_TARGET, &["target/linked"]], &["-r", "-nostdlib"]);
+    tools.link(
+        "cgfuzz-preload.so",
+        &[PROTOCOL, IN_TARGET, PRELOAD, &["preload/panics"]],
+        &[SHARED, PRELOADED].concat(),
+    );
+    let mut lean = [SHARED, PRELOADED, LEAN].concat();
+    lean.extend(tools.linker_takes(FEWER_MAPPINGS).then_some(FEWER_MAPPINGS));
+    tools.link("cgfuzz-preload-lean.so", &[PROTOCOL, IN_TARGET, PRELOAD], &lean);
+    tools.link("cgfuzz-keeper", &[KEEPER, PROTOCOL], &[]);
+    tools.link("cgfuzz-breakpoints.so", &[&["breakpoints/breakpoints"]], SHARED);
+    tools.object("target/wrappers");
+    let standalone = tools.object("target/standalone");
+    run(build.get_archiver().arg("crsD").arg(tools.out.join("cgfuzz-main.a")).arg(standalone));
+}

@@ -1,0 +1,174 @@
+//! Compiles C and C++ sources into a target: sanitizers, edge counters and the runtime.
+
+mod arguments;
+mod cached;
+mod ccache;
+mod compiler;
+mod fingerprint;
+mod instrument;
+mod keep_alive;
+mod staged;
+pub mod wrapper;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Output;
+
+pub(crate) use cached::build_cached;
+use cgfuzz_base::error::{Context, Error, Result};
+pub use compiler::{Compiler, Language};
+pub(crate) use instrument::omits_sanitizer;
+pub use instrument::{Instrumentation, Sanitizers};
+use staged::Staged;
+
+/// The most of a compiler's output that an error repeats; the first errors are the ones that matter.
+const SHOWN_OUTPUT: usize = 16 << 10;
+
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Build {
+    pub sources: Vec<PathBuf>,
+    pub instrumentation: Instrumentation,
+    /// The user's own compiler and linker flags, which come last and so win.
+    pub flags: Vec<OsString>,
+}
+
+impl Build {
+    pub fn new(sources: Vec<PathBuf>) -> Self {
+        Self { sources, ..Self::default() }
+    }
+
+    /// The compiler that links: the C++ one as soon as one source is C++.
+    pub fn compiler(&self) -> Result<Compiler> {
+        let has_cxx = self.sources.iter().any(|source| Language::of(source) == Some(Language::Cxx));
+        Compiler::find(if has_cxx { Language::Cxx } else { Language::C })
+    }
+
+    /// Builds `output`, and returns the compiler's warnings.
+    pub fn run(&self, output: &Path) -> Result<String> {
+        Ok(self.compile(output)?.stderr)
+    }
+
+    fn compile(&self, output: &Path) -> Result<Printed> {
+        self.check_paths(output)?;
+        let linker = self.compiler()?;
+        let objects = tempfile::tempdir().to("make a folder in", std::env::temp_dir())?;
+        let mut warnings = String::new();
+        let mut link = self.compile_flags(&linker)?;
+        link.extend(self.instrumentation.link_flags_before()?);
+        for (number, source) in self.sources.iter().enumerate() {
+            if linker.language() == Language::Cxx && Language::of(source) == Some(Language::C) {
+                let object = self.object_path(objects.path(), output, source, number);
+                warnings += &self.compile_c(source, &object)?.stderr;
+                link.push(object.into());
+            } else {
+                link.push(source.into());
+            }
+        }
+        link.extend_from_slice(&self.flags);
+        link.extend(self.instrumentation.link_flags_after(&linker)?);
+        link.extend(["-o".into(), output.into()]);
+        let printed = self.execute(&linker, &link).map_err(explain_missing_entry)?;
+        Ok(Printed { stderr: warnings + &printed.stderr, ..printed })
+    }
+
+    /// The text of all sources, those among the flags too. `None` if the preprocessor fails.
+    fn preprocessed(&self) -> Result<Option<Vec<u8>>> {
+        let compiler = self.compiler()?;
+        let mut command = compiler.command();
+        command.args(self.compile_flags(&compiler)?).args(&self.sources).args(&self.flags).arg("-E");
+        let finished = command.output().to("run the compiler", command.get_program())?;
+        Ok(finished.status.success().then_some(finished.stdout))
+    }
+
+    fn check_paths(&self, output: &Path) -> Result<()> {
+        let written = output.canonicalize().ok();
+        for source in &self.sources {
+            if Some(source.canonicalize().to("read the source file", source)?) == written {
+                return Err(Error::Usage(format!("-o {} would overwrite a source file", output.display())));
+            }
+        }
+        // `-o parser.c harness.c` is a slip that forgot the program's name.
+        if Language::of(output).is_some() && output.exists() {
+            return Err(Error::Usage(format!("-o {} would overwrite a source file", output.display())));
+        }
+        match output.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+            Some(folder) => std::fs::create_dir_all(folder).to("create", folder),
+            None => Ok(()),
+        }
+    }
+
+    fn compile_flags(&self, compiler: &Compiler) -> Result<Vec<OsString>> {
+        // gcov's lines only match the source when nothing is optimized away.
+        let level = if self.instrumentation.lines { "-O0" } else { "-O2" };
+        Ok([vec![level.into()], self.instrumentation.compile_flags(compiler)?].concat())
+    }
+
+    /// gcov's notes land beside the object, so with them the object goes beside the program.
+    fn object_path(&self, scratch: &Path, output: &Path, source: &Path, number: usize) -> PathBuf {
+        let mut path =
+            if self.instrumentation.lines { output.into() } else { scratch.join("c").into_os_string() };
+        path.push(format!("-{number}-"));
+        path.push(source.file_stem().unwrap_or_default());
+        path.push(".o");
+        path.into()
+    }
+
+    /// Compiles one C source of a C++ program, without the flags that are for C++ or the linker.
+    fn compile_c(&self, source: &Path, object: &Path) -> Result<Printed> {
+        let applies = |flag: &&OsString| {
+            let text = flag.to_string_lossy();
+            let is_input = [".a", ".o", ".so"].iter().any(|suffix| text.ends_with(suffix));
+            !(is_input || text.starts_with("-std=") && text.contains("++"))
+        };
+        let compiler = Compiler::find(Language::C)?;
+        let mut words = self.compile_flags(&compiler)?;
+        words.extend(self.flags.iter().filter(applies).cloned());
+        words.extend(["-c".into(), source.into(), "-o".into(), object.into()]);
+        self.execute(&compiler, &words)
+    }
+
+    fn execute(&self, compiler: &Compiler, words: &[OsString]) -> Result<Printed> {
+        let run = |words: &[OsString]| {
+            let mut command = compiler.command();
+            command.args(words).output().to("run the compiler", command.get_program())
+        };
+        let finished = match staged::prepare(compiler, &self.instrumentation.sanitizers, words)? {
+            Staged::NotNeeded => run(words)?,
+            Staged::Failed(first) => first,
+            Staged::Ready(second) => {
+                let finished = run(&second.words)?;
+                Output { stderr: [second.warnings.as_slice(), &finished.stderr].concat(), ..finished }
+            }
+        };
+        let mut stderr = String::from_utf8_lossy(&finished.stderr).into_owned();
+        stderr.truncate(stderr.floor_char_boundary(SHOWN_OUTPUT));
+        if finished.status.success() {
+            return Ok(Printed { stdout: String::from_utf8_lossy(&finished.stdout).into_owned(), stderr });
+        }
+        let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+        let command = format!("{compiler} {}", words.join(" "));
+        Err(Error::Compile { command, output: stderr.trim_end().to_owned() })
+    }
+}
+
+/// What a compiler that succeeded has printed.
+struct Printed {
+    stdout: String,
+    stderr: String,
+}
+
+fn explain_missing_entry(error: Error) -> Error {
+    match error {
+        Error::Compile { output, .. }
+            if output.contains("undefined") && output.contains("LLVMFuzzerTestOneInput") =>
+        {
+            Error::Usage(
+                "the sources define neither `main` nor `int LLVMFuzzerTestOneInput(const uint8_t *data, \
+                 size_t size)`; add one (in C++, declare the harness extern \"C\")"
+                    .to_owned(),
+            )
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,29 @@
+//! Detects, builds and runs a fuzz target, and returns typed outcomes.
+//!
+//! A [`Spec`] says what the user named, a [`Target`] what that turned out to be, and a [`Session`]
+//! runs it on batches of inputs in another process. What a target does wrong is a [`Failure`], which
+//! is data; an [`Error`] means that it could not be run at all.
+//!
+//! This crate serves the `cgfuzz` binaries. Its items are hidden from the documentation because
+//! they change with those binaries; the stable interface is the command line and its JSON.
+
+#[doc(hidden)]
+pub mod breakpoints;
+#[doc(hidden)]
+pub mod build;
+mod cache;
+#[doc(hidden)]
+pub mod gcov;
+mod open;
+mod protocol;
+#[doc(hidden)]
+pub mod remembered;
+#[doc(hidden)]
+pub mod session;
+#[doc(hidden)]
+pub mod target;
+
+#[doc(hidden)]
+pub use session::{Failure, Fate, Limits, Session};
+#[doc(hidden)]
+pub use target::{Delivery, Spec, Target};

@@ -1,0 +1,122 @@
+//! From what the user named to a target: a source file is built, and a Python file is loaded once.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cgfuzz_base::error::{Context, Error, Result};
+
+use crate::build::{Build, Language, Sanitizers, build_cached};
+use crate::session::{Limits, Purpose, Session};
+use crate::target::python::{self, Extensions, Interpreter, Ledger, Mode, Python};
+use crate::target::{Image, Kind, Spec, Target, Traits, unusable};
+
+/// The user's own limits apply from the first real session on.
+const INSPECTION_TIMEOUT: Duration = Duration::from_secs(1);
+const INSPECTION_MEMORY: u64 = 16 << 30;
+
+impl Target {
+    /// Looks at the target, and builds it if it is a source file. `on_build` is told before a compile.
+    pub fn open(spec: &Spec, on_build: &mut dyn FnMut(&str)) -> Result<Self> {
+        let mut spec = spec.clone();
+        for words in [&mut spec.args, &mut spec.flags] {
+            // A record holds a reference in the place of each secret.
+            *words = words.iter().map(|word| cgfuzz_base::secrets::reveal(word)).collect::<Result<_>>()?;
+            cgfuzz_base::secrets::learn_arguments(words);
+        }
+        if let Some((file, function)) = python::split_function(&spec.path) {
+            (spec.path, spec.python.function) = (file, Some(function));
+        }
+        let (spec, path) = (&spec, &spec.path);
+        let metadata = match fs::metadata(path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Err(Error::Missing(path.clone())),
+            found => found.to("read", path)?,
+        };
+        if !metadata.is_file() {
+            return Err(unusable(path, "is not a file; give --target a source file or a program"));
+        }
+        let absolute = std::path::absolute(path).to("find", path)?;
+        let mut target = if python::recognises(path) {
+            Self::from_python(spec, absolute)?
+        } else if !spec.python.is_empty() {
+            return Err(unusable(
+                path,
+                "is not Python; drop --python, --instrument, --no-instrument and --expect",
+            ));
+        } else if Language::of(path).is_some() {
+            Self::from_source(spec, absolute, on_build)?
+        } else if spec.sanitize.is_some() || !spec.flags.is_empty() || spec.coverage {
+            return Err(unusable(
+                path,
+                "is already built; --sanitize, --cflags and --coverage are for a source file",
+            ));
+        } else {
+            Self::from_program(spec, absolute)?
+        };
+        target.settle_delivery()?;
+        Ok(target)
+    }
+
+    fn from_source(spec: &Spec, source: PathBuf, on_build: &mut dyn FnMut(&str)) -> Result<Self> {
+        let mut build = Build::new(vec![source]);
+        build.instrumentation.sanitizers = spec.sanitize.clone().unwrap_or_default();
+        build.instrumentation.lines = spec.coverage;
+        build.flags = spec.flags.iter().map(Into::into).collect();
+        let target = Self::from_program(spec, build_cached(&build, on_build)?)?;
+        Ok(Self { built_with: Some(build.compiler()?.to_string()), ..target })
+    }
+
+    /// Loads the file once, to learn its entry and its C extensions. What fails here is no finding.
+    fn from_python(spec: &Spec, file: PathBuf) -> Result<Self> {
+        if spec.sanitize.is_some() || !spec.flags.is_empty() || spec.coverage {
+            return Err(unusable(
+                &spec.path,
+                "is Python; --sanitize, --cflags and --coverage are for C and C++",
+            ));
+        }
+        let mut spec = spec.clone();
+        let interpreter = Interpreter::choose(&mut spec.python)?;
+        let ledger = Arc::new(Ledger::new().to("make shared memory for", &spec.path)?);
+        let mut python = Python {
+            interpreter,
+            mode: Mode::Inspect,
+            ledger,
+            extensions: Extensions::default(),
+            entry: String::new(),
+        };
+        let mut target = Self {
+            spec,
+            kind: Kind::Python,
+            image: Image::open(&file).to("read", &file)?.0,
+            program: file,
+            is_harness: false,
+            sanitizers: Sanitizers::none(),
+            libraries: Vec::new(),
+            gcov: None,
+            breakpoints: None,
+            built_with: None,
+            setting: None,
+            python: None,
+            traits: Traits { has_edges: true, survives_reports: true, ..Traits::default() },
+        };
+        let limits = Limits::new(INSPECTION_TIMEOUT, INSPECTION_MEMORY);
+        loop {
+            target.python = Some(python.clone());
+            let started = Session::start(&target, limits.clone(), Purpose::Triage).map(drop);
+            // The runner stops short of each extension that it meets for the first time.
+            let libraries = python.ledger.libraries();
+            if libraries.len() == target.libraries.len() || started.is_ok() {
+                started?;
+                break;
+            }
+            python.extensions = Extensions::examine(&libraries)?;
+            (target.libraries, target.sanitizers) = (libraries, python.extensions.sanitizers());
+        }
+        (python.entry, python.mode) = (python.ledger.entry(), Mode::Branches);
+        target.is_harness = !python.entry.is_empty();
+        target.python = Some(python);
+        Ok(target)
+    }
+}

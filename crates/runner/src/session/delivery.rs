@@ -1,0 +1,53 @@
+//! Finds out how a `main` wants its input, by trying stdin, a file and an argument.
+
+use cgfuzz_base::error::Result;
+
+use super::{Limits, Observation, Purpose, Session};
+use crate::target::{Delivery, Kind, Target};
+
+const PROBES: [&[u8]; 4] =
+    [b"a", b"0 12,34;-5.6e7\n", b"{\"key\": [true, \"%41+\"]} <a href='/'>\\n</a>", b"\x89\xff\x01"];
+const SEEDS_TRIED: usize = 4;
+
+impl Target {
+    /// Settles the delivery of a `main` for which none was given. Returns false if the program
+    /// reacted to none, which leaves it on stdin.
+    pub fn detect_delivery(&mut self, limits: &Limits, seeds: &[&[u8]]) -> Result<bool> {
+        if self.is_harness || self.spec.input.is_some() {
+            return Ok(true);
+        }
+        let probes: Vec<_> = PROBES.into_iter().chain(seeds.iter().copied().take(SEEDS_TRIED)).collect();
+        // AFL's fork server has its arguments before there is an input.
+        let argument = (self.kind != Kind::Afl).then_some(Delivery::Arg);
+        for delivery in [Delivery::Stdin, Delivery::File].into_iter().chain(argument) {
+            self.spec.input = Some(delivery);
+            if reacts(&mut Session::start(self, limits.clone(), Purpose::Search)?, &probes)? {
+                return Ok(true);
+            }
+        }
+        self.spec.input = Some(Delivery::Stdin);
+        Ok(false)
+    }
+}
+
+fn reacts(session: &mut Session, probes: &[&[u8]]) -> Result<bool> {
+    let timeout = session.limits().timeout;
+    let signs = |seen: &Observation| [seen.trace, seen.comparisons, seen.output];
+    let baseline = session.observe(probes[0], timeout)?;
+    if baseline.has_read {
+        return Ok(true);
+    }
+    for probe in &probes[1..] {
+        let seen = session.observe(probe, timeout)?;
+        let differs = |(one, other): (Option<u64>, Option<u64>)| {
+            one.zip(other).is_some_and(|(one, other)| one != other)
+        };
+        if seen.has_read
+            || seen.ending != baseline.ending
+            || signs(&seen).into_iter().zip(signs(&baseline)).any(differs)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,118 @@
+//! Tells a failure of the machine or of cgfuzz's runtime from one of the input. The first is an error.
+
+use cgfuzz_base::error::{Error, Result};
+
+use super::memory::Word;
+use super::process::Process;
+use super::watchdog::Ending;
+use super::{Failure, Fate, Request, Session};
+use crate::protocol;
+
+const FEWER_PROCESSES: &str = "raise the limit on processes (`ulimit -u`), or use fewer --workers";
+const MORE_SPACE: &str = "free some space, or set TMPDIR to a folder that has some";
+/// What to do about each cause, by the C library's words for it.
+const FIXES: [(&str, &str); 6] = [
+    ("Resource temporarily unavailable", FEWER_PROCESSES),
+    ("No space left on device", MORE_SPACE),
+    ("Disk quota exceeded", MORE_SPACE),
+    ("File too large", "raise `ulimit -f`"),
+    ("Too many open files", "raise `ulimit -n`"),
+    ("Cannot allocate memory", "free some memory, or use fewer --workers"),
+];
+
+/// The last thing that the runtime said about a failure of its own, with the fix.
+pub(super) fn runtime_complaint(output: &str) -> Option<String> {
+    let complaint = output.lines().rev().find_map(|line| line.strip_prefix("cgfuzz runtime: "))?;
+    Some(match FIXES.iter().find(|(cause, _)| complaint.ends_with(cause)) {
+        Some((_, fix)) => format!("{complaint}; {fix}"),
+        None => complaint.to_owned(),
+    })
+}
+
+impl Session {
+    pub(super) fn fault(&self, problem: String) -> Error {
+        Error::Runtime { path: self.target.spec.path.clone(), problem }
+    }
+
+    /// A target that cannot write its temporary files takes other paths, and may pass for that alone.
+    pub(super) fn check_scratch_space(&self) -> Result<()> {
+        let Some(folder) = self.scratch.parent() else { return Ok(()) };
+        let Ok(disk) = rustix::fs::statvfs(folder) else { return Ok(()) };
+        if disk.f_blocks > 0 && disk.f_bfree == 0 {
+            return Err(self.fault(format!("{}: No space left on device; {MORE_SPACE}", folder.display())));
+        }
+        Ok(())
+    }
+
+    /// Fails if the request ended because the runtime could not go on.
+    pub(super) fn check_runtime(&self, process: &mut Process) -> Result<()> {
+        let control = self.memory.control();
+        if control.gave_up.get() == protocol::VERSION {
+            process.drain();
+            let complaint = runtime_complaint(&process.output.text());
+            return Err(self.fault(complaint.unwrap_or_else(|| "cgfuzz's runtime failed in it".to_owned())));
+        }
+        Ok(())
+    }
+
+    /// The error, if the process ended because its leak check could not be made.
+    pub(super) fn failed_leak_check(&self, failure: &Failure) -> Option<Error> {
+        let output = if failure.fate == Fate::Reported { &failure.output } else { return None };
+        // LeakSanitizer reads its suppressions only once it has found a leak.
+        let signs =
+            ["Sanitizer: failed to read suppressions file", "Sanitizer: failed to parse suppressions"];
+        if let Some(start) = signs.iter().find_map(|sign| output.find(sign)) {
+            let complaint = output[start..].lines().next().unwrap_or_default();
+            return Some(self.fault(format!("Leak{complaint}; mend that file or its name")));
+        }
+        // A fault while the check reads the heap is the doing of the input that damaged the heap.
+        let has_failed = output.contains("LeakSanitizer has encountered a fatal error")
+            && !output.contains("caught signal");
+        has_failed
+            .then(|| self.fault(format!("the leak check could not start; allow ptrace, set ASAN_OPTIONS=detect_leaks=0, {FEWER_PROCESSES}")))
+    }
+
+    /// Decides who killed or stopped the target's processes. It was the input, if that does the same to a
+    /// new server. Returns that second run.
+    pub(super) fn blame_input(
+        &mut self,
+        fate: Fate,
+        request: &Request,
+        flags: u32,
+    ) -> Result<(Process, Ending)> {
+        // A keeper that was killed has left its folder.
+        let _ = std::fs::remove_dir_all(&self.scratch);
+        self.log.next = self.running_index();
+        if matches!(fate, Fate::Signaled(_) | Fate::TimedOut) {
+            let (process, ending) = self.attempt(request, flags | protocol::STOP_EACH)?;
+            if ending == Ending::Disturbed(fate) {
+                return Ok((process, ending));
+            }
+            self.log.leave();
+        }
+        Err(self.fault(match fate {
+            Fate::TimedOut => "something else stopped its process; run cgfuzz again".to_owned(),
+            Fate::Signaled(_) => format!(
+                "its fork server {fate}, and not by the input; see whether the machine ran out of memory, and run \
+                 cgfuzz again"
+            ),
+            _ => format!("its fork server {fate}; if it could not fork, {FEWER_PROCESSES}"),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_complaint_gets_its_fix() {
+        let output = "noise\ncgfuzz runtime: cannot fork: Resource temporarily unavailable\nmore noise";
+        assert!(
+            runtime_complaint(output)
+                .unwrap()
+                .ends_with("unavailable; raise the limit on processes (`ulimit -u`), or use fewer --workers")
+        );
+        assert_eq!(runtime_complaint("the target quotes cgfuzz runtime: this"), None);
+    }
+}

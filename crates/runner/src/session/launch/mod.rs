@@ -1,0 +1,160 @@
+//! The command line and the environment that start a target in its scratch folder.
+
+mod python;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use cgfuzz_base::error::Result;
+
+use super::sanitizers::SanitizerOptions;
+use super::{Limits, Purpose};
+use crate::cache;
+use crate::protocol::{MAX_EDGES, REPORT_STATUS};
+use crate::target::{Delivery, FILE_PLACEHOLDER, Kind, Target};
+
+pub struct Launch {
+    /// How the keeper runs the program: `exec` if it serves the protocol itself.
+    pub mode: &'static str,
+    pub program: PathBuf,
+    pub argv: Vec<OsString>,
+    pub environment: Vec<(&'static str, OsString)>,
+    /// The index in `argv` of an input that is an argument.
+    pub input_argument: usize,
+}
+
+pub(crate) fn input_file(scratch: &Path) -> PathBuf {
+    scratch.join("input")
+}
+
+impl Launch {
+    pub(super) fn new(
+        target: &Target,
+        limits: &Limits,
+        purpose: Purpose,
+        options: &SanitizerOptions,
+        scratch: &Path,
+    ) -> Result<Self> {
+        let (argv, input_argument) = arguments(target, limits, &input_file(scratch));
+        let is_unassisted = target.kind != Kind::Linked && !target.traits.takes_preload;
+        let mut environment = vec![
+            ("CGFUZZ_SERVE", "1".into()),
+            ("CGFUZZ_INPUT_FILE", input_file(scratch).into()),
+            ("TMPDIR", scratch.join("work").into()),
+            // The user's own coverage files are never touched.
+            ("GCOV_PREFIX", scratch.join("gcov").into()),
+            ("GCOV_PREFIX_STRIP", "0".into()),
+            ("LLVM_PROFILE_FILE", "/dev/null".into()),
+            // Symbols are bound once in the server, not in every child.
+            ("LD_BIND_NOW", "1".into()),
+            ("LIBC_FATAL_STDERR_", "1".into()),
+            // Rust's own backtrace is slow, and needed only where the runtime cannot take one.
+            ("RUST_BACKTRACE", if purpose == Purpose::Triage && is_unassisted { "1" } else { "0" }.into()),
+        ];
+        environment.extend(options.variables.clone());
+        environment.extend((purpose == Purpose::Search).then(|| ("CGFUZZ_SEARCHES", "1".into())));
+        if let Some(folders) = env::var_os("LD_LIBRARY_PATH") {
+            let folders =
+                env::split_paths(&folders).map(|folder| std::path::absolute(&folder).unwrap_or(folder));
+            environment.extend(env::join_paths(folders).ok().map(|joined| ("LD_LIBRARY_PATH", joined)));
+        }
+        if target.traits.takes_preload {
+            environment.extend(preload(target)?);
+        } else {
+            environment.extend(env::var_os("LD_PRELOAD").map(|users| ("CGFUZZ_PRELOAD", users)));
+        }
+        crate::breakpoints::add_to(&mut environment, target)?;
+        if target.kind == Kind::Afl {
+            environment.extend(afl_modes(target));
+        }
+        let mode = match target.kind {
+            Kind::Spawned => "spawn",
+            Kind::Afl => "afl",
+            _ => "exec",
+        };
+        let program = target.image.stand_in().unwrap_or_else(|| target.program.clone());
+        let mut launch = Self { mode, program, argv, environment, input_argument };
+        if let Some(python) = &target.python {
+            python.adapt(&mut launch, &target.spec, purpose)?;
+        }
+        launch.unset(&target.spec.unset_variables);
+        Ok(launch)
+    }
+
+    /// Has the keeper take these variables from the target, except for those that are set here.
+    fn unset(&mut self, names: &[String]) {
+        let is_inherited = |name: &&str| self.environment.iter().all(|(ours, _)| ours != name);
+        let names: Vec<_> = names.iter().map(String::as_str).filter(is_inherited).collect();
+        if !names.is_empty() {
+            self.environment.push(("CGFUZZ_UNSET", names.join("=").into()));
+        }
+    }
+}
+
+fn afl_modes(target: &Target) -> impl Iterator<Item = (&'static str, OsString)> {
+    let modes = [
+        target.traits.is_persistent.then_some("__AFL_PERSISTENT"),
+        target.traits.is_deferred.then_some("__AFL_DEFER_FORKSRV"),
+    ];
+    let modes = modes.into_iter().flatten().map(|name| (name, "1".into()));
+    modes.chain([("AFL_MAP_SIZE", MAX_EDGES.to_string().into())])
+}
+
+/// Makes libFuzzer run one file and leave signals, time and resident memory to cgfuzz.
+fn libfuzzer_flags(limits: &Limits) -> impl Iterator<Item = String> {
+    let signals = ["segv", "bus", "abrt", "ill", "fpe"].map(|signal| format!("-handle_{signal}=0"));
+    signals.into_iter().chain([
+        "-timeout=0".to_owned(),
+        "-rss_limit_mb=0".to_owned(),
+        format!("-malloc_limit_mb={}", limits.memory.div_ceil(1 << 20).min(i32::MAX as u64)),
+        format!("-error_exitcode={REPORT_STATUS}"),
+    ])
+}
+
+fn preload(target: &Target) -> Result<Vec<(&'static str, OsString)>> {
+    let ours = if target.kind == Kind::Afl { cache::LEAN_PRELOAD } else { cache::PRELOAD };
+    let mut libraries = ours.path()?.into_os_string();
+    let users = env::var_os("LD_PRELOAD");
+    if let Some(users) = &users {
+        libraries.extend([OsStr::new(":"), users]);
+    }
+    Ok(users
+        .map(|users| ("CGFUZZ_USER_PRELOAD", users))
+        .into_iter()
+        .chain([("CGFUZZ_PRELOAD", libraries)])
+        .collect())
+}
+
+fn arguments(target: &Target, limits: &Limits, input_file: &Path) -> (Vec<OsString>, usize) {
+    let mut words = target.spec.args.clone();
+    if target.traits.obstacle.is_some() {
+        words.splice(..0, libfuzzer_flags(limits));
+    }
+    let placeholder = words.iter().position(|word| word.contains(FILE_PLACEHOLDER));
+    if placeholder.is_none() && matches!(target.spec.input, Some(Delivery::File | Delivery::Arg)) {
+        words.push(FILE_PLACEHOLDER.to_owned());
+    }
+    let input_argument = placeholder.map_or(words.len(), |index| index + 1);
+    let expand = |word: &String| match word.split_once(FILE_PLACEHOLDER) {
+        Some((before, after)) => {
+            [OsStr::new(before), input_file.as_os_str(), OsStr::new(after)].into_iter().collect()
+        }
+        None => anchor_path(word),
+    };
+    (std::iter::once(target.program.clone().into()).chain(words.iter().map(expand)).collect(), input_argument)
+}
+
+/// The target runs in a scratch folder, so an argument that names a file here, alone or after
+/// `--option=`, gets its absolute path. A bare word that only matches a folder is more likely a
+/// subcommand, and stays.
+fn anchor_path(word: &str) -> OsString {
+    let split = if word.starts_with('-') { word.find('=').map(|at| at + 1) } else { Some(0) };
+    let Some((option, value)) = split.map(|at| word.split_at(at)) else { return word.into() };
+    let path = Path::new(value);
+    let is_path = path.is_file() || path.is_dir() && (value.contains('/') || !option.is_empty());
+    match std::path::absolute(path) {
+        Ok(absolute) if is_path => [OsStr::new(option), absolute.as_os_str()].into_iter().collect(),
+        _ => word.into(),
+    }
+}

@@ -1,0 +1,84 @@
+//! Starts a Python file under cgfuzz's Python runner.
+
+use std::env;
+use std::ffi::OsString;
+
+use cgfuzz_base::error::Result;
+
+use super::Launch;
+use crate::cache;
+use crate::session::Purpose;
+use crate::target::python::{Mode, Python, runtime_folder};
+use crate::target::{FILE_PLACEHOLDER, Spec};
+
+/// Finds the runner without leaving its folder, or the scratch folder, on the target's path.
+const BOOTSTRAP: &str = "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; \
+    from cgfuzz_runtime.main import main; del sys.path[0], sys.argv[:2]; main()";
+
+impl Python {
+    /// Turns the launch of the file, as if it were a program, into that of the runner.
+    pub(super) fn adapt(&self, launch: &mut Launch, spec: &Spec, purpose: Purpose) -> Result<()> {
+        launch.program.clone_from(&self.interpreter.path);
+        let runner = [launch.program.clone().into(), "-c".into(), BOOTSTRAP.into(), runtime_folder()?.into()];
+        launch.argv.splice(..0, runner);
+
+        let mode = match (self.mode, purpose) {
+            (Mode::Inspect, _) => "inspect",
+            (_, Purpose::Triage) => "plain",
+            (Mode::Branches, _) => "branches",
+            (Mode::Lines, _) => "lines",
+        };
+        let is_script = match self.mode {
+            Mode::Inspect => {
+                spec.input.is_some() || spec.args.iter().any(|word| word.contains(FILE_PLACEHOLDER))
+            }
+            _ => self.entry.is_empty(),
+        };
+        let (options, environment) = (&spec.python, &mut launch.environment);
+        environment.retain(|(name, _)| !["CGFUZZ_SERVE", "LD_BIND_NOW"].contains(name));
+        environment.extend([
+            ("CGFUZZ_PYTHON_MODE", mode.into()),
+            ("CGFUZZ_PYTHON_LEDGER", self.ledger.address().into()),
+            ("CGFUZZ_PYTHON_FOLDER", env::current_dir().unwrap_or_default().into()),
+            ("CGFUZZ_PYTHON_FUNCTION", options.function.clone().unwrap_or_default().into()),
+            ("CGFUZZ_PYTHON_IS_SCRIPT", if is_script { "1" } else { "" }.into()),
+            ("CGFUZZ_PYTHON_INSTRUMENT", options.instrument.join(" ").into()),
+            ("CGFUZZ_PYTHON_NO_INSTRUMENT", options.no_instrument.join(" ").into()),
+            ("CGFUZZ_PYTHON_EXPECT", options.expect.join(" ").into()),
+            // The order of a set must be the same in every worker and every replay.
+            ("PYTHONHASHSEED", env::var_os("PYTHONHASHSEED").unwrap_or_else(|| "0".into())),
+            ("PYTHONIOENCODING", "utf-8:surrogateescape".into()),
+        ]);
+        environment.extend(absolute_module_path().map(|path| ("PYTHONPATH", path)));
+        if !self.extensions.is_empty() {
+            self.preload(environment)?;
+        }
+        Ok(())
+    }
+
+    fn preload(&self, environment: &mut Vec<(&'static str, OsString)>) -> Result<()> {
+        let users = env::var_os("LD_PRELOAD");
+        let mut libraries = vec![cache::PRELOAD.path()?.into_os_string()];
+        libraries.extend(self.extensions.preloads.iter().cloned().chain(users.clone()));
+        let sanitizers = self.extensions.sanitizers();
+        // The interpreter never frees all that it holds.
+        for (_, options) in environment.iter_mut().filter(|(name, _)| name.ends_with("SAN_OPTIONS")) {
+            options.push(":detect_leaks=0");
+        }
+        environment.extend(users.map(|users| ("CGFUZZ_USER_PRELOAD", users)));
+        environment.push(("CGFUZZ_PRELOAD", libraries.join(":".as_ref())));
+        environment.push(("CGFUZZ_PYTHON_SANITIZERS", sanitizers.to_string().into()));
+        if sanitizers.has("address") {
+            // Python's own pools would hide an overrun of a `bytes` object.
+            environment.push(("PYTHONMALLOC", "malloc".into()));
+        }
+        Ok(())
+    }
+}
+
+/// The target runs in a scratch folder.
+fn absolute_module_path() -> Option<OsString> {
+    let folders = env::var_os("PYTHONPATH").filter(|folders| !folders.is_empty())?;
+    let here = env::current_dir().ok()?;
+    env::join_paths(env::split_paths(&folders).map(|folder| here.join(folder))).ok()
+}

@@ -1,0 +1,224 @@
+//! The inputs in shared memory. Batches are appended while one process runs them, so the log is also the
+//! history that a stateful crash needs. A process that lives for several laps of the log keeps the latest.
+
+use std::ops::Range;
+
+use cgfuzz_base::files::MAX_INPUT;
+
+use super::Purpose;
+use crate::protocol::{LOG, MAX_BATCH, SEEN, SIZE, record_size};
+
+/// The bytes of inputs in one lap.
+const LAP: usize = 24 << 20;
+/// The search's first process lives for one lap, so that a stateful crash has its whole history. Each one
+/// that reaches its end is followed by one that lives this many times as long.
+const GROWTH: u32 = 4;
+/// A batch is full at this size, so that it stays in the processor's cache.
+const BATCH_BYTES: usize = 256 << 10;
+
+/// Offsets count from the start of the log.
+#[derive(Default)]
+pub(super) struct Log {
+    /// Of each record in the batch.
+    starts: Vec<u32>,
+    end: usize,
+    /// The index of the first input that has not run.
+    pub next: usize,
+    /// Of the first record that the current process ran; `None` if the next input gets a new process.
+    process_start: Option<usize>,
+    /// Of records of the current process in this lap, about `BATCH_BYTES` apart.
+    marks: Vec<usize>,
+    /// The most that this lap has overwritten.
+    written: usize,
+    last_lap: Option<Lap>,
+    /// The laps that the current process has finished.
+    laps: u32,
+    /// How many of the search's processes have lived out their time.
+    generation: u32,
+    ends_with_lap: bool,
+    may_begin_lap: bool,
+}
+
+struct Lap {
+    marks: Vec<usize>,
+    end: usize,
+}
+
+fn area(ours: &[u8]) -> &[u8] {
+    &ours[LOG - SEEN..]
+}
+
+fn inputs_in(log: &[u8], mut range: Range<usize>) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let input = (!range.is_empty()).then(|| input_at(log, range.start))?;
+        range.start += record_size(input.len());
+        Some(input)
+    })
+}
+
+fn input_at(log: &[u8], offset: usize) -> &[u8] {
+    let (size, rest) = log[offset..].split_first_chunk().unwrap_or((&[0; 4], &[]));
+    &rest[..rest.len().min(u32::from_ne_bytes(*size) as usize)]
+}
+
+impl Log {
+    /// Starts a batch. Inputs of the last one that never ran are no part of the history.
+    pub fn begin(&mut self, purpose: Purpose) {
+        self.written = self.written.max(self.end);
+        self.end = self.offset_of(self.next);
+        self.starts.clear();
+        self.next = 0;
+        // A lap may run over, so that its inputs can be checked for leaks first.
+        let is_lap_over =
+            self.end > if self.may_begin_lap || purpose == Purpose::Strict { LAP } else { 2 * LAP };
+        if is_lap_over && self.process_start.is_some() {
+            self.end_lap(purpose);
+        }
+        if is_lap_over || self.process_start.is_none() {
+            self.end = 0;
+            self.written = 0;
+            self.may_begin_lap = false;
+        }
+    }
+
+    fn end_lap(&mut self, purpose: Purpose) {
+        if purpose == Purpose::Search && self.is_last_lap() {
+            self.generation += u32::from(!self.ends_with_lap);
+            self.process_start = None;
+        } else {
+            self.last_lap = Some(Lap { marks: std::mem::take(&mut self.marks), end: self.end });
+            self.laps += 1;
+            self.process_start = Some(0);
+        }
+    }
+
+    pub fn is_lap_over(&self) -> bool {
+        !self.may_begin_lap && self.offset_of(self.next) > LAP
+    }
+
+    pub fn allow_next_lap(&mut self) {
+        self.may_begin_lap = true;
+    }
+
+    /// Whether the search replaces its process after this lap.
+    pub fn is_last_lap(&self) -> bool {
+        self.ends_with_lap || self.laps + 1 >= GROWTH.saturating_pow(self.generation)
+    }
+
+    pub fn make_last_lap(&mut self) {
+        self.ends_with_lap = true;
+    }
+
+    pub fn has_lived_long(&self) -> bool {
+        self.laps > 0
+    }
+
+    pub fn len(&self) -> usize {
+        self.starts.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.starts.len() >= MAX_BATCH || self.end - self.offset_of(0) >= BATCH_BYTES
+    }
+
+    /// Cuts an input at `MAX_INPUT`. The batch must not be full.
+    #[inline]
+    pub fn push(&mut self, ours: &mut [u8], input: &[u8]) {
+        const { assert!(2 * LAP + BATCH_BYTES + record_size(MAX_INPUT) <= SIZE - LOG) };
+        let input = &input[..input.len().min(MAX_INPUT)];
+        let record = &mut ours[LOG - SEEN + self.end..][..4 + input.len()];
+        record[..4].copy_from_slice(&(input.len() as u32).to_ne_bytes());
+        record[4..].copy_from_slice(input);
+        self.starts.push(self.end as u32);
+        self.end += record_size(input.len());
+    }
+
+    pub fn offset_of(&self, index: usize) -> usize {
+        self.starts.get(index).map_or(self.end, |&start| start as usize)
+    }
+
+    pub fn input<'a>(&self, ours: &'a [u8], index: usize) -> &'a [u8] {
+        input_at(area(ours), self.starts[index] as usize)
+    }
+
+    /// Notes that the next input is about to run, and says whether it needs a new process.
+    pub fn enter(&mut self) -> bool {
+        let is_fresh = self.process_start.is_none();
+        let offset = self.offset_of(self.next);
+        if is_fresh {
+            self.process_start = Some(offset);
+            self.marks.clear();
+            self.last_lap = None;
+            self.laps = 0;
+            self.ends_with_lap = false;
+        }
+        if self.marks.last().is_none_or(|&mark| offset >= mark + BATCH_BYTES) {
+            self.marks.push(offset);
+        }
+        is_fresh
+    }
+
+    /// Forgets the current process, and returns where its history began.
+    pub fn leave(&mut self) -> Option<usize> {
+        self.process_start.take()
+    }
+
+    pub fn process_start(&self) -> Option<usize> {
+        self.process_start
+    }
+
+    /// What is left of the last lap, then the inputs from the record at `start` up to the batch's input `index`.
+    pub fn between<'a>(
+        &self,
+        ours: &'a [u8],
+        start: usize,
+        index: usize,
+    ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let written = self.written.max(self.end);
+        let left = self
+            .last_lap
+            .as_ref()
+            .and_then(|lap| Some(*lap.marks.iter().find(|&&mark| mark >= written)?..lap.end));
+        inputs_in(area(ours), left.unwrap_or_default())
+            .chain(inputs_in(area(ours), start..self.offset_of(index)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs numbered inputs of many sizes. Returns the numbers of those that began a process, and the history.
+    fn run(purpose: Purpose, count: u32) -> (Vec<u32>, Vec<u32>) {
+        let mut ours = vec![0; LOG - SEEN + 3 * LAP];
+        let mut log = Log::default();
+        let mut firsts = Vec::new();
+        for number in 0..count {
+            if log.is_lap_over() {
+                log.allow_next_lap();
+            }
+            log.begin(purpose);
+            log.push(&mut ours, &number.to_ne_bytes().repeat(25_000 + number as usize % 97));
+            log.push(&mut ours, &vec![0xff; 150_000]); // never runs
+            firsts.extend(log.enter().then_some(number));
+            log.next = 1;
+        }
+        let history = log.between(&ours, log.process_start().unwrap(), 0);
+        (firsts, history.map(|input| u32::from_ne_bytes(*input.first_chunk().unwrap())).collect())
+    }
+
+    #[test]
+    fn a_long_life_keeps_its_latest_inputs_in_order() {
+        let (firsts, history) = run(Purpose::Strict, 600);
+        assert_eq!(firsts, [0]);
+        assert!(history.len() > 240);
+        assert_eq!(history, (599 - history.len() as u32..599).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn each_process_of_the_search_lives_longer_than_the_last() {
+        let (firsts, history) = run(Purpose::Search, 1300);
+        assert_eq!(firsts, [0, 252, 1260]);
+        assert_eq!(history, (1260..1299).collect::<Vec<_>>());
+    }
+}

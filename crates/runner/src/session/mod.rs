@@ -1,0 +1,339 @@
+//! Runs batches of inputs in a target's process, and survives whatever they do to it.
+//!
+//! A caller begins a batch, pushes inputs, and calls [`Session::run`] until it returns `None`. Each
+//! call runs on until an input needs attention; after a crash the next call goes on in a new process.
+
+mod counter_files;
+mod delivery;
+mod faults;
+mod feedback;
+mod in_flight;
+pub mod launch;
+mod leaks;
+mod lines;
+mod log;
+mod memory;
+mod observation;
+mod output;
+pub mod process;
+mod sanitizers;
+mod startup;
+mod stopwatch;
+mod types;
+mod watchdog;
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use cgfuzz_base::error::{Context, Result};
+use lines::Lines;
+use log::Log;
+use memory::{SharedMemory, Word};
+pub use observation::{InputEnd, Observation};
+use process::Process;
+pub use sanitizers::users_sanitizer_settings;
+use sanitizers::{Learnt, SanitizerOptions};
+pub use types::{Comparison, Failure, Fate, Hashing, Leaks, Limits, Operand, Purpose, Request, Stop};
+use watchdog::Ending;
+
+use crate::protocol;
+use crate::target::Target;
+
+/// How often the scratch folder is checked for litter.
+const LITTER_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Session {
+    target: Target,
+    limits: Limits,
+    purpose: Purpose,
+    /// Declared before the memory, so that it has ended by the time that the memory goes.
+    process: Option<Process>,
+    memory: SharedMemory,
+    scratch: PathBuf,
+    learnt: Learnt,
+    /// Those of the running process.
+    options: SanitizerOptions,
+    startup_output: String,
+    log: Log,
+    /// Where the history of the input that last stopped a run begins.
+    history_start: usize,
+    requests: u32,
+    /// When the last request was sent.
+    sent: Instant,
+    edges: usize,
+    lines: Option<Box<Lines>>,
+    memory_checked: Instant,
+    litter_checked: Instant,
+}
+
+impl Session {
+    pub fn start(target: &Target, limits: Limits, purpose: Purpose) -> Result<Self> {
+        let mut session = Self {
+            target: target.clone(),
+            limits,
+            purpose,
+            process: None,
+            memory: SharedMemory::new().to("make shared memory for", &target.spec.path)?,
+            scratch: PathBuf::new(),
+            learnt: Learnt::default(),
+            options: SanitizerOptions::default(),
+            startup_output: String::new(),
+            log: Log::default(),
+            history_start: 0,
+            requests: 0,
+            sent: Instant::now(),
+            edges: 0,
+            lines: Lines::of(target, purpose)?,
+            memory_checked: Instant::now(),
+            litter_checked: Instant::now(),
+        };
+        session.process = Some(session.launch()?);
+        Ok(session)
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Drops what is left of the last batch.
+    pub fn begin_batch(&mut self) {
+        if self.litter_checked.elapsed() > LITTER_INTERVAL {
+            self.litter_checked = Instant::now();
+            if process::is_littered(&self.scratch) {
+                self.restart();
+            }
+        }
+        self.log.begin(self.purpose);
+    }
+
+    /// Adds an input, unless the batch is full. An empty batch takes any input.
+    #[inline]
+    pub fn push(&mut self, input: &[u8]) -> bool {
+        let has_room = !self.log.is_full();
+        if has_room {
+            self.log.push(self.memory.ours_mut(), input);
+        }
+        has_room
+    }
+
+    pub fn batch_len(&self) -> usize {
+        self.log.len()
+    }
+
+    pub fn input(&self, index: usize) -> &[u8] {
+        self.log.input(self.memory.ours(), index)
+    }
+
+    /// The inputs that ran before `stop`'s in the same process, oldest first. Of a long life, the latest.
+    pub fn history(&self, stop: &Stop) -> impl Iterator<Item = &[u8]> {
+        let inputs = self.log.between(self.memory.ours(), self.history_start, stop.index);
+        inputs.take_while(|_| self.target.keeps_state())
+    }
+
+    /// Gives the next input a process that has run no other.
+    pub fn fork_afresh(&mut self) {
+        self.log.leave();
+    }
+
+    /// Ends the target, so that the next input starts it anew from its file.
+    pub fn restart(&mut self) {
+        self.process = None;
+        self.log.leave();
+    }
+
+    /// Runs one input as a batch of its own.
+    pub fn run_one(&mut self, input: &[u8], request: &Request) -> Result<Stop> {
+        self.begin_batch();
+        self.push(input);
+        Ok(self.run(request)?.unwrap_or_default())
+    }
+
+    /// Runs the batch on from where it stopped. Returns `None` if nothing was left of it.
+    pub fn run(&mut self, request: &Request) -> Result<Option<Stop>> {
+        let first = self.log.next;
+        if first >= self.log.len() {
+            return Ok(None);
+        }
+        let mut stop = match self.lines {
+            Some(_) => self.run_with_lines(request)?,
+            None => self.exchange(request, request.flags())?,
+        };
+        self.add_leak_at_start(&mut stop, request);
+        stop.executed = stop.index + 1 - first;
+        self.log.next = stop.index + 1;
+        Ok(Some(stop))
+    }
+
+    /// Sends one request and interprets its answer.
+    fn exchange(&mut self, request: &Request, flags: u32) -> Result<Stop> {
+        let (mut process, ending) = match self.attempt(request, flags)? {
+            (process, Ending::Disturbed(fate)) => {
+                drop(process);
+                self.log.leave();
+                self.blame_input(fate, request, flags)?
+            }
+            undisturbed => undisturbed,
+        };
+        let started = self.sent;
+        let control = self.memory.control();
+        let outcome = if ending == Ending::Answered { control.outcome.get() } else { 0 };
+        let fate = match ending {
+            Ending::Answered if outcome & protocol::DIED != 0 => Some(Fate::of_status(self.exit_status())),
+            Ending::Answered => (outcome & protocol::REPORTED != 0).then_some(Fate::Survived),
+            Ending::Interrupted(fate) | Ending::Lost(fate) | Ending::Disturbed(fate) => Some(fate),
+        };
+        let is_traced = outcome & (protocol::TRACED | protocol::REJECTED) == protocol::TRACED;
+        let stop = Stop {
+            index: self.running_index(),
+            executed: 0,
+            elapsed: match fate {
+                None => Duration::from_micros(control.microseconds.get().into()),
+                Some(_) => started.elapsed(),
+            },
+            is_traced,
+            is_rejected: outcome & protocol::REJECTED != 0,
+            is_novel: is_traced && outcome & protocol::NOVEL != 0,
+            is_smaller: is_traced && outcome & protocol::SMALLER != 0,
+            is_overdue: request.slice.is_some_and(|slice| started.elapsed() >= slice),
+            outgrew_quarantine: outcome & protocol::OUTGREW_QUARANTINE != 0,
+            outgrew_fake_stack: outcome & protocol::OUTGREW_FAKE_STACK != 0,
+            leak_may_be_older: outcome & protocol::LEAK_MAY_BE_OLDER != 0,
+            failure: fate.and_then(|fate| self.failure(fate, &mut process)),
+        };
+        if let Some(fault) = stop.failure.as_ref().and_then(|failure| self.failed_leak_check(failure)) {
+            self.log.leave();
+            return Err(fault);
+        }
+        self.edges = self.edges.max(control.edges.get() as usize).min(protocol::MAX_EDGES);
+        self.history_start = self.log.process_start().unwrap_or_default();
+        let is_fatal = fate.is_some_and(|fate| fate != Fate::Survived) && outcome & protocol::GOES_ON == 0;
+        if is_fatal || outcome & protocol::RETIRED != 0 {
+            self.log.leave();
+        } else if fate == Some(Fate::Survived) {
+            // UBSan reports a site once in a process, and another caller of it can be another bug.
+            self.log.make_last_lap();
+        }
+        if matches!(ending, Ending::Answered | Ending::Interrupted(_)) {
+            self.process = Some(process);
+        }
+        Ok(stop)
+    }
+
+    /// Sends one request and waits for its end. After an error the target is started anew.
+    fn attempt(&mut self, request: &Request, flags: u32) -> Result<(Process, Ending)> {
+        let mut process = match self.process.take() {
+            Some(process) => process,
+            None => self.launch()?,
+        };
+        self.send(&mut process, flags);
+        let ending = self.supervise(&mut process, request)?;
+        self.check_runtime(&mut process).inspect_err(|_| _ = self.log.leave())?;
+        Ok((process, ending))
+    }
+
+    /// The batch's input that runs, or ran last.
+    fn running_index(&self) -> usize {
+        (self.memory.control().index.get() as usize).clamp(self.log.next, self.log.len() - 1)
+    }
+
+    fn send(&mut self, process: &mut Process, flags: u32) {
+        let fresh = if self.log.enter() { protocol::FRESH } else { 0 };
+        let control = self.memory.control();
+        control.flags.set(flags | fresh);
+        control.first.set(self.log.next as u32);
+        control.index.set(self.log.next as u32);
+        control.count.set(self.log.len() as u32);
+        control.offset.set(self.log.offset_of(self.log.next) as u32);
+        for cleared in [
+            &control.stop,
+            &control.outcome,
+            &control.crash_key,
+            &control.crash_known,
+            &control.in_leak_check,
+            &control.is_reporting,
+        ] {
+            cleared.set(0);
+        }
+        process.output.clear();
+        self.sent = Instant::now();
+        self.requests = self.requests.wrapping_add(1);
+        control.request.store(self.requests, Ordering::Release);
+        process.ring();
+    }
+
+    fn failure(&self, fate: Fate, process: &mut Process) -> Option<Failure> {
+        process.drain();
+        let control = self.memory.control();
+        let mut failure = Failure::new(fate, self.readable(process.output.text()));
+        // Where the last input was interrupted says nothing about memory that a long life has piled up.
+        if fate == Fate::OutOfMemory && self.purpose != Purpose::Triage && self.log.has_lived_long() {
+            failure.output.clear();
+        }
+        failure.key = Some(control.crash_key.get()).filter(|&key| key > 1);
+        failure.is_silenced = failure.key.is_some() && control.crash_known.get() != 0;
+        // A `main` may return the sanitizers' exit status for reasons of its own.
+        let is_plain_exit = fate == Fate::Reported
+            && !self.target.is_harness
+            && !self.target.spec.crash_exit_codes.contains(&(protocol::REPORT_STATUS as u8))
+            && failure.key.is_none()
+            && !["Sanitizer", "runtime error:", "cgfuzz:", "libFuzzer:"]
+                .iter()
+                .any(|sign| failure.output.contains(sign));
+        (!is_plain_exit).then_some(failure)
+    }
+
+    /// Gives a report's frames the one form that triage reads.
+    fn readable(&self, output: String) -> String {
+        let output = if self.options.symbolizes { sanitizers::strip_names(&output) } else { output };
+        // That is how the kernel names a program whose file has been replaced.
+        if output.contains(" (deleted)+0x") { output.replace(" (deleted)+0x", "+0x") } else { output }
+    }
+
+    /// From now on, a crash with this key ends without printing its report.
+    pub fn silence(&mut self, key: u32) {
+        self.memory.control().known_crashes[key as usize % protocol::KNOWN_SLOTS].set(key);
+    }
+
+    /// Lets every crash print its report again.
+    pub fn end_silence(&mut self) {
+        self.memory.control().known_crashes.iter().for_each(|slot| slot.set(0));
+    }
+
+    /// What the target has written to stderr since the run began or last stopped.
+    pub fn output(&self) -> String {
+        self.process.as_ref().map(|process| process.output.text()).unwrap_or_default()
+    }
+
+    fn has_ability(&self, ability: u32) -> bool {
+        self.memory.control().abilities.get() & ability != 0
+    }
+
+    /// Gives up the search's small quarantine, for a target whose inputs keep outgrowing it.
+    pub fn use_full_quarantine(&mut self) {
+        self.learnt.needs_full_quarantine = true;
+        self.restart();
+    }
+
+    /// Whether an input has started a thread, as far as the runtime can tell.
+    pub fn has_used_threads(&self) -> bool {
+        self.has_ability(protocol::USED_THREADS)
+    }
+
+    /// The wait status of the last process that ended.
+    pub(crate) fn exit_status(&self) -> i32 {
+        self.memory.control().status.get().cast_signed()
+    }
+
+    pub(crate) fn read_stdin(&self) -> bool {
+        self.memory.control().read_stdin.get() != 0
+    }
+
+    pub(crate) fn input_file(&self) -> PathBuf {
+        launch::input_file(&self.scratch)
+    }
+}

@@ -1,0 +1,100 @@
+//! Every sign that a program gives of one input, to tell whether the input makes any difference to it.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::time::{Duration, Instant};
+
+use cgfuzz_base::error::Result;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use super::{Fate, Leaks, Request, Session};
+
+const LONGEST_COMPLAINT: usize = 200;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum InputEnd {
+    /// It ran to its end. The exit status of a harness is 0.
+    Finished(i32),
+    /// The harness returned -1.
+    Rejected,
+    Failed,
+}
+
+/// The signs are hashes. One that changes by itself, with the clock for one, says nothing and is `None`.
+#[derive(Debug, Clone)]
+pub struct Observation {
+    pub size: usize,
+    pub ending: InputEnd,
+    pub trace: Option<u64>,
+    /// How many edges the trace has.
+    pub reached: usize,
+    pub comparisons: Option<u64>,
+    pub output: Option<u64>,
+    /// A `main` was seen to read its standard input or its input file.
+    pub has_read: bool,
+    /// The first line that it wrote to stderr.
+    pub complaint: String,
+}
+
+fn hash(sign: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(sign)
+}
+
+impl Session {
+    /// Runs the input twice, each time in a process that has run no other.
+    pub fn observe(&mut self, input: &[u8], timeout: Duration) -> Result<Observation> {
+        let started = Instant::now();
+        let first = self.observe_once(input, timeout)?;
+        // A hang is not waited for twice.
+        if first.ending == InputEnd::Failed && started.elapsed() >= timeout {
+            return Ok(Observation { trace: None, comparisons: None, output: None, ..first });
+        }
+        // The first run has made the file, if the input goes in one.
+        let watcher = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().filter(|watcher| {
+            inotify::add_watch(watcher, self.input_file(), WatchFlags::ACCESS | WatchFlags::CLOSE_NOWRITE)
+                .is_ok()
+        });
+        let again = self.observe_once(input, timeout)?;
+        let read_file = watcher.is_some_and(|watcher| rustix::io::read(watcher, &mut [0; 256]).is_ok());
+        let stable = |one: Option<u64>, other: Option<u64>| one.filter(|_| one == other);
+        Ok(Observation {
+            trace: stable(first.trace, again.trace),
+            comparisons: stable(first.comparisons, again.comparisons),
+            output: stable(first.output, again.output),
+            has_read: again.has_read || read_file,
+            ..first
+        })
+    }
+
+    fn observe_once(&mut self, input: &[u8], timeout: Duration) -> Result<Observation> {
+        self.fork_afresh();
+        let request = Request {
+            log_comparisons: true,
+            leaks: Leaks::Never,
+            timeout: Some(timeout),
+            ..Request::traced()
+        };
+        let stop = self.run_one(input, &request)?;
+        let is_main = !self.target.is_harness;
+        let ending = match stop.failure.as_ref().map(|failure| failure.fate) {
+            None | Some(Fate::Survived) if stop.is_rejected => InputEnd::Rejected,
+            None | Some(Fate::Survived) if is_main => {
+                InputEnd::Finished(libc::WEXITSTATUS(self.exit_status()))
+            }
+            None | Some(Fate::Survived) => InputEnd::Finished(0),
+            Some(_) => InputEnd::Failed,
+        };
+        let trace: Vec<_> = if stop.is_traced { self.trace().collect() } else { Vec::new() };
+        let output = self.output();
+        let line = output.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+        Ok(Observation {
+            size: input.len(),
+            ending,
+            trace: stop.is_traced.then(|| hash(&trace)),
+            reached: trace.len(),
+            comparisons: Some(hash(self.comparisons())),
+            has_read: is_main && self.read_stdin(),
+            complaint: line[..line.floor_char_boundary(LONGEST_COMPLAINT)].to_owned(),
+            output: Some(hash(&output)),
+        })
+    }
+}

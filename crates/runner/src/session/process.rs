@@ -1,0 +1,190 @@
+//! One running target under its keeper (`runtime/keeper/keeper.c`): its pipes, its scratch folder, its end.
+
+use std::fs;
+use std::io::{self, IoSlice, Read};
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStderr, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use cgfuzz_base::error::{Context, Result};
+use cgfuzz_base::processes::{self, parent_of};
+use cgfuzz_base::secrets;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+
+use super::launch::Launch;
+use super::output::Output;
+use crate::cache;
+
+/// Room for what a talkative target prints during one batch, so that printing does not wake us.
+const PIPE_SIZE: usize = 256 << 10;
+/// The most that one wake-up reads, so that endless output cannot keep a deadline from being seen.
+const DRAINED_AT_ONCE: usize = 16 * PIPE_SIZE;
+/// A scratch folder with more than this is replaced.
+const SCRATCH_ENTRIES: usize = 4096;
+const SCRATCH_BYTES: u64 = 256 << 20;
+
+pub struct Process {
+    keeper: Child,
+    lifeline: UnixStream,
+    channel: UnixStream,
+    stderr: ChildStderr,
+    is_flooding: bool,
+    buffer: Vec<u8>,
+    pub output: Output,
+}
+
+/// A name for a scratch folder. The keeper makes the folder, since only it is sure to remove it.
+pub fn scratch_path() -> PathBuf {
+    static MADE: AtomicU32 = AtomicU32::new(0);
+    let identity =
+        format!("{} {} {:?}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed), SystemTime::now());
+    let folder = std::path::absolute(std::env::temp_dir()).unwrap_or_else(|_| "/tmp".into());
+    folder.join(format!("cgfuzz-{}", &blake3::hash(identity.as_bytes()).to_hex()[..12]))
+}
+
+impl Process {
+    pub fn spawn(launch: &Launch, scratch: &Path, memory: BorrowedFd) -> Result<Self> {
+        let keeper = cache::KEEPER.path()?;
+        Self::spawn_keeper(&keeper, launch, scratch, memory).to("start", keeper)
+    }
+
+    fn spawn_keeper(keeper: &Path, launch: &Launch, scratch: &Path, memory: BorrowedFd) -> io::Result<Self> {
+        let (lifeline, far_lifeline) = UnixStream::pair()?;
+        let (channel, far_channel) = UnixStream::pair()?;
+        send_descriptors(&lifeline, &[far_channel.as_fd(), memory])?;
+        channel.set_nonblocking(true)?;
+        let mut command = Command::new(keeper);
+        secrets::restrict(&mut command);
+        command.arg(scratch).arg(launch.mode).arg(&launch.program).args(&launch.argv);
+        command.envs(launch.environment.iter().cloned()).env_remove("LD_PRELOAD");
+        command.stdin(OwnedFd::from(far_lifeline)).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut keeper = spawn_patiently(&mut command)?;
+        let stderr = keeper.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        rustix::fs::fcntl_setfl(&stderr, OFlags::NONBLOCK)?;
+        let _ = rustix::pipe::fcntl_setpipe_size(&stderr, PIPE_SIZE); // a smaller pipe only costs speed
+        let buffer = vec![0; 64 << 10];
+        Ok(Self { keeper, lifeline, channel, stderr, is_flooding: false, buffer, output: Output::default() })
+    }
+
+    /// A ring that fails means that the target is gone, which the next wait finds out.
+    pub fn ring(&self) {
+        let _ = rustix::net::send(&self.channel, &[0], SendFlags::NOSIGNAL);
+    }
+
+    /// Waits for a ring, up to `patience`, and collects output. Returns false once the target is gone.
+    pub fn wait(&mut self, patience: Duration) -> bool {
+        let mut events =
+            [PollFd::new(&self.channel, PollFlags::IN), PollFd::new(&self.stderr, PollFlags::IN)];
+        let watched = if self.is_flooding { 2 } else { 1 };
+        let _ = rustix::event::poll(&mut events[..watched], Timespec::try_from(patience).ok().as_ref());
+        let is_alive = events[0].revents().is_empty()
+            || matches!(
+                rustix::io::read(&self.channel, &mut [0; 64]),
+                Ok(1..) | Err(Errno::AGAIN | Errno::INTR)
+            );
+        self.is_flooding = self.drain() >= self.buffer.len();
+        is_alive
+    }
+
+    pub fn drain(&mut self) -> usize {
+        let mut drained = 0;
+        while let Ok(size @ 1..) = self.stderr.read(&mut self.buffer) {
+            self.output.push(&self.buffer[..size]);
+            drained += size;
+            if size < self.buffer.len() || drained >= DRAINED_AT_ONCE {
+                break;
+            }
+        }
+        drained
+    }
+
+    /// The wait status of a target that is gone, if the keeper lived to tell it.
+    pub fn exit_status(&mut self) -> Option<i32> {
+        let mut status = [0; 4];
+        self.lifeline.set_read_timeout(Some(Duration::from_secs(1))).ok()?;
+        let told = self.lifeline.read_exact(&mut status);
+        self.drain();
+        told.ok().map(|()| i32::from_ne_bytes(status))
+    }
+
+    /// The process that the keeper started.
+    pub fn server(&self) -> Option<u32> {
+        processes::children_of(self.keeper.id()).first().copied()
+    }
+
+    /// Signals a process, provided that it is ours: its id comes from memory that the target can write.
+    #[allow(unsafe_code)]
+    pub fn signal(&self, process: u32, signal: i32) {
+        let mut ancestors = std::iter::successors(parent_of(process), |&child| parent_of(child)).take(8);
+        if let (true, Ok(process)) =
+            (ancestors.any(|ancestor| ancestor == self.keeper.id()), process.try_into())
+        {
+            // SAFETY: `kill` takes plain numbers and touches no memory.
+            unsafe { libc::kill(process, signal) };
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.lifeline.shutdown(Shutdown::Both);
+        // The target may have stopped the keeper.
+        let _ = rustix::process::kill_process(
+            rustix::process::Pid::from_child(&self.keeper),
+            rustix::process::Signal::CONT,
+        );
+        let _ = self.keeper.wait();
+    }
+}
+
+/// Another thread's child may hold a just-unpacked keeper open for writing until it execs.
+fn spawn_patiently(command: &mut Command) -> io::Result<Child> {
+    let started = Instant::now();
+    loop {
+        match command.spawn() {
+            Err(busy)
+                if busy.kind() == io::ErrorKind::ExecutableFileBusy && started.elapsed().as_secs() < 2 =>
+            {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            result => return result,
+        }
+    }
+}
+
+fn send_descriptors(socket: &UnixStream, descriptors: &[BorrowedFd]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(descriptors));
+    rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// Whether the target has left more in its scratch folder than is reasonable to keep.
+pub(super) fn is_littered(scratch: &Path) -> bool {
+    let (mut entries, mut bytes) = (0, 0);
+    let mut folders = vec![scratch.join("work")];
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Ok(metadata) = entry.metadata() else { continue };
+            if metadata.is_dir() {
+                folders.push(entry.path());
+            }
+            entries += 1;
+            bytes += metadata.blocks() * 512;
+            if entries > SCRATCH_ENTRIES || bytes > SCRATCH_BYTES {
+                return true;
+            }
+        }
+    }
+    false
+}

@@ -1,0 +1,276 @@
+//! The sanitizers' options. The program's own and the user's win over cgfuzz's, except for the few without
+//! which a report could not be read.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use super::{Limits, Purpose};
+use crate::protocol::REPORT_STATUS;
+use crate::target::{Kind, Target};
+
+/// Each sanitizer reads its own variable, and they override one another, so all get what is required.
+const VARIABLES: [&str; 5] =
+    ["ASAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"];
+/// The options for each variable and three lists of suppressions, as `runtime/target/options.c` gives them.
+pub(crate) const OWN_TEXTS: usize = VARIABLES.len() + 3;
+/// The settings that name a file, which the target would look for in its scratch folder.
+const PATHS: [&str; 4] = ["suppressions", "include", "include_if_exists", "external_symbolizer_path"];
+
+/// ASan's own quarantine, and the search's, which keeps a long-lived process in the processor's cache.
+const FULL_QUARANTINE_MB: u32 = 256;
+const CHEAP_QUARANTINE_MB: u32 = 8;
+/// With its red zones a quarantine takes several times its size, so it gets this part of the memory limit.
+const QUARANTINE_SHARE: u64 = 8;
+/// A sixteenth of ASan's own. Every exception walks the whole fake stack.
+const CHEAP_FAKE_STACK_LOG: u32 = 16;
+const FULL_STACK_DEPTH: u32 = 30;
+const CHEAP_STACK_DEPTH: u32 = 4;
+/// Ends a frame's address and starts its name, when the sanitizer has to look names up.
+const NAME_MARK: &str = " named ";
+
+/// What a session has learnt about its program, which changes the options for its next start.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Learnt {
+    pub own_texts: [String; OWN_TEXTS],
+    pub leaks_at_start: bool,
+    pub needs_full_quarantine: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct SanitizerOptions {
+    pub variables: Vec<(&'static str, OsString)>,
+    /// These two are set where cgfuzz has made them smaller for the sake of speed.
+    pub cheap_quarantine_mb: Option<u32>,
+    pub cheap_fake_stack_log: Option<u32>,
+    /// Suppressions match names, so with any of them the sanitizer must look names up itself.
+    pub symbolizes: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Setting {
+    name: String,
+    value: String,
+}
+
+/// Splits as the sanitizers do: at spaces, commas and colons, except within a quoted value.
+fn parse(mut text: &str) -> Vec<Setting> {
+    let is_separator = |c: char| matches!(c, ':' | ',') || c.is_ascii_whitespace();
+    let mut settings = Vec::new();
+    while let Some((before, after)) = text.split_once('=') {
+        let value;
+        (value, text) = match after.chars().next() {
+            Some(quote @ ('"' | '\'')) => after[1..].split_once(quote).unwrap_or((&after[1..], "")),
+            _ => after.split_once(is_separator).unwrap_or((after, "")),
+        };
+        let name = before.rsplit(is_separator).next().unwrap_or_default();
+        settings.push(Setting { name: name.to_owned(), value: value.to_owned() });
+    }
+    settings
+}
+
+/// The settings, with those of the files that they include.
+fn parse_with_includes(text: &str) -> Vec<Setting> {
+    let mut settings = Vec::new();
+    for setting in parse(text) {
+        let included = setting.name.starts_with("include").then(|| std::fs::read_to_string(&setting.value));
+        settings.push(setting);
+        settings.extend(parse(&included.and_then(Result::ok).unwrap_or_default()));
+    }
+    settings
+}
+
+/// The text with an absolute path for each file that it names and that exists here.
+fn anchor_paths(text: &str) -> String {
+    let anchored = |Setting { name, value }: Setting| {
+        let is_here = PATHS.contains(&name.as_str()) && Path::new(&value).is_file();
+        let path = std::path::absolute(&value).ok().filter(|_| is_here);
+        let value = path.map_or(value, |path| path.to_string_lossy().into_owned());
+        let quote = if value.contains('"') { '\'' } else { '"' };
+        format!("{name}={quote}{value}{quote}")
+    };
+    parse(text).into_iter().map(anchored).collect::<Vec<_>>().join(":")
+}
+
+/// What the program and the user have chosen for one variable; the user's settings come last and win.
+struct Chosen {
+    /// To be put in the variable. The program's own options apply without that, unless they name a file.
+    text: OsString,
+    settings: Vec<Setting>,
+}
+
+impl Chosen {
+    fn new(own: &str, variable: &str) -> Self {
+        let users = env::var_os(variable).unwrap_or_default();
+        let both = format!("{own}:{}", users.to_string_lossy());
+        let names_a_file = parse(&both).iter().any(|setting| PATHS.contains(&setting.name.as_str()));
+        let text = if names_a_file { anchor_paths(&both).into() } else { users };
+        Self { text, settings: parse_with_includes(&both) }
+    }
+
+    fn mentions(&self, part_of_name: &str) -> bool {
+        self.settings.iter().any(|setting| setting.name.contains(part_of_name))
+    }
+
+    fn value(&self, name: &str) -> Option<&str> {
+        self.settings.iter().rfind(|setting| setting.name == name).map(|setting| setting.value.as_str())
+    }
+}
+
+impl SanitizerOptions {
+    pub fn new(target: &Target, limits: &Limits, purpose: Purpose, learnt: &Learnt) -> Self {
+        let (own_options, own_suppressions) = learnt.own_texts.split_at(VARIABLES.len());
+        let chosen: Vec<_> =
+            own_options.iter().zip(VARIABLES).map(|(own, name)| Chosen::new(own, name)).collect();
+        let values = |name: &'static str| chosen.iter().filter_map(move |chosen| chosen.value(name));
+        let symbolizes = own_suppressions
+            .iter()
+            .map(String::as_str)
+            .chain(values("suppressions"))
+            .any(|list| !list.is_empty());
+        let mut options = Self { symbolizes, ..Self::default() };
+        let asan_defaults = options.choose_for_asan(target, limits, purpose, learnt, &chosen[0]);
+
+        // A suppression can name any frame of the allocation's stack.
+        let depth =
+            if purpose == Purpose::Search && !symbolizes { CHEAP_STACK_DEPTH } else { FULL_STACK_DEPTH };
+        let depth =
+            values("malloc_context_size").filter_map(|depth| depth.parse().ok()).fold(depth, u32::max);
+        let wants_exit_check =
+            !values("leak_check_at_exit").any(|value| matches!(value, "0" | "no" | "false"));
+        // These programs have no runtime of ours at their exit to make the check.
+        let checks_at_exit = wants_exit_check
+            && purpose != Purpose::Search
+            && matches!(target.kind, Kind::Afl | Kind::Spawned);
+        let frames = match symbolizes {
+            true => format!("'    #%n %p (%m+%o){NAME_MARK}%f:%l'"),
+            // TSan's own format names a module without its folder.
+            false if target.sanitizers.has("thread") => "'    #%n %p (%m+%o)'".to_owned(),
+            false => "DEFAULT".to_owned(),
+        };
+        let mut required = format!(
+            "symbolize={}:abort_on_error=0:exitcode={REPORT_STATUS}:print_stacktrace=1:print_summary=1:\
+             log_path=stderr:color=never:stack_trace_format={frames}:strip_path_prefix='':handle_abort=1:\
+             handle_sigill=1:handle_sigtrap=1:leak_check_at_exit={}:verify_asan_link_order=0:\
+             malloc_context_size={depth}",
+            u8::from(symbolizes),
+            u8::from(checks_at_exit),
+        );
+        // The check at its exit is the only one that a `main` has without cgfuzz.
+        if !wants_exit_check && !target.is_harness {
+            required += ":detect_leaks=0";
+        }
+        for (variable, chosen) in VARIABLES.into_iter().zip(&chosen) {
+            let ours = match variable {
+                "ASAN_OPTIONS" => &asan_defaults,
+                "LSAN_OPTIONS" if learnt.leaks_at_start => "report_objects=1",
+                "UBSAN_OPTIONS" => "report_error_type=1",
+                _ => "",
+            };
+            // Without the runtime's hook, only the process's death can tell of undefined behaviour.
+            let halts = u8::from(variable != "UBSAN_OPTIONS" || !target.traits.survives_reports);
+            let required = format!("{required}:halt_on_error={halts}");
+            let parts = [OsStr::new(ours), &chosen.text, OsStr::new(&required)];
+            options.variables.push((variable, parts.join(OsStr::new(":"))));
+        }
+        options
+    }
+
+    /// Notes which settings are cheap, and returns cgfuzz's defaults for what nobody has chosen.
+    fn choose_for_asan(
+        &mut self,
+        target: &Target,
+        limits: &Limits,
+        purpose: Purpose,
+        learnt: &Learnt,
+        chosen: &Chosen,
+    ) -> String {
+        let mut defaults = vec!["print_legend=0".to_owned()];
+        // Compilers disagree on stack-use-after-return, and machines must not.
+        if !chosen.mentions("detect_stack_use_after_return") {
+            defaults.push("detect_stack_use_after_return=1".to_owned());
+        }
+        // Our -rdynamic, and loading a library into Python, can join two globals that are apart elsewhere.
+        // So only a pair of different sizes is an error there.
+        if matches!(target.kind, Kind::Linked | Kind::Python) && !chosen.mentions("detect_odr_violation") {
+            defaults.push("detect_odr_violation=1".to_owned());
+        }
+        // Only where the runtime can notice an input that outgrows the setting.
+        let may_be_cheap = purpose == Purpose::Search
+            && matches!(target.kind, Kind::Linked | Kind::TakenOver | Kind::Preloaded);
+        if may_be_cheap && !chosen.mentions("uar_stack_size_log") {
+            self.cheap_fake_stack_log = Some(CHEAP_FAKE_STACK_LOG);
+            defaults.push(format!(
+                "min_uar_stack_size_log={CHEAP_FAKE_STACK_LOG}:max_uar_stack_size_log={CHEAP_FAKE_STACK_LOG}"
+            ));
+        }
+        if chosen.settings.iter().all(|setting| !setting.name.starts_with("quarantine_size")) {
+            let full = ((limits.memory >> 20) / QUARANTINE_SHARE)
+                .clamp(CHEAP_QUARANTINE_MB.into(), FULL_QUARANTINE_MB.into());
+            // A process that runs one input has nothing to gain from a small quarantine.
+            let is_cheap = may_be_cheap && target.is_harness && !learnt.needs_full_quarantine;
+            self.cheap_quarantine_mb = is_cheap.then_some(CHEAP_QUARANTINE_MB);
+            defaults.push(format!("quarantine_size_mb={}", self.cheap_quarantine_mb.map_or(full, u64::from)));
+        }
+        defaults.join(":")
+    }
+}
+
+/// Gives a symbolized report the frames of any other: no names, and no lines for inlined functions.
+pub(crate) fn strip_names(output: &str) -> String {
+    let mut stripped = String::new();
+    // Inlined functions repeat a frame's address. So does recursion, which repeats the first name too.
+    let mut first_at_address = None;
+    for line in output.split_inclusive('\n') {
+        let frame = line.split_once(NAME_MARK).filter(|_| line.starts_with("    #"));
+        let Some((frame, name)) = frame else {
+            first_at_address = None;
+            stripped += line;
+            continue;
+        };
+        let address = frame.split_whitespace().nth(1);
+        if first_at_address.is_none_or(|(earlier, first_name)| earlier != address || first_name == name) {
+            first_at_address = Some((address, name));
+            stripped.extend([frame, "\n"]);
+        }
+    }
+    stripped
+}
+
+/// The settings in this process's `ASAN_OPTIONS` and the like that can decide whether a bug shows.
+pub fn users_sanitizer_settings() -> Vec<String> {
+    const ONLY_FOR_REPORTS: [&str; 7] =
+        ["symboliz", "print_", "color", "log_", "exitcode", "abort_on_error", "halt_on_error"];
+    let lists: Vec<_> = VARIABLES.iter().filter_map(env::var_os).collect();
+    let text = lists.join(OsStr::new(":"));
+    let matters = |setting: &&str| {
+        let name = setting.split('=').next().unwrap_or_default();
+        !name.is_empty() && !ONLY_FOR_REPORTS.iter().any(|part| name.contains(part))
+    };
+    text.to_string_lossy().split([':', ',', ' ', '\t', '\n']).filter(matters).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quoted_value_may_hold_separators() {
+        let settings = parse(":a=1, b='x: y'\nc=\"\":d=");
+        let pairs: Vec<_> = settings.iter().map(|setting| (&*setting.name, &*setting.value)).collect();
+        assert_eq!(pairs, [("a", "1"), ("b", "x: y"), ("c", ""), ("d", "")]);
+    }
+
+    #[test]
+    fn inlined_frames_go_and_recursion_stays() {
+        let frames = [
+            "0x1 (t+0x1) named inner:1",
+            "0x1 (t+0x1) named walk:5",
+            "0x1 (t+0x1) named inner:1",
+            "0x1 (t+0x1) named walk:5",
+            "0x2 (t+0x2) named main:9",
+        ];
+        let output = frames.map(|frame| format!("    #0 {frame}\n")).concat();
+        assert_eq!(strip_names(&output), "    #0 0x1 (t+0x1)\n    #0 0x1 (t+0x1)\n    #0 0x2 (t+0x2)\n");
+    }
+}

@@ -1,0 +1,143 @@
+//! Starts the target and waits until it is ready for inputs.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use cgfuzz_base::error::{Error, Result};
+
+use cgfuzz_base::processes;
+
+use super::faults::runtime_complaint;
+use super::launch::Launch;
+use super::memory::Word;
+use super::process::{self, Process};
+use super::sanitizers::SanitizerOptions;
+use super::stopwatch::Stopwatch;
+use super::{Fate, Session};
+use crate::protocol;
+use crate::target::{Delivery, Kind};
+
+/// Start-up may take this long, or ten times the limit for one input if that is more.
+const STARTUP_LIMIT: Duration = Duration::from_secs(20);
+/// Instrumenting a large package takes long.
+const PYTHON_STARTUP_LIMIT: Duration = Duration::from_mins(2);
+/// Under high-entropy ASLR an older sanitizer fails about one start in four.
+const ATTEMPTS: usize = 12;
+const TICK: Duration = Duration::from_millis(20);
+const SHOWN_LINES: usize = 30;
+const SHOWN_COLUMNS: usize = 400;
+
+impl Session {
+    pub(super) fn launch(&mut self) -> Result<Process> {
+        let mut attempts = 1;
+        loop {
+            self.scratch = process::scratch_path();
+            self.check_scratch_space()?;
+            self.options = self.sanitizer_options();
+            let launch = Launch::new(&self.target, &self.limits, self.purpose, &self.options, &self.scratch)?;
+            self.configure(&launch);
+            let mut process = Process::spawn(&launch, &self.scratch, self.memory.file())?;
+            let fate = self.await_ready(&mut process)?;
+            if self.learn_from_start() && attempts < ATTEMPTS {
+                attempts += 1;
+                continue;
+            }
+            let Some(fate) = fate else {
+                process.drain();
+                self.startup_output = process.output.text();
+                self.edges =
+                    self.edges.max(self.memory.control().edges.get() as usize).min(protocol::MAX_EDGES);
+                self.attach_lines()?;
+                return Ok(process);
+            };
+            let output = process.output.text();
+            if let Some(complaint) = runtime_complaint(&output) {
+                return Err(self.fault(complaint));
+            } else if attempts == ATTEMPTS || !may_be_aslr(fate, &output) {
+                let path = self.target.spec.path.clone();
+                return Err(Error::Startup { path, problem: fate.to_string(), output: last_lines(&output) });
+            }
+            attempts += 1;
+        }
+    }
+
+    fn sanitizer_options(&self) -> SanitizerOptions {
+        SanitizerOptions::new(&self.target, &self.limits, self.purpose, &self.learnt)
+    }
+
+    /// Returns whether the program has turned out to need other options than it was started with.
+    fn learn_from_start(&mut self) -> bool {
+        for (slot, text) in self.learnt.own_texts.iter_mut().enumerate() {
+            let bytes = self
+                .memory
+                .copy(protocol::OWN_OPTIONS + slot * protocol::OPTIONS_SLOT, protocol::OPTIONS_SLOT);
+            *text = String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+                .into_owned();
+        }
+        self.learnt.leaks_at_start |= self.has_ability(protocol::LEAKS_AT_START);
+        self.sanitizer_options() != self.options
+    }
+
+    fn configure(&mut self, launch: &Launch) {
+        self.end_silence(); // the keys hold addresses, which may differ now
+        let control = self.memory.control();
+        control.version.set(protocol::VERSION);
+        control.delivery.set(match self.target.spec.input {
+            _ if self.target.is_harness => protocol::HARNESS,
+            Some(Delivery::File) => protocol::FILE,
+            Some(Delivery::Arg) => protocol::ARGUMENT,
+            Some(Delivery::Stdin) | None => protocol::STDIN,
+        });
+        control.first_edge.set(self.first_edge() as u32);
+        control.quarantine_mb.set(self.options.cheap_quarantine_mb.unwrap_or(0));
+        control.fake_stack_log.set(self.options.cheap_fake_stack_log.unwrap_or(0));
+        control.input_argument.set(launch.input_argument as u32);
+        control.malloc_limit_mb.set(self.limits.memory.div_ceil(1 << 20).try_into().unwrap_or(0));
+        for (word, bits) in control.crash_statuses.iter().enumerate() {
+            let codes = self.target.crash_statuses().filter(|&code| usize::from(code / 32) == word);
+            bits.set(codes.fold(0, |bits, code| bits | 1 << (code % 32)));
+        }
+        for cleared in [&control.ready, &control.abilities, &control.child, &control.gave_up] {
+            cleared.set(0);
+        }
+        for counter in [&control.request, &control.accepted, &control.answered] {
+            counter.set(self.requests);
+        }
+    }
+
+    /// Returns what became of a target that did not get ready.
+    fn await_ready(&self, process: &mut Process) -> Result<Option<Fate>> {
+        let limit = if self.target.kind == Kind::Python { PYTHON_STARTUP_LIMIT } else { STARTUP_LIMIT };
+        let limit = limit.max(self.limits.timeout * 10);
+        let mut stopwatch = Stopwatch::start(TICK);
+        loop {
+            let is_alive = process.wait(TICK);
+            if self.memory.control().ready.load(Ordering::Acquire) == protocol::VERSION && is_alive {
+                return Ok(None);
+            } else if self.limits.cancel.is_set() {
+                return Err(Error::Cancelled);
+            } else if !is_alive {
+                return Ok(Some(process.exit_status().map_or(Fate::Exited(127), Fate::of_status)));
+            } else if process.server().and_then(processes::resident_bytes) > Some(self.limits.memory) {
+                return Ok(Some(Fate::OutOfMemory));
+            } else if stopwatch.read() > limit || process.output.text().matches("DEADLYSIGNAL").count() > 8 {
+                return Ok(Some(Fate::TimedOut));
+            }
+        }
+    }
+}
+
+/// The sanitizer's own set-up failed, so that nothing could be reported.
+fn may_be_aslr(fate: Fate, output: &str) -> bool {
+    let signs = ["DEADLYSIGNAL", "unexpected memory mapping", "Shadow memory range interleaves"];
+    !output.contains("#0 ")
+        && (fate == Fate::Signaled(libc::SIGSEGV) || signs.iter().any(|sign| output.contains(sign)))
+}
+
+fn last_lines(output: &str) -> String {
+    let lines: Vec<_> = output.lines().map(|line| &line[..line.floor_char_boundary(SHOWN_COLUMNS)]).collect();
+    // A sanitizer's report says the most at its start.
+    let report = lines.iter().position(|line| line.contains("ERROR: "));
+    let start = report.unwrap_or(lines.len().saturating_sub(SHOWN_LINES));
+    lines[start..lines.len().min(start + SHOWN_LINES)].join("\n")
+}

@@ -1,0 +1,217 @@
+//! What a session is asked, and what it answers.
+
+use std::fmt;
+use std::time::Duration;
+
+use cgfuzz_base::Cancel;
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::{self, OPERAND_BYTES};
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Limits {
+    /// For one input.
+    pub timeout: Duration,
+    /// For resident memory and for a single allocation, in bytes.
+    pub memory: u64,
+    pub cancel: Cancel,
+}
+
+impl Limits {
+    pub fn new(timeout: Duration, memory: u64) -> Self {
+        Self { timeout, memory, cancel: Cancel::default() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Speed first: cheap sanitizer settings, short allocation stacks, and one look at a hang.
+    Search,
+    /// The sanitizers' own settings, for inputs that the search has run. Its process is never replaced.
+    Strict,
+    /// The same settings, and full reports.
+    Triage,
+}
+
+/// What to hash of each input's trace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hashing {
+    Edges,
+    EdgesAndCounts,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Leaks {
+    /// When an input changes which blocks are alive, and the time for such checks allows.
+    #[default]
+    Sometimes,
+    AfterLastInput,
+    Never,
+}
+
+/// How to run a batch. The default stops at new coverage and at failures.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Request {
+    /// Stop after every input, so that its trace can be read.
+    pub stop_each: bool,
+    pub ignore_coverage: bool,
+    pub log_comparisons: bool,
+    pub hashing: Option<Hashing>,
+    pub leaks: Leaks,
+    /// Replaces the session's limit for one input.
+    pub timeout: Option<Duration>,
+    /// After this long, stop at the next input.
+    pub slice: Option<Duration>,
+}
+
+impl Request {
+    pub fn traced() -> Self {
+        Self { stop_each: true, ..Self::default() }
+    }
+
+    pub(super) fn flags(&self) -> u32 {
+        let when = |wanted: bool, flag: u32| if wanted { flag } else { 0 };
+        when(self.stop_each, protocol::STOP_EACH)
+            | when(self.ignore_coverage, protocol::NO_COVERAGE)
+            | when(self.log_comparisons, protocol::LOG_COMPARISONS)
+            | when(self.hashing == Some(Hashing::Edges), protocol::HASH_EDGES)
+            | when(self.hashing == Some(Hashing::EdgesAndCounts), protocol::HASH_COUNTS)
+            | when(self.leaks == Leaks::AfterLastInput, protocol::CHECK_LEAKS)
+            | when(self.leaks == Leaks::Never, protocol::NO_LEAKS)
+    }
+}
+
+/// Where a run through the batch stopped. All inputs before `index` passed without anything new.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts about one input")]
+pub struct Stop {
+    pub index: usize,
+    /// How many inputs ran, this one included.
+    pub executed: usize,
+    /// The time that they took, measured inside the target.
+    pub elapsed: Duration,
+    /// The session's trace is this input's, and the harness did not reject the input.
+    pub is_traced: bool,
+    /// The harness returned -1.
+    pub is_rejected: bool,
+    pub is_novel: bool,
+    /// It is shorter than the watched input, and has all the watched features.
+    pub is_smaller: bool,
+    /// The request's slice of time is used up.
+    pub is_overdue: bool,
+    /// The input went past a cheap setting of the search, which may have hidden a bug.
+    pub outgrew_quarantine: bool,
+    pub outgrew_fake_stack: bool,
+    /// The failure has a leak, which an earlier input of the same process may have caused.
+    pub leak_may_be_older: bool,
+    pub failure: Option<Failure>,
+}
+
+/// What became of the process. This decides whether an input failed; its output only says how.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Fate {
+    /// A sanitizer reported undefined behaviour or a leak, and the input ran to its end.
+    Survived,
+    /// A sanitizer or the runtime printed a fatal report.
+    Reported,
+    Exited(i32),
+    Signaled(i32),
+    TimedOut,
+    OutOfMemory,
+}
+
+impl Fate {
+    pub fn of_status(status: i32) -> Self {
+        match (status & 0x7f, status >> 8 & 0xff) {
+            (0, protocol::REPORT_STATUS) => Self::Reported,
+            (0, code) => Self::Exited(code),
+            (signal, _) => Self::Signaled(signal),
+        }
+    }
+}
+
+impl fmt::Display for Fate {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Survived => out.write_str("reported an error"),
+            Self::Reported => out.write_str("crashed"),
+            Self::Exited(code) => write!(out, "exited with status {code}"),
+            Self::Signaled(signal) => write!(out, "was killed by signal {signal}"),
+            Self::TimedOut => out.write_str("hung"),
+            Self::OutOfMemory => out.write_str("passed --memory-limit"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    pub fate: Fate,
+    /// Stderr since the run began or last stopped, bounded.
+    pub output: String,
+    /// A hash of a fatal error's raw stack, valid in this session.
+    #[serde(skip)]
+    pub key: Option<u32>,
+    /// The key was given to `Session::silence`, so the output lacks the fatal report.
+    #[serde(skip)]
+    pub is_silenced: bool,
+}
+
+impl Failure {
+    pub fn new(fate: Fate, output: String) -> Self {
+        Self { fate, output, key: None, is_silenced: false }
+    }
+}
+
+/// One side of a comparison: a little-endian integer, or the start of a string.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Operand {
+    bytes: [u8; OPERAND_BYTES],
+    size: u8,
+}
+
+impl Operand {
+    pub fn new(source: &[u8]) -> Self {
+        let (mut bytes, size) = ([0; OPERAND_BYTES], source.len().min(OPERAND_BYTES));
+        bytes[..size].copy_from_slice(&source[..size]);
+        Self { bytes, size: size as u8 }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..usize::from(self.size)]
+    }
+
+    pub fn integer(&self) -> u64 {
+        self.bytes.first_chunk().map_or(0, |low| u64::from_le_bytes(*low))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Comparison {
+    pub site: u32,
+    pub is_bytes: bool,
+    pub left_is_constant: bool,
+    pub left: Operand,
+    pub right: Operand,
+}
+
+impl Comparison {
+    pub(super) fn decode(entry: &[u8]) -> Option<Self> {
+        let (&[a, b, c, d, is_bytes, left_is_constant, left_size, right_size], operands) =
+            entry.split_first_chunk()?;
+        let (left, right) = operands.split_at_checked(OPERAND_BYTES)?;
+        let is_integer = left_size == right_size && matches!(left_size, 1 | 2 | 4 | 8);
+        (is_bytes != 0 || is_integer).then_some(Self {
+            site: u32::from_ne_bytes([a, b, c, d]),
+            is_bytes: is_bytes != 0,
+            left_is_constant: left_is_constant != 0,
+            left: Operand::new(left.get(..usize::from(left_size))?),
+            right: Operand::new(right.get(..usize::from(right_size))?),
+        })
+    }
+}

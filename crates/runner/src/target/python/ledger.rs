@@ -1,0 +1,115 @@
+//! What the runners of one target tell each other and us; `ledger.py` writes it.
+//!
+//! It is a memory file, so nothing is left of it however cgfuzz ends.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use rustix::fs::MemfdFlags;
+
+const LARGEST: u64 = 256 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Ledger(OwnedFd);
+
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct LineMap {
+    /// In the order of their features.
+    pub files: Vec<SourceFile>,
+    /// The features that ran before the first input.
+    pub at_startup: Vec<u32>,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct SourceFile {
+    pub path: PathBuf,
+    /// The feature `first + n` is a statement on the line `lines[n]`.
+    pub first: u32,
+    pub lines: Vec<u32>,
+    pub functions: Vec<Function>,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Function {
+    pub name: String,
+    pub first_line: u32,
+    pub last_line: u32,
+}
+
+impl Ledger {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(rustix::fs::memfd_create("ledger", MemfdFlags::CLOEXEC)?))
+    }
+
+    pub fn address(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+    }
+
+    fn text(&self) -> String {
+        let mut bytes = Vec::new();
+        let _ = File::open(self.address()).and_then(|file| file.take(LARGEST).read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    pub fn entry(&self) -> String {
+        self.text().lines().find_map(|line| line.strip_prefix("entry\t")).unwrap_or_default().to_owned()
+    }
+
+    pub fn libraries(&self) -> Vec<PathBuf> {
+        self.text().lines().filter_map(|line| decode_path(line.strip_prefix("library\t")?)).collect()
+    }
+
+    /// The files of the chosen modules that cannot be instrumented.
+    pub fn unmeasured(&self) -> BTreeSet<PathBuf> {
+        self.text().lines().filter_map(|line| decode_path(line.strip_prefix("unmeasured\t")?)).collect()
+    }
+
+    /// Whether the modules that can be instrumented do little more than call those.
+    pub fn is_glue(&self) -> bool {
+        self.text().lines().any(|line| line == "glue")
+    }
+
+    pub fn line_map(&self) -> LineMap {
+        let mut map = LineMap::default();
+        for line in self.text().lines() {
+            map.add(&line.split('\t').collect::<Vec<_>>());
+        }
+        map
+    }
+}
+
+impl LineMap {
+    fn add(&mut self, fields: &[&str]) -> Option<()> {
+        let numbers = |fields: &[&str]| fields.iter().map(|field| field.parse().ok()).collect::<Option<_>>();
+        match *fields {
+            ["file", first, _, path] => self.files.push(SourceFile {
+                path: decode_path(path)?,
+                first: first.parse().ok()?,
+                lines: Vec::new(),
+                functions: Vec::new(),
+            }),
+            ["lines", ref lines @ ..] => self.files.last_mut()?.lines = numbers(lines)?,
+            ["function", name, first, last] => self.files.last_mut()?.functions.push(Function {
+                name: name.to_owned(),
+                first_line: first.parse().ok()?,
+                last_line: last.parse().ok()?,
+            }),
+            ["startup", ref features @ ..] => self.at_startup = numbers(features)?,
+            _ => {}
+        }
+        Some(())
+    }
+}
+
+fn decode_path(hex: &str) -> Option<PathBuf> {
+    let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
+    Some(OsString::from_vec(bytes.collect::<Option<_>>()?).into())
+}

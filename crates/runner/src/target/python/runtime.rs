@@ -1,0 +1,57 @@
+//! The Python package that the binary carries.
+
+use std::path::PathBuf;
+
+use cgfuzz_base::error::Result;
+
+use crate::cache::{self, Embedded};
+
+macro_rules! modules {
+    ($($name:literal)*) => {
+        &[$(Embedded {
+            name: concat!("cgfuzz_runtime/", $name, ".py"),
+            bytes: include_bytes!(concat!("../../../runtime/python/cgfuzz_runtime/", $name, ".py")),
+        }),*]
+    };
+}
+
+pub(crate) static MODULES: &[Embedded] = modules! {
+    "__init__"
+    "agent"
+    "agent_access"
+    "agent_start"
+    "atheris"
+    "channel"
+    "coverage"
+    "expected"
+    "failures"
+    "importer"
+    "instrument"
+    "ledger"
+    "main"
+    "mutation"
+    "native"
+    "patterns"
+    "probes"
+    "protocol"
+    "provider"
+    "script"
+    "selection"
+    "server"
+    "source"
+    "tokens"
+    "tracebacks"
+    "unmeasured"
+    "values"
+};
+
+/// The folder from which Python can import `cgfuzz_runtime`.
+pub fn runtime_folder() -> Result<PathBuf> {
+    cache::unpack(MODULES)
+}
+
+/// The same with a `sitecustomize.py` that starts the agent, for a service's `PYTHONPATH`.
+pub fn agent_folder() -> Result<PathBuf> {
+    let bytes = include_bytes!("../../../runtime/python/sitecustomize.py");
+    cache::unpack(&[MODULES, &[Embedded { name: "sitecustomize.py", bytes }]].concat())
+}
