@@ -46,11 +46,19 @@ fn a_target_that_ignores_or_refuses_every_input_does_not_pass() {
     );
     project.write("idle.py", "def TestOneInput(data):\n    pass\n");
     project.write("wrapper.sh", "#!/bin/sh\nexec ./does-not-exist \"$@\"\n");
-    Ran::of(project.program("chmod").args(["+x", "wrapper.sh"])).expect(0);
+    project.write("piped.sh", "#!/bin/sh\n./does-not-exist \"$@\" | cat\n");
+    let parsers = [PARSE; 4].join("\n");
+    project.write(
+        "sized.c",
+        harness(&format!("if (size < 4) return sink = 2; if (!getenv(\"NOT_SET\")) return 0;\n{parsers}")),
+    );
+    Ran::of(project.program("chmod").args(["+x", "wrapper.sh", "piped.sh"])).expect(0);
     let table = [
         ("lazy.c", "does not react", 0),
         ("idle.py", "does not react", 0),
         ("config.c -- @@", "it says: no config", 0),
+        ("sized.c", "does not react", 0),
+        ("piped.sh -- @@", "not found", 0),
         ("rejects.c", "rejected every input", 2),
         ("wrapper.sh -- @@", "status 127", 2),
     ];
@@ -165,6 +173,34 @@ fn a_library_without_instrumentation_is_a_problem() {
 }
 
 #[test]
+fn triage_closes_nothing_on_a_build_that_a_run_would_refuse() {
+    let project = Project::new();
+    let overflow = "{ char *volatile block = malloc(1); sink = block[1]; free(block); }";
+    let library = |guard: &str| {
+        harness(&format!("{guard}\n{}", PARSE.replace("abort();", overflow)))
+            .replace("LLVMFuzzerTestOneInput", "parse")
+    };
+    let archive = |compiler: &str, source: String| {
+        project.write("lib.c", source);
+        Ran::of(project.program("sh").args(["-c", &format!("{compiler} -c lib.c && ar rc lib.a lib.o")]))
+            .expect(0);
+    };
+    let ours = format!("{} cc", common::CGFUZZ);
+    project.write("h.c", harness("int parse(const uint8_t *, size_t); if (size > 1) parse(data, size);"));
+    archive(&ours, library("if (getenv(\"NOT_SET\")) return 0;"));
+    let seeds = "--seed EE --seed abcd --seed efgh --seed ijaa --seed cegi --corpus elsewhere";
+    project
+        .cgfuzz(&format!("run --target h.c --cflags=lib.a --iterations 300 --timeout 60 {seeds}"))
+        .expect(1);
+    archive("gcc", library(""));
+    assert_eq!(project.cgfuzz("triage --json").expect(2).says("lib.a").each("status"), ["known"]);
+    archive(&ours, library("if (!getenv(\"NOT_SET\")) return 0;"));
+    assert_eq!(project.cgfuzz("triage --json").expect(2).says("shows nothing").each("status"), ["known"]);
+    archive(&ours, library("if (data[0] == 'E') return 0;"));
+    assert_eq!(project.cgfuzz("triage --json").expect(0).each("status"), ["fixed"]);
+}
+
+#[test]
 fn pruning_removes_only_files_that_cgfuzz_named() {
     let project = Project::new();
     project.write("h.c", harness("if (size > 2) sink = 1;"));
@@ -184,6 +220,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         status, body = eval(open("mode").read(), {"path": self.path})
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
+        self.send_header("Location", "/login")
         self.end_headers()
         self.wfile.write(body.encode())
     def log_message(self, *_):
@@ -210,6 +247,8 @@ fn a_service_where_nothing_succeeds_closes_nothing() {
     }
     let triage = "triage cgfuzz-state/crashes --json";
     assert_eq!(project.cgfuzz(triage).expect(2).each("status"), ["known"]);
+    project.write("mode", "(302, '') if path == '/a' else (200, '')");
+    assert_eq!(project.cgfuzz(triage).expect(2).says("answered 302").each("status"), ["known"]);
     // A 404 of the operation's own is an honest fix.
     project.write("mode", "(404, 'there is no such note') if path == '/a' else (404, 'no ' + path)");
     assert_eq!(project.cgfuzz(triage).expect(0).each("status"), ["fixed"]);

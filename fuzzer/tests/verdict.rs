@@ -97,6 +97,34 @@ fn the_build_that_failed_cannot_show_its_own_fix() {
 }
 
 #[test]
+fn a_fix_in_a_plug_in_or_in_the_set_up_needs_no_new_program() {
+    let project = Project::new();
+    let plug_in = |verdict: u8| {
+        project.write("plug.c", format!("int verdict = {verdict};"));
+        Ran::of(project.program("gcc").args("-shared -fPIC plug.c -o plug.so".split(' '))).expect(0);
+    };
+    let load =
+        format!("*(int *)dlsym(dlopen(\"{}\", RTLD_NOW), \"verdict\")", project.path("plug.so").display());
+    project.build(
+        "host",
+        &format!("#include <dlfcn.h>\n{}", harness(&format!("if ({load}) {{ {CRASH} }} {FIXED}"))),
+        "--sanitize none -- -ldl",
+    );
+    project.build(
+        "needy",
+        &harness(&format!("if (access(\"{}\", R_OK)) abort(); {FIXED}", project.path("data").display())),
+        "--sanitize none",
+    );
+    plug_in(1);
+    for target in ["host", "needy"] {
+        project.cgfuzz(&format!("{RUN} --target {target} --seed X")).expect(1);
+    }
+    plug_in(0);
+    project.write("data", "");
+    assert_eq!(project.cgfuzz("triage --json").expect(0).each("status"), ["fixed"; 2]);
+}
+
+#[test]
 fn a_shorter_timeout_neither_closes_nor_replaces_a_slow_bug() {
     let project = Project::new();
     project.build(

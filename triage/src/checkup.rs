@@ -1,5 +1,6 @@
 //! Gathers the evidence for a build's [health](crate::gate::health), by a few runs of its own.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -7,12 +8,13 @@ use cgfuzz_base::error::Result;
 use cgfuzz_base::{Cancel, files};
 use cgfuzz_http::request::{Request, Sequence};
 use cgfuzz_http::service::{Asked, Reply, Service};
-use cgfuzz_runner::session::{InputEnd, Purpose};
+use cgfuzz_runner::session::{self, InputEnd, Purpose};
 use cgfuzz_runner::target::Kind;
 use cgfuzz_runner::{Limits, Session, Target};
 
 use crate::gate::health::{self, Claim, Expectation, Problem};
-use crate::store::Store;
+use crate::store::{CorpusUse, Reach, Store};
+use crate::subject::{Subject, Tested};
 
 /// A healthy program shows it within a few inputs, so these only bound the work on a broken one.
 const SAMPLES: usize = 24;
@@ -84,9 +86,75 @@ pub fn program(
     Ok(health::of_program(&seen, expectation))
 }
 
+/// Set if the code under test has no edge counters. gcov's lines guide a search without them.
+pub fn uninstrumented(target: &Target) -> Option<Problem> {
+    let gap = target.uninstrumented().filter(|gap| gap.hides_code_under_test && !target.has_lines())?;
+    Some(Problem::Uninstrumented { parts: gap.parts })
+}
+
+/// The health of a build that no search has run on. `samples` are inputs that are known to matter to it.
+pub fn without_search(
+    subject: &Subject<Tested>,
+    store: &Store,
+    mut samples: Vec<Vec<u8>>,
+    claim: Claim,
+) -> Result<Option<Problem>> {
+    samples.extend(sample_findings(store, &subject.name)?);
+    let name = subject.check_of.as_ref().unwrap_or(&subject.name);
+    // A run that was never healthy has left no note of its corpus, which may still be in a usual place.
+    let usual = [Path::new("."), &store.root().join("..")].map(|folder| folder.join("corpus").join(name));
+    let corpus = store.corpus_of(name).or_else(|| usual.into_iter().find(|folder| folder.is_dir()));
+    let stored = corpus.as_deref().map(sample_corpus).unwrap_or_default();
+    let problems = match &subject.target {
+        Tested::Program(target) => {
+            samples.extend(stored);
+            let corpus = corpus.filter(|_| claim == Claim::Fixed && subject.check_of.is_none());
+            let corpus = corpus.map(|folder| CorpusUse {
+                target: name.clone(),
+                arguments: target.spec.args.clone(),
+                folder,
+            });
+            let collapse =
+                corpus.map_or(Ok(None), |corpus| collapse(target, &subject.limits, store, &corpus))?;
+            vec![uninstrumented(target), program(target, &subject.limits, &samples, claim)?, collapse]
+        }
+        Tested::Service(target) => {
+            // No option says here which operations are excluded, so nothing is written.
+            let only_reads = |input: &Vec<u8>| {
+                Sequence::parse(input).is_ok_and(|sequence| !sequence.requests.iter().any(Request::is_write))
+            };
+            samples.extend(stored.into_iter().filter(only_reads));
+            vec![service(target, &subject.limits, &samples)?]
+        }
+    };
+    Ok(health::first_unexcused(problems, subject.allows_inert))
+}
+
+/// Runs the corpus until it has reached enough of what it did in the last healthy run.
+fn collapse(target: &Target, limits: &Limits, store: &Store, corpus: &CorpusUse) -> Result<Option<Problem>> {
+    let Some(then) = store.baseline(corpus).filter(|_| target.has_edges()) else { return Ok(None) };
+    let mut session = Session::start(target, limits.clone(), Purpose::Search)?;
+    let request = session::Request { ignore_coverage: true, ..session::Request::traced() };
+    let (mut edges, mut paths) = (HashSet::new(), files::walk(&corpus.folder)?.into_iter());
+    loop {
+        let now = Reach { covered: edges.len(), total: session.edges() - session.first_edge() };
+        if !now.has_collapsed_from(then) {
+            return Ok(None);
+        }
+        let Some(path) = paths.next() else {
+            return Ok(Some(Problem::collapsed(now, then, "edges", corpus)));
+        };
+        if session.run_one(&files::read_input(&path)?, &request)?.is_traced {
+            edges.extend(
+                session.trace().map(|(edge, _)| edge).filter(|&edge| edge as usize >= session.first_edge()),
+            );
+        }
+    }
+}
+
 /// Without a description, a service is healthy if a stored sequence gets a success, or any answer that
 /// a path which no service has would not get.
-pub fn service(service: &Service, limits: &Limits, samples: &[Vec<u8>]) -> Result<Option<Problem>> {
+fn service(service: &Service, limits: &Limits, samples: &[Vec<u8>]) -> Result<Option<Problem>> {
     let replies_to = |sequence: &Sequence| -> Result<Vec<Reply>> {
         Ok(service.run(sequence, &Asked::new(limits.timeout), &Cancel::default())?.replies)
     };
@@ -104,8 +172,7 @@ pub fn service(service: &Service, limits: &Limits, samples: &[Vec<u8>]) -> Resul
                 return Ok(None);
             }
             let nowhere = Sequence::new(vec![Request::new(&request.method, "/cgfuzz-no-such-path")]);
-            let is_refused = matches!(reply.status, 401 | 403 | 407 | 429 | 502..=504);
-            if !is_refused && replies_to(&nowhere)?.first().map(outline) != Some(outline(&reply)) {
+            if !reply.is_refusal() && replies_to(&nowhere)?.first().map(outline) != Some(outline(&reply)) {
                 return Ok(None);
             }
             last = Some(reply.status);

@@ -69,16 +69,15 @@ impl Subject<Tested> {
         }
     }
 
-    /// A hash of all the code that is known to run. `None` for a script or a service, whose code
-    /// can be anywhere.
+    /// Whether a fix would have to change what `program_hash` covers.
+    pub(crate) fn is_self_contained(&self) -> bool {
+        matches!(&self.target, Tested::Program(target) if !target.runs_other_code())
+    }
+
+    /// A hash of the program, its libraries and the files among its arguments.
     pub(crate) fn program_hash(&self) -> Option<String> {
         let Tested::Program(target) = &self.target else { return None };
         let program = target.image.stand_in().unwrap_or_else(|| target.program.clone());
-        let mut start = [0; 4];
-        std::io::Read::read_exact(&mut File::open(&program).ok()?, &mut start).ok()?;
-        if start != *b"\x7fELF" {
-            return None;
-        }
         // A file among the arguments may be a script or a configuration that the fix is in.
         let arguments =
             target.spec.args.iter().map(|word| PathBuf::from(word.rsplit('=').next().unwrap_or(word)));

@@ -26,6 +26,8 @@ pub struct Row {
     statuses: BTreeMap<u16, u64>,
     /// Documented statuses that no reply had.
     unreached: Vec<String>,
+    #[serde(skip)]
+    has_succeeded: bool,
 }
 
 impl Tally {
@@ -42,7 +44,7 @@ impl Tally {
             let unreached = operation.statuses.iter().filter(is_unreached).cloned().collect();
             rows.insert(
                 (&operation.template.path, &operation.template.method),
-                Row { operation: name, statuses, unreached },
+                Row { operation: name, has_succeeded: self.has_succeeded(operation), statuses, unreached },
             );
         }
         rows.into_values().collect()
@@ -55,19 +57,20 @@ impl Tally {
     }
 
     /// A redirect counts as a success only where the description lists it, since it may lead to a login.
-    pub fn replies(&self, description: &Description, url: &str) -> Replies {
-        let has_succeeded = |operation: &&Operation| {
-            let is_listed = |status: u16| {
-                operation
-                    .statuses
-                    .iter()
-                    .any(|listed| status.to_string().starts_with(listed.trim_end_matches(['X', 'x'])))
-            };
-            let mut statuses =
-                self.statuses.get(&operation.template.operation()).into_iter().flat_map(BTreeMap::keys);
-            statuses.any(|&status| status < 300 || status < 400 && is_listed(status))
+    fn has_succeeded(&self, operation: &Operation) -> bool {
+        let is_listed = |status: u16| {
+            operation
+                .statuses
+                .iter()
+                .any(|listed| status.to_string().starts_with(listed.trim_end_matches(['X', 'x'])))
         };
-        let covered = description.operations.iter().filter(has_succeeded).count();
+        let mut statuses =
+            self.statuses.get(&operation.template.operation()).into_iter().flat_map(BTreeMap::keys);
+        statuses.any(|&status| status < 300 || status < 400 && is_listed(status))
+    }
+
+    pub fn replies(&self, description: &Description, url: &str) -> Replies {
+        let covered = description.operations.iter().filter(|operation| self.has_succeeded(operation)).count();
         Replies {
             operations: Reach { covered, total: description.operations.len() },
             complaint: (covered == 0).then(|| self.complaint(description, url)),
@@ -127,6 +130,6 @@ pub fn table(rows: &[Row]) -> String {
             .extend(row.unreached.first().map(|_| format!("never {}", printable(&row.unreached.join(", ")))));
         lines.push(format!("{name:width$}  {}", cells.join("  ")));
     }
-    let succeeded = rows.iter().filter(|row| row.statuses.keys().any(|&status| status < 400)).count();
+    let succeeded = rows.iter().filter(|row| row.has_succeeded).count();
     format!("{}\n{succeeded} of {} operations succeeded at least once\n", lines.join("\n"), rows.len())
 }

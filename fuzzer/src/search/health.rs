@@ -3,7 +3,7 @@
 use anyhow::Result;
 use cgfuzz_triage::checkup;
 use cgfuzz_triage::gate::BuildEvidence;
-use cgfuzz_triage::gate::health::{Claim, Problem};
+use cgfuzz_triage::gate::health::{Claim, Problem, first_unexcused};
 use cgfuzz_triage::store::{CorpusUse, Reach, Store};
 use cgfuzz_triage::subject::Subject;
 
@@ -64,7 +64,8 @@ impl Health {
         let own = own.filter(|problem| !(is_mixed && matches!(problem, Problem::Inert { .. })));
         let unit = if summary.coverage.kind == "lines" { "lines" } else { "edges" };
         let leaks = summary.leak_check_problem.clone().map(Problem::LeaksUnchecked);
-        let candidates = [ready.uninstrumented.clone(), own, health.collapse(store, unit), leaks];
+        let candidates =
+            [checkup::uninstrumented(&ready.subject.target), own, health.collapse(store, unit), leaks];
         let mut problems = vec![first_unexcused(candidates, ready.subject.allows_inert)];
         for build in &ready.checking {
             problems.push(first_unexcused([examine(build, false)?], build.allows_inert));
@@ -85,12 +86,7 @@ impl Health {
 
     fn collapse(&self, store: &Store, unit: &'static str) -> Option<Problem> {
         let (now, then) = (self.reach?, store.baseline(&self.corpus)?);
-        now.has_collapsed_from(then).then(|| Problem::Collapsed {
-            now: now.covered,
-            then: then.covered,
-            unit,
-            corpus: self.corpus.folder.display().to_string(),
-        })
+        now.has_collapsed_from(then).then(|| Problem::collapsed(now, then, unit, &self.corpus))
     }
 
     /// Completes what triage has learnt of the builds.
@@ -104,13 +100,6 @@ impl Health {
     pub fn keep_as_baseline(&self, store: &Store) -> Result<()> {
         Ok(self.reach.map_or(Ok(()), |reach| store.set_baseline(&self.corpus, reach))?)
     }
-}
-
-fn first_unexcused(
-    candidates: impl IntoIterator<Item = Option<Problem>>,
-    allows_inert: bool,
-) -> Option<Problem> {
-    candidates.into_iter().flatten().find(|problem| !(allows_inert && problem.is_inertness()))
 }
 
 /// What the search was asked to run and did not get to.

@@ -8,7 +8,7 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::units;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::gate::BuildEvidence;
-use cgfuzz_triage::gate::health::{Problem, name_some};
+use cgfuzz_triage::gate::health::name_some;
 use cgfuzz_triage::pipeline::{Outcome, Pipeline, Settings};
 use cgfuzz_triage::remote::Link;
 use cgfuzz_triage::store::{CorpusUse, Store};
@@ -45,8 +45,6 @@ pub struct Job {
 pub struct Ready {
     pub subject: Subject,
     pub(super) checking: Vec<Subject>,
-    /// Set if the code under test has no edge counters.
-    pub(super) uninstrumented: Option<Problem>,
     grammar: Option<Arc<Grammar>>,
     pub(super) seeds: Vec<Vec<u8>>,
     tokens: Vec<Vec<u8>>,
@@ -70,22 +68,17 @@ impl Job {
         for build in checking.iter_mut().chain([&mut subject]) {
             build.allows_inert = self.course.health.allow_inert;
         }
-        // gcov's lines guide the search through code that has no edge counters.
-        let gap = subject.target.uninstrumented().filter(|_| !subject.target.has_lines());
-        if let Some(gap) = &gap {
+        if let Some(gap) = subject.target.uninstrumented().filter(|_| !subject.target.has_lines()) {
             console
                 .warn(&format!("the search cannot see into {}: no instrumentation", name_some(&gap.parts)));
         }
-        let uninstrumented = gap
-            .filter(|gap| gap.hides_code_under_test)
-            .map(|gap| Problem::Uninstrumented { parts: gap.parts });
         if let Some(grammar) = &grammar
             && !seeds.is_empty()
             && seeds.iter().take(SEEDS_TRIED).all(|seed| grammar.parse(seed).is_none())
         {
             console.warn("the seeds do not follow --grammar, so only their bytes are mutated; does it allow their spaces and last newline?");
         }
-        Ok(Ready { subject, checking, uninstrumented, grammar, seeds, tokens })
+        Ok(Ready { subject, checking, grammar, seeds, tokens })
     }
 
     pub fn start_triage(&self, ready: &Ready, store: &Store) -> Result<Pipeline> {

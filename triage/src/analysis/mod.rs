@@ -31,6 +31,7 @@ pub(crate) use signature::hash_parts;
 use site::Chooser;
 pub(crate) use site::{HANG, MEMORY_ACCESS, OwnStacks, RECURSION, Site, USE_AFTER_FREE};
 use source::Sources;
+pub(crate) use source::Wanted;
 use symbolizer::Symbolizer;
 
 /// Reports past this many in one run are not diagnosed, except for the last.
@@ -171,9 +172,9 @@ impl Analyzer {
         false
     }
 
-    /// The numbers of the lines of a source file that read as `text`; `None` if it is not at hand.
-    pub(crate) fn find_lines(&mut self, file: &str, text: &str) -> Option<Vec<u32>> {
-        self.sources.find_lines(file, text)
+    /// The numbers of the lines of a source file that are `wanted`; `None` if it is not at hand.
+    pub(crate) fn find_lines(&mut self, file: &str, wanted: Wanted) -> Option<Vec<u32>> {
+        self.sources.find_lines(file, wanted)
     }
 
     fn is_raised_by_the_program(&mut self, report: &Report) -> bool {

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use super::definition::{Definition, Language, blank_out};
 use super::frames::Place;
 use super::helpers::Traits;
+use super::names::Name;
 
 /// Larger files count as not at hand. SQLite's amalgamation has 9 MiB.
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -37,6 +38,14 @@ pub(super) struct SourceLine {
     /// What kind of function it is in, where the definition was found.
     pub traits: Option<Traits>,
     pub excerpt: String,
+}
+
+/// What to look for in a source file.
+#[derive(Clone, Copy)]
+pub(crate) enum Wanted<'a> {
+    /// A line of an excerpt, which may have been cut.
+    Line(&'a str),
+    CallOf(&'a str),
 }
 
 #[derive(Default)]
@@ -93,13 +102,17 @@ impl Sources {
         find().unwrap_or_default()
     }
 
-    /// `text` is a line of an excerpt, so it may have been cut.
-    pub fn find_lines(&mut self, path: &str, text: &str) -> Option<Vec<u32>> {
-        let is_cut = text.chars().count() >= MAX_SHOWN_CHARS;
-        let wanted = without_spacing(text);
+    pub fn find_lines(&mut self, path: &str, wanted: Wanted) -> Option<Vec<u32>> {
+        let (text, is_whole) = match wanted {
+            Wanted::Line(text) => (without_spacing(text), text.chars().count() < MAX_SHOWN_CHARS),
+            Wanted::CallOf(function) => {
+                let name = Name::parse(function).qualified();
+                (format!("{}(", name.rsplit("::").next().unwrap_or_default()), false)
+            }
+        };
         let matches = |line: &str| {
             let line = without_spacing(line);
-            if is_cut { line.starts_with(&wanted) } else { line == wanted }
+            if is_whole { line == text } else { line.contains(&text) }
         };
         let lines = (1..).zip(self.file(path)?.text.lines());
         Some(lines.filter(|(_, line)| matches(line)).map(|(number, _)| number).collect())

@@ -1,7 +1,7 @@
 //! `cgfuzz triage`: triages what is waiting, loose or imported, and re-checks every finding.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -17,7 +17,7 @@ use super::service::{Choice, ServiceOptions};
 use super::sync::{self, RemoteOptions};
 use super::verdict::{self, Decision, HealthOptions};
 use crate::checkup;
-use crate::gate::health::{Claim, Problem};
+use crate::gate::health::Claim;
 use crate::gate::{BuildEvidence, Doubt, Exit, Policy, Recheck, TargetEvidence};
 use crate::import::import;
 use crate::pipeline::{Outcome, Pipeline, Scope, Settings};
@@ -238,7 +238,10 @@ impl Job<'_> {
         let mut builds = outcome.builds.clone();
         for build in &mut builds {
             if build.claim() == Claim::Fixed || !outcome.passed_files.is_empty() {
-                build.problem = self.examine(&subject, &outcome.passed_files, build.claim())?;
+                // An input that passes means something only on a healthy build.
+                let passed = outcome.passed_files.iter().take(PASSED_SHOWN);
+                let samples = passed.filter_map(|path| cgfuzz_base::files::read_input(path).ok()).collect();
+                build.problem = checkup::without_search(&subject, self.store, samples, build.claim())?;
             }
         }
         self.add_evidence(None, builds);
@@ -261,34 +264,6 @@ impl Job<'_> {
             }
         }
         self.files.iter().for_each(|path| pipeline.import(path.clone()));
-    }
-
-    /// An input that passes means something only on a healthy build.
-    fn examine(
-        &self,
-        subject: &Subject<Tested>,
-        passed_files: &[PathBuf],
-        claim: Claim,
-    ) -> Result<Option<Problem>> {
-        let mut samples = checkup::sample_findings(self.store, &subject.name)?;
-        samples.extend(
-            passed_files
-                .iter()
-                .take(PASSED_SHOWN)
-                .filter_map(|path| cgfuzz_base::files::read_input(path).ok()),
-        );
-        let problem = match &subject.target {
-            Tested::Program(target) => {
-                // Where `run` and `ci` keep the corpus, whose inputs get furthest.
-                let name = subject.check_of.as_ref().unwrap_or(&subject.name);
-                for folder in [Path::new("."), &self.store.root().join("..")] {
-                    samples.extend(checkup::sample_corpus(&folder.join("corpus").join(name)));
-                }
-                checkup::program(target, &subject.limits, &samples, claim)?
-            }
-            Tested::Service(service) => checkup::service(service, &subject.limits, &samples)?,
-        };
-        Ok(problem.filter(|problem| !(subject.allows_inert && problem.is_inertness())))
     }
 
     /// The findings that no target was run for. With `--target`, those of other targets only count

@@ -5,10 +5,13 @@ use std::fmt;
 use cgfuzz_base::text::printable;
 use cgfuzz_runner::session::{InputEnd, Observation};
 
-use crate::store::Reach;
+use crate::store::{CorpusUse, Reach};
 
 /// A program that passes only inputs shorter than this, all in one way, has only checked their length.
 const TRIVIAL_SIZE: usize = 8;
+/// Runs that reach under an eighth of the edges, and miss over 32, have hardly entered the program.
+const SLIVER: usize = 8;
+const SLIVER_GAP: usize = 32;
 /// A loss of fewer edges or operations is too little to tell a broken set-up by.
 const LEAST_LOSS: usize = 2;
 const PARTS_NAMED: usize = 5;
@@ -48,6 +51,15 @@ pub enum Problem {
 }
 
 impl Problem {
+    pub fn collapsed(now: Reach, then: Reach, unit: &'static str, corpus: &CorpusUse) -> Self {
+        Self::Collapsed {
+            now: now.covered,
+            then: then.covered,
+            unit,
+            corpus: corpus.folder.display().to_string(),
+        }
+    }
+
     /// Whether `--allow-inert` says that this is how the target is meant to be.
     pub fn is_inertness(&self) -> bool {
         match self {
@@ -57,6 +69,14 @@ impl Problem {
             _ => false,
         }
     }
+}
+
+/// The first problem that `--allow-inert`, if it is given, does not cover.
+pub fn first_unexcused(
+    candidates: impl IntoIterator<Item = Option<Problem>>,
+    allows_inert: bool,
+) -> Option<Problem> {
+    candidates.into_iter().flatten().find(|problem| !(allows_inert && problem.is_inertness()))
 }
 
 fn quoted(complaint: &str) -> String {
@@ -168,30 +188,38 @@ pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Prob
         let mut signs = among.iter().filter_map(|run| sign(run));
         signs.next().is_some_and(|first| signs.any(|other| other != first))
     };
+    let varies_by_content = |sign: fn(&Observation) -> Option<u64>| {
+        finished.iter().any(|run| {
+            let same_size: Vec<_> = finished.iter().copied().filter(|other| other.size == run.size).collect();
+            varies(sign, &same_size)
+        })
+    };
+    let compares_content = varies_by_content(|run| run.comparisons);
+    let complaint = longest.complaint.clone();
     if varies(|run| run.trace, &finished) {
-        return None;
+        // A check of the length in front of a failed set-up makes the coverage react too.
+        let reached = finished.iter().map(|run| run.reached).max().unwrap_or(0);
+        let is_sliver =
+            expectation.coverage.is_some_and(|total| total > (reached * SLIVER).max(reached + SLIVER_GAP));
+        let is_by_length = stopped.is_empty() && !compares_content && !varies_by_content(|run| run.trace);
+        return (is_sliver && is_by_length && expectation.claim != Claim::Replayed)
+            .then_some(Problem::Inert { complaint });
     }
     if !stopped.is_empty() {
         let is_by_length = longest.size < TRIVIAL_SIZE && stopped.iter().all(|run| run.size > longest.size);
-        if is_by_length {
-            return Some(refusal);
-        }
-        return None;
+        return is_by_length.then_some(refusal);
     }
-    let compares_content = finished.iter().any(|run| {
-        let same_size: Vec<_> = finished.iter().copied().filter(|other| other.size == run.size).collect();
-        varies(|run| run.comparisons, &same_size)
-    });
     let ends_vary =
         finished.iter().any(|run| run.ending != longest.ending) || varies(|run| run.output, &finished);
-    let complaint = longest.complaint.clone();
     let Some(total) = expectation.coverage else {
-        return match longest.ending {
-            InputEnd::Finished(status) if status != 0 && !ends_vary => {
-                Some(Problem::EndsAlike { status, complaint })
-            }
-            _ => None,
+        let InputEnd::Finished(status) = longest.ending else { return None };
+        // A shell says so when it cannot start a program, and a pipe may hide its status.
+        let is_not_started = |run: &&Observation| {
+            matches!(run.ending, InputEnd::Finished(126 | 127))
+                || [": not found", ": command not found"].iter().any(|words| run.complaint.ends_with(words))
         };
+        let is_refused = finished.iter().all(is_not_started) || status != 0 && !ends_vary;
+        return is_refused.then_some(Problem::EndsAlike { status, complaint });
     };
     let unreached = total.saturating_sub(longest.reached);
     let is_all_reached = unreached <= longest.reached.max(expectation.claim.negligible_edges());
@@ -204,14 +232,14 @@ pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Prob
 }
 
 impl Reach {
-    /// Whether the same corpus now reaches under half of what it did, of code that has much the same
+    /// Whether the same corpus now reaches at most half of what it did, of code that has much the same
     /// size. Code that was removed or rewritten changes the total, and is not held to the old figure.
     pub fn has_collapsed_from(self, then: Self) -> bool {
         let [covered, total, covered_then, total_then] =
             [self.covered, self.total, then.covered, then.total].map(|count| count as u128);
         let is_same_code = total <= total_then * 2 && total_then <= total * 2;
-        let has_lost_count = covered * 2 < covered_then && covered + LEAST_LOSS as u128 <= covered_then;
-        is_same_code && has_lost_count && covered * total_then * 2 < covered_then * total
+        let has_lost_count = covered * 2 <= covered_then && covered + LEAST_LOSS as u128 <= covered_then;
+        is_same_code && has_lost_count && covered * total_then * 2 <= covered_then * total
     }
 }
 
@@ -246,7 +274,9 @@ mod tests {
         let compared = |size| Observation { comparisons: Some(2), ..passed(size) };
         let reading = |status| Observation { has_read: true, ..run(4, InputEnd::Finished(status)) };
         let table = [
-            (vec![passed(0), Observation { trace: Some(2), ..passed(4) }], SEARCHED, None),
+            (vec![passed(4), Observation { trace: Some(2), ..passed(4) }], SEARCHED, None),
+            (vec![passed(0), Observation { trace: Some(2), ..passed(4) }], SEARCHED, inert()),
+            (vec![passed(0), Observation { trace: Some(2), reached: 20, ..passed(4) }], SEARCHED, None),
             (vec![passed(0), passed(4)], SEARCHED, inert()),
             (vec![passed(0), Observation { trace: None, ..passed(4) }], SEARCHED, inert()),
             (vec![passed(4), compared(4)], SEARCHED, None),

@@ -1,8 +1,6 @@
 //! A finding's input now fails under another id. Is that the same bug, a later one, or one in front of it?
 
-use std::cmp::Ordering;
-
-use crate::analysis::Diagnosis;
+use crate::analysis::{Diagnosis, Wanted};
 use crate::report::Frame;
 use crate::store::Record;
 
@@ -25,21 +23,39 @@ pub(super) fn faulting_line(record: &Record) -> Option<&str> {
     Some(marked.split_once(" | ")?.1)
 }
 
-/// Whether a run that ended at `now` had already passed the place of the stored stack, going by the
-/// innermost function that both are in. `then` starts at the frame with the fault.
-pub(super) fn is_past(then: &[Frame], now: &[Frame]) -> bool {
-    let shared =
-        then.iter().enumerate().filter(|(_, old)| old.function.is_some()).find_map(|(depth, old)| {
-            Some((depth, old, now.iter().find(|new| new.function == old.function)?))
-        });
-    let Some((depth, old, new)) = shared else { return false };
-    match old.line.zip(new.line).map(|(old, new)| new.cmp(&old)) {
-        Some(Ordering::Greater) => true,
-        // The faulting line itself now fails in another way.
-        Some(Ordering::Equal) if depth == 0 => true,
-        Some(Ordering::Equal) => old.column.zip(new.column).is_some_and(|(old, new)| new > old),
-        Some(Ordering::Less) | None => false,
-    }
+/// Whether a run that ended at `now` had got past the place of a stored stack. `then` starts at the frame
+/// with the fault, whose line read as `faulting_line`. Lines may have moved since, so `find` looks them up
+/// in today's source; without that, nothing is known.
+pub(super) fn is_past(
+    then: &[Frame],
+    faulting_line: Option<&str>,
+    now: &[Frame],
+    find: &mut dyn FnMut(&str, Wanted) -> Option<Vec<u32>>,
+) -> bool {
+    let mut decide = || {
+        let fault = then.first()?;
+        let file = now.iter().find(|frame| frame.file_name() == fault.file_name());
+        let file = file.and_then(|frame| frame.file.as_deref());
+        let fault_lines = file.zip(faulting_line).and_then(|(file, text)| find(file, Wanted::Line(text)));
+        if fault_lines.as_ref().is_some_and(Vec::is_empty) {
+            return Some(true); // the faulting line has been edited or removed
+        }
+        // The innermost function that both stacks are in.
+        let named = then.iter().enumerate().filter(|(_, old)| old.function.is_some());
+        let mut shared = named
+            .filter_map(|(depth, old)| Some((depth, now.iter().find(|new| new.function == old.function)?)));
+        let (depth, new) = shared.next()?;
+        let line = new.line?;
+        let lines = match depth.checked_sub(1) {
+            None => fault_lines?,
+            Some(inner) => find(new.file.as_ref()?, Wanted::CallOf(then[inner].function.as_ref()?))?,
+        };
+        let in_function = lines.into_iter().filter(|&old| Some(old) >= new.function_line);
+        let old = in_function.min_by_key(|old| old.abs_diff(then[depth].line.unwrap_or(line)))?;
+        // On the faulting line itself, the old bug would have come first.
+        Some(line > old || line == old && depth == 0)
+    };
+    decide().unwrap_or(false)
 }
 
 #[cfg(test)]
@@ -49,6 +65,7 @@ mod tests {
     fn stack(frames: &[(&str, u32)]) -> Vec<Frame> {
         let frame = |&(name, line): &(&str, u32)| Frame {
             function: Some(name.to_owned()),
+            file: Some("a.c".to_owned()),
             line: Some(line),
             ..Frame::default()
         };
@@ -56,18 +73,27 @@ mod tests {
     }
 
     #[test]
-    fn only_a_later_place_shows_that_the_old_one_was_passed() {
+    fn only_a_later_place_in_todays_source_shows_that_the_old_one_was_passed() {
         let then = stack(&[("header", 10), ("parse", 30), ("main", 50)]);
+        // Every line has moved down by five since.
+        let today = &mut |_: &str, wanted: Wanted| match wanted {
+            Wanted::Line(_) => Some(vec![15]),
+            Wanted::CallOf("header") => Some(vec![12, 35]),
+            Wanted::CallOf(_) => Some(vec![55]),
+        };
         let table: [(&[(&str, u32)], bool); 6] = [
-            (&[("header", 12), ("parse", 30), ("main", 50)], true),
-            (&[("header", 8), ("parse", 30), ("main", 50)], false),
-            (&[("body", 2), ("parse", 31), ("main", 50)], true),
-            (&[("magic", 90), ("parse", 29), ("main", 50)], false),
-            (&[("other", 90), ("main", 50)], false),
+            (&[("header", 17), ("parse", 35), ("main", 55)], true),
+            (&[("header", 13), ("parse", 35), ("main", 55)], false),
+            (&[("body", 2), ("parse", 36), ("main", 55)], true),
+            (&[("magic", 90), ("parse", 34), ("main", 55)], false),
+            (&[("other", 90), ("main", 55)], false),
             (&[], false),
         ];
         for (now, expected) in table {
-            assert_eq!(is_past(&then, &stack(now)), expected, "{now:?}");
+            assert_eq!(is_past(&then, Some("x"), &stack(now), today), expected, "{now:?}");
         }
+        let later = stack(table[0].0);
+        assert!(!is_past(&then, Some("x"), &later, &mut |_, _| None));
+        assert!(is_past(&then, Some("x"), &stack(table[1].0), &mut |_, _| Some(Vec::new())));
     }
 }

@@ -12,10 +12,11 @@ use super::filing::stack_name;
 use super::polish::runs_to_see;
 use super::queue::Job;
 use super::{Worker, drift};
-use crate::analysis::Diagnosis;
+use crate::analysis::{Diagnosis, Wanted};
 use crate::case::Case;
 use crate::conditions::changed_variable;
 use crate::gate::{Doubt, InputRuns, Recheck, RunEnd};
+use crate::minimize::FILLER;
 use crate::probe::{Diagnoses, Trial};
 use crate::store::{Conditions, Exposure, Kept, Record, Reproducibility, Status};
 
@@ -102,7 +103,10 @@ impl Worker {
                 "leaks cannot be checked here"
             } else if is_foreign_news {
                 "another machine has just found it"
-            } else if is_same_build() {
+            } else if is_same_build()
+                && self.shared.subject.is_self_contained()
+                && !self.fails_on_anything(record)
+            {
                 "this is the very build that failed, so the bug depends on something outside it"
             } else {
                 return None;
@@ -110,6 +114,15 @@ impl Worker {
             Some(reason.to_owned())
         });
         reason.map(Doubt::Inconclusive)
+    }
+
+    /// Whether no byte of the input matters. Such a failure comes from the set-up, as when a data file is
+    /// missing, and is mended without a new build.
+    fn fails_on_anything(&self, record: &Record) -> bool {
+        let input = self.shared.store.read_content(record, &record.minimized);
+        record.reproducibility == Reproducibility::Always
+            && !is_exhaustion(&record.class)
+            && input.is_ok_and(|input| input.iter().all(|&byte| byte == FILLER))
     }
 
     /// Why a case must not be sent to the service, if so.
@@ -201,18 +214,9 @@ impl Worker {
             return false; // the replies say how far the sequence got
         }
         let start = record.stack.iter().position(|frame| frame.line.is_some() && frame.line == record.line);
-        let mut then = record.stack[start.unwrap_or(record.stack.len())..].to_vec();
-        let Some(fault) = then.first_mut() else { return true };
-        let file = other.stack.iter().find(|frame| frame.file_name() == fault.file_name());
-        let file = file.and_then(|frame| frame.file.as_deref());
-        let today = file.zip(drift::faulting_line(record));
-        if let Some(lines) = today.and_then(|(file, text)| self.probe.analyzer().find_lines(file, text)) {
-            let distance = |line: &u32| line.abs_diff(record.line.unwrap_or_default());
-            // The faulting line has been edited or removed.
-            let Some(nearest) = lines.into_iter().min_by_key(distance) else { return false };
-            fault.line = Some(nearest);
-        }
-        !drift::is_past(&then, &other.stack)
+        let then = &record.stack[start.unwrap_or(record.stack.len())..];
+        let find = &mut |file: &str, wanted: Wanted| self.probe.analyzer().find_lines(file, wanted);
+        !drift::is_past(then, drift::faulting_line(record), &other.stack, find)
     }
 
     /// The same bug under an id that nothing has: its line was edited, or the rules for ids changed.

@@ -126,9 +126,7 @@ fn strings_of(body: &str) -> String {
 /// Why a run that did not show a bug is no evidence that the bug is gone, if so.
 pub(crate) fn doubt_about(sequence: &Sequence, run: &Run) -> Option<String> {
     let mut answered = sequence.requests.iter().zip(&run.replies);
-    if let Some((request, reply)) =
-        answered.find(|(_, reply)| matches!(reply.status, 401 | 403 | 407 | 429 | 502..=504))
-    {
+    if let Some((request, reply)) = answered.find(|(_, reply)| reply.is_refusal()) {
         return Some(format!("{} was answered {}", request.operation(), reply.status));
     }
     // Rejecting the bad value is a fix, and also leaves later requests without their object.

@@ -29,6 +29,8 @@ struct Baseline {
     arguments: String,
     /// Hashes of the names of some files, by which the same corpus is recognised wherever it lies.
     corpus: Vec<String>,
+    /// Where it lay, from the crash directory.
+    folder: PathBuf,
 }
 
 /// One target with one set of arguments and one corpus.
@@ -45,23 +47,43 @@ fn hashed_names(folder: &Path) -> BTreeSet<String> {
     inputs.map(|name| content_name(name.as_encoded_bytes())).collect()
 }
 
+impl Baseline {
+    fn is_of(&self, folder: &Path) -> bool {
+        let names = hashed_names(folder);
+        let left = self.corpus.iter().filter(|name| names.contains(*name)).count();
+        left * 4 > self.corpus.len() * 3
+    }
+}
+
 impl Store {
     fn baseline_path(&self, target: &str) -> PathBuf {
         self.state(FOLDER).join(format!("{target}.json"))
     }
 
+    fn read_baseline(&self, target: &str) -> Option<Baseline> {
+        serde_json::from_slice(&files::read_limited(&self.baseline_path(target), MAX_BYTES).ok()?).ok()
+    }
+
     /// What the corpus reached, if the folder still holds most of the inputs that did so.
     pub fn baseline(&self, of: &CorpusUse) -> Option<Reach> {
-        let bytes = files::read_limited(&self.baseline_path(&of.target), MAX_BYTES).ok()?;
-        let Baseline { reach, arguments, corpus } = serde_json::from_slice(&bytes).ok()?;
-        let names = hashed_names(&of.folder);
-        let left = corpus.iter().filter(|name| names.contains(*name)).count();
-        (arguments == Conditions::hash(&of.arguments) && left * 4 > corpus.len() * 3).then_some(reach)
+        let baseline = self.read_baseline(&of.target).filter(|baseline| baseline.is_of(&of.folder))?;
+        (baseline.arguments == Conditions::hash(&of.arguments)).then_some(baseline.reach)
+    }
+
+    /// The corpus folder of the target's last healthy run, if it is still there.
+    pub fn corpus_of(&self, target: &str) -> Option<PathBuf> {
+        let baseline = self.read_baseline(target)?;
+        Some(files::shortest(&self.root.join(&baseline.folder))).filter(|folder| baseline.is_of(folder))
     }
 
     pub fn set_baseline(&self, of: &CorpusUse, reach: Reach) -> Result<()> {
         let corpus = hashed_names(&of.folder).into_iter().take(SAMPLED_FILES).collect();
-        let baseline = Baseline { reach, arguments: Conditions::hash(&of.arguments), corpus };
+        let baseline = Baseline {
+            reach,
+            arguments: Conditions::hash(&of.arguments),
+            corpus,
+            folder: files::relative_to(&of.folder, &self.root),
+        };
         let (folder, path) = (self.state(FOLDER), self.baseline_path(&of.target));
         fs::create_dir_all(&folder).to("create", &folder)?;
         let json = serde_json::to_vec(&baseline).map_err(std::io::Error::from).to("write", &path)?;

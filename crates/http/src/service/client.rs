@@ -47,6 +47,19 @@ impl Reply {
         self.status < 400
     }
 
+    /// Whether the request was turned away before it got to its operation.
+    pub fn is_refusal(&self) -> bool {
+        const LOGIN_WORDS: [&str; 7] = ["login", "log-in", "signin", "sign-in", "sign_in", "auth", "sso"];
+        let leads_to_login = || {
+            let location = self.location.as_deref().unwrap_or_default().to_ascii_lowercase();
+            location
+                .split(['/', '?', '.'])
+                .any(|part| LOGIN_WORDS.contains(&part) || part.starts_with("oauth"))
+        };
+        matches!(self.status, 401 | 403 | 407 | 429 | 502..=504)
+            || (300..400).contains(&self.status) && leads_to_login()
+    }
+
     /// What a link takes from this reply.
     pub fn value(&self, from: &str) -> Option<Value> {
         if from == LOCATION {

@@ -74,6 +74,8 @@ pub(super) struct Module {
     pub blind_calls: BTreeMap<Function, usize>,
     pub imports: HashMap<String, usize>,
     pub blind_exports: HashMap<String, Function>,
+    /// Whether it loads libraries or starts programs while it runs.
+    pub runs_other_code: bool,
 }
 
 /// A function, under one of its names.
@@ -110,6 +112,7 @@ struct Body<'data> {
     counters: usize,
     comparisons: usize,
     decisions: usize,
+    runs_other_code: bool,
     callees: Vec<u64>,
     imports: Vec<&'data str>,
 }
@@ -149,6 +152,12 @@ impl Module {
         module.command_lines = lines.map(|line| String::from_utf8_lossy(line).into_owned()).collect();
         // Without its symbols, most of a module's functions are not seen.
         module.has_instrumented_library = module.has_counters && elf.symbol_table().is_none();
+        // A sanitizer's runtime imports them all, so where our code can be told from it, only that counts.
+        module.runs_other_code = if module.has_counters {
+            bodies.values().any(|body| body.runs_other_code)
+        } else {
+            code.slots.values().any(|name| is_loader(name))
+        };
         let traces_comparisons = bodies.values().any(|body| body.comparisons > 0);
         for (address, body) in &bodies {
             let symbol = code.functions[address];
@@ -281,12 +290,22 @@ impl<'data> Code<'data> {
             return;
         }
         body.decisions += usize::from(STRING_COMPARISONS.iter().any(|comparison| name.ends_with(comparison)));
+        body.runs_other_code |= is_loader(name);
         let direct = address.filter(|address| self.functions.contains_key(address));
         match direct.or_else(|| self.by_name.get(name).copied()) {
             Some(address) => body.callees.push(address),
             None => body.imports.push(name),
         }
     }
+}
+
+/// A sanitizer's wrapper has the same name after a prefix.
+fn is_loader(function: &str) -> bool {
+    const LOADERS: [&str; 6] = ["dlopen", "execv", "execl", "system", "popen", "posix_spawn"];
+    let name = function
+        .rsplit_once("interceptor_")
+        .map_or(function, |(_, name)| name.trim_start_matches("trampoline_"));
+    LOADERS.iter().any(|loader| name.strip_prefix(loader).is_some_and(|rest| rest.len() <= 2))
 }
 
 /// Where the four bytes at `at` lead, in code that starts at `start`.

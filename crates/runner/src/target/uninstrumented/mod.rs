@@ -54,6 +54,13 @@ impl Target {
         found
     }
 
+    /// Whether code can run that is in neither the program nor its libraries, as a plug-in or a script does.
+    pub fn runs_other_code(&self) -> bool {
+        let program = self.image.stand_in().unwrap_or_else(|| self.image.name().to_owned());
+        let mut modules = std::iter::once(&program).chain(&self.libraries);
+        modules.any(|path| Module::read(path, None).is_none_or(|module| module.runs_other_code))
+    }
+
     /// Names the objects that `cgfuzz cc` made under a setting without one of this program's sanitizers.
     fn unsanitized(&self, module: &Module) -> Option<String> {
         let is_missing =
