@@ -57,8 +57,9 @@ impl Auditor {
 
     /// Adds an input for the next `run`, unless a strict run of this target can show nothing more.
     pub fn push(&mut self, input: &[u8]) {
-        let has_sanitizer = self.target.sanitizers.names().next().is_some();
-        if has_sanitizer || self.target.is_harness && self.target.kind != cgfuzz_runner::target::Kind::Python
+        let has_sanitizer = !self.target.artifact.sanitizers.is_empty();
+        if has_sanitizer
+            || self.target.is_harness() && self.target.plan.server != cgfuzz_runner::target::Server::Python
         {
             self.waiting_bytes += input.len();
             self.waiting.push(input.to_vec());
@@ -85,7 +86,7 @@ impl Auditor {
         if is_first && audit.session.leaks_at_start() {
             audit.run_alone(b"")?;
         }
-        if self.target.is_harness {
+        if self.target.is_harness() {
             audit.run_group(&waiting)?;
         } else {
             waiting.iter().try_for_each(|input| audit.run_alone(input))?;

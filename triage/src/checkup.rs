@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use cgfuzz_base::error::Result;
 use cgfuzz_base::{Cancel, files};
 use cgfuzz_http::request::{Request, Sequence};
-use cgfuzz_http::service::{Asked, Reply, Service};
+use cgfuzz_http::service::{Reply, SendOptions, Service};
 use cgfuzz_runner::session::{self, InputEnd, Purpose};
-use cgfuzz_runner::target::Kind;
+use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Limits, Session, Target};
 
 use crate::gate::health::{self, Claim, Expectation, Problem};
 use crate::store::{CorpusUse, Reach, Store};
-use crate::subject::{Subject, Tested};
+use crate::subject::{AnyTarget, Subject};
 
 /// A healthy program shows it within a few inputs, so these only bound the work on a broken one.
 const SAMPLES: usize = 24;
@@ -65,7 +65,8 @@ pub fn program(
     }
     let has_coverage = target.has_edges() || target.has_lines();
     // Python counts the code that runs at import too, so there a replay cannot be held to the total.
-    let total = if target.kind == Kind::Python && claim == Claim::Replayed { 0 } else { session.edges() };
+    let total =
+        if target.plan.server == Server::Python && claim == Claim::Replayed { 0 } else { session.edges() };
     let expectation = Expectation { coverage: has_coverage.then_some(total), claim };
     let (started, mut seen, mut hangs) = (Instant::now(), Vec::new(), 0);
     // The empty input goes last, since many programs pass it before they do anything.
@@ -94,7 +95,7 @@ pub fn uninstrumented(target: &Target) -> Option<Problem> {
 
 /// The health of a build that no search has run on. `samples` are inputs that are known to matter to it.
 pub fn without_search(
-    subject: &Subject<Tested>,
+    subject: &Subject<AnyTarget>,
     store: &Store,
     mut samples: Vec<Vec<u8>>,
     claim: Claim,
@@ -106,7 +107,7 @@ pub fn without_search(
     let corpus = store.corpus_of(name).or_else(|| usual.into_iter().find(|folder| folder.is_dir()));
     let stored = corpus.as_deref().map(sample_corpus).unwrap_or_default();
     let problems = match &subject.target {
-        Tested::Program(target) => {
+        AnyTarget::Program(target) => {
             samples.extend(stored);
             let corpus = corpus.filter(|_| claim == Claim::Fixed && subject.check_of.is_none());
             let corpus = corpus.map(|folder| CorpusUse {
@@ -118,7 +119,7 @@ pub fn without_search(
                 corpus.map_or(Ok(None), |corpus| collapse(target, &subject.limits, store, &corpus))?;
             vec![uninstrumented(target), program(target, &subject.limits, &samples, claim)?, collapse]
         }
-        Tested::Service(target) => {
+        AnyTarget::Service(target) => {
             // No option says here which operations are excluded, so nothing is written.
             let only_reads = |input: &Vec<u8>| {
                 Sequence::parse(input).is_ok_and(|sequence| !sequence.requests.iter().any(Request::is_write))
@@ -156,7 +157,7 @@ fn collapse(target: &Target, limits: &Limits, store: &Store, corpus: &CorpusUse)
 /// a path which no service has would not get.
 fn service(service: &Service, limits: &Limits, samples: &[Vec<u8>]) -> Result<Option<Problem>> {
     let replies_to = |sequence: &Sequence| -> Result<Vec<Reply>> {
-        Ok(service.run(sequence, &Asked::new(limits.timeout), &Cancel::default())?.replies)
+        Ok(service.run(sequence, &SendOptions::new(limits.timeout), &Cancel::default())?.replies)
     };
     // An error page may quote the path.
     let outline = |reply: &Reply| {

@@ -12,24 +12,24 @@ use cgfuzz_runner::Target;
 
 use crate::report::Frame;
 use crate::service;
-use crate::store::{BuildStamp, Conditions, Exposure};
-use crate::subject::{Subject, Tested};
+use crate::store::{BuildStamp, Conditions, TargetStatus};
+use crate::subject::{AnyTarget, Subject};
 
 /// A value's hash has this many hex digits: enough to notice a change, too few to guess a password by.
 const VALUE_DIGITS: usize = 4;
 
-impl Subject<Tested> {
+impl Subject<AnyTarget> {
     /// How this target's options differ from those under which a finding of `class` failed, in a way
     /// that could hide it.
-    pub(crate) fn changed_options(&self, exposure: &Exposure, class: &str) -> Option<String> {
+    pub(crate) fn changed_options(&self, exposure: &TargetStatus, class: &str) -> Option<String> {
         let sanitizers = self.target.sanitizers();
-        if let Some(missing) = exposure.sanitizers.names().find(|name| !sanitizers.has(name)) {
+        if let Some(missing) = sanitizers.first_missing(&exposure.sanitizers) {
             return Some(format!("this build lacks the {missing} sanitizer"));
         }
         let then = Conditions::when_found(exposure);
         let change = match &self.target {
-            Tested::Program(target) => self.change_of_program(target, exposure, then.as_ref()?),
-            Tested::Service(service) => change_of_service(service.spec(), then.as_ref(), class),
+            AnyTarget::Program(target) => self.change_of_program(target, exposure, then.as_ref()?),
+            AnyTarget::Service(service) => change_of_service(service.spec(), then.as_ref(), class),
         };
         change.or_else(|| self.looser_limit(then.as_ref()?, class)).map(str::to_owned)
     }
@@ -37,11 +37,11 @@ impl Subject<Tested> {
     fn change_of_program(
         &self,
         target: &Target,
-        exposure: &Exposure,
+        exposure: &TargetStatus,
         then: &Conditions,
     ) -> Option<&'static str> {
         let now = &target.spec;
-        let has_sanitizers = exposure.sanitizers.names().next().is_some();
+        let has_sanitizers = !exposure.sanitizers.is_empty();
         let changes = [
             (then.arguments != Conditions::hash(&now.args), "the target's arguments differ"),
             (then.input != now.input, "the target gets its input in another way"),
@@ -71,17 +71,17 @@ impl Subject<Tested> {
 
     /// Whether a fix would have to change what `program_hash` covers.
     pub(crate) fn is_self_contained(&self) -> bool {
-        matches!(&self.target, Tested::Program(target) if !target.runs_other_code())
+        matches!(&self.target, AnyTarget::Program(target) if !target.runs_other_code())
     }
 
     /// A hash of the program, its libraries and the files among its arguments.
     pub(crate) fn program_hash(&self) -> Option<String> {
-        let Tested::Program(target) = &self.target else { return None };
-        let program = target.image.stand_in().unwrap_or_else(|| target.program.clone());
+        let AnyTarget::Program(target) = &self.target else { return None };
+        let program = target.artifact.runnable_path();
         // A file among the arguments may be a script or a configuration that the fix is in.
         let arguments =
             target.spec.args.iter().map(|word| PathBuf::from(word.rsplit('=').next().unwrap_or(word)));
-        let files = [program].into_iter().chain(target.libraries.iter().cloned()).chain(arguments);
+        let files = [program].into_iter().chain(target.artifact.libraries.iter().cloned()).chain(arguments);
         Some(Conditions::hash(&files.filter_map(|path| file_hash(&path)).collect::<Vec<_>>()))
     }
 }

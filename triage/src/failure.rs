@@ -1,5 +1,6 @@
 //! Turns the way in which a program's run ended into reports.
 
+use cgfuzz_runner::Sanitizer;
 use cgfuzz_runner::{Failure, Fate, Target};
 use rustix::process::Signal;
 
@@ -20,7 +21,7 @@ pub(crate) fn outside_signal(failure: &Failure) -> Option<i32> {
 pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
     let (fatal, mut reports): (Vec<_>, Vec<_>) =
         report::parse(&failure.output).into_iter().partition(|found| found.fatal);
-    if !target.sanitizers.has("undefined") && failure.fate != Fate::Survived {
+    if !target.artifact.sanitizers.has(Sanitizer::Undefined) && failure.fate != Fate::Survived {
         reports.clear(); // only text that looks like a report
     }
     let last_of = |class: &str| fatal.iter().rfind(|found| found.class == class).cloned();

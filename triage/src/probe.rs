@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use cgfuzz_base::error::{Error, Result};
 use cgfuzz_base::locking::lock;
 use cgfuzz_http::curl;
-use cgfuzz_http::service::{Asked, Service};
+use cgfuzz_http::service::{SendOptions, Service};
 use cgfuzz_runner::session::{Leaks, Purpose, Request};
 use cgfuzz_runner::{Failure, Fate, Session, Target};
 
@@ -15,7 +15,7 @@ use crate::analysis::{Analyzer, Diagnosis};
 use crate::failure::{LOST_REPORT, outside_signal, reports_of};
 use crate::report::Report;
 use crate::service::{self, shrink};
-use crate::subject::{Subject, Tested};
+use crate::subject::{AnyTarget, Subject};
 
 const CACHED_RUNS: usize = 512;
 
@@ -45,7 +45,7 @@ impl Trial {
 }
 
 pub struct Probe {
-    subject: Subject<Tested>,
+    subject: Subject<AnyTarget>,
     analyzer: Arc<Mutex<Analyzer>>,
     session: Option<Session>,
     /// The fatal report behind each key that the target has been told to keep quiet about.
@@ -60,13 +60,13 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new(subject: &Subject<impl Clone + Into<Tested>>) -> Result<Self> {
-        let subject = subject.to_tested();
+    pub fn new(subject: &Subject<impl Clone + Into<AnyTarget>>) -> Result<Self> {
+        let subject = subject.to_any();
         Ok(Self::sharing(&subject, Arc::new(Mutex::new(subject.analyzer()?))))
     }
 
     /// Debug information is large, so the probes of one target share an analyzer.
-    pub(crate) fn sharing(subject: &Subject<Tested>, analyzer: Arc<Mutex<Analyzer>>) -> Self {
+    pub(crate) fn sharing(subject: &Subject<AnyTarget>, analyzer: Arc<Mutex<Analyzer>>) -> Self {
         let (silenced, diagnosed) = (HashMap::new(), HashMap::new());
         Self {
             subject: subject.clone(),
@@ -81,7 +81,7 @@ impl Probe {
     }
 
     /// A probe of the same program, started in another way.
-    pub(crate) fn for_variant(&self, subject: &Subject<Tested>) -> Self {
+    pub(crate) fn for_variant(&self, subject: &Subject<AnyTarget>) -> Self {
         Self::sharing(subject, Arc::clone(&self.analyzer))
     }
 
@@ -110,14 +110,14 @@ impl Probe {
     /// Runs `inputs` in order in one new process.
     pub fn run(&mut self, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
         match self.subject.target.clone() {
-            Tested::Program(target) => self.run_program(&target, inputs, trial),
-            Tested::Service(service) => self.run_service(&service, inputs, trial),
+            AnyTarget::Program(target) => self.run_program(&target, inputs, trial),
+            AnyTarget::Service(service) => self.run_service(&service, inputs, trial),
         }
     }
 
     fn run_service(&mut self, service: &Service, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
         let sequence = shrink::joined(inputs).map_err(Error::NotASequence)?;
-        let mut asked = Asked::new(trial.timeout);
+        let mut asked = SendOptions::new(trial.timeout);
         asked.is_fresh = !trial.is_quick;
         let started = Instant::now();
         let run = service.run(&sequence, &asked, &self.subject.limits.cancel)?;

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use cgfuzz_base::files;
 use cgfuzz_http::service::{Fault, Service};
-use cgfuzz_runner::build::Sanitizers;
 use cgfuzz_runner::session::users_sanitizer_settings;
-use cgfuzz_runner::{Failure, Limits, Spec, Target};
+use cgfuzz_runner::{Failure, Limits, Sanitizers, Spec, Target};
 
 use crate::analysis::{self, Analyzer};
 use crate::report::Report;
@@ -33,24 +32,24 @@ pub struct Subject<T = Target> {
 
 /// Either kind of target. A search knows which it has, and triage takes both.
 #[derive(Debug, Clone)]
-pub enum Tested {
+pub enum AnyTarget {
     Program(Box<Target>),
     Service(Service),
 }
 
-impl From<Target> for Tested {
+impl From<Target> for AnyTarget {
     fn from(target: Target) -> Self {
         Self::Program(Box::new(target))
     }
 }
 
-impl From<Service> for Tested {
+impl From<Service> for AnyTarget {
     fn from(service: Service) -> Self {
         Self::Service(service)
     }
 }
 
-impl Tested {
+impl AnyTarget {
     pub fn service(&self) -> Option<&Service> {
         match self {
             Self::Program(_) => None,
@@ -60,7 +59,7 @@ impl Tested {
 
     pub(crate) fn sanitizers(&self) -> Sanitizers {
         match self {
-            Self::Program(target) => target.sanitizers.clone(),
+            Self::Program(target) => target.artifact.sanitizers.clone(),
             Self::Service(_) => "none".parse().unwrap_or_default(),
         }
     }
@@ -105,29 +104,29 @@ pub fn check_name(name: &str) -> Result<String, String> {
     Err(format!("use up to {LONGEST_NAME} letters, digits and `._-+`, and no dot at the start"))
 }
 
-impl<T: Clone + Into<Tested>> Subject<T> {
+impl<T: Clone + Into<AnyTarget>> Subject<T> {
     pub fn new(name: String, target: T, limits: Limits) -> Self {
         Self { name, target, limits, ignored_frames: Vec::new(), check_of: None, allows_inert: false }
     }
 
-    pub fn to_tested(&self) -> Subject<Tested> {
+    pub fn to_any(&self) -> Subject<AnyTarget> {
         let Self { name, target, limits, ignored_frames, check_of, allows_inert } = self.clone();
         Subject { name, target: target.into(), limits, ignored_frames, check_of, allows_inert }
     }
 }
 
-impl Subject<Tested> {
+impl Subject<AnyTarget> {
     pub(crate) fn analyzer(&self) -> Result<Analyzer, analysis::Error> {
         let analyzer = Analyzer::new(&self.ignored_frames)?;
         Ok(match &self.target {
-            Tested::Program(target) => analyzer.of_running(&target.image),
-            Tested::Service(_) => analyzer,
+            AnyTarget::Program(target) => analyzer.of_running(&target.artifact.image),
+            AnyTarget::Service(_) => analyzer,
         })
     }
 
     pub(crate) fn command(&self, store: &Store) -> Command {
         let (mut spec, mut path_from_here) = (Spec::default(), PathBuf::new());
-        if let Tested::Program(target) = &self.target {
+        if let AnyTarget::Program(target) = &self.target {
             spec = target.spec.clone();
             path_from_here = files::relative_to(&spec.path, store.root());
             spec.path = files::shortest(&spec.path);
@@ -148,7 +147,7 @@ impl Subject<Tested> {
 
     pub(crate) fn sanitizer_options(&self) -> Option<String> {
         let (settings, sanitizers) = (users_sanitizer_settings(), self.target.sanitizers());
-        (!settings.is_empty() && sanitizers.names().next().is_some()).then(|| Conditions::hash(&settings))
+        (!settings.is_empty() && !sanitizers.is_empty()).then(|| Conditions::hash(&settings))
     }
 }
 

@@ -7,6 +7,7 @@
 //! This crate serves the `cgfuzz` binaries. Its items are hidden from the documentation because
 //! they change with those binaries; the stable interface is the command line and its JSON.
 
+mod binary;
 #[doc(hidden)]
 pub mod breakpoints;
 #[doc(hidden)]
@@ -18,11 +19,14 @@ mod open;
 mod protocol;
 #[doc(hidden)]
 pub mod remembered;
+mod sanitizer;
 #[doc(hidden)]
 pub mod session;
 #[doc(hidden)]
 pub mod target;
 
+#[doc(hidden)]
+pub use sanitizer::{Sanitizer, Sanitizers};
 #[doc(hidden)]
 pub use session::{Failure, Fate, Limits, Session};
 #[doc(hidden)]

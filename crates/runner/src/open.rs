@@ -2,16 +2,16 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use cgfuzz_base::error::{Context, Error, Result};
 
-use crate::build::{Build, Language, Sanitizers, build_cached};
+use crate::build::{Artifact, Language, Recipe};
 use crate::session::{Limits, Purpose, Session};
 use crate::target::python::{self, Extensions, Interpreter, Ledger, Mode, Python};
-use crate::target::{Image, Kind, Spec, Target, Traits, unusable};
+use crate::target::{Entry, RunPlan, Server, Spec, Target, Traits, unusable};
 
 /// The user's own limits apply from the first real session on.
 const INSPECTION_TIMEOUT: Duration = Duration::from_secs(1);
@@ -39,7 +39,7 @@ impl Target {
         }
         let absolute = std::path::absolute(path).to("find", path)?;
         let mut target = if python::recognises(path) {
-            Self::from_python(spec, absolute)?
+            Self::from_python(spec, &absolute)?
         } else if !spec.python.is_empty() {
             return Err(unusable(
                 path,
@@ -53,23 +53,22 @@ impl Target {
                 "is already built; --sanitize, --cflags and --coverage are for a source file",
             ));
         } else {
-            Self::from_program(spec, absolute)?
+            Self::of_artifact(spec, Artifact::read(&absolute, path)?)?
         };
         target.settle_delivery()?;
         Ok(target)
     }
 
     fn from_source(spec: &Spec, source: PathBuf, on_build: &mut dyn FnMut(&str)) -> Result<Self> {
-        let mut build = Build::new(vec![source]);
-        build.instrumentation.sanitizers = spec.sanitize.clone().unwrap_or_default();
-        build.instrumentation.lines = spec.coverage;
-        build.flags = spec.flags.iter().map(Into::into).collect();
-        let target = Self::from_program(spec, build_cached(&build, on_build)?)?;
-        Ok(Self { built_with: Some(build.compiler()?.to_string()), ..target })
+        let mut recipe = Recipe::new(vec![source]);
+        recipe.instrumentation.sanitizers = spec.sanitize.clone().unwrap_or_default();
+        recipe.instrumentation.lines = spec.coverage;
+        recipe.flags = spec.flags.iter().map(Into::into).collect();
+        Self::of_artifact(spec, recipe.make(on_build)?)
     }
 
     /// Loads the file once, to learn its entry and its C extensions. What fails here is no finding.
-    fn from_python(spec: &Spec, file: PathBuf) -> Result<Self> {
+    fn from_python(spec: &Spec, file: &Path) -> Result<Self> {
         if spec.sanitize.is_some() || !spec.flags.is_empty() || spec.coverage {
             return Err(unusable(
                 &spec.path,
@@ -87,19 +86,13 @@ impl Target {
             entry: String::new(),
         };
         let mut target = Self {
+            artifact: Artifact::script(file, &spec.path)?,
             spec,
-            kind: Kind::Python,
-            image: Image::open(&file).to("read", &file)?.0,
-            program: file,
-            is_harness: false,
-            sanitizers: Sanitizers::none(),
-            libraries: Vec::new(),
+            plan: RunPlan::new(Server::Python, Entry::Main).with_edges(),
             gcov: None,
             breakpoints: None,
-            built_with: None,
-            setting: None,
             python: None,
-            traits: Traits { has_edges: true, survives_reports: true, ..Traits::default() },
+            traits: Traits { survives_reports: true, ..Traits::default() },
         };
         let limits = Limits::new(INSPECTION_TIMEOUT, INSPECTION_MEMORY);
         loop {
@@ -107,15 +100,18 @@ impl Target {
             let started = Session::start(&target, limits.clone(), Purpose::Triage).map(drop);
             // The runner stops short of each extension that it meets for the first time.
             let libraries = python.ledger.libraries();
-            if libraries.len() == target.libraries.len() || started.is_ok() {
+            if libraries.len() == target.artifact.libraries.len() || started.is_ok() {
                 started?;
                 break;
             }
             python.extensions = Extensions::examine(&libraries)?;
-            (target.libraries, target.sanitizers) = (libraries, python.extensions.sanitizers());
+            target.artifact.libraries = libraries;
+            target.artifact.sanitizers = python.extensions.sanitizers();
         }
         (python.entry, python.mode) = (python.ledger.entry(), Mode::Branches);
-        target.is_harness = !python.entry.is_empty();
+        if !python.entry.is_empty() {
+            target.plan.entry = Entry::Harness;
+        }
         target.python = Some(python);
         Ok(target)
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use cgfuzz_runner::session::{Purpose, Request};
-use cgfuzz_runner::target::Kind;
+use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Delivery, Failure, Fate, Limits, Session, Spec, Target};
 use tempfile::TempDir;
 
@@ -153,7 +153,7 @@ fn a_static_libfuzzer_binary_says_why_and_still_replays() {
 #[test]
 fn a_program_that_only_holds_other_fuzzers_texts_is_plain() {
     let this_test = Target::open(&Spec::new(std::env::current_exe().unwrap()), &mut |_| {}).unwrap();
-    assert_eq!(this_test.kind, Kind::Preloaded);
+    assert_eq!(this_test.plan.server, Server::Preloaded);
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn afl_programs_run_through_their_fork_server() {
     }
     for compiler in compilers {
         let (_folder, mut target) = build(&format!("{compiler} $SRC/reader.c -o target"));
-        assert_eq!(target.kind, Kind::Afl, "{compiler}");
+        assert_eq!(target.plan.server, Server::Afl, "{compiler}");
         assert!(target.detect_delivery(&limits(), &[]).unwrap());
         for delivery in [Delivery::Stdin, Delivery::File] {
             target.spec.input = Some(delivery);
@@ -201,13 +201,13 @@ fn afl_persistent_mode_keeps_its_history() {
 #[ignore = "needs AFL++"]
 fn a_harness_under_afls_driver_is_batched() {
     let (_folder, target) = build("AFL_USE_ASAN=1 afl-clang-fast -fsanitize=fuzzer $SRC/harness.c -o target");
-    assert_eq!(target.kind, Kind::TakenOver);
+    assert!(target.plan.server == Server::Preloaded && target.is_harness());
     let mut session = start(&target);
     assert_edges_follow_input(&mut session);
     fails_with(&mut session, "o", "heap-buffer-overflow");
 
     let (_folder, target) = build("afl-clang-fast -s -fsanitize=fuzzer $SRC/harness.c -o target");
-    assert_eq!(target.kind, Kind::Afl);
+    assert_eq!(target.plan.server, Server::Afl);
     assert_state_is_tracked(&mut start(&target));
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use cgfuzz_base::error::Result;
-use cgfuzz_runner::build::Build;
+use cgfuzz_runner::build::Recipe;
 use cgfuzz_runner::gcov::{Counters, LineMap, Notes};
 use cgfuzz_runner::session::{Hashing, Purpose, Request};
 use cgfuzz_runner::{Delivery, Limits, Session, Spec, Target};
@@ -172,7 +172,7 @@ fn a_harness_has_edges_and_the_lines_of_each_input_alone() {
         if (size == 2)\nsink = data[size];\nreturn 0;\n}\n";
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("harness.c"), source).unwrap();
-    let mut build = Build::new(vec![folder.path().join("harness.c")]);
+    let mut build = Recipe::new(vec![folder.path().join("harness.c")]);
     build.instrumentation.lines = true;
     build.run(&folder.path().join("prog")).unwrap();
     let mut session = start(&folder.path().join("prog")).unwrap();

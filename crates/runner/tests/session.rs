@@ -30,7 +30,7 @@ fn open(source: &str) -> (tempfile::TempDir, Target) {
     let path = folder.path().join("target.c");
     std::fs::write(&path, source).unwrap();
     let program = folder.path().join("target");
-    cgfuzz_runner::build::Build::new(vec![path]).run(&program).unwrap();
+    cgfuzz_runner::build::Recipe::new(vec![path]).run(&program).unwrap();
     let target = Target::open(&Spec::new(program), &mut |_| {}).unwrap();
     (folder, target)
 }

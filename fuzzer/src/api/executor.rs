@@ -11,7 +11,7 @@ use cgfuzz_base::error::Error;
 use cgfuzz_base::locking::lock;
 use cgfuzz_http::links::Links;
 use cgfuzz_http::request::Sequence;
-use cgfuzz_http::service::{Asked, Fault, Reply, Run, Symptom};
+use cgfuzz_http::service::{Fault, Reply, Run, SendOptions, Symptom};
 use cgfuzz_runner::{Failure, Fate};
 use cgfuzz_triage::pipeline::Intake;
 use libafl::executors::{Executor, ExitKind, HasObservers};
@@ -66,7 +66,7 @@ impl ServiceExecutor {
             is_wanted.set(self.intake.wants(fault));
             is_wanted.get()
         };
-        let mut asked = Asked::new(campaign.timeout);
+        let mut asked = SendOptions::new(campaign.timeout);
         (asked.logs_comparisons, asked.wants_case) = (logs_comparisons, &wants_case);
         // A run that logs is told of every line, the settled ones too.
         asked.settles_lines = !logs_comparisons;

@@ -25,7 +25,7 @@ use cgfuzz_triage::subject::{self, Subject};
 use super::{Engine, Progress, Start};
 use crate::corpus::CorpusFolder;
 use crate::dictionary;
-use crate::search::{self, Course, Health, Recorder, Summary, Supervisor};
+use crate::search::{self, Health, Recorder, SearchOptions, Summary, Supervisor};
 
 // Every option here, the flattened ones too, is also a key of a service in `cgfuzz.toml`.
 #[derive(Debug, Clone, clap::Args)]
@@ -73,7 +73,7 @@ pub struct Job {
     #[arg(long, value_name = "PATTERN")]
     ignore_frame: Vec<String>,
     #[command(flatten)]
-    pub course: Course,
+    pub course: SearchOptions,
 }
 
 /// A job's service, up and answering, and the files that its options name.

@@ -9,7 +9,7 @@ use cgfuzz_triage::pipeline::{Outcome, Pipeline};
 use cgfuzz_triage::store::Store;
 
 use crate::api;
-use crate::search::{self, Course, Health, Recorder, Summary, Supervisor};
+use crate::search::{self, Health, Recorder, SearchOptions, Summary, Supervisor};
 
 #[derive(Debug, Clone)]
 pub enum Work {
@@ -34,11 +34,11 @@ macro_rules! either {
 }
 
 impl Work {
-    pub fn course(&self) -> &Course {
+    pub fn course(&self) -> &SearchOptions {
         either!(self, job => &job.course)
     }
 
-    pub fn course_mut(&mut self) -> &mut Course {
+    pub fn course_mut(&mut self) -> &mut SearchOptions {
         either!(self, job => &mut job.course)
     }
 

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cgfuzz_base::console::Console;
 use cgfuzz_base::text::shell_word;
-use cgfuzz_runner::build::{Build, Sanitizers};
+use cgfuzz_runner::Sanitizers;
+use cgfuzz_runner::build::Recipe;
 use cgfuzz_triage::cli::findings::program_name;
 use cgfuzz_triage::cli::print_json;
 
@@ -38,7 +39,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut build = Build::new(args.sources);
+    let mut build = Recipe::new(args.sources);
     build.instrumentation.sanitizers = args.sanitize.clone();
     build.instrumentation.lines = args.coverage;
     build.flags = args.flags;

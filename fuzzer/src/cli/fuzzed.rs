@@ -12,7 +12,7 @@ use cgfuzz_triage::pipeline::Outcome;
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Record, Status, Store};
 use serde::Serialize;
 
-use crate::search::{Course, Health, StatsFile, Summary};
+use crate::search::{Health, SearchOptions, StatsFile, Summary};
 
 #[derive(Debug, clap::Args)]
 pub struct OutputOptions {
@@ -51,7 +51,7 @@ pub struct Json<'a> {
 /// One target's run, judged, with its fixed findings closed.
 pub struct Fuzzed<'a> {
     store: &'a Store,
-    course: &'a Course,
+    course: &'a SearchOptions,
     pub summary: Summary,
     verdict: Verdict,
     findings: Vec<Record>,
@@ -61,7 +61,7 @@ pub struct Fuzzed<'a> {
 impl<'a> Fuzzed<'a> {
     pub fn judge(
         store: &'a Store,
-        course: &'a Course,
+        course: &'a SearchOptions,
         summary: Summary,
         mut outcome: Outcome,
         health: &Health,

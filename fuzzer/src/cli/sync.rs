@@ -10,7 +10,7 @@ use cgfuzz_base::units;
 use cgfuzz_triage::cli::{print, print_json, sync};
 use cgfuzz_triage::gate::Exit;
 use cgfuzz_triage::remote::{
-    Address, CommonCorpus, CommonFindings, IfMissing, Machine, Remote, Report, Sighted,
+    Address, CommonCorpus, CommonFindings, IfMissing, Machine, Remote, Sighted, SyncReport,
 };
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Store};
 use cgfuzz_triage::subject;
@@ -76,7 +76,7 @@ pub fn run(args: &Args) -> Result<Exit> {
             corpus.send()
         })
     });
-    let (mut console, mut report) = (Console::new(), Report::new(&remote, corpus.as_mut(), &findings)?);
+    let (mut console, mut report) = (Console::new(), SyncReport::new(&remote, corpus.as_mut(), &findings)?);
     sync::show_warnings(&remote, &mut console);
     report.error = exchanged.err().map(|error| error.to_string());
     report.error.iter().for_each(|error| console.error(error));
@@ -94,7 +94,7 @@ pub fn run(args: &Args) -> Result<Exit> {
 struct Output<'a> {
     format: u32,
     #[serde(flatten)]
-    report: &'a Report,
+    report: &'a SyncReport,
 }
 
 #[derive(Serialize)]

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use cgfuzz_runner::breakpoints::Breakpoints;
 use cgfuzz_runner::session::{Purpose, Request, Stop};
-use cgfuzz_runner::target::Kind;
+use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Limits, Session, Target};
 
 use super::debug_lines;
@@ -69,7 +69,7 @@ impl Gcov {
 
 impl Meter for Gcov {
     fn startup(&mut self, session: &mut Session, report: &Report) -> Result<Vec<Place>> {
-        if session.target().kind == Kind::Linked {
+        if session.target().plan.server == Server::Linked {
             return Ok(self.places(session.startup_lines().iter().copied()));
         }
         // A stock program writes its counters only at exit, so an empty input has to stand in.
@@ -91,7 +91,7 @@ struct OneShot {
 
 fn start_breakpoints(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) -> Result<Started> {
     let (mut report, mut modules, mut places) = (Report::new(Method::Breakpoints), Vec::new(), Vec::new());
-    for module in std::iter::once(&target.program).chain(&target.libraries) {
+    for module in std::iter::once(&target.artifact.program).chain(&target.artifact.libraries) {
         let statements = debug_lines::read(module, wanted, &mut report).with_context(|| {
             format!("cannot read the debug information of {}; build it again", module.display())
         })?;

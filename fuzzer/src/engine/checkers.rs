@@ -8,7 +8,7 @@ use anyhow::Result;
 use cgfuzz_runner::session::{Request, Stop};
 use cgfuzz_runner::{Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
-use cgfuzz_triage::subject::Tested;
+use cgfuzz_triage::subject::AnyTarget;
 
 use super::campaign::Campaign;
 use super::hangs;
@@ -61,7 +61,7 @@ impl Checkers {
     pub fn start(campaign: &Campaign, worker: usize, intakes: Vec<Intake>) -> Result<Option<Self>> {
         let mut builds = Vec::new();
         for intake in intakes {
-            if let Tested::Program(target) = intake.target() {
+            if let AnyTarget::Program(target) = intake.target() {
                 let session = campaign.start_session(target)?;
                 builds.push(Build { strict: StrictRuns::new(campaign, &session, worker), session, intake });
             }

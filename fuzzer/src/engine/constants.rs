@@ -35,7 +35,11 @@ impl Constants {
     pub fn of(target: &Target) -> Self {
         let mut constants = Self::default();
         if !target.logs_comparisons() {
-            for bytes in [&target.program].into_iter().chain(&target.libraries).flat_map(std::fs::read) {
+            for bytes in [&target.artifact.program]
+                .into_iter()
+                .chain(&target.artifact.libraries)
+                .flat_map(std::fs::read)
+            {
                 object::File::parse(bytes.as_slice()).iter().for_each(|file| constants.add(file));
             }
         }

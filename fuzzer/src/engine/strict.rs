@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_runner::session::{Leaks, Purpose, Request, Stop};
-use cgfuzz_runner::target::Kind;
+use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Fate, Limits, Session};
 use cgfuzz_triage::pipeline::Intake;
 
@@ -83,12 +83,12 @@ impl StrictRuns {
         let limits = campaign.strict_limits.clone();
         let target = search.target();
         // Python's process outlives its exceptions, and so grows old in the search itself.
-        let has_long_life = target.is_harness && target.kind != Kind::Python;
-        let takes_samples = worker == 0 && (has_long_life || target.sanitizers.names().next().is_some());
+        let has_long_life = target.is_harness() && target.plan.server != Server::Python;
+        let takes_samples = worker == 0 && (has_long_life || !target.artifact.sanitizers.is_empty());
         Self {
             auditor: Auditor::new(target, limits.clone()),
             audit_due: Instant::now() + AUDIT_GAP,
-            wants_empty_input: worker == 0 && target.is_harness,
+            wants_empty_input: worker == 0 && target.is_harness(),
             limits,
             long_lived: None,
             samples: takes_samples.then(|| Allowance::with_advance(SAMPLE_SHARE, SAMPLE_ADVANCE)),
@@ -151,7 +151,7 @@ impl StrictRuns {
             none => none.insert(Session::start(search.target(), self.limits.clone(), Purpose::Strict)?),
         };
         // The search's own checks cover a harness's leaks, and a `main` has too few of those.
-        let leaks = if search.target().is_harness { Leaks::Never } else { Leaks::AfterLastInput };
+        let leaks = if search.target().is_harness() { Leaks::Never } else { Leaks::AfterLastInput };
         let request = Request { ignore_coverage: true, leaks, ..Request::default() };
         session.begin_batch();
         inputs.into_iter().all(|index| session.push(search.input(index)));

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use cgfuzz_base::console::Console;
-use cgfuzz_runner::build::{Language, Sanitizers};
+use cgfuzz_runner::Sanitizers;
+use cgfuzz_runner::build::Language;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::subject::{Subject, default_name};
 
@@ -40,14 +41,15 @@ pub fn open_builds(
     for check in checks {
         let mut build = options_of(check, &options, &fast).open(console, seeds)?;
         build.check_of = Some(fast.name.clone());
-        let is_repeat =
-            |other: &Subject| other.name == build.name || other.target.program == build.target.program;
+        let is_repeat = |other: &Subject| {
+            other.name == build.name || other.target.artifact.program == build.target.artifact.program
+        };
         ensure!(
             !builds.iter().chain([&fast]).any(is_repeat),
             "--check {} names a build for the second time",
             check.display()
         );
-        if build.target.sanitizers == Sanitizers::none() {
+        if build.target.artifact.sanitizers == Sanitizers::none() {
             console.warn(&format!(
                 "--check {} has no sanitizer, so it sees little more than the target",
                 check.display()

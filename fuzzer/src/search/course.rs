@@ -14,7 +14,7 @@ use cgfuzz_triage::cli::verdict::HealthOptions;
 use cgfuzz_triage::pipeline::{Outcome, Pipeline};
 use cgfuzz_triage::remote::Link;
 use cgfuzz_triage::store::Store;
-use cgfuzz_triage::subject::{Subject, Tested};
+use cgfuzz_triage::subject::{AnyTarget, Subject};
 
 use super::{Recorder, Search, StopOptions, Summary, fleet};
 
@@ -22,7 +22,7 @@ use super::{Recorder, Search, StopOptions, Summary, fleet};
 const LEAST_SYNC_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, clap::Args)]
-pub struct Course {
+pub struct SearchOptions {
     #[command(flatten)]
     pub stop: StopOptions,
     #[command(flatten)]
@@ -42,7 +42,7 @@ pub trait Supervisor {
     /// Called at every tick of the search, which it may stop.
     fn watch(&mut self, _engine: &dyn Search, _summary: &Summary) {}
 
-    /// Asked when the search has ended.
+    /// SendOptions when the search has ended.
     fn triage_limit(&mut self) -> Duration {
         Duration::MAX
     }
@@ -81,11 +81,11 @@ impl Followers<'_> {
     }
 }
 
-impl Course {
+impl SearchOptions {
     /// Starts exchanging, if there is a remote. `corpus` is the search's folder and its longest input.
     pub fn join(
         &self,
-        subject: &Subject<impl Clone + Into<Tested>>,
+        subject: &Subject<impl Clone + Into<AnyTarget>>,
         store: &Store,
         corpus: (&Path, usize),
     ) -> Result<Option<Link>> {

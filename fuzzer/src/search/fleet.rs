@@ -8,9 +8,9 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::interrupts;
 use cgfuzz_triage::cli::sync::{self, LinkOptions};
 use cgfuzz_triage::pipeline::Outcome;
-use cgfuzz_triage::remote::{IfMissing, Link, LinkSettings, Progress, Report};
+use cgfuzz_triage::remote::{IfMissing, Link, LinkSettings, Progress, SyncReport};
 use cgfuzz_triage::store::Store;
-use cgfuzz_triage::subject::{Subject, Tested};
+use cgfuzz_triage::subject::{AnyTarget, Subject};
 
 use super::Summary;
 
@@ -20,7 +20,7 @@ const FIRST_WAIT: Duration = Duration::from_secs(2);
 /// Starts exchanging, if the options name a remote.
 pub fn join(
     options: &LinkOptions,
-    subject: &Subject<impl Clone + Into<Tested>>,
+    subject: &Subject<impl Clone + Into<AnyTarget>>,
     store: &Store,
     corpus: (&Path, usize),
 ) -> Result<Option<Link>> {
@@ -55,7 +55,7 @@ pub fn leave(
     patience: Duration,
     outcome: &mut Outcome,
     console: &mut Console,
-) -> Result<Report> {
+) -> Result<SyncReport> {
     let report = link.finish(patience, &sync::is_interrupted_again())?;
     link.refresh(&mut outcome.findings)?;
     link.take_warnings().iter().for_each(|warning| console.warn(warning));

@@ -14,7 +14,7 @@ use cgfuzz_triage::remote::Link;
 use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;
 
-use super::{Course, Health, InputOptions, Recorder, Summary, Supervisor, checks};
+use super::{Health, InputOptions, Recorder, SearchOptions, Summary, Supervisor, checks};
 use crate::grammar::Grammar;
 
 const SEEDS_TRIED: usize = 32;
@@ -38,7 +38,7 @@ pub struct Job {
     #[command(flatten)]
     pub inputs: InputOptions,
     #[command(flatten)]
-    pub course: Course,
+    pub course: SearchOptions,
 }
 
 /// A job's target, built and recognised, and the files that its options name.

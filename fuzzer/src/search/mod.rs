@@ -16,7 +16,7 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::interrupts;
 use cgfuzz_base::text::plural;
 use cgfuzz_triage::pipeline::Pipeline;
-pub use course::{Course, Supervisor};
+pub use course::{SearchOptions, Supervisor};
 pub use health::Health;
 pub use job::{Job, Ready};
 pub use options::{InputOptions, StopOptions};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cgfuzz_base::text::plural;
 use cgfuzz_base::units::{brief, clock};
-use cgfuzz_triage::remote::Report;
+use cgfuzz_triage::remote::SyncReport;
 use cgfuzz_triage::store::Reach;
 use serde::Serialize;
 
@@ -91,7 +91,7 @@ pub struct Summary {
     pub stop_reason: Option<StopReason>,
     /// With `--sync`, once the run has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub sync: Option<Report>,
+    pub sync: Option<SyncReport>,
 }
 
 impl Summary {

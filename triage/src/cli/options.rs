@@ -7,9 +7,8 @@ use anyhow::{Result, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::text::shell_word;
 use cgfuzz_base::{interrupts, units};
-use cgfuzz_runner::build::Sanitizers;
 use cgfuzz_runner::target::python;
-use cgfuzz_runner::{Delivery, Limits, Spec, Target};
+use cgfuzz_runner::{Delivery, Limits, Sanitizers, Spec, Target};
 
 use super::python::PythonOptions;
 use crate::gate::FailOn;
@@ -197,7 +196,7 @@ impl TargetOptions {
         if !reacts {
             console.warn("the program reacts to neither stdin, a file nor an argument, so stdin is used; choose with --input, or put @@ after --");
         }
-        if target.is_harness && (self.input.is_some() || self.crash_exit_code.is_some()) {
+        if target.is_harness() && (self.input.is_some() || self.crash_exit_code.is_some()) {
             console
                 .warn("--input and --crash-exit-code are for a program with a main, so they do nothing here");
         }
@@ -205,7 +204,7 @@ impl TargetOptions {
         let inherited =
             recorded.filter(|_| self.ignore_frame.is_empty()).map(|command| &command.ignored_frames);
         subject.ignored_frames.clone_from(inherited.unwrap_or(&self.ignore_frame));
-        trust::remember(&subject.to_tested())?;
+        trust::remember(&subject.to_any())?;
         Ok(subject)
     }
 }

@@ -16,8 +16,8 @@ use crate::conditions::changed_variable;
 use crate::gate::Exit;
 use crate::probe::{Probe, Trial};
 use crate::report::Frame;
-use crate::store::{self, DEFAULT_DIRECTORY, Exposure, Index, Record, Reproducibility, Status, Store};
-use crate::subject::{Subject, Tested};
+use crate::store::{self, DEFAULT_DIRECTORY, Index, Record, Reproducibility, Status, Store, TargetStatus};
+use crate::subject::{AnyTarget, Subject};
 
 /// Runs of a finding that is known not to fail every time.
 const FLAKY_ATTEMPTS: u32 = 30;
@@ -166,16 +166,17 @@ impl Args {
         Ok(Some((store, record)))
     }
 
-    fn exposure<'a>(&self, record: &'a Record) -> (&'a String, &'a Exposure) {
+    fn exposure<'a>(&self, record: &'a Record) -> (&'a String, &'a TargetStatus) {
         let named = self.target.name().and_then(|name| record.targets.get_key_value(&name));
-        let is_open =
-            |(_, exposure): &(_, &Exposure)| exposure.status != Status::Fixed && exposure.command.is_some();
+        let is_open = |(_, exposure): &(_, &TargetStatus)| {
+            exposure.status != Status::Fixed && exposure.command.is_some()
+        };
         let open = || record.main_target().into_iter().chain(&record.targets).find(is_open);
         named.or_else(open).or_else(|| record.main_target()).expect("a record that was parsed has a target")
     }
 
     /// Without `--target`, a file runs on the crash directory's target, if there is just one.
-    fn open_for_file(&self, console: &mut Console, input: &[u8]) -> Result<Subject<Tested>> {
+    fn open_for_file(&self, console: &mut Console, input: &[u8]) -> Result<Subject<AnyTarget>> {
         let root = self
             .what
             .ancestors()

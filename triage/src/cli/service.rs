@@ -14,7 +14,7 @@ use cgfuzz_runner::Limits;
 
 use super::options::{TargetOptions, refusal};
 use crate::store::{Command, Store};
-use crate::subject::{self, DEFAULT_MEMORY, Subject, Tested};
+use crate::subject::{self, AnyTarget, DEFAULT_MEMORY, Subject};
 use crate::trust::{self, Part, Trust};
 
 /// A request may wait on a database, or on a first import.
@@ -171,7 +171,7 @@ pub fn open(
     };
     console.note(&format!("{} is an HTTP service {origin}, {feedback}", spec.url));
     let subject = Subject::new(name.to_owned(), service, limits);
-    trust::remember(&subject.to_tested())?;
+    trust::remember(&subject.to_any())?;
     Ok(subject)
 }
 
@@ -218,9 +218,9 @@ impl Choice<'_> {
         self.program.name().or_else(|| recorded(self.service.url.as_ref()?)).or_else(|| self.service.name())
     }
 
-    pub fn open(self, console: &mut Console, seeds: &[&[u8]]) -> Result<Subject<Tested>> {
+    pub fn open(self, console: &mut Console, seeds: &[&[u8]]) -> Result<Subject<AnyTarget>> {
         if self.service.url.is_none() {
-            return Ok(self.program.open(console, seeds)?.to_tested());
+            return Ok(self.program.open(console, seeds)?.to_any());
         }
         self.open_service(console, &self.name(&BTreeMap::new()).unwrap_or_default(), None)
     }
@@ -231,7 +231,7 @@ impl Choice<'_> {
         name: &str,
         store: &Store,
         recorded: &Command,
-    ) -> Result<Subject<Tested>> {
+    ) -> Result<Subject<AnyTarget>> {
         // Files are named after it.
         ensure!(!name.contains('/'), "a record names a target {name}, which is no valid name");
         recorded.learn_secrets();
@@ -243,7 +243,7 @@ impl Choice<'_> {
             }
             return self.open_service(console, name, Some(&trusted));
         }
-        Ok(self.program.open_recorded(console, name, store, recorded)?.to_tested())
+        Ok(self.program.open_recorded(console, name, store, recorded)?.to_any())
     }
 
     fn open_service(
@@ -251,7 +251,7 @@ impl Choice<'_> {
         console: &mut Console,
         name: &str,
         recorded: Option<&Command>,
-    ) -> Result<Subject<Tested>> {
+    ) -> Result<Subject<AnyTarget>> {
         ensure!(self.program.target.is_none(), "{name} is a service, so give --url in place of --target");
         let earlier = recorded.map(|command| {
             command
@@ -269,6 +269,6 @@ impl Choice<'_> {
         let inherited =
             recorded.filter(|_| self.program.ignore_frame.is_empty()).map(|command| &command.ignored_frames);
         subject.ignored_frames.clone_from(inherited.unwrap_or(&self.program.ignore_frame));
-        Ok(subject.to_tested())
+        Ok(subject.to_any())
     }
 }

@@ -7,7 +7,7 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::text::plural;
 use cgfuzz_base::{interrupts, units};
 
-use crate::remote::{self, Address, CommonFindings, IfMissing, Remote, Report};
+use crate::remote::{self, Address, CommonFindings, IfMissing, Remote, SyncReport};
 use crate::store::Store;
 
 /// Which remote to use.
@@ -86,7 +86,7 @@ pub fn receive_findings(remote: &Remote, store: &Store, console: &mut Console) -
 }
 
 /// `received 3 inputs and 1 finding, sent 0 inputs and 0 findings`.
-pub fn describe(report: &Report) -> String {
+pub fn describe(report: &SyncReport) -> String {
     let traffic = report.traffic;
     format!(
         "{}: received {} and {}, sent {} and {}",
@@ -99,7 +99,7 @@ pub fn describe(report: &Report) -> String {
 }
 
 /// Says what is unsent, if anything is.
-pub fn warn_of_unsent(report: &Report, console: &mut Console) {
+pub fn warn_of_unsent(report: &SyncReport, console: &mut Console) {
     if report.unsent_inputs + report.unsent_findings > 0 {
         console.warn(&format!(
             "not sent: {} and {}; they are kept here, and go with the next --sync or `cgfuzz sync`",
@@ -114,7 +114,7 @@ pub fn send_findings(remote: &Remote, store: &Store, console: &mut Console) -> R
     let mut findings = CommonFindings::new(remote, store);
     let sent = findings.receive(drop).and_then(|()| findings.send());
     show_warnings(remote, console);
-    let report = Report::new(remote, None, &findings)?;
+    let report = SyncReport::new(remote, None, &findings)?;
     match &sent {
         Ok(()) => console.note(&describe(&report)),
         Err(error) => console.error(&error.to_string()),

@@ -23,7 +23,7 @@ use crate::import::import;
 use crate::pipeline::{Outcome, Pipeline, Scope, Settings};
 use crate::remote::IfMissing;
 use crate::store::{DEFAULT_DIRECTORY, Record, Store};
-use crate::subject::{Subject, Tested};
+use crate::subject::{AnyTarget, Subject};
 
 /// The files that did not fail are all in the JSON; a terminal gets this many.
 const PASSED_SHOWN: usize = 20;
@@ -217,7 +217,7 @@ impl Job<'_> {
     /// `takes_extra` gives it the files, and the findings of other targets that it should try.
     fn triage(
         &mut self,
-        mut subject: Subject<Tested>,
+        mut subject: Subject<AnyTarget>,
         scope: Option<Scope>,
         takes_extra: bool,
     ) -> Result<()> {

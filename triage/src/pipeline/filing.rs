@@ -9,7 +9,8 @@ use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::conditions::variable_hash;
 use crate::store::{
-    self, BuildStamp, Exposure, KEPT_INPUTS, Kept, Record, Replays, Reproducibility, Status, Transaction,
+    self, BuildStamp, KEPT_INPUTS, Record, Replays, Reproducibility, Status, StoredInput, TargetStatus,
+    Transaction,
 };
 
 pub(super) fn stack_name(diagnosis: &Diagnosis) -> String {
@@ -21,8 +22,8 @@ pub(super) fn keep(
     diagnosis: &Diagnosis,
     case: &Case,
     reproducibility: Reproducibility,
-) -> Kept {
-    Kept {
+) -> StoredInput {
+    StoredInput {
         input: transaction.stage(&case.input),
         history: (!case.history.is_empty()).then(|| transaction.stage(case.history.bytes())),
         stack: stack_name(diagnosis),
@@ -76,7 +77,7 @@ impl Shared {
     }
 
     /// Adds an input to this target's part of the record. Returns whether it is now the one to replay.
-    fn expose(&self, record: &mut Record, kept: Kept) -> bool {
+    fn expose(&self, record: &mut Record, kept: StoredInput) -> bool {
         // A bug that is known through one target is no news in another.
         let is_known = record.targets.values().any(|exposure| exposure.status == Status::Known);
         let status = if is_known { Status::Known } else { Status::New };
@@ -85,10 +86,11 @@ impl Shared {
             kept.reproducibility != Reproducibility::Never && lock(&self.state).unshown.remove(&record.id);
         let had = record.targets.get(&self.subject.name).into_iter().flat_map(|exposure| &exposure.inputs);
         let is_damaged =
-            |had: &&Kept| matches!(self.store.read_case(record, had), Err(Error::Damaged { .. }));
+            |had: &&StoredInput| matches!(self.store.read_case(record, had), Err(Error::Damaged { .. }));
         let damaged: Vec<_> = had.filter(|had| is_needed && is_damaged(had)).cloned().collect();
         let exposure = record.targets.entry(self.subject.name.clone());
-        let exposure = exposure.or_insert_with(|| Exposure::new(status, self.subject.target.sanitizers()));
+        let exposure =
+            exposure.or_insert_with(|| TargetStatus::new(status, self.subject.target.sanitizers()));
         exposure.inputs.retain(|had| !damaged.contains(had));
         let leads = is_needed
             || exposure.status == Status::Fixed
@@ -119,7 +121,7 @@ impl Shared {
         let Some(first) = record.targets.get(name).map(|exposure| exposure.inputs[0].clone()) else {
             return false;
         };
-        let has_claim = |(other, exposure): (&String, &Exposure)| {
+        let has_claim = |(other, exposure): (&String, &TargetStatus)| {
             let theirs = &exposure.inputs[0];
             other != name
                 && exposure.status != Status::Fixed

@@ -20,7 +20,7 @@ use crate::failure::reports_of;
 use crate::report::Report;
 use crate::service;
 use crate::store::Arrival;
-use crate::subject::Tested;
+use crate::subject::AnyTarget;
 
 /// Past this many raw stacks, those that have been triaged are forgotten, which keeps memory flat.
 const REMEMBERED: usize = 1 << 16;
@@ -76,7 +76,7 @@ impl Intake {
     }
 
     /// The target whose failures it takes.
-    pub fn target(&self) -> &Tested {
+    pub fn target(&self) -> &AnyTarget {
         &self.shared.subject.target
     }
 

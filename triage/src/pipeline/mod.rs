@@ -33,8 +33,8 @@ use queue::{Job, Queue};
 
 use crate::gate::{BuildEvidence, Doubt, Recheck};
 use crate::probe::Probe;
-use crate::store::{self, Command, Index, Kept, Record, Store};
-use crate::subject::{Subject, Tested};
+use crate::store::{self, Command, Index, Record, Store, StoredInput};
+use crate::subject::{AnyTarget, Subject};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -107,7 +107,7 @@ struct State {
     sightings: Sightings,
     rechecks: BTreeMap<String, Recheck>,
     /// The inputs of each finding that has passed its re-check, as they were then.
-    passed_inputs: HashMap<String, Vec<Kept>>,
+    passed_inputs: HashMap<String, Vec<StoredInput>>,
     /// The findings whose stored inputs have not shown the bug in this run.
     unshown: HashSet<String>,
     passed_files: Vec<PathBuf>,
@@ -118,7 +118,7 @@ struct State {
 
 struct Shared {
     store: Store,
-    subject: Subject<Tested>,
+    subject: Subject<AnyTarget>,
     command: Command,
     settings: Settings,
     queue: Queue,
@@ -182,10 +182,10 @@ impl Pipeline {
     /// is near, it takes only a small share of a processor for minimizing.
     pub fn start(
         store: &Store,
-        subject: &Subject<impl Clone + Into<Tested>>,
+        subject: &Subject<impl Clone + Into<AnyTarget>>,
         settings: Settings,
     ) -> Result<Self> {
-        let mut subject = subject.to_tested();
+        let mut subject = subject.to_any();
         subject.limits.cancel = Cancel::default(); // triage outlasts the search
         let analyzer = Arc::new(Mutex::new(subject.analyzer()?));
         let listing = store.list()?;

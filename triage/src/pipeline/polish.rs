@@ -312,7 +312,7 @@ impl Worker {
             && (earlier.input == record.original || earlier.stack != kept.stack)
         {
             exposure.inputs[0] =
-                crate::store::Kept { reproducibility, failure_rate: kept.failure_rate, ..earlier };
+                crate::store::StoredInput { reproducibility, failure_rate: kept.failure_rate, ..earlier };
         } else {
             exposure.inputs.remove(0);
         }

@@ -18,14 +18,14 @@ use crate::conditions::changed_variable;
 use crate::gate::{Doubt, InputRuns, Recheck, RunEnd};
 use crate::minimize::FILLER;
 use crate::probe::{Diagnoses, Trial};
-use crate::store::{Conditions, Exposure, Kept, Record, Reproducibility, Status};
+use crate::store::{Conditions, Record, Reproducibility, Status, StoredInput, TargetStatus};
 
 /// A flaky finding whose rate was never measured is taken to fail this rarely.
 const UNKNOWN_RATE: f64 = 0.02;
 /// A record may come from anywhere, so the time that it can ask for has a limit.
 const LONGEST_EARLIER_LIMIT: Duration = Duration::from_mins(10);
 
-fn clean_runs_needed(kept: &Kept, attempts: u32) -> u32 {
+fn clean_runs_needed(kept: &StoredInput, attempts: u32) -> u32 {
     match (kept.failure_rate, kept.reproducibility) {
         (_, Reproducibility::Never) => attempts,
         // The rate comes from a few dozen runs, so the true one may well be half of it.
@@ -85,7 +85,7 @@ impl Worker {
     }
 
     /// Why inputs that pass here and now do not show that the bug is gone, if so.
-    fn changed_conditions(&self, record: &Record, exposure: &Exposure) -> Option<Doubt> {
+    fn changed_conditions(&self, record: &Record, exposure: &TargetStatus) -> Option<Doubt> {
         if exposure.inputs.iter().all(|kept| kept.reproducibility == Reproducibility::Never) {
             return Some(Doubt::NeverFailed);
         }
@@ -142,7 +142,7 @@ impl Worker {
     fn run_case(
         &mut self,
         record: &Record,
-        exposure: &Exposure,
+        exposure: &TargetStatus,
         case: &Case,
         runs: &mut InputRuns,
     ) -> Result<Option<Diagnosis>> {
@@ -227,7 +227,7 @@ impl Worker {
         })
     }
 
-    fn reopen(&self, id: &str, failing: &Kept, diagnosis: &Diagnosis) -> Result<()> {
+    fn reopen(&self, id: &str, failing: &StoredInput, diagnosis: &Diagnosis) -> Result<()> {
         let shared = &self.shared;
         let mut transaction = shared.store.begin()?;
         let Some(before) = transaction.load(id)? else { return Ok(()) };
@@ -252,12 +252,12 @@ impl Worker {
     }
 
     /// The bug shows under today's command too, so a later pass under that command proves a fix.
-    fn adopt_command(&self, exposure: &mut Exposure, class: &str) {
+    fn adopt_command(&self, exposure: &mut TargetStatus, class: &str) {
         let mut command = self.shared.command.clone();
         if let Some(earlier) = &exposure.command {
             let sanitizers = self.shared.subject.target.sanitizers();
             // Without its sanitizer a bug shows only by luck, so such a build stays unfit to close it.
-            if !exposure.sanitizers.names().all(|name| sanitizers.has(name)) {
+            if !sanitizers.includes(&exposure.sanitizers) {
                 return;
             }
             // Tighter limits could cut the next re-check short.

@@ -11,7 +11,7 @@ use crate::conditions::{optional_variables, variable_hash};
 use crate::minimize::{Verdict, minimize_list};
 use crate::probe::Trial;
 use crate::store::Record;
-use crate::subject::Tested;
+use crate::subject::AnyTarget;
 
 /// Each experiment starts the program anew, so there is a limit to them.
 const MOST_EXPERIMENTS: usize = 60;
@@ -68,7 +68,7 @@ impl Worker {
 
     fn fails_without(&self, id: &str, unset: Vec<String>, inputs: &[&[u8]], trial: Trial) -> Result<bool> {
         let mut subject = self.shared.subject.clone();
-        if let Tested::Program(target) = &mut subject.target {
+        if let AnyTarget::Program(target) = &mut subject.target {
             target.spec.unset_variables = unset;
         }
         match self.probe.for_variant(&subject).run(inputs, trial) {

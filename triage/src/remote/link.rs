@@ -17,14 +17,14 @@ use serde::Serialize;
 use super::{Arrivals, CommonCorpus, CommonFindings, Machine, Progress, Remote, Traffic, random};
 use crate::pipeline::Pipeline;
 use crate::store::{Record, Status, Store};
-use crate::subject::{Subject, Tested};
+use crate::subject::{AnyTarget, Subject};
 
 const TICK: Duration = Duration::from_millis(10);
 
 /// How an exchange went.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
-pub struct Report {
+pub struct SyncReport {
     pub url: String,
     pub rounds: usize,
     #[serde(flatten)]
@@ -35,7 +35,7 @@ pub struct Report {
     pub error: Option<String>,
 }
 
-impl Report {
+impl SyncReport {
     pub fn new(
         remote: &Remote,
         corpus: Option<&mut CommonCorpus>,
@@ -173,7 +173,7 @@ impl Link {
     pub fn start(
         remote: &Remote,
         store: &Store,
-        subject: &Subject<impl Clone + Into<Tested>>,
+        subject: &Subject<impl Clone + Into<AnyTarget>>,
         settings: LinkSettings,
     ) -> Result<Self> {
         let LinkSettings { corpus, max_size, machine, interval, patience } = settings;
@@ -227,7 +227,7 @@ impl Link {
     }
 
     /// Has one more round, which sends all that is left, and waits for it up to `patience`.
-    pub fn finish(&self, patience: Duration, gives_up: &dyn Fn() -> bool) -> Result<Report> {
+    pub fn finish(&self, patience: Duration, gives_up: &dyn Fn() -> bool) -> Result<SyncReport> {
         if let left @ 1.. = self.arrivals.close() {
             let inputs = plural(left, "input");
             self.remote.warn(format!("the search ended with {inputs} of other machines still to run"));
@@ -236,11 +236,14 @@ impl Link {
             self.end.send(()).is_ok() && wait(patience, gives_up, || lock(&self.shared).has_ended);
         // The thread may be stuck, so what is unsent is read from the disk.
         let mut corpus = CommonCorpus::new(&self.remote, &self.target, &self.corpus)?;
-        let report =
-            Report::new(&self.remote, Some(&mut corpus), &CommonFindings::new(&self.remote, &self.store))?;
+        let report = SyncReport::new(
+            &self.remote,
+            Some(&mut corpus),
+            &CommonFindings::new(&self.remote, &self.store),
+        )?;
         let shared = lock(&self.shared);
         let error = if has_ended { shared.error.clone() } else { Some(too_late(&self.remote).to_string()) };
-        Ok(Report { rounds: shared.rounds, error, ..report })
+        Ok(SyncReport { rounds: shared.rounds, error, ..report })
     }
 
     /// Brings a run's findings up to date with the fleet. One that failed here is not fixed, whoever says so.
@@ -248,7 +251,7 @@ impl Link {
         for finding in findings.iter_mut() {
             let current = self.store.update(&finding.id, |record| {
                 let own = record.targets.get_mut(&self.target).filter(|own| own.command.is_some());
-                own.into_iter().for_each(crate::store::Exposure::fail_again);
+                own.into_iter().for_each(crate::store::TargetStatus::fail_again);
             })?;
             *finding = current.unwrap_or_else(|| finding.clone());
         }

@@ -39,7 +39,7 @@ use cgfuzz_base::secrets;
 pub use compact::{Compacted, Compaction};
 pub use corpus::CommonCorpus;
 pub use findings::CommonFindings;
-pub use link::{Link, LinkSettings, Report, send_findings_within};
+pub use link::{Link, LinkSettings, SyncReport, send_findings_within};
 pub use machines::{Machine, Progress, Sighted};
 use serde::{Deserialize, Serialize};
 

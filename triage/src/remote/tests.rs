@@ -12,7 +12,7 @@ use serde_json::json;
 use super::log::Log;
 use super::pack::{self, Pack};
 use super::*;
-use crate::store::{Exposure, Record, Status, Store};
+use crate::store::{Record, Status, Store, TargetStatus};
 
 struct World(tempfile::TempDir);
 
@@ -95,7 +95,7 @@ impl Node {
         records.remove(0)
     }
 
-    fn change(&mut self, change: impl FnOnce(&mut Exposure)) -> &mut Self {
+    fn change(&mut self, change: impl FnOnce(&mut TargetStatus)) -> &mut Self {
         self.store
             .update(&self.only_record().id, |record| change(record.targets.get_mut("t").unwrap()))
             .unwrap();
@@ -111,7 +111,7 @@ fn record(id: u64, input: &str, hits: u64) -> Record {
         "original_size": input.len(), "minimized_size": input.len(), "first_seen": "", "last_seen": "",
         "signature_scheme": 1, "family": "", "minimized": name, "original": name, "stack": [], "report": "",
         "targets": {"t": {
-            "status": "new", "sanitizers": cgfuzz_runner::build::Sanitizers::default(), "is_polished": true,
+            "status": "new", "sanitizers": cgfuzz_runner::Sanitizers::default(), "is_polished": true,
             "inputs": [{"input": name, "stack": "s", "reproducibility": "always"}],
         }},
     });
@@ -268,7 +268,7 @@ fn the_later_status_wins_whoever_comes_last() {
         Status::Fixed
     );
     stale.sync();
-    b.change(Exposure::fail_again).sync();
+    b.change(TargetStatus::fail_again).sync();
     stale.change(|exposure| exposure.is_polished = false).findings.send().unwrap();
     assert_eq!(a.sync().only_record().status, Status::Regressed);
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use cgfuzz_base::error::{Error, Result};
 use cgfuzz_base::files::{self, MAX_INPUT, content_name};
 
-use super::{Kept, Record, Store};
+use super::{Record, Store, StoredInput};
 use crate::case::{Case, History};
 
 /// Reads the file at `path` if it holds the content `name`.
@@ -55,11 +55,11 @@ impl Store {
 
     /// Readers take no lock, so a writer may have replaced the input with a smaller one since `record`
     /// was loaded. That is no damage, and the smaller one is read.
-    pub fn read_case(&self, record: &Record, kept: &Kept) -> Result<Case> {
+    pub fn read_case(&self, record: &Record, kept: &StoredInput) -> Result<Case> {
         self.read_kept(record, kept).or_else(|damage| {
             let Ok(Some(current)) = self.load(&record.id) else { return Err(damage) };
             let target = record.targets.iter().find(|(_, exposure)| exposure.inputs.contains(kept));
-            let is_same = |other: &Kept| other.input == kept.input && other.history == kept.history;
+            let is_same = |other: &StoredInput| other.input == kept.input && other.history == kept.history;
             match target.and_then(|(name, _)| current.targets.get(name)) {
                 Some(now) => self.read_kept(
                     &current,
@@ -70,7 +70,7 @@ impl Store {
         })
     }
 
-    fn read_kept(&self, record: &Record, kept: &Kept) -> Result<Case> {
+    fn read_kept(&self, record: &Record, kept: &StoredInput) -> Result<Case> {
         let history = kept.history.as_ref().map(|name| self.read_content(record, name)).transpose()?;
         let history = History::from_bytes(history.unwrap_or_default());
         Case { history, input: self.read_content(record, &kept.input)? }.revealed()
@@ -96,7 +96,7 @@ impl Store {
         intact.retain(|name| self.read_content(record, name).map_err(|error| damage.push(error)).is_ok());
         let mut part = record.clone();
         for exposure in part.targets.values_mut() {
-            let is_intact = |kept: &Kept| {
+            let is_intact = |kept: &StoredInput| {
                 kept.history.iter().chain([&kept.input]).all(|name| intact.contains(name.as_str()))
             };
             exposure.is_polished &= is_intact(&exposure.inputs[0]);

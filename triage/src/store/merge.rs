@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use cgfuzz_base::error::Result;
 
-use super::{Exposure, Index, Kept, Record, Status, Store};
+use super::{Index, Record, Status, Store, StoredInput, TargetStatus};
 
 /// Each target keeps at most this many inputs with a finding.
 pub(crate) const KEPT_INPUTS: usize = 5;
@@ -152,20 +152,19 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
 
 /// A finding goes from news to known to fixed, and starts over with each regression, so of two
 /// statuses the later can be told without a clock.
-fn stage_of_life(exposure: &Exposure) -> (u32, Reverse<Status>) {
+fn stage_of_life(exposure: &TargetStatus) -> (u32, Reverse<Status>) {
     (exposure.regressions, Reverse(exposure.status))
 }
 
-fn unite_exposures(ours: &mut Exposure, theirs: &Exposure, sizes: &HashMap<String, usize>) {
+fn unite_exposures(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashMap<String, usize>) {
     let size = |name: &String| sizes.get(name).copied().unwrap_or(usize::MAX / 2);
-    let rank = |exposure: &Exposure| {
-        let Kept { input, history, reproducibility, .. } = &exposure.inputs[0];
+    let rank = |exposure: &TargetStatus| {
+        let StoredInput { input, history, reproducibility, .. } = &exposure.inputs[0];
         let bytes = size(input) + history.as_ref().map_or(0, size);
         (Reverse(exposure.regressions), *reproducibility, bytes, input.clone())
     };
     let leads = rank(theirs) < rank(ours);
-    let includes =
-        |all: &Exposure, part: &Exposure| part.sanitizers.names().all(|name| all.sanitizers.has(name));
+    let includes = |all: &TargetStatus, part: &TargetStatus| all.sanitizers.includes(&part.sanitizers);
     // An input that fails in another kind of build, or after a fix, may do so where ours does not.
     let adds_evidence = ours.sanitizers != theirs.sanitizers
         || ours.status == Status::Fixed && theirs.status != Status::Fixed;
@@ -183,8 +182,9 @@ fn unite_exposures(ours: &mut Exposure, theirs: &Exposure, sizes: &HashMap<Strin
         ours.is_polished |= theirs.is_polished;
     }
     for (place, kept) in theirs.inputs.iter().enumerate() {
-        let is_like =
-            |had: &Kept| had.input == kept.input || had.stack == kept.stack && !(place == 0 && adds_evidence);
+        let is_like = |had: &StoredInput| {
+            had.input == kept.input || had.stack == kept.stack && !(place == 0 && adds_evidence)
+        };
         if ours.inputs.len() < KEPT_INPUTS && !ours.inputs.iter().any(is_like) {
             ours.inputs.push(kept.clone());
         }

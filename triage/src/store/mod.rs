@@ -32,7 +32,8 @@ pub(crate) use merge::KEPT_INPUTS;
 pub use merge::{Merged, Merger};
 pub(crate) use record::now;
 pub use record::{
-    BuildStamp, Command, Conditions, Exposure, FORMAT, Kept, Record, Replays, Reproducibility, Status,
+    BuildStamp, Command, Conditions, FORMAT, Record, Replays, Reproducibility, Status, StoredInput,
+    TargetStatus,
 };
 pub use suppress::Suppression;
 pub(crate) use transaction::Transaction;

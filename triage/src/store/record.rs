@@ -7,8 +7,7 @@ use std::time::SystemTime;
 
 use cgfuzz_base::files::{content_name, is_content_name};
 use cgfuzz_http::service::ServiceSpec;
-use cgfuzz_runner::build::Sanitizers;
-use cgfuzz_runner::{Delivery, Spec};
+use cgfuzz_runner::{Delivery, Sanitizers, Spec};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Diagnosis, SIGNATURE_SCHEME, Severity};
@@ -154,7 +153,7 @@ impl Conditions {
     }
 
     /// From the exposure's own command, or as another machine sent them.
-    pub(crate) fn when_found(exposure: &Exposure) -> Option<Self> {
+    pub(crate) fn when_found(exposure: &TargetStatus) -> Option<Self> {
         exposure.command.as_ref().map(Self::of).or_else(|| exposure.conditions.clone())
     }
 
@@ -167,7 +166,7 @@ impl Conditions {
 /// An input that is kept with a finding. Files are named by content, so a record never holds a path.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Kept {
+pub struct StoredInput {
     pub input: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<String>,
@@ -182,7 +181,7 @@ pub struct Kept {
 /// A finding in one target.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Exposure {
+pub struct TargetStatus {
     pub status: Status,
     /// Missing from a record that came from elsewhere: such a record is data, never a command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -194,7 +193,7 @@ pub struct Exposure {
     pub regressions: u32,
     pub sanitizers: Sanitizers,
     /// The first is the one to replay.
-    pub inputs: Vec<Kept>,
+    pub inputs: Vec<StoredInput>,
     /// Whether the first has been minimized and replayed.
     pub is_polished: bool,
     /// For a build of `--check`, the name of the target that it checks.
@@ -210,7 +209,7 @@ pub struct Exposure {
     pub is_forgotten: bool,
 }
 
-impl Exposure {
+impl TargetStatus {
     /// One without a command or an input yet.
     pub(crate) fn new(status: Status, sanitizers: Sanitizers) -> Self {
         Self {
@@ -274,7 +273,7 @@ pub struct Record {
     /// The content names of `crash_<id>.bin` and `crash_<id>.orig`.
     pub minimized: String,
     pub original: String,
-    pub targets: BTreeMap<String, Exposure>,
+    pub targets: BTreeMap<String, TargetStatus>,
 
     pub stack: Vec<Frame>,
     pub source: Option<String>,
@@ -369,9 +368,10 @@ impl Record {
     }
 
     /// The target whose input is `crash_<id>.bin`.
-    pub fn main_target(&self) -> Option<(&String, &Exposure)> {
-        let leads =
-            |exposure: &Exposure| exposure.inputs.first().is_some_and(|kept| kept.input == self.minimized);
+    pub fn main_target(&self) -> Option<(&String, &TargetStatus)> {
+        let leads = |exposure: &TargetStatus| {
+            exposure.inputs.first().is_some_and(|kept| kept.input == self.minimized)
+        };
         self.targets.iter().rev().max_by_key(|(_, exposure)| (leads(exposure), exposure.command.is_some()))
     }
 

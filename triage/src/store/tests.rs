@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use cgfuzz_base::files::{content_name, walk};
-use cgfuzz_runner::build::Sanitizers;
+use cgfuzz_runner::Sanitizers;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Exposure, Kept, Record, Reproducibility, Status, Store};
+use super::{Record, Reproducibility, Status, Store, StoredInput, TargetStatus};
 use crate::analysis::Analyzer;
 use crate::report::Report;
 
@@ -16,7 +16,7 @@ fn put(store: &Store, message: &str, inputs: &[Vec<u8>]) -> Record {
     let diagnosis =
         Analyzer::new(&[]).unwrap().diagnose(vec![Report::without_stack("abort", message)]).remove(0);
     let mut transaction = store.begin().unwrap();
-    let keep = |input: &Vec<u8>| Kept {
+    let keep = |input: &Vec<u8>| StoredInput {
         input: transaction.stage(input),
         history: None,
         stack: content_name(input),
@@ -27,8 +27,11 @@ fn put(store: &Store, message: &str, inputs: &[Vec<u8>]) -> Record {
     let stored = transaction.load(&diagnosis.id).unwrap();
     let mut record = stored.unwrap_or_else(|| Record::new(&diagnosis, &kept[0].input, &inputs[0]));
     record.minimized.clone_from(&kept[0].input);
-    let exposure =
-        Exposure { inputs: kept, is_polished: true, ..Exposure::new(Status::New, Sanitizers::none()) };
+    let exposure = TargetStatus {
+        inputs: kept,
+        is_polished: true,
+        ..TargetStatus::new(Status::New, Sanitizers::none())
+    };
     record.targets.insert("target".to_owned(), exposure);
     transaction.commit(&mut record).unwrap();
     record

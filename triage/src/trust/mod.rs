@@ -21,7 +21,7 @@ use project::Project;
 use serde_json::{Value, json};
 
 use crate::store::Store;
-use crate::subject::{Subject, Tested};
+use crate::subject::{AnyTarget, Subject};
 
 /// A part of a command that can run something, or send something somewhere.
 #[derive(Clone, Copy)]
@@ -74,7 +74,7 @@ fn python_of(spec: &Spec) -> Option<&Path> {
 }
 
 /// Notes that this user has run the target, so that its records need no options later.
-pub(crate) fn remember(subject: &Subject<Tested>) -> Result<()> {
+pub(crate) fn remember(subject: &Subject<AnyTarget>) -> Result<()> {
     // In the form in which records hold it. The way from the crash directory plays no part here.
     let command = subject.command(&Store::at(Path::new(".")));
     let parts: Vec<_> = if let Some(spec) = &command.service {

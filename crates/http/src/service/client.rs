@@ -72,14 +72,14 @@ impl Reply {
 
 /// Why a request got no reply.
 #[derive(Debug)]
-pub(super) enum Silence {
+pub(super) enum NoReply {
     /// The request cannot be written as HTTP, as when its URL is too long.
     Unsendable,
     TimedOut,
     Dropped(String),
 }
 
-impl From<ureq::Error> for Silence {
+impl From<ureq::Error> for NoReply {
     fn from(error: ureq::Error) -> Self {
         match error {
             ureq::Error::Http(_) | ureq::Error::BadUri(_) => Self::Unsendable,
@@ -159,7 +159,7 @@ impl Client {
         wire: &Wire,
         timeout: Duration,
         cancel: &Cancel,
-    ) -> Result<std::result::Result<Reply, Silence>> {
+    ) -> Result<std::result::Result<Reply, NoReply>> {
         let mut retries = 0;
         loop {
             sleep_until(self.next_turn, cancel)?;
@@ -173,7 +173,7 @@ impl Client {
             }
             match &answer {
                 // The server may have closed a kept connection just as it was used.
-                Err(Silence::Dropped(_)) if was_connected => {}
+                Err(NoReply::Dropped(_)) if was_connected => {}
                 Ok(reply) if reply.status == 429 => {
                     let pause = reply.retry_after.unwrap_or(NAP * 5).min(LONGEST_RETRY_AFTER);
                     self.next_turn = self.next_turn.max(Instant::now() + pause);
@@ -187,7 +187,7 @@ impl Client {
         }
     }
 
-    fn exchange(&mut self, wire: &Wire, timeout: Duration) -> std::result::Result<Reply, Silence> {
+    fn exchange(&mut self, wire: &Wire, timeout: Duration) -> std::result::Result<Reply, NoReply> {
         let agent = self.agent.get_or_insert_with(|| {
             ureq::Agent::with_parts(self.config.clone(), DefaultConnector::new(), self.address.clone())
         });

@@ -11,11 +11,11 @@ use cgfuzz_runner::session::Limits;
 
 use super::address::Address;
 use super::agents::Agents;
-use super::client::{Client, Reply, Silence, sleep_until};
+use super::client::{Client, NoReply, Reply, sleep_until};
 use super::fault::{Fault, Symptom};
 use super::journal::Journal;
 use super::started::Started;
-use super::{Asked, Run, ServiceSpec, contract};
+use super::{Run, SendOptions, ServiceSpec, contract};
 use crate::openapi::document::Document;
 use crate::request::credentials::Filled;
 use crate::request::sequence::{Request, Sequence, UNIQUE, plain, replace_text, walk};
@@ -133,12 +133,12 @@ impl Connection {
         self.credentials.add_to(&mut wire);
         Ok(match self.client.send(&wire, COMEBACK_TIME, cancel)? {
             Ok(_) => Ok(()),
-            Err(Silence::Dropped(cause)) => Err(cause),
+            Err(NoReply::Dropped(cause)) => Err(cause),
             Err(_) => Err("no reply in time".to_owned()),
         })
     }
 
-    fn is_due_for_renewal(&self, asked: &Asked) -> bool {
+    fn is_due_for_renewal(&self, asked: &SendOptions) -> bool {
         self.started.as_ref().is_some_and(|started| {
             asked.is_fresh && !self.is_pristine
                 || self.journal.writes.requests.len() >= RENEWAL_WRITES
@@ -146,7 +146,7 @@ impl Connection {
         })
     }
 
-    pub fn run(&mut self, sequence: &Sequence, asked: &Asked, cancel: &Cancel) -> Result<Run> {
+    pub fn run(&mut self, sequence: &Sequence, asked: &SendOptions, cancel: &Cancel) -> Result<Run> {
         if !self.is_up || self.is_due_for_renewal(asked) {
             self.bring_up(COMEBACK_TIME, cancel)?;
         }
@@ -217,12 +217,12 @@ impl Connection {
                 let Some(broken) = broken else { return Ok(true) };
                 (Symptom::Violation(status, mask(&broken)), String::new())
             }
-            Err(Silence::Unsendable) => return Ok(false),
-            Err(Silence::TimedOut) => {
+            Err(NoReply::Unsendable) => return Ok(false),
+            Err(NoReply::TimedOut) => {
                 self.is_up = false;
                 (Symptom::Hung, String::new())
             }
-            Err(Silence::Dropped(cause)) => self.after_drop(request, &cause, since, cancel)?,
+            Err(NoReply::Dropped(cause)) => self.after_drop(request, &cause, since, cancel)?,
         };
         let log = mask(&log);
         let log = log[log.ceil_char_boundary(log.len().saturating_sub(MAX_LOG_KEPT))..].to_owned();

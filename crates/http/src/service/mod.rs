@@ -83,7 +83,7 @@ impl ServiceSpec {
 /// How to run a sequence.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
-pub struct Asked<'a> {
+pub struct SendOptions<'a> {
     /// For one request.
     pub timeout: Duration,
     /// Restart the service first, if cgfuzz started it.
@@ -95,7 +95,7 @@ pub struct Asked<'a> {
     pub wants_case: &'a dyn Fn(&Fault) -> bool,
 }
 
-impl Asked<'_> {
+impl SendOptions<'_> {
     pub fn new(timeout: Duration) -> Self {
         Self {
             timeout,
@@ -168,7 +168,7 @@ impl Service {
         lock(&self.0.connection)
     }
 
-    pub fn run(&self, sequence: &Sequence, asked: &Asked, cancel: &Cancel) -> Result<Run> {
+    pub fn run(&self, sequence: &Sequence, asked: &SendOptions, cancel: &Cancel) -> Result<Run> {
         self.turn().run(sequence, asked, cancel)
     }
 

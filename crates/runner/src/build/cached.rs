@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use cgfuzz_base::error::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Build, fingerprint};
+use super::{Recipe, fingerprint};
 use crate::cache;
 
 /// A run that is still going may need its build again, so only builds unused for this long go.
@@ -28,7 +28,7 @@ struct Current {
 }
 
 /// Returns the program built from `build`'s one source. `on_build` is called if that takes a compile.
-pub(crate) fn build_cached(build: &Build, on_build: &mut dyn FnMut(&str)) -> Result<PathBuf> {
+pub(crate) fn build_cached(build: &Recipe, on_build: &mut dyn FnMut(&str)) -> Result<PathBuf> {
     let compiler = build.compiler()?;
     // The user's flags may hold relative paths.
     let working_folder = env::current_dir().ok().filter(|_| !build.flags.is_empty());

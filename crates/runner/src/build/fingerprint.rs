@@ -11,7 +11,7 @@ use cgfuzz_base::error::Result;
 use memchr::memmem;
 use object::read::archive::ArchiveFile;
 
-use super::Build;
+use super::Recipe;
 use super::arguments::read_response_files;
 
 /// The assembler reads the files that these name, and tells nobody.
@@ -19,7 +19,7 @@ const UNTRACKED: [&str; 2] = [".incbin", ".include"];
 
 /// The sources as the preprocessor sees them now, the files that the flags name, and each place where a
 /// library could be found. `None` if that is not all that the compile reads, or cannot be told.
-pub(super) fn of_inputs(build: &Build) -> Result<Option<blake3::Hash>> {
+pub(super) fn of_inputs(build: &Recipe) -> Result<Option<blake3::Hash>> {
     let Some(text) = build.preprocessed()? else { return Ok(None) };
     let flags = read_response_files(&build.flags)?.0;
     let words = linker_words(&flags);

@@ -1,15 +1,12 @@
 //! The flags that instrument a program and link the runtime into it.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fmt;
-use std::str::FromStr;
 
 use cgfuzz_base::error::{Error, Result};
-use serde::{Deserialize, Serialize};
 
 use super::Compiler;
 use crate::cache;
+use crate::sanitizer::{Sanitizer, Sanitizers};
 
 /// The comparisons whose operands the runtime logs.
 const STRING_COMPARISONS: &[&str] =
@@ -76,98 +73,6 @@ pub(crate) fn omits_sanitizer(command_line: &str, name: &str) -> bool {
         && !lists.any(|list| list.split(',').any(|asked| asked == name))
 }
 
-/// A set of sanitizers that can share a program.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Sanitizers(BTreeSet<&'static str>);
-
-impl Sanitizers {
-    const ALL: [&'static str; 5] = ["address", "undefined", "memory", "thread", "leak"];
-    const EXCLUSIVE: [&'static str; 3] = ["address", "memory", "thread"];
-
-    /// The ones that `cgfuzz cc` uses unless its command line says otherwise.
-    pub fn from_environment() -> Result<Self> {
-        match std::env::var("CGFUZZ_SANITIZE").ok().filter(|list| !list.is_empty()) {
-            Some(list) => list.parse().map_err(|problem| Error::Usage(format!("CGFUZZ_SANITIZE: {problem}"))),
-            None => Ok(Self::default()),
-        }
-    }
-
-    pub fn none() -> Self {
-        Self(BTreeSet::new())
-    }
-
-    pub(crate) fn those(mut is_present: impl FnMut(&str) -> bool) -> Self {
-        Self(Self::ALL.into_iter().filter(|name| is_present(name)).collect())
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.0.contains(name) || name == "leak" && self.0.contains("address")
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &'static str> + '_ {
-        self.0.iter().copied()
-    }
-
-    /// Whether a read or a computation can be reported although nothing uses its result.
-    pub(super) fn checks_accesses(&self) -> bool {
-        self.has("address") || self.has("undefined")
-    }
-
-    fn intercept_comparisons(&self) -> bool {
-        Self::EXCLUSIVE.iter().any(|name| self.has(name))
-    }
-}
-
-impl Default for Sanitizers {
-    fn default() -> Self {
-        Self(["address", "undefined"].into())
-    }
-}
-
-impl FromStr for Sanitizers {
-    type Err = String;
-
-    fn from_str(list: &str) -> std::result::Result<Self, String> {
-        if list == "none" {
-            return Ok(Self::none());
-        }
-        let known = |word: &str| {
-            Self::ALL.into_iter().find(|name| *name == word.trim()).ok_or_else(|| {
-                format!("`{word}` is no sanitizer; list some of {}, or give none", Self::ALL.join(", "))
-            })
-        };
-        let set = Self(list.split(',').map(known).collect::<std::result::Result<_, _>>()?);
-        if Self::EXCLUSIVE.iter().filter(|name| set.has(name)).count() > 1 {
-            return Err(
-                "address, memory and thread cannot share a program; make one build for each".to_owned()
-            );
-        }
-        Ok(set)
-    }
-}
-
-impl TryFrom<String> for Sanitizers {
-    type Error = String;
-
-    fn try_from(list: String) -> std::result::Result<Self, String> {
-        list.parse()
-    }
-}
-
-impl From<Sanitizers> for String {
-    fn from(set: Sanitizers) -> Self {
-        set.to_string()
-    }
-}
-
-impl fmt::Display for Sanitizers {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.names().collect();
-        out.write_str(&if names.is_empty() { "none".to_owned() } else { names.join(",") })
-    }
-}
-
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Instrumentation {
@@ -178,7 +83,7 @@ pub struct Instrumentation {
 
 impl Instrumentation {
     pub fn compile_flags(&self, compiler: &Compiler) -> Result<Vec<OsString>> {
-        if self.sanitizers.has("memory") && !compiler.is_clang() {
+        if self.sanitizers.has(Sanitizer::Memory) && !compiler.is_clang() {
             return Err(Error::Usage(format!(
                 "{compiler} has no memory sanitizer; install clang, or set CC=clang"
             )));
@@ -191,7 +96,7 @@ impl Instrumentation {
         flags.extend(self.sanitizers.names().map(|name| format!("-fsanitize={name}").into()));
         // A null dereference stays a fault. In clang this flag turns off UBSan's check of an offset from
         // null, so there `keep_alive` does its job.
-        if !(compiler.is_clang() && self.sanitizers.has("undefined")) {
+        if !(compiler.is_clang() && self.sanitizers.has(Sanitizer::Undefined)) {
             flags.push("-fno-delete-null-pointer-checks".into());
         }
         if !compiler.is_clang() && self.sanitizers.checks_accesses() {
@@ -201,7 +106,7 @@ impl Instrumentation {
             // Fortified functions go around the sanitizer's interceptors.
             flags.push("-U_FORTIFY_SOURCE".into());
         }
-        if self.sanitizers.has("undefined") {
+        if self.sanitizers.has(Sanitizer::Undefined) {
             flags.push("-fsanitize=float-cast-overflow".into());
         }
         if self.lines {
@@ -228,7 +133,7 @@ impl Instrumentation {
         flags.extend(
             self.sanitizers.names().map(|name| format!("-Wl,--defsym=cgfuzz_sanitizer_{name}=1").into()),
         );
-        if self.sanitizers.has("address") {
+        if self.sanitizers.has(Sanitizer::Address) {
             flags.push("-Wl,--defsym=__asan_on_error=cgfuzz_on_asan_error".into());
         }
         if self.lines {

@@ -1,6 +1,7 @@
 //! Compiles C and C++ sources into a target: sanitizers, edge counters and the runtime.
 
 mod arguments;
+mod artifact;
 mod cached;
 mod ccache;
 mod compiler;
@@ -14,26 +15,28 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Output;
 
-pub(crate) use cached::build_cached;
+pub use artifact::Artifact;
+use cached::build_cached;
 use cgfuzz_base::error::{Context, Error, Result};
 pub use compiler::{Compiler, Language};
+pub use instrument::Instrumentation;
 pub(crate) use instrument::omits_sanitizer;
-pub use instrument::{Instrumentation, Sanitizers};
 use staged::Staged;
 
 /// The most of a compiler's output that an error repeats; the first errors are the ones that matter.
 const SHOWN_OUTPUT: usize = 16 << 10;
 
+/// What a program is built from.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
-pub struct Build {
+pub struct Recipe {
     pub sources: Vec<PathBuf>,
     pub instrumentation: Instrumentation,
     /// The user's own compiler and linker flags, which come last and so win.
     pub flags: Vec<OsString>,
 }
 
-impl Build {
+impl Recipe {
     pub fn new(sources: Vec<PathBuf>) -> Self {
         Self { sources, ..Self::default() }
     }
@@ -42,6 +45,13 @@ impl Build {
     pub fn compiler(&self) -> Result<Compiler> {
         let has_cxx = self.sources.iter().any(|source| Language::of(source) == Some(Language::Cxx));
         Compiler::find(if has_cxx { Language::Cxx } else { Language::C })
+    }
+
+    /// Builds the program in the cache, unless it is there. `on_build` is told before a compile.
+    pub(crate) fn make(&self, on_build: &mut dyn FnMut(&str)) -> Result<Artifact> {
+        let program = build_cached(self, on_build)?;
+        let artifact = Artifact::read(&program, &self.sources[0])?;
+        Ok(Artifact { built_with: Some(self.compiler()?.to_string()), ..artifact })
     }
 
     /// Builds `output`, and returns the compiler's warnings.

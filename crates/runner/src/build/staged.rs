@@ -14,7 +14,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::arguments::{join_response, read_response_files, takes_a_value};
-use super::{Compiler, Language, Sanitizers, keep_alive};
+use super::{Compiler, Language, keep_alive};
+use crate::sanitizer::Sanitizers;
 
 /// With these, clang generates no code, or its first step writes files that are named after the output.
 const ONE_STEP: &str = "-E -M -MM -MJ -fsyntax-only --precompile --analyze -emit-llvm -emit-ast -### \

@@ -13,11 +13,11 @@ use cgfuzz_base::error::{Context, Result};
 use super::arguments::{Arguments, Product, join_response};
 use super::compiler::nesting;
 use super::staged::{self, Staged};
-use super::{Compiler, Instrumentation, Language, Sanitizers, ccache};
+use super::{Compiler, Instrumentation, Language, ccache};
+use crate::binary::elf::SETTING_SYMBOL;
 use crate::cache::Embedded;
-
-/// A program has a symbol of this name and the list in `CGFUZZ_SANITIZE`, with `_` for each comma.
-pub(crate) const SETTING_SYMBOL: &str = "cgfuzz_setting_";
+use crate::sanitizer::Sanitizer;
+use crate::sanitizer::Sanitizers;
 
 /// Warnings that gcc raises wrongly in instrumented code, and that must not fail a `-Werror` build.
 const FALSE_ALARMS: [&str; 9] = [
@@ -104,7 +104,7 @@ fn instrument(
         words.extend(instrumentation.link_flags_before()?);
         let setting = Sanitizers::from_environment()?.to_string().replace(',', "_");
         words.push(format!("-Wl,--defsym={SETTING_SYMBOL}{setting}=1").into());
-        if instrumentation.sanitizers.has("leak") {
+        if instrumentation.sanitizers.has(Sanitizer::Leak) {
             words.push("-Wl,--defsym=__lsan_is_turned_off=cgfuzz_ignores_leaks".into());
         }
         // libFuzzer comes first on the line, and so draws a harness out of an archive.
@@ -147,10 +147,11 @@ fn sanitizers(arguments: &Arguments) -> Result<Sanitizers> {
         last.map(|&(_, is_on)| is_on)
     };
     let exclusive = ["address", "memory", "thread", "hwaddress"];
-    let is_displaced =
-        |name: &str| exclusive.contains(&name) && exclusive.iter().any(|other| asked(other) == Some(true));
-    Ok(Sanitizers::those(|name| {
-        asked(name).unwrap_or_else(|| ours.names().any(|listed| listed == name) && !is_displaced(name))
+    let has_asked_for_one = exclusive.iter().any(|name| asked(name) == Some(true));
+    Ok(Sanitizers::those(|sanitizer| {
+        let is_displaced = sanitizer.is_exclusive() && has_asked_for_one;
+        asked(sanitizer.name())
+            .unwrap_or_else(|| ours.iter().any(|listed| listed == sanitizer) && !is_displaced)
     }))
 }
 

@@ -3,7 +3,7 @@
 use cgfuzz_base::error::Result;
 
 use super::{Limits, Observation, Purpose, Session};
-use crate::target::{Delivery, Kind, Target};
+use crate::target::{Delivery, Server, Target};
 
 const PROBES: [&[u8]; 4] =
     [b"a", b"0 12,34;-5.6e7\n", b"{\"key\": [true, \"%41+\"]} <a href='/'>\\n</a>", b"\x89\xff\x01"];
@@ -13,12 +13,12 @@ impl Target {
     /// Settles the delivery of a `main` for which none was given. Returns false if the program
     /// reacted to none, which leaves it on stdin.
     pub fn detect_delivery(&mut self, limits: &Limits, seeds: &[&[u8]]) -> Result<bool> {
-        if self.is_harness || self.spec.input.is_some() {
+        if self.is_harness() || self.spec.input.is_some() {
             return Ok(true);
         }
         let probes: Vec<_> = PROBES.into_iter().chain(seeds.iter().copied().take(SEEDS_TRIED)).collect();
         // AFL's fork server has its arguments before there is an input.
-        let argument = (self.kind != Kind::Afl).then_some(Delivery::Arg);
+        let argument = (self.plan.server != Server::Afl).then_some(Delivery::Arg);
         for delivery in [Delivery::Stdin, Delivery::File].into_iter().chain(argument) {
             self.spec.input = Some(delivery);
             if reacts(&mut Session::start(self, limits.clone(), Purpose::Search)?, &probes)? {

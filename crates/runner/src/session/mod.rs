@@ -278,7 +278,7 @@ impl Session {
         failure.is_silenced = failure.key.is_some() && control.crash_known.get() != 0;
         // A `main` may return the sanitizers' exit status for reasons of its own.
         let is_plain_exit = fate == Fate::Reported
-            && !self.target.is_harness
+            && !self.target.is_harness()
             && !self.target.spec.crash_exit_codes.contains(&(protocol::REPORT_STATUS as u8))
             && failure.key.is_none()
             && !["Sanitizer", "runtime error:", "cgfuzz:", "libFuzzer:"]

@@ -74,7 +74,7 @@ impl Session {
             ..Request::traced()
         };
         let stop = self.run_one(input, &request)?;
-        let is_main = !self.target.is_harness;
+        let is_main = !self.target.is_harness();
         let ending = match stop.failure.as_ref().map(|failure| failure.fate) {
             None | Some(Fate::Survived) if stop.is_rejected => InputEnd::Rejected,
             None | Some(Fate::Survived) if is_main => {

@@ -1,13 +1,14 @@
 //! The sanitizers' options. The program's own and the user's win over cgfuzz's, except for the few without
 //! which a report could not be read.
 
+use crate::sanitizer::Sanitizer;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::{Limits, Purpose};
 use crate::protocol::REPORT_STATUS;
-use crate::target::{Kind, Target};
+use crate::target::{Server, Target};
 
 /// Each sanitizer reads its own variable, and they override one another, so all get what is required.
 const VARIABLES: [&str; 5] =
@@ -141,11 +142,11 @@ impl SanitizerOptions {
         // These programs have no runtime of ours at their exit to make the check.
         let checks_at_exit = wants_exit_check
             && purpose != Purpose::Search
-            && matches!(target.kind, Kind::Afl | Kind::Spawned);
+            && matches!(target.plan.server, Server::Afl | Server::Keeper);
         let frames = match symbolizes {
             true => format!("'    #%n %p (%m+%o){NAME_MARK}%f:%l'"),
             // TSan's own format names a module without its folder.
-            false if target.sanitizers.has("thread") => "'    #%n %p (%m+%o)'".to_owned(),
+            false if target.artifact.sanitizers.has(Sanitizer::Thread) => "'    #%n %p (%m+%o)'".to_owned(),
             false => "DEFAULT".to_owned(),
         };
         let mut required = format!(
@@ -157,7 +158,7 @@ impl SanitizerOptions {
             u8::from(checks_at_exit),
         );
         // The check at its exit is the only one that a `main` has without cgfuzz.
-        if !wants_exit_check && !target.is_harness {
+        if !wants_exit_check && !target.is_harness() {
             required += ":detect_leaks=0";
         }
         for (variable, chosen) in VARIABLES.into_iter().zip(&chosen) {
@@ -192,12 +193,14 @@ impl SanitizerOptions {
         }
         // Our -rdynamic, and loading a library into Python, can join two globals that are apart elsewhere.
         // So only a pair of different sizes is an error there.
-        if matches!(target.kind, Kind::Linked | Kind::Python) && !chosen.mentions("detect_odr_violation") {
+        if matches!(target.plan.server, Server::Linked | Server::Python)
+            && !chosen.mentions("detect_odr_violation")
+        {
             defaults.push("detect_odr_violation=1".to_owned());
         }
         // Only where the runtime can notice an input that outgrows the setting.
-        let may_be_cheap = purpose == Purpose::Search
-            && matches!(target.kind, Kind::Linked | Kind::TakenOver | Kind::Preloaded);
+        let may_be_cheap =
+            purpose == Purpose::Search && matches!(target.plan.server, Server::Linked | Server::Preloaded);
         if may_be_cheap && !chosen.mentions("uar_stack_size_log") {
             self.cheap_fake_stack_log = Some(CHEAP_FAKE_STACK_LOG);
             defaults.push(format!(
@@ -208,7 +211,7 @@ impl SanitizerOptions {
             let full = ((limits.memory >> 20) / QUARANTINE_SHARE)
                 .clamp(CHEAP_QUARANTINE_MB.into(), FULL_QUARANTINE_MB.into());
             // A process that runs one input has nothing to gain from a small quarantine.
-            let is_cheap = may_be_cheap && target.is_harness && !learnt.needs_full_quarantine;
+            let is_cheap = may_be_cheap && target.is_harness() && !learnt.needs_full_quarantine;
             self.cheap_quarantine_mb = is_cheap.then_some(CHEAP_QUARANTINE_MB);
             defaults.push(format!("quarantine_size_mb={}", self.cheap_quarantine_mb.map_or(full, u64::from)));
         }

@@ -15,7 +15,7 @@ use super::sanitizers::SanitizerOptions;
 use super::stopwatch::Stopwatch;
 use super::{Fate, Session};
 use crate::protocol;
-use crate::target::{Delivery, Kind};
+use crate::target::{Delivery, Server};
 
 /// Start-up may take this long, or ten times the limit for one input if that is more.
 const STARTUP_LIMIT: Duration = Duration::from_secs(20);
@@ -83,7 +83,7 @@ impl Session {
         let control = self.memory.control();
         control.version.set(protocol::VERSION);
         control.delivery.set(match self.target.spec.input {
-            _ if self.target.is_harness => protocol::HARNESS,
+            _ if self.target.is_harness() => protocol::HARNESS,
             Some(Delivery::File) => protocol::FILE,
             Some(Delivery::Arg) => protocol::ARGUMENT,
             Some(Delivery::Stdin) | None => protocol::STDIN,
@@ -107,7 +107,8 @@ impl Session {
 
     /// Returns what became of a target that did not get ready.
     fn await_ready(&self, process: &mut Process) -> Result<Option<Fate>> {
-        let limit = if self.target.kind == Kind::Python { PYTHON_STARTUP_LIMIT } else { STARTUP_LIMIT };
+        let limit =
+            if self.target.plan.server == Server::Python { PYTHON_STARTUP_LIMIT } else { STARTUP_LIMIT };
         let limit = limit.max(self.limits.timeout * 10);
         let mut stopwatch = Stopwatch::start(TICK);
         loop {

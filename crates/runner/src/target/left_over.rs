@@ -6,16 +6,17 @@ use std::time::SystemTime;
 use cgfuzz_base::error::Result;
 
 use super::{Target, unusable};
-use crate::build::Sanitizers;
+use crate::sanitizer::Sanitizers;
 
 const VARIABLE: &str = "CGFUZZ_SANITIZE";
 
 impl Target {
     /// Fails if `commands`, which have run since `started`, left a program that lacks sanitizers they ask for.
     pub fn check_built_by(&self, commands: &[String], started: SystemTime) -> Result<()> {
-        let Some(setting) = &self.setting else { return Ok(()) };
-        let is_new =
-            fs::metadata(&self.program).and_then(|found| found.modified()).is_ok_and(|time| time >= started);
+        let Some(setting) = &self.artifact.setting else { return Ok(()) };
+        let is_new = fs::metadata(&self.artifact.program)
+            .and_then(|found| found.modified())
+            .is_ok_and(|time| time >= started);
         if is_new || commands.is_empty() {
             return Ok(());
         }
@@ -28,8 +29,7 @@ impl Target {
         if commands.iter().any(|command| !command.contains(VARIABLE)) {
             asked.push(Sanitizers::from_environment()?);
         }
-        let is_met =
-            |list: &Sanitizers| list == setting || list.names().all(|name| self.sanitizers.has(name));
+        let is_met = |list: &Sanitizers| list == setting || self.artifact.sanitizers.includes(list);
         if asked.is_empty() || asked.iter().any(is_met) {
             return Ok(());
         }

@@ -1,7 +1,7 @@
 //! Tells from an executable which engine it was built for, and so how to run it.
 
-use super::elf::Elf;
-use super::{HARNESS, Kind};
+use super::{Entry, HARNESS, Reset, RunPlan, Server};
+use crate::binary::elf::Elf;
 
 /// The function to which libFuzzer's `main`, or a program's own, hands the harness.
 const LIBFUZZER_DRIVER: &str = "_ZN6fuzzer12FuzzerDriverEPiPPPcPFiPKhmE";
@@ -10,17 +10,14 @@ const RUST_PANIC_STATUS: u8 = 101;
 const LIBFUZZER_OUT_OF_MEMORY_STATUS: u8 = 71;
 
 #[derive(Debug, Clone, Copy)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts about one program")]
 pub(crate) struct Traits {
     /// What it is, in words.
     pub origin: &'static str,
-    pub has_edges: bool,
     pub takes_preload: bool,
     /// The runtime hears of undefined behaviour, so that the process need not die of it.
     pub survives_reports: bool,
     pub crash_statuses: &'static [u8],
-    /// AFL++'s modes: many inputs in one process, and a fork server that the program starts itself.
-    pub is_persistent: bool,
+    /// The program starts its AFL++ fork server itself.
     pub is_deferred: bool,
     /// Why a libFuzzer binary cannot be taken over, and what to do about it.
     pub obstacle: Option<&'static str>,
@@ -30,23 +27,21 @@ impl Default for Traits {
     fn default() -> Self {
         Self {
             origin: "an uninstrumented program",
-            has_edges: false,
             takes_preload: false,
             survives_reports: false,
             crash_statuses: &[],
-            is_persistent: false,
             is_deferred: false,
             obstacle: None,
         }
     }
 }
 
-/// Returns what serves the protocol, whether the entry is a harness, and the rest.
-pub(crate) fn examine(elf: &Elf) -> (Kind, bool, Traits) {
+pub(crate) fn examine(elf: &Elf) -> (RunPlan, Traits) {
+    let entry = if elf.mentions(HARNESS) { Entry::Harness } else { Entry::Main };
     if elf.section(".cgfuzz").is_some() {
         let origin = "a program built by cgfuzz";
-        let traits = Traits { origin, has_edges: true, survives_reports: true, ..Traits::default() };
-        return (Kind::Linked, elf.mentions(HARNESS), traits);
+        let traits = Traits { origin, survives_reports: true, ..Traits::default() };
+        return (RunPlan::new(Server::Linked, entry).with_edges(), traits);
     }
     let is_rust = elf.has_text("RUST_BACKTRACE") && elf.has_text("panicked at");
     let plain = Traits {
@@ -60,13 +55,12 @@ pub(crate) fn examine(elf: &Elf) -> (Kind, bool, Traits) {
     } else if is_libfuzzer(elf) {
         libfuzzer(elf, is_rust, plain)
     } else if !plain.takes_preload {
-        (Kind::Spawned, false, plain)
+        (RunPlan::new(Server::Keeper, Entry::Main), plain)
     } else if elf.section("__sancov_cntrs").is_some() {
-        let traits = Traits { origin: "a program with clang's edge counters", has_edges: true, ..plain };
-        let is_harness = elf.mentions(HARNESS);
-        (if is_harness { Kind::TakenOver } else { Kind::Preloaded }, is_harness, traits)
+        let traits = Traits { origin: "a program with clang's edge counters", ..plain };
+        (RunPlan::new(Server::Preloaded, entry).with_edges(), traits)
     } else {
-        (Kind::Preloaded, false, plain)
+        (RunPlan::new(Server::Preloaded, Entry::Main), plain)
     }
 }
 
@@ -89,26 +83,26 @@ fn is_libfuzzer(elf: &Elf) -> bool {
             && elf.has_text("==%lu== ERROR: libFuzzer: deadly signal")
 }
 
-fn afl(elf: &Elf, plain: Traits) -> (Kind, bool, Traits) {
-    let traits = Traits { origin: "an AFL++ binary", has_edges: true, ..plain };
+fn afl(elf: &Elf, plain: Traits) -> (RunPlan, Traits) {
+    let traits = Traits { origin: "an AFL++ binary", ..plain };
     // Under AFL++'s driver for libFuzzer harnesses, the harness can be called directly, in batches.
     if traits.takes_preload
         && elf.has_text("AFL_DRIVER_DONT_DEFER")
         && elf.section("__sancov_guards").is_some()
         && elf.defines_strongly(HARNESS)
     {
-        return (Kind::TakenOver, true, traits);
+        return (RunPlan::new(Server::Preloaded, Entry::Harness).with_edges(), traits);
     }
-    let traits = Traits {
-        is_persistent: elf.has_text("##SIG_AFL_PERSISTENT##"),
-        is_deferred: elf.has_text("##SIG_AFL_DEFER_FORKSRV##"),
-        survives_reports: false,
-        ..traits
-    };
-    (Kind::Afl, false, traits)
+    let traits =
+        Traits { is_deferred: elf.has_text("##SIG_AFL_DEFER_FORKSRV##"), survives_reports: false, ..traits };
+    let mut plan = RunPlan::new(Server::Afl, Entry::Main).with_edges();
+    if elf.has_text("##SIG_AFL_PERSISTENT##") {
+        plan.reset = Reset::None;
+    }
+    (plan, traits)
 }
 
-fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (Kind, bool, Traits) {
+fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (RunPlan, Traits) {
     let is_cargo_fuzz = is_rust && elf.has_text("RUST_LIBFUZZER_DEBUG_PATH");
     let origin = if is_cargo_fuzz { "a cargo-fuzz binary" } else { "a libFuzzer binary" };
     let obstacle = if elf.loader().is_none() {
@@ -118,7 +112,7 @@ fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (Kind, bool, Traits) {
     } else if !elf.defines(LIBFUZZER_DRIVER) && !elf.mentions(HARNESS) {
         "its symbols are stripped; use the binary from before `strip`, or link it without -s"
     } else {
-        return (Kind::TakenOver, true, Traits { origin, has_edges: true, ..plain });
+        return (RunPlan::new(Server::Preloaded, Entry::Harness).with_edges(), Traits { origin, ..plain });
     };
     let traits = Traits {
         origin,
@@ -127,5 +121,5 @@ fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (Kind, bool, Traits) {
         crash_statuses: &[LIBFUZZER_OUT_OF_MEMORY_STATUS, RUST_PANIC_STATUS],
         ..plain
     };
-    (Kind::Spawned, false, traits)
+    (RunPlan::new(Server::Keeper, Entry::Main), traits)
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::python;
-use crate::build::Sanitizers;
+use crate::sanitizer::Sanitizers;
 
 /// Stands for the input file's path in a target's arguments.
 pub const FILE_PLACEHOLDER: &str = "@@";

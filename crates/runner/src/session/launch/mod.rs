@@ -12,7 +12,7 @@ use super::sanitizers::SanitizerOptions;
 use super::{Limits, Purpose};
 use crate::cache;
 use crate::protocol::{MAX_EDGES, REPORT_STATUS};
-use crate::target::{Delivery, FILE_PLACEHOLDER, Kind, Target};
+use crate::target::{Delivery, FILE_PLACEHOLDER, Server, Target};
 
 pub struct Launch {
     /// How the keeper runs the program: `exec` if it serves the protocol itself.
@@ -37,7 +37,7 @@ impl Launch {
         scratch: &Path,
     ) -> Result<Self> {
         let (argv, input_argument) = arguments(target, limits, &input_file(scratch));
-        let is_unassisted = target.kind != Kind::Linked && !target.traits.takes_preload;
+        let is_unassisted = target.plan.server != Server::Linked && !target.traits.takes_preload;
         let mut environment = vec![
             ("CGFUZZ_SERVE", "1".into()),
             ("CGFUZZ_INPUT_FILE", input_file(scratch).into()),
@@ -65,15 +65,15 @@ impl Launch {
             environment.extend(env::var_os("LD_PRELOAD").map(|users| ("CGFUZZ_PRELOAD", users)));
         }
         crate::breakpoints::add_to(&mut environment, target)?;
-        if target.kind == Kind::Afl {
+        if target.plan.server == Server::Afl {
             environment.extend(afl_modes(target));
         }
-        let mode = match target.kind {
-            Kind::Spawned => "spawn",
-            Kind::Afl => "afl",
+        let mode = match target.plan.server {
+            Server::Keeper => "spawn",
+            Server::Afl => "afl",
             _ => "exec",
         };
-        let program = target.image.stand_in().unwrap_or_else(|| target.program.clone());
+        let program = target.artifact.runnable_path();
         let mut launch = Self { mode, program, argv, environment, input_argument };
         if let Some(python) = &target.python {
             python.adapt(&mut launch, &target.spec, purpose)?;
@@ -94,7 +94,7 @@ impl Launch {
 
 fn afl_modes(target: &Target) -> impl Iterator<Item = (&'static str, OsString)> {
     let modes = [
-        target.traits.is_persistent.then_some("__AFL_PERSISTENT"),
+        target.keeps_state().then_some("__AFL_PERSISTENT"),
         target.traits.is_deferred.then_some("__AFL_DEFER_FORKSRV"),
     ];
     let modes = modes.into_iter().flatten().map(|name| (name, "1".into()));
@@ -113,7 +113,7 @@ fn libfuzzer_flags(limits: &Limits) -> impl Iterator<Item = String> {
 }
 
 fn preload(target: &Target) -> Result<Vec<(&'static str, OsString)>> {
-    let ours = if target.kind == Kind::Afl { cache::LEAN_PRELOAD } else { cache::PRELOAD };
+    let ours = if target.plan.server == Server::Afl { cache::LEAN_PRELOAD } else { cache::PRELOAD };
     let mut libraries = ours.path()?.into_os_string();
     let users = env::var_os("LD_PRELOAD");
     if let Some(users) = &users {
@@ -142,7 +142,10 @@ fn arguments(target: &Target, limits: &Limits, input_file: &Path) -> (Vec<OsStri
         }
         None => anchor_path(word),
     };
-    (std::iter::once(target.program.clone().into()).chain(words.iter().map(expand)).collect(), input_argument)
+    (
+        std::iter::once(target.artifact.program.clone().into()).chain(words.iter().map(expand)).collect(),
+        input_argument,
+    )
 }
 
 /// The target runs in a scratch folder, so an argument that names a file here, alone or after

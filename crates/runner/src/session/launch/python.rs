@@ -1,5 +1,6 @@
 //! Starts a Python file under cgfuzz's Python runner.
 
+use crate::sanitizer::Sanitizer;
 use std::env;
 use std::ffi::OsString;
 
@@ -68,7 +69,7 @@ impl Python {
         environment.extend(users.map(|users| ("CGFUZZ_USER_PRELOAD", users)));
         environment.push(("CGFUZZ_PRELOAD", libraries.join(":".as_ref())));
         environment.push(("CGFUZZ_PYTHON_SANITIZERS", sanitizers.to_string().into()));
-        if sanitizers.has("address") {
+        if sanitizers.has(Sanitizer::Address) {
             // Python's own pools would hide an overrun of a `bytes` object.
             environment.push(("PYTHONMALLOC", "malloc".into()));
         }

@@ -10,12 +10,13 @@ use cgfuzz_base::error::{Context, Result};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::super::unusable;
-use crate::build::Sanitizers;
+use crate::sanitizer::Sanitizer;
+use crate::sanitizer::Sanitizers;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Extensions {
     count: usize,
-    sanitizers: BTreeSet<&'static str>,
+    sanitizers: BTreeSet<Sanitizer>,
     /// The sanitizers' shared libraries.
     pub preloads: Vec<OsString>,
 }
@@ -35,13 +36,13 @@ impl Extensions {
                     "needs a sanitizer that the interpreter lacks; build it with address and undefined";
                 return Err(unusable(path, problem));
             }
-            found.sanitizers.extend(uses("__asan_init").then_some("address"));
-            found.sanitizers.extend(uses("__ubsan_handle_").then_some("undefined"));
+            found.sanitizers.extend(uses("__asan_init").then_some(Sanitizer::Address));
+            found.sanitizers.extend(uses("__ubsan_handle_").then_some(Sanitizer::Undefined));
             throws |= uses("__cxa_throw") || uses("__gxx_personality");
             let comment = elf.section_by_name(".comment").and_then(|section| section.data().ok());
             clang = clang.or(comment.and_then(clang_version).map(|version| (path, version)));
         }
-        let has_address = found.sanitizers.contains("address");
+        let has_address = found.sanitizers.contains(&Sanitizer::Address);
         match clang {
             _ if found.sanitizers.is_empty() => {}
             Some((path, version)) => {
@@ -63,7 +64,7 @@ impl Extensions {
     }
 
     pub fn sanitizers(&self) -> Sanitizers {
-        Sanitizers::those(|name| self.sanitizers.contains(name))
+        Sanitizers::those(|name| self.sanitizers.contains(&name))
     }
 }
 

@@ -15,7 +15,8 @@ use std::path::{Path, PathBuf};
 use code::{Decisions, Module};
 use origin::{Origin, Search};
 
-use super::{HARNESS, Kind, Target, libraries};
+use super::{HARNESS, Server, Target};
+use crate::binary::libraries;
 use crate::build;
 
 /// Code that a target calls, and that neither guides the search nor is checked by a sanitizer.
@@ -37,14 +38,14 @@ impl Target {
         if !self.has_edges() || !cfg!(target_arch = "x86_64") {
             return None;
         }
-        let program = self.image.stand_in().unwrap_or_else(|| self.image.name().to_owned());
-        let entry = if self.is_harness { HARNESS } else { "main" };
+        let program = self.artifact.runnable_path();
+        let entry = if self.is_harness() { HARNESS } else { "main" };
         let mut modules = vec![Module::read(&program, Some(entry))?];
         // Another compiler may count edges in a way that is not recognised here.
-        if !modules[0].has_counters && self.kind != Kind::Linked {
+        if !modules[0].has_counters && self.plan.server != Server::Linked {
             modules[0].blind_calls.clear();
         }
-        modules.extend(self.libraries.iter().filter_map(|path| Module::read(path, None)));
+        modules.extend(self.artifact.libraries.iter().filter_map(|path| Module::read(path, None)));
         let mut found = judge(&modules, &Search::around(self));
         for part in modules.iter().filter_map(|module| self.unsanitized(module)) {
             let found = found.get_or_insert_default();
@@ -56,8 +57,8 @@ impl Target {
 
     /// Whether code can run that is in neither the program nor its libraries, as a plug-in or a script does.
     pub fn runs_other_code(&self) -> bool {
-        let program = self.image.stand_in().unwrap_or_else(|| self.image.name().to_owned());
-        let mut modules = std::iter::once(&program).chain(&self.libraries);
+        let program = self.artifact.runnable_path();
+        let mut modules = std::iter::once(&program).chain(&self.artifact.libraries);
         modules.any(|path| Module::read(path, None).is_none_or(|module| module.runs_other_code))
     }
 
@@ -65,7 +66,7 @@ impl Target {
     fn unsanitized(&self, module: &Module) -> Option<String> {
         let is_missing =
             |name: &&str| module.command_lines.iter().any(|line| build::omits_sanitizer(line, name));
-        let name = self.sanitizers.names().filter(|name| *name != "leak").find(is_missing)?;
+        let name = self.artifact.sanitizers.names().filter(|name| *name != "leak").find(is_missing)?;
         let file = module.path.file_name().unwrap_or_default().display();
         Some(format!("the objects in {file} that were compiled without the {name} sanitizer"))
     }

@@ -15,7 +15,8 @@ use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef};
 
 use super::code::{Function, Module};
 use super::shown;
-use crate::target::{Target, libraries};
+use crate::binary::libraries;
+use crate::target::Target;
 
 /// The search for objects and archives ends after so many entries of folders.
 const MAX_ENTRIES: usize = 50_000;

@@ -1,9 +1,8 @@
 //! The program as it was when the run began. A rebuild replaces the file, and the run keeps this one.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,11 +14,13 @@ pub struct Image {
 }
 
 impl Image {
-    /// Returns the bytes too, which are sure to be this file's.
-    pub(crate) fn open(program: &Path) -> std::io::Result<(Self, Vec<u8>)> {
-        let (mut file, mut bytes) = (File::open(program)?, Vec::new());
-        file.read_to_end(&mut bytes)?;
-        Ok((Self { name: program.canonicalize()?, file: Arc::new(file) }, bytes))
+    pub(crate) fn open(program: &Path) -> std::io::Result<Self> {
+        Ok(Self { name: program.canonicalize()?, file: Arc::new(File::open(program)?) })
+    }
+
+    pub(crate) fn bytes(&self) -> std::io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.file.metadata()?.len() as usize];
+        self.file.read_exact_at(&mut bytes, 0).map(|()| bytes)
     }
 
     pub fn name(&self) -> &Path {

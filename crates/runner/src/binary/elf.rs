@@ -7,8 +7,11 @@ use cgfuzz_base::error::{Error, Result};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, Object, ObjectSection, ObjectSymbol};
 
-use crate::build::Sanitizers;
-use crate::build::wrapper::SETTING_SYMBOL;
+use crate::sanitizer::Sanitizer;
+use crate::sanitizer::Sanitizers;
+
+/// A program has a symbol of this name and the list in `CGFUZZ_SANITIZE`, with `_` for each comma.
+pub(crate) const SETTING_SYMBOL: &str = "cgfuzz_setting_";
 
 const HOST: Architecture =
     if cfg!(target_arch = "x86_64") { Architecture::X86_64 } else { Architecture::Aarch64 };
@@ -20,7 +23,11 @@ pub(crate) struct Elf<'data> {
 }
 
 impl<'data> Elf<'data> {
-    pub fn parse(path: &Path, bytes: &'data [u8]) -> Result<Self> {
+    pub fn parse_if_elf(path: &Path, bytes: &'data [u8]) -> Result<Option<Self>> {
+        bytes.starts_with(b"\x7fELF").then(|| Self::parse(path, bytes)).transpose()
+    }
+
+    fn parse(path: &Path, bytes: &'data [u8]) -> Result<Self> {
         let unusable = |problem: String| Error::Unusable { path: path.to_owned(), problem };
         let architecture = match object::File::parse(bytes) {
             Ok(file) => file.architecture(),
@@ -100,14 +107,14 @@ impl<'data> Elf<'data> {
     }
 
     pub fn sanitizers(&self) -> Sanitizers {
-        Sanitizers::those(|name| {
-            self.mentions(&format!("cgfuzz_sanitizer_{name}"))
-                || match name {
-                    "address" => self.mentions("__asan_init"),
-                    "memory" => self.mentions("__msan_init"),
-                    "thread" => self.mentions("__tsan_init"),
-                    "leak" => self.mentions("__lsan_init") && !self.mentions("__asan_init"),
-                    _ => self.checks_undefined_behaviour(),
+        Sanitizers::those(|sanitizer| {
+            self.mentions(&format!("cgfuzz_sanitizer_{sanitizer}"))
+                || match sanitizer {
+                    Sanitizer::Address => self.mentions("__asan_init"),
+                    Sanitizer::Memory => self.mentions("__msan_init"),
+                    Sanitizer::Thread => self.mentions("__tsan_init"),
+                    Sanitizer::Leak => self.mentions("__lsan_init") && !self.mentions("__asan_init"),
+                    Sanitizer::Undefined => self.checks_undefined_behaviour(),
                 }
         })
     }

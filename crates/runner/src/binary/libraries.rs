@@ -9,16 +9,16 @@ use memchr::memmem;
 
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
-pub(super) fn is_the_systems(library: &Path) -> bool {
+pub fn is_the_systems(library: &Path) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| library.starts_with(folder))
 }
 
-pub(super) fn own_libraries(loader: &Path, program: &Path) -> Vec<PathBuf> {
+pub fn own_libraries(loader: &Path, program: &Path) -> Vec<PathBuf> {
     loaded_by(loader, program).into_iter().filter(|library| !is_the_systems(library)).collect()
 }
 
 /// Asks the program's loader, as `ldd` does, which runs none of the program's code.
-pub(super) fn loaded_by(loader: &Path, program: &Path) -> Vec<PathBuf> {
+pub fn loaded_by(loader: &Path, program: &Path) -> Vec<PathBuf> {
     // `$ORIGIN` is the folder of the file itself, not of a link to it.
     let program = program.canonicalize().unwrap_or_else(|_| program.to_owned());
     let listing = Command::new(loader).arg("--list").arg(program).stdin(Stdio::null()).output();

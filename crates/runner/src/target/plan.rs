@@ -1,0 +1,69 @@
+//! How a program is run: who serves its inputs, where each enters, what undoes it, and what it measures.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RunPlan {
+    pub server: Server,
+    pub entry: Entry,
+    pub reset: Reset,
+    pub coverage: Coverage,
+}
+
+/// What speaks the batch protocol on the target's side.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Server {
+    /// The runtime that cgfuzz linked into the program.
+    Linked,
+    /// The runtime as a preloaded library. It takes the place of libFuzzer's or AFL++'s driver.
+    Preloaded,
+    /// The keeper, through the program's own AFL fork server.
+    Afl,
+    /// The keeper alone, for a static program or a script.
+    Keeper,
+    /// cgfuzz's Python runner.
+    Python,
+}
+
+/// Where an input enters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Entry {
+    /// A function that takes bytes, such as `LLVMFuzzerTestOneInput`.
+    Harness,
+    /// The program from its start, with the input on stdin, in a file or in an argument.
+    Main,
+}
+
+/// What keeps one input from affecting the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reset {
+    /// Nothing: one process runs many inputs.
+    None,
+    Fork,
+    /// The program is started anew.
+    Exec,
+}
+
+/// What a run tells of its path.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Coverage {
+    pub edges: bool,
+    /// gcov's line counters.
+    pub lines: bool,
+}
+
+impl RunPlan {
+    /// With the reset that is usual for the server and the entry, and no coverage.
+    pub(crate) fn new(server: Server, entry: Entry) -> Self {
+        let reset = match (server, entry) {
+            (Server::Keeper, _) => Reset::Exec,
+            (Server::Python, _) | (_, Entry::Harness) => Reset::None,
+            (_, Entry::Main) => Reset::Fork,
+        };
+        Self { server, entry, reset, coverage: Coverage::default() }
+    }
+
+    pub(crate) fn with_edges(mut self) -> Self {
+        self.coverage.edges = true;
+        self
+    }
+}
