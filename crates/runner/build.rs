@@ -5,7 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The target's side of the batch protocol, which every program has.
-const PROTOCOL: &[&str] = &["protocol/channel", "protocol/child", "protocol/coverage", "protocol/scan"];
+const PROTOCOL: &[&str] = &[
+    "protocol/channel",
+    "protocol/child",
+    "protocol/coverage",
+    "protocol/scan",
+];
 /// What runs inside a target, whether it is linked in or preloaded.
 const IN_TARGET: &[&str] = &[
     "target/compare",
@@ -36,7 +41,9 @@ const LEAN: &[&str] = &["-static-libgcc", "-nostartfiles", "-Wl,-z,norelro"];
 const FEWER_MAPPINGS: &str = "-Wl,-z,noseparate-code";
 
 fn run(command: &mut Command) {
-    let status = command.status().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let status = command
+        .status()
+        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     assert!(status.success(), "{command:?} failed");
 }
 
@@ -48,12 +55,26 @@ struct Toolchain {
 
 impl Toolchain {
     fn object(&mut self, name: &str) -> PathBuf {
-        let object = self.out.join(format!("{}.o", name.rsplit('/').next().unwrap_or(name)));
+        let object = self
+            .out
+            .join(format!("{}.o", name.rsplit('/').next().unwrap_or(name)));
         if !self.compiled.iter().any(|done| done == name) {
             // Not the user's CFLAGS: a sanitizer or coverage flag there would instrument the runtime.
             run(Command::new(&self.compiler)
-                .args(["-std=gnu11", "-O2", "-fPIC", "-Wall", "-Wextra", "-U_FORTIFY_SOURCE"])
-                .args(["-fno-omit-frame-pointer", "-fasynchronous-unwind-tables", "-Iruntime/protocol", "-c"])
+                .args([
+                    "-std=gnu11",
+                    "-O2",
+                    "-fPIC",
+                    "-Wall",
+                    "-Wextra",
+                    "-U_FORTIFY_SOURCE",
+                ])
+                .args([
+                    "-fno-omit-frame-pointer",
+                    "-fasynchronous-unwind-tables",
+                    "-Iruntime/protocol",
+                    "-c",
+                ])
                 .args(env::var_os("CGFUZZ_DENY_WARNINGS").map(|_| "-Werror"))
                 .arg(Path::new("runtime").join(format!("{name}.c")))
                 .arg("-o")
@@ -65,13 +86,23 @@ impl Toolchain {
 
     fn linker_takes(&self, flag: &str) -> bool {
         let mut probe = Command::new(&self.compiler);
-        probe.args(["-shared", "-x", "c", "/dev/null", flag, "-o"]).arg(self.out.join("probe.so"));
+        probe
+            .args(["-shared", "-x", "c", "/dev/null", flag, "-o"])
+            .arg(self.out.join("probe.so"));
         probe.output().is_ok_and(|linked| linked.status.success())
     }
 
     fn link(&mut self, output: &str, sources: &[&[&str]], flags: &[&str]) {
-        let objects: Vec<_> = sources.concat().iter().map(|name| self.object(name)).collect();
-        run(Command::new(&self.compiler).args(objects).args(flags).arg("-o").arg(self.out.join(output)));
+        let objects: Vec<_> = sources
+            .concat()
+            .iter()
+            .map(|name| self.object(name))
+            .collect();
+        run(Command::new(&self.compiler)
+            .args(objects)
+            .args(flags)
+            .arg("-o")
+            .arg(self.out.join(output)));
     }
 }
 
@@ -80,9 +111,17 @@ fn main() {
     println!("cargo::rerun-if-env-changed=CGFUZZ_DENY_WARNINGS");
     let build = cc::Build::new();
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    let mut tools = Toolchain { compiler: build.get_compiler().path().to_owned(), out, compiled: Vec::new() };
+    let mut tools = Toolchain {
+        compiler: build.get_compiler().path().to_owned(),
+        out,
+        compiled: Vec::new(),
+    };
 
-    tools.link("cgfuzz-runtime.o", &[PROTOCOL, IN_TARGET, &["target/linked"]], &["-r", "-nostdlib"]);
+    tools.link(
+        "cgfuzz-runtime.o",
+        &[PROTOCOL, IN_TARGET, &["target/linked"]],
+        &["-r", "-nostdlib"],
+    );
     tools.link(
         "cgfuzz-preload.so",
         &[PROTOCOL, IN_TARGET, PRELOAD, &["preload/panics"]],
@@ -90,10 +129,22 @@ fn main() {
     );
     let mut lean = [SHARED, PRELOADED, LEAN].concat();
     lean.extend(tools.linker_takes(FEWER_MAPPINGS).then_some(FEWER_MAPPINGS));
-    tools.link("cgfuzz-preload-lean.so", &[PROTOCOL, IN_TARGET, PRELOAD], &lean);
+    tools.link(
+        "cgfuzz-preload-lean.so",
+        &[PROTOCOL, IN_TARGET, PRELOAD],
+        &lean,
+    );
     tools.link("cgfuzz-keeper", &[KEEPER, PROTOCOL], &[]);
-    tools.link("cgfuzz-breakpoints.so", &[&["breakpoints/breakpoints"]], SHARED);
+    tools.link(
+        "cgfuzz-breakpoints.so",
+        &[&["breakpoints/breakpoints"]],
+        SHARED,
+    );
     tools.object("target/wrappers");
     let standalone = tools.object("target/standalone");
-    run(build.get_archiver().arg("crsD").arg(tools.out.join("cgfuzz-main.a")).arg(standalone));
+    run(build
+        .get_archiver()
+        .arg("crsD")
+        .arg(tools.out.join("cgfuzz-main.a"))
+        .arg(standalone));
 }

@@ -21,7 +21,9 @@ fn report(input: &[u8]) {
 fn gcov(input: &[u8]) {
     const SEPARATOR: &[u8] = b"<gcda>";
     let split = memchr::memmem::find(input, SEPARATOR);
-    let (notes, counters) = split.map_or((input, input), |at| (&input[..at], &input[at + SEPARATOR.len()..]));
+    let (notes, counters) = split.map_or((input, input), |at| {
+        (&input[..at], &input[at + SEPARATOR.len()..])
+    });
     if let (Ok(notes), Ok(counters)) = (Notes::parse(notes), Counters::parse(counters)) {
         let _ = LineMap::lines_of(notes, &counters);
     }
@@ -36,8 +38,15 @@ fn dictionary(input: &[u8]) {
 
 fn config(input: &[u8]) {
     match cgfuzz::parse_config(input) {
-        Ok(config) => assert!(config.targets.iter().all(|target| !target.name.contains('/'))),
-        Err((line, problem)) => assert!((1..=input.len() + 1).contains(&line) && !problem.is_empty()),
+        Ok(config) => assert!(
+            config
+                .targets
+                .iter()
+                .all(|target| !target.name.contains('/'))
+        ),
+        Err((line, problem)) => {
+            assert!((1..=input.len() + 1).contains(&line) && !problem.is_empty())
+        }
     }
 }
 
@@ -56,6 +65,10 @@ static PARSER: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::args().nth
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn LLVMFuzzerTestOneInput(data: *const u8, size: usize) -> i32 {
     // SAFETY: the engine passes a buffer of that size, which outlives the call.
-    PARSER(if size == 0 { &[] } else { unsafe { std::slice::from_raw_parts(data, size) } });
+    PARSER(if size == 0 {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(data, size) }
+    });
     0
 }

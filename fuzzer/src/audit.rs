@@ -22,14 +22,27 @@ pub type Leak = Vec<Option<u64>>;
 pub type OnFailure<'a> = &'a mut dyn FnMut(&mut Session, &Stop) -> Result<()>;
 
 pub fn leaks_of(stop: &Stop) -> Vec<Leak> {
-    let reports = stop.failure.iter().flat_map(|failure| report::parse(&failure.output));
+    let reports = stop
+        .failure
+        .iter()
+        .flat_map(|failure| report::parse(&failure.output));
     let leaks = reports.filter(|report| report.class == "memory-leak");
-    leaks.map(|leak| leak.stack.iter().take(LEAK_FRAMES).map(|frame| frame.offset).collect()).collect()
+    leaks
+        .map(|leak| {
+            leak.stack
+                .iter()
+                .take(LEAK_FRAMES)
+                .map(|frame| frame.offset)
+                .collect()
+        })
+        .collect()
 }
 
 /// Whether the process ended in the stop's input.
 pub fn has_died(stop: &Stop) -> bool {
-    stop.failure.as_ref().is_some_and(|failure| failure.fate != Fate::Survived)
+    stop.failure
+        .as_ref()
+        .is_some_and(|failure| failure.fate != Fate::Survived)
 }
 
 pub struct Auditor {
@@ -59,7 +72,8 @@ impl Auditor {
     pub fn push(&mut self, input: &[u8]) {
         let has_sanitizer = !self.target.artifact.sanitizers.is_empty();
         if has_sanitizer
-            || self.target.is_harness() && self.target.plan.server != cgfuzz_runner::target::Server::Python
+            || self.target.is_harness()
+                && self.target.plan.server != cgfuzz_runner::target::Server::Python
         {
             self.waiting_bytes += input.len();
             self.waiting.push(input.to_vec());
@@ -80,16 +94,27 @@ impl Auditor {
         let is_first = self.session.is_none();
         let session = match &mut self.session {
             Some(session) => session,
-            none => none.insert(Session::start(&self.target, self.limits.clone(), Purpose::Strict)?),
+            none => none.insert(Session::start(
+                &self.target,
+                self.limits.clone(),
+                Purpose::Strict,
+            )?),
         };
-        let mut audit = Audit { session, pinned: &mut self.pinned, on_failure, has_leaked: false };
+        let mut audit = Audit {
+            session,
+            pinned: &mut self.pinned,
+            on_failure,
+            has_leaked: false,
+        };
         if is_first && audit.session.leaks_at_start() {
             audit.run_alone(b"")?;
         }
         if self.target.is_harness() {
             audit.run_group(&waiting)?;
         } else {
-            waiting.iter().try_for_each(|input| audit.run_alone(input))?;
+            waiting
+                .iter()
+                .try_for_each(|input| audit.run_alone(input))?;
         }
         Ok(audit.has_leaked)
     }
@@ -113,7 +138,11 @@ impl Audit<'_, '_> {
 
     fn run_alone(&mut self, input: &[u8]) -> Result<()> {
         self.session.fork_afresh();
-        let request = Request { ignore_coverage: true, leaks: Leaks::AfterLastInput, ..Request::default() };
+        let request = Request {
+            ignore_coverage: true,
+            leaks: Leaks::AfterLastInput,
+            ..Request::default()
+        };
         let stop = self.session.run_one(input, &request)?;
         self.has_leaked |= !leaks_of(&stop).is_empty();
         self.report(&stop)
@@ -137,12 +166,19 @@ impl Audit<'_, '_> {
 
     /// Returns the place of the input that ended the process, if any did.
     fn run_in_one_process(&mut self, inputs: &[Vec<u8>]) -> Result<Option<usize>> {
-        let request = Request { ignore_coverage: true, leaks: Leaks::Never, ..Request::default() };
+        let request = Request {
+            ignore_coverage: true,
+            leaks: Leaks::Never,
+            ..Request::default()
+        };
         self.session.fork_afresh();
         let mut done = 0;
         while done < inputs.len() {
             self.session.begin_batch();
-            let pushed = inputs[done..].iter().take_while(|input| self.session.push(input)).count();
+            let pushed = inputs[done..]
+                .iter()
+                .take_while(|input| self.session.push(input))
+                .count();
             while let Some(stop) = self.session.run(&request)? {
                 self.report(&stop)?;
                 if has_died(&stop) {
@@ -156,7 +192,12 @@ impl Audit<'_, '_> {
 
     /// Checks the process that has just run `group`.
     fn pin_leaks(&mut self, group: &[Vec<u8>]) -> Result<()> {
-        let leaks = self.session.check_leaks()?.as_ref().map(leaks_of).unwrap_or_default();
+        let leaks = self
+            .session
+            .check_leaks()?
+            .as_ref()
+            .map(leaks_of)
+            .unwrap_or_default();
         self.has_leaked |= !leaks.is_empty();
         let (early, late) = group.split_at(group.len() / 2);
         for half in [early, late] {
@@ -166,7 +207,9 @@ impl Audit<'_, '_> {
         }
         // It takes inputs from both halves, so it is stored with all of them as its history.
         if !self.has_pinned(&leaks) && self.run_in_one_process(group)?.is_none() {
-            self.session.check_leaks()?.map_or(Ok(()), |stop| self.report(&stop))?;
+            self.session
+                .check_leaks()?
+                .map_or(Ok(()), |stop| self.report(&stop))?;
             self.pinned.extend(leaks);
         }
         Ok(())

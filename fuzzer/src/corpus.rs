@@ -39,15 +39,23 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
 /// Reads a service's seeds. A dotfile that is no sequence, such as `.gitkeep`, is only named.
 pub fn read_sequences(root: &Path, console: &mut Console) -> Result<Vec<Sequence>> {
     let scan = Scan::of(root)?;
-    scan.warnings().iter().for_each(|warning| console.warn(warning));
+    scan.warnings()
+        .iter()
+        .for_each(|warning| console.warn(warning));
     let mut sequences = Vec::new();
     for path in &scan.files {
         match Sequence::parse(&files::read_input(path)?) {
             Ok(sequence) => sequences.push(sequence),
             Err(_) if files::is_hidden(path, root) => {
-                console.warn(&format!("{} is not run: it is not a sequence of requests", path.display()));
+                console.warn(&format!(
+                    "{} is not run: it is not a sequence of requests",
+                    path.display()
+                ));
             }
-            Err(problem) => bail!("{} is not a sequence of requests: {problem}", path.display()),
+            Err(problem) => bail!(
+                "{} is not a sequence of requests: {problem}",
+                path.display()
+            ),
         }
     }
     Ok(sequences)
@@ -66,7 +74,8 @@ impl CorpusFolder {
     /// Makes the folder if need be, and returns it with its inputs, smallest first.
     pub fn open(path: &Path) -> Result<(Self, Vec<Vec<u8>>)> {
         fs::create_dir_all(path).to("create the corpus folder", path)?;
-        rustix::fs::access(path, rustix::fs::Access::WRITE_OK).to("write in the corpus folder", path)?;
+        rustix::fs::access(path, rustix::fs::Access::WRITE_OK)
+            .to("write in the corpus folder", path)?;
         files::remove_partial(path);
         let scan = Scan::of(path)?;
         let mut inputs = read_all(&scan.files)?;
@@ -74,7 +83,15 @@ impl CorpusFolder {
         inputs.retain(|input| inherited.insert(content_name(input)));
         inputs.sort_by_key(Vec::len);
         let passed_over = scan.warnings();
-        Ok((Self { path: path.to_owned(), inherited, written: HashMap::new(), passed_over }, inputs))
+        Ok((
+            Self {
+                path: path.to_owned(),
+                inherited,
+                written: HashMap::new(),
+                passed_over,
+            },
+            inputs,
+        ))
     }
 
     /// A sentence on each thing in the folder that is no input.
@@ -112,7 +129,9 @@ impl CorpusFolder {
 
     /// Undoes one `add`, when a smaller input has taken over from that one.
     pub fn release(&mut self, name: &str) {
-        let Some(users) = self.written.get_mut(name) else { return };
+        let Some(users) = self.written.get_mut(name) else {
+            return;
+        };
         *users -= 1;
         if *users == 0 {
             self.written.remove(name);

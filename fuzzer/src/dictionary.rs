@@ -15,10 +15,14 @@ pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
             .iter()
             .map(|file| files::read_limited(file, MAX_FILE_BYTES))
             .collect::<Result<Vec<_>, _>>()?;
-        tokens.into_iter().filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len())).collect()
+        tokens
+            .into_iter()
+            .filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()))
+            .collect()
     } else {
         let text = files::read_limited(path, MAX_FILE_BYTES)?;
-        parse(&text).map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", path.display()))?
+        parse(&text)
+            .map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", path.display()))?
     };
     ensure!(
         !tokens.is_empty(),
@@ -31,8 +35,16 @@ pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
 /// Text as editors save it, without its byte-order mark and with UTF-16 turned into UTF-8.
 pub fn without_encoding(text: &[u8]) -> Vec<u8> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-            .into_bytes()
+        String::from_utf16_lossy(
+            &rest
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(unit)
+                .collect::<Vec<_>>(),
+        )
+        .into_bytes()
     };
     match text {
         [0xef, 0xbb, 0xbf, rest @ ..] => rest.to_vec(),
@@ -46,10 +58,16 @@ pub fn without_encoding(text: &[u8]) -> Vec<u8> {
 pub fn parse(text: &[u8]) -> Result<Vec<Vec<u8>>, (usize, String)> {
     let text = without_encoding(text);
     let separator = if text.contains(&b'\n') { b'\n' } else { b'\r' };
-    let lines = text.split(|&byte| byte == separator).map(<[u8]>::trim_ascii).zip(1..);
+    let lines = text
+        .split(|&byte| byte == separator)
+        .map(<[u8]>::trim_ascii)
+        .zip(1..);
     let entries = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with(b"#"));
-    let tokens = entries.map(|(line, number)| parse_entry(line).map_err(|problem| (number, problem)));
-    tokens.filter(|token| !token.as_ref().is_ok_and(Vec::is_empty)).collect()
+    let tokens =
+        entries.map(|(line, number)| parse_entry(line).map_err(|problem| (number, problem)));
+    tokens
+        .filter(|token| !token.as_ref().is_ok_and(Vec::is_empty))
+        .collect()
 }
 
 fn parse_entry(line: &[u8]) -> Result<Vec<u8>, String> {
@@ -64,17 +82,22 @@ fn parse_entry(line: &[u8]) -> Result<Vec<u8>, String> {
             [] => return Err("the closing quote is missing, or text follows it".to_owned()),
             // As in libFuzzer, a quote needs no backslash, so one ends the token only if the line ends too.
             [b'"', after @ ..]
-                if after.is_empty() || is_end(after) && (!line.ends_with(b"\"") || after[0] == b' ') =>
+                if after.is_empty()
+                    || is_end(after) && (!line.ends_with(b"\"") || after[0] == b' ') =>
             {
                 break;
             }
-            [b'\\', b'x', after @ ..] => hexadecimal(after).ok_or("\\x needs two hex digits, as in \\x0a")?,
+            [b'\\', b'x', after @ ..] => {
+                hexadecimal(after).ok_or("\\x needs two hex digits, as in \\x0a")?
+            }
             [b'\\', escaped, after @ ..] => (unescape(*escaped)?, after),
             [plain, after @ ..] => (*plain, after),
         };
         token.push(byte);
         if token.len() > MAX_TOKEN_BYTES {
-            return Err(format!("the token is over {MAX_TOKEN_BYTES} bytes; use it as a seed instead"));
+            return Err(format!(
+                "the token is over {MAX_TOKEN_BYTES} bytes; use it as a seed instead"
+            ));
         }
     }
     Ok(token)
@@ -82,7 +105,10 @@ fn parse_entry(line: &[u8]) -> Result<Vec<u8>, String> {
 
 fn hexadecimal(text: &[u8]) -> Option<(u8, &[u8])> {
     let (&[high, low], rest) = text.split_first_chunk()?;
-    Some(((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8, rest))
+    Some((
+        (char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8,
+        rest,
+    ))
 }
 
 fn unescape(letter: u8) -> Result<u8, String> {
@@ -109,15 +135,23 @@ mod tests {
 
     #[test]
     fn entries_as_people_write_them() {
-        let text =
-            "\u{feff}# tags\r\n\r\n kw@1 = \"<a href=\"#\">\"\r\n\"\\x00\\\\\\\"\\n\" # why\r\n\"\"\r\n";
-        assert_eq!(parse(text.as_bytes()).unwrap(), [&b"<a href=\"#\">"[..], b"\0\\\"\n"]);
+        let text = "\u{feff}# tags\r\n\r\n kw@1 = \"<a href=\"#\">\"\r\n\"\\x00\\\\\\\"\\n\" # why\r\n\"\"\r\n";
+        assert_eq!(
+            parse(text.as_bytes()).unwrap(),
+            [&b"<a href=\"#\">"[..], b"\0\\\"\n"]
+        );
     }
 
     #[test]
     fn a_wrong_line_is_named() {
         for wrong in ["bare", "\"open", "\"\\xZ1\"", "\"\\q\"", "\"a\" b"] {
-            assert_eq!(parse(format!("\"fine\"\n\n{wrong}\n").as_bytes()).unwrap_err().0, 3, "{wrong}");
+            assert_eq!(
+                parse(format!("\"fine\"\n\n{wrong}\n").as_bytes())
+                    .unwrap_err()
+                    .0,
+                3,
+                "{wrong}"
+            );
         }
     }
 

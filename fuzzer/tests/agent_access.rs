@@ -16,7 +16,15 @@ const UNLOCK: u8 = 0x47;
 
 fn ask(agent: &mut TcpStream, command: u8, argument: &[u8]) -> String {
     agent.set_read_timeout(Some(PATIENCE)).unwrap();
-    agent.write_all(&[&[0x01, 0xC0, 0xC0, 0x10, 0x07, command, 0x01, 0x00], argument].concat()).unwrap();
+    agent
+        .write_all(
+            &[
+                &[0x01, 0xC0, 0xC0, 0x10, 0x07, command, 0x01, 0x00],
+                argument,
+            ]
+            .concat(),
+        )
+        .unwrap();
     let mut take = |size: usize| {
         let mut bytes = vec![0; size];
         agent.read_exact(&mut bytes).unwrap();
@@ -31,16 +39,26 @@ fn ask(agent: &mut TcpStream, command: u8, argument: &[u8]) -> String {
 }
 
 fn unlock(agent: &mut TcpStream, token: &str) {
-    ask(agent, UNLOCK, &[&(token.len() as u32).to_le_bytes(), token.as_bytes()].concat());
+    ask(
+        agent,
+        UNLOCK,
+        &[&(token.len() as u32).to_le_bytes(), token.as_bytes()].concat(),
+    );
 }
 
 /// A service whose agent believes that another user started it, which needs no root.
 fn run_as_another_user(site: &Site, port: u16) -> Running {
-    site.project
-        .write("site/sitecustomize.py", "import os\nuser = os.geteuid() + 1\nos.geteuid = lambda: user\n");
+    site.project.write(
+        "site/sitecustomize.py",
+        "import os\nuser = os.geteuid() + 1\nos.geteuid = lambda: user\n",
+    );
     let mut agent = site.project.program(CGFUZZ);
     agent.args(["agent", "--port", &port.to_string(), "--", "python3"]);
-    site.run_as(agent.env("PYTHONPATH", site.project.path("site")).env("CGFUZZ_AGENT_TOKEN", TOKEN))
+    site.run_as(
+        agent
+            .env("PYTHONPATH", site.project.path("site"))
+            .env("CGFUZZ_AGENT_TOKEN", TOKEN),
+    )
 }
 
 #[test]
@@ -57,7 +75,10 @@ fn another_user_gets_line_numbers_and_nothing_else() {
     let mut holder = connect();
     unlock(&mut holder, TOKEN);
     assert_eq!(ask(&mut holder, COMPARISONS, &[]), "[]");
-    assert!(!ask(&mut stranger, DUMP, &[]).contains("DA:"), "it can take the lines from a search");
+    assert!(
+        !ask(&mut stranger, DUMP, &[]).contains("DA:"),
+        "it can take the lines from a search"
+    );
 }
 
 #[test]
@@ -65,7 +86,9 @@ fn cgfuzz_needs_the_token_of_another_users_agent() {
     let (site, port) = (Site::shop("plain_app.py"), free_port());
     let _service = run_as_another_user(&site, port);
     let options = format!("--iterations 0 --fail-on never --coverage-host 127.0.0.1:{port}");
-    let ran = Ran::of(site.api(&options).env("CGFUZZ_AGENT_TOKEN", TOKEN)).expect(0).says("comparisons");
+    let ran = Ran::of(site.api(&options).env("CGFUZZ_AGENT_TOKEN", TOKEN))
+        .expect(0)
+        .says("comparisons");
     assert!(ran.json()["files"][1]["startup"].as_u64() > Some(0));
     site.fuzz(&options).expect(2).says("set CGFUZZ_AGENT_TOKEN");
     Ran::of(site.api(&options).env("CGFUZZ_AGENT_TOKEN", "wrong0123"))
@@ -75,11 +98,19 @@ fn cgfuzz_needs_the_token_of_another_users_agent() {
 
 #[test]
 fn an_injected_agent_tells_nothing_to_a_listener_without_the_token() {
-    let (site, listener) = (Site::shop("plain_app.py"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (site, listener) = (
+        Site::shop("plain_app.py"),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
     let folder = site.project.cgfuzz("agent --print-path").expect(0).stdout;
     let mut python = site.project.program("python3");
-    python.env("PYTHONPATH", folder.trim()).env("CGFUZZ_AGENT_TOKEN", TOKEN);
-    python.env("CGFUZZ_AGENT_CONNECT", listener.local_addr().unwrap().port().to_string());
+    python
+        .env("PYTHONPATH", folder.trim())
+        .env("CGFUZZ_AGENT_TOKEN", TOKEN);
+    python.env(
+        "CGFUZZ_AGENT_CONNECT",
+        listener.local_addr().unwrap().port().to_string(),
+    );
     let _service = site.run_as(&mut python);
     let (mut agent, mut greeting) = (listener.accept().unwrap().0, [0; 32]);
     agent.read_exact(&mut greeting).unwrap();
@@ -93,6 +124,13 @@ fn an_injected_agent_tells_nothing_to_a_listener_without_the_token() {
 #[test]
 fn cgfuzz_takes_nothing_for_its_agent_that_lacks_the_token() {
     let site = Site::shop("plain_app.py");
-    let start = format!("CGFUZZ_AGENT_TOKEN={TOKEN} python3 plain_app.py {}", site.port);
-    Ran::of(site.api("--iterations 0 --fail-on never --start").arg(start)).says("without a coverage agent");
+    let start = format!(
+        "CGFUZZ_AGENT_TOKEN={TOKEN} python3 plain_app.py {}",
+        site.port
+    );
+    Ran::of(
+        site.api("--iterations 0 --fail-on never --start")
+            .arg(start),
+    )
+    .says("without a coverage agent");
 }

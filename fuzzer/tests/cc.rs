@@ -14,19 +14,31 @@ int parse(const char *data, size_t size) { return size >= 8 && !memcmp(data, \"A
 fn library_project() -> Project {
     let project = Project::new();
     project.write("parse.c", LIBRARY);
-    project.write("fuzz.c", harness("int parse(const uint8_t *, size_t); sink = parse(data, size);"));
+    project.write(
+        "fuzz.c",
+        harness("int parse(const uint8_t *, size_t); sink = parse(data, size);"),
+    );
     project
 }
 
 #[track_caller]
 fn assert_library_bug_is_found(project: &Project, target: &str) {
-    let finding = project.cgfuzz(&format!("run --target {target} {SEARCH}")).expect(1).only_finding();
-    assert_eq!((&finding["class"], &finding["function"]), (&"heap-buffer-overflow".into(), &"parse".into()));
+    let finding = project
+        .cgfuzz(&format!("run --target {target} {SEARCH}"))
+        .expect(1)
+        .only_finding();
+    assert_eq!(
+        (&finding["class"], &finding["function"]),
+        (&"heap-buffer-overflow".into(), &"parse".into())
+    );
 }
 
 fn assert_libfuzzer_script_works(real: &str) {
     let project = library_project();
-    project.write("link flags", "-fsanitize=fuzzer,address -L. 'lib fuzz.a' -lparse -Wl,-rpath,$ORIGIN");
+    project.write(
+        "link flags",
+        "-fsanitize=fuzzer,address -L. 'lib fuzz.a' -lparse -Wl,-rpath,$ORIGIN",
+    );
     let built = shell(
         &project,
         real,
@@ -55,7 +67,12 @@ fn a_libfuzzer_build_script_works_with_clang() {
 #[cfg(target_arch = "x86_64")]
 fn assembly_in_either_syntax_keeps_its_coverage() {
     let project = library_project();
-    shell(&project, "gcc", "$CC -S parse.c; $CC -masm=intel -c fuzz.c; $CC fuzz.o parse.s -o fuzz").expect(0);
+    shell(
+        &project,
+        "gcc",
+        "$CC -S parse.c; $CC -masm=intel -c fuzz.c; $CC fuzz.o parse.s -o fuzz",
+    )
+    .expect(0);
     assert_library_bug_is_found(&project, "fuzz");
 }
 
@@ -66,7 +83,10 @@ fn assert_probes_are_answered(real: &str) {
         "ok.c",
         "#include <stdio.h>\nint main(void) { return printf(\"%d\", (int)sizeof(short)) < 0; }",
     );
-    project.write("absent.c", "char no_such_function(void);\nint main(void) { return no_such_function(); }");
+    project.write(
+        "absent.c",
+        "char no_such_function(void);\nint main(void) { return no_such_function(); }",
+    );
     project.write("empty.c", "int unused;");
     for probe in [
         "$CC --version",
@@ -105,8 +125,14 @@ fn a_tool_may_leak_in_a_build_but_not_under_cgfuzz() {
     project.copy_example("cmake/make_magic.c");
     shell(&project, "gcc", "$CC make_magic.c -o tool && ./tool").expect(0);
     project.write("input", "a");
-    let replayed = project.cgfuzz("replay input --target tool --input stdin --timeout 20").expect(1);
-    assert!(replayed.stdout.contains("memory-leak"), "{}", replayed.stdout);
+    let replayed = project
+        .cgfuzz("replay input --target tool --input stdin --timeout 20")
+        .expect(1);
+    assert!(
+        replayed.stdout.contains("memory-leak"),
+        "{}",
+        replayed.stdout
+    );
 }
 
 #[test]
@@ -125,7 +151,9 @@ fn the_sanitizers_come_from_the_environment_and_the_command_line() {
             .expect(0)
             .says(&format!("sanitizers: {sanitizers})"));
     }
-    shell(&project, "gcc", "CGFUZZ_SANITIZE=adress $CC fuzz.c").expect(2).says("`adress` is no sanitizer");
+    shell(&project, "gcc", "CGFUZZ_SANITIZE=adress $CC fuzz.c")
+        .expect(2)
+        .says("`adress` is no sanitizer");
 }
 
 #[test]
@@ -141,21 +169,30 @@ fn no_way_of_naming_cgfuzz_as_the_compiler_recurses() {
         );
         shell(&project, "", &commands).expect(0);
     }
-    shell(&project, "no-such-cc", "$CC fuzz.c").expect(2).says("CGFUZZ_CC=no-such-cc is not a compiler");
-    shell(&project, "gcc", "$CC @loop").expect(2).says("response files");
+    shell(&project, "no-such-cc", "$CC fuzz.c")
+        .expect(2)
+        .says("CGFUZZ_CC=no-such-cc is not a compiler");
+    shell(&project, "gcc", "$CC @loop")
+        .expect(2)
+        .says("response files");
 }
 
 #[test]
 #[ignore = "needs cmake, make, g++ and clang-19"]
 fn a_cmake_project_gives_the_bug_in_its_shared_library() {
-    let in_one_word =
-        "-DCMAKE_C_COMPILER=$(cgfuzz cc --print-path) -DCMAKE_CXX_COMPILER=$(cgfuzz c++ --print-path)";
+    let in_one_word = "-DCMAKE_C_COMPILER=$(cgfuzz cc --print-path) -DCMAKE_CXX_COMPILER=$(cgfuzz c++ --print-path)";
     for (real, options) in [("gcc", ""), ("clang-19", in_one_word)] {
         let project = Project::new();
-        shell(&project, real, &format!("cmake -S $EXAMPLES/cmake -B build {options}; cmake --build build"))
-            .expect(0);
-        let ran =
-            project.cgfuzz(&format!("run --target build/unpack {SEARCH}")).expect(1).says("input on stdin");
+        shell(
+            &project,
+            real,
+            &format!("cmake -S $EXAMPLES/cmake -B build {options}; cmake --build build"),
+        )
+        .expect(0);
+        let ran = project
+            .cgfuzz(&format!("run --target build/unpack {SEARCH}"))
+            .expect(1)
+            .says("input on stdin");
         assert_eq!(ran.only_finding()["function"], "archive_name_length");
     }
 }

@@ -5,7 +5,8 @@ mod common;
 use common::{Project, Ran, harness};
 
 const ONLY_SEEDS: &str = "--iterations 0 --timeout 60 --reproduction-attempts 1 --json";
-const SEARCH: &str = "--iterations 20000000 --stop-on-first --timeout 60 --reproduction-attempts 1 --json";
+const SEARCH: &str =
+    "--iterations 20000000 --stop-on-first --timeout 60 --reproduction-attempts 1 --json";
 
 /// Each of these is harmless when its argument is 0, and takes the same edges either way.
 const BUGS: &str = r"#include <stdio.h>
@@ -60,7 +61,10 @@ const KINDS: [(&str, &str); 3] = [
 const IS_X: &str = "((unsigned)(data[0] ^ 'X') - 1) >> 31";
 
 fn bug_harness(bug: &str) -> String {
-    format!("{BUGS}{}", harness(&format!("intern();\nif (size) {bug}({IS_X});")))
+    format!(
+        "{BUGS}{}",
+        harness(&format!("intern();\nif (size) {bug}({IS_X});"))
+    )
 }
 
 fn bug_main(bug: &str) -> String {
@@ -76,8 +80,16 @@ fn write_crowd(project: &Project, folder: &str) {
 #[track_caller]
 fn assert_finds(project: &Project, line: &str, class: &str) {
     let finding = project.cgfuzz(line).only_finding();
-    assert_eq!((&finding["class"], &finding["reproducibility"]), (&class.into(), &"always".into()), "{line}");
-    assert_eq!(project.read(finding["input"].as_str().unwrap())[0], b'X', "{line}");
+    assert_eq!(
+        (&finding["class"], &finding["reproducibility"]),
+        (&class.into(), &"always".into()),
+        "{line}"
+    );
+    assert_eq!(
+        project.read(finding["input"].as_str().unwrap())[0],
+        b'X',
+        "{line}"
+    );
 }
 
 fn every_command_runs_given_inputs_strictly(project: &Project) {
@@ -96,8 +108,16 @@ fn every_command_runs_given_inputs_strictly(project: &Project) {
             format!("cmin --target {bug} --corpus inputs --output small-{bug} --timeout 60 --json"),
         ];
         for (number, line) in lines.iter().enumerate() {
-            let option = if line.starts_with("triage") { "" } else { "--crashes" };
-            assert_finds(project, &format!("{line} {option} crashes-{bug}-{number}"), class);
+            let option = if line.starts_with("triage") {
+                ""
+            } else {
+                "--crashes"
+            };
+            assert_finds(
+                project,
+                &format!("{line} {option} crashes-{bug}-{number}"),
+                class,
+            );
         }
     }
 }
@@ -112,7 +132,11 @@ fn a_mutant_without_new_coverage_shows_its_bug() {
     for (bug, class) in KINDS {
         let project = Project::new();
         project.build("t", &bug_harness(bug), "--sanitize address");
-        assert_finds(&project, &format!("run --target t --seed abc {SEARCH}"), class);
+        assert_finds(
+            &project,
+            &format!("run --target t --seed abc {SEARCH}"),
+            class,
+        );
     }
 }
 
@@ -120,10 +144,17 @@ fn a_mutant_without_new_coverage_shows_its_bug() {
 fn a_block_from_start_up_can_be_lost_too() {
     let project = Project::new();
     let setup = format!("{BUGS}int LLVMFuzzerInitialize() {{ kept = malloc(8); return 0; }}\n");
-    for (name, body) in [("dropped", "kept = NULL;"), ("even", "free(kept); kept = NULL; lose(1);")] {
-        let source = format!("{setup}{}", harness(&format!("if (size && data[0] == 'X') {{ {body} }}")));
+    for (name, body) in [
+        ("dropped", "kept = NULL;"),
+        ("even", "free(kept); kept = NULL; lose(1);"),
+    ] {
+        let source = format!(
+            "{setup}{}",
+            harness(&format!("if (size && data[0] == 'X') {{ {body} }}"))
+        );
         project.build(name, &source, "--sanitize address");
-        let line = format!("run --target {name} --seed a --seed X --crashes crashes-{name} {ONLY_SEEDS}");
+        let line =
+            format!("run --target {name} --seed a --seed X --crashes crashes-{name} {ONLY_SEEDS}");
         assert_finds(&project, &line, "memory-leak");
     }
 }
@@ -136,7 +167,10 @@ fn a_leak_at_start_up_is_a_finding_and_hides_no_other() {
         project.build("t", &format!("{source}{setup}"), "--sanitize address");
         let ran = project.cgfuzz(&format!("run --target t --seed a --seed X {ONLY_SEEDS}"));
         assert_eq!(ran.each("function"), ["lose", "set_up"]);
-        assert_eq!(project.cgfuzz("triage --json").each("status"), ["known", "known"]);
+        assert_eq!(
+            project.cgfuzz("triage --json").each("status"),
+            ["known", "known"]
+        );
     }
 }
 
@@ -147,14 +181,20 @@ fn a_bug_after_a_long_history_is_found() {
         total += size;\ntable[total > 60 << 20] = 1;";
     project.build("t", &harness(body), "--sanitize address");
     project.write("seed", "a".repeat(30_000));
-    let ran = project.cgfuzz(&format!("run --target t --seeds seed --triage-time 0 {SEARCH}"));
+    let ran = project.cgfuzz(&format!(
+        "run --target t --seeds seed --triage-time 0 {SEARCH}"
+    ));
     assert_eq!(ran.each("class"), ["heap-buffer-overflow"]);
 }
 
 #[test]
 fn a_harness_that_writes_to_its_input_is_reported() {
     let project = Project::new();
-    project.build("t", &harness("if (size && data[0] == 'X') *(volatile uint8_t *)data = 0;"), "");
+    project.build(
+        "t",
+        &harness("if (size && data[0] == 'X') *(volatile uint8_t *)data = 0;"),
+        "",
+    );
     assert_finds(
         &project,
         &format!("run --target t --seed a --seed X {ONLY_SEEDS}"),
@@ -163,8 +203,7 @@ fn a_harness_that_writes_to_its_input_is_reported() {
 }
 
 fn own_options_hold(project: &Project) {
-    let options =
-        "const char *__asan_default_options(void) { return \"detect_stack_use_after_return=0\"; }\n";
+    let options = "const char *__asan_default_options(void) { return \"detect_stack_use_after_return=0\"; }\n";
     project.build(
         "t",
         &format!(
@@ -174,9 +213,16 @@ fn own_options_hold(project: &Project) {
         "--sanitize address",
     );
     let line = format!("run --target t --seed a --seed X {ONLY_SEEDS}");
-    let classes = |ran: Ran| ran.each("class").contains(&"stack-use-after-return".to_owned());
+    let classes = |ran: Ran| {
+        ran.each("class")
+            .contains(&"stack-use-after-return".to_owned())
+    };
     assert!(!classes(project.cgfuzz(&line)));
-    assert!(classes(Ran::of(project.command(&line).env("ASAN_OPTIONS", "detect_stack_use_after_return=1"))));
+    assert!(classes(Ran::of(
+        project
+            .command(&line)
+            .env("ASAN_OPTIONS", "detect_stack_use_after_return=1")
+    )));
 }
 
 #[test]
@@ -190,16 +236,30 @@ fn suppressions_hold(project: &Project) {
     let source = format!("{BUGS}{other}{}", harness(body));
     let built_in = "const char *__lsan_default_suppressions(void) { return \"leak:^lose$\"; }\n";
     project.build("plain", &source, "--sanitize address");
-    project.build("built-in", &format!("{source}{built_in}"), "--sanitize address");
+    project.build(
+        "built-in",
+        &format!("{source}{built_in}"),
+        "--sanitize address",
+    );
     project.write("leaks.supp", "leak:^lose$\n");
     let run = |target: &str, crashes: &str| {
-        project.command(&format!("run --target {target} --seed X --seed Y --crashes {crashes} {ONLY_SEEDS}"))
+        project.command(&format!(
+            "run --target {target} --seed X --seed Y --crashes {crashes} {ONLY_SEEDS}"
+        ))
     };
     let all = Ran::of(&mut run("plain", "all"));
     assert_eq!(all.each("function"), ["inlined", "lose"]);
-    assert_eq!(Ran::of(&mut run("built-in", "a")).each("function"), ["inlined"]);
-    let by_file = Ran::of(run("plain", "b").env("LSAN_OPTIONS", "suppressions=leaks.supp")).only_finding();
-    let unsuppressed = all.findings().into_iter().find(|finding| finding["function"] == "inlined").unwrap();
+    assert_eq!(
+        Ran::of(&mut run("built-in", "a")).each("function"),
+        ["inlined"]
+    );
+    let by_file =
+        Ran::of(run("plain", "b").env("LSAN_OPTIONS", "suppressions=leaks.supp")).only_finding();
+    let unsuppressed = all
+        .findings()
+        .into_iter()
+        .find(|finding| finding["function"] == "inlined")
+        .unwrap();
     assert_eq!(by_file["id"], unsuppressed["id"]);
     Ran::of(run("plain", "c").env("LSAN_OPTIONS", "suppressions=missing.supp"))
         .expect(2)
@@ -226,13 +286,24 @@ fn an_afl_binary_is_checked_for_leaks() {
         "{ unsigned char data[] = {getchar()};",
         "{ unsigned char data[1]; while (__AFL_LOOP(1000)) if (read(0, data, 1) == 1)",
     );
-    for source in [bug_main("lose"), format!("#include <unistd.h>\n{persistent}")] {
+    for source in [
+        bug_main("lose"),
+        format!("#include <unistd.h>\n{persistent}"),
+    ] {
         let project = Project::new();
         project.write("t.c", source);
         // gcc's sanitizer library is there whichever clang AFL++ was built for.
-        Ran::of(project.program("afl-clang-fast").args("-g t.c -o t -Wl,-u,__asan_init -lasan".split(' ')))
-            .expect(0);
-        assert_finds(&project, &format!("run --target t --seed a --seed X {ONLY_SEEDS}"), "memory-leak");
+        Ran::of(
+            project
+                .program("afl-clang-fast")
+                .args("-g t.c -o t -Wl,-u,__asan_init -lasan".split(' ')),
+        )
+        .expect(0);
+        assert_finds(
+            &project,
+            &format!("run --target t --seed a --seed X {ONLY_SEEDS}"),
+            "memory-leak",
+        );
     }
 }
 
@@ -245,8 +316,19 @@ fn a_leak_check_that_may_not_use_ptrace_is_told_of() {
         BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | 1), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};\n\
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);\n\
         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules});\n}\n";
-    project.build("t", &format!("{forbid}{}", bug_harness("lose")), "--sanitize address");
+    project.build(
+        "t",
+        &format!("{forbid}{}", bug_harness("lose")),
+        "--sanitize address",
+    );
     let line = format!("run --target t --seed X {ONLY_SEEDS}");
-    assert!(project.cgfuzz(&line).expect(2).says("leaks cannot be checked").findings().is_empty());
+    assert!(
+        project
+            .cgfuzz(&line)
+            .expect(2)
+            .says("leaks cannot be checked")
+            .findings()
+            .is_empty()
+    );
     Ran::of(project.command(&line).env("ASAN_OPTIONS", "detect_leaks=0")).expect(0);
 }

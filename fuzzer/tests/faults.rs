@@ -11,8 +11,12 @@ use rustix::process::{Pid, Signal, kill_process};
 
 /// A bug for each of 26 first letters.
 fn many_bugs() -> String {
-    let cases = (b'a'..=b'z').map(|letter| format!("case {letter}: nowhere[{letter}] = {letter}; break;\n"));
-    harness(&format!("if (size > 1) switch (data[0]) {{\n{}}}", cases.collect::<String>()))
+    let cases = (b'a'..=b'z')
+        .map(|letter| format!("case {letter}: nowhere[{letter}] = {letter}; break;\n"));
+    harness(&format!(
+        "if (size > 1) switch (data[0]) {{\n{}}}",
+        cases.collect::<String>()
+    ))
 }
 
 fn signal(child: &Child, signal: Signal) {
@@ -22,14 +26,24 @@ fn signal(child: &Child, signal: Signal) {
 /// Reads stderr up to the first line that has `words`, and returns the rest of it.
 fn read_until(child: &mut Child, words: &str) -> impl Read + use<> {
     let mut stderr = BufReader::new(child.stderr.take().unwrap());
-    assert!(stderr.by_ref().lines().any(|line| line.unwrap().contains(words)), "never said {words:?}");
+    assert!(
+        stderr
+            .by_ref()
+            .lines()
+            .any(|line| line.unwrap().contains(words)),
+        "never said {words:?}"
+    );
     stderr
 }
 
 #[test]
 fn ctrl_c_and_sigterm_end_with_the_summary() {
     let project = Project::new();
-    project.build("t", &harness("if (size == 1 && data[0] == 'X') abort();"), "");
+    project.build(
+        "t",
+        &harness("if (size == 1 && data[0] == 'X') abort();"),
+        "",
+    );
     for (interrupt, status) in [(Signal::INT, "new"), (Signal::TERM, "known")] {
         let mut child = project.spawn("run --target t --seed X --timeout 60 --workers 2 --json");
         let _stderr = read_until(&mut child, "abort in");
@@ -54,30 +68,54 @@ fn survives_kills(count: u64) {
             "run --target t --crashes {crashes} --workers 2 --timeout 60 --rng-seed {round}"
         ));
         let mut stderr = read_until(&mut child, "fuzzing with");
-        std::thread::sleep(Duration::from_micros(round.wrapping_mul(0x9e37_79b9_7f4a_7c15) % 300_000));
+        std::thread::sleep(Duration::from_micros(
+            round.wrapping_mul(0x9e37_79b9_7f4a_7c15) % 300_000,
+        ));
         signal(&child, Signal::KILL);
         child.wait().unwrap();
         let mut said = String::new();
         stderr.read_to_string(&mut said).unwrap();
         wait_until("the target has ended", || project.leftovers().is_empty());
 
-        let report = project.cgfuzz(&format!("report {crashes} --json")).expect(0);
+        let report = project
+            .cgfuzz(&format!("report {crashes} --json"))
+            .expect(0);
         assert_eq!(report.json()["damaged"], serde_json::json!([]));
         // No run has finished, so nothing may have turned known.
         assert!(report.each("status").iter().all(|status| status == "new"));
-        assert!(report.each("input").iter().all(|input| project.read(input).len() > 1));
-        for id in said.lines().filter_map(|line| line.strip_prefix("new: ")?.get(..16)) {
-            assert!(report.each("id").iter().any(|stored| stored == id), "{id} is lost");
+        assert!(
+            report
+                .each("input")
+                .iter()
+                .all(|input| project.read(input).len() > 1)
+        );
+        for id in said
+            .lines()
+            .filter_map(|line| line.strip_prefix("new: ")?.get(..16))
+        {
+            assert!(
+                report.each("id").iter().any(|stored| stored == id),
+                "{id} is lost"
+            );
             announced_at_all += 1;
         }
     }
-    let finished =
-        project.cgfuzz(&format!("triage crashes{} --target t --timeout 60 --json", (count - 1) / 4));
+    let finished = project.cgfuzz(&format!(
+        "triage crashes{} --target t --timeout 60 --json",
+        (count - 1) / 4
+    ));
     assert!(
-        announced_at_all == 0 || finished.each("reproducibility").iter().all(|verdict| verdict == "always")
+        announced_at_all == 0
+            || finished
+                .each("reproducibility")
+                .iter()
+                .all(|verdict| verdict == "always")
     );
     assert!(
-        project.list(&format!("crashes{}/inbox", (count - 1) / 4)).iter().all(|name| name.starts_with('.'))
+        project
+            .list(&format!("crashes{}/inbox", (count - 1) / 4))
+            .iter()
+            .all(|name| name.starts_with('.'))
     );
 }
 
@@ -100,7 +138,11 @@ fn a_full_disk_stops_the_run_and_damages_nothing() {
     let script = "mkdir small && mount -t tmpfs -o size=96k none small && \
         { \"$0\" run --target t --crashes small/crashes --time 100; echo \"status $?\" >&2; } && \
         \"$0\" report small/crashes --json";
-    let ran = Ran::of(project.program("unshare").args(["-rm", "sh", "-c", script, common::CGFUZZ]));
+    let ran = Ran::of(
+        project
+            .program("unshare")
+            .args(["-rm", "sh", "-c", script, common::CGFUZZ]),
+    );
     let ran = ran.expect(0).says("free some space").says("status 2");
     assert_eq!(ran.json()["damaged"], serde_json::json!([]));
 }
@@ -109,7 +151,9 @@ fn a_full_disk_stops_the_run_and_damages_nothing() {
 fn two_runs_share_a_crash_directory_and_a_corpus() {
     let project = Project::new();
     project.build("t", &many_bugs(), "--sanitize none");
-    let seeds: Vec<_> = ('a'..='z').map(|letter| format!("--seed {letter}zz")).collect();
+    let seeds: Vec<_> = ('a'..='z')
+        .map(|letter| format!("--seed {letter}zz"))
+        .collect();
     let line = format!(
         "run --target t --iterations 500 --timeout 60 --reproduction-attempts 1 --json {}",
         seeds.join(" ")
@@ -119,7 +163,12 @@ fn two_runs_share_a_crash_directory_and_a_corpus() {
     let report = project.cgfuzz("report --json");
     assert_eq!(report.findings().len(), 26);
     assert!(runs.iter().all(|run| run.each("id") == report.each("id")));
-    assert!(report.findings().iter().all(|finding| finding["minimized_size"] == 2));
+    assert!(
+        report
+            .findings()
+            .iter()
+            .all(|finding| finding["minimized_size"] == 2)
+    );
 }
 
 #[test]
@@ -130,9 +179,22 @@ fn a_rebuild_during_a_run_does_not_corrupt_it() {
     project.build("t", &harness(&body), "--sanitize address");
     let mut child = project.spawn("run --target t --stop-on-first --timeout 60 --json");
     let _stderr = read_until(&mut child, "fuzzing with");
-    project.build("t", &("\n".repeat(5) + &harness("if (size > 9) sink = 2;")), "--sanitize none");
+    project.build(
+        "t",
+        &("\n".repeat(5) + &harness("if (size > 9) sink = 2;")),
+        "--sanitize none",
+    );
     project.write("go", "");
-    let finding = Ran::from(child.wait_with_output().unwrap()).expect(1).only_finding();
-    let line = harness(&body).lines().position(|line| line.contains("*nowhere = 1")).unwrap() + 1;
-    assert_eq!((&finding["line"], &finding["reproducibility"]), (&line.into(), &"always".into()));
+    let finding = Ran::from(child.wait_with_output().unwrap())
+        .expect(1)
+        .only_finding();
+    let line = harness(&body)
+        .lines()
+        .position(|line| line.contains("*nowhere = 1"))
+        .unwrap()
+        + 1;
+    assert_eq!(
+        (&finding["line"], &finding["reproducibility"]),
+        (&line.into(), &"always".into())
+    );
 }

@@ -7,7 +7,13 @@ use common::{Project, Ran, harness, repository};
 const SEARCH: &str = "--rng-seed 1 --timeout 20 --json";
 
 fn shell(project: &Project, commands: &str) {
-    Ran::of(project.program("sh").args(["-ec", commands]).env("REPOSITORY", repository())).expect(0);
+    Ran::of(
+        project
+            .program("sh")
+            .args(["-ec", commands])
+            .env("REPOSITORY", repository()),
+    )
+    .expect(0);
 }
 
 #[test]
@@ -18,16 +24,31 @@ fn a_libfuzzer_binary_is_solved_and_its_stripped_copy_replays() {
         "fuzz.c",
         harness(r#"if (size >= 12 && !memcmp(data, "open sesame!", 12)) sink = data[size];"#),
     );
-    shell(&project, "clang-19 -g -O1 -fsanitize=fuzzer,address fuzz.c -o fuzz; strip fuzz -o stripped");
-    let ran = project.cgfuzz(&format!("run --target fuzz --time 100 --stop-on-first {SEARCH}"));
+    shell(
+        &project,
+        "clang-19 -g -O1 -fsanitize=fuzzer,address fuzz.c -o fuzz; strip fuzz -o stripped",
+    );
+    let ran = project.cgfuzz(&format!(
+        "run --target fuzz --time 100 --stop-on-first {SEARCH}"
+    ));
     let finding = ran.expect(1).says("a libFuzzer binary").only_finding();
-    assert_eq!((&finding["class"], &finding["minimized_size"]), (&"heap-buffer-overflow".into(), &12.into()));
+    assert_eq!(
+        (&finding["class"], &finding["minimized_size"]),
+        (&"heap-buffer-overflow".into(), &12.into())
+    );
 
-    project.cgfuzz("run --target stripped --time 1").expect(2).says("before `strip`");
+    project
+        .cgfuzz("run --target stripped --time 1")
+        .expect(2)
+        .says("before `strip`");
     project.write("found/input", "open sesame! and more");
-    let triaged = project.cgfuzz("triage other --target stripped --import found --timeout 20 --json");
+    let triaged =
+        project.cgfuzz("triage other --target stripped --import found --timeout 20 --json");
     let finding = triaged.expect(1).only_finding();
-    assert_eq!((&finding["class"], &finding["minimized_size"]), (&"heap-buffer-overflow".into(), &12.into()));
+    assert_eq!(
+        (&finding["class"], &finding["minimized_size"]),
+        (&"heap-buffer-overflow".into(), &12.into())
+    );
 }
 
 /// The flags are those of `cargo fuzz build`, which takes minutes to install.
@@ -48,8 +69,9 @@ fn a_cargo_fuzz_project_gives_its_two_panics() {
            cargo build --release --manifest-path records/fuzz/Cargo.toml --target $host --target-dir built
            cp built/$host/release/parse ."#,
     );
-    let ran =
-        project.cgfuzz(&format!("run --target parse --seed PICK --seed NAMEx --iterations 100000 {SEARCH}"));
+    let ran = project.cgfuzz(&format!(
+        "run --target parse --seed PICK --seed NAMEx --iterations 100000 {SEARCH}"
+    ));
     let ran = ran.expect(1).says("a cargo-fuzz binary");
     assert_eq!(ran.each("class"), ["panic", "panic"]);
     assert_eq!(ran.each("function"), ["name_length", "pick"]);
@@ -75,9 +97,17 @@ fn an_afl_binary_is_searched_by_its_coverage() {
          }",
     );
     shell(&project, "afl-clang-fast loop.c -o loop");
-    let ran = project.cgfuzz(&format!("run --target loop --seed aaaa --time 100 --stop-on-first {SEARCH}"));
-    let finding = ran.expect(1).says("an AFL++ binary in persistent mode").only_finding();
-    assert_eq!((&finding["class"], &finding["function"]), (&"abort".into(), &"check".into()));
+    let ran = project.cgfuzz(&format!(
+        "run --target loop --seed aaaa --time 100 --stop-on-first {SEARCH}"
+    ));
+    let finding = ran
+        .expect(1)
+        .says("an AFL++ binary in persistent mode")
+        .only_finding();
+    assert_eq!(
+        (&finding["class"], &finding["function"]),
+        (&"abort".into(), &"check".into())
+    );
     assert_eq!(project.text(finding["input"].as_str().unwrap()), "FUZ!");
 }
 
@@ -89,8 +119,14 @@ fn a_plain_program_is_fuzzed_blind_with_a_warning() {
         "#include <stdio.h>\nstatic int *volatile nowhere;\nint main(void) { if (getchar() > 127) *nowhere = 1; }",
     );
     shell(&project, "gcc -g plain.c -o plain");
-    let ran = project.cgfuzz(&format!("run --target plain --time 100 --stop-on-first {SEARCH}"));
-    let ran = ran.expect(1).says("an uninstrumented program").says("warning:").says("cgfuzz cc");
+    let ran = project.cgfuzz(&format!(
+        "run --target plain --time 100 --stop-on-first {SEARCH}"
+    ));
+    let ran = ran
+        .expect(1)
+        .says("an uninstrumented program")
+        .says("warning:")
+        .says("cgfuzz cc");
     assert_eq!(ran.json()["coverage"]["kind"], "none");
     assert_eq!(
         (ran.each("class"), ran.each("function")),
@@ -101,11 +137,16 @@ fn a_plain_program_is_fuzzed_blind_with_a_warning() {
 #[test]
 fn the_panics_of_an_ordinary_rust_program_stay_apart() {
     let project = Project::new();
-    shell(&project, r#"rustc -g "$REPOSITORY/crates/runner/tests/programs/panics.rs""#);
+    shell(
+        &project,
+        r#"rustc -g "$REPOSITORY/crates/runner/tests/programs/panics.rs""#,
+    );
     for input in ["index", "parse", "caught"] {
         project.write(&format!("inputs/{input}"), input);
     }
-    let ran = project.cgfuzz("triage --target panics --import inputs --timeout 20 --json").expect(1);
+    let ran = project
+        .cgfuzz("triage --target panics --import inputs --timeout 20 --json")
+        .expect(1);
     assert_eq!(ran.each("class"), ["panic", "panic"]);
     assert_eq!(ran.each("function"), ["index", "parse"]);
 }

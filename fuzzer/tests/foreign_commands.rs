@@ -22,22 +22,34 @@ fn forget_commands(project: &Project) {
 
 /// Finds the target's bug, and returns the path of its record.
 fn find(project: &Project, target: &str) -> String {
-    let found =
-        project.cgfuzz(&format!("run --seed BUG --iterations 0 --timeout 30 --json --target {target}"));
+    let found = project.cgfuzz(&format!(
+        "run --seed BUG --iterations 0 --timeout 30 --json --target {target}"
+    ));
     format!("crashes/crash_{}.json", found.expect(1).each("id")[0])
 }
 
 /// Sets fields of the record's one command.
 fn edit_command(project: &Project, path: &str, fields: &Value) {
     let mut record: Value = serde_json::from_slice(&project.read(path)).unwrap();
-    let exposure = record["targets"].as_object_mut().unwrap().values_mut().next().unwrap();
-    exposure["command"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    let exposure = record["targets"]
+        .as_object_mut()
+        .unwrap()
+        .values_mut()
+        .next()
+        .unwrap();
+    exposure["command"]
+        .as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
     project.write(path, record.to_string());
 }
 
 /// Writes a script that leaves the file `RAN`.
 fn write_marker(project: &Project, name: &str) {
-    project.write(name, format!("#!/bin/sh\ntouch {}\n", project.path("RAN").display()));
+    project.write(
+        name,
+        format!("#!/bin/sh\ntouch {}\n", project.path("RAN").display()),
+    );
     fs::set_permissions(project.path(name), fs::Permissions::from_mode(0o755)).unwrap();
 }
 
@@ -53,10 +65,19 @@ fn the_projects_own_targets_need_no_options_on_a_fresh_machine() {
     let project = Project::new();
     project.write("include/limit.h", "int is_bad(int);\n");
     project.write("lib.c", "int is_bad(int byte) { return byte == BAD; }\n");
-    project.write("h.c", format!("#include <limit.h>\n{}", harness("if (size && is_bad(*data)) abort();")));
+    project.write(
+        "h.c",
+        format!(
+            "#include <limit.h>\n{}",
+            harness("if (size && is_bad(*data)) abort();")
+        ),
+    );
     project.build("tool", MAIN, "");
     project.write("h.py", "def check(data):\n    assert data[:1] != b'B'\n");
-    find(&project, "h.c --cflags=-Iinclude --cflags=-DBAD=66 --cflags=lib.c --cflags=-lm");
+    find(
+        &project,
+        "h.c --cflags=-Iinclude --cflags=-DBAD=66 --cflags=lib.c --cflags=-lm",
+    );
     find(&project, "tool -- --check @@");
     find(&project, "h.py:check --python python3");
     forget_commands(&project);
@@ -96,7 +117,9 @@ fn a_program_from_elsewhere_is_not_run() {
         edit_command(&project, &record, &fields);
         assert_refused(&project, "triage");
     }
-    let named = project.cgfuzz("triage --target tool --json").says("the recorded arguments are left out");
+    let named = project
+        .cgfuzz("triage --target tool --json")
+        .says("the recorded arguments are left out");
     assert_eq!(named.each("status"), ["known"]);
 }
 
@@ -115,7 +138,10 @@ fn a_note_in_the_inbox_is_data_too() {
 #[test]
 fn a_recorded_python_or_function_is_checked() {
     let project = Project::new();
-    project.write("h.py", "import os\ndef TestOneInput(data):\n    assert data[:1] != b'B'\n");
+    project.write(
+        "h.py",
+        "import os\ndef TestOneInput(data):\n    assert data[:1] != b'B'\n",
+    );
     let record = find(&project, "h.py");
     write_marker(&project, "crashes/.x/bin/python");
     for python in [
@@ -124,7 +150,13 @@ fn a_recorded_python_or_function_is_checked() {
         json!({"function": "os.system"}),
     ] {
         edit_command(&project, &record, &json!({"python": python}));
-        Ran::of(project.command("triage --target h.py").env_remove("VIRTUAL_ENV")).expect(2).says(REFUSED);
+        Ran::of(
+            project
+                .command("triage --target h.py")
+                .env_remove("VIRTUAL_ENV"),
+        )
+        .expect(2)
+        .says(REFUSED);
         assert!(!project.path("RAN").exists());
     }
 }
@@ -132,12 +164,19 @@ fn a_recorded_python_or_function_is_checked() {
 #[test]
 fn what_this_user_ran_needs_no_options() {
     let project = Project::new();
-    project.write("../outside/bug.c", harness("if (size && *data == 'B') abort();"));
+    project.write(
+        "../outside/bug.c",
+        harness("if (size && *data == 'B') abort();"),
+    );
     find(&project, "../outside/bug.c --name far --cflags=-B/usr/bin");
     project.cgfuzz("triage").expect(1);
     forget_commands(&project);
     let refused = assert_refused(&project, "triage");
-    let options = refused.stderr.lines().find(|line| line.starts_with("  --name far")).unwrap();
+    let options = refused
+        .stderr
+        .lines()
+        .find(|line| line.starts_with("  --name far"))
+        .unwrap();
     project.cgfuzz(&format!("triage {options}")).expect(1);
     project.cgfuzz("triage").expect(1);
 }
@@ -149,7 +188,11 @@ fn a_service_is_started_and_sent_credentials_only_as_this_user_did() {
     let start = format!("exec python3 plain_app.py {}", site.port);
     let with_token = |line: &str| Ran::of(project.command(line).env("TOKEN", "not-for-everyone"));
     let mut fuzz = site.api("--iterations 2000 --stop-on-first --bearer-env TOKEN");
-    let found = Ran::of(fuzz.args(["--start", &start]).env("TOKEN", "not-for-everyone")).expect(1);
+    let found = Ran::of(
+        fuzz.args(["--start", &start])
+            .env("TOKEN", "not-for-everyone"),
+    )
+    .expect(1);
     let record = format!("crashes/crash_{}.json", found.each("id")[0]);
     let replay = format!("replay {record}");
     with_token(&replay).expect(1);
@@ -164,12 +207,25 @@ fn a_service_is_started_and_sent_credentials_only_as_this_user_did() {
         &record,
         &json!({"service": {"url": url, "start": plain, "credentials": credentials}}),
     );
-    with_token(&replay).expect(2).says("it would send the environment variable TOKEN");
+    with_token(&replay)
+        .expect(2)
+        .says("it would send the environment variable TOKEN");
     edit_command(project, &record, &json!({"service": {"url": url}}));
     assert_refused(project, &replay);
-    edit_command(project, &record, &json!({"service": {"url": url, "start": "touch RAN"}}));
-    project.cgfuzz(&format!("{replay} --url {url}")).expect(2).says("is left out");
+    edit_command(
+        project,
+        &record,
+        &json!({"service": {"url": url, "start": "touch RAN"}}),
+    );
+    project
+        .cgfuzz(&format!("{replay} --url {url}"))
+        .expect(2)
+        .says("is left out");
     assert!(!project.path("RAN").exists());
-    edit_command(project, &record, &json!({"service": {"url": url, "start": plain}}));
+    edit_command(
+        project,
+        &record,
+        &json!({"service": {"url": url, "start": plain}}),
+    );
     project.cgfuzz(&replay).expect(1);
 }

@@ -19,15 +19,24 @@ fn assert_change_is_seen(declaration: &str, setup: &str, options: &str, change: 
     let project = Project::new();
     project.write(
         "h.c",
-        format!("{declaration}\n{}", harness("if (size && data[0] == 'R') sink = check(data[0]);")),
+        format!(
+            "{declaration}\n{}",
+            harness("if (size && data[0] == 'R') sink = check(data[0]);")
+        ),
     );
     project.write("check.c", HARMLESS);
     project.write("bad.c", FAILING);
     let run = format!("{RUN} {options}");
-    shell(&project, "gcc", &format!("{setup}\n{run}")).expect(0).says("building it");
+    shell(&project, "gcc", &format!("{setup}\n{run}"))
+        .expect(0)
+        .says("building it");
     // Every file keeps its old time.
-    shell(&project, "gcc", &format!("{change}\nfind . -type f -exec touch -d 2001-01-01 {{}} +\n{run}"))
-        .expect(1);
+    shell(
+        &project,
+        "gcc",
+        &format!("{change}\nfind . -type f -exec touch -d 2001-01-01 {{}} +\n{run}"),
+    )
+    .expect(1);
 }
 
 const DECLARED: &str = "int check(int);";
@@ -68,13 +77,23 @@ fn a_response_file_and_what_it_names_count() {
 #[test]
 fn a_library_that_newly_shadows_another_counts() {
     let setup = "mkdir a b; $CC -c check.c bad.c; ar rc b/libcheck.a check.o";
-    assert_change_is_seen(DECLARED, setup, "--cflags='-L a -Wl,-L,b -l check'", "ar rc a/libcheck.a bad.o");
+    assert_change_is_seen(
+        DECLARED,
+        setup,
+        "--cflags='-L a -Wl,-L,b -l check'",
+        "ar rc a/libcheck.a bad.o",
+    );
 }
 
 #[test]
 fn the_member_of_a_thin_archive_counts() {
     let setup = "$CC -c check.c; ar rcT libcheck.a check.o";
-    assert_change_is_seen(DECLARED, setup, "--cflags=libcheck.a", "$CC -c bad.c -o check.o");
+    assert_change_is_seen(
+        DECLARED,
+        setup,
+        "--cflags=libcheck.a",
+        "$CC -c bad.c -o check.o",
+    );
 }
 
 #[test]
@@ -89,13 +108,21 @@ fn an_unchanged_target_is_not_built_again() {
 #[test]
 fn a_python_replay_does_not_trust_bytecode() {
     let project = Project::new();
-    project.write("h.py", "import library\ndef fuzz(data):\n    library.parse(data)\n");
-    project.write("library.py", "def parse(data):\n    return 1 // (len(data) - 9)\n");
+    project.write(
+        "h.py",
+        "import library\ndef fuzz(data):\n    library.parse(data)\n",
+    );
+    project.write(
+        "library.py",
+        "def parse(data):\n    return 1 // (len(data) - 9)\n",
+    );
     project.write("input", "x");
     let edit = "touch -d 2001-01-01 library.py; python3 -m compileall -q library.py
         sed -i s/9/1/ library.py; touch -d 2001-01-01 library.py";
     shell(&project, "gcc", edit).expect(0);
-    let ran = project.cgfuzz("triage --target h.py --import input --json").expect(1);
+    let ran = project
+        .cgfuzz("triage --target h.py --import input --json")
+        .expect(1);
     assert_eq!(ran.each("class"), ["ZeroDivisionError"]);
 }
 
@@ -131,7 +158,11 @@ fn ccache_does_not_reuse_an_object_of_other_settings() {
         ("ccache clang-19", "", "$CC"),
     ] {
         let ran = after_another_setting(real, setup, compiler).expect(1);
-        assert_eq!(ran.each("class"), ["heap-buffer-overflow"], "{real}, {setup}, {compiler}");
+        assert_eq!(
+            ran.each("class"),
+            ["heap-buffer-overflow"],
+            "{real}, {setup}, {compiler}"
+        );
     }
 }
 
@@ -139,11 +170,19 @@ fn ccache_does_not_reuse_an_object_of_other_settings() {
 fn a_program_left_from_another_setting_is_refused() {
     let project = Project::new();
     project.write("h.c", harness("sink = size;"));
-    shell(&project, "gcc", "CGFUZZ_SANITIZE=none $CC h.c -o h; touch -d 2001-01-01 h").expect(0);
+    shell(
+        &project,
+        "gcc",
+        "CGFUZZ_SANITIZE=none $CC h.c -o h; touch -d 2001-01-01 h",
+    )
+    .expect(0);
     let target = Target::open(&Spec::new(project.path("h")), &mut |_| {}).unwrap();
     let check = |command: &str, started| target.check_built_by(&[command.to_owned()], started);
     let refusal = check("make", SystemTime::now()).unwrap_err().to_string();
-    assert!(refusal.contains("left from a build with CGFUZZ_SANITIZE=none"), "{refusal}");
+    assert!(
+        refusal.contains("left from a build with CGFUZZ_SANITIZE=none"),
+        "{refusal}"
+    );
     check("CGFUZZ_SANITIZE=thread make", SystemTime::now()).unwrap_err();
     check("CGFUZZ_SANITIZE=none make", SystemTime::now()).unwrap();
     check("./builds-it-anew", SystemTime::UNIX_EPOCH).unwrap();

@@ -6,10 +6,18 @@ use common::{Project, Ran, repository};
 
 fn commands(project: &Project) -> Vec<String> {
     let help = project.cgfuzz("--help").expect(0).stdout;
-    let rows =
-        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let names = rows.filter(|row| !row.starts_with("   ")).filter_map(|row| row.split_whitespace().next());
-    names.filter(|name| *name != "help").map(str::to_owned).collect()
+    let rows = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
+    let names = rows
+        .filter(|row| !row.starts_with("   "))
+        .filter_map(|row| row.split_whitespace().next());
+    names
+        .filter(|name| *name != "help")
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
@@ -18,9 +26,18 @@ fn every_command_has_examples_and_a_section_in_the_manual() {
     let (commands, page) = (commands(&project), project.cgfuzz("man").expect(0).stdout);
     assert!(commands.len() >= 15, "{commands:?}");
     for command in &commands {
-        let help = project.cgfuzz(&format!("{command} --help")).expect(0).stdout;
-        assert!(help.contains("Example") || help.contains("CC='cgfuzz cc'"), "{command} has no example");
-        assert!(page.contains(&format!(".SH \"CGFUZZ {}\"", command.to_uppercase())), "{command}");
+        let help = project
+            .cgfuzz(&format!("{command} --help"))
+            .expect(0)
+            .stdout;
+        assert!(
+            help.contains("Example") || help.contains("CC='cgfuzz cc'"),
+            "{command} has no example"
+        );
+        assert!(
+            page.contains(&format!(".SH \"CGFUZZ {}\"", command.to_uppercase())),
+            "{command}"
+        );
     }
     assert!(page.contains(r"\-\-reproduction\-attempts"));
 }
@@ -28,25 +45,46 @@ fn every_command_has_examples_and_a_section_in_the_manual() {
 #[test]
 fn bash_completes_an_option() {
     let project = Project::new();
-    project.write("script", project.cgfuzz("completions bash").expect(0).stdout);
+    project.write(
+        "script",
+        project.cgfuzz("completions bash").expect(0).stdout,
+    );
     let line = "source ./script; COMP_WORDS=(cgfuzz ci --conf); COMP_CWORD=2; _cgfuzz cgfuzz --conf ci; echo $COMPREPLY";
-    assert_eq!(Ran::of(project.program("bash").args(["-c", line])).expect(0).stdout, "--config\n");
+    assert_eq!(
+        Ran::of(project.program("bash").args(["-c", line]))
+            .expect(0)
+            .stdout,
+        "--config\n"
+    );
     for shell in ["zsh", "fish"] {
-        assert!(project.cgfuzz(&format!("completions {shell}")).expect(0).stdout.contains("max-input-size"));
+        assert!(
+            project
+                .cgfuzz(&format!("completions {shell}"))
+                .expect(0)
+                .stdout
+                .contains("max-input-size")
+        );
     }
 }
 
 #[test]
 fn the_cron_recipe_speaks_only_when_the_job_is_red() {
     let project = Project::new();
-    project.write("repo/h.c", common::harness("if (size == 3 && data[0] == 'B') *nowhere = 1;"));
+    project.write(
+        "repo/h.c",
+        common::harness("if (size == 3 && data[0] == 'B') *nowhere = 1;"),
+    );
     project.write(
         "repo/cgfuzz.toml",
         "[targets.h]\ntarget = \"h.c\"\nseed = \"BUG\"\niterations = 100\ntimeout = 20",
     );
     let night = || {
         let mut script = project.program(repository().join("scripts/ci/cron.sh"));
-        Ran::of(script.args(["repo", "10m", "kept"]).env("CGFUZZ", common::CGFUZZ))
+        Ran::of(
+            script
+                .args(["repo", "10m", "kept"])
+                .env("CGFUZZ", common::CGFUZZ),
+        )
     };
     assert!(night().expect(1).stdout.contains("null-dereference"));
     let second = night().expect(0);
@@ -59,10 +97,20 @@ fn the_cron_recipe_speaks_only_when_the_job_is_red() {
 fn the_recipes_pass_their_linters() {
     let project = Project::new();
     let check = |program: &str, options: &[&str], file: &str| {
-        Ran::of(project.program(program).args(options).arg(repository().join("scripts").join(file))).expect(0)
+        Ran::of(
+            project
+                .program(program)
+                .args(options)
+                .arg(repository().join("scripts").join(file)),
+        )
+        .expect(0)
     };
     check("actionlint", &[], "ci/github.yml");
-    check("check-jsonschema", &["--builtin-schema", "vendor.gitlab-ci"], "ci/gitlab.yml");
+    check(
+        "check-jsonschema",
+        &["--builtin-schema", "vendor.gitlab-ci"],
+        "ci/gitlab.yml",
+    );
     for script in ["ci/cron.sh", "check_install.sh", "fuzz_self.sh"] {
         check("shellcheck", &[], script);
     }

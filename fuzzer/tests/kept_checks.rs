@@ -42,8 +42,9 @@ fn assert_ignored_results_are_checked(real: &'static str) {
     }
     shell(&project, real, "$CXX -O3 -c h.cc; $CXX h.o -o made").expect(0);
     for target in ["h.cc", "made"] {
-        let line =
-            format!("run --target {target} --seeds seeds --iterations 0 --crashes {target}.crashes --json");
+        let line = format!(
+            "run --target {target} --seeds seeds --iterations 0 --crashes {target}.crashes --json"
+        );
         let mut functions = project.cgfuzz(&line).expect(1).each("function");
         functions.dedup();
         let planted = [
@@ -75,8 +76,14 @@ fn clang_keeps_what_the_harness_ignores() {
 #[ignore = "needs clang-19"]
 fn clang_checks_an_offset_from_null() {
     let project = Project::with_compiler("clang-19");
-    project.build("h", &harness("if (size == 1) nowhere = nowhere + size;"), "");
-    let ran = project.cgfuzz("run --target h --seed b --iterations 0 --json").expect(1);
+    project.build(
+        "h",
+        &harness("if (size == 1) nowhere = nowhere + size;"),
+        "",
+    );
+    let ran = project
+        .cgfuzz("run --target h --seed b --iterations 0 --json")
+        .expect(1);
     assert_eq!(ran.each("class"), ["pointer-overflow"]);
 }
 
@@ -84,14 +91,22 @@ fn clang_checks_an_offset_from_null() {
 #[ignore = "needs clang-19"]
 fn two_steps_write_what_one_would() {
     let project = Project::new();
-    project.write("src/a b.c", "#include \"a.h\"\nint table[3];\n#warning once\n");
+    project.write(
+        "src/a b.c",
+        "#include \"a.h\"\nint table[3];\n#warning once\n",
+    );
     project.write("src/a.h", "");
     project.write("broken.c", "int broken(void) { return missing; }");
     let commands = "mkdir out; $CC -MMD -c 'src/a b.c' -o out/a.o; cp out/a.o first.o; $CC -MMD -c 'src/a b.c' -o out/a.o";
     let compiled = shell(&project, "clang-19", commands).expect(0);
     assert_eq!(compiled.stderr.matches("warning: once").count(), 2);
     assert_eq!(project.text("out/a.d"), "out/a.o: src/a\\ b.c src/a.h\n");
-    assert!(project.read("first.o") == project.read("out/a.o"), "a build is not repeatable");
-    shell(&project, "clang-19", "$CC -c broken.c").expect(1).says("undeclared identifier");
+    assert!(
+        project.read("first.o") == project.read("out/a.o"),
+        "a build is not repeatable"
+    );
+    shell(&project, "clang-19", "$CC -c broken.c")
+        .expect(1)
+        .says("undeclared identifier");
     project.assert_nothing_is_left();
 }

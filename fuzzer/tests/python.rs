@@ -14,7 +14,9 @@ fn project_with(name: &str, source: &str) -> Project {
 }
 
 fn search(project: &Project, options: &str) -> Ran {
-    project.cgfuzz(&format!("run {PATIENT} --time 100 --stop-on-first --target {options}"))
+    project.cgfuzz(&format!(
+        "run {PATIENT} --time 100 --stop-on-first --target {options}"
+    ))
 }
 
 fn try_seeds(project: &Project, options: &str) -> Ran {
@@ -36,7 +38,11 @@ fn a_script_that_raises_is_stored_and_found_from_a_blank_seed() {
     assert_eq!(seeded.each("reproducibility"), ["always"]);
     assert_eq!(minimized(&project, &seeded), "CRASH");
 
-    let found = search(&project, "crash_word.py --seed a --corpus other --crashes more").expect(1);
+    let found = search(
+        &project,
+        "crash_word.py --seed a --corpus other --crashes more",
+    )
+    .expect(1);
     assert_eq!(found.each("id"), seeded.each("id"));
     assert!(found.json()["executions"].as_u64().unwrap() > 1);
     assert!(!project.path("__pycache__").exists());
@@ -59,7 +65,12 @@ def fuzz(data):
 "#,
     );
     let seed = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-    assert_eq!(search(&project, &format!("locks.py --seed {seed}")).expect(1).each("class"), ["KeyError"]);
+    assert_eq!(
+        search(&project, &format!("locks.py --seed {seed}"))
+            .expect(1)
+            .each("class"),
+        ["KeyError"]
+    );
 }
 
 #[test]
@@ -70,8 +81,13 @@ fn a_script_gets_a_file_or_an_argument_if_it_wants_one() {
         ("open(0).read()", "on stdin"),
     ];
     for (read, delivery) in reads {
-        let project = project_with("tool.py", &format!("import sys\nif {read} == 'magic':\n    [][0]\n"));
-        let ran = search(&project, "tool.py --seed a --expect UnicodeError").expect(1).says(delivery);
+        let project = project_with(
+            "tool.py",
+            &format!("import sys\nif {read} == 'magic':\n    [][0]\n"),
+        );
+        let ran = search(&project, "tool.py --seed a --expect UnicodeError")
+            .expect(1)
+            .says(delivery);
         assert_eq!(ran.each("class"), ["IndexError"]);
         assert_eq!(minimized(&project, &ran), "magic");
     }
@@ -105,7 +121,11 @@ def fuzz(data):
 "#,
     );
     let seeds: Vec<_> = (0..9).map(|seed| format!("--seed {seed}")).collect();
-    let ran = try_seeds(&project, &format!("kinds.py --expect ValueError {}", seeds.join(" "))).expect(1);
+    let ran = try_seeds(
+        &project,
+        &format!("kinds.py --expect ValueError {}", seeds.join(" ")),
+    )
+    .expect(1);
     assert_eq!(
         ran.each("class"),
         [
@@ -141,15 +161,25 @@ def fuzz(data):
         ("backtracks", "timeout", "--timeout 2"),
         ("leaves", "unexpected-exit", "--timeout 20"),
         ("faults", "segv", "--timeout 20"),
-        ("hoards", "out-of-memory", "--timeout 20 --memory-limit 200M"),
+        (
+            "hoards",
+            "out-of-memory",
+            "--timeout 20 --memory-limit 200M",
+        ),
     ];
     let project = project_with("unruly.py", source);
     for (function, class, limits) in cases {
-        let line =
-            format!("run --target unruly.py --seed {function} --seed fine --iterations 0 --json {limits}");
-        let ran = project.cgfuzz(&format!("{line} --reproduction-attempts 1 --crashes {function}"));
+        let line = format!(
+            "run --target unruly.py --seed {function} --seed fine --iterations 0 --json {limits}"
+        );
+        let ran = project.cgfuzz(&format!(
+            "{line} --reproduction-attempts 1 --crashes {function}"
+        ));
         let finding = ran.expect(1).only_finding();
-        assert_eq!((finding["class"].as_str(), finding["function"].as_str()), (Some(class), Some(function)));
+        assert_eq!(
+            (finding["class"].as_str(), finding["function"].as_str()),
+            (Some(class), Some(function))
+        );
     }
 }
 
@@ -158,7 +188,11 @@ fn state_that_an_exception_left_behind_is_no_second_bug() {
     let source = "busy = False\ndef fuzz(data):\n    global busy\n    assert not busy\n    busy = True\n    \
                   if data[:1] < b'\\x40': raise ValueError\n    busy = False\n";
     let project = project_with("lock.py", source);
-    let ran = project.cgfuzz(&format!("run --target lock.py --seed a --iterations 300 {PATIENT}")).expect(1);
+    let ran = project
+        .cgfuzz(&format!(
+            "run --target lock.py --seed a --iterations 300 {PATIENT}"
+        ))
+        .expect(1);
     assert_eq!(ran.each("class"), ["ValueError"]);
     assert!(ran.json()["crashes"].as_u64().unwrap() > 3);
 }
@@ -194,7 +228,9 @@ hidden.check(Token(__builtins__.input()))
     project.write("token.py", "class Token(str): pass\n");
     project.write("lib/hidden.py", "def check(token): assert token != 'bad'\n");
     assert_eq!(
-        try_seeds(&project, "tool.py --seed bad --expect EOFError").expect(1).each("function"),
+        try_seeds(&project, "tool.py --seed bad --expect EOFError")
+            .expect(1)
+            .each("function"),
         ["check"]
     );
 }
@@ -219,27 +255,44 @@ def fuzz(data):
     assert_eq!(ran.each("class"), ["ValueError", "ZeroDivisionError"]);
     assert_eq!(ran.each("function"), ["fuzz", "work"]);
     let report = |id: &String| project.text(&format!("crashes/crash_{id}.txt"));
-    assert!(ran.each("id").iter().map(report).any(|text| text.contains("\n  KeyError: 1\n")));
+    assert!(
+        ran.each("id")
+            .iter()
+            .map(report)
+            .any(|text| text.contains("\n  KeyError: 1\n"))
+    );
 }
 
 #[test]
 fn strings_of_unequal_length_are_solved_to_the_last_planted_bug() {
     let project = Project::new();
     project.copy_example("python/settings.py");
-    let line =
-        format!("run --target settings.py --expect SettingsError --time 100 --plateau 200000 {PATIENT}");
+    let line = format!(
+        "run --target settings.py --expect SettingsError --time 100 --plateau 200000 {PATIENT}"
+    );
     assert_eq!(
         project.cgfuzz(&line).expect(1).each("class"),
-        ["AssertionError", "IndexError", "KeyError", "RecursionError", "ZeroDivisionError"]
+        [
+            "AssertionError",
+            "IndexError",
+            "KeyError",
+            "RecursionError",
+            "ZeroDivisionError"
+        ]
     );
 }
 
 #[test]
 fn a_new_branch_is_noticed_at_the_end_of_a_long_trace() {
-    let source =
-        "def fuzz(data):\n    for _ in range(200 + sum(data) % 999): pass\n    if data == b'47': return 1\n";
-    let seeds: Vec<_> = (10..60).map(|seed| format!("--seed {seed}{}", "x".repeat(seed % 47 % 9))).collect();
-    let ran = try_seeds(&project_with("t.py", source), &format!("t.py {}", seeds.join(" "))).expect(0);
+    let source = "def fuzz(data):\n    for _ in range(200 + sum(data) % 999): pass\n    if data == b'47': return 1\n";
+    let seeds: Vec<_> = (10..60)
+        .map(|seed| format!("--seed {seed}{}", "x".repeat(seed % 47 % 9)))
+        .collect();
+    let ran = try_seeds(
+        &project_with("t.py", source),
+        &format!("t.py {}", seeds.join(" ")),
+    )
+    .expect(0);
     // The loop's body and its end, and both ways of the test.
     assert_eq!(ran.json()["coverage"]["covered"], 4);
 }
@@ -247,11 +300,14 @@ fn a_new_branch_is_noticed_at_the_end_of_a_long_trace() {
 #[test]
 fn an_atheris_harness_chooses_its_modules_and_may_start_through_a_helper() {
     let total = |imports: &str| {
-        let source =
-            format!("import atheris, start\n{imports}\nif __name__ == '__main__':\n    start.go(len)\n");
+        let source = format!(
+            "import atheris, start\n{imports}\nif __name__ == '__main__':\n    start.go(len)\n"
+        );
         let project = project_with("t.py", &source);
-        project
-            .write("start.py", "import atheris\ndef go(f):\n    atheris.Setup([], f)\n    atheris.Fuzz()\n");
+        project.write(
+            "start.py",
+            "import atheris\ndef go(f):\n    atheris.Setup([], f)\n    atheris.Fuzz()\n",
+        );
         project.write("own.py", "import colorsys\ndef unused(): pass\n");
         let ran = try_seeds(&project, "t.py").expect(0).says("(len)");
         ran.json()["coverage"]["total"].as_u64().unwrap()
@@ -259,7 +315,10 @@ fn an_atheris_harness_chooses_its_modules_and_may_start_through_a_helper() {
     let without_standard = total("import own");
     assert!(total("with atheris.instrument_imports(): import own") > without_standard);
     assert!(total("import own; atheris.instrument_all()") > without_standard);
-    assert_eq!(total("with atheris.instrument_imports(include=['other']): import own"), without_standard - 1);
+    assert_eq!(
+        total("with atheris.instrument_imports(include=['other']): import own"),
+        without_standard - 1
+    );
 }
 
 #[test]
@@ -292,49 +351,110 @@ def main():
 if __name__ == "__main__":
     main()
 "#;
-    let ran = search(&project_with("packed.py", source), "packed.py").expect(1).says("(check)");
+    let ran = search(&project_with("packed.py", source), "packed.py")
+        .expect(1)
+        .says("(check)");
     assert_eq!(ran.each("class"), ["OverflowError"]);
 }
 
 #[test]
 fn a_record_replays_with_no_flag_and_a_fix_closes_it() {
-    let project = project_with("lib/checks.py", "from . import rules\ndef run(data): rules.apply(data)\n");
+    let project = project_with(
+        "lib/checks.py",
+        "from . import rules\ndef run(data): rules.apply(data)\n",
+    );
     project.write("lib/__init__.py", "");
-    project.write("lib/rules.py", "def apply(data):\n    if data == b'x': data.nope\n    raise OSError\n");
-    let ran = try_seeds(&project, "lib/checks.py:run --seed x --seed y --expect OSError").expect(1);
+    project.write(
+        "lib/rules.py",
+        "def apply(data):\n    if data == b'x': data.nope\n    raise OSError\n",
+    );
+    let ran = try_seeds(
+        &project,
+        "lib/checks.py:run --seed x --seed y --expect OSError",
+    )
+    .expect(1);
     assert_eq!(ran.each("function"), ["apply"]);
-    let replayed = project.cgfuzz(&format!("replay {}", ran.each("id")[0])).expect(1);
-    assert!(replayed.stdout.contains("AttributeError"), "{}", replayed.stdout);
+    let replayed = project
+        .cgfuzz(&format!("replay {}", ran.each("id")[0]))
+        .expect(1);
+    assert!(
+        replayed.stdout.contains("AttributeError"),
+        "{}",
+        replayed.stdout
+    );
 
     project.write("lib/rules.py", "def apply(data):\n    raise OSError\n");
-    assert_eq!(project.cgfuzz("triage --json").expect(0).each("status"), ["fixed"]);
+    assert_eq!(
+        project.cgfuzz("triage --json").expect(0).each("status"),
+        ["fixed"]
+    );
 }
 
 #[test]
 fn a_broken_set_up_is_an_error_and_no_finding() {
     let cases = [
         ("def fuzz(data:\n", "t.py", "SyntaxError"),
-        ("import no_such_module\ndef fuzz(data): pass\n", "t.py", "No module named 'no_such_module'"),
-        ("import sys, no_such_module\nsys.stdin.read()\n", "t.py", "No module named 'no_such_module'"),
-        ("def fuzz(data):\n    import no_such_module\n", "t.py", "No module named 'no_such_module'"),
-        ("def main():\n    import no_such_module\nmain()\n", "t.py", "No module named 'no_such_module'"),
-        ("def fuzz(data): pass\n", "t.py --instrument no_such_module", "has no such module"),
-        ("def fuzz(data): pass\n", "t.py:other", "has no attribute 'other'"),
+        (
+            "import no_such_module\ndef fuzz(data): pass\n",
+            "t.py",
+            "No module named 'no_such_module'",
+        ),
+        (
+            "import sys, no_such_module\nsys.stdin.read()\n",
+            "t.py",
+            "No module named 'no_such_module'",
+        ),
+        (
+            "def fuzz(data):\n    import no_such_module\n",
+            "t.py",
+            "No module named 'no_such_module'",
+        ),
+        (
+            "def main():\n    import no_such_module\nmain()\n",
+            "t.py",
+            "No module named 'no_such_module'",
+        ),
+        (
+            "def fuzz(data): pass\n",
+            "t.py --instrument no_such_module",
+            "has no such module",
+        ),
+        (
+            "def fuzz(data): pass\n",
+            "t.py:other",
+            "has no attribute 'other'",
+        ),
         ("def parse(data): pass\n", "t.py", "FILE.py:FUNCTION"),
         ("def parse(a, b): pass\n", "t.py:parse", "its one argument"),
-        ("def fuzz(data): pass\n", "t.py --python no-such-python", "cannot be started"),
-        ("def fuzz(data): pass\n", "t.py --python /bin/true", "does not answer as one"),
-        ("def fuzz(data): pass\n", "t.py --expect 1+1", "an exception's class"),
+        (
+            "def fuzz(data): pass\n",
+            "t.py --python no-such-python",
+            "cannot be started",
+        ),
+        (
+            "def fuzz(data): pass\n",
+            "t.py --python /bin/true",
+            "does not answer as one",
+        ),
+        (
+            "def fuzz(data): pass\n",
+            "t.py --expect 1+1",
+            "an exception's class",
+        ),
     ];
     for (source, options, message) in cases {
         let project = project_with("t.py", source);
         try_seeds(&project, options).expect(2).says(message);
-        assert!(project.list("crashes").iter().all(|name| !name.starts_with("crash_")));
+        assert!(
+            project
+                .list("crashes")
+                .iter()
+                .all(|name| !name.starts_with("crash_"))
+        );
     }
 }
 
-const LATE: &str =
-    "def check(data):\n    if data == b'ab':\n        return 1\n    return 2\ndef unused():\n    return 3\n";
+const LATE: &str = "def check(data):\n    if data == b'ab':\n        return 1\n    return 2\ndef unused():\n    return 3\n";
 
 fn project_with_late_import() -> Project {
     let project = project_with(
@@ -348,42 +468,90 @@ fn project_with_late_import() -> Project {
 #[test]
 fn cov_counts_the_lines_of_modules_that_are_imported_late() {
     let project = project_with_late_import();
-    project.cgfuzz("cov --target t.py --seed b --seed ab --timeout 20 --lcov out.info").expect(0);
+    project
+        .cgfuzz("cov --target t.py --seed b --seed ab --timeout 20 --lcov out.info")
+        .expect(0);
     let lcov = project.text("out.info");
-    let late = lcov.split("end_of_record").find(|record| record.contains("late.py")).unwrap();
-    let lines: Vec<_> = late.lines().filter_map(|line| line.strip_prefix("DA:")).collect();
+    let late = lcov
+        .split("end_of_record")
+        .find(|record| record.contains("late.py"))
+        .unwrap();
+    let lines: Vec<_> = late
+        .lines()
+        .filter_map(|line| line.strip_prefix("DA:"))
+        .collect();
     assert_eq!(lines, ["1,1", "2,1", "3,1", "4,0", "5,1", "6,0"]);
 }
 
 #[test]
 fn workers_agree_on_counters_and_options_choose_the_modules() {
     let total = |options: &str| {
-        let line =
-            format!("run --target t.py --seed ab --seed ac --seed b --iterations 500 {PATIENT} {options}");
-        project_with_late_import().cgfuzz(&line).expect(0).json()["coverage"]["total"].as_u64().unwrap()
+        let line = format!(
+            "run --target t.py --seed ab --seed ac --seed b --iterations 500 {PATIENT} {options}"
+        );
+        project_with_late_import().cgfuzz(&line).expect(0).json()["coverage"]["total"]
+            .as_u64()
+            .unwrap()
     };
-    assert_eq!([total("--workers 2"), total("--no-instrument la*"), total("--instrument json")], [6, 3, 3]);
+    assert_eq!(
+        [
+            total("--workers 2"),
+            total("--no-instrument la*"),
+            total("--instrument json")
+        ],
+        [6, 3, 3]
+    );
 }
 
 #[test]
 fn cmin_keeps_one_input_for_each_path() {
-    let project = project_with("t.py", "def fuzz(data):\n    if data[:1] == b'a':\n        return 1\n");
+    let project = project_with(
+        "t.py",
+        "def fuzz(data):\n    if data[:1] == b'a':\n        return 1\n",
+    );
     for input in ["a", "ab", "abc", "b", "bc"] {
         project.write(&format!("inputs/{input}"), input);
     }
-    project.cgfuzz("cmin --target t.py --corpus inputs --output small --timeout 20").expect(0);
-    assert_eq!(project.list("small").iter().filter(|name| !name.starts_with('.')).count(), 2);
+    project
+        .cgfuzz("cmin --target t.py --corpus inputs --output small --timeout 20")
+        .expect(0);
+    assert_eq!(
+        project
+            .list("small")
+            .iter()
+            .filter(|name| !name.starts_with('.'))
+            .count(),
+        2
+    );
 }
 
 #[test]
 fn the_active_virtual_environment_is_used_and_remembered() {
-    let project = project_with("t.py", "import only_here\ndef fuzz(data): only_here.fail()\n");
-    Ran::of(project.program("python3").args(["-m", "venv", "--without-pip", "env"])).expect(0);
+    let project = project_with(
+        "t.py",
+        "import only_here\ndef fuzz(data): only_here.fail()\n",
+    );
+    Ran::of(
+        project
+            .program("python3")
+            .args(["-m", "venv", "--without-pip", "env"]),
+    )
+    .expect(0);
     let packages = format!("env/lib/{}/site-packages", project.list("env/lib")[0]);
-    project.write(&format!("{packages}/only_here.py"), "def fail(): raise TypeError\n");
-    let mut command = project.command(&format!("run --target t.py --seed a --iterations 0 {PATIENT}"));
+    project.write(
+        &format!("{packages}/only_here.py"),
+        "def fail(): raise TypeError\n",
+    );
+    let mut command = project.command(&format!(
+        "run --target t.py --seed a --iterations 0 {PATIENT}"
+    ));
     let ran = Ran::of(command.env("VIRTUAL_ENV", project.path("env"))).expect(1);
-    Ran::of(project.command(&format!("replay {}", ran.each("id")[0])).env_remove("VIRTUAL_ENV")).expect(1);
+    Ran::of(
+        project
+            .command(&format!("replay {}", ran.each("id")[0]))
+            .env_remove("VIRTUAL_ENV"),
+    )
+    .expect(1);
 }
 
 fn finds_the_overflow_in_a_c_library(compiler: &'static str) {
@@ -399,14 +567,21 @@ fn finds_the_overflow_in_a_c_library(compiler: &'static str) {
         "import ctypes, os\nlibrary = ctypes.CDLL(os.path.join(os.path.dirname(__file__), 'unpack.so'))\n\
          def load(data):\n    library.unpack(data, len(data))\ndef fuzz(data):\n    load(data)\n",
     );
-    project.cgfuzz("cc -shared -fPIC unpack.c -o unpack.so").expect(0);
-    let ran = search(&project, "t.py --seed abcdefghij").expect(1).says("sanitizers: address");
+    project
+        .cgfuzz("cc -shared -fPIC unpack.c -o unpack.so")
+        .expect(0);
+    let ran = search(&project, "t.py --seed abcdefghij")
+        .expect(1)
+        .says("sanitizers: address");
     assert_eq!(
         (ran.each("class"), ran.each("function")),
         (vec!["heap-buffer-overflow".into()], vec!["unpack".into()])
     );
     let report = project.text(&format!("crashes/crash_{}.txt", ran.each("id")[0]));
-    assert!(report.contains("unpack.c:6") && report.contains("t.py:4"), "{report}");
+    assert!(
+        report.contains("unpack.c:6") && report.contains("t.py:4"),
+        "{report}"
+    );
 }
 
 #[test]

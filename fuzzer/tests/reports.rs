@@ -7,7 +7,8 @@ use std::path::Path;
 use common::{Project, Ran, harness};
 use serde_json::Value;
 
-const EXPORT: &str = "report --sarif out/f.sarif --junit out/junit.xml --markdown out/f.md --html out/f.html";
+const EXPORT: &str =
+    "report --sarif out/f.sarif --junit out/junit.xml --markdown out/f.md --html out/f.html";
 const FILES: [&str; 4] = ["out/f.sarif", "out/junit.xml", "out/f.md", "out/f.html"];
 
 /// Markup and escapes in its function's name, its file's, its message, its source and its input.
@@ -32,13 +33,19 @@ fn marked_up() -> Project {
     project.write("<u>&\x1b[1m.c", MARKED_UP);
     // No compiler takes such a name, so it replaces one of the same length in the program.
     let stand_in = "q".repeat(FUNCTION.len());
-    project.cgfuzz(&format!("build <u>&\x1b[1m.c -o program -- -Dtag={stand_in}")).expect(0);
+    project
+        .cgfuzz(&format!(
+            "build <u>&\x1b[1m.c -o program -- -Dtag={stand_in}"
+        ))
+        .expect(0);
     let mut program = project.read("program");
     for at in memchr::memmem::find_iter(&program.clone(), &stand_in) {
         program[at..at + FUNCTION.len()].copy_from_slice(FUNCTION.as_bytes());
     }
     project.write("program", program);
-    let ran = project.cgfuzz("run --target program --seed <u> --iterations 10 --timeout 20").expect(1);
+    let ran = project
+        .cgfuzz("run --target program --seed <u> --iterations 10 --timeout 20")
+        .expect(1);
     assert!(!ran.stdout.contains('\x1b') && !ran.stderr.contains('\x1b'));
     project.cgfuzz(EXPORT).expect(0);
     project
@@ -48,13 +55,19 @@ fn records() -> Project {
     let project = Project::new();
     project.copy_example("records.c");
     let seeds = "--seed name=0123456789abcdef --seed amount=999999999 --seed inherit=";
-    project.cgfuzz(&format!("run --target records.c {seeds} --iterations 0 --timeout 20")).expect(1);
+    project
+        .cgfuzz(&format!(
+            "run --target records.c {seeds} --iterations 0 --timeout 20"
+        ))
+        .expect(1);
     project
 }
 
 /// Runs a Python program that gets the file's name, and returns what it prints.
 fn python(project: &Project, program: &str, file: &str) -> String {
-    Ran::of(project.program("python3").args(["-c", program, file])).expect(0).stdout
+    Ran::of(project.program("python3").args(["-c", program, file]))
+        .expect(0)
+        .stdout
 }
 
 #[test]
@@ -62,30 +75,64 @@ fn a_targets_text_stays_text_in_every_output() {
     let project = marked_up();
     let listings = ["report", "report --json"].map(|line| project.cgfuzz(line).expect(0).stdout);
     for text in FILES.map(|file| project.text(file)).iter().chain(&listings) {
-        assert!(!text.contains(|letter: char| letter.is_control() && letter != '\n'), "{text}");
+        assert!(
+            !text.contains(|letter: char| letter.is_control() && letter != '\n'),
+            "{text}"
+        );
     }
     for file in &FILES[1..] {
         let text = project.text(file);
-        assert!(text.contains("alert(1)") && text.contains("alert(2)"), "{text}");
-        assert!(RAW.iter().all(|raw| !text.contains(raw)) && !text.contains('\u{202e}'), "{text}");
+        assert!(
+            text.contains("alert(1)") && text.contains("alert(2)"),
+            "{text}"
+        );
+        assert!(
+            RAW.iter().all(|raw| !text.contains(raw)) && !text.contains('\u{202e}'),
+            "{text}"
+        );
     }
     let markdown = project.text("out/f.md");
-    assert!(["[link]", "**b**", "`name`"].iter().all(|markup| !markdown.contains(markup)), "{markdown}");
-    assert!(markdown.lines().filter(|line| line.starts_with('|')).all(|row| row.matches('|').count() == 7));
-    let program =
-        "import sys, xml.etree.ElementTree as E; print(ascii(E.parse(sys.argv[1]).find('.//failure').text))";
-    assert!(python(&project, program, "out/junit.xml").contains("</pre><script>alert(1)</script>]]>"));
+    assert!(
+        ["[link]", "**b**", "`name`"]
+            .iter()
+            .all(|markup| !markdown.contains(markup)),
+        "{markdown}"
+    );
+    assert!(
+        markdown
+            .lines()
+            .filter(|line| line.starts_with('|'))
+            .all(|row| row.matches('|').count() == 7)
+    );
+    let program = "import sys, xml.etree.ElementTree as E; print(ascii(E.parse(sys.argv[1]).find('.//failure').text))";
+    assert!(
+        python(&project, program, "out/junit.xml").contains("</pre><script>alert(1)</script>]]>")
+    );
     let sarif: Value = serde_json::from_slice(&project.read("out/f.sarif")).unwrap();
     let result = &sarif["runs"][0]["results"][0];
-    assert!(result["message"]["text"].as_str().unwrap().contains(r"\[link\](x) {{0}}"), "{result}");
-    assert_eq!(result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"], "%3Cu%3E%26%1B%5B1m.c");
+    assert!(
+        result["message"]["text"]
+            .as_str()
+            .unwrap()
+            .contains(r"\[link\](x) {{0}}"),
+        "{result}"
+    );
+    assert_eq!(
+        result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"],
+        "%3Cu%3E%26%1B%5B1m.c"
+    );
 }
 
 #[test]
 fn the_exports_agree_with_the_findings() {
     let project = records();
-    project.cgfuzz("suppress class=signed-integer-overflow --reason harmless").expect(0);
-    let findings = project.cgfuzz(&format!("{EXPORT} --json")).expect(0).findings();
+    project
+        .cgfuzz("suppress class=signed-integer-overflow --reason harmless")
+        .expect(0);
+    let findings = project
+        .cgfuzz(&format!("{EXPORT} --json"))
+        .expect(0)
+        .findings();
     let sarif: Value = serde_json::from_slice(&project.read("out/f.sarif")).unwrap();
     let results = sarif["runs"][0]["results"].as_array().unwrap();
     assert_eq!((findings.len(), results.len()), (3, 2));
@@ -93,23 +140,42 @@ fn the_exports_agree_with_the_findings() {
         assert_eq!(result["ruleId"], finding["class"]);
         let place = &result["locations"][0]["physicalLocation"];
         assert_eq!(
-            (&place["artifactLocation"]["uri"], &place["region"]["startLine"]),
+            (
+                &place["artifactLocation"]["uri"],
+                &place["region"]["startLine"]
+            ),
             (&finding["file"], &finding["line"])
         );
-        let flow = result["codeFlows"][0]["threadFlows"][0]["locations"].as_array().unwrap();
+        let flow = result["codeFlows"][0]["threadFlows"][0]["locations"]
+            .as_array()
+            .unwrap();
         assert_eq!(&flow[flow.len() - 1]["location"]["physicalLocation"], place);
     }
     let program = "import sys, xml.etree.ElementTree as E; suite = E.parse(sys.argv[1]).find('testsuite')\n\
                    print([(int(suite.get(count)), len(suite.findall('.//' + tag))) for count, tag in \
                    [('tests', 'testcase'), ('failures', 'failure'), ('skipped', 'skipped')]])";
-    assert_eq!(python(&project, program, "out/junit.xml"), "[(3, 3), (2, 2), (1, 1)]\n");
+    assert_eq!(
+        python(&project, program, "out/junit.xml"),
+        "[(3, 3), (2, 2), (1, 1)]\n"
+    );
     let page = project.text("out/f.html");
     assert!(
-        page.contains("69 6e 68 65 72 69 74 3d") && page.contains("harmless") && page.contains("<polyline")
+        page.contains("69 6e 68 65 72 69 74 3d")
+            && page.contains("harmless")
+            && page.contains("<polyline")
     );
-    assert_eq!(project.cgfuzz("report --markdown -").expect(0).stdout, project.text("out/f.md"));
-    project.cgfuzz("report --markdown - --json").expect(2).says("only one format");
-    project.cgfuzz("report --html records.c/page.html").expect(2).says("records.c");
+    assert_eq!(
+        project.cgfuzz("report --markdown -").expect(0).stdout,
+        project.text("out/f.md")
+    );
+    project
+        .cgfuzz("report --markdown - --json")
+        .expect(2)
+        .says("only one format");
+    project
+        .cgfuzz("report --html records.c/page.html")
+        .expect(2)
+        .says("records.c");
 }
 
 #[test]
@@ -119,7 +185,9 @@ fn sarif_names_files_from_the_root_of_the_repository() {
     project.write("lib/fuzz/h.c", harness("if (size == 1) *nowhere = 1;"));
     let inside = |line: &str| Ran::of(project.command(line).current_dir(project.path("lib")));
     inside("run --target fuzz/h.c --seed x --iterations 0 --timeout 20").expect(1);
-    let sarif = inside("report --sarif - --sarif-category lib").expect(0).json();
+    let sarif = inside("report --sarif - --sarif-category lib")
+        .expect(0)
+        .json();
     assert_eq!(
         sarif["runs"][0]["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"],
         "lib/fuzz/h.c"
@@ -134,16 +202,28 @@ fn statistics_can_be_followed_during_a_run_and_end_with_its_totals() {
     let run = project.spawn("run --target h.c --timeout 20 --stats logs/stats.jsonl --json");
     let written = || std::fs::read_to_string(project.path("logs/stats.jsonl")).unwrap_or_default();
     common::wait_until("two lines", || written().matches('\n').count() >= 2);
-    rustix::process::kill_process(rustix::process::Pid::from_child(&run), rustix::process::Signal::INT)
-        .unwrap();
+    rustix::process::kill_process(
+        rustix::process::Pid::from_child(&run),
+        rustix::process::Signal::INT,
+    )
+    .unwrap();
     let summary = Ran::from(run.wait_with_output().unwrap()).expect(0).json();
-    let lines: Vec<Value> = written().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<Value> = written()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert!(lines.is_sorted_by_key(|line| line["executions"].as_u64().unwrap()));
-    assert_eq!((&lines[0]["target"], &lines[0]["stop_reason"]), (&"h.c".into(), &Value::Null));
+    assert_eq!(
+        (&lines[0]["target"], &lines[0]["stop_reason"]),
+        (&"h.c".into(), &Value::Null)
+    );
     for key in ["executions", "coverage", "stop_reason"] {
         assert_eq!(lines[lines.len() - 1][key], summary[key]);
     }
-    project.cgfuzz("run --target h.c --iterations 1 --stats h.c/stats").expect(2).says("h.c");
+    project
+        .cgfuzz("run --target h.c --iterations 1 --stats h.c/stats")
+        .expect(2)
+        .says("h.c");
 }
 
 #[test]
@@ -154,11 +234,16 @@ fn sarif_passes_its_schema() {
     let manifest = "[package]\nname = \"schema\"\nedition = \"2021\"\n[dependencies]\nserde-sarif = \"=0.8.0\"\n[workspace]\n";
     project.write("schema/Cargo.toml", manifest);
     let metadata = "metadata --format-version 1 --manifest-path schema/Cargo.toml";
-    let metadata = Ran::of(project.program(env!("CARGO")).args(metadata.split(' '))).expect(0).json();
-    let package =
-        metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == "serde-sarif");
-    let schema =
-        Path::new(package.unwrap()["manifest_path"].as_str().unwrap()).with_file_name("src/schema.json");
+    let metadata = Ran::of(project.program(env!("CARGO")).args(metadata.split(' ')))
+        .expect(0)
+        .json();
+    let package = metadata["packages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|package| package["name"] == "serde-sarif");
+    let schema = Path::new(package.unwrap()["manifest_path"].as_str().unwrap())
+        .with_file_name("src/schema.json");
 
     project.copy_example("records.c");
     let targets = "[targets.records]\ntarget = \"records.c\"\nseed = \"inherit=\"\niterations = 1\n[targets.gone]\ntarget = \"gone\"";
@@ -166,24 +251,58 @@ fn sarif_passes_its_schema() {
     project.cgfuzz("ci --time 10m").expect(2);
     project.write("empty/README", "");
     project.cgfuzz("report empty --sarif empty.sarif").expect(0);
-    project.write("wrong.sarif", project.text("out/f.sarif").replace("\"startLine\"", "\"firstLine\""));
-    for (file, status) in
-        [("out/f.sarif", 0), ("cgfuzz-reports/findings.sarif", 0), ("empty.sarif", 0), ("wrong.sarif", 1)]
-    {
+    project.write(
+        "wrong.sarif",
+        project
+            .text("out/f.sarif")
+            .replace("\"startLine\"", "\"firstLine\""),
+    );
+    for (file, status) in [
+        ("out/f.sarif", 0),
+        ("cgfuzz-reports/findings.sarif", 0),
+        ("empty.sarif", 0),
+        ("wrong.sarif", 1),
+    ] {
         // One of the schema's own patterns has a stray bracket, which the strict dialect refuses.
         let options = ["--regex-variant", "nonunicode", "--schemafile"];
-        Ran::of(project.program("check-jsonschema").args(options).arg(&schema).arg(file)).expect(status);
+        Ran::of(
+            project
+                .program("check-jsonschema")
+                .args(options)
+                .arg(&schema)
+                .arg(file),
+        )
+        .expect(status);
     }
 }
 
 /// The document as Chromium has built it, which is what counts: its tags, its attributes and its text.
 fn as_chromium_sees(project: &Project, page: &str) -> Value {
     let mut chromium = project.program("chromium");
-    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
-    chromium.args(["--disable-background-networking", "--disable-component-update", "--dump-dom"]);
-    chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-    chromium.arg(format!("--user-data-dir={}", project.path(&format!("{page}.profile")).display()));
-    let dom = Ran::of(chromium.arg(format!("file://{}", project.path(page).display()))).expect(0).stdout;
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+    ]);
+    chromium.args([
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--dump-dom",
+    ]);
+    chromium.args(
+        rustix::process::geteuid()
+            .is_root()
+            .then_some("--no-sandbox"),
+    );
+    chromium.arg(format!(
+        "--user-data-dir={}",
+        project.path(&format!("{page}.profile")).display()
+    ));
+    let dom = Ran::of(chromium.arg(format!("file://{}", project.path(page).display())))
+        .expect(0)
+        .stdout;
     project.write("dom.html", dom);
     let program = "import html.parser, json, sys\n\
                    seen = {'tags': '', 'attributes': '', 'text': ''}\n\
@@ -198,14 +317,27 @@ fn as_chromium_sees(project: &Project, page: &str) -> Value {
 #[ignore = "needs chromium and markdown-it"]
 fn a_browser_shows_a_targets_markup_as_text() {
     let project = marked_up();
-    let rendered = Ran::of(project.program("markdown-it").arg("out/f.md")).expect(0).stdout;
-    project.write("out/markdown.html", format!("<!doctype html><meta charset=utf-8>{rendered}"));
+    let rendered = Ran::of(project.program("markdown-it").arg("out/f.md"))
+        .expect(0)
+        .stdout;
+    project.write(
+        "out/markdown.html",
+        format!("<!doctype html><meta charset=utf-8>{rendered}"),
+    );
     for page in ["out/f.html", "out/markdown.html"] {
         let seen = as_chromium_sees(&project, page);
         let [tags, attributes, text] =
             ["tags", "attributes", "text"].map(|part| seen[part].as_str().unwrap());
-        assert!([" script ", " img ", " u "].iter().all(|tag| !tags.contains(tag)), "{tags}");
-        assert!(!attributes.contains(" on") && !attributes.contains(" src"), "{attributes}");
+        assert!(
+            [" script ", " img ", " u "]
+                .iter()
+                .all(|tag| !tags.contains(tag)),
+            "{tags}"
+        );
+        assert!(
+            !attributes.contains(" on") && !attributes.contains(" src"),
+            "{attributes}"
+        );
         for shown in [
             r"\u{1b}[31m</pre><script>alert(1)</script>",
             "<img src=x onerror=alert(2)>",

@@ -7,8 +7,12 @@ use std::process::Command;
 
 use common::{Project, Ran, harness, repository};
 
-const RECORDS_BUGS: [&str; 4] =
-    ["heap-buffer-overflow", "heap-use-after-free", "null-dereference", "signed-integer-overflow"];
+const RECORDS_BUGS: [&str; 4] = [
+    "heap-buffer-overflow",
+    "heap-use-after-free",
+    "null-dereference",
+    "signed-integer-overflow",
+];
 
 /// Fuzzes in rounds, each resuming the last, until `count` findings are stored.
 fn fuzz_until(project: &Project, target: &str, count: usize) -> Ran {
@@ -20,14 +24,20 @@ fn fuzz_until(project: &Project, target: &str, count: usize) -> Ran {
             return ran.expect(0);
         }
     }
-    panic!("fewer than {count} findings:\n{}", project.cgfuzz("report").stdout);
+    panic!(
+        "fewer than {count} findings:\n{}",
+        project.cgfuzz("report").stdout
+    );
 }
 
 fn finds_the_planted_bugs(project: &Project) -> Vec<String> {
     project.copy_example("records.c");
     let ran = fuzz_until(project, "records.c", 4);
     assert_eq!(ran.each("class"), RECORDS_BUGS);
-    assert_eq!(ran.each("function"), ["add_amount", "forget", "inherit", "set_name"]);
+    assert_eq!(
+        ran.each("function"),
+        ["add_amount", "forget", "inherit", "set_name"]
+    );
     assert_eq!(ran.each("reproducibility"), ["always"; 4]);
     ran.each("id")
 }
@@ -50,7 +60,13 @@ fn clang_finds_the_same_bugs_under_the_same_ids() {
 fn a_shallow_crash_does_not_hide_the_bugs_behind_it() {
     let project = Project::new();
     project.copy_example("shallow.c");
-    let functions = ["bug_divide", "bug_length", "bug_null", "bug_stack_overflow", "bug_use_after_free"];
+    let functions = [
+        "bug_divide",
+        "bug_length",
+        "bug_null",
+        "bug_stack_overflow",
+        "bug_use_after_free",
+    ];
     for round in 0..60 {
         let ran = project.cgfuzz(&format!(
             "run --target shallow.c --seed a --iterations 1500 --timeout 10 --rng-seed {round} --json"
@@ -67,8 +83,7 @@ fn a_crashing_seed_is_stored_minimized_and_known_next_time() {
     let project = Project::new();
     project.copy_example("crash_word.c");
     project.cgfuzz("build crash_word.c -o bin").expect(0);
-    let command =
-        "run --target bin --seed CRASHES_WITH_MORE --iterations 200 --timeout 10 --rng-seed 1 --json";
+    let command = "run --target bin --seed CRASHES_WITH_MORE --iterations 200 --timeout 10 --rng-seed 1 --json";
     let first = project.cgfuzz(command).expect(1).says("input on stdin");
     let finding = first.only_finding();
     assert_eq!(project.read(finding["input"].as_str().unwrap()), b"CRASH");
@@ -82,22 +97,44 @@ fn a_crashing_seed_is_stored_minimized_and_known_next_time() {
     );
 
     let id = finding["id"].as_str().unwrap();
-    assert_eq!(project.read(&format!("crashes/crash_{id}.orig")), b"CRASHES_WITH_MORE");
+    assert_eq!(
+        project.read(&format!("crashes/crash_{id}.orig")),
+        b"CRASHES_WITH_MORE"
+    );
     let text = project.text(&format!("crashes/crash_{id}.txt"));
-    for part in
-        ["null-dereference in main", "*nowhere = 1", "5 bytes, minimized from 17", "3 of 3", "cgfuzz replay"]
-    {
+    for part in [
+        "null-dereference in main",
+        "*nowhere = 1",
+        "5 bytes, minimized from 17",
+        "3 of 3",
+        "cgfuzz replay",
+    ] {
         assert!(text.contains(part), "no {part:?} in:\n{text}");
     }
     assert!(project.list("crashes/inbox").is_empty());
 
-    assert_eq!(project.cgfuzz(command).expect(1).only_finding()["status"], "known");
-    project.cgfuzz(&format!("{command} --fail-on new")).expect(0);
     assert_eq!(
-        project.cgfuzz("triage crashes/ --json").expect(1).says("running, as recorded").each("id"),
+        project.cgfuzz(command).expect(1).only_finding()["status"],
+        "known"
+    );
+    project
+        .cgfuzz(&format!("{command} --fail-on new"))
+        .expect(0);
+    assert_eq!(
+        project
+            .cgfuzz("triage crashes/ --json")
+            .expect(1)
+            .says("running, as recorded")
+            .each("id"),
         [id]
     );
-    assert!(project.cgfuzz(&format!("replay {}", &id[..4])).expect(1).stdout.contains("crash_word.c:10"));
+    assert!(
+        project
+            .cgfuzz(&format!("replay {}", &id[..4]))
+            .expect(1)
+            .stdout
+            .contains("crash_word.c:10")
+    );
 }
 
 #[test]
@@ -110,21 +147,34 @@ fn a_main_gets_its_input_by_file_or_argument() {
         if (strcmp(text, \"boom\") == 0) abort();\n  return text[0] == '!' ? 7 : 0;\n}\n";
     project.build("by_file", source, "--sanitize none");
     project.build("by_arg", source, "--sanitize none -- -DARG");
-    for (number, (target, taken_for)) in
-        [("by_file", "in a file"), ("by_file -- -v @@", "in a file"), ("by_arg", "in an argument")]
-            .iter()
-            .enumerate()
+    for (number, (target, taken_for)) in [
+        ("by_file", "in a file"),
+        ("by_file -- -v @@", "in a file"),
+        ("by_arg", "in an argument"),
+    ]
+    .iter()
+    .enumerate()
     {
         let line = format!(
             "run --seed boom --iterations 0 --timeout 10 --json --crashes c{number} --target {target}"
         );
-        let finding = project.cgfuzz(&line).expect(1).says(taken_for).only_finding();
-        assert_eq!((&finding["class"], &finding["function"]), (&"abort".into(), &"main".into()));
+        let finding = project
+            .cgfuzz(&line)
+            .expect(1)
+            .says(taken_for)
+            .only_finding();
+        assert_eq!(
+            (&finding["class"], &finding["function"]),
+            (&"abort".into(), &"main".into())
+        );
     }
     let exits = "run --target by_arg --seed ! --iterations 0 --timeout 10 --json";
     project.cgfuzz(exits).expect(0);
     assert_eq!(
-        project.cgfuzz(&format!("{exits} --crash-exit-code 3,7")).expect(1).each("class"),
+        project
+            .cgfuzz(&format!("{exits} --crash-exit-code 3,7"))
+            .expect(1)
+            .each("class"),
         ["unexpected-exit"]
     );
 }
@@ -132,15 +182,22 @@ fn a_main_gets_its_input_by_file_or_argument() {
 #[test]
 fn initialize_runs_once_and_a_rejected_input_stays_out_of_the_corpus() {
     let project = Project::new();
-    let initialize =
-        "static int ready;\nint LLVMFuzzerInitialize(int *argc, char ***argv) { ready++; return 0; }\n";
+    let initialize = "static int ready;\nint LLVMFuzzerInitialize(int *argc, char ***argv) { ready++; return 0; }\n";
     let body = "if (ready != 1) abort();\nif (size && data[0] & 1) { for (size_t i = 0; i < size; i++) sink++; return -1; }\nif (size > 3) sink = 1;";
     project.write("t.c", format!("{initialize}{}", harness(body)));
-    project.cgfuzz("run --target t.c --iterations 5000 --timeout 10 --rng-seed 1").expect(0);
-    let inputs: Vec<_> =
-        project.list("corpus/t.c").iter().map(|name| project.read(&format!("corpus/t.c/{name}"))).collect();
+    project
+        .cgfuzz("run --target t.c --iterations 5000 --timeout 10 --rng-seed 1")
+        .expect(0);
+    let inputs: Vec<_> = project
+        .list("corpus/t.c")
+        .iter()
+        .map(|name| project.read(&format!("corpus/t.c/{name}")))
+        .collect();
     assert!(
-        inputs.len() > 1 && inputs.iter().all(|input| input.first().is_none_or(|byte| byte & 1 == 0)),
+        inputs.len() > 1
+            && inputs
+                .iter()
+                .all(|input| input.first().is_none_or(|byte| byte & 1 == 0)),
         "{inputs:?}"
     );
 }
@@ -166,23 +223,39 @@ fn workers_share_one_budget_and_the_corpus_resumes() {
         .expect(0)
         .json();
     // Each worker also runs the seed and the others' finds.
-    assert!((30_003..30_500).contains(&first["executions"].as_u64().unwrap()), "{first}");
+    assert!(
+        (30_003..30_500).contains(&first["executions"].as_u64().unwrap()),
+        "{first}"
+    );
     assert_eq!(
-        (&first["workers"], &first["stop_reason"], &first["coverage"]["kind"]),
+        (
+            &first["workers"],
+            &first["stop_reason"],
+            &first["coverage"]["kind"]
+        ),
         (&3.into(), &"iterations".into(), &"edges".into())
     );
     assert_eq!(first["corpus_size"], project.list("corpus/t").len());
-    let resumed = project.cgfuzz("run --target t --iterations 0 --timeout 10 --json").expect(0).json();
+    let resumed = project
+        .cgfuzz("run --target t --iterations 0 --timeout 10 --json")
+        .expect(0)
+        .json();
     assert_eq!(resumed["coverage"], first["coverage"]);
 }
 
 #[test]
 fn each_stop_option_stops_the_run() {
     let project = Project::new();
-    project.build("t", &harness("if (size > 2 && data[2] == 'z') abort();"), "--sanitize none");
-    for (option, reason) in
-        [("--time 2", "time"), ("--plateau 2000", "plateau"), ("--stop-on-first", "first-finding")]
-    {
+    project.build(
+        "t",
+        &harness("if (size > 2 && data[2] == 'z') abort();"),
+        "--sanitize none",
+    );
+    for (option, reason) in [
+        ("--time 2", "time"),
+        ("--plateau 2000", "plateau"),
+        ("--stop-on-first", "first-finding"),
+    ] {
         let ran = project.cgfuzz(&format!(
             "run --target t {option} --timeout 10 --fail-on never --json --corpus {reason}"
         ));
@@ -193,12 +266,19 @@ fn each_stop_option_stops_the_run() {
 #[test]
 fn a_long_seed_runs_whole_once_and_no_mutant_passes_the_limit() {
     let project = Project::new();
-    project.build("t", &harness("if (size == 20) abort();\nif (size > 8) *nowhere = 1;"), "--sanitize none");
+    project.build(
+        "t",
+        &harness("if (size == 20) abort();\nif (size > 8) *nowhere = 1;"),
+        "--sanitize none",
+    );
     let line = format!(
         "run --target t --seed {} --max-input-size 8 --iterations 20000 --timeout 10 --json",
         "x".repeat(20)
     );
-    let ran = project.cgfuzz(&format!("{line} --triage-time 60")).expect(1).says("will run whole once");
+    let ran = project
+        .cgfuzz(&format!("{line} --triage-time 60"))
+        .expect(1)
+        .says("will run whole once");
     // The minimizer meets the second bug below 20 bytes, but the search never does.
     assert_eq!(ran.json()["crashes"], 1);
     assert!(ran.each("class").contains(&"abort".to_owned()));
@@ -208,7 +288,13 @@ fn a_long_seed_runs_whole_once_and_no_mutant_passes_the_limit() {
 fn a_source_is_rebuilt_only_when_it_or_a_header_or_a_flag_changes() {
     let project = Project::new();
     project.write("limit.h", "#define LIMIT 1\n");
-    project.write("t.c", format!("#include \"limit.h\"\n{}", harness("if (size > LIMIT) sink = 1;")));
+    project.write(
+        "t.c",
+        format!(
+            "#include \"limit.h\"\n{}",
+            harness("if (size > LIMIT) sink = 1;")
+        ),
+    );
     let builds = |options: &str| {
         project
             .cgfuzz(&format!("run --target t.c --iterations 9 {options}"))
@@ -218,7 +304,10 @@ fn a_source_is_rebuilt_only_when_it_or_a_header_or_a_flag_changes() {
     };
     assert_eq!((builds(""), builds("")), (true, false));
     project.write("limit.h", "#define LIMIT 2\n");
-    assert_eq!((builds(""), builds("--cflags=-DX"), builds("")), (true, true, false));
+    assert_eq!(
+        (builds(""), builds("--cflags=-DX"), builds("")),
+        (true, true, false)
+    );
 }
 
 #[test]
@@ -227,7 +316,10 @@ fn bad_input_gets_one_message_and_status_2() {
     project.build("good", &harness(""), "--sanitize none");
     project.build(
         "dies",
-        &format!("{}int LLVMFuzzerInitialize() {{ fputs(\"no config\\n\", stderr); exit(1); }}", harness("")),
+        &format!(
+            "{}int LLVMFuzzerInitialize() {{ fputs(\"no config\\n\", stderr); exit(1); }}",
+            harness("")
+        ),
         "",
     );
     project.write("broken.c", "int main(void) { return undeclared; }");
@@ -245,7 +337,10 @@ fn bad_input_gets_one_message_and_status_2() {
         ("--target broken.c", "undeclared"),
         ("--target neither.c", "neither `main` nor"),
         ("--target dies", "no config"),
-        ("--target good --crashes notes.txt/crashes", "crash directory"),
+        (
+            "--target good --crashes notes.txt/crashes",
+            "crash directory",
+        ),
         ("--target good --corpus notes.txt", "corpus folder"),
         ("--target good --seeds absent", "absent"),
         ("--target good --timeout soon", "500ms"),
@@ -254,8 +349,19 @@ fn bad_input_gets_one_message_and_status_2() {
         ("--target good --name ../up", "letters"),
     ];
     for (options, words) in cases {
-        let ran = project.cgfuzz(&format!("run --iterations 10 --json {options}")).expect(2).says(words);
-        assert_eq!(ran.stderr.lines().filter(|line| line.starts_with("error:")).count(), 1, "{}", ran.stderr);
+        let ran = project
+            .cgfuzz(&format!("run --iterations 10 --json {options}"))
+            .expect(2)
+            .says(words);
+        assert_eq!(
+            ran.stderr
+                .lines()
+                .filter(|line| line.starts_with("error:"))
+                .count(),
+            1,
+            "{}",
+            ran.stderr
+        );
         assert!(ran.json()["error"].is_string());
     }
 }
@@ -276,14 +382,31 @@ fn likely_mistakes_get_a_warning() {
 fn a_real_library_gives_distinct_bugs_that_replay() {
     let project = Project::with_compiler("clang-19");
     let library = repository().join("native_targets/libraries/stb_truetype");
-    let mut command = project.command("run --iterations 3000 --triage-time 20 --rng-seed 1 --json --target");
-    let ran = Ran::of(command.arg(library.join("harness.c")).arg("--seeds").arg(library.join("seeds")));
+    let mut command =
+        project.command("run --iterations 3000 --triage-time 20 --rng-seed 1 --json --target");
+    let ran = Ran::of(
+        command
+            .arg(library.join("harness.c"))
+            .arg("--seeds")
+            .arg(library.join("seeds")),
+    );
     let mut stacks = HashSet::new();
-    for finding in ran.expect(1).findings().iter().filter(|finding| finding["reproducibility"] == "always") {
+    for finding in ran
+        .expect(1)
+        .findings()
+        .iter()
+        .filter(|finding| finding["reproducibility"] == "always")
+    {
         let id = finding["id"].as_str().unwrap();
-        let replayed = project.cgfuzz(&format!("replay {id} --json")).expect(1).findings();
+        let replayed = project
+            .cgfuzz(&format!("replay {id} --json"))
+            .expect(1)
+            .findings();
         let own = replayed.iter().find(|bug| bug["id"] == id).unwrap();
-        assert!(stacks.insert((own["class"].to_string(), own["stack"].to_string())), "{own}");
+        assert!(
+            stacks.insert((own["class"].to_string(), own["stack"].to_string())),
+            "{own}"
+        );
     }
     assert!(stacks.len() > 3);
 }
@@ -294,7 +417,9 @@ fn known_undefined_behaviour_is_not_reported_by_every_child() {
     let source = "#include <stdio.h>\nstatic volatile int big = 0x7fffffff;\n\
                   int main(void) { int sum = big + 1;\n  return getchar() == sum; }";
     project.build("t", source, "--sanitize undefined");
-    let ran = project.cgfuzz("run --target t --input stdin --iterations 400 --timeout 10 --json").expect(1);
+    let ran = project
+        .cgfuzz("run --target t --input stdin --iterations 400 --timeout 10 --json")
+        .expect(1);
     assert_eq!(ran.only_finding()["class"], "signed-integer-overflow");
     let reports = ran.json()["crashes"].as_u64().unwrap();
     assert!((9..200).contains(&reports), "{reports} reports");
@@ -311,9 +436,14 @@ fn gcc_tells_apart_two_ways_into_one_block() {
     for (name, input) in [("other", "a"), ("space", " "), ("tab", "\t")] {
         project.write(&format!("corpus/t/{name}"), input);
     }
-    let kept =
-        project.cgfuzz("cmin --target t --output small --edges-only --timeout 20 --json").expect(0).json();
-    assert_eq!(kept["kept"], 3, "two of them enter every block, but each has an edge of its own");
+    let kept = project
+        .cgfuzz("cmin --target t --output small --edges-only --timeout 20 --json")
+        .expect(0)
+        .json();
+    assert_eq!(
+        kept["kept"], 3,
+        "two of them enter every block, but each has an edge of its own"
+    );
 }
 
 #[test]
@@ -330,11 +460,21 @@ fn a_target_shares_its_workers_processor_unless_it_starts_threads() {
     let thread = "pthread_t other; pthread_create(&other, 0, idle, 0); pthread_join(other, 0);";
     project.build("threaded", &source(thread), "--sanitize none");
     let run = |line: &str| {
-        project.command(&format!("run --json --fail-on never --stop-on-first --allow-inert {line}"))
+        project.command(&format!(
+            "run --json --fail-on never --stop-on-first --allow-inert {line}"
+        ))
     };
     let was_bound = |command: &mut Command| Ran::of(command).expect(0).json()["crashes"] != 0;
     let has_one_processor = rustix::thread::sched_getaffinity(None).unwrap().count() == 1;
-    assert!(was_bound(&mut run("--target alone --time 100 --triage-time 0")));
-    assert_eq!(was_bound(&mut run("--target threaded --time 0.5")), has_one_processor);
-    assert_eq!(was_bound(run("--target alone --time 0.5").env("CGFUZZ_NO_AFFINITY", "1")), has_one_processor);
+    assert!(was_bound(&mut run(
+        "--target alone --time 100 --triage-time 0"
+    )));
+    assert_eq!(
+        was_bound(&mut run("--target threaded --time 0.5")),
+        has_one_processor
+    );
+    assert_eq!(
+        was_bound(run("--target alone --time 0.5").env("CGFUZZ_NO_AFFINITY", "1")),
+        has_one_processor
+    );
 }

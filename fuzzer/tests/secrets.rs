@@ -17,7 +17,10 @@ const OTHER: &str = "anotherMadeUpValueWithOnlyLetters";
 const PATIENT: &str = "--timeout 60 --triage-time 10m --json";
 
 fn has_piece(bytes: &[u8]) -> bool {
-    SECRET.as_bytes().windows(8).any(|piece| memchr::memmem::find(bytes, piece).is_some())
+    SECRET
+        .as_bytes()
+        .windows(8)
+        .any(|piece| memchr::memmem::find(bytes, piece).is_some())
 }
 
 #[track_caller]
@@ -28,7 +31,12 @@ fn assert_files_are_clean(path: &Path) {
         }
     } else {
         let bytes = fs::read(path).unwrap();
-        assert!(!has_piece(&bytes), "{}:\n{}", path.display(), String::from_utf8_lossy(&bytes));
+        assert!(
+            !has_piece(&bytes),
+            "{}:\n{}",
+            path.display(),
+            String::from_utf8_lossy(&bytes)
+        );
     }
 }
 
@@ -69,9 +77,15 @@ fn what_a_python_target_prints_is_masked() {
         "run --target h.py --seed s3 --iterations 20 --stats s {PATIENT} {}",
         sync(&project)
     ));
-    let ran = run_cleanly(run.env("DATABASE_URL", format!("postgres://app:{SECRET}@db/shop")), 1);
+    let ran = run_cleanly(
+        run.env("DATABASE_URL", format!("postgres://app:{SECRET}@db/shop")),
+        1,
+    );
     let message = ran.only_finding()["message"].to_string();
-    assert!(message.contains("postgres://app:${DATABASE_URL_PASSWORD}@db/shop"), "{message}");
+    assert!(
+        message.contains("postgres://app:${DATABASE_URL_PASSWORD}@db/shop"),
+        "{message}"
+    );
     assert_project_is_clean(&project);
 }
 
@@ -81,8 +95,16 @@ fn a_target_does_not_inherit_the_credentials_of_sync() {
     let body = r#"const char *key = getenv("AWS_SECRET_ACCESS_KEY"); if (key && key[0] == 'm') abort(); if (size > 3) sink++;"#;
     project.build("t", &harness(body), "");
     project.write("input", "a");
-    run_cleanly(project.command("replay input --target t").env("AWS_SECRET_ACCESS_KEY", SECRET), 1);
-    let mut run = project.command(&format!("run --target t --iterations 2000 {PATIENT} {}", sync(&project)));
+    run_cleanly(
+        project
+            .command("replay input --target t")
+            .env("AWS_SECRET_ACCESS_KEY", SECRET),
+        1,
+    );
+    let mut run = project.command(&format!(
+        "run --target t --iterations 2000 {PATIENT} {}",
+        sync(&project)
+    ));
     run_cleanly(run.env("AWS_SECRET_ACCESS_KEY", SECRET), 0);
     let own = Ran::of(run.env("CGFUZZ_TARGET_AWS_SECRET_ACCESS_KEY", "mine"));
     assert_eq!(own.each("class"), ["abort"]);
@@ -90,12 +112,22 @@ fn a_target_does_not_inherit_the_credentials_of_sync() {
 
 /// The search gets past the comparison with a value that is no secret, and never stores one that is.
 fn check_comparison(project: &Project, target: &str) {
-    let line =
-        format!("run --target {target} --seed abcdefghijklmnopqrstuvwxyz --iterations 20000 {PATIENT}");
+    let line = format!(
+        "run --target {target} --seed abcdefghijklmnopqrstuvwxyz --iterations 20000 {PATIENT}"
+    );
     let elsewhere = "--crashes plain --corpus plain-corpus --stop-on-first";
-    Ran::of(project.command(&format!("{line} {elsewhere}")).env("GREETING", &OTHER[..20])).expect(1);
+    Ran::of(
+        project
+            .command(&format!("{line} {elsewhere}"))
+            .env("GREETING", &OTHER[..20]),
+    )
+    .expect(1);
     let mut run = project.command(&format!("{line} {}", sync(project)));
-    run_cleanly(run.env("GREETING", &SECRET[..20]).env("ADMIN_KEY", &SECRET[..20]), 0);
+    run_cleanly(
+        run.env("GREETING", &SECRET[..20])
+            .env("ADMIN_KEY", &SECRET[..20]),
+        0,
+    );
     assert_project_is_clean(project);
 }
 
@@ -127,10 +159,27 @@ fn a_failing_input_keeps_a_reference_to_its_secret() {
         sync(&project)
     ));
     let id = id_of(&run_cleanly(run.env("ADMIN_KEY", SECRET), 1));
-    assert_eq!(project.text(&format!("crashes/crash_{id}.bin")), "key=${cgfuzz-secret:ADMIN_KEY}");
-    run_cleanly(project.command(&format!("replay {id}")).env("ADMIN_KEY", OTHER), 1);
-    project.cgfuzz(&format!("replay {id}")).expect(2).says("set the environment variable ADMIN_KEY");
-    assert_eq!(project.cgfuzz("triage --json").says("ADMIN_KEY").each("status"), ["known"]);
+    assert_eq!(
+        project.text(&format!("crashes/crash_{id}.bin")),
+        "key=${cgfuzz-secret:ADMIN_KEY}"
+    );
+    run_cleanly(
+        project
+            .command(&format!("replay {id}"))
+            .env("ADMIN_KEY", OTHER),
+        1,
+    );
+    project
+        .cgfuzz(&format!("replay {id}"))
+        .expect(2)
+        .says("set the environment variable ADMIN_KEY");
+    assert_eq!(
+        project
+            .cgfuzz("triage --json")
+            .says("ADMIN_KEY")
+            .each("status"),
+        ["known"]
+    );
     assert_project_is_clean(&project);
 }
 
@@ -149,15 +198,27 @@ fn a_secret_in_the_arguments_is_asked_for_by_name() {
     let project = Project::new();
     project.build("t", LOGIN, "");
     let line = format!("run --target t --input stdin --seed X --seed a --iterations 20 {PATIENT}");
-    let ran =
-        run_cleanly(&mut project.command(&format!("{line} {} -- --password {SECRET}", sync(&project))), 1);
+    let ran = run_cleanly(
+        &mut project.command(&format!("{line} {} -- --password {SECRET}", sync(&project))),
+        1,
+    );
     let id = id_of(&ran);
-    assert!(ran.only_finding()["message"].as_str().unwrap().contains("${CGFUZZ_SECRET_PASSWORD}"));
+    assert!(
+        ran.only_finding()["message"]
+            .as_str()
+            .unwrap()
+            .contains("${CGFUZZ_SECRET_PASSWORD}")
+    );
     project
         .cgfuzz(&format!("replay {id}"))
         .expect(2)
         .says("set the environment variable CGFUZZ_SECRET_PASSWORD");
-    run_cleanly(project.command(&format!("replay {id}")).env("CGFUZZ_SECRET_PASSWORD", SECRET), 1);
+    run_cleanly(
+        project
+            .command(&format!("replay {id}"))
+            .env("CGFUZZ_SECRET_PASSWORD", SECRET),
+        1,
+    );
     assert_project_is_clean(&project);
 
     // A new password is no other way to run the target, so it can show a fix.
@@ -180,8 +241,12 @@ fn what_is_only_named_like_a_secret_changes_nothing() {
     };
     let plain = Ran::of(&mut run("plain")).only_finding();
     let folder = project.path("").display().to_string();
-    let variables =
-        [("PASSWORD", "decode"), ("API_KEY", "data"), ("USE_TOKEN", "true"), ("TLS_KEY", &folder)];
+    let variables = [
+        ("PASSWORD", "decode"),
+        ("API_KEY", "data"),
+        ("USE_TOKEN", "true"),
+        ("TLS_KEY", &folder),
+    ];
     let named = Ran::of(run("named").envs(variables)).only_finding();
     for field in ["id", "function", "file", "message"] {
         assert_eq!(plain[field], named[field]);
@@ -214,14 +279,18 @@ fn service() -> (Project, u16) {
     let key = json!({"name": "key", "in": "query", "required": true, "schema": {"type": "string"}});
     let paths = json!({"/admin": {"get": {"parameters": [key]}}, "/broken": {"get": {}}});
     project.write("app.py", APP);
-    project.write("spec.json", json!({"openapi": "3.0.0", "paths": paths}).to_string());
+    project.write(
+        "spec.json",
+        json!({"openapi": "3.0.0", "paths": paths}).to_string(),
+    );
     (project, free_port())
 }
 
 fn api(project: &Project, port: u16, options: &str, start: &str) -> Command {
     let url = format!("http://127.0.0.1:{port}");
-    let mut api =
-        project.command(&format!("api --spec spec.json --url {url} --rng-seed 1 {PATIENT} {options}"));
+    let mut api = project.command(&format!(
+        "api --spec spec.json --url {url} --rng-seed 1 {PATIENT} {options}"
+    ));
     api.args(["--start", &format!("{start} python3 app.py {port}")]);
     api
 }
@@ -230,7 +299,10 @@ fn api(project: &Project, port: u16, options: &str, start: &str) -> Command {
 fn a_service_neither_teaches_nor_prints_its_secret() {
     let (project, port) = service();
     let options = format!("--iterations 100 --html lines {}", sync(&project));
-    let ran = run_cleanly(api(&project, port, &options, "").env("ADMIN_KEY", SECRET), 1);
+    let ran = run_cleanly(
+        api(&project, port, &options, "").env("ADMIN_KEY", SECRET),
+        1,
+    );
     assert_eq!(ran.each("function"), ["GET /broken"]);
     assert_project_is_clean(&project);
     let mut other = api(&project, port, "--iterations 0 --crashes other", "");
@@ -240,17 +312,33 @@ fn a_service_neither_teaches_nor_prints_its_secret() {
 #[test]
 fn a_secret_in_the_start_command_is_asked_for_by_name() {
     let (project, port) = service();
-    let id =
-        id_of(&run_cleanly(&mut api(&project, port, "--iterations 50", &format!("ADMIN_KEY='{SECRET}'")), 1));
+    let id = id_of(&run_cleanly(
+        &mut api(
+            &project,
+            port,
+            "--iterations 50",
+            &format!("ADMIN_KEY='{SECRET}'"),
+        ),
+        1,
+    ));
     project
         .cgfuzz(&format!("replay {id}"))
         .expect(2)
         .says("set the environment variable CGFUZZ_SECRET_ADMIN_KEY");
-    run_cleanly(project.command(&format!("replay {id}")).env("CGFUZZ_SECRET_ADMIN_KEY", SECRET), 1);
-    for url in
-        [format!("http://me:{SECRET}@127.0.0.1:{port}"), format!("http://127.0.0.1:{port}/?token={SECRET}")]
-    {
-        run_cleanly(&mut project.command(&format!("triage --json --url {url}")), 2);
+    run_cleanly(
+        project
+            .command(&format!("replay {id}"))
+            .env("CGFUZZ_SECRET_ADMIN_KEY", SECRET),
+        1,
+    );
+    for url in [
+        format!("http://me:{SECRET}@127.0.0.1:{port}"),
+        format!("http://127.0.0.1:{port}/?token={SECRET}"),
+    ] {
+        run_cleanly(
+            &mut project.command(&format!("triage --json --url {url}")),
+            2,
+        );
     }
     assert_project_is_clean(&project);
 }
@@ -269,7 +357,13 @@ fn ci_prints_no_secret_of_its_configuration_or_its_builds() {
     project.write("cgfuzz.toml", config);
     run_cleanly(&mut project.command("ci --check"), 0);
     run_cleanly(&mut project.command("ci --check --json"), 0);
-    run_cleanly(project.command("ci --time 10m --json").env("NPM_TOKEN", SECRET), 2).says("${NPM_TOKEN}");
+    run_cleanly(
+        project
+            .command("ci --time 10m --json")
+            .env("NPM_TOKEN", SECRET),
+        2,
+    )
+    .says("${NPM_TOKEN}");
     fs::remove_file(project.path("cgfuzz.toml")).unwrap();
     assert_files_are_clean(&project.path(""));
 }
@@ -278,22 +372,38 @@ fn ci_prints_no_secret_of_its_configuration_or_its_builds() {
 fn the_secrets_of_an_old_record_do_not_travel_on() {
     let project = Project::new();
     project.build("t", LOGIN, "");
-    let line =
-        format!("run --target t --input stdin --seed X --seed a --iterations 0 {PATIENT} -- --word {OTHER}");
+    let line = format!(
+        "run --target t --input stdin --seed X --seed a --iterations 0 {PATIENT} -- --word {OTHER}"
+    );
     let id = id_of(&project.cgfuzz(&line).expect(1));
     let (argument, printed) = SECRET.split_at(20);
     let argument = argument.repeat(2);
     let path = format!("crashes/crash_{id}.json");
-    let old = project.text(&path).replace("--word", "--password").replace(OTHER, &argument);
+    let old = project
+        .text(&path)
+        .replace("--word", "--password")
+        .replace(OTHER, &argument);
     let mut old: Value = serde_json::from_str(&old).unwrap();
     old["report"] = format!("cannot connect with {{'AWS_SECRET_ACCESS_KEY': '{printed}'}}").into();
     project.write(&path, old.to_string());
 
     run_cleanly(&mut project.command("report --json"), 0);
-    run_cleanly(&mut project.command("report --html out/r.html --sarif out/r.sarif --markdown out/r.md"), 0);
+    run_cleanly(
+        &mut project.command("report --html out/r.html --sarif out/r.sarif --markdown out/r.md"),
+        0,
+    );
     assert_files_are_clean(&project.path("out"));
-    assert_eq!(id_of(&run_cleanly(&mut project.command(&format!("replay {id} --json")), 1)), id);
-    run_cleanly(&mut project.command(&format!("sync file://{}", project.path("remote").display())), 0);
+    assert_eq!(
+        id_of(&run_cleanly(
+            &mut project.command(&format!("replay {id} --json")),
+            1
+        )),
+        id
+    );
+    run_cleanly(
+        &mut project.command(&format!("sync file://{}", project.path("remote").display())),
+        0,
+    );
     assert!(!project.list("remote/findings").is_empty());
     assert_files_are_clean(&project.path("remote"));
 }

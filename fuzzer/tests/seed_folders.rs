@@ -33,7 +33,10 @@ fn project() -> Project {
 #[track_caller]
 fn assert_names_the_rest(stderr: &str) {
     for name in [".git", "up", "broken", "socket"] {
-        assert!(stderr.contains(&format!("inputs/{name} is not run")), "{name}:\n{stderr}");
+        assert!(
+            stderr.contains(&format!("inputs/{name} is not run")),
+            "{name}:\n{stderr}"
+        );
     }
 }
 
@@ -53,16 +56,25 @@ fn seeds_and_the_corpus_are_run_whole() {
 
 #[test]
 fn an_import_is_run_whole() {
-    let ran = project().cgfuzz("triage --target h.c --import inputs --timeout 30 --json").expect(1);
+    let ran = project()
+        .cgfuzz("triage --target h.c --import inputs --timeout 30 --json")
+        .expect(1);
     assert_eq!(ran.findings().len(), 3, "{}", ran.stdout);
 }
 
 #[test]
 fn cmin_and_cov_count_every_file() {
     let project = project();
-    let kept = project.cgfuzz("cmin --target h.c --corpus inputs -o small --timeout 30 --json").expect(0);
+    let kept = project
+        .cgfuzz("cmin --target h.c --corpus inputs -o small --timeout 30 --json")
+        .expect(0);
     assert_eq!(kept.json()["failed"], 3);
-    assert_names_the_rest(&project.cgfuzz("cov --target h.c --seeds inputs --timeout 30").expect(0).stderr);
+    assert_names_the_rest(
+        &project
+            .cgfuzz("cov --target h.c --seeds inputs --timeout 30")
+            .expect(0)
+            .stderr,
+    );
 }
 
 #[test]
@@ -71,7 +83,9 @@ fn a_crash_directory_among_the_seeds_keeps_its_links_to_itself() {
     project.write("theirs/.cgfuzz/format", "1\n");
     symlink("../real/x", project.path("theirs/input")).unwrap();
     project
-        .cgfuzz("run --target h.c --seeds theirs --seed fine --seed other --iterations 0 --timeout 30")
+        .cgfuzz(
+            "run --target h.c --seeds theirs --seed fine --seed other --iterations 0 --timeout 30",
+        )
         .expect(0)
         .says("theirs/input is not run: it is a link in a crash directory");
 }

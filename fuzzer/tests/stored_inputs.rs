@@ -12,11 +12,15 @@ const PRIVATE: &str = "my-private-text";
 /// A project with one finding, whose input ends with a line break, and that finding's files without their ending.
 fn with_finding() -> (Project, String) {
     let project = Project::new();
-    project.write("bug.c", harness(r#"if (size >= 4 && !memcmp(data, "BUG\n", 4)) abort();"#));
+    project.write(
+        "bug.c",
+        harness(r#"if (size >= 4 && !memcmp(data, "BUG\n", 4)) abort();"#),
+    );
     project.write("seed", "BUG\nand more");
     project.write("private", PRIVATE);
-    let found =
-        project.cgfuzz("run --target bug.c --seeds seed --iterations 0 --timeout 30 --json").expect(1);
+    let found = project
+        .cgfuzz("run --target bug.c --seeds seed --iterations 0 --timeout 30 --json")
+        .expect(1);
     let stem = format!("crashes/crash_{}", found.each("id")[0]);
     (project, stem)
 }
@@ -36,15 +40,27 @@ fn an_input_that_was_changed_is_damage() {
     let (project, stem) = with_finding();
     let bin = format!("{stem}.bin");
     for (change, problem) in [
-        (format!("printf 'BUG\\r\\n' > {bin}"), "it is not the input that was stored"),
-        (format!("printf 'BUG\\n' > same; ln -s ../same {bin}"), "it is a link"),
+        (
+            format!("printf 'BUG\\r\\n' > {bin}"),
+            "it is not the input that was stored",
+        ),
+        (
+            format!("printf 'BUG\\n' > same; ln -s ../same {bin}"),
+            "it is a link",
+        ),
         (format!("mkfifo {bin}"), "it is not a regular file"),
         (String::new(), "it is missing"),
     ] {
         shell(&project, &format!("rm -f {bin}; {change}"));
         let listed = project.cgfuzz("report --json").expect(0).json();
-        assert!(listed["damaged"][0].as_str().unwrap().contains(problem), "{listed}");
-        project.cgfuzz(&format!("replay {stem}.json")).expect(2).says(problem);
+        assert!(
+            listed["damaged"][0].as_str().unwrap().contains(problem),
+            "{listed}"
+        );
+        project
+            .cgfuzz(&format!("replay {stem}.json"))
+            .expect(2)
+            .says(problem);
         assert_eq!(project.cgfuzz("triage --json").each("status"), ["known"]);
     }
 }
@@ -52,7 +68,10 @@ fn an_input_that_was_changed_is_damage() {
 #[test]
 fn an_intact_copy_stands_in() {
     let (project, stem) = with_finding();
-    shell(&project, &format!("cp {stem}.bin {stem}.orig; echo changed > {stem}.bin"));
+    shell(
+        &project,
+        &format!("cp {stem}.bin {stem}.orig; echo changed > {stem}.bin"),
+    );
     project.cgfuzz(&format!("replay {stem}.json")).expect(1);
 }
 
@@ -61,8 +80,11 @@ fn only_what_is_intact_is_imported() {
     let (project, stem) = with_finding();
     link(&project, &format!("{stem}.orig"), "private");
     link(&project, "crashes/loose", "private");
-    let import =
-        |into: &str| project.cgfuzz(&format!("triage {into} --import crashes --target bug.c --json"));
+    let import = |into: &str| {
+        project.cgfuzz(&format!(
+            "triage {into} --import crashes --target bug.c --json"
+        ))
+    };
     let partly = import("partly").says("it is a link");
     assert_eq!(partly.each("class"), ["abort"]);
     assert_eq!(partly.json()["not_crashing"], serde_json::json!([]));
@@ -75,7 +97,10 @@ fn only_what_is_intact_is_imported() {
 fn nothing_is_read_or_written_through_a_link() {
     let (project, stem) = with_finding();
     fs::create_dir(project.path("elsewhere")).unwrap();
-    shell(&project, &format!("cp -a crashes intact; cp {stem}.json record"));
+    shell(
+        &project,
+        &format!("cp -a crashes intact; cp {stem}.json record"),
+    );
     for (name, goal) in [
         ("crashes/.cgfuzz", "elsewhere"),
         ("crashes/.cgfuzz/lock", "elsewhere/lock"),
@@ -89,7 +114,9 @@ fn nothing_is_read_or_written_through_a_link() {
     ] {
         shell(&project, "rm -r crashes; cp -a intact crashes");
         link(&project, name, goal);
-        project.cgfuzz("report").says(&format!("{name} is damaged (it is a link"));
+        project
+            .cgfuzz("report")
+            .says(&format!("{name} is damaged (it is a link"));
         project.cgfuzz("run --target bug.c --seeds seed --iterations 0 --timeout 30");
         assert!(project.list("elsewhere").is_empty(), "{name}");
     }
@@ -106,19 +133,30 @@ fn a_committed_directory_survives_autocrlf() {
     );
     assert!(project.text("clone/bug.c").contains("\r\n"));
     assert_eq!(project.read(&format!("clone/{stem}.bin")), b"BUG\n");
-    let rechecked = Ran::of(project.command("triage --json").current_dir(project.path("clone"))).expect(1);
+    let rechecked = Ran::of(
+        project
+            .command("triage --json")
+            .current_dir(project.path("clone")),
+    )
+    .expect(1);
     assert_eq!(rechecked.each("status"), ["known"]);
 }
 
 #[test]
 fn a_report_shows_no_file_that_a_record_only_names() {
     let (project, stem) = with_finding();
-    let record = project.text(&format!("{stem}.json")).replace("bug.c", "private");
+    let record = project
+        .text(&format!("{stem}.json"))
+        .replace("bug.c", "private");
     project.write(&format!("{stem}.json"), record);
     link(&project, &format!("{stem}.bin"), "private");
     for format in ["html", "markdown", "sarif", "junit"] {
         assert!(
-            !project.cgfuzz(&format!("report --{format} -")).expect(0).stdout.contains(PRIVATE),
+            !project
+                .cgfuzz(&format!("report --{format} -"))
+                .expect(0)
+                .stdout
+                .contains(PRIVATE),
             "{format}"
         );
     }

@@ -38,8 +38,14 @@ fn project() -> Project {
 fn examine(project: &Project, name: &str) -> Option<(Vec<String>, bool)> {
     let target = Target::open(&Spec::new(project.path(name)), &mut |_| {}).unwrap();
     let found = target.uninstrumented()?;
-    let names =
-        found.parts.iter().map(|part| Path::new(part).file_name().unwrap().to_str().unwrap().to_owned());
+    let names = found.parts.iter().map(|part| {
+        Path::new(part)
+            .file_name()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .to_owned()
+    });
     Some((names.collect(), found.hides_code_under_test))
 }
 
@@ -66,8 +72,7 @@ fn assert_left_over_code_is_named(real: &str) {
     assert_parts(&project, "tool", &["libwhole.a"], true);
     assert_parts(&project, "shared", &["libplain.so"], true);
 
-    let commands =
-        "rm libwhole.a; $CC -c parse.c; ar rc libhalf.a parse.o checksum.o; $CC glue.c libhalf.a -o half";
+    let commands = "rm libwhole.a; $CC -c parse.c; ar rc libhalf.a parse.o checksum.o; $CC glue.c libhalf.a -o half";
     shell(&project, real, commands).expect(0);
     assert_parts(&project, "half", &["libhalf.a(checksum.o)"], true);
 
@@ -80,13 +85,24 @@ fn assert_left_over_code_is_named(real: &str) {
     .expect(0);
     assert_parts(&project, "busy", &["libown.a"], true);
 
-    project.write("Makefile", "loose: glue.o parse.o checksum.o\n\t$(CC) $^ -o $@\n");
-    shell(&project, real, "rm libown.a; mv parse.kept parse.o; $CC glue.c parse.o checksum.o -o loose")
-        .expect(0);
+    project.write(
+        "Makefile",
+        "loose: glue.o parse.o checksum.o\n\t$(CC) $^ -o $@\n",
+    );
+    shell(
+        &project,
+        real,
+        "rm libown.a; mv parse.kept parse.o; $CC glue.c parse.o checksum.o -o loose",
+    )
+    .expect(0);
     assert_parts(&project, "loose", &["checksum.o"], true);
 
-    shell(&project, real, "CGFUZZ_SANITIZE=none $CC -c checksum.c; $CC glue.c parse.o checksum.o -o mixed")
-        .expect(0);
+    shell(
+        &project,
+        real,
+        "CGFUZZ_SANITIZE=none $CC -c checksum.c; $CC glue.c parse.o checksum.o -o mixed",
+    )
+    .expect(0);
     assert_parts(
         &project,
         "mixed",
@@ -98,7 +114,10 @@ fn assert_left_over_code_is_named(real: &str) {
 fn assert_honest_targets_pass(real: &str) {
     let project = project();
     project.write("sum.s", ".globl checksum\n.type checksum, @function\nchecksum: xor %eax, %eax\nret\n.section .note.GNU-stack,\"\",@progbits\n");
-    project.write("plain.c", harness("sink = atoi((const char *)data); atexit(abort);"));
+    project.write(
+        "plain.c",
+        harness("sink = atoi((const char *)data); atexit(abort);"),
+    );
     project.write("streams.cc", "#include <sstream>\nextern \"C\" int LLVMFuzzerTestOneInput(const char *data, size_t size) {\nint number;\nstd::istringstream(std::string(data, size)) >> number;\nreturn 0;\n}");
     let commands = "gcc -c checksum.c; ar rc libvendor.a checksum.o; rm checksum.o
         $CC glue.c parse.c libvendor.a -o library
@@ -136,8 +155,14 @@ fn the_same_holds_with_clang() {
 #[ignore = "needs clang-19 and zlib"]
 fn a_libfuzzer_binary_is_judged_too() {
     let project = project();
-    let inflate = "int uncompress(char *, long *, const uint8_t *, long); char out[64]; long room = 64;";
-    project.write("zlib.c", harness(&format!("{inflate} if (size) uncompress(out, &room, data, size);")));
+    let inflate =
+        "int uncompress(char *, long *, const uint8_t *, long); char out[64]; long room = 64;";
+    project.write(
+        "zlib.c",
+        harness(&format!(
+            "{inflate} if (size) uncompress(out, &room, data, size);"
+        )),
+    );
     let own = "if (!uncompress(out, &room, data, size) && out[0] == 'A' && out[1] == 'B' && out[2] == 'C' && out[3] == 'D') abort();";
     project.write("own.c", harness(&format!("{inflate} {own}")));
     let commands = "LINK='clang-19 -fsanitize=fuzzer,address,undefined'
@@ -156,8 +181,14 @@ fn a_libfuzzer_binary_is_judged_too() {
 #[test]
 fn a_python_module_that_cannot_be_instrumented_is_named() {
     let project = project();
-    project.write("hidden.py", "def parse(data):\n    return data[:1] == b'x'\n");
-    project.write("glue.py", "import hidden\ndef fuzz(data):\n    if data:\n        hidden.parse(data)\n");
+    project.write(
+        "hidden.py",
+        "def parse(data):\n    return data[:1] == b'x'\n",
+    );
+    project.write(
+        "glue.py",
+        "import hidden\ndef fuzz(data):\n    if data:\n        hidden.parse(data)\n",
+    );
     project.write(
         "own.py",
         "import hidden\ndef fuzz(data):\n    if hidden.parse(data):\n        raise KeyError\n",
@@ -174,16 +205,27 @@ fn a_python_module_that_cannot_be_instrumented_is_named() {
 #[test]
 fn python_modules_are_instrumented_however_they_are_loaded() {
     let project = Project::new();
-    project.write("deep.py", "def parse(data):\n    if data[:8] == b'ARCHIVE1':\n        raise KeyError\n");
-    shell(&project, "gcc", "python3 -m zipfile -c library.zip deep.py; mv deep.py by-path.py").expect(0);
+    project.write(
+        "deep.py",
+        "def parse(data):\n    if data[:8] == b'ARCHIVE1':\n        raise KeyError\n",
+    );
+    shell(
+        &project,
+        "gcc",
+        "python3 -m zipfile -c library.zip deep.py; mv deep.py by-path.py",
+    )
+    .expect(0);
     let start = "import importlib.util as u, os, sys\nhere = os.path.dirname(__file__)\n";
     let zipped = "sys.path.append(here + '/library.zip')\nimport deep\n";
     let by_path = "spec = u.spec_from_file_location('deep', here + '/by-path.py')\ndeep = u.module_from_spec(spec)\nspec.loader.exec_module(deep)\n";
     for (name, loading) in [("zipped", zipped), ("located", by_path)] {
-        project
-            .write(&format!("{name}.py"), format!("{start}{loading}def fuzz(data):\n    deep.parse(data)\n"));
-        let ran =
-            project.cgfuzz(&format!("run --target {name}.py --iterations 50000 --stop-on-first --json"));
+        project.write(
+            &format!("{name}.py"),
+            format!("{start}{loading}def fuzz(data):\n    deep.parse(data)\n"),
+        );
+        let ran = project.cgfuzz(&format!(
+            "run --target {name}.py --iterations 50000 --stop-on-first --json"
+        ));
         assert_eq!(ran.expect(1).each("class"), ["KeyError"], "{name}");
     }
 }

@@ -8,12 +8,21 @@ use serde_json::Value;
 /// The seeds misbehave, and the last one shows that the run went on after that.
 fn run(project: &Project, target: &str, options: &str) -> Ran {
     let listed = project.list("");
-    let timeout = if options.contains("--timeout") { "" } else { "--timeout 60" };
+    let timeout = if options.contains("--timeout") {
+        ""
+    } else {
+        "--timeout 60"
+    };
     let seeds = "--seed X --seed X1 --seed X22 --seed passes";
     let ran = project.cgfuzz(&format!(
         "run --target {target} {seeds} --iterations 0 {timeout} {options} --fail-on never --json"
     ));
-    assert!(ran.json()["executions"].as_u64() >= Some(4), "{}{}", ran.stdout, ran.stderr);
+    assert!(
+        ran.json()["executions"].as_u64() >= Some(4),
+        "{}{}",
+        ran.stdout,
+        ran.stderr
+    );
     let mut left = project.list("");
     left.retain(|name| !listed.contains(name));
     assert_eq!(left, ["corpus", "crashes"]);
@@ -25,8 +34,10 @@ fn run(project: &Project, target: &str, options: &str) -> Ran {
 fn example(name: &str, options: &str) -> (Project, Option<Value>) {
     let expected = std::fs::read(repository().join("native_targets/unruly/expected.json")).unwrap();
     let expected: Vec<Value> = serde_json::from_slice(&expected).unwrap();
-    let class =
-        expected.iter().find(|row| row["target"] == name).unwrap()["class"].as_str().unwrap().to_owned();
+    let class = expected.iter().find(|row| row["target"] == name).unwrap()["class"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let project = Project::new();
     project.copy_example(&format!("unruly/{name}.c"));
     let ran = run(&project, &format!("{name}.c"), options);
@@ -52,16 +63,25 @@ fn always(name: &str, options: &str) -> Value {
 fn markup_in_an_assertion_stays_text() {
     let (project, finding) = example("assert_markup", "");
     let id = finding.unwrap()["id"].as_str().unwrap().to_owned();
-    for shown in
-        [project.text(&format!("crashes/crash_{id}.txt")), project.cgfuzz(&format!("replay {id}")).stdout]
-    {
-        assert!(shown.contains("<script>") && !shown.contains('\x1b'), "{shown}");
+    for shown in [
+        project.text(&format!("crashes/crash_{id}.txt")),
+        project.cgfuzz(&format!("replay {id}")).stdout,
+    ] {
+        assert!(
+            shown.contains("<script>") && !shown.contains('\x1b'),
+            "{shown}"
+        );
     }
 }
 
 #[test]
 fn an_exit_is_a_finding() {
-    assert!(always("exit_three", "")["message"].as_str().unwrap().contains('3'));
+    assert!(
+        always("exit_three", "")["message"]
+            .as_str()
+            .unwrap()
+            .contains('3')
+    );
 }
 
 #[test]
@@ -148,17 +168,29 @@ fn a_crash_that_never_comes_back_is_kept() {
 /// What a harness does on an input that starts with X, and the class that it must get.
 const MISCHIEF: &[(&str, &str)] = &[
     ("for (int fd = 0; fd < 1024; fd++) close(fd);", ""),
-    ("fclose(stderr); fclose(stdout); *nowhere = 1;", "null-dereference"),
-    ("fputs(\"==1==ERROR: AddressSanitizer: heap-use-after-free\\n    #0 0x1 in f a.c:1\\n\", stderr);", ""),
+    (
+        "fclose(stderr); fclose(stdout); *nowhere = 1;",
+        "null-dereference",
+    ),
+    (
+        "fputs(\"==1==ERROR: AddressSanitizer: heap-use-after-free\\n    #0 0x1 in f a.c:1\\n\", stderr);",
+        "",
+    ),
     ("fork();", ""),
     ("sink = getchar();", ""),
-    ("signal(SIGCHLD, SIG_IGN); if (chdir(\"/\")) abort(); setsid();", ""),
+    (
+        "signal(SIGCHLD, SIG_IGN); if (chdir(\"/\")) abort(); setsid();",
+        "",
+    ),
     ("_exit(0);", "unexpected-exit"),
     ("execl(\"/bin/true\", \"true\", NULL);", "unexpected-exit"),
     ("kill(0, SIGKILL);", "unknown"),
     ("kill(getppid(), SIGKILL); pause();", "unknown"),
     ("raise(SIGSTOP);", "timeout"),
-    ("sigset_t all; sigfillset(&all); sigprocmask(SIG_BLOCK, &all, NULL); for (;;) sink++;", "timeout"),
+    (
+        "sigset_t all; sigfillset(&all); sigprocmask(SIG_BLOCK, &all, NULL); for (;;) sink++;",
+        "timeout",
+    ),
     ("for (;;) fputs(\"endless output\\n\", stderr);", "timeout"),
     ("signal(SIGSEGV, SIG_DFL); *nowhere = 1;", "segv"),
     (
@@ -172,20 +204,35 @@ const MISCHIEF: &[(&str, &str)] = &[
 fn other_mischief() {
     for (body, class) in MISCHIEF {
         let project = Project::new();
-        project.build("t", &harness(&format!("if (size && data[0] == 'X') {{ {body} }}")), "--sanitize none");
-        let options = if *class == "timeout" { "--timeout 0.3 --reproduction-attempts 1" } else { "" };
+        project.build(
+            "t",
+            &harness(&format!("if (size && data[0] == 'X') {{ {body} }}")),
+            "--sanitize none",
+        );
+        let options = if *class == "timeout" {
+            "--timeout 0.3 --reproduction-attempts 1"
+        } else {
+            ""
+        };
         let classes = run(&project, "t", options).each("class");
-        assert_eq!(classes, Vec::from_iter(Some(*class).filter(|class| !class.is_empty())), "{body}");
+        assert_eq!(
+            classes,
+            Vec::from_iter(Some(*class).filter(|class| !class.is_empty())),
+            "{body}"
+        );
     }
 }
 
 #[test]
 fn a_crash_in_another_thread_has_its_stack() {
     let project = Project::new();
-    let worker =
-        "#include <pthread.h>\nstatic void *work(void *place) { *(volatile int *)place = 1; return 0; }\n";
+    let worker = "#include <pthread.h>\nstatic void *work(void *place) { *(volatile int *)place = 1; return 0; }\n";
     let body = "if (size && data[0] == 'X') { pthread_t thread; pthread_create(&thread, 0, work, nowhere); pthread_join(thread, 0); }";
-    project.build("t", &format!("{worker}{}", harness(body)), "--sanitize none");
+    project.build(
+        "t",
+        &format!("{worker}{}", harness(body)),
+        "--sanitize none",
+    );
     assert_eq!(run(&project, "t", "").each("function"), ["work"]);
 }
 
@@ -196,7 +243,8 @@ fn relative_paths_in_the_arguments_keep_working() {
     let source = "#include <stdio.h>\n#include <stdlib.h>\nint main(int argc, char **argv) {\n\
         FILE *mode = fopen(argv[1] + 7, \"r\");\n  if (mode && getc(mode) == getchar()) abort();\n  return 0;\n}\n";
     project.build("t", source, "--sanitize none");
-    let ran =
-        project.cgfuzz("run --target t --seed X --iterations 0 --timeout 60 --json -- --mode=conf/mode.txt");
+    let ran = project.cgfuzz(
+        "run --target t --seed X --iterations 0 --timeout 60 --json -- --mode=conf/mode.txt",
+    );
     assert_eq!(ran.expect(1).each("class"), ["abort"]);
 }

@@ -49,17 +49,27 @@ pub struct Case {
 
 impl Case {
     pub fn alone(input: &[u8]) -> Self {
-        Self { history: History::default(), input: input.to_vec() }
+        Self {
+            history: History::default(),
+            input: input.to_vec(),
+        }
     }
 
     /// The last of `inputs` is the one that fails.
     pub fn of_sequence(inputs: &[&[u8]]) -> Self {
-        let (input, earlier) =
-            inputs.split_last().map_or((&[][..], inputs), |(last, earlier)| (*last, earlier));
-        Self { history: earlier.iter().copied().collect(), input: input.to_vec() }
+        let (input, earlier) = inputs
+            .split_last()
+            .map_or((&[][..], inputs), |(last, earlier)| (*last, earlier));
+        Self {
+            history: earlier.iter().copied().collect(),
+            input: input.to_vec(),
+        }
     }
 
     pub fn sequence(&self) -> Vec<&[u8]> {
-        self.history.inputs().chain([self.input.as_slice()]).collect()
+        self.history
+            .inputs()
+            .chain([self.input.as_slice()])
+            .collect()
     }
 }

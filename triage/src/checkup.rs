@@ -25,10 +25,19 @@ const PROBE_SIZES: [usize; 5] = [16, 4, 1, 64, 300];
 /// Up to `SAMPLES` inputs of a corpus folder, spread from the longest to the shortest.
 pub fn sample_corpus(folder: &Path) -> Vec<Vec<u8>> {
     let sized = |path: PathBuf| Some((path.metadata().ok()?.len(), path));
-    let mut paths: Vec<_> = files::walk(folder).unwrap_or_default().into_iter().filter_map(sized).collect();
+    let mut paths: Vec<_> = files::walk(folder)
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(sized)
+        .collect();
     paths.sort();
     let step = paths.len().div_ceil(SAMPLES).max(1);
-    paths.iter().rev().step_by(step).filter_map(|(_, path)| files::read_input(path).ok()).collect()
+    paths
+        .iter()
+        .rev()
+        .step_by(step)
+        .filter_map(|(_, path)| files::read_input(path).ok())
+        .collect()
 }
 
 /// The first input of some of a build's findings, without those that take a whole `--timeout`.
@@ -37,14 +46,19 @@ pub fn sample_findings(store: &Store, build: &str) -> Result<Vec<Vec<u8>>> {
     let inputs = records
         .iter()
         .filter(|record| record.class != "timeout")
-        .filter_map(|record| store.read_content(record, &record.targets.get(build)?.inputs[0].input).ok());
+        .filter_map(|record| {
+            store
+                .read_content(record, &record.targets.get(build)?.inputs[0].input)
+                .ok()
+        });
     Ok(inputs.take(SAMPLES).collect())
 }
 
 /// Pairs of one length and different content, so that a reaction to either can be told.
 fn probes() -> impl Iterator<Item = Vec<u8>> {
     let patterns: [&[u8]; 2] = [b"a1 {\"b\":[2,<c>]}\n", b"\x89\xff\x01\x7f0"];
-    let pair = move |size| patterns.map(|pattern| pattern.iter().copied().cycle().take(size).collect());
+    let pair =
+        move |size| patterns.map(|pattern| pattern.iter().copied().cycle().take(size).collect());
     PROBE_SIZES.into_iter().flat_map(pair).chain([Vec::new()])
 }
 
@@ -65,12 +79,23 @@ pub fn program(
     }
     let has_coverage = target.has_edges() || target.has_lines();
     // Python counts the code that runs at import too, so there a replay cannot be held to the total.
-    let total =
-        if target.plan.server == Server::Python && claim == Claim::Replayed { 0 } else { session.edges() };
-    let expectation = Expectation { coverage: has_coverage.then_some(total), claim };
+    let total = if target.plan.server == Server::Python && claim == Claim::Replayed {
+        0
+    } else {
+        session.edges()
+    };
+    let expectation = Expectation {
+        coverage: has_coverage.then_some(total),
+        claim,
+    };
     let (started, mut seen, mut hangs) = (Instant::now(), Vec::new(), 0);
     // The empty input goes last, since many programs pass it before they do anything.
-    for input in samples.iter().filter(|input| !input.is_empty()).cloned().chain(probes()) {
+    for input in samples
+        .iter()
+        .filter(|input| !input.is_empty())
+        .cloned()
+        .chain(probes())
+    {
         if hangs == MOST_HANGS {
             break;
         } else if started.elapsed() > TIME.max(timeout * 8) {
@@ -89,7 +114,9 @@ pub fn program(
 
 /// Set if the code under test has no edge counters. gcov's lines guide a search without them.
 pub fn uninstrumented(target: &Target) -> Option<Problem> {
-    let gap = target.uninstrumented().filter(|gap| gap.hides_code_under_test && !target.has_lines())?;
+    let gap = target
+        .uninstrumented()
+        .filter(|gap| gap.hides_code_under_test && !target.has_lines())?;
     Some(Problem::Uninstrumented { parts: gap.parts })
 }
 
@@ -103,8 +130,11 @@ pub fn without_search(
     samples.extend(sample_findings(store, &subject.name)?);
     let name = subject.check_of.as_ref().unwrap_or(&subject.name);
     // A run that was never healthy has left no note of its corpus, which may still be in a usual place.
-    let usual = [Path::new("."), &store.root().join("..")].map(|folder| folder.join("corpus").join(name));
-    let corpus = store.corpus_of(name).or_else(|| usual.into_iter().find(|folder| folder.is_dir()));
+    let usual =
+        [Path::new("."), &store.root().join("..")].map(|folder| folder.join("corpus").join(name));
+    let corpus = store
+        .corpus_of(name)
+        .or_else(|| usual.into_iter().find(|folder| folder.is_dir()));
     let stored = corpus.as_deref().map(sample_corpus).unwrap_or_default();
     let problems = match &subject.target {
         AnyTarget::Program(target) => {
@@ -115,14 +145,20 @@ pub fn without_search(
                 arguments: target.spec.args.clone(),
                 folder,
             });
-            let collapse =
-                corpus.map_or(Ok(None), |corpus| collapse(target, &subject.limits, store, &corpus))?;
-            vec![uninstrumented(target), program(target, &subject.limits, &samples, claim)?, collapse]
+            let collapse = corpus.map_or(Ok(None), |corpus| {
+                collapse(target, &subject.limits, store, &corpus)
+            })?;
+            vec![
+                uninstrumented(target),
+                program(target, &subject.limits, &samples, claim)?,
+                collapse,
+            ]
         }
         AnyTarget::Service(target) => {
             // No option says here which operations are excluded, so nothing is written.
             let only_reads = |input: &Vec<u8>| {
-                Sequence::parse(input).is_ok_and(|sequence| !sequence.requests.iter().any(Request::is_write))
+                Sequence::parse(input)
+                    .is_ok_and(|sequence| !sequence.requests.iter().any(Request::is_write))
             };
             samples.extend(stored.into_iter().filter(only_reads));
             vec![service(target, &subject.limits, &samples)?]
@@ -132,22 +168,41 @@ pub fn without_search(
 }
 
 /// Runs the corpus until it has reached enough of what it did in the last healthy run.
-fn collapse(target: &Target, limits: &Limits, store: &Store, corpus: &CorpusUse) -> Result<Option<Problem>> {
-    let Some(then) = store.baseline(corpus).filter(|_| target.has_edges()) else { return Ok(None) };
+fn collapse(
+    target: &Target,
+    limits: &Limits,
+    store: &Store,
+    corpus: &CorpusUse,
+) -> Result<Option<Problem>> {
+    let Some(then) = store.baseline(corpus).filter(|_| target.has_edges()) else {
+        return Ok(None);
+    };
     let mut session = Session::start(target, limits.clone(), Purpose::Search)?;
-    let request = session::Request { ignore_coverage: true, ..session::Request::traced() };
+    let request = session::Request {
+        ignore_coverage: true,
+        ..session::Request::traced()
+    };
     let (mut edges, mut paths) = (HashSet::new(), files::walk(&corpus.folder)?.into_iter());
     loop {
-        let now = Reach { covered: edges.len(), total: session.edges() - session.first_edge() };
+        let now = Reach {
+            covered: edges.len(),
+            total: session.edges() - session.first_edge(),
+        };
         if !now.has_collapsed_from(then) {
             return Ok(None);
         }
         let Some(path) = paths.next() else {
             return Ok(Some(Problem::collapsed(now, then, "edges", corpus)));
         };
-        if session.run_one(&files::read_input(&path)?, &request)?.is_traced {
+        if session
+            .run_one(&files::read_input(&path)?, &request)?
+            .is_traced
+        {
             edges.extend(
-                session.trace().map(|(edge, _)| edge).filter(|&edge| edge as usize >= session.first_edge()),
+                session
+                    .trace()
+                    .map(|(edge, _)| edge)
+                    .filter(|&edge| edge as usize >= session.first_edge()),
             );
         }
     }
@@ -157,23 +212,36 @@ fn collapse(target: &Target, limits: &Limits, store: &Store, corpus: &CorpusUse)
 /// a path which no service has would not get.
 fn service(service: &Service, limits: &Limits, samples: &[Vec<u8>]) -> Result<Option<Problem>> {
     let replies_to = |sequence: &Sequence| -> Result<Vec<Reply>> {
-        Ok(service.run(sequence, &SendOptions::new(limits.timeout), &Cancel::default())?.replies)
+        Ok(service
+            .run(
+                sequence,
+                &SendOptions::new(limits.timeout),
+                &Cancel::default(),
+            )?
+            .replies)
     };
     // An error page may quote the path.
     let outline = |reply: &Reply| {
         let body = String::from_utf8_lossy(&reply.body);
-        let words =
-            body.split_whitespace().filter(|word| !word.contains('/') && !word.contains(char::is_numeric));
+        let words = body
+            .split_whitespace()
+            .filter(|word| !word.contains('/') && !word.contains(char::is_numeric));
         (reply.status, words.collect::<String>())
     };
     let mut last = None;
-    for sequence in samples.iter().filter_map(|input| Sequence::parse(input).ok()) {
+    for sequence in samples
+        .iter()
+        .filter_map(|input| Sequence::parse(input).ok())
+    {
         for (request, reply) in sequence.requests.iter().zip(replies_to(&sequence)?) {
             if (200..300).contains(&reply.status) {
                 return Ok(None);
             }
-            let nowhere = Sequence::new(vec![Request::new(&request.method, "/cgfuzz-no-such-path")]);
-            if !reply.is_refusal() && replies_to(&nowhere)?.first().map(outline) != Some(outline(&reply)) {
+            let nowhere =
+                Sequence::new(vec![Request::new(&request.method, "/cgfuzz-no-such-path")]);
+            if !reply.is_refusal()
+                && replies_to(&nowhere)?.first().map(outline) != Some(outline(&reply))
+            {
                 return Ok(None);
             }
             last = Some(reply.status);

@@ -31,7 +31,9 @@ impl Subject<AnyTarget> {
             AnyTarget::Program(target) => self.change_of_program(target, exposure, then.as_ref()?),
             AnyTarget::Service(service) => change_of_service(service.spec(), then.as_ref(), class),
         };
-        change.or_else(|| self.looser_limit(then.as_ref()?, class)).map(str::to_owned)
+        change
+            .or_else(|| self.looser_limit(then.as_ref()?, class))
+            .map(str::to_owned)
     }
 
     fn change_of_program(
@@ -43,12 +45,29 @@ impl Subject<AnyTarget> {
         let now = &target.spec;
         let has_sanitizers = !exposure.sanitizers.is_empty();
         let changes = [
-            (then.arguments != Conditions::hash(&now.args), "the target's arguments differ"),
-            (then.input != now.input, "the target gets its input in another way"),
-            (then.function != now.python.function, "another function takes the input"),
-            (now.python.expect.iter().any(|name| !then.expect.contains(name)), "--expect names more"),
             (
-                then.crash_exit_codes.iter().any(|code| !now.crash_exit_codes.contains(code)),
+                then.arguments != Conditions::hash(&now.args),
+                "the target's arguments differ",
+            ),
+            (
+                then.input != now.input,
+                "the target gets its input in another way",
+            ),
+            (
+                then.function != now.python.function,
+                "another function takes the input",
+            ),
+            (
+                now.python
+                    .expect
+                    .iter()
+                    .any(|name| !then.expect.contains(name)),
+                "--expect names more",
+            ),
+            (
+                then.crash_exit_codes
+                    .iter()
+                    .any(|code| !now.crash_exit_codes.contains(code)),
                 "--crash-exit-code differs",
             ),
             (
@@ -56,7 +75,9 @@ impl Subject<AnyTarget> {
                 "ASAN_OPTIONS or another sanitizer's variable has changed since it last failed",
             ),
         ];
-        changes.into_iter().find_map(|(applies, change)| applies.then_some(change))
+        changes
+            .into_iter()
+            .find_map(|(applies, change)| applies.then_some(change))
     }
 
     fn looser_limit(&self, then: &Conditions, class: &str) -> Option<&'static str> {
@@ -64,7 +85,9 @@ impl Subject<AnyTarget> {
             "timeout" if self.limits.timeout.as_secs_f64() > then.timeout_seconds => {
                 Some("--timeout is longer")
             }
-            "out-of-memory" if self.limits.memory > then.memory_limit => Some("--memory-limit is higher"),
+            "out-of-memory" if self.limits.memory > then.memory_limit => {
+                Some("--memory-limit is higher")
+            }
             _ => None,
         }
     }
@@ -76,17 +99,33 @@ impl Subject<AnyTarget> {
 
     /// A hash of the program, its libraries and the files among its arguments.
     pub(crate) fn program_hash(&self) -> Option<String> {
-        let AnyTarget::Program(target) = &self.target else { return None };
+        let AnyTarget::Program(target) = &self.target else {
+            return None;
+        };
         let program = target.artifact.runnable_path();
         // A file among the arguments may be a script or a configuration that the fix is in.
-        let arguments =
-            target.spec.args.iter().map(|word| PathBuf::from(word.rsplit('=').next().unwrap_or(word)));
-        let files = [program].into_iter().chain(target.artifact.libraries.iter().cloned()).chain(arguments);
-        Some(Conditions::hash(&files.filter_map(|path| file_hash(&path)).collect::<Vec<_>>()))
+        let arguments = target
+            .spec
+            .args
+            .iter()
+            .map(|word| PathBuf::from(word.rsplit('=').next().unwrap_or(word)));
+        let files = [program]
+            .into_iter()
+            .chain(target.artifact.libraries.iter().cloned())
+            .chain(arguments);
+        Some(Conditions::hash(
+            &files
+                .filter_map(|path| file_hash(&path))
+                .collect::<Vec<_>>(),
+        ))
     }
 }
 
-fn change_of_service(now: &ServiceSpec, then: Option<&Conditions>, class: &str) -> Option<&'static str> {
+fn change_of_service(
+    now: &ServiceSpec,
+    then: Option<&Conditions>,
+    class: &str,
+) -> Option<&'static str> {
     if class == service::SPEC_VIOLATION && now.check_against.is_none() {
         Some("--check-replies is not given")
     } else if now.credentials.len() < then?.credentials {
@@ -99,9 +138,15 @@ fn change_of_service(now: &ServiceSpec, then: Option<&Conditions>, class: &str) 
 
 fn file_hash(path: &Path) -> Option<String> {
     // Files under /proc have no length, and reading some of them blocks.
-    path.metadata().ok().filter(|found| found.is_file() && found.len() > 0)?;
+    path.metadata()
+        .ok()
+        .filter(|found| found.is_file() && found.len() > 0)?;
     Some(
-        blake3::Hasher::new().update_reader(File::open(path).ok()?).ok()?.finalize().to_hex()[..16]
+        blake3::Hasher::new()
+            .update_reader(File::open(path).ok()?)
+            .ok()?
+            .finalize()
+            .to_hex()[..16]
             .to_owned(),
     )
 }
@@ -109,48 +154,77 @@ fn file_hash(path: &Path) -> Option<String> {
 impl BuildStamp {
     /// `stack` adds the plug-ins and the system's libraries that the bug showed in.
     pub(crate) fn new(program: &str, stack: &[Frame]) -> Self {
-        let mut modules: Vec<_> = stack.iter().filter_map(|frame| frame.module.as_deref()).collect();
+        let mut modules: Vec<_> = stack
+            .iter()
+            .filter_map(|frame| frame.module.as_deref())
+            .collect();
         modules.retain(|module| module.contains(".so"));
         modules.sort_unstable();
         modules.dedup();
         let hashed = |module: &str| Some((module.to_owned(), file_hash(Path::new(module))?));
-        Self { program: program.to_owned(), libraries: modules.into_iter().filter_map(hashed).collect() }
+        Self {
+            program: program.to_owned(),
+            libraries: modules.into_iter().filter_map(hashed).collect(),
+        }
     }
 
     pub(crate) fn is_current(&self, program: &str) -> bool {
         self.program == program
-            && self.libraries.iter().all(|(path, hash)| file_hash(Path::new(path)).as_ref() == Some(hash))
+            && self
+                .libraries
+                .iter()
+                .all(|(path, hash)| file_hash(Path::new(path)).as_ref() == Some(hash))
     }
 }
 
 /// The names of this process's environment variables, without those that every program needs to start
 /// or that are compared in another way.
 pub(crate) fn optional_variables() -> Vec<String> {
-    const NAMES: [&str; 7] = ["PATH", "HOME", "PWD", "TMPDIR", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"];
+    const NAMES: [&str; 7] = [
+        "PATH",
+        "HOME",
+        "PWD",
+        "TMPDIR",
+        "PYTHONPATH",
+        "PYTHONHOME",
+        "VIRTUAL_ENV",
+    ];
     const PREFIXES: [&str; 4] = ["LD_", "CGFUZZ_", "PYENV_", "CONDA_"];
     let is_optional = |name: &String| {
         !NAMES.contains(&name.as_str())
             && !PREFIXES.iter().any(|prefix| name.starts_with(prefix))
             && !name.ends_with("SAN_OPTIONS")
     };
-    std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_optional).collect()
+    std::env::vars_os()
+        .filter_map(|(name, _)| name.into_string().ok())
+        .filter(is_optional)
+        .collect()
 }
 
 /// What a record keeps of a variable that is set. A path differs between machines, so of a path it is
 /// only kept that there is one, as the empty string. So it is for a secret, which a hash would help to guess.
 pub(crate) fn variable_hash(name: &str) -> Option<String> {
     let value = secrets::inherited(name)?;
-    let is_unkept = Path::new(&value).is_absolute() || secrets::known().is_in_operand(value.as_bytes());
-    Some(if is_unkept { String::new() } else { content_name(value.as_bytes())[..VALUE_DIGITS].to_owned() })
+    let is_unkept =
+        Path::new(&value).is_absolute() || secrets::known().is_in_operand(value.as_bytes());
+    Some(if is_unkept {
+        String::new()
+    } else {
+        content_name(value.as_bytes())[..VALUE_DIGITS].to_owned()
+    })
 }
 
 /// Which of the variables that a finding needs is not as it was.
 pub(crate) fn changed_variable(needed: &BTreeMap<String, String>) -> Option<String> {
-    needed.iter().find_map(|(name, then)| match variable_hash(name) {
-        None => Some(format!("it failed with the environment variable {name} set, and now that is not")),
-        Some(now) if !then.is_empty() && now != *then => {
-            Some(format!("it failed with another value of the environment variable {name}"))
-        }
-        Some(_) => None,
-    })
+    needed
+        .iter()
+        .find_map(|(name, then)| match variable_hash(name) {
+            None => Some(format!(
+                "it failed with the environment variable {name} set, and now that is not"
+            )),
+            Some(now) if !then.is_empty() && now != *then => Some(format!(
+                "it failed with another value of the environment variable {name}"
+            )),
+            Some(_) => None,
+        })
 }

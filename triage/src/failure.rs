@@ -11,16 +11,23 @@ pub(crate) const LOST_REPORT: &str = "a sanitizer reported an error, but its tex
 
 /// The signal that ended a run, if it is one that users, job runners and the kernel's OOM killer send.
 pub(crate) fn outside_signal(failure: &Failure) -> Option<i32> {
-    [Signal::KILL, Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT]
-        .map(Signal::as_raw)
-        .into_iter()
-        .find(|&signal| failure.fate == Fate::Signaled(signal))
+    [
+        Signal::KILL,
+        Signal::TERM,
+        Signal::INT,
+        Signal::HUP,
+        Signal::QUIT,
+    ]
+    .map(Signal::as_raw)
+    .into_iter()
+    .find(|&signal| failure.fate == Fate::Signaled(signal))
 }
 
 /// The reports of a failure. Its fate decides what kind there must be; the text only fills them in.
 pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
-    let (fatal, mut reports): (Vec<_>, Vec<_>) =
-        report::parse(&failure.output).into_iter().partition(|found| found.fatal);
+    let (fatal, mut reports): (Vec<_>, Vec<_>) = report::parse(&failure.output)
+        .into_iter()
+        .partition(|found| found.fatal);
     if !target.artifact.sanitizers.has(Sanitizer::Undefined) && failure.fate != Fate::Survived {
         reports.clear(); // only text that looks like a report
     }
@@ -28,17 +35,32 @@ pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
     let ending = match failure.fate {
         _ if failure.is_silenced => None,
         Fate::Survived => {
-            reports.extend(fatal.iter().filter(|found| found.class == "memory-leak").cloned());
+            reports.extend(
+                fatal
+                    .iter()
+                    .filter(|found| found.class == "memory-leak")
+                    .cloned(),
+            );
             None
         }
-        Fate::TimedOut => last_of("timeout")
-            .or_else(|| Some(Report::without_stack("timeout", "no answer within the limit"))),
+        Fate::TimedOut => last_of("timeout").or_else(|| {
+            Some(Report::without_stack(
+                "timeout",
+                "no answer within the limit",
+            ))
+        }),
         Fate::OutOfMemory => last_of("out-of-memory")
             .or_else(|| Some(last_of("timeout")?.into_out_of_memory(OVER_MEMORY)))
             .or_else(|| Some(Report::without_stack("out-of-memory", OVER_MEMORY))),
-        Fate::Signaled(signal) => fatal.last().cloned().or_else(|| Some(Report::from_signal(signal))),
+        Fate::Signaled(signal) => fatal
+            .last()
+            .cloned()
+            .or_else(|| Some(Report::from_signal(signal))),
         Fate::Exited(code) => fatal.last().cloned().or_else(|| {
-            Some(Report::without_stack("unexpected-exit", &format!("exited with status {code}")))
+            Some(Report::without_stack(
+                "unexpected-exit",
+                &format!("exited with status {code}"),
+            ))
         }),
         _ => fatal.last().cloned(),
     };

@@ -22,7 +22,11 @@ pub struct Imported {
 
 impl From<Scan> for Imported {
     fn from(scan: Scan) -> Self {
-        Self { passed_over: scan.warnings(), files: scan.files, ..Self::default() }
+        Self {
+            passed_over: scan.warnings(),
+            files: scan.files,
+            ..Self::default()
+        }
     }
 }
 
@@ -35,11 +39,18 @@ pub fn import(into: &Store, path: &Path) -> Result<Imported> {
     }
     let other = Store::open(path)?;
     let listing = other.list()?;
-    let mut imported = Imported { damaged: listing.damaged, ..other.scan_loose()?.into() };
-    imported.files.extend(other.waiting().iter().map(|(ticket, _)| ticket.input()));
+    let mut imported = Imported {
+        damaged: listing.damaged,
+        ..other.scan_loose()?.into()
+    };
+    imported
+        .files
+        .extend(other.waiting().iter().map(|(ticket, _)| ticket.input()));
     let mut merger = into.merger(None)?;
     for record in listing.records {
-        let Some(intact) = other.intact_part(&record, &mut imported.damaged) else { continue };
+        let Some(intact) = other.intact_part(&record, &mut imported.damaged) else {
+            continue;
+        };
         let outcome = merger.merge(intact, |name| other.read_content(&record, name))?;
         imported.findings.push(outcome.after.id);
     }
@@ -52,21 +63,34 @@ fn crash_files(path: &Path) -> Result<Scan> {
     if !path.is_dir() {
         return Ok(scan);
     }
-    let is_afl_instance = |folder: &Path| folder.join("queue").is_dir() && folder.join("crashes").is_dir();
-    let instances: Vec<_> = scan.files.iter().flat_map(|file| file.ancestors().skip(1).take(2)).collect();
-    let mut instances: Vec<_> =
-        instances.into_iter().filter(|folder| folder.starts_with(path)).map(Path::to_owned).collect();
+    let is_afl_instance =
+        |folder: &Path| folder.join("queue").is_dir() && folder.join("crashes").is_dir();
+    let instances: Vec<_> = scan
+        .files
+        .iter()
+        .flat_map(|file| file.ancestors().skip(1).take(2))
+        .collect();
+    let mut instances: Vec<_> = instances
+        .into_iter()
+        .filter(|folder| folder.starts_with(path))
+        .map(Path::to_owned)
+        .collect();
     instances.sort();
     instances.dedup();
     instances.retain(|folder| is_afl_instance(folder));
-    let is_input = |file: &Path| match instances.iter().find_map(|instance| file.strip_prefix(instance).ok())
+    let is_input = |file: &Path| match instances
+        .iter()
+        .find_map(|instance| file.strip_prefix(instance).ok())
     {
-        Some(inside) => ["crashes", "hangs"].iter().any(|kept| inside.to_string_lossy().starts_with(kept)),
+        Some(inside) => ["crashes", "hangs"]
+            .iter()
+            .any(|kept| inside.to_string_lossy().starts_with(kept)),
         None => true,
     };
     scan.retain(is_input);
-    scan.pass_over("its name is that of a fuzzer's notes; to run it, import the file itself", |file| {
-        store::is_readme(file) || file.ends_with("HONGGFUZZ.REPORT.TXT")
-    });
+    scan.pass_over(
+        "its name is that of a fuzzer's notes; to run it, import the file itself",
+        |file| store::is_readme(file) || file.ends_with("HONGGFUZZ.REPORT.TXT"),
+    );
     Ok(scan)
 }

@@ -76,8 +76,8 @@ impl<T: Copy + PartialEq, P: FnMut(&[T]) -> Verdict> Reducer<T, P> {
         while end >= size {
             let start = end - size;
             // Taking either of two equal neighbours leaves the same input.
-            let is_repeat =
-                refused == Some(end) && self.best.get(end..end + size) == Some(&self.best[start..end]);
+            let is_repeat = refused == Some(end)
+                && self.best.get(end..end + size) == Some(&self.best[start..end]);
             if is_repeat || !self.delete(start..end)? {
                 refused = Some(start);
                 end -= step;
@@ -114,7 +114,8 @@ impl<P: FnMut(&[u8]) -> Verdict> Reducer<u8, P> {
     fn delete_lines(&mut self) -> Step {
         let mut end = self.best.len();
         while end > 0 {
-            let start = memchr::memrchr(b'\n', &self.best[..end - 1]).map_or(0, |newline| newline + 1);
+            let start =
+                memchr::memrchr(b'\n', &self.best[..end - 1]).map_or(0, |newline| newline + 1);
             self.delete(start..end)?;
             end = start;
         }
@@ -147,7 +148,9 @@ impl<P: FnMut(&[u8]) -> Verdict> Reducer<u8, P> {
             }
             reducer.delete_chunks(|_| 1)?;
             if reducer.best.len() <= SMALL_INPUT {
-                (2..=LONGEST_GROUP).rev().try_for_each(|size| reducer.delete_each(size, 1))?;
+                (2..=LONGEST_GROUP)
+                    .rev()
+                    .try_for_each(|size| reducer.delete_each(size, 1))?;
             }
             reducer.fill(0..reducer.best.len())
         })
@@ -159,15 +162,25 @@ pub fn minimize_bytes(input: &[u8], mut predicate: impl FnMut(&[u8]) -> Verdict)
     let mut passed = HashSet::new();
     let cached = |candidate: &[u8]| {
         let hash = blake3::hash(candidate);
-        let verdict = if passed.contains(&hash) { Verdict::Passes } else { predicate(candidate) };
+        let verdict = if passed.contains(&hash) {
+            Verdict::Passes
+        } else {
+            predicate(candidate)
+        };
         if verdict == Verdict::Passes && passed.len() < CACHED_CANDIDATES {
             passed.insert(hash);
         }
         verdict
     };
-    let mut reducer = Reducer { best: input.to_vec(), predicate: cached };
+    let mut reducer = Reducer {
+        best: input.to_vec(),
+        predicate: cached,
+    };
     let is_minimal = reducer.reduce_bytes().is_ok();
-    Minimized { items: reducer.best, is_minimal }
+    Minimized {
+        items: reducer.best,
+        is_minimal,
+    }
 }
 
 /// Minimizes a list that fails, by leaving items out.
@@ -175,11 +188,21 @@ pub fn minimize_list<T: Copy + PartialEq>(
     items: &[T],
     predicate: impl FnMut(&[T]) -> Verdict,
 ) -> Minimized<T> {
-    let mut reducer = Reducer { best: items.to_vec(), predicate };
+    let mut reducer = Reducer {
+        best: items.to_vec(),
+        predicate,
+    };
     let is_minimal = reducer
-        .settle(|reducer| reducer.delete_chunks(|_| 1).and_then(|()| reducer.delete_each(1, 1)))
+        .settle(|reducer| {
+            reducer
+                .delete_chunks(|_| 1)
+                .and_then(|()| reducer.delete_each(1, 1))
+        })
         .is_ok();
-    Minimized { items: reducer.best, is_minimal }
+    Minimized {
+        items: reducer.best,
+        is_minimal,
+    }
 }
 
 #[cfg(test)]
@@ -190,7 +213,11 @@ mod tests {
     use super::*;
 
     fn verdict(fails: bool) -> Verdict {
-        if fails { Verdict::Fails } else { Verdict::Passes }
+        if fails {
+            Verdict::Fails
+        } else {
+            Verdict::Passes
+        }
     }
 
     fn has_subsequence(text: &[u8], wanted: &[u8]) -> bool {
@@ -200,8 +227,9 @@ mod tests {
 
     #[test]
     fn a_word_in_a_large_input_takes_few_runs() {
-        let mut input: Vec<u8> =
-            (0..1_u32 << 20).map(|at| b'a' + (at.wrapping_mul(2_654_435_761) >> 28) as u8).collect();
+        let mut input: Vec<u8> = (0..1_u32 << 20)
+            .map(|at| b'a' + (at.wrapping_mul(2_654_435_761) >> 28) as u8)
+            .collect();
         input[654_321..][..5].copy_from_slice(b"CRASH");
         let mut runs = 0;
         let result = minimize_bytes(&input, |candidate| {
@@ -214,7 +242,9 @@ mod tests {
 
     #[test]
     fn bytes_that_only_hold_a_place_become_filler() {
-        let result = minimize_bytes(b"xyzzy!plugh", |candidate| verdict(candidate.get(5) == Some(&b'!')));
+        let result = minimize_bytes(b"xyzzy!plugh", |candidate| {
+            verdict(candidate.get(5) == Some(&b'!'))
+        });
         assert_eq!(result.items, b"00000!");
     }
 

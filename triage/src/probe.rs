@@ -36,11 +36,19 @@ pub struct Trial {
 
 impl Trial {
     pub fn full(timeout: Duration) -> Self {
-        Self { timeout, checks_leaks: true, is_from_scratch: false, is_quick: false }
+        Self {
+            timeout,
+            checks_leaks: true,
+            is_from_scratch: false,
+            is_quick: false,
+        }
     }
 
     pub fn from_scratch(timeout: Duration) -> Self {
-        Self { is_from_scratch: true, ..Self::full(timeout) }
+        Self {
+            is_from_scratch: true,
+            ..Self::full(timeout)
+        }
     }
 }
 
@@ -62,7 +70,10 @@ pub struct Probe {
 impl Probe {
     pub fn new(subject: &Subject<impl Clone + Into<AnyTarget>>) -> Result<Self> {
         let subject = subject.to_any();
-        Ok(Self::sharing(&subject, Arc::new(Mutex::new(subject.analyzer()?))))
+        Ok(Self::sharing(
+            &subject,
+            Arc::new(Mutex::new(subject.analyzer()?)),
+        ))
     }
 
     /// Debug information is large, so the probes of one target share an analyzer.
@@ -96,7 +107,10 @@ impl Probe {
     pub(crate) fn diagnose(&self, reports: Vec<Report>) -> Vec<Diagnosis> {
         let mut found = lock(&self.analyzer).diagnose(reports);
         // The target's output is masked already, but its source may have a secret written in it.
-        for source in found.iter_mut().filter_map(|diagnosis| diagnosis.source.as_mut()) {
+        for source in found
+            .iter_mut()
+            .filter_map(|diagnosis| diagnosis.source.as_mut())
+        {
             *source = cgfuzz_base::secrets::mask(source);
         }
         found
@@ -104,7 +118,10 @@ impl Probe {
 
     /// Whether a leak would be seen.
     pub(crate) fn sees_leaks(&self) -> bool {
-        !self.session.as_ref().is_some_and(Session::leak_check_is_broken)
+        !self
+            .session
+            .as_ref()
+            .is_some_and(Session::leak_check_is_broken)
     }
 
     /// Runs `inputs` in order in one new process.
@@ -115,7 +132,12 @@ impl Probe {
         }
     }
 
-    fn run_service(&mut self, service: &Service, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
+    fn run_service(
+        &mut self,
+        service: &Service,
+        inputs: &[&[u8]],
+        trial: Trial,
+    ) -> Result<Diagnoses> {
         let sequence = shrink::joined(inputs).map_err(Error::NotASequence)?;
         let mut asked = SendOptions::new(trial.timeout);
         asked.is_fresh = !trial.is_quick;
@@ -129,7 +151,12 @@ impl Probe {
         Ok(found.into())
     }
 
-    fn run_program(&mut self, target: &Target, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
+    fn run_program(
+        &mut self,
+        target: &Target,
+        inputs: &[&[u8]],
+        trial: Trial,
+    ) -> Result<Diagnoses> {
         let mut session = match self.session.take() {
             Some(session) if !trial.is_from_scratch => session,
             _ => Session::start(target, self.subject.limits.clone(), Purpose::Triage)?,
@@ -145,7 +172,9 @@ impl Probe {
         for failure in &failures {
             reports.extend(reports_of(failure, target));
             match (failure.key, reports.last()) {
-                (Some(key), _) if failure.is_silenced => reports.extend(self.silenced.get(&key).cloned()),
+                (Some(key), _) if failure.is_silenced => {
+                    reports.extend(self.silenced.get(&key).cloned())
+                }
                 (Some(key), Some(fatal))
                     if trial.is_quick && fatal.fatal && self.silenced.len() < CACHED_RUNS =>
                 {
@@ -162,7 +191,11 @@ impl Probe {
             .find_map(outside_signal)
             .map(|signal| format!("its run was ended by signal {signal}"));
         self.mishap = signal.or_else(|| is_lost.then(|| LOST_REPORT.to_owned()));
-        Ok(if trial.is_quick { self.diagnose_quickly(reports) } else { self.diagnose(reports).into() })
+        Ok(if trial.is_quick {
+            self.diagnose_quickly(reports)
+        } else {
+            self.diagnose(reports).into()
+        })
     }
 
     fn diagnose_quickly(&mut self, reports: Vec<Report>) -> Diagnoses {
@@ -175,7 +208,10 @@ impl Probe {
         }
         let keys = reports.iter().map(Report::raw_key).collect();
         let analyzer = &self.analyzer;
-        self.diagnosed.entry(keys).or_insert_with(|| lock(analyzer).diagnose(reports).into()).clone()
+        self.diagnosed
+            .entry(keys)
+            .or_insert_with(|| lock(analyzer).diagnose(reports).into())
+            .clone()
     }
 }
 
@@ -187,12 +223,23 @@ fn run_sequence(session: &mut Session, inputs: &[&[u8]], trial: Trial) -> Result
     while !rest.is_empty() {
         session.begin_batch();
         rest = &rest[rest.iter().take_while(|input| session.push(input)).count()..];
-        let leaks = if trial.checks_leaks && rest.is_empty() { Leaks::AfterLastInput } else { Leaks::Never };
-        let request =
-            Request { ignore_coverage: true, timeout: Some(trial.timeout), leaks, ..Request::default() };
+        let leaks = if trial.checks_leaks && rest.is_empty() {
+            Leaks::AfterLastInput
+        } else {
+            Leaks::Never
+        };
+        let request = Request {
+            ignore_coverage: true,
+            timeout: Some(trial.timeout),
+            leaks,
+            ..Request::default()
+        };
         while let Some(stop) = session.run(&request)? {
             failures.extend(stop.failure);
-            if failures.last().is_some_and(|failure| failure.fate != Fate::Survived) {
+            if failures
+                .last()
+                .is_some_and(|failure| failure.fate != Fate::Survived)
+            {
                 return Ok(failures);
             }
         }

@@ -75,9 +75,17 @@ impl AnyTarget {
 /// A target's name by default: its path from the working directory, as one file name.
 pub fn default_name(path: &Path) -> String {
     let path = files::shortest(path);
-    let parts = path.components().filter(|part| matches!(part, Component::Normal(_)));
-    let name = parts.map(|part| part.as_os_str().to_string_lossy()).collect::<Vec<_>>().join("_");
-    let name: String = name.chars().map(|letter| if is_name_letter(letter) { letter } else { '_' }).collect();
+    let parts = path
+        .components()
+        .filter(|part| matches!(part, Component::Normal(_)));
+    let name = parts
+        .map(|part| part.as_os_str().to_string_lossy())
+        .collect::<Vec<_>>()
+        .join("_");
+    let name: String = name
+        .chars()
+        .map(|letter| if is_name_letter(letter) { letter } else { '_' })
+        .collect();
     if name.len() <= LONGEST_NAME {
         return name.trim_start_matches('.').to_owned();
     }
@@ -101,17 +109,40 @@ pub fn check_name(name: &str) -> Result<String, String> {
     {
         return Ok(name.to_owned());
     }
-    Err(format!("use up to {LONGEST_NAME} letters, digits and `._-+`, and no dot at the start"))
+    Err(format!(
+        "use up to {LONGEST_NAME} letters, digits and `._-+`, and no dot at the start"
+    ))
 }
 
 impl<T: Clone + Into<AnyTarget>> Subject<T> {
     pub fn new(name: String, target: T, limits: Limits) -> Self {
-        Self { name, target, limits, ignored_frames: Vec::new(), check_of: None, allows_inert: false }
+        Self {
+            name,
+            target,
+            limits,
+            ignored_frames: Vec::new(),
+            check_of: None,
+            allows_inert: false,
+        }
     }
 
     pub fn to_any(&self) -> Subject<AnyTarget> {
-        let Self { name, target, limits, ignored_frames, check_of, allows_inert } = self.clone();
-        Subject { name, target: target.into(), limits, ignored_frames, check_of, allows_inert }
+        let Self {
+            name,
+            target,
+            limits,
+            ignored_frames,
+            check_of,
+            allows_inert,
+        } = self.clone();
+        Subject {
+            name,
+            target: target.into(),
+            limits,
+            ignored_frames,
+            check_of,
+            allows_inert,
+        }
     }
 }
 

@@ -24,7 +24,9 @@ struct Answer {
 }
 
 fn answers(set: &str) -> Vec<Answer> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/reports").join(set);
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/data/reports")
+        .join(set);
     let mut answers: Vec<Answer> =
         serde_json::from_slice(&fs::read(folder.join("truth.json")).unwrap()).unwrap();
     for answer in &mut answers {
@@ -47,7 +49,11 @@ fn classify_saved<'a>(
     answers: impl IntoIterator<Item = &'a Answer>,
     save: impl Fn(&str) -> Vec<u8>,
 ) -> Vec<Row> {
-    classify(answers.into_iter().map(|answer| (answer.report.as_str(), save(&answer.text))))
+    classify(
+        answers
+            .into_iter()
+            .map(|answer| (answer.report.as_str(), save(&answer.text))),
+    )
 }
 
 fn as_is(text: &str) -> Vec<u8> {
@@ -73,27 +79,51 @@ fn assert_grouped_as_planted(set: &str) {
     let mut pairs = BTreeSet::new();
     for (row, answer) in rows.iter().zip(&answers) {
         assert_eq!(row.class, answer.class, "{}", row.source);
-        assert!(answer.function.is_none() || row.function == answer.function, "{row:?}");
+        assert!(
+            answer.function.is_none() || row.function == answer.function,
+            "{row:?}"
+        );
         pairs.insert((&answer.bug, &row.id));
     }
     let (bugs, ids): (BTreeSet<&String>, BTreeSet<&String>) = pairs.iter().copied().unzip();
-    assert_eq!((ids.len(), pairs.len()), (bugs.len(), bugs.len()), "{pairs:#?}");
+    assert_eq!(
+        (ids.len(), pairs.len()),
+        (bugs.len(), bugs.len()),
+        "{pairs:#?}"
+    );
 }
 
 #[test]
 fn the_order_of_the_logs_does_not_matter() {
     let answers = answers("planted");
-    let ids = |rows: Vec<Row>| rows.into_iter().map(|row| (row.source, row.id)).collect::<BTreeMap<_, _>>();
-    assert_eq!(ids(classify_saved(&answers, as_is)), ids(classify_saved(answers.iter().rev(), as_is)));
+    let ids = |rows: Vec<Row>| {
+        rows.into_iter()
+            .map(|row| (row.source, row.id))
+            .collect::<BTreeMap<_, _>>()
+    };
+    assert_eq!(
+        ids(classify_saved(&answers, as_is)),
+        ids(classify_saved(answers.iter().rev(), as_is))
+    );
 }
 
 #[track_caller]
-fn assert_reads_the_same(form: &str, answers: &[Answer], expected: &[Row], save: impl Fn(&str) -> Vec<u8>) {
+fn assert_reads_the_same(
+    form: &str,
+    answers: &[Answer],
+    expected: &[Row],
+    save: impl Fn(&str) -> Vec<u8>,
+) {
     let rows = classify_saved(answers, save);
     for (row, expected) in rows.iter().zip(expected) {
         assert_eq!(
             (&row.source, &row.id, &row.class, &row.function),
-            (&expected.source, &expected.id, &expected.class, &expected.function),
+            (
+                &expected.source,
+                &expected.id,
+                &expected.class,
+                &expected.function
+            ),
             "{form}"
         );
     }
@@ -123,20 +153,33 @@ fn the_way_a_log_was_saved_does_not_matter() {
             let lines = ["starting"].into_iter().chain(text.lines()).enumerate();
             lines
                 .flat_map(|(n, line)| {
-                    [&prefix.replace('N', &(n % 10).to_string()), line, "\n"].concat().into_bytes()
+                    [&prefix.replace('N', &(n % 10).to_string()), line, "\n"]
+                        .concat()
+                        .into_bytes()
                 })
                 .collect()
         });
     }
-    let check = |form, save: &dyn Fn(&str) -> Vec<u8>| assert_reads_the_same(form, &answers, &expected, save);
+    let check = |form, save: &dyn Fn(&str) -> Vec<u8>| {
+        assert_reads_the_same(form, &answers, &expected, save)
+    };
     check("PowerShell", &|text| {
-        format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect()
+        format!("\u{feff}{}", text.replace('\n', "\r\n"))
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect()
     });
-    check("UTF-16 without a mark", &|text| text.encode_utf16().flat_map(u16::to_be_bytes).collect());
+    check("UTF-16 without a mark", &|text| {
+        text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+    });
     check("no indentation", &|text| {
-        text.lines().flat_map(|line| [line.trim_start(), "\n"].concat().into_bytes()).collect()
+        text.lines()
+            .flat_map(|line| [line.trim_start(), "\n"].concat().into_bytes())
+            .collect()
     });
-    check("double spacing", &|text| text.replace('\n', "\r\r\n").into());
+    check("double spacing", &|text| {
+        text.replace('\n', "\r\r\n").into()
+    });
     check("Docker", &|text| {
         text.lines()
             .flat_map(|line| format!("{}\n", serde_json::json!({ "log": line })).into_bytes())
@@ -150,10 +193,15 @@ fn one_file_may_hold_all_the_reports() {
     // An assertion without a stack would take the next report's abort for its own.
     answers.retain(|answer| answer.case != "merge:no-stack");
     let joined: Vec<&str> = answers.iter().map(|answer| answer.text.as_str()).collect();
-    let ids =
-        |rows: Vec<Row>| rows.into_iter().map(|row| (row.class, row.function, row.id)).collect::<Vec<_>>();
-    let (together, apart) =
-        (ids(classify([("all", joined.join("\nnext test\n").into())])), ids(classify_saved(&answers, as_is)));
+    let ids = |rows: Vec<Row>| {
+        rows.into_iter()
+            .map(|row| (row.class, row.function, row.id))
+            .collect::<Vec<_>>()
+    };
+    let (together, apart) = (
+        ids(classify([("all", joined.join("\nnext test\n").into())])),
+        ids(classify_saved(&answers, as_is)),
+    );
     for (together, apart) in together.iter().zip(&apart) {
         assert_eq!(together, apart);
     }
@@ -163,10 +211,21 @@ fn one_file_may_hold_all_the_reports() {
 #[test]
 fn a_hang_caught_in_its_callee_is_the_same_hang() {
     let hang = |functions: &[&str]| {
-        let frames = functions.iter().chain(&["LLVMFuzzerTestOneInput"]).enumerate();
-        let frames: Vec<String> =
-            frames.map(|(n, function)| format!("    #{n} 0x10 in {function} /s/a.c:7\n")).collect();
-        ("log", format!("==1== ERROR: libFuzzer: timeout after 2 seconds\n{}", frames.concat()).into_bytes())
+        let frames = functions
+            .iter()
+            .chain(&["LLVMFuzzerTestOneInput"])
+            .enumerate();
+        let frames: Vec<String> = frames
+            .map(|(n, function)| format!("    #{n} 0x10 in {function} /s/a.c:7\n"))
+            .collect();
+        (
+            "log",
+            format!(
+                "==1== ERROR: libFuzzer: timeout after 2 seconds\n{}",
+                frames.concat()
+            )
+            .into_bytes(),
+        )
     };
     let rows = classify([hang(&["spin"]), hang(&["peek", "spin"]), hang(&["wait"])]);
     assert_eq!(rows[0].id, rows[1].id);
@@ -175,7 +234,11 @@ fn a_hang_caught_in_its_callee_is_the_same_hang() {
 
 static TEXTS: std::sync::LazyLock<Vec<String>> = std::sync::LazyLock::new(|| {
     let group = include_str!("data/reports/exception_group.txt").to_owned();
-    answers("planted").into_iter().map(|answer| answer.text).chain([group]).collect()
+    answers("planted")
+        .into_iter()
+        .map(|answer| answer.text)
+        .chain([group])
+        .collect()
 });
 
 proptest! {

@@ -16,14 +16,24 @@ fn only(text: &str) -> Diagnosis {
 #[track_caller]
 fn assert_is(text: &str, class: &str, function: Option<&str>) {
     let found = only(text);
-    assert_eq!((found.class.as_str(), found.function.as_deref()), (class, function), "{text}");
+    assert_eq!(
+        (found.class.as_str(), found.function.as_deref()),
+        (class, function),
+        "{text}"
+    );
 }
 
 /// A report of cgfuzz's runtime, with frames given as `function file:line`.
 fn own_report(headline: &str, frames: &[&str]) -> String {
-    let frames: Vec<String> =
-        frames.iter().enumerate().map(|(n, frame)| format!("    #{n} 0x55d0{n:02x} in {frame}\n")).collect();
-    format!("==7==ERROR: cgfuzz: {headline}\n{}SUMMARY: cgfuzz: kind\n", frames.concat())
+    let frames: Vec<String> = frames
+        .iter()
+        .enumerate()
+        .map(|(n, frame)| format!("    #{n} 0x55d0{n:02x} in {frame}\n"))
+        .collect();
+    format!(
+        "==7==ERROR: cgfuzz: {headline}\n{}SUMMARY: cgfuzz: kind\n",
+        frames.concat()
+    )
 }
 
 #[test]
@@ -32,24 +42,45 @@ fn names_lose_scope_arguments_and_suffixes() {
         ("sum.constprop.0.isra.0", "sum"),
         ("load(int) [clone .cold]", "load"),
         ("_ZN3doc4Page4loadEi", "load"),
-        ("std::vector<int, std::allocator<int> > a::(anonymous namespace)::all<int>(long) const", "all"),
-        ("decltype(auto) a::visit<std::function<void (int)> >(int&&)", "visit"),
+        (
+            "std::vector<int, std::allocator<int> > a::(anonymous namespace)::all<int>(long) const",
+            "all",
+        ),
+        (
+            "decltype(auto) a::visit<std::function<void (int)> >(int&&)",
+            "visit",
+        ),
         ("Doc::title[abi:cxx11]() const &", "title"),
-        ("Grid<int, 4>::operator<(Grid<int, 4> const&) const", "operator<"),
+        (
+            "Grid<int, 4>::operator<(Grid<int, 4> const&) const",
+            "operator<",
+        ),
         ("Out& operator<< <char>(Out&, char)", "operator<<"),
         ("Grid::operator bool() const", "operator bool"),
         ("Grid<long>::~Grid()", "~Grid"),
-        ("run(int)::{lambda(int)#1}::operator()(int) const", "operator()"),
+        (
+            "run(int)::{lambda(int)#1}::operator()(int) const",
+            "operator()",
+        ),
         ("run(int)::$_0::operator()(int) const", "operator()"),
         ("app::Ledger::open::h8b2cad9e81b279bb", "open"),
         ("app[c1f1a4ba060b9bfa]::walk::<u8>::{closure#0}", "walk"),
         ("<app::P<T> as core::fmt::Display>::fmt::{{closure}}", "fmt"),
-        ("_$LT$app..P$u20$as$u20$core..ops..Drop$GT$::drop::h8b2cad9e81b279bb", "drop"),
+        (
+            "_$LT$app..P$u20$as$u20$core..ops..Drop$GT$::drop::h8b2cad9e81b279bb",
+            "drop",
+        ),
     ] {
-        for place in
-            ["/my src/a b.cc:3:1", "src/a.cc:3", "(/opt/my app (v2)/a+0x10) (BuildId: 0123456789abcdef01)"]
-        {
-            assert_is(&own_report("ABRT", &[&format!("{printed} {place}")]), "abort", Some(name));
+        for place in [
+            "/my src/a b.cc:3:1",
+            "src/a.cc:3",
+            "(/opt/my app (v2)/a+0x10) (BuildId: 0123456789abcdef01)",
+        ] {
+            assert_is(
+                &own_report("ABRT", &[&format!("{printed} {place}")]),
+                "abort",
+                Some(name),
+            );
         }
     }
 }
@@ -77,18 +108,33 @@ fn only_the_programs_frames_are_its_own() {
         ("show debug/show.c:9", "show"),
     ];
     for (frame, name) in own {
-        assert_is(&own_report("ABRT", &[&foreign[..], &[frame]].concat()), "abort", Some(name));
+        assert_is(
+            &own_report("ABRT", &[&foreign[..], &[frame]].concat()),
+            "abort",
+            Some(name),
+        );
     }
 }
 
 #[test]
 fn ignored_frames_are_passed_over() {
-    let text = own_report("ABRT", &["util::die(int) /s/vendor/util.cc:1", "parse /s/parse.cc:2"]);
+    let text = own_report(
+        "ABRT",
+        &["util::die(int) /s/vendor/util.cc:1", "parse /s/parse.cc:2"],
+    );
     for pattern in ["die", "util::*", "vendor/*", "util.cc"] {
-        let found = Analyzer::new(&[pattern.to_owned()]).unwrap().diagnose(parse(&text));
+        let found = Analyzer::new(&[pattern.to_owned()])
+            .unwrap()
+            .diagnose(parse(&text));
         assert_eq!(found[0].function.as_deref(), Some("parse"), "{pattern}");
     }
-    assert!(Analyzer::new(&["a[".to_owned()]).err().unwrap().to_string().contains("`a[`"));
+    assert!(
+        Analyzer::new(&["a[".to_owned()])
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("`a[`")
+    );
 }
 
 #[test]
@@ -104,37 +150,70 @@ fn the_runtimes_reports_have_their_classes() {
         ("unexpected-exit (status 3)", "unexpected-exit"),
         ("timeout", "timeout"),
     ] {
-        assert_is(&format!("no newline{}", own_report(headline, &["step /s/a.c:3"])), class, Some("step"));
+        assert_is(
+            &format!("no newline{}", own_report(headline, &["step /s/a.c:3"])),
+            class,
+            Some("step"),
+        );
     }
 }
 
 #[test]
 fn last_words_and_their_abort_are_one_report() {
-    let abort = own_report("ABRT on unknown address 0x1", &["abort (/lib/libc.so.6+0x1)", "step /s/a.c:3"]);
+    let abort = own_report(
+        "ABRT on unknown address 0x1",
+        &["abort (/lib/libc.so.6+0x1)", "step /s/a.c:3"],
+    );
     for (words, class) in [
-        ("t: a.c:3: void step(int): Assertion `n < 3' failed.", "assertion-failure"),
-        ("Assertion failed: n < 3 (a.c: step: 3)", "assertion-failure"),
-        ("terminate called after throwing an instance of 'Bad'\n  what():  no", "uncaught-exception"),
-        ("libc++abi: terminating due to uncaught exception of type Bad: no", "uncaught-exception"),
-        ("*** stack smashing detected ***: terminated", "stack-smashing"),
-        ("*** buffer overflow detected ***: terminated", "fortify-abort"),
+        (
+            "t: a.c:3: void step(int): Assertion `n < 3' failed.",
+            "assertion-failure",
+        ),
+        (
+            "Assertion failed: n < 3 (a.c: step: 3)",
+            "assertion-failure",
+        ),
+        (
+            "terminate called after throwing an instance of 'Bad'\n  what():  no",
+            "uncaught-exception",
+        ),
+        (
+            "libc++abi: terminating due to uncaught exception of type Bad: no",
+            "uncaught-exception",
+        ),
+        (
+            "*** stack smashing detected ***: terminated",
+            "stack-smashing",
+        ),
+        (
+            "*** buffer overflow detected ***: terminated",
+            "fortify-abort",
+        ),
         ("free(): double free detected in tcache 2", "double-free"),
         (
             "thread '<unnamed>' panicked at a.c:3:5:\nno\nnote: run with `RUST_BACKTRACE=1` to see more",
             "panic",
         ),
         ("thread 'main' panicked at 'two\nlines', a.c:3:5", "panic"),
-        ("memory allocation of 99999999999 bytes failed", "out-of-memory"),
+        (
+            "memory allocation of 99999999999 bytes failed",
+            "out-of-memory",
+        ),
     ] {
         assert_is(&format!("noise\n{words}\n{abort}"), class, Some("step"));
-        assert_eq!(parse(&format!("{words}\n{}{abort}", "noise\n".repeat(100))).len(), 2, "{words}");
+        assert_eq!(
+            parse(&format!("{words}\n{}{abort}", "noise\n".repeat(100))).len(),
+            2,
+            "{words}"
+        );
     }
 }
 
 #[test]
 fn a_hang_is_one_bug_wherever_it_was_caught() {
     let sample = |inner: &[&str]| own_report("timeout", &[inner, &["main /s/a.c:30"]].concat());
-    let first = sample(&["hash /s/a.c:2", "spin /s/a.c:11"]) + &sample(&["peek /s/a.c:5", "spin /s/a.c:12"]);
+    let first = sample(&["hash /s/a.c:2", "spin /s/a.c:11"])
+        + &sample(&["peek /s/a.c:5", "spin /s/a.c:12"]);
     let second = sample(&["spin /s/a.c:13"]) + &sample(&["hash /s/a.c:3", "spin /s/a.c:11"]);
     let other = sample(&["wait /s/a.c:21"]) + &sample(&["hash /s/a.c:3", "wait /s/a.c:22"]);
     assert_is(&first, "timeout", Some("spin"));
@@ -149,10 +228,22 @@ fn undefined_behaviour_joins_the_crash_on_its_line() {
     let store = "a.c:3:6: runtime error: store to null pointer of type 'int'\n    #0 0x1 in step /s/a.c:3\n";
     let crash = own_report("SEGV on unknown address 0x0", &["step /s/a.c:3"]);
     let found = diagnose(&format!("{shift}{store}{crash}"));
-    let found: Vec<_> =
-        found.iter().map(|bug| (bug.class.as_str(), bug.fatal, bug.sanitizer.as_deref())).collect();
-    assert_eq!(found, [("invalid-shift", false, Some("undefined")), ("null-dereference", true, None)]);
-    assert_is(&format!("{shift}{}", own_report("ABRT", &["mask /s/a.c:2"])), "invalid-shift", Some("mask"));
+    let found: Vec<_> = found
+        .iter()
+        .map(|bug| (bug.class.as_str(), bug.fatal, bug.sanitizer.as_deref()))
+        .collect();
+    assert_eq!(
+        found,
+        [
+            ("invalid-shift", false, Some("undefined")),
+            ("null-dereference", true, None)
+        ]
+    );
+    assert_is(
+        &format!("{shift}{}", own_report("ABRT", &["mask /s/a.c:2"])),
+        "invalid-shift",
+        Some("mask"),
+    );
 }
 
 #[test]
@@ -163,11 +254,21 @@ fn each_direct_leak_is_a_report() {
         )
     };
     let functions = |leaks: &[String]| -> Vec<_> {
-        let text = format!("==1==ERROR: LeakSanitizer: detected memory leaks\n\n{}", leaks.concat());
-        diagnose(&text).into_iter().map(|bug| bug.function.unwrap()).collect()
+        let text = format!(
+            "==1==ERROR: LeakSanitizer: detected memory leaks\n\n{}",
+            leaks.concat()
+        );
+        diagnose(&text)
+            .into_iter()
+            .map(|bug| bug.function.unwrap())
+            .collect()
     };
     assert_eq!(
-        functions(&[leak("Direct", "one"), leak("Direct", "two"), leak("Indirect", "three")]),
+        functions(&[
+            leak("Direct", "one"),
+            leak("Direct", "two"),
+            leak("Indirect", "three")
+        ]),
         ["one", "two"]
     );
     assert_eq!(functions(&[leak("Indirect", "ring")]), ["ring"]);
@@ -185,9 +286,14 @@ fn gdb_backtraces_follow_the_crashing_thread() {
         (gdb) bt\n#0  ratio (n=1) at a.c:3\n#1  0x00005501 in main () at a.c:9\n";
     assert_is(core, "divide-by-zero", Some("ratio"));
     assert_eq!(only(core).stack.len(), 2);
-    let deep: Vec<String> = (0..9).map(|n| format!("#{n}  0x00005501 in walk (d={n}) at a.c:3\n")).collect();
+    let deep: Vec<String> = (0..9)
+        .map(|n| format!("#{n}  0x00005501 in walk (d={n}) at a.c:3\n"))
+        .collect();
     assert_is(
-        &format!("Program received signal SIGSEGV, Segmentation fault.\n{}", deep.concat()),
+        &format!(
+            "Program received signal SIGSEGV, Segmentation fault.\n{}",
+            deep.concat()
+        ),
         "stack-overflow",
         Some("walk"),
     );
@@ -197,8 +303,16 @@ fn gdb_backtraces_follow_the_crashing_thread() {
 
 #[test]
 fn scraps_count_only_when_there_is_nothing_better() {
-    assert_is("./run.sh: line 3:  412 Segmentation fault      (core dumped) ./app\n", "segv", None);
-    assert_is("SUMMARY: AddressSanitizer: double-free /s/a.c:3:1 in step\n", "double-free", Some("step"));
+    assert_is(
+        "./run.sh: line 3:  412 Segmentation fault      (core dumped) ./app\n",
+        "segv",
+        None,
+    );
+    assert_is(
+        "SUMMARY: AddressSanitizer: double-free /s/a.c:3:1 in step\n",
+        "double-free",
+        Some("step"),
+    );
     assert_is(
         &(own_report("FPE", &["step /s/a.c:3"]) + "Aborted (core dumped)\n"),
         "divide-by-zero",
@@ -210,7 +324,13 @@ fn scraps_count_only_when_there_is_nothing_better() {
 
 #[test]
 fn silent_deaths_differ_by_cause_but_not_by_value() {
-    let id = |report| Analyzer::new(&[]).unwrap().diagnose(vec![report]).remove(0).id;
+    let id = |report| {
+        Analyzer::new(&[])
+            .unwrap()
+            .diagnose(vec![report])
+            .remove(0)
+            .id
+    };
     assert_eq!(Report::from_signal(11).class, "segv");
     assert_ne!(id(Report::from_signal(4)), id(Report::from_signal(6)));
     let late = |message| id(Report::without_stack("timeout", message));
@@ -238,7 +358,11 @@ fn a_report_survives_a_flood_and_leaves_it_out() {
 #[test]
 fn layers_of_allocators_do_not_merge_their_callers() {
     let leak = |caller: &str| {
-        only(&own_report("out-of-memory (malloc(9))", &["grab /s/a.c:1", "text_clone /s/a.c:5", caller])).id
+        only(&own_report(
+            "out-of-memory (malloc(9))",
+            &["grab /s/a.c:1", "text_clone /s/a.c:5", caller],
+        ))
+        .id
     };
     assert_ne!(leak("read_name /s/a.c:10"), leak("read_title /s/a.c:20"));
 }
@@ -246,14 +370,24 @@ fn layers_of_allocators_do_not_merge_their_callers() {
 #[test]
 fn one_library_call_is_one_bug_whatever_it_throws() {
     let thrown = |kind: &str, thrower: &str| {
-        let frames = ["__cxa_throw (/lib/libstdc++.so.6+0x1)", thrower, "zoom(char const*) /s/a.cc:3"];
+        let frames = [
+            "__cxa_throw (/lib/libstdc++.so.6+0x1)",
+            thrower,
+            "zoom(char const*) /s/a.cc:3",
+        ];
         only(&format!(
             "terminate called after throwing an instance of '{kind}'\n{}",
             own_report("ABRT", &frames)
         ))
         .id
     };
-    let (library, own) = ("std::stoi(std::string const&) (/a/t+0x1)", "scale(int) (/a/t+0x1)");
-    assert_eq!(thrown("std::out_of_range", library), thrown("std::invalid_argument", library));
+    let (library, own) = (
+        "std::stoi(std::string const&) (/a/t+0x1)",
+        "scale(int) (/a/t+0x1)",
+    );
+    assert_eq!(
+        thrown("std::out_of_range", library),
+        thrown("std::invalid_argument", library)
+    );
     assert_ne!(thrown("TooLarge", own), thrown("NotANumber", own));
 }

@@ -25,11 +25,17 @@ pub enum Colour {
 /// Whether a stream that is or is not a terminal gets colours.
 pub fn has_colours(is_terminal: bool) -> bool {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    is_terminal && !is_set("NO_COLOR") && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
+    is_terminal
+        && !is_set("NO_COLOR")
+        && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
 }
 
 pub fn paint(text: &str, colour: Colour, has_colours: bool) -> String {
-    if has_colours { format!("\x1b[{}m{text}\x1b[0m", colour as u8) } else { text.to_owned() }
+    if has_colours {
+        format!("\x1b[{}m{text}\x1b[0m", colour as u8)
+    } else {
+        text.to_owned()
+    }
 }
 
 pub struct Console {
@@ -50,8 +56,8 @@ impl Default for Console {
 
 impl Console {
     pub fn new() -> Self {
-        let is_terminal =
-            io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let is_terminal = io::stderr().is_terminal()
+            && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         let (last_plain, plain_gap) = (Instant::now(), PLAIN_GAPS.0);
         Self {
             live: None,
@@ -73,14 +79,23 @@ impl Console {
 
     fn write(&self, line: &str) {
         let line = secrets::known().with_labelled(line).mask_results(line);
-        let text: String = line.split('\n').flat_map(|line| [&self.prefix, line, "\n"]).collect();
+        let text: String = line
+            .split('\n')
+            .flat_map(|line| [&self.prefix, line, "\n"])
+            .collect();
         // A closed stderr must not end a run.
         let write = || drop(io::stderr().write_all(text.as_bytes()));
-        self.live.as_ref().map_or_else(write, |live| live.suspend(write));
+        self.live
+            .as_ref()
+            .map_or_else(write, |live| live.suspend(write));
     }
 
     fn labelled(&self, label: &str, colour: Colour, text: &str) {
-        self.write(&format!("{} {}", paint(label, colour, self.has_colours), printable_lines(text)));
+        self.write(&format!(
+            "{} {}",
+            paint(label, colour, self.has_colours),
+            printable_lines(text)
+        ));
     }
 
     pub fn note(&self, text: &str) {
@@ -109,22 +124,25 @@ impl Console {
     pub fn progress(&mut self, done: Option<f64>, text: &str) {
         if self.is_terminal {
             let live = self.live.get_or_insert_with(|| {
-                let template = if done.is_some() { "[{bar:12}] {wide_msg}" } else { "{spinner} {wide_msg}" };
-                let style =
-                    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+                let template = if done.is_some() {
+                    "[{bar:12}] {wide_msg}"
+                } else {
+                    "{spinner} {wide_msg}"
+                };
+                let style = ProgressStyle::with_template(template)
+                    .unwrap_or_else(|_| ProgressStyle::default_bar());
                 ProgressBar::new(1000).with_style(style.progress_chars("=> "))
             });
             live.set_message(printable(&secrets::known().mask_results(text)).into_owned());
             live.set_position((done.unwrap_or(0.0) * 1000.0) as u64);
             live.tick();
         } else if self.last_plain.elapsed() >= self.plain_gap {
-            (self.last_plain, self.plain_gap) = (Instant::now(), (self.plain_gap * 2).min(PLAIN_GAPS.1));
-            self.note(
-                &done.map_or_else(
-                    || text.to_owned(),
-                    |done| format!("[{:3.0}%] {text}", done.min(1.0) * 100.0),
-                ),
-            );
+            (self.last_plain, self.plain_gap) =
+                (Instant::now(), (self.plain_gap * 2).min(PLAIN_GAPS.1));
+            self.note(&done.map_or_else(
+                || text.to_owned(),
+                |done| format!("[{:3.0}%] {text}", done.min(1.0) * 100.0),
+            ));
         }
     }
 

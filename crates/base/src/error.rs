@@ -11,7 +11,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[non_exhaustive]
 pub enum Error {
     #[error("cannot {action} {}: {cause}{}", path.display(), advice(cause))]
-    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
     #[error("the target {} does not exist; give --target a source file or a program", .0.display())]
     Missing(PathBuf),
     #[error("the target {} {problem}", path.display())]
@@ -21,7 +25,11 @@ pub enum Error {
     #[error("the build failed:\n{output}\nThe command was: {command}")]
     Compile { command: String, output: String },
     #[error("the target {} {problem} before its first input{}", path.display(), quoted(output))]
-    Startup { path: PathBuf, problem: String, output: String },
+    Startup {
+        path: PathBuf,
+        problem: String,
+        output: String,
+    },
     /// The machine or cgfuzz's runtime failed, so the run says nothing about the input.
     #[error("cannot run the target {}: {problem}", path.display())]
     Runtime { path: PathBuf, problem: String },
@@ -53,12 +61,19 @@ fn way_out(path: &Path) -> String {
 
 fn advice(cause: &io::Error) -> &'static str {
     use io::ErrorKind::{
-        AlreadyExists, NotADirectory, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
+        AlreadyExists, NotADirectory, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem,
+        StorageFull,
     };
     match cause.kind() {
-        StorageFull | QuotaExceeded => "; free some space and run again, since what was stored is intact",
-        PermissionDenied | ReadOnlyFilesystem => "; change its permissions, or choose another place",
-        AlreadyExists | NotADirectory => "; a file is where a folder should be, so choose another place",
+        StorageFull | QuotaExceeded => {
+            "; free some space and run again, since what was stored is intact"
+        }
+        PermissionDenied | ReadOnlyFilesystem => {
+            "; change its permissions, or choose another place"
+        }
+        AlreadyExists | NotADirectory => {
+            "; a file is where a folder should be, so choose another place"
+        }
         _ => "",
     }
 }
@@ -77,6 +92,10 @@ pub trait Context<T> {
 
 impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
     fn to(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
-        self.map_err(|cause| Error::Io { action, path: path.as_ref().to_owned(), cause: cause.into() })
+        self.map_err(|cause| Error::Io {
+            action,
+            path: path.as_ref().to_owned(),
+            cause: cause.into(),
+        })
     }
 }

@@ -24,11 +24,16 @@ pub fn listen() -> Cancel {
         // The thread takes the signals itself, so that without a thread they keep their usual effect.
         let _ = threads::spawn(move || {
             // With SIGXFSZ caught, a limit on file size is an error that can be reported.
-            let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGXFSZ]) else { return };
+            let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGXFSZ]) else {
+                return;
+            };
             drop(registered);
             let mut last: Option<Instant> = None;
             for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
-                if last.replace(Instant::now()).is_none_or(|last| last.elapsed() > SAME_REQUEST) {
+                if last
+                    .replace(Instant::now())
+                    .is_none_or(|last| last.elapsed() > SAME_REQUEST)
+                {
                     if COUNT.fetch_add(1, Ordering::Relaxed) == 2 {
                         let _ = signal_hook::low_level::emulate_default_handler(signal);
                     }

@@ -9,7 +9,10 @@ pub fn content_name(bytes: &[u8]) -> String {
 }
 
 pub fn is_content_name(name: &str) -> bool {
-    name.len() == 16 && name.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    name.len() == 16
+        && name
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 /// The id and the extension in the name of a finding's file.

@@ -4,14 +4,22 @@ use std::fs;
 
 /// The threads of a process; none if it is gone.
 pub fn threads_of(process: u32) -> Vec<u32> {
-    let tasks = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
-    tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect()
+    let tasks = fs::read_dir(format!("/proc/{process}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    tasks
+        .filter_map(|task| task.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 /// The processes that one thread has started. A process's id is also that of its first thread.
 pub fn children_of(thread: u32) -> Vec<u32> {
-    let list = fs::read_to_string(format!("/proc/{thread}/task/{thread}/children")).unwrap_or_default();
-    list.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+    let list =
+        fs::read_to_string(format!("/proc/{thread}/task/{thread}/children")).unwrap_or_default();
+    list.split_whitespace()
+        .filter_map(|child| child.parse().ok())
+        .collect()
 }
 
 /// The processes that descend from a thread, parents first. `on_found` hears of each before its own
@@ -19,7 +27,9 @@ pub fn children_of(thread: u32) -> Vec<u32> {
 pub fn descendants_of(thread: u32, limit: usize, mut on_found: impl FnMut(u32)) -> Vec<u32> {
     let mut found = children_of(thread);
     for next in 0..limit {
-        let Some(&process) = found.get(next) else { break };
+        let Some(&process) = found.get(next) else {
+            break;
+        };
         on_found(process);
         found.extend(threads_of(process).into_iter().flat_map(children_of));
     }
@@ -30,13 +40,21 @@ pub fn descendants_of(thread: u32, limit: usize, mut on_found: impl FnMut(u32)) 
 pub fn parent_of(process: u32) -> Option<u32> {
     let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
     let after_name = &stat[memchr::memrchr(b')', &stat)? + 1..];
-    std::str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
+    std::str::from_utf8(after_name)
+        .ok()?
+        .split_whitespace()
+        .nth(1)?
+        .parse()
+        .ok()
 }
 
 /// The bytes of memory that a process holds, not counting files and our shared mapping.
 pub fn resident_bytes(process: u32) -> Option<u64> {
     let statm = fs::read_to_string(format!("/proc/{process}/statm")).ok()?;
-    let mut pages = statm.split_whitespace().skip(1).map(|field| field.parse::<u64>().ok());
+    let mut pages = statm
+        .split_whitespace()
+        .skip(1)
+        .map(|field| field.parse::<u64>().ok());
     let (resident, shared) = (pages.next()??, pages.next()??);
     Some(resident.saturating_sub(shared) * rustix::param::page_size() as u64)
 }

@@ -63,9 +63,16 @@ pub fn shell_word(word: &str) -> Cow<'_, str> {
         Cow::Borrowed(word)
     } else if word.contains(is_hazard) {
         let escape = |byte: u8| {
-            if is_plain(byte.into()) { char::from(byte).to_string() } else { format!("\\x{byte:02x}") }
+            if is_plain(byte.into()) {
+                char::from(byte).to_string()
+            } else {
+                format!("\\x{byte:02x}")
+            }
         };
-        Cow::Owned(format!("$'{}'", word.bytes().map(escape).collect::<String>()))
+        Cow::Owned(format!(
+            "$'{}'",
+            word.bytes().map(escape).collect::<String>()
+        ))
     } else {
         Cow::Owned(format!("'{}'", word.replace('\'', r"'\''")))
     }
@@ -83,10 +90,19 @@ mod tests {
 
     #[test]
     fn a_shell_reads_a_quoted_word_back() {
-        for word in ["plain/a.c", "", "two words", "it's $(x) `y` \\", "esc\x1b[31m\nline\u{202e}é'"] {
+        for word in [
+            "plain/a.c",
+            "",
+            "two words",
+            "it's $(x) `y` \\",
+            "esc\x1b[31m\nline\u{202e}é'",
+        ] {
             let quoted = super::shell_word(word);
             assert!(!quoted.contains(super::is_hazard));
-            let echoed = Command::new("bash").args(["-c", &format!("printf %s {quoted}")]).output().unwrap();
+            let echoed = Command::new("bash")
+                .args(["-c", &format!("printf %s {quoted}")])
+                .output()
+                .unwrap();
             assert_eq!(echoed.stdout, word.as_bytes());
         }
     }

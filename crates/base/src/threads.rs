@@ -11,7 +11,9 @@ fn refused(cause: &io::Error) -> Error {
     ))
 }
 
-pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+pub fn spawn<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
     Builder::new().spawn(work).map_err(|cause| refused(&cause))
 }
 
@@ -19,5 +21,7 @@ pub fn spawn_in<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, T>> {
-    Builder::new().spawn_scoped(scope, work).map_err(|cause| refused(&cause))
+    Builder::new()
+        .spawn_scoped(scope, work)
+        .map_err(|cause| refused(&cause))
 }

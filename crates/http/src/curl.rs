@@ -38,11 +38,17 @@ pub fn append(report: &str, sequence: &Sequence, spec: &ServiceSpec) -> String {
 fn commands(sequence: &Sequence, spec: &ServiceSpec) -> String {
     let requests = &sequence.requests;
     if requests.len() > MOST_REQUESTS {
-        return format!("# {} requests are too many to show; `cgfuzz replay` sends them\n", requests.len());
+        return format!(
+            "# {} requests are too many to show; `cgfuzz replay` sends them\n",
+            requests.len()
+        );
     }
     let mut lines = Vec::new();
     for (index, request) in requests.iter().enumerate() {
-        let is_read = requests.iter().flat_map(|later| &later.links).any(|link| link.reply == index);
+        let is_read = requests
+            .iter()
+            .flat_map(|later| &later.links)
+            .any(|link| link.reply == index);
         let command = command(request, spec);
         lines.push(match (is_read, index + 1 == requests.len()) {
             (true, _) => format!("reply{index}=$({command})"),
@@ -51,9 +57,19 @@ fn commands(sequence: &Sequence, spec: &ServiceSpec) -> String {
         });
     }
     let uses = |words: &str| lines.iter().any(|line| line.contains(words));
-    let helpers = [("\"$unique\"", NEW_UNIQUE), ("$(pick ", PICK), ("$(location ", LAST_SEGMENT)];
-    let helpers = helpers.into_iter().filter(|(call, _)| uses(call)).map(|(_, line)| line);
-    helpers.chain(lines.iter().map(String::as_str)).flat_map(|line| [line, "\n"]).collect()
+    let helpers = [
+        ("\"$unique\"", NEW_UNIQUE),
+        ("$(pick ", PICK),
+        ("$(location ", LAST_SEGMENT),
+    ];
+    let helpers = helpers
+        .into_iter()
+        .filter(|(call, _)| uses(call))
+        .map(|(_, line)| line);
+    helpers
+        .chain(lines.iter().map(String::as_str))
+        .flat_map(|line| [line, "\n"])
+        .collect()
 }
 
 fn command(request: &Request, spec: &ServiceSpec) -> String {
@@ -81,7 +97,8 @@ fn command(request: &Request, spec: &ServiceSpec) -> String {
     for credential in &spec.credentials {
         let Credential { carrier, name, .. } = credential;
         let value = mark_variables(credential, &mut fillings);
-        wire.headers.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
+        wire.headers
+            .retain(|(other, _)| !other.eq_ignore_ascii_case(name));
         match carrier {
             Carrier::Basic => options.push(("-u", value)),
             Carrier::Query => wire.add_query(&format!("{}={value}", percent_encode(name))),
@@ -92,19 +109,36 @@ fn command(request: &Request, spec: &ServiceSpec) -> String {
     }
     // curl leaves out a header that is written `Name:`.
     let header = |(name, value): &(String, String)| {
-        if value.is_empty() { format!("{name};") } else { format!("{name}: {value}") }
+        if value.is_empty() {
+            format!("{name};")
+        } else {
+            format!("{name}: {value}")
+        }
     };
     options.extend(wire.headers.iter().map(|pair| ("-H", header(pair))));
-    options.extend(wire.cookies.first().map(|_| ("-H", format!("Cookie: {}", wire.cookies.join("; ")))));
-    let method = if wire.method == "HEAD" { "-I".to_owned() } else { format!("-X {}", wire.method) };
+    options.extend(
+        wire.cookies
+            .first()
+            .map(|_| ("-H", format!("Cookie: {}", wire.cookies.join("; ")))),
+    );
+    let method = if wire.method == "HEAD" {
+        "-I".to_owned()
+    } else {
+        format!("-X {}", wire.method)
+    };
     let url = format!("{}{}", spec.url.trim_end_matches('/'), wire.target);
     let mut command = format!("curl -sSig {method} {}", word(&url, &fillings));
     for (option, value) in options {
         let _ = write!(command, " {option} {}", word(&value, &fillings));
     }
-    let Some(body) = wire.body else { return command };
+    let Some(body) = wire.body else {
+        return command;
+    };
     if body.iter().all(|byte| (b' '..=b'~').contains(byte)) {
-        return format!("{command} --data-raw {}", word(&String::from_utf8_lossy(&body), &fillings));
+        return format!(
+            "{command} --data-raw {}",
+            word(&String::from_utf8_lossy(&body), &fillings)
+        );
     }
     let escape = |&byte: &u8| match byte {
         b'\\' => "\\\\".to_owned(),
@@ -135,12 +169,15 @@ fn mark_variables(credential: &Credential, fillings: &mut Vec<Filling>) -> Strin
 fn word(text: &str, fillings: &[Filling]) -> String {
     // The URL and the values of a seed may hold a secret, which the shell then takes from its variable.
     let concealed = secrets::known().conceal(text);
-    let references = secrets::plain_references(&concealed).map(|(mark, name)| (mark, format!("\"${name}\"")));
+    let references =
+        secrets::plain_references(&concealed).map(|(mark, name)| (mark, format!("\"${name}\"")));
     let fillings: Vec<Filling> = fillings.iter().cloned().chain(references).collect();
     let mut text = concealed.as_str();
     let mut word = String::new();
-    while let Some((at, (mark, expression))) =
-        fillings.iter().filter_map(|filling| Some((text.find(&filling.0)?, filling))).min()
+    while let Some((at, (mark, expression))) = fillings
+        .iter()
+        .filter_map(|filling| Some((text.find(&filling.0)?, filling)))
+        .min()
     {
         if at > 0 {
             word += &shell_word(&text[..at]);

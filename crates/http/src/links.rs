@@ -30,7 +30,10 @@ pub struct Links {
 
 /// Lower case, letters and digits only.
 fn bare(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
+    name.chars()
+        .filter(char::is_ascii_alphanumeric)
+        .map(|letter| letter.to_ascii_lowercase())
+        .collect()
 }
 
 /// The same for the singular and the plural.
@@ -44,7 +47,11 @@ fn stem(name: &str) -> String {
 
 /// What a path is about: its last fixed segment.
 fn resource(path: &str) -> String {
-    stem(path.rsplit('/').find(|segment| !segment.is_empty() && !segment.contains('{')).unwrap_or_default())
+    stem(
+        path.rsplit('/')
+            .find(|segment| !segment.is_empty() && !segment.contains('{'))
+            .unwrap_or_default(),
+    )
 }
 
 /// A path without its parameters' names, which may differ between two operations on one object.
@@ -59,18 +66,26 @@ pub fn outline(path: &str) -> String {
 /// For a path parameter, the part of the path before it.
 pub fn collection<'a>(path: &'a str, slot: &str) -> Option<&'a str> {
     let name = slot.starts_with("/path/").then(|| last_key(slot))?;
-    path.split_once(&format!("{{{name}}}")).map(|(before, _)| before)
+    path.split_once(&format!("{{{name}}}"))
+        .map(|(before, _)| before)
 }
 
 /// The name of the field that a pointer leads to, or of the list that holds it.
 fn field_name(pointer: &str) -> &str {
-    pointer.rsplit('/').find(|key| key.parse::<usize>().is_err()).unwrap_or_default()
+    pointer
+        .rsplit('/')
+        .find(|key| key.parse::<usize>().is_err())
+        .unwrap_or_default()
 }
 
 impl Links {
     pub fn new(description: &Arc<Description>) -> Self {
         let fields = vec![BTreeSet::new(); description.operations.len()];
-        Self { description: Arc::clone(description), fields, sources: HashMap::new() }
+        Self {
+            description: Arc::clone(description),
+            fields,
+            sources: HashMap::new(),
+        }
     }
 
     pub fn learn(&mut self, operation: usize, reply: &Reply) {
@@ -80,8 +95,11 @@ impl Links {
             return;
         }
         fields.extend(reply.value(LOCATION).map(|_| LOCATION.to_owned()));
-        let mut level: Vec<(String, &Value)> =
-            reply.json().map(|body| (String::new(), body)).into_iter().collect();
+        let mut level: Vec<(String, &Value)> = reply
+            .json()
+            .map(|body| (String::new(), body))
+            .into_iter()
+            .collect();
         for _ in 0..=FIELD_DEPTH {
             for (pointer, value) in std::mem::take(&mut level) {
                 match value {
@@ -114,25 +132,32 @@ impl Links {
     pub fn sources(&mut self, operation: usize, slot: &str) -> Arc<[Source]> {
         let name = bare(field_name(slot));
         if !slot.starts_with("/path/")
-            && !IDENTIFIERS.iter().any(|end| name.trim_end_matches('s').ends_with(end))
+            && !IDENTIFIERS
+                .iter()
+                .any(|end| name.trim_end_matches('s').ends_with(end))
         {
             return Arc::default();
         }
         let key = (operation, slot.to_owned());
         if !self.sources.contains_key(&key) {
             let producers = 0..self.fields.len();
-            let found = producers.flat_map(|producer| self.sources_in(producer, operation, slot)).collect();
+            let found = producers
+                .flat_map(|producer| self.sources_in(producer, operation, slot))
+                .collect();
             self.sources.insert(key.clone(), found);
         }
         Arc::clone(&self.sources[&key])
     }
 
     fn sources_in(&self, producer: usize, consumer: usize, slot: &str) -> Vec<Source> {
-        let (giver, taker) = (&self.description.operations[producer], &self.description.operations[consumer]);
+        let (giver, taker) = (
+            &self.description.operations[producer],
+            &self.description.operations[consumer],
+        );
         let (path, name) = (&giver.template.path, bare(field_name(slot)));
         let within = collection(&taker.template.path, slot);
-        let needs_it_too =
-            within.is_some_and(|within| outline(path).starts_with(&format!("{}/{{}}", outline(within))));
+        let needs_it_too = within
+            .is_some_and(|within| outline(path).starts_with(&format!("{}/{{}}", outline(within))));
         if self.fields[producer].is_empty() || needs_it_too || giver.template.method == "DELETE" {
             return Vec::new();
         }
@@ -158,9 +183,20 @@ impl Links {
             let fit = match field.as_str() {
                 _ if is_declared(from) => 256,
                 _ if field == name && is_related => 64,
-                _ if is_related && IDENTIFIERS.contains(&field.as_str()) && singular.ends_with(&field) => 48,
+                _ if is_related
+                    && IDENTIFIERS.contains(&field.as_str())
+                    && singular.ends_with(&field) =>
+                {
+                    48
+                }
                 _ if is_related && (from == LOCATION || from.is_empty() || field == "id") => 16,
-                _ if is_related && field.strip_suffix("id").is_some_and(|owner| stem(owner) == about) => 16,
+                _ if is_related
+                    && field
+                        .strip_suffix("id")
+                        .is_some_and(|owner| stem(owner) == about) =>
+                {
+                    16
+                }
                 // A name like the giver's own would only make a second object collide with the first.
                 _ if field == name
                     && producer != consumer
@@ -174,9 +210,17 @@ impl Links {
                 _ => return None,
             };
             // What a sequence has made is its own. What it reads may be gone tomorrow.
-            let weight = fit * if giver.template.method == "POST" { 64 } else { 2 }
-                / from.matches('/').count().max(1).pow(3);
-            Some(Source { operation: producer, from: from.clone(), weight: weight.max(1) })
+            let weight =
+                fit * if giver.template.method == "POST" {
+                    64
+                } else {
+                    2
+                } / from.matches('/').count().max(1).pow(3);
+            Some(Source {
+                operation: producer,
+                from: from.clone(),
+                weight: weight.max(1),
+            })
         };
         self.fields[producer].iter().filter_map(source).collect()
     }

@@ -8,7 +8,8 @@ use cgfuzz_http::service::lcov::{Channel, DUMP, Lines, MAX_REPLY};
 use proptest::prelude::*;
 
 const PATIENCE: Duration = Duration::from_mins(1);
-const TEXT: &[u8] = b"TN:\nSF:app.py\nDA:7,1,-\nDA:3,0,-\r\nDA:x,1\nLF:2\nLH:1\nend_of_record\nDA:9,1\n";
+const TEXT: &[u8] =
+    b"TN:\nSF:app.py\nDA:7,1,-\nDA:3,0,-\r\nDA:x,1\nLF:2\nLH:1\nend_of_record\nDA:9,1\n";
 
 fn block(text: &[u8]) -> Vec<u8> {
     [&[0x11][..], &(text.len() as u32).to_le_bytes(), text].concat()
@@ -37,7 +38,13 @@ fn dump(
 
 #[test]
 fn a_reply_may_come_in_blocks_and_a_byte_at_a_time() {
-    let bytes = [vec![0x01, 0xC1, 0xC0], block(&TEXT[..9]), block(&TEXT[9..]), vec![0x20]].concat();
+    let bytes = [
+        vec![0x01, 0xC1, 0xC0],
+        block(&TEXT[..9]),
+        block(&TEXT[9..]),
+        vec![0x20],
+    ]
+    .concat();
     let text = dump(PATIENCE, |stream| {
         bytes.iter().try_for_each(|&byte| {
             std::thread::sleep(Duration::from_millis(1));
@@ -46,15 +53,27 @@ fn a_reply_may_come_in_blocks_and_a_byte_at_a_time() {
     });
     let mut lines = Lines::default();
     assert_eq!(lines.read(&text.unwrap()), [0]);
-    assert_eq!((lines.files, lines.places), (vec!["app.py".to_owned()], vec![(0, 7), (0, 3)]));
+    assert_eq!(
+        (lines.files, lines.places),
+        (vec!["app.py".to_owned()], vec![(0, 7), (0, 3)])
+    );
 }
 
 #[test]
 fn a_huge_reply_loses_no_line() {
-    let records = (1..=300_000).map(|line| format!("DA:{line},1,-\n")).collect::<Vec<_>>().concat();
-    let bytes = [block(format!("SF:big.py\n{records}").as_bytes()), vec![0x20]].concat();
+    let records = (1..=300_000)
+        .map(|line| format!("DA:{line},1,-\n"))
+        .collect::<Vec<_>>()
+        .concat();
+    let bytes = [
+        block(format!("SF:big.py\n{records}").as_bytes()),
+        vec![0x20],
+    ]
+    .concat();
     assert_eq!(
-        Lines::default().read(&dump(PATIENCE, |stream| stream.write_all(&bytes)).unwrap()).len(),
+        Lines::default()
+            .read(&dump(PATIENCE, |stream| stream.write_all(&bytes)).unwrap())
+            .len(),
         300_000
     );
 }
@@ -65,7 +84,12 @@ fn a_reply_that_trickles_for_ever_is_given_up() {
         stream.write_all(&block(b"TN:\n"))?;
         std::thread::sleep(Duration::from_millis(10));
     };
-    assert_eq!(dump(Duration::from_millis(200), trickle).unwrap_err().kind(), ErrorKind::TimedOut);
+    assert_eq!(
+        dump(Duration::from_millis(200), trickle)
+            .unwrap_err()
+            .kind(),
+        ErrorKind::TimedOut
+    );
 }
 
 #[test]
@@ -78,7 +102,12 @@ fn a_malformed_reply_is_an_error() {
         (&block(TEXT)[..20], ErrorKind::UnexpectedEof),
         (&block(TEXT), ErrorKind::UnexpectedEof),
     ] {
-        assert_eq!(dump(PATIENCE, |stream| stream.write_all(bytes)).unwrap_err().kind(), kind);
+        assert_eq!(
+            dump(PATIENCE, |stream| stream.write_all(bytes))
+                .unwrap_err()
+                .kind(),
+            kind
+        );
     }
 }
 

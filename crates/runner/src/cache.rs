@@ -20,7 +20,10 @@ pub(crate) struct Embedded {
 
 macro_rules! compiled {
     ($name:literal) => {
-        Embedded { name: $name, bytes: include_bytes!(concat!(env!("OUT_DIR"), "/", $name)) }
+        Embedded {
+            name: $name,
+            bytes: include_bytes!(concat!(env!("OUT_DIR"), "/", $name)),
+        }
     };
 }
 
@@ -31,8 +34,10 @@ pub(crate) static BREAKPOINTS: Embedded = compiled!("cgfuzz-breakpoints.so");
 pub(crate) static RUNTIME: Embedded = compiled!("cgfuzz-runtime.o");
 pub(crate) static WRAPPERS: Embedded = compiled!("wrappers.o");
 pub(crate) static HARNESS_MAIN: Embedded = compiled!("cgfuzz-main.a");
-pub(crate) static COUNTERS: Embedded =
-    Embedded { name: "counters.s", bytes: include_bytes!("../runtime/target/counters.s") };
+pub(crate) static COUNTERS: Embedded = Embedded {
+    name: "counters.s",
+    bytes: include_bytes!("../runtime/target/counters.s"),
+};
 
 impl Embedded {
     pub fn path(self) -> Result<PathBuf> {
@@ -46,7 +51,9 @@ pub(crate) fn unpack(files: &[Embedded]) -> Result<PathBuf> {
     for file in files {
         hasher.update(file.name.as_bytes()).update(file.bytes);
     }
-    let folder = root()?.join("runtime").join(&hasher.finalize().to_hex()[..16]);
+    let folder = root()?
+        .join("runtime")
+        .join(&hasher.finalize().to_hex()[..16]);
     for file in files {
         let path = folder.join(file.name);
         if !fs::metadata(&path).is_ok_and(|found| found.len() == file.bytes.len() as u64) {
@@ -61,9 +68,12 @@ fn write_executable(path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;
-    file.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
+    file.as_file()
+        .set_permissions(fs::Permissions::from_mode(0o755))?;
     // Closed before it has its name: a file that is open for writing cannot be executed.
-    file.into_temp_path().persist(path).map_err(|failure| failure.error)
+    file.into_temp_path()
+        .persist(path)
+        .map_err(|failure| failure.error)
 }
 
 pub(crate) fn root() -> Result<&'static Path> {
@@ -85,10 +95,18 @@ fn candidates() -> Vec<PathBuf> {
         return vec![chosen];
     }
     let private = format!("cgfuzz-cache-{}", rustix::process::geteuid().as_raw());
-    let usual = [variable("XDG_CACHE_HOME"), variable("HOME").map(|home| home.join(".cache"))];
+    let usual = [
+        variable("XDG_CACHE_HOME"),
+        variable("HOME").map(|home| home.join(".cache")),
+    ];
     let temporary = [env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
-    let usual = usual.into_iter().flatten().map(|folder| folder.join("cgfuzz"));
-    usual.chain(temporary.iter().map(|folder| folder.join(&private))).collect()
+    let usual = usual
+        .into_iter()
+        .flatten()
+        .map(|folder| folder.join("cgfuzz"));
+    usual
+        .chain(temporary.iter().map(|folder| folder.join(&private)))
+        .collect()
 }
 
 fn is_usable(folder: &Path) -> bool {

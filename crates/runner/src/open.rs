@@ -23,7 +23,10 @@ impl Target {
         let mut spec = spec.clone();
         for words in [&mut spec.args, &mut spec.flags] {
             // A record holds a reference in the place of each secret.
-            *words = words.iter().map(|word| cgfuzz_base::secrets::reveal(word)).collect::<Result<_>>()?;
+            *words = words
+                .iter()
+                .map(|word| cgfuzz_base::secrets::reveal(word))
+                .collect::<Result<_>>()?;
             cgfuzz_base::secrets::learn_arguments(words);
         }
         if let Some((file, function)) = python::split_function(&spec.path) {
@@ -31,11 +34,16 @@ impl Target {
         }
         let (spec, path) = (&spec, &spec.path);
         let metadata = match fs::metadata(path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => return Err(Error::Missing(path.clone())),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                return Err(Error::Missing(path.clone()));
+            }
             found => found.to("read", path)?,
         };
         if !metadata.is_file() {
-            return Err(unusable(path, "is not a file; give --target a source file or a program"));
+            return Err(unusable(
+                path,
+                "is not a file; give --target a source file or a program",
+            ));
         }
         let absolute = std::path::absolute(path).to("find", path)?;
         let mut target = if python::recognises(path) {
@@ -92,7 +100,10 @@ impl Target {
             gcov: None,
             breakpoints: None,
             python: None,
-            traits: Traits { survives_reports: true, ..Traits::default() },
+            traits: Traits {
+                survives_reports: true,
+                ..Traits::default()
+            },
         };
         let limits = Limits::new(INSPECTION_TIMEOUT, INSPECTION_MEMORY);
         loop {

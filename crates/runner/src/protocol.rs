@@ -120,28 +120,57 @@ mod tests {
         // Each constant's Rust expression is also a C expression.
         checks += "#define OPERAND_BYTES CGFUZZ_OPERAND_BYTES\n";
         checks += "#define CGFUZZ_COMPARISON_SIZE sizeof(struct cgfuzz_comparison)\n";
-        for line in include_str!("protocol.rs").lines().filter_map(|line| line.strip_prefix("pub const ")) {
-            let Some((declaration, value)) = line.strip_suffix(';').and_then(|line| line.split_once(" = "))
+        for line in include_str!("protocol.rs")
+            .lines()
+            .filter_map(|line| line.strip_prefix("pub const "))
+        {
+            let Some((declaration, value)) = line
+                .strip_suffix(';')
+                .and_then(|line| line.split_once(" = "))
             else {
                 continue;
             };
             let name = declaration.split(':').next().unwrap();
-            let value = if value.starts_with("0x") { value.replace('_', "") } else { value.to_owned() };
-            writeln!(checks, "_Static_assert(CGFUZZ_{name} == ({value}), \"{name}\");").unwrap();
+            let value = if value.starts_with("0x") {
+                value.replace('_', "")
+            } else {
+                value.to_owned()
+            };
+            writeln!(
+                checks,
+                "_Static_assert(CGFUZZ_{name} == ({value}), \"{name}\");"
+            )
+            .unwrap();
         }
         for line in include_str!("../runtime/python/cgfuzz_runtime/protocol.py").lines() {
-            let Some((name, value)) = line.split_once(" = ") else { continue };
+            let Some((name, value)) = line.split_once(" = ") else {
+                continue;
+            };
             let in_header = match name.strip_prefix("AT_") {
-                Some(field) => format!("offsetof(struct cgfuzz_control, {}) / 4", field.to_lowercase()),
+                Some(field) => format!(
+                    "offsetof(struct cgfuzz_control, {}) / 4",
+                    field.to_lowercase()
+                ),
                 None => format!("CGFUZZ_{name}"),
             };
-            writeln!(checks, "_Static_assert({in_header} == ({value}), \"Python's {name}\");").unwrap();
+            writeln!(
+                checks,
+                "_Static_assert({in_header} == ({value}), \"Python's {name}\");"
+            )
+            .unwrap();
         }
         let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
         std::fs::write(&file, checks).unwrap();
         let runtime = concat!(env!("CARGO_MANIFEST_DIR"), "/runtime/protocol");
-        let compiled =
-            Command::new("cc").args(["-fsyntax-only", "-I", runtime]).arg(file.path()).output().unwrap();
-        assert!(compiled.status.success(), "{}", String::from_utf8_lossy(&compiled.stderr));
+        let compiled = Command::new("cc")
+            .args(["-fsyntax-only", "-I", runtime])
+            .arg(file.path())
+            .output()
+            .unwrap();
+        assert!(
+            compiled.status.success(),
+            "{}",
+            String::from_utf8_lossy(&compiled.stderr)
+        );
     }
 }

@@ -18,7 +18,13 @@ pub enum Sanitizer {
 }
 
 impl Sanitizer {
-    const ALL: [Self; 5] = [Self::Address, Self::Undefined, Self::Memory, Self::Thread, Self::Leak];
+    const ALL: [Self; 5] = [
+        Self::Address,
+        Self::Undefined,
+        Self::Memory,
+        Self::Thread,
+        Self::Leak,
+    ];
 
     /// As in `-fsanitize=`.
     pub fn name(self) -> &'static str {
@@ -51,8 +57,13 @@ pub struct Sanitizers(BTreeSet<Sanitizer>);
 impl Sanitizers {
     /// The ones that `cgfuzz cc` uses unless its command line says otherwise.
     pub fn from_environment() -> Result<Self, Error> {
-        match std::env::var("CGFUZZ_SANITIZE").ok().filter(|list| !list.is_empty()) {
-            Some(list) => list.parse().map_err(|problem| Error::Usage(format!("CGFUZZ_SANITIZE: {problem}"))),
+        match std::env::var("CGFUZZ_SANITIZE")
+            .ok()
+            .filter(|list| !list.is_empty())
+        {
+            Some(list) => list
+                .parse()
+                .map_err(|problem| Error::Usage(format!("CGFUZZ_SANITIZE: {problem}"))),
             None => Ok(Self::default()),
         }
     }
@@ -62,12 +73,18 @@ impl Sanitizers {
     }
 
     pub(crate) fn those(mut is_present: impl FnMut(Sanitizer) -> bool) -> Self {
-        Self(Sanitizer::ALL.into_iter().filter(|&sanitizer| is_present(sanitizer)).collect())
+        Self(
+            Sanitizer::ALL
+                .into_iter()
+                .filter(|&sanitizer| is_present(sanitizer))
+                .collect(),
+        )
     }
 
     /// AddressSanitizer brings LeakSanitizer along.
     pub fn has(&self, sanitizer: Sanitizer) -> bool {
-        self.0.contains(&sanitizer) || sanitizer == Sanitizer::Leak && self.0.contains(&Sanitizer::Address)
+        self.0.contains(&sanitizer)
+            || sanitizer == Sanitizer::Leak && self.0.contains(&Sanitizer::Address)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -115,15 +132,24 @@ impl FromStr for Sanitizers {
             return Ok(Self::none());
         }
         let known = |word: &str| {
-            Sanitizer::ALL.into_iter().find(|sanitizer| sanitizer.name() == word.trim()).ok_or_else(|| {
-                let names = Sanitizer::ALL.map(Sanitizer::name).join(", ");
-                format!("`{word}` is no sanitizer; list some of {names}, or give none")
-            })
+            Sanitizer::ALL
+                .into_iter()
+                .find(|sanitizer| sanitizer.name() == word.trim())
+                .ok_or_else(|| {
+                    let names = Sanitizer::ALL.map(Sanitizer::name).join(", ");
+                    format!("`{word}` is no sanitizer; list some of {names}, or give none")
+                })
         };
         let set = Self(list.split(',').map(known).collect::<Result<_, _>>()?);
-        if set.iter().filter(|sanitizer| sanitizer.is_exclusive()).count() > 1 {
+        if set
+            .iter()
+            .filter(|sanitizer| sanitizer.is_exclusive())
+            .count()
+            > 1
+        {
             return Err(
-                "address, memory and thread cannot share a program; make one build for each".to_owned()
+                "address, memory and thread cannot share a program; make one build for each"
+                    .to_owned(),
             );
         }
         Ok(set)
@@ -147,6 +173,10 @@ impl From<Sanitizers> for String {
 impl fmt::Display for Sanitizers {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> = self.names().collect();
-        out.write_str(&if names.is_empty() { "none".to_owned() } else { names.join(",") })
+        out.write_str(&if names.is_empty() {
+            "none".to_owned()
+        } else {
+            names.join(",")
+        })
     }
 }

@@ -17,9 +17,17 @@ fn limits() -> Limits {
 fn build(commands: &str) -> (TempDir, Target) {
     let folder = tempfile::tempdir().unwrap();
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs");
-    let built =
-        Command::new("sh").args(["-ec", commands]).env("SRC", sources).current_dir(&folder).output().unwrap();
-    assert!(built.status.success(), "{commands}: {}", String::from_utf8_lossy(&built.stderr));
+    let built = Command::new("sh")
+        .args(["-ec", commands])
+        .env("SRC", sources)
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    assert!(
+        built.status.success(),
+        "{commands}: {}",
+        String::from_utf8_lossy(&built.stderr)
+    );
     let target = Target::open(&Spec::new(folder.path().join("target")), &mut |_| {}).unwrap();
     (folder, target)
 }
@@ -29,19 +37,32 @@ fn start(target: &Target) -> Session {
 }
 
 fn failure(session: &mut Session, input: &str) -> Option<Failure> {
-    session.run_one(input.as_bytes(), &Request::default()).unwrap().failure
+    session
+        .run_one(input.as_bytes(), &Request::default())
+        .unwrap()
+        .failure
 }
 
 #[track_caller]
 fn fails_with(session: &mut Session, input: &str, text: &str) -> Failure {
     let failure = failure(session, input).unwrap_or_else(|| panic!("{input:?} passed"));
-    assert!(failure.output.contains(text), "{input:?} gave {:?}:\n{}", failure.fate, failure.output);
+    assert!(
+        failure.output.contains(text),
+        "{input:?} gave {:?}:\n{}",
+        failure.fate,
+        failure.output
+    );
     failure
 }
 
 fn trace(session: &mut Session, input: &str) -> Vec<(u32, u8)> {
-    let stop = session.run_one(input.as_bytes(), &Request::traced()).unwrap();
-    assert!(stop.is_traced && stop.failure.is_none(), "{input:?}: {stop:?}");
+    let stop = session
+        .run_one(input.as_bytes(), &Request::traced())
+        .unwrap();
+    assert!(
+        stop.is_traced && stop.failure.is_none(),
+        "{input:?}: {stop:?}"
+    );
     session.trace().collect()
 }
 
@@ -55,7 +76,10 @@ fn assert_edges_follow_input(session: &mut Session) {
 }
 
 fn assert_hang_is_survived(session: &mut Session) -> Failure {
-    let hasty = Request { timeout: Some(Duration::from_millis(500)), ..Request::default() };
+    let hasty = Request {
+        timeout: Some(Duration::from_millis(500)),
+        ..Request::default()
+    };
     let hang = session.run_one(b"h", &hasty).unwrap().failure.unwrap();
     assert_eq!(hang.fate, Fate::TimedOut);
     assert!(failure(session, "a").is_none());
@@ -63,8 +87,19 @@ fn assert_hang_is_survived(session: &mut Session) -> Failure {
 }
 
 fn logs_needle(session: &mut Session) -> bool {
-    session.run_one(b"abcdef", &Request { log_comparisons: true, ..Request::default() }).unwrap();
-    session.comparisons().iter().any(|logged| logged.right.bytes() == b"needle")
+    session
+        .run_one(
+            b"abcdef",
+            &Request {
+                log_comparisons: true,
+                ..Request::default()
+            },
+        )
+        .unwrap();
+    session
+        .comparisons()
+        .iter()
+        .any(|logged| logged.right.bytes() == b"needle")
 }
 
 /// "2" fails only after "1" in the same process.
@@ -86,12 +121,24 @@ fn a_libfuzzer_binary_is_taken_over() {
         let (_folder, target) = build(&format!(
             "clang-19 -O1 -fsanitize=fuzzer,address,undefined {flags} $SRC/harness.c -o target"
         ));
-        assert!(target.describe().starts_with("a libFuzzer binary (LLVM"), "{}", target.describe());
+        assert!(
+            target.describe().starts_with("a libFuzzer binary (LLVM"),
+            "{}",
+            target.describe()
+        );
         let mut session = start(&target);
         assert_edges_follow_input(&mut session);
         assert!(logs_needle(&mut session));
-        assert!(session.comparisons().iter().any(|logged| !logged.is_bytes && logged.left.integer() == 6));
-        assert_eq!(fails_with(&mut session, "u", "signed integer overflow").fate, Fate::Survived);
+        assert!(
+            session
+                .comparisons()
+                .iter()
+                .any(|logged| !logged.is_bytes && logged.left.integer() == 6)
+        );
+        assert_eq!(
+            fails_with(&mut session, "u", "signed integer overflow").fate,
+            Fate::Survived
+        );
         fails_with(&mut session, "m", "out-of-memory");
         fails_with(&mut session, "x", "unexpected-exit");
         let first = fails_with(&mut session, "o", "heap-buffer-overflow");
@@ -118,7 +165,10 @@ fn a_libfuzzer_binary_keeps_its_libraries_its_mutator_and_its_own_main() {
     session.begin_batch();
     session.push(b"some input");
     let (mutants, stop) = session.mutate_batch(1, 64, &Request::default()).unwrap();
-    assert!(stop.failure.is_none() && mutants[0].starts_with(b"!"), "{stop:?} {mutants:?}");
+    assert!(
+        stop.failure.is_none() && mutants[0].starts_with(b"!"),
+        "{stop:?} {mutants:?}"
+    );
 }
 
 #[test]
@@ -126,7 +176,13 @@ fn a_libfuzzer_binary_keeps_its_libraries_its_mutator_and_its_own_main() {
 fn a_stripped_libfuzzer_binary_says_why_and_still_replays() {
     let (folder, target) =
         build("clang-19 -O1 -s -fsanitize=fuzzer,address,undefined $SRC/harness.c -o target");
-    assert!(target.check_searchable().unwrap_err().to_string().contains("stripped"));
+    assert!(
+        target
+            .check_searchable()
+            .unwrap_err()
+            .to_string()
+            .contains("stripped")
+    );
     let mut session = start(&target);
     assert!(failure(&mut session, "a").is_none());
     fails_with(&mut session, "o", "heap-buffer-overflow");
@@ -144,7 +200,13 @@ fn a_static_libfuzzer_binary_says_why_and_still_replays() {
         "clang-19 -fsanitize=fuzzer-no-link -c $SRC/harness.c
          clang++-19 -static harness.o $(clang-19 -print-file-name=libclang_rt.fuzzer-$(uname -m).a) -o target",
     );
-    assert!(target.check_searchable().unwrap_err().to_string().contains("statically"));
+    assert!(
+        target
+            .check_searchable()
+            .unwrap_err()
+            .to_string()
+            .contains("statically")
+    );
     let mut session = start(&target);
     assert!(failure(&mut session, "a").is_none());
     assert_eq!(failure(&mut session, "z").unwrap().fate, Fate::Signaled(11));
@@ -152,15 +214,19 @@ fn a_static_libfuzzer_binary_says_why_and_still_replays() {
 
 #[test]
 fn a_program_that_only_holds_other_fuzzers_texts_is_plain() {
-    let this_test = Target::open(&Spec::new(std::env::current_exe().unwrap()), &mut |_| {}).unwrap();
+    let this_test =
+        Target::open(&Spec::new(std::env::current_exe().unwrap()), &mut |_| {}).unwrap();
     assert_eq!(this_test.plan.server, Server::Preloaded);
 }
 
 #[test]
 #[ignore = "needs AFL++"]
 fn afl_programs_run_through_their_fork_server() {
-    let mut compilers =
-        vec!["afl-clang-fast", "AFL_LLVM_INSTRUMENT=CLASSIC afl-clang-fast", "afl-clang-fast -s"];
+    let mut compilers = vec![
+        "afl-clang-fast",
+        "AFL_LLVM_INSTRUMENT=CLASSIC afl-clang-fast",
+        "afl-clang-fast -s",
+    ];
     if cfg!(target_arch = "x86_64") {
         compilers.extend(["afl-gcc", "afl-gcc -s"]);
     }
@@ -176,7 +242,11 @@ fn afl_programs_run_through_their_fork_server() {
             let crash = fails_with(&mut session, "z", "cgfuzz: SEGV on unknown address 0x0");
             session.silence(crash.key.unwrap());
             assert!(failure(&mut session, "z").unwrap().is_silenced);
-            assert_eq!(trace(&mut session, "a"), usual, "a crash leaves no counts behind");
+            assert_eq!(
+                trace(&mut session, "a"),
+                usual,
+                "a crash leaves no counts behind"
+            );
             assert!(failure(&mut session, "x").is_none());
         }
     }
@@ -190,17 +260,25 @@ fn afl_persistent_mode_keeps_its_history() {
     let mut session = start(&target);
     assert_edges_follow_input(&mut session);
     assert_state_is_tracked(&mut session);
-    assert!(assert_hang_is_survived(&mut session).output.contains("cgfuzz: timeout\n    #0 "));
+    assert!(
+        assert_hang_is_survived(&mut session)
+            .output
+            .contains("cgfuzz: timeout\n    #0 ")
+    );
     fails_with(&mut session, "z", "AddressSanitizer: SEGV");
     for input in ["1", "a", "a", "a", "a", "2"] {
-        assert!(failure(&mut session, input).is_none(), "the loop ends after five inputs");
+        assert!(
+            failure(&mut session, input).is_none(),
+            "the loop ends after five inputs"
+        );
     }
 }
 
 #[test]
 #[ignore = "needs AFL++"]
 fn a_harness_under_afls_driver_is_batched() {
-    let (_folder, target) = build("AFL_USE_ASAN=1 afl-clang-fast -fsanitize=fuzzer $SRC/harness.c -o target");
+    let (_folder, target) =
+        build("AFL_USE_ASAN=1 afl-clang-fast -fsanitize=fuzzer $SRC/harness.c -o target");
     assert!(target.plan.server == Server::Preloaded && target.is_harness());
     let mut session = start(&target);
     assert_edges_follow_input(&mut session);
@@ -221,29 +299,48 @@ fn both_afl_handshakes_bring_the_map_and_the_dictionary() {
         assert_eq!(trace(&mut session, "a"), [(97, 1)]);
         assert_state_is_tracked(&mut session);
 
-        (0..97).chain(98..300).for_each(|edge| session.mark_seen(edge, 0xff));
+        (0..97)
+            .chain(98..300)
+            .for_each(|edge| session.mark_seen(edge, 0xff));
         session.fork_afresh();
         session.begin_batch();
         assert!(
-            ["b", "c", "a", "d", "1", "e", "2", "2", "f"].iter().all(|input| session.push(input.as_bytes()))
+            ["b", "c", "a", "d", "1", "e", "2", "2", "f"]
+                .iter()
+                .all(|input| session.push(input.as_bytes()))
         );
         let stops = std::iter::from_fn(|| session.run(&Request::default()).unwrap());
-        let told: Vec<_> = stops.map(|stop| (stop.index, stop.is_novel, stop.failure.is_some())).collect();
-        assert_eq!(told, [(2, true, false), (6, false, true), (8, false, false)], "{hello}");
+        let told: Vec<_> = stops
+            .map(|stop| (stop.index, stop.is_novel, stop.failure.is_some()))
+            .collect();
+        assert_eq!(
+            told,
+            [(2, true, false), (6, false, true), (8, false, false)],
+            "{hello}"
+        );
     }
 }
 
 #[test]
 fn a_broken_afl_fork_server_hangs_nothing() {
     let (_folder, target) = build("cc -DHELLO=0x41464c07 $SRC/afl_mock.c -o target");
-    let refusal = Session::start(&target, limits(), Purpose::Search).err().unwrap().to_string();
+    let refusal = Session::start(&target, limits(), Purpose::Search)
+        .err()
+        .unwrap()
+        .to_string();
     assert!(refusal.contains("unknown version 0x7"), "{refusal}");
 
     let (_folder, target) = build("cc $SRC/afl_mock.c -o target");
     let mut session = start(&target);
     assert_eq!(failure(&mut session, "k").unwrap().fate, Fate::Signaled(9));
-    let hasty = Request { timeout: Some(Duration::from_millis(200)), ..Request::default() };
-    assert_eq!(session.run_one(b"s", &hasty).unwrap().failure.unwrap().fate, Fate::TimedOut);
+    let hasty = Request {
+        timeout: Some(Duration::from_millis(200)),
+        ..Request::default()
+    };
+    assert_eq!(
+        session.run_one(b"s", &hasty).unwrap().failure.unwrap().fate,
+        Fate::TimedOut
+    );
     assert_eq!(trace(&mut session, "a"), [(97, 1)]);
 }
 
@@ -260,17 +357,25 @@ fn a_c_programs_plugin_can_catch_its_own_exception() {
 }
 
 fn assert_plain_sanitizers_report(compiler: &str) {
-    let (_folder, target) =
-        build(&format!("{compiler} -fsanitize=address,undefined $SRC/reader.c -o target"));
+    let (_folder, target) = build(&format!(
+        "{compiler} -fsanitize=address,undefined $SRC/reader.c -o target"
+    ));
     assert!(!target.has_edges());
     let mut session = start(&target);
     assert!(failure(&mut session, "a").is_none());
     fails_with(&mut session, "o", "heap-buffer-overflow");
-    assert_eq!(fails_with(&mut session, "u", "signed integer overflow").fate, Fate::Survived);
+    assert_eq!(
+        fails_with(&mut session, "u", "signed integer overflow").fate,
+        Fate::Survived
+    );
 
-    let (_folder, target) = build(&format!("{compiler} -s -fsanitize=undefined $SRC/reader.c -o target"));
+    let (_folder, target) = build(&format!(
+        "{compiler} -s -fsanitize=undefined $SRC/reader.c -o target"
+    ));
     fails_with(&mut start(&target), "u", "signed integer overflow");
-    let (_folder, target) = build(&format!("{compiler} -fsanitize=undefined $SRC/reader.c -o target"));
+    let (_folder, target) = build(&format!(
+        "{compiler} -fsanitize=undefined $SRC/reader.c -o target"
+    ));
     fails_with(&mut start(&target), "z", "SEGV");
 }
 
@@ -293,5 +398,8 @@ fn a_rust_panic_comes_with_the_stack_that_raised_it() {
     assert!(failure(&mut session, "caught").is_none());
     let index = fails_with(&mut session, "index", "index out of bounds");
     let parse = fails_with(&mut session, "parse", "ParseIntError");
-    assert!(index.output.contains("cgfuzz: ABRT") && index.key != parse.key, "{index:?}");
+    assert!(
+        index.output.contains("cgfuzz: ABRT") && index.key != parse.key,
+        "{index:?}"
+    );
 }

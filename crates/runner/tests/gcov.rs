@@ -24,8 +24,16 @@ fn fixtures() -> PathBuf {
 }
 
 fn shell(folder: &Path, script: &str) -> String {
-    let done = Command::new("sh").args(["-ec", script]).current_dir(folder).output().unwrap();
-    assert!(done.status.success(), "{script}: {}", String::from_utf8_lossy(&done.stderr));
+    let done = Command::new("sh")
+        .args(["-ec", script])
+        .current_dir(folder)
+        .output()
+        .unwrap();
+    assert!(
+        done.status.success(),
+        "{script}: {}",
+        String::from_utf8_lossy(&done.stderr)
+    );
     String::from_utf8(done.stdout).unwrap()
 }
 
@@ -42,7 +50,11 @@ fn start(program: &Path) -> Result<Session> {
     let mut spec = Spec::new(program);
     spec.input = Some(Delivery::Arg);
     let target = Target::open(&spec, &mut |_| {})?;
-    Session::start(&target, Limits::new(Duration::from_secs(20), 2 << 30), Purpose::Search)
+    Session::start(
+        &target,
+        Limits::new(Duration::from_secs(20), 2 << 30),
+        Purpose::Search,
+    )
 }
 
 fn file_name(path: &Path) -> String {
@@ -50,8 +62,14 @@ fn file_name(path: &Path) -> String {
 }
 
 fn ours(session: &mut Session, input: &str) -> Verdicts {
-    let stop = session.run_one(input.as_bytes(), &Request::traced()).unwrap();
-    let reached: BTreeSet<u32> = session.trace().map(|(line, _)| line).filter(|_| stop.is_traced).collect();
+    let stop = session
+        .run_one(input.as_bytes(), &Request::traced())
+        .unwrap();
+    let reached: BTreeSet<u32> = session
+        .trace()
+        .map(|(line, _)| line)
+        .filter(|_| stop.is_traced)
+        .collect();
     let map = session.line_map().unwrap();
     let mut verdicts = Verdicts::new();
     for (index, line) in (0..).zip(&map.lines) {
@@ -63,7 +81,10 @@ fn ours(session: &mut Session, input: &str) -> Verdicts {
 
 fn reached(session: &mut Session, input: &str, file: &str) -> Vec<u32> {
     let verdicts = ours(session, input).into_iter();
-    verdicts.filter(|((name, _), ran)| *ran && name == file).map(|((_, line), _)| line).collect()
+    verdicts
+        .filter(|((name, _), ran)| *ran && name == file)
+        .map(|((_, line), _)| line)
+        .collect()
 }
 
 fn gcovs(folder: &Path, gcov: &str, input: &str) -> Verdicts {
@@ -75,12 +96,16 @@ fn gcovs(folder: &Path, gcov: &str, input: &str) -> Verdicts {
     let mut last = 0;
     for line in shell(folder, &script).lines() {
         let fields: Vec<&str> = line.splitn(4, ':').map(str::trim).collect();
-        match (&fields[..], fields.get(1).and_then(|number| number.parse().ok())) {
+        match (
+            &fields[..],
+            fields.get(1).and_then(|number| number.parse().ok()),
+        ) {
             ([_, "0", "Source", path], _) => (file, last) = (file_name(Path::new(path)), 0),
             ([count, ..], Some(number)) if number > last => {
                 last = number;
                 if *count != "-" {
-                    *verdicts.entry((file.clone(), number)).or_default() |= !count.starts_with(['#', '=']);
+                    *verdicts.entry((file.clone(), number)).or_default() |=
+                        !count.starts_with(['#', '=']);
                 }
             }
             _ => {}
@@ -94,18 +119,32 @@ fn assert_equal_to_gcov(script: &str, gcov: &str) {
     let mut session = start(&folder.path().join("prog")).unwrap();
     for input in INPUTS {
         let ours = ours(&mut session, input);
-        assert_eq!(shell(folder.path(), "find . -name '*.gcda'"), "", "the user's counters were written");
+        assert_eq!(
+            shell(folder.path(), "find . -name '*.gcda'"),
+            "",
+            "the user's counters were written"
+        );
         let theirs = gcovs(folder.path(), gcov, input);
         let lines: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
-        let differing = lines.into_iter().filter(|line| ours.get(line) != theirs.get(line));
-        let differing: Vec<_> = differing.map(|line| (line, ours.get(line), theirs.get(line))).collect();
-        assert!(differing.is_empty() && ours.values().any(|&ran| ran), "{script}, {input:?}: {differing:?}");
+        let differing = lines
+            .into_iter()
+            .filter(|line| ours.get(line) != theirs.get(line));
+        let differing: Vec<_> = differing
+            .map(|line| (line, ours.get(line), theirs.get(line)))
+            .collect();
+        assert!(
+            differing.is_empty() && ours.values().any(|&ran| ran),
+            "{script}, {input:?}: {differing:?}"
+        );
     }
 }
 
 fn assert_compiler_agrees(cc: &str, cxx: &str, gcov: &str) {
     for level in ["-O0", "-O2"] {
-        assert_equal_to_gcov(&format!("{cc} {level} --coverage -o prog main.c words.c"), gcov);
+        assert_equal_to_gcov(
+            &format!("{cc} {level} --coverage -o prog main.c words.c"),
+            gcov,
+        );
         assert_equal_to_gcov(&format!("{cxx} {level} --coverage -o prog shapes.cc"), gcov);
     }
 }
@@ -114,7 +153,11 @@ fn assert_compiler_agrees(cc: &str, cxx: &str, gcov: &str) {
 #[test]
 fn lines_equal_gcovs() {
     let prefix = std::env::var("GCC_PREFIX").unwrap_or_default();
-    assert_compiler_agrees(&format!("{prefix}gcc"), &format!("{prefix}g++"), &format!("{prefix}gcov"));
+    assert_compiler_agrees(
+        &format!("{prefix}gcc"),
+        &format!("{prefix}g++"),
+        &format!("{prefix}gcov"),
+    );
 }
 
 #[test]
@@ -150,10 +193,18 @@ fn a_batch_stops_only_for_something_new() {
     let folder = build("gcc --coverage -o prog main.c words.c");
     let mut session = start(&folder.path().join("prog")).unwrap();
     session.begin_batch();
-    assert!(["g", "g", "b", "b", "g", "b"].iter().all(|input| session.push(input.as_bytes())));
+    assert!(
+        ["g", "g", "b", "b", "g", "b"]
+            .iter()
+            .all(|input| session.push(input.as_bytes()))
+    );
     let mut stops = Vec::new();
-    while let Some(stop) =
-        session.run(&Request { hashing: Some(Hashing::Edges), ..Request::default() }).unwrap()
+    while let Some(stop) = session
+        .run(&Request {
+            hashing: Some(Hashing::Edges),
+            ..Request::default()
+        })
+        .unwrap()
     {
         for (feature, bucket) in session.trace().collect::<Vec<_>>() {
             session.mark_seen(feature, bucket);
@@ -161,7 +212,9 @@ fn a_batch_stops_only_for_something_new() {
         stops.push((stop.index, stop.executed, stop.is_novel));
     }
     assert_eq!(stops, [(0, 1, true), (2, 2, true), (5, 3, false)]);
-    let hashes: Vec<_> = (0..3).map(|index| session.take_hash(index).unwrap()).collect();
+    let hashes: Vec<_> = (0..3)
+        .map(|index| session.take_hash(index).unwrap())
+        .collect();
     assert!(hashes[0] == hashes[1] && hashes[1] != hashes[2]);
 }
 
@@ -177,11 +230,18 @@ fn a_harness_has_edges_and_the_lines_of_each_input_alone() {
     build.run(&folder.path().join("prog")).unwrap();
     let mut session = start(&folder.path().join("prog")).unwrap();
     let map = session.line_map().unwrap().clone();
-    let at_startup: Vec<_> =
-        session.startup_lines().iter().map(|&line| map.lines[line as usize].number).collect();
+    let at_startup: Vec<_> = session
+        .startup_lines()
+        .iter()
+        .map(|&line| map.lines[line as usize].number)
+        .collect();
     assert_eq!(at_startup, [3, 4]);
     assert_eq!(reached(&mut session, "a", "harness.c"), [6, 7, 8, 9, 11]);
-    assert!(session.trace().any(|(feature, _)| feature as usize >= session.first_edge()));
+    assert!(
+        session
+            .trace()
+            .any(|(feature, _)| feature as usize >= session.first_edge())
+    );
     assert_eq!(reached(&mut session, "", "harness.c"), [6, 7, 9, 11]);
     assert_eq!(reached(&mut session, "ab", "harness.c"), [0; 0]);
     assert_eq!(reached(&mut session, "", "harness.c"), [6, 7, 9, 11]);
@@ -191,14 +251,28 @@ fn a_harness_has_edges_and_the_lines_of_each_input_alone() {
 fn notes_are_found_after_a_move_and_under_a_profile_folder() {
     let compile = "mkdir -p a/obj; mv *.c *.h a; cd a; gcc --coverage -c words.c -o obj/words.o; \
                    gcc --coverage -o prog main.c obj/words.o";
-    for script in
-        [format!("{compile}; cd ..; mv a b"), format!("{compile} -fprofile-dir=$PWD/out; cd ..; ln -s a b")]
-    {
+    for script in [
+        format!("{compile}; cd ..; mv a b"),
+        format!("{compile} -fprofile-dir=$PWD/out; cd ..; ln -s a b"),
+    ] {
         let folder = build(&script);
         let mut session = start(&folder.path().join("b/prog")).unwrap();
-        assert!(reached(&mut session, "a", "words.c").contains(&8), "{script}");
-        assert!(reached(&mut session, "a", "main.c").contains(&31), "{script}");
-        assert!(session.line_map().unwrap().files.iter().all(|file| file.path.is_file()));
+        assert!(
+            reached(&mut session, "a", "words.c").contains(&8),
+            "{script}"
+        );
+        assert!(
+            reached(&mut session, "a", "main.c").contains(&31),
+            "{script}"
+        );
+        assert!(
+            session
+                .line_map()
+                .unwrap()
+                .files
+                .iter()
+                .all(|file| file.path.is_file())
+        );
     }
 }
 
@@ -208,18 +282,26 @@ fn bad_notes_are_named_with_the_fix() {
         ("rm words.gcno", "is missing"),
         ("truncate -s 101 words.gcno", "is truncated"),
         ("echo text, not notes > words.gcno", "is not a gcov file"),
-        ("printf '*99Z' | dd of=words.gcno bs=1 seek=4 conv=notrunc", "unknown gcov version `Z99*`"),
+        (
+            "printf '*99Z' | dd of=words.gcno bs=1 seek=4 conv=notrunc",
+            "unknown gcov version `Z99*`",
+        ),
         (
             "echo 'int more(void) { return 1; }' >> words.c; gcc --coverage -frandom-seed=1 -c words.c",
             "is stale",
         ),
     ];
     for (damage, expected) in damages {
-        let folder =
-            build(&format!("gcc --coverage -c words.c; gcc --coverage -o prog main.c words.o; {damage}"));
-        let run = start(&folder.path().join("prog")).and_then(|mut it| it.run_one(b"a", &Request::traced()));
+        let folder = build(&format!(
+            "gcc --coverage -c words.c; gcc --coverage -o prog main.c words.o; {damage}"
+        ));
+        let run = start(&folder.path().join("prog"))
+            .and_then(|mut it| it.run_one(b"a", &Request::traced()));
         let message = run.unwrap_err().to_string();
-        assert!(message.contains("/words.gcno ") && message.contains(expected), "{damage}: {message}");
+        assert!(
+            message.contains("/words.gcno ") && message.contains(expected),
+            "{damage}: {message}"
+        );
         assert!(message.contains("build the program"), "{message}");
     }
 }
@@ -230,17 +312,29 @@ fn truncated_counters_are_named() {
                  return setrlimit(RLIMIT_FSIZE, &(struct rlimit){30, 30}); }' > small.c";
     let folder = build(&format!("{limit}; gcc --coverage -o small small.c"));
     let mut session = start(&folder.path().join("small")).unwrap();
-    let message = session.run_one(b"a", &Request::traced()).unwrap_err().to_string();
-    assert!(message.contains("small.gcda is truncated; check for a full disk"), "{message}");
+    let message = session
+        .run_one(b"a", &Request::traced())
+        .unwrap_err()
+        .to_string();
+    assert!(
+        message.contains("small.gcda is truncated; check for a full disk"),
+        "{message}"
+    );
 }
 
 /// `tests/gcov/recorded/make.sh` wrote these, with the lines that each compiler's own gcov reported.
 fn recordings() -> Vec<[Vec<u8>; 3]> {
-    let files = fs::read_dir(fixtures().join("recorded")).unwrap().map(|entry| entry.unwrap().path());
-    let notes: BTreeSet<_> = files.filter(|path| path.extension().unwrap() == "gcno").collect();
+    let files = fs::read_dir(fixtures().join("recorded"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let notes: BTreeSet<_> = files
+        .filter(|path| path.extension().unwrap() == "gcno")
+        .collect();
     notes
         .iter()
-        .map(|path| ["gcno", "gcda", "txt"].map(|kind| fs::read(path.with_extension(kind)).unwrap()))
+        .map(|path| {
+            ["gcno", "gcda", "txt"].map(|kind| fs::read(path.with_extension(kind)).unwrap())
+        })
         .collect()
 }
 
@@ -249,9 +343,18 @@ fn every_layout_is_read() {
     let recordings = recordings();
     assert!(recordings.len() >= 6);
     for [notes, counters, expected] in recordings {
-        let lines = LineMap::lines_of(Notes::parse(&notes).unwrap(), &Counters::parse(&counters).unwrap());
+        let lines = LineMap::lines_of(
+            Notes::parse(&notes).unwrap(),
+            &Counters::parse(&counters).unwrap(),
+        );
         let expected = String::from_utf8(expected).unwrap();
-        assert_eq!(lines.unwrap(), expected.split_whitespace().map(|line| line.parse().unwrap()).collect());
+        assert_eq!(
+            lines.unwrap(),
+            expected
+                .split_whitespace()
+                .map(|line| line.parse().unwrap())
+                .collect()
+        );
         assert!((0..counters.len() - 4).all(|size| Counters::parse(&counters[..size]).is_err()));
     }
 }
@@ -260,8 +363,19 @@ fn every_layout_is_read() {
 fn damaged_files_never_panic() {
     let recordings = recordings();
     let seed = prop::test_runner::RngSeed::Fixed(4);
-    let config = ProptestConfig { cases: 5000, rng_seed: seed, ..ProptestConfig::default() };
-    let edits = prop::collection::vec((0..2_usize, any::<usize>(), prop_oneof![0..12_u8, any::<u8>()]), 1..6);
+    let config = ProptestConfig {
+        cases: 5000,
+        rng_seed: seed,
+        ..ProptestConfig::default()
+    };
+    let edits = prop::collection::vec(
+        (
+            0..2_usize,
+            any::<usize>(),
+            prop_oneof![0..12_u8, any::<u8>()],
+        ),
+        1..6,
+    );
     proptest!(config, |(which in 0..recordings.len(), edits in edits)| {
         let mut files = recordings[which].clone();
         for (file, at, byte) in edits {

@@ -30,7 +30,9 @@ fn open(source: &str) -> (tempfile::TempDir, Target) {
     let path = folder.path().join("target.c");
     std::fs::write(&path, source).unwrap();
     let program = folder.path().join("target");
-    cgfuzz_runner::build::Recipe::new(vec![path]).run(&program).unwrap();
+    cgfuzz_runner::build::Recipe::new(vec![path])
+        .run(&program)
+        .unwrap();
     let target = Target::open(&Spec::new(program), &mut |_| {}).unwrap();
     (folder, target)
 }
@@ -56,9 +58,21 @@ fn run_all(session: &mut Session, inputs: &[&str], request: &Request) -> Vec<Sto
 fn a_batch_stops_for_news_and_goes_on_after_a_crash() {
     let (_folder, target) = open(HARNESS);
     let mut session = Session::start(&target, limits(), Purpose::Search).unwrap();
-    let stops = run_all(&mut session, &["a", "b", "r", "o", "c", "u", "d"], &Request::default());
-    let told: Vec<_> =
-        stops.iter().map(|stop| (stop.index, stop.is_novel, stop.failure.as_ref().map(|f| f.fate))).collect();
+    let stops = run_all(
+        &mut session,
+        &["a", "b", "r", "o", "c", "u", "d"],
+        &Request::default(),
+    );
+    let told: Vec<_> = stops
+        .iter()
+        .map(|stop| {
+            (
+                stop.index,
+                stop.is_novel,
+                stop.failure.as_ref().map(|f| f.fate),
+            )
+        })
+        .collect();
     let expected = [
         (0, true, None),
         (3, false, Some(Fate::Reported)),
@@ -66,7 +80,14 @@ fn a_batch_stops_for_news_and_goes_on_after_a_crash() {
         (6, false, None),
     ];
     assert_eq!(told, expected);
-    assert!(stops[1].failure.as_ref().unwrap().output.contains("heap-buffer-overflow"));
+    assert!(
+        stops[1]
+            .failure
+            .as_ref()
+            .unwrap()
+            .output
+            .contains("heap-buffer-overflow")
+    );
     assert_eq!(session.history(&stops[3]).collect::<Vec<_>>(), [b"c", b"u"]);
 }
 
@@ -74,31 +95,71 @@ fn a_batch_stops_for_news_and_goes_on_after_a_crash() {
 fn a_silenced_crash_prints_nothing() {
     let (_folder, target) = open(HARNESS);
     let mut session = Session::start(&target, limits(), Purpose::Search).unwrap();
-    let first = session.run_one(b"o", &Request::default()).unwrap().failure.unwrap();
+    let first = session
+        .run_one(b"o", &Request::default())
+        .unwrap()
+        .failure
+        .unwrap();
     session.silence(first.key.unwrap());
-    let second = session.run_one(b"o", &Request::default()).unwrap().failure.unwrap();
-    assert!(second.is_silenced && second.key == first.key && !second.output.contains("#0"), "{second:?}");
+    let second = session
+        .run_one(b"o", &Request::default())
+        .unwrap()
+        .failure
+        .unwrap();
+    assert!(
+        second.is_silenced && second.key == first.key && !second.output.contains("#0"),
+        "{second:?}"
+    );
 }
 
 #[test]
 fn a_hang_is_ended_with_its_stack() {
     let (_folder, target) = open(HARNESS);
     let mut session = Session::start(&target, limits(), Purpose::Triage).unwrap();
-    let hasty = Request { timeout: Some(Duration::from_millis(500)), ..Request::default() };
+    let hasty = Request {
+        timeout: Some(Duration::from_millis(500)),
+        ..Request::default()
+    };
     let failure = session.run_one(b"h", &hasty).unwrap().failure.unwrap();
     assert_eq!(failure.fate, Fate::TimedOut);
-    assert!(failure.output.contains("cgfuzz: timeout\n    #0 "), "{}", failure.output);
-    assert!(session.run_one(b"a", &Request::default()).unwrap().failure.is_none());
+    assert!(
+        failure.output.contains("cgfuzz: timeout\n    #0 "),
+        "{}",
+        failure.output
+    );
+    assert!(
+        session
+            .run_one(b"a", &Request::default())
+            .unwrap()
+            .failure
+            .is_none()
+    );
 }
 
 #[test]
 fn comparisons_are_logged_on_request() {
     let (_folder, target) = open(HARNESS);
     let mut session = Session::start(&target, limits(), Purpose::Search).unwrap();
-    session.run_one(b"abcdef", &Request { log_comparisons: true, ..Request::default() }).unwrap();
+    session
+        .run_one(
+            b"abcdef",
+            &Request {
+                log_comparisons: true,
+                ..Request::default()
+            },
+        )
+        .unwrap();
     let logged = session.comparisons();
-    assert!(logged.iter().any(|c| c.is_bytes && c.right.bytes() == b"needle"), "{logged:?}");
-    assert!(logged.iter().any(|c| !c.is_bytes && c.left.integer() == 6), "{logged:?}");
+    assert!(
+        logged
+            .iter()
+            .any(|c| c.is_bytes && c.right.bytes() == b"needle"),
+        "{logged:?}"
+    );
+    assert!(
+        logged.iter().any(|c| !c.is_bytes && c.left.integer() == 6),
+        "{logged:?}"
+    );
 }
 
 #[test]
@@ -109,12 +170,16 @@ fn the_delivery_is_found_by_trying() {
             "FILE *f = argc > 1 ? fopen(argv[1], \"r\") : 0; if (f) { getc(f); fclose(f); }",
             Some(Delivery::File),
         ),
-        ("return argc > 1 && strcmp(argv[1], \"secret\") == 0;", Some(Delivery::Arg)),
+        (
+            "return argc > 1 && strcmp(argv[1], \"secret\") == 0;",
+            Some(Delivery::Arg),
+        ),
         ("return 0;", None),
     ];
     for (body, expected) in programs {
-        let source =
-            format!("#include <stdio.h>\n#include <string.h>\nint main(int argc, char **argv) {{ {body} }}");
+        let source = format!(
+            "#include <stdio.h>\n#include <string.h>\nint main(int argc, char **argv) {{ {body} }}"
+        );
         let (_folder, mut target) = open(&source);
         let reacted = target.detect_delivery(&limits(), &[]).unwrap();
         assert_eq!(target.spec.input.filter(|_| reacted), expected, "{body}");

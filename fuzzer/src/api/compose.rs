@@ -26,8 +26,12 @@ pub struct Composer<'a> {
 impl<'a> Composer<'a> {
     pub fn shape(&mut self, operation: usize, slot: &str) -> Shape<'a> {
         let choose = &mut |count| self.rand.under(count);
-        Shape::of(&self.description.document, &[&self.description.operations[operation].schema], choose)
-            .at(slot, choose)
+        Shape::of(
+            &self.description.document,
+            &[&self.description.operations[operation].schema],
+            choose,
+        )
+        .at(slot, choose)
     }
 
     pub fn any_operation(&mut self) -> usize {
@@ -40,9 +44,13 @@ impl<'a> Composer<'a> {
         let root = own.find("/{}").map_or(own.as_str(), |end| &own[..end]);
         let is_related = |index: &usize| {
             let other = outline(&self.description.operations[*index].template.path);
-            other.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            other
+                .strip_prefix(root)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        (0..self.description.operations.len()).filter(is_related).collect()
+        (0..self.description.operations.len())
+            .filter(is_related)
+            .collect()
     }
 
     pub fn append(&mut self, sequence: &mut Sequence, operation: usize, fill: Fill) {
@@ -53,14 +61,28 @@ impl<'a> Composer<'a> {
     pub fn missing(&mut self, operation: usize, request: &Request) -> Vec<(String, &'a str)> {
         let mut parents = ["/query", "/header", "/cookie"].map(str::to_owned).to_vec();
         let is_object = |slot: &String| request.values.pointer(slot).is_some_and(Value::is_object);
-        parents.extend(request.slots().into_iter().filter(is_object).take(MAX_PARENTS));
+        parents.extend(
+            request
+                .slots()
+                .into_iter()
+                .filter(is_object)
+                .take(MAX_PARENTS),
+        );
         let mut missing = Vec::new();
         for parent in parents {
             let names = self.shape(operation, &parent).member_names();
             let lacks = |name: &&str| {
-                request.values.pointer(&parent).is_none_or(|members| members.get(name).is_none())
+                request
+                    .values
+                    .pointer(&parent)
+                    .is_none_or(|members| members.get(name).is_none())
             };
-            missing.extend(names.into_iter().filter(lacks).map(|name| (parent.clone(), name)));
+            missing.extend(
+                names
+                    .into_iter()
+                    .filter(lacks)
+                    .map(|name| (parent.clone(), name)),
+            );
         }
         missing
     }
@@ -73,7 +95,9 @@ impl<'a> Composer<'a> {
         (parent, name): (&str, &str),
         fill: Fill,
     ) {
-        let shape = self.shape(operation, parent).member(name, &mut |count| self.rand.under(count));
+        let shape = self
+            .shape(operation, parent)
+            .member(name, &mut |count| self.rand.under(count));
         let value = Generator::new(self.rand, fill).value(&shape, name, 2);
         match request.values.pointer_mut(parent) {
             Some(members) => members[name] = value,
@@ -86,15 +110,26 @@ impl<'a> Composer<'a> {
         self.append(sequence, operation, Fill::Some);
         let added = sequence.requests.len() - position;
         let links = tail.iter_mut().flat_map(|request| &mut request.links);
-        links.filter(|link| link.reply >= position).for_each(|link| link.reply += added);
+        links
+            .filter(|link| link.reply >= position)
+            .for_each(|link| link.reply += added);
         sequence.requests.extend(tail);
     }
 
-    fn add(&mut self, sequence: &mut Sequence, operation: usize, fill: Fill, depth: usize) -> usize {
+    fn add(
+        &mut self,
+        sequence: &mut Sequence,
+        operation: usize,
+        fill: Fill,
+        depth: usize,
+    ) -> usize {
         let mut request = self.description.operations[operation].template.clone();
         let shape = self.shape(operation, "");
         request.values = Generator::new(self.rand, fill).value(&shape, "", 0);
-        if request.values.as_object().is_none_or(serde_json::Map::is_empty)
+        if request
+            .values
+            .as_object()
+            .is_none_or(serde_json::Map::is_empty)
             || shape.get("properties").is_none()
         {
             request.values = Value::Null;
@@ -103,7 +138,10 @@ impl<'a> Composer<'a> {
         // An outer object comes before what is within it.
         slots.sort_by_key(|slot| collection(&request.path, slot).map_or(usize::MAX, str::len));
         for slot in slots {
-            if request.values.pointer(&slot).is_some_and(|value| value.is_string() || value.is_number())
+            if request
+                .values
+                .pointer(&slot)
+                .is_some_and(|value| value.is_string() || value.is_number())
                 && !share_object(sequence, &mut request, &slot)
             {
                 self.supply(sequence, (&mut request, operation), &slot, (fill, depth));
@@ -120,13 +158,21 @@ impl<'a> Composer<'a> {
         slot: &str,
         (fill, depth): (Fill, usize),
     ) {
-        let may_add = depth < DEEPEST_NEED && sequence.requests.len() + depth + 1 < LONGEST_SEQUENCE;
+        let may_add =
+            depth < DEEPEST_NEED && sequence.requests.len() + depth + 1 < LONGEST_SEQUENCE;
         // Each optional value is a chance that the object is refused, and all that needs it with it.
-        let fill = if fill == Fill::Some && self.rand.one_in(3) { Fill::Some } else { Fill::Least };
+        let fill = if fill == Fill::Some && self.rand.one_in(3) {
+            Fill::Some
+        } else {
+            Fill::Least
+        };
         let sources = self.links.sources(operation, slot);
         let chosen = self.choose(&sources);
-        let is_made =
-            chosen.is_some_and(|source| self.description.operations[source.operation].template.is_write());
+        let is_made = chosen.is_some_and(|source| {
+            self.description.operations[source.operation]
+                .template
+                .is_write()
+        });
         if may_add
             && !is_made
             && (chosen.is_none() || !self.rand.one_in(4))
@@ -140,8 +186,8 @@ impl<'a> Composer<'a> {
             .iter()
             .rposition(|earlier| self.description.find(earlier) == Some(source.operation));
         let may_add = may_add && (source.operation != operation || depth == 0);
-        if let Some(reply) =
-            present.or_else(|| may_add.then(|| self.add(sequence, source.operation, fill, depth + 1)))
+        if let Some(reply) = present
+            .or_else(|| may_add.then(|| self.add(sequence, source.operation, fill, depth + 1)))
         {
             request.link(Link::new(slot, reply, &source.from));
         }
@@ -155,7 +201,9 @@ impl<'a> Composer<'a> {
         slot: &str,
         depth: usize,
     ) -> bool {
-        let Some(within) = collection(&request.path, slot).map(outline) else { return false };
+        let Some(within) = collection(&request.path, slot).map(outline) else {
+            return false;
+        };
         let (object, in_body) = (format!("{within}/{{}}"), child("/body", &last_key(slot)));
         let is_maker = |template: &Request| match template.method.as_str() {
             "PUT" | "POST" if outline(&template.path) == object => {
@@ -171,8 +219,10 @@ impl<'a> Composer<'a> {
             .map(|operation| &operation.template)
             .enumerate()
             .filter(|(_, template)| is_maker(template));
-        let Some((maker, _)) =
-            makers.clone().find(|(_, template)| template.method == "PUT").or_else(|| makers.next())
+        let Some((maker, _)) = makers
+            .clone()
+            .find(|(_, template)| template.method == "PUT")
+            .or_else(|| makers.next())
         else {
             return false;
         };
@@ -181,7 +231,14 @@ impl<'a> Composer<'a> {
             .requests
             .iter()
             .rposition(is_maker)
-            .unwrap_or_else(|| self.add(sequence, maker, Fill::Least, DEEPEST_NEED.max(depth + 1) - 1));
+            .unwrap_or_else(|| {
+                self.add(
+                    sequence,
+                    maker,
+                    Fill::Least,
+                    DEEPEST_NEED.max(depth + 1) - 1,
+                )
+            });
         if let Some(name) = sequence.requests[made].values.pointer(&in_body) {
             request.set(slot, name.clone());
         }
@@ -190,14 +247,23 @@ impl<'a> Composer<'a> {
     }
 
     fn choose<'s>(&mut self, sources: &'s Arc<[Source]>) -> Option<&'s Source> {
-        let mut point = self.rand.under(sources.iter().map(|source| source.weight).sum());
-        sources.iter().find(|source| point.checked_sub(source.weight).map(|rest| point = rest).is_none())
+        let mut point = self
+            .rand
+            .under(sources.iter().map(|source| source.weight).sum());
+        sources.iter().find(|source| {
+            point
+                .checked_sub(source.weight)
+                .map(|rest| point = rest)
+                .is_none()
+        })
     }
 }
 
 /// Points a path parameter at the object that an earlier request has named in the same place.
 fn share_object(sequence: &Sequence, request: &mut Request, slot: &str) -> bool {
-    let Some(within) = collection(&request.path, slot).map(outline) else { return false };
+    let Some(within) = collection(&request.path, slot).map(outline) else {
+        return false;
+    };
     for earlier in sequence.requests.iter().rev() {
         let slots = earlier.values["path"]
             .as_object()

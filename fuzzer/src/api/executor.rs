@@ -38,7 +38,10 @@ pub struct ServiceExecutor {
 
 impl ServiceExecutor {
     pub fn new(campaign: &Arc<Campaign>, intake: Intake) -> Self {
-        let (links, observers) = (Links::new(&campaign.description), (RunObserver::default(), ()));
+        let (links, observers) = (
+            Links::new(&campaign.description),
+            (RunObserver::default(), ()),
+        );
         Self {
             campaign: Arc::clone(campaign),
             links,
@@ -53,13 +56,18 @@ impl ServiceExecutor {
     pub fn is_resting(&self, sequence: &Sequence) -> bool {
         let allowed = self.campaign.started.elapsed().mul_f64(OUTAGE_SHARE);
         !self.outages.is_empty()
-            && sequence
-                .requests
-                .iter()
-                .any(|request| self.outages.get(&request.operation()).is_some_and(|lost| *lost > allowed))
+            && sequence.requests.iter().any(|request| {
+                self.outages
+                    .get(&request.operation())
+                    .is_some_and(|lost| *lost > allowed)
+            })
     }
 
-    pub fn execute(&mut self, sequence: &Sequence, logs_comparisons: bool) -> Result<(Run, ExitKind)> {
+    pub fn execute(
+        &mut self,
+        sequence: &Sequence,
+        logs_comparisons: bool,
+    ) -> Result<(Run, ExitKind)> {
         let campaign = Arc::clone(&self.campaign);
         let is_wanted = Cell::new(false);
         let wants_case = |fault: &Fault| {
@@ -73,7 +81,10 @@ impl ServiceExecutor {
         let started = Instant::now();
         let run = campaign.service.run(sequence, &asked, &campaign.cancel);
         if matches!(run, Err(Error::Cancelled)) && started.elapsed() >= GRACE {
-            self.intake.suspect(&Failure::new(Fate::TimedOut, String::new()), &sequence.to_bytes())?;
+            self.intake.suspect(
+                &Failure::new(Fate::TimedOut, String::new()),
+                &sequence.to_bytes(),
+            )?;
         }
         let run = run?;
         if let (Some(fault), Some((earlier, failing))) = (&run.fault, &run.case) {
@@ -81,12 +92,20 @@ impl ServiceExecutor {
         }
         self.observe(sequence, &run);
         self.observers.0.is_unseen_fault = is_wanted.get();
-        let exit = match run.fault.as_ref().map(|fault| (&fault.symptom, &fault.operation)) {
+        let exit = match run
+            .fault
+            .as_ref()
+            .map(|fault| (&fault.symptom, &fault.operation))
+        {
             None => ExitKind::Ok,
             Some((symptom @ (Symptom::Hung | Symptom::Died(_)), operation)) => {
                 *self.outages.entry(operation.clone()).or_default() +=
                     run.elapsed + campaign.service.restart_time();
-                if *symptom == Symptom::Hung { ExitKind::Timeout } else { ExitKind::Crash }
+                if *symptom == Symptom::Hung {
+                    ExitKind::Timeout
+                } else {
+                    ExitKind::Crash
+                }
             }
             Some(_) => ExitKind::Crash,
         };
@@ -113,7 +132,9 @@ impl ServiceExecutor {
         features.clear();
         features.extend(run.lines.iter().copied().map(Feature::Line));
         for (index, (request, reply)) in sequence.requests.iter().zip(&run.replies).enumerate() {
-            let Some(operation) = description.find(request) else { continue };
+            let Some(operation) = description.find(request) else {
+                continue;
+            };
             self.links.learn(operation, reply);
             features.push(Feature::Status(operation, reply.status));
             let shares_object = |&earlier: &usize| {
@@ -133,9 +154,13 @@ impl ServiceExecutor {
                     .filter(|_| reply.status != 422)
                     .map(|before| Feature::Step(before, operation, reply.status)),
             );
-            let (known, outline) =
-                (self.outlines.entry((operation, reply.status)).or_default(), outline(reply));
-            if known.contains(&outline) || known.len() < OUTLINES_PER_STATUS && known.insert(outline) {
+            let (known, outline) = (
+                self.outlines.entry((operation, reply.status)).or_default(),
+                outline(reply),
+            );
+            if known.contains(&outline)
+                || known.len() < OUTLINES_PER_STATUS && known.insert(outline)
+            {
                 features.push(Feature::Outline(operation, outline));
             }
         }
@@ -146,10 +171,18 @@ impl ServiceExecutor {
 /// sign that a request took another branch.
 fn outline(reply: &Reply) -> u64 {
     let mut hasher = DefaultHasher::new();
-    for (name, value) in reply.json().and_then(Value::as_object).into_iter().flatten() {
+    for (name, value) in reply
+        .json()
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten()
+    {
         (name, std::mem::discriminant(value), value.as_bool()).hash(&mut hasher);
-        let words =
-            value.as_str().filter(|_| !reply.is_success()).into_iter().flat_map(str::split_whitespace);
+        let words = value
+            .as_str()
+            .filter(|_| !reply.is_success())
+            .into_iter()
+            .flat_map(str::split_whitespace);
         words.take(2).for_each(|word| word.hash(&mut hasher));
     }
     hasher.finish()

@@ -14,7 +14,9 @@ const DEPTH: usize = 6;
 const BUDGET: usize = 500;
 pub const LONGEST_TEXT: usize = 5000;
 /// A second object with the same value in such a field is often refused.
-const UNIQUE_NAMES: [&str; 9] = ["name", "id", "key", "slug", "login", "code", "title", "sku", "user"];
+const UNIQUE_NAMES: [&str; 9] = [
+    "name", "id", "key", "slug", "login", "code", "title", "sku", "user",
+];
 
 /// How much of what is optional goes into a value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,13 +34,20 @@ pub struct Generator<'a> {
 
 impl<'a> Generator<'a> {
     pub fn new(rand: &'a mut StdRand, fill: Fill) -> Self {
-        Self { rand, fill, budget: BUDGET }
+        Self {
+            rand,
+            fill,
+            budget: BUDGET,
+        }
     }
 
     /// `name` is that of the field or the parameter.
     pub fn value(&mut self, shape: &Shape, name: &str, depth: usize) -> Value {
         self.budget = self.budget.saturating_sub(1);
-        if let Some(value) = shape.get("const").or_else(|| self.rand.pick(list(shape.get("enum")?))) {
+        if let Some(value) = shape
+            .get("const")
+            .or_else(|| self.rand.pick(list(shape.get("enum")?)))
+        {
             return value.clone();
         }
         let examples: Vec<_> = shape
@@ -48,14 +57,19 @@ impl<'a> Generator<'a> {
             .chain(shape.all("default"))
             .collect();
         let wants_example = self.fill == Fill::Most || self.rand.one_in(3);
-        if let Some(&example) =
-            self.rand.pick(&examples).filter(|example| wants_example && !example.is_null())
+        if let Some(&example) = self
+            .rand
+            .pick(&examples)
+            .filter(|example| wants_example && !example.is_null())
         {
             return example.clone();
         }
         let kind = shape.kind(&mut |count| self.rand.under(count));
         let any = ["string", "string", "integer", "boolean", "object", "array"];
-        match kind.or_else(|| self.rand.pick(&any).copied()).unwrap_or_default() {
+        match kind
+            .or_else(|| self.rand.pick(&any).copied())
+            .unwrap_or_default()
+        {
             "null" => Value::Null,
             "boolean" => self.rand.one_in(2).into(),
             "integer" => self.number(shape, true),
@@ -77,7 +91,9 @@ impl<'a> Generator<'a> {
         let names = shape.member_names();
         let is_map = names.is_empty()
             && depth > 0
-            && shape.get("additionalProperties").is_none_or(|others| others != false);
+            && shape
+                .get("additionalProperties")
+                .is_none_or(|others| others != false);
         for name in names.into_iter().chain(is_map.then_some("a")) {
             if self.budget == 0 && depth > 1
                 || depth > 2 * DEPTH
@@ -98,8 +114,14 @@ impl<'a> Generator<'a> {
 
     fn array(&mut self, shape: &Shape, name: &str, depth: usize) -> Value {
         let least = shape.count("minItems").unwrap_or(0);
-        let extra = if self.wants_optional(depth) { 1 + self.rand.under(3) } else { usize::from(depth < 3) };
-        let count = least.max(extra).min(shape.count("maxItems").unwrap_or(usize::MAX));
+        let extra = if self.wants_optional(depth) {
+            1 + self.rand.under(3)
+        } else {
+            usize::from(depth < 3)
+        };
+        let count = least
+            .max(extra)
+            .min(shape.count("maxItems").unwrap_or(usize::MAX));
         let mut items = Vec::new();
         while items.len() < count && self.budget > 0 && depth <= 2 * DEPTH {
             let item = shape.item(items.len(), &mut |count| self.rand.under(count));
@@ -109,36 +131,70 @@ impl<'a> Generator<'a> {
     }
 
     fn number(&mut self, shape: &Shape, is_whole: bool) -> Value {
-        let step = shape.get("multipleOf").and_then(Value::as_f64).filter(|step| *step > 0.0);
+        let step = shape
+            .get("multipleOf")
+            .and_then(Value::as_f64)
+            .filter(|step| *step > 0.0);
         let [low, high] = shape.bounds();
-        let span = low.zip(high).map_or(f64::MAX, |((low, _), (high, _))| high - low);
-        let step = step.unwrap_or(if is_whole { 1.0 } else { (span / 8.0).clamp(1e-9, 0.5) });
-        let low = low.map(
-            |(bound, is_open)| if is_open { (bound / step).floor() + 1.0 } else { (bound / step).ceil() },
-        );
-        let high = high.map(
-            |(bound, is_open)| if is_open { (bound / step).ceil() - 1.0 } else { (bound / step).floor() },
-        );
+        let span = low
+            .zip(high)
+            .map_or(f64::MAX, |((low, _), (high, _))| high - low);
+        let step = step.unwrap_or(if is_whole {
+            1.0
+        } else {
+            (span / 8.0).clamp(1e-9, 0.5)
+        });
+        let low = low.map(|(bound, is_open)| {
+            if is_open {
+                (bound / step).floor() + 1.0
+            } else {
+                (bound / step).ceil()
+            }
+        });
+        let high = high.map(|(bound, is_open)| {
+            if is_open {
+                (bound / step).ceil() - 1.0
+            } else {
+                (bound / step).floor()
+            }
+        });
         let offset = self.rand.span(64) as f64;
         let steps = match self.rand.under(8) {
             0 if self.fill == Fill::Some => low.unwrap_or(0.0),
             1 if self.fill == Fill::Some => high.unwrap_or(offset * 1000.0),
             _ => low.filter(|low| *low > 0.0).unwrap_or(0.0) + offset,
         };
-        number(steps.min(high.unwrap_or(f64::MAX)).max(low.unwrap_or(f64::MIN)) * step)
+        number(
+            steps
+                .min(high.unwrap_or(f64::MAX))
+                .max(low.unwrap_or(f64::MIN))
+                * step,
+        )
     }
 
     fn word(&mut self, length: usize) -> String {
-        (0..length).map(|_| char::from(b'a' + self.rand.under(26) as u8)).collect()
+        (0..length)
+            .map(|_| char::from(b'a' + self.rand.under(26) as u8))
+            .collect()
     }
 
     fn text(&mut self, shape: &Shape, name: &str) -> String {
         let least = shape.count("minLength").unwrap_or(0).min(LONGEST_TEXT);
-        let most = shape.count("maxLength").unwrap_or(LONGEST_TEXT).min(LONGEST_TEXT);
-        if let Some(pattern) =
-            shape.text("pattern").filter(|pattern| pattern.len() < LONGEST_TEXT).and_then(|pattern| {
+        let most = shape
+            .count("maxLength")
+            .unwrap_or(LONGEST_TEXT)
+            .min(LONGEST_TEXT);
+        if let Some(pattern) = shape
+            .text("pattern")
+            .filter(|pattern| pattern.len() < LONGEST_TEXT)
+            .and_then(|pattern| {
                 // In a description, as in JavaScript, these classes are ASCII.
-                regex_syntax::parse(&pattern.replace(r"\d", "[0-9]").replace(r"\w", "[0-9A-Za-z_]")).ok()
+                regex_syntax::parse(
+                    &pattern
+                        .replace(r"\d", "[0-9]")
+                        .replace(r"\w", "[0-9A-Za-z_]"),
+                )
+                .ok()
             })
         {
             let mut text = String::new();
@@ -156,8 +212,14 @@ impl<'a> Generator<'a> {
             return text;
         }
         let name = name.to_ascii_lowercase();
-        let hinted = ["email", "url", "uuid", "date"].into_iter().find(|hint| name.ends_with(hint));
-        if let Some(text) = shape.text("format").or(hinted).and_then(|format| self.formatted(format)) {
+        let hinted = ["email", "url", "uuid", "date"]
+            .into_iter()
+            .find(|hint| name.ends_with(hint));
+        if let Some(text) = shape
+            .text("format")
+            .or(hinted)
+            .and_then(|format| self.formatted(format))
+        {
             return text;
         }
         let length = (3 + self.rand.under(6)).max(least).min(most);
@@ -183,9 +245,15 @@ impl<'a> Generator<'a> {
             "duration" => format!("PT{}M", self.rand.under(100)),
             "email" | "idn-email" => format!("{}{UNIQUE}@example.com", self.word(1)),
             "uuid" | "uuid4" => {
-                format!("{:08x}-0000-4000-8000-{:012x}", self.rand.next() >> 32, self.rand.next() >> 16)
+                format!(
+                    "{:08x}-0000-4000-8000-{:012x}",
+                    self.rand.next() >> 32,
+                    self.rand.next() >> 16
+                )
             }
-            "uri" | "url" | "iri" | "uri-reference" => format!("http://cgfuzz.invalid/{}", self.word(3)),
+            "uri" | "url" | "iri" | "uri-reference" => {
+                format!("http://cgfuzz.invalid/{}", self.word(3))
+            }
             "hostname" | "idn-hostname" => "cgfuzz.invalid".to_owned(),
             "ipv4" => format!("192.0.2.{}", self.rand.under(256)),
             "ipv6" => "2001:db8::1".to_owned(),
@@ -204,24 +272,30 @@ impl<'a> Generator<'a> {
             HirKind::Literal(literal) => text.push_str(&String::from_utf8_lossy(&literal.0)),
             HirKind::Class(Class::Unicode(class)) => {
                 let holds = |letter: &char| {
-                    class.ranges().iter().any(|range| (range.start()..=range.end()).contains(letter))
+                    class
+                        .ranges()
+                        .iter()
+                        .any(|range| (range.start()..=range.end()).contains(letter))
                 };
                 let printable: Vec<_> = (' '..='~').filter(holds).collect();
                 text.extend(
-                    self.rand
-                        .pick(&printable)
-                        .copied()
-                        .or(class.ranges().first().map(regex_syntax::hir::ClassUnicodeRange::start)),
+                    self.rand.pick(&printable).copied().or(class
+                        .ranges()
+                        .first()
+                        .map(regex_syntax::hir::ClassUnicodeRange::start)),
                 );
             }
             HirKind::Repetition(repeat) => {
                 let count = (repeat.min as usize + self.rand.under(spread + 1))
                     .min(repeat.max.unwrap_or(u32::MAX) as usize);
-                (0..count.min(*steps)).for_each(|_| self.matching(&repeat.sub, spread, (text, steps)));
+                (0..count.min(*steps))
+                    .for_each(|_| self.matching(&repeat.sub, spread, (text, steps)));
             }
             HirKind::Capture(group) => self.matching(&group.sub, spread, (text, steps)),
             HirKind::Concat(parts) => {
-                parts.iter().for_each(|part| self.matching(part, spread, (text, steps)));
+                parts
+                    .iter()
+                    .for_each(|part| self.matching(part, spread, (text, steps)));
             }
             HirKind::Alternation(options) => {
                 let option = &options[self.rand.under(options.len())];
@@ -234,5 +308,9 @@ impl<'a> Generator<'a> {
 
 /// Written without a fraction where it has none.
 pub fn number(value: f64) -> Value {
-    if value.fract() == 0.0 && value.abs() < 9e18 { (value as i64).into() } else { value.into() }
+    if value.fract() == 0.0 && value.abs() < 9e18 {
+        (value as i64).into()
+    } else {
+        value.into()
+    }
 }

@@ -61,7 +61,12 @@ pub struct Job {
     #[arg(long, value_name = "NAME")]
     api_key_env: Option<String>,
     /// For the Python agent: measure these packages or modules [default: the code below the working directory]
-    #[arg(long, value_name = "MODULES", value_delimiter = ',', requires = "start")]
+    #[arg(
+        long,
+        value_name = "MODULES",
+        value_delimiter = ',',
+        requires = "start"
+    )]
     instrument: Vec<String>,
     /// Limit for one request [default: 5]
     #[arg(long, value_name = "D", value_parser = units::positive_duration)]
@@ -86,7 +91,9 @@ pub struct Ready {
 
 impl Job {
     pub fn name(&self) -> String {
-        self.name.clone().unwrap_or_else(|| subject::default_name(&self.spec))
+        self.name
+            .clone()
+            .unwrap_or_else(|| subject::default_name(&self.spec))
     }
 
     pub fn open(&self, console: &mut Console) -> Result<Ready> {
@@ -95,27 +102,46 @@ impl Job {
         for path in &self.seeds {
             seeds.extend(crate::corpus::read_sequences(path, console)?);
         }
-        let tokens =
-            self.dict.iter().map(|path| dictionary::read(path)).collect::<Result<Vec<_>>>()?.concat();
-        let limits = Limits::new(self.timeout.unwrap_or(service::DEFAULT_TIMEOUT), self.memory_limit);
+        let tokens = self
+            .dict
+            .iter()
+            .map(|path| dictionary::read(path))
+            .collect::<Result<Vec<_>>>()?
+            .concat();
+        let limits = Limits::new(
+            self.timeout.unwrap_or(service::DEFAULT_TIMEOUT),
+            self.memory_limit,
+        );
         let spec = self.service_spec(&description)?;
         let mut subject = service::open(console, &self.name(), &spec, limits)?;
         subject.ignored_frames.clone_from(&self.ignore_frame);
         subject.allows_inert = self.course.health.allow_inert;
-        description.passed_over.iter().for_each(|problem| console.warn(&format!("passed over {problem}")));
+        description
+            .passed_over
+            .iter()
+            .for_each(|problem| console.warn(&format!("passed over {problem}")));
         for (name, place) in &description.unknown_types {
             console.warn(&format!(
                 "under {place}, the type '{name}' is ignored; the types are {}",
                 TYPES.join(", ")
             ));
         }
-        for credential in spec.credentials.iter().filter(|credential| credential.is_literal()) {
+        for credential in spec
+            .credentials
+            .iter()
+            .filter(|credential| credential.is_literal())
+        {
             let Credential { name, value, .. } = credential;
             console.note(&format!(
                 "the value of {name} is not stored; `triage` and `replay` take it from --header or {value}"
             ));
         }
-        Ok(Ready { subject, description: Arc::new(description), seeds, tokens })
+        Ok(Ready {
+            subject,
+            description: Arc::new(description),
+            seeds,
+            tokens,
+        })
     }
 
     fn service_spec(&self, description: &Description) -> Result<ServiceSpec> {
@@ -133,9 +159,10 @@ impl Job {
             ));
         }
         // A base path that names no host is meant for whichever host serves the API.
-        if let (Some((path, true)), 2) =
-            (description.base_path(), spec.url.trim_end_matches('/').matches('/').count())
-        {
+        if let (Some((path, true)), 2) = (
+            description.base_path(),
+            spec.url.trim_end_matches('/').matches('/').count(),
+        ) {
             spec.url = format!("{}{path}", spec.url.trim_end_matches('/'));
         }
         Ok(spec)
@@ -148,20 +175,30 @@ impl Job {
     }
 
     fn corpus_path(&self) -> PathBuf {
-        self.corpus.clone().unwrap_or_else(|| Path::new("corpus").join(self.name()))
+        self.corpus
+            .clone()
+            .unwrap_or_else(|| Path::new("corpus").join(self.name()))
     }
 
     /// To be asked once the service's last search in the job has ended.
     pub fn health(&self, ready: &Ready, summary: &Summary, store: &Store) -> Health {
-        let corpus =
-            CorpusUse { target: self.name(), arguments: self.exclude.clone(), folder: self.corpus_path() };
+        let corpus = CorpusUse {
+            target: self.name(),
+            arguments: self.exclude.clone(),
+            folder: self.corpus_path(),
+        };
         Health::of_service(ready.subject.allows_inert, corpus, summary, store)
     }
 
     fn start(&self, ready: &Ready, console: &mut Console) -> Result<Start> {
         let (folder, stored) = CorpusFolder::open(&self.corpus_path())?;
-        folder.passed_over().iter().for_each(|warning| console.warn(warning));
-        let parsed = stored.iter().filter_map(|input| Sequence::parse(input).ok());
+        folder
+            .passed_over()
+            .iter()
+            .for_each(|warning| console.warn(warning));
+        let parsed = stored
+            .iter()
+            .filter_map(|input| Sequence::parse(input).ok());
         let mut sequences: Vec<_> = ready.seeds.iter().cloned().chain(parsed).collect();
         sequences.retain(|sequence| ready.description.allows(sequence));
         if let unusable @ 1.. = ready.seeds.len() + stored.len() - sequences.len() {
@@ -170,7 +207,12 @@ impl Job {
                 plural(unusable, "starting input")
             ));
         }
-        Ok(Start { folder, sequences, tokens: ready.tokens.clone(), arrivals: None })
+        Ok(Start {
+            folder,
+            sequences,
+            tokens: ready.tokens.clone(),
+            arrivals: None,
+        })
     }
 
     /// Re-checks the service's findings, searches, and triages. Nothing is acknowledged.
@@ -183,19 +225,27 @@ impl Job {
         supervisor: &mut dyn Supervisor,
     ) -> Result<(Summary, Progress, Outcome)> {
         let mut start = self.start(ready, console)?;
-        let rng_seed = self.rng_seed.unwrap_or_else(|| libafl_bolts::rands::random_seed() >> 32);
+        let rng_seed = self
+            .rng_seed
+            .unwrap_or_else(|| libafl_bolts::rands::random_seed() >> 32);
         console.note(&format!(
             "fuzzing {}, from {} in {} (--rng-seed {rng_seed})",
             plural(ready.description.count(), "operation"),
             plural(start.sequences.len(), "sequence"),
             start.folder.path().display(),
         ));
-        let link = self.course.join(&ready.subject, store, (start.folder.path(), MAX_INPUT))?;
+        let link = self
+            .course
+            .join(&ready.subject, store, (start.folder.path(), MAX_INPUT))?;
         start.arrivals = link.as_ref().map(Link::arrivals);
         let (pipeline, stop) = (self.start_triage(ready, store)?, &self.course.stop);
         let mut progress = Progress::default();
-        let (summary, outcome) =
-            self.course.run((link, pipeline), recorder, console, supervisor, |followers, console| {
+        let (summary, outcome) = self.course.run(
+            (link, pipeline),
+            recorder,
+            console,
+            supervisor,
+            |followers, console| {
                 let pipeline = followers.pipeline;
                 let engine = Engine::start(
                     &ready.subject,
@@ -210,7 +260,8 @@ impl Job {
                 let summary;
                 (summary, progress) = engine.finish()?;
                 Ok(summary)
-            })?;
+            },
+        )?;
         Ok((summary, progress, outcome))
     }
 }

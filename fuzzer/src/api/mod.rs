@@ -122,12 +122,18 @@ impl Engine {
             stop_reason: OnceLock::new(),
             progress: Mutex::default(),
         });
-        let ((alive, running), shared, intake) = (mpsc::channel(), Arc::clone(&campaign), pipeline.intake());
+        let ((alive, running), shared, intake) =
+            (mpsc::channel(), Arc::clone(&campaign), pipeline.intake());
         let thread = threads::spawn(move || {
             let _alive = alive;
             worker::run(&shared, start, intake)
         })?;
-        Ok(Self { campaign, thread, running, stopped: OnceLock::new() })
+        Ok(Self {
+            campaign,
+            thread,
+            running,
+            stopped: OnceLock::new(),
+        })
     }
 
     /// To be called once `wait` has returned true.
@@ -137,8 +143,10 @@ impl Engine {
             .join()
             .map_err(|_| anyhow!("the search hit an internal error; what it found is stored"))??;
         let progress = std::mem::take(&mut *lock(&self.campaign.progress));
-        summary.replies =
-            Some(progress.tally.replies(&self.campaign.description, &self.campaign.service.spec().url));
+        summary.replies = Some(progress.tally.replies(
+            &self.campaign.description,
+            &self.campaign.service.spec().url,
+        ));
         Ok((summary, progress))
     }
 }
@@ -181,13 +189,20 @@ impl Search for Engine {
             workers: 1,
             rng_seed: self.campaign.rng_seed,
             corpus_size: progress.corpus_size,
-            coverage: Coverage { kind, covered, total: Some(total).filter(|&total| total > 0), lines: None },
+            coverage: Coverage {
+                kind,
+                covered,
+                total: Some(total).filter(|&total| total > 0),
+                lines: None,
+            },
             mutants: progress.mutants,
             finds: 0,
             has_loaded: progress.has_loaded,
             crashes: progress.crashes,
             timeouts: progress.timeouts,
-            passes: progress.executions.saturating_sub(progress.crashes + progress.timeouts),
+            passes: progress
+                .executions
+                .saturating_sub(progress.crashes + progress.timeouts),
             stop_reason: self.campaign.stop_reason.get().copied(),
         }
     }

@@ -24,7 +24,8 @@ use crate::engine::{Dice, named};
 pub type State = StdState<InMemoryCorpus<Input>, Input, StdRand, InMemoryCorpus<Input>>;
 pub type Observers = (RunObserver, ());
 pub type Manager = NopEventManager;
-pub type Fuzzer = StdFuzzer<FairScheduler, NewFeatures, BytesInputConverter, NopInputFilter, UnseenFault>;
+pub type Fuzzer =
+    StdFuzzer<FairScheduler, NewFeatures, BytesInputConverter, NopInputFilter, UnseenFault>;
 
 #[derive(Debug, Clone, Hash, Serialize, Deserialize)]
 pub struct Input(pub Sequence);
@@ -65,7 +66,13 @@ impl Feedback<Manager, Input, Observers, State> for NewFeatures {
         exit: &ExitKind,
     ) -> Result<bool, Error> {
         Ok(*exit == ExitKind::Ok
-            && seen.0.features.iter().filter(|&&feature| self.0.insert(feature)).count() > 0)
+            && seen
+                .0
+                .features
+                .iter()
+                .filter(|&&feature| self.0.insert(feature))
+                .count()
+                > 0)
     }
 }
 
@@ -107,12 +114,20 @@ impl Scheduler<Input, State> for FairScheduler {
 
     fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
         let drawn = (0..DRAWN).map(|_| state.rand_mut().under(self.spent.len()));
-        let id = CorpusId(drawn.min_by_key(|&index| self.spent.get(index)).unwrap_or(0));
+        let id = CorpusId(
+            drawn
+                .min_by_key(|&index| self.spent.get(index))
+                .unwrap_or(0),
+        );
         self.set_current_scheduled(state, Some(id))?;
         Ok(id)
     }
 
-    fn set_current_scheduled(&mut self, state: &mut State, id: Option<CorpusId>) -> Result<(), Error> {
+    fn set_current_scheduled(
+        &mut self,
+        state: &mut State,
+        id: Option<CorpusId>,
+    ) -> Result<(), Error> {
         *state.corpus_mut().current_mut() = id;
         Ok(())
     }

@@ -13,12 +13,21 @@ const LONGEST_HEAD: usize = 7000;
 const DEEPEST_VALUE: usize = 40;
 
 /// `other` is another entry of the corpus.
-pub fn mutate(composer: &mut Composer, values: &mut ValueMutator, sequence: &mut Sequence, other: &Sequence) {
+pub fn mutate(
+    composer: &mut Composer,
+    values: &mut ValueMutator,
+    sequence: &mut Sequence,
+    other: &Sequence,
+) {
     let mut changed = 0;
     for _ in 0..[1, 1, 1, 2, 2, 4][composer.rand.under(6)] {
         let count = sequence.requests.len();
         // The last request is mostly the one that made the entry worth keeping.
-        changed = if composer.rand.one_in(2) { count - 1 } else { composer.rand.under(count) };
+        changed = if composer.rand.one_in(2) {
+            count - 1
+        } else {
+            composer.rand.under(count)
+        };
         if composer.rand.one_in(5) {
             restructure(composer, sequence, changed, other);
         } else {
@@ -26,8 +35,17 @@ pub fn mutate(composer: &mut Composer, values: &mut ValueMutator, sequence: &mut
         }
     }
     // A bad value that was stored shows only when something uses it.
-    if let Some(write) = sequence.requests.get(changed).filter(|request| request.is_write())
-        && composer.rand.one_in(if changed + 1 == sequence.requests.len() { 2 } else { 6 })
+    if let Some(write) = sequence
+        .requests
+        .get(changed)
+        .filter(|request| request.is_write())
+        && composer
+            .rand
+            .one_in(if changed + 1 == sequence.requests.len() {
+                2
+            } else {
+                6
+            })
     {
         let mut readers = composer.relatives(&write.path);
         if !composer.rand.one_in(3) {
@@ -54,7 +72,11 @@ fn restructure(composer: &mut Composer, sequence: &mut Sequence, at: usize, othe
         }
         choice => {
             let relatives = composer.relatives(&sequence.requests[at].path);
-            let related = composer.rand.pick(&relatives).copied().filter(|_| choice != 7);
+            let related = composer
+                .rand
+                .pick(&relatives)
+                .copied()
+                .filter(|_| choice != 7);
             let operation = related.unwrap_or_else(|| composer.any_operation());
             let position = at + usize::from(!composer.rand.one_in(3));
             return composer.insert(sequence, position, operation);
@@ -66,11 +88,16 @@ fn restructure(composer: &mut Composer, sequence: &mut Sequence, at: usize, othe
 /// Links any value to any field of an earlier reply, which finds what names do not give away.
 fn link(composer: &mut Composer, sequence: &mut Sequence, at: usize) {
     let reply = composer.rand.under(at);
-    let Some(producer) = composer.description.find(&sequence.requests[reply]) else { return };
+    let Some(producer) = composer.description.find(&sequence.requests[reply]) else {
+        return;
+    };
     let request = &mut sequence.requests[at];
     let mut slots = request.slots();
     slots.retain(|slot| {
-        request.values.pointer(slot).is_some_and(|value| value.is_string() || value.is_number())
+        request
+            .values
+            .pointer(slot)
+            .is_some_and(|value| value.is_string() || value.is_number())
     });
     let fields: Vec<_> = composer.links.fields(producer).iter().collect();
     if let (Some(slot), Some(field)) = (composer.rand.pick(&slots), composer.rand.pick(&fields)) {
@@ -82,10 +109,17 @@ pub fn is_within_limits(sequence: &Sequence) -> bool {
     let mut total = 0;
     sequence.requests.iter().all(|request| {
         let wire = request.wire();
-        let headers = wire.headers.iter().map(|(_, value)| value).chain(&wire.cookies);
+        let headers = wire
+            .headers
+            .iter()
+            .map(|(_, value)| value)
+            .chain(&wire.cookies);
         total += wire.body.map_or(0, |body| body.len());
         wire.target.len() + headers.map(String::len).sum::<usize>() <= LONGEST_HEAD
             && total <= LARGEST_SEQUENCE
-            && request.slots().iter().all(|slot| slot.matches('/').count() <= DEEPEST_VALUE)
+            && request
+                .slots()
+                .iter()
+                .all(|slot| slot.matches('/').count() <= DEEPEST_VALUE)
     })
 }

@@ -24,21 +24,34 @@ const TELLING_LENGTH: usize = 3;
 fn replacements(old: &Value, found: &str, wanted: &str) -> Vec<Value> {
     let text = plain(old);
     match (old, wanted.parse::<i64>()) {
-        (Value::Number(_), Ok(number)) if text == found => {
-            [0, 1, -1].into_iter().map(|step| number.saturating_add(step).into()).collect()
-        }
+        (Value::Number(_), Ok(number)) if text == found => [0, 1, -1]
+            .into_iter()
+            .map(|step| number.saturating_add(step).into())
+            .collect(),
         (Value::String(_), _) if text.eq_ignore_ascii_case(found) => vec![wanted.into()],
         (Value::String(_), _) if !found.is_empty() && text.contains(found) => {
-            let ends = text.strip_suffix(found).map(|start| format!("{start}{wanted}").into());
-            [text.replacen(found, wanted, 1).into()].into_iter().chain(ends).collect()
+            let ends = text
+                .strip_suffix(found)
+                .map(|start| format!("{start}{wanted}").into());
+            [text.replacen(found, wanted, 1).into()]
+                .into_iter()
+                .chain(ends)
+                .collect()
         }
         // A prefix longer than the value, or a length.
-        (Value::String(_), Ok(length @ 0..=4096)) if found == text.chars().count().to_string() => [0, 1]
-            .into_iter()
-            .map(|more| {
-                text.chars().chain(['a']).cycle().take(length as usize + more).collect::<String>().into()
-            })
-            .collect(),
+        (Value::String(_), Ok(length @ 0..=4096)) if found == text.chars().count().to_string() => {
+            [0, 1]
+                .into_iter()
+                .map(|more| {
+                    text.chars()
+                        .chain(['a'])
+                        .cycle()
+                        .take(length as usize + more)
+                        .collect::<String>()
+                        .into()
+                })
+                .collect()
+        }
         _ => Vec::new(),
     }
 }
@@ -73,9 +86,15 @@ impl Solver {
         let mut changes = Vec::new();
         for (index, request) in seen.requests.iter().enumerate().rev() {
             let operation = request.operation();
-            for slot in request.slots().into_iter().filter(|slot| !request.is_linked(slot)) {
-                let Some(old) =
-                    request.values.pointer(&slot).filter(|old| old.is_string() || old.is_number())
+            for slot in request
+                .slots()
+                .into_iter()
+                .filter(|slot| !request.is_linked(slot))
+            {
+                let Some(old) = request
+                    .values
+                    .pointer(&slot)
+                    .filter(|old| old.is_string() || old.is_number())
                 else {
                     continue;
                 };
@@ -83,7 +102,9 @@ impl Solver {
                 for (found, wanted) in comparisons {
                     let news = replacements(old, found, wanted);
                     let is_whole = text.eq_ignore_ascii_case(found);
-                    if news.is_empty() || !self.is_first((&operation, &slot, wanted, is_whole, context)) {
+                    if news.is_empty()
+                        || !self.is_first((&operation, &slot, wanted, is_whole, context))
+                    {
                         continue;
                     }
                     let is_telling = is_whole || found.len() >= TELLING_LENGTH;
@@ -94,7 +115,10 @@ impl Solver {
                     } else {
                         Promise::Variation
                     };
-                    changes.extend(news.into_iter().map(|new| (promise, index, slot.clone(), new)));
+                    changes.extend(
+                        news.into_iter()
+                            .map(|new| (promise, index, slot.clone(), new)),
+                    );
                 }
             }
         }
@@ -104,6 +128,10 @@ impl Solver {
             candidate.requests[index].set(&slot, new);
             (promise, candidate)
         };
-        changes.into_iter().take(MAX_CANDIDATES).map(apply).collect()
+        changes
+            .into_iter()
+            .take(MAX_CANDIDATES)
+            .map(apply)
+            .collect()
     }
 }

@@ -39,12 +39,24 @@ impl Tally {
             let is_unreached = |listed: &&String| {
                 let start = listed.trim_end_matches(['X', 'x']);
                 listed.starts_with(|first: char| first.is_ascii_digit())
-                    && !statuses.keys().any(|status| status.to_string().starts_with(start))
+                    && !statuses
+                        .keys()
+                        .any(|status| status.to_string().starts_with(start))
             };
-            let unreached = operation.statuses.iter().filter(is_unreached).cloned().collect();
+            let unreached = operation
+                .statuses
+                .iter()
+                .filter(is_unreached)
+                .cloned()
+                .collect();
             rows.insert(
                 (&operation.template.path, &operation.template.method),
-                Row { operation: name, has_succeeded: self.has_succeeded(operation), statuses, unreached },
+                Row {
+                    operation: name,
+                    has_succeeded: self.has_succeeded(operation),
+                    statuses,
+                    unreached,
+                },
             );
         }
         rows.into_values().collect()
@@ -53,53 +65,85 @@ impl Tally {
     /// Whether there are replies, and all have this status.
     pub fn is_all(&self, wanted: u16) -> bool {
         !self.statuses.is_empty()
-            && self.statuses.values().flat_map(BTreeMap::keys).all(|&status| status == wanted)
+            && self
+                .statuses
+                .values()
+                .flat_map(BTreeMap::keys)
+                .all(|&status| status == wanted)
     }
 
     /// A redirect counts as a success only where the description lists it, since it may lead to a login.
     fn has_succeeded(&self, operation: &Operation) -> bool {
         let is_listed = |status: u16| {
-            operation
-                .statuses
-                .iter()
-                .any(|listed| status.to_string().starts_with(listed.trim_end_matches(['X', 'x'])))
+            operation.statuses.iter().any(|listed| {
+                status
+                    .to_string()
+                    .starts_with(listed.trim_end_matches(['X', 'x']))
+            })
         };
-        let mut statuses =
-            self.statuses.get(&operation.template.operation()).into_iter().flat_map(BTreeMap::keys);
+        let mut statuses = self
+            .statuses
+            .get(&operation.template.operation())
+            .into_iter()
+            .flat_map(BTreeMap::keys);
         statuses.any(|&status| status < 300 || status < 400 && is_listed(status))
     }
 
     pub fn replies(&self, description: &Description, url: &str) -> Replies {
-        let covered = description.operations.iter().filter(|operation| self.has_succeeded(operation)).count();
+        let covered = description
+            .operations
+            .iter()
+            .filter(|operation| self.has_succeeded(operation))
+            .count();
         Replies {
-            operations: Reach { covered, total: description.operations.len() },
+            operations: Reach {
+                covered,
+                total: description.operations.len(),
+            },
             complaint: (covered == 0).then(|| self.complaint(description, url)),
         }
     }
 
     fn complaint(&self, description: &Description, url: &str) -> String {
-        let statuses: BTreeSet<u16> = self.statuses.values().flat_map(BTreeMap::keys).copied().collect();
+        let statuses: BTreeSet<u16> = self
+            .statuses
+            .values()
+            .flat_map(BTreeMap::keys)
+            .copied()
+            .collect();
         let advice = match (statuses.first(), description.base_path()) {
             (None, _) => {
-                return format!("{url} answered no request; see why it hangs or drops the connection");
+                return format!(
+                    "{url} answered no request; see why it hangs or drops the connection"
+                );
             }
             (Some(300..=399 | 401 | 403), _) => {
-                "give valid credentials with --bearer-env, --basic-env, --api-key-env or --header".to_owned()
+                "give valid credentials with --bearer-env, --basic-env, --api-key-env or --header"
+                    .to_owned()
             }
             (Some(404), Some((path, _))) => {
-                format!("--url must end with the API's base path, which in the description is {path}")
+                format!(
+                    "--url must end with the API's base path, which in the description is {path}"
+                )
             }
             (Some(404), None) => "--url must end with the API's base path".to_owned(),
             (Some(500..), _) => "fix that first, since nothing behind it was fuzzed".to_owned(),
             _ => "check the description, or give --seeds with requests that it accepts".to_owned(),
         };
         let statuses: Vec<_> = statuses.iter().map(u16::to_string).collect();
-        format!("{url} answered {} to every request; {advice}", statuses.join(" or "))
+        format!(
+            "{url} answered {} to every request; {advice}",
+            statuses.join(" or ")
+        )
     }
 
     pub fn into_report(self, lines: &Lines) -> Report {
         let mut report = Report::new(Method::Agent);
-        let files: Vec<_> = lines.files.iter().map(|file| report.add_file(Path::new(file))).collect();
+        let files: Vec<_> = lines
+            .files
+            .iter()
+            .map(|file| report.add_file(Path::new(file)))
+            .collect();
         let place = |&index: &u32| {
             let (file, line) = lines.places[index as usize];
             (files[file as usize], line)
@@ -114,22 +158,47 @@ impl Tally {
 
     pub fn note_first(&mut self, name: String, sequence: &[u8], phase: Phase, lines: Vec<u32>) {
         let text = String::from_utf8_lossy(sequence);
-        let preview = printable(&text[..text.floor_char_boundary(400)].replace('\n', " ")).into_owned();
-        self.firsts.push((Input { name, phase, size: sequence.len(), preview, failure: None }, lines));
+        let preview =
+            printable(&text[..text.floor_char_boundary(400)].replace('\n', " ")).into_owned();
+        self.firsts.push((
+            Input {
+                name,
+                phase,
+                size: sequence.len(),
+                preview,
+                failure: None,
+            },
+            lines,
+        ));
     }
 }
 
 pub fn table(rows: &[Row]) -> String {
     let names: Vec<_> = rows.iter().map(|row| printable(&row.operation)).collect();
-    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).clamp(9, 70);
+    let width = names
+        .iter()
+        .map(|name| name.chars().count())
+        .max()
+        .unwrap_or(0)
+        .clamp(9, 70);
     let mut lines = vec![format!("{:width$}  replies by status", "operation")];
     for (row, name) in rows.iter().zip(names) {
-        let mut cells: Vec<_> =
-            row.statuses.iter().map(|(status, count)| format!("{status}: {count}")).collect();
-        cells
-            .extend(row.unreached.first().map(|_| format!("never {}", printable(&row.unreached.join(", ")))));
+        let mut cells: Vec<_> = row
+            .statuses
+            .iter()
+            .map(|(status, count)| format!("{status}: {count}"))
+            .collect();
+        cells.extend(
+            row.unreached
+                .first()
+                .map(|_| format!("never {}", printable(&row.unreached.join(", ")))),
+        );
         lines.push(format!("{name:width$}  {}", cells.join("  ")));
     }
     let succeeded = rows.iter().filter(|row| row.has_succeeded).count();
-    format!("{}\n{succeeded} of {} operations succeeded at least once\n", lines.join("\n"), rows.len())
+    format!(
+        "{}\n{succeeded} of {} operations succeeded at least once\n",
+        lines.join("\n"),
+        rows.len()
+    )
 }

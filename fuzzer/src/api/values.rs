@@ -60,8 +60,22 @@ const AWKWARD_TEXTS: [&str; 40] = [
     "9999-12-31T23:59:59-23:59",
     "99999999999999999999999",
 ];
-const AWKWARD_NUMBERS: [i64; 14] =
-    [0, 0, 1, -1, 2, 100, 255, 256, 65_536, 1 << 31, -(1 << 31) - 1, 1 << 53, i64::MAX, i64::MIN];
+const AWKWARD_NUMBERS: [i64; 14] = [
+    0,
+    0,
+    1,
+    -1,
+    2,
+    100,
+    255,
+    256,
+    65_536,
+    1 << 31,
+    -(1 << 31) - 1,
+    1 << 53,
+    i64::MAX,
+    i64::MIN,
+];
 
 pub struct ValueMutator {
     havoc: HavocScheduledMutator<HavocMutationsNoCrossoverType>,
@@ -75,7 +89,11 @@ impl ValueMutator {
         let mut havoc_state = NopState::new();
         libafl::state::HasRand::rand_mut(&mut havoc_state).set_seed(rng_seed);
         let havoc = HavocScheduledMutator::with_max_stack_pow(havoc_mutations_no_crossover(), 2);
-        Self { havoc, havoc_state, tokens: Vec::new() }
+        Self {
+            havoc,
+            havoc_state,
+            tokens: Vec::new(),
+        }
     }
 
     pub fn add_token(&mut self, token: &str) {
@@ -85,16 +103,27 @@ impl ValueMutator {
     }
 
     pub fn mutate(&mut self, composer: &mut Composer, request: &mut Request) {
-        let Some(operation) = composer.description.find(request) else { return };
+        let Some(operation) = composer.description.find(request) else {
+            return;
+        };
         let mut slots = request.slots();
         // Without its object a request seldom gets far, so links mostly stay.
         if !composer.rand.one_in(16) {
             slots.retain(|slot| !request.is_linked(slot));
         }
         if !composer.rand.one_in(4) {
-            slots.retain(|slot| request.values.pointer(slot).is_some_and(|value| !value.is_object()));
+            slots.retain(|slot| {
+                request
+                    .values
+                    .pointer(slot)
+                    .is_some_and(|value| !value.is_object())
+            });
         }
-        let Some(slot) = composer.rand.pick(&slots).filter(|_| !composer.rand.one_in(8)) else {
+        let Some(slot) = composer
+            .rand
+            .pick(&slots)
+            .filter(|_| !composer.rand.one_in(8))
+        else {
             let missing = composer.missing(operation, request);
             if let Some((parent, name)) = composer.rand.pick(&missing) {
                 composer.add_member(operation, request, (parent, name), Fill::Some);
@@ -112,7 +141,11 @@ impl ValueMutator {
                 && request.values.get("body").is_some()
                 && rand.one_in(2) =>
             {
-                let text: String = request.values["body"].to_string().bytes().map(char::from).collect();
+                let text: String = request.values["body"]
+                    .to_string()
+                    .bytes()
+                    .map(char::from)
+                    .collect();
                 request.raw = true;
                 return request.set("/body", self.as_bytes(&text).into());
             }
@@ -129,7 +162,10 @@ impl ValueMutator {
                     .pick(&self.tokens)
                     .filter(|_| rand.one_in(3))
                     .and_then(|token| token.parse::<i64>().ok());
-                token.map_or_else(|| vary_number(rand, shape, old.as_f64().unwrap_or(0.0)), Value::from)
+                token.map_or_else(
+                    || vary_number(rand, shape, old.as_f64().unwrap_or(0.0)),
+                    Value::from,
+                )
             }
             Value::String(old) => self.vary_text(rand, shape, &old).into(),
             Value::Array(mut items) => {
@@ -155,8 +191,11 @@ impl ValueMutator {
 
     fn vary_text(&mut self, rand: &mut StdRand, shape: &Shape, old: &str) -> String {
         let awkward = AWKWARD_TEXTS[rand.under(AWKWARD_TEXTS.len())];
-        let piece =
-            rand.pick(&self.tokens).filter(|_| rand.one_in(2)).map_or(awkward, String::as_str).to_owned();
+        let piece = rand
+            .pick(&self.tokens)
+            .filter(|_| rand.one_in(2))
+            .map_or(awkward, String::as_str)
+            .to_owned();
         let at = old.floor_char_boundary(rand.under(old.len() + 1));
         match rand.under(10) {
             0..=2 => piece,
@@ -164,12 +203,20 @@ impl ValueMutator {
             4 => format!("{old}{piece}"),
             5 => format!("{}{piece}{}", &old[..at], &old[at..]),
             6 => {
-                let limit = shape.count(if rand.one_in(2) { "maxLength" } else { "minLength" });
+                let limit = shape.count(if rand.one_in(2) {
+                    "maxLength"
+                } else {
+                    "minLength"
+                });
                 let length = match limit {
                     Some(limit) => limit.saturating_add(rand.under(3)).saturating_sub(1),
                     None => rand.span(LONGEST_TEXT),
                 };
-                old.chars().chain(['a']).cycle().take(length.min(LONGEST_TEXT)).collect()
+                old.chars()
+                    .chain(['a'])
+                    .cycle()
+                    .take(length.min(LONGEST_TEXT))
+                    .collect()
             }
             7 if rand.one_in(2) => String::new(),
             _ => self.as_bytes(old),
@@ -179,7 +226,12 @@ impl ValueMutator {
     fn as_bytes(&mut self, text: &str) -> String {
         let mut input = BytesInput::new(to_bytes(text));
         let _ = self.havoc.mutate(&mut self.havoc_state, &mut input); // it fails only on a state with a corpus
-        input.into_inner().into_iter().take(LONGEST_TEXT).map(char::from).collect()
+        input
+            .into_inner()
+            .into_iter()
+            .take(LONGEST_TEXT)
+            .map(char::from)
+            .collect()
     }
 }
 
@@ -190,9 +242,14 @@ fn vary_number(rand: &mut StdRand, shape: &Shape, old: f64) -> Value {
         (2, _) => number(old + near * rand.span(16) as f64),
         (3, _) => number(-old),
         (4, _) => number(rand.span(1 << 20) as f64),
-        (5, _) if rand.one_in(2) => {
-            [json!(0.5), json!(1e308), json!(-1e308), json!(5e-324), json!(u64::MAX)][rand.under(5)].clone()
-        }
+        (5, _) if rand.one_in(2) => [
+            json!(0.5),
+            json!(1e308),
+            json!(-1e308),
+            json!(5e-324),
+            json!(u64::MAX),
+        ][rand.under(5)]
+        .clone(),
         _ => AWKWARD_NUMBERS[rand.under(AWKWARD_NUMBERS.len())].into(),
     }
 }

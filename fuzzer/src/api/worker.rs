@@ -54,8 +54,11 @@ struct Worker {
 
 pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()> {
     let (mut feedback, mut objective) = (NewFeatures::default(), UnseenFault);
-    let (rand, corpus, solutions) =
-        (StdRand::with_seed(campaign.rng_seed), InMemoryCorpus::new(), InMemoryCorpus::new());
+    let (rand, corpus, solutions) = (
+        StdRand::with_seed(campaign.rng_seed),
+        InMemoryCorpus::new(),
+        InMemoryCorpus::new(),
+    );
     let mut worker = Worker {
         campaign: Arc::clone(campaign),
         state: StdState::new(rand, corpus, solutions, &mut feedback, &mut objective)?,
@@ -73,11 +76,21 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
         iterations: 0,
         last_find: 0,
     };
-    start.tokens.iter().for_each(|token| worker.values.add_token(&String::from_utf8_lossy(token)));
+    start
+        .tokens
+        .iter()
+        .for_each(|token| worker.values.add_token(&String::from_utf8_lossy(token)));
     campaign.service.unsettle_lines();
     worker.reach(&campaign.service.lines().startup);
     match worker.search(&start.sequences) {
-        Err(error) if matches!(error.downcast_ref(), Some(cgfuzz_base::error::Error::Cancelled)) => Ok(()),
+        Err(error)
+            if matches!(
+                error.downcast_ref(),
+                Some(cgfuzz_base::error::Error::Cancelled)
+            ) =>
+        {
+            Ok(())
+        }
         result => result,
     }
 }
@@ -86,7 +99,10 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
 fn stored_form(sequence: &Sequence) -> Vec<u8> {
     let mut stored = sequence.clone();
     let secrets = cgfuzz_base::secrets::known();
-    stored.requests.iter_mut().for_each(|request| secrets.mask_values(&mut request.values));
+    stored
+        .requests
+        .iter_mut()
+        .for_each(|request| secrets.mask_values(&mut request.values));
     stored.to_bytes()
 }
 
@@ -95,10 +111,19 @@ impl Worker {
         self.try_every_operation()?;
         self.check_access();
         self.check_agent();
-        stored.iter().try_for_each(|sequence| self.evaluate(sequence).map(drop))?;
+        stored
+            .iter()
+            .try_for_each(|sequence| self.evaluate(sequence).map(drop))?;
         // A search that ends by a count could end before the common corpus has come.
-        let is_counted = self.campaign.stop.iterations.or(self.campaign.stop.plateau).is_some();
-        while is_counted && !self.campaign.is_stopped() && self.arrivals.as_ref().is_some_and(Arrivals::wait)
+        let is_counted = self
+            .campaign
+            .stop
+            .iterations
+            .or(self.campaign.stop.plateau)
+            .is_some();
+        while is_counted
+            && !self.campaign.is_stopped()
+            && self.arrivals.as_ref().is_some_and(Arrivals::wait)
         {
             self.take_in_arrivals()?;
         }
@@ -112,7 +137,9 @@ impl Worker {
             for _ in 0..TASKS_PER_TURN {
                 match self.agenda.take() {
                     Some(Task::Try(sequence)) => self.try_mutant(&sequence)?,
-                    Some(Task::Watch(sequence)) if !self.has_comparisons => self.try_mutant(&sequence)?,
+                    Some(Task::Watch(sequence)) if !self.has_comparisons => {
+                        self.try_mutant(&sequence)?
+                    }
                     Some(Task::Watch(sequence)) => self.try_by(&sequence, Self::watch)?,
                     Some(Task::Study(entry)) => self.study(&entry)?,
                     None => break,
@@ -131,9 +158,15 @@ impl Worker {
     }
 
     fn take_in_arrivals(&mut self) -> Result<()> {
-        let inputs =
-            self.arrivals.as_ref().map(|arrivals| arrivals.take(ARRIVALS_PER_TURN)).unwrap_or_default();
-        for sequence in inputs.iter().filter_map(|input| Sequence::parse(input).ok()) {
+        let inputs = self
+            .arrivals
+            .as_ref()
+            .map(|arrivals| arrivals.take(ARRIVALS_PER_TURN))
+            .unwrap_or_default();
+        for sequence in inputs
+            .iter()
+            .filter_map(|input| Sequence::parse(input).ok())
+        {
             if self.campaign.description.allows(&sequence) && self.may_send(&sequence) {
                 self.evaluate(&sequence)?;
             }
@@ -142,9 +175,19 @@ impl Worker {
     }
 
     fn compose<T>(&mut self, work: impl FnOnce(&mut Composer, &mut ValueMutator) -> T) -> T {
-        let (description, links, rand) =
-            (&self.campaign.description, &mut self.executor.links, self.state.rand_mut());
-        work(&mut Composer { description, links, rand }, &mut self.values)
+        let (description, links, rand) = (
+            &self.campaign.description,
+            &mut self.executor.links,
+            self.state.rand_mut(),
+        );
+        work(
+            &mut Composer {
+                description,
+                links,
+                rand,
+            },
+            &mut self.values,
+        )
     }
 
     /// The first pass also learns what replies hold, so the second can link what the first could not.
@@ -162,17 +205,20 @@ impl Worker {
     fn check_access(&self) {
         let mut progress = lock(&self.campaign.progress);
         let statuses = progress.tally.statuses.values();
-        let refused =
-            statuses.filter(|counts| counts.keys().all(|status| matches!(status, 401 | 403))).count();
+        let refused = statuses
+            .filter(|counts| counts.keys().all(|status| matches!(status, 401 | 403)))
+            .count();
         if progress.tally.is_all(401) {
             // No mutation gets past that, so the time would be wasted. The verdict says why.
             self.campaign.end(StopReason::Error);
         } else if progress.tally.is_all(404) {
-            progress.warnings.push("every request so far was answered 404; check --url".to_owned());
-        } else if refused > 0 {
             progress
                 .warnings
-                .push(format!("{refused} of the operations answered only 401 or 403; check the credentials"));
+                .push("every request so far was answered 404; check --url".to_owned());
+        } else if refused > 0 {
+            progress.warnings.push(format!(
+                "{refused} of the operations answered only 401 or 403; check the credentials"
+            ));
         }
     }
 
@@ -201,7 +247,8 @@ impl Worker {
             let sequence = self.compose(|composer, _| {
                 let (mut sequence, first) = (Sequence::default(), composer.any_operation());
                 composer.append(&mut sequence, first, Fill::Some);
-                let relatives = composer.relatives(&composer.description.operations[first].template.path);
+                let relatives =
+                    composer.relatives(&composer.description.operations[first].template.path);
                 for _ in 0..composer.rand.under(3) {
                     let next = composer.rand.pick(&relatives).copied().unwrap_or(first);
                     composer.append(&mut sequence, next, Fill::Some);
@@ -214,13 +261,18 @@ impl Worker {
     }
 
     fn take_turn(&mut self) -> Result<()> {
-        let (started, id) = (Instant::now(), self.fuzzer.scheduler_mut().next(&mut self.state)?);
+        let (started, id) = (
+            Instant::now(),
+            self.fuzzer.scheduler_mut().next(&mut self.state)?,
+        );
         let count = self.state.corpus().count();
         let other = CorpusId(self.state.rand_mut().under(count));
         let (parent, other) = (self.entry(id)?, self.entry(other)?);
         for _ in 0..MUTANTS_PER_TURN {
             let mut mutant = parent.clone();
-            self.compose(|composer, values| sequences::mutate(composer, values, &mut mutant, &other));
+            self.compose(|composer, values| {
+                sequences::mutate(composer, values, &mut mutant, &other)
+            });
             if mutant != parent {
                 self.try_mutant(&mutant)?;
             }
@@ -236,15 +288,40 @@ impl Worker {
             self.watch(entry)?;
         }
         let last = entry.requests.len() - 1;
-        let Some(operation) = self.campaign.description.find(&entry.requests[last]) else { return Ok(()) };
-        let (description, links, rand) =
-            (&self.campaign.description, &mut self.executor.links, self.state.rand_mut());
-        let mut composer = Composer { description, links, rand };
-        for (parent, name) in composer.missing(operation, &entry.requests[last]).iter().take(MAX_ADDITIONS) {
+        let Some(operation) = self.campaign.description.find(&entry.requests[last]) else {
+            return Ok(());
+        };
+        let (description, links, rand) = (
+            &self.campaign.description,
+            &mut self.executor.links,
+            self.state.rand_mut(),
+        );
+        let mut composer = Composer {
+            description,
+            links,
+            rand,
+        };
+        for (parent, name) in composer
+            .missing(operation, &entry.requests[last])
+            .iter()
+            .take(MAX_ADDITIONS)
+        {
             let mut fuller = entry.clone();
-            composer.add_member(operation, &mut fuller.requests[last], (parent, name), Fill::Most);
+            composer.add_member(
+                operation,
+                &mut fuller.requests[last],
+                (parent, name),
+                Fill::Most,
+            );
             let is_new = self.solver.is_first((operation, parent, name));
-            self.agenda.add(if is_new { Promise::NewField } else { Promise::Repeat }, Task::Watch(fuller));
+            self.agenda.add(
+                if is_new {
+                    Promise::NewField
+                } else {
+                    Promise::Repeat
+                },
+                Task::Watch(fuller),
+            );
         }
         Ok(())
     }
@@ -253,12 +330,16 @@ impl Worker {
     fn watch(&mut self, sequence: &Sequence) -> Result<bool> {
         let (run, exit) = self.executor.execute(sequence, true)?;
         let seen = solve::spelled_out(sequence, &run.unique);
-        run.comparisons.iter().for_each(|(_, wanted)| self.values.add_token(wanted));
-        let path = run
-            .lines
+        run.comparisons
             .iter()
-            .fold(0_u64, |sum, &line| sum.wrapping_add(libafl_bolts::hash_64_fast(line.into())));
-        for (promise, candidate) in self.solver.candidates(sequence, &seen, &run.comparisons, path) {
+            .for_each(|(_, wanted)| self.values.add_token(wanted));
+        let path = run.lines.iter().fold(0_u64, |sum, &line| {
+            sum.wrapping_add(libafl_bolts::hash_64_fast(line.into()))
+        });
+        for (promise, candidate) in self
+            .solver
+            .candidates(sequence, &seen, &run.comparisons, path)
+        {
             self.agenda.add(promise, Task::Try(candidate));
         }
         self.judge(sequence, &run, exit)
@@ -274,7 +355,11 @@ impl Worker {
         self.try_by(mutant, Self::evaluate)
     }
 
-    fn try_by(&mut self, mutant: &Sequence, run: fn(&mut Self, &Sequence) -> Result<bool>) -> Result<()> {
+    fn try_by(
+        &mut self,
+        mutant: &Sequence,
+        run: fn(&mut Self, &Sequence) -> Result<bool>,
+    ) -> Result<()> {
         if !self.may_send(mutant) {
             return Ok(());
         }
@@ -289,9 +374,15 @@ impl Worker {
 
     fn check_counts(&self) {
         let stop = &self.campaign.stop;
-        if stop.iterations.is_some_and(|count| self.iterations >= count) {
+        if stop
+            .iterations
+            .is_some_and(|count| self.iterations >= count)
+        {
             self.campaign.end(StopReason::Iterations);
-        } else if stop.plateau.is_some_and(|count| self.iterations - self.last_find >= count) {
+        } else if stop
+            .plateau
+            .is_some_and(|count| self.iterations - self.last_find >= count)
+        {
             self.campaign.end(StopReason::Plateau);
         }
     }
@@ -307,8 +398,14 @@ impl Worker {
 
     fn judge(&mut self, sequence: &Sequence, run: &Run, exit: ExitKind) -> Result<bool> {
         // What came after a missing link was never sent.
-        let input =
-            Input(Sequence::new(sequence.requests.iter().take(run.replies.len().max(1)).cloned().collect()));
+        let input = Input(Sequence::new(
+            sequence
+                .requests
+                .iter()
+                .take(run.replies.len().max(1))
+                .cloned()
+                .collect(),
+        ));
         let observers = &self.executor.observers;
         let (_, id) = self.fuzzer.evaluate_execution(
             &mut self.state,
@@ -324,7 +421,8 @@ impl Worker {
         }
         if id.is_some() {
             self.folder.add(&stored_form(&input.0))?;
-            self.agenda.add(Promise::NewEntry, Task::Study(input.0.clone()));
+            self.agenda
+                .add(Promise::NewEntry, Task::Study(input.0.clone()));
         }
         self.count_lines(&input.0, run, id.is_some());
         Ok(id.is_some())
@@ -332,7 +430,11 @@ impl Worker {
 
     /// Returns the lines that nothing had reached.
     fn reach(&mut self, lines: &[u32]) -> Vec<u32> {
-        let size = lines.iter().max().map_or(0, |&last| last as usize + 1).max(self.is_line_reached.len());
+        let size = lines
+            .iter()
+            .max()
+            .map_or(0, |&last| last as usize + 1)
+            .max(self.is_line_reached.len());
         self.is_line_reached.resize(size, false);
         let new: Vec<_> = lines
             .iter()
@@ -351,7 +453,11 @@ impl Worker {
         if !new.is_empty() {
             let bytes = stored_form(sequence);
             let name = if is_kept {
-                self.folder.path().join(content_name(&bytes)).display().to_string()
+                self.folder
+                    .path()
+                    .join(content_name(&bytes))
+                    .display()
+                    .to_string()
             } else {
                 "a failing sequence".to_owned()
             };

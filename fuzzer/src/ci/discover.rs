@@ -31,15 +31,18 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns here are valid")
 }
 
-static C_HARNESS: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?m)^[^/*\n]*\bLLVMFuzzerTestOneInput\s*\([^;{]*\)[\s\w]*(//.*\s*)?\{"));
+static C_HARNESS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?m)^[^/*\n]*\bLLVMFuzzerTestOneInput\s*\([^;{]*\)[\s\w]*(//.*\s*)?\{")
+});
 static C_MAIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(int\s+)?main\s*\("));
-static INCLUDE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?m)^\s*#\s*include\s*["<]([^">\n]+)"#));
+static INCLUDE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?m)^\s*#\s*include\s*["<]([^">\n]+)"#));
 static PYTHON_HARNESS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^def TestOneInput\(|\batheris\.Setup\("));
 /// Names that other code has too, so they count only where the path speaks of fuzzing.
 static PYTHON_MAYBE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^def (fuzz|target)\(\s*\w"));
-static RUST_HARNESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^\s*(libfuzzer_sys::)?fuzz_target!"));
+static RUST_HARNESS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?m)^\s*(libfuzzer_sys::)?fuzz_target!"));
 
 /// Its paths are relative to the root.
 #[derive(Debug, Default)]
@@ -64,18 +67,36 @@ fn folder(path: &Path) -> &Path {
 }
 
 fn text(path: &Path) -> String {
-    if path == "" { ".".to_owned() } else { path.to_string_lossy().into_owned() }
+    if path == "" {
+        ".".to_owned()
+    } else {
+        path.to_string_lossy().into_owned()
+    }
 }
 
 pub fn harnesses(root: &Path) -> Vec<Harness> {
-    let mut tree = Tree { root, by_stem: BTreeMap::new() };
+    let mut tree = Tree {
+        root,
+        by_stem: BTreeMap::new(),
+    };
     tree.scan(Path::new(""));
-    let sources: BTreeSet<_> = tree.by_stem.values().flatten().filter(|path| tree.is_harness(path)).collect();
+    let sources: BTreeSet<_> = tree
+        .by_stem
+        .values()
+        .flatten()
+        .filter(|path| tree.is_harness(path))
+        .collect();
     let mut taken = BTreeSet::new();
     let describe = |source: &&PathBuf| {
-        let is_ambiguous = sources.iter().any(|other| other != source && stem(other) == stem(source));
+        let is_ambiguous = sources
+            .iter()
+            .any(|other| other != source && stem(other) == stem(source));
         let long = source.with_extension("");
-        let wanted = subject::default_name(if is_ambiguous { &long } else { Path::new(stem(source)) });
+        let wanted = subject::default_name(if is_ambiguous {
+            &long
+        } else {
+            Path::new(stem(source))
+        });
         let numbered = (2..).map(|number| format!("{wanted}_{number}"));
         let name = [wanted.clone()]
             .into_iter()
@@ -84,24 +105,47 @@ pub fn harnesses(root: &Path) -> Vec<Harness> {
             .unwrap_or_default();
         let mut keys = tree.recipe(source, &name);
         keys.extend(
-            tree.inputs(source, sources.iter().filter(|other| folder(other) == folder(source)).count() == 1),
+            tree.inputs(
+                source,
+                sources
+                    .iter()
+                    .filter(|other| folder(other) == folder(source))
+                    .count()
+                    == 1,
+            ),
         );
-        Harness { name, source: (*source).clone(), keys }
+        Harness {
+            name,
+            source: (*source).clone(),
+            keys,
+        }
     };
     sources.iter().map(describe).collect()
 }
 
 impl Tree<'_> {
     fn scan(&mut self, inside: &Path) {
-        for entry in fs::read_dir(self.root.join(inside)).into_iter().flatten().flatten() {
-            let (Ok(name), Ok(kind)) = (entry.file_name().into_string(), entry.file_type()) else { continue };
+        for entry in fs::read_dir(self.root.join(inside))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let (Ok(name), Ok(kind)) = (entry.file_name().into_string(), entry.file_type()) else {
+                continue;
+            };
             let path = inside.join(&name);
             if name.starts_with('.') {
                 continue;
             }
             if kind.is_file() {
-                self.by_stem.entry(stem(&path).to_owned()).or_default().push(path);
-            } else if kind.is_dir() && !SKIPPED.contains(&name.as_str()) && path.iter().count() < MAX_DEPTH {
+                self.by_stem
+                    .entry(stem(&path).to_owned())
+                    .or_default()
+                    .push(path);
+            } else if kind.is_dir()
+                && !SKIPPED.contains(&name.as_str())
+                && path.iter().count() < MAX_DEPTH
+            {
                 self.scan(&path);
             }
         }
@@ -128,15 +172,34 @@ impl Tree<'_> {
 
     fn recipe(&self, source: &Path, name: &str) -> Vec<(&'static str, String)> {
         let word = |text: &str| shell_word(text).into_owned();
-        if source.extension().is_some_and(|extension| extension == "rs") {
-            let package = source.ancestors().find(|above| self.root.join(above).join("Cargo.toml").is_file());
-            let (package, platform) =
-                (package.unwrap_or(Path::new("")), format!("{}-unknown-linux-gnu", std::env::consts::ARCH));
-            let build =
-                format!("cargo fuzz build --fuzz-dir {} {}", word(&text(package)), word(stem(source)));
+        if source
+            .extension()
+            .is_some_and(|extension| extension == "rs")
+        {
+            let package = source
+                .ancestors()
+                .find(|above| self.root.join(above).join("Cargo.toml").is_file());
+            let (package, platform) = (
+                package.unwrap_or(Path::new("")),
+                format!("{}-unknown-linux-gnu", std::env::consts::ARCH),
+            );
+            let build = format!(
+                "cargo fuzz build --fuzz-dir {} {}",
+                word(&text(package)),
+                word(stem(source))
+            );
             return vec![
                 ("build", build),
-                ("target", text(&package.join("target").join(platform).join("release").join(stem(source)))),
+                (
+                    "target",
+                    text(
+                        &package
+                            .join("target")
+                            .join(platform)
+                            .join("release")
+                            .join(stem(source)),
+                    ),
+                ),
             ];
         } else if Language::of(source).is_none() {
             return vec![("target", text(source))];
@@ -153,10 +216,20 @@ impl Tree<'_> {
                 .filter(|(_, value)| !value.is_empty())
                 .collect();
         }
-        let sources = sources.iter().map(|path| word(&text(path))).collect::<Vec<_>>().join(" ");
+        let sources = sources
+            .iter()
+            .map(|path| word(&text(path)))
+            .collect::<Vec<_>>()
+            .join(" ");
         let program = format!("cgfuzz-build/{name}");
         vec![
-            ("build", format!("cgfuzz build {sources} -o {} -- {flags} -lm", word(&program))),
+            (
+                "build",
+                format!(
+                    "cgfuzz build {sources} -o {} -- {flags} -lm",
+                    word(&program)
+                ),
+            ),
             ("target", program),
         ]
     }
@@ -174,10 +247,17 @@ impl Tree<'_> {
                 let header = if beside.is_file() && found[0].contains('"') {
                     files::relative_to(&beside, self.root)
                 } else {
-                    let Some(header) = self.nearest(&file, stem(named), |path| path.ends_with(named)) else {
+                    let Some(header) =
+                        self.nearest(&file, stem(named), |path| path.ends_with(named))
+                    else {
                         continue;
                     };
-                    includes.extend(header.ancestors().nth(named.iter().count()).map(Path::to_owned));
+                    includes.extend(
+                        header
+                            .ancestors()
+                            .nth(named.iter().count())
+                            .map(Path::to_owned),
+                    );
                     header
                 };
                 if !seen.insert(header.clone()) {
@@ -190,8 +270,9 @@ impl Tree<'_> {
                 };
                 if Language::of(&header).is_some() {
                     embedded.insert(header.clone());
-                } else if let Some(source) =
-                    self.nearest(&header, stem(&header), is_library).filter(|path| !sources.contains(path))
+                } else if let Some(source) = self
+                    .nearest(&header, stem(&header), is_library)
+                    .filter(|path| !sources.contains(path))
                 {
                     sources.push(source.clone());
                     waiting.push(source);
@@ -204,7 +285,12 @@ impl Tree<'_> {
     }
 
     fn nearest(&self, from: &Path, stem: &str, fits: impl Fn(&Path) -> bool) -> Option<PathBuf> {
-        let shared = |path: &Path| path.iter().zip(from).take_while(|(one, other)| one == other).count();
+        let shared = |path: &Path| {
+            path.iter()
+                .zip(from)
+                .take_while(|(one, other)| one == other)
+                .count()
+        };
         self.by_stem
             .get(stem)?
             .iter()
@@ -222,15 +308,33 @@ impl Tree<'_> {
                 .skip(1)
                 .take(2)
                 .flat_map(|above| names.iter().map(move |name| above.join(name)));
-            places.into_iter().find(|path| fits(&self.root.join(path))).map(|path| text(&path))
+            places
+                .into_iter()
+                .find(|path| fits(&self.root.join(path)))
+                .map(|path| text(&path))
         };
-        let own =
-            ["{}_seeds", "{}_seed_corpus", "{}_corpus", "seeds/{}", "corpus/{}", "corpora/{}"].into_iter();
-        let seeds: Vec<_> =
-            own.chain(is_alone.then_some("seeds")).map(|name| name.replace("{}", stem)).collect();
-        let dictionaries =
-            ["{}.dict", "dict/{}.dict", "dictionaries/{}.dict"].map(|name| name.replace("{}", stem));
-        let found = [("seeds", first(&seeds, Path::is_dir)), ("dict", first(&dictionaries, Path::is_file))];
-        found.into_iter().filter_map(|(key, path)| Some((key, path?))).collect()
+        let own = [
+            "{}_seeds",
+            "{}_seed_corpus",
+            "{}_corpus",
+            "seeds/{}",
+            "corpus/{}",
+            "corpora/{}",
+        ]
+        .into_iter();
+        let seeds: Vec<_> = own
+            .chain(is_alone.then_some("seeds"))
+            .map(|name| name.replace("{}", stem))
+            .collect();
+        let dictionaries = ["{}.dict", "dict/{}.dict", "dictionaries/{}.dict"]
+            .map(|name| name.replace("{}", stem));
+        let found = [
+            ("seeds", first(&seeds, Path::is_dir)),
+            ("dict", first(&dictionaries, Path::is_file)),
+        ];
+        found
+            .into_iter()
+            .filter_map(|(key, path)| Some((key, path?)))
+            .collect()
     }
 }

@@ -71,7 +71,10 @@ impl Member {
         if self.builds.is_empty() {
             self.builds = outcome.builds;
         } else {
-            self.builds.iter_mut().zip(outcome.builds).for_each(|(build, later)| build.extend(later));
+            self.builds
+                .iter_mut()
+                .zip(outcome.builds)
+                .for_each(|(build, later)| build.extend(later));
         }
     }
 
@@ -84,18 +87,32 @@ impl Member {
         time: Duration,
         supervisor: &mut dyn Supervisor,
     ) -> bool {
-        let Some(ready) = &self.ready else { return true };
+        let Some(ready) = &self.ready else {
+            return true;
+        };
         let mut job = self.config.job.clone();
-        let (seconds, executions) =
-            self.recorder.total().map_or((0.0, 0), |sum| (sum.seconds, sum.executions));
+        let (seconds, executions) = self
+            .recorder
+            .total()
+            .map_or((0.0, 0), |sum| (sum.seconds, sum.executions));
         job.set_workers(workers);
         let stop = &mut job.course_mut().stop;
-        let own_time = stop.time.map(|time| time.saturating_sub(Duration::from_secs_f64(seconds)));
+        let own_time = stop
+            .time
+            .map(|time| time.saturating_sub(Duration::from_secs_f64(seconds)));
         stop.time = Some(own_time.unwrap_or(time).min(time));
-        stop.iterations = stop.iterations.map(|count| count.saturating_sub(executions));
+        stop.iterations = stop
+            .iterations
+            .map(|count| count.saturating_sub(executions));
         *job.rng_seed() = job.rng_seed().map(|seed| seed.wrapping_add(self.turns));
         self.turns += 1;
-        match job.fuzz(ready, store, &mut self.recorder, &mut self.console, supervisor) {
+        match job.fuzz(
+            ready,
+            store,
+            &mut self.recorder,
+            &mut self.console,
+            supervisor,
+        ) {
             Ok((summary, outcome)) => {
                 self.absorb(outcome);
                 let has_ended = matches!(
@@ -118,8 +135,8 @@ impl Member {
 
     pub fn has_triage_left(&self) -> bool {
         let mut rechecks = self.builds.iter().flat_map(|build| build.rechecks.values());
-        let has_unchecked =
-            self.builds.is_empty() || rechecks.any(|recheck| *recheck == Recheck::Unknown(Doubt::NoTime));
+        let has_unchecked = self.builds.is_empty()
+            || rechecks.any(|recheck| *recheck == Recheck::Unknown(Doubt::NoTime));
         self.is_usable() && (self.untriaged() + self.unpolished > 0 || has_unchecked)
     }
 
@@ -129,7 +146,9 @@ impl Member {
         job.set_workers(job.workers().min(workers));
         let pipeline = job.start_triage(ready, store);
         let time = Some(time.min(job.course().triage_time));
-        match pipeline.and_then(|pipeline| Ok(findings::conclude(pipeline, time, &mut self.console)?)) {
+        match pipeline
+            .and_then(|pipeline| Ok(findings::conclude(pipeline, time, &mut self.console)?))
+        {
             Ok(outcome) => self.absorb(outcome),
             Err(error) => self.fail(&describe(&error)),
         }
@@ -137,7 +156,9 @@ impl Member {
 
     /// To be called after its last turn.
     pub fn examine(&mut self, store: &Store) {
-        let (Some(ready), Some(total)) = (&self.ready, self.recorder.total()) else { return };
+        let (Some(ready), Some(total)) = (&self.ready, self.recorder.total()) else {
+            return;
+        };
         match self.config.job.health(ready, total, &self.builds, store) {
             Ok(health) => self.health = Some(health),
             Err(error) => self.fail(&describe(&error)),
@@ -150,13 +171,19 @@ impl Member {
         }
         let mut builds = self.builds.clone();
         if builds.is_empty() {
-            builds.push(BuildEvidence { name: self.config.name.clone(), ..BuildEvidence::default() });
+            builds.push(BuildEvidence {
+                name: self.config.name.clone(),
+                ..BuildEvidence::default()
+            });
         }
         match &self.health {
             Some(health) => health.add_to(&mut builds),
             None => builds[0].problem = self.error.is_none().then_some(Problem::NoInputRan),
         }
-        let is_empty = self.recorder.total().is_some_and(|total| total.starting_inputs == Some(0));
+        let is_empty = self
+            .recorder
+            .total()
+            .is_some_and(|total| total.starting_inputs == Some(0));
         if is_replay && is_empty && builds.iter().all(|build| build.rechecks.is_empty()) {
             builds[0].problem.get_or_insert(Problem::NothingToReplay);
         }
@@ -165,20 +192,30 @@ impl Member {
             fail_on_timeout: self.config.policy.fail_on_timeout,
             fail_on_out_of_memory: self.config.policy.fail_on_out_of_memory,
         };
-        TargetEvidence { policy, error: self.error.clone(), builds }
+        TargetEvidence {
+            policy,
+            error: self.error.clone(),
+            builds,
+        }
     }
 
     /// A corpus that could not be pruned is still a good one, so that is only a warning.
     pub fn prune(&mut self, cancel: &Cancel) {
-        let (Some(Opened::Program(ready)), Some(folder)) = (&self.ready, &self.prunable) else { return };
+        let (Some(Opened::Program(ready)), Some(folder)) = (&self.ready, &self.prunable) else {
+            return;
+        };
         match prune::remove_redundant(&ready.subject, folder, cancel) {
             Ok(count) => self.pruned = count,
             Err(_) if cancel.is_set() => self.console.warn("there was no time to prune the corpus"),
-            Err(error) => self.console.warn(&format!("the corpus was not pruned: {error:#}")),
+            Err(error) => self
+                .console
+                .warn(&format!("the corpus was not pruned: {error:#}")),
         }
     }
 
     pub fn keep_baseline(&self, store: &Store) -> anyhow::Result<()> {
-        self.health.as_ref().map_or(Ok(()), |health| health.keep_as_baseline(store))
+        self.health
+            .as_ref()
+            .map_or(Ok(()), |health| health.keep_as_baseline(store))
     }
 }

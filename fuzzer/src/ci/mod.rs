@@ -59,7 +59,10 @@ impl Deadlines {
         let before_end = |share: f64, most: u64| {
             started + time.saturating_sub(time.mul_f64(share).min(Duration::from_secs(most)))
         };
-        Self { search: before_end(0.2, 90), closing: before_end(0.03, 5) }
+        Self {
+            search: before_end(0.2, 90),
+            closing: before_end(0.03, 5),
+        }
     }
 }
 
@@ -87,29 +90,49 @@ pub struct Finished {
 
 pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
     interrupts::listen();
-    let Config { settings, build, targets, suppressions } = plan.config;
+    let Config {
+        settings,
+        build,
+        targets,
+        suppressions,
+    } = plan.config;
     let state = settings.state.unwrap_or_else(|| NIGHTLY_STATE.into());
     let reports = settings.reports.unwrap_or_else(|| "cgfuzz-reports".into());
     clear_reports(&reports)?;
     let figures = StatsFile::open(&settings.stats.unwrap_or_else(|| reports.join(STATS)))?;
     let store = open_store(&state, suppressions)?;
-    let cores =
-        settings.workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+    let cores = settings
+        .workers
+        .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
     let deadlines = Deadlines::new(plan.started, plan.time);
-    let mut members: Vec<_> =
-        targets.into_iter().map(|target| Member::new(target, &state, &store, &figures)).collect();
+    let mut members: Vec<_> = targets
+        .into_iter()
+        .map(|target| Member::new(target, &state, &store, &figures))
+        .collect();
 
     prepare::all(&build, &mut members, cores, deadlines.search, console);
     turns::fuzz(&mut members, &store, cores, deadlines);
     turns::close(&mut members, &store, cores, deadlines.closing);
 
-    let evidence: Vec<_> = members.iter_mut().map(|member| member.evidence(plan.is_replay)).collect();
-    let builds: BTreeSet<_> =
-        evidence.iter().flat_map(|target| &target.builds).map(|build| build.name.clone()).collect();
-    let Decision { verdict, mut records, .. } =
-        verdict::decide(&store, evidence, interrupts::count() > 0, console)?;
+    let evidence: Vec<_> = members
+        .iter_mut()
+        .map(|member| member.evidence(plan.is_replay))
+        .collect();
+    let builds: BTreeSet<_> = evidence
+        .iter()
+        .flat_map(|target| &target.builds)
+        .map(|build| build.name.clone())
+        .collect();
+    let Decision {
+        verdict,
+        mut records,
+        ..
+    } = verdict::decide(&store, evidence, interrupts::count() > 0, console)?;
     for (member, target) in members.iter_mut().zip(&verdict.targets) {
-        target.problem.iter().for_each(|problem| member.fail(problem));
+        target
+            .problem
+            .iter()
+            .for_each(|problem| member.fail(problem));
     }
     let mut healthy: Vec<_> = members
         .iter_mut()
@@ -118,14 +141,27 @@ pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
         .map(|(member, _)| member)
         .collect();
     if !plan.is_replay {
-        turns::prune(healthy.iter_mut().map(|member| &mut **member).collect(), cores, deadlines.closing);
+        turns::prune(
+            healthy.iter_mut().map(|member| &mut **member).collect(),
+            cores,
+            deadlines.closing,
+        );
     }
-    healthy.iter().try_for_each(|member| member.keep_baseline(&store))?;
+    healthy
+        .iter()
+        .try_for_each(|member| member.keep_baseline(&store))?;
 
     let is_checked = |record: &Record| record.targets.keys().any(|name| builds.contains(name));
-    let is_ours = |record: &Record| members.iter().any(|member| record.is_of(&member.config.name));
+    let is_ours = |record: &Record| {
+        members
+            .iter()
+            .any(|member| record.is_of(&member.config.name))
+    };
     records.retain(|record| !plan.is_partial || is_checked(record) || is_ours(record));
-    for record in records.iter().filter(|record| record.status.is_open() && !is_checked(record)) {
+    for record in records
+        .iter()
+        .filter(|record| record.status.is_open() && !is_checked(record))
+    {
         let id = &record.id;
         console.warn(&format!(
             "{id} stays open unchecked, since this job did not run its target; suppress it if that is gone"
@@ -135,13 +171,24 @@ pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
     let mut export = Export::new(&store, &records);
     export.job = Some(&result);
     if plan.is_partial {
-        let names: Vec<_> = members.iter().map(|member| member.config.name.as_str()).collect();
+        let names: Vec<_> = members
+            .iter()
+            .map(|member| member.config.name.as_str())
+            .collect();
         export.category = format!("cgfuzz/{}", names.join(","));
     }
     for (format, name) in REPORTS {
         export.write(format, &reports.join(name))?;
     }
-    Ok(Finished { verdict, result, members, records, store, reports, builds })
+    Ok(Finished {
+        verdict,
+        result,
+        members,
+        records,
+        store,
+        reports,
+        builds,
+    })
 }
 
 fn target_result(member: &Member) -> TargetResult {
@@ -215,7 +262,9 @@ fn open_store(state: &Path, mut configured: Vec<Suppression>) -> Result<Store> {
     create_folder(state)?;
     cgfuzz_triage::store::check_nightly_state(state)?;
     let mut store = Store::create(&state.join("crashes"))?;
-    configured.iter_mut().for_each(|suppression| suppression.reason += CONFIGURED);
+    configured
+        .iter_mut()
+        .for_each(|suppression| suppression.reason += CONFIGURED);
     store.edit_suppressions(|all| {
         all.retain(|suppression| !suppression.reason.ends_with(CONFIGURED));
         all.extend(configured);

@@ -23,7 +23,9 @@ const ENDING_TICKS: usize = 100;
 
 fn limit(build: &Build, share: f64, end: Instant) -> Duration {
     let left = end.saturating_duration_since(Instant::now());
-    build.timeout.map_or(left.mul_f64(share), |timeout| timeout.min(left))
+    build
+        .timeout
+        .map_or(left.mul_f64(share), |timeout| timeout.min(left))
 }
 
 fn run_commands(build: &Build, limit: Duration, console: &Console) -> Result<(), String> {
@@ -33,7 +35,8 @@ fn run_commands(build: &Build, limit: Duration, console: &Console) -> Result<(),
             return Err("the job was interrupted before its build".to_owned());
         }
         console.note(&format!("building: {}", command.trim()));
-        shell::run(command, limit.saturating_sub(started.elapsed())).map_err(|error| format!("{error:#}"))?;
+        shell::run(command, limit.saturating_sub(started.elapsed()))
+            .map_err(|error| format!("{error:#}"))?;
     }
     Ok(())
 }
@@ -44,7 +47,9 @@ pub fn all(shared: &Build, members: &mut [Member], cores: usize, end: Instant, c
     if let Err(error) = run_commands(shared, limit(shared, 1.0, end), console) {
         console.error(&error);
         // What an earlier build left is not today's code.
-        members.iter_mut().for_each(|member| member.error = Some(error.clone()));
+        members
+            .iter_mut()
+            .for_each(|member| member.error = Some(error.clone()));
         return;
     }
     let share = if members.len() == 1 { 1.0 } else { BUILD_SHARE };
@@ -60,9 +65,13 @@ pub fn all(shared: &Build, members: &mut [Member], cores: usize, end: Instant, c
     }
     open_all(members, cores, share, end);
     for member in members.iter_mut() {
-        let Some(Opened::Program(ready)) = &member.ready else { continue };
+        let Some(Opened::Program(ready)) = &member.ready else {
+            continue;
+        };
         let commands = [shared.commands.as_slice(), &member.config.build.commands].concat();
-        let checked = ready.builds().try_for_each(|build| build.target.check_built_by(&commands, started));
+        let checked = ready
+            .builds()
+            .try_for_each(|build| build.target.check_built_by(&commands, started));
         if let Err(left_over) = checked {
             member.fail(&left_over.to_string());
         }
@@ -74,7 +83,11 @@ fn open_all(members: &mut [Member], cores: usize, share: f64, end: Instant) {
     let mut running: Vec<Opening> = Vec::new();
     loop {
         running.retain_mut(|opening| !opening.settle());
-        let room = if interrupts::count() > 0 { 0 } else { cores - running.len() };
+        let room = if interrupts::count() > 0 {
+            0
+        } else {
+            cores - running.len()
+        };
         running.extend(waiting.by_ref().take(room).map(|member| {
             let limit = limit(&member.config.build, share, end);
             Opening::start(member, limit)
@@ -97,14 +110,25 @@ struct Opening<'a> {
 
 impl<'a> Opening<'a> {
     fn start(member: &'a mut Member, limit: Duration) -> Self {
-        let (job, mut console) = (member.config.job.clone(), Console::named(&member.config.name));
+        let (job, mut console) = (
+            member.config.job.clone(),
+            Console::named(&member.config.name),
+        );
         let (sender, thread_id) = std::sync::mpsc::channel();
         let thread = threads::spawn(move || {
             let _ = sender.send(rustix::thread::gettid());
             job.open(&mut console)
         });
-        let thread = thread.inspect_err(|error| member.fail(&error.to_string())).ok();
-        Self { member, thread, thread_id: thread_id.recv().ok(), started: Instant::now(), limit }
+        let thread = thread
+            .inspect_err(|error| member.fail(&error.to_string()))
+            .ok();
+        Self {
+            member,
+            thread,
+            thread_id: thread_id.recv().ok(),
+            started: Instant::now(),
+            limit,
+        }
     }
 
     /// Returns whether it is over.
@@ -113,19 +137,28 @@ impl<'a> Opening<'a> {
             return true;
         }
         let opened = match self.thread.take_if(|thread| thread.is_finished()) {
-            Some(thread) => {
-                thread.join().unwrap_or_else(|_| Err(anyhow!("opening it hit an internal error")))
+            Some(thread) => thread
+                .join()
+                .unwrap_or_else(|_| Err(anyhow!("opening it hit an internal error"))),
+            None if interrupts::count() == 0 && self.started.elapsed() < self.limit => {
+                return false;
             }
-            None if interrupts::count() == 0 && self.started.elapsed() < self.limit => return false,
             None => {
                 // A build has several steps, and may go on to the next when one is ended.
                 for _ in 0..ENDING_TICKS {
-                    if self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
+                    if self
+                        .thread
+                        .as_ref()
+                        .is_some_and(|thread| !thread.is_finished())
+                    {
                         self.thread_id.into_iter().for_each(shell::end_descendants);
                         thread::sleep(TICK);
                     }
                 }
-                Err(anyhow!("compiling and starting it {}", shell::out_of_time(self.limit)))
+                Err(anyhow!(
+                    "compiling and starting it {}",
+                    shell::out_of_time(self.limit)
+                ))
             }
         };
         match opened {

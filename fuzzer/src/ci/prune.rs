@@ -22,8 +22,11 @@ pub fn remove_redundant(subject: &Subject, folder: &Path, cancel: &Cancel) -> Re
     limits.cancel = cancel.clone();
     let mut session = Session::start(&subject.target, limits, Purpose::Search)?;
     let (mut measured, mut unmeasured) = (HashSet::<PathBuf>::new(), HashSet::new());
-    let selection =
-        cmin::select(&mut session, files::walk(folder)?, Keep::AllCounts, &mut |session, stop, _| {
+    let selection = cmin::select(
+        &mut session,
+        files::walk(folder)?,
+        Keep::AllCounts,
+        &mut |session, stop, _| {
             let path = folder.join(files::content_name(session.input(stop.index)));
             // An input that a bug cuts short today, or that is rejected, may have its coverage back tomorrow.
             if stop.failure.is_none() && stop.is_traced {
@@ -31,10 +34,22 @@ pub fn remove_redundant(subject: &Subject, folder: &Path, cancel: &Cancel) -> Re
             } else {
                 unmeasured.insert(path);
             }
-            if cancel.is_set() { Err(cgfuzz_base::error::Error::Cancelled.into()) } else { Ok(()) }
-        })?;
-    let is_redundant =
-        |path: &&PathBuf| selection.edges > 0 && measured.contains(*path) && !unmeasured.contains(*path);
-    let redundant = selection.dropped.iter().map(|(path, _)| path).filter(is_redundant);
-    Ok(redundant.filter(|path| fs::remove_file(path).is_ok()).count())
+            if cancel.is_set() {
+                Err(cgfuzz_base::error::Error::Cancelled.into())
+            } else {
+                Ok(())
+            }
+        },
+    )?;
+    let is_redundant = |path: &&PathBuf| {
+        selection.edges > 0 && measured.contains(*path) && !unmeasured.contains(*path)
+    };
+    let redundant = selection
+        .dropped
+        .iter()
+        .map(|(path, _)| path)
+        .filter(is_redundant);
+    Ok(redundant
+        .filter(|path| fs::remove_file(path).is_ok())
+        .count())
 }

@@ -50,8 +50,15 @@ impl Share {
 
     /// The lowest is served first.
     fn standing(&self, now: f64) -> f64 {
-        let used = self.used + self.turn.map_or(0.0, |turn| (now - turn.started) * turn.workers as f64);
-        if self.turns == 0 { -1.0 } else { used / self.weight() }
+        let used = self.used
+            + self
+                .turn
+                .map_or(0.0, |turn| (now - turn.started) * turn.workers as f64);
+        if self.turns == 0 {
+            -1.0
+        } else {
+            used / self.weight()
+        }
     }
 }
 
@@ -64,7 +71,12 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(max_workers: impl Iterator<Item = usize>, cores: usize, span: f64) -> Self {
         Self {
-            shares: max_workers.map(|max_workers| Share { max_workers, ..Share::default() }).collect(),
+            shares: max_workers
+                .map(|max_workers| Share {
+                    max_workers,
+                    ..Share::default()
+                })
+                .collect(),
             cores,
             span,
         }
@@ -72,9 +84,18 @@ impl Schedule {
 
     /// The time left for fuzzing. Pruning runs each corpus once more, so some is kept for that.
     pub fn left(&self, now: f64) -> f64 {
-        let loads = self.shares.iter().map(|share| (share.start_cost - START_OVERHEAD).max(0.0));
+        let loads = self
+            .shares
+            .iter()
+            .map(|share| (share.start_cost - START_OVERHEAD).max(0.0));
         let pruning = 2.0 * loads.sum::<f64>() / self.cores.min(self.shares.len()) as f64;
-        self.span - now - if self.unstarted() > 0 { 0.0 } else { pruning.min(self.span / 5.0) }
+        self.span
+            - now
+            - if self.unstarted() > 0 {
+                0.0
+            } else {
+                pruning.min(self.span / 5.0)
+            }
     }
 
     fn unstarted(&self) -> usize {
@@ -82,7 +103,13 @@ impl Schedule {
     }
 
     fn free(&self) -> usize {
-        self.cores - self.shares.iter().filter_map(|share| share.turn).map(|turn| turn.workers).sum::<usize>()
+        self.cores
+            - self
+                .shares
+                .iter()
+                .filter_map(|share| share.turn)
+                .map(|turn| turn.workers)
+                .sum::<usize>()
     }
 
     fn even_share(&self) -> f64 {
@@ -92,19 +119,29 @@ impl Schedule {
     /// The targets that could use a turn now.
     fn waiting(&self, now: f64) -> impl Iterator<Item = (usize, &Share)> {
         let left = self.left(now);
-        let is_waiting =
-            move |share: &Share| share.turn.is_none() && !share.is_retired && left > 3.0 * share.start_cost;
-        self.shares.iter().enumerate().filter(move |(_, share)| is_waiting(share))
+        let is_waiting = move |share: &Share| {
+            share.turn.is_none() && !share.is_retired && left > 3.0 * share.start_cost
+        };
+        self.shares
+            .iter()
+            .enumerate()
+            .filter(move |(_, share)| is_waiting(share))
     }
 
     /// The workers that a target is due: one, and of the spare processors its share by weight.
     fn due(&self, index: usize) -> usize {
-        let mut due: Vec<usize> = self.shares.iter().map(|share| usize::from(!share.is_retired)).collect();
+        let mut due: Vec<usize> = self
+            .shares
+            .iter()
+            .map(|share| usize::from(!share.is_retired))
+            .collect();
         for _ in due.iter().sum()..self.cores {
             let claim = |&index: &usize| self.shares[index].weight() / due[index] as f64;
-            let open =
-                (0..due.len()).filter(|&index| (1..self.shares[index].max_workers).contains(&due[index]));
-            let Some(best) = open.max_by(|one, other| claim(one).total_cmp(&claim(other))) else { break };
+            let open = (0..due.len())
+                .filter(|&index| (1..self.shares[index].max_workers).contains(&due[index]));
+            let Some(best) = open.max_by(|one, other| claim(one).total_cmp(&claim(other))) else {
+                break;
+            };
             due[best] += 1;
         }
         due[index]
@@ -116,18 +153,29 @@ impl Schedule {
         let (index, _) = self
             .waiting(now)
             .min_by(|(_, one), (_, other)| one.standing(now).total_cmp(&other.standing(now)))?;
-        let workers = self.due(index).min(free.saturating_sub(self.waiting(now).count() - 1)).max(1);
+        let workers = self
+            .due(index)
+            .min(free.saturating_sub(self.waiting(now).count() - 1))
+            .max(1);
         let slot_end = now + self.left(now) / self.unstarted().div_ceil(self.cores).max(1) as f64;
         let share = &mut self.shares[index];
         share.turns += 1;
-        share.turn = Some(Turn { workers, started: now, slot_end, loaded: None, is_ending: false });
+        share.turn = Some(Turn {
+            workers,
+            started: now,
+            slot_end,
+            loaded: None,
+            is_ending: false,
+        });
         Some((index, workers))
     }
 
     /// Hears from a turn, with its coverage once it has run its corpus. Returns whether it goes on.
     pub fn report(&mut self, index: usize, now: f64, covered: Option<usize>) -> bool {
         let share = &mut self.shares[index];
-        let Some(turn) = &mut share.turn else { return false };
+        let Some(turn) = &mut share.turn else {
+            return false;
+        };
         if let Some((_, heard)) = &mut turn.loaded {
             share.searched += now - std::mem::replace(heard, now);
             if covered > Some(share.covered) {
@@ -152,22 +200,35 @@ impl Schedule {
         if now >= self.span || left <= 0.0 && !is_owed || slot_is_up && self.unstarted() > 0 {
             return true;
         }
-        let Some((loaded, _)) = turn.loaded else { return false };
+        let Some((loaded, _)) = turn.loaded else {
+            return false;
+        };
         let worthwhile = share.start_cost * TURN_PER_START;
-        let shortest =
-            (self.even_share() * TURN_PART).max(if self.unstarted() > 0 { 0.0 } else { worthwhile });
+        let shortest = (self.even_share() * TURN_PART).max(if self.unstarted() > 0 {
+            0.0
+        } else {
+            worthwhile
+        });
         let may_resize = now - loaded >= worthwhile && left >= worthwhile;
         if may_resize && self.free() > self.waiting(now).count() && self.due(index) > turn.workers {
             return true;
         } else if now - loaded < shortest {
             return false;
         }
-        let turns = || self.shares.iter().enumerate().filter_map(|(index, share)| Some((index, share.turn?)));
+        let turns = || {
+            self.shares
+                .iter()
+                .enumerate()
+                .filter_map(|(index, share)| Some((index, share.turn?)))
+        };
         let is_rival = |other: &Share| {
             other.standing(now) < share.standing(now)
                 && (other.turns == 0 || left > other.start_cost * TURN_PER_START)
         };
-        let rivals = self.waiting(now).filter(|(_, other)| is_rival(other)).count();
+        let rivals = self
+            .waiting(now)
+            .filter(|(_, other)| is_rival(other))
+            .count();
         rivals > self.free() + turns().filter(|(_, turn)| turn.is_ending).count()
             || may_resize
                 && self.due(index) < turn.workers
@@ -176,14 +237,24 @@ impl Schedule {
 
     /// How long a turn may hold its processors for triage. What it leaves is taken up later.
     pub fn triage_time(&self, index: usize, now: f64) -> f64 {
-        let slot = self.shares[index].turn.filter(|_| self.unstarted() > 0).map(|turn| turn.slot_end - now);
-        let usual = if self.left(now) > 0.0 { self.even_share() * TURN_PART } else { f64::INFINITY };
+        let slot = self.shares[index]
+            .turn
+            .filter(|_| self.unstarted() > 0)
+            .map(|turn| turn.slot_end - now);
+        let usual = if self.left(now) > 0.0 {
+            self.even_share() * TURN_PART
+        } else {
+            f64::INFINITY
+        };
         slot.unwrap_or(usual).min(usual).max(0.0)
     }
 
     pub fn end(&mut self, index: usize, now: f64, retires: bool) {
         let share = &mut self.shares[index];
-        share.used += share.turn.take().map_or(0.0, |turn| (now - turn.started) * turn.workers as f64);
+        share.used += share
+            .turn
+            .take()
+            .map_or(0.0, |turn| (now - turn.started) * turn.workers as f64);
         share.is_retired |= retires;
     }
 }
@@ -196,18 +267,30 @@ mod tests {
 
     /// Plays a night on which the first `growing` targets never stop finding coverage, and returns the
     /// processor seconds that each spent mutating. The last retires at `retirement`.
-    fn play(targets: usize, cores: usize, span: f64, load: f64, growing: usize, retirement: f64) -> Vec<f64> {
+    fn play(
+        targets: usize,
+        cores: usize,
+        span: f64,
+        load: f64,
+        growing: usize,
+        retirement: f64,
+    ) -> Vec<f64> {
         let mut schedule = Schedule::new(std::iter::repeat_n(1024, targets), cores, span);
         let (mut mutated, mut running) = (vec![0.0; targets], Vec::new());
         for step in 0..(span / STEP) as usize + 2 {
             let now = step as f64 * STEP;
             running.extend(
-                std::iter::from_fn(|| schedule.begin(now)).map(|(index, workers)| (index, workers, now)),
+                std::iter::from_fn(|| schedule.begin(now))
+                    .map(|(index, workers)| (index, workers, now)),
             );
             assert!(running.iter().map(|turn| turn.1).sum::<usize>() <= cores);
             running.retain(|&(index, workers, started)| {
                 let is_loaded = now - started >= load;
-                mutated[index] += if is_loaded { STEP * workers as f64 } else { 0.0 };
+                mutated[index] += if is_loaded {
+                    STEP * workers as f64
+                } else {
+                    0.0
+                };
                 let retires = index == targets - 1 && now >= retirement;
                 let covered = is_loaded.then_some(if index < growing { step } else { 1 });
                 let goes_on = schedule.report(index, now, covered) && !retires;
@@ -225,8 +308,14 @@ mod tests {
     fn with_many_targets_each_gets_its_minimum_and_progress_gets_more() {
         let mutated = play(40, 2, 1200.0, 0.5, 4, f64::MAX);
         let even = 1200.0 * 2.0 / 40.0;
-        assert!(mutated.iter().all(|&time| time >= even / 3.0), "{mutated:?}");
-        assert!(mutated[..4].iter().all(|&time| time >= even * 3.0), "{mutated:?}");
+        assert!(
+            mutated.iter().all(|&time| time >= even / 3.0),
+            "{mutated:?}"
+        );
+        assert!(
+            mutated[..4].iter().all(|&time| time >= even * 3.0),
+            "{mutated:?}"
+        );
         assert!(mutated.iter().sum::<f64>() >= 2400.0 * 0.9, "{mutated:?}");
     }
 
@@ -238,13 +327,20 @@ mod tests {
 
     #[test]
     fn a_short_night_still_reaches_every_target() {
-        assert!(play(30, 1, 20.0, 0.3, 30, f64::MAX).iter().all(|&time| time > 0.0));
+        assert!(
+            play(30, 1, 20.0, 0.3, 30, f64::MAX)
+                .iter()
+                .all(|&time| time > 0.0)
+        );
     }
 
     #[test]
     fn spare_processors_go_to_progress_and_none_idles() {
         let mutated = play(3, 12, 600.0, 0.5, 1, f64::MAX);
-        assert!(mutated[0] > 2.0 * mutated[1] && mutated[1] >= 590.0, "{mutated:?}");
+        assert!(
+            mutated[0] > 2.0 * mutated[1] && mutated[1] >= 590.0,
+            "{mutated:?}"
+        );
         assert!(mutated.iter().sum::<f64>() >= 7200.0 * 0.95, "{mutated:?}");
         assert!(play(2, 8, 600.0, 0.5, 0, 10.0)[0] >= 4800.0 * 0.95);
     }

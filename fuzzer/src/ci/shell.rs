@@ -28,8 +28,15 @@ struct Group(Child);
 impl Group {
     fn new() -> io::Result<Self> {
         let mut leader = Command::new("/bin/sh");
-        leader.args(["-c", "trap '' INT TERM HUP; read line; kill -s KILL 0"]).process_group(0);
-        leader.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
+        leader
+            .args(["-c", "trap '' INT TERM HUP; read line; kill -s KILL 0"])
+            .process_group(0);
+        leader
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .map(Self)
     }
 
     fn id(&self) -> Pid {
@@ -53,8 +60,11 @@ pub fn end_descendants(parent: Pid) {
         }
     };
     // Each is stopped first, so that it starts no child between the listing and its end.
-    let found =
-        processes::descendants_of(parent.as_raw_pid().cast_unsigned(), usize::MAX, send(Signal::STOP));
+    let found = processes::descendants_of(
+        parent.as_raw_pid().cast_unsigned(),
+        usize::MAX,
+        send(Signal::STOP),
+    );
     found.into_iter().for_each(send(Signal::KILL));
 }
 
@@ -62,8 +72,12 @@ pub fn end_descendants(parent: Pid) {
 fn search_path() -> Option<OsString> {
     let program = env::current_exe().ok()?;
     let folders: Vec<_> = env::split_paths(&env::var_os("PATH")?).collect();
-    let found = folders.iter().find_map(|folder| folder.join("cgfuzz").canonicalize().ok());
-    let own = program.parent().filter(|_| found.as_ref() != Some(&program))?;
+    let found = folders
+        .iter()
+        .find_map(|folder| folder.join("cgfuzz").canonicalize().ok());
+    let own = program
+        .parent()
+        .filter(|_| found.as_ref() != Some(&program))?;
     env::join_paths([own.to_owned()].into_iter().chain(folders)).ok()
 }
 
@@ -110,7 +124,10 @@ pub fn run(script: &str, limit: Duration) -> Result<()> {
         thread::sleep(TICK);
     }
     let output = String::from_utf8_lossy(lock(&tail).make_contiguous()).into_owned();
-    bail!("{}", format!("the build `{}` {problem}\n{output}", script.trim()).trim_end())
+    bail!(
+        "{}",
+        format!("the build `{}` {problem}\n{output}", script.trim()).trim_end()
+    )
 }
 
 /// Why a step of a build was cut off.
@@ -118,5 +135,8 @@ pub fn out_of_time(limit: Duration) -> String {
     if interrupts::count() > 0 {
         return "was interrupted".to_owned();
     }
-    format!("did not end within {:.1} s; raise --time or `build-timeout`", limit.as_secs_f64())
+    format!(
+        "did not end within {:.1} s; raise --time or `build-timeout`",
+        limit.as_secs_f64()
+    )
 }

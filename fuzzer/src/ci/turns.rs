@@ -41,24 +41,38 @@ impl Supervisor for Turn<'_> {
     }
 
     fn triage_limit(&mut self) -> Duration {
-        let allowed = lock(self.schedule).triage_time(self.index, self.started.elapsed().as_secs_f64());
+        let allowed =
+            lock(self.schedule).triage_time(self.index, self.started.elapsed().as_secs_f64());
         Duration::from_secs_f64(allowed.min(until(self.closing).as_secs_f64() * self.triage_share))
     }
 }
 
 pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Deadlines) {
-    let members: Vec<_> = members.iter_mut().filter(|member| member.is_usable()).map(Mutex::new).collect();
-    let limits = members.iter().map(|member| lock(member).config.job.workers());
+    let members: Vec<_> = members
+        .iter_mut()
+        .filter(|member| member.is_usable())
+        .map(Mutex::new)
+        .collect();
+    let limits = members
+        .iter()
+        .map(|member| lock(member).config.job.workers());
     let (started, span) = (Instant::now(), until(deadlines.search).as_secs_f64());
-    let (schedule, now) =
-        (&Mutex::new(Schedule::new(limits, cores, span)), || started.elapsed().as_secs_f64());
-    let triage_share = if members.len() <= cores { UNSHARED_TRIAGE } else { TRIAGE_SHARE };
+    let (schedule, now) = (&Mutex::new(Schedule::new(limits, cores, span)), || {
+        started.elapsed().as_secs_f64()
+    });
+    let triage_share = if members.len() <= cores {
+        UNSHARED_TRIAGE
+    } else {
+        TRIAGE_SHARE
+    };
     thread::scope(|scope| {
         let mut running: Vec<(usize, ScopedJoinHandle<bool>)> = Vec::new();
         loop {
             let mut plan = lock(schedule);
             for (index, thread) in running.extract_if(.., |(_, thread)| thread.is_finished()) {
-                let retires = thread.join().inspect_err(|_| lock(&members[index]).fail(INTERNAL_ERROR));
+                let retires = thread
+                    .join()
+                    .inspect_err(|_| lock(&members[index]).fail(INTERNAL_ERROR));
                 plan.end(index, now(), retires.unwrap_or(true));
             }
             while interrupts::count() == 0
@@ -66,8 +80,13 @@ pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Dead
             {
                 let member = &members[index];
                 let take_turn = move || {
-                    let mut turn =
-                        Turn { index, schedule, started, closing: deadlines.closing, triage_share };
+                    let mut turn = Turn {
+                        index,
+                        schedule,
+                        started,
+                        closing: deadlines.closing,
+                        triage_share,
+                    };
                     lock(member).take_turn(store, workers, until(deadlines.search), &mut turn)
                 };
                 match threads::spawn_in(scope, take_turn) {
@@ -88,12 +107,19 @@ pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Dead
 }
 
 pub fn close(members: &mut [Member], store: &Store, cores: usize, end: Instant) {
-    let mut behind: Vec<_> = members.iter_mut().filter(|member| member.has_triage_left()).collect();
+    let mut behind: Vec<_> = members
+        .iter_mut()
+        .filter(|member| member.has_triage_left())
+        .collect();
     // A crash that has no id yet matters more than an input that could be smaller.
     behind.sort_by_key(|member| member.untriaged() == 0);
     let workers = (cores / behind.len().max(1)).max(1);
     in_parallel(behind, cores, end, |member, rounds, _| {
-        let time = until(end).mul_f64(if member.untriaged() > 0 { 1.0 } else { TRIAGE_SHARE });
+        let time = until(end).mul_f64(if member.untriaged() > 0 {
+            1.0
+        } else {
+            TRIAGE_SHARE
+        });
         member.finish_triage(store, workers, time / rounds);
     });
     for member in members.iter_mut().filter(|member| member.is_usable()) {
@@ -102,7 +128,9 @@ pub fn close(members: &mut [Member], store: &Store, cores: usize, end: Instant) 
 }
 
 pub fn prune(members: Vec<&mut Member>, cores: usize, end: Instant) {
-    in_parallel(members, cores, end, |member, _, cancel| member.prune(cancel));
+    in_parallel(members, cores, end, |member, _, cancel| {
+        member.prune(cancel)
+    });
 }
 
 /// `work` is told how many rounds are left, this one included, and gets a flag that is set at `end`.
@@ -112,8 +140,11 @@ fn in_parallel(
     end: Instant,
     work: impl Fn(&mut Member, u32, &Cancel) + Sync,
 ) {
-    let (threads, queue, cancel) =
-        (cores.min(members.len()), Mutex::new(members.into_iter()), Cancel::default());
+    let (threads, queue, cancel) = (
+        cores.min(members.len()),
+        Mutex::new(members.into_iter()),
+        Cancel::default(),
+    );
     let next = || {
         let mut queue = lock(&queue);
         let rounds = queue.len().div_ceil(cores) as u32;
@@ -121,8 +152,10 @@ fn in_parallel(
     };
     let serve = || {
         for (member, rounds) in std::iter::from_fn(&next) {
-            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(member, rounds, &cancel)))
-                .is_err()
+            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                work(member, rounds, &cancel)
+            }))
+            .is_err()
             {
                 member.fail(INTERNAL_ERROR);
             }
@@ -130,7 +163,9 @@ fn in_parallel(
     };
     thread::scope(|scope| {
         // Work that gets no thread stays undone, which the verdict hears of.
-        let threads: Vec<_> = (0..threads).filter_map(|_| threads::spawn_in(scope, serve).ok()).collect();
+        let threads: Vec<_> = (0..threads)
+            .filter_map(|_| threads::spawn_in(scope, serve).ok())
+            .collect();
         while !threads.iter().all(ScopedJoinHandle::is_finished) {
             if interrupts::count() > 0 || until(end).is_zero() {
                 cancel.set();

@@ -44,7 +44,11 @@ impl Work {
 
     /// The subcommand that takes the same options.
     pub fn command(&self) -> &'static str {
-        if matches!(self, Self::Program(_)) { "run" } else { "api" }
+        if matches!(self, Self::Program(_)) {
+            "run"
+        } else {
+            "api"
+        }
     }
 
     pub fn rng_seed(&mut self) -> &mut Option<u64> {
@@ -59,7 +63,11 @@ impl Work {
     }
 
     pub fn workers(&self) -> usize {
-        if let Self::Program(job) = self { job.workers } else { 1 }
+        if let Self::Program(job) = self {
+            job.workers
+        } else {
+            1
+        }
     }
 
     pub fn set_workers(&mut self, workers: usize) {
@@ -91,7 +99,9 @@ impl Work {
         store: &Store,
     ) -> Result<Health> {
         match (self, opened) {
-            (Self::Program(job), Opened::Program(ready)) => job.health(ready, summary, builds, store),
+            (Self::Program(job), Opened::Program(ready)) => {
+                job.health(ready, summary, builds, store)
+            }
             (Self::Service(job), Opened::Service(ready)) => Ok(job.health(ready, summary, store)),
             _ => unreachable!("a job opens a target of its own kind"),
         }

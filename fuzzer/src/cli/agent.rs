@@ -23,16 +23,27 @@ pub struct Args {
     /// Only print the folder that holds the agent, for PYTHONPATH
     #[arg(long, conflicts_with = "command")]
     print_path: bool,
-    #[arg(value_name = "COMMAND", trailing_var_arg = true, required_unless_present = "print_path")]
+    #[arg(
+        value_name = "COMMAND",
+        trailing_var_arg = true,
+        required_unless_present = "print_path"
+    )]
     command: Vec<OsString>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let Some((program, arguments)) = args.command.split_first() else {
-        return print(&format!("{}\n", cgfuzz_runner::target::python::agent_folder()?.display()));
+        return print(&format!(
+            "{}\n",
+            cgfuzz_runner::target::python::agent_folder()?.display()
+        ));
     };
     let mut command = Command::new(program);
-    command.args(arguments).envs(python::environment(&args.instrument)?);
-    let failure = command.env("CGFUZZ_AGENT_PORT", args.port.to_string()).exec();
+    command
+        .args(arguments)
+        .envs(python::environment(&args.instrument)?);
+    let failure = command
+        .env("CGFUZZ_AGENT_PORT", args.port.to_string())
+        .exec();
     Err(failure).with_context(|| format!("cannot run {}", program.display()))
 }

@@ -64,7 +64,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     );
     let store = Store::create(&args.output.crashes)?;
     let mut recorder = Recorder::new(&store, &ready.subject.name, stats);
-    let (summary, progress, outcome) = job.fuzz(&ready, &store, &mut recorder, &mut console, &mut ())?;
+    let (summary, progress, outcome) =
+        job.fuzz(&ready, &store, &mut recorder, &mut console, &mut ())?;
     let health = job.health(&ready, &summary, &store);
     let fuzzed = Fuzzed::judge(&store, &job.course, summary, outcome, &health, &mut console)?;
 
@@ -74,7 +75,11 @@ pub fn run(args: &Args) -> Result<Exit> {
         save(&console, file, &lcov::render(&lines))?;
     }
     if let Some(folder) = &args.html {
-        save(&console, &folder.join("index.html"), &html::render(&lines, &ready.subject.name)?)?;
+        save(
+            &console,
+            &folder.join("index.html"),
+            &html::render(&lines, &ready.subject.name)?,
+        )?;
     }
     if args.output.json {
         print_json(&Output {
@@ -85,10 +90,16 @@ pub fn run(args: &Args) -> Result<Exit> {
             files: coverage::summary::json(&lines)["files"].take(),
         })?;
     } else {
-        let lines =
-            if lines.files().is_empty() { String::new() } else { coverage::summary::text(&lines) + "\n" };
-        let (operations, summary, findings) = (tally::table(&operations), &fuzzed.summary, fuzzed.table());
-        print(&format!("{operations}\n{lines}{requests} requests, {summary}\n\n{findings}"))?;
+        let lines = if lines.files().is_empty() {
+            String::new()
+        } else {
+            coverage::summary::text(&lines) + "\n"
+        };
+        let (operations, summary, findings) =
+            (tally::table(&operations), &fuzzed.summary, fuzzed.table());
+        print(&format!(
+            "{operations}\n{lines}{requests} requests, {summary}\n\n{findings}"
+        ))?;
     }
     fuzzed.finish(&mut console)
 }

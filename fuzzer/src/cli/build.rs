@@ -44,14 +44,23 @@ pub fn run(args: Args) -> Result<()> {
     build.instrumentation.lines = args.coverage;
     build.flags = args.flags;
     let warnings = build.run(&args.output)?;
-    let (console, compiler, output) =
-        (Console::new(), build.compiler()?.to_string(), args.output.to_string_lossy());
+    let (console, compiler, output) = (
+        Console::new(),
+        build.compiler()?.to_string(),
+        args.output.to_string_lossy(),
+    );
     if !warnings.is_empty() {
         console.note(&warnings);
     }
-    let next = format!("{} run --target {}", shell_word(&program_name()), shell_word(&output));
-    console
-        .note(&format!("built {output} with {compiler} (sanitizers: {}); to fuzz it: {next}", args.sanitize));
+    let next = format!(
+        "{} run --target {}",
+        shell_word(&program_name()),
+        shell_word(&output)
+    );
+    console.note(&format!(
+        "built {output} with {compiler} (sanitizers: {}); to fuzz it: {next}",
+        args.sanitize
+    ));
     if args.json {
         let sanitizers: Vec<_> = args.sanitize.names().collect();
         print_json(

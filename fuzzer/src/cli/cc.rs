@@ -33,10 +33,12 @@ pub fn intercept() -> Option<ExitCode> {
         "c++" => Language::Cxx,
         _ => return None,
     };
-    Some(ExitCode::from(run(language, &words.collect::<Vec<_>>()).unwrap_or_else(|error| {
-        Console::new().error(&format!("{error:#}"));
-        Exit::Incomplete as u8
-    })))
+    Some(ExitCode::from(
+        run(language, &words.collect::<Vec<_>>()).unwrap_or_else(|error| {
+            Console::new().error(&format!("{error:#}"));
+            Exit::Incomplete as u8
+        }),
+    ))
 }
 
 fn run(language: Language, words: &[OsString]) -> Result<u8> {

@@ -65,7 +65,11 @@ pub fn run(args: &Args) -> Result<Exit> {
     }
     args.link.remote.open(IfMissing::Create)?; // a bad URL should not have to wait for the builds
     let origin = env::current_dir().context("cannot find the working directory")?;
-    let home = args.config.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
+    let home = args
+        .config
+        .parent()
+        .filter(|folder| *folder != "")
+        .unwrap_or(Path::new("."));
     enter(home)?;
     config.settings = args.settings_over(config.settings, &origin);
     let time = config
@@ -73,12 +77,23 @@ pub fn run(args: &Args) -> Result<Exit> {
         .time
         .or(args.replay_only.then_some(UNLIMITED))
         .context("give the job's time with --time, or with `time` in the configuration")?;
-    let finished =
-        ci::run(Plan { config, started, time, is_partial, is_replay: args.replay_only }, &mut console)?;
+    let finished = ci::run(
+        Plan {
+            config,
+            started,
+            time,
+            is_partial,
+            is_replay: args.replay_only,
+        },
+        &mut console,
+    )?;
 
     // The paths that are printed work from where the user is.
-    let (home, crashes, reports) =
-        (env::current_dir()?, files::normalize(finished.store.root()), files::normalize(&finished.reports));
+    let (home, crashes, reports) = (
+        env::current_dir()?,
+        files::normalize(finished.store.root()),
+        files::normalize(&finished.reports),
+    );
     enter(&origin)?;
     report(
         &finished,
@@ -114,7 +129,10 @@ impl Args {
             let course = target.job.course_mut();
             course.triage.fail_on = self.fail_on.unwrap_or(course.triage.fail_on);
             if self.replay_only {
-                course.stop = StopOptions { iterations: Some(0), ..StopOptions::default() };
+                course.stop = StopOptions {
+                    iterations: Some(0),
+                    ..StopOptions::default()
+                };
             }
             course.link = Some(self.link.clone());
         }
@@ -123,8 +141,10 @@ impl Args {
 
     fn settings_over(&self, configured: Settings, origin: &Path) -> Settings {
         let given = &self.settings;
-        let from_here =
-            |path: &Option<PathBuf>| path.as_ref().map(|path| files::shortest(&origin.join(path)));
+        let from_here = |path: &Option<PathBuf>| {
+            path.as_ref()
+                .map(|path| files::shortest(&origin.join(path)))
+        };
         Settings {
             time: given.time.or(configured.time),
             workers: given.workers.or(configured.workers),
@@ -137,12 +157,25 @@ impl Args {
 
 fn list(config: &Config, json: bool) -> Result<()> {
     let command = |target: &TargetConfig| {
-        let words: Vec<_> = target.words.iter().map(|word| shell_word(&mask(word)).into_owned()).collect();
+        let words: Vec<_> = target
+            .words
+            .iter()
+            .map(|word| shell_word(&mask(word)).into_owned())
+            .collect();
         let command = target.job.command();
-        format!("cgfuzz {command} --name={} {}", target.name, words.join(" "))
+        format!(
+            "cgfuzz {command} --name={} {}",
+            target.name,
+            words.join(" ")
+        )
     };
-    let masked =
-        |build: &config::Build| build.commands.iter().map(|command| mask(command)).collect::<Vec<_>>();
+    let masked = |build: &config::Build| {
+        build
+            .commands
+            .iter()
+            .map(|command| mask(command))
+            .collect::<Vec<_>>()
+    };
     if json {
         let describe = |target: &TargetConfig| json!({"name": target.name, "build": masked(&target.build), "command": command(target)});
         let targets: Value = config.targets.iter().map(describe).collect();
@@ -153,7 +186,10 @@ fn list(config: &Config, json: bool) -> Result<()> {
     let mut lines = masked(&config.build);
     for target in &config.targets {
         lines.extend(
-            [format!("# {}", target.name)].into_iter().chain(masked(&target.build)).chain([command(target)]),
+            [format!("# {}", target.name)]
+                .into_iter()
+                .chain(masked(&target.build))
+                .chain([command(target)]),
         );
     }
     print(&(printable_lines(&lines.join("\n")) + "\n"))
@@ -161,7 +197,11 @@ fn list(config: &Config, json: bool) -> Result<()> {
 
 fn target_json(member: &Member, verdict: &TargetVerdict, corpus_size: usize) -> Value {
     let fixed: BTreeSet<_> = verdict.fixed.iter().map(|finding| &finding.id).collect();
-    let unchecked: BTreeSet<_> = verdict.undecided.iter().map(|finding| &finding.id).collect();
+    let unchecked: BTreeSet<_> = verdict
+        .undecided
+        .iter()
+        .map(|finding| &finding.id)
+        .collect();
     let total = member.recorder.total();
     json!({
         "name": member.config.name, "error": member.error, "problem": verdict.problem, "turns": member.turns,
@@ -172,8 +212,19 @@ fn target_json(member: &Member, verdict: &TargetVerdict, corpus_size: usize) -> 
     })
 }
 
-fn report(finished: &Finished, store: &Store, reports: &Path, started: Instant, json: bool) -> Result<()> {
-    let Finished { result, members, records, .. } = finished;
+fn report(
+    finished: &Finished,
+    store: &Store,
+    reports: &Path,
+    started: Instant,
+    json: bool,
+) -> Result<()> {
+    let Finished {
+        result,
+        members,
+        records,
+        ..
+    } = finished;
     let rows = members.iter().zip(&result.targets);
     if json {
         let rows = rows.zip(&finished.verdict.targets);
@@ -184,13 +235,24 @@ fn report(finished: &Finished, store: &Store, reports: &Path, started: Instant, 
             "findings": findings::to_json(store, records), "failing": result.failing, "reports": reports.to_string_lossy(),
         }));
     }
-    let width = result.targets.iter().map(|row| row.name.chars().count()).max().unwrap_or(0);
+    let width = result
+        .targets
+        .iter()
+        .map(|row| row.name.chars().count())
+        .max()
+        .unwrap_or(0);
     let lines = rows.map(|(member, row)| {
         let mut total = member.recorder.total().cloned();
-        total.iter_mut().for_each(|total| (total.stop_reason, total.corpus_size) = (None, row.corpus_size));
-        let error =
-            row.error.as_ref().map(|error| format!("error: {}", error.lines().next().unwrap_or_default()));
-        let text = error.or(total.map(|total| total.to_string())).unwrap_or_default();
+        total
+            .iter_mut()
+            .for_each(|total| (total.stop_reason, total.corpus_size) = (None, row.corpus_size));
+        let error = row
+            .error
+            .as_ref()
+            .map(|error| format!("error: {}", error.lines().next().unwrap_or_default()));
+        let text = error
+            .or(total.map(|total| total.to_string()))
+            .unwrap_or_default();
         format!("{:width$}  {}\n", row.name, printable(&text))
     });
     let (table, reports) = (findings::table(store, records), reports.to_string_lossy());

@@ -73,32 +73,59 @@ pub fn run(args: &Args) -> Result<Exit> {
     let mut console = Console::new();
     let name = args.target.name().unwrap_or_default();
     let remote = args.remote.open(IfMissing::Refuse)?;
-    let compaction = remote.as_ref().map(|remote| Compaction::begin(remote, &name)).transpose()?;
-    remote.iter().for_each(|remote| sync::show_warnings(remote, &mut console));
+    let compaction = remote
+        .as_ref()
+        .map(|remote| Compaction::begin(remote, &name))
+        .transpose()?;
+    remote
+        .iter()
+        .for_each(|remote| sync::show_warnings(remote, &mut console));
     let paths = args.inputs(&name, compaction.as_ref(), &mut console)?;
-    let samples: Vec<_> = paths.iter().take(4).filter_map(|path| files::read_input(path).ok()).collect();
-    let subject = args.target.open(&mut console, &samples.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+    let samples: Vec<_> = paths
+        .iter()
+        .take(4)
+        .filter_map(|path| files::read_input(path).ok())
+        .collect();
+    let subject = args.target.open(
+        &mut console,
+        &samples.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+    )?;
     subject.target.check_searchable()?;
     if let Some(output) = &args.output {
-        fs::create_dir_all(output).with_context(|| format!("cannot create {}", output.display()))?;
+        fs::create_dir_all(output)
+            .with_context(|| format!("cannot create {}", output.display()))?;
     }
 
     let (selection, triage) = args.select(&subject, paths, &mut console)?;
     if let Some(output) = &args.output {
         for (path, _) in &selection.kept {
             let input = files::read_input(path)?;
-            files::write(&output.join(files::content_name(&input)), &input, Durability::Written)?;
+            files::write(
+                &output.join(files::content_name(&input)),
+                &input,
+                Durability::Written,
+            )?;
         }
     }
     let mut found = None;
-    if let Some(Triage { store, pipeline, .. }) = triage {
-        found = Some((store, findings::conclude(pipeline, Some(args.triage_time), &mut console)?.findings));
+    if let Some(Triage {
+        store, pipeline, ..
+    }) = triage
+    {
+        found = Some((
+            store,
+            findings::conclude(pipeline, Some(args.triage_time), &mut console)?.findings,
+        ));
     }
-    let compact =
-        |(remote, compaction)| compact(remote, compaction, &selection, found.as_ref(), &mut console);
+    let compact = |(remote, compaction)| {
+        compact(remote, compaction, &selection, found.as_ref(), &mut console)
+    };
     let compacted = remote.as_ref().zip(compaction).map(compact).transpose()?;
     args.report(&selection, found.as_ref(), compacted)?;
-    ensure!(selection.edges > 0, "no input ran to its end with any coverage, so none was kept");
+    ensure!(
+        selection.edges > 0,
+        "no input ran to its end with any coverage, so none was kept"
+    );
     Ok(Exit::Passed)
 }
 
@@ -112,20 +139,40 @@ fn compact(
 ) -> Result<Compacted> {
     // An input that fails leaves the corpus, so it must be among the findings first.
     if let Some((store, _)) = found {
-        ensure!(sync::send_findings(remote, store, console)?, "the common corpus was left as it is");
+        ensure!(
+            sync::send_findings(remote, store, console)?,
+            "the common corpus was left as it is"
+        );
     }
-    ensure!(interrupts::count() == 0, "interrupted; the common corpus was left as it is");
-    let compacted =
-        compaction.finish(&selection.kept.iter().map(|(path, _)| path.clone()).collect::<Vec<_>>())?;
+    ensure!(
+        interrupts::count() == 0,
+        "interrupted; the common corpus was left as it is"
+    );
+    let compacted = compaction.finish(
+        &selection
+            .kept
+            .iter()
+            .map(|(path, _)| path.clone())
+            .collect::<Vec<_>>(),
+    )?;
     remote.compact_findings()?;
     sync::show_warnings(remote, console);
     Ok(compacted)
 }
 
 impl Args {
-    fn inputs(&self, name: &str, common: Option<&Compaction>, console: &mut Console) -> Result<Vec<PathBuf>> {
+    fn inputs(
+        &self,
+        name: &str,
+        common: Option<&Compaction>,
+        console: &mut Console,
+    ) -> Result<Vec<PathBuf>> {
         let default = [Path::new("corpus").join(name)];
-        let folders = if self.corpus.is_empty() && common.is_none() { &default[..] } else { &self.corpus };
+        let folders = if self.corpus.is_empty() && common.is_none() {
+            &default[..]
+        } else {
+            &self.corpus
+        };
         let mut paths = common.map_or(Ok(Vec::new()), |common| files::walk(common.inputs()))?;
         ensure!(
             common.is_none() || !paths.is_empty(),
@@ -133,28 +180,42 @@ impl Args {
         );
         for folder in folders {
             let shown = folder.display();
-            let real = folder
-                .canonicalize()
-                .with_context(|| format!("cannot read the corpus {shown}; name it with --corpus"))?;
-            for (option, written) in
-                self.output.iter().map(|output| ("--output", output)).chain([("--crashes", &self.crashes)])
+            let real = folder.canonicalize().with_context(|| {
+                format!("cannot read the corpus {shown}; name it with --corpus")
+            })?;
+            for (option, written) in self
+                .output
+                .iter()
+                .map(|output| ("--output", output))
+                .chain([("--crashes", &self.crashes)])
             {
                 let written = std::path::absolute(written).unwrap_or_default();
-                let nearest =
-                    written.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
+                let nearest = written
+                    .ancestors()
+                    .find_map(|path| path.canonicalize().ok())
+                    .unwrap_or_default();
                 ensure!(
                     !nearest.starts_with(&real),
                     "{option} is within {shown}, which cmin never changes; choose another folder"
                 );
             }
             let scan = Scan::of(folder)?;
-            scan.warnings().iter().for_each(|warning| console.warn(warning));
+            scan.warnings()
+                .iter()
+                .for_each(|warning| console.warn(warning));
             paths.extend(scan.files);
         }
-        ensure!(!paths.is_empty(), "{} holds no inputs; name the corpus with --corpus", folders[0].display());
+        ensure!(
+            !paths.is_empty(),
+            "{} holds no inputs; name the corpus with --corpus",
+            folders[0].display()
+        );
         if let Some(output) = &self.output {
             ensure!(
-                files::walk(output).unwrap_or_default().iter().all(|file| files::is_hidden(file, output)),
+                files::walk(output)
+                    .unwrap_or_default()
+                    .iter()
+                    .all(|file| files::is_hidden(file, output)),
                 "--output {} already holds files; name a new or empty folder",
                 output.display()
             );
@@ -187,15 +248,27 @@ impl Args {
                 return Err(cgfuzz_base::error::Error::Cancelled.into());
             } else if shown.elapsed() > PROGRESS_GAP {
                 shown = Instant::now();
-                console.progress(Some(done as f64 / total as f64), &format!("{done} of {total} inputs"));
+                console.progress(
+                    Some(done as f64 / total as f64),
+                    &format!("{done} of {total} inputs"),
+                );
             }
             if stop.failure.is_some() && triage.is_none() {
                 let store = Store::create(&self.crashes)?;
-                let pipeline =
-                    Pipeline::start(&store, subject, Settings::new(self.reproduction_attempts, 1))?;
-                triage = Some(Triage { intake: pipeline.intake(), store, pipeline });
+                let pipeline = Pipeline::start(
+                    &store,
+                    subject,
+                    Settings::new(self.reproduction_attempts, 1),
+                )?;
+                triage = Some(Triage {
+                    intake: pipeline.intake(),
+                    store,
+                    pipeline,
+                });
             }
-            triage.as_mut().map_or(Ok(()), |triage| triage.intake.record(session, stop).map(drop))
+            triage.as_mut().map_or(Ok(()), |triage| {
+                triage.intake.record(session, stop).map(drop)
+            })
         })?;
         console.end_progress();
         Ok((selection, triage))
@@ -210,7 +283,10 @@ impl Args {
         let output = self.output.as_ref().map(|output| output.to_string_lossy());
         let bytes = |list: &[(PathBuf, u64)]| list.iter().map(|(_, size)| size).sum::<u64>();
         let (kept, kept_bytes) = (selection.kept.len(), bytes(&selection.kept));
-        let (inputs, input_bytes) = (kept + selection.dropped.len(), kept_bytes + bytes(&selection.dropped));
+        let (inputs, input_bytes) = (
+            kept + selection.dropped.len(),
+            kept_bytes + bytes(&selection.dropped),
+        );
         if self.json {
             return print_json(&serde_json::json!({
                 "format": 1, "inputs": inputs, "input_bytes": input_bytes, "kept": kept, "kept_bytes": kept_bytes,
@@ -230,7 +306,12 @@ impl Args {
             "kept {kept} of {} ({kept_bytes} of {input_bytes} bytes) with all {} in {}\n",
             plural(inputs, "input"),
             plural(selection.edges, "edge"),
-            printable(output.as_deref().or(self.remote.sync.as_deref()).unwrap_or_default())
+            printable(
+                output
+                    .as_deref()
+                    .or(self.remote.sync.as_deref())
+                    .unwrap_or_default()
+            )
         ))
     }
 }

@@ -21,7 +21,16 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut super::Command::command(), "cgfuzz", &mut script);
+    clap_complete::generate(
+        args.shell,
+        &mut super::Command::command(),
+        "cgfuzz",
+        &mut script,
+    );
     let script = String::from_utf8(script)?;
-    if args.json { print_json(&serde_json::json!({"format": 1, "script": script})) } else { print(&script) }
+    if args.json {
+        print_json(&serde_json::json!({"format": 1, "script": script}))
+    } else {
+        print(&script)
+    }
 }

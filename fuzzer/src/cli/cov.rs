@@ -63,7 +63,10 @@ pub fn run(mut args: Args) -> Result<()> {
     let mut console = Console::new();
     if let Some(remote) = args.remote.open(IfMissing::Refuse)? {
         let name = args.target.name().unwrap_or_default();
-        let folder = args.corpus.clone().unwrap_or_else(|| Path::new("corpus").join(&name));
+        let folder = args
+            .corpus
+            .clone()
+            .unwrap_or_else(|| Path::new("corpus").join(&name));
         CommonCorpus::new(&remote, &name, &folder)?.download()?;
         sync::show_warnings(&remote, &mut console);
         ensure!(
@@ -72,36 +75,73 @@ pub fn run(mut args: Args) -> Result<()> {
         );
     }
     let inputs = args.inputs(&mut console)?;
-    let samples = inputs.iter().rev().take(INPUTS_FOR_DELIVERY).map(|(_, source)| source.read());
+    let samples = inputs
+        .iter()
+        .rev()
+        .take(INPUTS_FOR_DELIVERY)
+        .map(|(_, source)| source.read());
     let samples = samples.collect::<Result<Vec<_>>>()?;
-    let subject = args.target.open(&mut console, &samples.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
-    let report = replay::measure(&subject.target, &subject.limits, &inputs, args.all_files, &mut |done| {
-        console
-            .progress(Some(done as f64 / inputs.len() as f64), &format!("{done} of {} inputs", inputs.len()));
-    })?;
+    let subject = args.target.open(
+        &mut console,
+        &samples.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+    )?;
+    let report = replay::measure(
+        &subject.target,
+        &subject.limits,
+        &inputs,
+        args.all_files,
+        &mut |done| {
+            console.progress(
+                Some(done as f64 / inputs.len() as f64),
+                &format!("{done} of {} inputs", inputs.len()),
+            );
+        },
+    )?;
     console.end_progress();
 
     if let Some(file) = &args.lcov {
         save(&console, file, &lcov::render(&report))?;
     }
     if let Some(folder) = &args.html {
-        save(&console, &folder.join("index.html"), &html::render(&report, &path.to_string_lossy())?)?;
+        save(
+            &console,
+            &folder.join("index.html"),
+            &html::render(&report, &path.to_string_lossy())?,
+        )?;
     }
-    if args.json { print_json(&summary::json(&report)) } else { print(&summary::text(&report)) }
+    if args.json {
+        print_json(&summary::json(&report))
+    } else {
+        print(&summary::text(&report))
+    }
 }
 
 impl Args {
     /// The seeds and then the corpus, each from its smallest input up.
     fn inputs(&self, console: &mut Console) -> Result<Vec<(Phase, Source)>> {
-        let literal = |text: &OsString| (Phase::Seeds, Source::Literal(text.as_encoded_bytes().to_vec()));
+        let literal = |text: &OsString| {
+            (
+                Phase::Seeds,
+                Source::Literal(text.as_encoded_bytes().to_vec()),
+            )
+        };
         let mut inputs: Vec<_> = self.seed.iter().map(literal).collect();
         let usual = Path::new("corpus").join(self.target.name().unwrap_or_default());
-        let corpus = self.corpus.as_ref().or(Some(&usual).filter(|usual| usual.exists()));
+        let corpus = self
+            .corpus
+            .as_ref()
+            .or(Some(&usual).filter(|usual| usual.exists()));
         let seeds = self.seeds.iter().map(|path| (Phase::Seeds, path));
         for (phase, path) in seeds.chain(corpus.map(|path| (Phase::Fuzzing, path))) {
             let scan = Scan::of(path)?;
-            scan.warnings().iter().for_each(|warning| console.warn(warning));
-            inputs.extend(scan.files.into_iter().map(|file| (phase, Source::File(file))));
+            scan.warnings()
+                .iter()
+                .for_each(|warning| console.warn(warning));
+            inputs.extend(
+                scan.files
+                    .into_iter()
+                    .map(|file| (phase, Source::File(file))),
+            );
         }
         ensure!(
             !inputs.is_empty(),
@@ -117,7 +157,8 @@ pub(super) fn save(console: &Console, path: &Path, text: &str) -> Result<()> {
     // A page of coverage quotes the source, where a secret may be written out.
     let text = cgfuzz_base::secrets::known().mask_results(text);
     if let Some(folder) = path.parent() {
-        fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
     }
     // Replacing a link, a pipe or a device such as /dev/stdout would not be writing to it.
     if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {

@@ -74,11 +74,21 @@ impl<'a> Fuzzed<'a> {
             error: None,
             builds: outcome.builds,
         };
-        let Decision { verdict, records: mut findings, .. } =
-            verdict::decide(store, vec![target], false, console)?;
+        let Decision {
+            verdict,
+            records: mut findings,
+            ..
+        } = verdict::decide(store, vec![target], false, console)?;
         let ids: BTreeSet<_> = outcome.findings.iter().map(|record| &record.id).collect();
         findings.retain(|record| ids.contains(&record.id) && record.status != Status::Fixed);
-        let fuzzed = Self { store, course, summary, verdict, findings, untriaged };
+        let fuzzed = Self {
+            store,
+            course,
+            summary,
+            verdict,
+            findings,
+            untriaged,
+        };
         if fuzzed.target().is_healthy {
             health.keep_as_baseline(store)?;
         }
@@ -96,8 +106,16 @@ impl<'a> Fuzzed<'a> {
             summary: &self.summary,
             problem: target.problem.as_deref(),
             findings: findings::to_json(self.store, &self.findings),
-            fixed: target.fixed.iter().map(|finding| finding.id.as_str()).collect(),
-            unchecked: target.undecided.iter().map(|finding| finding.id.as_str()).collect(),
+            fixed: target
+                .fixed
+                .iter()
+                .map(|finding| finding.id.as_str())
+                .collect(),
+            unchecked: target
+                .undecided
+                .iter()
+                .map(|finding| finding.id.as_str())
+                .collect(),
             untriaged: self.untriaged,
         }
     }
@@ -113,13 +131,19 @@ impl<'a> Fuzzed<'a> {
     /// Once the findings have been printed, makes them known here and to the fleet.
     pub fn finish(self, console: &mut Console) -> Result<Exit> {
         if let Some(problem) = &self.target().problem {
-            console.error(&format!("this run shows nothing about the target: {problem}"));
+            console.error(&format!(
+                "this run shows nothing about the target: {problem}"
+            ));
         }
         if self.verdict.may_acknowledge() {
             self.store.acknowledge(&self.findings)?;
         }
         if let Some(link) = &self.course.link
-            && self.summary.sync.as_ref().is_some_and(|sync| sync.error.is_none())
+            && self
+                .summary
+                .sync
+                .as_ref()
+                .is_some_and(|sync| sync.error.is_none())
         {
             link.send_reported(self.store, console)?;
         }

@@ -53,10 +53,20 @@ fn quoted(text: &str) -> String {
 }
 
 fn table(harness: &Harness) -> String {
-    let is_bare = harness.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    let name = if is_bare { harness.name.clone() } else { quoted(&harness.name) };
-    let keys: Vec<_> =
-        harness.keys.iter().map(|(key, value)| format!("{key} = {}\n", quoted(value))).collect();
+    let is_bare = harness
+        .name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    let name = if is_bare {
+        harness.name.clone()
+    } else {
+        quoted(&harness.name)
+    };
+    let keys: Vec<_> = harness
+        .keys
+        .iter()
+        .map(|(key, value)| format!("{key} = {}\n", quoted(value)))
+        .collect();
     format!("\n[targets.{name}]\n{}", keys.concat())
 }
 
@@ -66,7 +76,11 @@ pub fn run(args: &Args) -> Result<()> {
         args.force || !args.config.exists(),
         "{shown} already exists; edit it, or replace it with --force"
     );
-    let root = args.config.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
+    let root = args
+        .config
+        .parent()
+        .filter(|folder| *folder != "")
+        .unwrap_or(Path::new("."));
     let harnesses = discover::harnesses(root);
     ensure!(
         !harnesses.is_empty(),
@@ -77,11 +91,19 @@ pub fn run(args: &Args) -> Result<()> {
     let text = [HEAD, &harnesses.iter().map(table).collect::<String>(), TAIL].concat();
     files::write(&args.config, text.as_bytes(), Durability::Written)?;
     if args.json {
-        let targets = harnesses.iter().map(|found| json!({"name": found.name, "source": found.source}));
-        return print_json(&json!({"format": 1, "config": shown, "targets": targets.collect::<Value>()}));
+        let targets = harnesses
+            .iter()
+            .map(|found| json!({"name": found.name, "source": found.source}));
+        return print_json(
+            &json!({"format": 1, "config": shown, "targets": targets.collect::<Value>()}),
+        );
     }
     for found in &harnesses {
-        print(&format!("{}  {}\n", found.name, printable(&found.source.to_string_lossy())))?;
+        print(&format!(
+            "{}  {}\n",
+            found.name,
+            printable(&found.source.to_string_lossy())
+        ))?;
     }
     let count = plural(harnesses.len(), "target");
     Console::new().note(&format!(

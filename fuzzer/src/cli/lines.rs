@@ -90,10 +90,16 @@ pub fn run(mut args: Args) -> Result<()> {
     if seeds.is_empty() {
         seeds = URLS.map(Vec::from).into();
     }
-    let scratch =
-        tempfile::tempdir().context("cannot make a temporary folder; set TMPDIR to a writable one")?;
-    args.inputs.corpus.get_or_insert_with(|| scratch.path().join("corpus"));
-    let store = Store::create(args.crashes.as_ref().unwrap_or(&scratch.path().join("crashes")))?;
+    let scratch = tempfile::tempdir()
+        .context("cannot make a temporary folder; set TMPDIR to a writable one")?;
+    args.inputs
+        .corpus
+        .get_or_insert_with(|| scratch.path().join("corpus"));
+    let store = Store::create(
+        args.crashes
+            .as_ref()
+            .unwrap_or(&scratch.path().join("crashes")),
+    )?;
     let mut plan = args.inputs.plan(&subject, seeds, &mut console)?;
     (plan.workers, plan.tokens) = (args.workers, args.inputs.read_dictionaries()?);
     plan.grammar = args.inputs.read_grammar()?;
@@ -106,11 +112,22 @@ pub fn run(mut args: Args) -> Result<()> {
     };
     plan.is_plateau_of_lines = true;
 
-    let pipeline = Pipeline::start(&store, &subject, Settings::new(REPRODUCTION_ATTEMPTS, args.workers))?;
-    let engine = supervise(plan, &pipeline, (args.show || args.short_show.is_some()).then_some(&console));
+    let pipeline = Pipeline::start(
+        &store,
+        &subject,
+        Settings::new(REPRODUCTION_ATTEMPTS, args.workers),
+    )?;
+    let engine = supervise(
+        plan,
+        &pipeline,
+        (args.show || args.short_show.is_some()).then_some(&console),
+    );
     let reached = engine.reached_lines();
     let summary = engine.finish()?;
-    ensure!(summary.executions > 0, "the run ended before its first input; allow it more time");
+    ensure!(
+        summary.executions > 0,
+        "the run ended before its first input; allow it more time"
+    );
     if args.crashes.is_some() {
         findings::conclude(pipeline, Some(TRIAGE_TIME), &mut console)?;
     } else if let failures @ 1.. = summary.crashes + summary.timeouts {
@@ -124,7 +141,10 @@ pub fn run(mut args: Args) -> Result<()> {
         "no run of {} wrote its gcov counters; it must return from main or call exit, not crash or call _exit",
         args.program.display()
     );
-    let listing: Vec<_> = reached.iter().map(|(file, line)| format!("{}:{line}", printable(file))).collect();
+    let listing: Vec<_> = reached
+        .iter()
+        .map(|(file, line)| format!("{}:{line}", printable(file)))
+        .collect();
     print(&format!("{}\n{}\n", listing.len(), listing.join(", ")))
 }
 

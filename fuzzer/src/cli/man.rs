@@ -21,9 +21,14 @@ pub struct Args {
 
 /// Text whose lines and columns stay as they are.
 fn verbatim(text: &str) -> String {
-    let lines = text
-        .lines()
-        .map(|line| format!("\\&{}\n", line.replace('\\', "\\e").replace('-', "\\-").replace('\'', "\\(aq")));
+    let lines = text.lines().map(|line| {
+        format!(
+            "\\&{}\n",
+            line.replace('\\', "\\e")
+                .replace('-', "\\-")
+                .replace('\'', "\\(aq")
+        )
+    });
     format!(".PP\n.nf\n{}.fi\n", lines.collect::<Vec<_>>().concat())
 }
 
@@ -37,12 +42,27 @@ fn page() -> Result<String> {
     write!(
         page,
         ".SH DESCRIPTION\n{}",
-        verbatim(&command.get_after_help().map(ToString::to_string).unwrap_or_default())
+        verbatim(
+            &command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default()
+        )
     )?;
-    for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
-        writeln!(page, ".SH \"CGFUZZ {}\"", subcommand.get_name().to_uppercase())?;
+    for subcommand in command
+        .get_subcommands()
+        .filter(|subcommand| !subcommand.is_hide_set())
+    {
+        writeln!(
+            page,
+            ".SH \"CGFUZZ {}\"",
+            subcommand.get_name().to_uppercase()
+        )?;
         // A command without options of its own, such as `cc`, has a help text that says it all.
-        if subcommand.get_arguments().all(|option| option.get_id() == "help") {
+        if subcommand
+            .get_arguments()
+            .all(|option| option.get_id() == "help")
+        {
             page.extend(verbatim(&subcommand.clone().render_long_help().to_string()).bytes());
             continue;
         }
@@ -50,7 +70,10 @@ fn page() -> Result<String> {
         man.render_description_section(&mut parts)?;
         man.render_options_section(&mut parts)?;
         page.extend(
-            String::from_utf8(parts)?.replace(".SH DESCRIPTION\n", "").replace("\n.SH ", "\n.SS ").bytes(),
+            String::from_utf8(parts)?
+                .replace(".SH DESCRIPTION\n", "")
+                .replace("\n.SH ", "\n.SS ")
+                .bytes(),
         );
         page.extend(
             subcommand
@@ -65,5 +88,9 @@ fn page() -> Result<String> {
 
 pub fn run(args: &Args) -> Result<()> {
     let page = page()?;
-    if args.json { print_json(&serde_json::json!({"format": 1, "page": page})) } else { print(&page) }
+    if args.json {
+        print_json(&serde_json::json!({"format": 1, "page": page}))
+    } else {
+        print(&page)
+    }
 }

@@ -28,7 +28,10 @@ Examples:
   cgfuzz sync s3://bucket/fuzz --target parser.c   the target's corpus, and all findings
   cgfuzz sync file:///mnt/fuzz                     the findings only
   cgfuzz sync file:///mnt/fuzz --status")]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag of the command line")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a flag of the command line"
+)]
 pub struct Args {
     /// file:///PATH, s3://, gs:// or az://BUCKET/PREFIX
     url: String,
@@ -59,35 +62,69 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let name = args.name.clone().or_else(|| args.target.as_deref().map(subject::default_name));
+    let name = args
+        .name
+        .clone()
+        .or_else(|| args.target.as_deref().map(subject::default_name));
     let name = name.map(|name| subject::check_name(&name)).transpose();
     let name = name.map_err(|_| anyhow::anyhow!("--target gives no name; give --name"))?;
-    let if_missing = if args.status { IfMissing::Refuse } else { IfMissing::Create };
-    let remote = Remote::open(&Address::parse(&args.url)?, if_missing, args.instance_credentials)?;
+    let if_missing = if args.status {
+        IfMissing::Refuse
+    } else {
+        IfMissing::Create
+    };
+    let remote = Remote::open(
+        &Address::parse(&args.url)?,
+        if_missing,
+        args.instance_credentials,
+    )?;
     if args.status {
         return show_status(&remote.machines(name.as_deref())?, args.json).map(|()| Exit::Passed);
     }
-    let folder = |name: &str| args.corpus.clone().unwrap_or_else(|| Path::new("corpus").join(name));
-    let mut corpus = name.map(|name| CommonCorpus::new(&remote, &name, &folder(&name))).transpose()?;
+    let folder = |name: &str| {
+        args.corpus
+            .clone()
+            .unwrap_or_else(|| Path::new("corpus").join(name))
+    };
+    let mut corpus = name
+        .map(|name| CommonCorpus::new(&remote, &name, &folder(&name)))
+        .transpose()?;
     let mut findings = CommonFindings::new(&remote, &Store::create(&args.crashes)?);
-    let exchanged = findings.receive(drop).and_then(|()| findings.send()).and_then(|()| {
-        corpus.as_mut().map_or(Ok(()), |corpus| {
-            if args.no_download { corpus.survey() } else { corpus.download() }?;
-            corpus.send()
-        })
-    });
-    let (mut console, mut report) = (Console::new(), SyncReport::new(&remote, corpus.as_mut(), &findings)?);
+    let exchanged = findings
+        .receive(drop)
+        .and_then(|()| findings.send())
+        .and_then(|()| {
+            corpus.as_mut().map_or(Ok(()), |corpus| {
+                if args.no_download {
+                    corpus.survey()
+                } else {
+                    corpus.download()
+                }?;
+                corpus.send()
+            })
+        });
+    let (mut console, mut report) = (
+        Console::new(),
+        SyncReport::new(&remote, corpus.as_mut(), &findings)?,
+    );
     sync::show_warnings(&remote, &mut console);
     report.error = exchanged.err().map(|error| error.to_string());
     report.error.iter().for_each(|error| console.error(error));
     sync::warn_of_unsent(&report, &mut console);
     if args.json {
-        print_json(&Output { format: 1, report: &report })?;
+        print_json(&Output {
+            format: 1,
+            report: &report,
+        })?;
     } else if report.error.is_none() {
         print(&format!("{}\n", printable(&sync::describe(&report))))?;
     }
     let is_whole = report.error.is_none() && report.unsent_inputs + report.unsent_findings == 0;
-    Ok(if is_whole { Exit::Passed } else { Exit::Incomplete })
+    Ok(if is_whole {
+        Exit::Passed
+    } else {
+        Exit::Incomplete
+    })
 }
 
 #[derive(Serialize)]
@@ -110,7 +147,11 @@ struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn new(Sighted { machine, last_seen, .. }: &'a Sighted) -> Self {
+    fn new(
+        Sighted {
+            machine, last_seen, ..
+        }: &'a Sighted,
+    ) -> Self {
         let last_seen = SystemTime::now().min(*last_seen);
         let age = last_seen.elapsed().unwrap_or_default();
         let state = if machine.has_finished {
@@ -120,15 +161,32 @@ impl<'a> Row<'a> {
         } else {
             "running"
         };
-        let executions_per_second = machine.progress.executions as f64 / machine.progress.seconds.max(1e-3);
+        let executions_per_second =
+            machine.progress.executions as f64 / machine.progress.seconds.max(1e-3);
         let last_seen = humantime::format_rfc3339_seconds(last_seen).to_string();
-        Self { machine, state, executions_per_second, last_seen, age }
+        Self {
+            machine,
+            state,
+            executions_per_second,
+            last_seen,
+            age,
+        }
     }
 
     fn cells(&self) -> [String; 9] {
-        let Machine { name, target, sanitizers, progress, .. } = self.machine;
+        let Machine {
+            name,
+            target,
+            sanitizers,
+            progress,
+            ..
+        } = self.machine;
         let text = |text: &str| {
-            if text.is_empty() { "-".to_owned() } else { printable(text).chars().take(60).collect() }
+            if text.is_empty() {
+                "-".to_owned()
+            } else {
+                printable(text).chars().take(60).collect()
+            }
         };
         [
             text(name),
@@ -154,18 +212,47 @@ fn show_status(sighted: &[Sighted], is_json: bool) -> Result<()> {
     } else if rows.is_empty() {
         return print("no machines\n");
     }
-    let header =
-        ["MACHINE", "TARGET", "SANITIZERS", "STATE", "SPEED", "COVERAGE", "CORPUS", "FINDINGS", "LAST SEEN"];
-    let table: Vec<_> =
-        std::iter::once(header.map(str::to_owned)).chain(rows.iter().map(Row::cells)).collect();
-    let width = |column: usize| table.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0);
+    let header = [
+        "MACHINE",
+        "TARGET",
+        "SANITIZERS",
+        "STATE",
+        "SPEED",
+        "COVERAGE",
+        "CORPUS",
+        "FINDINGS",
+        "LAST SEEN",
+    ];
+    let table: Vec<_> = std::iter::once(header.map(str::to_owned))
+        .chain(rows.iter().map(Row::cells))
+        .collect();
+    let width = |column: usize| {
+        table
+            .iter()
+            .map(|cells| cells[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let widths: [usize; 9] = std::array::from_fn(width);
     let line = |cells: &[String; 9]| {
-        let padded: Vec<_> = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let padded: Vec<_> = cells
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         padded.join("  ").trim_end().to_owned() + "\n"
     };
     let running: Vec<_> = rows.iter().filter(|row| row.state == "running").collect();
-    let speed = running.iter().fold(0.0, |sum, row| sum + row.executions_per_second);
-    let total = format!("{} running, {}/s in all", plural(running.len(), "machine"), units::brief(speed));
-    print(&format!("{}{total}\n", table.iter().map(line).collect::<String>()))
+    let speed = running
+        .iter()
+        .fold(0.0, |sum, row| sum + row.executions_per_second);
+    let total = format!(
+        "{} running, {}/s in all",
+        plural(running.len(), "machine"),
+        units::brief(speed)
+    );
+    print(&format!(
+        "{}{total}\n",
+        table.iter().map(line).collect::<String>()
+    ))
 }

@@ -30,8 +30,10 @@ pub struct Cover {
 
 fn members(features: &Features) -> impl Iterator<Item = usize> + '_ {
     features.iter().flat_map(|&(index, word)| {
-        std::iter::successors(Some(word), |rest| Some(rest & (rest - 1)).filter(|&rest| rest != 0))
-            .map(move |rest| index as usize * 64 + rest.trailing_zeros() as usize)
+        std::iter::successors(Some(word), |rest| {
+            Some(rest & (rest - 1)).filter(|&rest| rest != 0)
+        })
+        .map(move |rest| index as usize * 64 + rest.trailing_zeros() as usize)
     })
 }
 
@@ -88,26 +90,40 @@ impl Cover {
         let mut chosen = self.choose_greedily();
         while self.improve(&mut chosen) {}
         chosen.sort_unstable();
-        chosen.into_iter().map(|at| self.candidates[at].id).collect()
+        chosen
+            .into_iter()
+            .map(|at| self.candidates[at].id)
+            .collect()
     }
 
     fn choose_greedily(&self) -> Vec<usize> {
         let gain = |at: usize, covered: &[u64]| -> u32 {
             let features = &self.candidates[at].features;
-            features.iter().map(|&(index, word)| (word & !covered[index as usize]).count_ones()).sum()
+            features
+                .iter()
+                .map(|&(index, word)| (word & !covered[index as usize]).count_ones())
+                .sum()
         };
         let take = |at: usize, covered: &mut [u64]| {
-            self.candidates[at].features.iter().for_each(|&(index, word)| covered[index as usize] |= word);
+            self.candidates[at]
+                .features
+                .iter()
+                .for_each(|&(index, word)| covered[index as usize] |= word);
         };
         let mut covered = vec![0; self.words.len()];
-        let mut chosen: Vec<_> =
-            self.holders.iter().filter(|(_, count)| *count == 1).map(|&(at, _)| at).collect();
+        let mut chosen: Vec<_> = self
+            .holders
+            .iter()
+            .filter(|(_, count)| *count == 1)
+            .map(|&(at, _)| at)
+            .collect();
         chosen.dedup();
         chosen.iter().for_each(|&at| take(at, &mut covered));
 
         // A gain only ever falls, so it is counted again only when its old value reaches the top.
-        let mut queue: BinaryHeap<_> =
-            (0..self.candidates.len()).map(|at| (gain(at, &covered), Reverse(at))).collect();
+        let mut queue: BinaryHeap<_> = (0..self.candidates.len())
+            .map(|at| (gain(at, &covered), Reverse(at)))
+            .collect();
         while let Some((promised @ 1.., Reverse(at))) = queue.pop() {
             let actual = gain(at, &covered);
             if actual == promised {
@@ -124,20 +140,30 @@ impl Cover {
     fn improve(&self, chosen: &mut Vec<usize>) -> bool {
         let features = |at: usize| members(&self.candidates[at].features);
         let mut holders = vec![0_u32; self.holders.len()];
-        chosen.iter().flat_map(|&at| features(at)).for_each(|number| holders[number] += 1);
+        chosen
+            .iter()
+            .flat_map(|&at| features(at))
+            .for_each(|number| holders[number] += 1);
         chosen.sort_unstable_by_key(|&at| Reverse(at));
         let mut has_changed = false;
         chosen.retain_mut(|at| {
-            let mut own: Vec<_> = features(*at).filter(|&number| holders[number] == 1).collect();
+            let mut own: Vec<_> = features(*at)
+                .filter(|&number| holders[number] == 1)
+                .collect();
             own.sort_unstable_by_key(|&number| self.holders[number].1); // the rarest rules out the most
             let earliest = own.iter().map(|&number| self.holders[number].0).max();
-            let stands_in =
-                |other: &usize| own.iter().all(|&number| contains(&self.candidates[*other].features, number));
+            let stands_in = |other: &usize| {
+                own.iter()
+                    .all(|&number| contains(&self.candidates[*other].features, number))
+            };
             let successor = earliest.map(|earliest| (earliest..*at).find(stands_in).unwrap_or(*at));
             if successor != Some(*at) {
                 has_changed = true;
                 features(*at).for_each(|number| holders[number] -= 1);
-                successor.into_iter().flat_map(features).for_each(|number| holders[number] += 1);
+                successor
+                    .into_iter()
+                    .flat_map(features)
+                    .for_each(|number| holders[number] += 1);
             }
             successor.map(|successor| *at = successor).is_some()
         });
@@ -154,9 +180,13 @@ mod tests {
 
     use super::Cover;
 
-    fn solve<'a, Set: IntoIterator<Item = &'a usize>>(sets: impl IntoIterator<Item = Set>) -> Vec<usize> {
+    fn solve<'a, Set: IntoIterator<Item = &'a usize>>(
+        sets: impl IntoIterator<Item = Set>,
+    ) -> Vec<usize> {
         let mut cover = Cover::default();
-        sets.into_iter().enumerate().for_each(|(id, set)| cover.add(id, set.into_iter().copied()));
+        sets.into_iter()
+            .enumerate()
+            .for_each(|(id, set)| cover.add(id, set.into_iter().copied()));
         cover.solve()
     }
 
@@ -168,7 +198,14 @@ mod tests {
     #[test]
     fn an_input_gives_way_to_a_smaller_one_that_does_its_part() {
         // Greedy takes the last, then the second and the third, which leave it only feature 0.
-        let sets = [&[0][..], &[1, 2, 7], &[3, 4, 8], &[7], &[8], &[0, 1, 2, 3, 4]];
+        let sets = [
+            &[0][..],
+            &[1, 2, 7],
+            &[3, 4, 8],
+            &[7],
+            &[8],
+            &[0, 1, 2, 3, 4],
+        ];
         assert_eq!(solve(sets), [0, 1, 2]);
     }
 

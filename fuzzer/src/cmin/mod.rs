@@ -60,7 +60,11 @@ pub fn select(
     let sized = |path: PathBuf| Ok((fs::metadata(&path).to("read", &path)?.len(), path));
     let mut inputs = paths.into_iter().map(sized).collect::<Result<Vec<_>>>()?;
     inputs.sort();
-    let request = Request { ignore_coverage: true, leaks: Leaks::Never, ..Request::traced() }; // the audit checks for leaks
+    let request = Request {
+        ignore_coverage: true,
+        leaks: Leaks::Never,
+        ..Request::traced()
+    }; // the audit checks for leaks
     let mut failed = HashSet::new();
     let mut auditor = Auditor::new(session.target(), session.limits().clone());
     let (mut cover, mut selection) = (Cover::default(), Selection::default());
@@ -79,7 +83,12 @@ pub fn select(
             stop = session.run_one(&input, &request)?;
         }
         if stop.is_traced {
-            cover.add(id, session.trace().flat_map(|(edge, bit)| keep.features(edge, bit)));
+            cover.add(
+                id,
+                session
+                    .trace()
+                    .flat_map(|(edge, bit)| keep.features(edge, bit)),
+            );
         }
         if auditor.is_full() || id + 1 == inputs.len() {
             auditor.run(&mut |strict, stop| {
@@ -94,8 +103,11 @@ pub fn select(
     selection.edges = edges.len();
     let chosen = cover.solve();
     for (id, (size, path)) in inputs.into_iter().enumerate() {
-        let list =
-            if chosen.binary_search(&id).is_ok() { &mut selection.kept } else { &mut selection.dropped };
+        let list = if chosen.binary_search(&id).is_ok() {
+            &mut selection.kept
+        } else {
+            &mut selection.dropped
+        };
         list.push((path, size));
     }
     Ok(selection)

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cgfuzz_triage::analysis::is_engine_file;
-use gimli::{AttributeValue, DebuggingInformationEntry, EndianSlice, NativeEndian, UnitOffset, UnitRef};
+use gimli::{
+    AttributeValue, DebuggingInformationEntry, EndianSlice, NativeEndian, UnitOffset, UnitRef,
+};
 use object::{Object, ObjectSection, SectionKind};
 
 use super::report::{Function, Place, Report};
@@ -17,9 +19,15 @@ type Reader<'data> = EndianSlice<'data, NativeEndian>;
 pub type Statements = BTreeMap<u64, Vec<Place>>;
 
 /// Adds the module's lines and functions to the report, from the files that are `wanted`.
-pub fn read(module: &Path, wanted: &dyn Fn(&Path) -> bool, report: &mut Report) -> Result<Statements> {
+pub fn read(
+    module: &Path,
+    wanted: &dyn Fn(&Path) -> bool,
+    report: &mut Report,
+) -> Result<Statements> {
     let bytes = std::fs::read(module)?;
-    let Ok(elf) = object::File::parse(&*bytes) else { return Ok(Statements::new()) };
+    let Ok(elf) = object::File::parse(&*bytes) else {
+        return Ok(Statements::new());
+    };
     let sections = gimli::DwarfSections::load(|id| {
         elf.section_by_name(id.name())
             .map(|found| found.uncompressed_data())
@@ -27,8 +35,11 @@ pub fn read(module: &Path, wanted: &dyn Fn(&Path) -> bool, report: &mut Report) 
             .map(Option::unwrap_or_default)
     })?;
     let dwarf = sections.borrow(|section| Reader::new(section, NativeEndian));
-    let code = elf.sections().filter(|section| section.kind() == SectionKind::Text);
-    let code = code.map(|section| section.address()..section.address().saturating_add(section.size()));
+    let code = elf
+        .sections()
+        .filter(|section| section.kind() == SectionKind::Text);
+    let code =
+        code.map(|section| section.address()..section.address().saturating_add(section.size()));
     let mut lines = LineReader {
         code: code.collect(),
         wanted,
@@ -39,7 +50,10 @@ pub fn read(module: &Path, wanted: &dyn Fn(&Path) -> bool, report: &mut Report) 
     let mut headers = dwarf.units();
     while let Some(header) = headers.next()? {
         let unit = dwarf.unit(header)?;
-        if unit.name.is_some_and(|name| is_engine_file(&name.to_string_lossy())) {
+        if unit
+            .name
+            .is_some_and(|name| is_engine_file(&name.to_string_lossy()))
+        {
             continue;
         }
         lines.files.clear();
@@ -68,7 +82,9 @@ impl LineReader<'_> {
 
     fn place(&mut self, unit: UnitRef<Reader>, file: u64, line: u64) -> Option<Place> {
         let file = *self.files.entry(file).or_insert_with(|| {
-            file_path(unit, file).filter(|path| (self.wanted)(path)).map(|path| self.report.add_file(&path))
+            file_path(unit, file)
+                .filter(|path| (self.wanted)(path))
+                .map(|path| self.report.add_file(&path))
         });
         Some((file?, u32::try_from(line).ok().filter(|&line| line > 0)?))
     }
@@ -80,13 +96,19 @@ impl LineReader<'_> {
 
     /// Returns the unit's statements, by address.
     fn read_rows(&mut self, unit: UnitRef<Reader>) -> Result<Vec<(u64, Place)>> {
-        let Some(program) = unit.line_program.clone() else { return Ok(Vec::new()) };
+        let Some(program) = unit.line_program.clone() else {
+            return Ok(Vec::new());
+        };
         let (mut rows, mut found, mut sequence) = (program.rows(), Vec::new(), Vec::new());
         let mut start = None;
         while let Some((_, row)) = rows.next_row()? {
             let first = *start.get_or_insert(row.address());
             if row.end_sequence() {
-                found.extend(sequence.drain(..).filter(|&(address, _)| address < row.address()));
+                found.extend(
+                    sequence
+                        .drain(..)
+                        .filter(|&(address, _)| address < row.address()),
+                );
                 start = None;
             } else if row.is_stmt() && self.is_code(first) && self.is_code(row.address()) {
                 let place = self.place(unit, row.file_index(), row.line().map_or(0, u64::from));
@@ -94,7 +116,9 @@ impl LineReader<'_> {
             }
         }
         found.sort_unstable();
-        found.iter().for_each(|&(address, place)| self.add(address, place));
+        found
+            .iter()
+            .for_each(|&(address, place)| self.add(address, place));
         Ok(found)
     }
 
@@ -105,7 +129,10 @@ impl LineReader<'_> {
         let mut owners: Vec<Option<usize>> = vec![None; rows.len()];
         let mut entries = unit.entries();
         while let Some(entry) = entries.next_dfs()? {
-            if !matches!(entry.tag(), gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine) {
+            if !matches!(
+                entry.tag(),
+                gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine
+            ) {
                 continue;
             }
             let (mut ranges, mut has_code) = (unit.die_ranges(entry)?, false);
@@ -119,7 +146,8 @@ impl LineReader<'_> {
                 {
                     self.add(range.begin, call);
                 }
-                let [from, to] = [range.begin, range.end].map(|end| rows.partition_point(|row| row.0 < end));
+                let [from, to] =
+                    [range.begin, range.end].map(|end| rows.partition_point(|row| row.0 < end));
                 owners[from..to].fill(Some(functions.len()));
             }
             if has_code {
@@ -128,7 +156,9 @@ impl LineReader<'_> {
         }
         for (&(_, (file, line)), owner) in rows.iter().zip(owners) {
             if let Some((Some(start), function)) = owner.map(|owner| &mut functions[owner]) {
-                function.lines.extend((file == start.0 && line >= start.1).then_some(line));
+                function
+                    .lines
+                    .extend((file == start.0 && line >= start.1).then_some(line));
             }
         }
         for (start, function) in functions {
@@ -151,7 +181,11 @@ impl LineReader<'_> {
 
     /// A function's first line and name, for which a copy refers to its original, and that to its
     /// declaration.
-    fn declaration(&mut self, unit: UnitRef<Reader>, offset: UnitOffset) -> (Option<Place>, Function) {
+    fn declaration(
+        &mut self,
+        unit: UnitRef<Reader>,
+        offset: UnitOffset,
+    ) -> (Option<Place>, Function) {
         let chain: Vec<_> = std::iter::successors(unit.entry(offset).ok(), |entry| {
             match entry
                 .attr_value(gimli::DW_AT_abstract_origin)
@@ -163,14 +197,27 @@ impl LineReader<'_> {
         })
         .take(4)
         .collect();
-        let text = |name| chain.iter().find_map(|entry| unit.attr_string(entry.attr_value(name)?).ok());
+        let text = |name| {
+            chain
+                .iter()
+                .find_map(|entry| unit.attr_string(entry.attr_value(name)?).ok())
+        };
         let symbol = text(gimli::DW_AT_linkage_name).or_else(|| text(gimli::DW_AT_name));
         let first = |name| chain.iter().find_map(|entry| number(entry, name));
-        let start =
-            first(gimli::DW_AT_decl_file).zip(first(gimli::DW_AT_decl_line)).filter(|_| symbol.is_some());
-        let symbol = symbol.map(|symbol| symbol.to_string_lossy().into_owned()).unwrap_or_default();
-        let function = Function { symbol, lines: BTreeSet::new() };
-        (start.and_then(|(file, line)| self.place(unit, file, line)), function)
+        let start = first(gimli::DW_AT_decl_file)
+            .zip(first(gimli::DW_AT_decl_line))
+            .filter(|_| symbol.is_some());
+        let symbol = symbol
+            .map(|symbol| symbol.to_string_lossy().into_owned())
+            .unwrap_or_default();
+        let function = Function {
+            symbol,
+            lines: BTreeSet::new(),
+        };
+        (
+            start.and_then(|(file, line)| self.place(unit, file, line)),
+            function,
+        )
     }
 }
 
@@ -185,9 +232,19 @@ fn file_path(unit: UnitRef<Reader>, index: u64) -> Option<PathBuf> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
     // Folder zero is the compiler's own.
-    let folder = file.directory(header).filter(|_| file.directory_index() != 0);
-    let parts = [unit.comp_dir, folder.and_then(|folder| unit.attr_string(folder).ok())];
-    let parts = parts.into_iter().flatten().chain([unit.attr_string(file.path_name()).ok()?]);
-    let path: PathBuf = parts.map(|part| std::ffi::OsStr::from_bytes(part.slice())).collect();
+    let folder = file
+        .directory(header)
+        .filter(|_| file.directory_index() != 0);
+    let parts = [
+        unit.comp_dir,
+        folder.and_then(|folder| unit.attr_string(folder).ok()),
+    ];
+    let parts = parts
+        .into_iter()
+        .flatten()
+        .chain([unit.attr_string(file.path_name()).ok()?]);
+    let path: PathBuf = parts
+        .map(|part| std::ffi::OsStr::from_bytes(part.slice()))
+        .collect();
     Some(cgfuzz_runner::gcov::normalize(&path))
 }

@@ -28,7 +28,9 @@ pub fn render(report: &Report, title: &str) -> Result<String> {
     // The name's ending turns escaping on.
     environment.add_template("coverage.html", include_str!("page.html"))?;
     let files = report.files();
-    let reaches = files.iter().flat_map(|(_, file)| file.lines.values().flatten());
+    let reaches = files
+        .iter()
+        .flat_map(|(_, file)| file.lines.values().flatten());
     let examples: BTreeSet<usize> = reaches.filter_map(|reach| reach.example).collect();
     let inputs = report.inputs.iter().enumerate().map(|(index, input)| {
         let short_name = Path::new(&input.name).file_name().unwrap_or_default().to_string_lossy();
@@ -45,18 +47,23 @@ pub fn render(report: &Report, title: &str) -> Result<String> {
             rows => rows(file, &source.unwrap_or_default()),
         }
     });
-    let unreached = report.largest_unreached(UNREACHED_SHOWN).into_iter().map(|found| {
-        context! { file_index => found.file_index, ..Value::from_serialize(&found) }
-    });
-    Ok(environment.get_template("coverage.html")?.render(context! {
-        title => printable(title),
-        explanation => report.method.explanation(),
-        counts_inputs => report.method.counts_inputs(),
-        total => tally(report.tally()),
-        files => files.collect::<Value>(),
-        unreached => unreached.collect::<Value>(),
-        inputs => inputs.collect::<Value>(),
-    })?)
+    let unreached = report
+        .largest_unreached(UNREACHED_SHOWN)
+        .into_iter()
+        .map(|found| {
+            context! { file_index => found.file_index, ..Value::from_serialize(&found) }
+        });
+    Ok(environment
+        .get_template("coverage.html")?
+        .render(context! {
+            title => printable(title),
+            explanation => report.method.explanation(),
+            counts_inputs => report.method.counts_inputs(),
+            total => tally(report.tally()),
+            files => files.collect::<Value>(),
+            unreached => unreached.collect::<Value>(),
+            inputs => inputs.collect::<Value>(),
+        })?)
 }
 
 fn tally(tally: Tally) -> Value {
@@ -65,12 +72,19 @@ fn tally(tally: Tally) -> Value {
 
 /// Every line of the source, then the executable lines that a changed or missing source lacks.
 fn rows(file: &File, source: &str) -> Vec<Row> {
-    let beyond = file.lines.range(source.lines().count() as u32 + 1..).map(|(&number, _)| (number, ""));
+    let beyond = file
+        .lines
+        .range(source.lines().count() as u32 + 1..)
+        .map(|(&number, _)| (number, ""));
     let row = |(number, text): (u32, &str)| {
         let reach = file.lines.get(&number).copied().flatten();
         Row {
             number,
-            text: text.split('\t').map(printable).collect::<Vec<_>>().join("\t"),
+            text: text
+                .split('\t')
+                .map(printable)
+                .collect::<Vec<_>>()
+                .join("\t"),
             is_executable: file.lines.contains_key(&number),
             phase: reach.map(|reach| reach.phase),
             example: reach.and_then(|reach| reach.example),

@@ -31,9 +31,19 @@ fn write_file(out: &mut String, file: &File, counts_inputs: bool) -> fmt::Result
     }
     writeln!(out, "FNF:{}\nFNH:{entered}", file.functions.len())?;
     for (line, reach) in &file.lines {
-        let count = reach.map_or(0, |reach| if counts_inputs { reach.inputs.max(1) } else { 1 });
+        let count = reach.map_or(0, |reach| {
+            if counts_inputs {
+                reach.inputs.max(1)
+            } else {
+                1
+            }
+        });
         writeln!(out, "DA:{line},{count}")?;
     }
     let tally = file.tally();
-    writeln!(out, "LF:{}\nLH:{}\nend_of_record", tally.total, tally.covered)
+    writeln!(
+        out,
+        "LF:{}\nLH:{}\nend_of_record",
+        tally.total, tally.covered
+    )
 }

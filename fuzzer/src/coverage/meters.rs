@@ -45,16 +45,25 @@ fn start_gcov(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) 
     let session = Session::start(target, limits.clone(), Purpose::Search)?;
     let map = session.line_map().context("the target has no gcov lines")?;
     let mut report = Report::new(Method::Gcov);
-    let files: Vec<_> =
-        map.files.iter().map(|file| wanted(&file.path).then(|| report.add_file(&file.path))).collect();
+    let files: Vec<_> = map
+        .files
+        .iter()
+        .map(|file| wanted(&file.path).then(|| report.add_file(&file.path)))
+        .collect();
     let place = |line: &cgfuzz_runner::gcov::Line| Some((files[line.file as usize]?, line.number));
     let places: Vec<_> = map.lines.iter().map(place).collect();
-    places.iter().flatten().for_each(|&place| report.add_line(place));
+    places
+        .iter()
+        .flatten()
+        .for_each(|&place| report.add_line(place));
     for function in &map.functions {
         if let Some(start) = place(&function.start) {
             report.add_function(
                 start,
-                Function { symbol: function.name.clone(), lines: function.lines.clone() },
+                Function {
+                    symbol: function.name.clone(),
+                    lines: function.lines.clone(),
+                },
             );
         }
     }
@@ -63,7 +72,9 @@ fn start_gcov(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) 
 
 impl Gcov {
     fn places(&self, features: impl Iterator<Item = u32>) -> Vec<Place> {
-        features.filter_map(|feature| *self.places.get(feature as usize)?).collect()
+        features
+            .filter_map(|feature| *self.places.get(feature as usize)?)
+            .collect()
     }
 }
 
@@ -74,11 +85,20 @@ impl Meter for Gcov {
         }
         // A stock program writes its counters only at exit, so an empty input has to stand in.
         let stop = session.run_one(b"", &Request::traced())?;
-        Ok(self.after(session, &stop)?.into_iter().filter(|&place| report.is_reached(place)).collect())
+        Ok(self
+            .after(session, &stop)?
+            .into_iter()
+            .filter(|&place| report.is_reached(place))
+            .collect())
     }
 
     fn after(&mut self, session: &Session, stop: &Stop) -> Result<Vec<Place>> {
-        Ok(self.places(session.trace().map(|(feature, _)| feature).filter(|_| stop.is_traced)))
+        Ok(self.places(
+            session
+                .trace()
+                .map(|(feature, _)| feature)
+                .filter(|_| stop.is_traced),
+        ))
     }
 }
 
@@ -89,11 +109,19 @@ struct OneShot {
     at_startup: Vec<Place>,
 }
 
-fn start_breakpoints(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) -> Result<Started> {
-    let (mut report, mut modules, mut places) = (Report::new(Method::Breakpoints), Vec::new(), Vec::new());
+fn start_breakpoints(
+    target: &Target,
+    limits: &Limits,
+    wanted: &dyn Fn(&Path) -> bool,
+) -> Result<Started> {
+    let (mut report, mut modules, mut places) =
+        (Report::new(Method::Breakpoints), Vec::new(), Vec::new());
     for module in std::iter::once(&target.artifact.program).chain(&target.artifact.libraries) {
         let statements = debug_lines::read(module, wanted, &mut report).with_context(|| {
-            format!("cannot read the debug information of {}; build it again", module.display())
+            format!(
+                "cannot read the debug information of {}; build it again",
+                module.display()
+            )
         })?;
         if !statements.is_empty() {
             modules.push((module.clone(), statements.keys().copied().collect()));
@@ -106,8 +134,11 @@ fn start_breakpoints(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) ->
         target.spec.path.display()
     );
     let mut target = target.clone();
-    let mut meter =
-        OneShot { breakpoints: Breakpoints::plant(&mut target, &modules)?, places, at_startup: Vec::new() };
+    let mut meter = OneShot {
+        breakpoints: Breakpoints::plant(&mut target, &modules)?,
+        places,
+        at_startup: Vec::new(),
+    };
     let session = Session::start(&target, limits.clone(), Purpose::Search)?;
     meter.at_startup = meter.take()?;
     Ok((session, Box::new(meter), report))
@@ -115,7 +146,13 @@ fn start_breakpoints(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) ->
 
 impl OneShot {
     fn take(&mut self) -> Result<Vec<Place>> {
-        Ok(self.breakpoints.take_hits()?.into_iter().flat_map(|hit| &self.places[hit]).copied().collect())
+        Ok(self
+            .breakpoints
+            .take_hits()?
+            .into_iter()
+            .flat_map(|hit| &self.places[hit])
+            .copied()
+            .collect())
     }
 }
 

@@ -55,18 +55,32 @@ pub fn measure(
         !is_engine_file(&path) && (has_runtime_files || !is_runtime_file(&path))
     };
     let (mut session, mut meter, mut report) = meters::start(target, limits, &wanted)?;
-    let request = Request { leaks: Leaks::Never, ..Request::traced() };
+    let request = Request {
+        leaks: Leaks::Never,
+        ..Request::traced()
+    };
     for (phase, source) in inputs {
         let bytes = source.read()?;
         let stop = session.run_one(&bytes, &request)?;
-        let fate = stop.failure.as_ref().map(|failure| failure.fate).filter(|&fate| fate != Fate::Survived);
-        let more = if bytes.len() > PREVIEW_BYTES { "…" } else { "" };
+        let fate = stop
+            .failure
+            .as_ref()
+            .map(|failure| failure.fate)
+            .filter(|&fate| fate != Fate::Survived);
+        let more = if bytes.len() > PREVIEW_BYTES {
+            "…"
+        } else {
+            ""
+        };
         let input = Input {
             name: source.name(),
             phase: *phase,
             size: bytes.len(),
-            preview: format!("{}{more}", bytes[..bytes.len().min(PREVIEW_BYTES)].escape_ascii())
-                .replace("\\\"", "\""),
+            preview: format!(
+                "{}{more}",
+                bytes[..bytes.len().min(PREVIEW_BYTES)].escape_ascii()
+            )
+            .replace("\\\"", "\""),
             failure: fate.map(|fate| fate.to_string()),
         };
         meter.declare(&session, &mut report);

@@ -24,12 +24,16 @@ pub enum Method {
 impl Method {
     pub fn explanation(self) -> &'static str {
         match self {
-            Self::Gcov => "Measured by gcov's counters. An input that crashes or hangs adds no lines.",
+            Self::Gcov => {
+                "Measured by gcov's counters. An input that crashes or hangs adds no lines."
+            }
             Self::Statements => {
                 "Measured by a probe before each Python statement. An input that hangs, or crashes \
                  the interpreter, adds no lines."
             }
-            Self::Agent => "Measured by the service's agent. Start-up is what ran before the first request.",
+            Self::Agent => {
+                "Measured by the service's agent. Start-up is what ran before the first request."
+            }
             Self::Breakpoints => {
                 "Measured by breakpoints on the lines in the debug information. Where the code is \
                  optimized, some lines are missing or merged; a build with --coverage is exact."
@@ -123,20 +127,28 @@ pub struct Report {
 
 impl Report {
     pub fn new(method: Method) -> Self {
-        Self { method, inputs: Vec::new(), files: Vec::new(), indices: HashMap::new() }
+        Self {
+            method,
+            inputs: Vec::new(),
+            files: Vec::new(),
+            indices: HashMap::new(),
+        }
     }
 
     pub fn add_file(&mut self, path: &Path) -> usize {
-        *self.indices.entry(files::normalize(path)).or_insert_with_key(|path| {
-            let name = files::shortest(path).to_string_lossy().into_owned();
-            self.files.push(File {
-                path: path.clone(),
-                name,
-                lines: BTreeMap::new(),
-                functions: BTreeMap::new(),
-            });
-            self.files.len() - 1
-        })
+        *self
+            .indices
+            .entry(files::normalize(path))
+            .or_insert_with_key(|path| {
+                let name = files::shortest(path).to_string_lossy().into_owned();
+                self.files.push(File {
+                    path: path.clone(),
+                    name,
+                    lines: BTreeMap::new(),
+                    functions: BTreeMap::new(),
+                });
+                self.files.len() - 1
+            })
     }
 
     pub fn add_line(&mut self, (file, line): Place) {
@@ -146,7 +158,12 @@ impl Report {
     pub fn add_function(&mut self, (file, first_line): Place, mut function: Function) {
         let lines = std::mem::take(&mut function.lines);
         if !lines.is_empty() {
-            self.files[file].functions.entry(first_line).or_insert(function).lines.extend(lines);
+            self.files[file]
+                .functions
+                .entry(first_line)
+                .or_insert(function)
+                .lines
+                .extend(lines);
         }
     }
 
@@ -155,7 +172,11 @@ impl Report {
         for (file, line) in places {
             let reach = self.files[file].lines.entry(line).or_default();
             let inputs = reach.map_or(0, |reach| reach.inputs);
-            *reach = Some(Reach { phase: Phase::Startup, example: None, inputs });
+            *reach = Some(Reach {
+                phase: Phase::Startup,
+                example: None,
+                inputs,
+            });
         }
     }
 
@@ -163,9 +184,18 @@ impl Report {
     pub fn add_input(&mut self, input: Input, mut places: Vec<Place>) {
         places.sort_unstable();
         places.dedup();
-        let first = Reach { phase: input.phase, example: Some(self.inputs.len()), inputs: 0 };
+        let first = Reach {
+            phase: input.phase,
+            example: Some(self.inputs.len()),
+            inputs: 0,
+        };
         for (file, line) in places {
-            self.files[file].lines.entry(line).or_default().get_or_insert(first).inputs += 1;
+            self.files[file]
+                .lines
+                .entry(line)
+                .or_default()
+                .get_or_insert(first)
+                .inputs += 1;
         }
         self.inputs.push(input);
     }
@@ -176,8 +206,12 @@ impl Report {
 
     /// The files that have executable lines, by name, each with its index.
     pub fn files(&self) -> Vec<(usize, &File)> {
-        let mut files: Vec<_> =
-            self.files.iter().enumerate().filter(|(_, file)| !file.lines.is_empty()).collect();
+        let mut files: Vec<_> = self
+            .files
+            .iter()
+            .enumerate()
+            .filter(|(_, file)| !file.lines.is_empty())
+            .collect();
         files.sort_by_key(|(_, file)| &file.name);
         files
     }
@@ -187,13 +221,19 @@ impl Report {
     }
 
     pub fn failures(&self) -> Vec<&Input> {
-        self.inputs.iter().filter(|input| input.failure.is_some()).collect()
+        self.inputs
+            .iter()
+            .filter(|input| input.failure.is_some())
+            .collect()
     }
 
     pub fn largest_unreached(&self, count: usize) -> Vec<Unreached> {
         let mut found = Vec::new();
         for (index, file) in self.files() {
-            let unreached = file.functions.iter().filter(|(_, function)| !file.has_entered(function));
+            let unreached = file
+                .functions
+                .iter()
+                .filter(|(_, function)| !file.has_entered(function));
             found.extend(unreached.map(|(&line, function)| (index, line, function)));
         }
         found.sort_by_key(|(_, _, function)| std::cmp::Reverse(function.lines.len()));
@@ -217,9 +257,17 @@ impl File {
     /// The demangler gives up on some of the newest C++; the function's first line then stands in.
     fn name_of(&self, function: &Function, line: u32) -> String {
         let name = qualified_name(&function.symbol);
-        let source = name.starts_with("_Z").then(|| self.source()).flatten().unwrap_or_default();
+        let source = name
+            .starts_with("_Z")
+            .then(|| self.source())
+            .flatten()
+            .unwrap_or_default();
         let first_line = source.lines().nth(line.saturating_sub(1) as usize);
-        first_line.map_or(&*name, str::trim).chars().take(LONGEST_NAME).collect()
+        first_line
+            .map_or(&*name, str::trim)
+            .chars()
+            .take(LONGEST_NAME)
+            .collect()
     }
 
     pub fn tally(&self) -> Tally {
@@ -253,6 +301,9 @@ impl Tally {
 
     /// Rounded down, so that 100.0% means every line.
     pub fn percent(&self) -> String {
-        format!("{:.1}%", (1000 * self.covered / self.total.max(1)) as f64 / 10.0)
+        format!(
+            "{:.1}%",
+            (1000 * self.covered / self.total.max(1)) as f64 / 10.0
+        )
     }
 }

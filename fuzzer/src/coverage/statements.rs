@@ -25,8 +25,9 @@ pub fn start(target: &Target, limits: &Limits) -> Result<Started> {
 
 impl Statements {
     fn places(&self, features: impl Iterator<Item = u32>) -> Vec<Place> {
-        let mut places: Vec<_> =
-            features.filter_map(|feature| self.places.get(feature as usize).copied()).collect();
+        let mut places: Vec<_> = features
+            .filter_map(|feature| self.places.get(feature as usize).copied())
+            .collect();
         places.sort_unstable();
         places.dedup();
         places
@@ -44,11 +45,19 @@ impl Statements {
         for function in &source.functions {
             // The `def` line runs when the function is defined, not when it is called.
             let body = function.first_line + 1..=function.last_line;
-            let lines = source.lines.iter().copied().filter(|line| body.contains(line)).collect();
+            let lines = source
+                .lines
+                .iter()
+                .copied()
+                .filter(|line| body.contains(line))
+                .collect();
             if !body.is_empty() {
                 report.add_function(
                     (file, function.first_line),
-                    Function { symbol: function.name.clone(), lines },
+                    Function {
+                        symbol: function.name.clone(),
+                        lines,
+                    },
                 );
             }
         }
@@ -72,6 +81,11 @@ impl Meter for Statements {
     }
 
     fn after(&mut self, session: &Session, stop: &Stop) -> Result<Vec<Place>> {
-        Ok(self.places(session.trace().map(|(feature, _)| feature).filter(|_| stop.is_traced)))
+        Ok(self.places(
+            session
+                .trace()
+                .map(|(feature, _)| feature)
+                .filter(|_| stop.is_traced),
+        ))
     }
 }

@@ -16,29 +16,74 @@ pub fn text(report: &Report) -> String {
         )
     };
     let counted = |tally: Tally, file: &str| {
-        let [lines, covered, startup, seeds, fuzzing] =
-            [tally.total, tally.covered, tally.startup, tally.seeds, tally.fuzzing]
-                .map(|count| count.to_string());
-        row([&lines, &covered, &tally.percent(), &startup, &seeds, &fuzzing], file)
+        let [lines, covered, startup, seeds, fuzzing] = [
+            tally.total,
+            tally.covered,
+            tally.startup,
+            tally.seeds,
+            tally.fuzzing,
+        ]
+        .map(|count| count.to_string());
+        row(
+            [
+                &lines,
+                &covered,
+                &tally.percent(),
+                &startup,
+                &seeds,
+                &fuzzing,
+            ],
+            file,
+        )
     };
-    let mut lines = vec![row(["lines", "covered", "", "start-up", "seeds", "fuzzing"], "file")];
-    lines.extend(report.files().iter().map(|(_, file)| counted(file.tally(), &file.name)));
-    lines.push(counted(report.tally(), &format!("total, from {}", plural(report.inputs.len(), "input"))));
+    let mut lines = vec![row(
+        ["lines", "covered", "", "start-up", "seeds", "fuzzing"],
+        "file",
+    )];
+    lines.extend(
+        report
+            .files()
+            .iter()
+            .map(|(_, file)| counted(file.tally(), &file.name)),
+    );
+    lines.push(counted(
+        report.tally(),
+        &format!("total, from {}", plural(report.inputs.len(), "input")),
+    ));
 
     let unreached = report.largest_unreached(UNREACHED_SHOWN);
-    lines.extend(unreached.first().map(|_| "\nLargest unreached functions, in lines:".to_owned()));
+    lines.extend(
+        unreached
+            .first()
+            .map(|_| "\nLargest unreached functions, in lines:".to_owned()),
+    );
     for found in unreached {
         lines.push(
-            printable(&format!("{:>7}  {}  {}:{}", found.lines, found.function, found.file, found.line))
-                .into(),
+            printable(&format!(
+                "{:>7}  {}  {}:{}",
+                found.lines, found.function, found.file, found.line
+            ))
+            .into(),
         );
     }
     let failures = report.failures();
-    lines.extend(failures.first().map(|_| format!("\n{} failed:", plural(failures.len(), "input"))));
+    lines.extend(
+        failures
+            .first()
+            .map(|_| format!("\n{} failed:", plural(failures.len(), "input"))),
+    );
     for input in failures.iter().take(FAILURES_SHOWN) {
-        lines.push(format!("  {} {}", printable(&input.name), input.failure.as_deref().unwrap_or_default()));
+        lines.push(format!(
+            "  {} {}",
+            printable(&input.name),
+            input.failure.as_deref().unwrap_or_default()
+        ));
     }
-    lines.extend(failures.get(FAILURES_SHOWN).map(|_| "  and more, which --json and --html list".to_owned()));
+    lines.extend(
+        failures
+            .get(FAILURES_SHOWN)
+            .map(|_| "  and more, which --json and --html list".to_owned()),
+    );
     lines.push(format!("\n{}\n", report.method.explanation()));
     lines.join("\n")
 }

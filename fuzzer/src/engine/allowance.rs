@@ -16,7 +16,12 @@ impl Allowance {
 
     /// For work that pays most at the start.
     pub fn with_advance(share: f64, advance: Duration) -> Self {
-        Self { started: Instant::now(), spent: Duration::ZERO, share, advance }
+        Self {
+            started: Instant::now(),
+            spent: Duration::ZERO,
+            share,
+            advance,
+        }
     }
 
     pub fn is_used_up(&self) -> bool {

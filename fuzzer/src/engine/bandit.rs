@@ -29,16 +29,20 @@ impl<T: Copy + PartialEq> Bandit<T> {
         Self {
             arms: choices
                 .into_iter()
-                .map(|(choice, bias)| Arm { choice, bias, finds: 0.0, seconds: 0.0 })
+                .map(|(choice, bias)| Arm {
+                    choice,
+                    bias,
+                    finds: 0.0,
+                    seconds: 0.0,
+                })
                 .collect(),
         }
     }
 
     pub fn choose(&self, rand: &mut impl Rand) -> T {
-        let (finds, seconds) = self
-            .arms
-            .iter()
-            .fold((0.0, 1e-9), |(finds, seconds), arm| (finds + arm.finds, seconds + arm.seconds));
+        let (finds, seconds) = self.arms.iter().fold((0.0, 1e-9), |(finds, seconds), arm| {
+            (finds + arm.finds, seconds + arm.seconds)
+        });
         let weight = |arm: &Arm<T>| {
             let lift = (arm.finds + PRIOR_FINDS) / (arm.seconds * finds / seconds + PRIOR_FINDS);
             arm.bias * lift.clamp(0.25, 4.0).powi(2)
@@ -54,8 +58,11 @@ impl<T: Copy + PartialEq> Bandit<T> {
     pub fn record(&mut self, choice: T, time: Duration, finds: f64) {
         let fade = 0.5_f64.powf(time.as_secs_f64() / HALF_LIFE);
         for arm in &mut self.arms {
-            let (finds, seconds) =
-                if arm.choice == choice { (finds, time.as_secs_f64()) } else { (0.0, 0.0) };
+            let (finds, seconds) = if arm.choice == choice {
+                (finds, time.as_secs_f64())
+            } else {
+                (0.0, 0.0)
+            };
             (arm.finds, arm.seconds) = (arm.finds * fade + finds, arm.seconds * fade + seconds);
         }
     }
@@ -69,7 +76,10 @@ mod tests {
 
     #[test]
     fn the_arm_that_pays_gets_most_turns_and_the_other_still_some() {
-        let (mut bandit, mut rand) = (Bandit::new([(false, 1.0), (true, 1.0)]), StdRand::with_seed(1));
+        let (mut bandit, mut rand) = (
+            Bandit::new([(false, 1.0), (true, 1.0)]),
+            StdRand::with_seed(1),
+        );
         let mut paying_turns = 0;
         for _ in 0..2000 {
             let pays = bandit.choose(&mut rand);

@@ -143,7 +143,12 @@ impl Campaign {
                 let (sender, finds_of_others) = mpsc::channel();
                 (
                     sender,
-                    Start { number, stored: Arc::clone(&stored), seeds: Arc::clone(&seeds), finds_of_others },
+                    Start {
+                        number,
+                        stored: Arc::clone(&stored),
+                        seeds: Arc::clone(&seeds),
+                        finds_of_others,
+                    },
                 )
             })
             .unzip();
@@ -204,30 +209,45 @@ impl Campaign {
 
     /// The count of mutated inputs at which the search ends, as things stand, and why.
     fn finish_line(&self) -> Option<(u64, StopReason)> {
-        let plateau = self
+        let plateau = self.stop.plateau.map(|count| {
+            (
+                count.saturating_add(self.counts.last_find.load(Relaxed)),
+                StopReason::Plateau,
+            )
+        });
+        let iterations = self
             .stop
-            .plateau
-            .map(|count| (count.saturating_add(self.counts.last_find.load(Relaxed)), StopReason::Plateau));
-        let iterations = self.stop.iterations.map(|count| (count, StopReason::Iterations));
-        iterations.into_iter().chain(plateau).min_by_key(|&(line, _)| line)
+            .iterations
+            .map(|count| (count, StopReason::Iterations));
+        iterations
+            .into_iter()
+            .chain(plateau)
+            .min_by_key(|&(line, _)| line)
     }
 
     /// Claims the right to run up to `wanted` mutated inputs, and returns for how many it was given.
     pub fn claim(&self, wanted: usize) -> usize {
         let line = self.finish_line().map_or(u64::MAX, |(line, _)| line);
         let grant = |claimed: u64| line.saturating_sub(claimed).min(wanted as u64);
-        let before =
-            self.counts.claimed.fetch_update(Relaxed, Relaxed, |claimed| Some(claimed + grant(claimed)));
+        let before = self
+            .counts
+            .claimed
+            .fetch_update(Relaxed, Relaxed, |claimed| Some(claimed + grant(claimed)));
         before.map_or(0, grant) as usize
     }
 
     /// Ends a claim of `granted` inputs, of which `used` ran.
     pub fn settle(&self, granted: usize, used: usize) {
-        self.counts.claimed.fetch_sub((granted - used) as u64, Relaxed);
+        self.counts
+            .claimed
+            .fetch_sub((granted - used) as u64, Relaxed);
         let done = self.counts.iterations.fetch_add(used as u64, Relaxed) + used as u64;
         // A quick worker must not end the search while the first is still at the starting inputs.
         let has_loaded = self.counts.has_loaded.load(Relaxed);
-        if let Some((_, reason)) = self.finish_line().filter(|&(line, _)| done >= line && has_loaded) {
+        if let Some((_, reason)) = self
+            .finish_line()
+            .filter(|&(line, _)| done >= line && has_loaded)
+        {
             self.stop(reason);
         }
     }
@@ -236,10 +256,18 @@ impl Campaign {
     pub fn reach(&self, features: &[Feature], session: &Session, ahead: usize) {
         let mut guard = lock(&self.reached);
         let reached = &mut *guard;
-        reached.buckets.resize(session.edges().max(reached.buckets.len()), 0);
+        reached
+            .buckets
+            .resize(session.edges().max(reached.buckets.len()), 0);
         reached.first_edge = session.first_edge();
-        reached.lines = reached.lines.take().or_else(|| ReachedLines::at_start_of(session));
-        let has_new_line = reached.lines.as_mut().is_some_and(|lines| lines.add(features));
+        reached.lines = reached
+            .lines
+            .take()
+            .or_else(|| ReachedLines::at_start_of(session));
+        let has_new_line = reached
+            .lines
+            .as_mut()
+            .is_some_and(|lines| lines.add(features));
         let mut is_news = false;
         for &(edge, bucket) in features {
             let seen = &mut reached.buckets[edge as usize];
@@ -249,12 +277,18 @@ impl Campaign {
         }
         reached.finds += usize::from(is_news);
         if has_new_line || is_news && !self.is_plateau_of_lines {
-            self.counts.last_find.fetch_max(self.counts.iterations.load(Relaxed) + ahead as u64, Relaxed);
+            self.counts
+                .last_find
+                .fetch_max(self.counts.iterations.load(Relaxed) + ahead as u64, Relaxed);
         }
     }
 
     pub fn reached_lines(&self) -> Vec<(String, u32)> {
-        lock(&self.reached).lines.as_ref().map(ReachedLines::listing).unwrap_or_default()
+        lock(&self.reached)
+            .lines
+            .as_ref()
+            .map(ReachedLines::listing)
+            .unwrap_or_default()
     }
 
     /// Whether a count of inputs ends the search, and not only the clock.
@@ -265,7 +299,12 @@ impl Campaign {
     /// Hands a find to the other workers.
     pub fn share(&self, finder: usize, input: &[u8]) {
         let input: Arc<[u8]> = input.into();
-        for (_, worker) in self.workers.iter().enumerate().filter(|&(number, _)| number != finder) {
+        for (_, worker) in self
+            .workers
+            .iter()
+            .enumerate()
+            .filter(|&(number, _)| number != finder)
+        {
             let _ = worker.send(Arc::clone(&input)); // it may have ended
         }
     }
@@ -280,16 +319,33 @@ impl Campaign {
 
     fn coverage(&self) -> Coverage {
         let reached = lock(&self.reached);
-        let lines =
-            reached.lines.as_ref().map(|lines| LineCount { covered: lines.covered(), total: lines.total() });
+        let lines = reached.lines.as_ref().map(|lines| LineCount {
+            covered: lines.covered(),
+            total: lines.total(),
+        });
         if self.target.has_edges() {
             let total = Some(reached.buckets.len().saturating_sub(reached.first_edge));
-            Coverage { kind: "edges", covered: reached.edges, total, lines }
+            Coverage {
+                kind: "edges",
+                covered: reached.edges,
+                total,
+                lines,
+            }
         } else if self.target.has_lines() {
             let LineCount { covered, total } = lines.unwrap_or_default();
-            Coverage { kind: "lines", covered, total: Some(total), lines: None }
+            Coverage {
+                kind: "lines",
+                covered,
+                total: Some(total),
+                lines: None,
+            }
         } else {
-            Coverage { kind: "none", covered: 0, total: None, lines: None }
+            Coverage {
+                kind: "none",
+                covered: 0,
+                total: None,
+                lines: None,
+            }
         }
     }
 

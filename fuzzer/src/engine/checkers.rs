@@ -25,7 +25,10 @@ pub struct Patterns {
 
 impl Patterns {
     fn new() -> Self {
-        Self { bits: (0..PATTERN_BITS / 64).map(|_| AtomicU64::new(0)).collect(), count: AtomicUsize::new(0) }
+        Self {
+            bits: (0..PATTERN_BITS / 64).map(|_| AtomicU64::new(0)).collect(),
+            count: AtomicUsize::new(0),
+        }
     }
 
     /// Returns whether it is new.
@@ -63,16 +66,25 @@ impl Checkers {
         for intake in intakes {
             if let AnyTarget::Program(target) = intake.target() {
                 let session = campaign.start_session(target)?;
-                builds.push(Build { strict: StrictRuns::new(campaign, &session, worker), session, intake });
+                builds.push(Build {
+                    strict: StrictRuns::new(campaign, &session, worker),
+                    session,
+                    intake,
+                });
             }
         }
-        Ok((!builds.is_empty()).then_some(Self { builds, chosen: Vec::new() }))
+        Ok((!builds.is_empty()).then_some(Self {
+            builds,
+            chosen: Vec::new(),
+        }))
     }
 
     /// Adds these inputs of `fast`'s batch to the next audit of each build.
     pub fn queue(&mut self, fast: &Session, inputs: Range<usize>, are_mutants: bool) {
         for build in &mut self.builds {
-            build.strict.queue(inputs.clone().map(|index| fast.input(index)), are_mutants);
+            build
+                .strict
+                .queue(inputs.clone().map(|index| fast.input(index)), are_mutants);
         }
     }
 
@@ -93,21 +105,44 @@ impl Checkers {
     ) -> Result<()> {
         let patterns = campaign.patterns.get_or_init(Patterns::new);
         // A sanitizer tells the cause of a crash, where the fast build shows only its effect.
-        let has_crashed = stop.failure.as_ref().is_some_and(|failure| failure.fate != Fate::TimedOut);
+        let has_crashed = stop
+            .failure
+            .as_ref()
+            .is_some_and(|failure| failure.fate != Fate::TimedOut);
         let is_last_wanted = stop.is_novel || has_unseen_failure && has_crashed;
         self.chosen.clear();
-        self.chosen.extend((stop.index + 1 - stop.executed..=stop.index).filter(|&index| {
-            let is_new = is_hashed && fast.take_hash(index).is_some_and(|hash| patterns.insert(hash));
-            is_new || index == stop.index && is_last_wanted
-        }));
-        let request = Request { ignore_coverage: true, ..Request::default() };
-        for Build { session, strict, intake } in &mut self.builds {
-            let mut inputs = self.chosen.iter().map(|&index| fast.input(index)).peekable();
+        self.chosen.extend(
+            (stop.index + 1 - stop.executed..=stop.index).filter(|&index| {
+                let is_new = is_hashed
+                    && fast
+                        .take_hash(index)
+                        .is_some_and(|hash| patterns.insert(hash));
+                is_new || index == stop.index && is_last_wanted
+            }),
+        );
+        let request = Request {
+            ignore_coverage: true,
+            ..Request::default()
+        };
+        for Build {
+            session,
+            strict,
+            intake,
+        } in &mut self.builds
+        {
+            let mut inputs = self
+                .chosen
+                .iter()
+                .map(|&index| fast.input(index))
+                .peekable();
             while inputs.peek().is_some() {
                 session.begin_batch();
                 while inputs.next_if(|input| session.push(input)).is_some() {}
                 while let Some(stop) = hangs::run_or_suspect(session, &request, intake)? {
-                    campaign.counts.executions.fetch_add(stop.executed as u64, Relaxed);
+                    campaign
+                        .counts
+                        .executions
+                        .fetch_add(stop.executed as u64, Relaxed);
                     strict.follow(session, &stop, intake)?;
                     match stop.failure.as_ref().map(|failure| failure.fate) {
                         Some(Fate::TimedOut) => campaign.counts.timeouts.fetch_add(1, Relaxed),

@@ -40,7 +40,9 @@ impl Constants {
                 .chain(&target.artifact.libraries)
                 .flat_map(std::fs::read)
             {
-                object::File::parse(bytes.as_slice()).iter().for_each(|file| constants.add(file));
+                object::File::parse(bytes.as_slice())
+                    .iter()
+                    .for_each(|file| constants.add(file));
             }
         }
         constants
@@ -58,7 +60,10 @@ impl Constants {
             for run in data.split(|&byte| byte == 0) {
                 // A string can follow other data directly, and the linker stores "ink" as the end of "link".
                 let end = address + run.len() as u64;
-                let inner = own.addresses.range(address..end).map(|start| &run[(start - address) as usize..]);
+                let inner = own
+                    .addresses
+                    .range(address..end)
+                    .map(|start| &run[(start - address) as usize..]);
                 strings.extend(inner.map(|string| (false, string)));
                 strings.extend((!runtime.addresses.contains(&address)).then_some((true, run)));
                 address = end + 1;
@@ -77,14 +82,19 @@ impl Constants {
                 .filter(|string| seen.insert(string.clone())),
         );
         for number in own.numbers {
-            self.numbers.extend([number.iter().rev().copied().collect(), number]);
+            self.numbers
+                .extend([number.iter().rev().copied().collect(), number]);
         }
     }
 }
 
-fn contents<'a>(file: &object::File<'a>, wanted: fn(&str, SectionKind) -> bool) -> Vec<(u64, &'a [u8])> {
-    let sections =
-        file.sections().filter(|section| wanted(section.name().unwrap_or_default(), section.kind()));
+fn contents<'a>(
+    file: &object::File<'a>,
+    wanted: fn(&str, SectionKind) -> bool,
+) -> Vec<(u64, &'a [u8])> {
+    let sections = file
+        .sections()
+        .filter(|section| wanted(section.name().unwrap_or_default(), section.kind()));
     let contents = sections.filter_map(|section| Some((section.address(), section.data().ok()?)));
     contents
         .filter(|&(address, _)| address < u64::MAX / 2)
@@ -95,17 +105,21 @@ fn contents<'a>(file: &object::File<'a>, wanted: fn(&str, SectionKind) -> bool) 
 /// The code, cut where each function begins, and whether that function is a runtime's.
 fn stretches_of_code<'a>(file: &object::File<'a>) -> Vec<(u64, &'a [u8], bool)> {
     let is_runtime = |name: &str| RUNTIMES.iter().any(|start| name.starts_with(start));
-    let functions = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text);
-    let mut starts: Vec<_> =
-        functions.map(|symbol| (symbol.address(), symbol.name().is_ok_and(is_runtime))).collect();
+    let functions = file
+        .symbols()
+        .filter(|symbol| symbol.kind() == SymbolKind::Text);
+    let mut starts: Vec<_> = functions
+        .map(|symbol| (symbol.address(), symbol.name().is_ok_and(is_runtime)))
+        .collect();
     starts.sort_unstable();
     let mut stretches = Vec::new();
-    for (base, mut code) in
-        contents(file, |name, kind| kind == SectionKind::Text && !name.starts_with(".plt"))
-    {
+    for (base, mut code) in contents(file, |name, kind| {
+        kind == SectionKind::Text && !name.starts_with(".plt")
+    }) {
         for &(start, is_runtime) in starts.iter().rev() {
-            if let Some((before, function)) =
-                start.checked_sub(base).and_then(|at| code.split_at_checked(at as usize))
+            if let Some((before, function)) = start
+                .checked_sub(base)
+                .and_then(|at| code.split_at_checked(at as usize))
                 && !function.is_empty()
             {
                 stretches.push((start, function, is_runtime));
@@ -133,7 +147,8 @@ impl Code {
                 // lea register, [rip + offset]
                 [0x48 | 0x4c, 0x8d, mode, a, b, c, d, ..] if mode & 0xc7 == 5 => {
                     let next = address + at as u64 + 7;
-                    self.addresses.insert(next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()));
+                    self.addresses
+                        .insert(next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()));
                     continue;
                 }
                 // movabs, which loads whatever is too long to be an operand
@@ -141,13 +156,19 @@ impl Code {
                 // cmp and xor with eax, unless the byte is the operand of the opcode before it
                 [0x3d | 0x35, ..] if !matches!(previous, 0x80..=0x8d) => (1, 4),
                 // cmp and xor with any register or memory
-                [0x81, mode, index, ..] if mode >> 3 & 7 >= 6 => (2 + address_length(mode, index), 4),
+                [0x81, mode, index, ..] if mode >> 3 & 7 >= 6 => {
+                    (2 + address_length(mode, index), 4)
+                }
                 _ => continue,
             };
             let width = if previous == 0x66 { 2 } else { width };
             if let Some(number) = code.get(at + skipped..at + skipped + width) {
-                let length = number.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-                self.numbers.extend((length > 1).then(|| number[..length].to_vec()));
+                let length = number
+                    .iter()
+                    .rposition(|&byte| byte != 0)
+                    .map_or(0, |last| last + 1);
+                self.numbers
+                    .extend((length > 1).then(|| number[..length].to_vec()));
             }
         }
     }

@@ -69,7 +69,11 @@ pub struct Local {
 
 impl Local {
     pub fn new(number: usize) -> Self {
-        Self { number, storage: Storage::new(), well_formed: HashSet::new() }
+        Self {
+            number,
+            storage: Storage::new(),
+            well_formed: HashSet::new(),
+        }
     }
 }
 
@@ -119,13 +123,18 @@ impl Context<'_> {
 
     /// How many mutants of the entry fill `time`.
     pub fn mutants_in(&self, id: CorpusId, time: Duration) -> usize {
-        (time.div_duration_f64(self.entry(id).mutant_cost.max(Duration::from_nanos(50))) as usize).max(1)
+        (time.div_duration_f64(self.entry(id).mutant_cost.max(Duration::from_nanos(50))) as usize)
+            .max(1)
     }
 
     /// The request for mutants of the entry that should take about `time`.
     pub fn request_for(&self, id: CorpusId, time: Duration) -> Request {
         let timeout = self.executor.hangs.limit(self.entry(id).cost);
-        Request { timeout: Some(timeout), slice: Some(time.max(SLICE) * OVERRUN), ..Request::default() }
+        Request {
+            timeout: Some(timeout),
+            slice: Some(time.max(SLICE) * OVERRUN),
+            ..Request::default()
+        }
     }
 
     /// Runs the batch that has been pushed, until it ends or the request's slice does.
@@ -153,14 +162,17 @@ impl Context<'_> {
             total.executed += stop.executed;
             total.finds += self.evaluate(origin, &stop)?;
             look(self, &stop);
-            if let (true, Origin::Mutant(Some(parent))) = (stop.is_smaller && stop.failure.is_none(), origin)
+            if let (true, Origin::Mutant(Some(parent))) =
+                (stop.is_smaller && stop.failure.is_none(), origin)
             {
                 self.shrink(parent, self.executor.session.input(stop.index).to_vec())?;
                 self.watch(origin);
                 total.has_shrunk = true;
             }
             let is_overdue = matches!(origin, Origin::Mutant(_))
-                && request.slice.is_some_and(|slice| started.elapsed() >= slice);
+                && request
+                    .slice
+                    .is_some_and(|slice| started.elapsed() >= slice);
             if is_overdue || self.is_stopping() {
                 break;
             }
@@ -175,7 +187,9 @@ impl Context<'_> {
         let scheduler = HasScheduler::<Input, State>::scheduler(self.fuzzer);
         match origin {
             Origin::Mutant(Some(parent)) if !self.local.well_formed.contains(&parent) => {
-                self.executor.session.watch(&scheduler.entry(parent).owned, scheduler.entry(parent).size);
+                self.executor
+                    .session
+                    .watch(&scheduler.entry(parent).owned, scheduler.entry(parent).size);
             }
             _ => self.executor.session.watch(&[], 0),
         }
@@ -183,7 +197,11 @@ impl Context<'_> {
 
     fn shrink(&mut self, id: CorpusId, input: Vec<u8>) -> Result<()> {
         self.scheduler_mut().entry_mut(id).size = input.len();
-        self.state.corpus().get(id)?.borrow_mut().set_input(Input::new(input));
+        self.state
+            .corpus()
+            .get(id)?
+            .borrow_mut()
+            .set_input(Input::new(input));
         self.local.storage.note_shrunk(id);
         Ok(())
     }
@@ -195,9 +213,15 @@ impl Context<'_> {
         }
         let input = Input::new(self.executor.session.input(stop.index).to_vec());
         let mut worth = 0.0;
-        if stop.failure.is_some() && self.judge(&input, exit_kind(stop))?.0 == ExecuteInputResult::Solution {
+        if stop.failure.is_some()
+            && self.judge(&input, exit_kind(stop))?.0 == ExecuteInputResult::Solution
+        {
             // Triage has it on disk already.
-            self.state.solutions().last().map(|id| self.state.solutions_mut().remove(id)).transpose()?;
+            self.state
+                .solutions()
+                .last()
+                .map(|id| self.state.solutions_mut().remove(id))
+                .transpose()?;
             worth = 1.0;
         }
         // An input that survives its undefined behaviour can still lead somewhere new.
@@ -205,7 +229,11 @@ impl Context<'_> {
             && let (_, Some(id)) = self.judge(&input, ExitKind::Ok)?
         {
             self.adopt(origin, id, input.mutator_bytes())?;
-            worth += if self.entry(id).new_edges > 0 { 1.0 } else { BUCKET_WORTH };
+            worth += if self.entry(id).new_edges > 0 {
+                1.0
+            } else {
+                BUCKET_WORTH
+            };
         }
         if let (true, Origin::Mutant(Some(parent))) = (worth > 0.0, origin) {
             self.scheduler_mut().reward(parent);
@@ -213,7 +241,11 @@ impl Context<'_> {
         Ok(worth)
     }
 
-    fn judge(&mut self, input: &Input, exit: ExitKind) -> Result<(ExecuteInputResult, Option<CorpusId>)> {
+    fn judge(
+        &mut self,
+        input: &Input,
+        exit: ExitKind,
+    ) -> Result<(ExecuteInputResult, Option<CorpusId>)> {
         Ok(self.fuzzer.evaluate_execution(
             self.state,
             self.manager,
@@ -225,10 +257,16 @@ impl Context<'_> {
     }
 
     fn adopt(&mut self, origin: Origin, id: CorpusId, input: &[u8]) -> Result<()> {
-        let owned = &HasScheduler::<Input, State>::scheduler(self.fuzzer).entry(id).owned;
+        let owned = &HasScheduler::<Input, State>::scheduler(self.fuzzer)
+            .entry(id)
+            .owned;
         let executor = &mut *self.executor;
-        owned.iter().for_each(|&(edge, bucket)| executor.session.mark_seen(edge, bucket));
-        executor.campaign.reach(owned, &executor.session, executor.used());
+        owned
+            .iter()
+            .for_each(|&(edge, bucket)| executor.session.mark_seen(edge, bucket));
+        executor
+            .campaign
+            .reach(owned, &executor.session, executor.used());
         if matches!(origin, Origin::Seed | Origin::Mutant(_)) {
             self.local.storage.add(&executor.campaign, id, input)?;
         }
@@ -247,7 +285,10 @@ impl Context<'_> {
 
     /// Adds an input that brought no coverage.
     pub fn keep(&mut self, input: &[u8]) -> Result<CorpusId> {
-        let id = self.state.corpus_mut().add(Testcase::new(Input::new(input.to_vec())))?;
+        let id = self
+            .state
+            .corpus_mut()
+            .add(Testcase::new(Input::new(input.to_vec())))?;
         HasScheduler::<Input, State>::scheduler_mut(self.fuzzer).on_add(self.state, id)?;
         Ok(id)
     }

@@ -105,23 +105,46 @@ impl BatchExecutor {
     /// Runs the batch on to the next input that needs attention, and fills the observers for it.
     pub fn advance(&mut self, request: &Request) -> Result<Option<Stop>> {
         let hashes_for_checkers = self.checkers.is_some() && request.hashing.is_none();
-        let hashing = request.hashing.or(hashes_for_checkers.then_some(Hashing::Edges));
-        let request_with_hashes = Request { hashing, ..*request };
-        let Some(stop) = hangs::run_or_suspect(&mut self.session, &request_with_hashes, &self.intake)? else {
+        let hashing = request
+            .hashing
+            .or(hashes_for_checkers.then_some(Hashing::Edges));
+        let request_with_hashes = Request {
+            hashing,
+            ..*request
+        };
+        let Some(stop) =
+            hangs::run_or_suspect(&mut self.session, &request_with_hashes, &self.intake)?
+        else {
             return Ok(None);
         };
         self.executed += stop.executed;
-        self.campaign.counts.executions.fetch_add(stop.executed as u64, Relaxed);
+        self.campaign
+            .counts
+            .executions
+            .fetch_add(stop.executed as u64, Relaxed);
         let passes = stop.executed.saturating_sub(stop.failure.is_some().into());
-        self.campaign.counts.passes.fetch_add(passes as u64, Relaxed);
+        self.campaign
+            .counts
+            .passes
+            .fetch_add(passes as u64, Relaxed);
         self.observers.1.0.is_unseen = self.record_failure(&stop, request)?;
         let audited = self.audited.among(&stop);
-        self.strict.queue(audited.clone().map(|index| self.session.input(index)), self.is_claimed);
-        self.strict.follow(&mut self.session, &stop, &mut self.intake)?;
+        self.strict.queue(
+            audited.clone().map(|index| self.session.input(index)),
+            self.is_claimed,
+        );
+        self.strict
+            .follow(&mut self.session, &stop, &mut self.intake)?;
         if let Some(checkers) = &mut self.checkers {
             checkers.queue(&self.session, audited, self.is_claimed);
             let is_unseen = self.observers.1.0.is_unseen;
-            checkers.check(&self.campaign, &mut self.session, &stop, hashes_for_checkers, is_unseen)?;
+            checkers.check(
+                &self.campaign,
+                &mut self.session,
+                &stop,
+                hashes_for_checkers,
+                is_unseen,
+            )?;
         }
         let edges = &mut self.observers.0;
         edges.features.clear();
@@ -129,17 +152,26 @@ impl BatchExecutor {
             edges.features.extend(self.session.trace());
             edges.cost = stop.elapsed / stop.executed as u32;
         }
-        self.observers.1.1.0.take_from(&mut edges.features, &self.session);
+        self.observers
+            .1
+            .1
+            .0
+            .take_from(&mut edges.features, &self.session);
         Ok(Some(stop))
     }
 
     /// Returns whether the failure is one not seen before.
     pub fn record_failure(&mut self, stop: &Stop, request: &Request) -> Result<bool> {
-        let Some(failure) = &stop.failure else { return Ok(false) };
+        let Some(failure) = &stop.failure else {
+            return Ok(false);
+        };
         let counts = &self.campaign.counts;
         if failure.fate != Fate::TimedOut {
             counts.crashes.fetch_add(1, Relaxed);
-        } else if request.timeout.is_some_and(|limit| limit < self.campaign.limits.timeout) {
+        } else if request
+            .timeout
+            .is_some_and(|limit| limit < self.campaign.limits.timeout)
+        {
             let is_known_hang = self.hangs.suspect(failure, self.session.input(stop.index));
             counts.timeouts.fetch_add(is_known_hang.into(), Relaxed);
             return Ok(false);
@@ -147,13 +179,16 @@ impl BatchExecutor {
             self.hangs.confirm(failure);
             counts.timeouts.fetch_add(1, Relaxed);
         }
-        self.strict.record(&mut self.session, stop, &mut self.intake)
+        self.strict
+            .record(&mut self.session, stop, &mut self.intake)
     }
 
     /// Makes the strict runs and leak checks of every build that are `due`. It ends the batch.
     pub fn run_strictly(&mut self, due: Due) -> Result<()> {
         self.strict.run(due, &mut self.session, &mut self.intake)?;
-        self.checkers.as_mut().map_or(Ok(()), |checkers| checkers.run_strictly(due))
+        self.checkers
+            .as_mut()
+            .map_or(Ok(()), |checkers| checkers.run_strictly(due))
     }
 
     /// Leaves the possible hangs that the search had no time for to triage.
@@ -189,8 +224,11 @@ impl Executor<Manager, Input, State, Fuzzer> for BatchExecutor {
     ) -> Result<ExitKind, libafl::Error> {
         self.begin(1);
         self.push(input.mutator_bytes());
-        let stop =
-            self.advance(&Request::traced()).map_err(|error| libafl::Error::unknown(format!("{error:#}")))?;
-        stop.as_ref().map(exit_kind).ok_or_else(libafl::Error::shutting_down)
+        let stop = self
+            .advance(&Request::traced())
+            .map_err(|error| libafl::Error::unknown(format!("{error:#}")))?;
+        stop.as_ref()
+            .map(exit_kind)
+            .ok_or_else(libafl::Error::shutting_down)
     }
 }

@@ -15,7 +15,10 @@ use super::types::{Input, Manager, Observers, State};
 
 /// What a corpus entry brought. The scheduler takes it off the test case.
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[expect(clippy::unsafe_derive_deserialize, reason = "the unsafe method is LibAFL's registration")]
+#[expect(
+    clippy::unsafe_derive_deserialize,
+    reason = "the unsafe method is LibAFL's registration"
+)]
 pub struct Discovery {
     /// The features that no input had before it.
     pub owned: Vec<Feature>,
@@ -39,7 +42,12 @@ impl EdgeFeedback {
     }
 
     fn novel<'a>(&'a self, observers: &'a Observers) -> impl Iterator<Item = Feature> + 'a {
-        observers.0.features.iter().copied().filter(|&(edge, bucket)| bucket & !self.buckets(edge) != 0)
+        observers
+            .0
+            .features
+            .iter()
+            .copied()
+            .filter(|&(edge, bucket)| bucket & !self.buckets(edge) != 0)
     }
 }
 
@@ -63,13 +71,21 @@ impl Feedback<Manager, Input, Observers, State> for EdgeFeedback {
         testcase: &mut Testcase<Input>,
     ) -> Result<(), Error> {
         let owned: Vec<_> = self.novel(observers).collect();
-        let new_edges = owned.iter().filter(|&&(edge, _)| self.buckets(edge) == 0).count();
+        let new_edges = owned
+            .iter()
+            .filter(|&&(edge, _)| self.buckets(edge) == 0)
+            .count();
         for &(edge, bucket) in &owned {
             self.seen.resize(self.seen.len().max(edge as usize + 1), 0);
             self.seen[edge as usize] |= bucket;
         }
         let edges = observers.0.features.iter().map(|&(edge, _)| edge).collect();
-        testcase.add_metadata(Discovery { owned, new_edges, edges, cost: observers.0.cost });
+        testcase.add_metadata(Discovery {
+            owned,
+            new_edges,
+            edges,
+            cost: observers.0.cost,
+        });
         Ok(())
     }
 }

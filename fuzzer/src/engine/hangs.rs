@@ -26,7 +26,11 @@ const STUCK: Duration = Duration::from_millis(200);
 
 /// Runs the session's batch on. If the end of the search finds it stuck, the input goes to triage,
 /// which has the time to see whether it is a hang.
-pub fn run_or_suspect(session: &mut Session, request: &Request, intake: &Intake) -> Result<Option<Stop>> {
+pub fn run_or_suspect(
+    session: &mut Session,
+    request: &Request,
+    intake: &Intake,
+) -> Result<Option<Stop>> {
     let started = Instant::now();
     let result = session.run(request);
     if matches!(result, Err(Error::Cancelled))
@@ -55,10 +59,20 @@ pub struct Hangs {
 
 /// The callers on the stack. The innermost frame is left out, since a loop is caught anywhere in it.
 fn place_of(failure: &Failure) -> u64 {
-    let stack = report::parse(&failure.output).pop().map(|report| report.stack).unwrap_or_default();
-    let callers: Vec<_> = stack.iter().skip(1).take(4).map(|frame| (frame.offset, frame.line)).collect();
-    BuildHasherDefault::<DefaultHasher>::default()
-        .hash_one((callers, stack.first().map(|frame| frame.offset.map(|at| at >> 8))))
+    let stack = report::parse(&failure.output)
+        .pop()
+        .map(|report| report.stack)
+        .unwrap_or_default();
+    let callers: Vec<_> = stack
+        .iter()
+        .skip(1)
+        .take(4)
+        .map(|frame| (frame.offset, frame.line))
+        .collect();
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((
+        callers,
+        stack.first().map(|frame| frame.offset.map(|at| at >> 8)),
+    ))
 }
 
 impl Hangs {
@@ -83,8 +97,13 @@ impl Hangs {
         let place = place_of(failure);
         let is_known = self.cleared.get(&place) == Some(&None);
         if !is_known && self.suspects.iter().all(|suspect| suspect.place != place) {
-            self.suspects.push(Suspect { input: input.to_vec(), failure: failure.clone(), place });
-            self.suspects.sort_by_key(|suspect| self.cleared.get(&suspect.place));
+            self.suspects.push(Suspect {
+                input: input.to_vec(),
+                failure: failure.clone(),
+                place,
+            });
+            self.suspects
+                .sort_by_key(|suspect| self.cleared.get(&suspect.place));
             self.suspects.truncate(SUSPECTS);
         }
         is_known
@@ -97,7 +116,8 @@ impl Hangs {
 
     /// The next suspect, if there is time for one.
     pub fn take_due(&mut self) -> Option<Suspect> {
-        self.suspects.retain(|suspect| self.cleared.get(&suspect.place) != Some(&None));
+        self.suspects
+            .retain(|suspect| self.cleared.get(&suspect.place) != Some(&None));
         let is_due = !self.suspects.is_empty() && !self.allowance.is_used_up();
         is_due.then(|| self.suspects.remove(0))
     }

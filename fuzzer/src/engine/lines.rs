@@ -29,7 +29,8 @@ impl LineObserver {
     pub fn take_from(&mut self, trace: &mut Vec<Feature>, session: &Session) {
         self.lines.clear();
         if let Some(map) = session.line_map() {
-            let lines = trace.extract_if(.., |&mut (feature, _)| (feature as usize) < map.lines.len());
+            let lines =
+                trace.extract_if(.., |&mut (feature, _)| (feature as usize) < map.lines.len());
             self.lines.extend(lines.map(|(line, _)| line));
         }
     }
@@ -54,7 +55,10 @@ impl Feedback<Manager, Input, Observers, State> for LineFeedback {
         observers: &Observers,
         exit: &ExitKind,
     ) -> Result<bool, Error> {
-        Ok(*exit == ExitKind::Ok && observed(observers).iter().any(|line| !self.seen.contains(line)))
+        Ok(*exit == ExitKind::Ok
+            && observed(observers)
+                .iter()
+                .any(|line| !self.seen.contains(line)))
     }
 
     /// To the scheduler a line is one more edge, so that rare lines attract it as rare edges do.
@@ -92,14 +96,18 @@ impl ReachedLines {
     /// Those of the target's start-up; `None` if it has no lines.
     pub fn at_start_of(session: &Session) -> Option<Self> {
         let indices = session.startup_lines().iter().copied().collect();
-        Some(Self { map: Arc::clone(session.line_map()?), indices })
+        Some(Self {
+            map: Arc::clone(session.line_map()?),
+            indices,
+        })
     }
 
     /// Returns whether any of the features is a new line.
     pub fn add(&mut self, features: &[Feature]) -> bool {
         let before = self.covered();
         let features = features.iter().map(|&(feature, _)| feature);
-        self.indices.extend(features.filter(|&feature| (feature as usize) < self.map.lines.len()));
+        self.indices
+            .extend(features.filter(|&feature| (feature as usize) < self.map.lines.len()));
         self.covered() > before
     }
 
@@ -113,9 +121,13 @@ impl ReachedLines {
 
     /// Each line as its file's name and its number, sorted.
     pub fn listing(&self) -> Vec<(String, u32)> {
-        let lines = self.indices.iter().map(|&index| self.map.lines[index as usize]);
-        let mut listing: Vec<_> =
-            lines.map(|line| (self.map.files[line.file as usize].name.clone(), line.number)).collect();
+        let lines = self
+            .indices
+            .iter()
+            .map(|&index| self.map.lines[index as usize]);
+        let mut listing: Vec<_> = lines
+            .map(|line| (self.map.files[line.file as usize].name.clone(), line.number))
+            .collect();
         listing.sort();
         listing
     }

@@ -152,9 +152,9 @@ impl Engine {
     pub fn finish(self) -> Result<Summary> {
         let summary = self.summary();
         for thread in self.threads {
-            thread?
-                .join()
-                .map_err(|_| anyhow!("the search hit an internal error; what it found is stored"))??;
+            thread?.join().map_err(|_| {
+                anyhow!("the search hit an internal error; what it found is stored")
+            })??;
         }
         Ok(summary)
     }
@@ -167,9 +167,15 @@ impl Search for Engine {
 
     fn wait(&self, patience: Duration) -> bool {
         if let Some(reason) = self.campaign.stop_reason() {
-            let waits = matches!(reason, StopReason::Time | StopReason::Iterations | StopReason::Plateau);
-            let grace =
-                if waits { LONGEST_GRACE.min(self.campaign.limits.timeout * 2) } else { Duration::ZERO };
+            let waits = matches!(
+                reason,
+                StopReason::Time | StopReason::Iterations | StopReason::Plateau
+            );
+            let grace = if waits {
+                LONGEST_GRACE.min(self.campaign.limits.timeout * 2)
+            } else {
+                Duration::ZERO
+            };
             let waited = self.stopped.get_or_init(Instant::now).elapsed();
             if waited >= grace {
                 self.campaign.limits.cancel.set();

@@ -49,7 +49,9 @@ impl Placement {
             return;
         }
         // The main thread is never bound, so it has what the user allows, also after a later `taskset`.
-        let Ok(mut wanted) = sched_getaffinity(Some(getpid())) else { return };
+        let Ok(mut wanted) = sched_getaffinity(Some(getpid())) else {
+            return;
+        };
         let may_bind = !self.has_seen_threads && wanted.count() > 1;
         self.hold = match self.hold {
             Hold::Bound => Hold::LetGo,
@@ -62,17 +64,27 @@ impl Placement {
         }
         // Letting go is repeated, since a thread can start while it is done.
         if self.hold != Hold::Untouched {
-            family().into_iter().for_each(|thread| _ = sched_setaffinity(Some(thread), &wanted));
+            family()
+                .into_iter()
+                .for_each(|thread| _ = sched_setaffinity(Some(thread), &wanted));
         }
-        self.next_change = Instant::now() + if may_bind && self.hold == Hold::LetGo { FREE } else { BOUND };
+        self.next_change = Instant::now()
+            + if may_bind && self.hold == Hold::LetGo {
+                FREE
+            } else {
+                BOUND
+            };
     }
 }
 
 /// This thread, and every thread of the processes that descend from it.
 fn family() -> Vec<Pid> {
     let own = gettid().as_raw_pid().cast_unsigned();
-    let others =
-        processes::descendants_of(own, MOST_THREADS, drop).into_iter().flat_map(processes::threads_of);
+    let others = processes::descendants_of(own, MOST_THREADS, drop)
+        .into_iter()
+        .flat_map(processes::threads_of);
     let threads = std::iter::once(own).chain(others).take(MOST_THREADS);
-    threads.filter_map(|thread| Pid::from_raw(thread.cast_signed())).collect()
+    threads
+        .filter_map(|thread| Pid::from_raw(thread.cast_signed()))
+        .collect()
 }

@@ -66,7 +66,14 @@ pub struct CostScheduler {
 impl CostScheduler {
     pub fn new() -> Self {
         let (entries, best, reached, fresh) = Default::default();
-        Self { entries, best, reached, fresh, cumulative_weights: Vec::new(), refresh_due: Instant::now() }
+        Self {
+            entries,
+            best,
+            reached,
+            fresh,
+            cumulative_weights: Vec::new(),
+            refresh_due: Instant::now(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -94,7 +101,8 @@ impl CostScheduler {
     pub fn rate(&mut self, id: CorpusId, edges: impl Iterator<Item = u32>) {
         let burden = self.entries[id.0].burden();
         for edge in edges {
-            self.best.resize(self.best.len().max(edge as usize + 1), None);
+            self.best
+                .resize(self.best.len().max(edge as usize + 1), None);
             let best = &mut self.best[edge as usize];
             if best.is_none() {
                 self.reached.push(edge);
@@ -126,7 +134,9 @@ impl CostScheduler {
         let mut rarest_led = vec![None::<u32>; self.entries.len()];
         let mut commonest = 1;
         for &edge in &self.reached {
-            let (count, Some(best)) = (frequency(edge), self.best[edge as usize]) else { continue };
+            let (count, Some(best)) = (frequency(edge), self.best[edge as usize]) else {
+                continue;
+            };
             let rarest = &mut rarest_led[best as usize];
             *rarest = Some(rarest.map_or(count, |rarest| rarest.min(count)));
             commonest = commonest.max(count);
@@ -137,29 +147,64 @@ impl CostScheduler {
         let mut total = 0.0;
         self.cumulative_weights.clear();
         for (entry, led) in self.entries.iter().zip(rarest_led) {
-            let rarest_owned = entry.owned.iter().take(8).map(|&(edge, _)| frequency(edge)).min();
-            let rarity = surprise(led.into_iter().chain(rarest_owned).min().unwrap_or(commonest)).powi(2);
-            let favour = if led.is_some() || entry.new_edges > 0 { 1.0 } else { UNFAVOURED };
-            let freshness = (1.0 + 3.0 * entry.idle.div_duration_f64(FATIGUE)).sqrt().recip();
+            let rarest_owned = entry
+                .owned
+                .iter()
+                .take(8)
+                .map(|&(edge, _)| frequency(edge))
+                .min();
+            let rarity = surprise(
+                led.into_iter()
+                    .chain(rarest_owned)
+                    .min()
+                    .unwrap_or(commonest),
+            )
+            .powi(2);
+            let favour = if led.is_some() || entry.new_edges > 0 {
+                1.0
+            } else {
+                UNFAVOURED
+            };
+            let freshness = (1.0 + 3.0 * entry.idle.div_duration_f64(FATIGUE))
+                .sqrt()
+                .recip();
             // A turn is at least one run, however long that takes.
-            let overrun = entry.mutant_cost.max(entry.cost).div_duration_f64(SLICE).max(1.0);
+            let overrun = entry
+                .mutant_cost
+                .max(entry.cost)
+                .div_duration_f64(SLICE)
+                .max(1.0);
             total += rarity * favour * freshness / overrun;
             self.cumulative_weights.push(total);
         }
-        self.refresh_due = Instant::now() + REFRESH_INTERVAL.max(started.elapsed() * REFRESH_FACTOR);
+        self.refresh_due =
+            Instant::now() + REFRESH_INTERVAL.max(started.elapsed() * REFRESH_FACTOR);
     }
 
     /// An entry at random, by weight.
     pub fn sample(&self, rand: &mut impl Rand) -> CorpusId {
         let point = rand.next_float() * self.cumulative_weights.last().unwrap_or(&0.0);
-        CorpusId(self.cumulative_weights.partition_point(|&sum| sum < point).min(self.entries.len() - 1))
+        CorpusId(
+            self.cumulative_weights
+                .partition_point(|&sum| sum < point)
+                .min(self.entries.len() - 1),
+        )
     }
 }
 
 impl Scheduler<Input, State> for CostScheduler {
     fn on_add(&mut self, state: &mut State, id: CorpusId) -> Result<(), Error> {
-        let discovery = state.corpus().get(id)?.borrow_mut().remove_metadata::<Discovery>();
-        let Discovery { owned, new_edges, edges, cost } = *discovery.unwrap_or_default();
+        let discovery = state
+            .corpus()
+            .get(id)?
+            .borrow_mut()
+            .remove_metadata::<Discovery>();
+        let Discovery {
+            owned,
+            new_edges,
+            edges,
+            cost,
+        } = *discovery.unwrap_or_default();
         let size = with_input(state, id, <[u8]>::len);
         self.entries.push(Entry {
             owned: owned.into(),
@@ -174,13 +219,21 @@ impl Scheduler<Input, State> for CostScheduler {
     }
 
     fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
-        let fresh = if state.rand_mut().one_in(2) { self.fresh.pop_front() } else { None };
+        let fresh = if state.rand_mut().one_in(2) {
+            self.fresh.pop_front()
+        } else {
+            None
+        };
         let id = fresh.map_or_else(|| self.sample(state.rand_mut()), CorpusId);
         self.set_current_scheduled(state, Some(id))?;
         Ok(id)
     }
 
-    fn set_current_scheduled(&mut self, state: &mut State, id: Option<CorpusId>) -> Result<(), Error> {
+    fn set_current_scheduled(
+        &mut self,
+        state: &mut State,
+        id: Option<CorpusId>,
+    ) -> Result<(), Error> {
         *state.corpus_mut().current_mut() = id;
         Ok(())
     }

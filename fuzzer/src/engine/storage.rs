@@ -25,7 +25,11 @@ pub struct Storage {
 
 impl Storage {
     pub fn new() -> Self {
-        Self { names: HashMap::new(), shrunk: HashSet::new(), flushed: Instant::now() }
+        Self {
+            names: HashMap::new(),
+            shrunk: HashSet::new(),
+            flushed: Instant::now(),
+        }
     }
 
     pub fn add(&mut self, campaign: &Campaign, id: CorpusId, input: &[u8]) -> Result<()> {
@@ -47,7 +51,10 @@ impl Storage {
         self.flushed = Instant::now();
         for id in self.shrunk.drain() {
             let mut folder = lock(&campaign.folder);
-            if let Some(old) = self.names.insert(id, with_input(state, id, |input| folder.add(input))?) {
+            if let Some(old) = self
+                .names
+                .insert(id, with_input(state, id, |input| folder.add(input))?)
+            {
                 folder.release(&old);
             }
         }

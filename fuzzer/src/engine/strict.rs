@@ -84,7 +84,8 @@ impl StrictRuns {
         let target = search.target();
         // Python's process outlives its exceptions, and so grows old in the search itself.
         let has_long_life = target.is_harness() && target.plan.server != Server::Python;
-        let takes_samples = worker == 0 && (has_long_life || !target.artifact.sanitizers.is_empty());
+        let takes_samples =
+            worker == 0 && (has_long_life || !target.artifact.sanitizers.is_empty());
         Self {
             auditor: Auditor::new(target, limits.clone()),
             audit_due: Instant::now() + AUDIT_GAP,
@@ -106,7 +107,12 @@ impl StrictRuns {
     }
 
     /// Hands the failure at `stop` to triage. Returns whether it was one not seen before.
-    pub fn record(&mut self, search: &mut Session, stop: &Stop, intake: &mut Intake) -> Result<bool> {
+    pub fn record(
+        &mut self,
+        search: &mut Session,
+        stop: &Stop,
+        intake: &mut Intake,
+    ) -> Result<bool> {
         if !stop.leak_may_be_older {
             return Ok(intake.record(search, stop)?);
         }
@@ -114,9 +120,15 @@ impl StrictRuns {
         let is_new = leaks.iter().any(|leak| !self.traced_leaks.contains(leak));
         self.traced_leaks.extend(leaks);
         // The input itself may have reported something else besides.
-        let has_more = stop.failure.as_ref().is_some_and(|failure| failure.output.contains("runtime error:"));
+        let has_more = stop
+            .failure
+            .as_ref()
+            .is_some_and(|failure| failure.output.contains("runtime error:"));
         if is_new {
-            search.history(stop).chain([search.input(stop.index)]).for_each(|input| self.auditor.push(input));
+            search
+                .history(stop)
+                .chain([search.input(stop.index)])
+                .for_each(|input| self.auditor.push(input));
             let found_leaker = self.audit(intake);
             if !matches!(found_leaker, Ok(true)) {
                 intake.record(search, stop)?;
@@ -135,29 +147,63 @@ impl StrictRuns {
                 search.use_full_quarantine();
             }
             let took = self.run_again(search, stop.index..stop.index + 1, intake)?;
-            self.outgrown.spent += if stop.outgrew_quarantine { took } else { Duration::ZERO };
+            self.outgrown.spent += if stop.outgrew_quarantine {
+                took
+            } else {
+                Duration::ZERO
+            };
         }
-        if self.samples.as_ref().is_some_and(|samples| !samples.is_used_up()) && !survivors.is_empty() {
+        if self
+            .samples
+            .as_ref()
+            .is_some_and(|samples| !samples.is_used_up())
+            && !survivors.is_empty()
+        {
             let took = self.run_again(search, survivors, intake)?;
-            self.samples.iter_mut().for_each(|samples| samples.spent += took);
+            self.samples
+                .iter_mut()
+                .for_each(|samples| samples.spent += took);
         }
         Ok(())
     }
 
-    fn run_again(&mut self, search: &Session, inputs: Range<usize>, intake: &mut Intake) -> Result<Duration> {
+    fn run_again(
+        &mut self,
+        search: &Session,
+        inputs: Range<usize>,
+        intake: &mut Intake,
+    ) -> Result<Duration> {
         let started = Instant::now();
         let session = match &mut self.long_lived {
             Some(session) => session,
-            none => none.insert(Session::start(search.target(), self.limits.clone(), Purpose::Strict)?),
+            none => none.insert(Session::start(
+                search.target(),
+                self.limits.clone(),
+                Purpose::Strict,
+            )?),
         };
         // The search's own checks cover a harness's leaks, and a `main` has too few of those.
-        let leaks = if search.target().is_harness() { Leaks::Never } else { Leaks::AfterLastInput };
-        let request = Request { ignore_coverage: true, leaks, ..Request::default() };
+        let leaks = if search.target().is_harness() {
+            Leaks::Never
+        } else {
+            Leaks::AfterLastInput
+        };
+        let request = Request {
+            ignore_coverage: true,
+            leaks,
+            ..Request::default()
+        };
         session.begin_batch();
-        inputs.into_iter().all(|index| session.push(search.input(index)));
+        inputs
+            .into_iter()
+            .all(|index| session.push(search.input(index)));
         while let Some(stop) = session.run(&request)? {
             // These inputs were within the limit in the search, so it is the quarantine that filled up.
-            if stop.failure.as_ref().is_some_and(|failure| failure.fate != Fate::OutOfMemory) {
+            if stop
+                .failure
+                .as_ref()
+                .is_some_and(|failure| failure.fate != Fate::OutOfMemory)
+            {
                 intake.record(session, &stop)?;
             }
         }
@@ -186,9 +232,11 @@ impl StrictRuns {
     /// Runs the inputs that wait for it. Returns whether any of them leaked.
     fn audit(&mut self, intake: &mut Intake) -> Result<bool> {
         let started = Instant::now();
-        let has_leaked = self.auditor.run(&mut |session, stop| intake.record(session, stop).map(drop));
-        self.audit_due =
-            Instant::now() + (started.elapsed() * AUDIT_GAP_FACTOR).clamp(AUDIT_GAP, LONGEST_AUDIT_GAP);
+        let has_leaked = self
+            .auditor
+            .run(&mut |session, stop| intake.record(session, stop).map(drop));
+        self.audit_due = Instant::now()
+            + (started.elapsed() * AUDIT_GAP_FACTOR).clamp(AUDIT_GAP, LONGEST_AUDIT_GAP);
         Ok(has_leaked?)
     }
 }

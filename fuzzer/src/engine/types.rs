@@ -20,7 +20,8 @@ pub type Observers = (EdgeObserver, (FailureObserver, (LineObserver, ())));
 /// Workers are threads and share through the campaign, so there are no events to manage.
 pub type Manager = NopEventManager;
 pub type NewCoverage = EagerOrFeedback<EdgeFeedback, LineFeedback>;
-pub type Fuzzer = StdFuzzer<CostScheduler, NewCoverage, BytesInputConverter, NopInputFilter, UnseenFailure>;
+pub type Fuzzer =
+    StdFuzzer<CostScheduler, NewCoverage, BytesInputConverter, NopInputFilter, UnseenFailure>;
 
 /// Random choices that take any bound, zero included.
 pub trait Dice: Rand {

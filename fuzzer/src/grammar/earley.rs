@@ -20,7 +20,10 @@ struct Beginnings {
 
 impl Beginnings {
     fn add_bytes_of(&mut self, other: &Self) {
-        self.bytes.iter_mut().zip(other.bytes).for_each(|(ours, theirs)| *ours |= theirs);
+        self.bytes
+            .iter_mut()
+            .zip(other.bytes)
+            .for_each(|(ours, theirs)| *ours |= theirs);
     }
 
     fn of_rule(symbols: &[Symbol], of_names: &[Self]) -> Self {
@@ -82,8 +85,10 @@ impl Parser {
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             for rule in rules.all().iter().rev().chain(rules.all()) {
-                let (mut joined, known) =
-                    (Beginnings::of_rule(&rule.symbols, &of_names), of_names[rule.name]);
+                let (mut joined, known) = (
+                    Beginnings::of_rule(&rule.symbols, &of_names),
+                    of_names[rule.name],
+                );
                 joined.add_bytes_of(&known);
                 joined.can_be_empty |= known.can_be_empty;
                 has_changed |= joined != known;
@@ -94,7 +99,10 @@ impl Parser {
         for (rule, number) in rules.all().iter().zip(0..) {
             alternatives[rule.name].push((number, Beginnings::of_rule(&rule.symbols, &of_names)));
         }
-        Self { rules, alternatives }
+        Self {
+            rules,
+            alternatives,
+        }
     }
 
     /// The rules of a tree that spells `input`, each before those of its children.
@@ -130,7 +138,12 @@ impl Chart<'_> {
                 match rule.symbols.get(item.dot as usize) {
                     Some(Symbol::Text(text)) if self.input[at..].starts_with(text) => {
                         self.add(
-                            Item { dot: item.dot + 1, previous: number, child: NONE, ..item },
+                            Item {
+                                dot: item.dot + 1,
+                                previous: number,
+                                child: NONE,
+                                ..item
+                            },
                             at + text.len(),
                         );
                     }
@@ -169,7 +182,16 @@ impl Chart<'_> {
         for &(rule, beginnings) in &self.parser.alternatives[name] {
             self.steps += 1;
             if beginnings.allows(self.input.get(at)) {
-                self.add(Item { rule, dot: 0, origin: at as u32, previous: NONE, child: NONE }, at);
+                self.add(
+                    Item {
+                        rule,
+                        dot: 0,
+                        origin: at as u32,
+                        previous: NONE,
+                        child: NONE,
+                    },
+                    at,
+                );
             }
         }
     }
@@ -191,7 +213,15 @@ impl Chart<'_> {
     fn advance(&mut self, previous: u32, child: u32, at: usize) {
         let item = self.items[previous as usize];
         if self.advanced.insert((item.rule, item.dot, item.origin)) {
-            self.add(Item { dot: item.dot + 1, previous, child, ..item }, at);
+            self.add(
+                Item {
+                    dot: item.dot + 1,
+                    previous,
+                    child,
+                    ..item
+                },
+                at,
+            );
         }
     }
 

@@ -3,24 +3,35 @@
 use super::rules::{Problem, Rules, Symbol};
 
 fn is_comment(line: &[u8]) -> bool {
-    [&b"#"[..], b"//"].iter().any(|sign| line.trim_ascii().starts_with(sign))
+    [&b"#"[..], b"//"]
+        .iter()
+        .any(|sign| line.trim_ascii().starts_with(sign))
 }
 
 /// The lines, with those that are comments emptied.
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(|&byte| byte == b'\n').map(|line| if is_comment(line) { &[] } else { line })
+    text.split(|&byte| byte == b'\n')
+        .map(|line| if is_comment(line) { &[] } else { line })
 }
 
 pub fn is_json(text: &[u8]) -> bool {
-    matches!(lines(text).find_map(|line| line.trim_ascii().first()), Some(b'[' | b'{'))
+    matches!(
+        lines(text).find_map(|line| line.trim_ascii().first()),
+        Some(b'[' | b'{')
+    )
 }
 
 pub fn parse(text: &[u8]) -> Result<Rules, Problem> {
     let text = lines(text).collect::<Vec<_>>().join(&b'\n');
     let pairs: Vec<(String, String)> = serde_json::from_slice(&text).map_err(|error| {
         let message = error.to_string();
-        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-        (error.line(), format!("{cause}; a JSON grammar is an array of [\"Name\", \"expansion\"] pairs"))
+        let cause = message
+            .rsplit_once(" at line ")
+            .map_or(&*message, |(cause, _)| cause);
+        (
+            error.line(),
+            format!("{cause}; a JSON grammar is an array of [\"Name\", \"expansion\"] pairs"),
+        )
     })?;
     let mut rules = Rules::default();
     for ((name, expansion), line) in pairs.iter().zip(lines_of_pairs(&text)) {
@@ -58,7 +69,8 @@ fn expand(rules: &mut Rules, mut rest: &[u8], line: usize) -> Result<Vec<Symbol>
                 let Some(after) = after.strip_prefix(b"}").filter(|_| !inside.is_empty()) else {
                     return Err((
                         line,
-                        "a brace must hold a name, as in {Name}; write \\\\{ for a plain one".to_owned(),
+                        "a brace must hold a name, as in {Name}; write \\\\{ for a plain one"
+                            .to_owned(),
                     ));
                 };
                 // Nautilus allows a label after the name, and ignores it.

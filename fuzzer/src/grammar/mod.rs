@@ -33,9 +33,16 @@ impl Grammar {
 
     fn from_text(saved: &[u8]) -> Result<Self, Problem> {
         let text = with_plain_line_ends(&without_encoding(saved));
-        let rules = if json::is_json(&text) { json::parse(&text) } else { text::parse(&text) }?;
+        let rules = if json::is_json(&text) {
+            json::parse(&text)
+        } else {
+            text::parse(&text)
+        }?;
         rules.check()?;
-        Ok(Self { nautilus: to_nautilus(&rules), parser: earley::Parser::new(rules) })
+        Ok(Self {
+            nautilus: to_nautilus(&rules),
+            parser: earley::Parser::new(rules),
+        })
     }
 
     /// The first rule's name.
@@ -45,14 +52,22 @@ impl Grammar {
 
     /// A tree that spells `input`, unless there is none or it takes too long to find.
     pub fn parse(&self, input: &[u8]) -> Option<Tree> {
-        let rules = self.parser.parse(input)?.into_iter().map(|rule| RuleIdOrCustom::Rule(rule.into()));
+        let rules = self
+            .parser
+            .parse(input)?
+            .into_iter()
+            .map(|rule| RuleIdOrCustom::Rule(rule.into()));
         Some(Tree::from_rule_vec(rules.collect(), &self.nautilus))
     }
 }
 
 fn with_plain_line_ends(text: &[u8]) -> Vec<u8> {
-    let kept = text.iter().enumerate().filter(|&(at, _)| !text[at..].starts_with(b"\r\n"));
-    kept.map(|(_, &byte)| if byte == b'\r' { b'\n' } else { byte }).collect()
+    let kept = text
+        .iter()
+        .enumerate()
+        .filter(|&(at, _)| !text[at..].starts_with(b"\r\n"));
+    kept.map(|(_, &byte)| if byte == b'\r' { b'\n' } else { byte })
+        .collect()
 }
 
 fn to_nautilus(rules: &Rules) -> Context {

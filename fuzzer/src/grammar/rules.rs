@@ -52,33 +52,58 @@ impl Rules {
 
     pub fn name(&mut self, written: &str, line: usize) -> usize {
         *self.numbers.entry(written.to_owned()).or_insert_with(|| {
-            self.names.push(Name { written: Some(written.to_owned()), line, is_defined: false });
+            self.names.push(Name {
+                written: Some(written.to_owned()),
+                line,
+                is_defined: false,
+            });
             self.names.len() - 1
         })
     }
 
     pub fn unnamed(&mut self, line: usize) -> usize {
-        self.names.push(Name { written: None, line, is_defined: false });
+        self.names.push(Name {
+            written: None,
+            line,
+            is_defined: false,
+        });
         self.names.len() - 1
     }
 
     /// A symbol that stands for any of the alternatives.
-    pub fn choice(&mut self, alternatives: Vec<Vec<Symbol>>, line: usize) -> Result<Symbol, Problem> {
+    pub fn choice(
+        &mut self,
+        alternatives: Vec<Vec<Symbol>>,
+        line: usize,
+    ) -> Result<Symbol, Problem> {
         let name = self.unnamed(line);
-        alternatives.into_iter().try_for_each(|symbols| self.add(name, symbols, line))?;
+        alternatives
+            .into_iter()
+            .try_for_each(|symbols| self.add(name, symbols, line))?;
         Ok(Symbol::Name(name))
     }
 
-    pub fn add(&mut self, name: usize, mut symbols: Vec<Symbol>, line: usize) -> Result<(), Problem> {
+    pub fn add(
+        &mut self,
+        name: usize,
+        mut symbols: Vec<Symbol>,
+        line: usize,
+    ) -> Result<(), Problem> {
         symbols.retain(|symbol| *symbol != Symbol::Text(Vec::new()));
         if symbols.len() > LARGEST_LEAST_TREE {
-            return Err((line, format!("an alternative can have at most {LARGEST_LEAST_TREE} parts")));
+            return Err((
+                line,
+                format!("an alternative can have at most {LARGEST_LEAST_TREE} parts"),
+            ));
         }
         let is_alone = symbols.len() == 1;
         for symbol in &mut symbols {
             let Symbol::Text(text) = symbol else { continue };
             if text.len() > LONGEST_TEXT {
-                return Err((line, format!("a text can have at most {LONGEST_TEXT} bytes; split it")));
+                return Err((
+                    line,
+                    format!("a text can have at most {LONGEST_TEXT} bytes; split it"),
+                ));
             }
             // Nautilus's notation cannot spell every text with these, except as a rule of its own.
             if !is_alone && text.iter().any(|byte| b"{}\\".contains(byte)) {
@@ -86,7 +111,10 @@ impl Rules {
             }
         }
         if self.all.len() == MOST_RULES {
-            return Err((line, format!("the grammar has over {MOST_RULES} alternatives by here")));
+            return Err((
+                line,
+                format!("the grammar has over {MOST_RULES} alternatives by here"),
+            ));
         }
         if !std::mem::replace(&mut self.names[name].is_defined, true) {
             self.names[name].line = line;
@@ -98,7 +126,10 @@ impl Rules {
     /// Refuses what Nautilus would panic on.
     pub fn check(&self) -> Result<(), Problem> {
         if self.all.is_empty() {
-            return Err((1, "there is no rule; write one as in: list = \"[\" item* \"]\"".to_owned()));
+            return Err((
+                1,
+                "there is no rule; write one as in: list = \"[\" item* \"]\"".to_owned(),
+            ));
         }
         if let Some(name) = self.names.iter().find(|name| !name.is_defined) {
             let advice = "define it, or put it in quotes if it is text";
@@ -107,8 +138,14 @@ impl Rules {
         let sizes = self.least_tree_sizes();
         // The last one is most likely the cause, since rules mostly refer to later ones.
         let culprit = |is_wrong: fn(Option<usize>) -> bool| {
-            let wrong = self.names.iter().zip(&sizes).filter(|&(_, &size)| is_wrong(size));
-            wrong.map(|(name, _)| name).max_by_key(|name| (name.written.is_some(), name.line))
+            let wrong = self
+                .names
+                .iter()
+                .zip(&sizes)
+                .filter(|&(_, &size)| is_wrong(size));
+            wrong
+                .map(|(name, _)| name)
+                .max_by_key(|name| (name.written.is_some(), name.line))
         };
         if let Some(name) = culprit(|size| size.is_none()) {
             let advice = "give it an alternative that does not lead back to it";
@@ -116,7 +153,10 @@ impl Rules {
         }
         if let Some(name) = culprit(|size| size > Some(LARGEST_LEAST_TREE)) {
             let problem = format!("takes over {LARGEST_LEAST_TREE} rules at its shortest");
-            return Err((name.line, format!("{} {problem}; give it a shorter alternative", name.shown())));
+            return Err((
+                name.line,
+                format!("{} {problem}; give it a shorter alternative", name.shown()),
+            ));
         }
         Ok(())
     }
@@ -131,7 +171,9 @@ impl Rules {
                     Symbol::Text(_) => Some(0),
                     Symbol::Name(name) => sizes[*name],
                 });
-                let Some(below) = children.sum::<Option<usize>>() else { continue };
+                let Some(below) = children.sum::<Option<usize>>() else {
+                    continue;
+                };
                 let size = below.min(LARGEST_LEAST_TREE) + 1;
                 if sizes[rule.name].is_none_or(|known| size < known) {
                     (sizes[rule.name], has_changed) = (Some(size), true);
@@ -144,6 +186,9 @@ impl Rules {
 
 impl Name {
     fn shown(&self) -> String {
-        self.written.as_ref().map_or_else(|| "a group".to_owned(), |name| format!("`{}`", printable(name)))
+        self.written.as_ref().map_or_else(
+            || "a group".to_owned(),
+            |name| format!("`{}`", printable(name)),
+        )
     }
 }

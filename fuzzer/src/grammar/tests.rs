@@ -14,14 +14,17 @@ fn grammar(text: &str) -> Grammar {
 
 fn accepts(grammar: &Grammar, input: &[u8]) -> bool {
     let tree = grammar.parse(input);
-    tree.inspect(|tree| assert_eq!(tree.unparse_to_vec(&grammar.nautilus), input)).is_some()
+    tree.inspect(|tree| assert_eq!(tree.unparse_to_vec(&grammar.nautilus), input))
+        .is_some()
 }
 
 fn samples(grammar: &Grammar, count: usize) -> impl Iterator<Item = Vec<u8>> {
     let (nautilus, mut rand) = (&grammar.nautilus, StdRand::with_seed(1));
     let size = nautilus.get_min_len_for_nt(Grammar::start()) + 30;
     (0..count).map(move |_| {
-        nautilus.generate_tree_from_nt(&mut rand, Grammar::start(), size).unparse_to_vec(nautilus)
+        nautilus
+            .generate_tree_from_nt(&mut rand, Grammar::start(), size)
+            .unparse_to_vec(nautilus)
     })
 }
 
@@ -46,7 +49,10 @@ fn the_json_example_agrees_with_a_json_parser() {
 #[test]
 fn the_url_example_takes_urls() {
     let url = grammar(URL);
-    assert!(accepts(&url, b"https://me:pw@[::1]:8080/a/../b%20c?x=1&y#top"));
+    assert!(accepts(
+        &url,
+        b"https://me:pw@[::1]:8080/a/../b%20c?x=1&y#top"
+    ));
     assert!(!accepts(&url, b"http://a b"));
 }
 
@@ -60,8 +66,8 @@ fn dialects_mean_the_same() {
         [["List", "\\{{Items:x}\\\\}"], ["Items", "{Item}"], ["Items", "{Item}{Item}"], ["Item", "a"], ["Item", "b"]]"#,
     ] {
         let list = grammar(text);
-        let taken =
-            ["{a\\}", "{ba\\}", "{\\}", "{aaa\\}", "{c\\}"].map(|input| accepts(&list, input.as_bytes()));
+        let taken = ["{a\\}", "{ba\\}", "{\\}", "{aaa\\}", "{c\\}"]
+            .map(|input| accepts(&list, input.as_bytes()));
         assert_eq!(taken, [true, true, false, false, false], "{text}");
     }
 }
@@ -86,13 +92,26 @@ fn a_wrong_line_is_named() {
         (&deep, "nest over"),
         (&many, "over 20000 alternatives"),
     ] {
-        let (line, problem) =
-            Grammar::from_text(format!("a = 'a'\r\n\r\n{wrong}\n").as_bytes()).err().unwrap();
-        assert!(line == 3 && problem.contains(words), "{words}: line {line}: {problem}");
+        let (line, problem) = Grammar::from_text(format!("a = 'a'\r\n\r\n{wrong}\n").as_bytes())
+            .err()
+            .unwrap();
+        assert!(
+            line == 3 && problem.contains(words),
+            "{words}: line {line}: {problem}"
+        );
     }
-    for wrong in [r#"["B", "{C}"]"#, r#"["B", "{B}"]"#, r#"["B", "{ "]"#, r#"["B", 1]"#] {
+    for wrong in [
+        r#"["B", "{C}"]"#,
+        r#"["B", "{B}"]"#,
+        r#"["B", "{ "]"#,
+        r#"["B", 1]"#,
+    ] {
         let text = format!("[\n[\"A\", \"[\\\"\"],\n{wrong}\n]");
-        assert_eq!(Grammar::from_text(text.as_bytes()).err().unwrap().0, 3, "{wrong}");
+        assert_eq!(
+            Grammar::from_text(text.as_bytes()).err().unwrap().0,
+            3,
+            "{wrong}"
+        );
     }
 }
 
@@ -105,10 +124,13 @@ fn an_ambiguous_grammar_gives_up_on_a_long_input() {
 
 fn expression() -> impl Strategy<Value = String> {
     let parts = ["a", "b", "c", "''", "'x'", "'{'", "'\\\\'", "'xy'", "[x-z]"];
-    prop::sample::select(parts.to_vec()).prop_map(str::to_owned).prop_recursive(3, 12, 2, |inner| {
-        let joint = prop::sample::select(vec![" ", "|", "* ", "? ", "+|", "{0,2}"]);
-        (inner.clone(), joint, inner).prop_map(|(left, joint, right)| format!("({left}{joint}{right})"))
-    })
+    prop::sample::select(parts.to_vec())
+        .prop_map(str::to_owned)
+        .prop_recursive(3, 12, 2, |inner| {
+            let joint = prop::sample::select(vec![" ", "|", "* ", "? ", "+|", "{0,2}"]);
+            (inner.clone(), joint, inner)
+                .prop_map(|(left, joint, right)| format!("({left}{joint}{right})"))
+        })
 }
 
 proptest! {

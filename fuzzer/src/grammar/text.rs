@@ -22,12 +22,17 @@ impl<'a> Cursor<'a> {
 
     fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> &'a [u8] {
         let taken;
-        (taken, self.rest) = self.rest.split_at(self.rest.iter().take_while(|&&byte| wanted(byte)).count());
+        (taken, self.rest) = self
+            .rest
+            .split_at(self.rest.iter().take_while(|&&byte| wanted(byte)).count());
         taken
     }
 
     fn take_here(&mut self, word: &str) -> bool {
-        self.rest.strip_prefix(word.as_bytes()).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(word.as_bytes())
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn skip_blanks(&mut self) {
@@ -37,7 +42,9 @@ impl<'a> Cursor<'a> {
             } else if self.take_here("#") || self.take_here("//") {
                 self.take_while(|byte| byte != b'\n');
             } else if !self.take_here("\u{a0}")
-                && self.take_while(|byte| b" \t\x0c".contains(&byte)).is_empty()
+                && self
+                    .take_while(|byte| b" \t\x0c".contains(&byte))
+                    .is_empty()
             {
                 return;
             }
@@ -81,7 +88,9 @@ impl<'a> Cursor<'a> {
     fn byte_before(&mut self, end: u8) -> Result<Option<u8>, Problem> {
         let digit = |digit: u8| char::from(digit).to_digit(16).unwrap_or(0) as u8;
         let (byte, length) = match *self.rest {
-            [] | [b'\n', ..] => return self.fail(format!("the closing {} is missing", char::from(end))),
+            [] | [b'\n', ..] => {
+                return self.fail(format!("the closing {} is missing", char::from(end)));
+            }
             [b'\\', b'x', high, low, ..] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => {
                 (Some(digit(high) << 4 | digit(low)), 4)
             }
@@ -90,11 +99,13 @@ impl<'a> Cursor<'a> {
             [b'\\', b't', ..] => (Some(b'\t'), 2),
             [b'\\', sign, ..] if sign.is_ascii_punctuation() => (Some(sign), 2),
             [b'\\', ..] => {
-                return self
-                    .fail("this is no escape; there are \\n, \\r, \\t, \\xHH, and \\\\ for a backslash");
+                return self.fail(
+                    "this is no escape; there are \\n, \\r, \\t, \\xHH, and \\\\ for a backslash",
+                );
             }
             [byte, ..] if end == b']' && !byte.is_ascii() => {
-                return self.fail("a class holds single bytes; write other letters as (\"é\" | \"ü\")");
+                return self
+                    .fail("a class holds single bytes; write other letters as (\"é\" | \"ü\")");
             }
             [byte, ..] => (Some(byte).filter(|&byte| byte != end), 1),
         };
@@ -103,7 +114,9 @@ impl<'a> Cursor<'a> {
     }
 
     fn text(&mut self, quote: u8) -> Result<Symbol, Problem> {
-        std::iter::from_fn(|| self.byte_before(quote).transpose()).collect::<Result<_, _>>().map(Symbol::Text)
+        std::iter::from_fn(|| self.byte_before(quote).transpose())
+            .collect::<Result<_, _>>()
+            .map(Symbol::Text)
     }
 
     /// The bytes of `[a-z_]` or `[^"]`, after its bracket.
@@ -112,19 +125,35 @@ impl<'a> Cursor<'a> {
         if let [b' ', inside @ .., b' '] = { *self }.take_while(|byte| byte != b']')
             && !inside.is_empty()
         {
-            return self.fail("brackets hold a class of bytes, as in [a-z]; for an optional part write (x)?");
+            return self.fail(
+                "brackets hold a class of bytes, as in [a-z]; for an optional part write (x)?",
+            );
         }
         let (is_negated, mut is_listed) = (self.take_here("^"), [false; 256]);
         while let Some(low) = self.byte_before(b']')? {
             let is_range = !self.rest.starts_with(b"-]") && self.take_here("-");
-            let high = if is_range { self.byte_before(b']')?.unwrap_or(low) } else { low };
+            let high = if is_range {
+                self.byte_before(b']')?.unwrap_or(low)
+            } else {
+                low
+            };
             if high < low {
-                return self.fail(format!("{}-{} runs backwards", low.escape_ascii(), high.escape_ascii()));
+                return self.fail(format!(
+                    "{}-{} runs backwards",
+                    low.escape_ascii(),
+                    high.escape_ascii()
+                ));
             }
             is_listed[usize::from(low)..=usize::from(high)].fill(true);
         }
-        let bytes: Vec<_> = (0..=255).filter(|&byte| is_listed[usize::from(byte)] != is_negated).collect();
-        if bytes.is_empty() { self.fail("the class matches nothing") } else { Ok(bytes) }
+        let bytes: Vec<_> = (0..=255)
+            .filter(|&byte| is_listed[usize::from(byte)] != is_negated)
+            .collect();
+        if bytes.is_empty() {
+            self.fail("the class matches nothing")
+        } else {
+            Ok(bytes)
+        }
     }
 
     /// The least and the most repeats, if a sign for them follows.
@@ -150,13 +179,21 @@ impl<'a> Cursor<'a> {
     fn number(&mut self) -> Option<usize> {
         self.skip_blanks();
         let digits = self.take_while(|byte| byte.is_ascii_digit());
-        (!digits.is_empty()).then(|| String::from_utf8_lossy(digits).parse().unwrap_or(usize::MAX))
+        (!digits.is_empty()).then(|| {
+            String::from_utf8_lossy(digits)
+                .parse()
+                .unwrap_or(usize::MAX)
+        })
     }
 
     fn unexpected<T>(&self, wanted: &str) -> Result<T, Problem> {
-        let shown = String::from_utf8_lossy(&self.rest[..self.rest.len().min(4)]).chars().next();
+        let shown = String::from_utf8_lossy(&self.rest[..self.rest.len().min(4)])
+            .chars()
+            .next();
         self.fail(match shown {
-            Some('“' | '”' | '‘' | '’') => "these quotes are curly; write \" or '".to_owned(),
+            Some('“' | '”' | '‘' | '’') => {
+                "these quotes are curly; write \" or '".to_owned()
+            }
             Some(sign) => format!("expected {wanted}, and found `{}`", sign.escape_debug()),
             None => format!("expected {wanted}, and the file ends"),
         })
@@ -169,14 +206,22 @@ struct Reader<'a> {
 }
 
 pub fn parse(text: &[u8]) -> Result<Rules, Problem> {
-    let mut reader = Reader { cursor: Cursor { rest: text, line: 1 }, rules: Rules::default() };
+    let mut reader = Reader {
+        cursor: Cursor {
+            rest: text,
+            line: 1,
+        },
+        rules: Rules::default(),
+    };
     loop {
         while reader.cursor.take(";") {}
         if reader.cursor.rest.is_empty() {
             return Ok(reader.rules);
         }
         let Some((name, line)) = reader.cursor.head() else {
-            return reader.cursor.unexpected("a rule, as in name = \"text\" other");
+            return reader
+                .cursor
+                .unexpected("a rule, as in name = \"text\" other");
         };
         let name = reader.rules.name(&name, line);
         for symbols in reader.alternatives(0)? {
@@ -226,9 +271,9 @@ impl Reader<'_> {
             self.class(&bytes)?
         } else if self.cursor.take("(") {
             if depth == DEEPEST_GROUP {
-                return self
-                    .cursor
-                    .fail(format!("groups nest over {DEEPEST_GROUP} deep; name the inner ones"));
+                return self.cursor.fail(format!(
+                    "groups nest over {DEEPEST_GROUP} deep; name the inner ones"
+                ));
             }
             let alternatives = self.alternatives(depth + 1)?;
             if !self.cursor.take(")") {
@@ -236,30 +281,49 @@ impl Reader<'_> {
             }
             self.rules.choice(alternatives, line)?
         } else {
-            return self.cursor.unexpected("a name, a \"text\", a [class] or a (group)");
+            return self
+                .cursor
+                .unexpected("a name, a \"text\", a [class] or a (group)");
         };
         Ok(Some(symbol))
     }
 
     fn class(&mut self, bytes: &[u8]) -> Result<Symbol, Problem> {
         let alternatives = if bytes.len() <= CLASS_WIDTH {
-            bytes.iter().map(|&byte| vec![Symbol::Text(vec![byte])]).collect()
+            bytes
+                .iter()
+                .map(|&byte| vec![Symbol::Text(vec![byte])])
+                .collect()
         } else {
             let width = bytes.len().div_ceil(bytes.len().isqrt());
-            bytes.chunks(width).map(|part| Ok(vec![self.class(part)?])).collect::<Result<_, Problem>>()?
+            bytes
+                .chunks(width)
+                .map(|part| Ok(vec![self.class(part)?]))
+                .collect::<Result<_, Problem>>()?
         };
         self.rules.choice(alternatives, self.cursor.line)
     }
 
-    fn repeat(&mut self, symbol: &Symbol, least: usize, most: Option<usize>) -> Result<Symbol, Problem> {
+    fn repeat(
+        &mut self,
+        symbol: &Symbol,
+        least: usize,
+        most: Option<usize>,
+    ) -> Result<Symbol, Problem> {
         let (line, required) = (self.cursor.line, vec![symbol.clone(); least]);
         let Some(most) = most else {
             // Recursion on the left keeps parsing linear.
             let name = self.rules.unnamed(line);
             self.rules.add(name, required, line)?;
-            self.rules.add(name, vec![Symbol::Name(name), symbol.clone()], line)?;
+            self.rules
+                .add(name, vec![Symbol::Name(name), symbol.clone()], line)?;
             return Ok(Symbol::Name(name));
         };
-        self.rules.choice((least..=most).map(|count| vec![symbol.clone(); count]).collect(), line)
+        self.rules.choice(
+            (least..=most)
+                .map(|count| vec![symbol.clone(); count])
+                .collect(),
+            line,
+        )
     }
 }

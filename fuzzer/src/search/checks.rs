@@ -42,7 +42,8 @@ pub fn open_builds(
         let mut build = options_of(check, &options, &fast).open(console, seeds)?;
         build.check_of = Some(fast.name.clone());
         let is_repeat = |other: &Subject| {
-            other.name == build.name || other.target.artifact.program == build.target.artifact.program
+            other.name == build.name
+                || other.target.artifact.program == build.target.artifact.program
         };
         ensure!(
             !builds.iter().chain([&fast]).any(is_repeat),
@@ -66,9 +67,15 @@ fn options_of(check: &Path, fast_options: &TargetOptions, fast: &Subject) -> Tar
     (options.input, options.coverage, options.sanitize) =
         (fast.target.spec.input, false, sanitizers_in(check));
     if let Some(list) = &options.sanitize {
-        options.name = Some(format!("{}+{}", fast.name, list.names().collect::<Vec<_>>().join("+")));
+        options.name = Some(format!(
+            "{}+{}",
+            fast.name,
+            list.names().collect::<Vec<_>>().join("+")
+        ));
     } else {
-        options.name = options.name.map(|name| format!("{name}+{}", default_name(check)));
+        options.name = options
+            .name
+            .map(|name| format!("{name}+{}", default_name(check)));
         options.target = Some(check.to_owned());
         if Language::of(check).is_none() {
             options.cflags.clear();

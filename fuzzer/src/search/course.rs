@@ -70,13 +70,19 @@ impl Followers<'_> {
 
     fn finish(&mut self, summary: &Summary, console: &mut Console) {
         self.tend_link(summary, console);
-        self.recorder.finish(summary, self.pipeline.findings_met(), console);
+        self.recorder
+            .finish(summary, self.pipeline.findings_met(), console);
     }
 
     fn tend_link(&self, summary: &Summary, console: &mut Console) {
         if let Some(link) = self.link {
-            link.tend(fleet::progress(summary, self.pipeline.findings_met()), self.pipeline);
-            link.take_warnings().iter().for_each(|warning| console.warn(warning));
+            link.tend(
+                fleet::progress(summary, self.pipeline.findings_met()),
+                self.pipeline,
+            );
+            link.take_warnings()
+                .iter()
+                .for_each(|warning| console.warn(warning));
         }
     }
 }
@@ -89,7 +95,9 @@ impl SearchOptions {
         store: &Store,
         corpus: (&Path, usize),
     ) -> Result<Option<Link>> {
-        self.link.as_ref().map_or(Ok(None), |options| fleet::join(options, subject, store, corpus))
+        self.link.as_ref().map_or(Ok(None), |options| {
+            fleet::join(options, subject, store, corpus)
+        })
     }
 
     /// Runs `search`, then the rest of triage, then the last exchange.
@@ -101,7 +109,12 @@ impl SearchOptions {
         supervisor: &mut dyn Supervisor,
         search: impl FnOnce(&mut Followers, &mut Console) -> Result<Summary>,
     ) -> Result<(Summary, Outcome)> {
-        let mut followers = Followers { pipeline: &pipeline, link: link.as_ref(), recorder, supervisor };
+        let mut followers = Followers {
+            pipeline: &pipeline,
+            link: link.as_ref(),
+            recorder,
+            supervisor,
+        };
         let searched = search(&mut followers, console);
         if let Ok(summary) = &searched {
             followers.finish(summary, console);
@@ -110,10 +123,23 @@ impl SearchOptions {
         let time = self.triage_time.min(supervisor.triage_limit());
         let mut outcome = findings::conclude(pipeline, Some(time), console);
         let leave = |(link, options): (_, &LinkOptions)| {
-            let patience = options.sync_timeout.min(supervisor.triage_limit().max(LEAST_SYNC_TIME));
-            fleet::leave(link, patience, outcome.as_mut().unwrap_or(&mut Outcome::default()), console)
+            let patience = options
+                .sync_timeout
+                .min(supervisor.triage_limit().max(LEAST_SYNC_TIME));
+            fleet::leave(
+                link,
+                patience,
+                outcome.as_mut().unwrap_or(&mut Outcome::default()),
+                console,
+            )
         };
         let sync = link.as_ref().zip(self.link.as_ref()).map(leave).transpose();
-        Ok((Summary { sync: sync?, ..searched? }, outcome?))
+        Ok((
+            Summary {
+                sync: sync?,
+                ..searched?
+            },
+            outcome?,
+        ))
     }
 }

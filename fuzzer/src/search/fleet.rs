@@ -24,7 +24,9 @@ pub fn join(
     store: &Store,
     corpus: (&Path, usize),
 ) -> Result<Option<Link>> {
-    let Some(remote) = options.remote.open(IfMissing::Create)? else { return Ok(None) };
+    let Some(remote) = options.remote.open(IfMissing::Create)? else {
+        return Ok(None);
+    };
     let settings = LinkSettings {
         corpus: corpus.0,
         max_size: corpus.1,
@@ -58,7 +60,9 @@ pub fn leave(
 ) -> Result<SyncReport> {
     let report = link.finish(patience, &sync::is_interrupted_again())?;
     link.refresh(&mut outcome.findings)?;
-    link.take_warnings().iter().for_each(|warning| console.warn(warning));
+    link.take_warnings()
+        .iter()
+        .for_each(|warning| console.warn(warning));
     match &report.error {
         Some(error) => console.warn(&format!("the last exchange failed: {error}")),
         None => console.note(&sync::describe(&report)),

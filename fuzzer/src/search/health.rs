@@ -34,11 +34,19 @@ impl Health {
         store: &Store,
     ) -> Result<Self> {
         let total = summary.coverage.total.filter(|_| summary.has_loaded);
-        let reach = total.map(|total| Reach { covered: summary.coverage.covered, total });
-        let mut health = Self { problems: Vec::new(), corpus, reach };
+        let reach = total.map(|total| Reach {
+            covered: summary.coverage.covered,
+            total,
+        });
+        let mut health = Self {
+            problems: Vec::new(),
+            corpus,
+            reach,
+        };
         // A checkup of a target that only hangs would take long, and say the same.
         let only_hangs = summary.passes == 0 && summary.timeouts > 0;
-        if let Some(problem) = shortfall(summary).or(only_hangs.then_some(Problem::EveryInputFails)) {
+        if let Some(problem) = shortfall(summary).or(only_hangs.then_some(Problem::EveryInputFails))
+        {
             health.problems.push(Some(problem));
             return Ok(health);
         }
@@ -62,31 +70,65 @@ impl Health {
         // Some inputs have failed and others passed, though not in a way that the checkup could repeat.
         let is_mixed = summary.crashes > 0 && summary.passes > 0;
         let own = own.filter(|problem| !(is_mixed && matches!(problem, Problem::Inert { .. })));
-        let unit = if summary.coverage.kind == "lines" { "lines" } else { "edges" };
-        let leaks = summary.leak_check_problem.clone().map(Problem::LeaksUnchecked);
-        let candidates =
-            [checkup::uninstrumented(&ready.subject.target), own, health.collapse(store, unit), leaks];
+        let unit = if summary.coverage.kind == "lines" {
+            "lines"
+        } else {
+            "edges"
+        };
+        let leaks = summary
+            .leak_check_problem
+            .clone()
+            .map(Problem::LeaksUnchecked);
+        let candidates = [
+            checkup::uninstrumented(&ready.subject.target),
+            own,
+            health.collapse(store, unit),
+            leaks,
+        ];
         let mut problems = vec![first_unexcused(candidates, ready.subject.allows_inert)];
         for build in &ready.checking {
-            problems.push(first_unexcused([examine(build, false)?], build.allows_inert));
+            problems.push(first_unexcused(
+                [examine(build, false)?],
+                build.allows_inert,
+            ));
         }
         health.problems = problems;
         Ok(health)
     }
 
-    pub fn of_service(allows_inert: bool, corpus: CorpusUse, summary: &Summary, store: &Store) -> Self {
+    pub fn of_service(
+        allows_inert: bool,
+        corpus: CorpusUse,
+        summary: &Summary,
+        store: &Store,
+    ) -> Self {
         let replies = summary.replies.as_ref().filter(|_| summary.executions > 0);
-        let reach = replies.filter(|_| summary.has_loaded).map(|replies| replies.operations);
-        let mut health = Self { problems: Vec::new(), corpus, reach };
-        let refusal = replies.and_then(|replies| replies.complaint.clone()).map(Problem::NothingSucceeds);
-        let candidates = [refusal, shortfall(summary), health.collapse(store, "operations with a success")];
-        health.problems.push(first_unexcused(candidates, allows_inert));
+        let reach = replies
+            .filter(|_| summary.has_loaded)
+            .map(|replies| replies.operations);
+        let mut health = Self {
+            problems: Vec::new(),
+            corpus,
+            reach,
+        };
+        let refusal = replies
+            .and_then(|replies| replies.complaint.clone())
+            .map(Problem::NothingSucceeds);
+        let candidates = [
+            refusal,
+            shortfall(summary),
+            health.collapse(store, "operations with a success"),
+        ];
+        health
+            .problems
+            .push(first_unexcused(candidates, allows_inert));
         health
     }
 
     fn collapse(&self, store: &Store, unit: &'static str) -> Option<Problem> {
         let (now, then) = (self.reach?, store.baseline(&self.corpus)?);
-        now.has_collapsed_from(then).then(|| Problem::collapsed(now, then, unit, &self.corpus))
+        now.has_collapsed_from(then)
+            .then(|| Problem::collapsed(now, then, unit, &self.corpus))
     }
 
     /// Completes what triage has learnt of the builds.
@@ -98,7 +140,9 @@ impl Health {
 
     /// Stores what a healthy run reached, for the next to be compared with.
     pub fn keep_as_baseline(&self, store: &Store) -> Result<()> {
-        Ok(self.reach.map_or(Ok(()), |reach| store.set_baseline(&self.corpus, reach))?)
+        Ok(self
+            .reach
+            .map_or(Ok(()), |reach| store.set_baseline(&self.corpus, reach))?)
     }
 }
 

@@ -63,28 +63,47 @@ impl Job {
         let tokens = self.inputs.read_dictionaries()?;
         let grammar = self.inputs.read_grammar()?;
         let samples: Vec<_> = seeds.iter().map(Vec::as_slice).collect();
-        let (mut subject, mut checking) = checks::open_builds(&self.target, &self.check, &samples, console)?;
+        let (mut subject, mut checking) =
+            checks::open_builds(&self.target, &self.check, &samples, console)?;
         subject.target.check_searchable()?;
         for build in checking.iter_mut().chain([&mut subject]) {
             build.allows_inert = self.course.health.allow_inert;
         }
-        if let Some(gap) = subject.target.uninstrumented().filter(|_| !subject.target.has_lines()) {
-            console
-                .warn(&format!("the search cannot see into {}: no instrumentation", name_some(&gap.parts)));
+        if let Some(gap) = subject
+            .target
+            .uninstrumented()
+            .filter(|_| !subject.target.has_lines())
+        {
+            console.warn(&format!(
+                "the search cannot see into {}: no instrumentation",
+                name_some(&gap.parts)
+            ));
         }
         if let Some(grammar) = &grammar
             && !seeds.is_empty()
-            && seeds.iter().take(SEEDS_TRIED).all(|seed| grammar.parse(seed).is_none())
+            && seeds
+                .iter()
+                .take(SEEDS_TRIED)
+                .all(|seed| grammar.parse(seed).is_none())
         {
             console.warn("the seeds do not follow --grammar, so only their bytes are mutated; does it allow their spaces and last newline?");
         }
-        Ok(Ready { subject, checking, grammar, seeds, tokens })
+        Ok(Ready {
+            subject,
+            checking,
+            grammar,
+            seeds,
+            tokens,
+        })
     }
 
     pub fn start_triage(&self, ready: &Ready, store: &Store) -> Result<Pipeline> {
         let settings = Settings::new(self.course.triage.reproduction_attempts, self.workers);
         let mut pipeline = Pipeline::start(store, &ready.subject, settings)?;
-        ready.checking.iter().try_for_each(|build| pipeline.add_companion(build))?;
+        ready
+            .checking
+            .iter()
+            .try_for_each(|build| pipeline.add_companion(build))?;
         Ok(pipeline)
     }
 
@@ -114,22 +133,41 @@ impl Job {
         console: &mut Console,
         supervisor: &mut dyn Supervisor,
     ) -> Result<(Summary, Outcome)> {
-        let mut plan = self.inputs.plan(&ready.subject, ready.seeds.clone(), console)?;
+        let mut plan = self
+            .inputs
+            .plan(&ready.subject, ready.seeds.clone(), console)?;
         (plan.workers, plan.stop, plan.tokens) =
             (self.workers, self.course.stop.clone(), ready.tokens.clone());
         plan.grammar.clone_from(&ready.grammar);
         plan.rng_seed = self.rng_seed.unwrap_or(plan.rng_seed);
 
-        let link = self.course.join(&ready.subject, store, (plan.folder.path(), plan.max_size))?;
+        let link = self
+            .course
+            .join(&ready.subject, store, (plan.folder.path(), plan.max_size))?;
         plan.arrivals = link.as_ref().map(Link::arrivals);
         let pipeline = self.start_triage(ready, store)?;
-        self.course.run((link, pipeline), recorder, console, supervisor, |followers, console| {
-            let (local, arrivals) = (plan.seeds.len() + plan.stored.len(), plan.arrivals.clone());
-            let summary = super::run(plan, followers.pipeline, console, &mut |engine, summary, console| {
-                followers.tick(engine, summary, console);
-            })?;
-            let starting_inputs = Some(local + arrivals.map_or(0, |arrivals| arrivals.count()));
-            Ok(Summary { starting_inputs, ..summary })
-        })
+        self.course.run(
+            (link, pipeline),
+            recorder,
+            console,
+            supervisor,
+            |followers, console| {
+                let (local, arrivals) =
+                    (plan.seeds.len() + plan.stored.len(), plan.arrivals.clone());
+                let summary = super::run(
+                    plan,
+                    followers.pipeline,
+                    console,
+                    &mut |engine, summary, console| {
+                        followers.tick(engine, summary, console);
+                    },
+                )?;
+                let starting_inputs = Some(local + arrivals.map_or(0, |arrivals| arrivals.count()));
+                Ok(Summary {
+                    starting_inputs,
+                    ..summary
+                })
+            },
+        )
     }
 }

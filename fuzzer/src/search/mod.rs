@@ -54,7 +54,13 @@ pub fn run(
         console.warn("the target has no coverage instrumentation, so it is fuzzed blind; build it with `cgfuzz build`, or with CC='cgfuzz cc'");
     }
     let engine = Engine::start(plan, pipeline);
-    supervise(&engine, &stop, pipeline, console, &mut |summary, console| watch(&engine, summary, console));
+    supervise(
+        &engine,
+        &stop,
+        pipeline,
+        console,
+        &mut |summary, console| watch(&engine, summary, console),
+    );
     engine.finish()
 }
 
@@ -68,10 +74,13 @@ pub fn supervise(
 ) {
     let mut speed = Speedometer::default();
     console.end_progress(); // the time of a build is no reason for a first line
-    while !engine
-        .wait(stop.time.map_or(TICK, |time| time.saturating_sub(engine.elapsed()).clamp(TICK / 50, TICK)))
-    {
-        engine.take_warnings().iter().for_each(|warning| console.warn(warning));
+    while !engine.wait(stop.time.map_or(TICK, |time| {
+        time.saturating_sub(engine.elapsed()).clamp(TICK / 50, TICK)
+    })) {
+        engine
+            .take_warnings()
+            .iter()
+            .for_each(|warning| console.warn(warning));
         pipeline
             .take_events()
             .iter()
@@ -82,19 +91,27 @@ pub fn supervise(
         let summary = engine.summary();
         tick(&summary, console);
         let by_time = stop.time.map(|time| summary.seconds / time.as_secs_f64());
-        let by_count = stop.iterations.map(|count| summary.executions as f64 / count.max(1) as f64);
+        let by_count = stop
+            .iterations
+            .map(|count| summary.executions as f64 / count.max(1) as f64);
         let line = summary.live_line(speed.update(summary.executions), pipeline.findings_met());
         console.progress(by_time.into_iter().chain(by_count).reduce(f64::max), &line);
     }
     console.end_progress();
-    engine.take_warnings().iter().for_each(|warning| console.warn(warning));
+    engine
+        .take_warnings()
+        .iter()
+        .for_each(|warning| console.warn(warning));
 }
 
 fn announcement(plan: &Plan) -> String {
     let ending = match plan.stop {
-        StopOptions { time: None, iterations: None, plateau: None, stop_on_first: false } => {
-            "; Ctrl-C ends it"
-        }
+        StopOptions {
+            time: None,
+            iterations: None,
+            plateau: None,
+            stop_on_first: false,
+        } => "; Ctrl-C ends it",
         _ => "",
     };
     format!(
@@ -107,14 +124,26 @@ fn announcement(plan: &Plan) -> String {
     )
 }
 
-pub fn reason_to_stop(stop: &StopOptions, engine: &dyn Search, pipeline: &Pipeline) -> Option<StopReason> {
+pub fn reason_to_stop(
+    stop: &StopOptions,
+    engine: &dyn Search,
+    pipeline: &Pipeline,
+) -> Option<StopReason> {
     let reasons = [
         (interrupts::count() > 0, StopReason::Interrupted),
         (pipeline.has_failed(), StopReason::Error),
-        (stop.stop_on_first && pipeline.search_has_found(), StopReason::FirstFinding),
-        (stop.time.is_some_and(|time| engine.elapsed() >= time), StopReason::Time),
+        (
+            stop.stop_on_first && pipeline.search_has_found(),
+            StopReason::FirstFinding,
+        ),
+        (
+            stop.time.is_some_and(|time| engine.elapsed() >= time),
+            StopReason::Time,
+        ),
     ];
-    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+    reasons
+        .into_iter()
+        .find_map(|(applies, reason)| applies.then_some(reason))
 }
 
 #[derive(Default)]

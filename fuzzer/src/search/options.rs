@@ -22,7 +22,9 @@ use crate::grammar::Grammar;
 const DEFAULT_MAX_SIZE: usize = 4096;
 
 fn input_size(text: &str) -> Result<usize, String> {
-    let size = usize::try_from(units::size(text)?).ok().filter(|&size| size <= MAX_INPUT);
+    let size = usize::try_from(units::size(text)?)
+        .ok()
+        .filter(|&size| size <= MAX_INPUT);
     size.ok_or_else(|| format!("an input can have at most {}M", MAX_INPUT >> 20))
 }
 
@@ -55,28 +57,51 @@ pub struct InputOptions {
 
 impl InputOptions {
     pub fn read_seeds(&self) -> Result<Vec<Vec<u8>>> {
-        let mut seeds: Vec<_> = self.seed.iter().map(|text| text.as_bytes().to_vec()).collect();
+        let mut seeds: Vec<_> = self
+            .seed
+            .iter()
+            .map(|text| text.as_bytes().to_vec())
+            .collect();
         for path in &self.seeds {
-            ensure!(path.exists(), "--seeds {} does not exist; name a file or a folder", path.display());
+            ensure!(
+                path.exists(),
+                "--seeds {} does not exist; name a file or a folder",
+                path.display()
+            );
             seeds.extend(corpus::read_all(&files::walk(path)?)?);
         }
         Ok(seeds)
     }
 
     pub fn read_dictionaries(&self) -> Result<Vec<Vec<u8>>> {
-        Ok(self.dict.iter().map(|path| dictionary::read(path)).collect::<Result<Vec<_>>>()?.concat())
+        Ok(self
+            .dict
+            .iter()
+            .map(|path| dictionary::read(path))
+            .collect::<Result<Vec<_>>>()?
+            .concat())
     }
 
     pub fn read_grammar(&self) -> Result<Option<Arc<Grammar>>> {
-        self.grammar.as_deref().map(|path| Grammar::read(path).map(Arc::new)).transpose()
+        self.grammar
+            .as_deref()
+            .map(|path| Grammar::read(path).map(Arc::new))
+            .transpose()
     }
 
     pub fn corpus_path(&self, name: &str) -> PathBuf {
-        self.corpus.clone().unwrap_or_else(|| Path::new("corpus").join(name))
+        self.corpus
+            .clone()
+            .unwrap_or_else(|| Path::new("corpus").join(name))
     }
 
     /// Opens the corpus, and makes a plan for one worker that runs until it is stopped.
-    pub fn plan(&self, subject: &Subject, seeds: Vec<Vec<u8>>, console: &mut Console) -> Result<Plan> {
+    pub fn plan(
+        &self,
+        subject: &Subject,
+        seeds: Vec<Vec<u8>>,
+        console: &mut Console,
+    ) -> Result<Plan> {
         for text in self.seed.iter().filter(|text| Path::new(text).exists()) {
             let word = text.to_string_lossy();
             console.warn(&format!(
@@ -89,19 +114,29 @@ impl InputOptions {
         }
         let (folder, stored) = CorpusFolder::open(&self.corpus_path(&subject.name))?;
         for path in &self.seeds {
-            Scan::of(path)?.warnings().iter().for_each(|warning| console.warn(warning));
+            Scan::of(path)?
+                .warnings()
+                .iter()
+                .for_each(|warning| console.warn(warning));
         }
-        folder.passed_over().iter().for_each(|warning| console.warn(warning));
+        folder
+            .passed_over()
+            .iter()
+            .for_each(|warning| console.warn(warning));
         let sizes = || seeds.iter().chain(&stored).map(Vec::len);
-        let max_size =
-            self.max_input_size.unwrap_or_else(|| sizes().max().unwrap_or(0).max(DEFAULT_MAX_SIZE));
+        let max_size = self
+            .max_input_size
+            .unwrap_or_else(|| sizes().max().unwrap_or(0).max(DEFAULT_MAX_SIZE));
         if let long @ 1.. = sizes().filter(|&size| size > max_size).count() {
             let count = plural(long, "starting input");
             console.warn(&format!(
                 "{count} longer than --max-input-size {max_size} will run whole once, then be cut"
             ));
         }
-        Ok(Plan { disabled: self.disable.clone(), ..Plan::new(subject, folder, stored, seeds, max_size) })
+        Ok(Plan {
+            disabled: self.disable.clone(),
+            ..Plan::new(subject, folder, stored, seeds, max_size)
+        })
     }
 }
 

@@ -32,14 +32,22 @@ impl StatsFile {
         if let Some(folder) = path.parent() {
             fs::create_dir_all(folder).to("create", folder)?;
         }
-        let file =
-            File::options().create(true).append(true).open(path).to("write the statistics to", path)?;
-        Ok(Self { path: path.to_owned(), file: Arc::new(file) })
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .to("write the statistics to", path)?;
+        Ok(Self {
+            path: path.to_owned(),
+            file: Arc::new(file),
+        })
     }
 
     fn append(&self, line: &Line) -> Result<()> {
         let text = serde_json::to_string(line)? + "\n";
-        Ok((&*self.file).write_all(text.as_bytes()).to("write", &self.path)?)
+        Ok((&*self.file)
+            .write_all(text.as_bytes())
+            .to("write", &self.path)?)
     }
 }
 
@@ -71,7 +79,15 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(store: &Store, name: &str, file: Option<StatsFile>) -> Self {
         let (store, name) = (store.clone(), name.to_owned());
-        Self { store, name, file, total: None, sampled: (0.0, 0), unsaved: Vec::new(), problem: None }
+        Self {
+            store,
+            name,
+            file,
+            total: None,
+            sampled: (0.0, 0),
+            unsaved: Vec::new(),
+            problem: None,
+        }
     }
 
     pub fn total(&self) -> Option<&Summary> {
@@ -81,8 +97,20 @@ impl Recorder {
     pub fn tick(&mut self, summary: &Summary, findings: usize) {
         let now = self.continued(summary);
         if now.seconds - self.sampled.0 >= (now.seconds * GAP_SHARE).clamp(GAPS.0, GAPS.1) {
-            self.sample(&Summary { stop_reason: None, ..now }, findings);
-            if self.unsaved.iter().map(|period| period.seconds).sum::<f64>() >= SAVE_GAP {
+            self.sample(
+                &Summary {
+                    stop_reason: None,
+                    ..now
+                },
+                findings,
+            );
+            if self
+                .unsaved
+                .iter()
+                .map(|period| period.seconds)
+                .sum::<f64>()
+                >= SAVE_GAP
+            {
                 self.save();
             }
         }
@@ -108,7 +136,9 @@ impl Recorder {
             sum.mutants += earlier.mutants;
             sum.finds = sum.finds.max(earlier.finds);
             sum.has_loaded |= earlier.has_loaded;
-            let replies = [sum.replies.take(), earlier.replies.clone()].into_iter().flatten();
+            let replies = [sum.replies.take(), earlier.replies.clone()]
+                .into_iter()
+                .flatten();
             sum.replies = replies.max_by_key(|replies| replies.operations.covered);
             sum.crashes += earlier.crashes;
             sum.timeouts += earlier.timeouts;
@@ -120,12 +150,22 @@ impl Recorder {
     }
 
     fn sample(&mut self, summary: &Summary, findings: usize) {
-        let (since, before) = std::mem::replace(&mut self.sampled, (summary.seconds, summary.executions));
-        let period =
-            Period::new(summary.seconds - since, summary.executions - before, summary.coverage.covered);
+        let (since, before) =
+            std::mem::replace(&mut self.sampled, (summary.seconds, summary.executions));
+        let period = Period::new(
+            summary.seconds - since,
+            summary.executions - before,
+            summary.coverage.covered,
+        );
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let line =
-            Line { format: 1, time, target: &self.name, summary, speed: period.speed() as u64, findings };
+        let line = Line {
+            format: 1,
+            time,
+            target: &self.name,
+            summary,
+            speed: period.speed() as u64,
+            findings,
+        };
         if let Some(Err(error)) = self.file.as_ref().map(|file| file.append(&line)) {
             self.problem = Some(error.to_string());
         }
@@ -133,7 +173,10 @@ impl Recorder {
     }
 
     fn save(&mut self) {
-        if let Err(error) = self.store.extend_history(&self.name, std::mem::take(&mut self.unsaved)) {
+        if let Err(error) = self
+            .store
+            .extend_history(&self.name, std::mem::take(&mut self.unsaved))
+        {
             self.problem = Some(error.to_string());
         }
     }

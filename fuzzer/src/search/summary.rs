@@ -32,7 +32,10 @@ impl Coverage {
     /// The lines, whether they come alone or beside edges.
     pub fn lines(&self) -> Option<LineCount> {
         let alone = self.total.filter(|_| self.kind == "lines");
-        self.lines.or(alone.map(|total| LineCount { covered: self.covered, total }))
+        self.lines.or(alone.map(|total| LineCount {
+            covered: self.covered,
+            total,
+        }))
     }
 }
 
@@ -43,7 +46,9 @@ impl fmt::Display for Coverage {
             (kind, Some(total)) => write!(out, "{}/{total} {kind}", self.covered),
             (kind, None) => write!(out, "{} {kind}", self.covered),
         }?;
-        self.lines.map_or(Ok(()), |lines| write!(out, " and {}/{} lines", lines.covered, lines.total))
+        self.lines.map_or(Ok(()), |lines| {
+            write!(out, " and {}/{} lines", lines.covered, lines.total)
+        })
     }
 }
 
@@ -97,9 +102,15 @@ pub struct Summary {
 impl Summary {
     /// `speed` is the recent one, in executions a second.
     pub fn live_line(&self, speed: f64, findings: usize) -> String {
-        let (time, runs) = (clock(Duration::from_secs_f64(self.seconds)), brief(self.executions as f64));
+        let (time, runs) = (
+            clock(Duration::from_secs_f64(self.seconds)),
+            brief(self.executions as f64),
+        );
         let (speed, findings) = (brief(speed), plural(findings, "finding"));
-        format!("{time}  {runs} runs  {speed}/s  {}  corpus {}  {findings}", self.coverage, self.corpus_size)
+        format!(
+            "{time}  {runs} runs  {speed}/s  {}  corpus {}  {findings}",
+            self.coverage, self.corpus_size
+        )
     }
 }
 
@@ -119,6 +130,7 @@ impl fmt::Display for Summary {
             plural(self.crashes as usize, "crash"),
             plural(self.timeouts as usize, "timeout")
         )?;
-        self.stop_reason.map_or(Ok(()), |reason| write!(out, "; {reason}"))
+        self.stop_reason
+            .map_or(Ok(()), |reason| write!(out, "; {reason}"))
     }
 }

@@ -18,8 +18,12 @@ pub fn repository() -> &'static Path {
 
 /// A harness whose body is `body`, with `data`, `size`, a volatile `sink` and a null `nowhere`.
 pub fn harness(body: &str) -> String {
-    let headers = ["assert", "signal", "stdint", "stdio", "stdlib", "string", "unistd"];
-    let includes = headers.map(|name| format!("#include <{name}.h>\n")).concat();
+    let headers = [
+        "assert", "signal", "stdint", "stdio", "stdlib", "string", "unistd",
+    ];
+    let includes = headers
+        .map(|name| format!("#include <{name}.h>\n"))
+        .concat();
     format!(
         "{includes}static volatile int sink;\nstatic int *volatile nowhere;\n\
          int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {{\n{body}\nreturn 0;\n}}\n"
@@ -47,7 +51,9 @@ impl Project {
 
     pub fn with_compiler(compiler: &'static str) -> Self {
         let root = tempfile::tempdir().unwrap();
-        ["work", "tmp"].iter().for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
+        ["work", "tmp"]
+            .iter()
+            .for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
         Self { root, compiler }
     }
 
@@ -76,8 +82,9 @@ impl Project {
     /// The names in a folder, sorted.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
-        let mut names: Vec<_> =
-            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
@@ -85,14 +92,24 @@ impl Project {
     /// Copies a file of `native_targets` here, under its own name.
     pub fn copy_example(&self, name: &str) {
         let source = repository().join("native_targets").join(name);
-        fs::copy(&source, self.path(source.file_name().unwrap().to_str().unwrap())).unwrap();
+        fs::copy(
+            &source,
+            self.path(source.file_name().unwrap().to_str().unwrap()),
+        )
+        .unwrap();
     }
 
     /// Any program, set up to run here.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.path("")).stdin(Stdio::null()).env("CC", self.compiler).env_remove("CXX");
-        command.env("TMPDIR", self.temporary()).env("CGFUZZ_CACHE", self.root.path().join("cache"));
+        command
+            .current_dir(self.path(""))
+            .stdin(Stdio::null())
+            .env("CC", self.compiler)
+            .env_remove("CXX");
+        command
+            .env("TMPDIR", self.temporary())
+            .env("CGFUZZ_CACHE", self.root.path().join("cache"));
         command
     }
 
@@ -113,18 +130,30 @@ impl Project {
 
     /// Starts cgfuzz with its output piped.
     pub fn spawn(&self, line: &str) -> Child {
-        self.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        self.command(line)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     }
 
     /// The processes and scratch folders that its commands have left.
     pub fn leftovers(&self) -> Vec<PathBuf> {
-        let list = |folder: &Path| fs::read_dir(folder).unwrap().flatten().map(|entry| entry.path());
+        let list = |folder: &Path| {
+            fs::read_dir(folder)
+                .unwrap()
+                .flatten()
+                .map(|entry| entry.path())
+        };
         let mark = format!("TMPDIR={}", self.temporary().display());
         let is_ours = |process: &PathBuf| {
             fs::read(process.join("environ"))
                 .is_ok_and(|variables| String::from_utf8_lossy(&variables).contains(&mark))
         };
-        list(Path::new("/proc")).filter(is_ours).chain(list(&self.temporary())).collect()
+        list(Path::new("/proc"))
+            .filter(is_ours)
+            .chain(list(&self.temporary()))
+            .collect()
     }
 
     #[track_caller]
@@ -135,7 +164,8 @@ impl Project {
     /// Writes `NAME.c` and builds it as `NAME`.
     pub fn build(&self, name: &str, source: &str, options: &str) {
         self.write(&format!("{name}.c"), source);
-        self.cgfuzz(&format!("build {name}.c -o {name} {options}")).expect(0);
+        self.cgfuzz(&format!("build {name}.c -o {name} {options}"))
+            .expect(0);
     }
 }
 
@@ -148,7 +178,11 @@ pub struct Ran {
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).expect("output is UTF-8");
-        Self { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }
 
@@ -159,14 +193,24 @@ impl Ran {
 
     #[track_caller]
     pub fn expect(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.status,
+            Some(status),
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     /// Checks that stderr has `words`.
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
-        assert!(self.stderr.contains(words), "no {words:?} in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(words),
+            "no {words:?} in:\n{}",
+            self.stderr
+        );
         self
     }
 

@@ -12,9 +12,12 @@ use crate::common::{Project, Ran, wait_until};
 /// Below the ephemeral range, so that no connection takes the port while a service restarts.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let next =
-        || (10_000 + (std::process::id() * 64 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
-    std::iter::repeat_with(next).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    let next = || {
+        (10_000 + (std::process::id() * 64 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16
+    };
+    std::iter::repeat_with(next)
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
 }
 
 pub struct Running(Child);
@@ -39,21 +42,38 @@ impl Site {
         ["shop.py", "openapi.yaml", app]
             .iter()
             .for_each(|name| project.copy_example(&format!("services/{name}")));
-        Self { project, port: free_port(), app }
+        Self {
+            project,
+            port: free_port(),
+            app,
+        }
     }
 
     /// `unruly.py`, with a description of these paths.
     pub fn unruly(paths: &Value) -> Self {
         let project = Project::new();
         project.write("unruly.py", include_str!("unruly.py"));
-        project.write("openapi.yaml", json!({"openapi": "3.1.0", "paths": paths}).to_string());
-        Self { project, port: free_port(), app: "unruly.py" }
+        project.write(
+            "openapi.yaml",
+            json!({"openapi": "3.1.0", "paths": paths}).to_string(),
+        );
+        Self {
+            project,
+            port: free_port(),
+            app: "unruly.py",
+        }
     }
 
     pub fn run_as(&self, command: &mut Command) -> Running {
-        let child = command.args([self.app, &self.port.to_string()]).stderr(Stdio::null()).spawn().unwrap();
+        let child = command
+            .args([self.app, &self.port.to_string()])
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let running = Running(child);
-        wait_until("the service listens", || TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+        wait_until("the service listens", || {
+            TcpStream::connect(("127.0.0.1", self.port)).is_ok()
+        });
         running
     }
 
@@ -64,7 +84,11 @@ impl Site {
     /// `cgfuzz api`, for a service that is running.
     pub fn api(&self, options: &str) -> Command {
         let url = format!("http://127.0.0.1:{}", self.port);
-        let patience = if options.contains("--timeout") { "" } else { "--timeout 60" };
+        let patience = if options.contains("--timeout") {
+            ""
+        } else {
+            "--timeout 60"
+        };
         self.project.command(&format!(
             "api --spec openapi.yaml --url {url} --rng-seed 1 --json --triage-time 10m {patience} {options}"
         ))
@@ -75,14 +99,21 @@ impl Site {
     }
 
     pub fn start_and_fuzz(&self, options: &str) -> Ran {
-        Ran::of(self.api(options).args(["--start", &format!("python3 {} {}", self.app, self.port)]))
+        Ran::of(
+            self.api(options)
+                .args(["--start", &format!("python3 {} {}", self.app, self.port)]),
+        )
     }
 
     /// What `unruly.py` has been sent, without the requests that only ask whether it is up.
     pub fn received(&self) -> Vec<Value> {
         let log = self.project.text("requests.log");
-        let requests = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        requests.filter(|request| request["method"] != "OPTIONS").collect()
+        let requests = log
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap());
+        requests
+            .filter(|request| request["method"] != "OPTIONS")
+            .collect()
     }
 
     pub fn requests(&self, finding: &Value) -> Vec<Value> {
@@ -92,15 +123,27 @@ impl Site {
     }
 
     pub fn methods(&self, finding: &Value) -> Vec<String> {
-        self.requests(finding).iter().map(|request| request["method"].as_str().unwrap().to_owned()).collect()
+        self.requests(finding)
+            .iter()
+            .map(|request| request["method"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// A shell, ready to run the commands in a finding's report.
     pub fn curl(&self, finding: &Value) -> Command {
-        let report = self.project.text(&format!("crashes/crash_{}.txt", finding["id"].as_str().unwrap()));
+        let report = self.project.text(&format!(
+            "crashes/crash_{}.txt",
+            finding["id"].as_str().unwrap()
+        ));
         let mut shell = self.project.program("bash");
         shell
-            .args(["-ec", report.split_once("To reproduce, in bash:").expect(&report).1])
+            .args([
+                "-ec",
+                report
+                    .split_once("To reproduce, in bash:")
+                    .expect(&report)
+                    .1,
+            ])
             .env("no_proxy", "*");
         shell
     }
@@ -108,7 +151,13 @@ impl Site {
     #[track_caller]
     pub fn assert_curl_gets_500(&self, finding: &Value) {
         let ran = Ran::of(&mut self.curl(finding)).expect(0);
-        assert_eq!(ran.stdout.split(' ').nth(1), Some("500"), "{finding}\n{}\n{}", ran.stdout, ran.stderr);
+        assert_eq!(
+            ran.stdout.split(' ').nth(1),
+            Some("500"),
+            "{finding}\n{}\n{}",
+            ran.stdout,
+            ran.stderr
+        );
     }
 }
 

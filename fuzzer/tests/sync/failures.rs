@@ -6,40 +6,82 @@ use crate::{machine, remote, shallow};
 #[test]
 fn an_unreachable_remote_loses_nothing() {
     let (folder, _) = remote();
-    let (url, machine) = (format!("file://{}/share/fuzz", folder.path().display()), machine(&shallow()));
-    let ran =
-        machine.cgfuzz(&format!("run --target t --seed X --seed a --iterations 2000 --json --sync {url}"));
-    let ran = ran.expect(1).says("create or mount that").says("not sent: ");
+    let (url, machine) = (
+        format!("file://{}/share/fuzz", folder.path().display()),
+        machine(&shallow()),
+    );
+    let ran = machine.cgfuzz(&format!(
+        "run --target t --seed X --seed a --iterations 2000 --json --sync {url}"
+    ));
+    let ran = ran
+        .expect(1)
+        .says("create or mount that")
+        .says("not sent: ");
     assert_eq!(ran.json()["sync"]["unsent_findings"], 1);
-    assert_eq!(ran.json()["sync"]["unsent_inputs"], ran.json()["corpus_size"]);
-    machine.cgfuzz(&format!("sync {url} --target t")).expect(2).says("not sent: ");
-    machine.cgfuzz(&format!("triage --sync {url}")).expect(2).says("not sent: ");
+    assert_eq!(
+        ran.json()["sync"]["unsent_inputs"],
+        ran.json()["corpus_size"]
+    );
+    machine
+        .cgfuzz(&format!("sync {url} --target t"))
+        .expect(2)
+        .says("not sent: ");
+    machine
+        .cgfuzz(&format!("triage --sync {url}"))
+        .expect(2)
+        .says("not sent: ");
 
     std::fs::create_dir(folder.path().join("share")).unwrap();
-    let sent = machine.cgfuzz(&format!("sync {url} --target t --json")).expect(0).json();
+    let sent = machine
+        .cgfuzz(&format!("sync {url} --target t --json"))
+        .expect(0)
+        .json();
     assert_eq!(sent["inputs_sent"], ran.json()["corpus_size"]);
-    assert_eq!(Project::new().cgfuzz(&format!("report --sync {url} --json")).each("id"), ran.each("id"));
+    assert_eq!(
+        Project::new()
+            .cgfuzz(&format!("report --sync {url} --json"))
+            .each("id"),
+        ran.each("id")
+    );
 }
 
 #[test]
 fn a_wrong_remote_is_named() {
     let ((folder, url), project) = (remote(), machine(&shallow()));
-    project.cgfuzz("run --target t --sync /mnt/fuzz").expect(2).says("must start with file:///");
-    for command in
-        ["report --sync", "triage --crashes other --sync", "cmin --target t --sync", "sync --status"]
-    {
-        project.cgfuzz(&format!("{command} {url}")).expect(2).says("nothing was ever sent there");
+    project
+        .cgfuzz("run --target t --sync /mnt/fuzz")
+        .expect(2)
+        .says("must start with file:///");
+    for command in [
+        "report --sync",
+        "triage --crashes other --sync",
+        "cmin --target t --sync",
+        "sync --status",
+    ] {
+        project
+            .cgfuzz(&format!("{command} {url}"))
+            .expect(2)
+            .says("nothing was ever sent there");
     }
     project.cgfuzz(&format!("sync {url}")).expect(0);
-    project.cgfuzz(&format!("cmin --target t --sync {url}")).expect(2).says("no corpus for a target named t");
+    project
+        .cgfuzz(&format!("cmin --target t --sync {url}"))
+        .expect(2)
+        .says("no corpus for a target named t");
     std::fs::write(folder.path().join("remote/format"), r#"{"format": 2}"#).unwrap();
-    project.cgfuzz(&format!("sync {url}")).expect(2).says("upgrade cgfuzz");
+    project
+        .cgfuzz(&format!("sync {url}"))
+        .expect(2)
+        .says("upgrade cgfuzz");
 }
 
 #[test]
 #[cfg(not(feature = "cloud"))]
 fn a_build_without_clouds_says_how_to_get_them() {
-    Project::new().cgfuzz("sync s3://bucket").expect(2).says("--features cloud");
+    Project::new()
+        .cgfuzz("sync s3://bucket")
+        .expect(2)
+        .says("--features cloud");
 }
 
 #[test]
@@ -47,9 +89,13 @@ fn a_build_without_clouds_says_how_to_get_them() {
 fn a_server_that_never_answers_stalls_nothing() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let machine = machine(&shallow());
-    let mut command = machine
-        .command("run --target t --seed X --iterations 20000 --json --sync s3://fuzz --sync-timeout 1");
-    let ran = Ran::of(crate::servers::aim_at(&mut command, silent.local_addr().unwrap().port()));
+    let mut command = machine.command(
+        "run --target t --seed X --iterations 20000 --json --sync s3://fuzz --sync-timeout 1",
+    );
+    let ran = Ran::of(crate::servers::aim_at(
+        &mut command,
+        silent.local_addr().unwrap().port(),
+    ));
     let ran = ran.expect(1).says("--sync-timeout").says("not sent: ");
     assert!(ran.json()["executions"].as_u64() >= Some(20_000));
     assert_eq!(ran.json()["sync"]["unsent_findings"], 1);
@@ -64,5 +110,9 @@ fn refused_keys_are_not_printed() {
         .env("AWS_ACCESS_KEY_ID", "hush-id")
         .env("AWS_SECRET_ACCESS_KEY", "hush-key");
     let ran = Ran::of(&mut command).expect(2).says("InvalidAccessKeyId");
-    assert!(!ran.stderr.contains("hush") && !ran.stdout.contains("hush"), "{}", ran.stderr);
+    assert!(
+        !ran.stderr.contains("hush") && !ran.stdout.contains("hush"),
+        "{}",
+        ran.stderr
+    );
 }

@@ -11,7 +11,12 @@ use crate::is_word;
 use crate::servers::{Minio, Server, Share};
 
 /// Each opens a branch, or is a bug, that no search finds by itself.
-const BRANCHES: [&str; 4] = ["branch-first", "branch-secnd", "branch-third", "branch-later"];
+const BRANCHES: [&str; 4] = [
+    "branch-first",
+    "branch-secnd",
+    "branch-third",
+    "branch-later",
+];
 const BUGS: [&str; 2] = ["bug-the-null", "bug-an-abort"];
 
 fn source() -> String {
@@ -19,8 +24,15 @@ fn source() -> String {
         .iter()
         .enumerate()
         .map(|(number, word)| format!("if {}\n  sink = {number};\n", is_word(0, word)));
-    let bugs = format!("if {} *nowhere = 1;\nif {} abort();", is_word(0, BUGS[0]), is_word(0, BUGS[1]));
-    harness(&format!("usleep(200);\nif (size < 12) return 0;\n{}{bugs}", branches.collect::<String>()))
+    let bugs = format!(
+        "if {} *nowhere = 1;\nif {} abort();",
+        is_word(0, BUGS[0]),
+        is_word(0, BUGS[1])
+    );
+    harness(&format!(
+        "usleep(200);\nif (size < 12) return 0;\n{}{bugs}",
+        branches.collect::<String>()
+    ))
 }
 
 fn command(server: &dyn Server, machine: &Project, line: &str) -> Command {
@@ -33,19 +45,30 @@ struct Fuzzer<'a>(&'a Project, Child);
 
 impl<'a> Fuzzer<'a> {
     fn start(server: &dyn Server, machine: &'a Project, options: &str) -> Self {
-        let line =
-            format!("run --target t --json --fail-on never --sync URL --sync-interval 200ms {options}");
+        let line = format!(
+            "run --target t --json --fail-on never --sync URL --sync-interval 200ms {options}"
+        );
         let file = |name| File::create(machine.path(name)).unwrap();
         Self(
             machine,
-            command(server, machine, &line).stdout(file("out")).stderr(file("err")).spawn().unwrap(),
+            command(server, machine, &line)
+                .stdout(file("out"))
+                .stderr(file("err"))
+                .spawn()
+                .unwrap(),
         )
     }
 
     fn finish(mut self) -> Value {
         kill_process(Pid::from_child(&self.1), Signal::INT).unwrap();
         let status = self.1.wait().unwrap().code();
-        Ran { status, stdout: self.0.text("out"), stderr: self.0.text("err") }.expect(0).json()
+        Ran {
+            status,
+            stdout: self.0.text("out"),
+            stderr: self.0.text("err"),
+        }
+        .expect(0)
+        .json()
     }
 }
 
@@ -57,12 +80,20 @@ impl Drop for Fuzzer<'_> {
 }
 
 fn has(machine: &Project, word: &str) -> bool {
-    let read = |name: &String| std::fs::read(machine.path("corpus/t").join(name)).unwrap_or_default();
-    machine.list("corpus/t").iter().any(|name| read(name).starts_with(word.as_bytes()))
+    let read =
+        |name: &String| std::fs::read(machine.path("corpus/t").join(name)).unwrap_or_default();
+    machine
+        .list("corpus/t")
+        .iter()
+        .any(|name| read(name).starts_with(word.as_bytes()))
 }
 
 fn findings(machine: &Project) -> usize {
-    machine.list("crashes").iter().filter(|name| name.split('.').nth(1) == Some("json")).count()
+    machine
+        .list("crashes")
+        .iter()
+        .filter(|name| name.split('.').nth(1) == Some("json"))
+        .count()
 }
 
 fn converge(server: &mut dyn Server) {
@@ -76,38 +107,62 @@ fn converge(server: &mut dyn Server) {
     // The only pack of one branch is damaged before anyone has read it.
     first.write("corpus/t/seed", BRANCHES[0]);
     Ran::of(&mut command(server, first, "sync URL --target t")).expect(0);
-    server.overwrite(&format!("corpus/t/packs/{}", server.list("corpus/t/packs")[0]), "garbage");
-    let doomed =
-        Fuzzer::start(server, second, &format!("--machine killed --seed {} --seed {}", BRANCHES[1], BUGS[0]));
-    wait_until("the damage is seen", || second.text("err").contains("is damaged"));
+    server.overwrite(
+        &format!("corpus/t/packs/{}", server.list("corpus/t/packs")[0]),
+        "garbage",
+    );
+    let doomed = Fuzzer::start(
+        server,
+        second,
+        &format!("--machine killed --seed {} --seed {}", BRANCHES[1], BUGS[0]),
+    );
+    wait_until("the damage is seen", || {
+        second.text("err").contains("is damaged")
+    });
     let one = Fuzzer::start(server, first, "--machine one");
     let three = Fuzzer::start(
         server,
         third,
-        &format!("--machine three --seed {} --seed {}-long", BRANCHES[2], BUGS[0]),
+        &format!(
+            "--machine three --seed {} --seed {}-long",
+            BRANCHES[2], BUGS[0]
+        ),
     );
     wait_until("three branches have spread", || {
-        machines.iter().all(|machine| BRANCHES[..3].iter().all(|word| has(machine, word)))
+        machines
+            .iter()
+            .all(|machine| BRANCHES[..3].iter().all(|word| has(machine, word)))
     });
 
     // One machine is killed, and finds more while the store is away.
     drop(doomed);
     server.stop();
-    let two =
-        Fuzzer::start(server, second, &format!("--machine two --seed {} --seed {}", BRANCHES[3], BUGS[1]));
-    wait_until("the outage is seen", || second.text("err").contains("sent later") && findings(second) == 2);
+    let two = Fuzzer::start(
+        server,
+        second,
+        &format!("--machine two --seed {} --seed {}", BRANCHES[3], BUGS[1]),
+    );
+    wait_until("the outage is seen", || {
+        second.text("err").contains("sent later") && findings(second) == 2
+    });
     server.resume();
 
     let minimizer = Project::new();
     minimizer.build("t", &source(), "--sanitize none");
-    let compacted =
-        Ran::of(&mut command(server, &minimizer, "cmin --target t --sync URL --json")).expect(0).json();
+    let compacted = Ran::of(&mut command(
+        server,
+        &minimizer,
+        "cmin --target t --sync URL --json",
+    ))
+    .expect(0)
+    .json();
     assert!(
         compacted["sync"]["packs_removed"].as_u64() > compacted["sync"]["packs_written"].as_u64(),
         "{compacted}"
     );
-    let is_complete =
-        |machine: &Project| BRANCHES.iter().all(|word| has(machine, word)) && findings(machine) == 2;
+    let is_complete = |machine: &Project| {
+        BRANCHES.iter().all(|word| has(machine, word)) && findings(machine) == 2
+    };
     wait_until("all have all", || machines.iter().all(is_complete));
     let results = [one, two, three].map(Fuzzer::finish);
     assert_eq!(results[0]["coverage"], results[1]["coverage"]);
@@ -122,7 +177,11 @@ fn converge(server: &mut dyn Server) {
         findings.sort();
         // One build measures every machine's own corpus; the minimizer has only the common one.
         let corpus = machine.path("corpus/t").display().to_string();
-        let sync = if std::ptr::eq(machine, &raw const minimizer) { "--sync URL" } else { "" };
+        let sync = if std::ptr::eq(machine, &raw const minimizer) {
+            "--sync URL"
+        } else {
+            ""
+        };
         let lines = Ran::of(&mut command(
             server,
             &minimizer,
@@ -137,15 +196,32 @@ fn converge(server: &mut dyn Server) {
             .collect();
         views.push((findings, missed));
     }
-    assert!(views.iter().all(|view| *view == views[0] && view.0.len() == 2), "{views:#?}");
+    assert!(
+        views
+            .iter()
+            .all(|view| *view == views[0] && view.0.len() == 2),
+        "{views:#?}"
+    );
 
-    let status = Ran::of(&mut command(server, &minimizer, "sync URL --status --json")).expect(0).json();
-    let finished = status["machines"].as_array().unwrap().iter().filter(|row| row["state"] == "finished");
-    let finished: Vec<_> = finished.map(|row| (&row["name"], &row["covered"])).collect();
+    let status = Ran::of(&mut command(server, &minimizer, "sync URL --status --json"))
+        .expect(0)
+        .json();
+    let finished = status["machines"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|row| row["state"] == "finished");
+    let finished: Vec<_> = finished
+        .map(|row| (&row["name"], &row["covered"]))
+        .collect();
     let covered = |number: usize| &results[number]["coverage"]["covered"];
     assert_eq!(
         finished,
-        [(&"one".into(), covered(0)), (&"three".into(), covered(2)), (&"two".into(), covered(1))]
+        [
+            (&"one".into(), covered(0)),
+            (&"three".into(), covered(2)),
+            (&"two".into(), covered(1))
+        ]
     );
 }
 

@@ -13,7 +13,9 @@ const KEY: (&str, &str) = ("dummy-id", "dummy-secret");
 fn without_cloud_settings(command: &mut Command) -> &mut Command {
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        if ["AWS_", "GOOGLE_", "AZURE_", "MINIO_"].iter().any(|prefix| upper.starts_with(prefix))
+        if ["AWS_", "GOOGLE_", "AZURE_", "MINIO_"]
+            .iter()
+            .any(|prefix| upper.starts_with(prefix))
             || upper.ends_with("_PROXY")
         {
             command.env_remove(name);
@@ -25,7 +27,11 @@ fn without_cloud_settings(command: &mut Command) -> &mut Command {
 /// Makes `s3://` mean this port of loopback, with dummy keys.
 pub fn aim_at(command: &mut Command, port: u16) -> &mut Command {
     without_cloud_settings(command)
-        .envs([("AWS_ACCESS_KEY_ID", KEY.0), ("AWS_SECRET_ACCESS_KEY", KEY.1), ("AWS_ALLOW_HTTP", "true")])
+        .envs([
+            ("AWS_ACCESS_KEY_ID", KEY.0),
+            ("AWS_SECRET_ACCESS_KEY", KEY.1),
+            ("AWS_ALLOW_HTTP", "true"),
+        ])
         .env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{port}"))
 }
 
@@ -92,15 +98,24 @@ pub struct Minio {
 
 impl Minio {
     pub fn start() -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut server = Self { port, folder: tempfile::tempdir().unwrap(), process: None };
+        let port = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
+        let mut server = Self {
+            port,
+            folder: tempfile::tempdir().unwrap(),
+            process: None,
+        };
         fs::create_dir_all(server.folder.path().join("data/fuzz")).unwrap(); // the bucket
         server.resume();
         server
     }
 
     fn is_ready(&self) -> std::io::Result<bool> {
-        let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", self.port))?, String::new());
+        let (mut stream, mut answer) =
+            (TcpStream::connect(("127.0.0.1", self.port))?, String::new());
         stream.set_read_timeout(Some(std::time::Duration::from_secs(5)))?;
         stream.write_all(b"GET /minio/health/cluster HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")?;
         stream.read_to_string(&mut answer)?;
@@ -127,9 +142,19 @@ impl Server for Minio {
     fn resume(&mut self) {
         let mut command = Command::new("minio");
         without_cloud_settings(&mut command)
-            .args(["server", "data", "--quiet", "--address", &format!("127.0.0.1:{}", self.port)])
+            .args([
+                "server",
+                "data",
+                "--quiet",
+                "--address",
+                &format!("127.0.0.1:{}", self.port),
+            ])
             .envs([("MINIO_ROOT_USER", KEY.0), ("MINIO_ROOT_PASSWORD", KEY.1)])
-            .envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off"), ("MINIO_CALLHOME_ENABLE", "off")])
+            .envs([
+                ("MINIO_UPDATE", "off"),
+                ("MINIO_BROWSER", "off"),
+                ("MINIO_CALLHOME_ENABLE", "off"),
+            ])
             .env("HOME", self.folder.path())
             .current_dir(self.folder.path())
             .stdout(Stdio::null())
@@ -157,7 +182,12 @@ impl Server for Minio {
                 "--data-binary",
                 text,
             ])
-            .args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "--user", &format!("{}:{}", KEY.0, KEY.1)])
+            .args([
+                "-H",
+                "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+                "--user",
+                &format!("{}:{}", KEY.0, KEY.1),
+            ])
             .arg(format!("http://127.0.0.1:{}/fuzz/team/{key}", self.port));
         assert!(curl.status().expect("curl is on PATH").success());
     }

@@ -36,14 +36,19 @@ impl Definition {
     pub fn around(code: &str, language: Language, name: &str, line: Range<usize>) -> Option<Self> {
         let from = code.floor_char_boundary(line.start.saturating_sub(MAX_LOOK_BACK));
         let is_word = |c: char| c.is_alphanumeric() || c == '_';
-        let mentions = code[from..line.end].rmatch_indices(name).map(|(at, _)| from + at);
-        let whole = mentions
-            .filter(|&at| !code[..at].ends_with(is_word) && !code[at + name.len()..].starts_with(is_word));
+        let mentions = code[from..line.end]
+            .rmatch_indices(name)
+            .map(|(at, _)| from + at);
+        let whole = mentions.filter(|&at| {
+            !code[..at].ends_with(is_word) && !code[at + name.len()..].starts_with(is_word)
+        });
         whole.take(MAX_CANDIDATES).find_map(|at| {
             let prefix = code[..at].rfind('\n').map_or(0, |newline| newline + 1)..at;
             let after = at + name.len();
             let open = after
-                + code[after..].find(['(', ';', '{']).filter(|&at| code.as_bytes()[after + at] == b'(')?;
+                + code[after..]
+                    .find(['(', ';', '{'])
+                    .filter(|&at| code.as_bytes()[after + at] == b'(')?;
             let between = code[after..open].trim();
             if !between.is_empty() && !between.starts_with(['<', '[']) {
                 return None;
@@ -59,16 +64,25 @@ impl Definition {
                 Language::C => braced_body(code, close, language),
                 _ => None,
             }?;
-            (body.end >= line.start).then_some(Self { prefix, parameters: open + 1..close, body })
+            (body.end >= line.start).then_some(Self {
+                prefix,
+                parameters: open + 1..close,
+                body,
+            })
         })
     }
 }
 
 fn closing(code: &str, open: usize, opener: u8, closer: u8) -> Option<usize> {
     let mut depth = 0usize;
-    let brackets = memchr::memchr2_iter(opener, closer, &code.as_bytes()[open..]).map(|at| open + at);
+    let brackets =
+        memchr::memchr2_iter(opener, closer, &code.as_bytes()[open..]).map(|at| open + at);
     brackets.into_iter().find(|&at| {
-        depth = if code.as_bytes()[at] == opener { depth + 1 } else { depth.saturating_sub(1) };
+        depth = if code.as_bytes()[at] == opener {
+            depth + 1
+        } else {
+            depth.saturating_sub(1)
+        };
         depth == 0
     })
 }
@@ -105,8 +119,11 @@ fn indented_body(code: &str, prefix: &Range<usize>, parameters_end: usize) -> Op
 pub(super) fn blank_out(text: &str, language: Language) -> (String, String) {
     let bytes = text.as_bytes();
     let (mut uncommented, mut code) = (bytes.to_vec(), bytes.to_vec());
-    let blank =
-        |copy: &mut [u8]| copy.iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
+    let blank = |copy: &mut [u8]| {
+        copy.iter_mut()
+            .filter(|byte| **byte != b'\n')
+            .for_each(|byte| *byte = b' ')
+    };
     let end_of = |from: usize, end: &[u8]| {
         memchr::memmem::find(&bytes[from..], end).map_or(bytes.len(), |at| from + at + end.len())
     };
@@ -131,7 +148,10 @@ pub(super) fn blank_out(text: &str, language: Language) -> (String, String) {
         }
     }
     // Every range that was blanked starts and ends at an ASCII character, so nothing is lossy.
-    (String::from_utf8_lossy(&uncommented).into_owned(), String::from_utf8_lossy(&code).into_owned())
+    (
+        String::from_utf8_lossy(&uncommented).into_owned(),
+        String::from_utf8_lossy(&code).into_owned(),
+    )
 }
 
 /// The position of the last quote of the literal that starts at `start`.

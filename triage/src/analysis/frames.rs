@@ -29,8 +29,16 @@ impl Place {
 
     /// The class or module that the function is in. Compilers disagree on what a lambda is in.
     pub fn scope(&self) -> Option<String> {
-        let function = self.frame.function.as_deref().filter(|_| &*self.name != "operator()")?;
-        Name::parse(function).qualified().rsplit("::").nth(1).map(str::to_owned)
+        let function = self
+            .frame
+            .function
+            .as_deref()
+            .filter(|_| &*self.name != "operator()")?;
+        Name::parse(function)
+            .qualified()
+            .rsplit("::")
+            .nth(1)
+            .map(str::to_owned)
     }
 
     /// How far below the start of its function's definition the frame's line is.
@@ -51,35 +59,63 @@ pub(super) struct FrameRules {
 impl FrameRules {
     pub fn new(ignored_frames: &[String]) -> Result<Self, Error> {
         let compile = |pattern: &String| {
-            Pattern::new(pattern)
-                .map_err(|error| Error::Pattern { pattern: pattern.clone(), reason: error.msg.to_owned() })
+            Pattern::new(pattern).map_err(|error| Error::Pattern {
+                pattern: pattern.clone(),
+                reason: error.msg.to_owned(),
+            })
         };
         Ok(Self {
-            ignored: ignored_frames.iter().map(compile).collect::<Result<_, _>>()?,
+            ignored: ignored_frames
+                .iter()
+                .map(compile)
+                .collect::<Result<_, _>>()?,
             cache: HashMap::new(),
         })
     }
 
     pub fn place(&mut self, frame: &Frame) -> Place {
-        let key = Frame { address: None, ..frame.clone() };
-        let (name, origin) = self.cache.get(&key).cloned().unwrap_or_else(|| self.judge(frame));
+        let key = Frame {
+            address: None,
+            ..frame.clone()
+        };
+        let (name, origin) = self
+            .cache
+            .get(&key)
+            .cloned()
+            .unwrap_or_else(|| self.judge(frame));
         if self.cache.len() >= MAX_CACHED {
             self.cache.clear();
         }
-        self.cache.entry(key).or_insert_with(|| (name.clone(), origin));
-        Place { name, origin, frame: frame.clone() }
+        self.cache
+            .entry(key)
+            .or_insert_with(|| (name.clone(), origin));
+        Place {
+            name,
+            origin,
+            frame: frame.clone(),
+        }
     }
 
     fn judge(&self, frame: &Frame) -> (Arc<str>, Origin) {
-        let name = frame.function.as_deref().map(Name::parse).unwrap_or_default();
-        let origin = if self.is_ignored(frame, &name) { Origin::Runtime } else { origin(frame, &name) };
+        let name = frame
+            .function
+            .as_deref()
+            .map(Name::parse)
+            .unwrap_or_default();
+        let origin = if self.is_ignored(frame, &name) {
+            Origin::Runtime
+        } else {
+            origin(frame, &name)
+        };
         let label = match (&frame.function, frame.file_name(), &frame.module) {
             (Some(_), ..) => name.unqualified().into(),
             (None, Some(file), _) => file.into(),
-            (None, None, module) => {
-                format!("{}+{:#x}", base_name(module.as_deref().unwrap_or("")), frame.offset.unwrap_or(0))
-                    .into()
-            }
+            (None, None, module) => format!(
+                "{}+{:#x}",
+                base_name(module.as_deref().unwrap_or("")),
+                frame.offset.unwrap_or(0)
+            )
+            .into(),
         };
         (label, origin)
     }
@@ -90,12 +126,18 @@ impl FrameRules {
         }
         let qualified = name.qualified();
         let mut texts = vec![qualified.as_str()];
-        texts.extend(qualified.match_indices("::").map(|(at, _)| &qualified[at + 2..]));
+        texts.extend(
+            qualified
+                .match_indices("::")
+                .map(|(at, _)| &qualified[at + 2..]),
+        );
         for path in [&frame.file, &frame.module].into_iter().flatten() {
             texts.push(path);
             texts.extend(path.match_indices('/').map(|(at, _)| &path[at + 1..]));
         }
-        self.ignored.iter().any(|pattern| texts.iter().any(|text| pattern.matches(text)))
+        self.ignored
+            .iter()
+            .any(|pattern| texts.iter().any(|text| pattern.matches(text)))
     }
 
     /// The frames that are not the platform's or the engine's, innermost first.
@@ -134,5 +176,8 @@ impl FrameRules {
 }
 
 fn is_comprehension(name: &str) -> bool {
-    matches!(name, "<listcomp>" | "<dictcomp>" | "<setcomp>" | "<genexpr>")
+    matches!(
+        name,
+        "<listcomp>" | "<dictcomp>" | "<setcomp>" | "<genexpr>"
+    )
 }

@@ -17,14 +17,18 @@ const MAX_WRAPPER_STATEMENTS: usize = 5;
 
 macro_rules! pattern {
     ($name:ident, $pattern:literal) => {
-        static $name: LazyLock<Regex> = LazyLock::new(|| Regex::new($pattern).expect("a fixed pattern"));
+        static $name: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new($pattern).expect("a fixed pattern"));
     };
 }
 
 pattern!(WORD, r"[A-Za-z_][A-Za-z0-9_]*");
 pattern!(LOOP, r"(?-u:\b)(for|while|loop)(?-u:\b)");
 // `i < count` and `count--`, with the name of the count.
-pattern!(COUNTED, r"(?:[^<]< *|\.\.)([A-Za-z_][A-Za-z0-9_]*) *[;){]|\(([A-Za-z_][A-Za-z0-9_]*)--");
+pattern!(
+    COUNTED,
+    r"(?:[^<]< *|\.\.)([A-Za-z_][A-Za-z0-9_]*) *[;){]|\(([A-Za-z_][A-Za-z0-9_]*)--"
+);
 // An allocation, a local array or container, or a pointer made from a constant.
 pattern!(
     OWN_MEMORY,
@@ -33,8 +37,14 @@ pattern!(
     | \w \s* \* \s* (volatile\s+)? \w+ \s* = \s* (NULL|nullptr|0) \s* ; | \* \s* \) \s* (\d|NULL)"
 );
 // A comparison with a particular value, which is a rule of the function's own.
-pattern!(OWN_RULE, r#"(?-u)(==|!=|<=?|>=?)\s*([1-9]|0x|b?['"])|cmp\s*\(|startswith|starts_with"#);
-pattern!(CONDITION, r"(?-u)\b(if|else|case|default|match|assert\w*|ASSERT\w*)\b|=>|\?|&&|\|\|");
+pattern!(
+    OWN_RULE,
+    r#"(?-u)(==|!=|<=?|>=?)\s*([1-9]|0x|b?['"])|cmp\s*\(|startswith|starts_with"#
+);
+pattern!(
+    CONDITION,
+    r"(?-u)\b(if|else|case|default|match|assert\w*|ASSERT\w*)\b|=>|\?|&&|\|\|"
+);
 pattern!(LOCAL_POINTER, r"(?-u)\w\s*\*\s*(?:volatile\s+)?(\w+)\s*=");
 
 /// What a function does on behalf of its callers.
@@ -79,11 +89,19 @@ impl Traits {
         };
         let verdicts = [
             (Service::Access, function.is_accessor()),
-            (Service::Failure, function.always_fails() || function.is_guard()),
+            (
+                Service::Failure,
+                function.always_fails() || function.is_guard(),
+            ),
             (Service::Allocation, !function.keeps_allocation()),
             (Service::Wrapping, function.is_wrapper()),
         ];
-        Self { services: verdicts.into_iter().filter_map(|(service, yes)| yes.then_some(service)).collect() }
+        Self {
+            services: verdicts
+                .into_iter()
+                .filter_map(|(service, yes)| yes.then_some(service))
+                .collect(),
+        }
     }
 
     pub fn provides(&self, service: Service) -> bool {
@@ -100,19 +118,25 @@ impl Function<'_> {
         match self.language {
             // A Python line does about twice as much as a C statement. Docstrings are blank but for quotes.
             Language::Python => {
-                2 * self.body.lines().filter(|line| line.contains(char::is_alphanumeric)).count()
+                2 * self
+                    .body
+                    .lines()
+                    .filter(|line| line.contains(char::is_alphanumeric))
+                    .count()
             }
-            _ => {
-                self.body.matches(';').count().saturating_sub(
-                    2 * (self.body.matches("for (").count() + self.body.matches("for(").count()),
-                )
-            }
+            _ => self.body.matches(';').count().saturating_sub(
+                2 * (self.body.matches("for (").count() + self.body.matches("for(").count()),
+            ),
         }
     }
 
     fn parameter_names(&self) -> impl Iterator<Item = &str> {
         self.parameters.split(',').filter_map(|parameter| {
-            let ends: &[char] = if self.language == Language::C { &['[', '='] } else { &[':', '='] };
+            let ends: &[char] = if self.language == Language::C {
+                &['[', '=']
+            } else {
+                &[':', '=']
+            };
             WORD.find_iter(parameter.split(ends).next()?)
                 .last()
                 .map(|word| word.as_str())
@@ -122,17 +146,24 @@ impl Function<'_> {
 
     /// A C++ method is defined inside its class, or under its class's name.
     fn is_method(&self) -> bool {
-        self.language == Language::C && (self.prefix.starts_with([' ', '\t']) || self.prefix.ends_with("::"))
+        self.language == Language::C
+            && (self.prefix.starts_with([' ', '\t']) || self.prefix.ends_with("::"))
     }
 
     fn is_accessor(&self) -> bool {
         let is_parameter = |word: &str| self.parameter_names().any(|name| name == word);
-        let follows_the_callers_count = COUNTED
-            .captures_iter(self.body)
-            .any(|found| found.iter().skip(1).flatten().any(|count| is_parameter(count.as_str())));
-        let owns_memory = OWN_MEMORY
-            .captures_iter(self.body)
-            .any(|found| found.name("type").is_none_or(|word| !matches!(word.as_str(), "return" | "else")));
+        let follows_the_callers_count = COUNTED.captures_iter(self.body).any(|found| {
+            found
+                .iter()
+                .skip(1)
+                .flatten()
+                .any(|count| is_parameter(count.as_str()))
+        });
+        let owns_memory = OWN_MEMORY.captures_iter(self.body).any(|found| {
+            found
+                .name("type")
+                .is_none_or(|word| !matches!(word.as_str(), "return" | "else"))
+        });
         if self.statements() > MAX_ACCESSOR_STATEMENTS
             || owns_memory
             || (LOOP.is_match(self.body) && !follows_the_callers_count)
@@ -140,7 +171,9 @@ impl Function<'_> {
             return false;
         }
         let indexes_parameter = self.parameter_names().any(|name| {
-            ["[", "->"].iter().any(|use_| self.line.contains(&format!("{name}{use_}")))
+            ["[", "->"]
+                .iter()
+                .any(|use_| self.line.contains(&format!("{name}{use_}")))
                 || (name == "self" && self.line.contains("self.") && self.line.contains('['))
         });
         let uses_pointer = self.parameters.contains(['*', '&', '['])
@@ -153,7 +186,10 @@ impl Function<'_> {
         let previous = self.before.trim_end();
         let is_outermost = if self.language == Language::Python {
             let indentation = |line: &str| line.len() - line.trim_start().len();
-            self.body.lines().find(|line| !line.trim().is_empty()).map(indentation)
+            self.body
+                .lines()
+                .find(|line| !line.trim().is_empty())
+                .map(indentation)
                 == Some(indentation(self.line))
         } else {
             previous.matches('{').count() == previous.matches('}').count()
@@ -172,7 +208,10 @@ impl Function<'_> {
 
     /// Whether the line allocates into a local pointer that is neither returned nor stored.
     fn keeps_allocation(&self) -> bool {
-        let Some(local) = LOCAL_POINTER.captures(self.line).and_then(|found| found.get(1)) else {
+        let Some(local) = LOCAL_POINTER
+            .captures(self.line)
+            .and_then(|found| found.get(1))
+        else {
             return false;
         };
         let escapes = self.body.split(';').any(|statement| {

@@ -138,8 +138,14 @@ impl Analyzer {
         let mut diagnoses: Vec<Diagnosis> = Vec::new();
         for report in reports {
             let text = self.symbolizer.symbolize_text(&report.text);
-            let next = Diagnosis { text, ..self.examine(report).diagnosis };
-            match diagnoses.iter_mut().find(|earlier| earlier.id == next.id || earlier.leads_to(&next)) {
+            let next = Diagnosis {
+                text,
+                ..self.examine(report).diagnosis
+            };
+            match diagnoses
+                .iter_mut()
+                .find(|earlier| earlier.id == next.id || earlier.leads_to(&next))
+            {
                 Some(earlier) => earlier.merge(next),
                 None => diagnoses.push(next),
             }
@@ -154,7 +160,11 @@ impl Analyzer {
 
     /// Whether today's source has other lines, in the functions of `diagnosis`, at which a failure would
     /// get an id that `is_wanted`. If so, the bug with that id has not moved to where `diagnosis` is.
-    pub(crate) fn has_other_line(&mut self, diagnosis: &Diagnosis, is_wanted: impl Fn(&str) -> bool) -> bool {
+    pub(crate) fn has_other_line(
+        &mut self,
+        diagnosis: &Diagnosis,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> bool {
         let mut site = diagnosis.site.clone();
         for (depth, place) in diagnosis.site.places.iter().enumerate() {
             for line in self.sources.lines_of_function(place) {
@@ -178,18 +188,26 @@ impl Analyzer {
     }
 
     fn is_raised_by_the_program(&mut self, report: &Report) -> bool {
-        let raiser =
-            match report.stack.iter().position(|frame| frame.function.as_deref() == Some("__cxa_throw")) {
-                Some(throw) => report.stack.get(throw + 1),
-                None if report.python => report.stack.first(),
-                None => report.location.as_ref(),
-            };
+        let raiser = match report
+            .stack
+            .iter()
+            .position(|frame| frame.function.as_deref() == Some("__cxa_throw"))
+        {
+            Some(throw) => report.stack.get(throw + 1),
+            None if report.python => report.stack.first(),
+            None => report.location.as_ref(),
+        };
         raiser.is_none_or(|frame| self.rules.place(frame).is_own())
     }
 
     /// Diagnoses one report, leaving the diagnosis's `text` empty.
     pub(crate) fn examine(&mut self, mut report: Report) -> Examined {
-        let stacks = [&mut report.stack, &mut report.freed, &mut report.allocated, &mut report.other];
+        let stacks = [
+            &mut report.stack,
+            &mut report.freed,
+            &mut report.allocated,
+            &mut report.other,
+        ];
         for stack in stacks.into_iter().chain(&mut report.samples) {
             self.symbolizer.symbolize(stack);
         }
@@ -201,13 +219,19 @@ impl Analyzer {
         }
         let stacks = OwnStacks::of(&report, &mut self.rules);
         let bare_site = Chooser { sources: None }.site(&report, &stacks);
-        let site = Chooser { sources: Some(&mut self.sources) }.site(&report, &stacks);
+        let site = Chooser {
+            sources: Some(&mut self.sources),
+        }
+        .site(&report, &stacks);
         let id = signature::id(&site, Some(&mut self.sources));
         let alias = Some(signature::id(&bare_site, None)).filter(|alias| *alias != id);
         let overflow_id = (site.family == USE_AFTER_FREE).then(|| {
             let mut overflow = report.clone();
             "heap-buffer-overflow".clone_into(&mut overflow.class);
-            let site = Chooser { sources: Some(&mut self.sources) }.site(&overflow, &stacks);
+            let site = Chooser {
+                sources: Some(&mut self.sources),
+            }
+            .site(&overflow, &stacks);
             signature::id(&site, Some(&mut self.sources))
         });
         let culprit = stacks.culprit(&site);
@@ -221,7 +245,10 @@ impl Analyzer {
             message: report.message.clone(),
             severity,
             severity_reason: reason.to_owned(),
-            function: culprit.and_then(Place::function).or(report.operation.as_deref()).map(str::to_owned),
+            function: culprit
+                .and_then(Place::function)
+                .or(report.operation.as_deref())
+                .map(str::to_owned),
             file: culprit.and_then(|place| place.frame.file.clone()),
             line: culprit.and_then(|place| place.frame.line),
             stack: if report.stack.is_empty() {
@@ -232,12 +259,19 @@ impl Analyzer {
             stack_hash: u64::from_str_radix(&stack_hash, 16).unwrap_or_default(),
             fatal: report.fatal,
             text: String::new(),
-            source: culprit.and_then(|place| self.sources.line(place)).map(|line| line.excerpt.clone()),
+            source: culprit
+                .and_then(|place| self.sources.line(place))
+                .map(|line| line.excerpt.clone()),
             sanitizer: report.sanitizer.clone(),
             family: site.family.clone(),
             site,
         };
-        Examined { diagnosis, report, stacks, bare_site }
+        Examined {
+            diagnosis,
+            report,
+            stacks,
+            bare_site,
+        }
     }
 }
 
@@ -262,7 +296,8 @@ impl Diagnosis {
 
     /// Keeps the graver of two reports of one bug, and the text of both.
     fn merge(&mut self, mut later: Self) {
-        let is_repeat = self.id == later.id && self.class == later.class && self.fatal == later.fatal;
+        let is_repeat =
+            self.id == later.id && self.class == later.class && self.fatal == later.fatal;
         let fatal = self.fatal || later.fatal;
         let mut text = std::mem::take(&mut self.text);
         if !is_repeat && text.len() < crate::report::MAX_TEXT_BYTES {
@@ -291,10 +326,16 @@ fn explain_abort(report: &mut Report) {
     if !matches!(report.class.as_str(), "abort" | "unknown") || !report.detail.is_empty() {
         return;
     }
-    let names: Vec<&str> =
-        report.stack.iter().take(16).filter_map(|frame| frame.function.as_deref()).collect();
+    let names: Vec<&str> = report
+        .stack
+        .iter()
+        .take(16)
+        .filter_map(|frame| frame.function.as_deref())
+        .collect();
     let is_called = |cause: &str| {
-        names.iter().any(|&name| name == cause || (cause.contains('_') && name.contains(cause)))
+        names
+            .iter()
+            .any(|&name| name == cause || (cause.contains('_') && name.contains(cause)))
     };
     if let Some((_, class)) = CAUSES.iter().find(|(cause, _)| is_called(cause)) {
         (*class).clone_into(&mut report.class);

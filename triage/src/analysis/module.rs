@@ -66,18 +66,39 @@ impl Module {
             .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0)
             .filter_map(|symbol| {
                 let (start, name) = (symbol.address(), symbol.name().ok()?.to_owned());
-                Some(Symbol { start, end: start.saturating_add(symbol.size()), name })
+                Some(Symbol {
+                    start,
+                    end: start.saturating_add(symbol.size()),
+                    name,
+                })
             })
             .collect();
         // Of several names for one address, an interceptor's shows whose code it is; else take the plainest.
         symbols.sort_by_cached_key(|symbol| {
-            (symbol.start, !symbol.name.starts_with("__interceptor_"), symbol.name.len())
+            (
+                symbol.start,
+                !symbol.name.starts_with("__interceptor_"),
+                symbol.name.len(),
+            )
         });
         symbols.dedup_by_key(|symbol| symbol.start);
-        let build_id =
-            elf.build_id().ok().flatten().and_then(|id| id.first_chunk().copied()).map(u64::from_be_bytes);
-        let lines = if wants_lines { load_lines(elf, path) } else { None };
-        Self { build_id, has_symbols: elf.symbol_table().is_some(), symbols, lines }
+        let build_id = elf
+            .build_id()
+            .ok()
+            .flatten()
+            .and_then(|id| id.first_chunk().copied())
+            .map(u64::from_be_bytes);
+        let lines = if wants_lines {
+            load_lines(elf, path)
+        } else {
+            None
+        };
+        Self {
+            build_id,
+            has_symbols: elf.symbol_table().is_some(),
+            symbols,
+            lines,
+        }
     }
 
     pub fn has_lines(&self) -> bool {
@@ -86,16 +107,24 @@ impl Module {
 
     /// The frames at an address: inlined functions first, then the one that holds them.
     pub fn frames_at(&self, address: u64) -> Vec<Frame> {
-        let mut frames =
-            self.lines.as_ref().and_then(|lines| source_frames(lines, address)).unwrap_or_default();
+        let mut frames = self
+            .lines
+            .as_ref()
+            .and_then(|lines| source_frames(lines, address))
+            .unwrap_or_default();
         if frames.is_empty() {
             frames.push(Frame::default());
         }
-        let before = &self.symbols[..self.symbols.partition_point(|symbol| symbol.start <= address)];
-        if let (Some(outer), Some(symbol)) =
-            (frames.last_mut(), before.last().filter(|symbol| address < symbol.end))
-        {
-            outer.function.get_or_insert_with(|| demangle(&symbol.name).into_owned());
+        let before = &self.symbols[..self
+            .symbols
+            .partition_point(|symbol| symbol.start <= address)];
+        if let (Some(outer), Some(symbol)) = (
+            frames.last_mut(),
+            before.last().filter(|symbol| address < symbol.end),
+        ) {
+            outer
+                .function
+                .get_or_insert_with(|| demangle(&symbol.name).into_owned());
             // `-gline-tables-only` does not say where functions start, but their first instruction does.
             outer.function_line = outer.function_line.or_else(|| {
                 source_frames(self.lines.as_ref()?, symbol.start)?
@@ -121,7 +150,11 @@ fn debug_files(elf: &Elf, path: &Path) -> Vec<PathBuf> {
     if let (Ok(Some((name, _))), Some(folder)) = (elf.gnu_debuglink(), path.parent()) {
         let name = &*String::from_utf8_lossy(name);
         let mirrored = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").unwrap_or(folder));
-        candidates.extend([folder.join(name), folder.join(".debug").join(name), mirrored.join(name)]);
+        candidates.extend([
+            folder.join(name),
+            folder.join(".debug").join(name),
+            mirrored.join(name),
+        ]);
     }
     candidates.push(path.with_added_extension("debug"));
     candidates
@@ -129,11 +162,20 @@ fn debug_files(elf: &Elf, path: &Path) -> Vec<PathBuf> {
 
 fn load_dwarf(elf: &Elf) -> Option<gimli::Dwarf<Reader>> {
     elf.section_by_name(".debug_info")?;
-    let endian = if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
+    let endian = if elf.is_little_endian() {
+        RunTimeEndian::Little
+    } else {
+        RunTimeEndian::Big
+    };
     gimli::Dwarf::load(|id| {
         // Where variables live is often most of the debug information, and is of no use here.
-        let section = elf.section_by_name(id.name()).filter(|_| !id.name().starts_with(".debug_loc"));
-        let data = section.map(|section| section.uncompressed_data()).transpose()?.unwrap_or_default();
+        let section = elf
+            .section_by_name(id.name())
+            .filter(|_| !id.name().starts_with(".debug_loc"));
+        let data = section
+            .map(|section| section.uncompressed_data())
+            .transpose()?
+            .unwrap_or_default();
         Ok::<_, object::Error>(Reader::new(Arc::from(&*data), endian))
     })
     .ok()
@@ -155,15 +197,22 @@ fn source_frames(lines: &addr2line::Context<Reader>, address: u64) -> Option<Vec
     let mut found = lines.find_frames(address).skip_all_loads().ok()?;
     let mut frames = Vec::new();
     while let Ok(Some(frame)) = found.next() {
-        let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+        let name = frame
+            .function
+            .as_ref()
+            .and_then(|function| function.raw_name().ok());
         let place = frame.location.as_ref();
         let line = place.and_then(|place| place.line).filter(|&line| line > 0);
         frames.push(Frame {
             function: name.map(|name| demangle(&name).into_owned()),
             file: place.and_then(|place| place.file).map(str::to_owned),
             line,
-            column: place.and_then(|place| place.column).filter(|&column| column > 0 && line.is_some()),
-            function_line: unit.zip(frame.dw_die_offset).and_then(|(unit, entry)| first_line(unit, entry)),
+            column: place
+                .and_then(|place| place.column)
+                .filter(|&column| column > 0 && line.is_some()),
+            function_line: unit
+                .zip(frame.dw_die_offset)
+                .and_then(|(unit, entry)| first_line(unit, entry)),
             ..Frame::default()
         });
     }
@@ -180,7 +229,9 @@ fn first_line(unit: UnitRef<Reader>, mut offset: UnitOffset) -> Option<u32> {
         let origin = entry
             .attr_value(gimli::DW_AT_abstract_origin)
             .or_else(|| entry.attr_value(gimli::DW_AT_specification));
-        let Some(AttributeValue::UnitRef(next)) = origin else { return None };
+        let Some(AttributeValue::UnitRef(next)) = origin else {
+            return None;
+        };
         offset = next;
     }
     None

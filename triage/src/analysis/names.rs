@@ -16,7 +16,9 @@ impl Name {
     pub fn parse(function: &str) -> Self {
         // Python's `<module>` and `<lambda>`.
         if function.starts_with('<') && function.ends_with('>') && !function.contains("::") {
-            return Self { segments: vec![function.to_owned()] };
+            return Self {
+                segments: vec![function.to_owned()],
+            };
         }
         let demangled = demangle(function);
         let text = unescape_rust(&demangled).replace("(anonymous namespace)::", "");
@@ -38,7 +40,10 @@ impl Name {
 
     /// The outermost namespace or crate, if the name has one.
     pub fn root(&self) -> Option<&str> {
-        self.segments.first().filter(|_| self.segments.len() > 1).map(String::as_str)
+        self.segments
+            .first()
+            .filter(|_| self.segments.len() > 1)
+            .map(String::as_str)
     }
 }
 
@@ -71,7 +76,11 @@ fn unescape_rust(name: &str) -> Cow<'_, str> {
         ("$RF$", "&"),
         ("..", "::"),
     ];
-    Cow::Owned(escapes.iter().fold(name.to_owned(), |name, (from, to)| name.replace(from, to)))
+    Cow::Owned(
+        escapes
+            .iter()
+            .fold(name.to_owned(), |name, (from, to)| name.replace(from, to)),
+    )
 }
 
 fn is_rust_hash(segment: &str) -> bool {
@@ -92,7 +101,9 @@ fn split_scopes(text: &str) -> Vec<String> {
     let mut after_arguments = false;
     while let Some(first) = rest.chars().next() {
         let mut length = first.len_utf8();
-        let Some(segment) = segments.last_mut() else { break };
+        let Some(segment) = segments.last_mut() else {
+            break;
+        };
         if rest.starts_with("::") {
             segments.push(String::new());
             (length, after_arguments) = (2, false);
@@ -119,9 +130,14 @@ fn split_scopes(text: &str) -> Vec<String> {
 /// The path of `Type` in Rust's `<Type as Trait>`, or the trait's where the type is built in.
 fn implementor(inside: &str) -> Vec<String> {
     let path = |text: &str| -> Vec<String> {
-        let text = text.trim_start_matches(['&', '*']).trim_start_matches("mut ").trim_start_matches("dyn ");
+        let text = text
+            .trim_start_matches(['&', '*'])
+            .trim_start_matches("mut ")
+            .trim_start_matches("dyn ");
         let path = text.split(['<', ' ']).next().unwrap_or(text);
-        path.split("::").map(|part| part.split('[').next().unwrap_or(part).to_owned()).collect()
+        path.split("::")
+            .map(|part| part.split('[').next().unwrap_or(part).to_owned())
+            .collect()
     };
     match (path(inside), inside.rsplit_once(" as ")) {
         (own, Some((_, implemented))) if own.len() == 1 => path(implemented),
@@ -153,8 +169,8 @@ fn group_length(text: &str) -> usize {
 /// The `operator[]`, `operator new` or `operator bool` with which `text` starts.
 fn operator_at(text: &str) -> Option<&str> {
     const SYMBOLS: [&str; 24] = [
-        "()", "[]", "<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "++", "--",
-        "->", "+=", "-=", "*=", "/=", "|=", "&=", "^=",
+        "()", "[]", "<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||",
+        "++", "--", "->", "+=", "-=", "*=", "/=", "|=", "&=", "^=",
     ];
     let rest = text.strip_prefix("operator")?;
     let length = match SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
@@ -191,24 +207,41 @@ fn words(name: &str) -> Vec<String> {
 /// Whether a name says that its function only fetches or stores one value, as `read_u16` and
 /// `ttUSHORT` do. This is the fallback for when the function's source cannot be read.
 pub(super) fn names_an_accessor(name: &str) -> bool {
-    const WIDTHS: &str = "8 16 24 32 64 byte char short ushort long ulong int uint word dword qword";
+    const WIDTHS: &str =
+        "8 16 24 32 64 byte char short ushort long ulong int uint word dword qword";
     const VERBS: &str = "get read rd load ld peek fetch put write wr store poke set next take at";
     const FILLERS: &str = "u i s f be le unaligned t";
     let words = words(name);
     let is_in = |list: &str, word: &String| list.split(' ').any(|known| known == word);
-    let tail =
-        words.iter().rev().take_while(|word| [WIDTHS, VERBS, FILLERS].iter().any(|list| is_in(list, word)));
-    let (length, has_width, has_verb) = tail.fold((0, false, false), |(length, width, verb), word| {
-        (length + 1, width || is_in(WIDTHS, word), verb || is_in(VERBS, word))
+    let tail = words.iter().rev().take_while(|word| {
+        [WIDTHS, VERBS, FILLERS]
+            .iter()
+            .any(|list| is_in(list, word))
     });
+    let (length, has_width, has_verb) =
+        tail.fold((0, false, false), |(length, width, verb), word| {
+            (
+                length + 1,
+                width || is_in(WIDTHS, word),
+                verb || is_in(VERBS, word),
+            )
+        });
     // What is left must be no more than a library's short prefix.
-    let is_bare = words[..words.len() - length].iter().map(String::len).sum::<usize>() <= 2;
-    matches!(name, "operator[]" | "operator*" | "operator->" | "at" | "get" | "peek" | "__getitem__")
-        || (has_width && (has_verb || is_bare))
+    let is_bare = words[..words.len() - length]
+        .iter()
+        .map(String::len)
+        .sum::<usize>()
+        <= 2;
+    matches!(
+        name,
+        "operator[]" | "operator*" | "operator->" | "at" | "get" | "peek" | "__getitem__"
+    ) || (has_width && (has_verb || is_bare))
 }
 
 fn has_word(name: &str, list: &str) -> bool {
-    words(name).iter().any(|word| list.split(' ').any(|known| known == word))
+    words(name)
+        .iter()
+        .any(|word| list.split(' ').any(|known| known == word))
 }
 
 /// Whether a name says that its function does nothing but fail, or check what it is given.
@@ -224,12 +257,22 @@ pub(super) fn names_a_failure(name: &str) -> bool {
 pub(crate) fn names_a_guard(name: &str) -> bool {
     names_an_accessor(name)
         || names_a_failure(name)
-        || has_word(name, "err reject complain expect need demand at get take unwrap")
+        || has_word(
+            name,
+            "err reject complain expect need demand at get take unwrap",
+        )
 }
 
 /// Whether a name says that its function makes or disposes of an object for its caller.
 pub(super) fn names_an_allocator(name: &str) -> bool {
     name.starts_with('~')
-        || words(name).iter().any(|word| ["alloc", "dup", "free"].iter().any(|end| word.ends_with(end)))
-        || has_word(name, "allocate clone duplicate new create grow destroy delete dispose unref")
+        || words(name).iter().any(|word| {
+            ["alloc", "dup", "free"]
+                .iter()
+                .any(|end| word.ends_with(end))
+        })
+        || has_word(
+            name,
+            "allocate clone duplicate new create grow destroy delete dispose unref",
+        )
 }

@@ -74,12 +74,17 @@ static LIKELY_RUNTIME_FUNCTION: LazyLock<Regex> = LazyLock::new(|| {
     ])
 });
 
-static LIBC_FUNCTIONS: LazyLock<HashSet<&str>> =
-    LazyLock::new(|| include_str!("libc_functions.txt").split_whitespace().collect());
+static LIBC_FUNCTIONS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+    include_str!("libc_functions.txt")
+        .split_whitespace()
+        .collect()
+});
 
 /// Folders of glibc whose names other projects use too.
-const GLIBC_FOLDERS: [&str; 12] =
-    ["string", "debug", "signal", "posix", "io", "misc", "time", "elf", "math", "locale", "setjmp", "iconv"];
+const GLIBC_FOLDERS: [&str; 12] = [
+    "string", "debug", "signal", "posix", "io", "misc", "time", "elf", "math", "locale", "setjmp",
+    "iconv",
+];
 const RUNTIME_NAMESPACES: [&str; 14] = [
     "std",
     "__gnu_cxx",
@@ -120,7 +125,9 @@ pub fn is_engine_file(path: &str) -> bool {
 }
 
 pub(super) fn is_system_module(path: &str) -> bool {
-    ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"].iter().any(|folder| path.starts_with(folder))
+    ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"]
+        .iter()
+        .any(|folder| path.starts_with(folder))
 }
 
 pub(super) fn origin(frame: &Frame, name: &Name) -> Origin {
@@ -128,7 +135,10 @@ pub(super) fn origin(frame: &Frame, name: &Name) -> Origin {
     let root = name.root().unwrap_or("");
     if short.starts_with("cgfuzz_")
         || ENGINE_FUNCTIONS.contains(&short)
-        || frame.file.as_deref().is_some_and(|file| ENGINE_FILE.is_match(file))
+        || frame
+            .file
+            .as_deref()
+            .is_some_and(|file| ENGINE_FILE.is_match(file))
         || (matches!(root, "fuzzer" | "libfuzzer_sys" | "atheris") && frame.line.is_none())
     {
         return Origin::Engine;
@@ -136,13 +146,16 @@ pub(super) fn origin(frame: &Frame, name: &Name) -> Origin {
     if frame.module.as_deref().is_some_and(is_runtime_module) || RUNTIME_FUNCTION.is_match(short) {
         return Origin::Runtime;
     }
-    let is_libc_name =
-        name.root().is_none() && (LIKELY_RUNTIME_FUNCTION.is_match(short) || LIBC_FUNCTIONS.contains(short));
+    let is_libc_name = name.root().is_none()
+        && (LIKELY_RUNTIME_FUNCTION.is_match(short) || LIBC_FUNCTIONS.contains(short));
     if let Some(file) = &frame.file {
-        let folder = file.trim_start_matches("./").split_once('/').map_or("", |(folder, _)| folder);
+        let folder = file
+            .trim_start_matches("./")
+            .split_once('/')
+            .map_or("", |(folder, _)| folder);
         // Some distributions record glibc's files without any folder.
-        let may_be_glibc =
-            GLIBC_FOLDERS.contains(&folder) || (folder.is_empty() && !file.starts_with('/') && is_c(file));
+        let may_be_glibc = GLIBC_FOLDERS.contains(&folder)
+            || (folder.is_empty() && !file.starts_with('/') && is_c(file));
         if RUNTIME_FILE.is_match(file) || (may_be_glibc && is_libc_name) {
             return Origin::Runtime;
         }
@@ -171,18 +184,30 @@ pub(super) fn origin(frame: &Frame, name: &Name) -> Origin {
 }
 
 fn is_c(file: &str) -> bool {
-    file.rsplit_once('.').is_some_and(|(_, extension)| matches!(extension, "c" | "S"))
+    file.rsplit_once('.')
+        .is_some_and(|(_, extension)| matches!(extension, "c" | "S"))
 }
 
 fn origin_of_source(file: &str) -> Origin {
-    if ["/site-packages/", "/dist-packages/", "/registry/src/", "/git/checkouts/"]
-        .iter()
-        .any(|part| file.contains(part))
+    if [
+        "/site-packages/",
+        "/dist-packages/",
+        "/registry/src/",
+        "/git/checkouts/",
+    ]
+    .iter()
+    .any(|part| file.contains(part))
     {
         Origin::Dependency
-    } else if ["/lib/python3", "/lib64/python3", "/lib/python2", "/lib/pypy", "\\Lib\\"]
-        .iter()
-        .any(|part| file.contains(part))
+    } else if [
+        "/lib/python3",
+        "/lib64/python3",
+        "/lib/python2",
+        "/lib/pypy",
+        "\\Lib\\",
+    ]
+    .iter()
+    .any(|part| file.contains(part))
     {
         Origin::Library
     } else {

@@ -36,22 +36,35 @@ pub(super) fn assess(report: &Report) -> (Severity, &'static str) {
     use Severity::{Critical, High, Low, Medium};
     let class = report.class.as_str();
     let writes = report.access == Some(Access::Write);
-    let is_overflow =
-        class.contains("-buffer-") || matches!(class, "container-overflow" | "intra-object-overflow");
+    let is_overflow = class.contains("-buffer-")
+        || matches!(class, "container-overflow" | "intra-object-overflow");
     match class {
-        "RecursionError" | "stack-overflow" => (Medium, "the stack runs out, which stops the program"),
+        "RecursionError" | "stack-overflow" => {
+            (Medium, "the stack runs out, which stops the program")
+        }
         "MemoryError"
         | "out-of-memory"
         | "allocation-size-too-big"
         | "calloc-overflow"
         | "reallocarray-overflow" => (Low, "an input can exhaust memory"),
-        _ if report.python && report.operation.is_some() => (Medium, "a request makes the service fail"),
-        _ if report.python => (Medium, "an exception that nothing catches stops the program"),
-        "null-dereference" | "invalid-null-argument" => {
-            (Medium, "an access near null stops the program but corrupts nothing")
+        _ if report.python && report.operation.is_some() => {
+            (Medium, "a request makes the service fail")
         }
-        "segv" if report.access == Some(Access::Execute) => (Critical, "a jump to an invalid address"),
-        "stack-smashing" => (Critical, "a write ran over a stack frame towards its return address"),
+        _ if report.python => (
+            Medium,
+            "an exception that nothing catches stops the program",
+        ),
+        "null-dereference" | "invalid-null-argument" => (
+            Medium,
+            "an access near null stops the program but corrupts nothing",
+        ),
+        "segv" if report.access == Some(Access::Execute) => {
+            (Critical, "a jump to an invalid address")
+        }
+        "stack-smashing" => (
+            Critical,
+            "a write ran over a stack frame towards its return address",
+        ),
         "double-free" => (Critical, "freeing twice corrupts the allocator"),
         "heap-use-after-free" if writes => (Critical, "a write to freed memory"),
         "heap-use-after-free" => (High, "a read of freed memory"),
@@ -70,8 +83,13 @@ pub(super) fn assess(report: &Report) -> (Severity, &'static str) {
             (Medium, "a read of memory that is off limits")
         }
         "fortify-abort" | "negative-size-param" => (High, "a copy larger than its buffer"),
-        "bad-free" => (High, "freeing what was not allocated corrupts the allocator"),
-        "abort" if report.detail == HEAP_CORRUPTION => (High, "the allocator found its records overwritten"),
+        "bad-free" => (
+            High,
+            "freeing what was not allocated corrupts the allocator",
+        ),
+        "abort" if report.detail == HEAP_CORRUPTION => {
+            (High, "the allocator found its records overwritten")
+        }
         "dynamic-type-mismatch" | "cfi-bad-type" => (High, "an object is used as another type"),
         "alloc-dealloc-mismatch" | "new-delete-type-mismatch" => {
             (Medium, "memory is released in the wrong way")
@@ -79,10 +97,21 @@ pub(super) fn assess(report: &Report) -> (Severity, &'static str) {
         "index-out-of-bounds" | "insufficient-object-size" => {
             (Medium, "an access outside its array or object")
         }
-        _ if class.ends_with("-param-overlap") => (Medium, "a copy between overlapping ranges garbles data"),
-        "use-of-uninitialized-value" => (Medium, "uninitialized memory steers the program or leaks out"),
-        "data-race" => (Medium, "threads use the same memory without synchronization"),
-        "unreachable" | "missing-return" => (Medium, "execution runs into code that the compiler left out"),
+        _ if class.ends_with("-param-overlap") => {
+            (Medium, "a copy between overlapping ranges garbles data")
+        }
+        "use-of-uninitialized-value" => (
+            Medium,
+            "uninitialized memory steers the program or leaks out",
+        ),
+        "data-race" => (
+            Medium,
+            "threads use the same memory without synchronization",
+        ),
+        "unreachable" | "missing-return" => (
+            Medium,
+            "execution runs into code that the compiler left out",
+        ),
         "assertion-failure" | "abort" | "panic" | "uncaught-exception" | "divide-by-zero" => {
             (Medium, "an input can stop the program")
         }

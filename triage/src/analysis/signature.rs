@@ -45,7 +45,12 @@ fn position(place: &Place, sources: Option<&mut Sources>) -> Option<String> {
     let quoted = place.frame.code.as_deref().map(without_spacing);
     let relative = || place.lines_into_function().map(|lines| format!("+{lines}"));
     // With only a file to go by, leaving the line out would make all its bugs one.
-    let absolute =
-        || place.frame.line.filter(|_| place.frame.function.is_none()).map(|line| format!(":{line}"));
+    let absolute = || {
+        place
+            .frame
+            .line
+            .filter(|_| place.frame.function.is_none())
+            .map(|line| format!(":{line}"))
+    };
     quoted.or_else(relative).or_else(absolute)
 }

@@ -75,12 +75,20 @@ impl OwnStacks {
             other: rules.own_places(&report.other),
             library,
         };
-        if let Some(location) = report.location.as_ref().map(|frame| rules.place(frame)).filter(Place::is_own)
+        if let Some(location) = report
+            .location
+            .as_ref()
+            .map(|frame| rules.place(frame))
+            .filter(Place::is_own)
         {
             stacks.start_at(location, report.class == "panic");
         }
         if !report.samples.is_empty() {
-            let mut samples: Vec<_> = report.samples.iter().map(|sample| rules.own_places(sample)).collect();
+            let mut samples: Vec<_> = report
+                .samples
+                .iter()
+                .map(|sample| rules.own_places(sample))
+                .collect();
             samples.insert(0, std::mem::take(&mut stacks.fault));
             stacks.fault = common_to_all(samples);
         }
@@ -90,14 +98,19 @@ impl OwnStacks {
     /// The line that a message names is exact, even where optimization has blurred the stack.
     fn start_at(&mut self, location: Place, may_name_a_caller: bool) {
         if may_name_a_caller
-            && let Some(at) = self.fault.iter().position(|place| place.frame.is_on_line_of(&location.frame))
+            && let Some(at) = self
+                .fault
+                .iter()
+                .position(|place| place.frame.is_on_line_of(&location.frame))
         {
             self.fault.drain(..at);
         }
         match self.fault.first_mut() {
             Some(top) if top.frame.file_name() == location.frame.file_name() => {
-                (top.frame.line, top.frame.column) =
-                    (location.frame.line, location.frame.column.or(top.frame.column));
+                (top.frame.line, top.frame.column) = (
+                    location.frame.line,
+                    location.frame.column.or(top.frame.column),
+                );
             }
             Some(top) if top.frame.line.is_some() => {}
             Some(top) if top.frame.function.is_some() && location.frame.function.is_none() => {
@@ -123,26 +136,47 @@ impl OwnStacks {
 /// The outer frames that every sample of a hang shares.
 fn common_to_all(mut samples: Vec<Vec<Place>>) -> Vec<Place> {
     samples.retain(|sample| !sample.is_empty());
-    let Some(first) = samples.first() else { return Vec::new() };
+    let Some(first) = samples.first() else {
+        return Vec::new();
+    };
     let shared_with = |other: &Vec<Place>| {
-        first.iter().rev().zip(other.iter().rev()).take_while(|(a, b)| a.name == b.name).count()
+        first
+            .iter()
+            .rev()
+            .zip(other.iter().rev())
+            .take_while(|(a, b)| a.name == b.name)
+            .count()
     };
     let mut start = first.len() - samples.iter().map(shared_with).min().unwrap_or(0);
     if start == first.len() {
         // Deep stacks are cut off at their outer end.
-        let is_in_all =
-            |place: &Place| samples.iter().all(|sample| sample.iter().any(|other| other.name == place.name));
+        let is_in_all = |place: &Place| {
+            samples
+                .iter()
+                .all(|sample| sample.iter().any(|other| other.name == place.name))
+        };
         start = first.iter().position(is_in_all).unwrap_or(0);
     }
     // How deep all samples of a recursion reach is chance; where it was entered is not.
-    let repeats = |place: &Place| first[start..].iter().filter(|other| other.name == place.name).count() > 1;
+    let repeats = |place: &Place| {
+        first[start..]
+            .iter()
+            .filter(|other| other.name == place.name)
+            .count()
+            > 1
+    };
     let entered = first[start..].iter().rposition(repeats).unwrap_or(0);
     first[start + entered..].to_vec()
 }
 
 /// The functions that recur all through the stack, rather than only at one of its ends.
 fn cycle(stack: &[Place]) -> Vec<Place> {
-    let names = |places: &[Place]| places.iter().map(|place| place.name.clone()).collect::<HashSet<_>>();
+    let names = |places: &[Place]| {
+        places
+            .iter()
+            .map(|place| place.name.clone())
+            .collect::<HashSet<_>>()
+    };
     let mut repeated: BTreeMap<&str, (usize, &Place)> = BTreeMap::new();
     for place in stack {
         repeated.entry(&place.name).or_insert((0, place)).0 += 1;
@@ -153,7 +187,10 @@ fn cycle(stack: &[Place]) -> Vec<Place> {
     if repeated.keys().any(|name| throughout.contains(*name)) {
         repeated.retain(|name, _| throughout.contains(*name));
     }
-    repeated.into_values().map(|(_, place)| place.clone()).collect()
+    repeated
+        .into_values()
+        .map(|(_, place)| place.clone())
+        .collect()
 }
 
 fn family(report: &Report, stacks: &OwnStacks) -> String {
@@ -177,14 +214,19 @@ fn family(report: &Report, stacks: &OwnStacks) -> String {
 
 /// Whether a traceback quotes `return container[key]`, in a function that was passed both.
 fn quotes_a_lookup(place: &Place, caller: &Place) -> bool {
-    let lookup = place
+    let lookup = place.frame.code.as_deref().and_then(|code| {
+        code.strip_prefix("return ")?
+            .strip_suffix(']')?
+            .split_once('[')
+    });
+    let call = caller
         .frame
         .code
         .as_deref()
-        .and_then(|code| code.strip_prefix("return ")?.strip_suffix(']')?.split_once('['));
-    let call = caller.frame.code.as_deref().and_then(|code| code.split_once(&format!("{}(", place.name)));
+        .and_then(|code| code.split_once(&format!("{}(", place.name)));
     let is_local = |text: &str| {
-        text.starts_with(char::is_lowercase) && text.chars().all(|c| c.is_alphanumeric() || c == '_')
+        text.starts_with(char::is_lowercase)
+            && text.chars().all(|c| c.is_alphanumeric() || c == '_')
     };
     lookup.is_some_and(|(container, key)| is_local(container) && is_local(key))
         && call.is_some_and(|(_, arguments)| arguments.contains(','))
@@ -201,7 +243,8 @@ impl Chooser<'_> {
         let innermost = || stacks.fault.iter().take(1).cloned().collect::<Vec<_>>();
         let is_rss_limit = family == "out-of-memory"
             && (report.message.contains("resident") || report.message.contains("used: "));
-        let lines_count = !is_rss_limit && !matches!(family.as_str(), RECURSION | HANG | "stack-smashing");
+        let lines_count =
+            !is_rss_limit && !matches!(family.as_str(), RECURSION | HANG | "stack-smashing");
         let mut places = match family.as_str() {
             RECURSION => {
                 let found = [&stacks.fault, &stacks.library]
@@ -212,14 +255,20 @@ impl Chooser<'_> {
             }
             _ if !lines_count => innermost(),
             USE_AFTER_FREE => self.free_site(&stacks.freed, &stacks.fault),
-            "double-free" => {
-                [self.free_site(&stacks.fault, &stacks.freed), self.free_site(&stacks.freed, &stacks.fault)]
-                    .concat()
-            }
+            "double-free" => [
+                self.free_site(&stacks.fault, &stacks.freed),
+                self.free_site(&stacks.freed, &stacks.fault),
+            ]
+            .concat(),
             "bad-free" => self.free_site(&stacks.fault, &stacks.allocated),
             "data-race" | "lock-order-inversion" => {
-                let mut pair: Vec<Place> =
-                    stacks.fault.first().into_iter().chain(stacks.other.first()).cloned().collect();
+                let mut pair: Vec<Place> = stacks
+                    .fault
+                    .first()
+                    .into_iter()
+                    .chain(stacks.other.first())
+                    .cloned()
+                    .collect();
                 pair.sort_by_key(|place| (place.name.clone(), place.frame.line));
                 pair
             }
@@ -233,36 +282,66 @@ impl Chooser<'_> {
             Some(Access::Write) if family == MEMORY_ACCESS => "write".to_owned(),
             _ => report.detail.clone(),
         };
-        Site { family, places, lines_count, detail }
+        Site {
+            family,
+            places,
+            lines_count,
+            detail,
+        }
     }
 
     fn fault_site(&mut self, report: &Report, family: &str, stacks: &OwnStacks) -> Vec<Place> {
-        let Some(top) = stacks.fault.first() else { return Vec::new() };
+        let Some(top) = stacks.fault.first() else {
+            return Vec::new();
+        };
 
         let is_indexing = report.detail.starts_with("index")
-            || matches!(family, "IndexError" | "KeyError" | "error" | "uncaught-exception");
+            || matches!(
+                family,
+                "IndexError" | "KeyError" | "error" | "uncaught-exception"
+            );
         let mut places = match family {
             "memory-leak" | "out-of-memory" => self.chain(&stacks.fault, Service::Allocation, true),
             "abort" | "unexpected-exit" => self.chain(&stacks.fault, Service::Failure, true),
             _ if report.explicit => self.chain(&stacks.fault, Service::Failure, true),
-            "assertion-failure" | "AssertionError" => self.chain(&stacks.fault, Service::Failure, false),
+            "assertion-failure" | "AssertionError" => {
+                self.chain(&stacks.fault, Service::Failure, false)
+            }
             "panic" if report.detail.starts_with("assertion") => {
                 self.chain(&stacks.fault, Service::Failure, false)
             }
-            _ if family == MEMORY_ACCESS || is_indexing => self.chain(&stacks.fault, Service::Access, false),
+            _ if family == MEMORY_ACCESS || is_indexing => {
+                self.chain(&stacks.fault, Service::Access, false)
+            }
             _ => vec![top.clone()],
         };
         // A package may fail because of how it was called, unless it is what the harness tests.
-        if places.iter().all(|place| place.origin == Origin::Dependency) {
-            let caller = stacks.fault.iter().find(|place| place.origin == Origin::Own);
-            places.extend(caller.filter(|caller| !is_entry_point(&caller.name)).cloned());
+        if places
+            .iter()
+            .all(|place| place.origin == Origin::Dependency)
+        {
+            let caller = stacks
+                .fault
+                .iter()
+                .find(|place| place.origin == Origin::Own);
+            places.extend(
+                caller
+                    .filter(|caller| !is_entry_point(&caller.name))
+                    .cloned(),
+            );
         }
         // A harness that calls a library directly is testing that library.
         if is_entry_point(&top.name) {
             places.extend(stacks.library.first().cloned());
         }
         // One handler may wrap exceptions from anywhere.
-        places.extend(stacks.other.first().filter(|cause| cause.name != top.name).cloned());
+        places.extend(
+            stacks
+                .other
+                .first()
+                .filter(|cause| cause.name != top.name)
+                .cloned(),
+        );
         places
     }
 
@@ -272,10 +351,15 @@ impl Chooser<'_> {
         let mut chain = Vec::new();
         for (depth, place) in stack.iter().take(MAX_CHAIN).enumerate() {
             chain.push(place.clone());
-            let service =
-                if service == Service::Allocation && depth > 0 { Service::Wrapping } else { service };
+            let service = if service == Service::Allocation && depth > 0 {
+                Service::Wrapping
+            } else {
+                service
+            };
             let is_presumed = match service {
-                Service::Access => stack.get(depth + 1).is_some_and(|caller| quotes_a_lookup(place, caller)),
+                Service::Access => stack
+                    .get(depth + 1)
+                    .is_some_and(|caller| quotes_a_lookup(place, caller)),
                 _ => presumed && depth == 0,
             };
             if !self.is_helper(place, service, is_presumed) {
@@ -291,10 +375,14 @@ impl Chooser<'_> {
         for (depth, place) in stack.iter().take(MAX_CHAIN).enumerate() {
             chain.push(place.clone());
             // Where a wrapper frees twice, it is on both stacks, but called from two lines.
-            let in_other = other.iter().position(|candidate| candidate.name == place.name);
+            let in_other = other
+                .iter()
+                .position(|candidate| candidate.name == place.name);
             let holds_both = in_other.is_some_and(|at| {
                 let line_of = |stack: &[Place], at: usize| {
-                    stack.get(at).map(|place| (place.name.clone(), place.frame.line))
+                    stack
+                        .get(at)
+                        .map(|place| (place.name.clone(), place.frame.line))
                 };
                 other[at].frame.line != place.frame.line
                     || line_of(other, at + 1) == line_of(stack, depth + 1)
@@ -313,13 +401,18 @@ impl Chooser<'_> {
         if service == Service::Wrapping && names_an_allocator(&place.name) {
             return true;
         }
-        let line = self.sources.as_mut().and_then(|sources| sources.line(place));
+        let line = self
+            .sources
+            .as_mut()
+            .and_then(|sources| sources.line(place));
         if let Some(traits) = line.as_ref().and_then(|line| line.traits.as_ref()) {
             return traits.provides(service);
         }
         // Nothing is known of a stripped frame, not even whether it is a sanitizer's.
         let is_stripped = place.frame.function.is_none() && place.frame.file.is_none();
-        let is_near_start = place.lines_into_function().is_some_and(|lines| lines <= ACCESSOR_LINES);
+        let is_near_start = place
+            .lines_into_function()
+            .is_some_and(|lines| lines <= ACCESSOR_LINES);
         let is_hinted = match service {
             Service::Access => is_near_start || names_an_accessor(&place.name),
             Service::Failure => names_a_failure(&place.name),

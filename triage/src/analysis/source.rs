@@ -59,28 +59,41 @@ pub(super) struct Sources {
 
 impl Sources {
     pub fn line(&mut self, place: &Place) -> Option<Arc<SourceLine>> {
-        let key = (place.frame.file.clone()?, place.frame.line?, place.name.clone());
+        let key = (
+            place.frame.file.clone()?,
+            place.frame.line?,
+            place.name.clone(),
+        );
         if let Some(known) = self.lines.get(&key) {
             return known.clone();
         }
         if self.cached_bytes > MAX_CACHED_BYTES || self.lines.len() > MAX_CACHED_LINES {
-            *self = Self { built_before: self.built_before, ..Self::default() };
+            *self = Self {
+                built_before: self.built_before,
+                ..Self::default()
+            };
         }
-        let line = self.file(&key.0).and_then(|file| file.describe(place, key.1)).map(Arc::new);
+        let line = self
+            .file(&key.0)
+            .and_then(|file| file.describe(place, key.1))
+            .map(Arc::new);
         self.lines.insert(key, line.clone());
         line
     }
 
     fn file(&mut self, path: &str) -> Option<&SourceFile> {
-        let file = self.files.entry(path.to_owned()).or_insert_with_key(|path| {
-            let modified = fs::metadata(path).and_then(|data| data.modified()).ok();
-            let is_edited = self
-                .built_before
-                .is_some_and(|built| modified > Some(built) && modified <= Some(SystemTime::now()));
-            SourceFile::read(path)
-                .filter(|_| !is_edited)
-                .inspect(|file| self.cached_bytes += 3 * file.text.len())
-        });
+        let file = self
+            .files
+            .entry(path.to_owned())
+            .or_insert_with_key(|path| {
+                let modified = fs::metadata(path).and_then(|data| data.modified()).ok();
+                let is_edited = self.built_before.is_some_and(|built| {
+                    modified > Some(built) && modified <= Some(SystemTime::now())
+                });
+                SourceFile::read(path)
+                    .filter(|_| !is_edited)
+                    .inspect(|file| self.cached_bytes += 3 * file.text.len())
+            });
         file.as_ref()
     }
 
@@ -93,8 +106,10 @@ impl Sources {
         let mut find = || {
             let (file, number) = (self.file(place.frame.file.as_ref()?)?, place.frame.line?);
             let near = number.saturating_sub(NEAR_LINES)..number.saturating_add(NEAR_LINES);
-            let number_at = |at: usize| file.line_starts.partition_point(|&start| start <= at) as u32;
-            let definition = Definition::around(&file.code, file.language, &place.name, file.span(number)?);
+            let number_at =
+                |at: usize| file.line_starts.partition_point(|&start| start <= at) as u32;
+            let definition =
+                Definition::around(&file.code, file.language, &place.name, file.span(number)?);
             Some(definition.map_or(near.clone(), |Definition { body, .. }| {
                 number_at(body.start).max(near.start)..(number_at(body.end) + 1).min(near.end)
             }))
@@ -104,18 +119,33 @@ impl Sources {
 
     pub fn find_lines(&mut self, path: &str, wanted: Wanted) -> Option<Vec<u32>> {
         let (text, is_whole) = match wanted {
-            Wanted::Line(text) => (without_spacing(text), text.chars().count() < MAX_SHOWN_CHARS),
+            Wanted::Line(text) => (
+                without_spacing(text),
+                text.chars().count() < MAX_SHOWN_CHARS,
+            ),
             Wanted::CallOf(function) => {
                 let name = Name::parse(function).qualified();
-                (format!("{}(", name.rsplit("::").next().unwrap_or_default()), false)
+                (
+                    format!("{}(", name.rsplit("::").next().unwrap_or_default()),
+                    false,
+                )
             }
         };
         let matches = |line: &str| {
             let line = without_spacing(line);
-            if is_whole { line == text } else { line.contains(&text) }
+            if is_whole {
+                line == text
+            } else {
+                line.contains(&text)
+            }
         };
         let lines = (1..).zip(self.file(path)?.text.lines());
-        Some(lines.filter(|(_, line)| matches(line)).map(|(number, _)| number).collect())
+        Some(
+            lines
+                .filter(|(_, line)| matches(line))
+                .map(|(number, _)| number)
+                .collect(),
+        )
     }
 }
 
@@ -125,7 +155,11 @@ pub(super) fn without_spacing(line: &str) -> String {
 
 /// Whether the source was changed after the frame's module was built.
 fn is_newer_than_module(place: &Place) -> bool {
-    let modified = |path: &Option<String>| fs::metadata(path.as_ref()?).and_then(|data| data.modified()).ok();
+    let modified = |path: &Option<String>| {
+        fs::metadata(path.as_ref()?)
+            .and_then(|data| data.modified())
+            .ok()
+    };
     modified(&place.frame.module).is_some_and(|built| modified(&place.frame.file) > Some(built))
 }
 
@@ -138,66 +172,121 @@ impl SourceFile {
         let text = String::from_utf8_lossy(&fs::read(path).ok()?).into_owned();
         let language = Language::of(path);
         let (uncommented, code) = blank_out(&text, language);
-        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Some(Self { language, text, uncommented, code, line_starts })
+        let line_starts = [0]
+            .into_iter()
+            .chain(text.match_indices('\n').map(|(at, _)| at + 1))
+            .collect();
+        Some(Self {
+            language,
+            text,
+            uncommented,
+            code,
+            line_starts,
+        })
     }
 
     fn span(&self, number: u32) -> Option<Range<usize>> {
-        let start =
-            *self.line_starts.get((number as usize).checked_sub(1)?).filter(|&&at| at < self.text.len())?;
-        Some(start..self.line_starts.get(number as usize).copied().unwrap_or(self.text.len()))
+        let start = *self
+            .line_starts
+            .get((number as usize).checked_sub(1)?)
+            .filter(|&&at| at < self.text.len())?;
+        Some(
+            start
+                ..self
+                    .line_starts
+                    .get(number as usize)
+                    .copied()
+                    .unwrap_or(self.text.len()),
+        )
     }
 
     fn describe(&self, place: &Place, number: u32) -> Option<SourceLine> {
         let span = self.span(number)?;
         let definition = Definition::around(&self.code, self.language, &place.name, span.clone());
         // Lambdas and functions made by macros are not found by name, but neither is a function that moved.
-        let is_quoted_otherwise =
-            place.frame.code.as_ref().is_some_and(|code| code != self.text[span.clone()].trim());
+        let is_quoted_otherwise = place
+            .frame
+            .code
+            .as_ref()
+            .is_some_and(|code| code != self.text[span.clone()].trim());
         if is_quoted_otherwise || (definition.is_none() && is_newer_than_module(place)) {
             return None;
         }
         Some(SourceLine {
             identity: self.identity(number, definition.as_ref())?,
-            traits: definition.map(|definition| Traits::of(&definition, &self.code, self.language, span)),
+            traits: definition
+                .map(|definition| Traits::of(&definition, &self.code, self.language, span)),
             excerpt: self.excerpt(number),
         })
     }
 
     fn identity(&self, number: u32, definition: Option<&Definition>) -> Option<String> {
-        let text_of = |number: u32| self.span(number).map(|span| without_spacing(&self.uncommented[span]));
+        let text_of = |number: u32| {
+            self.span(number)
+                .map(|span| without_spacing(&self.uncommented[span]))
+        };
         let text = text_of(number).filter(|text| !text.is_empty())?;
-        let Some(definition) = definition else { return Some(text) };
-        let first = self.line_starts.partition_point(|&start| start <= definition.body.start) as u32;
-        let earlier: Vec<String> =
-            (first..number).filter_map(text_of).filter(|line| !line.is_empty()).collect();
+        let Some(definition) = definition else {
+            return Some(text);
+        };
+        let first = self
+            .line_starts
+            .partition_point(|&start| start <= definition.body.start) as u32;
+        let earlier: Vec<String> = (first..number)
+            .filter_map(text_of)
+            .filter(|line| !line.is_empty())
+            .collect();
         // A bare `abort();` says nothing, so the condition that leads to it is taken too. Counting
         // equal lines would do, but then fixing one bug would hand its id to the next.
         let words = text
             .split(|c: char| !c.is_alphanumeric() && c != '_')
             .filter(|word| word.starts_with(char::is_alphabetic) || word.starts_with('_'));
         let is_condition = |line: &&String| {
-            ["if", "}else", "else", "elif", "case", "default"].iter().any(|word| line.starts_with(word))
+            ["if", "}else", "else", "elif", "case", "default"]
+                .iter()
+                .any(|word| line.starts_with(word))
         };
         let is_bare = words.count() <= 1;
-        let guard =
-            |lines: &[String]| lines.iter().rev().take(3).find(is_condition).cloned().unwrap_or_default();
+        let guard = |lines: &[String]| {
+            lines
+                .iter()
+                .rev()
+                .take(3)
+                .find(is_condition)
+                .cloned()
+                .unwrap_or_default()
+        };
         let own_guard = guard(&earlier);
-        let twins: Vec<usize> = (0..earlier.len()).filter(|&at| earlier[at] == text).collect();
+        let twins: Vec<usize> = (0..earlier.len())
+            .filter(|&at| earlier[at] == text)
+            .collect();
         if twins.is_empty() && !is_bare {
             return Some(text);
         }
-        let same_guard = twins.iter().filter(|&&at| guard(&earlier[..at]) == own_guard).count();
+        let same_guard = twins
+            .iter()
+            .filter(|&&at| guard(&earlier[..at]) == own_guard)
+            .count();
         Some(format!("{text} after {own_guard} #{same_guard}"))
     }
 
     fn excerpt(&self, fault: u32) -> String {
         let mut excerpt = String::new();
         for number in fault.saturating_sub(CONTEXT_LINES)..=fault.saturating_add(CONTEXT_LINES) {
-            let Some(span) = self.span(number) else { continue };
-            let line: String = self.text[span].trim_end().chars().take(MAX_SHOWN_CHARS).collect();
+            let Some(span) = self.span(number) else {
+                continue;
+            };
+            let line: String = self.text[span]
+                .trim_end()
+                .chars()
+                .take(MAX_SHOWN_CHARS)
+                .collect();
             let marker = if number == fault { '>' } else { ' ' };
-            let _ = writeln!(excerpt, "{}", format!("{marker} {number:>5} | {line}").trim_end());
+            let _ = writeln!(
+                excerpt,
+                "{}",
+                format!("{marker} {number:>5} | {line}").trim_end()
+            );
         }
         excerpt
     }

@@ -33,8 +33,10 @@ impl Symbolizer {
         for frame in std::mem::take(stack) {
             match self.resolve(&frame) {
                 Some(frames) => {
-                    stack
-                        .extend(frames.iter().map(|found| Frame { address: frame.address, ..found.clone() }));
+                    stack.extend(frames.iter().map(|found| Frame {
+                        address: frame.address,
+                        ..found.clone()
+                    }));
                 }
                 None => stack.push(frame),
             }
@@ -51,19 +53,30 @@ impl Symbolizer {
             }
             // It ends with the first frame's raw address, which the stack above has spelled out.
             let is_raw_summary = line.starts_with("SUMMARY: ") && line.contains("+0x");
-            let line = line.split_once(" (").filter(|_| is_raw_summary).map_or(line, |(start, _)| start);
+            let line = line
+                .split_once(" (")
+                .filter(|_| is_raw_summary)
+                .map_or(line, |(start, _)| start);
             let parsed = parse_sanitizer_frame(line);
             if let Some((0, _)) = parsed {
                 next_number = 0;
             }
-            let Some((_, raw)) = parsed.filter(|(_, frame)| frame.function.is_none() && frame.file.is_none())
+            let Some((_, raw)) =
+                parsed.filter(|(_, frame)| frame.function.is_none() && frame.file.is_none())
             else {
                 out.extend([line, "\n"]);
                 continue;
             };
-            let address = raw.address.map(|address| format!("{address:#x} ")).unwrap_or_default();
+            let address = raw
+                .address
+                .map(|address| format!("{address:#x} "))
+                .unwrap_or_default();
             for frame in self.resolve(&raw).unwrap_or(std::slice::from_ref(&raw)) {
-                let joint = if frame.function.is_some() && raw.address.is_some() { "in " } else { "" };
+                let joint = if frame.function.is_some() && raw.address.is_some() {
+                    "in "
+                } else {
+                    ""
+                };
                 let _ = writeln!(out, "    #{next_number} {address}{joint}{frame}");
                 next_number += 1;
             }
@@ -79,11 +92,19 @@ impl Symbolizer {
         if self.modules.len() >= MAX_MODULES && !self.modules.contains_key(&key) {
             return None;
         }
-        let loaded = self.modules.entry(key).or_insert_with_key(|(path, build_id)| {
-            let (module, warning) = load(path, self.image.as_ref(), *build_id);
-            self.warnings.extend(warning.filter(|_| !is_runtime_module(path) && !is_system_module(path)));
-            Loaded { module, frames: HashMap::new() }
-        });
+        let loaded = self
+            .modules
+            .entry(key)
+            .or_insert_with_key(|(path, build_id)| {
+                let (module, warning) = load(path, self.image.as_ref(), *build_id);
+                self.warnings.extend(
+                    warning.filter(|_| !is_runtime_module(path) && !is_system_module(path)),
+                );
+                Loaded {
+                    module,
+                    frames: HashMap::new(),
+                }
+            });
         let module = loaded.module.as_ref()?;
         if loaded.frames.len() >= MAX_ADDRESSES {
             loaded.frames.clear();
@@ -95,30 +116,48 @@ impl Symbolizer {
                 build_id: raw.build_id,
                 ..frame
             };
-            module.frames_at(offset).into_iter().map(in_module).collect()
+            module
+                .frames_at(offset)
+                .into_iter()
+                .map(in_module)
+                .collect()
         }))
     }
 }
 
-fn load(path: &str, image: Option<&Image>, build_id: Option<u64>) -> (Option<Module>, Option<String>) {
+fn load(
+    path: &str,
+    image: Option<&Image>,
+    build_id: Option<u64>,
+) -> (Option<Module>, Option<String>) {
     const BY_OFFSET: &str =
         "so its bugs are known by module and offset, and their ids change with each build";
-    let stand_in = image.filter(|image| image.name() == Path::new(path)).and_then(Image::stand_in);
-    let Some(module) = Module::load(stand_in.as_deref().unwrap_or(Path::new(path)), !is_runtime_module(path))
-    else {
-        return (None, Some(format!("{path} cannot be read here, {BY_OFFSET}")));
+    let stand_in = image
+        .filter(|image| image.name() == Path::new(path))
+        .and_then(Image::stand_in);
+    let Some(module) = Module::load(
+        stand_in.as_deref().unwrap_or(Path::new(path)),
+        !is_runtime_module(path),
+    ) else {
+        return (
+            None,
+            Some(format!("{path} cannot be read here, {BY_OFFSET}")),
+        );
     };
     if build_id.is_some() && module.build_id != build_id {
-        return (None, Some(format!("{path} is not the build that crashed, {BY_OFFSET}")));
+        return (
+            None,
+            Some(format!("{path} is not the build that crashed, {BY_OFFSET}")),
+        );
     }
     let warning = match (module.has_lines(), module.has_symbols) {
         (true, _) => None,
         (false, true) => Some(format!(
             "{path} has no debug information, so two bugs in one function may be listed as one; build it with -g"
         )),
-        (false, false) => {
-            Some(format!("{path} is stripped, {BY_OFFSET}; build it with -g and do not strip it"))
-        }
+        (false, false) => Some(format!(
+            "{path} is stripped, {BY_OFFSET}; build it with -g and do not strip it"
+        )),
     };
     (Some(module), warning)
 }

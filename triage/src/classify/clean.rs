@@ -39,20 +39,37 @@ static ANCHOR: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The text of a saved log, as its program printed it.
 pub(super) fn clean(bytes: &[u8]) -> String {
-    let text = decode(bytes).replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+    let text = decode(bytes)
+        .replace("\r\r\n", "\n")
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     let text = unwrap_json_lines(&text);
     let text = ESCAPE.replace_all(&text, "");
-    let text =
-        if text.is_ascii() { text } else { text.replace('\u{a0}', " ").replace('\u{feff}', "").into() };
-    let lines: Vec<&str> =
-        text.lines().map(|line| KNOWN_PREFIX.find(line).map_or(line, |found| &line[found.end()..])).collect();
+    let text = if text.is_ascii() {
+        text
+    } else {
+        text.replace('\u{a0}', " ").replace('\u{feff}', "").into()
+    };
+    let lines: Vec<&str> = text
+        .lines()
+        .map(|line| {
+            KNOWN_PREFIX
+                .find(line)
+                .map_or(line, |found| &line[found.end()..])
+        })
+        .collect();
     strip_prefixes(&lines)
 }
 
 fn decode(bytes: &[u8]) -> Cow<'_, str> {
     let head = &bytes[..bytes.len().min(512)];
     let mostly_zero = |parity: usize| {
-        head.iter().skip(parity).step_by(2).filter(|&&byte| byte == 0).count() > head.len() / 4
+        head.iter()
+            .skip(parity)
+            .step_by(2)
+            .filter(|&&byte| byte == 0)
+            .count()
+            > head.len() / 4
     };
     let unit: fn([u8; 2]) -> u16 = match bytes {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
@@ -78,9 +95,12 @@ fn unwrap_json_lines(text: &str) -> Cow<'_, str> {
         let object: serde_json::Value =
             serde_json::from_str(Some(line).filter(|line| line.starts_with("{\""))?).ok()?;
         let keys = ["log", "message", "MESSAGE", "msg", "textPayload"];
-        keys.iter().find_map(|key| Some(object.get(key)?.as_str()?.trim_end().to_owned()))
+        keys.iter()
+            .find_map(|key| Some(object.get(key)?.as_str()?.trim_end().to_owned()))
     };
-    text.lines().map(|line| message(line).unwrap_or_else(|| line.to_owned()) + "\n").collect()
+    text.lines()
+        .map(|line| message(line).unwrap_or_else(|| line.to_owned()) + "\n")
+        .collect()
 }
 
 /// Learns a log's line prefix from what stands before a report's first line, whatever its form.
@@ -94,14 +114,18 @@ fn strip_prefixes(lines: &[&str]) -> String {
         }
     };
     for (index, line) in lines.iter().enumerate() {
-        let Some(anchor) = ANCHOR.find(line) else { continue };
+        let Some(anchor) = ANCHOR.find(line) else {
+            continue;
+        };
         let prefix = line[..anchor.start()].trim();
         // Bars and indentation before a traceback may be an exception group's own.
         let is_gutter =
             |rest: &str| rest.is_empty() || (anchor.as_str().contains("Traceback") && rest == "|");
         let is_explained =
             strip_like(&line[..anchor.start()], model).is_some_and(|rest| is_gutter(rest.trim()));
-        let next = lines.get(index + 1).or_else(|| lines.get(index.checked_sub(1)?));
+        let next = lines
+            .get(index + 1)
+            .or_else(|| lines.get(index.checked_sub(1)?));
         if is_explained
             || prefix.len() > MAX_PREFIX_BYTES
             || next.is_none_or(|next| strip_like(next, prefix).is_none())
@@ -125,7 +149,10 @@ fn strip_prefixes(lines: &[&str]) -> String {
 /// The rest of `line` after a prefix shaped like `model`: the same but for numbers and padding,
 /// and in a prefix that has numbers, for words too (a weekday, a level, a stream).
 fn strip_like<'a>(line: &'a str, model: &str) -> Option<&'a str> {
-    let split_word = |text: &str| text.find(|c: char| !c.is_alphanumeric()).unwrap_or(text.len());
+    let split_word = |text: &str| {
+        text.find(|c: char| !c.is_alphanumeric())
+            .unwrap_or(text.len())
+    };
     let words_vary = model.contains(|c: char| c.is_ascii_digit());
     let (mut line, mut model) = (line, model);
     while let Some(first) = model.chars().next() {
@@ -133,8 +160,9 @@ fn strip_like<'a>(line: &'a str, model: &str) -> Option<&'a str> {
         if first.is_alphanumeric() {
             let (wanted, found) = (&model[..split_word(model)], &line[..split_word(line)]);
             let starts_with_digit = |word: &str| word.starts_with(|c: char| c.is_ascii_digit());
-            let is_alike =
-                words_vary && !found.is_empty() && starts_with_digit(wanted) == starts_with_digit(found);
+            let is_alike = words_vary
+                && !found.is_empty()
+                && starts_with_digit(wanted) == starts_with_digit(found);
             if wanted != found && !is_alike {
                 return None;
             }

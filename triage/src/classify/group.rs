@@ -23,7 +23,12 @@ pub(super) fn assign_ids(sightings: &[&Sighting]) -> Vec<String> {
             let (compared, rest) = run.split_at(run.len().min(MAX_PER_KEY));
             followers.extend(rest.iter().map(|&follower| (follower, run[0])));
             if batch.len() + compared.len() > MAX_COMPARED {
-                link(&std::mem::take(&mut batch), sightings, &context, &mut group_of);
+                link(
+                    &std::mem::take(&mut batch),
+                    sightings,
+                    &context,
+                    &mut group_of,
+                );
             }
             batch.extend(compared);
         }
@@ -40,7 +45,13 @@ fn survey(sightings: &[&Sighting]) -> Context {
     for sighting in sightings {
         context.revisions.learn(sighting);
         if sighting.key.family != HANG {
-            context.thoroughfares.extend(sighting.stack.iter().skip(1).filter_map(|spot| spot.name.clone()));
+            context.thoroughfares.extend(
+                sighting
+                    .stack
+                    .iter()
+                    .skip(1)
+                    .filter_map(|spot| spot.name.clone()),
+            );
         }
     }
     context
@@ -56,7 +67,9 @@ fn buckets<'a>(sightings: &[&'a Sighting]) -> HashMap<(&'a str, &'a str), Vec<us
         if let Some(top) = key.site.first()
             && let Some(name) = &top.name
         {
-            functions.entry((&key.family, &top.file, top.line)).or_insert(name);
+            functions
+                .entry((&key.family, &top.file, top.line))
+                .or_insert(name);
         }
     }
     let mut buckets: HashMap<_, Vec<usize>> = HashMap::new();
@@ -65,13 +78,20 @@ fn buckets<'a>(sightings: &[&'a Sighting]) -> HashMap<(&'a str, &'a str), Vec<us
         let place = match key.site.first() {
             Some(_) if matches!(key.family.as_str(), RECURSION | HANG) => "any",
             Some(top) => {
-                let name =
-                    top.name.as_ref().or_else(|| functions.get(&(&key.family, &top.file, top.line)).copied());
-                name.map(|name| &**name).or(top.file.as_deref()).unwrap_or("")
+                let name = top
+                    .name
+                    .as_ref()
+                    .or_else(|| functions.get(&(&key.family, &top.file, top.line)).copied());
+                name.map(|name| &**name)
+                    .or(top.file.as_deref())
+                    .unwrap_or("")
             }
             None => "",
         };
-        buckets.entry((key.family.as_str(), place)).or_default().push(index);
+        buckets
+            .entry((key.family.as_str(), place))
+            .or_default()
+            .push(index);
     }
     buckets
 }
@@ -87,7 +107,11 @@ fn link(members: &[usize], sightings: &[&Sighting], context: &Context, group_of:
             Verdict::Different => (apart[i][j], apart[j][i]) = (true, true),
             Verdict::Unknown => {}
             verdict => {
-                pairs.push((std::cmp::Reverse((verdict, a.words == b.words, shared_frames(a, b))), j, i));
+                pairs.push((
+                    std::cmp::Reverse((verdict, a.words == b.words, shared_frames(a, b))),
+                    j,
+                    i,
+                ));
             }
         }
     }
@@ -116,8 +140,9 @@ fn link(members: &[usize], sightings: &[&Sighting], context: &Context, group_of:
 fn label(sightings: &[&Sighting], group_of: &[usize]) -> Vec<String> {
     let rank = |sighting: &Sighting| {
         let site = &sighting.key.site;
-        let known =
-            site.iter().map(|spot| usize::from(spot.name.is_some()) * 2 + usize::from(spot.line.is_some()));
+        let known = site
+            .iter()
+            .map(|spot| usize::from(spot.name.is_some()) * 2 + usize::from(spot.line.is_some()));
         std::cmp::Reverse((known.sum::<usize>(), !sighting.key.detail.is_empty()))
     };
     let mut best: HashMap<usize, &Sighting> = HashMap::new();
@@ -127,18 +152,36 @@ fn label(sightings: &[&Sighting], group_of: &[usize]) -> Vec<String> {
     }
     let mut by_id: HashMap<&str, BTreeMap<&Sighting, usize>> = HashMap::new();
     for (group, sighting) in best {
-        by_id.entry(&sighting.id).or_default().insert(sighting, group);
+        by_id
+            .entry(&sighting.id)
+            .or_default()
+            .insert(sighting, group);
     }
     let mut labels = HashMap::new();
     for (id, rivals) in by_id {
         let mut uses: HashMap<String, usize> = HashMap::new();
         for (sighting, group) in &rivals {
-            let lines: Vec<_> = sighting.key.site.iter().map(|spot| (&spot.file, spot.line)).collect();
-            let mark = format!("{lines:?} {:?}", sighting.key.owner.as_ref().map(|owner| &owner.name));
-            let serial = *uses.entry(mark.clone()).and_modify(|uses| *uses += 1).or_default();
+            let lines: Vec<_> = sighting
+                .key
+                .site
+                .iter()
+                .map(|spot| (&spot.file, spot.line))
+                .collect();
+            let mark = format!(
+                "{lines:?} {:?}",
+                sighting.key.owner.as_ref().map(|owner| &owner.name)
+            );
+            let serial = *uses
+                .entry(mark.clone())
+                .and_modify(|uses| *uses += 1)
+                .or_default();
             labels.insert(
                 *group,
-                if rivals.len() == 1 { id.to_owned() } else { hash_parts([id, &mark, &serial.to_string()]) },
+                if rivals.len() == 1 {
+                    id.to_owned()
+                } else {
+                    hash_parts([id, &mark, &serial.to_string()])
+                },
             );
         }
     }

@@ -44,7 +44,11 @@ pub struct Classifier<'a> {
 
 impl<'a> Classifier<'a> {
     pub fn new(analyzer: &'a mut Analyzer) -> Self {
-        Self { analyzer, rows: Vec::new(), sightings: HashMap::new() }
+        Self {
+            analyzer,
+            rows: Vec::new(),
+            sightings: HashMap::new(),
+        }
     }
 
     /// Reads one log, in any common encoding, and returns how many reports it holds.
@@ -54,13 +58,17 @@ impl<'a> Classifier<'a> {
         for report in report::parse(&clean::clean(log)) {
             let examined = self.analyzer.examine(report);
             let diagnosis = &examined.diagnosis;
-            let follows =
-                previous.take().is_some_and(|previous| diagnosis.fatal && previous.leads_to(diagnosis));
+            let follows = previous
+                .take()
+                .is_some_and(|previous| diagnosis.fatal && previous.leads_to(diagnosis));
             if follows && diagnosis.may_be_a_halt() {
                 continue;
             }
             let next = self.sightings.len();
-            let sighting = *self.sightings.entry(Sighting::of(&examined)).or_insert(next);
+            let sighting = *self
+                .sightings
+                .entry(Sighting::of(&examined))
+                .or_insert(next);
             if let Some((_, earlier)) = self.rows.last_mut().filter(|_| follows) {
                 *earlier = sighting;
             }
@@ -85,7 +93,18 @@ impl<'a> Classifier<'a> {
     pub fn finish(self) -> Vec<Row> {
         let mut numbered: Vec<_> = self.sightings.iter().collect();
         numbered.sort_unstable_by_key(|(_, number)| **number);
-        let ids = group::assign_ids(&numbered.into_iter().map(|(sighting, _)| sighting).collect::<Vec<_>>());
-        self.rows.into_iter().map(|(row, sighting)| Row { id: ids[sighting].clone(), ..row }).collect()
+        let ids = group::assign_ids(
+            &numbered
+                .into_iter()
+                .map(|(sighting, _)| sighting)
+                .collect::<Vec<_>>(),
+        );
+        self.rows
+            .into_iter()
+            .map(|(row, sighting)| Row {
+                id: ids[sighting].clone(),
+                ..row
+            })
+            .collect()
     }
 }

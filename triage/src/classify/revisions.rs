@@ -36,7 +36,11 @@ impl Revisions {
         let files = self.builds.entry(build.clone()).or_default();
         for spot in &sighting.stack {
             if let (Some(name), Some(file)) = (&spot.name, &spot.file) {
-                let line = files.entry(file.clone()).or_default().entry(name.clone()).or_insert(spot.line);
+                let line = files
+                    .entry(file.clone())
+                    .or_default()
+                    .entry(name.clone())
+                    .or_insert(spot.line);
                 *line = line.filter(|_| *line == spot.line);
             }
         }
@@ -45,9 +49,12 @@ impl Revisions {
     /// Whether some function at or below `line` is at the same place in both builds.
     fn agree_down_to(&self, a: &Build, b: &Build, file: &str, line: u32) -> bool {
         let functions = |build| self.builds.get(build).and_then(|files| files.get(file));
-        let (Some(a), Some(b)) = (functions(a), functions(b)) else { return false };
+        let (Some(a), Some(b)) = (functions(a), functions(b)) else {
+            return false;
+        };
         let (few, many) = if a.len() < b.len() { (a, b) } else { (b, a) };
-        few.iter().any(|(name, at)| *at >= Some(line) && many.get(name) == Some(at))
+        few.iter()
+            .any(|(name, at)| *at >= Some(line) && many.get(name) == Some(at))
     }
 
     /// Whether the line at `from` in one report can have become the line at `to` in the other.
@@ -74,18 +81,27 @@ impl Revisions {
         }
 
         let distance = i64::from(to_line) - i64::from(from_line);
-        let shared =
-            a.stack.iter().zip(&b.stack).take_while(|(a, b)| a.name == b.name).filter(|(a, _)| in_file(a));
-        let moves: Vec<(u32, i64)> =
-            shared.filter_map(|(a, b)| Some((a.line?, i64::from(b.line?) - i64::from(a.line?)))).collect();
+        let shared = a
+            .stack
+            .iter()
+            .zip(&b.stack)
+            .take_while(|(a, b)| a.name == b.name)
+            .filter(|(a, _)| in_file(a));
+        let moves: Vec<(u32, i64)> = shared
+            .filter_map(|(a, b)| Some((a.line?, i64::from(b.line?) - i64::from(a.line?))))
+            .collect();
         let alike = moves.iter().filter(|(_, moved)| *moved == distance).count();
         let is_uniform = alike == moves.len() && alike >= 2;
         let is_same_instruction = a.instruction.is_some() && a.instruction == b.instruction;
-        let is_distinctive = from.code.is_some() || a.words.is_some() || a.key.family == "assertion-failure";
+        let is_distinctive =
+            from.code.is_some() || a.words.is_some() || a.key.family == "assertion-failure";
         // gcc and clang point at different parts of an expression, and only clang prints build ids.
         let is_same_compiler = builds.is_none_or(|(a, b)| discriminant(a) == discriminant(b));
         if is_same_compiler
-            && from.column.zip(to.column).is_some_and(|(from, to)| from != to)
+            && from
+                .column
+                .zip(to.column)
+                .is_some_and(|(from, to)| from != to)
             && !(is_uniform && alike >= 3)
         {
             Move::Unproven
@@ -109,8 +125,7 @@ impl Revisions {
 
 /// Whether the callers below `line` moved at least about as far, as lines added above it make them.
 fn moved_along(moves: &[(u32, i64)], line: u32, distance: i64) -> bool {
-    moves
-        .iter()
-        .filter(|(at, _)| *at > line)
-        .all(|(_, moved)| moved * distance.signum() >= (distance.abs() - NEARBY_LINES).max(NEARBY_LINES + 1))
+    moves.iter().filter(|(at, _)| *at > line).all(|(_, moved)| {
+        moved * distance.signum() >= (distance.abs() - NEARBY_LINES).max(NEARBY_LINES + 1)
+    })
 }

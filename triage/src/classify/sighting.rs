@@ -72,7 +72,10 @@ impl Spot {
         let frame = &place.frame;
         Self {
             name: (frame.function.is_some() || frame.file.is_none()).then(|| place.name.clone()),
-            file: frame.file_name().filter(|_| frame.line.is_some()).map(str::to_owned),
+            file: frame
+                .file_name()
+                .filter(|_| frame.line.is_some())
+                .map(str::to_owned),
             line: frame.line,
             column: frame.column,
             code: frame.code.clone(),
@@ -82,17 +85,34 @@ impl Spot {
 
 impl Sighting {
     pub fn of(examined: &Examined) -> Self {
-        let Examined { report, stacks, bare_site: site, diagnosis } = examined;
-        let stack = if site.family == "heap-use-after-free" { &stacks.freed } else { &stacks.fault };
+        let Examined {
+            report,
+            stacks,
+            bare_site: site,
+            diagnosis,
+        } = examined;
+        let stack = if site.family == "heap-use-after-free" {
+            &stacks.freed
+        } else {
+            &stacks.fault
+        };
         let top = site.places.first();
         let words = report.explicit.then(|| mask_values(&report.message));
         let has_own_words = top.is_some_and(|top| {
-            !names_a_guard(&top.name) && top.frame.code.as_ref().is_none_or(|code| code.contains(['"', '\'']))
+            !names_a_guard(&top.name)
+                && top
+                    .frame
+                    .code
+                    .as_ref()
+                    .is_none_or(|code| code.contains(['"', '\'']))
         });
         let mut spots: Vec<Spot> = site.places.iter().map(Spot::of).collect();
         // Without debug information, a stack may name only the function that this one was inlined into.
         if let Some(spot) = spots.first_mut().filter(|spot| spot.line.is_some())
-            && report.location.as_ref().is_some_and(|at| at.function.is_none())
+            && report
+                .location
+                .as_ref()
+                .is_some_and(|at| at.function.is_none())
             && !report
                 .stack
                 .iter()
@@ -111,7 +131,9 @@ impl Sighting {
         Self {
             key: Key {
                 family: site.family.clone(),
-                scope: top.filter(|_| spots[0].name.is_some()).and_then(Place::scope),
+                scope: top
+                    .filter(|_| spots[0].name.is_some())
+                    .and_then(Place::scope),
                 site: spots,
                 detail: site.detail.clone(),
                 owner: owner(examined, variable).filter(|_| is_access),
@@ -119,13 +141,19 @@ impl Sighting {
             },
             stack: stack
                 .iter()
-                .take(if site.family == HANG { HANG_CALLERS } else { CALLERS })
+                .take(if site.family == HANG {
+                    HANG_CALLERS
+                } else {
+                    CALLERS
+                })
                 .map(Spot::of)
                 .collect(),
             words,
             has_own_words,
             lines_count: site.lines_count,
-            instruction: top.and_then(|top| top.frame.address).map(|address| address & 0xfff),
+            instruction: top
+                .and_then(|top| top.frame.address)
+                .map(|address| address & 0xfff),
             build: build(&report.stack, &stacks.fault),
             id: diagnosis.id.clone(),
         }
@@ -135,25 +163,45 @@ impl Sighting {
 fn owner(examined: &Examined, variable: Option<&str>) -> Option<Owner> {
     let (fault, allocated) = (&examined.stacks.fault, &examined.stacks.allocated);
     let common = fault.iter().enumerate().find_map(|(depth, place)| {
-        allocated.iter().position(|other| other.name == place.name).map(|at| (depth, at))
+        allocated
+            .iter()
+            .position(|other| other.name == place.name)
+            .map(|at| (depth, at))
     });
     let Some((depth, at)) = common else {
         let is_global = examined.report.class == "global-buffer-overflow";
-        return variable.filter(|_| is_global).map(|name| Owner { name: name.into(), buffer: None });
+        return variable.filter(|_| is_global).map(|name| Owner {
+            name: name.into(),
+            buffer: None,
+        });
     };
-    let is_direct =
-        allocated[..at].iter().all(|place| place.name.contains("alloc") || place.name.contains("dup"));
-    let buffer =
-        variable.map(str::to_owned).or_else(|| allocated[at].frame.line.map(|line| line.to_string()));
-    Some(Owner { name: fault[depth].name.clone(), buffer: buffer.filter(|_| depth == 1 && is_direct) })
+    let is_direct = allocated[..at]
+        .iter()
+        .all(|place| place.name.contains("alloc") || place.name.contains("dup"));
+    let buffer = variable
+        .map(str::to_owned)
+        .or_else(|| allocated[at].frame.line.map(|line| line.to_string()));
+    Some(Owner {
+        name: fault[depth].name.clone(),
+        buffer: buffer.filter(|_| depth == 1 && is_direct),
+    })
 }
 
 fn build(stack: &[Frame], own: &[Place]) -> Option<Build> {
-    let entry = stack.iter().rfind(|frame| frame.function.as_deref() == Some("_start"));
-    let frame = own.iter().map(|place| &place.frame).chain(entry).find(|frame| frame.offset.is_some())?;
+    let entry = stack
+        .iter()
+        .rfind(|frame| frame.function.as_deref() == Some("_start"));
+    let frame = own
+        .iter()
+        .map(|place| &place.frame)
+        .chain(entry)
+        .find(|frame| frame.offset.is_some())?;
     let layout = || {
         let offset = entry.and_then(|entry| entry.offset).unwrap_or(0);
-        Build::Layout(hash_parts([frame.module.clone().unwrap_or_default(), offset.to_string()]))
+        Build::Layout(hash_parts([
+            frame.module.clone().unwrap_or_default(),
+            offset.to_string(),
+        ]))
     };
     Some(frame.build_id.map_or_else(layout, Build::Id))
 }

@@ -50,7 +50,11 @@ pub fn run(args: Args) -> Result<()> {
         let source = path.to_string_lossy();
         let log = read_log(&path).with_context(|| format!("cannot read {}", printable(&source)))?;
         if classifier.add(&source, &cgfuzz_base::secrets::known().mask_bytes(&log)) == 0 {
-            let hint = if is_compressed(&log) { "; it is compressed, so unpack it first" } else { "" };
+            let hint = if is_compressed(&log) {
+                "; it is compressed, so unpack it first"
+            } else {
+                ""
+            };
             eprintln!("warning: no report in {}{hint}", printable(&source));
             no_report.push(source.into_owned());
         }
@@ -59,7 +63,14 @@ pub fn run(args: Args) -> Result<()> {
     for warning in analyzer.take_warnings() {
         eprintln!("warning: {}", printable(&warning));
     }
-    match print(&Output { format: 1, reports: &rows, no_report: &no_report }, args.json) {
+    match print(
+        &Output {
+            format: 1,
+            reports: &rows,
+            no_report: &no_report,
+        },
+        args.json,
+    ) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write the result"),
     }
@@ -89,7 +100,10 @@ fn list_folder(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
         .and_then(Iterator::collect::<io::Result<Vec<_>>>)
         .with_context(|| format!("cannot list {}", printable(&folder.to_string_lossy())))?;
     entries.sort_by_cached_key(fs::DirEntry::file_name);
-    for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+    for entry in entries
+        .iter()
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+    {
         // Links to folders are not followed, since they can form a loop.
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             list_folder(&entry.path(), files)?;
@@ -116,7 +130,13 @@ fn read_log(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn is_compressed(log: &[u8]) -> bool {
-    let magics: [&[u8]; 5] = [b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh"];
+    let magics: [&[u8]; 5] = [
+        b"\x1f\x8b",
+        b"PK\x03\x04",
+        b"\xfd7zXZ",
+        b"\x28\xb5\x2f\xfd",
+        b"BZh",
+    ];
     magics.iter().any(|magic| log.starts_with(magic))
 }
 
@@ -141,10 +161,19 @@ fn print_bugs(rows: &[Row], out: &mut impl Write) -> io::Result<()> {
     for reports in &mut bugs {
         reports.sort_by_key(|row| std::cmp::Reverse((row.severity, row.function.is_some())));
     }
-    bugs.sort_by_key(|reports| (std::cmp::Reverse((reports[0].severity, reports.len())), &reports[0].id));
+    bugs.sort_by_key(|reports| {
+        (
+            std::cmp::Reverse((reports[0].severity, reports.len())),
+            &reports[0].id,
+        )
+    });
     for reports in &bugs {
         let row = reports[0];
-        let function = row.function.as_ref().map(|function| format!(" in {function}")).unwrap_or_default();
+        let function = row
+            .function
+            .as_ref()
+            .map(|function| format!(" in {function}"))
+            .unwrap_or_default();
         let place = row
             .file
             .as_ref()
@@ -163,7 +192,17 @@ fn print_bugs(rows: &[Row], out: &mut impl Write) -> io::Result<()> {
         logs.dedup();
         let more = if logs.len() > LOGS_SHOWN { ", ..." } else { "" };
         logs.truncate(LOGS_SHOWN);
-        writeln!(out, "    {}: {}{more}", plural(reports.len(), "report"), printable(&logs.join(", ")))?;
+        writeln!(
+            out,
+            "    {}: {}{more}",
+            plural(reports.len(), "report"),
+            printable(&logs.join(", "))
+        )?;
     }
-    writeln!(out, "{} in {}", plural(bugs.len(), "bug"), plural(rows.len(), "report"))
+    writeln!(
+        out,
+        "{} in {}",
+        plural(bugs.len(), "bug"),
+        plural(rows.len(), "report")
+    )
 }

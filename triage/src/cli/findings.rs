@@ -76,7 +76,10 @@ pub fn to_json<'a>(store: &Store, records: &'a [Record]) -> Vec<Finding<'a>> {
 /// How this user starts cgfuzz, so that a printed command can be pasted.
 pub fn program_name() -> String {
     let invoked = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    if invoked.parent().is_none_or(|folder| folder == Path::new("")) {
+    if invoked
+        .parent()
+        .is_none_or(|folder| folder == Path::new(""))
+    {
         return "cgfuzz".to_owned();
     }
     invoked.with_file_name("cgfuzz").display().to_string()
@@ -94,16 +97,27 @@ pub fn table(store: &Store, records: &[Record]) -> String {
             record.severity.to_string(),
             printable(&record.class).into_owned(),
             format!("{} -> {}", record.original_size, record.minimized_size),
-            format!("{}/{} {}", record.replays.crashes, record.replays.attempts, record.reproducibility),
+            format!(
+                "{}/{} {}",
+                record.replays.crashes, record.replays.attempts, record.reproducibility
+            ),
             printable(&record.place()).into_owned(),
         ]
     };
     let rows: Vec<_> = records.iter().map(row).collect();
     let widths: [usize; 6] = std::array::from_fn(|column| {
-        rows.iter().chain([&header]).map(|row| row[column].chars().count()).max().unwrap_or(0)
+        rows.iter()
+            .chain([&header])
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
     });
     let line = |row: &[String; 6]| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         cells.join("  ").trim_end().to_owned()
     };
     let (colours, program) = (has_colours(std::io::stdout().is_terminal()), program_name());
@@ -141,7 +155,11 @@ pub fn announce(console: &mut Console, event: &Event) {
 }
 
 /// Lets triage finish within `time`, showing its progress, and says what it had to leave.
-pub fn conclude(mut pipeline: Pipeline, time: Option<Duration>, console: &mut Console) -> Result<Outcome> {
+pub fn conclude(
+    mut pipeline: Pipeline,
+    time: Option<Duration>,
+    console: &mut Console,
+) -> Result<Outcome> {
     pipeline.wind_down(time);
     loop {
         match interrupts::count() {
@@ -150,17 +168,26 @@ pub fn conclude(mut pipeline: Pipeline, time: Option<Duration>, console: &mut Co
             _ => pipeline.wind_down(Some(Duration::ZERO)),
         }
         let is_over = pipeline.wait(TICK);
-        pipeline.take_events().iter().for_each(|event| announce(console, event));
+        pipeline
+            .take_events()
+            .iter()
+            .for_each(|event| announce(console, event));
         if is_over {
             break;
         }
         let (done, all) = pipeline.progress();
-        let text = format!("triage: {done} of {all} steps, {}", plural(pipeline.findings_met(), "finding"));
+        let text = format!(
+            "triage: {done} of {all} steps, {}",
+            plural(pipeline.findings_met(), "finding")
+        );
         console.progress(Some(done as f64 / all.max(1) as f64), &text);
     }
     console.end_progress();
     let outcome = pipeline.finish();
-    pipeline.take_events().iter().for_each(|event| announce(console, event));
+    pipeline
+        .take_events()
+        .iter()
+        .for_each(|event| announce(console, event));
     let outcome = outcome?;
     let resume = format!(
         "`cgfuzz triage {}` goes on from here",
@@ -173,7 +200,10 @@ pub fn conclude(mut pipeline: Pipeline, time: Option<Duration>, console: &mut Co
         ));
     }
     if outcome.unpolished > 0 {
-        console.warn(&format!("{} may get smaller still; {resume}", plural(outcome.unpolished, "input")));
+        console.warn(&format!(
+            "{} may get smaller still; {resume}",
+            plural(outcome.unpolished, "input")
+        ));
     }
     Ok(outcome)
 }

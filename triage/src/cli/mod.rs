@@ -26,12 +26,18 @@ use serde::Serialize;
 use crate::gate::Exit;
 
 /// Parses the command line, runs it, and maps the result to the exit status.
-pub fn main<Arguments: clap::Parser>(run: impl FnOnce(Arguments) -> anyhow::Result<Exit>) -> ExitCode {
-    let wants_json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+pub fn main<Arguments: clap::Parser>(
+    run: impl FnOnce(Arguments) -> anyhow::Result<Exit>,
+) -> ExitCode {
+    let wants_json = std::env::args_os()
+        .take_while(|word| word != "--")
+        .any(|word| word == "--json");
     // A panic has printed its message. It is cgfuzz's own failure, and gets the status of one.
     let run = |arguments| {
         std::panic::catch_unwind(AssertUnwindSafe(|| run(arguments))).unwrap_or_else(|_| {
-            Err(anyhow::anyhow!("cgfuzz hit an internal error; what it had stored is intact"))
+            Err(anyhow::anyhow!(
+                "cgfuzz hit an internal error; what it had stored is intact"
+            ))
         })
     };
     let message = match Arguments::try_parse().map(run) {
@@ -48,7 +54,11 @@ pub fn main<Arguments: clap::Parser>(run: impl FnOnce(Arguments) -> anyhow::Resu
                 Console::new().note("libFuzzer's flags have other names here; see --help");
             }
             let text = usage.to_string();
-            let paragraph: Vec<_> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+            let paragraph: Vec<_> = text
+                .lines()
+                .map(str::trim)
+                .take_while(|line| !line.is_empty())
+                .collect();
             paragraph.join(" ").trim_start_matches("error: ").to_owned()
         }
     };
@@ -60,18 +70,30 @@ pub fn main<Arguments: clap::Parser>(run: impl FnOnce(Arguments) -> anyhow::Resu
 
 fn has_libfuzzer_flag() -> bool {
     let is_one = |word: &str| {
-        let name = word.strip_prefix('-').and_then(|rest| rest.split_once('=')).map(|(name, _)| name);
+        let name = word
+            .strip_prefix('-')
+            .and_then(|rest| rest.split_once('='))
+            .map(|(name, _)| name);
         name.is_some_and(|name| {
-            name.len() > 2 && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+            name.len() > 2
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_lowercase() || byte == b'_')
         })
     };
-    std::env::args_os().take_while(|word| word != "--").any(|word| is_one(&word.to_string_lossy()))
+    std::env::args_os()
+        .take_while(|word| word != "--")
+        .any(|word| is_one(&word.to_string_lossy()))
 }
 
 /// An error with its causes. The stack of a target that died at start-up gets its functions and lines.
 pub fn describe(error: &anyhow::Error) -> String {
     let text = secrets::mask(&format!("{error:#}"));
-    if text.contains("#0 0x") { crate::analysis::symbolize_text(&text).trim_end().to_owned() } else { text }
+    if text.contains("#0 0x") {
+        crate::analysis::symbolize_text(&text).trim_end().to_owned()
+    } else {
+        text
+    }
 }
 
 /// Writes a result to stdout. A reader that has left, as `head` does, is no error.

@@ -26,8 +26,13 @@ pub fn exit_codes(list: &str) -> Result<ExitCodes, String> {
     if list == "nonzero" {
         return Ok(ExitCodes((1..=255).collect()));
     }
-    let codes = list.split(',').map(|code| code.trim().parse().ok()).collect::<Option<_>>();
-    codes.map(ExitCodes).ok_or_else(|| "list statuses from 0 to 255, as in 1,134, or give nonzero".to_owned())
+    let codes = list
+        .split(',')
+        .map(|code| code.trim().parse().ok())
+        .collect::<Option<_>>();
+    codes
+        .map(ExitCodes)
+        .ok_or_else(|| "list statuses from 0 to 255, as in 1,134, or give nonzero".to_owned())
 }
 
 pub fn memory_limit(text: &str) -> Result<u64, String> {
@@ -81,13 +86,18 @@ pub struct TargetOptions {
 impl TargetOptions {
     /// The name of the target that was given, if one was.
     pub fn name(&self) -> Option<String> {
-        self.name.clone().or_else(|| self.target.as_deref().map(subject::default_name))
+        self.name
+            .clone()
+            .or_else(|| self.target.as_deref().map(subject::default_name))
     }
 
     /// Opens the target that was given, and says what it was taken for. `seeds` help to find out
     /// how it takes its input.
     pub fn open(&self, console: &mut Console, seeds: &[&[u8]]) -> Result<Subject> {
-        ensure!(self.target.is_some(), "this command needs --target, with a source file or a program");
+        ensure!(
+            self.target.is_some(),
+            "this command needs --target, with a source file or a program"
+        );
         self.open_over(console, &self.name().unwrap_or_default(), None, seeds)
     }
 
@@ -109,9 +119,15 @@ impl TargetOptions {
         } else if let Some(objection) = self.objection(&trust, &spec) {
             return Err(refusal(name, &objection, &to_options(&spec)));
         }
-        let doubt = self.args.is_empty().then(|| trust.objection(Part::Arguments(&recorded.spec)));
+        let doubt = self
+            .args
+            .is_empty()
+            .then(|| trust.objection(Part::Arguments(&recorded.spec)));
         if let Some(objection) = doubt.flatten() {
-            ensure!(self.target.is_some(), refusal(name, &objection, &to_options(&spec)));
+            ensure!(
+                self.target.is_some(),
+                refusal(name, &objection, &to_options(&spec))
+            );
             // No option can say that there are no arguments, so a target that is named runs without them.
             console.warn(&format!(
                 "the recorded arguments are left out, since {objection}; to use them, add -- {}",
@@ -132,29 +148,45 @@ impl TargetOptions {
 
     /// Why a part of `spec` that these options did not give, arguments aside, cannot be trusted.
     fn objection(&self, trust: &Trust, spec: &Spec) -> Option<String> {
-        let names_function = self.target.as_deref().and_then(python::split_function).is_some();
-        let is_environment_active = std::env::var_os("VIRTUAL_ENV")
-            .is_some_and(|folder| !folder.is_empty() && Path::new(&folder).join("bin/python").exists());
-        let chooses_python =
-            self.python.interpreter.is_some() || is_environment_active && spec.python.interpreter.is_none();
+        let names_function = self
+            .target
+            .as_deref()
+            .and_then(python::split_function)
+            .is_some();
+        let is_environment_active = std::env::var_os("VIRTUAL_ENV").is_some_and(|folder| {
+            !folder.is_empty() && Path::new(&folder).join("bin/python").exists()
+        });
+        let chooses_python = self.python.interpreter.is_some()
+            || is_environment_active && spec.python.interpreter.is_none();
         let inherited = [
             self.target.is_none().then_some(Part::Program(spec)),
             self.cflags.is_empty().then_some(Part::Flags(spec)),
             (!chooses_python).then_some(Part::Python(spec)),
             (!names_function).then_some(Part::Function(spec)),
         ];
-        inherited.into_iter().flatten().find_map(|part| trust.objection(part))
+        inherited
+            .into_iter()
+            .flatten()
+            .find_map(|part| trust.objection(part))
     }
 
     fn flags(&self) -> Result<Vec<String>> {
         let split = |text: &String| {
-            shlex::split(text).ok_or_else(|| anyhow::anyhow!("--cflags has an unclosed quote: {text}"))
+            shlex::split(text)
+                .ok_or_else(|| anyhow::anyhow!("--cflags has an unclosed quote: {text}"))
         };
-        Ok(self.cflags.iter().map(split).collect::<Result<Vec<_>>>()?.concat())
+        Ok(self
+            .cflags
+            .iter()
+            .map(split)
+            .collect::<Result<Vec<_>>>()?
+            .concat())
     }
 
     fn spec_over(&self, recorded: Option<&Command>) -> Spec {
-        let mut spec = recorded.map(|command| command.spec.clone()).unwrap_or_default();
+        let mut spec = recorded
+            .map(|command| command.spec.clone())
+            .unwrap_or_default();
         if let Some(path) = &self.target {
             if path.extension() != spec.path.extension() {
                 (spec.sanitize, spec.flags, spec.coverage) = (None, Vec::new(), false);
@@ -171,7 +203,10 @@ impl TargetOptions {
         if !self.cflags.is_empty() {
             spec.flags = self.flags().unwrap_or_default();
         }
-        spec.crash_exit_codes = self.crash_exit_code.clone().map_or(spec.crash_exit_codes, |codes| codes.0);
+        spec.crash_exit_codes = self
+            .crash_exit_code
+            .clone()
+            .map_or(spec.crash_exit_codes, |codes| codes.0);
         spec
     }
 
@@ -185,10 +220,17 @@ impl TargetOptions {
         self.flags()?;
         let spec = self.spec_over(recorded);
         let shown = spec.path.display();
-        let mut target = Target::open(&spec, &mut |what| console.note(&format!("{shown} is {what}")))?;
-        let timeout = self.timeout.or(recorded.map(Command::timeout)).unwrap_or(DEFAULT_TIMEOUT);
-        let memory =
-            self.memory_limit.or(recorded.map(|command| command.memory_limit)).unwrap_or(DEFAULT_MEMORY);
+        let mut target = Target::open(&spec, &mut |what| {
+            console.note(&format!("{shown} is {what}"))
+        })?;
+        let timeout = self
+            .timeout
+            .or(recorded.map(Command::timeout))
+            .unwrap_or(DEFAULT_TIMEOUT);
+        let memory = self
+            .memory_limit
+            .or(recorded.map(|command| command.memory_limit))
+            .unwrap_or(DEFAULT_MEMORY);
         let mut limits = Limits::new(timeout, memory);
         limits.cancel = interrupts::listen();
         let reacts = target.detect_delivery(&limits, seeds)?;
@@ -201,24 +243,43 @@ impl TargetOptions {
                 .warn("--input and --crash-exit-code are for a program with a main, so they do nothing here");
         }
         let mut subject = Subject::new(name.to_owned(), target, limits);
-        let inherited =
-            recorded.filter(|_| self.ignore_frame.is_empty()).map(|command| &command.ignored_frames);
-        subject.ignored_frames.clone_from(inherited.unwrap_or(&self.ignore_frame));
+        let inherited = recorded
+            .filter(|_| self.ignore_frame.is_empty())
+            .map(|command| &command.ignored_frames);
+        subject
+            .ignored_frames
+            .clone_from(inherited.unwrap_or(&self.ignore_frame));
         trust::remember(&subject.to_any())?;
         Ok(subject)
     }
 }
 
 fn shell_words(words: &[String]) -> String {
-    words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+    words
+        .iter()
+        .map(|word| shell_word(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The options that name this target, for a shell.
 fn to_options(spec: &Spec) -> String {
-    let function = spec.python.function.as_ref().map(|name| format!(":{name}")).unwrap_or_default();
-    let mut words = vec![format!("--target {}", shell_word(&format!("{}{function}", spec.path.display())))];
+    let function = spec
+        .python
+        .function
+        .as_ref()
+        .map(|name| format!(":{name}"))
+        .unwrap_or_default();
+    let mut words = vec![format!(
+        "--target {}",
+        shell_word(&format!("{}{function}", spec.path.display()))
+    )];
     // `--cflags` splits its value as a shell does, so each flag is quoted for both.
-    words.extend(spec.flags.iter().map(|flag| format!("--cflags={}", shell_word(&shell_word(flag)))));
+    words.extend(
+        spec.flags
+            .iter()
+            .map(|flag| format!("--cflags={}", shell_word(&shell_word(flag)))),
+    );
     words.extend(super::python::to_words(spec));
     if !spec.args.is_empty() {
         words.push(format!("-- {}", shell_words(&spec.args)));

@@ -25,9 +25,16 @@ pub struct PythonOptions {
 }
 
 fn dotted(text: &str, extra: &str) -> Option<String> {
-    let is_name =
-        |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || extra.contains(c));
-    text.trim().split('.').all(is_name).then(|| text.trim().to_owned())
+    let is_name = |part: &str| {
+        !part.is_empty()
+            && part
+                .chars()
+                .all(|c| c.is_alphanumeric() || extra.contains(c))
+    };
+    text.trim()
+        .split('.')
+        .all(is_name)
+        .then(|| text.trim().to_owned())
 }
 
 fn type_name(text: &str) -> Result<String, &'static str> {
@@ -68,8 +75,15 @@ impl PythonOptions {
 /// The options that decide what a replay runs and reports, for a shell.
 pub(super) fn to_words(spec: &Spec) -> Vec<String> {
     let options = &spec.python;
-    let interpreter = options.interpreter.as_ref().or(options.environment.as_ref());
-    let interpreter = interpreter.map(|path| format!("--python {}", shell_word(&path.to_string_lossy())));
-    let expect = options.expect.iter().map(|name| format!("--expect {}", shell_word(name)));
+    let interpreter = options
+        .interpreter
+        .as_ref()
+        .or(options.environment.as_ref());
+    let interpreter =
+        interpreter.map(|path| format!("--python {}", shell_word(&path.to_string_lossy())));
+    let expect = options
+        .expect
+        .iter()
+        .map(|name| format!("--expect {}", shell_word(name)));
     interpreter.into_iter().chain(expect).collect()
 }

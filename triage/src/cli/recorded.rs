@@ -38,10 +38,18 @@ fn is_same_way(one: &Command, other: &Command) -> bool {
 /// The ways of each target, the latest last.
 pub(super) fn ways(store: &Store, records: &[Record]) -> BTreeMap<String, Vec<Way>> {
     fn way_of<'a>(ways: &'a mut Vec<Way>, command: &Command) -> &'a mut Way {
-        let earlier =
-            ways.iter().position(|way| is_same_way(&way.command, command)).map(|place| ways.remove(place));
-        let (scope, is_needed) = earlier.map(|way| (way.scope, way.is_needed)).unwrap_or_default();
-        ways.push(Way { command: command.clone(), scope, is_needed });
+        let earlier = ways
+            .iter()
+            .position(|way| is_same_way(&way.command, command))
+            .map(|place| ways.remove(place));
+        let (scope, is_needed) = earlier
+            .map(|way| (way.scope, way.is_needed))
+            .unwrap_or_default();
+        ways.push(Way {
+            command: command.clone(),
+            scope,
+            is_needed,
+        });
         let last = ways.len() - 1;
         &mut ways[last]
     }
@@ -80,5 +88,8 @@ pub(super) fn ways(store: &Store, records: &[Record]) -> BTreeMap<String, Vec<Wa
 /// The latest command of each target.
 pub(super) fn latest_commands(store: &Store, records: &[Record]) -> BTreeMap<String, Command> {
     let latest = |(name, mut ways): (String, Vec<Way>)| Some((name, ways.pop()?.command));
-    ways(store, records).into_iter().filter_map(latest).collect()
+    ways(store, records)
+        .into_iter()
+        .filter_map(latest)
+        .collect()
 }

@@ -16,7 +16,9 @@ use crate::conditions::changed_variable;
 use crate::gate::Exit;
 use crate::probe::{Probe, Trial};
 use crate::report::Frame;
-use crate::store::{self, DEFAULT_DIRECTORY, Index, Record, Reproducibility, Status, Store, TargetStatus};
+use crate::store::{
+    self, DEFAULT_DIRECTORY, Index, Record, Reproducibility, Status, Store, TargetStatus,
+};
 use crate::subject::{AnyTarget, Subject};
 
 /// Runs of a finding that is known not to fail every time.
@@ -83,62 +85,112 @@ pub fn run(args: &Args) -> Result<Exit> {
         }
         let case = store.read_case(record, kept)?;
         let subject = match &exposure.command {
-            Some(command) => args.choice().open_recorded(&mut console, name, store, command)?,
+            Some(command) => args
+                .choice()
+                .open_recorded(&mut console, name, store, command)?,
             None if args.choice().is_given() => args.choice().open(&mut console, &[])?,
-            None => bail!("{} came from elsewhere, without a command; give --target", record.id),
+            None => bail!(
+                "{} came from elsewhere, without a command; give --target",
+                record.id
+            ),
         };
         (subject, case)
     } else {
         let input = files::read_input(&args.what)?;
-        (args.open_for_file(&mut console, &input)?, Case::alone(&input))
+        (
+            args.open_for_file(&mut console, &input)?,
+            Case::alone(&input),
+        )
     };
     let (mut probe, inputs) = (Probe::new(&subject)?, case.sequence());
     if inputs.len() > 1 {
-        console.note(&format!("this bug needs {} earlier inputs, which run first", inputs.len() - 1));
+        console.note(&format!(
+            "this bug needs {} earlier inputs, which run first",
+            inputs.len() - 1
+        ));
     }
     let mut found = Vec::new();
     let mut made = 0;
     while found.is_empty() && made < args.reproduction_attempts.unwrap_or(attempts) {
-        found = probe.run(&inputs, Trial::full(subject.limits.timeout))?.to_vec();
+        found = probe
+            .run(&inputs, Trial::full(subject.limits.timeout))?
+            .to_vec();
         made += 1;
     }
-    probe.take_warnings().iter().for_each(|warning| console.warn(warning));
-    let exposure = finding.as_ref().filter(|_| found.is_empty()).map(|(_, record)| args.exposure(record).1);
+    probe
+        .take_warnings()
+        .iter()
+        .for_each(|warning| console.warn(warning));
+    let exposure = finding
+        .as_ref()
+        .filter(|_| found.is_empty())
+        .map(|(_, record)| args.exposure(record).1);
     if let Some(change) = exposure.and_then(|exposure| changed_variable(&exposure.variables)) {
         bail!("cannot tell whether it still fails: {change}");
     }
     match (probe.doubt.take().filter(|_| found.is_empty()), &finding) {
         (Some(doubt), Some(_)) => {
-            bail!("cannot tell whether it still fails: {doubt}; check the credentials and the service")
+            bail!(
+                "cannot tell whether it still fails: {doubt}; check the credentials and the service"
+            )
         }
         (Some(doubt), None) => console.warn(&doubt),
         (None, _) => {}
     }
-    let bugs: Vec<_> = found.iter().map(|diagnosis| bug(index.resolve(diagnosis), diagnosis)).collect();
+    let bugs: Vec<_> = found
+        .iter()
+        .map(|diagnosis| bug(index.resolve(diagnosis), diagnosis))
+        .collect();
     if args.json {
-        super::print_json(&Output { format: 1, failed: !found.is_empty(), attempts: made, findings: &bugs })?;
+        super::print_json(&Output {
+            format: 1,
+            failed: !found.is_empty(),
+            attempts: made,
+            findings: &bugs,
+        })?;
     } else if found.is_empty() {
         super::print(&format!(
             "the input passed{}\n",
-            if made > 1 { format!(" {made} times") } else { String::new() }
+            if made > 1 {
+                format!(" {made} times")
+            } else {
+                String::new()
+            }
         ))?;
     } else {
         // Bugs that the run met on its way to the one that was asked for are only named.
-        let is_wanted = |bug: &Bug| finding.as_ref().is_some_and(|(_, record)| record.id == bug.id);
+        let is_wanted = |bug: &Bug| {
+            finding
+                .as_ref()
+                .is_some_and(|(_, record)| record.id == bug.id)
+        };
         let has_wanted = bugs.iter().any(is_wanted);
-        let (shown, named): (Vec<_>, Vec<_>) =
-            bugs.iter().zip(&found).partition(|(bug, _)| !has_wanted || is_wanted(bug));
-        let named =
-            named.iter().map(|(bug, _)| printable(&format!("also met: {}", title(bug))).into_owned() + "\n");
-        let shown: Vec<_> = shown.iter().map(|(bug, diagnosis)| show(bug, diagnosis)).collect();
+        let (shown, named): (Vec<_>, Vec<_>) = bugs
+            .iter()
+            .zip(&found)
+            .partition(|(bug, _)| !has_wanted || is_wanted(bug));
+        let named = named
+            .iter()
+            .map(|(bug, _)| printable(&format!("also met: {}", title(bug))).into_owned() + "\n");
+        let shown: Vec<_> = shown
+            .iter()
+            .map(|(bug, diagnosis)| show(bug, diagnosis))
+            .collect();
         super::print(&(shown.join("\n") + &named.collect::<String>()))?;
     }
-    Ok(if found.is_empty() { Exit::Passed } else { Exit::Failed })
+    Ok(if found.is_empty() {
+        Exit::Passed
+    } else {
+        Exit::Failed
+    })
 }
 
 impl Args {
     fn choice(&self) -> Choice<'_> {
-        Choice { program: &self.target, service: &self.service }
+        Choice {
+            program: &self.target,
+            service: &self.service,
+        }
     }
 
     /// The finding that is meant: by its id, or by the path of its `.bin`.
@@ -150,7 +202,11 @@ impl Args {
             else {
                 return Ok(None);
             };
-            let store = Store::open(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })?;
+            let store = Store::open(if folder.as_os_str().is_empty() {
+                Path::new(".")
+            } else {
+                folder
+            })?;
             return Ok(store.load(id).ok().flatten().map(|record| (store, record)));
         }
         let id = self.what.to_string_lossy().to_ascii_lowercase();
@@ -167,12 +223,24 @@ impl Args {
     }
 
     fn exposure<'a>(&self, record: &'a Record) -> (&'a String, &'a TargetStatus) {
-        let named = self.target.name().and_then(|name| record.targets.get_key_value(&name));
+        let named = self
+            .target
+            .name()
+            .and_then(|name| record.targets.get_key_value(&name));
         let is_open = |(_, exposure): &(_, &TargetStatus)| {
             exposure.status != Status::Fixed && exposure.command.is_some()
         };
-        let open = || record.main_target().into_iter().chain(&record.targets).find(is_open);
-        named.or_else(open).or_else(|| record.main_target()).expect("a record that was parsed has a target")
+        let open = || {
+            record
+                .main_target()
+                .into_iter()
+                .chain(&record.targets)
+                .find(is_open)
+        };
+        named
+            .or_else(open)
+            .or_else(|| record.main_target())
+            .expect("a record that was parsed has a target")
     }
 
     /// Without `--target`, a file runs on the crash directory's target, if there is just one.
@@ -186,9 +254,12 @@ impl Args {
             .unwrap_or(&self.crashes);
         if let (false, Ok(store)) = (self.choice().is_given(), Store::open(root)) {
             let targets = super::recorded::latest_commands(&store, &store.list()?.records);
-            let mut fitting = targets
-                .iter()
-                .filter(|(name, _)| self.target.name.as_ref().is_none_or(|wanted| wanted == *name));
+            let mut fitting = targets.iter().filter(|(name, _)| {
+                self.target
+                    .name
+                    .as_ref()
+                    .is_none_or(|wanted| wanted == *name)
+            });
             if let (Some((name, command)), None) = (fitting.next(), fitting.next()) {
                 return self.choice().open_recorded(console, name, &store, command);
             }
@@ -212,15 +283,34 @@ fn bug<'a>(id: &'a str, diagnosis: &'a Diagnosis) -> Bug<'a> {
 }
 
 fn title(bug: &Bug) -> String {
-    let function = bug.function.map(|function| format!(" in {function}")).unwrap_or_default();
-    let place =
-        bug.file.as_ref().zip(bug.line).map(|(file, line)| format!(" ({file}:{line})")).unwrap_or_default();
+    let function = bug
+        .function
+        .map(|function| format!(" in {function}"))
+        .unwrap_or_default();
+    let place = bug
+        .file
+        .as_ref()
+        .zip(bug.line)
+        .map(|(file, line)| format!(" ({file}:{line})"))
+        .unwrap_or_default();
     format!("{} {}{function}{place}", bug.id, bug.class)
 }
 
 fn show(bug: &Bug, diagnosis: &Diagnosis) -> String {
-    let source =
-        diagnosis.source.as_deref().map(|source| printable_lines(source) + "\n\n").unwrap_or_default();
-    let verdict = format!("{}; severity {}: {}", title(bug), bug.severity, diagnosis.severity_reason);
-    format!("{}\n\n{source}{}\n", printable_lines(bug.report.trim()), printable(&verdict))
+    let source = diagnosis
+        .source
+        .as_deref()
+        .map(|source| printable_lines(source) + "\n\n")
+        .unwrap_or_default();
+    let verdict = format!(
+        "{}; severity {}: {}",
+        title(bug),
+        bug.severity,
+        diagnosis.severity_reason
+    );
+    format!(
+        "{}\n\n{source}{}\n",
+        printable_lines(bug.report.trim()),
+        printable(&verdict)
+    )
 }

@@ -66,7 +66,10 @@ pub fn run(args: Args) -> Result<()> {
         (Format::Markdown, args.markdown),
         (Format::Html, args.html),
     ];
-    let wanted: Vec<_> = wanted.into_iter().filter_map(|(format, path)| Some((format, path?))).collect();
+    let wanted: Vec<_> = wanted
+        .into_iter()
+        .filter_map(|(format, path)| Some((format, path?)))
+        .collect();
     let is_stdout = |path: &Path| path == "-" || path == "/dev/stdout";
     let printed = wanted.iter().filter(|(_, path)| is_stdout(path)).count();
     ensure!(
@@ -75,23 +78,44 @@ pub fn run(args: Args) -> Result<()> {
     );
     for (index, (_, path)) in wanted.iter().enumerate() {
         let is_taken = wanted[..index].iter().any(|(_, earlier)| earlier == path);
-        ensure!(!is_taken, "{} is named for two formats; give each its own file", path.display());
+        ensure!(
+            !is_taken,
+            "{} is named for two formats; give each its own file",
+            path.display()
+        );
     }
-    let root = args.directory.or(args.crashes).unwrap_or_else(|| DEFAULT_DIRECTORY.into());
+    let root = args
+        .directory
+        .or(args.crashes)
+        .unwrap_or_else(|| DEFAULT_DIRECTORY.into());
     if let Some(remote) = args.remote.open(IfMissing::Refuse)? {
         sync::receive_findings(&remote, &Store::create(&root)?, &mut console)?;
     }
     let store = Store::open(&root)?;
     let listing = store.list()?;
     if listing.records.is_empty() && !Store::is_at(&root) {
-        console.warn(&format!("no run has written to {}; is it the crash directory?", root.display()));
+        console.warn(&format!(
+            "no run has written to {}; is it the crash directory?",
+            root.display()
+        ));
     }
-    let inputs: Vec<_> = listing.records.iter().flat_map(|record| store.damaged_contents(record)).collect();
-    let damaged: Vec<_> = listing.damaged.iter().chain(&inputs).map(ToString::to_string).collect();
+    let inputs: Vec<_> = listing
+        .records
+        .iter()
+        .flat_map(|record| store.damaged_contents(record))
+        .collect();
+    let damaged: Vec<_> = listing
+        .damaged
+        .iter()
+        .chain(&inputs)
+        .map(ToString::to_string)
+        .collect();
     damaged.iter().for_each(|damage| console.warn(damage));
     if let count @ 1.. = store.waiting().len() {
-        console
-            .warn(&format!("{} in the inbox still to look at; run `cgfuzz triage`", plural(count, "crash")));
+        console.warn(&format!(
+            "{} in the inbox still to look at; run `cgfuzz triage`",
+            plural(count, "crash")
+        ));
     }
     let mut export = Export::new(&store, &listing.records);
     export.category = args.sarif_category.unwrap_or(export.category);

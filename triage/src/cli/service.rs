@@ -21,15 +21,23 @@ use crate::trust::{self, Part, Trust};
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 fn rate(text: &str) -> Result<f64, String> {
-    let rate = text.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
+    let rate = text
+        .parse()
+        .ok()
+        .filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
     rate.ok_or_else(|| "give requests a second, as in 50 or 0.5".to_owned())
 }
 
 /// The text is not repeated in the error, since it may be the secret itself.
 pub fn variable(option: &str, name: &str) -> Result<String> {
     let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-    ensure!(is_name, "{option} takes the name of an environment variable, not its value");
+        && name
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    ensure!(
+        is_name,
+        "{option} takes the name of an environment variable, not its value"
+    );
     Ok(format!("${{{name}}}"))
 }
 
@@ -76,7 +84,9 @@ impl ServiceOptions {
         let url = self.url.as_deref()?;
         cgfuzz_base::secrets::learn_command(url);
         let url: &str = &cgfuzz_base::secrets::mask(url);
-        Some(subject::default_name(Path::new(url.split_once("://").map_or(url, |(_, rest)| rest))))
+        Some(subject::default_name(Path::new(
+            url.split_once("://").map_or(url, |(_, rest)| rest),
+        )))
     }
 
     /// These options, over what a record says.
@@ -94,8 +104,11 @@ impl ServiceOptions {
         spec.rate = self.rate.or(spec.rate);
         spec.no_agent |= self.no_agent;
         spec.allow_remote = self.allow_remote;
-        let mut given =
-            self.header.iter().map(|line| Credential::header(line)).collect::<Result<Vec<_>, _>>()?;
+        let mut given = self
+            .header
+            .iter()
+            .map(|line| Credential::header(line))
+            .collect::<Result<Vec<_>, _>>()?;
         if let Some(name) = &self.bearer_env {
             given.push(Credential::new(
                 Carrier::Header,
@@ -104,9 +117,14 @@ impl ServiceOptions {
             ));
         }
         if let Some(name) = &self.basic_env {
-            given.push(Credential::new(Carrier::Basic, "Authorization", variable("--basic-env", name)?));
+            given.push(Credential::new(
+                Carrier::Basic,
+                "Authorization",
+                variable("--basic-env", name)?,
+            ));
         }
-        spec.credentials.retain(|earlier| !given.iter().any(|credential| credential.replaces(earlier)));
+        spec.credentials
+            .retain(|earlier| !given.iter().any(|credential| credential.replaces(earlier)));
         spec.credentials.extend(given);
         Ok(spec)
     }
@@ -126,24 +144,33 @@ impl ServiceOptions {
         let given = self.spec_over(None)?;
         let mut leaves_out = |part: Part, what: &str| match trust.objection(part) {
             None => Ok(false),
-            Some(objection) if self.url.is_none() => Err(refusal(name, &objection, &to_options(&used))),
+            Some(objection) if self.url.is_none() => {
+                Err(refusal(name, &objection, &to_options(&used)))
+            }
             Some(objection) => {
-                console
-                    .warn(&format!("the recorded {what} is left out, since {objection}; give it to use it"));
+                console.warn(&format!(
+                    "the recorded {what} is left out, since {objection}; give it to use it"
+                ));
                 Ok(true)
             }
         };
         let mut trusted = recorded.clone();
-        let inherits =
-            used.url != given.url || used.start != given.start || used.coverage_host != given.coverage_host;
+        let inherits = used.url != given.url
+            || used.start != given.start
+            || used.coverage_host != given.coverage_host;
         if inherits && leaves_out(Part::Service(&recorded), &to_options(&recorded))? {
             trusted.start = None;
             trusted.coverage_host = None;
         }
         trusted.credentials.clear();
         for credential in &recorded.credentials {
-            let is_replaced = given.credentials.iter().any(|other| other.replaces(credential));
-            if !is_replaced && !leaves_out(Part::Credential(&recorded, credential), &credential.name)? {
+            let is_replaced = given
+                .credentials
+                .iter()
+                .any(|other| other.replaces(credential));
+            if !is_replaced
+                && !leaves_out(Part::Credential(&recorded, credential), &credential.name)?
+            {
                 trusted.credentials.push(credential.clone());
             }
         }
@@ -163,13 +190,20 @@ pub fn open(
 ) -> Result<Subject<Service>> {
     limits.cancel = interrupts::listen();
     let service = Service::open(spec, &limits)?;
-    let origin = if service.can_restart() { "that cgfuzz started" } else { "that is already running" };
+    let origin = if service.can_restart() {
+        "that cgfuzz started"
+    } else {
+        "that is already running"
+    };
     let feedback = match (service.has_comparisons(), service.has_lines()) {
         (true, _) => "with lines, comparisons and tracebacks from the Python agent",
         (false, true) => "with lines from its LCOV agent",
         (false, false) => "without a coverage agent",
     };
-    console.note(&format!("{} is an HTTP service {origin}, {feedback}", spec.url));
+    console.note(&format!(
+        "{} is an HTTP service {origin}, {feedback}",
+        spec.url
+    ));
     let subject = Subject::new(name.to_owned(), service, limits);
     trust::remember(&subject.to_any())?;
     Ok(subject)
@@ -178,8 +212,16 @@ pub fn open(
 /// The options that name this service, for a shell.
 fn to_options(spec: &ServiceSpec) -> String {
     let mut words = vec![format!("--url {}", shell_word(&spec.url))];
-    words.extend(spec.start.iter().map(|command| format!("--start {}", shell_word(command))));
-    words.extend(spec.coverage_host.iter().map(|host| format!("--coverage-host {}", shell_word(host))));
+    words.extend(
+        spec.start
+            .iter()
+            .map(|command| format!("--start {}", shell_word(command))),
+    );
+    words.extend(
+        spec.coverage_host
+            .iter()
+            .map(|host| format!("--coverage-host {}", shell_word(host))),
+    );
     words.extend(spec.credentials.iter().filter_map(credential_option));
     words.join(" ")
 }
@@ -188,9 +230,18 @@ fn to_options(spec: &ServiceSpec) -> String {
 fn credential_option(credential: &Credential) -> Option<String> {
     let Credential { name, value, .. } = credential;
     match credential.carrier {
-        Carrier::Header => Some(format!("--header {}", shell_word(&format!("{name}: {value}")))),
-        Carrier::Cookie => Some(format!("--header {}", shell_word(&format!("Cookie: {name}={value}")))),
-        Carrier::Basic => Some(format!("--basic-env {}", shell_word(value.trim_matches(['$', '{', '}'])))),
+        Carrier::Header => Some(format!(
+            "--header {}",
+            shell_word(&format!("{name}: {value}"))
+        )),
+        Carrier::Cookie => Some(format!(
+            "--header {}",
+            shell_word(&format!("Cookie: {name}={value}"))
+        )),
+        Carrier::Basic => Some(format!(
+            "--basic-env {}",
+            shell_word(value.trim_matches(['$', '{', '}']))
+        )),
         _ => None,
     }
 }
@@ -210,19 +261,33 @@ impl Choice<'_> {
     /// The name of the target that was given. A service often comes back on another port, so `--url`
     /// alone means the service that was recorded with it, or the only one that was recorded.
     pub fn name(self, known: &BTreeMap<String, Command>) -> Option<String> {
-        let services = || known.iter().filter_map(|(name, command)| Some((name, command.service.as_ref()?)));
+        let services = || {
+            known
+                .iter()
+                .filter_map(|(name, command)| Some((name, command.service.as_ref()?)))
+        };
         let recorded = |url: &String| {
             let only = || services().next().filter(|_| services().count() == 1);
-            services().find(|(_, spec)| spec.url == *url).or_else(only).map(|(name, _)| name.clone())
+            services()
+                .find(|(_, spec)| spec.url == *url)
+                .or_else(only)
+                .map(|(name, _)| name.clone())
         };
-        self.program.name().or_else(|| recorded(self.service.url.as_ref()?)).or_else(|| self.service.name())
+        self.program
+            .name()
+            .or_else(|| recorded(self.service.url.as_ref()?))
+            .or_else(|| self.service.name())
     }
 
     pub fn open(self, console: &mut Console, seeds: &[&[u8]]) -> Result<Subject<AnyTarget>> {
         if self.service.url.is_none() {
             return Ok(self.program.open(console, seeds)?.to_any());
         }
-        self.open_service(console, &self.name(&BTreeMap::new()).unwrap_or_default(), None)
+        self.open_service(
+            console,
+            &self.name(&BTreeMap::new()).unwrap_or_default(),
+            None,
+        )
     }
 
     pub fn open_recorded(
@@ -233,7 +298,10 @@ impl Choice<'_> {
         recorded: &Command,
     ) -> Result<Subject<AnyTarget>> {
         // Files are named after it.
-        ensure!(!name.contains('/'), "a record names a target {name}, which is no valid name");
+        ensure!(
+            !name.contains('/'),
+            "a record names a target {name}, which is no valid name"
+        );
         recorded.learn_secrets();
         if recorded.service.is_some() || self.service.url.is_some() {
             let mut trusted = recorded.clone();
@@ -243,7 +311,10 @@ impl Choice<'_> {
             }
             return self.open_service(console, name, Some(&trusted));
         }
-        Ok(self.program.open_recorded(console, name, store, recorded)?.to_any())
+        Ok(self
+            .program
+            .open_recorded(console, name, store, recorded)?
+            .to_any())
     }
 
     fn open_service(
@@ -252,7 +323,10 @@ impl Choice<'_> {
         name: &str,
         recorded: Option<&Command>,
     ) -> Result<Subject<AnyTarget>> {
-        ensure!(self.program.target.is_none(), "{name} is a service, so give --url in place of --target");
+        ensure!(
+            self.program.target.is_none(),
+            "{name} is a service, so give --url in place of --target"
+        );
         let earlier = recorded.map(|command| {
             command
                 .service
@@ -263,12 +337,27 @@ impl Choice<'_> {
         if self.service.url.is_none() || spec.start != self.service.start {
             console.note(&format!("running, as recorded: {}", to_options(&spec)));
         }
-        let timeout = self.program.timeout.or(recorded.map(Command::timeout)).unwrap_or(DEFAULT_TIMEOUT);
-        let memory = self.program.memory_limit.or(recorded.map(|command| command.memory_limit));
-        let mut subject = open(console, name, &spec, Limits::new(timeout, memory.unwrap_or(DEFAULT_MEMORY)))?;
-        let inherited =
-            recorded.filter(|_| self.program.ignore_frame.is_empty()).map(|command| &command.ignored_frames);
-        subject.ignored_frames.clone_from(inherited.unwrap_or(&self.program.ignore_frame));
+        let timeout = self
+            .program
+            .timeout
+            .or(recorded.map(Command::timeout))
+            .unwrap_or(DEFAULT_TIMEOUT);
+        let memory = self
+            .program
+            .memory_limit
+            .or(recorded.map(|command| command.memory_limit));
+        let mut subject = open(
+            console,
+            name,
+            &spec,
+            Limits::new(timeout, memory.unwrap_or(DEFAULT_MEMORY)),
+        )?;
+        let inherited = recorded
+            .filter(|_| self.program.ignore_frame.is_empty())
+            .map(|command| &command.ignored_frames);
+        subject
+            .ignored_frames
+            .clone_from(inherited.unwrap_or(&self.program.ignore_frame));
         Ok(subject.to_any())
     }
 }

@@ -35,12 +35,21 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let is_addition =
-        args.pattern.as_ref().is_some_and(|pattern| pattern.contains('=')) && args.reason.is_some();
-    let mut store = if is_addition { Store::create(&args.crashes)? } else { Store::open(&args.crashes)? };
+    let is_addition = args
+        .pattern
+        .as_ref()
+        .is_some_and(|pattern| pattern.contains('='))
+        && args.reason.is_some();
+    let mut store = if is_addition {
+        Store::create(&args.crashes)?
+    } else {
+        Store::open(&args.crashes)?
+    };
     if let Some(pattern) = &args.pattern {
         let is_stored = |pattern: &str| {
-            store.stored_suppressions().map(|all| all.iter().any(|one| one.pattern == pattern))
+            store
+                .stored_suppressions()
+                .map(|all| all.iter().any(|one| one.pattern == pattern))
         };
         let pattern = if pattern.contains('=') || is_stored(pattern)? {
             pattern.clone()
@@ -51,8 +60,15 @@ pub fn run(args: &Args) -> Result<()> {
             !args.remove || is_stored(&pattern)?,
             "`{pattern}` is not suppressed; `cgfuzz suppress` lists what is"
         );
-        ensure!(args.remove || args.reason.is_some(), "give --reason, so that the next reader knows why");
-        let added = args.reason.as_ref().map(|reason| Suppression::new(&pattern, reason)).transpose()?;
+        ensure!(
+            args.remove || args.reason.is_some(),
+            "give --reason, so that the next reader knows why"
+        );
+        let added = args
+            .reason
+            .as_ref()
+            .map(|reason| Suppression::new(&pattern, reason))
+            .transpose()?;
         store.edit_suppressions(|all| {
             all.retain(|one| one.pattern != pattern);
             all.extend(added);
@@ -65,8 +81,14 @@ pub fn run(args: &Args) -> Result<()> {
         Console::new().note("no suppressions");
     }
     let line = |one: &Suppression| {
-        let count = plural(records.iter().filter(|record| one.matches(record)).count(), "finding");
-        [printable(&format!("{}  ({count})  {}", one.pattern, one.reason)).into_owned(), "\n".to_owned()]
+        let count = plural(
+            records.iter().filter(|record| one.matches(record)).count(),
+            "finding",
+        );
+        [
+            printable(&format!("{}  ({count})  {}", one.pattern, one.reason)).into_owned(),
+            "\n".to_owned(),
+        ]
     };
     super::print(&suppressions.iter().flat_map(line).collect::<String>())
 }

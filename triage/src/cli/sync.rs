@@ -51,18 +51,26 @@ pub struct LinkOptions {
 
 impl LinkOptions {
     pub fn machine(&self) -> String {
-        let host =
-            || std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned();
+        let host = || {
+            std::fs::read_to_string("/proc/sys/kernel/hostname")
+                .unwrap_or_default()
+                .trim()
+                .to_owned()
+        };
         self.machine.clone().unwrap_or_else(host)
     }
 
     /// Tells the fleet which findings have been reported, so that they are no news to the next run.
     pub fn send_reported(&self, store: &Store, console: &mut Console) -> Result<()> {
-        let Some(remote) = self.remote.open(IfMissing::Create)? else { return Ok(()) };
+        let Some(remote) = self.remote.open(IfMissing::Create)? else {
+            return Ok(());
+        };
         if let Err(error) =
             remote::send_findings_within(&remote, store, self.sync_timeout, &is_interrupted_again())
         {
-            console.warn(&format!("{error}; other machines may report this run's findings as new again"));
+            console.warn(&format!(
+                "{error}; other machines may report this run's findings as new again"
+            ));
         }
         Ok(())
     }
@@ -75,7 +83,10 @@ pub fn is_interrupted_again() -> impl Fn() -> bool {
 }
 
 pub fn show_warnings(remote: &Remote, console: &mut Console) {
-    remote.take_warnings().iter().for_each(|warning| console.warn(warning));
+    remote
+        .take_warnings()
+        .iter()
+        .for_each(|warning| console.warn(warning));
 }
 
 /// Merges the fleet's findings into the directory.

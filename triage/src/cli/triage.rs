@@ -102,7 +102,11 @@ struct Job<'a> {
 pub fn run(args: &Args) -> Result<Exit> {
     // With findings of its own it may be the first to use a remote; without, a missing one is a mistake.
     let has_own = !args.import.is_empty() || args.root().exists();
-    let remote = args.remote.open(if has_own { IfMissing::Create } else { IfMissing::Refuse })?;
+    let remote = args.remote.open(if has_own {
+        IfMissing::Create
+    } else {
+        IfMissing::Refuse
+    })?;
     let store = args.open_store()?;
     let mut job = Job {
         args,
@@ -115,22 +119,31 @@ pub fn run(args: &Args) -> Result<Exit> {
         evidence: Vec::new(),
     };
     args.forget.iter().try_for_each(|name| job.forget(name))?;
-    if let Some(Err(error)) =
-        remote.as_ref().map(|remote| sync::receive_findings(remote, &store, &mut job.console))
+    if let Some(Err(error)) = remote
+        .as_ref()
+        .map(|remote| sync::receive_findings(remote, &store, &mut job.console))
     {
-        job.fail(format!("{error}; only the findings that are here are triaged"));
+        job.fail(format!(
+            "{error}; only the findings that are here are triaged"
+        ));
     }
     job.gather()?;
     job.records = store.list()?.records;
     job.triage_all()?;
     let exit = job.report()?;
-    let is_sent = remote.map_or(Ok(true), |remote| sync::send_findings(&remote, &store, &mut job.console))?;
+    let is_sent = remote.map_or(Ok(true), |remote| {
+        sync::send_findings(&remote, &store, &mut job.console)
+    })?;
     Ok(if is_sent { exit } else { Exit::Incomplete })
 }
 
 impl Job<'_> {
     fn add_evidence(&mut self, error: Option<String>, builds: Vec<BuildEvidence>) {
-        self.evidence.push(TargetEvidence { policy: Policy::new(self.args.triage.fail_on), error, builds });
+        self.evidence.push(TargetEvidence {
+            policy: Policy::new(self.args.triage.fail_on),
+            error,
+            builds,
+        });
     }
 
     fn fail(&mut self, error: String) {
@@ -140,22 +153,36 @@ impl Job<'_> {
 
     fn forget(&self, name: &str) -> Result<()> {
         let count = self.store.forget_target(name)?;
-        ensure!(count > 0, "no finding comes from a target named {name}; `cgfuzz report --json` lists them");
-        self.console.note(&format!("{name} is taken off {}", plural(count, "finding")));
+        ensure!(
+            count > 0,
+            "no finding comes from a target named {name}; `cgfuzz report --json` lists them"
+        );
+        self.console
+            .note(&format!("{name} is taken off {}", plural(count, "finding")));
         Ok(())
     }
 
     fn gather(&mut self) -> Result<()> {
         let loose = self.store.scan_loose()?;
-        loose.warnings().iter().for_each(|warning| self.console.warn(warning));
+        loose
+            .warnings()
+            .iter()
+            .for_each(|warning| self.console.warn(warning));
         self.files = loose.files;
         for path in &self.args.import {
             let imported = import(self.store, path)?;
             if imported.files.is_empty() && imported.findings.is_empty() {
-                self.console.warn(&format!("{} holds nothing to import", path.display()));
+                self.console
+                    .warn(&format!("{} holds nothing to import", path.display()));
             }
-            imported.damaged.iter().for_each(|damage| self.fail(damage.to_string()));
-            imported.passed_over.iter().for_each(|warning| self.console.warn(warning));
+            imported
+                .damaged
+                .iter()
+                .for_each(|damage| self.fail(damage.to_string()));
+            imported
+                .passed_over
+                .iter()
+                .for_each(|warning| self.console.warn(warning));
             self.files.extend(imported.files);
         }
         self.files.sort();
@@ -199,17 +226,23 @@ impl Job<'_> {
         let Err(error) = result else { return Ok(()) };
         let (problem, word) = (super::describe(&error), shell_word(name));
         if !way.is_needed {
-            self.console
-                .warn(&format!("fixed findings of {name} were not run under their old command: {problem}"));
+            self.console.warn(&format!(
+                "fixed findings of {name} were not run under their old command: {problem}"
+            ));
         } else if choice.is_given() && is_latest {
             return Err(error);
-        } else if matches!(error.downcast_ref(), Some(cgfuzz_base::error::Error::Missing(_))) {
+        } else if matches!(
+            error.downcast_ref(),
+            Some(cgfuzz_base::error::Error::Missing(_))
+        ) {
             self.fail(format!(
                 "the findings of {name} were not re-checked: {problem}\n\
                  If it has moved, give --name {word} with --target; if it is gone, --forget {word}"
             ));
         } else {
-            self.fail(format!("the findings of {name} were not re-checked: {problem}"));
+            self.fail(format!(
+                "the findings of {name} were not re-checked: {problem}"
+            ));
         }
         Ok(())
     }
@@ -223,8 +256,10 @@ impl Job<'_> {
     ) -> Result<()> {
         let args = self.args;
         subject.allows_inert |= args.health.allow_inert;
-        subject.check_of =
-            self.records.iter().find_map(|record| record.targets.get(&subject.name)?.check_of.clone());
+        subject.check_of = self
+            .records
+            .iter()
+            .find_map(|record| record.targets.get(&subject.name)?.check_of.clone());
         let mut settings = Settings::new(args.triage.reproduction_attempts, args.workers);
         settings.minimizes = !args.no_minimize;
         settings.scope = scope;
@@ -232,16 +267,23 @@ impl Job<'_> {
         if takes_extra {
             self.offer_extra(&subject.name, &pipeline);
         }
-        let time = args.triage_time.map(|time| time.saturating_sub(self.started.elapsed()));
+        let time = args
+            .triage_time
+            .map(|time| time.saturating_sub(self.started.elapsed()));
         let mut outcome = findings::conclude(pipeline, time, &mut self.console)?;
-        std::mem::take(&mut outcome.unread_files).into_iter().for_each(|error| self.fail(error));
+        std::mem::take(&mut outcome.unread_files)
+            .into_iter()
+            .for_each(|error| self.fail(error));
         let mut builds = outcome.builds.clone();
         for build in &mut builds {
             if build.claim() == Claim::Fixed || !outcome.passed_files.is_empty() {
                 // An input that passes means something only on a healthy build.
                 let passed = outcome.passed_files.iter().take(PASSED_SHOWN);
-                let samples = passed.filter_map(|path| cgfuzz_base::files::read_input(path).ok()).collect();
-                build.problem = checkup::without_search(&subject, self.store, samples, build.claim())?;
+                let samples = passed
+                    .filter_map(|path| cgfuzz_base::files::read_input(path).ok())
+                    .collect();
+                build.problem =
+                    checkup::without_search(&subject, self.store, samples, build.claim())?;
             }
         }
         self.add_evidence(None, builds);
@@ -258,12 +300,17 @@ impl Job<'_> {
             self.console.warn(&format!("no finding comes from a target named {name}, so it cannot show one fixed; if it is an earlier target under a new path, give that one's --name"));
         }
         for record in self.records.iter().filter(|record| !is_own(record)) {
-            let has_no_command = record.targets.values().all(|exposure| exposure.command.is_none());
+            let has_no_command = record
+                .targets
+                .values()
+                .all(|exposure| exposure.command.is_none());
             if self.args.choice().is_given() && (is_stranger || has_no_command) {
                 pipeline.try_finding(&record.id);
             }
         }
-        self.files.iter().for_each(|path| pipeline.import(path.clone()));
+        self.files
+            .iter()
+            .for_each(|path| pipeline.import(path.clone()));
     }
 
     /// The findings that no target was run for. With `--target`, those of other targets only count
@@ -272,31 +319,49 @@ impl Job<'_> {
         let checked: BTreeSet<_> = (self.evidence.iter().flat_map(|target| &target.builds))
             .flat_map(|build| build.rechecks.keys().map(|id| (id, &build.name)))
             .collect();
-        let doubt = Doubt::Inconclusive("it came without a command; give --target to re-check it".to_owned());
+        let doubt = Doubt::Inconclusive(
+            "it came without a command; give --target to re-check it".to_owned(),
+        );
         let mut builds: BTreeMap<String, BuildEvidence> = BTreeMap::new();
         for record in self.store.list()?.records {
-            for (name, exposure) in
-                record.targets.iter().filter(|(name, _)| !checked.contains(&(&record.id, name)))
+            for (name, exposure) in record
+                .targets
+                .iter()
+                .filter(|(name, _)| !checked.contains(&(&record.id, name)))
             {
-                let is_due =
-                    exposure.command.is_none() && !exposure.is_forgotten && !self.args.choice().is_given();
+                let is_due = exposure.command.is_none()
+                    && !exposure.is_forgotten
+                    && !self.args.choice().is_given();
                 let build = builds.entry(name.clone()).or_default();
                 build.name.clone_from(name);
-                build.rechecks.extend(is_due.then(|| (record.id.clone(), Recheck::Unknown(doubt.clone()))));
+                build
+                    .rechecks
+                    .extend(is_due.then(|| (record.id.clone(), Recheck::Unknown(doubt.clone()))));
             }
         }
         Ok(builds.into_values().collect())
     }
 
     fn report(&mut self) -> Result<Exit> {
-        let mut errors: Vec<_> = self.evidence.iter().filter_map(|target| target.error.clone()).collect();
+        let mut errors: Vec<_> = self
+            .evidence
+            .iter()
+            .filter_map(|target| target.error.clone())
+            .collect();
         let builds = || self.evidence.iter().flat_map(|target| &target.builds);
         let untriaged = builds().map(|build| build.untriaged).sum();
         let mut targets = self.evidence.clone();
         let policy = Policy::new(self.args.triage.fail_on);
-        targets.push(TargetEvidence { policy, error: None, builds: self.not_rechecked()? });
-        let Decision { verdict, records, damage } =
-            verdict::decide(self.store, targets, false, &mut self.console)?;
+        targets.push(TargetEvidence {
+            policy,
+            error: None,
+            builds: self.not_rechecked()?,
+        });
+        let Decision {
+            verdict,
+            records,
+            damage,
+        } = verdict::decide(self.store, targets, false, &mut self.console)?;
         for (evidence, target) in self.evidence.iter().zip(&verdict.targets) {
             if let (Some(problem), Some(build)) = (&target.problem, evidence.builds.first()) {
                 errors.push(format!("{} shows nothing: {problem}", build.name));
@@ -304,7 +369,12 @@ impl Job<'_> {
             }
         }
         let undecided = verdict.targets.iter().flat_map(|target| &target.undecided);
-        errors.extend(undecided.filter(|finding| finding.is_blocking).map(ToString::to_string).chain(damage));
+        errors.extend(
+            undecided
+                .filter(|finding| finding.is_blocking)
+                .map(ToString::to_string)
+                .chain(damage),
+        );
         let not_crashing = self.not_crashing();
         if self.args.json {
             let fixed = verdict
@@ -323,7 +393,10 @@ impl Job<'_> {
                 errors: &errors,
             })?;
         } else if records.is_empty() && !errors.is_empty() {
-            super::print(&format!("{}incomplete: see the errors above\n", list_passed(&not_crashing)))?;
+            super::print(&format!(
+                "{}incomplete: see the errors above\n",
+                list_passed(&not_crashing)
+            ))?;
         } else {
             super::print(&(list_passed(&not_crashing) + &findings::table(self.store, &records)))?;
         }
@@ -336,21 +409,33 @@ impl Job<'_> {
     /// The files that failed on no target.
     fn not_crashing(&self) -> Vec<String> {
         let passed_all = |path: &&PathBuf| {
-            self.outcomes.iter().all(|outcome| outcome.passed_files.binary_search(path).is_ok())
+            self.outcomes
+                .iter()
+                .all(|outcome| outcome.passed_files.binary_search(path).is_ok())
         };
-        let passed =
-            self.outcomes.iter().take(1).flat_map(|outcome| &outcome.passed_files).filter(passed_all);
+        let passed = self
+            .outcomes
+            .iter()
+            .take(1)
+            .flat_map(|outcome| &outcome.passed_files)
+            .filter(passed_all);
         passed.map(|path| path.display().to_string()).collect()
     }
 }
 
 impl Args {
     fn choice(&self) -> Choice<'_> {
-        Choice { program: &self.target, service: &self.service }
+        Choice {
+            program: &self.target,
+            service: &self.service,
+        }
     }
 
     fn root(&self) -> PathBuf {
-        self.directory.clone().or_else(|| self.crashes.clone()).unwrap_or_else(|| DEFAULT_DIRECTORY.into())
+        self.directory
+            .clone()
+            .or_else(|| self.crashes.clone())
+            .unwrap_or_else(|| DEFAULT_DIRECTORY.into())
     }
 
     fn open_store(&self) -> Result<Store> {
@@ -370,9 +455,17 @@ fn list_passed(paths: &[String]) -> String {
         return String::new();
     }
     let mut lines = vec![format!("{} did not crash:", plural(paths.len(), "file"))];
-    lines.extend(paths.iter().take(PASSED_SHOWN).map(|path| format!("  {}", printable(path))));
+    lines.extend(
+        paths
+            .iter()
+            .take(PASSED_SHOWN)
+            .map(|path| format!("  {}", printable(path))),
+    );
     if paths.len() > PASSED_SHOWN {
-        lines.push(format!("  and {} more, which --json names", paths.len() - PASSED_SHOWN));
+        lines.push(format!(
+            "  and {} more, which --json names",
+            paths.len() - PASSED_SHOWN
+        ));
     }
     lines.join("\n") + "\n"
 }

@@ -37,7 +37,12 @@ pub fn decide(
     let damage: Vec<_> = listing.damaged.iter().map(ToString::to_string).collect();
     damage.iter().for_each(|damage| console.error(damage));
     let findings = listing.records.iter().flat_map(Standing::all_of).collect();
-    let verdict = gate::judge(&Evidence { targets, findings, damaged: damage.len(), is_interrupted });
+    let verdict = gate::judge(&Evidence {
+        targets,
+        findings,
+        damaged: damage.len(),
+        is_interrupted,
+    });
     let mut has_closed = false;
     for target in &verdict.targets {
         for finding in &target.fixed {
@@ -47,20 +52,30 @@ pub fn decide(
                     .entry(finding.build.clone())
                     .and_modify(|exposure| exposure.status = Status::Fixed);
             })?;
-            closed
-                .into_iter()
-                .for_each(|record| super::findings::announce(console, &Event::Fixed(Box::new(record))));
+            closed.into_iter().for_each(|record| {
+                super::findings::announce(console, &Event::Fixed(Box::new(record)))
+            });
             has_closed = true;
         }
         target.caveat.iter().for_each(|caveat| console.warn(caveat));
         for finding in &target.undecided {
             if finding.is_blocking {
-                console.error(&format!("{finding}. If it no longer matters, `cgfuzz suppress` it"));
+                console.error(&format!(
+                    "{finding}. If it no longer matters, `cgfuzz suppress` it"
+                ));
             } else {
                 console.warn(&finding.to_string());
             }
         }
     }
-    let records = if has_closed { store.list()?.records } else { listing.records };
-    Ok(Decision { verdict, records, damage })
+    let records = if has_closed {
+        store.list()?.records
+    } else {
+        listing.records
+    };
+    Ok(Decision {
+        verdict,
+        records,
+        damage,
+    })
 }

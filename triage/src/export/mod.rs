@@ -67,12 +67,19 @@ pub struct Export<'a> {
 
 impl<'a> Export<'a> {
     pub fn new(store: &'a Store, records: &'a [Record]) -> Self {
-        Self { store, records, job: None, category: "cgfuzz".to_owned() }
+        Self {
+            store,
+            records,
+            job: None,
+            category: "cgfuzz".to_owned(),
+        }
     }
 
     /// Without a job's gate, every open finding is a failure.
     fn fails(&self, record: &Record) -> bool {
-        self.job.map_or(record.status.is_open(), |job| job.failing.contains(&record.id))
+        self.job.map_or(record.status.is_open(), |job| {
+            job.failing.contains(&record.id)
+        })
     }
 
     pub fn render(&self, format: Format) -> io::Result<String> {

@@ -15,7 +15,11 @@ const HEIGHT: f64 = 100.0;
 pub(super) fn of_target(name: &str, periods: &[Period]) -> Value {
     let seconds: f64 = periods.iter().map(|period| period.seconds).sum();
     let label = |seconds: f64| {
-        if seconds < 60.0 { format!("{seconds:.1} s") } else { clock(Duration::from_secs_f64(seconds)) }
+        if seconds < 60.0 {
+            format!("{seconds:.1} s")
+        } else {
+            clock(Duration::from_secs_f64(seconds))
+        }
     };
     context! {
         name => line_of(name, 120),
@@ -42,13 +46,22 @@ fn round_up(value: f64) -> f64 {
 fn curve(title: &str, periods: &[Period], seconds: f64, value: fn(&Period) -> f64) -> Value {
     let top = round_up(periods.iter().map(value).fold(0.0, f64::max));
     let point = |time: f64, period: &Period| {
-        format!("{:.1},{:.1}", WIDTH * time / seconds.max(1e-3), HEIGHT * (1.0 - value(period) / top))
+        format!(
+            "{:.1},{:.1}",
+            WIDTH * time / seconds.max(1e-3),
+            HEIGHT * (1.0 - value(period) / top)
+        )
     };
     let ends = periods.iter().scan(0.0, |time, period| {
         *time += period.seconds;
         Some(point(*time, period))
     });
-    let points: Vec<_> = periods.first().map(|first| point(0.0, first)).into_iter().chain(ends).collect();
+    let points: Vec<_> = periods
+        .first()
+        .map(|first| point(0.0, first))
+        .into_iter()
+        .chain(ends)
+        .collect();
     context! {
         title, points => points.join(" "), top => brief(top), half => brief(top / 2.0),
         last => periods.last().map(|period| brief(value(period))),

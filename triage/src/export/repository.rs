@@ -13,14 +13,28 @@ impl Repository {
     pub fn here() -> Self {
         let here = Path::new(".").canonicalize().unwrap_or_default();
         Self {
-            root: here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here).to_owned(),
+            root: here
+                .ancestors()
+                .find(|folder| folder.join(".git").exists())
+                .unwrap_or(&here)
+                .to_owned(),
         }
     }
 
     /// The path from the root, with links resolved, of a file that is there.
     pub fn find(&self, file: impl AsRef<Path>) -> Option<String> {
-        let real = file.as_ref().canonicalize().or_else(|_| self.root.join(file).canonicalize()).ok()?;
-        Some(real.strip_prefix(&self.root).ok().filter(|_| real.is_file())?.to_string_lossy().into_owned())
+        let real = file
+            .as_ref()
+            .canonicalize()
+            .or_else(|_| self.root.join(file).canonicalize())
+            .ok()?;
+        Some(
+            real.strip_prefix(&self.root)
+                .ok()
+                .filter(|_| real.is_file())?
+                .to_string_lossy()
+                .into_owned(),
+        )
     }
 
     /// Where a finding's alert goes. One outside the repository would not be shown, so a fault in a
@@ -33,12 +47,27 @@ impl Repository {
                     .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
         };
         let own = || Some((self.find(record.file.as_ref()?)?, record.line));
-        let caller =
-            || record.stack.iter().find_map(|frame| Some((self.find(frame.file.as_ref()?)?, frame.line)));
-        let absent = || {
-            Some((record.file.as_ref().filter(is_inward)?.trim_start_matches("./").to_owned(), record.line))
+        let caller = || {
+            record
+                .stack
+                .iter()
+                .find_map(|frame| Some((self.find(frame.file.as_ref()?)?, frame.line)))
         };
-        let mut commands = record.targets.values().filter_map(|exposure| exposure.command.as_ref());
+        let absent = || {
+            Some((
+                record
+                    .file
+                    .as_ref()
+                    .filter(is_inward)?
+                    .trim_start_matches("./")
+                    .to_owned(),
+                record.line,
+            ))
+        };
+        let mut commands = record
+            .targets
+            .values()
+            .filter_map(|exposure| exposure.command.as_ref());
         own()
             .or_else(caller)
             .or_else(absent)

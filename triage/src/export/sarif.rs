@@ -22,15 +22,25 @@ const MAX_RESULTS: usize = 5000;
 
 pub(super) fn log(export: &Export) -> Value {
     let repository = Repository::here();
-    let open: Vec<_> =
-        export.records.iter().filter(|record| record.status.is_open()).take(MAX_RESULTS).collect();
+    let open: Vec<_> = export
+        .records
+        .iter()
+        .filter(|record| record.status.is_open())
+        .take(MAX_RESULTS)
+        .collect();
     let mut rules = BTreeMap::new();
     for record in &open {
         let worst = rules.entry(rule_id(record)).or_insert(record.severity);
         *worst = record.severity.max(*worst);
     }
-    let results: Vec<_> = open.iter().map(|record| result(export, record, &repository)).collect();
-    let rules: Vec<_> = rules.iter().map(|(class, &severity)| rule(class, severity)).collect();
+    let results: Vec<_> = open
+        .iter()
+        .map(|record| result(export, record, &repository))
+        .collect();
+    let rules: Vec<_> = rules
+        .iter()
+        .map(|(class, &severity)| rule(class, severity))
+        .collect();
     let mut run = json!({
         "tool": {"driver": {"name": "cgfuzz", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
         "automationDetails": {"id": format!("{}/", export.category.trim_end_matches('/'))},
@@ -48,18 +58,32 @@ pub(super) fn log(export: &Export) -> Value {
 
 /// A Python program names its own classes, so only the letters of a name are kept.
 fn rule_id(record: &Record) -> String {
-    let kept =
-        record.class.chars().take(100).map(|c| if c.is_alphanumeric() || "_.".contains(c) { c } else { '-' });
-    Some(kept.collect::<String>()).filter(|id| !id.is_empty()).unwrap_or_else(|| "unknown".to_owned())
+    let kept = record.class.chars().take(100).map(|c| {
+        if c.is_alphanumeric() || "_.".contains(c) {
+            c
+        } else {
+            '-'
+        }
+    });
+    Some(kept.collect::<String>())
+        .filter(|id| !id.is_empty())
+        .unwrap_or_else(|| "unknown".to_owned())
 }
 
 fn level(severity: Severity) -> &'static str {
-    if severity >= Severity::High { "error" } else { "warning" }
+    if severity >= Severity::High {
+        "error"
+    } else {
+        "warning"
+    }
 }
 
 fn weakness(class: &str) -> Option<u32> {
     Some(match class {
-        "heap-buffer-overflow" | "stack-buffer-overflow" | "global-buffer-overflow" | "stack-smashing" => 119,
+        "heap-buffer-overflow"
+        | "stack-buffer-overflow"
+        | "global-buffer-overflow"
+        | "stack-smashing" => 119,
         "index-out-of-bounds" => 129,
         "signed-integer-overflow" => 190,
         "uncaught-exception" | "panic" => 248,
@@ -99,7 +123,10 @@ fn rule(class: &str, severity: Severity) -> Value {
 
 /// In a SARIF message, brackets make a link and braces a placeholder.
 fn message(text: &str) -> Value {
-    let text = line_of(text, 2000).replace('\\', r"\\").replace('[', r"\[").replace(']', r"\]");
+    let text = line_of(text, 2000)
+        .replace('\\', r"\\")
+        .replace('[', r"\[")
+        .replace(']', r"\]");
     json!({"text": text.replace('{', "{{").replace('}', "}}")})
 }
 
@@ -141,11 +168,22 @@ fn result(export: &Export, record: &Record, repository: &Repository) -> Value {
         },
     });
     // A flow runs from the outermost call to the fault.
-    let steps = record.stack.iter().take(FRAMES_SHOWN).rev().filter_map(|frame| {
-        let mut step = location(&repository.find(frame.file.as_ref()?)?, frame.line);
-        step["message"] = message(frame.function.as_deref().filter(|name| !name.is_empty()).unwrap_or("?"));
-        Some(json!({"location": step}))
-    });
+    let steps = record
+        .stack
+        .iter()
+        .take(FRAMES_SHOWN)
+        .rev()
+        .filter_map(|frame| {
+            let mut step = location(&repository.find(frame.file.as_ref()?)?, frame.line);
+            step["message"] = message(
+                frame
+                    .function
+                    .as_deref()
+                    .filter(|name| !name.is_empty())
+                    .unwrap_or("?"),
+            );
+            Some(json!({"location": step}))
+        });
     let steps: Vec<_> = steps.collect();
     if !steps.is_empty() {
         result["codeFlows"] = json!([{"threadFlows": [{"locations": steps}]}]);

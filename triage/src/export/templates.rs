@@ -33,10 +33,19 @@ fn common(export: &Export) -> Value {
 
 // For `.html` and `.xml`, the name's ending turns escaping on.
 pub(super) fn html(export: &Export) -> Result<String, Error> {
-    let is_shown =
-        |name: &str| export.job.is_none_or(|job| job.targets.iter().any(|target| target.name == name));
-    let histories = export.store.histories().into_iter().filter(|(name, _)| is_shown(name));
-    let plots: Value = histories.map(|(name, periods)| plot::of_target(&name, &periods)).collect();
+    let is_shown = |name: &str| {
+        export
+            .job
+            .is_none_or(|job| job.targets.iter().any(|target| target.name == name))
+    };
+    let histories = export
+        .store
+        .histories()
+        .into_iter()
+        .filter(|(name, _)| is_shown(name));
+    let plots: Value = histories
+        .map(|(name, periods)| plot::of_target(&name, &periods))
+        .collect();
     let facts = context! {
         plots, written => view::date(&crate::store::now()), version => env!("CARGO_PKG_VERSION"), ..common(export)
     };
@@ -46,23 +55,32 @@ pub(super) fn html(export: &Export) -> Result<String, Error> {
 /// A suite for each target. A finding that several share is in its main target's.
 pub(super) fn junit(export: &Export) -> Result<String, Error> {
     let mut suites = BTreeMap::<String, (Option<Value>, Vec<Value>)>::new();
-    for (target, shown) in export.job.iter().flat_map(|job| &job.targets).zip(view::targets(export)) {
+    for (target, shown) in export
+        .job
+        .iter()
+        .flat_map(|job| &job.targets)
+        .zip(view::targets(export))
+    {
         suites.entry(target.name.clone()).or_default().0 = Some(shown);
     }
     for (record, shown) in export.records.iter().zip(view::findings(export)) {
-        let name = record.main_target().map(|(name, _)| name.clone()).unwrap_or_default();
+        let name = record
+            .main_target()
+            .map(|(name, _)| name.clone())
+            .unwrap_or_default();
         suites.entry(name).or_default().1.push(shown);
     }
-    let suites = suites
-        .into_iter()
-        .map(|(name, (run, findings))| context! { name => view::line_of(&name, 120), run, findings });
+    let suites = suites.into_iter().map(
+        |(name, (run, findings))| context! { name => view::line_of(&name, 120), run, findings },
+    );
     let facts = context! { suites => suites.collect::<Value>(), ..common(export) };
     environment().render_named_str("junit.xml", include_str!("junit.xml"), facts)
 }
 
 pub(super) fn markdown(export: &Export) -> Result<String, Error> {
     let mut environment = environment();
-    environment.set_formatter(|out, _, value| Ok(out.write_str(&escape_markdown(&value.to_string()))?));
+    environment
+        .set_formatter(|out, _, value| Ok(out.write_str(&escape_markdown(&value.to_string()))?));
     let (common, mut rows, mut details) = (common(export), MARKDOWN_ROWS, MARKDOWN_DETAILS);
     loop {
         let facts = context! { rows, details, ..common.clone() };

@@ -17,15 +17,27 @@ const LINE: usize = 500;
 
 /// One line of at most `limit` letters, all of which XML allows.
 pub(super) fn line_of(text: &str, limit: usize) -> String {
-    let cut = text.char_indices().nth(limit).map_or(text.len(), |(index, _)| index);
+    let cut = text
+        .char_indices()
+        .nth(limit)
+        .map_or(text.len(), |(index, _)| index);
     printable(&text[..cut]).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
         + if cut < text.len() { "…" } else { "" }
 }
 
 fn lines_of(text: &str) -> Vec<String> {
-    let lines = text.lines().take(REPORT_LINES_SHOWN).map(|line| line_of(&line.replace('\t', "    "), LINE));
-    let more = text.lines().count().checked_sub(REPORT_LINES_SHOWN).filter(|&count| count > 0);
-    lines.chain(more.map(|count| format!("… and {count} more lines"))).collect()
+    let lines = text
+        .lines()
+        .take(REPORT_LINES_SHOWN)
+        .map(|line| line_of(&line.replace('\t', "    "), LINE));
+    let more = text
+        .lines()
+        .count()
+        .checked_sub(REPORT_LINES_SHOWN)
+        .filter(|&count| count > 0);
+    lines
+        .chain(more.map(|count| format!("… and {count} more lines")))
+        .collect()
 }
 
 /// Exports are read on other machines, where the path of this cgfuzz means nothing.
@@ -35,15 +47,33 @@ pub(super) fn replay_command(store: &Store, record: &Record) -> String {
 
 pub(super) fn findings(export: &Export) -> Vec<Value> {
     let repository = Repository::here();
-    export.records.iter().map(|record| finding(export, record, &repository)).collect()
+    export
+        .records
+        .iter()
+        .map(|record| finding(export, record, &repository))
+        .collect()
 }
 
 fn finding(export: &Export, record: &Record, repository: &Repository) -> Value {
-    let is_engine =
-        |frame: &&Frame| frame.function.as_ref().is_some_and(|name| name.starts_with("cgfuzz_run_"));
-    let depth = record.stack.iter().take_while(|frame| !is_engine(frame)).count();
-    let frames = record.stack[..depth].iter().take(FRAMES_SHOWN).map(|one| frame(one, repository));
-    let line = record.line.map(|line| format!(":{line}")).unwrap_or_default();
+    let is_engine = |frame: &&Frame| {
+        frame
+            .function
+            .as_ref()
+            .is_some_and(|name| name.starts_with("cgfuzz_run_"))
+    };
+    let depth = record
+        .stack
+        .iter()
+        .take_while(|frame| !is_engine(frame))
+        .count();
+    let frames = record.stack[..depth]
+        .iter()
+        .take(FRAMES_SHOWN)
+        .map(|one| frame(one, repository));
+    let line = record
+        .line
+        .map(|line| format!(":{line}"))
+        .unwrap_or_default();
     context! {
         id => record.id,
         class => line_of(&record.class, 100),
@@ -78,14 +108,21 @@ fn finding(export: &Export, record: &Record, repository: &Repository) -> Value {
 
 pub(super) fn date(time: &str) -> String {
     let time = line_of(time, 40).replace('T', " ");
-    time.get(..16).map_or_else(|| time.clone(), |minute| format!("{minute} UTC"))
+    time.get(..16)
+        .map_or_else(|| time.clone(), |minute| format!("{minute} UTC"))
 }
 
 fn frame(frame: &Frame, repository: &Repository) -> Value {
     let own = frame.file.as_ref().and_then(|file| repository.find(file));
-    let line = frame.line.map(|line| format!(":{line}")).unwrap_or_default();
-    let place =
-        own.as_ref().or(frame.file.as_ref()).map(|file| format!("{file}{line}")).or(frame.module.clone());
+    let line = frame
+        .line
+        .map(|line| format!(":{line}"))
+        .unwrap_or_default();
+    let place = own
+        .as_ref()
+        .or(frame.file.as_ref())
+        .map(|file| format!("{file}{line}"))
+        .or(frame.module.clone());
     context! {
         function => line_of(frame.function.as_deref().unwrap_or("?"), 300),
         place => line_of(&place.unwrap_or_default(), 300),
@@ -101,8 +138,19 @@ fn input(store: &Store, record: &Record) -> Option<Value> {
     bytes.truncate(BYTES_SHOWN);
     let row = |(number, row): (usize, &[u8])| {
         let hex: Vec<_> = row.iter().map(|byte| format!("{byte:02x}")).collect();
-        let letter = |&byte: &u8| if (b' '..=b'~').contains(&byte) { char::from(byte) } else { '.' };
-        format!("{:04x}  {:47}  {}", number * 16, hex.join(" "), row.iter().map(letter).collect::<String>())
+        let letter = |&byte: &u8| {
+            if (b' '..=b'~').contains(&byte) {
+                char::from(byte)
+            } else {
+                '.'
+            }
+        };
+        format!(
+            "{:04x}  {:47}  {}",
+            number * 16,
+            hex.join(" "),
+            row.iter().map(letter).collect::<String>()
+        )
     };
     Some(context! {
         hex => bytes.chunks(16).enumerate().map(row).collect::<Value>(),
@@ -117,7 +165,8 @@ pub(super) fn targets(export: &Export) -> Vec<Value> {
     let targets = export.job.iter().flat_map(|job| &job.targets);
     targets
         .map(|target| {
-            let time = std::time::Duration::try_from_secs_f64(target.seconds.round()).unwrap_or_default();
+            let time =
+                std::time::Duration::try_from_secs_f64(target.seconds.round()).unwrap_or_default();
             context! {
                 name => line_of(&target.name, 120),
                 error => lines_of(&secrets::mask(target.error.as_deref().unwrap_or_default())),

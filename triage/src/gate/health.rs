@@ -76,11 +76,18 @@ pub fn first_unexcused(
     candidates: impl IntoIterator<Item = Option<Problem>>,
     allows_inert: bool,
 ) -> Option<Problem> {
-    candidates.into_iter().flatten().find(|problem| !(allows_inert && problem.is_inertness()))
+    candidates
+        .into_iter()
+        .flatten()
+        .find(|problem| !(allows_inert && problem.is_inertness()))
 }
 
 fn quoted(complaint: &str) -> String {
-    if complaint.is_empty() { String::new() } else { format!(" (it says: {})", printable(complaint)) }
+    if complaint.is_empty() {
+        String::new()
+    } else {
+        format!(" (it says: {})", printable(complaint))
+    }
 }
 
 impl fmt::Display for Problem {
@@ -91,7 +98,10 @@ impl fmt::Display for Problem {
                 "there was no time to fuzz it: the run ended before its first input; raise --time"
             ),
             Self::StartingInputsNotRun => {
-                write!(out, "its starting inputs took all its time, and not all of them ran; raise --time")
+                write!(
+                    out,
+                    "its starting inputs took all its time, and not all of them ran; raise --time"
+                )
             }
             Self::NoMutantRan => write!(out, "its starting inputs took all its time; raise --time"),
             Self::NothingToReplay => write!(
@@ -99,10 +109,16 @@ impl fmt::Display for Problem {
                 "it has no corpus, seed or finding to replay; restore the state folder, or fuzz it first"
             ),
             Self::NotExamined => {
-                write!(out, "there was no time to see whether inputs reach its code; raise --time")
+                write!(
+                    out,
+                    "there was no time to see whether inputs reach its code; raise --time"
+                )
             }
             Self::EveryInputFails => {
-                write!(out, "every input failed, so nothing behind that bug was fuzzed; fix it first")
+                write!(
+                    out,
+                    "every input failed, so nothing behind that bug was fuzzed; fix it first"
+                )
             }
             Self::EveryInputRejected => write!(
                 out,
@@ -125,8 +141,15 @@ impl fmt::Display for Problem {
                 "the code under test has no instrumentation: {}; rebuild that from a clean tree (`make clean`), with CC='cgfuzz cc'",
                 name_some(parts)
             ),
-            Self::LeaksUnchecked(sentence) | Self::NothingSucceeds(sentence) => out.write_str(sentence),
-            Self::Collapsed { now, then, unit, corpus } => write!(
+            Self::LeaksUnchecked(sentence) | Self::NothingSucceeds(sentence) => {
+                out.write_str(sentence)
+            }
+            Self::Collapsed {
+                now,
+                then,
+                unit,
+                corpus,
+            } => write!(
                 out,
                 "its corpus reaches {now} {unit}, and reached {then} in the last healthy run; mend what stops the \
                  inputs, or if they no longer fit the code, move {corpus} away"
@@ -176,21 +199,34 @@ impl Claim {
 
 /// Judges a program by a few runs.
 pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Problem> {
-    let (finished, stopped): (Vec<_>, Vec<_>) =
-        seen.iter().partition(|run| matches!(run.ending, InputEnd::Finished(_)));
-    let refusal = match stopped.iter().filter(|run| run.ending == InputEnd::Failed).count() {
+    let (finished, stopped): (Vec<_>, Vec<_>) = seen
+        .iter()
+        .partition(|run| matches!(run.ending, InputEnd::Finished(_)));
+    let refusal = match stopped
+        .iter()
+        .filter(|run| run.ending == InputEnd::Failed)
+        .count()
+    {
         _ if seen.is_empty() => return Some(Problem::NotExamined),
         0 => Problem::EveryInputRejected,
         _ => Problem::EveryInputFails,
     };
-    let Some(longest) = finished.iter().max_by_key(|run| run.size) else { return Some(refusal) };
+    let Some(longest) = finished.iter().max_by_key(|run| run.size) else {
+        return Some(refusal);
+    };
     let varies = |sign: fn(&Observation) -> Option<u64>, among: &[&Observation]| {
         let mut signs = among.iter().filter_map(|run| sign(run));
-        signs.next().is_some_and(|first| signs.any(|other| other != first))
+        signs
+            .next()
+            .is_some_and(|first| signs.any(|other| other != first))
     };
     let varies_by_content = |sign: fn(&Observation) -> Option<u64>| {
         finished.iter().any(|run| {
-            let same_size: Vec<_> = finished.iter().copied().filter(|other| other.size == run.size).collect();
+            let same_size: Vec<_> = finished
+                .iter()
+                .copied()
+                .filter(|other| other.size == run.size)
+                .collect();
             varies(sign, &same_size)
         })
     };
@@ -199,24 +235,31 @@ pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Prob
     if varies(|run| run.trace, &finished) {
         // A check of the length in front of a failed set-up makes the coverage react too.
         let reached = finished.iter().map(|run| run.reached).max().unwrap_or(0);
-        let is_sliver =
-            expectation.coverage.is_some_and(|total| total > (reached * SLIVER).max(reached + SLIVER_GAP));
-        let is_by_length = stopped.is_empty() && !compares_content && !varies_by_content(|run| run.trace);
+        let is_sliver = expectation
+            .coverage
+            .is_some_and(|total| total > (reached * SLIVER).max(reached + SLIVER_GAP));
+        let is_by_length =
+            stopped.is_empty() && !compares_content && !varies_by_content(|run| run.trace);
         return (is_sliver && is_by_length && expectation.claim != Claim::Replayed)
             .then_some(Problem::Inert { complaint });
     }
     if !stopped.is_empty() {
-        let is_by_length = longest.size < TRIVIAL_SIZE && stopped.iter().all(|run| run.size > longest.size);
+        let is_by_length =
+            longest.size < TRIVIAL_SIZE && stopped.iter().all(|run| run.size > longest.size);
         return is_by_length.then_some(refusal);
     }
-    let ends_vary =
-        finished.iter().any(|run| run.ending != longest.ending) || varies(|run| run.output, &finished);
+    let ends_vary = finished.iter().any(|run| run.ending != longest.ending)
+        || varies(|run| run.output, &finished);
     let Some(total) = expectation.coverage else {
-        let InputEnd::Finished(status) = longest.ending else { return None };
+        let InputEnd::Finished(status) = longest.ending else {
+            return None;
+        };
         // A shell says so when it cannot start a program, and a pipe may hide its status.
         let is_not_started = |run: &&Observation| {
             matches!(run.ending, InputEnd::Finished(126 | 127))
-                || [": not found", ": command not found"].iter().any(|words| run.complaint.ends_with(words))
+                || [": not found", ": command not found"]
+                    .iter()
+                    .any(|words| run.complaint.ends_with(words))
         };
         let is_refused = finished.iter().all(is_not_started) || status != 0 && !ends_vary;
         return is_refused.then_some(Problem::EndsAlike { status, complaint });
@@ -238,7 +281,8 @@ impl Reach {
         let [covered, total, covered_then, total_then] =
             [self.covered, self.total, then.covered, then.total].map(|count| count as u128);
         let is_same_code = total <= total_then * 2 && total_then <= total * 2;
-        let has_lost_count = covered * 2 <= covered_then && covered + LEAST_LOSS as u128 <= covered_then;
+        let has_lost_count =
+            covered * 2 <= covered_then && covered + LEAST_LOSS as u128 <= covered_then;
         is_same_code && has_lost_count && covered * total_then * 2 <= covered_then * total
     }
 }
@@ -247,9 +291,18 @@ impl Reach {
 mod tests {
     use super::*;
 
-    const SEARCHED: Expectation = Expectation { coverage: Some(100), claim: Claim::Searched };
-    const REPLAYED: Expectation = Expectation { claim: Claim::Replayed, ..SEARCHED };
-    const BLIND: Expectation = Expectation { coverage: None, ..SEARCHED };
+    const SEARCHED: Expectation = Expectation {
+        coverage: Some(100),
+        claim: Claim::Searched,
+    };
+    const REPLAYED: Expectation = Expectation {
+        claim: Claim::Replayed,
+        ..SEARCHED
+    };
+    const BLIND: Expectation = Expectation {
+        coverage: None,
+        ..SEARCHED
+    };
 
     fn run(size: usize, ending: InputEnd) -> Observation {
         Observation {
@@ -270,45 +323,146 @@ mod tests {
 
     #[test]
     fn a_program_is_healthy_when_its_input_makes_a_difference() {
-        let inert = || Some(Problem::Inert { complaint: String::new() });
-        let compared = |size| Observation { comparisons: Some(2), ..passed(size) };
-        let reading = |status| Observation { has_read: true, ..run(4, InputEnd::Finished(status)) };
+        let inert = || {
+            Some(Problem::Inert {
+                complaint: String::new(),
+            })
+        };
+        let compared = |size| Observation {
+            comparisons: Some(2),
+            ..passed(size)
+        };
+        let reading = |status| Observation {
+            has_read: true,
+            ..run(4, InputEnd::Finished(status))
+        };
         let table = [
-            (vec![passed(4), Observation { trace: Some(2), ..passed(4) }], SEARCHED, None),
-            (vec![passed(0), Observation { trace: Some(2), ..passed(4) }], SEARCHED, inert()),
-            (vec![passed(0), Observation { trace: Some(2), reached: 20, ..passed(4) }], SEARCHED, None),
+            (
+                vec![
+                    passed(4),
+                    Observation {
+                        trace: Some(2),
+                        ..passed(4)
+                    },
+                ],
+                SEARCHED,
+                None,
+            ),
+            (
+                vec![
+                    passed(0),
+                    Observation {
+                        trace: Some(2),
+                        ..passed(4)
+                    },
+                ],
+                SEARCHED,
+                inert(),
+            ),
+            (
+                vec![
+                    passed(0),
+                    Observation {
+                        trace: Some(2),
+                        reached: 20,
+                        ..passed(4)
+                    },
+                ],
+                SEARCHED,
+                None,
+            ),
             (vec![passed(0), passed(4)], SEARCHED, inert()),
-            (vec![passed(0), Observation { trace: None, ..passed(4) }], SEARCHED, inert()),
+            (
+                vec![
+                    passed(0),
+                    Observation {
+                        trace: None,
+                        ..passed(4)
+                    },
+                ],
+                SEARCHED,
+                inert(),
+            ),
             (vec![passed(4), compared(4)], SEARCHED, None),
             (vec![passed(4), compared(9)], SEARCHED, inert()),
             (vec![passed(4), compared(9)], REPLAYED, None),
             (vec![reading(0)], SEARCHED, inert()),
             (vec![reading(0)], REPLAYED, None),
             (vec![reading(1)], REPLAYED, inert()),
-            (vec![Observation { reached: 90, ..passed(4) }], REPLAYED, None),
-            (vec![passed(4)], Expectation { coverage: Some(12), claim: Claim::Replayed }, None),
-            (vec![passed(4)], Expectation { coverage: Some(12), claim: Claim::Fixed }, inert()),
-            (vec![passed(4), run(1, InputEnd::Failed)], SEARCHED, None),
-            (vec![passed(0), run(1, InputEnd::Failed)], SEARCHED, Some(Problem::EveryInputFails)),
-            (vec![passed(0), run(1, InputEnd::Rejected)], SEARCHED, Some(Problem::EveryInputRejected)),
-            (vec![run(1, InputEnd::Rejected)], REPLAYED, Some(Problem::EveryInputRejected)),
-            (vec![passed(0), passed(4)], BLIND, None),
-            (vec![run(0, InputEnd::Finished(1)), run(4, InputEnd::Finished(2))], BLIND, None),
             (
-                vec![run(0, InputEnd::Finished(127)), run(4, InputEnd::Finished(127))],
+                vec![Observation {
+                    reached: 90,
+                    ..passed(4)
+                }],
+                REPLAYED,
+                None,
+            ),
+            (
+                vec![passed(4)],
+                Expectation {
+                    coverage: Some(12),
+                    claim: Claim::Replayed,
+                },
+                None,
+            ),
+            (
+                vec![passed(4)],
+                Expectation {
+                    coverage: Some(12),
+                    claim: Claim::Fixed,
+                },
+                inert(),
+            ),
+            (vec![passed(4), run(1, InputEnd::Failed)], SEARCHED, None),
+            (
+                vec![passed(0), run(1, InputEnd::Failed)],
+                SEARCHED,
+                Some(Problem::EveryInputFails),
+            ),
+            (
+                vec![passed(0), run(1, InputEnd::Rejected)],
+                SEARCHED,
+                Some(Problem::EveryInputRejected),
+            ),
+            (
+                vec![run(1, InputEnd::Rejected)],
+                REPLAYED,
+                Some(Problem::EveryInputRejected),
+            ),
+            (vec![passed(0), passed(4)], BLIND, None),
+            (
+                vec![run(0, InputEnd::Finished(1)), run(4, InputEnd::Finished(2))],
                 BLIND,
-                Some(Problem::EndsAlike { status: 127, complaint: String::new() }),
+                None,
+            ),
+            (
+                vec![
+                    run(0, InputEnd::Finished(127)),
+                    run(4, InputEnd::Finished(127)),
+                ],
+                BLIND,
+                Some(Problem::EndsAlike {
+                    status: 127,
+                    complaint: String::new(),
+                }),
             ),
             (vec![], REPLAYED, Some(Problem::NotExamined)),
         ];
         for (seen, expectation, problem) in table {
-            assert_eq!(of_program(&seen, expectation), problem, "{seen:?}, {expectation:?}");
+            assert_eq!(
+                of_program(&seen, expectation),
+                problem,
+                "{seen:?}, {expectation:?}"
+            );
         }
     }
 
     #[test]
     fn a_collapse_is_a_loss_of_reach_and_not_of_code() {
-        let then = Reach { covered: 600, total: 1000 };
+        let then = Reach {
+            covered: 600,
+            total: 1000,
+        };
         let table = [
             (50, 1000, true),
             (299, 1010, true),
@@ -318,7 +472,11 @@ mod tests {
             (200, 5000, false),
         ];
         for (covered, total, has_collapsed) in table {
-            assert_eq!(Reach { covered, total }.has_collapsed_from(then), has_collapsed, "{covered}/{total}");
+            assert_eq!(
+                Reach { covered, total }.has_collapsed_from(then),
+                has_collapsed,
+                "{covered}/{total}"
+            );
         }
     }
 }

@@ -54,7 +54,11 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(fail_on: FailOn) -> Self {
-        Self { fail_on, fail_on_timeout: true, fail_on_out_of_memory: true }
+        Self {
+            fail_on,
+            fail_on_timeout: true,
+            fail_on_out_of_memory: true,
+        }
     }
 
     /// Whether the finding fails the gate as long as its bug is there.
@@ -111,7 +115,11 @@ pub struct BuildEvidence {
 impl BuildEvidence {
     /// What a job without a search would say of this build, if it is healthy.
     pub fn claim(&self) -> Claim {
-        if self.rechecks.values().any(|recheck| *recheck == Recheck::Passes) {
+        if self
+            .rechecks
+            .values()
+            .any(|recheck| *recheck == Recheck::Passes)
+        {
             Claim::Fixed
         } else {
             Claim::Replayed
@@ -123,7 +131,10 @@ impl BuildEvidence {
         self.untriaged = later.untriaged;
         for (id, recheck) in later.rechecks {
             let earlier = self.rechecks.remove(&id);
-            self.rechecks.insert(id, earlier.map_or(recheck.clone(), |earlier| earlier.then(recheck)));
+            self.rechecks.insert(
+                id,
+                earlier.map_or(recheck.clone(), |earlier| earlier.then(recheck)),
+            );
         }
     }
 }
@@ -166,7 +177,11 @@ pub struct Undecided {
 
 impl fmt::Display for Undecided {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} ({}) did not fail, but stays open: {}", self.id, self.class, self.reason)
+        write!(
+            out,
+            "{} ({}) did not fail, but stays open: {}",
+            self.id, self.class, self.reason
+        )
     }
 }
 
@@ -210,18 +225,39 @@ pub fn judge(evidence: &Evidence) -> Verdict {
     for finding in &evidence.findings {
         by_build.entry(&finding.build).or_default().push(finding);
     }
-    let targets: Vec<_> = evidence.targets.iter().map(|target| judge_target(target, &by_build)).collect();
+    let targets: Vec<_> = evidence
+        .targets
+        .iter()
+        .map(|target| judge_target(target, &by_build))
+        .collect();
     let fixed: BTreeSet<_> = targets.iter().flat_map(|target| &target.fixed).collect();
-    let news = targets.iter().flat_map(|target| &target.news).filter(|finding| !fixed.contains(finding));
+    let news = targets
+        .iter()
+        .flat_map(|target| &target.news)
+        .filter(|finding| !fixed.contains(finding));
     let failed = targets.iter().flat_map(|target| &target.failing);
-    let failing: BTreeSet<_> = failed.chain(news.map(|finding| &finding.id)).cloned().collect();
+    let failing: BTreeSet<_> = failed
+        .chain(news.map(|finding| &finding.id))
+        .cloned()
+        .collect();
     let sum = |count: fn(&TargetVerdict) -> usize| targets.iter().map(count).sum::<usize>();
     let is_broken = |(target, verdict): &(&TargetEvidence, &TargetVerdict)| {
         target.error.is_some() || verdict.problem.is_some()
     };
-    let broken = evidence.targets.iter().zip(&targets).filter(is_broken).count();
+    let broken = evidence
+        .targets
+        .iter()
+        .zip(&targets)
+        .filter(is_broken)
+        .count();
     let waiting = sum(|target| target.waiting);
-    let undecided = sum(|target| target.undecided.iter().filter(|finding| finding.is_blocking).count());
+    let undecided = sum(|target| {
+        target
+            .undecided
+            .iter()
+            .filter(|finding| finding.is_blocking)
+            .count()
+    });
 
     let is_undone =
         evidence.is_interrupted || broken + evidence.damaged + sum(|target| target.obstructed) > 0;
@@ -231,26 +267,67 @@ pub fn judge(evidence: &Evidence) -> Verdict {
         _ => Exit::Incomplete,
     };
     let reasons = [
-        (usize::from(evidence.is_interrupted), "interrupted".to_owned()),
-        (broken, format!("{broken} of {} could not be fuzzed", plural(targets.len(), "target"))),
-        (evidence.damaged, format!("{} could not be read", plural(evidence.damaged, "record"))),
-        (failing.len(), format!("{} failed the gate", plural(failing.len(), "finding"))),
-        (undecided, format!("{} could not be re-checked", plural(undecided, "finding"))),
-        (waiting, format!("{} still to triage", plural(waiting, "crash"))),
+        (
+            usize::from(evidence.is_interrupted),
+            "interrupted".to_owned(),
+        ),
+        (
+            broken,
+            format!(
+                "{broken} of {} could not be fuzzed",
+                plural(targets.len(), "target")
+            ),
+        ),
+        (
+            evidence.damaged,
+            format!("{} could not be read", plural(evidence.damaged, "record")),
+        ),
+        (
+            failing.len(),
+            format!("{} failed the gate", plural(failing.len(), "finding")),
+        ),
+        (
+            undecided,
+            format!("{} could not be re-checked", plural(undecided, "finding")),
+        ),
+        (
+            waiting,
+            format!("{} still to triage", plural(waiting, "crash")),
+        ),
     ];
-    let reasons: Vec<_> = reasons.into_iter().filter(|(count, _)| *count > 0).map(|(_, text)| text).collect();
-    Verdict { exit, reasons: reasons.join(", "), failing, targets }
+    let reasons: Vec<_> = reasons
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(_, text)| text)
+        .collect();
+    Verdict {
+        exit,
+        reasons: reasons.join(", "),
+        failing,
+        targets,
+    }
 }
 
-fn judge_target(target: &TargetEvidence, by_build: &BTreeMap<&str, Vec<&Standing>>) -> TargetVerdict {
+fn judge_target(
+    target: &TargetEvidence,
+    by_build: &BTreeMap<&str, Vec<&Standing>>,
+) -> TargetVerdict {
     let problem = target.builds.iter().enumerate().find_map(|(place, build)| {
-        let which = if place > 0 { format!("in the build {}, ", build.name) } else { String::new() };
+        let which = if place > 0 {
+            format!("in the build {}, ", build.name)
+        } else {
+            String::new()
+        };
         Some(format!("{which}{}", build.problem.as_ref()?))
     });
     let untriaged = target.builds.iter().map(|build| build.untriaged).sum();
     let mut verdict = TargetVerdict {
         is_healthy: target.error.is_none() && problem.is_none(),
-        waiting: if target.policy.fail_on == FailOn::Never { 0 } else { untriaged },
+        waiting: if target.policy.fail_on == FailOn::Never {
+            0
+        } else {
+            untriaged
+        },
         ..TargetVerdict::default()
     };
     let findings = || {
@@ -259,7 +336,10 @@ fn judge_target(target: &TargetEvidence, by_build: &BTreeMap<&str, Vec<&Standing
             own.map(|&finding| (finding, build.rechecks.get(&finding.id)))
         })
     };
-    let key = |finding: &Standing| FindingIn { id: finding.id.clone(), build: finding.build.clone() };
+    let key = |finding: &Standing| FindingIn {
+        id: finding.id.clone(),
+        build: finding.build.clone(),
+    };
     let mut has_shown_bug = verdict.waiting > 0;
     for (finding, recheck) in findings() {
         match recheck {
@@ -267,13 +347,16 @@ fn judge_target(target: &TargetEvidence, by_build: &BTreeMap<&str, Vec<&Standing
                 has_shown_bug = true;
                 verdict.failing.insert(finding.id.clone());
             }
-            Some(Recheck::Passes) if finding.status.is_open() && verdict.is_healthy && untriaged == 0 => {
+            Some(Recheck::Passes)
+                if finding.status.is_open() && verdict.is_healthy && untriaged == 0 =>
+            {
                 verdict.fixed.insert(key(finding));
             }
             // A crash that has no id yet may be this very bug.
             Some(Recheck::Passes) if verdict.is_healthy => {
-                let doubt =
-                    Doubt::Inconclusive("a crash that waits for triage may be the same bug".to_owned());
+                let doubt = Doubt::Inconclusive(
+                    "a crash that waits for triage may be the same bug".to_owned(),
+                );
                 verdict.leave_open(finding, &doubt, target.policy);
             }
             Some(Recheck::Unknown(doubt)) => verdict.leave_open(finding, doubt, target.policy),
@@ -281,7 +364,8 @@ fn judge_target(target: &TargetEvidence, by_build: &BTreeMap<&str, Vec<&Standing
         }
     }
     // News fails the gate until it is told or fixed, whichever run found it.
-    let news = findings().filter(|(finding, _)| finding.status.is_news() && target.policy.stops(finding));
+    let news =
+        findings().filter(|(finding, _)| finding.status.is_news() && target.policy.stops(finding));
     verdict.news = news.map(|(finding, _)| key(finding)).collect();
     if has_shown_bug {
         verdict.caveat = problem;
@@ -304,7 +388,8 @@ impl TargetVerdict {
             id: finding.id.clone(),
             class: finding.class.clone(),
             reason: doubt.to_string(),
-            is_blocking: is_obstructed || policy.stops(finding) && !matches!(doubt, Doubt::Excluded(_)),
+            is_blocking: is_obstructed
+                || policy.stops(finding) && !matches!(doubt, Doubt::Excluded(_)),
         });
     }
 }

@@ -64,7 +64,9 @@ impl Recheck {
             RunEnd::SameBug | RunEnd::Clean => None,
         });
         let doubts: Vec<_> = changed.into_iter().chain(unclear).collect();
-        let obstacle = doubts.iter().find(|doubt| matches!(doubt, Doubt::NoTime | Doubt::Obstacle(_)));
+        let obstacle = doubts
+            .iter()
+            .find(|doubt| matches!(doubt, Doubt::NoTime | Doubt::Obstacle(_)));
         let is_enough = |input: &InputRuns| input.ends.len() >= input.needed.max(1) as usize;
         match obstacle.or(doubts.first()) {
             Some(doubt) => Self::Unknown(doubt.clone()),
@@ -76,6 +78,10 @@ impl Recheck {
     /// What two re-checks of one build say together.
     #[must_use]
     pub fn then(self, later: Self) -> Self {
-        if self == Self::Fails || later == Self::Unknown(Doubt::NoTime) { self } else { later }
+        if self == Self::Fails || later == Self::Unknown(Doubt::NoTime) {
+            self
+        } else {
+            later
+        }
     }
 }

@@ -39,25 +39,93 @@ fn one_finding_in_one_build() {
         (New, Status::New, Fails, sick(), Failed, false),
         (New, Status::Known, Fails, sick(), Incomplete, false),
         (New, Status::New, Passes, sick(), Incomplete, false),
-        (Any, Status::Known, Unknown(inconclusive()), None, Incomplete, false),
-        (New, Status::Known, Unknown(inconclusive()), None, Passed, false),
-        (New, Status::New, Unknown(inconclusive()), None, Failed, false),
-        (Any, Status::Fixed, Unknown(inconclusive()), None, Passed, false),
-        (Never, Status::Known, Unknown(obstacle()), None, Incomplete, false),
-        (New, Status::Fixed, Unknown(Doubt::NoTime), None, Incomplete, false),
-        (Any, Status::Known, Unknown(Doubt::NeverFailed), None, Passed, false),
+        (
+            Any,
+            Status::Known,
+            Unknown(inconclusive()),
+            None,
+            Incomplete,
+            false,
+        ),
+        (
+            New,
+            Status::Known,
+            Unknown(inconclusive()),
+            None,
+            Passed,
+            false,
+        ),
+        (
+            New,
+            Status::New,
+            Unknown(inconclusive()),
+            None,
+            Failed,
+            false,
+        ),
+        (
+            Any,
+            Status::Fixed,
+            Unknown(inconclusive()),
+            None,
+            Passed,
+            false,
+        ),
+        (
+            Never,
+            Status::Known,
+            Unknown(obstacle()),
+            None,
+            Incomplete,
+            false,
+        ),
+        (
+            New,
+            Status::Fixed,
+            Unknown(Doubt::NoTime),
+            None,
+            Incomplete,
+            false,
+        ),
+        (
+            Any,
+            Status::Known,
+            Unknown(Doubt::NeverFailed),
+            None,
+            Passed,
+            false,
+        ),
     ];
     for (fail_on, status, recheck, problem, exit, is_closed) in table {
         let rechecks = BTreeMap::from([("a".to_owned(), recheck)]);
-        let check = BuildEvidence { name: "p+address".to_owned(), problem, rechecks, untriaged: 0 };
-        let builds = vec![BuildEvidence { name: "p".to_owned(), ..BuildEvidence::default() }, check];
+        let check = BuildEvidence {
+            name: "p+address".to_owned(),
+            problem,
+            rechecks,
+            untriaged: 0,
+        };
+        let builds = vec![
+            BuildEvidence {
+                name: "p".to_owned(),
+                ..BuildEvidence::default()
+            },
+            check,
+        ];
         let evidence = Evidence {
-            targets: vec![TargetEvidence { policy: Policy::new(fail_on), error: None, builds }],
+            targets: vec![TargetEvidence {
+                policy: Policy::new(fail_on),
+                error: None,
+                builds,
+            }],
             findings: vec![standing("a", "p+address", status)],
             ..Evidence::default()
         };
         let verdict = judge(&evidence);
-        assert_eq!((verdict.exit, !verdict.targets[0].fixed.is_empty()), (exit, is_closed), "{evidence:?}");
+        assert_eq!(
+            (verdict.exit, !verdict.targets[0].fixed.is_empty()),
+            (exit, is_closed),
+            "{evidence:?}"
+        );
         assert_eq!(verdict.reasons.is_empty(), exit == Passed);
     }
 }
@@ -93,7 +161,12 @@ impl Job {
             untriaged: self.untriaged[number].into(),
             rechecks: numbered()
                 .filter(|(id, _)| id % 4 == number)
-                .map(|(id, finding)| (id.to_string(), Recheck::of(&finding.inputs, finding.changed.clone())))
+                .map(|(id, finding)| {
+                    (
+                        id.to_string(),
+                        Recheck::of(&finding.inputs, finding.changed.clone()),
+                    )
+                })
                 .collect(),
         };
         let target = |number: usize| TargetEvidence {
@@ -120,8 +193,14 @@ impl Job {
         let input = which.get_mut(&mut finding.inputs);
         match what {
             // The runs stop early, or one of them says nothing.
-            0 => input.ends.truncate(which.index(input.ends.len() + 1).min(input.needed as usize - 1)),
-            1 if !input.ends.is_empty() => *which.get_mut(&mut input.ends) = RunEnd::Unclear(obstacle()),
+            0 => input.ends.truncate(
+                which
+                    .index(input.ends.len() + 1)
+                    .min(input.needed as usize - 1),
+            ),
+            1 if !input.ends.is_empty() => {
+                *which.get_mut(&mut input.ends) = RunEnd::Unclear(obstacle())
+            }
             2 if is_complete && !input.ends.is_empty() => {
                 let end = which.get_mut(&mut input.ends);
                 if !matches!(end, RunEnd::Unclear(_)) {
@@ -132,14 +211,18 @@ impl Job {
             3 if is_complete => {
                 finding.changed = Some(inconclusive());
                 let ends = finding.inputs.iter_mut().flat_map(|input| &mut input.ends);
-                ends.filter(|end| **end == RunEnd::SameBug).for_each(|end| *end = RunEnd::Clean);
+                ends.filter(|end| **end == RunEnd::SameBug)
+                    .for_each(|end| *end = RunEnd::Clean);
             }
             4 => *which.get_mut(&mut self.problems) = true,
             5 => *which.get_mut(&mut self.errors) = true,
             6 => *which.get_mut(&mut self.untriaged) = true,
             7 => {
                 self.damaged = true;
-                finding.inputs.iter_mut().for_each(|input| input.ends.clear());
+                finding
+                    .inputs
+                    .iter_mut()
+                    .for_each(|input| input.ends.clear());
             }
             _ => self.is_interrupted = true,
         }
@@ -149,12 +232,25 @@ impl Job {
 fn any_job() -> impl Strategy<Value = Job> {
     let rarely = || proptest::bool::weighted(0.04);
     let end = prop_oneof![8 => Just(RunEnd::Clean), 1 => Just(RunEnd::SameBug)];
-    let input =
-        proptest::collection::vec(end, 1..4).prop_map(|ends| InputRuns { needed: ends.len() as u32, ends });
-    let status = select(vec![Status::Fixed, Status::Known, Status::Known, Status::New, Status::Regressed]);
+    let input = proptest::collection::vec(end, 1..4).prop_map(|ends| InputRuns {
+        needed: ends.len() as u32,
+        ends,
+    });
+    let status = select(vec![
+        Status::Fixed,
+        Status::Known,
+        Status::Known,
+        Status::New,
+        Status::Regressed,
+    ]);
     let class = select(vec!["segv", "timeout", "out-of-memory"]);
-    let finding = (status, class, rarely(), proptest::collection::vec(input, 1..3)).prop_map(
-        |(status, class, is_suppressed, inputs)| {
+    let finding = (
+        status,
+        class,
+        rarely(),
+        proptest::collection::vec(input, 1..3),
+    )
+        .prop_map(|(status, class, is_suppressed, inputs)| {
             // A fixed finding that fails has been stored as regressed by the time of the verdict.
             let is_back = status == Status::Fixed && Recheck::of(&inputs, None) == Recheck::Fails;
             Subject {
@@ -164,19 +260,28 @@ fn any_job() -> impl Strategy<Value = Job> {
                 inputs,
                 changed: None,
             }
-        },
-    );
+        });
     let policy = || {
-        (select(vec![FailOn::Any, FailOn::New, FailOn::Never]), any::<[bool; 2]>()).prop_map(
-            |(fail_on, [fail_on_timeout, fail_on_out_of_memory])| Policy {
-                fail_on,
-                fail_on_timeout,
-                fail_on_out_of_memory,
-            },
+        (
+            select(vec![FailOn::Any, FailOn::New, FailOn::Never]),
+            any::<[bool; 2]>(),
         )
+            .prop_map(
+                |(fail_on, [fail_on_timeout, fail_on_out_of_memory])| Policy {
+                    fail_on,
+                    fail_on_timeout,
+                    fail_on_out_of_memory,
+                },
+            )
     };
     let four = || [rarely(), rarely(), rarely(), rarely()];
-    ([policy(), policy()], [rarely(), rarely()], four(), four(), proptest::collection::vec(finding, 1..6))
+    (
+        [policy(), policy()],
+        [rarely(), rarely()],
+        four(),
+        four(),
+        proptest::collection::vec(finding, 1..6),
+    )
         .prop_map(|(policies, errors, problems, untriaged, findings)| Job {
             policies,
             errors,

@@ -8,7 +8,9 @@ use crate::store::Record;
 pub(super) fn is_alike(record: &Record, now: &Diagnosis) -> bool {
     let access = |message: &str| {
         let words = message.split(|c: char| !c.is_ascii_alphabetic());
-        words.map(str::to_ascii_lowercase).find(|word| word == "read" || word == "write")
+        words
+            .map(str::to_ascii_lowercase)
+            .find(|word| word == "read" || word == "write")
     };
     (now.family == record.family || now.class == record.class)
         && now.function == record.function
@@ -19,7 +21,11 @@ pub(super) fn is_alike(record: &Record, now: &Diagnosis) -> bool {
 
 /// The text of the line that an excerpt marks as the fault.
 pub(super) fn faulting_line(record: &Record) -> Option<&str> {
-    let marked = record.source.as_ref()?.lines().find(|line| line.starts_with('>'))?;
+    let marked = record
+        .source
+        .as_ref()?
+        .lines()
+        .find(|line| line.starts_with('>'))?;
     Some(marked.split_once(" | ")?.1)
 }
 
@@ -34,23 +40,36 @@ pub(super) fn is_past(
 ) -> bool {
     let mut decide = || {
         let fault = then.first()?;
-        let file = now.iter().find(|frame| frame.file_name() == fault.file_name());
+        let file = now
+            .iter()
+            .find(|frame| frame.file_name() == fault.file_name());
         let file = file.and_then(|frame| frame.file.as_deref());
-        let fault_lines = file.zip(faulting_line).and_then(|(file, text)| find(file, Wanted::Line(text)));
+        let fault_lines = file
+            .zip(faulting_line)
+            .and_then(|(file, text)| find(file, Wanted::Line(text)));
         if fault_lines.as_ref().is_some_and(Vec::is_empty) {
             return Some(true); // the faulting line has been edited or removed
         }
         // The innermost function that both stacks are in.
-        let named = then.iter().enumerate().filter(|(_, old)| old.function.is_some());
-        let mut shared = named
-            .filter_map(|(depth, old)| Some((depth, now.iter().find(|new| new.function == old.function)?)));
+        let named = then
+            .iter()
+            .enumerate()
+            .filter(|(_, old)| old.function.is_some());
+        let mut shared = named.filter_map(|(depth, old)| {
+            Some((depth, now.iter().find(|new| new.function == old.function)?))
+        });
         let (depth, new) = shared.next()?;
         let line = new.line?;
         let lines = match depth.checked_sub(1) {
             None => fault_lines?,
-            Some(inner) => find(new.file.as_ref()?, Wanted::CallOf(then[inner].function.as_ref()?))?,
+            Some(inner) => find(
+                new.file.as_ref()?,
+                Wanted::CallOf(then[inner].function.as_ref()?),
+            )?,
         };
-        let in_function = lines.into_iter().filter(|&old| Some(old) >= new.function_line);
+        let in_function = lines
+            .into_iter()
+            .filter(|&old| Some(old) >= new.function_line);
         let old = in_function.min_by_key(|old| old.abs_diff(then[depth].line.unwrap_or(line)))?;
         // On the faulting line itself, the old bug would have come first.
         Some(line > old || line == old && depth == 0)
@@ -90,10 +109,19 @@ mod tests {
             (&[], false),
         ];
         for (now, expected) in table {
-            assert_eq!(is_past(&then, Some("x"), &stack(now), today), expected, "{now:?}");
+            assert_eq!(
+                is_past(&then, Some("x"), &stack(now), today),
+                expected,
+                "{now:?}"
+            );
         }
         let later = stack(table[0].0);
         assert!(!is_past(&then, Some("x"), &later, &mut |_, _| None));
-        assert!(is_past(&then, Some("x"), &stack(table[1].0), &mut |_, _| Some(Vec::new())));
+        assert!(is_past(
+            &then,
+            Some("x"),
+            &stack(table[1].0),
+            &mut |_, _| Some(Vec::new())
+        ));
     }
 }

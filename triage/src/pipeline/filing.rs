@@ -9,8 +9,8 @@ use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::conditions::variable_hash;
 use crate::store::{
-    self, BuildStamp, KEPT_INPUTS, Record, Replays, Reproducibility, Status, StoredInput, TargetStatus,
-    Transaction,
+    self, BuildStamp, KEPT_INPUTS, Record, Replays, Reproducibility, Status, StoredInput,
+    TargetStatus, Transaction,
 };
 
 pub(super) fn stack_name(diagnosis: &Diagnosis) -> String {
@@ -37,10 +37,15 @@ impl Shared {
     pub(super) fn met_reliably(&self, seen: &Diagnosis) -> Option<String> {
         let id = {
             let state = lock(&self.state);
-            state.index.find(seen).filter(|id| state.met.contains_key(*id))?.to_owned()
+            state
+                .index
+                .find(seen)
+                .filter(|id| state.met.contains_key(*id))?
+                .to_owned()
         };
         let record = self.store.load(&id).ok()??;
-        (record.targets.get(&self.subject.name)?.inputs[0].reproducibility == Reproducibility::Always)
+        (record.targets.get(&self.subject.name)?.inputs[0].reproducibility
+            == Reproducibility::Always)
             .then_some(id)
     }
 
@@ -65,7 +70,12 @@ impl Shared {
             if self.lead(&mut record) {
                 record.describe(diagnosis);
                 let crashes = u32::from(reproducibility != Reproducibility::Never);
-                record.replays = Replays { attempts: 1, crashes, normal: 1 - crashes, ..Replays::default() };
+                record.replays = Replays {
+                    attempts: 1,
+                    crashes,
+                    normal: 1 - crashes,
+                    ..Replays::default()
+                };
             }
             self.queue.push(Job::Polish(id.clone()));
         }
@@ -79,35 +89,55 @@ impl Shared {
     /// Adds an input to this target's part of the record. Returns whether it is now the one to replay.
     fn expose(&self, record: &mut Record, kept: StoredInput) -> bool {
         // A bug that is known through one target is no news in another.
-        let is_known = record.targets.values().any(|exposure| exposure.status == Status::Known);
+        let is_known = record
+            .targets
+            .values()
+            .any(|exposure| exposure.status == Status::Known);
         let status = if is_known { Status::Known } else { Status::New };
         // Where the stored inputs no longer show the bug, this one must be the first.
-        let is_needed =
-            kept.reproducibility != Reproducibility::Never && lock(&self.state).unshown.remove(&record.id);
-        let had = record.targets.get(&self.subject.name).into_iter().flat_map(|exposure| &exposure.inputs);
-        let is_damaged =
-            |had: &&StoredInput| matches!(self.store.read_case(record, had), Err(Error::Damaged { .. }));
-        let damaged: Vec<_> = had.filter(|had| is_needed && is_damaged(had)).cloned().collect();
+        let is_needed = kept.reproducibility != Reproducibility::Never
+            && lock(&self.state).unshown.remove(&record.id);
+        let had = record
+            .targets
+            .get(&self.subject.name)
+            .into_iter()
+            .flat_map(|exposure| &exposure.inputs);
+        let is_damaged = |had: &&StoredInput| {
+            matches!(
+                self.store.read_case(record, had),
+                Err(Error::Damaged { .. })
+            )
+        };
+        let damaged: Vec<_> = had
+            .filter(|had| is_needed && is_damaged(had))
+            .cloned()
+            .collect();
         let exposure = record.targets.entry(self.subject.name.clone());
         let exposure =
             exposure.or_insert_with(|| TargetStatus::new(status, self.subject.target.sanitizers()));
         exposure.inputs.retain(|had| !damaged.contains(had));
         let leads = is_needed
             || exposure.status == Status::Fixed
-            || exposure.inputs.first().is_none_or(|first| kept.reproducibility < first.reproducibility);
+            || exposure
+                .inputs
+                .first()
+                .is_none_or(|first| kept.reproducibility < first.reproducibility);
         if leads {
             exposure.command = Some(self.command.clone());
             exposure.sanitizers = self.subject.target.sanitizers();
             exposure.fail_again();
             exposure.is_polished = false;
-            exposure
-                .inputs
-                .retain(|had| had.input != kept.input && had.reproducibility <= kept.reproducibility);
+            exposure.inputs.retain(|had| {
+                had.input != kept.input && had.reproducibility <= kept.reproducibility
+            });
             exposure.inputs.insert(0, kept);
             exposure.inputs.truncate(KEPT_INPUTS);
         } else if exposure.inputs.len() < KEPT_INPUTS
             && kept.reproducibility == Reproducibility::Always
-            && exposure.inputs.iter().all(|had| had.stack != kept.stack && had.input != kept.input)
+            && exposure
+                .inputs
+                .iter()
+                .all(|had| had.stack != kept.stack && had.input != kept.input)
         {
             exposure.inputs.push(kept);
         }
@@ -118,7 +148,11 @@ impl Shared {
     /// Returns whether it is.
     pub(super) fn lead(&self, record: &mut Record) -> bool {
         let name = &self.subject.name;
-        let Some(first) = record.targets.get(name).map(|exposure| exposure.inputs[0].clone()) else {
+        let Some(first) = record
+            .targets
+            .get(name)
+            .map(|exposure| exposure.inputs[0].clone())
+        else {
             return false;
         };
         let has_claim = |(other, exposure): (&String, &TargetStatus)| {
@@ -145,8 +179,14 @@ impl Shared {
         diagnosis: &Diagnosis,
     ) -> Result<()> {
         let is_first = !lock(&self.state).met.contains_key(&record.id);
-        if let Some(exposure) = record.targets.get_mut(&self.subject.name).filter(|_| is_first) {
-            exposure.build = self.program_hash().map(|program| BuildStamp::new(program, &diagnosis.stack));
+        if let Some(exposure) = record
+            .targets
+            .get_mut(&self.subject.name)
+            .filter(|_| is_first)
+        {
+            exposure.build = self
+                .program_hash()
+                .map(|program| BuildStamp::new(program, &diagnosis.stack));
             exposure.check_of.clone_from(&self.subject.check_of);
             exposure.is_forgotten = false;
             // It has failed with the variables as they are now, so any that is gone was not needed,

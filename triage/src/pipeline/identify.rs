@@ -47,7 +47,8 @@ pub(super) type Settled = HashMap<String, (String, HashSet<u64>)>;
 /// Memory errors can stand in for each other, and for whatever follows from the garbage they read:
 /// where a wild access lands depends on what the process did before.
 fn is_memory_error(diagnosis: &Diagnosis) -> bool {
-    diagnosis.fatal && (diagnosis.sanitizer.as_deref() == Some("address") || diagnosis.class == "segv")
+    diagnosis.fatal
+        && (diagnosis.sanitizer.as_deref() == Some("address") || diagnosis.class == "segv")
 }
 
 fn explanation<'a>(seen: &Diagnosis, replayed: &'a [Diagnosis]) -> Option<&'a Diagnosis> {
@@ -56,10 +57,14 @@ fn explanation<'a>(seen: &Diagnosis, replayed: &'a [Diagnosis]) -> Option<&'a Di
     let tests: [&dyn Fn(&Diagnosis) -> bool; 4] = [
         &|again| again.id == seen.id,
         &|again| again.line.is_some() && (&again.file, again.line) == (&seen.file, seen.line),
-        &|again| is_exhaustion(again) && is_exhaustion(seen) || seen.class == "unknown" && again.fatal,
+        &|again| {
+            is_exhaustion(again) && is_exhaustion(seen) || seen.class == "unknown" && again.fatal
+        },
         &|again| is_memory_error(again) && seen.class != "memory-leak",
     ];
-    tests.iter().find_map(|test| replayed.iter().find(|again| test(again)))
+    tests
+        .iter()
+        .find_map(|test| replayed.iter().find(|again| test(again)))
 }
 
 impl Worker {
@@ -67,7 +72,11 @@ impl Worker {
         let (ticket, silenced, copy) = match source {
             Source::File(path) => return self.identify_file(path),
             Source::Inbox(ticket) => (ticket, None, None),
-            Source::Search { ticket, silenced, copy } => (ticket, *silenced, Some(&**copy)),
+            Source::Search {
+                ticket,
+                silenced,
+                copy,
+            } => (ticket, *silenced, Some(&**copy)),
         };
         let stored = match ticket.read() {
             Some((arrival, case)) => Some((arrival.failure, case.revealed()?)),
@@ -84,7 +93,9 @@ impl Worker {
             if matches!(source, Source::Search { .. })
                 && !self.shared.search_has_found.load(Ordering::Relaxed)
             {
-                self.shared.search_has_found.fetch_or(ids.iter().any(counts), Ordering::Relaxed);
+                self.shared
+                    .search_has_found
+                    .fetch_or(ids.iter().any(counts), Ordering::Relaxed);
             }
         }
         ticket.close();
@@ -100,35 +111,60 @@ impl Worker {
     /// happens again.
     fn run_twice_if_in_doubt(&mut self, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
         let found = self.probe.run(inputs, trial)?;
-        if self.probe.mishap.is_some() { self.probe.run(inputs, trial) } else { Ok(found) }
+        if self.probe.mishap.is_some() {
+            self.probe.run(inputs, trial)
+        } else {
+            Ok(found)
+        }
     }
 
     fn identify_file(&mut self, path: &Path) -> Result<()> {
         let input = match files::read_input(path) {
             Ok(input) => input,
             Err(error) => {
-                lock(&self.shared.state).unread_files.push(error.to_string());
+                lock(&self.shared.state)
+                    .unread_files
+                    .push(error.to_string());
                 return Ok(());
             }
         };
-        if let (Some(_), Err(problem)) = (self.shared.subject.target.service(), Sequence::parse(&input)) {
-            self.shared.warn(format!("{} is not a sequence of requests: {problem}", path.display()));
+        if let (Some(_), Err(problem)) = (
+            self.shared.subject.target.service(),
+            Sequence::parse(&input),
+        ) {
+            self.shared.warn(format!(
+                "{} is not a sequence of requests: {problem}",
+                path.display()
+            ));
             return Ok(());
         }
         let case = Case::alone(&input);
         let mut found = Diagnoses::default();
         for _ in 0..self.shared.settings.attempts.max(1) {
-            found = self.run_twice_if_in_doubt(&[&input], Trial { is_quick: true, ..self.confirming() })?;
+            found = self.run_twice_if_in_doubt(
+                &[&input],
+                Trial {
+                    is_quick: true,
+                    ..self.confirming()
+                },
+            )?;
             if !found.is_empty() {
                 break;
             }
         }
         for diagnosis in found.iter() {
-            let id = self.shared.file(diagnosis, &case, Reproducibility::Always)?;
+            let id = self
+                .shared
+                .file(diagnosis, &case, Reproducibility::Always)?;
             *lock(&self.shared.state).met.entry(id).or_default() +=
                 u64::from(!path.starts_with(self.shared.store.root()));
         }
-        if let Some(orphan) = self.shared.store.as_orphan(path).filter(|_| !found.is_empty()) {
+        if let Some(orphan) = self
+            .shared
+            .store
+            .as_orphan(path)
+            .filter(|_| !found.is_empty())
+        {
             orphan.close();
         } else if found.is_empty() {
             lock(&self.shared.state).passed_files.push(path.to_owned());
@@ -145,7 +181,10 @@ impl Worker {
     ) -> Result<Vec<String>> {
         let reports = self.shared.subject.target.reports_of(failure);
         let seen = self.probe.diagnose(reports.clone());
-        let mut verdicts: Vec<_> = seen.iter().map(|diagnosis| self.settled(diagnosis)).collect();
+        let mut verdicts: Vec<_> = seen
+            .iter()
+            .map(|diagnosis| self.settled(diagnosis))
+            .collect();
         let mut replayed = Vec::new();
         if silenced.is_some() || seen.is_empty() || verdicts.iter().any(Option::is_none) {
             let alone = match self.run_twice_if_in_doubt(&[&case.input], self.confirming()) {
@@ -161,20 +200,28 @@ impl Worker {
                     Reproducibility::Always,
                 )?);
             }
-            for (diagnosis, verdict) in
-                seen.iter().zip(&mut verdicts).filter(|(_, verdict)| verdict.is_none())
+            for (diagnosis, verdict) in seen
+                .iter()
+                .zip(&mut verdicts)
+                .filter(|(_, verdict)| verdict.is_none())
             {
                 if diagnosis.fatal
                     && outside_signal(failure).is_some()
                     && explanation(diagnosis, &alone).is_none()
                 {
-                    self.shared.warn(format!("a run {}, and not again; that is no finding", failure.fate));
+                    self.shared.warn(format!(
+                        "a run {}, and not again; that is no finding",
+                        failure.fate
+                    ));
                     continue;
                 }
                 *verdict = self.reproduce(diagnosis, case, &alone)?;
             }
             if let Some(key) = silenced {
-                let fatal = alone.iter().zip(&replayed).find(|(diagnosis, _)| diagnosis.fatal);
+                let fatal = alone
+                    .iter()
+                    .zip(&replayed)
+                    .find(|(diagnosis, _)| diagnosis.fatal);
                 lock(&self.shared.state).sightings.settle(
                     key,
                     fatal.map(|(_, id)| id.clone()),
@@ -184,24 +231,40 @@ impl Worker {
         }
         for report in reports {
             // Of the reports that are one bug, only the one that names it counts as a hit.
-            let own = self.probe.diagnose(vec![report.clone()]).pop().map(|diagnosis| diagnosis.id);
-            let place = seen.iter().position(|diagnosis| Some(&diagnosis.id) == own.as_ref());
+            let own = self
+                .probe
+                .diagnose(vec![report.clone()])
+                .pop()
+                .map(|diagnosis| diagnosis.id);
+            let place = seen
+                .iter()
+                .position(|diagnosis| Some(&diagnosis.id) == own.as_ref());
             let verdict = place.and_then(|place| verdicts[place].clone());
-            let wants_another = place.is_some() && verdict.as_ref().is_none_or(|(_, is_exact)| !is_exact);
+            let wants_another =
+                place.is_some() && verdict.as_ref().is_none_or(|(_, is_exact)| !is_exact);
             lock(&self.shared.state).sightings.settle(
                 report.raw_key(),
                 verdict.map(|(id, _)| id),
                 wants_another,
             );
         }
-        Ok(verdicts.into_iter().flatten().map(|(id, _)| id).chain(replayed).collect())
+        Ok(verdicts
+            .into_iter()
+            .flatten()
+            .map(|(id, _)| id)
+            .chain(replayed)
+            .collect())
     }
 
     /// A service that has died and that cgfuzz cannot start allows no replay, but its end is a finding.
     fn file_last_words(&self, seen: &[Diagnosis], case: &Case) -> Result<()> {
-        let mut ends = seen.iter().filter(|seen| [SERVICE_DIED, "timeout"].contains(&seen.class.as_str()));
+        let mut ends = seen
+            .iter()
+            .filter(|seen| [SERVICE_DIED, "timeout"].contains(&seen.class.as_str()));
         ends.try_for_each(|end| {
-            self.shared.file(end, &Case::alone(&case.input), Reproducibility::Never).map(drop)
+            self.shared
+                .file(end, &Case::alone(&case.input), Reproducibility::Never)
+                .map(drop)
         })
     }
 
@@ -211,8 +274,9 @@ impl Worker {
         // Without a stack, one hang looks like any other.
         let is_telling = seen.class != "timeout" || !seen.stack.is_empty();
         let (id, stacks) = state.settled.get(&seen.id).filter(|_| is_telling)?;
-        let is_enough =
-            stacks.contains(&seen.stack_hash) || stacks.len() >= KEPT_INPUTS || seen.class == "timeout";
+        let is_enough = stacks.contains(&seen.stack_hash)
+            || stacks.len() >= KEPT_INPUTS
+            || seen.class == "timeout";
         is_enough.then(|| (id.clone(), true))
     }
 
@@ -227,7 +291,8 @@ impl Worker {
         if let Some(again) = explanation(seen, alone) {
             let mut state = lock(&self.shared.state);
             let id = state.index.resolve(again).to_owned();
-            let is_exact = again.id == seen.id || again.class == "timeout" || again.line == seen.line;
+            let is_exact =
+                again.id == seen.id || again.class == "timeout" || again.line == seen.line;
             if is_exact {
                 state
                     .settled
@@ -244,12 +309,23 @@ impl Worker {
         let lone = Case::alone(&case.input);
         let is_hang = seen.class == "timeout";
         let attempts = [
-            (&lone, if is_hang { 0 } else { FLAKY_TRIES }, Reproducibility::Flaky),
-            (case, if case.history.is_empty() { 0 } else { 2 }, Reproducibility::Stateful),
+            (
+                &lone,
+                if is_hang { 0 } else { FLAKY_TRIES },
+                Reproducibility::Flaky,
+            ),
+            (
+                case,
+                if case.history.is_empty() { 0 } else { 2 },
+                Reproducibility::Stateful,
+            ),
         ];
         for (case, tries, reproducibility) in attempts {
             if let Some(again) = self.try_for(seen, case, tries)? {
-                return Ok(Some((self.shared.file(&again, case, reproducibility)?, false)));
+                return Ok(Some((
+                    self.shared.file(&again, case, reproducibility)?,
+                    false,
+                )));
             }
         }
         // A long-lived process hands over only its latest inputs. Repeated, they fill a table as all did.
@@ -260,17 +336,29 @@ impl Worker {
         {
             repeated.history = History::from_bytes(repeated.history.bytes().repeat(2));
             if let Some(again) = self.try_for(seen, &repeated, 1)? {
-                return Ok(Some((self.shared.file(&again, &repeated, Reproducibility::Stateful)?, false)));
+                return Ok(Some((
+                    self.shared
+                        .file(&again, &repeated, Reproducibility::Stateful)?,
+                    false,
+                )));
             }
         }
         // A slow moment, or memory that honest inputs piled up, is the machine's doing and no bug.
         if is_hang || seen.class == "out-of-memory" && seen.stack.is_empty() {
             return Ok(None);
         }
-        Ok(Some((self.shared.file(seen, &lone, Reproducibility::Never)?, false)))
+        Ok(Some((
+            self.shared.file(seen, &lone, Reproducibility::Never)?,
+            false,
+        )))
     }
 
-    fn try_for(&mut self, seen: &Diagnosis, case: &Case, tries: usize) -> Result<Option<Diagnosis>> {
+    fn try_for(
+        &mut self,
+        seen: &Diagnosis,
+        case: &Case,
+        tries: usize,
+    ) -> Result<Option<Diagnosis>> {
         let (started, inputs) = (Instant::now(), case.sequence());
         for _ in (0..tries).take_while(|_| started.elapsed() < FLAKY_TIME) {
             let found = self.probe.run(&inputs, self.confirming())?;

@@ -43,12 +43,17 @@ impl Sightings {
     fn count(&mut self, key: u64) -> bool {
         let sighting = self.0.entry(key).or_default();
         sighting.hits += 1;
-        let is_wanted = sighting.again_at.take_if(|due| sighting.hits >= *due).is_some();
+        let is_wanted = sighting
+            .again_at
+            .take_if(|due| sighting.hits >= *due)
+            .is_some();
         is_wanted || sighting.hits == 1 && !sighting.is_triaged
     }
 
     pub fn settle(&mut self, key: u64, id: Option<String>, wants_another: bool) {
-        let Some(sighting) = self.0.get_mut(&key) else { return };
+        let Some(sighting) = self.0.get_mut(&key) else {
+            return;
+        };
         sighting.is_triaged = true;
         sighting.id = id.or(sighting.id.take());
         sighting.again_at = wants_another.then_some(sighting.hits * 2);
@@ -72,7 +77,10 @@ pub struct Intake {
 
 impl Intake {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, silenced: HashMap::new() }
+        Self {
+            shared,
+            silenced: HashMap::new(),
+        }
     }
 
     /// The target whose failures it takes.
@@ -82,7 +90,9 @@ impl Intake {
 
     /// Takes the failure at which `session` stopped, if any. Returns whether it was one not seen before.
     pub fn record(&mut self, session: &mut Session, stop: &Stop) -> Result<bool> {
-        let Some(failure) = &stop.failure else { return Ok(false) };
+        let Some(failure) = &stop.failure else {
+            return Ok(false);
+        };
         let reports = reports_of(failure, session.target());
         let mut keys: Vec<u64> = reports.iter().map(Report::raw_key).collect();
         match (failure.key, reports.last()) {
@@ -93,12 +103,14 @@ impl Intake {
         if !self.count(&keys) {
             return Ok(false);
         }
-        let case =
-            Case { history: session.history(stop).collect(), input: session.input(stop.index).to_vec() };
+        let case = Case {
+            history: session.history(stop).collect(),
+            input: session.input(stop.index).to_vec(),
+        };
         self.deposit(failure, &case)?;
-        while !self.shared.queue.wait_for_room(Duration::from_millis(50)) && !session.limits().cancel.is_set()
-        {
-        }
+        while !self.shared.queue.wait_for_room(Duration::from_millis(50))
+            && !session.limits().cancel.is_set()
+        {}
         Ok(true)
     }
 
@@ -114,11 +126,19 @@ impl Intake {
     }
 
     /// Takes the failing requests of a fault that `wants` asked for, and the writes that came before.
-    pub fn record_fault(&self, fault: &Fault, earlier: &Sequence, failing: &Sequence) -> Result<()> {
+    pub fn record_fault(
+        &self,
+        fault: &Fault,
+        earlier: &Sequence,
+        failing: &Sequence,
+    ) -> Result<()> {
         let history = earlier.requests.first().map(|_| earlier.to_bytes());
         self.deposit(
             &fault.to_failure(),
-            &Case { history: history.as_deref().into_iter().collect(), input: failing.to_bytes() },
+            &Case {
+                history: history.as_deref().into_iter().collect(),
+                input: failing.to_bytes(),
+            },
         )
     }
 
@@ -138,18 +158,37 @@ impl Intake {
             state.sightings.credit(&mut state.met);
             state.sightings.0.retain(|_, sighting| !sighting.is_triaged);
         }
-        keys.iter().filter(|&&key| state.sightings.count(key)).count() > 0
+        keys.iter()
+            .filter(|&&key| state.sightings.count(key))
+            .count()
+            > 0
     }
 
     fn deposit(&self, failure: &Failure, case: &Case) -> Result<()> {
-        let Shared { store, subject, command, queue, .. } = &*self.shared;
-        let arrival =
-            Arrival { target: subject.name.clone(), command: command.clone(), failure: failure.clone() };
+        let Shared {
+            store,
+            subject,
+            command,
+            queue,
+            ..
+        } = &*self.shared;
+        let arrival = Arrival {
+            target: subject.name.clone(),
+            command: command.clone(),
+            failure: failure.clone(),
+        };
         let ticket = store.deposit(&arrival, case)?;
-        let silenced =
-            failure.key.filter(|_| failure.is_silenced).and_then(|key| self.silenced.get(&key)).copied();
+        let silenced = failure
+            .key
+            .filter(|_| failure.is_silenced)
+            .and_then(|key| self.silenced.get(&key))
+            .copied();
         let copy = Arc::new((arrival.failure, Case::alone(&case.input)));
-        queue.push(Job::Identify(Source::Search { ticket, silenced, copy }));
+        queue.push(Job::Identify(Source::Search {
+            ticket,
+            silenced,
+            copy,
+        }));
         Ok(())
     }
 }

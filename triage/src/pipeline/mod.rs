@@ -59,7 +59,13 @@ pub struct Scope {
 
 impl Settings {
     pub fn new(attempts: u32, workers: usize) -> Self {
-        Self { attempts, workers, minimizes: true, excluded: HashSet::new(), scope: None }
+        Self {
+            attempts,
+            workers,
+            minimizes: true,
+            excluded: HashSet::new(),
+            scope: None,
+        }
     }
 }
 
@@ -129,12 +135,17 @@ struct Shared {
 
 impl Shared {
     fn program_hash(&self) -> Option<&str> {
-        self.program_hash.get_or_init(|| self.subject.program_hash()).as_deref()
+        self.program_hash
+            .get_or_init(|| self.subject.program_hash())
+            .as_deref()
     }
 
     /// Until its turn comes, the gate hears that there was no time for it.
     fn plan_recheck(&self, id: &str) {
-        lock(&self.state).rechecks.entry(id.to_owned()).or_insert(Recheck::Unknown(Doubt::NoTime));
+        lock(&self.state)
+            .rechecks
+            .entry(id.to_owned())
+            .or_insert(Recheck::Unknown(Doubt::NoTime));
         self.queue.push(Job::Recheck(id.to_owned()));
     }
 
@@ -158,7 +169,10 @@ impl Worker {
                 Job::Identify(source) => self.identify(source),
                 Job::Polish(id) => self.polish(id),
             };
-            self.probe.take_warnings().into_iter().for_each(|warning| shared.warn(warning));
+            self.probe
+                .take_warnings()
+                .into_iter()
+                .for_each(|warning| shared.warn(warning));
             if let Err(error) = result {
                 claim.give_back();
                 if !matches!(error, Error::Cancelled) {
@@ -209,22 +223,39 @@ impl Pipeline {
             }
         }
         for (ticket, arrival) in store.waiting() {
-            if arrival.target == *name && scope.is_none_or(|scope| scope.waiting.contains(&ticket.input())) {
-                shared.queue.push(Job::Identify(identify::Source::Inbox(ticket)));
+            if arrival.target == *name
+                && scope.is_none_or(|scope| scope.waiting.contains(&ticket.input()))
+            {
+                shared
+                    .queue
+                    .push(Job::Identify(identify::Source::Inbox(ticket)));
             }
         }
-        let mut pipeline = Self { threads: Vec::new(), shared: Arc::clone(&shared), companions: Vec::new() };
+        let mut pipeline = Self {
+            threads: Vec::new(),
+            shared: Arc::clone(&shared),
+            companions: Vec::new(),
+        };
         for number in 0..shared.settings.workers.max(2) {
             let probe = Probe::sharing(&shared.subject, Arc::clone(&analyzer));
-            let worker = Worker { shared: Arc::clone(&shared), probe };
-            pipeline.threads.push(threads::spawn(move || worker.work(number))?);
+            let worker = Worker {
+                shared: Arc::clone(&shared),
+                probe,
+            };
+            pipeline
+                .threads
+                .push(threads::spawn(move || worker.work(number))?);
         }
         Ok(pipeline)
     }
 
     /// Triages another build of the target too. Events, counts and the outcome then cover both.
     pub fn add_companion(&mut self, build: &Subject) -> Result<()> {
-        self.companions.push(Self::start(&self.shared.store, build, self.shared.settings.clone())?);
+        self.companions.push(Self::start(
+            &self.shared.store,
+            build,
+            self.shared.settings.clone(),
+        )?);
         Ok(())
     }
 
@@ -238,7 +269,9 @@ impl Pipeline {
     }
 
     fn builds(&self) -> impl Iterator<Item = &Shared> {
-        std::iter::once(self).chain(&self.companions).map(|pipeline| &*pipeline.shared)
+        std::iter::once(self)
+            .chain(&self.companions)
+            .map(|pipeline| &*pipeline.shared)
     }
 
     /// Where one search worker hands in its failures.
@@ -248,7 +281,9 @@ impl Pipeline {
 
     /// Triages a file, and leaves it as it is.
     pub fn import(&self, path: PathBuf) {
-        self.shared.queue.push(Job::Identify(identify::Source::File(path)));
+        self.shared
+            .queue
+            .push(Job::Identify(identify::Source::File(path)));
     }
 
     /// Tries another target's finding on this one. That can add this target to it, never fix it.
@@ -265,24 +300,29 @@ impl Pipeline {
     }
 
     pub fn take_events(&self) -> Vec<Event> {
-        self.builds().flat_map(|build| std::mem::take(&mut lock(&build.state).events)).collect()
+        self.builds()
+            .flat_map(|build| std::mem::take(&mut lock(&build.state).events))
+            .collect()
     }
 
     /// How many findings have failed in this run.
     pub fn findings_met(&self) -> usize {
         let mut ids = BTreeSet::new();
-        self.builds().for_each(|build| ids.extend(lock(&build.state).met.keys().cloned()));
+        self.builds()
+            .for_each(|build| ids.extend(lock(&build.state).met.keys().cloned()));
         ids.len()
     }
 
     /// Whether a crash of the search has turned out to be a finding that is not suppressed.
     pub fn search_has_found(&self) -> bool {
-        self.builds().any(|build| build.search_has_found.load(Ordering::Relaxed))
+        self.builds()
+            .any(|build| build.search_has_found.load(Ordering::Relaxed))
     }
 
     /// Whether an error has ended triage; `finish` returns it.
     pub fn has_failed(&self) -> bool {
-        self.builds().any(|build| lock(&build.state).error.is_some())
+        self.builds()
+            .any(|build| lock(&build.state).error.is_some())
     }
 
     /// Jobs done, and jobs known of.
@@ -299,7 +339,8 @@ impl Pipeline {
 
     /// Waits up to `patience` after `wind_down`, and says whether all is done or the time is up.
     pub fn wait(&self, patience: Duration) -> bool {
-        self.builds().all(|build| build.queue.wait_until_done(patience))
+        self.builds()
+            .all(|build| build.queue.wait_until_done(patience))
     }
 
     /// Ends what is still running, and stores the counts of hits.
@@ -308,8 +349,12 @@ impl Pipeline {
         let mut outcome = self.finish_own()?;
         for other in others {
             let other = other?;
-            let ids: BTreeSet<_> =
-                outcome.findings.iter().chain(&other.findings).map(|record| record.id.clone()).collect();
+            let ids: BTreeSet<_> = outcome
+                .findings
+                .iter()
+                .chain(&other.findings)
+                .map(|record| record.id.clone())
+                .collect();
             outcome.findings = self.shared.store.list()?.records;
             outcome.findings.retain(|record| ids.contains(&record.id));
             outcome.builds.extend(other.builds);
@@ -320,12 +365,24 @@ impl Pipeline {
 
     fn finish_own(&mut self) -> Result<Outcome> {
         self.stop();
-        let Shared { store, subject, queue, .. } = &*self.shared;
+        let Shared {
+            store,
+            subject,
+            queue,
+            ..
+        } = &*self.shared;
         let mut state = lock(&self.shared.state);
         if let Some(error) = state.error.take() {
             return Err(error);
         }
-        let State { sightings, met, created, rechecks, passed_inputs, .. } = &mut *state;
+        let State {
+            sightings,
+            met,
+            created,
+            rechecks,
+            passed_inputs,
+            ..
+        } = &mut *state;
         sightings.credit(met);
         for (id, hits) in met.iter_mut() {
             let more = std::mem::take(hits).saturating_sub(created.remove(id).into());
@@ -339,13 +396,21 @@ impl Pipeline {
         let is_ours = |record: &Record| {
             met.contains_key(&record.id)
                 || record.status.is_news()
-                    && record.targets.get(&subject.name).is_some_and(|own| own.status.is_news())
+                    && record
+                        .targets
+                        .get(&subject.name)
+                        .is_some_and(|own| own.status.is_news())
         };
         let records = store.list()?.records;
         for record in &records {
             let inputs = record.targets.get(&subject.name).map(|own| &own.inputs);
-            if passed_inputs.get(&record.id).is_some_and(|passed| Some(passed) != inputs) {
-                let doubt = Doubt::Inconclusive("another run has given it a new input meanwhile".to_owned());
+            if passed_inputs
+                .get(&record.id)
+                .is_some_and(|passed| Some(passed) != inputs)
+            {
+                let doubt = Doubt::Inconclusive(
+                    "another run has given it a new input meanwhile".to_owned(),
+                );
                 rechecks.insert(record.id.clone(), Recheck::Unknown(doubt));
             }
         }
@@ -357,8 +422,12 @@ impl Pipeline {
             untriaged: queue.unidentified(),
         };
         let findings: Vec<_> = records.into_iter().filter(is_ours).collect();
-        let is_unpolished =
-            |record: &&Record| record.targets.get(&subject.name).is_some_and(|own| !own.is_polished);
+        let is_unpolished = |record: &&Record| {
+            record
+                .targets
+                .get(&subject.name)
+                .is_some_and(|own| !own.is_polished)
+        };
         state.passed_files.sort();
         Ok(Outcome {
             unpolished: if self.shared.settings.minimizes {
@@ -378,8 +447,9 @@ impl Pipeline {
         self.shared.subject.limits.cancel.set();
         for thread in self.threads.drain(..) {
             if thread.join().is_err() {
-                let error =
-                    Error::Usage("triage hit an internal error; the inputs are kept in the inbox".to_owned());
+                let error = Error::Usage(
+                    "triage hit an internal error; the inputs are kept in the inbox".to_owned(),
+                );
                 lock(&self.shared.state).error.get_or_insert(error);
             }
         }

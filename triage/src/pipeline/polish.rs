@@ -64,7 +64,11 @@ impl Judge<'_> {
             if let ([input], None) = (inputs, &self.worker.probe.mishap) {
                 self.file_others(&found, input)?;
             }
-            if self.worker.own(self.id, &found).is_some_and(|own| own.class == self.class) {
+            if self
+                .worker
+                .own(self.id, &found)
+                .is_some_and(|own| own.class == self.class)
+            {
                 return Ok(Verdict::Fails);
             }
         }
@@ -93,12 +97,22 @@ impl Judge<'_> {
                 return Ok(());
             }
         }
-        self.worker.shared.file(other, &Case::alone(input), Reproducibility::Always).map(drop)
+        self.worker
+            .shared
+            .file(other, &Case::alone(input), Reproducibility::Always)
+            .map(drop)
     }
 
     /// Returns the smaller case, and whether it is as small as it gets.
     fn minimize(&mut self, case: &Case) -> (Case, bool) {
-        if let Some(can_restart) = self.worker.shared.subject.target.service().map(Service::can_restart) {
+        if let Some(can_restart) = self
+            .worker
+            .shared
+            .subject
+            .target
+            .service()
+            .map(Service::can_restart)
+        {
             return shrink::minimize(case, can_restart, |candidate, is_fresh| {
                 self.trial.is_quick = !is_fresh;
                 self.verdict(&[candidate])
@@ -108,7 +122,11 @@ impl Judge<'_> {
         let mut is_minimal = true;
         if sequence.len() > 1 {
             let shortest = minimize_list(&sequence, |inputs| {
-                if inputs.is_empty() { Verdict::Passes } else { self.verdict(inputs) }
+                if inputs.is_empty() {
+                    Verdict::Passes
+                } else {
+                    self.verdict(inputs)
+                }
             });
             (sequence, is_minimal) = (shortest.items, shortest.is_minimal);
         }
@@ -125,7 +143,10 @@ impl Judge<'_> {
                 break;
             }
         }
-        (Case::of_sequence(&inputs.iter().map(Vec::as_slice).collect::<Vec<_>>()), is_minimal)
+        (
+            Case::of_sequence(&inputs.iter().map(Vec::as_slice).collect::<Vec<_>>()),
+            is_minimal,
+        )
     }
 }
 
@@ -163,21 +184,32 @@ impl Worker {
     /// The diagnosis among `found` that is the finding `id`.
     pub(super) fn own<'a>(&self, id: &str, found: &'a [Diagnosis]) -> Option<&'a Diagnosis> {
         let state = lock(&self.shared.state);
-        found.iter().find(|diagnosis| state.index.resolve(diagnosis) == id)
+        found
+            .iter()
+            .find(|diagnosis| state.index.resolve(diagnosis) == id)
     }
 
     pub(super) fn polish(&mut self, id: &str) -> Result<()> {
         let shared = std::sync::Arc::clone(&self.shared);
         // The restarts for the replays hold up a search, so they wait for their share of its time.
         if let Some(service) = shared.subject.target.service() {
-            shared.queue.may_minimize(service.restart_time() * shared.settings.attempts, Duration::ZERO);
+            shared.queue.may_minimize(
+                service.restart_time() * shared.settings.attempts,
+                Duration::ZERO,
+            );
         }
         // The job is queued by a change that may still be under way, so the lock comes first.
         let reading = shared.store.begin()?;
-        let Ok(Some(record)) = shared.store.load(id) else { return Ok(()) };
-        let Some(exposure) = record.targets.get(&shared.subject.name) else { return Ok(()) };
+        let Ok(Some(record)) = shared.store.load(id) else {
+            return Ok(());
+        };
+        let Some(exposure) = record.targets.get(&shared.subject.name) else {
+            return Ok(());
+        };
         let kept = &exposure.inputs[0];
-        let Ok(case) = shared.store.read_case(&record, kept) else { return Ok(()) };
+        let Ok(case) = shared.store.read_case(&record, kept) else {
+            return Ok(());
+        };
 
         drop(reading);
 
@@ -190,7 +222,11 @@ impl Worker {
             is_finished: true,
             variables: None,
         };
-        if let Some(diagnosis) = polished.diagnosis.clone().filter(|_| shared.settings.minimizes) {
+        if let Some(diagnosis) = polished
+            .diagnosis
+            .clone()
+            .filter(|_| shared.settings.minimizes)
+        {
             let mut judge = self.judge(id, &diagnosis, polished.rate());
             (polished.case, polished.is_finished) = judge.minimize(&case);
             // A finding that has had all the time that one can get would gain nothing from another try.
@@ -208,23 +244,39 @@ impl Worker {
             self.replay(id, &mut polished)?;
         }
         if polished.replays.crashes == polished.replays.attempts && trials.0 == trials.1 {
-            let limit = if record.class == "timeout" { self.hang_limit() } else { self.confirming().timeout };
-            polished.variables =
-                Some(self.needed_variables(&record, &polished.case.sequence(), Trial::full(limit))?);
+            let limit = if record.class == "timeout" {
+                self.hang_limit()
+            } else {
+                self.confirming().timeout
+            };
+            polished.variables = Some(self.needed_variables(
+                &record,
+                &polished.case.sequence(),
+                Trial::full(limit),
+            )?);
         }
         self.store_polished(id, &kept.input, &polished)
     }
 
     fn measure(&mut self, record: &Record, case: &Case) -> Result<((u32, u32), Option<Diagnosis>)> {
         let is_quick = self.shared.subject.target.service().is_none();
-        let mut trial = Trial { checks_leaks: record.class == "memory-leak", is_quick, ..self.confirming() };
+        let mut trial = Trial {
+            checks_leaks: record.class == "memory-leak",
+            is_quick,
+            ..self.confirming()
+        };
         if record.class == "timeout" {
             trial.timeout = self.hang_limit();
         }
         let (started, inputs) = (Instant::now(), case.sequence());
         let (mut failed, mut runs, mut diagnosis) = (0, 0, None);
         while runs == 0
-            || runs < if failed == runs { RELIABILITY_RUNS } else { RATE_RUNS }
+            || runs
+                < if failed == runs {
+                    RELIABILITY_RUNS
+                } else {
+                    RATE_RUNS
+                }
                 && started.elapsed() < RELIABILITY_TIME
         {
             let found = self.probe.run(&inputs, trial)?;
@@ -247,15 +299,25 @@ impl Worker {
     }
 
     fn judge<'a>(&'a mut self, id: &'a str, diagnosis: &Diagnosis, rate: f64) -> Judge<'a> {
-        let patience = (self.probe.elapsed * SLOWDOWN).max(SHORTEST_PATIENCE).min(self.confirming().timeout);
-        let timeout = if diagnosis.class == "timeout" { self.hang_limit() } else { patience };
+        let patience = (self.probe.elapsed * SLOWDOWN)
+            .max(SHORTEST_PATIENCE)
+            .min(self.confirming().timeout);
+        let timeout = if diagnosis.class == "timeout" {
+            self.hang_limit()
+        } else {
+            patience
+        };
         Judge {
             trial: Trial {
                 checks_leaks: diagnosis.class == "memory-leak",
                 is_quick: true,
                 ..Trial::full(timeout)
             },
-            tries: if rate < 1.0 { runs_to_see(rate).min(MOST_TRIES) } else { 1 },
+            tries: if rate < 1.0 {
+                runs_to_see(rate).min(MOST_TRIES)
+            } else {
+                1
+            },
             worker: self,
             id,
             class: diagnosis.class.clone(),
@@ -267,9 +329,19 @@ impl Worker {
 
     fn replay(&mut self, id: &str, polished: &mut Polished) -> Result<()> {
         let inputs = polished.case.sequence();
-        let is_hang = polished.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.class == "timeout");
-        let limit = if is_hang { self.shared.subject.limits.timeout } else { self.confirming().timeout };
-        let mut replays = Replays { attempts: self.shared.settings.attempts, ..Replays::default() };
+        let is_hang = polished
+            .diagnosis
+            .as_ref()
+            .is_some_and(|diagnosis| diagnosis.class == "timeout");
+        let limit = if is_hang {
+            self.shared.subject.limits.timeout
+        } else {
+            self.confirming().timeout
+        };
+        let mut replays = Replays {
+            attempts: self.shared.settings.attempts,
+            ..Replays::default()
+        };
         for _ in 0..replays.attempts {
             let found = self.probe.run(&inputs, Trial::from_scratch(limit))?;
             let own = self.own(id, &found);
@@ -289,9 +361,12 @@ impl Worker {
     fn store_polished(&self, id: &str, started_from: &str, polished: &Polished) -> Result<()> {
         let shared = &self.shared;
         let mut transaction = shared.store.begin()?;
-        let Some(mut record) = transaction.load(id)? else { return Ok(()) };
+        let Some(mut record) = transaction.load(id)? else {
+            return Ok(());
+        };
         let exposure = record.targets.get_mut(&shared.subject.name);
-        let Some(exposure) = exposure.filter(|exposure| exposure.inputs[0].input == started_from) else {
+        let Some(exposure) = exposure.filter(|exposure| exposure.inputs[0].input == started_from)
+        else {
             return Ok(());
         };
         let earlier = exposure.inputs[0].clone();
@@ -311,8 +386,11 @@ impl Worker {
             && earlier.history.is_none()
             && (earlier.input == record.original || earlier.stack != kept.stack)
         {
-            exposure.inputs[0] =
-                crate::store::StoredInput { reproducibility, failure_rate: kept.failure_rate, ..earlier };
+            exposure.inputs[0] = crate::store::StoredInput {
+                reproducibility,
+                failure_rate: kept.failure_rate,
+                ..earlier
+            };
         } else {
             exposure.inputs.remove(0);
         }
@@ -321,7 +399,10 @@ impl Worker {
         exposure.inputs.truncate(KEPT_INPUTS);
         if shared.lead(&mut record) {
             record.replays = polished.replays;
-            polished.diagnosis.iter().for_each(|diagnosis| record.describe(diagnosis));
+            polished
+                .diagnosis
+                .iter()
+                .for_each(|diagnosis| record.describe(diagnosis));
         }
         transaction.commit(&mut record)
     }

@@ -71,10 +71,14 @@ impl Lanes {
             _ => return None,
         };
         let is_anchored = self.open_in(RECHECK) == 0;
-        lanes.filter(|&lane| lane == RECHECK || is_anchored).find_map(|lane| {
-            let place = self.waiting[lane].iter().position(|job| !self.running.contains(job))?;
-            self.waiting[lane].remove(place)
-        })
+        lanes
+            .filter(|&lane| lane == RECHECK || is_anchored)
+            .find_map(|lane| {
+                let place = self.waiting[lane]
+                    .iter()
+                    .position(|job| !self.running.contains(job))?;
+                self.waiting[lane].remove(place)
+            })
     }
 }
 
@@ -113,7 +117,12 @@ impl Drop for Claim<'_> {
 
 impl Queue {
     pub fn new(workers: usize) -> Self {
-        Self { lanes: Mutex::default(), changed: Condvar::new(), workers, started: Instant::now() }
+        Self {
+            lanes: Mutex::default(),
+            changed: Condvar::new(),
+            workers,
+            started: Instant::now(),
+        }
     }
 
     fn change(&self, change: impl FnOnce(&mut Lanes)) {
@@ -149,14 +158,18 @@ impl Queue {
                 lanes.running.push(job.clone());
                 return Some(Claim { queue: self, job });
             }
-            lanes = self.changed.wait(lanes).unwrap_or_else(PoisonError::into_inner);
+            lanes = self
+                .changed
+                .wait(lanes)
+                .unwrap_or_else(PoisonError::into_inner);
         }
         None
     }
 
     /// Returns false if there is still no room after `patience`.
     pub fn wait_for_room(&self, patience: Duration) -> bool {
-        let is_full = |lanes: &mut Lanes| !lanes.is_closed && lanes.waiting[IDENTIFY].len() >= BACKLOG;
+        let is_full =
+            |lanes: &mut Lanes| !lanes.is_closed && lanes.waiting[IDENTIFY].len() >= BACKLOG;
         !is_full(&mut self.wait_while(patience, is_full))
     }
 
@@ -168,21 +181,32 @@ impl Queue {
             lanes.spent_minimizing += cost;
             lanes.spent_minimizing
         };
-        let debt = spent.saturating_sub(HEAD_START).div_f64(SHARE).saturating_sub(self.started.elapsed());
+        let debt = spent
+            .saturating_sub(HEAD_START)
+            .div_f64(SHARE)
+            .saturating_sub(self.started.elapsed());
         let lanes = self.wait_while(debt, |lanes| !lanes.is_winding_down && !lanes.is_closed);
         let fair_share = lanes.deadlines.map_or(MINIMIZING_LIMIT, |(end, _)| {
             let turns = lanes.open_in(POLISH).div_ceil(self.workers).max(1) as u32;
             // Most findings need far less than an even share, so each may take two.
             let left = end.saturating_duration_since(Instant::now());
-            if left.is_zero() { left } else { (left + used) * 2 / turns }
+            if left.is_zero() {
+                left
+            } else {
+                (left + used) * 2 / turns
+            }
         });
         !lanes.is_closed && used < fair_share.min(MINIMIZING_LIMIT)
     }
 
     pub fn wind_down(&self, time: Option<Duration>) {
         let now = Instant::now();
-        let wanted = time
-            .and_then(|time| Some((now.checked_add(time.mul_f64(MINIMIZING_PART))?, now.checked_add(time)?)));
+        let wanted = time.and_then(|time| {
+            Some((
+                now.checked_add(time.mul_f64(MINIMIZING_PART))?,
+                now.checked_add(time)?,
+            ))
+        });
         self.change(|lanes| {
             lanes.is_winding_down = true;
             lanes.deadlines = lanes.deadlines.into_iter().chain(wanted).min();

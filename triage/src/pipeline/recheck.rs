@@ -47,26 +47,39 @@ fn inconclusive(reason: impl Into<String>) -> RunEnd {
 impl Worker {
     pub(super) fn recheck(&mut self, id: &str) -> Result<()> {
         let shared = Arc::clone(&self.shared);
-        let Ok(Some(record)) = shared.store.load(id) else { return Ok(()) };
+        let Ok(Some(record)) = shared.store.load(id) else {
+            return Ok(());
+        };
         let own = record.targets.get(&shared.subject.name);
         let Some(exposure) = own.or(record.main_target().map(|(_, exposure)| exposure)) else {
             return Ok(());
         };
         // Once fixed, one run of each input is enough to watch for its return.
-        let attempts = if exposure.status == Status::Fixed { 1 } else { shared.settings.attempts };
+        let attempts = if exposure.status == Status::Fixed {
+            1
+        } else {
+            shared.settings.attempts
+        };
         let mut inputs = Vec::new();
         for kept in &exposure.inputs {
-            let mut runs = InputRuns { needed: clean_runs_needed(kept, attempts), ends: Vec::new() };
+            let mut runs = InputRuns {
+                needed: clean_runs_needed(kept, attempts),
+                ends: Vec::new(),
+            };
             match shared.store.read_case(&record, kept) {
                 Ok(case) => match self.run_case(&record, exposure, &case, &mut runs)? {
                     Some(diagnosis) if own.is_some() => return self.reopen(id, kept, &diagnosis),
                     Some(mut diagnosis) => {
                         id.clone_into(&mut diagnosis.id);
-                        return shared.file(&diagnosis, &case, kept.reproducibility).map(drop);
+                        return shared
+                            .file(&diagnosis, &case, kept.reproducibility)
+                            .map(drop);
                     }
                     None => {}
                 },
-                Err(damage) => runs.ends.push(RunEnd::Unclear(Doubt::Obstacle(damage.to_string()))),
+                Err(damage) => runs
+                    .ends
+                    .push(RunEnd::Unclear(Doubt::Obstacle(damage.to_string()))),
             }
             inputs.push(runs);
         }
@@ -74,7 +87,9 @@ impl Worker {
             let recheck = Recheck::of(&inputs, self.changed_conditions(&record, exposure));
             let mut state = lock(&shared.state);
             if recheck == Recheck::Passes && !state.met.contains_key(id) {
-                state.passed_inputs.insert(id.to_owned(), exposure.inputs.clone());
+                state
+                    .passed_inputs
+                    .insert(id.to_owned(), exposure.inputs.clone());
             }
             if recheck != Recheck::Unknown(Doubt::NeverFailed) && !state.met.contains_key(id) {
                 state.unshown.insert(id.to_owned());
@@ -86,33 +101,45 @@ impl Worker {
 
     /// Why inputs that pass here and now do not show that the bug is gone, if so.
     fn changed_conditions(&self, record: &Record, exposure: &TargetStatus) -> Option<Doubt> {
-        if exposure.inputs.iter().all(|kept| kept.reproducibility == Reproducibility::Never) {
+        if exposure
+            .inputs
+            .iter()
+            .all(|kept| kept.reproducibility == Reproducibility::Never)
+        {
             return Some(Doubt::NeverFailed);
         }
         let is_same_build = || {
-            let stamp = exposure.build.as_ref().filter(|_| exposure.status != Status::Fixed);
+            let stamp = exposure
+                .build
+                .as_ref()
+                .filter(|_| exposure.status != Status::Fixed);
             stamp.is_some_and(|stamp| {
-                self.shared.program_hash().is_some_and(|program| stamp.is_current(program))
+                self.shared
+                    .program_hash()
+                    .is_some_and(|program| stamp.is_current(program))
             })
         };
-        let is_foreign_news =
-            exposure.status.is_news() && exposure.command.is_none() && exposure.conditions.is_some();
+        let is_foreign_news = exposure.status.is_news()
+            && exposure.command.is_none()
+            && exposure.conditions.is_some();
         let changed = self.shared.subject.changed_options(exposure, &record.class);
-        let reason = changed.or_else(|| changed_variable(&exposure.variables)).or_else(|| {
-            let reason = if record.class == "memory-leak" && !self.probe.sees_leaks() {
-                "leaks cannot be checked here"
-            } else if is_foreign_news {
-                "another machine has just found it"
-            } else if is_same_build()
-                && self.shared.subject.is_self_contained()
-                && !self.fails_on_anything(record)
-            {
-                "this is the very build that failed, so the bug depends on something outside it"
-            } else {
-                return None;
-            };
-            Some(reason.to_owned())
-        });
+        let reason = changed
+            .or_else(|| changed_variable(&exposure.variables))
+            .or_else(|| {
+                let reason = if record.class == "memory-leak" && !self.probe.sees_leaks() {
+                    "leaks cannot be checked here"
+                } else if is_foreign_news {
+                    "another machine has just found it"
+                } else if is_same_build()
+                    && self.shared.subject.is_self_contained()
+                    && !self.fails_on_anything(record)
+                {
+                    "this is the very build that failed, so the bug depends on something outside it"
+                } else {
+                    return None;
+                };
+                Some(reason.to_owned())
+            });
         reason.map(Doubt::Inconclusive)
     }
 
@@ -130,10 +157,13 @@ impl Worker {
         self.shared.subject.target.service()?;
         case.sequence().into_iter().find_map(|input| {
             let Ok(sequence) = Sequence::parse(input) else {
-                return Some(Doubt::Inconclusive("its input is not a sequence of requests".to_owned()));
+                return Some(Doubt::Inconclusive(
+                    "its input is not a sequence of requests".to_owned(),
+                ));
             };
             let mut operations = sequence.requests.iter().map(Request::operation);
-            let excluded = operations.find(|operation| self.shared.settings.excluded.contains(operation))?;
+            let excluded =
+                operations.find(|operation| self.shared.settings.excluded.contains(operation))?;
             Some(Doubt::Excluded(excluded))
         })
     }
@@ -152,13 +182,19 @@ impl Worker {
         }
         let then = Conditions::when_found(exposure);
         let (inputs, trial) = (case.sequence(), self.trial_for(record, then.as_ref()));
-        let has_less_memory = then.is_some_and(|then| self.shared.subject.limits.memory < then.memory_limit);
-        while runs.ends.len() < runs.needed as usize && runs.ends.iter().all(|end| *end == RunEnd::Clean) {
+        let has_less_memory =
+            then.is_some_and(|then| self.shared.subject.limits.memory < then.memory_limit);
+        while runs.ends.len() < runs.needed as usize
+            && runs.ends.iter().all(|end| *end == RunEnd::Clean)
+        {
             let mut found = Diagnoses::default();
             // A busy machine can cut one run short, so that has to happen twice to mean anything.
             for _ in 0..2 {
                 found = self.probe.run(&inputs, trial)?;
-                if let Some(own) = self.own(&record.id, &found).or_else(|| self.moved(record, &found)) {
+                if let Some(own) = self
+                    .own(&record.id, &found)
+                    .or_else(|| self.moved(record, &found))
+                {
                     runs.ends.push(RunEnd::SameBug);
                     return Ok(Some(own.clone()));
                 } else if self.probe.mishap.is_none()
@@ -185,19 +221,30 @@ impl Worker {
         if record.class == "timeout" {
             return Trial::full(limit);
         }
-        let earlier = then.and_then(|then| Duration::try_from_secs_f64(then.timeout_seconds * 1.5).ok());
-        Trial::full(self.confirming().timeout.max(earlier.unwrap_or_default().min(LONGEST_EARLIER_LIMIT)))
+        let earlier =
+            then.and_then(|then| Duration::try_from_secs_f64(then.timeout_seconds * 1.5).ok());
+        Trial::full(
+            self.confirming()
+                .timeout
+                .max(earlier.unwrap_or_default().min(LONGEST_EARLIER_LIMIT)),
+        )
     }
 
     /// Files the other bugs that a run showed, and says what the run is worth for this finding.
     fn file_others(&mut self, record: &Record, case: &Case, found: &[Diagnosis]) -> Result<RunEnd> {
-        let kind = if case.history.is_empty() { Reproducibility::Always } else { Reproducibility::Stateful };
+        let kind = if case.history.is_empty() {
+            Reproducibility::Always
+        } else {
+            Reproducibility::Stateful
+        };
         let mut end = self.probe.doubt.take().map_or(RunEnd::Clean, inconclusive);
         for other in found {
             let id = self.shared.file(other, case, kind)?;
             if self.is_in_front(other, record) {
-                end =
-                    inconclusive(format!("its input now ends at {id} ({}), which may hide it", other.class));
+                end = inconclusive(format!(
+                    "its input now ends at {id} ({}), which may hide it",
+                    other.class
+                ));
             }
         }
         Ok(end)
@@ -213,7 +260,10 @@ impl Worker {
         } else if self.shared.subject.target.service().is_some() && record.line.is_none() {
             return false; // the replies say how far the sequence got
         }
-        let start = record.stack.iter().position(|frame| frame.line.is_some() && frame.line == record.line);
+        let start = record
+            .stack
+            .iter()
+            .position(|frame| frame.line.is_some() && frame.line == record.line);
         let then = &record.stack[start.unwrap_or(record.stack.len())..];
         let find = &mut |file: &str, wanted: Wanted| self.probe.analyzer().find_lines(file, wanted);
         !drift::is_past(then, drift::faulting_line(record), &other.stack, find)
@@ -221,21 +271,36 @@ impl Worker {
 
     /// The same bug under an id that nothing has: its line was edited, or the rules for ids changed.
     fn moved<'a>(&self, record: &Record, found: &'a [Diagnosis]) -> Option<&'a Diagnosis> {
-        found.iter().filter(|now| drift::is_alike(record, now)).find(|now| {
-            let is_unknown = lock(&self.shared.state).index.find(now).is_none();
-            is_unknown && !self.probe.analyzer().has_other_line(now, |id| record.answers_to(id))
-        })
+        found
+            .iter()
+            .filter(|now| drift::is_alike(record, now))
+            .find(|now| {
+                let is_unknown = lock(&self.shared.state).index.find(now).is_none();
+                is_unknown
+                    && !self
+                        .probe
+                        .analyzer()
+                        .has_other_line(now, |id| record.answers_to(id))
+            })
     }
 
     fn reopen(&self, id: &str, failing: &StoredInput, diagnosis: &Diagnosis) -> Result<()> {
         let shared = &self.shared;
         let mut transaction = shared.store.begin()?;
-        let Some(before) = transaction.load(id)? else { return Ok(()) };
+        let Some(before) = transaction.load(id)? else {
+            return Ok(());
+        };
         let mut record = before.clone();
-        let Some(exposure) = record.targets.get_mut(&shared.subject.name) else { return Ok(()) };
+        let Some(exposure) = record.targets.get_mut(&shared.subject.name) else {
+            return Ok(());
+        };
         exposure.fail_again();
         self.adopt_command(exposure, &before.class);
-        if let Some(place) = exposure.inputs.iter().position(|kept| kept.input == failing.input) {
+        if let Some(place) = exposure
+            .inputs
+            .iter()
+            .position(|kept| kept.input == failing.input)
+        {
             exposure.inputs[..=place].rotate_right(1);
             let first = &mut exposure.inputs[0];
             first.stack = stack_name(diagnosis);

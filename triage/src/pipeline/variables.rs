@@ -28,12 +28,19 @@ impl Worker {
         let all = optional_variables();
         if let Some(service) = self.shared.subject.target.service() {
             let start = service.spec().start.as_ref();
-            return Ok(start.map(|start| named_by_service(all, start, record)).unwrap_or_default());
+            return Ok(start
+                .map(|start| named_by_service(all, start, record))
+                .unwrap_or_default());
         }
         let all: Vec<_> = all.iter().map(String::as_str).collect();
         let fails_with = |kept: &[&str]| {
             let unset = all.iter().filter(|name| !kept.contains(name));
-            self.fails_without(&record.id, unset.map(|&name| name.to_owned()).collect(), inputs, trial)
+            self.fails_without(
+                &record.id,
+                unset.map(|&name| name.to_owned()).collect(),
+                inputs,
+                trial,
+            )
         };
         if fails_with(&[])? {
             return Ok(BTreeMap::new());
@@ -55,7 +62,11 @@ impl Worker {
         });
         error.map_or(Ok(()), Err)?;
         // The environment's size moves the stack, and so can hide a bug too. Then any variable will do.
-        let others: Vec<_> = all.iter().copied().filter(|name| !needed.items.contains(name)).collect();
+        let others: Vec<_> = all
+            .iter()
+            .copied()
+            .filter(|name| !needed.items.contains(name))
+            .collect();
         if !needed.is_minimal || fails_with(&others)? {
             return Ok(BTreeMap::new());
         }
@@ -66,7 +77,13 @@ impl Worker {
             .collect())
     }
 
-    fn fails_without(&self, id: &str, unset: Vec<String>, inputs: &[&[u8]], trial: Trial) -> Result<bool> {
+    fn fails_without(
+        &self,
+        id: &str,
+        unset: Vec<String>,
+        inputs: &[&[u8]],
+        trial: Trial,
+    ) -> Result<bool> {
         let mut subject = self.shared.subject.clone();
         if let AnyTarget::Program(target) = &mut subject.target {
             target.spec.unset_variables = unset;
@@ -81,17 +98,24 @@ impl Worker {
 /// A service is too slow to start for experiments, so the variables are those that its command or the
 /// faulting file names. Ports and tokens change from run to run, so their values are not compared.
 fn named_by_service(names: Vec<String>, start: &str, record: &Record) -> BTreeMap<String, String> {
-    let source =
-        record.file.as_ref().and_then(|file| files::read_limited(Path::new(file), MAX_SOURCE_BYTES).ok());
+    let source = record
+        .file
+        .as_ref()
+        .and_then(|file| files::read_limited(Path::new(file), MAX_SOURCE_BYTES).ok());
     let source = String::from_utf8_lossy(source.as_deref().unwrap_or_default());
     let is_named = |name: &String| {
         source.contains(&format!("\"{name}\""))
             || source.contains(&format!("'{name}'"))
             || start.split('$').skip(1).any(|rest| {
-                let mut words =
-                    rest.trim_start_matches('{').split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+                let mut words = rest
+                    .trim_start_matches('{')
+                    .split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
                 words.next() == Some(name)
             })
     };
-    names.into_iter().filter(is_named).map(|name| (name, String::new())).collect()
+    names
+        .into_iter()
+        .filter(is_named)
+        .map(|name| (name, String::new()))
+        .collect()
 }

@@ -13,13 +13,21 @@ pub enum Service {
     Azure,
 }
 
-const SCHEMES: [(&str, Service); 3] = [("s3", Service::S3), ("gs", Service::Google), ("az", Service::Azure)];
+const SCHEMES: [(&str, Service); 3] = [
+    ("s3", Service::S3),
+    ("gs", Service::Google),
+    ("az", Service::Azure),
+];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Address {
     Directory(PathBuf),
-    Bucket { service: Service, bucket: String, prefix: String },
+    Bucket {
+        service: Service,
+        bucket: String,
+        prefix: String,
+    },
 }
 
 impl Address {
@@ -35,7 +43,10 @@ impl Address {
                 _ => refuse("needs an absolute path, as in file:///mnt/fuzz or file://$PWD/remote"),
             };
         }
-        let Some(&(_, service)) = SCHEMES.iter().find(|(name, _)| scheme.eq_ignore_ascii_case(name)) else {
+        let Some(&(_, service)) = SCHEMES
+            .iter()
+            .find(|(name, _)| scheme.eq_ignore_ascii_case(name))
+        else {
             return refuse(
                 "must start with file:///, s3://, gs:// or az://; the address of an S3 server goes in AWS_ENDPOINT_URL",
             );
@@ -43,12 +54,18 @@ impl Address {
         let parts: Vec<_> = rest.trim_end_matches('/').split('/').collect();
         let is_plain = |part: &&str| {
             !part.trim_matches('.').is_empty()
-                && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-+=".contains(letter))
+                && part
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || "._-+=".contains(letter))
         };
         if rest.contains(['@', '?', ':']) {
             refuse("may hold no credentials, port or query; those come from environment variables")
         } else if parts.iter().all(is_plain) {
-            Ok(Self::Bucket { service, bucket: parts[0].to_owned(), prefix: parts[1..].join("/") })
+            Ok(Self::Bucket {
+                service,
+                bucket: parts[0].to_owned(),
+                prefix: parts[1..].join("/"),
+            })
         } else {
             refuse(
                 "needs a bucket and at most a prefix, in letters, digits and `._-+=`, as in s3://bucket/fuzz",
@@ -61,9 +78,20 @@ impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Directory(path) => write!(out, "file://{}", path.display()),
-            Self::Bucket { service, bucket, prefix } => {
-                let scheme = SCHEMES.iter().find(|(_, named)| named == service).map_or("", |(name, _)| name);
-                write!(out, "{scheme}://{bucket}{}{prefix}", if prefix.is_empty() { "" } else { "/" })
+            Self::Bucket {
+                service,
+                bucket,
+                prefix,
+            } => {
+                let scheme = SCHEMES
+                    .iter()
+                    .find(|(_, named)| named == service)
+                    .map_or("", |(name, _)| name);
+                write!(
+                    out,
+                    "{scheme}://{bucket}{}{prefix}",
+                    if prefix.is_empty() { "" } else { "/" }
+                )
             }
         }
     }
@@ -96,7 +124,13 @@ mod tests {
             "s3://",
         ];
         for url in urls {
-            assert!(!Address::parse(url).unwrap_err().to_string().contains("hush"), "{url}");
+            assert!(
+                !Address::parse(url)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("hush"),
+                "{url}"
+            );
         }
     }
 }

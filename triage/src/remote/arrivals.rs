@@ -58,7 +58,8 @@ impl Arrivals {
         if !waiting.inputs.is_empty() {
             return true;
         }
-        let expects_more = !waiting.has_caught_up && waiting.last_change.elapsed() < waiting.patience;
+        let expects_more =
+            !waiting.has_caught_up && waiting.last_change.elapsed() < waiting.patience;
         drop(waiting);
         if expects_more {
             std::thread::sleep(TICK);

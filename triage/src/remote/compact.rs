@@ -35,18 +35,34 @@ struct Snapshot {
 
 impl Snapshot {
     /// `take` says whether it could use all of a pack; if not, the pack stays.
-    fn take(remote: &Remote, folder: &str, mut take: impl FnMut(&Pack) -> Result<bool>) -> Result<Self> {
+    fn take(
+        remote: &Remote,
+        folder: &str,
+        mut take: impl FnMut(&Pack) -> Result<bool>,
+    ) -> Result<Self> {
         remote.identity()?;
         let mut log = Log::new(remote, folder);
         let notices = log.news()?;
-        let mut names: Vec<_> =
-            notices.iter().filter(|notice| !notice.is_damage).map(|notice| notice.pack.clone()).collect();
+        let mut names: Vec<_> = notices
+            .iter()
+            .filter(|notice| !notice.is_damage)
+            .map(|notice| notice.pack.clone())
+            .collect();
         names.extend(log.stored_packs()?);
         let mut unique = HashSet::new();
         names.retain(|name| unique.insert(name.clone()));
-        let mut snapshot = Self { log, notices, read: unique, items: 0, has_damage: false };
+        let mut snapshot = Self {
+            log,
+            notices,
+            read: unique,
+            items: 0,
+            has_damage: false,
+        };
         for names in names.chunks(PARALLEL_REQUESTS) {
-            for (name, fetched) in names.iter().zip(in_parallel(names, |name| snapshot.log.fetch(name))?) {
+            for (name, fetched) in names
+                .iter()
+                .zip(in_parallel(names, |name| snapshot.log.fetch(name))?)
+            {
                 match fetched {
                     Fetched::Whole(pack) if take(&pack)? => snapshot.items += pack.len(),
                     Fetched::Whole(_) => drop(snapshot.read.remove(name)),
@@ -67,23 +83,40 @@ impl Snapshot {
         items: impl ExactSizeIterator<Item = Result<Vec<u8>>>,
     ) -> Result<Compacted> {
         // Every machine reads the replacement, so one that gains nothing is not written.
-        if items.len() == 0 || self.read.len() == 1 && items.len() == self.items && !self.has_damage {
+        if items.len() == 0 || self.read.len() == 1 && items.len() == self.items && !self.has_damage
+        {
             return Ok(Compacted::default());
         }
         let (mut items, mut pack, mut packs_written) = (items.peekable(), Pack::new(), 0);
         while let Some(item) = items.next() {
             pack.push(&item?);
             if pack.is_full() || items.peek().is_none() {
-                self.log.publish(&std::mem::replace(&mut pack, Pack::new()))?;
+                self.log
+                    .publish(&std::mem::replace(&mut pack, Pack::new()))?;
                 packs_written += 1;
             }
         }
         // Notices of damage stay, for a machine that has the lost items and is away.
-        let replaced =
-            self.notices.iter().filter(|notice| !notice.is_damage && self.read.contains(&notice.pack));
-        remote.delete_all(&self.read.iter().map(|name| self.log.pack_key(name)).collect::<Vec<_>>())?;
-        remote.delete_all(&replaced.map(|notice| self.log.notice_key(notice)).collect::<Vec<_>>())?;
-        Ok(Compacted { packs_removed: self.read.len(), packs_written })
+        let replaced = self
+            .notices
+            .iter()
+            .filter(|notice| !notice.is_damage && self.read.contains(&notice.pack));
+        remote.delete_all(
+            &self
+                .read
+                .iter()
+                .map(|name| self.log.pack_key(name))
+                .collect::<Vec<_>>(),
+        )?;
+        remote.delete_all(
+            &replaced
+                .map(|notice| self.log.notice_key(notice))
+                .collect::<Vec<_>>(),
+        )?;
+        Ok(Compacted {
+            packs_removed: self.read.len(),
+            packs_written,
+        })
     }
 }
 
@@ -95,7 +128,10 @@ pub struct Compaction {
 }
 
 fn scratch() -> Result<tempfile::TempDir> {
-    tempfile::Builder::new().prefix("cgfuzz-sync-").tempdir().to("create a folder in", std::env::temp_dir())
+    tempfile::Builder::new()
+        .prefix("cgfuzz-sync-")
+        .tempdir()
+        .to("create a folder in", std::env::temp_dir())
 }
 
 impl Compaction {
@@ -103,11 +139,19 @@ impl Compaction {
         let copy = scratch()?;
         let snapshot = Snapshot::take(remote, &corpus::folder_of(target), |pack| {
             for input in pack.items() {
-                files::write(&copy.path().join(files::content_name(input)), input, Durability::Written)?;
+                files::write(
+                    &copy.path().join(files::content_name(input)),
+                    input,
+                    Durability::Written,
+                )?;
             }
             Ok(true)
         })?;
-        Ok(Self { remote: remote.clone(), snapshot, copy })
+        Ok(Self {
+            remote: remote.clone(),
+            snapshot,
+            copy,
+        })
     }
 
     /// The folder that holds the copy.
@@ -117,7 +161,11 @@ impl Compaction {
 
     /// Makes `kept` the common corpus, but for what has come since `begin`.
     pub fn finish(self, kept: &[PathBuf]) -> Result<Compacted> {
-        self.snapshot.replace(&self.remote, kept.iter().map(|path| files::read_limited(path, MAX_ITEM_BYTES)))
+        self.snapshot.replace(
+            &self.remote,
+            kept.iter()
+                .map(|path| files::read_limited(path, MAX_ITEM_BYTES)),
+        )
     }
 }
 
@@ -128,13 +176,20 @@ impl Remote {
         let store = Store::create(folder.path())?;
         let mut merger = store.merger(None)?;
         let snapshot = Snapshot::take(self, findings::FOLDER, |pack| {
-            let merge = |is_whole, item| Ok(findings::merge(self, &mut merger, item)?.is_some() && is_whole);
+            let merge = |is_whole, item| {
+                Ok(findings::merge(self, &mut merger, item)?.is_some() && is_whole)
+            };
             pack.items().into_iter().try_fold(true, merge)
         })?;
         let listing = store.list()?;
         listing.damaged.into_iter().next().map_or(Ok(()), Err)?;
-        let compacted =
-            snapshot.replace(self, listing.records.iter().map(|record| findings::encode(&store, record)))?;
+        let compacted = snapshot.replace(
+            self,
+            listing
+                .records
+                .iter()
+                .map(|record| findings::encode(&store, record)),
+        )?;
         self.forget_old_runs()?;
         Ok(compacted)
     }

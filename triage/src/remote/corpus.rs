@@ -28,8 +28,12 @@ impl Folder {
     fn scan(&mut self, ledger: &Ledger) -> Result<HashMap<Mark, PathBuf>> {
         let mut found = HashMap::new();
         for path in files::walk(&self.path)? {
-            let named = path.file_name().and_then(|name| Mark::from_str_radix(name.to_str()?, 16).ok());
-            let mark = named.filter(|&mark| ledger.has(mark)).or_else(|| self.marks.get(&path).copied());
+            let named = path
+                .file_name()
+                .and_then(|name| Mark::from_str_radix(name.to_str()?, 16).ok());
+            let mark = named
+                .filter(|&mark| ledger.has(mark))
+                .or_else(|| self.marks.get(&path).copied());
             // The search removes a file when it finds a smaller input for the same coverage.
             let Some(mark) = mark.or_else(|| Some(mark_of(&files::read_input(&path).ok()?))) else {
                 continue;
@@ -57,7 +61,10 @@ impl CommonCorpus {
         Ok(Self {
             remote: remote.clone(),
             feed: Feed::new(remote, &folder_of(target), folder),
-            folder: Folder { path: folder.to_owned(), marks: HashMap::new() },
+            folder: Folder {
+                path: folder.to_owned(),
+                marks: HashMap::new(),
+            },
             seen: HashSet::new(),
         })
     }
@@ -99,7 +106,13 @@ impl CommonCorpus {
         let folder = self.folder.path.clone();
         self.receive(
             || true,
-            |input, _| files::write(&folder.join(files::content_name(input)), input, Durability::Written),
+            |input, _| {
+                files::write(
+                    &folder.join(files::content_name(input)),
+                    input,
+                    Durability::Written,
+                )
+            },
         )
     }
 
@@ -129,7 +142,10 @@ impl CommonCorpus {
 
     pub fn unsent(&mut self) -> Result<Vec<PathBuf>> {
         let found = self.folder.scan(&self.feed.ledger)?.into_iter();
-        Ok(found.filter(|(mark, _)| !self.feed.ledger.has(*mark)).map(|(_, path)| path).collect())
+        Ok(found
+            .filter(|(mark, _)| !self.feed.ledger.has(*mark))
+            .map(|(_, path)| path)
+            .collect())
     }
 
     /// To be called after receiving, which tells what the remote has.
@@ -138,7 +154,10 @@ impl CommonCorpus {
         while let Some(path) = paths.next() {
             match files::read_limited(&path, MAX_ITEM_BYTES) {
                 Ok(input) if cgfuzz_base::secrets::known().is_in_input(&input) => {
-                    self.remote.warn(format!("{} holds a secret, so it is not shared", path.display()));
+                    self.remote.warn(format!(
+                        "{} holds a secret, so it is not shared",
+                        path.display()
+                    ));
                 }
                 Ok(input) => {
                     draft.pack.push(&input);
@@ -146,7 +165,9 @@ impl CommonCorpus {
                     self.seen.insert(mark_of(&input));
                     self.folder.marks.remove(&path);
                 }
-                Err(error) if path.exists() => self.remote.warn(format!("an input is not shared: {error}")),
+                Err(error) if path.exists() => {
+                    self.remote.warn(format!("an input is not shared: {error}"))
+                }
                 Err(_) => {}
             }
             if draft.pack.is_full() || paths.peek().is_none() {

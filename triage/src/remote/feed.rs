@@ -58,7 +58,9 @@ impl Feed {
         (self.log, self.joined) = (Log::new(&self.remote, &self.folder), None);
         (self.unread, self.fetched) = Default::default();
         let (here, news) = (here(&self.ledger)?, self.log.news()?);
-        news.iter().filter(|notice| notice.is_damage).for_each(|notice| self.ledger.forget(&notice.pack));
+        news.iter()
+            .filter(|notice| notice.is_damage)
+            .for_each(|notice| self.ledger.forget(&notice.pack));
         let announced = news.iter().map(|notice| notice.pack.as_str()).collect();
         self.handled = self.ledger.reconcile(&identity, &announced, &here);
         self.arrivals = self.enqueue(news);
@@ -68,7 +70,10 @@ impl Feed {
 
     fn enqueue(&mut self, news: Vec<Notice>) -> usize {
         let before = self.unread.len();
-        for Notice { pack, is_damage, .. } in news {
+        for Notice {
+            pack, is_damage, ..
+        } in news
+        {
             if is_damage {
                 self.ledger.forget(&pack);
             } else if self.handled.insert(pack.clone()) {
@@ -131,6 +136,9 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn new() -> Self {
-        Self { pack: Pack::new(), entry: Entry::default() }
+        Self {
+            pack: Pack::new(),
+            entry: Entry::default(),
+        }
     }
 }

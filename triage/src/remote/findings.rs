@@ -28,8 +28,16 @@ fn state_mark(record: &Record) -> Mark {
     let mut facts = vec![format!("{} {}", record.id, record.minimized)];
     facts.extend(record.aliases.iter().cloned());
     for (name, exposure) in &record.targets {
-        facts.push(format!("{name} {} {} {}", exposure.status, exposure.regressions, exposure.is_polished));
-        facts.extend(exposure.inputs.iter().map(|kept| format!("{name} {}", kept.input)));
+        facts.push(format!(
+            "{name} {} {} {}",
+            exposure.status, exposure.regressions, exposure.is_polished
+        ));
+        facts.extend(
+            exposure
+                .inputs
+                .iter()
+                .map(|kept| format!("{name} {}", kept.input)),
+        );
     }
     facts.sort();
     mark_of(facts.join("\n").as_bytes())
@@ -40,7 +48,10 @@ fn hit_mark(id: &str, writer: &str, hits: u64) -> Mark {
 }
 
 fn details(record: &Record) -> impl Iterator<Item = Mark> {
-    let hits = record.hits_by_writer.iter().map(|(writer, &hits)| hit_mark(&record.id, writer, hits));
+    let hits = record
+        .hits_by_writer
+        .iter()
+        .map(|(writer, &hits)| hit_mark(&record.id, writer, hits));
     hits.chain([state_mark(record)])
 }
 
@@ -53,8 +64,12 @@ pub(super) fn encode(store: &Store, record: &Record) -> Result<Vec<u8>> {
     let mut data = record.clone();
     data.redact(&mut contents);
     for exposure in data.targets.values_mut() {
-        exposure.conditions =
-            exposure.command.take().as_ref().map(Conditions::of).or(exposure.conditions.take());
+        exposure.conditions = exposure
+            .command
+            .take()
+            .as_ref()
+            .map(Conditions::of)
+            .or(exposure.conditions.take());
     }
     let json = serde_json::to_vec(&data).map_err(|cause| Error::Usage(cause.to_string()))?;
     let mut item = Vec::new();
@@ -73,16 +88,20 @@ pub(super) fn encode(store: &Store, record: &Record) -> Result<Vec<u8>> {
 
 fn decode(item: &[u8]) -> std::result::Result<(Record, HashMap<String, &[u8]>), String> {
     let parts = pack::unframe(item).unwrap_or_default();
-    let json =
-        parts.first().filter(|json| json.len() <= MAX_RECORD_BYTES).ok_or("it is malformed or too large")?;
+    let json = parts
+        .first()
+        .filter(|json| json.len() <= MAX_RECORD_BYTES)
+        .ok_or("it is malformed or too large")?;
     let record = Record::parse(json)?;
     record
         .targets
         .keys()
         .try_for_each(|name| check_name(name).map(drop))
         .map_err(|_| "a target's name is not valid")?;
-    let contents: HashMap<_, _> =
-        parts[1..].iter().map(|&content| (content_name(content), content)).collect();
+    let contents: HashMap<_, _> = parts[1..]
+        .iter()
+        .map(|&content| (content_name(content), content))
+        .collect();
     if record.contents().all(|name| contents.contains_key(name)) {
         Ok((record, contents))
     } else {
@@ -91,14 +110,21 @@ fn decode(item: &[u8]) -> std::result::Result<(Record, HashMap<String, &[u8]>), 
 }
 
 /// Returns the record as it came and what became of it, or `None` for an item that cannot be used.
-pub(super) fn merge(remote: &Remote, merger: &mut Merger, item: &[u8]) -> Result<Option<(Record, Merged)>> {
+pub(super) fn merge(
+    remote: &Remote,
+    merger: &mut Merger,
+    item: &[u8],
+) -> Result<Option<(Record, Merged)>> {
     match decode(item) {
         Ok((record, contents)) => {
             let outcome = merger.merge(record.clone(), |name| Ok(contents[name].to_vec()))?;
             Ok(Some((record, outcome)))
         }
         Err(problem) => {
-            remote.warn(format!("a finding from {} is passed over: {problem}", remote.url()));
+            remote.warn(format!(
+                "a finding from {} is passed over: {problem}",
+                remote.url()
+            ));
             Ok(None)
         }
     }
@@ -124,7 +150,10 @@ impl CommonFindings {
         let (remote, store) = (&self.remote, &self.store);
         self.feed.poll(|_| {
             let records = store.list()?.records;
-            Ok(records.iter().flat_map(|record| details(record).chain([id_mark(record)])).collect())
+            Ok(records
+                .iter()
+                .flat_map(|record| details(record).chain([id_mark(record)]))
+                .collect())
         })?;
         let (mut merger, mut ids) = (None, HashSet::new());
         let mut take = |ledger: &Ledger, pack: &Pack| {
@@ -134,7 +163,8 @@ impl CommonFindings {
             };
             let mut entry = Entry::default();
             for item in pack.items() {
-                let Some((mut foreign, Merged { before, after })) = merge(remote, merger, item)? else {
+                let Some((mut foreign, Merged { before, after })) = merge(remote, merger, item)?
+                else {
                     continue;
                 };
                 foreign.id.clone_from(&after.id);
@@ -179,11 +209,15 @@ impl CommonFindings {
     }
 
     fn send_all(&mut self, records: Vec<Record>) -> Result<()> {
-        let (mut ids, mut draft) = (records.into_iter().map(|record| record.id).peekable(), Draft::new());
+        let (mut ids, mut draft) = (
+            records.into_iter().map(|record| record.id).peekable(),
+            Draft::new(),
+        );
         while let Some(id) = ids.next() {
             // The claim is stored before it is sent, so no kill can get the hits counted twice.
-            if let Some(record) =
-                self.store.update(&id, |record| record.claim_hits(Some(self.remote.writer())))?
+            if let Some(record) = self
+                .store
+                .update(&id, |record| record.claim_hits(Some(self.remote.writer())))?
             {
                 self.add_to(&mut draft, record);
             }
@@ -197,7 +231,9 @@ impl CommonFindings {
 
     fn add_to(&self, draft: &mut Draft, mut record: Record) {
         let id = record.id.clone();
-        record.hits_by_writer.retain(|writer, hits| !self.feed.ledger.has(hit_mark(&id, writer, *hits)));
+        record
+            .hits_by_writer
+            .retain(|writer, hits| !self.feed.ledger.has(hit_mark(&id, writer, *hits)));
         record.hits = 0; // the receiver adds up the writers' counts
         match encode(&self.store, &record) {
             Ok(item) => {
@@ -205,7 +241,9 @@ impl CommonFindings {
                 draft.entry.items.push(id_mark(&record));
                 draft.entry.details.extend(details(&record));
             }
-            Err(error) => self.remote.warn(format!("the finding {id} is not shared: {error}")),
+            Err(error) => self
+                .remote
+                .warn(format!("the finding {id} is not shared: {error}")),
         }
     }
 }

@@ -46,7 +46,11 @@ pub(super) struct Ledger {
 }
 
 fn line(value: &impl Serialize) -> Vec<u8> {
-    [serde_json::to_vec(value).unwrap_or_default(), b"\n".to_vec()].concat()
+    [
+        serde_json::to_vec(value).unwrap_or_default(),
+        b"\n".to_vec(),
+    ]
+    .concat()
 }
 
 impl Ledger {
@@ -55,10 +59,19 @@ impl Ledger {
         let path = folder.join(format!(".sync-{}", content_name(url.as_bytes())));
         let bytes = files::read_limited(&path, MAX_BYTES).unwrap_or_default();
         let mut lines = bytes.split(|&byte| byte == b'\n');
-        let identity = lines.next().and_then(|line| serde_json::from_slice(line).ok()).unwrap_or_default();
-        let packs: BTreeMap<String, Entry> =
-            lines.filter_map(|line| serde_json::from_slice::<(String, Entry)>(line).ok()).collect();
-        Self { path, identity, marks: packs.values().flat_map(Entry::marks).collect(), packs }
+        let identity = lines
+            .next()
+            .and_then(|line| serde_json::from_slice(line).ok())
+            .unwrap_or_default();
+        let packs: BTreeMap<String, Entry> = lines
+            .filter_map(|line| serde_json::from_slice::<(String, Entry)>(line).ok())
+            .collect();
+        Self {
+            path,
+            identity,
+            marks: packs.values().flat_map(Entry::marks).collect(),
+            packs,
+        }
     }
 
     pub fn has(&self, mark: Mark) -> bool {
@@ -101,11 +114,17 @@ impl Ledger {
             }
             is_live
         });
-        let held = self.packs.iter().filter(|(_, entry)| entry.items.iter().all(|mark| here.contains(mark)));
+        let held = self
+            .packs
+            .iter()
+            .filter(|(_, entry)| entry.items.iter().all(|mark| here.contains(mark)));
         let held = held.map(|(pack, _)| pack.clone()).collect();
         self.packs.insert(
             REPLACED.to_owned(),
-            Entry { details: replaced.into_iter().collect(), ..Entry::default() },
+            Entry {
+                details: replaced.into_iter().collect(),
+                ..Entry::default()
+            },
         );
         self.save();
         held
@@ -113,7 +132,12 @@ impl Ledger {
 
     fn save(&mut self) {
         self.marks = self.packs.values().flat_map(Entry::marks).collect();
-        let lines = std::iter::once(line(&self.identity)).chain(self.packs.iter().map(|pack| line(&pack)));
-        let _ = files::write(&self.path, &lines.flatten().collect::<Vec<_>>(), Durability::Written);
+        let lines =
+            std::iter::once(line(&self.identity)).chain(self.packs.iter().map(|pack| line(&pack)));
+        let _ = files::write(
+            &self.path,
+            &lines.flatten().collect::<Vec<_>>(),
+            Durability::Written,
+        );
     }
 }

@@ -93,10 +93,15 @@ impl Rounds {
             other => other.and(self.exchange_inputs(is_last)),
         };
         let machine = lock(&self.shared).machine.clone();
-        let error = result.and_then(|()| self.remote.describe(&machine)).err().map(|error| error.to_string());
+        let error = result
+            .and_then(|()| self.remote.describe(&machine))
+            .err()
+            .map(|error| error.to_string());
         let mut shared = lock(&self.shared);
         if let (Some(error), None) = (&error, &shared.error) {
-            self.remote.warn(format!("{error}; what is found is kept here, and sent later"));
+            self.remote.warn(format!(
+                "{error}; what is found is kept here, and sent later"
+            ));
         }
         shared.rounds += 1;
         shared.error = error;
@@ -104,16 +109,26 @@ impl Rounds {
 
     fn exchange_findings(&mut self, is_last: bool) -> Result<()> {
         let is_earlier = !self.has_joined;
-        let received = self.findings.receive(|record| lock(&self.shared).merged.push((record, is_earlier)));
+        let received = self
+            .findings
+            .receive(|record| lock(&self.shared).merged.push((record, is_earlier)));
         lock(&self.shared).has_tried = true;
         received?;
         self.has_joined = true;
-        if is_last { self.findings.send() } else { self.findings.send_in_turn() }
+        if is_last {
+            self.findings.send()
+        } else {
+            self.findings.send_in_turn()
+        }
     }
 
     fn exchange_inputs(&mut self, is_last: bool) -> Result<()> {
         self.corpus.offer(&self.arrivals, self.max_size)?;
-        if is_last || !self.corpus.is_crowded() { self.corpus.send() } else { Ok(()) }
+        if is_last || !self.corpus.is_crowded() {
+            self.corpus.send()
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -176,16 +191,34 @@ impl Link {
         subject: &Subject<impl Clone + Into<AnyTarget>>,
         settings: LinkSettings,
     ) -> Result<Self> {
-        let LinkSettings { corpus, max_size, machine, interval, patience } = settings;
+        let LinkSettings {
+            corpus,
+            max_size,
+            machine,
+            interval,
+            patience,
+        } = settings;
         let machine = Machine {
             name: machine,
             target: subject.name.clone(),
-            sanitizers: subject.target.clone().into().sanitizers().names().collect::<Vec<_>>().join(","),
+            sanitizers: subject
+                .target
+                .clone()
+                .into()
+                .sanitizers()
+                .names()
+                .collect::<Vec<_>>()
+                .join(","),
             interval_seconds: interval.as_secs_f64(),
             ..Machine::default()
         };
-        let (shared, arrivals) =
-            (Arc::new(Mutex::new(Shared { machine, ..Shared::default() })), Arrivals::new(patience));
+        let (shared, arrivals) = (
+            Arc::new(Mutex::new(Shared {
+                machine,
+                ..Shared::default()
+            })),
+            Arrivals::new(patience),
+        );
         let rounds = Rounds {
             remote: remote.clone(),
             corpus: CommonCorpus::new(remote, &subject.name, corpus)?,
@@ -198,7 +231,15 @@ impl Link {
         let (end, orders) = mpsc::channel();
         threads::spawn(move || rounds.run(interval, &orders))?;
         let (remote, store, target) = (remote.clone(), store.clone(), subject.name.clone());
-        Ok(Self { remote, store, target, corpus: corpus.to_owned(), arrivals, shared, end })
+        Ok(Self {
+            remote,
+            store,
+            target,
+            corpus: corpus.to_owned(),
+            arrivals,
+            shared,
+            end,
+        })
     }
 
     pub fn arrivals(&self) -> Arrivals {
@@ -223,14 +264,18 @@ impl Link {
             std::mem::take(&mut shared.merged)
         };
         // A bug that another machine meets while this one runs is not for this one to call fixed.
-        merged.iter().for_each(|(record, is_earlier)| pipeline.learn(record, *is_earlier));
+        merged
+            .iter()
+            .for_each(|(record, is_earlier)| pipeline.learn(record, *is_earlier));
     }
 
     /// Has one more round, which sends all that is left, and waits for it up to `patience`.
     pub fn finish(&self, patience: Duration, gives_up: &dyn Fn() -> bool) -> Result<SyncReport> {
         if let left @ 1.. = self.arrivals.close() {
             let inputs = plural(left, "input");
-            self.remote.warn(format!("the search ended with {inputs} of other machines still to run"));
+            self.remote.warn(format!(
+                "the search ended with {inputs} of other machines still to run"
+            ));
         }
         let has_ended =
             self.end.send(()).is_ok() && wait(patience, gives_up, || lock(&self.shared).has_ended);
@@ -242,16 +287,28 @@ impl Link {
             &CommonFindings::new(&self.remote, &self.store),
         )?;
         let shared = lock(&self.shared);
-        let error = if has_ended { shared.error.clone() } else { Some(too_late(&self.remote).to_string()) };
-        Ok(SyncReport { rounds: shared.rounds, error, ..report })
+        let error = if has_ended {
+            shared.error.clone()
+        } else {
+            Some(too_late(&self.remote).to_string())
+        };
+        Ok(SyncReport {
+            rounds: shared.rounds,
+            error,
+            ..report
+        })
     }
 
     /// Brings a run's findings up to date with the fleet. One that failed here is not fixed, whoever says so.
     pub fn refresh(&self, findings: &mut Vec<Record>) -> Result<()> {
         for finding in findings.iter_mut() {
             let current = self.store.update(&finding.id, |record| {
-                let own = record.targets.get_mut(&self.target).filter(|own| own.command.is_some());
-                own.into_iter().for_each(crate::store::TargetStatus::fail_again);
+                let own = record
+                    .targets
+                    .get_mut(&self.target)
+                    .filter(|own| own.command.is_some());
+                own.into_iter()
+                    .for_each(crate::store::TargetStatus::fail_again);
             })?;
             *finding = current.unwrap_or_else(|| finding.clone());
         }

@@ -29,12 +29,24 @@ impl Notice {
         let (number, rest) = name.split_once('-')?;
         let pack = rest.strip_suffix("-damaged").unwrap_or(rest);
         let is_number = number.len() == DIGITS && number.bytes().all(|byte| byte.is_ascii_digit());
-        let number = number.parse().ok().filter(|_| is_number && pack::is_name(pack))?;
-        Some(Self { number, pack: pack.to_owned(), is_damage: pack != rest })
+        let number = number
+            .parse()
+            .ok()
+            .filter(|_| is_number && pack::is_name(pack))?;
+        Some(Self {
+            number,
+            pack: pack.to_owned(),
+            is_damage: pack != rest,
+        })
     }
 
     fn name(&self) -> String {
-        format!("{:0DIGITS$}-{}{}", self.number, self.pack, if self.is_damage { "-damaged" } else { "" })
+        format!(
+            "{:0DIGITS$}-{}{}",
+            self.number,
+            self.pack,
+            if self.is_damage { "-damaged" } else { "" }
+        )
     }
 }
 
@@ -82,19 +94,31 @@ impl Log {
     }
 
     fn look(&mut self) -> Result<()> {
-        let after =
-            self.head.checked_sub(LOOK_BACK).map(|first| format!("{first:0DIGITS$}")).unwrap_or_default();
+        let after = self
+            .head
+            .checked_sub(LOOK_BACK)
+            .map(|first| format!("{first:0DIGITS$}"))
+            .unwrap_or_default();
         let listed = self.remote.list(&format!("{}/log", self.folder), &after)?;
-        let notices: BTreeSet<_> = listed.iter().filter_map(|object| Notice::parse(&object.name)).collect();
+        let notices: BTreeSet<_> = listed
+            .iter()
+            .filter_map(|object| Notice::parse(&object.name))
+            .collect();
         let head = notices.last().map_or(0, |last| last.number);
         // A compaction always leaves a later notice than those that it deletes.
         if head < std::mem::replace(&mut self.head, head) {
             self.head = 0;
-            return Err(self.remote.failure(format!("objects were deleted from {}", self.folder)));
+            return Err(self
+                .remote
+                .failure(format!("objects were deleted from {}", self.folder)));
         }
         self.fresh.extend(notices.difference(&self.recent).cloned());
-        self.known_damage
-            .extend(notices.iter().filter(|notice| notice.is_damage).map(|notice| notice.pack.clone()));
+        self.known_damage.extend(
+            notices
+                .iter()
+                .filter(|notice| notice.is_damage)
+                .map(|notice| notice.pack.clone()),
+        );
         self.recent = notices;
         Ok(())
     }
@@ -109,11 +133,16 @@ impl Log {
 
     fn announce(&mut self, pack: &str, is_damage: bool) -> Result<()> {
         for _ in 0..ATTEMPTS {
-            let notice = Notice { number: self.head + 1, pack: pack.to_owned(), is_damage };
+            let notice = Notice {
+                number: self.head + 1,
+                pack: pack.to_owned(),
+                is_damage,
+            };
             if Notice::parse(&notice.name()).is_none() {
-                return Err(self
-                    .remote
-                    .failure(format!("{}/log has run out of numbers; delete its last object", self.folder)));
+                return Err(self.remote.failure(format!(
+                    "{}/log has run out of numbers; delete its last object",
+                    self.folder
+                )));
             }
             self.remote.put(&self.notice_key(&notice), &[])?;
             self.look()?;
@@ -152,6 +181,10 @@ impl Log {
     /// The packs that exist, announced or not.
     pub fn stored_packs(&self) -> Result<Vec<String>> {
         let listed = self.remote.list(&format!("{}/packs", self.folder), "")?;
-        Ok(listed.into_iter().map(|object| object.name).filter(|name| pack::is_name(name)).collect())
+        Ok(listed
+            .into_iter()
+            .map(|object| object.name)
+            .filter(|name| pack::is_name(name))
+            .collect())
     }
 }

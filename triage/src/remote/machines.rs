@@ -50,7 +50,10 @@ pub struct Sighted {
 
 impl Remote {
     pub(super) fn describe(&self, machine: &Machine) -> Result<()> {
-        self.put_json(&format!("{FOLDER}/{}/{}", machine.target, self.writer()), machine)
+        self.put_json(
+            &format!("{FOLDER}/{}/{}", machine.target, self.writer()),
+            machine,
+        )
     }
 
     /// The recent runs, and the others.
@@ -60,34 +63,51 @@ impl Remote {
             let (target, writer) = object.name.split_once('/').unwrap_or_default();
             check_name(target).is_ok() && is_content_name(writer)
         });
-        let latest = listed.iter().map(|object| object.modified).max().unwrap_or(SystemTime::UNIX_EPOCH);
+        let latest = listed
+            .iter()
+            .map(|object| object.modified)
+            .max()
+            .unwrap_or(SystemTime::UNIX_EPOCH);
         let latest = latest.min(SystemTime::now());
-        Ok(listed
-            .into_iter()
-            .partition(|object| latest.duration_since(object.modified).unwrap_or_default() < REMEMBERED))
+        Ok(listed.into_iter().partition(|object| {
+            latest.duration_since(object.modified).unwrap_or_default() < REMEMBERED
+        }))
     }
 
     /// The recent runs of one target or of all, by target and name.
     pub fn machines(&self, target: Option<&str>) -> Result<Vec<Sighted>> {
         self.identity()?;
         let mut runs = self.runs()?.0;
-        runs.retain(|object| target.is_none_or(|target| object.name.split('/').next() == Some(target)));
+        runs.retain(|object| {
+            target.is_none_or(|target| object.name.split('/').next() == Some(target))
+        });
         let read = |object: &Listed| {
             let bytes = self.get(&format!("{FOLDER}/{}", object.name), MAX_NOTE_BYTES)?;
             let machine = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-            Ok(machine
-                .map(|machine| Sighted { machine, last_seen: object.modified.max(SystemTime::UNIX_EPOCH) }))
+            Ok(machine.map(|machine| Sighted {
+                machine,
+                last_seen: object.modified.max(SystemTime::UNIX_EPOCH),
+            }))
         };
         let mut sighted: Vec<_> = in_parallel(&runs, read)?.into_iter().flatten().collect();
         sighted.sort_by_cached_key(|seen| {
-            (seen.machine.target.clone(), seen.machine.name.clone(), seen.last_seen)
+            (
+                seen.machine.target.clone(),
+                seen.machine.name.clone(),
+                seen.last_seen,
+            )
         });
         Ok(sighted)
     }
 
     pub(super) fn forget_old_runs(&self) -> Result<()> {
         self.delete_all(
-            &self.runs()?.1.iter().map(|object| format!("{FOLDER}/{}", object.name)).collect::<Vec<_>>(),
+            &self
+                .runs()?
+                .1
+                .iter()
+                .map(|object| format!("{FOLDER}/{}", object.name))
+                .collect::<Vec<_>>(),
         )
     }
 }

@@ -98,7 +98,10 @@ fn random() -> u64 {
 }
 
 /// Does requests side by side, and returns their results in order.
-fn in_parallel<T: Sync, R: Send>(items: &[T], request: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    request: impl Fn(&T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
     std::thread::scope(|scope| {
         let shares = items.chunks(items.len().div_ceil(PARALLEL_REQUESTS).max(1));
         let threads: Vec<_> = shares
@@ -106,7 +109,11 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], request: impl Fn(&T) -> Result<R> 
             .collect();
         let mut results = Vec::new();
         for thread in threads {
-            results.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            results.extend(
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
+            );
         }
         Ok(results)
     })
@@ -114,7 +121,11 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], request: impl Fn(&T) -> Result<R> 
 
 impl Remote {
     /// Checks the credentials, and makes no request. From then on no target inherits them.
-    pub fn open(address: &Address, if_missing: IfMissing, uses_instance_credentials: bool) -> Result<Self> {
+    pub fn open(
+        address: &Address,
+        if_missing: IfMissing,
+        uses_instance_credentials: bool,
+    ) -> Result<Self> {
         secrets::withhold(backend::credential_variables());
         let backend = backend::open(address, uses_instance_credentials)?;
         Ok(Self::over(backend, address.to_string(), if_missing))
@@ -159,7 +170,10 @@ impl Remote {
 
     fn failure(&self, problem: impl Into<String>) -> Error {
         *lock(&self.0.identity) = None;
-        Error::Remote { url: self.0.url.clone(), problem: problem.into() }
+        Error::Remote {
+            url: self.0.url.clone(),
+            problem: problem.into(),
+        }
     }
 
     /// Tells this remote from an earlier one at the same address, and checks its format.
@@ -169,17 +183,24 @@ impl Remote {
         }
         let label = match self.get("format", MAX_NOTE_BYTES)? {
             Some(bytes) => serde_json::from_slice(&bytes).map_err(|_| {
-                self.failure("its object `format` is damaged; delete that, and the next run writes it again")
+                self.failure(
+                    "its object `format` is damaged; delete that, and the next run writes it again",
+                )
             })?,
             None if self.0.if_missing == IfMissing::Refuse => {
-                return Err(self.failure("nothing was ever sent there; give the URL that the fuzzers use"));
+                return Err(
+                    self.failure("nothing was ever sent there; give the URL that the fuzzers use")
+                );
             }
             None => {
                 self.0
                     .backend
                     .create()
                     .map_err(|cause| self.failure(format!("cannot create it: {cause}")))?;
-                let label = Label { format: FORMAT, identity: format!("{:016x}", random()) };
+                let label = Label {
+                    format: FORMAT,
+                    identity: format!("{:016x}", random()),
+                };
                 self.put_json("format", &label)?;
                 label
             }
@@ -219,12 +240,17 @@ impl Remote {
     }
 
     fn put_json(&self, key: &str, value: &impl Serialize) -> Result<()> {
-        self.put(key, &serde_json::to_vec(value).map_err(|cause| self.failure(cause.to_string()))?)
+        self.put(
+            key,
+            &serde_json::to_vec(value).map_err(|cause| self.failure(cause.to_string()))?,
+        )
     }
 
     fn list(&self, folder: &str, after: &str) -> Result<Vec<Listed>> {
         let listed = self.0.backend.list(folder, after);
-        self.count(|traffic| traffic.lists += 1 + listed.as_ref().map_or(0, Vec::len) / KEYS_IN_A_PAGE);
+        self.count(|traffic| {
+            traffic.lists += 1 + listed.as_ref().map_or(0, Vec::len) / KEYS_IN_A_PAGE
+        });
         listed.map_err(|cause| self.failure(format!("cannot list {folder}: {cause}")))
     }
 

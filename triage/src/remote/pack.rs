@@ -19,7 +19,10 @@ pub(super) fn name_of(bytes: &[u8]) -> String {
 }
 
 pub(super) fn is_name(name: &str) -> bool {
-    name.len() == NAME_DIGITS && name.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    name.len() == NAME_DIGITS
+        && name
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 pub(super) fn frame(into: &mut Vec<u8>, item: &[u8]) {
@@ -47,7 +50,10 @@ pub(super) struct Pack {
 
 impl Pack {
     pub fn new() -> Self {
-        Self { bytes: [FIRST_LINE, &random().to_le_bytes(), &random().to_le_bytes()].concat(), count: 0 }
+        Self {
+            bytes: [FIRST_LINE, &random().to_le_bytes(), &random().to_le_bytes()].concat(),
+            count: 0,
+        }
     }
 
     /// `None` if the bytes are not the pack of that name.

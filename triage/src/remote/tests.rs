@@ -35,14 +35,25 @@ impl World {
     }
 
     fn remote(&self) -> Remote {
-        Remote::open(&Address::Directory(self.path("remote")), IfMissing::Create, false).unwrap()
+        Remote::open(
+            &Address::Directory(self.path("remote")),
+            IfMissing::Create,
+            false,
+        )
+        .unwrap()
     }
 
     fn node(&self, name: &str) -> Node {
         let (remote, folder) = (self.remote(), self.path(name).join("corpus"));
         let store = Store::create(&self.path(name).join("crashes")).unwrap();
         let corpus = CommonCorpus::new(&remote, "t", &folder).unwrap();
-        Node { findings: CommonFindings::new(&remote, &store), corpus, remote, folder, store }
+        Node {
+            findings: CommonFindings::new(&remote, &store),
+            corpus,
+            remote,
+            folder,
+            store,
+        }
     }
 
     fn packs(&self) -> Vec<PathBuf> {
@@ -51,7 +62,11 @@ impl World {
 }
 
 fn contents(folder: &Path) -> BTreeSet<String> {
-    files::walk(folder).unwrap().iter().map(|path| fs::read_to_string(path).unwrap()).collect()
+    files::walk(folder)
+        .unwrap()
+        .iter()
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect()
 }
 
 fn set<const N: usize>(inputs: [&str; N]) -> BTreeSet<String> {
@@ -97,7 +112,9 @@ impl Node {
 
     fn change(&mut self, change: impl FnOnce(&mut TargetStatus)) -> &mut Self {
         self.store
-            .update(&self.only_record().id, |record| change(record.targets.get_mut("t").unwrap()))
+            .update(&self.only_record().id, |record| {
+                change(record.targets.get_mut("t").unwrap())
+            })
             .unwrap();
         self
     }
@@ -164,7 +181,10 @@ fn a_crowd_makes_a_machine_wait_its_turn() {
 fn a_compaction_loses_nothing_to_writers_readers_or_another_compaction() {
     let world = World::new();
     let mut writer = world.node("writer");
-    for input in (0..20).map(|number| format!("drop {number}")).chain(["keep".to_owned()]) {
+    for input in (0..20)
+        .map(|number| format!("drop {number}"))
+        .chain(["keep".to_owned()])
+    {
         writer.find(&input).sync();
     }
     let begin = || Compaction::begin(&world.remote(), "t").unwrap();
@@ -177,10 +197,16 @@ fn a_compaction_loses_nothing_to_writers_readers_or_another_compaction() {
     writer.find("meanwhile").sync();
     // This reader has listed the packs, and read only the first few.
     let mut reader = feed::Feed::new(&world.remote(), "corpus/t", world.0.path());
-    reader.poll(|_| Ok(std::collections::HashSet::new())).unwrap();
+    reader
+        .poll(|_| Ok(std::collections::HashSet::new()))
+        .unwrap();
     let mut read = BTreeSet::new();
     let mut take = |_: &ledger::Ledger, pack: &Pack| {
-        read.extend(pack.items().iter().map(|item| String::from_utf8_lossy(item).into_owned()));
+        read.extend(
+            pack.items()
+                .iter()
+                .map(|item| String::from_utf8_lossy(item).into_owned()),
+        );
         Ok(ledger::Entry::default())
     };
     reader.read(&mut take).unwrap();
@@ -201,8 +227,15 @@ fn a_compaction_loses_nothing_to_writers_readers_or_another_compaction() {
 fn a_damaged_pack_is_refused_and_sent_again() {
     let damages: [fn(&Path); 4] = [
         |path| {
-            fs::write(path, fs::read(path).unwrap().iter().map(u8::to_ascii_lowercase).collect::<Vec<_>>())
-                .unwrap();
+            fs::write(
+                path,
+                fs::read(path)
+                    .unwrap()
+                    .iter()
+                    .map(u8::to_ascii_lowercase)
+                    .collect::<Vec<_>>(),
+            )
+            .unwrap();
         },
         |path| fs::write(path, "").unwrap(),
         |path| fs::File::create(path).unwrap().set_len(1 << 30).unwrap(),
@@ -228,7 +261,9 @@ fn a_damaged_pack_is_refused_and_sent_again() {
 fn what_either_side_has_lost_comes_back() {
     let world = World::new();
     let mut node = world.node("a");
-    node.find("input").file(record(1, "crash", 1), "crash").sync();
+    node.find("input")
+        .file(record(1, "crash", 1), "crash")
+        .sync();
     fs::remove_dir_all(world.path("remote")).unwrap();
     assert!(node.corpus.download().is_err());
     node.sync();
@@ -242,8 +277,14 @@ fn what_either_side_has_lost_comes_back() {
 #[test]
 fn a_bug_under_two_ids_is_one_finding() {
     let (aliased, sourced) = (
-        Record { aliases: vec![format!("{:016x}", 1)], ..record(2, "x", 4) },
-        Record { sourceless_ids: vec![format!("{:016x}", 1)], ..record(2, "x", 4) },
+        Record {
+            aliases: vec![format!("{:016x}", 1)],
+            ..record(2, "x", 4)
+        },
+        Record {
+            sourceless_ids: vec![format!("{:016x}", 1)],
+            ..record(2, "x", 4)
+        },
     );
     for other in [aliased, sourced] {
         let world = World::new();
@@ -251,7 +292,10 @@ fn a_bug_under_two_ids_is_one_finding() {
         a.file(record(1, "long", 3), "long").sync();
         b.file(other, "x").sync();
         for node in [a.sync(), b.sync(), world.node("c").sync()] {
-            assert_eq!((node.only_record().hits, node.only_record().minimized_size), (7, 1));
+            assert_eq!(
+                (node.only_record().hits, node.only_record().minimized_size),
+                (7, 1)
+            );
         }
     }
 }
@@ -264,12 +308,19 @@ fn the_later_status_wins_whoever_comes_last() {
     assert_eq!(b.sync().only_record().status, Status::New);
     a.change(|exposure| exposure.status = Status::Fixed).sync();
     assert_eq!(
-        b.change(|exposure| exposure.status = Status::Known).sync().only_record().status,
+        b.change(|exposure| exposure.status = Status::Known)
+            .sync()
+            .only_record()
+            .status,
         Status::Fixed
     );
     stale.sync();
     b.change(TargetStatus::fail_again).sync();
-    stale.change(|exposure| exposure.is_polished = false).findings.send().unwrap();
+    stale
+        .change(|exposure| exposure.is_polished = false)
+        .findings
+        .send()
+        .unwrap();
     assert_eq!(a.sync().only_record().status, Status::Regressed);
 }
 
@@ -289,14 +340,23 @@ fn a_bad_record_is_passed_over_and_survives_a_compaction() {
         ("[".repeat(100_000), "x"),
     ] {
         let mut item = Vec::new();
-        [json.as_str(), input].iter().for_each(|part| pack::frame(&mut item, part.as_bytes()));
+        [json.as_str(), input]
+            .iter()
+            .for_each(|part| pack::frame(&mut item, part.as_bytes()));
         bad.push(&item);
     }
-    let name = Log::new(&node.remote, findings::FOLDER).publish(&bad).unwrap();
+    let name = Log::new(&node.remote, findings::FOLDER)
+        .publish(&bad)
+        .unwrap();
     assert_eq!(node.sync().only_record().minimized, content_name(b"good"));
     assert_eq!(node.remote.take_warnings().len(), bad.len());
-    node.store.update(&node.only_record().id, |record| record.hits += 1).unwrap();
-    assert_eq!(node.sync().remote.compact_findings().unwrap().packs_removed, 2);
+    node.store
+        .update(&node.only_record().id, |record| record.hits += 1)
+        .unwrap();
+    assert_eq!(
+        node.sync().remote.compact_findings().unwrap().packs_removed,
+        2
+    );
     assert!(world.path("remote/findings/packs").join(name).exists());
 }
 

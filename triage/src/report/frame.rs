@@ -86,7 +86,10 @@ impl fmt::Display for Frame {
         match (&self.file, &self.module, self.offset) {
             (Some(file), ..) => {
                 write!(out, "{space}{file}")?;
-                [self.line, self.column].iter().map_while(|n| *n).try_for_each(|n| write!(out, ":{n}"))
+                [self.line, self.column]
+                    .iter()
+                    .map_while(|n| *n)
+                    .try_for_each(|n| write!(out, ":{n}"))
             }
             (None, Some(module), Some(offset)) => write!(out, "{space}({module}+{offset:#x})"),
             (None, Some(module), None) => write!(out, "{space}({module})"),
@@ -152,8 +155,15 @@ fn split_module(text: &str) -> (&str, Option<(&str, u64)>) {
     let split = || {
         let (head, offset) = text.strip_suffix(')')?.rsplit_once('+')?;
         // The path may hold brackets of its own.
-        let open = if head.starts_with("(/") { 0 } else { head.rfind("(/").or_else(|| head.rfind('('))? };
-        Some((head[..open].trim_end(), Some((&head[open + 1..], parse_hex(offset)?))))
+        let open = if head.starts_with("(/") {
+            0
+        } else {
+            head.rfind("(/").or_else(|| head.rfind('('))?
+        };
+        Some((
+            head[..open].trim_end(),
+            Some((&head[open + 1..], parse_hex(offset)?)),
+        ))
     };
     split().unwrap_or((text, None))
 }
@@ -163,17 +173,26 @@ fn split_function(text: &str) -> (&str, &str) {
     if text.is_empty() || text.starts_with('/') {
         return ("", text);
     }
-    if let Some(at) = [" /", " ./", " ../"].iter().filter_map(|start| text.find(start)).min() {
+    if let Some(at) = [" /", " ./", " ../"]
+        .iter()
+        .filter_map(|start| text.find(start))
+        .min()
+    {
         return (&text[..at], &text[at + 1..]);
     }
-    let Some((head, last)) = text.rsplit_once(' ') else { return (text, "") };
-    let is_location = last == "<null>" || (last.contains(['.', ':']) && !last.contains([')', '>', ']']));
+    let Some((head, last)) = text.rsplit_once(' ') else {
+        return (text, "");
+    };
+    let is_location =
+        last == "<null>" || (last.contains(['.', ':']) && !last.contains([')', '>', ']']));
     if !is_location || last.contains("::") {
         (text, "")
     } else if let Some(end) = head.rfind(')').filter(|&end| !head[end..].contains("::")) {
         let qualifiers = [" const", " volatile", " &&", " &"];
         let location = qualifiers.iter().fold(&text[end + 1..], |rest, word| {
-            rest.strip_prefix(word).filter(|rest| rest.starts_with(' ')).unwrap_or(rest)
+            rest.strip_prefix(word)
+                .filter(|rest| rest.starts_with(' '))
+                .unwrap_or(rest)
         });
         (&text[..text.len() - location.len()], location)
     } else if head.contains(['<', ':']) || head.starts_with("operator") {

@@ -14,7 +14,8 @@ const MAX_OTHER_LINES: usize = 200;
 
 /// Where a function's name ends and its argument list starts.
 static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r" \((?:(?:\.\.\.)?\)(?: at | from |$)|[A-Za-z0-9_@.#]+=|$)").expect("a fixed pattern")
+    Regex::new(r" \((?:(?:\.\.\.)?\)(?: at | from |$)|[A-Za-z0-9_@.#]+=|$)")
+        .expect("a fixed pattern")
 });
 
 /// The backtrace of one thread.
@@ -35,7 +36,9 @@ pub(super) fn parse(first: &str, lines: &mut Lines) -> Option<Report> {
     if !has_signal && !split_number(first).is_some_and(|(_, rest)| ARGUMENTS.is_match(rest)) {
         return None;
     }
-    let name = signal::named_in(first).filter(|_| has_signal).map(|(_, name)| name);
+    let name = signal::named_in(first)
+        .filter(|_| has_signal)
+        .map(|(_, name)| name);
     let class = match name {
         Some(name) => signal::class(name),
         None if first.contains("SIGINT") || first.contains("SIGALRM") => "timeout",
@@ -46,7 +49,14 @@ pub(super) fn parse(first: &str, lines: &mut Lines) -> Option<Report> {
     if backtrace.frames.is_empty() {
         return name.map(|_| Report::without_stack(class, first).with_role(Role::Trace));
     }
-    let mut report = Report::new(class, if has_signal { first } else { "a backtrace without a signal" });
+    let mut report = Report::new(
+        class,
+        if has_signal {
+            first
+        } else {
+            "a backtrace without a signal"
+        },
+    );
     if has_signal {
         report.push_text(first);
     }
@@ -62,20 +72,27 @@ pub(super) fn parse(first: &str, lines: &mut Lines) -> Option<Report> {
         }
     }
     if name == Some("SEGV") {
-        let is_null =
-            fault_address.map_or_else(|| has_null_argument(&innermost), |address| address < ZERO_PAGE);
+        let is_null = fault_address.map_or_else(
+            || has_null_argument(&innermost),
+            |address| address < ZERO_PAGE,
+        );
         if is_recursion(&report.stack) {
             "stack-overflow".clone_into(&mut report.class);
         } else if is_null {
             "null-dereference".clone_into(&mut report.class);
         }
     }
-    Some(report.with_role(if matches!(class, "abort" | "unknown") { Role::Death } else { Role::Whole }))
+    Some(report.with_role(if matches!(class, "abort" | "unknown") {
+        Role::Death
+    } else {
+        Role::Whole
+    }))
 }
 
 /// The crashing thread's backtrace, and the faulting address if `$_siginfo` was printed.
 fn read_backtrace(first: &str, lines: &mut Lines) -> (Backtrace, Option<u64>) {
-    let thread_in = |line: &str, before: &str| Some(line.strip_prefix(before)?.split(' ').next()?.to_owned());
+    let thread_in =
+        |line: &str, before: &str| Some(line.strip_prefix(before)?.split(' ').next()?.to_owned());
     let mut crashed = thread_in(first, "Thread ");
     let (mut thread, mut fault_address) = (None, None);
     let mut all: Vec<Backtrace> = Vec::new();
@@ -84,8 +101,8 @@ fn read_backtrace(first: &str, lines: &mut Lines) -> (Backtrace, Option<u64>) {
     let mut next = Some(first);
     while let Some(line) = next {
         let line = line.trim_start();
-        let frame =
-            split_number(line).filter(|(_, rest)| ARGUMENTS.is_match(rest) || rest.starts_with(['<', '0']));
+        let frame = split_number(line)
+            .filter(|(_, rest)| ARGUMENTS.is_match(rest) || rest.starts_with(['<', '0']));
         let last = all.last_mut();
         others += 1;
         if let Some((number, rest)) = frame {
@@ -93,53 +110,85 @@ fn read_backtrace(first: &str, lines: &mut Lines) -> (Backtrace, Option<u64>) {
                 Some(backtrace) if backtrace.frames.len() >= super::MAX_FRAMES => {}
                 Some(backtrace) => backtrace.frames.push((number, rest.to_owned())),
                 None => {
-                    all.push(Backtrace { thread: thread.take(), frames: vec![(number, rest.to_owned())] });
+                    all.push(Backtrace {
+                        thread: thread.take(),
+                        frames: vec![(number, rest.to_owned())],
+                    });
                 }
             }
             (others, is_open) = (0, !rest.contains(") at ") && !rest.contains(") from "));
             *lines = ahead.clone();
-        } else if let Some((_, text)) =
-            last.and_then(|backtrace| backtrace.frames.last_mut()).filter(|(_, text)| {
+        } else if let Some((_, text)) = last
+            .and_then(|backtrace| backtrace.frames.last_mut())
+            .filter(|(_, text)| {
                 is_open
                     && others < 10
-                    && (line.starts_with("at ") || line.starts_with("from ") || text.ends_with([',', '(']))
+                    && (line.starts_with("at ")
+                        || line.starts_with("from ")
+                        || text.ends_with([',', '(']))
             })
         {
             text.extend([if text.ends_with('(') { "" } else { " " }, line]);
-        } else if let Some((_, address)) =
-            line.split_once("si_addr = ").or_else(|| line.split_once(" = (void *) "))
+        } else if let Some((_, address)) = line
+            .split_once("si_addr = ")
+            .or_else(|| line.split_once(" = (void *) "))
         {
-            fault_address = address.split([',', ' ', '}']).next().and_then(parse_hex).or(fault_address);
+            fault_address = address
+                .split([',', ' ', '}'])
+                .next()
+                .and_then(parse_hex)
+                .or(fault_address);
         } else {
             crashed = crashed.or_else(|| thread_in(line, "[Current thread is "));
-            thread = thread_in(line, "Thread ").filter(|_| line.ends_with(':')).or(thread);
+            thread = thread_in(line, "Thread ")
+                .filter(|_| line.ends_with(':'))
+                .or(thread);
             is_open = false;
         }
         next = ahead.next_if(|line| others < MAX_OTHER_LINES && !starts_report(line));
     }
     // Opening a core file prints the innermost frame alone, and `bt` then prints it again.
-    all.retain(|backtrace| backtrace.thread.is_none() || crashed.is_none() || backtrace.thread == crashed);
-    let fullest = all.iter().position(|backtrace| backtrace.frames.len() > 1).unwrap_or(0);
-    (all.into_iter().nth(fullest).unwrap_or_default(), fault_address)
+    all.retain(|backtrace| {
+        backtrace.thread.is_none() || crashed.is_none() || backtrace.thread == crashed
+    });
+    let fullest = all
+        .iter()
+        .position(|backtrace| backtrace.frames.len() > 1)
+        .unwrap_or(0);
+    (
+        all.into_iter().nth(fullest).unwrap_or_default(),
+        fault_address,
+    )
 }
 
 /// Reads `0x55d2 in function (arguments) at file:line`, or `... from library`.
 fn parse_frame(text: &str) -> Frame {
-    let (address, rest) =
-        match text.split_once(" in ").and_then(|(address, rest)| Some((parse_hex(address)?, rest))) {
-            Some((address, rest)) => (Some(address), rest),
-            None => (None, text),
-        };
-    let (function, tail) = rest.split_at(ARGUMENTS.find(rest).map_or(rest.len(), |found| found.start()));
+    let (address, rest) = match text
+        .split_once(" in ")
+        .and_then(|(address, rest)| Some((parse_hex(address)?, rest)))
+    {
+        Some((address, rest)) => (Some(address), rest),
+        None => (None, text),
+    };
+    let (function, tail) = rest.split_at(
+        ARGUMENTS
+            .find(rest)
+            .map_or(rest.len(), |found| found.start()),
+    );
     let mut frame = tail
         .rsplit_once(") at ")
         .map(|(_, place)| Frame::at(place))
         .filter(|at| at.line.is_some())
         .unwrap_or_default();
     if frame.file.is_none() {
-        frame.module = tail.rsplit_once(") from ").map(|(_, module)| module.to_owned());
+        frame.module = tail
+            .rsplit_once(") from ")
+            .map(|(_, module)| module.to_owned());
     }
-    Frame { address, ..frame.named(function) }
+    Frame {
+        address,
+        ..frame.named(function)
+    }
 }
 
 /// gdb does not print the faulting address, but a null argument in the faulting call gives it away.
@@ -148,15 +197,29 @@ fn has_null_argument(frames: &[&str]) -> bool {
         text.contains("=0x0,") || text.contains("=0x0)") || text.starts_with("0x0000000000000000 ")
     };
     // String routines are written in assembly, and show no arguments.
-    let depth = if frames.first().is_some_and(|top| top.contains(" () ")) { 2 } else { 1 };
+    let depth = if frames.first().is_some_and(|top| top.contains(" () ")) {
+        2
+    } else {
+        1
+    };
     frames.iter().take(depth).any(is_null)
 }
 
 /// Whether a backtrace ends in mid-recursion, because gdb or this parser cut it short.
 fn is_recursion(stack: &[Frame]) -> bool {
-    let repeats = |frame: &Frame| stack.iter().filter(|other| other.function == frame.function).count() >= 3;
+    let repeats = |frame: &Frame| {
+        stack
+            .iter()
+            .filter(|other| other.function == frame.function)
+            .count()
+            >= 3
+    };
     let is_deep = stack.len() >= super::MAX_FRAMES;
     // Of a short backtrace, the fault itself must be in the recursion.
-    let ends = [stack.last(), if is_deep { stack.last() } else { stack.first() }];
-    ends.iter().all(|end| end.is_some_and(|frame| frame.function.is_some() && repeats(frame)))
+    let ends = [
+        stack.last(),
+        if is_deep { stack.last() } else { stack.first() },
+    ];
+    ends.iter()
+        .all(|end| end.is_some_and(|frame| frame.function.is_some() && repeats(frame)))
 }

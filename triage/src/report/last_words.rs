@@ -47,7 +47,9 @@ const PHRASES: &[(&str, &str)] = &[
 pub(crate) const HEAP_CORRUPTION: &str = "heap corruption";
 
 pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
-    let mut report = assertion(line).or_else(|| exception(line)).or_else(|| runtime_check(line))?;
+    let mut report = assertion(line)
+        .or_else(|| exception(line))
+        .or_else(|| runtime_check(line))?;
     report.push_text(line);
     if report.class == "uncaught-exception"
         && let Some(what) = lines.next_if(|line| line.trim_start().starts_with("what():"))
@@ -64,7 +66,9 @@ fn assertion(line: &str) -> Option<Report> {
         return None;
     }
     let line = clip(line, 4096);
-    let found = ASSERTIONS.iter().find_map(|pattern| pattern.captures(line))?;
+    let found = ASSERTIONS
+        .iter()
+        .find_map(|pattern| pattern.captures(line))?;
     let part = |name: &str| found.name(name).map_or("", |part| part.as_str());
     let place = match part("place") {
         "" => Frame::at(&format!("{}:{}", part("file"), part("line"))),
@@ -79,12 +83,13 @@ fn assertion(line: &str) -> Option<Report> {
 }
 
 fn exception(line: &str) -> Option<Report> {
-    let (kind, message) = if let Some((_, rest)) = line.split_once("after throwing an instance of '") {
-        (rest.trim_end_matches('\''), rest.trim_end_matches('\''))
-    } else {
-        let (_, rest) = line.split_once("uncaught exception of type ")?;
-        (rest.split(": ").next().unwrap_or(rest), rest)
-    };
+    let (kind, message) =
+        if let Some((_, rest)) = line.split_once("after throwing an instance of '") {
+            (rest.trim_end_matches('\''), rest.trim_end_matches('\''))
+        } else {
+            let (_, rest) = line.split_once("uncaught exception of type ")?;
+            (rest.split(": ").next().unwrap_or(rest), rest)
+        };
     let mut report = Report::new("uncaught-exception", message);
     report.detail = one_line(&kind.replace("__1::", "").replace("__cxx11::", ""));
     report.explicit = true;
@@ -93,13 +98,19 @@ fn exception(line: &str) -> Option<Report> {
 
 fn runtime_check(line: &str) -> Option<Report> {
     let line = line.trim_start();
-    let is_corruption =
-        ["free(): ", "malloc(): ", "realloc(): ", "malloc_consolidate(): ", "corrupted ", "double free"]
+    let is_corruption = [
+        "free(): ",
+        "malloc(): ",
+        "realloc(): ",
+        "malloc_consolidate(): ",
+        "corrupted ",
+        "double free",
+    ]
+    .iter()
+    .any(|start| line.starts_with(start))
+        && ["corrupt", "invalid", "unaligned", "mismatching", "too many"]
             .iter()
-            .any(|start| line.starts_with(start))
-            && ["corrupt", "invalid", "unaligned", "mismatching", "too many"]
-                .iter()
-                .any(|word| line.contains(word));
+            .any(|word| line.contains(word));
     let class = match PHRASES.iter().find(|(phrase, _)| line.contains(phrase)) {
         Some((_, class)) => *class,
         None if is_corruption => "abort",

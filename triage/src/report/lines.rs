@@ -25,15 +25,29 @@ pub(super) enum Format {
 /// Text that a report's first line contains. The parser of that format has the last word.
 const MARKERS: &[(Format, &[&str])] = &[
     (Format::Summary, &["SUMMARY: "]),
-    (Format::Sanitizer, &["Sanitizer: ", "ERROR: libFuzzer: ", "ERROR: cgfuzz: "]),
+    (
+        Format::Sanitizer,
+        &["Sanitizer: ", "ERROR: libFuzzer: ", "ERROR: cgfuzz: "],
+    ),
     (Format::Ubsan, &[": runtime error: "]),
     (Format::Panic, &[" panicked at "]),
     (Format::Traceback, &["Traceback (most recent call last):"]),
     (
         Format::FaultHandler,
-        &["Fatal Python error: ", "(most recent call first):", super::python::CALLER_HEADING],
+        &[
+            "Fatal Python error: ",
+            "(most recent call first):",
+            super::python::CALLER_HEADING,
+        ],
     ),
-    (Format::Gdb, &[" received signal SIG", "Program terminated with signal ", "#0  "]),
+    (
+        Format::Gdb,
+        &[
+            " received signal SIG",
+            "Program terminated with signal ",
+            "#0  ",
+        ],
+    ),
     (
         Format::LastWords,
         &[
@@ -70,22 +84,31 @@ const MARKERS: &[(Format, &[&str])] = &[
 ];
 
 static ANY_MARKER: LazyLock<Regex> = LazyLock::new(|| {
-    let markers: Vec<String> =
-        MARKERS.iter().flat_map(|(_, all)| all.iter().map(|m| regex::escape(m))).collect();
+    let markers: Vec<String> = MARKERS
+        .iter()
+        .flat_map(|(_, all)| all.iter().map(|m| regex::escape(m)))
+        .collect();
     Regex::new(&markers.join("|")).expect("the markers are escaped")
 });
 
 fn format_of(marker: &str) -> Option<Format> {
-    MARKERS.iter().find(|(_, all)| all.contains(&marker)).map(|(format, _)| *format)
+    MARKERS
+        .iter()
+        .find(|(_, all)| all.contains(&marker))
+        .map(|(format, _)| *format)
 }
 
 /// Whether a parser should leave this line to the next report.
 pub(super) fn starts_report(line: &str) -> bool {
-    let Some(marker) = ANY_MARKER.find(line) else { return false };
+    let Some(marker) = ANY_MARKER.find(line) else {
+        return false;
+    };
     match format_of(marker.as_str()) {
         Some(Format::Sanitizer) => line.contains("ERROR: ") || line.contains("WARNING: "),
         Some(Format::Gdb) => marker.as_str() != "#0  ",
-        Some(Format::LastWords) => line.contains("Assertion `") || line.contains("terminate called "),
+        Some(Format::LastWords) => {
+            line.contains("Assertion `") || line.contains("terminate called ")
+        }
         Some(Format::Summary | Format::Shell) | None => false,
         Some(_) => true,
     }
@@ -107,7 +130,11 @@ pub(super) struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, position: 0, report_end: 0 }
+        Self {
+            text,
+            position: 0,
+            report_end: 0,
+        }
     }
 
     /// Consumes everything up to and including the next line that may start a report.
@@ -116,15 +143,24 @@ impl<'a> Lines<'a> {
         let before = &self.text.as_bytes()[self.position..marker.start()];
         let line_start = self.position + memchr::memrchr(b'\n', before).map_or(0, |at| at + 1);
         // A flood without a newline must not push the marker past the end of the cut line.
-        self.position = line_start.max(self.text.floor_char_boundary(marker.start().saturating_sub(4096)));
+        self.position = line_start.max(
+            self.text
+                .floor_char_boundary(marker.start().saturating_sub(4096)),
+        );
         let skipped = &self.text.as_bytes()[self.report_end..self.position];
         let recent = &skipped[skipped.len().saturating_sub(MAX_LINE_BYTES)..];
         let gap = if recent.len() < skipped.len() {
             usize::MAX
         } else {
-            memchr::memchr_iter(b'\n', recent).take(MAX_GAP_LINES + 1).count()
+            memchr::memchr_iter(b'\n', recent)
+                .take(MAX_GAP_LINES + 1)
+                .count()
         };
-        Some(Start { format: format_of(marker.as_str())?, line: self.next()?, gap })
+        Some(Start {
+            format: format_of(marker.as_str())?,
+            line: self.next()?,
+            gap,
+        })
     }
 
     pub fn mark_report_end(&mut self) {

@@ -18,12 +18,17 @@ pub(crate) fn mask_values(message: &str) -> String {
         };
         let (length, word) = if let Some(closer) = closer {
             // The last closer, because the value may hold others.
-            (rest[1..].rfind(closer).map_or(rest.len(), |at| at + 2), Some("_"))
+            (
+                rest[1..].rfind(closer).map_or(rest.len(), |at| at + 2),
+                Some("_"),
+            )
         } else if first.is_alphanumeric() {
-            let end =
-                rest.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '\'').unwrap_or(rest.len());
+            let end = rest
+                .find(|c: char| !c.is_alphanumeric() && c != '_' && c != '\'')
+                .unwrap_or(rest.len());
             let word = &rest[..end];
-            let is_value = word.contains(|c: char| c.is_ascii_digit() || !c.is_ascii()) || word == "b";
+            let is_value =
+                word.contains(|c: char| c.is_ascii_digit() || !c.is_ascii()) || word == "b";
             (end, Some(if is_value { "_" } else { word }))
         } else {
             (first.len_utf8(), None)

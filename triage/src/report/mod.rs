@@ -125,7 +125,12 @@ impl Report {
 
     /// Python prints the same stack whichever limit was passed.
     pub(crate) fn into_out_of_memory(self, message: &str) -> Self {
-        Self { class: "out-of-memory".to_owned(), message: message.to_owned(), samples: Vec::new(), ..self }
+        Self {
+            class: "out-of-memory".to_owned(),
+            message: message.to_owned(),
+            samples: Vec::new(),
+            ..self
+        }
     }
 
     fn new(class: &str, message: &str) -> Self {
@@ -165,7 +170,10 @@ impl Report {
             return Some(next);
         }
         match (self.role, next.role) {
-            _ if self.class == "timeout" && next.class == "timeout" && self.role == Role::LastWords => {
+            _ if self.class == "timeout"
+                && next.class == "timeout"
+                && self.role == Role::LastWords =>
+            {
                 if self.samples.len() < MAX_SAMPLES {
                     self.samples.push(next.stack);
                 }
@@ -174,7 +182,9 @@ impl Report {
             (_, Role::Echo) => {}
             (_, Role::Caller) => self.stack.append(&mut next.stack),
             // A traceback may be of an exception that was handled long before.
-            (Role::LastWords, Role::Death) if self.python && gap > MAX_PYTHON_GAP_LINES => return Some(next),
+            (Role::LastWords, Role::Death) if self.python && gap > MAX_PYTHON_GAP_LINES => {
+                return Some(next);
+            }
             (Role::LastWords, Role::Death) if self.class != "timeout" => {
                 self.role = Role::Whole;
                 if self.stack.is_empty() {
@@ -185,7 +195,9 @@ impl Report {
                 }
             }
             // A debugger's output and the program's are often saved one after the other.
-            (Role::Death, Role::LastWords) if next.stack.is_empty() && gdb::is_backtrace(&self.text) => {
+            (Role::Death, Role::LastWords)
+                if next.stack.is_empty() && gdb::is_backtrace(&self.text) =>
+            {
                 std::mem::swap(self, &mut next);
                 self.stack = std::mem::take(&mut next.stack);
                 self.role = Role::Whole;
@@ -261,7 +273,11 @@ fn clip(text: &str, bytes: usize) -> &str {
 }
 
 fn one_line(message: &str) -> String {
-    clip(message.trim().lines().next().unwrap_or(""), MAX_MESSAGE_BYTES).to_owned()
+    clip(
+        message.trim().lines().next().unwrap_or(""),
+        MAX_MESSAGE_BYTES,
+    )
+    .to_owned()
 }
 
 fn push_frame(stack: &mut Vec<Frame>, frame: Frame) {

@@ -9,8 +9,10 @@ const HEADER: &str = "Traceback (most recent call last):";
 const GROUP_HEADER: &str = "Exception Group Traceback";
 /// cgfuzz's runtime prints this between a native report and the Python frames that led to it.
 pub(super) const CALLER_HEADING: &str = "Called from Python:";
-const CHAIN_LINKS: [&str; 2] =
-    ["The above exception was the direct cause", "During handling of the above exception"];
+const CHAIN_LINKS: [&str; 2] = [
+    "The above exception was the direct cause",
+    "During handling of the above exception",
+];
 /// An exception's message and notes may run on for this many lines before the next link of a chain.
 const MAX_MESSAGE_LINES: usize = 30;
 /// Copies made of a frame that the traceback only counts: enough to show a recursion.
@@ -36,9 +38,15 @@ pub(super) fn parse_traceback(header: &str, lines: &mut Lines) -> Vec<Report> {
                 report.append_text(&cause);
             }
             own_text.lines().for_each(|line| report.push_text(line));
-            report.other = if cause.other.is_empty() { cause.stack } else { cause.other };
+            report.other = if cause.other.is_empty() {
+                cause.stack
+            } else {
+                cause.other
+            };
         }
-        let Some((link, next_header)) = next_link(lines) else { return reports };
+        let Some((link, next_header)) = next_link(lines) else {
+            return reports;
+        };
         cause = reports.pop();
         if let Some(cause) = &mut cause {
             cause.push_text(&format!("\n{}\n", link.trim_start()));
@@ -83,15 +91,22 @@ fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
             (is_indented, wants_code, strays) = (indentation(line) > margin, frame.is_some(), 0);
             frames.extend(frame);
         } else if let Some(count) = trimmed.strip_prefix("[Previous line repeated ") {
-            let count = count.split(' ').next().and_then(|count| count.parse().ok()).unwrap_or(0);
+            let count = count
+                .split(' ')
+                .next()
+                .and_then(|count| count.parse().ok())
+                .unwrap_or(0);
             let last = frames.back().cloned();
             frames.extend(last.iter().cycle().take(MAX_REPEATS.min(count)).cloned());
         } else if indentation(line) <= margin
-            && let Some(found) =
-                split_exception(trimmed).filter(|_| is_indented || !wants_code || trimmed.contains("Error"))
+            && let Some(found) = split_exception(trimmed)
+                .filter(|_| is_indented || !wants_code || trimmed.contains("Error"))
         {
             exception = Some(found);
-        } else if let Some(frame) = frames.back_mut().filter(|_| wants_code && !trimmed.is_empty()) {
+        } else if let Some(frame) = frames
+            .back_mut()
+            .filter(|_| wants_code && !trimmed.is_empty())
+        {
             frame.code = Some(trimmed.to_owned());
             wants_code = false;
         }
@@ -112,9 +127,14 @@ fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
         .stack
         .first()
         .and_then(|frame| frame.code.as_deref())
-        .is_some_and(|code| code == "raise" || code.starts_with("raise ") || code.contains(": raise "));
+        .is_some_and(|code| {
+            code == "raise" || code.starts_with("raise ") || code.contains(": raise ")
+        });
     report.push_text(HEADER);
-    report.push_lines(text.iter().map(|line| line.get(margin.min(indentation(line))..).unwrap_or(line)));
+    report.push_lines(
+        text.iter()
+            .map(|line| line.get(margin.min(indentation(line))..).unwrap_or(line)),
+    );
     report.push_lines(rest_of_message(lines));
     Some(report.with_role(Role::LastWords))
 }
@@ -122,7 +142,11 @@ fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
 /// Nothing marks the end of a message and its notes, so they are known only where the output or the link ends.
 fn rest_of_message<'a>(lines: &Lines<'a>) -> Vec<&'a str> {
     let is_link = |line: &str| CHAIN_LINKS.iter().any(|link| line.contains(link));
-    let mut rest: Vec<_> = lines.clone().take_while(|line| !is_link(line)).take(MAX_MESSAGE_LINES).collect();
+    let mut rest: Vec<_> = lines
+        .clone()
+        .take_while(|line| !is_link(line))
+        .take(MAX_MESSAGE_LINES)
+        .collect();
     if rest.len() == MAX_MESSAGE_LINES || rest.iter().any(|line| starts_report(line)) {
         rest.clear();
     }
@@ -133,9 +157,13 @@ fn rest_of_message<'a>(lines: &Lines<'a>) -> Vec<&'a str> {
 /// Splits `package.Type: message` into the type's own name and the message.
 fn split_exception(line: &str) -> Option<(&str, &str)> {
     let (name, message) = line.split_once(':').unwrap_or((line, ""));
-    let is_name = name.chars().all(|c| c.is_alphanumeric() || "._<>".contains(c));
-    let class =
-        name.rsplit('.').next().filter(|class| class.starts_with(|c: char| c.is_alphabetic() || c == '_'))?;
+    let is_name = name
+        .chars()
+        .all(|c| c.is_alphanumeric() || "._<>".contains(c));
+    let class = name
+        .rsplit('.')
+        .next()
+        .filter(|class| class.starts_with(|c: char| c.is_alphabetic() || c == '_'))?;
     // After a traceback that was cut off, `make: ***` or `error: 1 failed` is not its exception.
     let is_type = name.contains(['.', '_']) || class.contains(char::is_uppercase);
     (is_name && is_type).then_some((class, message.trim_start()))
@@ -156,9 +184,9 @@ fn parse_frame(line: &str) -> Option<Frame> {
 /// One report for each exception that a group holds, or for the group if they have no tracebacks.
 fn parse_group(lines: &mut Lines) -> Vec<Report> {
     let mut blocks = vec![format!("{HEADER}\n")];
-    while let Some(line) =
-        lines.next_if(|line| line.trim_start().starts_with(['|', '+']) && !line.contains("+ Exception Group"))
-    {
+    while let Some(line) = lines.next_if(|line| {
+        line.trim_start().starts_with(['|', '+']) && !line.contains("+ Exception Group")
+    }) {
         match (line.trim_start().strip_prefix('|'), blocks.last_mut()) {
             (Some(content), Some(block)) => {
                 block.extend([content.strip_prefix(' ').unwrap_or(content), "\n"]);
@@ -167,18 +195,28 @@ fn parse_group(lines: &mut Lines) -> Vec<Report> {
         }
     }
     // Nested groups are blocks of their own, so this never recurses further.
-    let mut exceptions = blocks.iter().filter(|block| !block.contains(GROUP_HEADER)).map(|block| {
-        let mut lines = Lines::new(block);
-        let header = lines.find(|line| line.contains(HEADER))?;
-        parse_traceback(header, &mut lines).pop()
-    });
+    let mut exceptions = blocks
+        .iter()
+        .filter(|block| !block.contains(GROUP_HEADER))
+        .map(|block| {
+            let mut lines = Lines::new(block);
+            let header = lines.find(|line| line.contains(HEADER))?;
+            parse_traceback(header, &mut lines).pop()
+        });
     let group = exceptions.next().flatten();
     let mut members: Vec<Report> = exceptions.flatten().collect();
     let Some(group) = group else { return members };
     for member in &mut members {
-        group.stack.iter().for_each(|frame| push_frame(&mut member.stack, frame.clone()));
+        group
+            .stack
+            .iter()
+            .for_each(|frame| push_frame(&mut member.stack, frame.clone()));
     }
-    if members.is_empty() { vec![group] } else { members }
+    if members.is_empty() {
+        vec![group]
+    } else {
+        members
+    }
 }
 
 pub(super) fn is_fatal_error(text: &str) -> bool {
@@ -192,9 +230,10 @@ pub(super) fn parse_fault_handler(first: &str, lines: &mut Lines) -> Option<Repo
     let is_caller = first.contains(CALLER_HEADING);
     let mut report = match fatal {
         Some(line) if line.contains("stack overflow") => Report::new("stack-overflow", line),
-        Some(line) => {
-            Report::new(signal::named_in(line).map_or("abort", |(_, name)| signal::class(name)), line)
-        }
+        Some(line) => Report::new(
+            signal::named_in(line).map_or("abort", |(_, name)| signal::class(name)),
+            line,
+        ),
         None if is_caller => Report::new("unknown", CALLER_HEADING),
         None => Report::new("timeout", "timeout"),
     };
@@ -207,8 +246,8 @@ pub(super) fn parse_fault_handler(first: &str, lines: &mut Lines) -> Option<Repo
         let trimmed = line.trim_start();
         if let Some(frame) = parse_frame(trimmed) {
             // The runner's frames, and the command line that started it, tell the reader nothing.
-            after_runner =
-                trimmed.contains("/cgfuzz_runtime/") || after_runner && trimmed.contains("\"<string>\"");
+            after_runner = trimmed.contains("/cgfuzz_runtime/")
+                || after_runner && trimmed.contains("\"<string>\"");
             if after_runner {
                 lines.next();
                 continue;
@@ -232,6 +271,10 @@ pub(super) fn parse_fault_handler(first: &str, lines: &mut Lines) -> Option<Repo
         report.push_text(line);
         lines.next();
     }
-    let role = if is_caller { Role::Caller } else { Role::LastWords };
+    let role = if is_caller {
+        Role::Caller
+    } else {
+        Role::LastWords
+    };
     (fatal.is_some() || !report.stack.is_empty()).then(|| report.with_role(role))
 }

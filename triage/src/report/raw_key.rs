@@ -21,7 +21,9 @@ struct Place<'a> {
 }
 
 fn place(frame: &Frame) -> Place<'_> {
-    let line = frame.line.map(|line| u64::from(line) << 32 | u64::from(frame.column.unwrap_or(0)));
+    let line = frame
+        .line
+        .map(|line| u64::from(line) << 32 | u64::from(frame.column.unwrap_or(0)));
     Place {
         number: frame.offset.or(line),
         path: frame.module.as_deref().or(frame.file.as_deref()),
@@ -46,7 +48,11 @@ fn distinct(stack: &[Frame], depth: usize) -> Vec<Place<'_>> {
 fn repeating(stack: &[Frame]) -> BTreeSet<Place<'_>> {
     let mut places: Vec<Place> = stack.iter().map(place).collect();
     places.sort_unstable();
-    places.chunk_by(|a, b| a == b).filter(|run| run.len() >= RECURSION_REPEATS).map(|run| run[0]).collect()
+    places
+        .chunk_by(|a, b| a == b)
+        .filter(|run| run.len() >= RECURSION_REPEATS)
+        .map(|run| run[0])
+        .collect()
 }
 
 impl Report {
@@ -56,7 +62,11 @@ impl Report {
         let mut hasher = DefaultHasher::new();
         (&self.class, self.location.as_ref().map(place)).hash(&mut hasher);
         let is_recursion = matches!(self.class.as_str(), "stack-overflow" | "RecursionError");
-        let cycle = if is_recursion { repeating(&self.stack) } else { BTreeSet::new() };
+        let cycle = if is_recursion {
+            repeating(&self.stack)
+        } else {
+            BTreeSet::new()
+        };
         if !cycle.is_empty() {
             cycle.hash(&mut hasher);
         } else if !self.samples.is_empty() {
@@ -65,7 +75,11 @@ impl Report {
             self.detail.hash(&mut hasher);
         } else {
             // Messages are left out: they may quote the input, and the frames already say where.
-            let depth = if self.class == "panic" { PANIC_DEPTH } else { DEPTH };
+            let depth = if self.class == "panic" {
+                PANIC_DEPTH
+            } else {
+                DEPTH
+            };
             let mut pair = [distinct(&self.stack, depth), distinct(&self.other, depth)];
             pair.sort_unstable();
             (pair, distinct(&self.freed, depth)).hash(&mut hasher);
@@ -75,16 +89,27 @@ impl Report {
 
     /// The outer frames that all samples share, and roughly where the next one is.
     fn hash_hang(&self, hasher: &mut DefaultHasher) {
-        let stacks = || self.samples.iter().chain([&self.stack]).filter(|stack| !stack.is_empty());
+        let stacks = || {
+            self.samples
+                .iter()
+                .chain([&self.stack])
+                .filter(|stack| !stack.is_empty())
+        };
         for depth in 0.. {
-            let level: BTreeSet<_> = stacks().map(|stack| stack.iter().rev().nth(depth).map(place)).collect();
+            let level: BTreeSet<_> = stacks()
+                .map(|stack| stack.iter().rev().nth(depth).map(place))
+                .collect();
             if level.len() == 1 && !level.contains(&None) {
                 level.hash(hasher);
             } else {
                 let lowest = level.into_iter().flatten().next();
                 lowest
                     .map(|at| {
-                        (at.path, at.function, at.function.is_none().then_some(at.number.map(|n| n >> 7)))
+                        (
+                            at.path,
+                            at.function,
+                            at.function.is_none().then_some(at.number.map(|n| n >> 7)),
+                        )
                     })
                     .hash(hasher);
                 return;

@@ -46,15 +46,22 @@ pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
     let mut text = vec![&line[before.rfind("thread '")?..]];
     let is_message = |line: &str| {
         let line = line.trim_start();
-        !["stack backtrace:", "note: ", "==", "AddressSanitizer:"].iter().any(|start| line.starts_with(start))
+        !["stack backtrace:", "note: ", "==", "AddressSanitizer:"]
+            .iter()
+            .any(|start| line.starts_with(start))
             && !starts_report(line)
     };
     let (message, place) = if let Some(quoted) = rest.strip_prefix('\'') {
-        let place_in =
-            |line: &str| line.rsplit_once("', ").map(|(_, at)| Frame::at(at)).filter(|at| at.line.is_some());
+        let place_in = |line: &str| {
+            line.rsplit_once("', ")
+                .map(|(_, at)| Frame::at(at))
+                .filter(|at| at.line.is_some())
+        };
         let mut place = place_in(quoted);
-        let message =
-            quoted.rsplit_once("', ").filter(|_| place.is_some()).map_or(quoted, |(message, _)| message);
+        let message = quoted
+            .rsplit_once("', ")
+            .filter(|_| place.is_some())
+            .map_or(quoted, |(message, _)| message);
         while place.is_none()
             && text.len() < MAX_MESSAGE_LINES
             && let Some(line) = lines.next_if(is_message)
@@ -66,11 +73,17 @@ pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
     } else {
         let message = lines.next_if(is_message);
         text.extend(message);
-        (message.unwrap_or("").trim_start(), Some(Frame::at(rest.trim_end_matches(':'))))
+        (
+            message.unwrap_or("").trim_start(),
+            Some(Frame::at(rest.trim_end_matches(':'))),
+        )
     };
     let mut report = Report::new("panic", message);
     report.location = place.filter(|place| place.line.is_some());
-    match BUILT_IN.iter().find(|(start, _)| message.starts_with(start)) {
+    match BUILT_IN
+        .iter()
+        .find(|(start, _)| message.starts_with(start))
+    {
         Some((_, "")) => report.detail = mask_values(message),
         Some((_, kind)) => (*kind).clone_into(&mut report.detail),
         None => report.explicit = true,
@@ -85,7 +98,8 @@ fn read_backtrace(report: &mut Report, lines: &mut Lines) {
     let mut ahead = lines.clone();
     let mut message = Vec::new();
     loop {
-        let Some(line) = ahead.next_if(|line| message.len() < MAX_MESSAGE_LINES && !starts_report(line))
+        let Some(line) =
+            ahead.next_if(|line| message.len() < MAX_MESSAGE_LINES && !starts_report(line))
         else {
             return;
         };
@@ -100,9 +114,16 @@ fn read_backtrace(report: &mut Report, lines: &mut Lines) {
     while let Some(line) = lines.peek() {
         let trimmed = line.trim_start();
         if let Some(next) = parse_frame(trimmed) {
-            frame.replace(next).into_iter().for_each(|done| push_frame(&mut report.stack, done));
+            frame
+                .replace(next)
+                .into_iter()
+                .for_each(|done| push_frame(&mut report.stack, done));
         } else if let (Some(place), Some(frame)) = (trimmed.strip_prefix("at "), &mut frame) {
-            *frame = Frame { function: frame.function.take(), address: frame.address, ..Frame::at(place) };
+            *frame = Frame {
+                function: frame.function.take(),
+                address: frame.address,
+                ..Frame::at(place)
+            };
         } else if !trimmed.starts_with("[... omitted") {
             break;
         }
@@ -117,8 +138,16 @@ fn parse_frame(line: &str) -> Option<Frame> {
     let (number, rest) = line.split_once(": ")?;
     number.parse::<u32>().ok()?;
     let rest = rest.trim_start();
-    Some(match rest.split_once(" - ").and_then(|(address, name)| Some((parse_hex(address)?, name))) {
-        Some((address, name)) => Frame { address: Some(address), ..Frame::default().named(name) },
-        None => Frame::default().named(rest),
-    })
+    Some(
+        match rest
+            .split_once(" - ")
+            .and_then(|(address, name)| Some((parse_hex(address)?, name)))
+        {
+            Some((address, name)) => Frame {
+                address: Some(address),
+                ..Frame::default().named(name)
+            },
+            None => Frame::default().named(rest),
+        },
+    )
 }

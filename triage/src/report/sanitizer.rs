@@ -26,7 +26,9 @@ struct Body<'a> {
 }
 
 pub(super) fn parse(line: &str, lines: &mut Lines) -> Vec<Report> {
-    let Some((header, tool, headline)) = split_header(line) else { return Vec::new() };
+    let Some((header, tool, headline)) = split_header(line) else {
+        return Vec::new();
+    };
     let body = read_body(lines);
     if headline.starts_with("detected memory leaks") {
         return leaks(header, body);
@@ -46,7 +48,11 @@ pub(super) fn parse(line: &str, lines: &mut Lines) -> Vec<Report> {
             && tool == "Thread"
             && (title.starts_with("Previous") || title.starts_with("Mutex"))
         {
-            if report.class == "heap-use-after-free" { &mut report.freed } else { &mut report.other }
+            if report.class == "heap-use-after-free" {
+                &mut report.freed
+            } else {
+                &mut report.other
+            }
         } else {
             continue;
         };
@@ -59,23 +65,27 @@ pub(super) fn parse(line: &str, lines: &mut Lines) -> Vec<Report> {
 
 /// Splits `==1==ERROR: AddressSanitizer: text` into the header without noise, `Address` and the text.
 fn split_header(line: &str) -> Option<(&str, &str, &str)> {
-    ["ERROR: ", "WARNING: "].iter().flat_map(|level| line.rmatch_indices(level).take(3)).find_map(
-        |(at, level)| {
+    ["ERROR: ", "WARNING: "]
+        .iter()
+        .flat_map(|level| line.rmatch_indices(level).take(3))
+        .find_map(|(at, level)| {
             let (tool, headline) = line[at + level.len()..].split_once(": ")?;
             let tool = match tool {
                 "libFuzzer" | "cgfuzz" => tool,
-                _ => tool.strip_suffix("Sanitizer").filter(|name| name.chars().all(char::is_alphabetic))?,
+                _ => tool
+                    .strip_suffix("Sanitizer")
+                    .filter(|name| name.chars().all(char::is_alphabetic))?,
             };
             if *level == *"WARNING: " && !matches!(tool, "Memory" | "Thread") {
                 return None;
             }
-            let before_pid = line[..at]
-                .trim_end()
-                .strip_suffix("==")
-                .and_then(|before| before.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix("=="));
+            let before_pid = line[..at].trim_end().strip_suffix("==").and_then(|before| {
+                before
+                    .trim_end_matches(|c: char| c.is_ascii_digit())
+                    .strip_suffix("==")
+            });
             Some((&line[before_pid.map_or(at, str::len)..], tool, headline))
-        },
-    )
+        })
 }
 
 fn read_body<'a>(lines: &mut Lines<'a>) -> Body<'a> {
@@ -89,7 +99,11 @@ fn read_body<'a>(lines: &mut Lines<'a>) -> Body<'a> {
         let trimmed = line.trim_start();
         let belongs = if let Some((number, frame)) = parse_sanitizer_frame(trimmed) {
             if number == 0 || body.sections.is_empty() {
-                body.sections.push(Section { title: title.0, frames: Vec::new(), lines: title.1..title.1 });
+                body.sections.push(Section {
+                    title: title.0,
+                    frames: Vec::new(),
+                    lines: title.1..title.1,
+                });
             }
             if let Some(section) = body.sections.last_mut() {
                 push_frame(&mut section.frames, frame);
@@ -106,7 +120,9 @@ fn read_body<'a>(lines: &mut Lines<'a>) -> Body<'a> {
         } else {
             title = (trimmed, body.lines.len());
             body.prose.push(trimmed);
-            ["==", "0x", "READ ", "WRITE ", "["].iter().any(|start| trimmed.starts_with(start))
+            ["==", "0x", "READ ", "WRITE ", "["]
+                .iter()
+                .any(|start| trimmed.starts_with(start))
         };
         body.lines.push(line);
         if belongs {
@@ -124,8 +140,15 @@ fn read_body<'a>(lines: &mut Lines<'a>) -> Body<'a> {
 
 /// One report for each direct leak. What leaks indirectly goes with them, unless it forms a cycle.
 fn leaks(header: &str, body: Body) -> Vec<Report> {
-    let has_direct = body.sections.iter().any(|section| section.title.starts_with("Direct leak"));
-    let wanted = if has_direct { "Direct leak" } else { "Indirect leak" };
+    let has_direct = body
+        .sections
+        .iter()
+        .any(|section| section.title.starts_with("Direct leak"));
+    let wanted = if has_direct {
+        "Direct leak"
+    } else {
+        "Indirect leak"
+    };
     let leak = |message: &str| {
         let mut report = Report::new("memory-leak", message);
         report.sanitizer = Some("leak".to_owned());
@@ -133,10 +156,17 @@ fn leaks(header: &str, body: Body) -> Vec<Report> {
         report
     };
     let mut reports = Vec::new();
-    for section in body.sections.into_iter().filter(|s| s.title.starts_with(wanted)).take(MAX_REPORTS) {
+    for section in body
+        .sections
+        .into_iter()
+        .filter(|s| s.title.starts_with(wanted))
+        .take(MAX_REPORTS)
+    {
         let mut report = leak(section.title.trim_end_matches(" allocated from:"));
         report.push_text("");
-        body.lines[section.lines].iter().for_each(|line| report.push_text(line));
+        body.lines[section.lines]
+            .iter()
+            .for_each(|line| report.push_text(line));
         report.stack = section.frames;
         reports.push(report);
     }
@@ -150,18 +180,33 @@ fn leaks(header: &str, body: Body) -> Vec<Report> {
 const PHRASES: [(&str, &str); 16] = [
     ("attempting double-free", "double-free"),
     ("attempting free on address", "bad-free"),
-    ("attempting to call malloc_usable_size", "bad-malloc_usable_size"),
+    (
+        "attempting to call malloc_usable_size",
+        "bad-malloc_usable_size",
+    ),
     ("requested allocation size", "allocation-size-too-big"),
     ("calloc parameters overflow", "calloc-overflow"),
     ("reallocarray parameters overflow", "reallocarray-overflow"),
-    ("invalid allocation alignment", "invalid-allocation-alignment"),
-    ("invalid alignment requested in aligned_alloc", "invalid-aligned-alloc-alignment"),
-    ("invalid alignment requested in posix_memalign", "invalid-posix-memalign-alignment"),
+    (
+        "invalid allocation alignment",
+        "invalid-allocation-alignment",
+    ),
+    (
+        "invalid alignment requested in aligned_alloc",
+        "invalid-aligned-alloc-alignment",
+    ),
+    (
+        "invalid alignment requested in posix_memalign",
+        "invalid-posix-memalign-alignment",
+    ),
     ("allocator is out of memory", "out-of-memory"),
     ("out of memory", "out-of-memory"),
     ("specified RSS limit exceeded", "out-of-memory"),
     ("fuzz target exited", "unexpected-exit"),
-    ("fuzz target overwrites its const input", "overwrites-const-input"),
+    (
+        "fuzz target overwrites its const input",
+        "overwrites-const-input",
+    ),
     ("deadly signal", "unknown"),
     ("data race", "data-race"),
 ];
@@ -171,16 +216,33 @@ fn classify(tool: &str, headline: &str, body: &Body) -> Report {
     if word.len() > 2 && word.bytes().all(|byte| byte.is_ascii_uppercase()) && word != "CHECK" {
         return signal_report(word, headline, &body.prose);
     }
-    let title = [" on address ", " (pid=", " at pc ", " on 0x", " (pc ", " on unknown address"]
+    let title = [
+        " on address ",
+        " (pid=",
+        " at pc ",
+        " on 0x",
+        " (pc ",
+        " on unknown address",
+    ]
+    .iter()
+    .fold(headline, |title, end| {
+        title.split(end).next().unwrap_or(title)
+    });
+    let class = match PHRASES
         .iter()
-        .fold(headline, |title, end| title.split(end).next().unwrap_or(title));
-    let class = match PHRASES.iter().find(|(phrase, _)| headline.starts_with(phrase)) {
+        .find(|(phrase, _)| headline.starts_with(phrase))
+    {
         Some((_, class)) => (*class).to_owned(),
-        None if word.contains('-') && word != "signal-unsafe" || word == "timeout" => word.to_owned(),
-        None if tool == "Thread" => title.split(" (").next().unwrap_or(title).replace(' ', "-"),
-        None => {
-            body.summary.map(first_word).filter(|word| word.contains('-')).unwrap_or("unknown").to_owned()
+        None if word.contains('-') && word != "signal-unsafe" || word == "timeout" => {
+            word.to_owned()
         }
+        None if tool == "Thread" => title.split(" (").next().unwrap_or(title).replace(' ', "-"),
+        None => body
+            .summary
+            .map(first_word)
+            .filter(|word| word.contains('-'))
+            .unwrap_or("unknown")
+            .to_owned(),
     };
     let mut report = Report::new(&class, title);
     report.role = match class.as_str() {
@@ -209,27 +271,42 @@ fn signal_report(name: &str, headline: &str, prose: &[&str]) -> Report {
     let says = |words: &str| prose.iter().any(|line| line.contains(words));
     let class = signal::class(name);
     if class != "segv" {
-        let role = if class == "divide-by-zero" { Role::Whole } else { Role::Death };
+        let role = if class == "divide-by-zero" {
+            Role::Whole
+        } else {
+            Role::Death
+        };
         return Report::new(class, &format!("SIG{name}")).with_role(role);
     }
     // The processor gives no address for a pointer that is not canonical, and 0 is printed.
-    let address = headline.split(' ').nth(4).and_then(parse_hex).filter(|_| !says("high value address"));
+    let address = headline
+        .split(' ')
+        .nth(4)
+        .and_then(parse_hex)
+        .filter(|_| !says("high value address"));
     let is_null = name == "SEGV" && address.is_some_and(|address| address < ZERO_PAGE);
-    let pc = headline.split_once("(pc ").and_then(|(_, rest)| parse_hex(first_word(rest)));
-    let (access, verb) = if (address.is_some() && pc == address) || says("PC is at a non-executable region") {
-        (Some(Access::Execute), "jumping to")
-    } else if address.is_none() {
-        (None, "at")
-    } else if says("caused by a WRITE") {
-        (Some(Access::Write), "writing")
-    } else if says("caused by a READ") {
-        (Some(Access::Read), "reading")
-    } else {
-        (None, "at")
-    };
-    let place = address.map_or("an unknown address".to_owned(), |address| format!("address {address:#x}"));
-    let mut report =
-        Report::new(if is_null { "null-dereference" } else { class }, &format!("SIG{name} {verb} {place}"));
+    let pc = headline
+        .split_once("(pc ")
+        .and_then(|(_, rest)| parse_hex(first_word(rest)));
+    let (access, verb) =
+        if (address.is_some() && pc == address) || says("PC is at a non-executable region") {
+            (Some(Access::Execute), "jumping to")
+        } else if address.is_none() {
+            (None, "at")
+        } else if says("caused by a WRITE") {
+            (Some(Access::Write), "writing")
+        } else if says("caused by a READ") {
+            (Some(Access::Read), "reading")
+        } else {
+            (None, "at")
+        };
+    let place = address.map_or("an unknown address".to_owned(), |address| {
+        format!("address {address:#x}")
+    });
+    let mut report = Report::new(
+        if is_null { "null-dereference" } else { class },
+        &format!("SIG{name} {verb} {place}"),
+    );
     report.access = access;
     report
 }
@@ -266,7 +343,11 @@ fn describe_memory(report: &mut Report, prose: &[&str]) {
             report.variable = place.split('\'').nth(1).map(str::to_owned);
             format!(
                 ", {}",
-                place.split(" [0x").next().and_then(|p| p.split(" defined in").next()).unwrap_or(place)
+                place
+                    .split(" [0x")
+                    .next()
+                    .and_then(|p| p.split(" defined in").next())
+                    .unwrap_or(place)
             )
         }
         (None, Some(variable)) => format!(", at variable '{variable}'"),
@@ -279,18 +360,31 @@ fn describe_memory(report: &mut Report, prose: &[&str]) {
 pub(super) fn parse_summary(line: &str) -> Option<Report> {
     let summary = &line[line.find("SUMMARY: ")?..];
     let (tool, rest) = summary["SUMMARY: ".len()..].split_once(": ")?;
-    let tool = tool.strip_suffix("Sanitizer").filter(|&tool| tool != "UndefinedBehavior")?;
+    let tool = tool
+        .strip_suffix("Sanitizer")
+        .filter(|&tool| tool != "UndefinedBehavior")?;
     let mut report = if rest.contains(" leaked in ") {
         Report::new("memory-leak", rest)
     } else {
         classify(
             tool,
-            if rest.starts_with("data race") { "data race" } else { first_word(rest) },
+            if rest.starts_with("data race") {
+                "data race"
+            } else {
+                first_word(rest)
+            },
             &Body::default(),
         )
     };
-    if let Some((place, function)) = rest.split_once(" in ").filter(|_| report.class != "memory-leak") {
-        let place = place.rsplit(' ').next().filter(|place| !place.ends_with(')')).unwrap_or("");
+    if let Some((place, function)) = rest
+        .split_once(" in ")
+        .filter(|_| report.class != "memory-leak")
+    {
+        let place = place
+            .rsplit(' ')
+            .next()
+            .filter(|place| !place.ends_with(')'))
+            .unwrap_or("");
         report.stack.push(Frame::at(place).named(function));
     }
     report.push_text(summary);

@@ -21,7 +21,10 @@ const SIGNALS: [(i32, &str, &str); 14] = [
 ];
 
 pub(super) fn name(number: i32) -> Option<&'static str> {
-    SIGNALS.iter().find(|signal| signal.0 == number).map(|signal| signal.1)
+    SIGNALS
+        .iter()
+        .find(|signal| signal.0 == number)
+        .map(|signal| signal.1)
 }
 
 /// The class of a signal, named without its `SIG`.
@@ -38,7 +41,9 @@ pub(super) fn class(name: &str) -> &'static str {
 
 /// The crash signal that a line names, in words or as `SIGSEGV`.
 pub(super) fn named_in(line: &str) -> Option<(i32, &'static str)> {
-    let lower = line.to_ascii_lowercase().replace("floating-point", "floating point");
+    let lower = line
+        .to_ascii_lowercase()
+        .replace("floating-point", "floating point");
     SIGNALS
         .iter()
         .filter(|(_, name, _)| class(name) != "unknown")
@@ -57,6 +62,10 @@ pub(super) fn parse_notice(line: &str) -> Option<Report> {
         || line.trim() == "Aborted"
         || line.ends_with("] Aborted");
     is_notice.then(|| {
-        Report { text: format!("{}\n", line.trim()), ..Report::from_signal(number) }.with_role(Role::Trace)
+        Report {
+            text: format!("{}\n", line.trim()),
+            ..Report::from_signal(number)
+        }
+        .with_role(Role::Trace)
     })
 }

@@ -25,7 +25,10 @@ const CLASSES: &[(&str, &str)] = &[
     ("not a valid value for type '_Bool'", "invalid-bool"),
     ("(aka 'bool')", "invalid-bool"),
     ("not a valid value for type", "invalid-enum"),
-    ("outside the range of representable values", "float-cast-overflow"),
+    (
+        "outside the range of representable values",
+        "float-cast-overflow",
+    ),
     ("applying non-zero offset", "pointer-overflow"),
     ("applying zero offset", "pointer-overflow"),
     ("overflowed to", "pointer-overflow"),
@@ -35,9 +38,18 @@ const CLASSES: &[(&str, &str)] = &[
     ("unreachable program point", "unreachable"),
     ("end of a value-returning function", "missing-return"),
     ("variable length array bound", "non-positive-vla-index"),
-    ("insufficient space for an object", "insufficient-object-size"),
-    ("does not point to an object of type", "dynamic-type-mismatch"),
-    ("through pointer to incorrect function type", "function-type-mismatch"),
+    (
+        "insufficient space for an object",
+        "insufficient-object-size",
+    ),
+    (
+        "does not point to an object of type",
+        "dynamic-type-mismatch",
+    ),
+    (
+        "through pointer to incorrect function type",
+        "function-type-mismatch",
+    ),
     ("implicit conversion from", "implicit-conversion"),
     ("passing zero to", "invalid-builtin-use"),
     ("control flow integrity", "cfi-bad-type"),
@@ -46,9 +58,15 @@ const CLASSES: &[(&str, &str)] = &[
 pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
     let (place, message) = line.split_once(": runtime error: ")?;
     // Output without a final newline may run into the path.
-    let place = place.rfind(" /").map_or(place, |at| &place[at + 1..]).trim_start();
+    let place = place
+        .rfind(" /")
+        .map_or(place, |at| &place[at + 1..])
+        .trim_start();
     let location = Frame::at(place);
-    let known_class = CLASSES.iter().find(|(phrase, _)| message.contains(phrase)).map(|(_, class)| *class);
+    let known_class = CLASSES
+        .iter()
+        .find(|(phrase, _)| message.contains(phrase))
+        .map(|(_, class)| *class);
     // Go and many interpreters say "runtime error" too.
     if known_class.is_none() && location.column.is_none() {
         return None;
@@ -83,7 +101,9 @@ fn read_stack(report: &mut Report, lines: &mut Lines) {
     while notes.len() < MAX_NOTE_LINES
         && let Some(line) = ahead.next()
     {
-        let is_summary = line.trim_start().starts_with("SUMMARY: UndefinedBehaviorSanitizer");
+        let is_summary = line
+            .trim_start()
+            .starts_with("SUMMARY: UndefinedBehaviorSanitizer");
         match parse_sanitizer_frame(line) {
             Some((0, _)) if !report.stack.is_empty() => return,
             Some((_, frame)) => push_frame(&mut report.stack, frame),
@@ -94,7 +114,10 @@ fn read_stack(report: &mut Report, lines: &mut Lines) {
                 continue;
             }
         }
-        notes.drain(..).chain([line]).for_each(|line| report.push_text(line));
+        notes
+            .drain(..)
+            .chain([line])
+            .for_each(|line| report.push_text(line));
         *lines = ahead.clone();
         if is_summary {
             return;

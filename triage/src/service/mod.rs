@@ -16,8 +16,17 @@ use crate::report::{self, Report, mask_values};
 
 pub(crate) const SERVICE_DIED: &str = "service-died";
 pub(crate) const SPEC_VIOLATION: &str = "spec-violation";
-const MESSAGE_KEYS: [&str; 9] =
-    ["error", "message", "detail", "title", "type", "code", "reason", "exception", "msg"];
+const MESSAGE_KEYS: [&str; 9] = [
+    "error",
+    "message",
+    "detail",
+    "title",
+    "type",
+    "code",
+    "reason",
+    "exception",
+    "msg",
+];
 const LONGEST_MESSAGE: usize = 300;
 const LONGEST_EXCERPT: usize = 2000;
 
@@ -45,8 +54,10 @@ fn message_of(body: &str) -> String {
 
 /// A message without what varies with the input: the request's own strings, numbers, and quotations.
 fn masked(message: &str, quoted: &[String]) -> String {
-    let mut quoted: Vec<_> =
-        quoted.iter().map(|text| text.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let mut quoted: Vec<_> = quoted
+        .iter()
+        .map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
     quoted.sort_by_key(|text| std::cmp::Reverse(text.len()));
     let mut message = message.to_owned();
     for text in quoted.iter().filter(|text| !text.is_empty()) {
@@ -55,17 +66,27 @@ fn masked(message: &str, quoted: &[String]) -> String {
                 && !message[at + text.len()..].starts_with(char::is_alphanumeric)
         };
         // An echo mostly ends the message, and the same word may come earlier by right.
-        if let Some((at, _)) = message.rmatch_indices(text.as_str()).find(|&(at, _)| stands_alone(at)) {
+        if let Some((at, _)) = message
+            .rmatch_indices(text.as_str())
+            .find(|&(at, _)| stands_alone(at))
+        {
             message.replace_range(at..at + text.len(), " ");
         }
     }
-    mask_values(&message).split(' ').filter(|word| word.len() > 2).collect::<Vec<_>>().join(" ")
+    mask_values(&message)
+        .split(' ')
+        .filter(|word| word.len() > 2)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// A fault is keyed on the server's stack where there is one, else on operation, status and masked message.
 pub fn report_of(fault: &Fault) -> Report {
-    let stack_in =
-        |text: &str| report::parse(text).into_iter().rfind(|found| found.fatal && !found.stack.is_empty());
+    let stack_in = |text: &str| {
+        report::parse(text)
+            .into_iter()
+            .rfind(|found| found.fatal && !found.stack.is_empty())
+    };
     let operation = &fault.operation;
     let mut excerpt = "";
     let (class, headline, key) = match &fault.symptom {
@@ -79,20 +100,36 @@ pub fn report_of(fault: &Fault) -> Report {
                 format!("{status} {}", masked(&message, &fault.quoted)),
             )
         }
-        Symptom::Dropped(cause) => {
-            ("dropped-connection", format!("got no whole reply: {cause}"), String::new())
-        }
-        Symptom::Violation(status, rule) => {
-            (SPEC_VIOLATION, format!("answered {status}, but {rule}"), format!("{status} {rule}"))
-        }
-        Symptom::Died(Some(Fate::OutOfMemory)) => {
-            ("out-of-memory", "took the service past --memory-limit".to_owned(), String::new())
-        }
+        Symptom::Dropped(cause) => (
+            "dropped-connection",
+            format!("got no whole reply: {cause}"),
+            String::new(),
+        ),
+        Symptom::Violation(status, rule) => (
+            SPEC_VIOLATION,
+            format!("answered {status}, but {rule}"),
+            format!("{status} {rule}"),
+        ),
+        Symptom::Died(Some(Fate::OutOfMemory)) => (
+            "out-of-memory",
+            "took the service past --memory-limit".to_owned(),
+            String::new(),
+        ),
         Symptom::Died(fate) => {
-            let how = fate.map(|fate| format!(", which {fate}")).unwrap_or_default();
-            (SERVICE_DIED, format!("ended the service{how}"), String::new())
+            let how = fate
+                .map(|fate| format!(", which {fate}"))
+                .unwrap_or_default();
+            (
+                SERVICE_DIED,
+                format!("ended the service{how}"),
+                String::new(),
+            )
         }
-        _ => ("timeout", "got no reply within the limit".to_owned(), String::new()),
+        _ => (
+            "timeout",
+            "got no reply within the limit".to_owned(),
+            String::new(),
+        ),
     };
     let headline = format!("{operation} {}", headline.trim_end());
     let in_body = || match &fault.symptom {
@@ -101,14 +138,21 @@ pub fn report_of(fault: &Fault) -> Report {
     };
     let mut report = stack_in(&fault.log).or_else(in_body).unwrap_or_else(|| {
         let mut report = Report::without_stack(class, &headline);
-        let log = &fault.log[fault.log.ceil_char_boundary(fault.log.len().saturating_sub(LONGEST_EXCERPT))..];
-        let sections = [("The reply", excerpt.trim()), ("The service printed", log.trim())];
+        let log = &fault.log[fault
+            .log
+            .ceil_char_boundary(fault.log.len().saturating_sub(LONGEST_EXCERPT))..];
+        let sections = [
+            ("The reply", excerpt.trim()),
+            ("The service printed", log.trim()),
+        ];
         let sections = sections
             .iter()
             .filter(|(_, text)| !text.is_empty())
             .map(|(title, text)| format!("{title}:\n{text}\n"));
-        (report.detail, report.text) =
-            (format!("{operation} {key}"), sections.collect::<Vec<_>>().join("\n"));
+        (report.detail, report.text) = (
+            format!("{operation} {key}"),
+            sections.collect::<Vec<_>>().join("\n"),
+        );
         report
     });
     report.text = format!("{headline}\n\n{}", report.text);
@@ -118,7 +162,10 @@ pub fn report_of(fault: &Fault) -> Report {
 
 /// A debug mode may put the traceback in a JSON string.
 fn strings_of(body: &str) -> String {
-    let (json, mut strings) = (serde_json::from_str(body).unwrap_or(Value::Null), Vec::new());
+    let (json, mut strings) = (
+        serde_json::from_str(body).unwrap_or(Value::Null),
+        Vec::new(),
+    );
     walk(&json, "", &mut |_, value| strings.extend(value.as_str()));
     strings.join("\n")
 }
@@ -127,14 +174,28 @@ fn strings_of(body: &str) -> String {
 pub(crate) fn doubt_about(sequence: &Sequence, run: &Run) -> Option<String> {
     let mut answered = sequence.requests.iter().zip(&run.replies);
     if let Some((request, reply)) = answered.find(|(_, reply)| reply.is_refusal()) {
-        return Some(format!("{} was answered {}", request.operation(), reply.status));
+        return Some(format!(
+            "{} was answered {}",
+            request.operation(),
+            reply.status
+        ));
     }
     // Rejecting the bad value is a fix, and also leaves later requests without their object.
-    let is_rejected = run.replies.iter().any(|reply| matches!(reply.status, 400 | 413 | 422));
-    let reached =
-        run.replies.len() + usize::from(run.fault.as_ref().is_some_and(|fault| !fault.symptom.has_reply()));
+    let is_rejected = run
+        .replies
+        .iter()
+        .any(|reply| matches!(reply.status, 400 | 413 | 422));
+    let reached = run.replies.len()
+        + usize::from(
+            run.fault
+                .as_ref()
+                .is_some_and(|fault| !fault.symptom.has_reply()),
+        );
     let unreached = sequence.requests.get(reached).filter(|_| !is_rejected)?;
-    Some(format!("the sequence did not get as far as {}", unreached.operation()))
+    Some(format!(
+        "the sequence did not get as far as {}",
+        unreached.operation()
+    ))
 }
 
 #[cfg(test)]
@@ -144,13 +205,15 @@ mod tests {
     #[test]
     fn a_message_is_the_same_for_every_value_that_it_quotes() {
         let key = |value: &str| {
-            let body =
-                serde_json::json!({"error": format!("cannot parse a date from {value}"), "at": value.len()});
+            let body = serde_json::json!({"error": format!("cannot parse a date from {value}"), "at": value.len()});
             masked(&message_of(&body.to_string()), &[value.to_owned()])
         };
         for value in ["", "a", "next  tuesday", "parse", "'", "{\"x\n1"] {
             assert_eq!(key(value), "cannot parse date from", "{value:?}");
         }
-        assert_eq!(message_of("<!doctype html><title>500</title><h1>Disk\nfull</h1>"), "Disk full");
+        assert_eq!(
+            message_of("<!doctype html><title>500</title><h1>Disk\nfull</h1>"),
+            "Disk full"
+        );
     }
 }

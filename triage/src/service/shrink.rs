@@ -34,32 +34,48 @@ pub(crate) fn minimize(
     can_restart: bool,
     mut judge: impl FnMut(&[u8], bool) -> Verdict,
 ) -> (Case, bool) {
-    let Ok(whole) = joined(&case.sequence()) else { return (case.clone(), true) };
+    let Ok(whole) = joined(&case.sequence()) else {
+        return (case.clone(), true);
+    };
     let mut fails_in = |runs: &[bool], candidate: &[u8]| {
         runs.iter()
             .map(|&is_fresh| judge(candidate, is_fresh))
             .find(|&verdict| verdict != Verdict::Fails)
             .unwrap_or(Verdict::Fails)
     };
-    let is_repeatable = !can_restart || fails_in(&[false, false], &whole.to_bytes()) == Verdict::Fails;
+    let is_repeatable =
+        !can_restart || fails_in(&[false, false], &whole.to_bytes()) == Verdict::Fails;
     if is_repeatable {
-        let (best, is_minimal) = shrink(&whole, &mut |candidate| fails_in(&[false, false], candidate));
+        let (best, is_minimal) = shrink(&whole, &mut |candidate| {
+            fails_in(&[false, false], candidate)
+        });
         // When time is up, the replays that follow are the judge.
         if !can_restart || fails_in(&[true], &best.to_bytes()) != Verdict::Passes {
             return (Case::alone(&best.to_bytes()), is_minimal);
         }
     }
-    let runs: &[bool] = if is_repeatable { &[false, true] } else { &[true] };
+    let runs: &[bool] = if is_repeatable {
+        &[false, true]
+    } else {
+        &[true]
+    };
     let (best, is_minimal) = shrink(&whole, &mut |candidate| fails_in(runs, candidate));
     (Case::alone(&best.to_bytes()), is_minimal)
 }
 
 fn shrink(sequence: &Sequence, judge: &mut dyn FnMut(&[u8]) -> Verdict) -> (Sequence, bool) {
-    let mut shrinker = Shrinker { best: sequence.clone(), judge, tried: HashSet::new(), is_stopped: false };
+    let mut shrinker = Shrinker {
+        best: sequence.clone(),
+        judge,
+        tried: HashSet::new(),
+        is_stopped: false,
+    };
     loop {
         let before = shrinker.best.clone();
         shrinker.delete_requests();
-        (0..shrinker.best.requests.len()).rev().for_each(|index| shrinker.shrink_values(index));
+        (0..shrinker.best.requests.len())
+            .rev()
+            .for_each(|index| shrinker.shrink_values(index));
         if shrinker.is_stopped || shrinker.best == before {
             return (shrinker.best, !shrinker.is_stopped);
         }
@@ -82,7 +98,11 @@ fn keeping(sequence: &Sequence, kept: &[usize]) -> Sequence {
     let mut shorter = sequence.select(kept);
     for (request, &index) in shorter.requests.iter_mut().zip(kept) {
         for link in &sequence.requests[index].links {
-            if let Some(value) = request.values.pointer(&link.to).filter(|_| !request.is_linked(&link.to)) {
+            if let Some(value) = request
+                .values
+                .pointer(&link.to)
+                .filter(|_| !request.is_linked(&link.to))
+            {
                 request.set(&link.to, absent(value));
             }
         }
@@ -119,7 +139,11 @@ impl Shrinker<'_> {
 
     fn edit(&mut self, index: usize, change: impl FnOnce(&mut Request) -> bool) -> Verdict {
         let mut candidate = self.best.clone();
-        if change(&mut candidate.requests[index]) { self.attempt(candidate) } else { Verdict::Passes }
+        if change(&mut candidate.requests[index]) {
+            self.attempt(candidate)
+        } else {
+            Verdict::Passes
+        }
     }
 
     fn set(&mut self, index: usize, slot: &str, value: impl Into<Value>) -> Verdict {
@@ -149,19 +173,27 @@ impl Shrinker<'_> {
 
     fn simplify(&mut self, index: usize, slot: &str) {
         let request = &self.best.requests[index];
-        let Some(value) = request.values.pointer(slot).cloned() else { return };
+        let Some(value) = request.values.pointer(slot).cloned() else {
+            return;
+        };
         if request.is_linked(slot) {
             self.edit(index, |request| {
                 request
                     .values
                     .pointer_mut(slot)
-                    .map(|unused| *unused = if unused.is_string() { "".into() } else { 0.into() })
+                    .map(|unused| {
+                        *unused = if unused.is_string() {
+                            "".into()
+                        } else {
+                            0.into()
+                        }
+                    })
                     .is_some()
             });
             return;
         }
-        let is_id =
-            last_key(slot).to_ascii_lowercase().ends_with("id") && (value.is_string() || value.is_number());
+        let is_id = last_key(slot).to_ascii_lowercase().ends_with("id")
+            && (value.is_string() || value.is_number());
         if is_id && self.set(index, slot, absent(&value)) == Verdict::Fails {
             return;
         }
@@ -170,11 +202,18 @@ impl Shrinker<'_> {
             Value::Number(number) => self.lower(index, slot, number.as_i64()),
             Value::Array(items)
                 if items.len() > 2
-                    && self.best.requests[index].links.iter().all(|link| !link.to.starts_with(slot)) =>
+                    && self.best.requests[index]
+                        .links
+                        .iter()
+                        .all(|link| !link.to.starts_with(slot)) =>
             {
                 let all: Vec<_> = items.iter().collect();
                 minimize_list(&all, |kept| {
-                    self.set(index, slot, kept.iter().copied().cloned().collect::<Value>())
+                    self.set(
+                        index,
+                        slot,
+                        kept.iter().copied().cloned().collect::<Value>(),
+                    )
                 });
             }
             _ => {}
@@ -186,22 +225,36 @@ impl Shrinker<'_> {
         let plainest = ["", "a", UNIQUE]
             .into_iter()
             .filter(|plain| plain.len() <= text.len() && (is_empty_allowed || !plain.is_empty()));
-        if plainest.into_iter().any(|plain| self.set(index, slot, plain) == Verdict::Fails) {
+        if plainest
+            .into_iter()
+            .any(|plain| self.set(index, slot, plain) == Verdict::Fails)
+        {
             return;
         }
         let letters: Vec<char> = text.replace(UNIQUE, UNIQUE_LETTER).chars().collect();
         minimize_list(&letters, |kept| match kept {
             [] => Verdict::Passes,
-            _ => self.set(index, slot, kept.iter().collect::<String>().replace(UNIQUE_LETTER, UNIQUE)),
+            _ => self.set(
+                index,
+                slot,
+                kept.iter()
+                    .collect::<String>()
+                    .replace(UNIQUE_LETTER, UNIQUE),
+            ),
         });
     }
 
     /// Towards zero, by bisection.
     fn lower(&mut self, index: usize, slot: &str, number: Option<i64>) {
-        if [0, 1].into_iter().any(|small| self.set(index, slot, small) == Verdict::Fails) {
+        if [0, 1]
+            .into_iter()
+            .any(|small| self.set(index, slot, small) == Verdict::Fails)
+        {
             return;
         }
-        let (mut passing, Some(mut failing)) = (0_i64, number) else { return };
+        let (mut passing, Some(mut failing)) = (0_i64, number) else {
+            return;
+        };
         // A number that must be exact shows so at once.
         if self.set(index, slot, failing - failing.signum()) != Verdict::Fails {
             return;
@@ -209,8 +262,11 @@ impl Shrinker<'_> {
         failing -= failing.signum();
         while failing.abs_diff(passing) > 1 && !self.is_stopped {
             let middle = passing.midpoint(failing);
-            *if self.set(index, slot, middle) == Verdict::Fails { &mut failing } else { &mut passing } =
-                middle;
+            *if self.set(index, slot, middle) == Verdict::Fails {
+                &mut failing
+            } else {
+                &mut passing
+            } = middle;
         }
     }
 }

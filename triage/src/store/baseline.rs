@@ -42,15 +42,25 @@ pub struct CorpusUse {
 }
 
 fn hashed_names(folder: &Path) -> BTreeSet<String> {
-    let names = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let names = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.file_name());
     let inputs = names.filter(|name| !name.as_encoded_bytes().starts_with(b"."));
-    inputs.map(|name| content_name(name.as_encoded_bytes())).collect()
+    inputs
+        .map(|name| content_name(name.as_encoded_bytes()))
+        .collect()
 }
 
 impl Baseline {
     fn is_of(&self, folder: &Path) -> bool {
         let names = hashed_names(folder);
-        let left = self.corpus.iter().filter(|name| names.contains(*name)).count();
+        let left = self
+            .corpus
+            .iter()
+            .filter(|name| names.contains(*name))
+            .count();
         left * 4 > self.corpus.len() * 3
     }
 }
@@ -61,23 +71,30 @@ impl Store {
     }
 
     fn read_baseline(&self, target: &str) -> Option<Baseline> {
-        serde_json::from_slice(&files::read_limited(&self.baseline_path(target), MAX_BYTES).ok()?).ok()
+        serde_json::from_slice(&files::read_limited(&self.baseline_path(target), MAX_BYTES).ok()?)
+            .ok()
     }
 
     /// What the corpus reached, if the folder still holds most of the inputs that did so.
     pub fn baseline(&self, of: &CorpusUse) -> Option<Reach> {
-        let baseline = self.read_baseline(&of.target).filter(|baseline| baseline.is_of(&of.folder))?;
+        let baseline = self
+            .read_baseline(&of.target)
+            .filter(|baseline| baseline.is_of(&of.folder))?;
         (baseline.arguments == Conditions::hash(&of.arguments)).then_some(baseline.reach)
     }
 
     /// The corpus folder of the target's last healthy run, if it is still there.
     pub fn corpus_of(&self, target: &str) -> Option<PathBuf> {
         let baseline = self.read_baseline(target)?;
-        Some(files::shortest(&self.root.join(&baseline.folder))).filter(|folder| baseline.is_of(folder))
+        Some(files::shortest(&self.root.join(&baseline.folder)))
+            .filter(|folder| baseline.is_of(folder))
     }
 
     pub fn set_baseline(&self, of: &CorpusUse, reach: Reach) -> Result<()> {
-        let corpus = hashed_names(&of.folder).into_iter().take(SAMPLED_FILES).collect();
+        let corpus = hashed_names(&of.folder)
+            .into_iter()
+            .take(SAMPLED_FILES)
+            .collect();
         let baseline = Baseline {
             reach,
             arguments: Conditions::hash(&of.arguments),
@@ -86,7 +103,9 @@ impl Store {
         };
         let (folder, path) = (self.state(FOLDER), self.baseline_path(&of.target));
         fs::create_dir_all(&folder).to("create", &folder)?;
-        let json = serde_json::to_vec(&baseline).map_err(std::io::Error::from).to("write", &path)?;
+        let json = serde_json::to_vec(&baseline)
+            .map_err(std::io::Error::from)
+            .to("write", &path)?;
         files::write(&path, &json, Durability::Written)
     }
 }

@@ -14,27 +14,37 @@ use crate::case::{Case, History};
 pub(super) fn read_intact(path: &Path, name: &str) -> Result<Vec<u8>> {
     let problem = match files::read_stored(path, MAX_INPUT) {
         Ok(bytes) if content_name(&bytes) == name => return Ok(bytes),
-        Ok(_) => "it is not the input that was stored, as after an edit or a change of its line ends",
+        Ok(_) => {
+            "it is not the input that was stored, as after an edit or a change of its line ends"
+        }
         Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {
             "it is missing, as when a .gitignore leaves it out"
         }
         Err(error) => return Err(error),
     };
-    Err(Error::Damaged { path: path.to_owned(), problem: problem.to_owned() })
+    Err(Error::Damaged {
+        path: path.to_owned(),
+        problem: problem.to_owned(),
+    })
 }
 
 impl Store {
     /// Where the content named `name` belongs.
     pub(super) fn content_path(&self, record: &Record, name: &str) -> PathBuf {
         let is_history = || {
-            record.targets.values().flat_map(|e| &e.inputs).any(|kept| kept.history.as_deref() == Some(name))
+            record
+                .targets
+                .values()
+                .flat_map(|e| &e.inputs)
+                .any(|kept| kept.history.as_deref() == Some(name))
         };
         match name {
             _ if name == record.minimized => self.path(&record.id, "bin"),
             _ if name == record.original => self.path(&record.id, "orig"),
-            _ => self
-                .path(&record.id, "d")
-                .join(format!("{name}.{}", if is_history() { "history" } else { "bin" })),
+            _ => self.path(&record.id, "d").join(format!(
+                "{name}.{}",
+                if is_history() { "history" } else { "bin" }
+            )),
         }
     }
 
@@ -47,9 +57,15 @@ impl Store {
     pub fn read_content(&self, record: &Record, name: &str) -> Result<Vec<u8>> {
         files::check_plain(&self.path(&record.id, "d"))?;
         read_intact(&self.content_path(record, name), name).or_else(|damage| {
-            let spares =
-                [self.spare_path(record, name), self.path(&record.id, "orig"), self.path(&record.id, "bin")];
-            spares.iter().find_map(|spare| read_intact(spare, name).ok()).ok_or(damage)
+            let spares = [
+                self.spare_path(record, name),
+                self.path(&record.id, "orig"),
+                self.path(&record.id, "bin"),
+            ];
+            spares
+                .iter()
+                .find_map(|spare| read_intact(spare, name).ok())
+                .ok_or(damage)
         })
     }
 
@@ -57,13 +73,22 @@ impl Store {
     /// was loaded. That is no damage, and the smaller one is read.
     pub fn read_case(&self, record: &Record, kept: &StoredInput) -> Result<Case> {
         self.read_kept(record, kept).or_else(|damage| {
-            let Ok(Some(current)) = self.load(&record.id) else { return Err(damage) };
-            let target = record.targets.iter().find(|(_, exposure)| exposure.inputs.contains(kept));
-            let is_same = |other: &StoredInput| other.input == kept.input && other.history == kept.history;
+            let Ok(Some(current)) = self.load(&record.id) else {
+                return Err(damage);
+            };
+            let target = record
+                .targets
+                .iter()
+                .find(|(_, exposure)| exposure.inputs.contains(kept));
+            let is_same =
+                |other: &StoredInput| other.input == kept.input && other.history == kept.history;
             match target.and_then(|(name, _)| current.targets.get(name)) {
                 Some(now) => self.read_kept(
                     &current,
-                    now.inputs.iter().find(|other| is_same(other)).unwrap_or(&now.inputs[0]),
+                    now.inputs
+                        .iter()
+                        .find(|other| is_same(other))
+                        .unwrap_or(&now.inputs[0]),
                 ),
                 None => Err(damage),
             }
@@ -71,38 +96,60 @@ impl Store {
     }
 
     fn read_kept(&self, record: &Record, kept: &StoredInput) -> Result<Case> {
-        let history = kept.history.as_ref().map(|name| self.read_content(record, name)).transpose()?;
+        let history = kept
+            .history
+            .as_ref()
+            .map(|name| self.read_content(record, name))
+            .transpose()?;
         let history = History::from_bytes(history.unwrap_or_default());
-        Case { history, input: self.read_content(record, &kept.input)? }.revealed()
+        Case {
+            history,
+            input: self.read_content(record, &kept.input)?,
+        }
+        .revealed()
     }
 
     /// What is wrong with each content of which no intact copy is left.
     pub fn damaged_contents(&self, record: &Record) -> Vec<Error> {
         let damage_of = |record: &Record| -> Vec<Error> {
             let names: BTreeSet<_> = record.contents().collect();
-            names.into_iter().filter_map(|name| self.read_content(record, name).err()).collect()
+            names
+                .into_iter()
+                .filter_map(|name| self.read_content(record, name).err())
+                .collect()
         };
         let damage = damage_of(record);
         if damage.is_empty() {
             return damage;
         }
         // A writer may have replaced an input since `record` was loaded.
-        self.load(&record.id).ok().flatten().map_or(damage, |current| damage_of(&current))
+        self.load(&record.id)
+            .ok()
+            .flatten()
+            .map_or(damage, |current| damage_of(&current))
     }
 
     /// The record without its damaged contents, which are added to `damage`. `None` if no input is left.
     pub(crate) fn intact_part(&self, record: &Record, damage: &mut Vec<Error>) -> Option<Record> {
         let mut intact: BTreeSet<_> = record.contents().collect();
-        intact.retain(|name| self.read_content(record, name).map_err(|error| damage.push(error)).is_ok());
+        intact.retain(|name| {
+            self.read_content(record, name)
+                .map_err(|error| damage.push(error))
+                .is_ok()
+        });
         let mut part = record.clone();
         for exposure in part.targets.values_mut() {
             let is_intact = |kept: &StoredInput| {
-                kept.history.iter().chain([&kept.input]).all(|name| intact.contains(name.as_str()))
+                kept.history
+                    .iter()
+                    .chain([&kept.input])
+                    .all(|name| intact.contains(name.as_str()))
             };
             exposure.is_polished &= is_intact(&exposure.inputs[0]);
             exposure.inputs.retain(is_intact);
         }
-        part.targets.retain(|_, exposure| !exposure.inputs.is_empty());
+        part.targets
+            .retain(|_, exposure| !exposure.inputs.is_empty());
         let first = &part.targets.values().next()?.inputs[0].input;
         let size = self.read_content(record, first).ok()?.len();
         if !intact.contains(part.minimized.as_str()) {

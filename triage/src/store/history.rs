@@ -26,7 +26,12 @@ pub struct Period {
 
 impl Period {
     pub fn new(seconds: f64, executions: u64, covered: usize) -> Self {
-        Self { ended: super::now(), seconds: (seconds * 1e3).round() / 1e3, executions, covered }
+        Self {
+            ended: super::now(),
+            seconds: (seconds * 1e3).round() / 1e3,
+            executions,
+            covered,
+        }
     }
 
     pub fn speed(&self) -> f64 {
@@ -38,8 +43,9 @@ impl Period {
 fn thin(periods: &mut Vec<Period>) {
     while periods.len() > KEPT_PERIODS {
         let span = |&first: &usize| periods[first].seconds + periods[first + 1].seconds;
-        let first =
-            (0..periods.len() - 1).min_by(|one, other| span(one).total_cmp(&span(other))).unwrap_or(0);
+        let first = (0..periods.len() - 1)
+            .min_by(|one, other| span(one).total_cmp(&span(other)))
+            .unwrap_or(0);
         let gone = periods.remove(first);
         periods[first].seconds += gone.seconds;
         periods[first].executions = periods[first].executions.saturating_add(gone.executions);
@@ -49,17 +55,31 @@ fn thin(periods: &mut Vec<Period>) {
 impl Store {
     /// A history that cannot be read starts anew: it is only for plots.
     fn history(&self, target: &str) -> Vec<Period> {
-        let bytes = files::read_limited(&self.state(FOLDER).join(format!("{target}.json")), MAX_BYTES);
-        let mut periods: Vec<Period> = serde_json::from_slice(&bytes.unwrap_or_default()).unwrap_or_default();
+        let bytes = files::read_limited(
+            &self.state(FOLDER).join(format!("{target}.json")),
+            MAX_BYTES,
+        );
+        let mut periods: Vec<Period> =
+            serde_json::from_slice(&bytes.unwrap_or_default()).unwrap_or_default();
         periods.retain(|period| (0.0..1e10).contains(&period.seconds));
         periods.drain(..periods.len().saturating_sub(KEPT_PERIODS));
         periods
     }
 
     pub fn histories(&self) -> BTreeMap<String, Vec<Period>> {
-        let entries = fs::read_dir(self.state(FOLDER)).into_iter().flatten().flatten();
-        let names =
-            entries.filter_map(|entry| Some(entry.file_name().to_str()?.strip_suffix(".json")?.to_owned()));
+        let entries = fs::read_dir(self.state(FOLDER))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let names = entries.filter_map(|entry| {
+            Some(
+                entry
+                    .file_name()
+                    .to_str()?
+                    .strip_suffix(".json")?
+                    .to_owned(),
+            )
+        });
         names
             .map(|name| (name.clone(), self.history(&name)))
             .filter(|(_, periods)| !periods.is_empty())
@@ -74,7 +94,9 @@ impl Store {
         let folder = self.state(FOLDER);
         fs::create_dir_all(&folder).to("create", &folder)?;
         let path = folder.join(format!("{target}.json"));
-        let json = serde_json::to_vec(&periods).map_err(std::io::Error::from).to("write", &path)?;
+        let json = serde_json::to_vec(&periods)
+            .map_err(std::io::Error::from)
+            .to("write", &path)?;
         files::write(&path, &json, Durability::Written)
     }
 }
@@ -88,15 +110,22 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::create(folder.path()).unwrap();
         for night in 0..20 {
-            let periods = (1..=100).map(|step| Period::new(5.0, 1000, night * 100 + step)).collect();
+            let periods = (1..=100)
+                .map(|step| Period::new(5.0, 1000, night * 100 + step))
+                .collect();
             store.extend_history("parser", periods).unwrap();
         }
         let periods = &store.histories()["parser"];
         assert_eq!(periods.len(), KEPT_PERIODS);
-        assert_eq!(periods.iter().map(|period| period.executions).sum::<u64>(), 2_000_000);
+        assert_eq!(
+            periods.iter().map(|period| period.executions).sum::<u64>(),
+            2_000_000
+        );
         assert_eq!(periods[KEPT_PERIODS - 1].covered, 2000);
         assert!(
-            periods.iter().all(|period| period.seconds <= 100.0 && (period.speed() - 200.0).abs() < 1e-6)
+            periods
+                .iter()
+                .all(|period| period.seconds <= 100.0 && (period.speed() - 200.0).abs() < 1e-6)
         );
     }
 }

@@ -33,14 +33,22 @@ impl Store {
 
     pub(crate) fn deposit(&self, arrival: &Arrival, case: &Case) -> Result<Ticket> {
         let secrets = secrets::known();
-        let mut arrival = Arrival { command: arrival.command.clone().concealed(), ..arrival.clone() };
+        let mut arrival = Arrival {
+            command: arrival.command.clone().concealed(),
+            ..arrival.clone()
+        };
         // A service's fault is JSON, whose texts were masked one by one.
         if arrival.command.service.is_none() {
             arrival.failure.output = secrets.mask(&arrival.failure.output);
         }
         let input = secrets.conceal_input(&case.input);
-        let note = serde_json::to_vec(&arrival).map_err(std::io::Error::from).to("write in", self.inbox())?;
-        let ticket = Ticket(self.inbox().join(content_name(&[&note, input.as_ref()].concat())));
+        let note = serde_json::to_vec(&arrival)
+            .map_err(std::io::Error::from)
+            .to("write in", self.inbox())?;
+        let ticket = Ticket(
+            self.inbox()
+                .join(content_name(&[&note, input.as_ref()].concat())),
+        );
         // The input goes first: without its note it is still triaged, as a loose file.
         files::write(&ticket.file("bin"), &input, Durability::Written)?;
         files::write(&ticket.file("json"), &note, Durability::Written)?;
@@ -54,25 +62,36 @@ impl Store {
     /// What is waiting, with its notes.
     pub(crate) fn waiting(&self) -> Vec<(Ticket, Arrival)> {
         let paths = files::walk(&self.inbox()).unwrap_or_default();
-        let notes = paths.iter().filter(|path| path.extension().is_some_and(|extension| extension == "json"));
+        let notes = paths.iter().filter(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == "json")
+        });
         let tickets = notes.map(|path| Ticket(path.with_extension("")));
-        tickets.filter_map(|ticket| ticket.arrival().map(|arrival| (ticket, arrival))).collect()
+        tickets
+            .filter_map(|ticket| ticket.arrival().map(|arrival| (ticket, arrival)))
+            .collect()
     }
 
     /// Inputs whose note a kill kept from being written, so that their target is not known.
     pub(crate) fn as_orphan(&self, path: &Path) -> Option<Ticket> {
-        self.is_deposited(path).then(|| Ticket(path.with_extension("")))
+        self.is_deposited(path)
+            .then(|| Ticket(path.with_extension("")))
     }
 
     fn is_deposited(&self, path: &Path) -> bool {
         path.parent() == Some(&self.inbox())
-            && path.file_stem().is_some_and(|stem| is_content_name(&stem.to_string_lossy()))
+            && path
+                .file_stem()
+                .is_some_and(|stem| is_content_name(&stem.to_string_lossy()))
     }
 
     /// Whether the file is part of a crash that `waiting` lists, or no input at all.
     pub(super) fn is_waiting(&self, path: &Path) -> bool {
-        let is_input = path.extension().is_none_or(|extension| extension != "json" && extension != "history");
-        self.is_deposited(path) && (!is_input || Ticket(path.with_extension("")).arrival().is_some())
+        let is_input = path
+            .extension()
+            .is_none_or(|extension| extension != "json" && extension != "history");
+        self.is_deposited(path)
+            && (!is_input || Ticket(path.with_extension("")).arrival().is_some())
     }
 }
 
@@ -86,13 +105,21 @@ impl Ticket {
     }
 
     fn arrival(&self) -> Option<Arrival> {
-        serde_json::from_slice(&files::read_limited(&self.file("json"), MAX_RECORD_BYTES).ok()?).ok()
+        serde_json::from_slice(&files::read_limited(&self.file("json"), MAX_RECORD_BYTES).ok()?)
+            .ok()
     }
 
     /// `None` if another process has dealt with it. The case is as stored, with references for secrets.
     pub fn read(&self) -> Option<(Arrival, Case)> {
-        let history = History::from_bytes(files::read_input(&self.file("history")).unwrap_or_default());
-        Some((self.arrival()?, Case { history, input: files::read_input(&self.file("bin")).ok()? }))
+        let history =
+            History::from_bytes(files::read_input(&self.file("history")).unwrap_or_default());
+        Some((
+            self.arrival()?,
+            Case {
+                history,
+                input: files::read_input(&self.file("bin")).ok()?,
+            },
+        ))
     }
 
     /// The note goes last, so that a kill in between leaves nothing that looks like a loose input.

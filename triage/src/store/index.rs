@@ -19,14 +19,20 @@ pub(crate) struct Index {
 }
 
 fn stack_key(stack: &[Frame]) -> String {
-    hash_parts(stack.iter().map(|frame| format!("{:?}:{:?}", frame.function, frame.line)))
+    hash_parts(
+        stack
+            .iter()
+            .map(|frame| format!("{:?}:{:?}", frame.function, frame.line)),
+    )
 }
 
 impl Index {
     pub fn add(&mut self, record: &Record) {
         self.exact.insert(record.id.clone(), record.id.clone());
         for alias in &record.aliases {
-            self.exact.entry(alias.clone()).or_insert_with(|| record.id.clone());
+            self.exact
+                .entry(alias.clone())
+                .or_insert_with(|| record.id.clone());
         }
         for id in &record.sourceless_ids {
             let sharers = self.sourceless.entry(id.clone()).or_default();
@@ -34,7 +40,9 @@ impl Index {
             sharers.push((record.id.clone(), record.line));
         }
         if record.family == USE_AFTER_FREE {
-            self.freed_uses.entry(stack_key(&record.stack)).or_insert_with(|| record.id.clone());
+            self.freed_uses
+                .entry(stack_key(&record.stack))
+                .or_insert_with(|| record.id.clone());
         }
         if record.sourceless_ids.is_empty() {
             self.made_sourceless.insert(record.id.clone(), record.line);
@@ -49,14 +57,17 @@ impl Index {
     }
 
     pub fn find(&self, diagnosis: &Diagnosis) -> Option<&str> {
-        self.find_by(&diagnosis.id, &diagnosis.aliases, diagnosis.line).or_else(|| self.find_stray(diagnosis))
+        self.find_by(&diagnosis.id, &diagnosis.aliases, diagnosis.line)
+            .or_else(|| self.find_stray(diagnosis))
     }
 
     /// An access that is known to go out of bounds can land in any freed block, so there the place of
     /// the free does not make another bug.
     fn find_stray(&self, diagnosis: &Diagnosis) -> Option<&str> {
         self.exact.get(diagnosis.overflow_id.as_ref()?)?;
-        self.freed_uses.get(&stack_key(&diagnosis.stack)).map(String::as_str)
+        self.freed_uses
+            .get(&stack_key(&diagnosis.stack))
+            .map(String::as_str)
     }
 
     /// The finding that a record from elsewhere is.
@@ -67,14 +78,25 @@ impl Index {
 
     fn find_by(&self, id: &str, sourceless_ids: &[String], seen_line: Option<u32>) -> Option<&str> {
         let stored_without_source = || {
-            let mut known = sourceless_ids.iter().filter_map(|id| self.made_sourceless.get_key_value(id));
-            known.find(|(_, line)| **line == seen_line).map(|(id, _)| id)
+            let mut known = sourceless_ids
+                .iter()
+                .filter_map(|id| self.made_sourceless.get_key_value(id));
+            known
+                .find(|(_, line)| **line == seen_line)
+                .map(|(id, _)| id)
         };
         let seen_without_source = || {
             let sharers = self.sourceless.get(id)?;
             let distance = |line: Option<u32>| line.unwrap_or(0).abs_diff(seen_line.unwrap_or(0));
-            sharers.iter().min_by_key(|(_, line)| distance(*line)).map(|(id, _)| id)
+            sharers
+                .iter()
+                .min_by_key(|(_, line)| distance(*line))
+                .map(|(id, _)| id)
         };
-        self.exact.get(id).or_else(stored_without_source).or_else(seen_without_source).map(String::as_str)
+        self.exact
+            .get(id)
+            .or_else(stored_without_source)
+            .or_else(seen_without_source)
+            .map(String::as_str)
     }
 }

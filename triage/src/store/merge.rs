@@ -30,14 +30,27 @@ impl Store {
     /// Hits that were counted here and have no writer yet become those of `writer`.
     pub fn merger<'a>(&'a self, writer: Option<&'a str>) -> Result<Merger<'a>> {
         let mut index = Index::default();
-        self.list()?.records.iter().for_each(|record| index.add(record));
-        Ok(Merger { store: self, index, writer })
+        self.list()?
+            .records
+            .iter()
+            .for_each(|record| index.add(record));
+        Ok(Merger {
+            store: self,
+            index,
+            writer,
+        })
     }
 
     /// Changes a record under the lock, and returns it as it then is.
-    pub(crate) fn update(&self, id: &str, change: impl FnOnce(&mut Record)) -> Result<Option<Record>> {
+    pub(crate) fn update(
+        &self,
+        id: &str,
+        change: impl FnOnce(&mut Record),
+    ) -> Result<Option<Record>> {
         let mut transaction = self.begin()?;
-        let Some(before) = self.load(id)? else { return Ok(None) };
+        let Some(before) = self.load(id)? else {
+            return Ok(None);
+        };
         let mut record = before.clone();
         change(&mut record);
         if record != before {
@@ -49,14 +62,26 @@ impl Store {
 
 impl Merger<'_> {
     /// `read` gives the contents that the record names. Its commands are dropped: it is only data.
-    pub fn merge(&mut self, mut foreign: Record, read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Merged> {
+    pub fn merge(
+        &mut self,
+        mut foreign: Record,
+        read: impl Fn(&str) -> Result<Vec<u8>>,
+    ) -> Result<Merged> {
         let mut transaction = self.store.begin()?;
-        foreign.targets.values_mut().for_each(|exposure| exposure.command = None);
+        foreign
+            .targets
+            .values_mut()
+            .for_each(|exposure| exposure.command = None);
         foreign.claim_hits(None);
         let before = transaction.load(self.index.find_record(&foreign).unwrap_or(&foreign.id))?;
         let mut sizes = HashMap::new();
-        for name in foreign.contents().chain(before.iter().flat_map(Record::contents)) {
-            let own = before.as_ref().filter(|ours| ours.contents().any(|had| had == name));
+        for name in foreign
+            .contents()
+            .chain(before.iter().flat_map(Record::contents))
+        {
+            let own = before
+                .as_ref()
+                .filter(|ours| ours.contents().any(|had| had == name));
             let size = match own.map(|ours| self.store.read_content(ours, name)) {
                 Some(Ok(bytes)) => bytes.len(),
                 Some(Err(_)) if foreign.contents().all(|theirs| theirs != name) => continue,
@@ -86,14 +111,19 @@ impl Merger<'_> {
 
 impl Record {
     fn claimed_hits(&self) -> u64 {
-        self.hits_by_writer.values().fold(0, |sum, hits| sum.saturating_add(*hits))
+        self.hits_by_writer
+            .values()
+            .fold(0, |sum, hits| sum.saturating_add(*hits))
     }
 
     /// Gives the hits that have no writer to this one. Without one they go under the name of the first
     /// input, which the copies of a record share and separate discoveries seldom do.
     pub(crate) fn claim_hits(&mut self, writer: Option<&str>) {
         if let unclaimed @ 1.. = self.hits.saturating_sub(self.claimed_hits()) {
-            *self.hits_by_writer.entry(writer.unwrap_or(&self.original).to_owned()).or_default() += unclaimed;
+            *self
+                .hits_by_writer
+                .entry(writer.unwrap_or(&self.original).to_owned())
+                .or_default() += unclaimed;
         }
         self.hits = self.claimed_hits();
     }
@@ -101,18 +131,36 @@ impl Record {
 
 fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Record {
     for (name, foreign) in &theirs.targets {
-        let exposure = ours.targets.entry(name.clone()).or_insert_with(|| foreign.clone());
+        let exposure = ours
+            .targets
+            .entry(name.clone())
+            .or_insert_with(|| foreign.clone());
         unite_exposures(exposure, foreign, sizes);
     }
     // A bug that is known through one target is no news in another.
-    if ours.targets.values().any(|exposure| exposure.status == Status::Known) {
-        let new = ours.targets.values_mut().filter(|exposure| exposure.status == Status::New);
+    if ours
+        .targets
+        .values()
+        .any(|exposure| exposure.status == Status::Known)
+    {
+        let new = ours
+            .targets
+            .values_mut()
+            .filter(|exposure| exposure.status == Status::New);
         new.for_each(|exposure| exposure.status = Status::Known);
     }
     let rank = |record: &Record| {
-        let led = ours.targets.values().filter(|exposure| exposure.inputs[0].input == record.minimized);
+        let led = ours
+            .targets
+            .values()
+            .filter(|exposure| exposure.inputs[0].input == record.minimized);
         let is_open = led.map(|exposure| exposure.status != Status::Fixed).max();
-        (Reverse(is_open), record.reproducibility, record.minimized_size, record.minimized.clone())
+        (
+            Reverse(is_open),
+            record.reproducibility,
+            record.minimized_size,
+            record.minimized.clone(),
+        )
     };
     if rank(&theirs) < rank(&ours) {
         (ours.minimized, ours.minimized_size) = (theirs.minimized, theirs.minimized_size);
@@ -140,7 +188,9 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
         *counted = hits.max(*counted);
     }
     if ours.hits_by_writer.len() > COUNTED_WRITERS {
-        let mut counts: Vec<_> = std::mem::take(&mut ours.hits_by_writer).into_iter().collect();
+        let mut counts: Vec<_> = std::mem::take(&mut ours.hits_by_writer)
+            .into_iter()
+            .collect();
         counts.sort_by_key(|&(_, hits)| Reverse(hits));
         ours.hits_by_writer = counts.into_iter().take(COUNTED_WRITERS).collect();
     }
@@ -159,12 +209,23 @@ fn stage_of_life(exposure: &TargetStatus) -> (u32, Reverse<Status>) {
 fn unite_exposures(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashMap<String, usize>) {
     let size = |name: &String| sizes.get(name).copied().unwrap_or(usize::MAX / 2);
     let rank = |exposure: &TargetStatus| {
-        let StoredInput { input, history, reproducibility, .. } = &exposure.inputs[0];
+        let StoredInput {
+            input,
+            history,
+            reproducibility,
+            ..
+        } = &exposure.inputs[0];
         let bytes = size(input) + history.as_ref().map_or(0, size);
-        (Reverse(exposure.regressions), *reproducibility, bytes, input.clone())
+        (
+            Reverse(exposure.regressions),
+            *reproducibility,
+            bytes,
+            input.clone(),
+        )
     };
     let leads = rank(theirs) < rank(ours);
-    let includes = |all: &TargetStatus, part: &TargetStatus| all.sanitizers.includes(&part.sanitizers);
+    let includes =
+        |all: &TargetStatus, part: &TargetStatus| all.sanitizers.includes(&part.sanitizers);
     // An input that fails in another kind of build, or after a fix, may do so where ours does not.
     let adds_evidence = ours.sanitizers != theirs.sanitizers
         || ours.status == Status::Fixed && theirs.status != Status::Fixed;
@@ -172,7 +233,8 @@ fn unite_exposures(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashM
         ours.sanitizers = theirs.sanitizers.clone();
     }
     if leads {
-        ours.inputs.retain(|had| had.input != theirs.inputs[0].input);
+        ours.inputs
+            .retain(|had| had.input != theirs.inputs[0].input);
         ours.inputs.insert(0, theirs.inputs[0].clone());
         ours.inputs.truncate(KEPT_INPUTS);
         ours.is_polished = theirs.is_polished;

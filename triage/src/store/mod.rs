@@ -42,7 +42,8 @@ pub const DEFAULT_DIRECTORY: &str = "crashes";
 /// Where `cgfuzz ci` keeps its crash directory, unless it is told otherwise.
 pub const NIGHTLY_STATE: &str = "cgfuzz-state";
 /// Keeps git from changing the line ends of inputs. It names only our files, since the folder may hold others.
-const GIT_ATTRIBUTES: &str = "/crash_*.bin -text\n/crash_*.orig -text\n/crash_*.d/* -text\n/inbox/* -text\n";
+const GIT_ATTRIBUTES: &str =
+    "/crash_*.bin -text\n/crash_*.orig -text\n/crash_*.d/* -text\n/inbox/* -text\n";
 const MAX_RECORD_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Clone)]
@@ -77,36 +78,64 @@ pub fn check_nightly_state(state: &Path) -> Result<()> {
 
 /// `3 findings (2 new, 1 known)`.
 pub fn tally(records: &[Record]) -> String {
-    let statuses = [Status::Regressed, Status::New, Status::Known, Status::Suppressed, Status::Fixed];
-    let counts =
-        statuses.map(|status| (records.iter().filter(|record| record.status == status).count(), status));
+    let statuses = [
+        Status::Regressed,
+        Status::New,
+        Status::Known,
+        Status::Suppressed,
+        Status::Fixed,
+    ];
+    let counts = statuses.map(|status| {
+        (
+            records
+                .iter()
+                .filter(|record| record.status == status)
+                .count(),
+            status,
+        )
+    });
     let parts: Vec<_> = counts
         .iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, status)| format!("{count} {status}"))
         .collect();
-    format!("{} ({})", plural(records.len(), "finding"), parts.join(", "))
+    format!(
+        "{} ({})",
+        plural(records.len(), "finding"),
+        parts.join(", ")
+    )
 }
 
 /// Open findings first, then by severity.
 pub fn sort(records: &mut [Record]) {
     records.sort_by_cached_key(|record| {
         let urgency = (record.status.min(Status::Known), record.severity);
-        (std::cmp::Reverse(urgency), record.file.clone(), record.line, record.id.clone())
+        (
+            std::cmp::Reverse(urgency),
+            record.file.clone(),
+            record.line,
+            record.id.clone(),
+        )
     });
 }
 
 impl Store {
     /// Names a directory without looking at it.
     pub(crate) fn at(root: &Path) -> Self {
-        Self { root: root.to_owned(), suppressions: Vec::new() }
+        Self {
+            root: root.to_owned(),
+            suppressions: Vec::new(),
+        }
     }
 
     /// Opens an existing directory, and changes nothing in it.
     pub fn open(root: &Path) -> Result<Self> {
         match fs::read_dir(root) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                let (root, example) = (root.display(), Path::new(NIGHTLY_STATE).join(DEFAULT_DIRECTORY));
+                let (root, example) = (
+                    root.display(),
+                    Path::new(NIGHTLY_STATE).join(DEFAULT_DIRECTORY),
+                );
                 let hint = if Self::is_at(&example) {
                     format!(", such as {}", example.display())
                 } else {
@@ -142,7 +171,11 @@ impl Store {
         }
         files::remove_partial(root);
         // Always written, so that a directory that cannot be written fails now, not at the first bug.
-        files::write(&store.state("format"), format!("{FORMAT}\n").as_bytes(), Durability::Written)?;
+        files::write(
+            &store.state("format"),
+            format!("{FORMAT}\n").as_bytes(),
+            Durability::Written,
+        )?;
         let attributes = root.join(".gitattributes");
         if attributes.symlink_metadata().is_err() {
             files::write(&attributes, GIT_ATTRIBUTES.as_bytes(), Durability::Written)?;
@@ -178,10 +211,14 @@ impl Store {
             read => read.to("read", &path)?,
         };
         match text.trim().parse() {
-            Ok(found) if found > FORMAT => Err(Error::NewerFormat { path: self.root.clone(), found }),
-            Err(_) if !text.trim().is_empty() => {
-                Err(Error::Damaged { path, problem: "it holds no number".to_owned() })
-            }
+            Ok(found) if found > FORMAT => Err(Error::NewerFormat {
+                path: self.root.clone(),
+                found,
+            }),
+            Err(_) if !text.trim().is_empty() => Err(Error::Damaged {
+                path,
+                problem: "it holds no number".to_owned(),
+            }),
             _ => Ok(()),
         }
     }
@@ -225,14 +262,22 @@ impl Store {
             Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             read => read?,
         };
-        let mut record = Record::parse(&bytes).map_err(|problem| match serde_json::from_slice(&bytes) {
-            Ok(Versioned { format }) if format > FORMAT => {
-                Error::NewerFormat { path: path.clone(), found: format }
-            }
-            _ => Error::Damaged { path: path.clone(), problem },
-        })?;
+        let mut record =
+            Record::parse(&bytes).map_err(|problem| match serde_json::from_slice(&bytes) {
+                Ok(Versioned { format }) if format > FORMAT => Error::NewerFormat {
+                    path: path.clone(),
+                    found: format,
+                },
+                _ => Error::Damaged {
+                    path: path.clone(),
+                    problem,
+                },
+            })?;
         if record.id != id {
-            return Err(Error::Damaged { path, problem: format!("it is the record of {}", record.id) });
+            return Err(Error::Damaged {
+                path,
+                problem: format!("it is the record of {}", record.id),
+            });
         }
         self.settle_status(&mut record);
         Ok(Some(record))
@@ -253,10 +298,21 @@ impl Store {
 
     /// The one finding whose id, or else whose alias, starts with `prefix`.
     pub fn find(&self, prefix: &str) -> Result<Record> {
-        let mut ids: Vec<_> = self.ids()?.into_iter().filter(|id| id.starts_with(prefix)).collect();
+        let mut ids: Vec<_> = self
+            .ids()?
+            .into_iter()
+            .filter(|id| id.starts_with(prefix))
+            .collect();
         if ids.is_empty() {
-            let has_alias = |record: &Record| record.aliases.iter().any(|alias| alias.starts_with(prefix));
-            ids = self.list()?.records.into_iter().filter(has_alias).map(|record| record.id).collect();
+            let has_alias =
+                |record: &Record| record.aliases.iter().any(|alias| alias.starts_with(prefix));
+            ids = self
+                .list()?
+                .records
+                .into_iter()
+                .filter(has_alias)
+                .map(|record| record.id)
+                .collect();
         }
         let root = self.root.display();
         let missing = || {
@@ -300,9 +356,16 @@ impl Store {
     /// no other target keeps its inputs, without the command.
     pub(crate) fn forget_target(&self, name: &str) -> Result<usize> {
         let mut count = 0;
-        for listed in self.list()?.records.iter().filter(|record| record.targets.contains_key(name)) {
+        for listed in self
+            .list()?
+            .records
+            .iter()
+            .filter(|record| record.targets.contains_key(name))
+        {
             let mut transaction = self.begin()?;
-            let Some(mut record) = self.load(&listed.id)? else { continue };
+            let Some(mut record) = self.load(&listed.id)? else {
+                continue;
+            };
             if record.targets.len() > 1 {
                 record.targets.remove(name);
             } else {
@@ -321,10 +384,15 @@ impl Store {
     pub fn acknowledge(&self, told: &[Record]) -> Result<()> {
         for seen in told.iter().filter(|record| record.status.is_news()) {
             let mut transaction = self.begin()?;
-            let Some(mut record) = self.load(&seen.id)? else { continue };
+            let Some(mut record) = self.load(&seen.id)? else {
+                continue;
+            };
             for (name, exposure) in &mut record.targets {
                 if exposure.status.is_news()
-                    && seen.targets.get(name).is_some_and(|then| then.status.is_news())
+                    && seen
+                        .targets
+                        .get(name)
+                        .is_some_and(|then| then.status.is_news())
                 {
                     exposure.status = Status::Known;
                 }
@@ -336,5 +404,9 @@ impl Store {
 }
 
 pub(crate) fn is_readme(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().to_ascii_uppercase().starts_with("README"))
+    path.file_name().is_some_and(|name| {
+        name.to_string_lossy()
+            .to_ascii_uppercase()
+            .starts_with("README")
+    })
 }

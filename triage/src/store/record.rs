@@ -74,7 +74,10 @@ pub struct Replays {
     pub other: u32,
 }
 
-#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+#[expect(
+    clippy::trivially_copy_pass_by_ref,
+    reason = "serde passes a reference"
+)]
 fn is_zero(count: &u32) -> bool {
     *count == 0
 }
@@ -145,8 +148,14 @@ impl Conditions {
             function: command.spec.python.function.clone(),
             expect: command.spec.python.expect.clone(),
             sanitizer_options: command.sanitizer_options.clone(),
-            credentials: command.service.as_ref().map_or(0, |service| service.credentials.len()),
-            sees_stacks: command.service.as_ref().is_some_and(ServiceSpec::sees_stacks),
+            credentials: command
+                .service
+                .as_ref()
+                .map_or(0, |service| service.credentials.len()),
+            sees_stacks: command
+                .service
+                .as_ref()
+                .is_some_and(ServiceSpec::sees_stacks),
             timeout_seconds: command.timeout().as_secs_f64(),
             memory_limit: command.memory_limit,
         }
@@ -154,12 +163,21 @@ impl Conditions {
 
     /// From the exposure's own command, or as another machine sent them.
     pub(crate) fn when_found(exposure: &TargetStatus) -> Option<Self> {
-        exposure.command.as_ref().map(Self::of).or_else(|| exposure.conditions.clone())
+        exposure
+            .command
+            .as_ref()
+            .map(Self::of)
+            .or_else(|| exposure.conditions.clone())
     }
 
     pub(crate) fn hash(arguments: &[String]) -> String {
         let arguments = super::redact::without_secrets(arguments);
-        content_name(&arguments.iter().flat_map(|word| word.bytes().chain([0])).collect::<Vec<_>>())
+        content_name(
+            &arguments
+                .iter()
+                .flat_map(|word| word.bytes().chain([0]))
+                .collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -230,7 +248,8 @@ impl TargetStatus {
     /// It has just failed, which is a regression if it was fixed.
     pub(crate) fn fail_again(&mut self) {
         if self.status == Status::Fixed {
-            (self.status, self.regressions) = (Status::Regressed, self.regressions.saturating_add(1));
+            (self.status, self.regressions) =
+                (Status::Regressed, self.regressions.saturating_add(1));
         }
     }
 }
@@ -357,7 +376,10 @@ impl Record {
     pub fn contents(&self) -> impl Iterator<Item = &str> {
         let kept = self.targets.values().flat_map(|exposure| &exposure.inputs);
         let kept = kept.flat_map(|kept| std::iter::once(&kept.input).chain(&kept.history));
-        [&self.minimized, &self.original].into_iter().chain(kept).map(String::as_str)
+        [&self.minimized, &self.original]
+            .into_iter()
+            .chain(kept)
+            .map(String::as_str)
     }
 
     /// Whether the target named `name` has the finding, in any of its builds.
@@ -370,9 +392,15 @@ impl Record {
     /// The target whose input is `crash_<id>.bin`.
     pub fn main_target(&self) -> Option<(&String, &TargetStatus)> {
         let leads = |exposure: &TargetStatus| {
-            exposure.inputs.first().is_some_and(|kept| kept.input == self.minimized)
+            exposure
+                .inputs
+                .first()
+                .is_some_and(|kept| kept.input == self.minimized)
         };
-        self.targets.iter().rev().max_by_key(|(_, exposure)| (leads(exposure), exposure.command.is_some()))
+        self.targets
+            .iter()
+            .rev()
+            .max_by_key(|(_, exposure)| (leads(exposure), exposure.command.is_some()))
     }
 
     /// `function (file:line)`, as far as those are known.
@@ -396,7 +424,10 @@ impl Record {
         } else if !is_content_name(&record.id) || !record.contents().all(is_content_name) {
             Err("an id or a content name is not 16 hex digits".to_owned())
         } else if record.targets.is_empty()
-            || record.targets.values().any(|exposure| exposure.inputs.is_empty())
+            || record
+                .targets
+                .values()
+                .any(|exposure| exposure.inputs.is_empty())
         {
             Err("it has no input".to_owned())
         } else {

@@ -15,7 +15,9 @@ use crate::case::{Case, History};
 impl Command {
     /// `known`, and the secrets that are written in this command.
     fn add_secrets_to(&self, known: &Arc<Secrets>) -> Arc<Secrets> {
-        let secrets = known.with_arguments(&self.spec.args).with_arguments(&self.spec.flags);
+        let secrets = known
+            .with_arguments(&self.spec.args)
+            .with_arguments(&self.spec.flags);
         let mut service = self.service.clone();
         let texts = service.iter_mut().flat_map(ServiceSpec::texts_mut);
         texts.fold(secrets, |secrets, text| secrets.with_command(text))
@@ -26,7 +28,9 @@ impl Command {
         secrets::learn_arguments(&self.spec.args);
         secrets::learn_arguments(&self.spec.flags);
         if let Some(mut service) = self.service.clone() {
-            service.texts_mut().for_each(|text| secrets::learn_command(text));
+            service
+                .texts_mut()
+                .for_each(|text| secrets::learn_command(text));
         }
     }
 
@@ -37,7 +41,9 @@ impl Command {
         for word in self.spec.args.iter_mut().chain(&mut self.spec.flags) {
             *word = secrets.conceal(word);
         }
-        self.service.iter_mut().for_each(|service| service.conceal(&secrets));
+        self.service
+            .iter_mut()
+            .for_each(|service| service.conceal(&secrets));
         self
     }
 }
@@ -48,7 +54,9 @@ pub(super) fn without_secrets(arguments: &[String]) -> Vec<String> {
     let anonymous = |word: &String| {
         let concealed = secrets.conceal(word);
         let references = secrets::plain_references(&concealed);
-        references.fold(concealed.clone(), |word, (reference, _)| word.replace(&reference, "\0"))
+        references.fold(concealed.clone(), |word, (reference, _)| {
+            word.replace(&reference, "\0")
+        })
     };
     arguments.iter().map(anonymous).collect()
 }
@@ -56,8 +64,13 @@ pub(super) fn without_secrets(arguments: &[String]) -> Vec<String> {
 impl Record {
     /// The secrets of this process, and those in the record's commands, which an earlier release stored.
     pub(crate) fn secrets(&self) -> Arc<Secrets> {
-        let commands = self.targets.values().filter_map(|exposure| exposure.command.as_ref());
-        commands.fold(secrets::known(), |secrets, command| command.add_secrets_to(&secrets))
+        let commands = self
+            .targets
+            .values()
+            .filter_map(|exposure| exposure.command.as_ref());
+        commands.fold(secrets::known(), |secrets, command| {
+            command.add_secrets_to(&secrets)
+        })
     }
 
     /// Masks all that the target or its source has put in the record. Its commands can still run.
@@ -65,9 +78,17 @@ impl Record {
         // A report may show by itself that something is a secret, which this process need not know.
         // The requests at its end are left out of that: the search made them up, passwords included.
         let printed = self.report.split(curl::HEADING).next().unwrap_or_default();
-        let secrets = self.secrets().with_labelled(printed).with_labelled(&self.message);
-        let quoted_code = self.stack.iter_mut().filter_map(|frame| frame.code.as_mut());
-        let texts = [&mut self.message, &mut self.report].into_iter().chain(&mut self.source);
+        let secrets = self
+            .secrets()
+            .with_labelled(printed)
+            .with_labelled(&self.message);
+        let quoted_code = self
+            .stack
+            .iter_mut()
+            .filter_map(|frame| frame.code.as_mut());
+        let texts = [&mut self.message, &mut self.report]
+            .into_iter()
+            .chain(&mut self.source);
         for text in texts.chain(&mut self.suppression).chain(quoted_code) {
             *text = secrets.mask(text);
         }
@@ -86,7 +107,9 @@ impl Record {
     fn conceal_contents(&mut self, contents: &mut HashMap<String, Vec<u8>>) {
         let secrets = self.secrets();
         let mut conceal = |name: &mut String, is_history: bool| {
-            let Some(bytes) = contents.get(name.as_str()) else { return };
+            let Some(bytes) = contents.get(name.as_str()) else {
+                return;
+            };
             let concealed = if is_history {
                 conceal_history(&secrets, bytes)
             } else {
@@ -102,12 +125,14 @@ impl Record {
         for exposure in self.targets.values_mut() {
             for kept in &mut exposure.inputs {
                 conceal(&mut kept.input, false);
-                kept.history.iter_mut().for_each(|history| conceal(history, true));
+                kept.history
+                    .iter_mut()
+                    .for_each(|history| conceal(history, true));
             }
             // An input that was read, filled in and offered again has its stored name once more.
-            exposure
-                .inputs
-                .dedup_by(|later, earlier| later.input == earlier.input && later.history == earlier.history);
+            exposure.inputs.dedup_by(|later, earlier| {
+                later.input == earlier.input && later.history == earlier.history
+            });
         }
     }
 }
@@ -118,16 +143,29 @@ pub(super) fn conceal_history(secrets: &Secrets, bytes: &[u8]) -> Vec<u8> {
         return bytes.to_vec();
     }
     let history = History::from_bytes(bytes.to_vec());
-    let inputs: Vec<_> = history.inputs().map(|input| secrets.conceal_input(input)).collect();
-    inputs.iter().map(AsRef::as_ref).collect::<History>().bytes().to_vec()
+    let inputs: Vec<_> = history
+        .inputs()
+        .map(|input| secrets.conceal_input(input))
+        .collect();
+    inputs
+        .iter()
+        .map(AsRef::as_ref)
+        .collect::<History>()
+        .bytes()
+        .to_vec()
 }
 
 impl Case {
     /// A stored case as it was when it failed. The error names the variable that is missing.
     pub(crate) fn revealed(self) -> Result<Self> {
-        let inputs: cgfuzz_base::error::Result<Vec<_>> =
-            self.sequence().into_iter().map(secrets::reveal_input).collect();
-        Ok(Self::of_sequence(&inputs?.iter().map(Vec::as_slice).collect::<Vec<_>>()))
+        let inputs: cgfuzz_base::error::Result<Vec<_>> = self
+            .sequence()
+            .into_iter()
+            .map(secrets::reveal_input)
+            .collect();
+        Ok(Self::of_sequence(
+            &inputs?.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+        ))
     }
 }
 
@@ -141,7 +179,10 @@ mod tests {
         let case = Case::of_sequence(&[b"login madeUp0123history", b"", b"open", b"close"]);
         let stored = conceal_history(&secrets::known(), case.history.bytes());
         assert!(!String::from_utf8_lossy(&stored).contains("madeUp"));
-        let read = Case { history: History::from_bytes(stored), input: case.input.clone() };
+        let read = Case {
+            history: History::from_bytes(stored),
+            input: case.input.clone(),
+        };
         assert_eq!(read.revealed().unwrap(), case);
     }
 }

@@ -21,38 +21,51 @@ pub struct Suppression {
 
 impl Suppression {
     pub fn new(pattern: &str, reason: &str) -> Result<Self> {
-        let suppression = Self { pattern: pattern.to_owned(), reason: reason.trim().to_owned() };
-        if suppression.conditions().any(|condition| condition.is_none()) {
+        let suppression = Self {
+            pattern: pattern.to_owned(),
+            reason: reason.trim().to_owned(),
+        };
+        if suppression
+            .conditions()
+            .any(|condition| condition.is_none())
+        {
             let keys = KEYS.join(", ");
             return Err(Error::Usage(format!(
                 "`{pattern}` is neither an id nor KEY=GLOB conditions with commas; the keys are {keys}"
             )));
         } else if suppression.reason.is_empty() {
-            return Err(Error::Usage(format!("the suppression of `{pattern}` needs a reason")));
+            return Err(Error::Usage(format!(
+                "the suppression of `{pattern}` needs a reason"
+            )));
         }
         Ok(suppression)
     }
 
     fn conditions(&self) -> impl Iterator<Item = Option<(&str, &str)>> {
-        self.pattern.split(',').map(str::trim).map(|condition| match condition.split_once('=') {
-            Some((key, glob)) => {
-                Some((key.trim(), glob.trim())).filter(|(key, glob)| KEYS.contains(key) && !glob.is_empty())
-            }
-            None => is_content_name(condition).then_some(("id", condition)),
-        })
+        self.pattern
+            .split(',')
+            .map(str::trim)
+            .map(|condition| match condition.split_once('=') {
+                Some((key, glob)) => Some((key.trim(), glob.trim()))
+                    .filter(|(key, glob)| KEYS.contains(key) && !glob.is_empty()),
+                None => is_content_name(condition).then_some(("id", condition)),
+            })
     }
 
     pub fn matches(&self, record: &Record) -> bool {
         self.conditions().all(|condition| {
-            let Some((key, glob)) = condition else { return false };
+            let Some((key, glob)) = condition else {
+                return false;
+            };
             let fits = |text: &String| matches_glob(glob, text);
             match key {
                 "id" => fits(&record.id) || record.aliases.iter().any(fits),
                 "class" => fits(&record.class),
                 "function" => record.function.iter().any(fits),
-                "file" => {
-                    record.file.iter().any(|file| fits(file) || matches_glob(&format!("*/{glob}"), file))
-                }
+                "file" => record
+                    .file
+                    .iter()
+                    .any(|file| fits(file) || matches_glob(&format!("*/{glob}"), file)),
                 "message" => fits(&record.message),
                 // A finding that another target shares is still that target's problem.
                 _ => record
@@ -66,11 +79,19 @@ impl Suppression {
 
 /// `*` stands for any text; all else is literal, since C++ names are full of brackets.
 fn matches_glob(glob: &str, text: &str) -> bool {
-    let Some((head, rest)) = glob.split_once('*') else { return glob == text };
+    let Some((head, rest)) = glob.split_once('*') else {
+        return glob == text;
+    };
     let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text.strip_prefix(head).and_then(|text| text.strip_suffix(tail));
+    let inner = text
+        .strip_prefix(head)
+        .and_then(|text| text.strip_suffix(tail));
     inner
-        .and_then(|inner| middle.split('*').try_fold(inner, |left, part| Some(left.split_once(part)?.1)))
+        .and_then(|inner| {
+            middle
+                .split('*')
+                .try_fold(inner, |left, part| Some(left.split_once(part)?.1))
+        })
         .is_some()
 }
 
@@ -80,8 +101,10 @@ impl Store {
         let path = self.state(FILE);
         match files::read_limited(&path, MAX_RECORD_BYTES) {
             Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            read => serde_json::from_slice(&read?)
-                .map_err(|cause| Error::Damaged { path, problem: cause.to_string() }),
+            read => serde_json::from_slice(&read?).map_err(|cause| Error::Damaged {
+                path,
+                problem: cause.to_string(),
+            }),
         }
     }
 
@@ -92,8 +115,9 @@ impl Store {
         self.suppressions = self.stored_suppressions()?;
         edit(&mut self.suppressions);
         let path = self.state(FILE);
-        let json =
-            serde_json::to_vec_pretty(&self.suppressions).map_err(std::io::Error::from).to("write", &path)?;
+        let json = serde_json::to_vec_pretty(&self.suppressions)
+            .map_err(std::io::Error::from)
+            .to("write", &path)?;
         files::write(&path, &json, Durability::Synced)?;
         transaction.switch_to(self);
         for mut record in before.list()?.records {
@@ -113,10 +137,19 @@ impl Store {
 
     /// Derives a record's status from its targets' and from the suppressions.
     pub(super) fn settle_status(&self, record: &mut Record) {
-        record.status = record.targets.values().map(|exposure| exposure.status).max().unwrap_or(Status::New);
-        let suppression = self.suppressions.iter().find(|suppression| suppression.matches(record));
-        record.suppression =
-            suppression.filter(|_| record.status != Status::Fixed).map(|found| found.reason.clone());
+        record.status = record
+            .targets
+            .values()
+            .map(|exposure| exposure.status)
+            .max()
+            .unwrap_or(Status::New);
+        let suppression = self
+            .suppressions
+            .iter()
+            .find(|suppression| suppression.matches(record));
+        record.suppression = suppression
+            .filter(|_| record.status != Status::Fixed)
+            .map(|found| found.reason.clone());
         if record.suppression.is_some() {
             record.status = Status::Suppressed;
         }
@@ -129,9 +162,13 @@ mod tests {
 
     #[test]
     fn stars_match_any_text() {
-        for (glob, text) in
-            [("a*", "a"), ("*b*d", "abcd"), ("operator[]", "operator[]"), ("a*b*c", "a.b.c"), ("*", "")]
-        {
+        for (glob, text) in [
+            ("a*", "a"),
+            ("*b*d", "abcd"),
+            ("operator[]", "operator[]"),
+            ("a*b*c", "a.b.c"),
+            ("*", ""),
+        ] {
             assert!(matches_glob(glob, text), "{glob} {text}");
         }
         for (glob, text) in [("a*a", "a"), ("a", "ab"), ("*c*b*", "abc")] {

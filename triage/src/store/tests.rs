@@ -13,8 +13,10 @@ use crate::report::Report;
 
 /// Makes `inputs` the record's, the first as its `.bin`.
 fn put(store: &Store, message: &str, inputs: &[Vec<u8>]) -> Record {
-    let diagnosis =
-        Analyzer::new(&[]).unwrap().diagnose(vec![Report::without_stack("abort", message)]).remove(0);
+    let diagnosis = Analyzer::new(&[])
+        .unwrap()
+        .diagnose(vec![Report::without_stack("abort", message)])
+        .remove(0);
     let mut transaction = store.begin().unwrap();
     let keep = |input: &Vec<u8>| StoredInput {
         input: transaction.stage(input),
@@ -44,7 +46,13 @@ fn an_input_that_was_replaced_meanwhile_is_no_damage() {
     put(&store, "bug", &[b"as found".to_vec()]);
     let loaded = put(&store, "bug", &[b"smaller".to_vec()]);
     put(&store, "bug", &[b"s".to_vec()]);
-    assert_eq!(store.read_case(&loaded, &loaded.targets["target"].inputs[0]).unwrap().input, b"s");
+    assert_eq!(
+        store
+            .read_case(&loaded, &loaded.targets["target"].inputs[0])
+            .unwrap()
+            .input,
+        b"s"
+    );
     assert!(store.damaged_contents(&loaded).is_empty());
 }
 

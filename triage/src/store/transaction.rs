@@ -21,9 +21,17 @@ impl Store {
     pub(crate) fn begin(&self) -> Result<Transaction<'_>> {
         let path = self.state("lock");
         fs::create_dir_all(self.state("")).to("create", self.state(""))?;
-        let lock = File::options().create(true).append(true).open(&path).to("open", &path)?;
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .to("open", &path)?;
         lock.lock().to("lock", &path)?;
-        Ok(Transaction { store: self, staged: HashMap::new(), _lock: lock })
+        Ok(Transaction {
+            store: self,
+            staged: HashMap::new(),
+            _lock: lock,
+        })
     }
 }
 
@@ -53,12 +61,16 @@ impl<'a> Transaction<'a> {
     }
 
     fn set_aside(&self, id: &str) -> Result<()> {
-        let folder = self.store.state("damaged").join(format!("{id}-{}", super::now().replace(':', "")));
+        let folder = self
+            .store
+            .state("damaged")
+            .join(format!("{id}-{}", super::now().replace(':', "")));
         fs::create_dir_all(&folder).to("create", &folder)?;
         for extension in ["bin", "orig", "txt", "d", "json"] {
             let path = self.store.path(id, extension);
             if path.symlink_metadata().is_ok() {
-                fs::rename(&path, folder.join(format!("crash_{id}.{extension}"))).to("move", &path)?;
+                fs::rename(&path, folder.join(format!("crash_{id}.{extension}")))
+                    .to("move", &path)?;
             }
         }
         Ok(())
@@ -73,9 +85,15 @@ impl<'a> Transaction<'a> {
         record.redact(&mut self.staged);
         self.write_contents(record, before.as_ref())?;
         let text = writeup::render(store, record);
-        files::write(&store.path(&record.id, "txt"), text.as_bytes(), Durability::Written)?;
+        files::write(
+            &store.path(&record.id, "txt"),
+            text.as_bytes(),
+            Durability::Written,
+        )?;
         let path = store.path(&record.id, "json");
-        let mut json = serde_json::to_vec_pretty(record).map_err(std::io::Error::from).to("write", &path)?;
+        let mut json = serde_json::to_vec_pretty(record)
+            .map_err(std::io::Error::from)
+            .to("write", &path)?;
         json.push(b'\n');
         files::write(&path, &json, Durability::Synced)?;
         if let Some(before) = before {
@@ -95,12 +113,22 @@ impl<'a> Transaction<'a> {
             fs::create_dir_all(folder).to("create", folder)?;
             files::write(path, &read(name)?, Durability::Synced)
         };
-        let (bin, orig) = (store.path(&record.id, "bin"), store.path(&record.id, "orig"));
+        let (bin, orig) = (
+            store.path(&record.id, "bin"),
+            store.path(&record.id, "orig"),
+        );
         // A damaged file is restored if its content is at hand. If not, it must not stop every later change.
         let is_at_hand = |name: &str| self.staged.contains_key(name) || read(name).is_ok();
         for name in record.contents().collect::<HashSet<_>>() {
-            let path = if name == record.original { orig.clone() } else { store.content_path(record, name) };
-            if path != bin && (before.is_none() || read_intact(&path, name).is_err()) && is_at_hand(name) {
+            let path = if name == record.original {
+                orig.clone()
+            } else {
+                store.content_path(record, name)
+            };
+            if path != bin
+                && (before.is_none() || read_intact(&path, name).is_err())
+                && is_at_hand(name)
+            {
                 write(&path, name)?;
             }
         }
@@ -109,8 +137,8 @@ impl<'a> Transaction<'a> {
         if !is_current && is_at_hand(&record.minimized) {
             let size = read(&record.minimized)?.len();
             // Until the new record is written the old one holds, so a kill must leave its input somewhere.
-            if let Some(old) =
-                before.filter(|old| old.minimized != old.original && old.minimized != record.minimized)
+            if let Some(old) = before
+                .filter(|old| old.minimized != old.original && old.minimized != record.minimized)
                 && is_at_hand(&old.minimized)
             {
                 write(&store.spare_path(old, &old.minimized), &old.minimized)?;
@@ -123,9 +151,13 @@ impl<'a> Transaction<'a> {
 
     fn remove_dropped(&self, record: &Record, before: &Record) {
         let folder = self.store.path(&record.id, "d");
-        let needed: HashSet<_> =
-            record.contents().map(|name| self.store.content_path(record, name)).collect();
-        let had = before.contents().map(|name| self.store.content_path(before, name));
+        let needed: HashSet<_> = record
+            .contents()
+            .map(|name| self.store.content_path(record, name))
+            .collect();
+        let had = before
+            .contents()
+            .map(|name| self.store.content_path(before, name));
         for path in had.chain([self.store.spare_path(before, &before.minimized)]) {
             if path.starts_with(&folder) && !needed.contains(&path) {
                 let _ = fs::remove_file(path);

@@ -12,9 +12,16 @@ impl Store {
     pub fn replay_command(&self, program: &str, record: &Record) -> String {
         let mut command = format!("{} replay {}", shell_word(program), record.id);
         if self.root != Path::new(DEFAULT_DIRECTORY) {
-            command = format!("{command} --crashes={}", shell_word(&self.root.to_string_lossy()));
+            command = format!(
+                "{command} --crashes={}",
+                shell_word(&self.root.to_string_lossy())
+            );
         }
-        if record.targets.values().all(|exposure| exposure.command.is_none()) {
+        if record
+            .targets
+            .values()
+            .all(|exposure| exposure.command.is_none())
+        {
             command += " --target TARGET";
         }
         command
@@ -22,31 +29,73 @@ impl Store {
 }
 
 fn describe(replays: Replays) -> String {
-    let Replays { attempts, crashes, normal, timeouts, other } = replays;
-    let others = if other > 0 { format!(", {other} hit another bug") } else { String::new() };
-    format!("{crashes} of {attempts} showed the bug ({normal} normal, {timeouts} timed out{others})")
+    let Replays {
+        attempts,
+        crashes,
+        normal,
+        timeouts,
+        other,
+    } = replays;
+    let others = if other > 0 {
+        format!(", {other} hit another bug")
+    } else {
+        String::new()
+    };
+    format!(
+        "{crashes} of {attempts} showed the bug ({normal} normal, {timeouts} timed out{others})"
+    )
 }
 
 pub(super) fn render(store: &Store, record: &Record) -> String {
-    let reason = record.suppression.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    let sizes = format!("{}, minimized from {}", plural(record.minimized_size, "byte"), record.original_size);
+    let reason = record
+        .suppression
+        .as_ref()
+        .map(|reason| format!(" ({reason})"))
+        .unwrap_or_default();
+    let sizes = format!(
+        "{}, minimized from {}",
+        plural(record.minimized_size, "byte"),
+        record.original_size
+    );
     let facts = [
         ("id", record.id.clone()),
-        ("severity", format!("{} ({})", record.severity, record.severity_reason)),
+        (
+            "severity",
+            format!("{} ({})", record.severity, record.severity_reason),
+        ),
         ("status", format!("{}{reason}", record.status)),
-        ("targets", record.targets.keys().cloned().collect::<Vec<_>>().join(", ")),
+        (
+            "targets",
+            record
+                .targets
+                .keys()
+                .cloned()
+                .collect::<Vec<_>>()
+                .join(", "),
+        ),
         ("input", format!("crash_{}.bin, {sizes}", record.id)),
         ("replays", describe(record.replays)),
         ("reproducibility", record.reproducibility.to_string()),
         ("first seen", record.first_seen.clone()),
         ("replay with", store.replay_command("cgfuzz", record)),
     ];
-    let mut lines =
-        vec![format!("{} in {}", record.class, record.place()), record.message.clone(), String::new()];
-    lines.extend(facts.iter().map(|(name, value)| format!("{:17}{value}", format!("{name}:"))));
+    let mut lines = vec![
+        format!("{} in {}", record.class, record.place()),
+        record.message.clone(),
+        String::new(),
+    ];
+    lines.extend(
+        facts
+            .iter()
+            .map(|(name, value)| format!("{:17}{value}", format!("{name}:"))),
+    );
     // The report below has the runtime's frames too.
-    let is_start_up =
-        |frame: &&Frame| frame.function.as_deref().is_some_and(|name| name.starts_with("cgfuzz_run_"));
+    let is_start_up = |frame: &&Frame| {
+        frame
+            .function
+            .as_deref()
+            .is_some_and(|name| name.starts_with("cgfuzz_run_"))
+    };
     let stack = record
         .stack
         .iter()
@@ -55,12 +104,26 @@ pub(super) fn render(store: &Store, record: &Record) -> String {
         .map(|(number, frame)| format!("#{number} {frame}"));
     let sections = [
         ("Stack", stack.collect::<Vec<_>>()),
-        ("Source", record.source.iter().flat_map(|source| source.lines()).map(str::to_owned).collect()),
+        (
+            "Source",
+            record
+                .source
+                .iter()
+                .flat_map(|source| source.lines())
+                .map(str::to_owned)
+                .collect(),
+        ),
         ("Report", record.report.lines().map(str::to_owned).collect()),
     ];
     for (title, body) in sections.into_iter().filter(|(_, body)| !body.is_empty()) {
         lines.extend([String::new(), format!("{title}:")]);
-        lines.extend(body.iter().map(|line| format!("  {}", line.replace('\t', "    "))));
+        lines.extend(
+            body.iter()
+                .map(|line| format!("  {}", line.replace('\t', "    "))),
+        );
     }
-    lines.iter().flat_map(|line| [printable(line.trim_end()), "\n".into()]).collect()
+    lines
+        .iter()
+        .flat_map(|line| [printable(line.trim_end()), "\n".into()])
+        .collect()
 }

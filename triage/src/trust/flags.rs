@@ -49,7 +49,9 @@ const TAKE_A_VALUE: [(&str, Value); 11] = [
 pub(super) fn first_doubtful<'a>(flags: &'a [String], project: &Project) -> Option<&'a String> {
     let mut rest = flags.iter();
     while let Some(flag) = rest.next() {
-        let option = TAKE_A_VALUE.iter().find_map(|&(name, kind)| Some((flag.strip_prefix(name)?, kind)));
+        let option = TAKE_A_VALUE
+            .iter()
+            .find_map(|&(name, kind)| Some((flag.strip_prefix(name)?, kind)));
         let is_harmless = match option {
             Some(("", kind)) => rest.next().is_some_and(|value| kind.allows(value, project)),
             Some((value, kind)) => kind.allows(value, project),
@@ -64,12 +66,15 @@ pub(super) fn first_doubtful<'a>(flags: &'a [String], project: &Project) -> Opti
 }
 
 fn consists_of(text: &str, punctuation: &str) -> bool {
-    text.chars().all(|letter| letter.is_ascii_alphanumeric() || punctuation.contains(letter))
+    text.chars()
+        .all(|letter| letter.is_ascii_alphanumeric() || punctuation.contains(letter))
 }
 
 /// A compiler gives `@`, `=` and `$` at the start of a path meanings of their own.
 fn is_usable_path(path: &str, project: &Project) -> bool {
-    !path.starts_with(['@', '=', '-']) && !path.contains('$') && project.may_build_with(Path::new(path))
+    !path.starts_with(['@', '=', '-'])
+        && !path.contains('$')
+        && project.may_build_with(Path::new(path))
 }
 
 impl Value {
@@ -78,7 +83,8 @@ impl Value {
             Self::Folder => is_usable_path(value, project),
             // A header that is not here is looked for in each `-I` folder, and so in their subfolders.
             Self::Header => {
-                is_usable_path(value, project) && (!value.contains('/') || project.path(value).is_file())
+                is_usable_path(value, project)
+                    && (!value.contains('/') || project.path(value).is_file())
             }
             Self::Macro => is_harmless_macro(value, project),
             Self::Name => !value.starts_with('-') && consists_of(value, "_-+.:"),
@@ -89,15 +95,25 @@ impl Value {
 /// A macro's body is code, so it may only be a name, arithmetic, or a string that names nothing to run.
 fn is_harmless_macro(definition: &str, project: &Project) -> bool {
     let (name, body) = definition.split_once('=').unwrap_or((definition, ""));
-    let is_arithmetic = body.chars().all(|letter| letter.is_ascii_digit() || "()<>+-*| ".contains(letter));
-    let is_harmless = match body.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+    let is_arithmetic = body
+        .chars()
+        .all(|letter| letter.is_ascii_digit() || "()<>+-*| ".contains(letter));
+    let is_harmless = match body
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+    {
         Some(text) => {
-            consists_of(text, "_-+./ ") && text.split_whitespace().all(|word| is_plain_value(word, project))
+            consists_of(text, "_-+./ ")
+                && text
+                    .split_whitespace()
+                    .all(|word| is_plain_value(word, project))
         }
         None => {
             is_arithmetic
                 || consists_of(body, "_-. ")
-                    && !body.split([' ', '-', '.']).any(|word| lists(LAUNCHERS, word))
+                    && !body
+                        .split([' ', '-', '.'])
+                        .any(|word| lists(LAUNCHERS, word))
         }
     };
     consists_of(name, "_(),.") && is_harmless
@@ -108,12 +124,20 @@ fn is_harmless_option(flag: &str, project: &Project) -> bool {
         return is_harmless_for_linker(list, project);
     }
     match flag.split_once('=') {
-        Some(("-fsanitize-ignorelist" | "-fsanitize-blacklist", path)) => is_usable_path(path, project),
-        Some((name, value)) if name.starts_with("-W") => consists_of(name, "-+") && consists_of(value, "-+"),
+        Some(("-fsanitize-ignorelist" | "-fsanitize-blacklist", path)) => {
+            is_usable_path(path, project)
+        }
+        Some((name, value)) if name.starts_with("-W") => {
+            consists_of(name, "-+") && consists_of(value, "-+")
+        }
         Some((name, value)) => lists(SETTINGS, name) && consists_of(value, "_-+.,"),
         None => {
-            let is_family = ["-O", "-W", "-f", "-g", "-m"].iter().any(|start| flag.starts_with(start));
-            let loads_code = ["plugin", "module", "llvm", "toolchain"].iter().any(|word| flag.contains(word));
+            let is_family = ["-O", "-W", "-f", "-g", "-m"]
+                .iter()
+                .any(|start| flag.starts_with(start));
+            let loads_code = ["plugin", "module", "llvm", "toolchain"]
+                .iter()
+                .any(|word| flag.contains(word));
             lists(SWITCHES, flag) || is_family && consists_of(flag, "_-+.") && !loads_code
         }
     }
@@ -125,7 +149,9 @@ fn is_harmless_for_linker(list: &str, project: &Project) -> bool {
         let is_harmless = match word {
             "-rpath" | "--rpath" | "-rpath-link" => words.next().is_some_and(|folders| {
                 // A relative one would be taken from wherever the target runs.
-                folders.split(':').all(|folder| folder.starts_with('/') && is_usable_path(folder, project))
+                folders
+                    .split(':')
+                    .all(|folder| folder.starts_with('/') && is_usable_path(folder, project))
             }),
             "--wrap" | "-wrap" => words.next().is_some_and(|name| consists_of(name, "_")),
             _ => lists(LINKER_SWITCHES, word),

@@ -47,8 +47,17 @@ impl Part<'_> {
         let fact = match self {
             Self::Program(spec) => json!(["program", full(&spec.path)]),
             Self::Arguments(spec) => {
-                let names_files = spec.args.iter().any(|word| words::names_relative_path(word));
-                json!(["arguments", full(&spec.path), spec.args, spec.input, names_files.then_some(here)])
+                let names_files = spec
+                    .args
+                    .iter()
+                    .any(|word| words::names_relative_path(word));
+                json!([
+                    "arguments",
+                    full(&spec.path),
+                    spec.args,
+                    spec.input,
+                    names_files.then_some(here)
+                ])
             }
             Self::Flags(spec) => json!(["flags", spec.flags, here]),
             Self::Python(spec) => json!(["python", python_of(spec).map(full)]),
@@ -63,14 +72,19 @@ impl Part<'_> {
                 ])
             }
             Self::Credential(spec, credential) => json!(["credential", spec.url, credential]),
-            Self::Description(spec) => json!(["description", spec.check_against.as_deref().map(full)]),
+            Self::Description(spec) => {
+                json!(["description", spec.check_against.as_deref().map(full)])
+            }
         };
         fact.to_string()
     }
 }
 
 fn python_of(spec: &Spec) -> Option<&Path> {
-    spec.python.interpreter.as_deref().or(spec.python.environment.as_deref())
+    spec.python
+        .interpreter
+        .as_deref()
+        .or(spec.python.environment.as_deref())
 }
 
 /// Notes that this user has run the target, so that its records need no options later.
@@ -78,8 +92,13 @@ pub(crate) fn remember(subject: &Subject<AnyTarget>) -> Result<()> {
     // In the form in which records hold it. The way from the crash directory plays no part here.
     let command = subject.command(&Store::at(Path::new(".")));
     let parts: Vec<_> = if let Some(spec) = &command.service {
-        let credentials = spec.credentials.iter().map(|credential| Part::Credential(spec, credential));
-        credentials.chain([Part::Service(spec), Part::Description(spec)]).collect()
+        let credentials = spec
+            .credentials
+            .iter()
+            .map(|credential| Part::Credential(spec, credential));
+        credentials
+            .chain([Part::Service(spec), Part::Description(spec)])
+            .collect()
     } else {
         let spec = &command.spec;
         vec![
@@ -90,7 +109,9 @@ pub(crate) fn remember(subject: &Subject<AnyTarget>) -> Result<()> {
             Part::Function(spec),
         ]
     };
-    Ok(parts.iter().try_for_each(|part| remembered::add(&part.fact()))?)
+    Ok(parts
+        .iter()
+        .try_for_each(|part| remembered::add(&part.fact()))?)
 }
 
 /// Judges the commands of one crash directory.
@@ -101,18 +122,23 @@ pub(crate) struct Trust {
 
 impl Trust {
     pub fn new(store: &Store, is_target_named: bool) -> Self {
-        Self { project: Project::new(Path::new("."), store.root()), is_target_named }
+        Self {
+            project: Project::new(Path::new("."), store.root()),
+            is_target_named,
+        }
     }
 
     /// Why the part must be asked for, if it must.
     pub fn objection(&self, part: Part) -> Option<String> {
-        self.doubt(part).filter(|_| !remembered::contains(&part.fact()))
+        self.doubt(part)
+            .filter(|_| !remembered::contains(&part.fact()))
     }
 
     fn doubt(&self, part: Part) -> Option<String> {
         let project = &self.project;
         let foreign = |path: &Path| {
-            (!project.owns(path)).then(|| format!("{} is not a file of this project", path.display()))
+            (!project.owns(path))
+                .then(|| format!("{} is not a file of this project", path.display()))
         };
         match part {
             Part::Program(spec) => foreign(&spec.path),

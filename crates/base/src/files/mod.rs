@@ -19,8 +19,13 @@ pub const MAX_INPUT: usize = 256 << 20;
 /// Starts the name of a file that is still being written.
 pub const PARTIAL: &str = ".cgfuzz-partial-";
 /// One of these is near the start of each kind of report: SARIF, JUnit, Markdown, findings and coverage as HTML.
-const REPORT_MARKS: [&str; 5] =
-    [": \"cgfuzz", "<testsuites name=\"cgfuzz\"", "## cgfuzz: ", "<title>cgfuzz: ", "<title>Coverage of "];
+const REPORT_MARKS: [&str; 5] = [
+    ": \"cgfuzz",
+    "<testsuites name=\"cgfuzz\"",
+    "## cgfuzz: ",
+    "<title>cgfuzz: ",
+    "<title>Coverage of ",
+];
 const REPORT_START: u64 = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,27 +38,50 @@ pub enum Durability {
 
 /// Replaces `path` in one step. The file has no name until it is whole, where the file system allows.
 pub fn write(path: &Path, bytes: &[u8], durability: Durability) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     let put_bytes = |mut file: &File| {
         file.write_all(bytes)?;
-        if durability == Durability::Synced { file.sync_data() } else { Ok(()) }
+        if durability == Durability::Synced {
+            file.sync_data()
+        } else {
+            Ok(())
+        }
     };
     let mut temporary = tempfile::Builder::new();
-    temporary.prefix(PARTIAL).permissions(fs::Permissions::from_mode(0o666));
+    temporary
+        .prefix(PARTIAL)
+        .permissions(fs::Permissions::from_mode(0o666));
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     if let Ok(file) = rustix::fs::open(folder, flags, Mode::from_raw_mode(0o666)).map(File::from) {
         put_bytes(&file).to("write", path)?;
         let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &unnamed, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        let link = |name: &Path| {
+            Ok(rustix::fs::linkat(
+                CWD,
+                &unnamed,
+                CWD,
+                name,
+                AtFlags::SYMLINK_FOLLOW,
+            )?)
+        };
         if link(path).is_ok() {
             return Ok(());
         } else if let Ok(named) = temporary.make_in(folder, link) {
-            return named.persist(path).map_err(|failure| failure.error).to("write", path);
+            return named
+                .persist(path)
+                .map_err(|failure| failure.error)
+                .to("write", path);
         }
     }
     let file = temporary.tempfile_in(folder).to("write", path)?;
     put_bytes(file.as_file()).to("write", path)?;
-    file.persist(path).map(drop).map_err(|failure| failure.error).to("write", path)
+    file.persist(path)
+        .map(drop)
+        .map_err(|failure| failure.error)
+        .to("write", path)
 }
 
 /// Removes what a writer that was killed long ago left in `folder`.
@@ -70,7 +98,9 @@ pub fn remove_partial(folder: &Path) {
 
 /// Reads a file of at most `limit` bytes.
 pub fn read_limited(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    File::open(path).and_then(|file| read_to_limit(file, limit)).to("read", path)
+    File::open(path)
+        .and_then(|file| read_to_limit(file, limit))
+        .to("read", path)
 }
 
 fn read_to_limit(file: File, limit: usize) -> io::Result<Vec<u8>> {
@@ -80,7 +110,10 @@ fn read_to_limit(file: File, limit: usize) -> io::Result<Vec<u8>> {
     if fits {
         Ok(bytes)
     } else {
-        Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)))
+        Err(io::Error::other(format!(
+            "it is over the limit of {} MiB",
+            limit >> 20
+        )))
     }
 }
 
@@ -90,11 +123,16 @@ pub fn read_input(path: &Path) -> Result<Vec<u8>> {
 
 /// Reads a file that cgfuzz stored. It may have come from elsewhere, so a link or a pipe is damage.
 pub fn read_stored(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    check_kind(path, fs::symlink_metadata(path).to("read", path)?.file_type(), false)?;
+    check_kind(
+        path,
+        fs::symlink_metadata(path).to("read", path)?.file_type(),
+        false,
+    )?;
     // The flags hold even if the file is replaced after that check.
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = rustix::fs::open(path, flags, Mode::empty()).map_err(io::Error::from);
-    file.and_then(|file| read_to_limit(file.into(), limit)).to("read", path)
+    file.and_then(|file| read_to_limit(file.into(), limit))
+        .to("read", path)
 }
 
 fn check_kind(path: &Path, kind: FileType, may_be_folder: bool) -> Result<()> {
@@ -105,7 +143,10 @@ fn check_kind(path: &Path, kind: FileType, may_be_folder: bool) -> Result<()> {
     } else {
         "it is not a regular file"
     };
-    Err(Error::Damaged { path: path.to_owned(), problem: problem.to_owned() })
+    Err(Error::Damaged {
+        path: path.to_owned(),
+        problem: problem.to_owned(),
+    })
 }
 
 /// Fails if `path` is a link, a pipe or a device. It need not exist.
@@ -119,7 +160,9 @@ pub fn check_plain_tree(path: &Path) -> Result<()> {
     let mut folders = vec![path.to_owned()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-            let Ok(kind) = entry.file_type() else { continue };
+            let Ok(kind) = entry.file_type() else {
+                continue;
+            };
             check_kind(&entry.path(), kind, true)?;
             if kind.is_dir() {
                 folders.push(entry.path());
@@ -133,10 +176,14 @@ pub fn check_plain_tree(path: &Path) -> Result<()> {
 pub fn check_own_report(path: &Path) -> Result<()> {
     let mut start = Vec::new();
     if path.is_file() {
-        File::open(path).and_then(|file| file.take(REPORT_START).read_to_end(&mut start)).to("read", path)?;
+        File::open(path)
+            .and_then(|file| file.take(REPORT_START).read_to_end(&mut start))
+            .to("read", path)?;
     }
     if start.is_empty()
-        || REPORT_MARKS.iter().any(|mark| memchr::memmem::find(&start, mark.as_bytes()).is_some())
+        || REPORT_MARKS
+            .iter()
+            .any(|mark| memchr::memmem::find(&start, mark.as_bytes()).is_some())
     {
         return Ok(());
     }
@@ -148,14 +195,22 @@ pub fn check_own_report(path: &Path) -> Result<()> {
 
 /// Whether `path` is a dotfile or in a dot folder, below `root`.
 pub fn is_hidden(path: &Path, root: &Path) -> bool {
-    path.strip_prefix(root)
-        .is_ok_and(|inside| inside.iter().any(|name| name.as_encoded_bytes().starts_with(b".")))
+    path.strip_prefix(root).is_ok_and(|inside| {
+        inside
+            .iter()
+            .any(|name| name.as_encoded_bytes().starts_with(b"."))
+    })
 }
 
 /// An absolute path without `.` and `..`, in which only the last part may be a link.
 pub fn normalize(path: &Path) -> PathBuf {
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    match (absolute.parent().and_then(|folder| folder.canonicalize().ok()), absolute.file_name()) {
+    match (
+        absolute
+            .parent()
+            .and_then(|folder| folder.canonicalize().ok()),
+        absolute.file_name(),
+    ) {
         (Some(folder), Some(name)) => folder.join(name),
         _ => absolute.canonicalize().unwrap_or(absolute),
     }
@@ -163,8 +218,15 @@ pub fn normalize(path: &Path) -> PathBuf {
 
 /// The way from the folder `base` to `path`.
 pub fn relative_to(path: &Path, base: &Path) -> PathBuf {
-    let (path, base) = (normalize(path), base.canonicalize().unwrap_or_else(|_| normalize(base)));
-    let common = path.components().zip(base.components()).take_while(|(ours, theirs)| ours == theirs).count();
+    let (path, base) = (
+        normalize(path),
+        base.canonicalize().unwrap_or_else(|_| normalize(base)),
+    );
+    let common = path
+        .components()
+        .zip(base.components())
+        .take_while(|(ours, theirs)| ours == theirs)
+        .count();
     base.components()
         .skip(common)
         .map(|_| Component::ParentDir)
@@ -175,5 +237,9 @@ pub fn relative_to(path: &Path, base: &Path) -> PathBuf {
 /// Relative if `path` is under the working directory, else absolute.
 pub fn shortest(path: &Path) -> PathBuf {
     let relative = relative_to(path, Path::new("."));
-    if relative.starts_with("..") { normalize(path) } else { relative }
+    if relative.starts_with("..") {
+        normalize(path)
+    } else {
+        relative
+    }
 }

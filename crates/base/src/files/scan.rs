@@ -49,13 +49,22 @@ impl Scan {
     /// Links are followed, except those in a crash directory.
     pub fn of(path: &Path) -> Result<Self> {
         if !fs::metadata(path).to("read", path)?.is_dir() {
-            return Ok(Self { files: vec![path.to_owned()], ..Self::default() });
+            return Ok(Self {
+                files: vec![path.to_owned()],
+                ..Self::default()
+            });
         }
-        Self::from_folder(Folder { path: path.to_owned(), follows_links: true })
+        Self::from_folder(Folder {
+            path: path.to_owned(),
+            follows_links: true,
+        })
     }
 
     pub fn without_links(path: &Path) -> Result<Self> {
-        Self::from_folder(Folder { path: path.to_owned(), follows_links: false })
+        Self::from_folder(Folder {
+            path: path.to_owned(),
+            follows_links: false,
+        })
     }
 
     fn from_folder(root: Folder) -> Result<Self> {
@@ -67,14 +76,18 @@ impl Scan {
             if !seen.insert((found.dev(), found.ino())) {
                 continue;
             }
-            let entries: Vec<_> =
-                fs::read_dir(&folder.path).and_then(Iterator::collect).to("read", &folder.path)?;
+            let entries: Vec<_> = fs::read_dir(&folder.path)
+                .and_then(Iterator::collect)
+                .to("read", &folder.path)?;
             let follows_links = folder.follows_links && !entries.iter().any(marks_crash_directory);
             for entry in entries {
                 let path = entry.path();
                 match classify(&entry, follows_links)? {
                     Entry::Input => scan.files.push(path),
-                    Entry::Folder => folders.push(Folder { path, follows_links }),
+                    Entry::Folder => folders.push(Folder {
+                        path,
+                        follows_links,
+                    }),
                     Entry::Nothing => {}
                     Entry::PassedOver(reason) => scan.passed_over.push(PassedOver { path, reason }),
                 }
@@ -92,16 +105,21 @@ impl Scan {
 
     pub fn pass_over(&mut self, reason: &'static str, applies: impl Fn(&Path) -> bool) {
         let paths = self.files.extract_if(.., |path| applies(path));
-        self.passed_over.extend(paths.map(|path| PassedOver { path, reason }));
+        self.passed_over
+            .extend(paths.map(|path| PassedOver { path, reason }));
     }
 
     /// A sentence on each thing that is not among the files.
     pub fn warnings(&self) -> Vec<String> {
-        let describe = |entry: &PassedOver| format!("{} is not run: {}", entry.path.display(), entry.reason);
+        let describe =
+            |entry: &PassedOver| format!("{} is not run: {}", entry.path.display(), entry.reason);
         let mut warnings: Vec<_> = self.passed_over.iter().take(NAMED).map(describe).collect();
         if let Some(next) = self.passed_over.get(NAMED) {
             let count = self.passed_over.len() - NAMED;
-            warnings.push(format!("{count} more are not run, from {} on", next.path.display()));
+            warnings.push(format!(
+                "{count} more are not run, from {} on",
+                next.path.display()
+            ));
         }
         warnings
     }
@@ -152,5 +170,6 @@ fn classify(entry: &DirEntry, follows_links: bool) -> Result<Entry> {
 }
 
 fn leads_upward(link: &Path) -> bool {
-    link.canonicalize().is_ok_and(|goal| super::normalize(link).starts_with(goal))
+    link.canonicalize()
+        .is_ok_and(|goal| super::normalize(link).starts_with(goal))
 }

@@ -10,7 +10,10 @@ pub(super) fn stands_alone(before: &[u8], after: &[u8]) -> bool {
         [next, ..] => joins(next) || *next == b'(',
         [] => false,
     };
-    !goes_on && !before.last().is_some_and(|byte| joins(byte) || *byte == b'.')
+    !goes_on
+        && !before
+            .last()
+            .is_some_and(|byte| joins(byte) || *byte == b'.')
 }
 
 /// Whether `before` ends within a `${NAME}` or a reference, so that masking twice changes nothing.
@@ -29,10 +32,13 @@ pub(super) fn is_in_report_line(before: &[u8]) -> bool {
     let mut lines = before.rsplit(|&byte| byte == b'\n');
     let line = lines.next().unwrap_or_default();
     let is_python_frame = |line: &[u8]| line.trim_ascii_start().starts_with(b"File \"");
-    let is_numbered = line.trim_ascii_start().strip_prefix(b"#").is_some_and(|rest| {
-        let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        rest[digits..].starts_with(b" 0x")
-    });
+    let is_numbered = line
+        .trim_ascii_start()
+        .strip_prefix(b"#")
+        .is_some_and(|rest| {
+            let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+            rest[digits..].starts_with(b" 0x")
+        });
     let has = |mark: &str| memchr::memmem::find(line, mark.as_bytes()).is_some();
     is_numbered
         || is_python_frame(line)

@@ -17,14 +17,22 @@ pub fn withhold(names: Vec<String>) {
 
 /// The value of a variable as a target gets it.
 pub fn inherited(name: &str) -> Option<OsString> {
-    let is_withheld =
-        WITHHELD.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|known| known == name);
-    env::var_os(format!("{FOR_TARGET}{name}")).or_else(|| env::var_os(name).filter(|_| !is_withheld))
+    let is_withheld = WITHHELD
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .iter()
+        .any(|known| known == name);
+    env::var_os(format!("{FOR_TARGET}{name}"))
+        .or_else(|| env::var_os(name).filter(|_| !is_withheld))
 }
 
 /// Sets up the environment of a command that runs the user's code.
 pub fn restrict(command: &mut Command) -> &mut Command {
-    for name in WITHHELD.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+    for name in WITHHELD
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .iter()
+    {
         command.env_remove(name);
     }
     for (name, value) in env::vars_os() {

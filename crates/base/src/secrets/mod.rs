@@ -25,9 +25,9 @@ static KNOWN: LazyLock<RwLock<Arc<Secrets>>> = LazyLock::new(|| {
     let mut variables: Vec<_> = std::env::vars_os().collect();
     // The first name of a value is the one that is shown, and must not depend on the shell's order.
     variables.sort();
-    let found = variables
-        .iter()
-        .flat_map(|(name, value)| sources::in_variable(&name.to_string_lossy(), &value.to_string_lossy()));
+    let found = variables.iter().flat_map(|(name, value)| {
+        sources::in_variable(&name.to_string_lossy(), &value.to_string_lossy())
+    });
     RwLock::new(Arc::<Secrets>::default().with(found.collect()))
 });
 

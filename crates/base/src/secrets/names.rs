@@ -12,7 +12,8 @@ pub(super) enum Evidence {
 
 /// These count as the end of a word too, as in `PGPASSWORD`.
 const STEMS: &str = "password passwd passphrase secret token apikey accesskey secretkey privatekey";
-const WORDS: &str = "key pass pwd pw auth authorization credential credentials creds cookie pat jwt bearer";
+const WORDS: &str =
+    "key pass pwd pw auth authorization credential credentials creds cookie pat jwt bearer";
 /// Alone, these are common in programs that handle no credential.
 const VAGUE: &str = "key token pass pw auth pat cookie";
 const HINTS: &str = "secrets tokens keys passwords sig signature session sessionid salt";
@@ -20,7 +21,8 @@ const HINTS: &str = "secrets tokens keys passwords sig signature session session
 const DESCRIPTIONS: &str = "file path dir sock socket url uri endpoint host name user username type kind \
     method mode id env var header prefix format algorithm version length size ttl timeout region arn address";
 /// The kinds of key that open nothing.
-const OTHER_KEYS: &str = "public pub cache sort project primary foreign partition routing hot idempotency";
+const OTHER_KEYS: &str =
+    "public pub cache sort project primary foreign partition routing hot idempotency";
 
 fn is_in(list: &str, word: &str) -> bool {
     list.split(' ').any(|member| member == word)
@@ -34,7 +36,11 @@ pub(super) fn words(name: &str) -> Vec<String> {
         if previous.is_ascii_lowercase() && letter.is_ascii_uppercase() {
             spaced.push(' ');
         }
-        spaced.push(if letter.is_ascii_alphabetic() { letter.to_ascii_lowercase() } else { ' ' });
+        spaced.push(if letter.is_ascii_alphabetic() {
+            letter.to_ascii_lowercase()
+        } else {
+            ' '
+        });
         previous = letter;
     }
     spaced.split_whitespace().map(str::to_owned).collect()
@@ -48,7 +54,8 @@ pub(super) fn evidence(name: &str) -> Option<Evidence> {
     if name.starts_with("CGFUZZ_SECRET_") || name.starts_with("CGFUZZ_HEADER_") {
         return Some(Evidence::Declared);
     }
-    let is_credential = |word: &str| is_in(WORDS, word) || STEMS.split(' ').any(|stem| word.ends_with(stem));
+    let is_credential =
+        |word: &str| is_in(WORDS, word) || STEMS.split(' ').any(|stem| word.ends_with(stem));
     let words = words(name);
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     match words[..] {
@@ -60,6 +67,9 @@ pub(super) fn evidence(name: &str) -> Option<Evidence> {
         [only] if is_vague(only) => Some(Evidence::Hinted),
         [.., last] if is_credential(last) => Some(Evidence::Named),
         [.., last] if is_in(HINTS, last) => Some(Evidence::Hinted),
-        _ => words.into_iter().any(is_credential).then_some(Evidence::Hinted),
+        _ => words
+            .into_iter()
+            .any(is_credential)
+            .then_some(Evidence::Hinted),
     }
 }

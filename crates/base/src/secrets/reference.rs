@@ -35,9 +35,17 @@ pub(super) struct Reference<'a> {
 
 impl fmt::Display for Reference<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, spelling, piece } = self;
+        let Self {
+            name,
+            spelling,
+            piece,
+        } = self;
         match piece {
-            Some(piece) => write!(out, "{START}{name}:{spelling}:{}-{}}}", piece.start, piece.end),
+            Some(piece) => write!(
+                out,
+                "{START}{name}:{spelling}:{}-{}}}",
+                piece.start, piece.end
+            ),
             None if *spelling == PLAIN => write!(out, "{START}{name}}}"),
             None => write!(out, "{START}{name}:{spelling}}}"),
         }
@@ -58,7 +66,14 @@ impl<'a> Reference<'a> {
             }
             None => None,
         };
-        Some((Self { name, spelling, piece }, &bytes[end + 1..]))
+        Some((
+            Self {
+                name,
+                spelling,
+                piece,
+            },
+            &bytes[end + 1..],
+        ))
     }
 
     fn bytes(&self, holder: Holder) -> Result<Vec<u8>> {
@@ -69,15 +84,28 @@ impl<'a> Reference<'a> {
             ))
         };
         let known = super::known().value_of(name).map(str::to_owned);
-        let set = || std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        let set = || {
+            std::env::var(name)
+                .ok()
+                .filter(|value| !value.trim().is_empty())
+        };
         let value = known.or_else(set).ok_or_else(missing)?;
         super::learn_credential(name, &value);
-        let spelling = SPELLINGS.iter().find(|known| known.name == self.spelling).ok_or_else(missing)?;
+        let spelling = SPELLINGS
+            .iter()
+            .find(|known| known.name == self.spelling)
+            .ok_or_else(missing)?;
         let bytes = (spelling.spell)(&value).into_bytes();
-        let bytes = bytes.get(self.piece.clone().unwrap_or(0..bytes.len())).ok_or_else(missing)?;
+        let bytes = bytes
+            .get(self.piece.clone().unwrap_or(0..bytes.len()))
+            .ok_or_else(missing)?;
         // An input may come from anywhere and is stored again after it has run, so a reference must not be a
         // way to copy out a variable, or a few bytes of one.
-        if holder == Holder::Input && !super::known().conceal_input(bytes).starts_with(START.as_bytes()) {
+        if holder == Holder::Input
+            && !super::known()
+                .conceal_input(bytes)
+                .starts_with(START.as_bytes())
+        {
             return Err(Error::Usage(format!(
                 "the input refers to {name}, whose value is too short or too plain to be kept out of files"
             )));
@@ -87,7 +115,10 @@ impl<'a> Reference<'a> {
 }
 
 fn is_name(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    !name.is_empty()
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 fn fill_in(mut rest: &[u8], holder: Holder) -> Result<Vec<u8>> {
@@ -103,7 +134,9 @@ fn fill_in(mut rest: &[u8], holder: Holder) -> Result<Vec<u8>> {
             rest = after;
         }
         if filled.len() > MAX_INPUT {
-            return Err(Error::Usage(format!("{holder} is too large once its secrets are filled in")));
+            return Err(Error::Usage(format!(
+                "{holder} is too large once its secrets are filled in"
+            )));
         }
     }
     filled.extend_from_slice(rest);
@@ -122,7 +155,11 @@ pub fn reveal_input(input: &[u8]) -> Result<Vec<u8>> {
 
 /// Each reference in `text` to a whole secret as it is, with the name of its variable.
 pub fn plain_references(text: &str) -> impl Iterator<Item = (String, &str)> {
-    let references = text.split(START).skip(1).filter_map(|rest| Some(Reference::parse(rest.as_bytes())?.0));
-    let plain = references.filter(|reference| reference.spelling == PLAIN && reference.piece.is_none());
+    let references = text
+        .split(START)
+        .skip(1)
+        .filter_map(|rest| Some(Reference::parse(rest.as_bytes())?.0));
+    let plain =
+        references.filter(|reference| reference.spelling == PLAIN && reference.piece.is_none());
     plain.map(|reference| (reference.to_string(), reference.name))
 }

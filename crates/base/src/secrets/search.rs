@@ -69,7 +69,10 @@ fn filter_slot(anchor: [u8; ANCHOR]) -> usize {
 }
 
 fn anchors_of(bytes: &[u8]) -> impl Iterator<Item = (usize, [u8; ANCHOR])> {
-    bytes.windows(ANCHOR).filter_map(|window| window.first_chunk().copied()).enumerate()
+    bytes
+        .windows(ANCHOR)
+        .filter_map(|window| window.first_chunk().copied())
+        .enumerate()
 }
 
 impl Secrets {
@@ -79,14 +82,22 @@ impl Secrets {
         if found.is_empty() {
             return Arc::clone(self);
         }
-        let mut all = Self { filter: vec![false; 1 << FILTER_BITS], ..Self::default() };
+        let mut all = Self {
+            filter: vec![false; 1 << FILTER_BITS],
+            ..Self::default()
+        };
         for mut secret in self.values.iter().cloned().chain(found) {
             if all.values.iter().all(|old| old.value != secret.value) {
                 // The name goes into JSON and shell commands, and must work as a variable's.
-                secret.name = secret.name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-                let numbered = (2..=all.values.len() + 1).map(|number| format!("{}_{number}", secret.name));
+                secret.name = secret
+                    .name
+                    .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+                let numbered =
+                    (2..=all.values.len() + 1).map(|number| format!("{}_{number}", secret.name));
                 let mut names = std::iter::once(secret.name.clone()).chain(numbered);
-                secret.name = names.find(|name| all.value_of(name).is_none()).unwrap_or_default();
+                secret.name = names
+                    .find(|name| all.value_of(name).is_none())
+                    .unwrap_or_default();
                 all.add(secret);
             }
         }
@@ -101,7 +112,8 @@ impl Secrets {
                 continue;
             }
             let form = self.forms.len();
-            for (offset, anchor) in anchors_of(&bytes).take(if secret.is_structured { 1 } else { usize::MAX })
+            for (offset, anchor) in
+                anchors_of(&bytes).take(if secret.is_structured { 1 } else { usize::MAX })
             {
                 let places = self.anchors.entry(anchor).or_default();
                 if places.last().is_none_or(|place| place.form != form) {
@@ -110,7 +122,12 @@ impl Secrets {
                 self.filter[filter_slot(anchor)] = true;
             }
             let is_word = !is_distinctive(&bytes);
-            self.forms.push(Form { secret: self.values.len(), spelling: spelling.name, bytes, is_word });
+            self.forms.push(Form {
+                secret: self.values.len(),
+                spelling: spelling.name,
+                bytes,
+                is_word,
+            });
         }
         self.values.push(secret);
     }
@@ -120,7 +137,10 @@ impl Secrets {
     }
 
     pub(super) fn value_of(&self, name: &str) -> Option<&str> {
-        self.values.iter().find(|secret| secret.name == name).map(|secret| secret.value.as_str())
+        self.values
+            .iter()
+            .find(|secret| secret.name == name)
+            .map(|secret| secret.value.as_str())
     }
 
     /// The matches in order, none overlapping another.
@@ -142,7 +162,12 @@ impl Secrets {
                 .map(|place| self.grow(bytes, done, at, place));
             let best = grown
                 .filter(|found| self.counts(bytes, found, scope))
-                .min_by_key(|found| (Reverse(found.range.len()), found.range.len() < found.form.bytes.len()));
+                .min_by_key(|found| {
+                    (
+                        Reverse(found.range.len()),
+                        found.range.len() < found.form.bytes.len(),
+                    )
+                });
             let Some(found) = best else { continue };
             done = found.range.end;
             matches.push(found);
@@ -155,9 +180,18 @@ impl Secrets {
         let form = &self.forms[anchor.form];
         let (before, after) = form.bytes.split_at(anchor.offset);
         let is_same = |(ours, theirs): &(&u8, &u8)| ours == theirs;
-        let back = before.iter().rev().zip(bytes[from..at].iter().rev()).take_while(is_same).count();
+        let back = before
+            .iter()
+            .rev()
+            .zip(bytes[from..at].iter().rev())
+            .take_while(is_same)
+            .count();
         let forth = after.iter().zip(&bytes[at..]).take_while(is_same).count();
-        Match { form, range: at - back..at + forth, offset: anchor.offset - back }
+        Match {
+            form,
+            range: at - back..at + forth,
+            offset: anchor.offset - back,
+        }
     }
 
     fn counts(&self, bytes: &[u8], found: &Match, scope: Scope) -> bool {
@@ -187,13 +221,23 @@ impl Secrets {
         }
         let mut replaced = Vec::with_capacity(bytes.len());
         let mut done = 0;
-        for Match { form, range, offset } in matches {
+        for Match {
+            form,
+            range,
+            offset,
+        } in matches
+        {
             let name = &self.values[form.secret].name;
             let stand_in = if matches!(scope, Scope::Text | Scope::Results) {
                 format!("${{{name}}}")
             } else {
                 let piece = (range.len() < form.bytes.len()).then(|| offset..offset + range.len());
-                Reference { name, spelling: form.spelling, piece }.to_string()
+                Reference {
+                    name,
+                    spelling: form.spelling,
+                    piece,
+                }
+                .to_string()
             };
             replaced.extend_from_slice(&bytes[done..range.start]);
             replaced.extend_from_slice(stand_in.as_bytes());
@@ -224,7 +268,10 @@ impl Secrets {
     /// JSON whose strings are masked as by `mask_results`. Masking the finished text could split an escape.
     pub fn to_json(&self, value: &impl Serialize) -> serde_json::Result<String> {
         let mut json = Vec::new();
-        value.serialize(&mut serde_json::Serializer::with_formatter(&mut json, MaskingFormatter(self)))?;
+        value.serialize(&mut serde_json::Serializer::with_formatter(
+            &mut json,
+            MaskingFormatter(self),
+        ))?;
         Ok(String::from_utf8_lossy(&json).into_owned())
     }
 
@@ -232,7 +279,9 @@ impl Secrets {
         match value {
             Value::String(text) => *text = self.mask(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_values(item)),
-            Value::Object(members) => members.values_mut().for_each(|member| self.mask_values(member)),
+            Value::Object(members) => members
+                .values_mut()
+                .for_each(|member| self.mask_values(member)),
             _ => {}
         }
     }
@@ -260,21 +309,30 @@ impl Secrets {
 
     /// Whether `bytes` hold the start of a secret.
     pub fn begins_in(&self, bytes: &[u8]) -> bool {
-        let is_there =
-            |value: &[u8]| memchr::memmem::find(bytes, &value[..value.len().min(SHORTEST)]).is_some();
+        let is_there = |value: &[u8]| {
+            memchr::memmem::find(bytes, &value[..value.len().min(SHORTEST)]).is_some()
+        };
         bytes.len() >= SHORTEST_DECLARED && self.plain_values().any(is_there)
     }
 
     fn plain_values(&self) -> impl Iterator<Item = &[u8]> {
-        let is_plain = |form: &&Form| form.spelling == PLAIN && !self.values[form.secret].is_structured;
-        self.forms.iter().filter(is_plain).map(|form| form.bytes.as_slice())
+        let is_plain =
+            |form: &&Form| form.spelling == PLAIN && !self.values[form.secret].is_structured;
+        self.forms
+            .iter()
+            .filter(is_plain)
+            .map(|form| form.bytes.as_slice())
     }
 }
 
 struct MaskingFormatter<'a>(&'a Secrets);
 
 impl serde_json::ser::Formatter for MaskingFormatter<'_> {
-    fn write_string_fragment<W: ?Sized + io::Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
+    fn write_string_fragment<W: ?Sized + io::Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
         out.write_all(self.0.mask_results(text).as_bytes())
     }
 }

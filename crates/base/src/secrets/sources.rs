@@ -37,19 +37,25 @@ pub(super) struct Secret {
 pub(super) fn is_wordlike(text: &[u8]) -> bool {
     let is_word = |word: &[u8]| {
         word.iter().all(u8::is_ascii_uppercase)
-            || word.iter().all(u8::is_ascii_alphabetic) && word.iter().skip(1).all(u8::is_ascii_lowercase)
+            || word.iter().all(u8::is_ascii_alphabetic)
+                && word.iter().skip(1).all(u8::is_ascii_lowercase)
     };
     text.iter().all(u8::is_ascii_digit) || text.split(|byte| b" _-./:".contains(byte)).all(is_word)
 }
 
 fn has_variety(text: &[u8]) -> bool {
     let mut seen = [false; 256];
-    text.iter().filter(|&&byte| !std::mem::replace(&mut seen[usize::from(byte)], true)).nth(3).is_some()
+    text.iter()
+        .filter(|&&byte| !std::mem::replace(&mut seen[usize::from(byte)], true))
+        .nth(3)
+        .is_some()
 }
 
 /// Whether text that holds this cannot do so by chance.
 pub(super) fn is_distinctive(text: &[u8]) -> bool {
-    text.len() >= DISTINCTIVE && (text.len() >= DISTINCTIVE_WORD || !is_wordlike(text)) && has_variety(text)
+    text.len() >= DISTINCTIVE
+        && (text.len() >= DISTINCTIVE_WORD || !is_wordlike(text))
+        && has_variety(text)
 }
 
 fn pattern(source: &str) -> Regex {
@@ -59,12 +65,25 @@ fn pattern(source: &str) -> Regex {
 /// A path, an address or a media type. Reports are full of them, and none is a credential.
 fn is_public(value: &str) -> bool {
     let path = Path::new(value);
-    let is_in_a_folder =
-        path.is_absolute() && path.ancestors().any(|folder| folder.parent().is_some() && folder.is_dir());
-    let is_part_of_ours = [std::env::current_dir().unwrap_or_default(), std::env::temp_dir()]
-        .iter()
-        .any(|folder| folder.to_string_lossy().contains(value));
-    let starts = ["./", "../", "~/", "http://", "https://", "application/", "text/"];
+    let is_in_a_folder = path.is_absolute()
+        && path
+            .ancestors()
+            .any(|folder| folder.parent().is_some() && folder.is_dir());
+    let is_part_of_ours = [
+        std::env::current_dir().unwrap_or_default(),
+        std::env::temp_dir(),
+    ]
+    .iter()
+    .any(|folder| folder.to_string_lossy().contains(value));
+    let starts = [
+        "./",
+        "../",
+        "~/",
+        "http://",
+        "https://",
+        "application/",
+        "text/",
+    ];
     is_in_a_folder
         || is_part_of_ours
         || path.exists()
@@ -92,26 +111,41 @@ fn secrets_of(name: &str, value: &str, evidence: Evidence) -> Vec<Secret> {
     }
     let is_jwt = value.starts_with("eyJ") && value.matches('.').count() == 2;
     let is_file = value.contains('\n') || value.starts_with("{\"") || value.starts_with("-----");
-    let scheme = ["Bearer ", "Basic ", "Token "].iter().find_map(|scheme| value.strip_prefix(scheme));
+    let scheme = ["Bearer ", "Basic ", "Token "]
+        .iter()
+        .find_map(|scheme| value.strip_prefix(scheme));
     let is_structured = is_jwt || is_file || scheme.is_some();
     let parts: Vec<&str> = if is_file {
-        let runs = value.split(|letter: char| !letter.is_ascii_alphanumeric() && !"+/=".contains(letter));
+        let runs =
+            value.split(|letter: char| !letter.is_ascii_alphanumeric() && !"+/=".contains(letter));
         // The first line of a key is the same for all keys of its kind.
-        runs.filter(|run| run.len() >= KEY_LINE && !run.trim_start_matches('n').starts_with("MI")).collect()
+        runs.filter(|run| run.len() >= KEY_LINE && !run.trim_start_matches('n').starts_with("MI"))
+            .collect()
     } else if is_jwt {
         value.rsplit('.').take(1).collect()
     } else {
         // `user:password` and `session=id` are also met without their first part.
-        scheme.or(value.split_once([':', '=']).map(|(_, rest)| rest)).into_iter().collect()
+        scheme
+            .or(value.split_once([':', '=']).map(|(_, rest)| rest))
+            .into_iter()
+            .collect()
     };
-    let mut found = vec![Secret { name: name.to_owned(), value: value.to_owned(), is_structured }];
+    let mut found = vec![Secret {
+        name: name.to_owned(),
+        value: value.to_owned(),
+        is_structured,
+    }];
     for part in parts {
         let name = format!("{}_PART", name.trim_end_matches("_PART"));
         // Only a scheme has a whole credential behind it, so nothing else is split again.
         if scheme.is_some_and(|rest| !rest.contains(' ')) {
             found.extend(secrets_of(&name, part, evidence));
         } else if is_plausible(&name, part, evidence) {
-            found.push(Secret { name, value: part.to_owned(), is_structured: false });
+            found.push(Secret {
+                name,
+                value: part.to_owned(),
+                is_structured: false,
+            });
         }
     }
     found
@@ -127,10 +161,22 @@ struct Labelled<'a> {
 
 impl<'a> Labelled<'a> {
     fn new(label: &'a str, value: &'a str) -> Option<Self> {
-        let label = label.strip_prefix("-D").unwrap_or(label).trim_start_matches('-');
+        let label = label
+            .strip_prefix("-D")
+            .unwrap_or(label)
+            .trim_start_matches('-');
         let is_login = matches!(label, "u" | "user") && value.contains(':');
-        let evidence = if is_login { Evidence::Hinted } else { names::evidence(label)? };
-        Some(Self { label, value, evidence: evidence.min(Evidence::Named), is_in_url: false })
+        let evidence = if is_login {
+            Evidence::Hinted
+        } else {
+            names::evidence(label)?
+        };
+        Some(Self {
+            label,
+            value,
+            evidence: evidence.min(Evidence::Named),
+            is_in_url: false,
+        })
     }
 
     /// Outside a command a label says little, since text may say `token: ` of anything.
@@ -147,22 +193,32 @@ impl<'a> Labelled<'a> {
     fn secrets(&self, prefix: &str) -> Vec<Secret> {
         let is_filled_in_later = self.value.starts_with(['$', '`'])
             && !self.value[1..].contains(|letter: char| letter.is_ascii_lowercase())
-            || ["${", "$(", "@@"].iter().any(|mark| self.value.contains(mark));
+            || ["${", "$(", "@@"]
+                .iter()
+                .any(|mark| self.value.contains(mark));
         if is_filled_in_later || self.label.starts_with(&START[2..START.len() - 1]) {
             return Vec::new();
         }
-        let name = format!("{prefix}{}", names::words(self.label).join("_").to_ascii_uppercase());
+        let name = format!(
+            "{prefix}{}",
+            names::words(self.label).join("_").to_ascii_uppercase()
+        );
         let mut found = secrets_of(&name, self.value, self.evidence);
         if self.is_in_url && !found.is_empty() {
-            found.extend(secrets_of(&format!("{name}_DECODED"), &percent_decode(self.value), self.evidence));
+            found.extend(secrets_of(
+                &format!("{name}_DECODED"),
+                &percent_decode(self.value),
+                self.evidence,
+            ));
         }
         found
     }
 }
 
 fn passwords_in_urls(text: &str) -> impl Iterator<Item = Labelled<'_>> {
-    static LOGIN: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"(?-u:\b)([a-z0-9+]+)://([^ \t\n/:@'"]*)(?::([^ \t\n/'"]+))?@"#));
+    static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r#"(?-u:\b)([a-z0-9+]+)://([^ \t\n/:@'"]*)(?::([^ \t\n/'"]+))?@"#)
+    });
     let logins = text.contains("://").then(|| LOGIN.captures_iter(text));
     logins.into_iter().flatten().filter_map(|login| {
         let user = login.get(2)?.as_str();
@@ -173,29 +229,47 @@ fn passwords_in_urls(text: &str) -> impl Iterator<Item = Labelled<'_>> {
             None if is_wordlike(user.as_bytes()) => return None,
             None => (user, Evidence::Hinted),
         };
-        Some(Labelled { label: "password", value, evidence, is_in_url: true })
+        Some(Labelled {
+            label: "password",
+            value,
+            evidence,
+            is_in_url: true,
+        })
     })
 }
 
 /// The value at the start of `text`: a quotation, or what comes before the next separator.
 fn first_value(text: &str) -> &str {
     let schemes = ["Bearer ", "Basic ", "Token "];
-    let text = schemes.iter().find_map(|scheme| text.strip_prefix(scheme)).unwrap_or(text);
+    let text = schemes
+        .iter()
+        .find_map(|scheme| text.strip_prefix(scheme))
+        .unwrap_or(text);
     let text = &text[..text.floor_char_boundary(LONGEST)];
     let unescaped = text.trim_start_matches('\\');
     if let Some(quote @ ('"' | '\'')) = unescaped.chars().next() {
-        return unescaped[1..].split(quote).next().unwrap_or_default().trim_end_matches('\\');
+        return unescaped[1..]
+            .split(quote)
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches('\\');
     }
     let end = text.find(|letter: char| letter.is_whitespace() || "\"'`&;|<>".contains(letter));
     let value = &text[..end.unwrap_or(text.len())];
-    if value.contains("${") { value } else { value.trim_end_matches([',', ')', ']', '}', '\\']) }
+    if value.contains("${") {
+        value
+    } else {
+        value.trim_end_matches([',', ')', ']', '}', '\\'])
+    }
 }
 
 /// `NAME=value`, `Name: value`, `"name": "value"`, `--name value`, and the passwords in URLs.
 fn labelled(text: &str) -> impl Iterator<Item = Labelled<'_>> {
     static LABEL: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"([A-Za-z_-][A-Za-z0-9_.-]*)(?:\\?["']?(?:=|: *)|["']? +)"#));
-    let labels = text.contains(['=', ':', ' ']).then(|| LABEL.captures_iter(text));
+    let labels = text
+        .contains(['=', ':', ' '])
+        .then(|| LABEL.captures_iter(text));
     let assigned = labels.into_iter().flatten().filter_map(|found| {
         let (whole, label) = (found.get(0)?, found.get(1)?.as_str());
         let (before, rest) = (&text[..whole.start()], &text[whole.end()..]);
@@ -206,16 +280,25 @@ fn labelled(text: &str) -> impl Iterator<Item = Labelled<'_>> {
         }
         // The label is judged first, since most are no credential's and a value may be long.
         Labelled::new(label, ":")?;
-        Some(Labelled { is_in_url: before.ends_with(['?', '&']), ..Labelled::new(label, first_value(rest))? })
+        Some(Labelled {
+            is_in_url: before.ends_with(['?', '&']),
+            ..Labelled::new(label, first_value(rest))?
+        })
     });
-    passwords_in_urls(text).chain(assigned).take(MOST_IN_ONE_TEXT)
+    passwords_in_urls(text)
+        .chain(assigned)
+        .take(MOST_IN_ONE_TEXT)
 }
 
 pub(super) fn in_variable(name: &str, value: &str) -> Vec<Secret> {
     // A password in a URL is the secret, and not the host or the scheme around it.
-    let is_url = value.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte > b'*'));
+    let is_url = value
+        .split_once("://")
+        .is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte > b'*'));
     let evidence = names::evidence(name).filter(|_| !is_url || value.starts_with('{'));
-    let mut found = evidence.map(|evidence| secrets_of(name, value, evidence)).unwrap_or_default();
+    let mut found = evidence
+        .map(|evidence| secrets_of(name, value, evidence))
+        .unwrap_or_default();
     for inner in labelled(value).filter(|inner| inner.is_in_url || inner.is_convincing()) {
         found.extend(inner.secrets(&format!("{name}_")));
     }
@@ -243,12 +326,19 @@ pub(super) fn in_arguments(words: &[String]) -> Vec<Secret> {
             (Some((label, value)), _) if is_label(label) => {
                 Labelled::new(label, value.trim_matches(['"', '\'']))
             }
-            (None, Some(next)) if word.starts_with('-') && is_label(word) && !next.starts_with('-') => {
+            (None, Some(next))
+                if word.starts_with('-') && is_label(word) && !next.starts_with('-') =>
+            {
                 Labelled::new(word, next)
             }
             _ => None,
         };
-        found.extend(whole.into_iter().chain(labelled(word)).flat_map(|found| found.secrets(GIVEN)));
+        found.extend(
+            whole
+                .into_iter()
+                .chain(labelled(word))
+                .flat_map(|found| found.secrets(GIVEN)),
+        );
     }
     found
 }
@@ -258,7 +348,9 @@ pub(super) fn in_text(text: &str) -> Vec<Secret> {
     let is_setting = |found: &Labelled| {
         found.is_in_url && found.label == "password"
             || found.label.eq_ignore_ascii_case("authorization")
-            || !found.label.contains(|letter: char| letter.is_ascii_lowercase())
+            || !found
+                .label
+                .contains(|letter: char| letter.is_ascii_lowercase())
     };
     labelled(text)
         .filter(is_setting)

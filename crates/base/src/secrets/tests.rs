@@ -6,16 +6,26 @@ use proptest::test_runner::RngSeed;
 use super::{Secrets, sources};
 
 fn of_variables(variables: &[(&str, &str)]) -> Arc<Secrets> {
-    let found = variables.iter().flat_map(|(name, value)| sources::in_variable(name, value));
+    let found = variables
+        .iter()
+        .flat_map(|(name, value)| sources::in_variable(name, value));
     Arc::<Secrets>::default().with(found.collect())
 }
 
 #[test]
 fn a_variable_is_a_secret_by_its_name_and_its_value() {
-    for name in
-        ["AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "GH_TOKEN_2", "SECRET_KEY_BASE", "MYSQL_PWD", "apiKey"]
-    {
-        assert_eq!(of_variables(&[(name, "madeUp0123")]).mask("<madeUp0123>"), format!("<${{{name}}}>"));
+    for name in [
+        "AWS_SECRET_ACCESS_KEY",
+        "PGPASSWORD",
+        "GH_TOKEN_2",
+        "SECRET_KEY_BASE",
+        "MYSQL_PWD",
+        "apiKey",
+    ] {
+        assert_eq!(
+            of_variables(&[(name, "madeUp0123")]).mask("<madeUp0123>"),
+            format!("<${{{name}}}>")
+        );
     }
     for (name, value) in [
         ("PWD", "madeUp0123"),
@@ -32,7 +42,10 @@ fn a_variable_is_a_secret_by_its_name_and_its_value() {
         ("TOKEN", "overflow"),
         ("POSTGRES_PASSWORD", "postgres"),
         ("DATABASE_URL", "postgres://postgres:postgres@db/app"),
-        ("COMMIT_MESSAGE", "Check the password: overflow in token=parse_header"),
+        (
+            "COMMIT_MESSAGE",
+            "Check the password: overflow in token=parse_header",
+        ),
     ] {
         assert!(of_variables(&[(name, value)]).is_empty(), "{name}={value}");
     }
@@ -49,7 +62,11 @@ fn a_url_loses_only_its_credentials() {
 
 #[test]
 fn a_command_loses_what_it_labels_as_credentials() {
-    let conceal = |command: &str| Arc::<Secrets>::default().with_command(command).conceal(command);
+    let conceal = |command: &str| {
+        Arc::<Secrets>::default()
+            .with_command(command)
+            .conceal(command)
+    };
     for command in [
         "DB_PASSWORD=VALUE python3 app.py",
         "DB_PASSWORD='VALUE' app",
@@ -64,8 +81,13 @@ fn a_command_loses_what_it_labels_as_credentials() {
     ] {
         let concealed = conceal(&command.replace("VALUE", "madeUp0123"));
         let (before, after) = command.split_once("VALUE").unwrap();
-        let name = concealed.strip_prefix(before).and_then(|rest| rest.strip_suffix(after));
-        assert!(name.is_some_and(|name| name.starts_with("${cgfuzz-secret:CGFUZZ_SECRET_")), "{concealed}");
+        let name = concealed
+            .strip_prefix(before)
+            .and_then(|rest| rest.strip_suffix(after));
+        assert!(
+            name.is_some_and(|name| name.starts_with("${cgfuzz-secret:CGFUZZ_SECRET_")),
+            "{concealed}"
+        );
         assert_eq!(conceal(&concealed), concealed);
     }
     for command in [
@@ -78,10 +100,22 @@ fn a_command_loses_what_it_labels_as_credentials() {
 
 #[test]
 fn an_argument_is_a_secret_to_its_end() {
-    let words = ["--password", "made up&0123", "--secret=a;b c,0123", "--token", "@@"].map(str::to_owned);
+    let words = [
+        "--password",
+        "made up&0123",
+        "--secret=a;b c,0123",
+        "--token",
+        "@@",
+    ]
+    .map(str::to_owned);
     let secrets = Arc::<Secrets>::default().with_arguments(&words);
-    let masked =
-        ["--password", "${CGFUZZ_SECRET_PASSWORD}", "--secret=${CGFUZZ_SECRET_SECRET}", "--token", "@@"];
+    let masked = [
+        "--password",
+        "${CGFUZZ_SECRET_PASSWORD}",
+        "--secret=${CGFUZZ_SECRET_SECRET}",
+        "--token",
+        "@@",
+    ];
     assert_eq!(words.map(|word| secrets.mask(&word)), masked);
 }
 
@@ -96,12 +130,21 @@ fn a_secret_is_masked_however_it_is_quoted() {
         "a/b&#34;é&lt;&#39;c",
         "a%2Fb%22%C3%A9%3C%27c",
     ] {
-        assert_eq!(secrets.mask(&format!("bad key {quoted}.")), "bad key ${X_KEY}.");
+        assert_eq!(
+            secrets.mask(&format!("bad key {quoted}.")),
+            "bad key ${X_KEY}."
+        );
     }
     for user in ["a", "ab", "abc"] {
-        let basic =
-            base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("{user}:madeUpSecret0123"));
-        assert!(secrets.mask(&basic).replace("${PASSWORD}", "").len() < 10, "{}", secrets.mask(&basic));
+        let basic = base64::Engine::encode(
+            &base64::prelude::BASE64_STANDARD,
+            format!("{user}:madeUpSecret0123"),
+        );
+        assert!(
+            secrets.mask(&basic).replace("${PASSWORD}", "").len() < 10,
+            "{}",
+            secrets.mask(&basic)
+        );
     }
 }
 
@@ -109,21 +152,35 @@ fn a_secret_is_masked_however_it_is_quoted() {
 fn a_secret_that_is_cut_short_is_masked_and_its_words_are_not() {
     let secrets = of_variables(&[("PASSWORD", "database-x7Qk29LmZ4pw-0123456789")]);
     assert_eq!(secrets.mask("is database-x7Qk2..."), "is ${PASSWORD}...");
-    assert_eq!(secrets.mask("...LmZ4pw-0123456789 was"), "...${PASSWORD} was");
-    assert_eq!(secrets.mask("the database at 0x0123456789"), "the database at 0x0123456789");
+    assert_eq!(
+        secrets.mask("...LmZ4pw-0123456789 was"),
+        "...${PASSWORD} was"
+    );
+    assert_eq!(
+        secrets.mask("the database at 0x0123456789"),
+        "the database at 0x0123456789"
+    );
     assert!(secrets.is_in_operand(b"database-x") && !secrets.is_in_operand(b"data"));
 }
 
 #[test]
 fn a_password_that_is_a_word_leaves_names_and_frames_alone() {
     let secrets = of_variables(&[("PASSWORD", "decode")]);
-    assert_eq!(secrets.mask("login with 'decode' or decode."), "login with '${PASSWORD}' or ${PASSWORD}.");
-    for text in
-        ["  File \"a.py\", line 3, in decode", "    #1 0x12 in decode a.c:3", "decode.c x.decode decoder"]
-    {
+    assert_eq!(
+        secrets.mask("login with 'decode' or decode."),
+        "login with '${PASSWORD}' or ${PASSWORD}."
+    );
+    for text in [
+        "  File \"a.py\", line 3, in decode",
+        "    #1 0x12 in decode a.c:3",
+        "decode.c x.decode decoder",
+    ] {
         assert_eq!(secrets.mask(text), text);
     }
-    assert_eq!(secrets.mask_results("\"function\":\"decode\""), "\"function\":\"decode\"");
+    assert_eq!(
+        secrets.mask_results("\"function\":\"decode\""),
+        "\"function\":\"decode\""
+    );
     assert!(!secrets.is_in_input(b"decode"));
 }
 
@@ -131,29 +188,47 @@ fn a_password_that_is_a_word_leaves_names_and_frames_alone() {
 fn what_all_keys_of_a_kind_share_is_no_secret() {
     let line = "x7Qk29LmZ4pwx8Qk30LmZ5pwx9Qk31LmZ6pwy0Qk32LmZ7pw";
     let key = format!("-----BEGIN MADE UP KEY-----\n{line}\n-----END MADE UP KEY-----");
-    let secrets =
-        of_variables(&[("TLS_KEY", &key), ("JOB_JWT", "eyJhbGciOiJIUzI1NiJ9.eyJhIjoxfQ.madeUp0123456")]);
+    let secrets = of_variables(&[
+        ("TLS_KEY", &key),
+        ("JOB_JWT", "eyJhbGciOiJIUzI1NiJ9.eyJhIjoxfQ.madeUp0123456"),
+    ]);
     assert_eq!(secrets.mask(&key), "${TLS_KEY}");
     assert!(secrets.is_in_input(&line.as_bytes()[..20]) && secrets.is_in_input(b"madeUp0123456"));
     assert!(
-        !secrets.is_in_operand(b"-----BEGIN MADE UP") && !secrets.is_in_input(b"eyJhbGciOiJIUzI1NiJ9.e30.x")
+        !secrets.is_in_operand(b"-----BEGIN MADE UP")
+            && !secrets.is_in_input(b"eyJhbGciOiJIUzI1NiJ9.e30.x")
     );
 }
 
 #[test]
 fn text_loses_only_what_it_clearly_labels() {
     let mask = |text: &str| Arc::<Secrets>::default().with_labelled(text).mask(text);
-    assert_eq!(mask("{'AWS_SECRET': 'madeUp0123'}"), "{'AWS_SECRET': '${CGFUZZ_SECRET_AWS_SECRET}'}");
-    for text in ["unexpected token: abcd12345", "next_token=lexer.peek2(x)", "hash_key=0x602000000010"] {
+    assert_eq!(
+        mask("{'AWS_SECRET': 'madeUp0123'}"),
+        "{'AWS_SECRET': '${CGFUZZ_SECRET_AWS_SECRET}'}"
+    );
+    for text in [
+        "unexpected token: abcd12345",
+        "next_token=lexer.peek2(x)",
+        "hash_key=0x602000000010",
+    ] {
         assert_eq!(mask(text), text);
     }
 }
 
 #[test]
 fn a_missing_secret_is_named() {
-    let error = super::reveal("app ${cgfuzz-secret:CGFUZZ_SECRET_UNSET}").unwrap_err().to_string();
-    assert!(error.contains("set the environment variable CGFUZZ_SECRET_UNSET"), "{error}");
-    assert_eq!(super::reveal("app ${HOME} ${cgfuzz-secret:").unwrap(), "app ${HOME} ${cgfuzz-secret:");
+    let error = super::reveal("app ${cgfuzz-secret:CGFUZZ_SECRET_UNSET}")
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("set the environment variable CGFUZZ_SECRET_UNSET"),
+        "{error}"
+    );
+    assert_eq!(
+        super::reveal("app ${HOME} ${cgfuzz-secret:").unwrap(),
+        "app ${HOME} ${cgfuzz-secret:"
+    );
 }
 
 #[test]

@@ -13,7 +13,9 @@ use crate::request::sequence::{PLACES, Style, child};
 use crate::request::wire::Encoding;
 use crate::request::{Request, Sequence};
 
-const METHODS: [&str; 8] = ["post", "put", "get", "patch", "head", "options", "trace", "delete"];
+const METHODS: [&str; 8] = [
+    "post", "put", "get", "patch", "head", "options", "trace", "delete",
+];
 const MAX_OPERATIONS: usize = 10_000;
 
 /// One method on one path, with one kind of body.
@@ -46,11 +48,19 @@ pub struct Description {
 impl Description {
     pub fn read(path: &Path, excluded: &[String]) -> Result<Self> {
         let document = Document::read(path)?;
-        let (mut operations, mut passed_over, mut unknown_types) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let (mut operations, mut passed_over, mut unknown_types) =
+            (Vec::new(), Vec::new(), BTreeMap::new());
         let mut left_out = HashSet::new();
         // A slip in a pattern would let through what it was to protect. A method cannot be misspelled unseen.
-        let is_method = |pattern: &str| METHODS.iter().any(|method| method.to_ascii_uppercase() == pattern);
-        let mut unmatched: Vec<_> = excluded.iter().filter(|pattern| !is_method(pattern)).collect();
+        let is_method = |pattern: &str| {
+            METHODS
+                .iter()
+                .any(|method| method.to_ascii_uppercase() == pattern)
+        };
+        let mut unmatched: Vec<_> = excluded
+            .iter()
+            .filter(|pattern| !is_method(pattern))
+            .collect();
         let paths = document.root["paths"].as_object().into_iter().flatten();
         for (route, item) in paths.filter(|(route, _)| !route.starts_with("x-")) {
             let place = child("/paths", route);
@@ -61,9 +71,15 @@ impl Description {
                     continue;
                 }
             };
-            for method in METHODS.into_iter().filter(|method| item.get(method).is_some()) {
+            for method in METHODS
+                .into_iter()
+                .filter(|method| item.get(method).is_some())
+            {
                 let template = Request::new(&method.to_ascii_uppercase(), route);
-                if excluded.iter().any(|pattern| is_named(pattern, &template, &item[method])) {
+                if excluded
+                    .iter()
+                    .any(|pattern| is_named(pattern, &template, &item[method]))
+                {
                     unmatched.retain(|pattern| !is_named(pattern, &template, &item[method]));
                     left_out.insert(template.operation());
                     continue;
@@ -96,25 +112,50 @@ impl Description {
             );
         }
         if operations.is_empty() {
-            let reasons = passed_over.iter().take(10).flat_map(|reason| ["\n  ", reason]).collect::<String>();
-            bail!("{} has no operation to fuzz under /paths{reasons}", path.display());
+            let reasons = passed_over
+                .iter()
+                .take(10)
+                .flat_map(|reason| ["\n  ", reason])
+                .collect::<String>();
+            bail!(
+                "{} has no operation to fuzz under /paths{reasons}",
+                path.display()
+            );
         }
-        operations.sort_by_key(|operation: &Operation| operation.template.path.matches('{').count());
+        operations
+            .sort_by_key(|operation: &Operation| operation.template.path.matches('{').count());
         let mut by_path: HashMap<_, Vec<_>> = HashMap::new();
         for (index, operation) in operations.iter().enumerate() {
-            by_path.entry(operation.template.path.clone()).or_default().push(index);
+            by_path
+                .entry(operation.template.path.clone())
+                .or_default()
+                .push(index);
         }
-        Ok(Self { document, operations, passed_over, unknown_types, left_out, by_path })
+        Ok(Self {
+            document,
+            operations,
+            passed_over,
+            unknown_types,
+            left_out,
+            by_path,
+        })
     }
 
     /// How many operations there are, whatever their kinds of body.
     pub fn count(&self) -> usize {
-        self.operations.iter().map(|operation| operation.template.operation()).collect::<HashSet<_>>().len()
+        self.operations
+            .iter()
+            .map(|operation| operation.template.operation())
+            .collect::<HashSet<_>>()
+            .len()
     }
 
     /// A stored or foreign sequence may have operations that are excluded here, and must then not be sent.
     pub fn allows(&self, sequence: &Sequence) -> bool {
-        sequence.requests.iter().all(|request| self.find(request).is_some())
+        sequence
+            .requests
+            .iter()
+            .all(|request| self.find(request).is_some())
     }
 
     /// The operation that a request was made from.
@@ -132,20 +173,24 @@ impl Description {
     /// The path that the description puts before every operation's, and whether it names no host.
     pub fn base_path(&self) -> Option<(&str, bool)> {
         let root = &self.document.root;
-        let url = root["basePath"].as_str().or(root["servers"][0]["url"].as_str())?;
+        let url = root["basePath"]
+            .as_str()
+            .or(root["servers"][0]["url"].as_str())?;
         let path = match url.split_once("//") {
             Some((_, rest)) => &rest[rest.find('/')?..],
             None => url,
         };
-        let is_usable = path.starts_with('/') && path.len() > 1 && !path.contains(['{', '?', '#', ' ']);
+        let is_usable =
+            path.starts_with('/') && path.len() > 1 && !path.contains(['{', '?', '#', ' ']);
         is_usable.then(|| (path.trim_end_matches('/'), path == url))
     }
 
     /// Where the description wants an API key.
     pub fn api_key(&self) -> Option<(Carrier, &str)> {
         let root = &self.document.root;
-        let schemes =
-            root["components"]["securitySchemes"].as_object().or(root["securityDefinitions"].as_object())?;
+        let schemes = root["components"]["securitySchemes"]
+            .as_object()
+            .or(root["securityDefinitions"].as_object())?;
         let scheme = schemes
             .values()
             .map(|scheme| self.document.follow(scheme))
@@ -167,14 +212,22 @@ fn is_named(pattern: &str, template: &Request, operation: &Value) -> bool {
         &template.method,
         operation["operationId"].as_str().unwrap_or_default(),
     ];
-    names
-        .iter()
-        .any(|name| pattern.strip_suffix('*').map_or(*name == pattern, |start| name.starts_with(start)))
+    names.iter().any(|name| {
+        pattern
+            .strip_suffix('*')
+            .map_or(*name == pattern, |start| name.starts_with(start))
+    })
 }
 
 fn mapping<'a>(document: &'a Document, value: &'a Value, place: &str) -> Result<&'a Value, String> {
-    let value = document.resolve(value).map_err(|problem| format!("at {place}, {problem}"))?;
-    if value.is_object() { Ok(value) } else { Err(format!("{place} must be a mapping")) }
+    let value = document
+        .resolve(value)
+        .map_err(|problem| format!("at {place}, {problem}"))?;
+    if value.is_object() {
+        Ok(value)
+    } else {
+        Err(format!("{place} must be a mapping"))
+    }
 }
 
 struct Builder<'a> {
@@ -186,7 +239,12 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn build(mut self, item: &'a Value, method: &str, item_place: &str) -> Result<Vec<Operation>, String> {
+    fn build(
+        mut self,
+        item: &'a Value,
+        method: &str,
+        item_place: &str,
+    ) -> Result<Vec<Operation>, String> {
         let place = format!("{item_place}/{method}");
         let operation = mapping(self.document, &item[method], &place)?;
         let path = self.template.path.clone();
@@ -194,7 +252,11 @@ impl<'a> Builder<'a> {
             return Err(format!("{item_place} must start with a slash"));
         }
         // A name in the path that no parameter declares still needs a value.
-        for (name, _) in path.split('{').skip(1).filter_map(|rest| rest.split_once('}')) {
+        for (name, _) in path
+            .split('{')
+            .skip(1)
+            .filter_map(|rest| rest.split_once('}'))
+        {
             self.add("path", name, json!({"type": "string"}), true);
         }
         for (owner, place) in [(item, item_place), (operation, &place)] {
@@ -207,11 +269,16 @@ impl<'a> Builder<'a> {
         }
         let bodies = self.bodies(operation, &format!("{place}/requestBody"))?;
         let responses = operation["responses"].as_object().into_iter().flatten();
-        let statuses: Vec<_> = responses.clone().map(|(status, _)| status.clone()).collect();
+        let statuses: Vec<_> = responses
+            .clone()
+            .map(|(status, _)| status.clone())
+            .collect();
         let links = responses
             .filter_map(|(_, response)| self.document.follow(response)["links"].as_object())
             .flatten();
-        let feeds: Vec<_> = links.flat_map(|(_, link)| feeds_of(self.document.follow(link))).collect();
+        let feeds: Vec<_> = links
+            .flat_map(|(_, link)| feeds_of(self.document.follow(link)))
+            .collect();
         let id = operation["operationId"].as_str().map(str::to_owned);
         let variant = |(template, schema)| Operation {
             template,
@@ -224,21 +291,31 @@ impl<'a> Builder<'a> {
     }
 
     fn add(&mut self, place: &str, name: &str, schema: Value, is_required: bool) {
-        add_member(&mut self.schema["properties"][place], name, schema, is_required);
+        add_member(
+            &mut self.schema["properties"][place],
+            name,
+            schema,
+            is_required,
+        );
         require(&mut self.schema, place);
     }
 
     fn parameter(&mut self, parameter: &'a Value, place: &str) -> Result<(), String> {
         let parameter = mapping(self.document, parameter, place)?;
-        let (Some(name), Some(location)) = (parameter["name"].as_str(), parameter["in"].as_str()) else {
+        let (Some(name), Some(location)) = (parameter["name"].as_str(), parameter["in"].as_str())
+        else {
             return Err(format!("{place} needs `name` and `in`"));
         };
-        let in_content =
-            parameter["content"].as_object().and_then(|content| content.values().next()?.get("schema"));
+        let in_content = parameter["content"]
+            .as_object()
+            .and_then(|content| content.values().next()?.get("schema"));
         // Swagger 2 writes the schema's keywords in the parameter itself.
         let schema = parameter.get("schema").or(in_content).unwrap_or(parameter);
         self.check_references(schema, place)?;
-        let (schema, is_required) = (self.with_examples(schema, parameter), parameter["required"] == true);
+        let (schema, is_required) = (
+            self.with_examples(schema, parameter),
+            parameter["required"] == true,
+        );
         match location {
             "body" => add_member(&mut self.schema, "body", schema, true),
             "formData" => self.add("body", name, schema, is_required),
@@ -251,12 +328,14 @@ impl<'a> Builder<'a> {
             }
             _ => return Err(format!("{place}/in must be path, query, header or cookie")),
         }
-        if let Some(style) =
-            style_of(parameter, self.document.is_swagger).filter(|_| matches!(location, "query" | "formData"))
+        if let Some(style) = style_of(parameter, self.document.is_swagger)
+            .filter(|_| matches!(location, "query" | "formData"))
         {
             self.template.styles.insert(name.to_owned(), style);
         }
-        if location == "formData" && (parameter["type"] == "file" || self.template.media_type.is_none()) {
+        if location == "formData"
+            && (parameter["type"] == "file" || self.template.media_type.is_none())
+        {
             let media_type = if parameter["type"] == "file" {
                 "multipart/form-data"
             } else {
@@ -270,23 +349,50 @@ impl<'a> Builder<'a> {
     fn with_examples(&self, schema: &Value, owner: &Value) -> Value {
         let named = owner["examples"].as_object().into_iter().flatten();
         let named = named.filter_map(|(_, example)| self.document.follow(example).get("value"));
-        let examples: Vec<_> = named.chain(owner.get("example")).chain(owner.get("x-example")).collect();
-        if examples.is_empty() { schema.clone() } else { json!({"allOf": [schema], "examples": examples}) }
+        let examples: Vec<_> = named
+            .chain(owner.get("example"))
+            .chain(owner.get("x-example"))
+            .collect();
+        if examples.is_empty() {
+            schema.clone()
+        } else {
+            json!({"allOf": [schema], "examples": examples})
+        }
     }
 
     /// The template and the schema for each kind of body.
-    fn bodies(&mut self, operation: &'a Value, place: &str) -> Result<Vec<(Request, Value)>, String> {
+    fn bodies(
+        &mut self,
+        operation: &'a Value,
+        place: &str,
+    ) -> Result<Vec<(Request, Value)>, String> {
         let mut kinds: Vec<(&str, Option<Value>)> = Vec::new();
         if let Some(body) = operation.get("requestBody") {
             let content = mapping(self.document, body, place)?["content"].as_object();
-            for (media_type, media) in content.ok_or_else(|| format!("{place}/content must be a mapping"))? {
-                self.check_references(&media["schema"], &child(&format!("{place}/content"), media_type))?;
-                kinds.push((media_type, Some(self.with_examples(&media["schema"], media))));
+            for (media_type, media) in
+                content.ok_or_else(|| format!("{place}/content must be a mapping"))?
+            {
+                self.check_references(
+                    &media["schema"],
+                    &child(&format!("{place}/content"), media_type),
+                )?;
+                kinds.push((
+                    media_type,
+                    Some(self.with_examples(&media["schema"], media)),
+                ));
             }
         } else if self.schema["properties"].get("body").is_some() {
-            let listed = list(operation.get("consumes").unwrap_or(&self.document.root["consumes"]));
-            let is_form =
-                |media_type: &str| matches!(Encoding::of(media_type), Encoding::Form | Encoding::Multipart);
+            let listed = list(
+                operation
+                    .get("consumes")
+                    .unwrap_or(&self.document.root["consumes"]),
+            );
+            let is_form = |media_type: &str| {
+                matches!(
+                    Encoding::of(media_type),
+                    Encoding::Form | Encoding::Multipart
+                )
+            };
             let fitting = listed
                 .iter()
                 .filter_map(Value::as_str)
@@ -294,7 +400,10 @@ impl<'a> Builder<'a> {
             kinds.extend(fitting.map(|media_type| (media_type, None)));
         }
         // A structure in XML or the like cannot be written, and is tried only where nothing else is taken.
-        if kinds.iter().any(|(media_type, _)| Encoding::of(media_type) != Encoding::Bytes) {
+        if kinds
+            .iter()
+            .any(|(media_type, _)| Encoding::of(media_type) != Encoding::Bytes)
+        {
             kinds.retain(|(media_type, _)| Encoding::of(media_type) != Encoding::Bytes);
         }
         let mut seen = Vec::new();
@@ -304,8 +413,10 @@ impl<'a> Builder<'a> {
                 true
             }
         });
-        let mut variants: Vec<_> =
-            kinds.into_iter().map(|(media_type, body)| self.variant(Some(media_type), body)).collect();
+        let mut variants: Vec<_> = kinds
+            .into_iter()
+            .map(|(media_type, body)| self.variant(Some(media_type), body))
+            .collect();
         if variants.is_empty() {
             variants.push(self.variant(self.template.media_type.as_deref(), None));
         }
@@ -324,8 +435,10 @@ impl<'a> Builder<'a> {
         if template.encoding() == Encoding::Multipart {
             let is_file = |shape: &Shape| shape.is_binary() || shape.items(&mut |_| 0).is_binary();
             let body = Shape::of(self.document, &[&schema["properties"]["body"]], &mut |_| 0);
-            let names =
-                body.member_names().into_iter().filter(|name| is_file(&body.member(name, &mut |_| 0)));
+            let names = body
+                .member_names()
+                .into_iter()
+                .filter(|name| is_file(&body.member(name, &mut |_| 0)));
             template.files = names.map(str::to_owned).collect();
         }
         (template, schema)
@@ -334,15 +447,30 @@ impl<'a> Builder<'a> {
     fn check_references(&mut self, schema: &'a Value, place: &str) -> Result<(), String> {
         let mut pending = vec![schema];
         while let Some(value) = pending.pop() {
-            let value =
-                self.document.resolve(value).map_err(|problem| format!("under {place}, {problem}"))?;
+            let value = self
+                .document
+                .resolve(value)
+                .map_err(|problem| format!("under {place}, {problem}"))?;
             if self.checked.insert(value) {
-                let types = list(&value["type"]).iter().chain([&value["type"]]).filter_map(Value::as_str);
+                let types = list(&value["type"])
+                    .iter()
+                    .chain([&value["type"]])
+                    .filter_map(Value::as_str);
                 for name in types.filter(|name| !TYPES.contains(name)) {
-                    self.unknown_types.entry(name.to_owned()).or_insert_with(|| place.to_owned());
+                    self.unknown_types
+                        .entry(name.to_owned())
+                        .or_insert_with(|| place.to_owned());
                 }
                 let is_data = |key: &str| {
-                    ["example", "examples", "default", "enum", "const", "discriminator"].contains(&key)
+                    [
+                        "example",
+                        "examples",
+                        "default",
+                        "enum",
+                        "const",
+                        "discriminator",
+                    ]
+                    .contains(&key)
                         || key.starts_with("x-")
                 };
                 pending.extend(
@@ -378,7 +506,10 @@ fn add_member(object: &mut Value, name: &str, schema: Value, is_required: bool) 
 }
 
 fn style_of(parameter: &Value, is_swagger: bool) -> Option<Style> {
-    match parameter["style"].as_str().or(parameter["collectionFormat"].as_str()) {
+    match parameter["style"]
+        .as_str()
+        .or(parameter["collectionFormat"].as_str())
+    {
         Some("deepObject") => Some(Style::Deep),
         _ if parameter["explode"] == true => None,
         Some("spaceDelimited" | "ssv") => Some(Style::Space),
@@ -391,9 +522,20 @@ fn style_of(parameter: &Value, is_swagger: bool) -> Option<Style> {
 }
 
 fn feeds_of(link: &Value) -> impl Iterator<Item = (String, String, String)> {
-    link["parameters"].as_object().into_iter().flatten().filter_map(|(name, source)| {
-        let pointer = source.as_str()?.strip_prefix("$response.body#")?;
-        let name = name.strip_prefix("path.").or(name.strip_prefix("query.")).unwrap_or(name);
-        Some((link["operationId"].as_str()?.to_owned(), name.to_owned(), pointer.to_owned()))
-    })
+    link["parameters"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(name, source)| {
+            let pointer = source.as_str()?.strip_prefix("$response.body#")?;
+            let name = name
+                .strip_prefix("path.")
+                .or(name.strip_prefix("query."))
+                .unwrap_or(name);
+            Some((
+                link["operationId"].as_str()?.to_owned(),
+                name.to_owned(),
+                pointer.to_owned(),
+            ))
+        })
 }

@@ -29,7 +29,10 @@ pub struct Document {
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
         let wrong = |problem: &str| {
-            Error::Usage(format!("{} is not a usable OpenAPI description: {problem}", path.display()))
+            Error::Usage(format!(
+                "{} is not a usable OpenAPI description: {problem}",
+                path.display()
+            ))
         };
         let mut root = parse_file(path)?;
         let version = |key| root.get(key).map(plain);
@@ -37,12 +40,20 @@ impl Document {
             (Some(version), _) if version.starts_with('3') => false,
             (None, Some(version)) if version.starts_with('2') => true,
             (None, None) => return Err(wrong("its top level has neither `openapi` nor `swagger`")),
-            _ => return Err(wrong("its version, in `openapi` or `swagger`, is not 3.x or 2.0")),
+            _ => {
+                return Err(wrong(
+                    "its version, in `openapi` or `swagger`, is not 3.x or 2.0",
+                ));
+            }
         };
         if !root["paths"].is_object() {
-            return Err(wrong("/paths must be a mapping from paths to their operations"));
+            return Err(wrong(
+                "/paths must be a mapping from paths to their operations",
+            ));
         }
-        let mut files = Files { paths: vec![path.canonicalize().unwrap_or_else(|_| path.to_owned())] };
+        let mut files = Files {
+            paths: vec![path.canonicalize().unwrap_or_else(|_| path.to_owned())],
+        };
         files.rewrite(&mut root, 0);
         let mut others = vec![Value::Null];
         while let Some(next) = files.paths.get(others.len()) {
@@ -57,13 +68,18 @@ impl Document {
     /// What `value` stands for. The error says why a `$ref` cannot be followed.
     pub fn resolve<'a>(&'a self, mut value: &'a Value) -> std::result::Result<&'a Value, String> {
         for _ in 0..MAX_REFERENCE_CHAIN {
-            let Some(reference) = value.get("$ref").and_then(Value::as_str) else { return Ok(value) };
+            let Some(reference) = value.get("$ref").and_then(Value::as_str) else {
+                return Ok(value);
+            };
             value = match reference.strip_prefix('#') {
-                Some(pointer) => {
-                    self.root.pointer(pointer).or_else(|| self.root.pointer(&percent_decode(pointer)))
-                }
+                Some(pointer) => self
+                    .root
+                    .pointer(pointer)
+                    .or_else(|| self.root.pointer(&percent_decode(pointer))),
                 None if is_remote(reference) => {
-                    return Err(format!("the $ref {reference} is remote, and is never fetched"));
+                    return Err(format!(
+                        "the $ref {reference} is remote, and is never fetched"
+                    ));
                 }
                 None => None,
             }
@@ -79,7 +95,11 @@ impl Document {
 }
 
 fn is_remote(reference: &str) -> bool {
-    reference.starts_with("//") || reference.split(['/', '#']).next().is_some_and(|first| first.contains(':'))
+    reference.starts_with("//")
+        || reference
+            .split(['/', '#'])
+            .next()
+            .is_some_and(|first| first.contains(':'))
 }
 
 struct Files {
@@ -99,7 +119,9 @@ impl Files {
                         None => {}
                     }
                 }
-                members.values_mut().for_each(|member| self.rewrite(member, file));
+                members
+                    .values_mut()
+                    .for_each(|member| self.rewrite(member, file));
             }
             _ => {}
         }
@@ -109,8 +131,9 @@ impl Files {
         if name.is_empty() {
             return Some(from);
         }
-        let is_description =
-            Path::new(name).extension().is_some_and(|end| end == "json" || end == "yaml" || end == "yml");
+        let is_description = Path::new(name)
+            .extension()
+            .is_some_and(|end| end == "json" || end == "yaml" || end == "yml");
         if is_remote(name) || name.starts_with('/') || !is_description {
             return None;
         }
@@ -137,19 +160,34 @@ fn parse_file(path: &Path) -> Result<Value> {
     } else {
         parse(&decode(&bytes))
     };
-    parsed.map_err(|problem| Error::Usage(format!("{} is not valid JSON or YAML: {problem}", path.display())))
+    parsed.map_err(|problem| {
+        Error::Usage(format!(
+            "{} is not valid JSON or YAML: {problem}",
+            path.display()
+        ))
+    })
 }
 
 /// Windows tools save UTF-16, or a byte order mark, or Latin-1.
 fn decode(bytes: &[u8]) -> String {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+        String::from_utf16_lossy(
+            &rest
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(unit)
+                .collect::<Vec<_>>(),
+        )
     };
     match bytes {
         [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => std::str::from_utf8(rest)
-            .map_or_else(|_| rest.iter().copied().map(char::from).collect(), str::to_owned),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => std::str::from_utf8(rest).map_or_else(
+            |_| rest.iter().copied().map(char::from).collect(),
+            str::to_owned,
+        ),
     }
 }
 
@@ -158,21 +196,33 @@ fn parse(text: &str) -> std::result::Result<Value, String> {
         return Err("it is empty".to_owned());
     }
     // With a comment before it, it is still meant as JSON, and JSON's error is the one that helps.
-    let is_json = ["{", "[", "//", "/*"].iter().any(|start| text.trim_start().starts_with(start));
+    let is_json = ["{", "[", "//", "/*"]
+        .iter()
+        .any(|start| text.trim_start().starts_with(start));
     let as_json = is_json.then(|| serde_json::from_str(text));
     let as_yaml = || {
         let mut open = 0;
         for byte in text.bytes() {
-            open = (open + i64::from(b"[{".contains(&byte)) - i64::from(b"]}".contains(&byte))).max(0);
+            open =
+                (open + i64::from(b"[{".contains(&byte)) - i64::from(b"]}".contains(&byte))).max(0);
             if open > MAX_OPEN_BRACKETS {
                 return Err("it is nested more than 128 deep".to_owned());
             }
         }
-        yaml_serde::from_str(text).map(|Yaml(value)| value).map_err(|cause| {
-            // The library's text leaves out a place at the very start.
-            let is_at_start = cause.location().is_some_and(|place| place.index() == 0);
-            format!("{cause}{}", if is_at_start { " at line 1 column 1" } else { "" })
-        })
+        yaml_serde::from_str(text)
+            .map(|Yaml(value)| value)
+            .map_err(|cause| {
+                // The library's text leaves out a place at the very start.
+                let is_at_start = cause.location().is_some_and(|place| place.index() == 0);
+                format!(
+                    "{cause}{}",
+                    if is_at_start {
+                        " at line 1 column 1"
+                    } else {
+                        ""
+                    }
+                )
+            })
     };
     match as_json {
         Some(parsed) => parsed.or_else(|cause| as_yaml().map_err(|_| cause.to_string())),
@@ -229,7 +279,9 @@ impl<'de> Visitor<'de> for YamlVisitor {
                 members.insert(plain(&key), value);
                 continue;
             }
-            let bases = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+            let bases = value
+                .as_array()
+                .map_or(std::slice::from_ref(&value), Vec::as_slice);
             for (key, value) in bases.iter().filter_map(Value::as_object).flatten() {
                 members.entry(key).or_insert_with(|| value.clone());
             }

@@ -5,7 +5,9 @@ use serde_json::Value;
 use super::document::Document;
 
 const MAX_PARTS: usize = 64;
-pub const TYPES: [&str; 8] = ["string", "integer", "number", "boolean", "object", "array", "null", "file"];
+pub const TYPES: [&str; 8] = [
+    "string", "integer", "number", "boolean", "object", "array", "null", "file",
+];
 
 /// Picks one of so many alternatives.
 pub type Choose<'c> = &'c mut dyn FnMut(usize) -> usize;
@@ -32,7 +34,10 @@ impl<'a> Shape<'a> {
             pending.extend(list(&schema["allOf"]));
             for options in [list(&schema["oneOf"]), list(&schema["anyOf"])] {
                 // Null is how an optional value is written, and seldom the one that leads anywhere.
-                let real: Vec<_> = options.iter().filter(|option| option["type"] != "null").collect();
+                let real: Vec<_> = options
+                    .iter()
+                    .filter(|option| option["type"] != "null")
+                    .collect();
                 pending.extend(real.get(choose(real.len())).copied().or(options.first()));
             }
         }
@@ -52,15 +57,22 @@ impl<'a> Shape<'a> {
     }
 
     pub fn count(&self, keyword: &str) -> Option<usize> {
-        self.all(keyword).find_map(Value::as_f64).map(|count| count as usize)
+        self.all(keyword)
+            .find_map(Value::as_f64)
+            .map(|count| count as usize)
     }
 
     /// The type that it names, or that its keywords imply.
     pub fn kind(&self, choose: Choose) -> Option<&'a str> {
         let named = self.get("type").and_then(|named| {
-            let several: Vec<_> =
-                list(named).iter().filter_map(Value::as_str).filter(|name| *name != "null").collect();
-            named.as_str().or_else(|| several.get(choose(several.len())).copied())
+            let several: Vec<_> = list(named)
+                .iter()
+                .filter_map(Value::as_str)
+                .filter(|name| *name != "null")
+                .collect();
+            named
+                .as_str()
+                .or_else(|| several.get(choose(several.len())).copied())
         });
         let signs = [
             ("properties", "object"),
@@ -73,7 +85,12 @@ impl<'a> Shape<'a> {
             ("maxLength", "string"),
         ];
         let named = named.filter(|name| TYPES.contains(name));
-        named.or_else(|| signs.iter().find(|(keyword, _)| self.get(keyword).is_some()).map(|&(_, kind)| kind))
+        named.or_else(|| {
+            signs
+                .iter()
+                .find(|(keyword, _)| self.get(keyword).is_some())
+                .map(|&(_, kind)| kind)
+        })
     }
 
     pub fn is_binary(&self) -> bool {
@@ -83,21 +100,34 @@ impl<'a> Shape<'a> {
     }
 
     pub fn member_names(&self) -> Vec<&'a str> {
-        let declared =
-            self.all("properties").filter_map(Value::as_object).flatten().map(|(name, _)| name.as_str());
-        let mut names: Vec<_> =
-            declared.chain(self.all("required").flat_map(list).filter_map(Value::as_str)).collect();
+        let declared = self
+            .all("properties")
+            .filter_map(Value::as_object)
+            .flatten()
+            .map(|(name, _)| name.as_str());
+        let mut names: Vec<_> = declared
+            .chain(
+                self.all("required")
+                    .flat_map(list)
+                    .filter_map(Value::as_str),
+            )
+            .collect();
         names.sort_unstable();
         names.dedup();
         names
     }
 
     pub fn requires(&self, name: &str) -> bool {
-        self.all("required").flat_map(list).any(|required| required == name)
+        self.all("required")
+            .flat_map(list)
+            .any(|required| required == name)
     }
 
     pub fn member(&self, name: &str, choose: Choose) -> Self {
-        let mut schemas: Vec<_> = self.all("properties").filter_map(|members| members.get(name)).collect();
+        let mut schemas: Vec<_> = self
+            .all("properties")
+            .filter_map(|members| members.get(name))
+            .collect();
         if schemas.is_empty() {
             schemas.extend(self.get("additionalProperties"));
         }
@@ -105,11 +135,19 @@ impl<'a> Shape<'a> {
     }
 
     pub fn items(&self, choose: Choose) -> Self {
-        Self::of(self.document, &self.all("items").collect::<Vec<_>>(), choose)
+        Self::of(
+            self.document,
+            &self.all("items").collect::<Vec<_>>(),
+            choose,
+        )
     }
 
     pub fn item(&self, index: usize, choose: Choose) -> Self {
-        match self.get("prefixItems").or(self.get("items")).and_then(|tuple| tuple.get(index)) {
+        match self
+            .get("prefixItems")
+            .or(self.get("items"))
+            .and_then(|tuple| tuple.get(index))
+        {
             Some(schema) => Self::of(self.document, &[schema], choose),
             None => self.items(choose),
         }
@@ -117,20 +155,34 @@ impl<'a> Shape<'a> {
 
     /// The shape of what a JSON pointer leads to.
     pub fn at(self, pointer: &str, choose: Choose) -> Self {
-        pointer.split('/').skip(1).fold(self, |shape, key| match key.parse() {
-            Ok(index) if shape.get("items").or(shape.get("prefixItems")).is_some() => {
-                shape.item(index, choose)
-            }
-            _ => shape.member(&key.replace("~1", "/").replace("~0", "~"), choose),
-        })
+        pointer
+            .split('/')
+            .skip(1)
+            .fold(self, |shape, key| match key.parse() {
+                Ok(index) if shape.get("items").or(shape.get("prefixItems")).is_some() => {
+                    shape.item(index, choose)
+                }
+                _ => shape.member(&key.replace("~1", "/").replace("~0", "~"), choose),
+            })
     }
 
     /// The lowest and the highest number, each with whether it is itself left out.
     pub fn bounds(&self) -> [Option<(f64, bool)>; 2] {
-        [("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")].map(|(closed, open)| {
-            let flagged =
-                || Some((self.get(closed)?.as_f64()?, self.get(open).is_some_and(|flag| flag == true)));
-            self.get(open).and_then(Value::as_f64).map(|bound| (bound, true)).or_else(flagged)
+        [
+            ("minimum", "exclusiveMinimum"),
+            ("maximum", "exclusiveMaximum"),
+        ]
+        .map(|(closed, open)| {
+            let flagged = || {
+                Some((
+                    self.get(closed)?.as_f64()?,
+                    self.get(open).is_some_and(|flag| flag == true),
+                ))
+            };
+            self.get(open)
+                .and_then(Value::as_f64)
+                .map(|bound| (bound, true))
+                .or_else(flagged)
         })
     }
 }

@@ -72,7 +72,11 @@ pub enum Style {
 
 impl Link {
     pub fn new(to: &str, reply: usize, from: &str) -> Self {
-        Self { to: to.to_owned(), reply, from: from.to_owned() }
+        Self {
+            to: to.to_owned(),
+            reply,
+            from: from.to_owned(),
+        }
     }
 }
 
@@ -83,7 +87,12 @@ pub fn child(parent: &str, key: &str) -> String {
 
 /// The key that a JSON pointer ends in.
 pub fn last_key(pointer: &str) -> String {
-    pointer.rsplit('/').next().unwrap_or_default().replace("~1", "/").replace("~0", "~")
+    pointer
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+        .replace("~1", "/")
+        .replace("~0", "~")
 }
 
 /// Calls `visit` for `value` and all within it, parents first.
@@ -91,7 +100,9 @@ pub fn walk<'a>(value: &'a Value, pointer: &str, visit: &mut impl FnMut(&str, &'
     visit(pointer, value);
     match value {
         Value::Object(members) => {
-            members.iter().for_each(|(key, inner)| walk(inner, &child(pointer, key), visit));
+            members
+                .iter()
+                .for_each(|(key, inner)| walk(inner, &child(pointer, key), visit));
         }
         Value::Array(items) => {
             items
@@ -116,15 +127,23 @@ pub fn plain(value: &Value) -> String {
 pub fn replace_text(value: &mut Value, old: &str, new: &str) {
     match value {
         Value::String(text) if text.contains(old) => *text = text.replace(old, new),
-        Value::Array(items) => items.iter_mut().for_each(|item| replace_text(item, old, new)),
-        Value::Object(members) => members.values_mut().for_each(|member| replace_text(member, old, new)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| replace_text(item, old, new)),
+        Value::Object(members) => members
+            .values_mut()
+            .for_each(|member| replace_text(member, old, new)),
         _ => {}
     }
 }
 
 impl Request {
     pub fn new(method: &str, path: &str) -> Self {
-        Self { method: method.to_owned(), path: path.to_owned(), ..Self::default() }
+        Self {
+            method: method.to_owned(),
+            path: path.to_owned(),
+            ..Self::default()
+        }
     }
 
     /// `GET /notes/{id}`
@@ -161,12 +180,16 @@ impl Request {
         if let Some(place) = self.values.pointer_mut(slot) {
             *place = value;
         }
-        self.links.retain(|link| link.to != slot && self.values.pointer(&link.to).is_some());
+        self.links
+            .retain(|link| link.to != slot && self.values.pointer(&link.to).is_some());
     }
 
     /// Takes a value out. Returns false for a path parameter, which cannot be left out.
     pub fn remove(&mut self, slot: &str) -> bool {
-        let Some((parent, _)) = slot.rsplit_once('/').filter(|(parent, _)| *parent != "/path") else {
+        let Some((parent, _)) = slot
+            .rsplit_once('/')
+            .filter(|(parent, _)| *parent != "/path")
+        else {
             return false;
         };
         let key = last_key(slot);
@@ -181,10 +204,12 @@ impl Request {
             _ => false,
         };
         if let Some(places) = self.values.as_object_mut() {
-            places
-                .retain(|name, place| name == "body" || place.as_object().is_none_or(|all| !all.is_empty()));
+            places.retain(|name, place| {
+                name == "body" || place.as_object().is_none_or(|all| !all.is_empty())
+            });
         }
-        self.links.retain(|link| link.to != slot && self.values.pointer(&link.to).is_some());
+        self.links
+            .retain(|link| link.to != slot && self.values.pointer(&link.to).is_some());
         is_removed
     }
 
@@ -200,12 +225,18 @@ impl Request {
         } else if !self.path.starts_with('/') {
             Some("needs a path that starts with /")
         } else if !self.values.is_null()
-            && !self.values.as_object().is_some_and(|all| all.iter().all(is_place))
+            && !self
+                .values
+                .as_object()
+                .is_some_and(|all| all.iter().all(is_place))
         {
             Some("has values other than a body and the objects path, query, header and cookie")
         } else if self.links.iter().any(|link| link.reply >= index) {
             Some("has a link to a request that does not come before it")
-        } else if self.links.iter().any(|link| link.to.is_empty() || self.values.pointer(&link.to).is_none())
+        } else if self
+            .links
+            .iter()
+            .any(|link| link.to.is_empty() || self.values.pointer(&link.to).is_none())
         {
             Some("has a link to a value that it lacks")
         } else {
@@ -239,15 +270,21 @@ impl Sequence {
 
     /// A request to a line.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let lines: Vec<_> =
-            self.requests.iter().filter_map(|request| serde_json::to_string(request).ok()).collect();
+        let lines: Vec<_> = self
+            .requests
+            .iter()
+            .filter_map(|request| serde_json::to_string(request).ok())
+            .collect();
         format!("{{\"requests\": [\n{}\n]}}\n", lines.join(",\n")).into_bytes()
     }
 
     pub fn append(&mut self, other: &Self) {
         let offset = self.requests.len();
         for mut request in other.requests.iter().cloned() {
-            request.links.iter_mut().for_each(|link| link.reply += offset);
+            request
+                .links
+                .iter_mut()
+                .for_each(|link| link.reply += offset);
             self.requests.push(request);
         }
     }
@@ -259,7 +296,9 @@ impl Sequence {
         let mut requests = Vec::with_capacity(order.len());
         for &index in order {
             let mut request = self.requests[index].clone();
-            request.links.retain_mut(|link| moved[link.reply].map(|reply| link.reply = reply).is_some());
+            request
+                .links
+                .retain_mut(|link| moved[link.reply].map(|reply| link.reply = reply).is_some());
             moved[index] = Some(requests.len());
             requests.push(request);
         }

@@ -42,7 +42,14 @@ pub enum Encoding {
 
 impl Encoding {
     pub fn of(media_type: &str) -> Self {
-        match media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase().as_str() {
+        match media_type
+            .split(';')
+            .next()
+            .unwrap_or_default()
+            .trim()
+            .to_ascii_lowercase()
+            .as_str()
+        {
             "application/x-www-form-urlencoded" => Self::Form,
             "multipart/form-data" => Self::Multipart,
             other if other.ends_with("json") => Self::Json,
@@ -53,7 +60,9 @@ impl Encoding {
 
 pub(crate) fn is_token(name: &str) -> bool {
     !name.is_empty()
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
 }
 
 /// A byte for each character up to U+00FF, so that a string can hold any bytes.
@@ -77,12 +86,18 @@ fn joined(value: &Value, separator: &str) -> String {
 }
 
 fn header_text(text: &str) -> String {
-    text.replace(|letter: char| !matches!(letter, ' '..='~'), "?").trim().to_owned()
+    text.replace(|letter: char| !matches!(letter, ' '..='~'), "?")
+        .trim()
+        .to_owned()
 }
 
 impl Request {
     fn members(&self, place: &str) -> impl Iterator<Item = (&String, &Value)> {
-        self.values.get(place).and_then(Value::as_object).into_iter().flat_map(Map::iter)
+        self.values
+            .get(place)
+            .and_then(Value::as_object)
+            .into_iter()
+            .flat_map(Map::iter)
     }
 
     /// A path template, filled in. No value can lead to another route by being empty or `..`.
@@ -97,7 +112,10 @@ impl Request {
                     .replace("%2F..", "%2F_."),
             };
             path = path.replace(
-                &format!("{{{}}}", percent_encode_set(name, &const { all_but(b"-._~:@!$&'()*+,;=") })),
+                &format!(
+                    "{{{}}}",
+                    percent_encode_set(name, &const { all_but(b"-._~:@!$&'()*+,;=") })
+                ),
                 &segment,
             );
         }
@@ -109,10 +127,18 @@ impl Request {
         for (name, value) in self.members(place) {
             match (self.styles.get(name), value) {
                 (Some(Style::Deep), Value::Object(members)) => {
-                    pairs.extend(members.iter().map(|(key, value)| (format!("{name}[{key}]"), plain(value))));
+                    pairs.extend(
+                        members
+                            .iter()
+                            .map(|(key, value)| (format!("{name}[{key}]"), plain(value))),
+                    );
                 }
                 (None, Value::Object(members)) if place == "query" => {
-                    pairs.extend(members.iter().map(|(key, value)| (key.clone(), plain(value))));
+                    pairs.extend(
+                        members
+                            .iter()
+                            .map(|(key, value)| (key.clone(), plain(value))),
+                    );
                 }
                 (None, Value::Array(items)) => {
                     pairs.extend(items.iter().map(|item| (name.clone(), plain(item))));
@@ -124,18 +150,23 @@ impl Request {
                 (Some(_), _) => pairs.push((name.clone(), joined(value, ","))),
             }
         }
-        let pair =
-            |(name, value): &(String, String)| format!("{}={}", percent_encode(name), percent_encode(value));
+        let pair = |(name, value): &(String, String)| {
+            format!("{}={}", percent_encode(name), percent_encode(value))
+        };
         pairs.iter().map(pair).collect::<Vec<_>>().join("&")
     }
 
     fn multipart(&self) -> Vec<u8> {
         let mut body = Vec::new();
         for (name, value) in self.members("body") {
-            for part in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            for part in value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice)
+            {
                 let quoted = percent_encode_set(name, &const { all_but(b"-._~[] ") });
                 body.extend(
-                    format!("--{BOUNDARY}\r\nContent-Disposition: form-data; name=\"{quoted}\"").bytes(),
+                    format!("--{BOUNDARY}\r\nContent-Disposition: form-data; name=\"{quoted}\"")
+                        .bytes(),
                 );
                 if self.files.contains(name) {
                     body.extend(b"; filename=\"file.bin\"\r\nContent-Type: application/octet-stream\r\n\r\n");
@@ -154,22 +185,29 @@ impl Request {
         if self.raw {
             Encoding::Bytes
         } else {
-            self.media_type.as_deref().map_or(Encoding::Json, Encoding::of)
+            self.media_type
+                .as_deref()
+                .map_or(Encoding::Json, Encoding::of)
         }
     }
 
     /// The request with its values as they stand; links are for the caller to fill in first.
     pub fn wire(&self) -> Wire {
-        let is_free =
-            |name: &str| is_token(name) && !RESERVED_HEADERS.contains(&name.to_ascii_lowercase().as_str());
+        let is_free = |name: &str| {
+            is_token(name) && !RESERVED_HEADERS.contains(&name.to_ascii_lowercase().as_str())
+        };
         let headers = self.members("header").filter(|(name, _)| is_free(name));
-        let mut headers: Vec<_> =
-            headers.map(|(name, value)| (name.clone(), header_text(&joined(value, ",")))).collect();
+        let mut headers: Vec<_> = headers
+            .map(|(name, value)| (name.clone(), header_text(&joined(value, ","))))
+            .collect();
         let cookies = self.members("cookie").map(|(name, value)| {
             format!(
                 "{}={}",
                 percent_encode(name),
-                percent_encode_set(&joined(value, ","), &const { all_but(b"-._~!#$&'()*+/:<=>?@[]^`{|}") })
+                percent_encode_set(
+                    &joined(value, ","),
+                    &const { all_but(b"-._~!#$&'()*+/:<=>?@[]^`{|}") }
+                )
             )
         });
         let body = self.values.get("body").map(|body| match self.encoding() {
@@ -202,7 +240,8 @@ impl Request {
 impl Wire {
     pub fn add_query(&mut self, pairs: &str) {
         if !pairs.is_empty() {
-            self.target.push(if self.target.contains('?') { '&' } else { '?' });
+            self.target
+                .push(if self.target.contains('?') { '&' } else { '?' });
             self.target.push_str(pairs);
         }
     }
@@ -224,10 +263,17 @@ mod tests {
             "cookie": {"c": "a; b=1"},
             "body": {"f": "é"},
         });
-        request.styles = [("piped".to_owned(), Style::Pipe), ("deep".to_owned(), Style::Deep)].into();
+        request.styles = [
+            ("piped".to_owned(), Style::Pipe),
+            ("deep".to_owned(), Style::Deep),
+        ]
+        .into();
         request.media_type = Some("application/x-www-form-urlencoded".to_owned());
         let wire = request.wire();
-        assert_eq!(wire.target, "/a%20b/x%2Fy%3F/.._?deep%5Bk%5D=%26&list=1&list=2&piped=a%7Cb");
+        assert_eq!(
+            wire.target,
+            "/a%20b/x%2Fy%3F/.._?deep%5Bk%5D=%26&list=1&list=2&piped=a%7Cb"
+        );
         assert_eq!(wire.headers[0], ("X-A".to_owned(), "1??X-B: 2".to_owned()));
         assert_eq!(wire.headers.len(), 2);
         assert_eq!(wire.cookies, ["c=a%3B%20b=1"]);

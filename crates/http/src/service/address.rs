@@ -35,32 +35,49 @@ impl Address {
                 )));
             }
         };
-        Ok(Self(local.into_iter().map(|address| SocketAddr::new(address, port)).collect()))
+        Ok(Self(
+            local
+                .into_iter()
+                .map(|address| SocketAddr::new(address, port))
+                .collect(),
+        ))
     }
 
     pub fn of_url(url: &str, allow_remote: bool) -> Result<Self> {
-        let wrong = |fix: &str| Error::Usage(format!("--url {fix}, as in http://127.0.0.1:8000/api"));
+        let wrong =
+            |fix: &str| Error::Usage(format!("--url {fix}, as in http://127.0.0.1:8000/api"));
         let uri: Uri = url.parse().map_err(|_| wrong("must be a URL"))?;
-        let (Some(authority), Some(scheme @ ("http" | "https"))) = (uri.authority(), uri.scheme_str()) else {
+        let (Some(authority), Some(scheme @ ("http" | "https"))) =
+            (uri.authority(), uri.scheme_str())
+        else {
             return Err(wrong("must start with http:// or https://"));
         };
         if authority.as_str().contains('@') {
-            return Err(Error::Usage("--url must not hold a user or a password; use --basic-env".to_owned()));
+            return Err(Error::Usage(
+                "--url must not hold a user or a password; use --basic-env".to_owned(),
+            ));
         } else if url.contains(['?', '#']) {
             return Err(wrong("must end with its path"));
         } else if authority.port_u16().is_none() && authority.as_str() != authority.host() {
             return Err(wrong("needs a port up to 65535"));
         }
-        let port = authority.port_u16().unwrap_or(if scheme == "http" { 80 } else { 443 });
+        let port = authority
+            .port_u16()
+            .unwrap_or(if scheme == "http" { 80 } else { 443 });
         Self::resolve("--url", authority.host(), port, allow_remote)
     }
 
     pub fn of_agent(text: &str, allow_remote: bool) -> Result<Self> {
-        match text.rsplit_once(':').map(|(host, port)| (host, port.parse())) {
+        match text
+            .rsplit_once(':')
+            .map(|(host, port)| (host, port.parse()))
+        {
             Some((host, Ok(port))) if !host.is_empty() && !host.contains('/') => {
                 Self::resolve("--coverage-host", host, port, allow_remote)
             }
-            _ => Err(Error::Usage("write --coverage-host as HOST:PORT, as in 127.0.0.1:3001".to_owned())),
+            _ => Err(Error::Usage(
+                "write --coverage-host as HOST:PORT, as in 127.0.0.1:3001".to_owned(),
+            )),
         }
     }
 

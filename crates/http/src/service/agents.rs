@@ -61,14 +61,20 @@ impl Reception {
         getrandom::fill(&mut random).map_err(|cause| io::Error::other(cause.to_string()))?;
         let token = blake3::Hash::from_bytes(random).to_hex().to_string();
         secrets::learn_credential(TOKEN_VARIABLE, &token);
-        Ok(Self { listener, token, waiting: Vec::new() })
+        Ok(Self {
+            listener,
+            token,
+            waiting: Vec::new(),
+        })
     }
 
     /// The agents that have greeted since the last call. It never waits for a connection that is silent.
     fn arrivals(&mut self) -> Vec<Channel> {
         let new = std::iter::from_fn(|| self.listener.accept().ok()).take(MAX_AGENTS);
-        self.waiting
-            .extend(new.map(|(stream, _)| stream).filter(|stream| stream.set_nonblocking(true).is_ok()));
+        self.waiting.extend(
+            new.map(|(stream, _)| stream)
+                .filter(|stream| stream.set_nonblocking(true).is_ok()),
+        );
         let mut channels = Vec::new();
         for stream in std::mem::take(&mut self.waiting) {
             match stream.peek(&mut [0; GREETING_BYTES]) {
@@ -78,7 +84,8 @@ impl Reception {
                 _ => {}
             }
         }
-        self.waiting.drain(..self.waiting.len().saturating_sub(MAX_AGENTS));
+        self.waiting
+            .drain(..self.waiting.len().saturating_sub(MAX_AGENTS));
         channels
     }
 
@@ -114,7 +121,11 @@ pub(super) struct Agents {
 
 impl Agents {
     fn new(source: Source) -> Self {
-        Self { source, connected: Vec::new(), lines: Lines::default() }
+        Self {
+            source,
+            connected: Vec::new(),
+            lines: Lines::default(),
+        }
     }
 
     pub fn none() -> Self {
@@ -122,16 +133,26 @@ impl Agents {
     }
 
     pub fn at(host: &str, allow_remote: bool) -> Result<Self> {
-        Ok(Self::new(Source::Host(host.to_owned(), Address::of_agent(host, allow_remote)?)))
+        Ok(Self::new(Source::Host(
+            host.to_owned(),
+            Address::of_agent(host, allow_remote)?,
+        )))
     }
 
     pub fn injected() -> Result<Self> {
-        Ok(Self::new(Source::Injected(Reception::open().to("listen on", "127.0.0.1")?)))
+        Ok(Self::new(Source::Injected(
+            Reception::open().to("listen on", "127.0.0.1")?,
+        )))
     }
 
     /// What a service's environment needs for our agent to start in it.
     pub fn environment(&self, packages: &[String]) -> Result<Vec<(&'static str, OsString)>> {
-        let Source::Injected(Reception { listener, token, .. }) = &self.source else { return Ok(Vec::new()) };
+        let Source::Injected(Reception {
+            listener, token, ..
+        }) = &self.source
+        else {
+            return Ok(Vec::new());
+        };
         let port = listener.local_addr().to("listen on", "127.0.0.1")?.port();
         let mut environment = super::python::environment(packages)?;
         environment.push(("CGFUZZ_AGENT_CONNECT", port.to_string().into()));
@@ -160,12 +181,23 @@ impl Agents {
     /// The lines that were hit since the last call.
     pub fn collect(&mut self, cancel: &Cancel) -> Result<Vec<u32>> {
         if let Source::Injected(reception) = &mut self.source {
-            let channels = reception.arrivals().into_iter().take(MAX_AGENTS - self.connected.len());
-            self.connected.extend(channels.map(|channel| Agent { channel, is_ours: false }));
+            let channels = reception
+                .arrivals()
+                .into_iter()
+                .take(MAX_AGENTS - self.connected.len());
+            self.connected.extend(channels.map(|channel| Agent {
+                channel,
+                is_ours: false,
+            }));
         }
         let mut hit = Vec::new();
         let lines = &mut self.lines;
-        self.connected.retain_mut(|agent| agent.dump().map(|dump| hit.extend(lines.read(&dump))).is_ok());
+        self.connected.retain_mut(|agent| {
+            agent
+                .dump()
+                .map(|dump| hit.extend(lines.read(&dump)))
+                .is_ok()
+        });
         if let (Source::Host(host, address), true) = (&self.source, self.connected.is_empty()) {
             let (agent, dump) = Agent::reach(host, address, cancel)?;
             self.connected.push(agent);
@@ -177,7 +209,12 @@ impl Agents {
     fn ask_ours(&mut self, command: u8) -> Vec<Vec<u8>> {
         let mut answers = Vec::new();
         self.connected.retain_mut(|agent| {
-            !agent.is_ours || agent.channel.ask(command, PATIENCE).map(|answer| answers.push(answer)).is_ok()
+            !agent.is_ours
+                || agent
+                    .channel
+                    .ask(command, PATIENCE)
+                    .map(|answer| answers.push(answer))
+                    .is_ok()
         });
         answers
     }
@@ -215,7 +252,9 @@ impl Agents {
 
 impl Agent {
     fn dump(&mut self) -> std::io::Result<Vec<u8>> {
-        let dump = self.channel.ask(if self.is_ours { HITS } else { DUMP }, PATIENCE)?;
+        let dump = self
+            .channel
+            .ask(if self.is_ours { HITS } else { DUMP }, PATIENCE)?;
         self.is_ours |= dump.starts_with(OUR_NAME);
         Ok(dump)
     }
@@ -232,16 +271,24 @@ impl Agent {
             }
         };
         let greeted = stream.and_then(Channel::new).and_then(|channel| {
-            let mut agent = Self { channel, is_ours: false };
+            let mut agent = Self {
+                channel,
+                is_ours: false,
+            };
             let mut dump = agent.dump()?;
-            if let (true, Ok(token)) = (dump.starts_with(LOCKED_NAME), std::env::var(TOKEN_VARIABLE)) {
+            if let (true, Ok(token)) =
+                (dump.starts_with(LOCKED_NAME), std::env::var(TOKEN_VARIABLE))
+            {
                 unlock(&mut agent.channel, token.trim())?;
                 // The first dump had the lines of the start-up, and has reset them.
                 dump = [agent.dump()?, dump].concat();
             }
             Ok((agent, dump))
         });
-        if greeted.as_ref().is_ok_and(|(_, dump)| dump.starts_with(LOCKED_NAME)) {
+        if greeted
+            .as_ref()
+            .is_ok_and(|(_, dump)| dump.starts_with(LOCKED_NAME))
+        {
             return Err(Error::Unreachable(format!(
                 "the agent at {host} answers only its own user or its token; \
                  set {TOKEN_VARIABLE} to the same random text for the service and for cgfuzz"

@@ -40,7 +40,9 @@ pub struct Reply {
 
 impl Reply {
     pub fn json(&self) -> Option<&Value> {
-        self.json.get_or_init(|| serde_json::from_slice(&self.body).ok()).as_ref()
+        self.json
+            .get_or_init(|| serde_json::from_slice(&self.body).ok())
+            .as_ref()
     }
 
     pub fn is_success(&self) -> bool {
@@ -49,9 +51,15 @@ impl Reply {
 
     /// Whether the request was turned away before it got to its operation.
     pub fn is_refusal(&self) -> bool {
-        const LOGIN_WORDS: [&str; 7] = ["login", "log-in", "signin", "sign-in", "sign_in", "auth", "sso"];
+        const LOGIN_WORDS: [&str; 7] = [
+            "login", "log-in", "signin", "sign-in", "sign_in", "auth", "sso",
+        ];
         let leads_to_login = || {
-            let location = self.location.as_deref().unwrap_or_default().to_ascii_lowercase();
+            let location = self
+                .location
+                .as_deref()
+                .unwrap_or_default()
+                .to_ascii_lowercase();
             location
                 .split(['/', '?', '.'])
                 .any(|part| LOGIN_WORDS.contains(&part) || part.starts_with("oauth"))
@@ -63,10 +71,18 @@ impl Reply {
     /// What a link takes from this reply.
     pub fn value(&self, from: &str) -> Option<Value> {
         if from == LOCATION {
-            let path = self.location.as_ref()?.split('?').next()?.trim_end_matches('/');
+            let path = self
+                .location
+                .as_ref()?
+                .split('?')
+                .next()?
+                .trim_end_matches('/');
             return Some(percent_decode(path.rsplit('/').next()?).into());
         }
-        self.json()?.pointer(from).filter(|value| value.is_string() || value.is_number()).cloned()
+        self.json()?
+            .pointer(from)
+            .filter(|value| value.is_string() || value.is_number())
+            .cloned()
     }
 }
 
@@ -145,9 +161,22 @@ impl Client {
             .user_agent("cgfuzz")
             .tls_config(tls.build())
             .build();
-        let gap = rate.and_then(|rate| Duration::try_from_secs_f64(rate.recip()).ok()).unwrap_or_default();
-        let (base, gap) = (url.trim_end_matches('/').to_owned(), gap.min(LONGEST_RETRY_AFTER));
-        Ok(Self { base, address, config, agent: None, gap, next_turn: Instant::now(), sent: 0 })
+        let gap = rate
+            .and_then(|rate| Duration::try_from_secs_f64(rate.recip()).ok())
+            .unwrap_or_default();
+        let (base, gap) = (
+            url.trim_end_matches('/').to_owned(),
+            gap.min(LONGEST_RETRY_AFTER),
+        );
+        Ok(Self {
+            base,
+            address,
+            config,
+            agent: None,
+            gap,
+            next_turn: Instant::now(),
+            sent: 0,
+        })
     }
 
     pub fn disconnect(&mut self) {
@@ -175,7 +204,10 @@ impl Client {
                 // The server may have closed a kept connection just as it was used.
                 Err(NoReply::Dropped(_)) if was_connected => {}
                 Ok(reply) if reply.status == 429 => {
-                    let pause = reply.retry_after.unwrap_or(NAP * 5).min(LONGEST_RETRY_AFTER);
+                    let pause = reply
+                        .retry_after
+                        .unwrap_or(NAP * 5)
+                        .min(LONGEST_RETRY_AFTER);
                     self.next_turn = self.next_turn.max(Instant::now() + pause);
                     retries += 1;
                     if retries > RETRIES_AFTER_429 || reply.retry_after.is_none() {
@@ -189,7 +221,11 @@ impl Client {
 
     fn exchange(&mut self, wire: &Wire, timeout: Duration) -> std::result::Result<Reply, NoReply> {
         let agent = self.agent.get_or_insert_with(|| {
-            ureq::Agent::with_parts(self.config.clone(), DefaultConnector::new(), self.address.clone())
+            ureq::Agent::with_parts(
+                self.config.clone(),
+                DefaultConnector::new(),
+                self.address.clone(),
+            )
         });
         let mut head = http::Request::builder()
             .method(wire.method.as_str())
@@ -206,17 +242,27 @@ impl Client {
             None => run(agent, head.body(()), timeout),
         };
         let (head, body) = response?.into_parts();
-        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).map(str::to_owned);
+        let header = |name| {
+            head.headers
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .map(str::to_owned)
+        };
         let mut reply = Reply {
             status: head.status.as_u16(),
-            media_type: header("content-type").unwrap_or_default().to_ascii_lowercase(),
+            media_type: header("content-type")
+                .unwrap_or_default()
+                .to_ascii_lowercase(),
             location: header("location"),
             retry_after: header("retry-after").map(|text| retry_after(&text)),
             ..Reply::default()
         };
         reply.is_cut = reply.media_type.starts_with("text/event-stream");
         if !reply.is_cut {
-            body.into_reader().take(MAX_BODY).read_to_end(&mut reply.body).map_err(ureq::Error::from)?;
+            body.into_reader()
+                .take(MAX_BODY)
+                .read_to_end(&mut reply.body)
+                .map_err(ureq::Error::from)?;
             reply.is_cut = reply.body.len() as u64 == MAX_BODY;
         }
         Ok(reply)
@@ -228,13 +274,28 @@ fn run(
     request: http::Result<http::Request<impl ureq::AsSendBody>>,
     timeout: Duration,
 ) -> std::result::Result<http::Response<ureq::Body>, ureq::Error> {
-    agent.run(agent.configure_request(request?).timeout_global(Some(timeout)).build())
+    agent.run(
+        agent
+            .configure_request(request?)
+            .timeout_global(Some(timeout))
+            .build(),
+    )
 }
 
 /// Seconds or a date. Anything else is taken for one second.
 fn retry_after(text: &str) -> Duration {
-    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let until =
-        || Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
+    let seconds = text
+        .trim()
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let until = || {
+        Some(
+            httpdate::parse_http_date(text)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .unwrap_or_default(),
+        )
+    };
     seconds.or_else(until).unwrap_or(Duration::from_secs(1))
 }

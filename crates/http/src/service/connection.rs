@@ -69,7 +69,11 @@ impl Connection {
             )));
         }
         let mut connection = Self {
-            contract: spec.check_against.as_deref().map(Document::read).transpose()?,
+            contract: spec
+                .check_against
+                .as_deref()
+                .map(Document::read)
+                .transpose()?,
             client: Client::new(&spec.url, address, spec.rate)?,
             spec: spec.clone(),
             credentials,
@@ -95,10 +99,18 @@ impl Connection {
             self.started = Some(Started::spawn(command, environment, self.memory_limit)?);
             (self.journal, self.is_pristine) = (Journal::default(), true);
         }
-        let patience = if self.started.is_some() { START_TIME } else { patience };
+        let patience = if self.started.is_some() {
+            START_TIME
+        } else {
+            patience
+        };
         while let Err(cause) = self.knock(cancel)? {
             let url = &self.spec.url;
-            let problem = match self.started.as_ref().map(|started| (started, started.fate(POLL))) {
+            let problem = match self
+                .started
+                .as_ref()
+                .map(|started| (started, started.fate(POLL)))
+            {
                 Some((started, Some(fate))) => format!(
                     "the service {fate} before it answered at {url}; --start must keep it in the foreground{}",
                     last_words(started)
@@ -146,7 +158,12 @@ impl Connection {
         })
     }
 
-    pub fn run(&mut self, sequence: &Sequence, asked: &SendOptions, cancel: &Cancel) -> Result<Run> {
+    pub fn run(
+        &mut self,
+        sequence: &Sequence,
+        asked: &SendOptions,
+        cancel: &Cancel,
+    ) -> Result<Run> {
         if !self.is_up || self.is_due_for_renewal(asked) {
             self.bring_up(COMEBACK_TIME, cancel)?;
         }
@@ -155,9 +172,17 @@ impl Connection {
         }
         self.is_pristine = false;
         let (began, sent_before) = (Instant::now(), self.client.sent);
-        let (mut run, mut sent) = (Run { unique: unique_word(), ..Run::default() }, Vec::new());
+        let (mut run, mut sent) = (
+            Run {
+                unique: unique_word(),
+                ..Run::default()
+            },
+            Vec::new(),
+        );
         for request in &sequence.requests {
-            let Some(mut request) = follow_links(request, &run.replies) else { break };
+            let Some(mut request) = follow_links(request, &run.replies) else {
+                break;
+            };
             let mut concrete = request.clone();
             replace_text(&mut concrete.values, UNIQUE, &run.unique);
             // A link may have brought a secret back from a reply, and what was sent can end up in a file.
@@ -178,11 +203,19 @@ impl Connection {
                 run.comparisons = self.agents.comparisons();
                 let secrets = secrets::known();
                 let is_secret = |operand: &str| secrets.is_in_operand(operand.as_bytes());
-                run.comparisons.retain(|(left, right)| !is_secret(left) && !is_secret(right));
+                run.comparisons
+                    .retain(|(left, right)| !is_secret(left) && !is_secret(right));
             }
         }
-        if run.fault.as_ref().is_some_and(|fault| (asked.wants_case)(fault)) {
-            run.case = Some((self.journal.writes.clone(), self.journal.standalone(sequence, &sent)));
+        if run
+            .fault
+            .as_ref()
+            .is_some_and(|fault| (asked.wants_case)(fault))
+        {
+            run.case = Some((
+                self.journal.writes.clone(),
+                self.journal.standalone(sequence, &sent),
+            ));
         }
         self.journal.record(&sent, &run.replies);
         run.lines_known = self.agents.lines.places.len();
@@ -204,17 +237,23 @@ impl Connection {
         let (symptom, log) = match self.client.send(&wire, timeout, cancel)? {
             Ok(reply) if reply.status >= 500 => {
                 let body = mask(&String::from_utf8_lossy(&reply.body));
-                let symptom =
-                    Symptom::Status(reply.status, body[..body.floor_char_boundary(MAX_BODY_KEPT)].to_owned());
+                let symptom = Symptom::Status(
+                    reply.status,
+                    body[..body.floor_char_boundary(MAX_BODY_KEPT)].to_owned(),
+                );
                 run.replies.push(reply);
                 (symptom, self.traceback(request, since))
             }
             Ok(reply) => {
-                let broken =
-                    self.contract.as_ref().and_then(|document| contract::check(document, request, &reply));
+                let broken = self
+                    .contract
+                    .as_ref()
+                    .and_then(|document| contract::check(document, request, &reply));
                 let status = reply.status;
                 run.replies.push(reply);
-                let Some(broken) = broken else { return Ok(true) };
+                let Some(broken) = broken else {
+                    return Ok(true);
+                };
                 (Symptom::Violation(status, mask(&broken)), String::new())
             }
             Err(NoReply::Unsendable) => return Ok(false),
@@ -231,7 +270,12 @@ impl Connection {
             quoted.extend(value.is_string().then(|| mask(&plain(value))));
         });
         quoted.truncate(MAX_QUOTED);
-        run.fault = Some(Fault { operation: request.operation(), symptom, log, quoted });
+        run.fault = Some(Fault {
+            operation: request.operation(),
+            symptom,
+            log,
+            quoted,
+        });
         Ok(false)
     }
 
@@ -243,13 +287,26 @@ impl Connection {
         cancel: &Cancel,
     ) -> Result<(Symptom, String)> {
         let is_answering = self.knock(cancel)?.is_ok();
-        let patience = if is_answering { Duration::ZERO } else { DYING_TIME };
-        let fate = self.started.as_ref().and_then(|started| started.fate(patience));
+        let patience = if is_answering {
+            Duration::ZERO
+        } else {
+            DYING_TIME
+        };
+        let fate = self
+            .started
+            .as_ref()
+            .and_then(|started| started.fate(patience));
         if is_answering && fate.is_none() {
-            return Ok((Symptom::Dropped(mask(cause)), self.traceback(request, since)));
+            return Ok((
+                Symptom::Dropped(mask(cause)),
+                self.traceback(request, since),
+            ));
         }
         self.is_up = false;
-        Ok((Symptom::Died(fate), self.started.as_ref().map(Started::log).unwrap_or_default()))
+        Ok((
+            Symptom::Died(fate),
+            self.started.as_ref().map(Started::log).unwrap_or_default(),
+        ))
     }
 
     fn traceback(&mut self, request: &Request, since: Instant) -> String {
@@ -257,7 +314,12 @@ impl Connection {
         let asks_agent = self.agents.has_ours() && !self.agents.lines.places.is_empty();
         let quiet = self.quiet.entry(request.operation()).or_default();
         let is_expected = *quiet < QUIET_ERRORS && (asks_agent || self.started.is_some());
-        let deadline = Instant::now() + if is_expected { LOG_TIME } else { Duration::ZERO };
+        let deadline = Instant::now()
+            + if is_expected {
+                LOG_TIME
+            } else {
+                Duration::ZERO
+            };
         let mut earlier = String::new();
         loop {
             let text = match &self.started {
@@ -265,7 +327,8 @@ impl Connection {
                 _ => self.agents.traceback(since).unwrap_or_default(),
             };
             let has_stack = STACK_MARKS.iter().any(|mark| text.contains(mark));
-            if has_stack && (asks_agent || text == earlier || Instant::now() >= deadline + LOG_TIME) {
+            if has_stack && (asks_agent || text == earlier || Instant::now() >= deadline + LOG_TIME)
+            {
                 *quiet = 0;
                 return text;
             } else if !has_stack && Instant::now() >= deadline {
@@ -291,7 +354,10 @@ fn follow_links(request: &Request, replies: &[Reply]) -> Option<Request> {
 fn unique_word() -> String {
     let bits = RandomState::new().hash_one(Instant::now());
     let digits = std::iter::successors(Some(bits), |bits| Some(bits / 26));
-    digits.take(UNIQUE.len()).map(|bits| char::from(b'a' + (bits % 26) as u8)).collect()
+    digits
+        .take(UNIQUE.len())
+        .map(|bits| char::from(b'a' + (bits % 26) as u8))
+        .collect()
 }
 
 fn last_words(started: &Started) -> String {
@@ -300,6 +366,9 @@ fn last_words(started: &Started) -> String {
     if lines.is_empty() {
         String::new()
     } else {
-        format!(". It printed:\n{}", lines[lines.len().saturating_sub(30)..].join("\n"))
+        format!(
+            ". It printed:\n{}",
+            lines[lines.len().saturating_sub(30)..].join("\n")
+        )
     }
 }

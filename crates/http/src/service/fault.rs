@@ -38,7 +38,10 @@ pub struct Fault {
 impl Fault {
     /// The form in which it waits in the inbox.
     pub fn to_failure(&self) -> Failure {
-        Failure::new(Fate::Reported, serde_json::to_string(self).unwrap_or_default())
+        Failure::new(
+            Fate::Reported,
+            serde_json::to_string(self).unwrap_or_default(),
+        )
     }
 
     pub fn of(failure: &Failure) -> Option<Self> {

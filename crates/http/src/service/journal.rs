@@ -4,7 +4,9 @@
 use std::collections::HashMap;
 
 use super::client::Reply;
-use crate::request::sequence::{LOCATION, Link, Request, Sequence, UNIQUE, child, plain, replace_text, walk};
+use crate::request::sequence::{
+    LOCATION, Link, Request, Sequence, UNIQUE, child, plain, replace_text, walk,
+};
 
 /// Past either, the journal starts anew.
 const MAX_REQUESTS: usize = 20_000;
@@ -34,7 +36,8 @@ impl Journal {
                 continue;
             }
             let mut kept = request.clone();
-            kept.links.retain_mut(|link| moved[link.reply].map(|reply| link.reply = reply).is_some());
+            kept.links
+                .retain_mut(|link| moved[link.reply].map(|reply| link.reply = reply).is_some());
             self.link_leftovers(&mut kept, request);
             // Names that differed between two runs must still differ in one.
             replace_text(&mut kept.values, UNIQUE, &format!("{UNIQUE}{}", self.runs));
@@ -54,15 +57,20 @@ impl Journal {
         }
         let is_name = |place: &&String| {
             let place = place.to_ascii_lowercase();
-            ["id", "key", "slug", "name", LOCATION].iter().any(|end| place.ends_with(end))
+            ["id", "key", "slug", "name", LOCATION]
+                .iter()
+                .any(|end| place.ends_with(end))
                 && place.matches('/').count() <= 2
         };
         let collection = request.fill(&request.path).trim_end_matches('/').to_owned();
         for place in places.iter().filter(is_name).take(MAX_NAMES_PER_REPLY) {
-            let is_own = place.matches('/').count() < 2 && !place.contains('_') && !place.ends_with("Id");
+            let is_own =
+                place.matches('/').count() < 2 && !place.contains('_') && !place.ends_with("Id");
             if let Some(value) = reply.value(place) {
-                let (key, maker) =
-                    ((collection.clone(), plain(&value)), (self.writes.requests.len(), place.clone()));
+                let (key, maker) = (
+                    (collection.clone(), plain(&value)),
+                    (self.writes.requests.len(), place.clone()),
+                );
                 // `owner_id` may equal the id of an earlier object, and must not take its place.
                 if is_own || !self.makers.contains_key(&key) {
                     self.makers.insert(key, maker);
@@ -74,7 +82,9 @@ impl Journal {
     /// Links the path parameters that named an object of the journal. Those with a link keep it.
     fn link_leftovers(&self, request: &mut Request, sent: &Request) {
         for (name, value) in sent.values["path"].as_object().into_iter().flatten() {
-            let Some((collection, _)) = sent.path.split_once(&format!("/{{{name}}}")) else { continue };
+            let Some((collection, _)) = sent.path.split_once(&format!("/{{{name}}}")) else {
+                continue;
+            };
             let slot = child("/path", name);
             if let Some((maker, place)) = self.makers.get(&(sent.fill(collection), plain(value)))
                 && !request.is_linked(&slot)
@@ -95,10 +105,16 @@ impl Journal {
                 .links
                 .drain(..)
                 .partition::<Vec<_>, _>(|link| !sequence.requests[link.reply].is_write());
-            let shifted = |link: Link| Link { reply: link.reply + own, ..link };
+            let shifted = |link: Link| Link {
+                reply: link.reply + own,
+                ..link
+            };
             request.links.extend(made.into_iter().map(shifted));
             self.link_leftovers(request, sent);
-            let unreplaced: Vec<_> = read.into_iter().filter(|link| !request.is_linked(&link.to)).collect();
+            let unreplaced: Vec<_> = read
+                .into_iter()
+                .filter(|link| !request.is_linked(&link.to))
+                .collect();
             request.links.extend(unreplaced.into_iter().map(shifted));
             request
                 .links
@@ -115,10 +131,15 @@ impl Journal {
         }
         for index in (0..own).rev() {
             if is_needed[index] {
-                writes[index].links.iter().for_each(|link| is_needed[link.reply] = true);
+                writes[index]
+                    .links
+                    .iter()
+                    .for_each(|link| is_needed[link.reply] = true);
             }
         }
-        let order: Vec<_> = (0..own + tail.len()).filter(|&index| index >= own || is_needed[index]).collect();
+        let order: Vec<_> = (0..own + tail.len())
+            .filter(|&index| index >= own || is_needed[index])
+            .collect();
         Sequence::new([writes.clone(), tail].concat()).select(&order)
     }
 }

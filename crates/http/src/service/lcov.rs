@@ -28,7 +28,10 @@ fn malformed(problem: String) -> io::Error {
 impl Channel {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        Ok(Self { stream: BufReader::with_capacity(64 << 10, stream), is_midway: false })
+        Ok(Self {
+            stream: BufReader::with_capacity(64 << 10, stream),
+            is_midway: false,
+        })
     }
 
     /// The text of the reply's blocks. `patience` is for the whole reply, however it is split.
@@ -37,11 +40,18 @@ impl Channel {
     }
 
     /// The same for a command of our agent's that is followed by an argument.
-    pub fn ask_with(&mut self, command: u8, argument: &[u8], patience: Duration) -> io::Result<Vec<u8>> {
+    pub fn ask_with(
+        &mut self,
+        command: u8,
+        argument: &[u8],
+        patience: Duration,
+    ) -> io::Result<Vec<u8>> {
         let deadline = Instant::now() + patience;
         self.stream.get_ref().set_write_timeout(Some(patience))?;
         let request = [0x01, 0xC0, 0xC0, 0x10, 0x07, command, 0x01, 0x01];
-        self.stream.get_mut().write_all(&[&request, argument].concat())?;
+        self.stream
+            .get_mut()
+            .write_all(&[&request, argument].concat())?;
         self.is_midway = false;
         let mut text = Vec::new();
         for _ in 0..MAX_BLOCKS {
@@ -49,15 +59,23 @@ impl Channel {
                 [0x20] => return Ok(text),
                 [0x01] => drop(self.take::<2>(deadline)?),
                 [0x11] => {
-                    let (start, size) = (text.len(), u32::from_le_bytes(self.take(deadline)?) as usize);
+                    let (start, size) = (
+                        text.len(),
+                        u32::from_le_bytes(self.take(deadline)?) as usize,
+                    );
                     if start + size > MAX_REPLY {
-                        return Err(malformed(format!("its reply is over {} MiB", MAX_REPLY >> 20)));
+                        return Err(malformed(format!(
+                            "its reply is over {} MiB",
+                            MAX_REPLY >> 20
+                        )));
                     }
                     text.resize(start + size, 0);
                     self.fill(&mut text[start..], deadline)?;
                 }
                 [other] => {
-                    return Err(malformed(format!("it sent the block type {other:#04x}, which is not LCOV")));
+                    return Err(malformed(format!(
+                        "it sent the block type {other:#04x}, which is not LCOV"
+                    )));
                 }
             }
         }
@@ -73,8 +91,12 @@ impl Channel {
         let late = || io::Error::new(ErrorKind::TimedOut, "it did not answer in time");
         while !room.is_empty() {
             if self.stream.buffer().is_empty() {
-                let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-                self.stream.get_ref().set_read_timeout(Some(left.ok_or_else(late)?))?;
+                let left = deadline
+                    .checked_duration_since(Instant::now())
+                    .filter(|left| !left.is_zero());
+                self.stream
+                    .get_ref()
+                    .set_read_timeout(Some(left.ok_or_else(late)?))?;
                 // An agent that replies in several writes would otherwise wait 40 ms for our ACK.
                 // For one that does not, a prompt ACK is a packet more on every sequence.
                 if std::mem::replace(&mut self.is_midway, true) {
@@ -82,7 +104,12 @@ impl Channel {
                 }
             }
             match self.stream.read(room) {
-                Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "it closed the connection")),
+                Ok(0) => {
+                    return Err(io::Error::new(
+                        ErrorKind::UnexpectedEof,
+                        "it closed the connection",
+                    ));
+                }
                 Ok(size) => room = &mut room[size..],
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(late()),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -123,8 +150,12 @@ impl Lines {
     }
 
     fn file(&mut self, path: &[u8]) -> Option<u32> {
-        if !self.file_indices.contains_key(path) && self.files.len() < MAX_FILES && path.len() <= MAX_PATH {
-            self.file_indices.insert(path.to_vec(), self.files.len() as u32);
+        if !self.file_indices.contains_key(path)
+            && self.files.len() < MAX_FILES
+            && path.len() <= MAX_PATH
+        {
+            self.file_indices
+                .insert(path.to_vec(), self.files.len() as u32);
             self.files.push(String::from_utf8_lossy(path).into_owned());
         }
         self.file_indices.get(path).copied()
@@ -142,7 +173,14 @@ impl Lines {
 }
 
 fn line_record(record: &[u8]) -> Option<(u32, bool)> {
-    let mut fields = std::str::from_utf8(record.strip_prefix(b"DA:")?).ok()?.split(',');
-    let line = fields.next()?.trim().parse().ok().filter(|&line| line > 0)?;
+    let mut fields = std::str::from_utf8(record.strip_prefix(b"DA:")?)
+        .ok()?
+        .split(',');
+    let line = fields
+        .next()?
+        .trim()
+        .parse()
+        .ok()
+        .filter(|&line| line > 0)?;
     Some((line, fields.next()?.trim().parse::<f64>().ok()? > 0.0))
 }

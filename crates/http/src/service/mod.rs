@@ -70,13 +70,19 @@ impl ServiceSpec {
 
     /// The parts that may have a secret written in them.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let credentials = self.credentials.iter_mut().map(|credential| &mut credential.value);
-        std::iter::once(&mut self.url).chain(&mut self.start).chain(credentials)
+        let credentials = self
+            .credentials
+            .iter_mut()
+            .map(|credential| &mut credential.value);
+        std::iter::once(&mut self.url)
+            .chain(&mut self.start)
+            .chain(credentials)
     }
 
     /// Puts references in the place of secrets. [`Service::open`] fills them in again.
     pub fn conceal(&mut self, secrets: &Secrets) {
-        self.texts_mut().for_each(|text| *text = secrets.conceal(text));
+        self.texts_mut()
+            .for_each(|text| *text = secrets.conceal(text));
     }
 }
 
@@ -151,7 +157,11 @@ impl Service {
         }
         let connection = Mutex::new(Connection::open(&spec, limits)?);
         spec.conceal(&secrets::known());
-        Ok(Self(Arc::new(Shared { spec, queue: Mutex::default(), connection })))
+        Ok(Self(Arc::new(Shared {
+            spec,
+            queue: Mutex::default(),
+            connection,
+        })))
     }
 
     /// The spec, free of secrets.
@@ -191,6 +201,10 @@ impl Service {
 
     /// How long a restart takes.
     pub fn restart_time(&self) -> Duration {
-        if self.can_restart() { self.turn().startup_time } else { Duration::ZERO }
+        if self.can_restart() {
+            self.turn().startup_time
+        } else {
+            Duration::ZERO
+        }
     }
 }

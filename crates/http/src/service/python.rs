@@ -11,5 +11,8 @@ pub fn environment(packages: &[String]) -> Result<Vec<(&'static str, OsString)>>
     if let Some(earlier) = std::env::var_os("PYTHONPATH").filter(|earlier| !earlier.is_empty()) {
         path.extend([":".into(), earlier]);
     }
-    Ok(vec![("PYTHONPATH", path), ("CGFUZZ_INSTRUMENT", packages.join(",").into())])
+    Ok(vec![
+        ("PYTHONPATH", path),
+        ("CGFUZZ_INSTRUMENT", packages.join(",").into()),
+    ])
 }

@@ -33,16 +33,41 @@ impl Started {
         mut environment: Vec<(&'static str, OsString)>,
         memory_limit: u64,
     ) -> Result<Self> {
-        let (scratch, here) = (scratch_path(), std::env::current_dir().to("find", "the working directory")?);
-        environment.extend([("TMPDIR", scratch.join("work").into()), ("PYTHONUNBUFFERED", "1".into())]);
-        let argv = vec!["sh".into(), "-c".into(), SCRIPT.into(), "sh".into(), here.into(), command.into()];
-        let launch = Launch { mode: "exec", program: "/bin/sh".into(), argv, environment, input_argument: 0 };
+        let (scratch, here) = (
+            scratch_path(),
+            std::env::current_dir().to("find", "the working directory")?,
+        );
+        environment.extend([
+            ("TMPDIR", scratch.join("work").into()),
+            ("PYTHONUNBUFFERED", "1".into()),
+        ]);
+        let argv = vec![
+            "sh".into(),
+            "-c".into(),
+            SCRIPT.into(),
+            "sh".into(),
+            here.into(),
+            command.into(),
+        ];
+        let launch = Launch {
+            mode: "exec",
+            program: "/bin/sh".into(),
+            argv,
+            environment,
+            input_argument: 0,
+        };
         let no_memory = std::fs::File::open("/dev/null").to("open", "/dev/null")?;
         let process = Process::spawn(&launch, &scratch, no_memory.as_fd())?;
-        let watched = Arc::new(Mutex::new(Some(Watched { process, fate: None })));
+        let watched = Arc::new(Mutex::new(Some(Watched {
+            process,
+            fate: None,
+        })));
         let weak = Arc::downgrade(&watched);
         cgfuzz_base::threads::spawn(move || watch(&weak, memory_limit))?;
-        Ok(Self { watched, since: Instant::now() })
+        Ok(Self {
+            watched,
+            since: Instant::now(),
+        })
     }
 
     /// How the service ended, if it has or does within `patience`.
@@ -54,11 +79,16 @@ impl Started {
             let left = deadline.saturating_duration_since(Instant::now());
             if !watched.process.wait(left.min(WATCH_INTERVAL)) {
                 // The shell tells of a signal by adding 128.
-                watched.fate =
-                    Some(match watched.process.exit_status().map_or(Fate::Signaled(9), Fate::of_status) {
+                watched.fate = Some(
+                    match watched
+                        .process
+                        .exit_status()
+                        .map_or(Fate::Signaled(9), Fate::of_status)
+                    {
                         Fate::Exited(code @ 129..=192) => Fate::Signaled(code - 128),
                         fate => fate,
-                    });
+                    },
+                );
             } else if left.is_zero() {
                 break;
             }
@@ -68,10 +98,12 @@ impl Started {
 
     /// What it has printed since `clear_log`.
     pub fn log(&self) -> String {
-        lock(&self.watched).as_mut().map_or_else(String::new, |watched| {
-            watched.process.drain();
-            watched.process.output.text()
-        })
+        lock(&self.watched)
+            .as_mut()
+            .map_or_else(String::new, |watched| {
+                watched.process.drain();
+                watched.process.output.text()
+            })
     }
 
     pub fn clear_log(&self) {
@@ -93,9 +125,13 @@ impl Drop for Started {
 fn watch(watched: &Weak<Mutex<Option<Watched>>>, memory_limit: u64) {
     for round in 0_u64.. {
         std::thread::sleep(WATCH_INTERVAL);
-        let Some(watched) = watched.upgrade() else { return };
+        let Some(watched) = watched.upgrade() else {
+            return;
+        };
         let mut guard = lock(&watched);
-        let Some(Watched { process, fate }) = guard.as_mut() else { return };
+        let Some(Watched { process, fate }) = guard.as_mut() else {
+            return;
+        };
         process.drain();
         if round % 4 == 0
             && let Some(shell) = process.server()

@@ -13,8 +13,11 @@ use crate::sanitizer::Sanitizers;
 /// A program has a symbol of this name and the list in `CGFUZZ_SANITIZE`, with `_` for each comma.
 pub(crate) const SETTING_SYMBOL: &str = "cgfuzz_setting_";
 
-const HOST: Architecture =
-    if cfg!(target_arch = "x86_64") { Architecture::X86_64 } else { Architecture::Aarch64 };
+const HOST: Architecture = if cfg!(target_arch = "x86_64") {
+    Architecture::X86_64
+} else {
+    Architecture::Aarch64
+};
 
 pub(crate) struct Elf<'data> {
     file: ElfFile64<'data, Endianness>,
@@ -24,16 +27,29 @@ pub(crate) struct Elf<'data> {
 
 impl<'data> Elf<'data> {
     pub fn parse_if_elf(path: &Path, bytes: &'data [u8]) -> Result<Option<Self>> {
-        bytes.starts_with(b"\x7fELF").then(|| Self::parse(path, bytes)).transpose()
+        bytes
+            .starts_with(b"\x7fELF")
+            .then(|| Self::parse(path, bytes))
+            .transpose()
     }
 
     fn parse(path: &Path, bytes: &'data [u8]) -> Result<Self> {
-        let unusable = |problem: String| Error::Unusable { path: path.to_owned(), problem };
+        let unusable = |problem: String| Error::Unusable {
+            path: path.to_owned(),
+            problem,
+        };
         let architecture = match object::File::parse(bytes) {
             Ok(file) => file.architecture(),
-            Err(cause) => return Err(unusable(format!("is a damaged executable ({cause}); build it again"))),
+            Err(cause) => {
+                return Err(unusable(format!(
+                    "is a damaged executable ({cause}); build it again"
+                )));
+            }
         };
-        let Some(file) = ElfFile64::parse(bytes).ok().filter(|_| architecture == HOST) else {
+        let Some(file) = ElfFile64::parse(bytes)
+            .ok()
+            .filter(|_| architecture == HOST)
+        else {
             return Err(unusable(format!(
                 "is built for {architecture:?}; build it for this machine ({HOST:?})"
             )));
@@ -44,12 +60,18 @@ impl<'data> Elf<'data> {
                     .to_owned(),
             ));
         }
-        let symbols = file.dynamic_symbols().chain(file.symbols()).filter_map(|symbol| {
-            let name = symbol.name().ok()?.split('@').next()?;
-            let is_optional = symbol.is_undefined() && symbol.is_weak();
-            (!is_optional).then(|| (name, (!symbol.is_undefined()).then(|| symbol.address())))
-        });
-        Ok(Self { symbols: symbols.collect(), file })
+        let symbols = file
+            .dynamic_symbols()
+            .chain(file.symbols())
+            .filter_map(|symbol| {
+                let name = symbol.name().ok()?.split('@').next()?;
+                let is_optional = symbol.is_undefined() && symbol.is_weak();
+                (!is_optional).then(|| (name, (!symbol.is_undefined()).then(|| symbol.address())))
+            });
+        Ok(Self {
+            symbols: symbols.collect(),
+            file,
+        })
     }
 
     /// Whether the program defines or imports the symbol.
@@ -63,7 +85,9 @@ impl<'data> Elf<'data> {
 
     /// Whether the definition is more than a library's placeholder.
     pub fn defines_strongly(&self, symbol: &str) -> bool {
-        self.file.symbol_by_name(symbol).is_some_and(|found| found.is_definition() && !found.is_weak())
+        self.file
+            .symbol_by_name(symbol)
+            .is_some_and(|found| found.is_definition() && !found.is_weak())
     }
 
     /// Whether the program's constants hold the text. Unlike a symbol, that survives stripping.
@@ -76,18 +100,32 @@ impl<'data> Elf<'data> {
 
     /// Whether the preloaded runtime will hear of UBSan's reports, by the rule in `runtime/preload/patch.c`.
     pub fn has_ubsan_hook(&self) -> bool {
-        let (jump, alignment) = if HOST == Architecture::X86_64 { (5, 16) } else { (4, 4) };
-        let Some(&Some(hook)) = self.symbols.get("__ubsan_on_report") else {
-            return self.symbols.iter().any(|(name, at)| name.starts_with("__ubsan_handle_") && at.is_none());
+        let (jump, alignment) = if HOST == Architecture::X86_64 {
+            (5, 16)
+        } else {
+            (4, 4)
         };
-        let neighbours = self.symbols.iter().filter(|(name, _)| !name.starts_with('$'));
+        let Some(&Some(hook)) = self.symbols.get("__ubsan_on_report") else {
+            return self
+                .symbols
+                .iter()
+                .any(|(name, at)| name.starts_with("__ubsan_handle_") && at.is_none());
+        };
+        let neighbours = self
+            .symbols
+            .iter()
+            .filter(|(name, _)| !name.starts_with('$'));
         hook % alignment == 0
-            && neighbours.filter(|(_, at)| at.is_some_and(|at| (hook..hook + jump).contains(&at))).count()
+            && neighbours
+                .filter(|(_, at)| at.is_some_and(|at| (hook..hook + jump).contains(&at)))
+                .count()
                 == 1
     }
 
     pub fn section(&self, name: &str) -> Option<&'data [u8]> {
-        self.file.section_by_name(name).map(|section| section.data().unwrap_or_default())
+        self.file
+            .section_by_name(name)
+            .map(|section| section.data().unwrap_or_default())
     }
 
     /// The dynamic loader that the program asks for.
@@ -113,26 +151,44 @@ impl<'data> Elf<'data> {
                     Sanitizer::Address => self.mentions("__asan_init"),
                     Sanitizer::Memory => self.mentions("__msan_init"),
                     Sanitizer::Thread => self.mentions("__tsan_init"),
-                    Sanitizer::Leak => self.mentions("__lsan_init") && !self.mentions("__asan_init"),
+                    Sanitizer::Leak => {
+                        self.mentions("__lsan_init") && !self.mentions("__asan_init")
+                    }
                     Sanitizer::Undefined => self.checks_undefined_behaviour(),
                 }
         })
     }
 
     pub fn sanitizer_setting(&self) -> Option<Sanitizers> {
-        self.symbols.keys().find_map(|name| name.strip_prefix(SETTING_SYMBOL)?.replace('_', ",").parse().ok())
+        self.symbols.keys().find_map(|name| {
+            name.strip_prefix(SETTING_SYMBOL)?
+                .replace('_', ",")
+                .parse()
+                .ok()
+        })
     }
 
     /// clang links UBSan's handlers into every sanitized program, so only a call to one counts.
     fn checks_undefined_behaviour(&self) -> bool {
-        let handlers = self.symbols.iter().filter(|(name, _)| name.starts_with("__ubsan_handle_"));
-        let Some(handlers) = handlers.map(|(_, address)| *address).collect::<Option<HashSet<u64>>>() else {
+        let handlers = self
+            .symbols
+            .iter()
+            .filter(|(name, _)| name.starts_with("__ubsan_handle_"));
+        let Some(handlers) = handlers
+            .map(|(_, address)| *address)
+            .collect::<Option<HashSet<u64>>>()
+        else {
             return true; // one is imported
         };
-        let Some(text) = self.file.section_by_name(".text").filter(|_| !handlers.is_empty()) else {
+        let Some(text) = self
+            .file
+            .section_by_name(".text")
+            .filter(|_| !handlers.is_empty())
+        else {
             return false;
         };
-        call_targets(text.data().unwrap_or_default(), text.address()).any(|target| handlers.contains(&target))
+        call_targets(text.data().unwrap_or_default(), text.address())
+            .any(|target| handlers.contains(&target))
     }
 }
 
@@ -140,7 +196,12 @@ impl<'data> Elf<'data> {
 fn call_targets(code: &[u8], start: u64) -> impl Iterator<Item = u64> + '_ {
     code.windows(5).enumerate().filter_map(move |(at, bytes)| {
         let word = |from: usize| {
-            i32::from_le_bytes([bytes[from], bytes[from + 1], bytes[from + 2], bytes[from + 3]])
+            i32::from_le_bytes([
+                bytes[from],
+                bytes[from + 1],
+                bytes[from + 2],
+                bytes[from + 3],
+            ])
         };
         let distance = if HOST == Architecture::X86_64 {
             (bytes[0] == 0xe8).then(|| i64::from(word(1)) + 5)

@@ -15,7 +15,10 @@ pub struct Image {
 
 impl Image {
     pub(crate) fn open(program: &Path) -> std::io::Result<Self> {
-        Ok(Self { name: program.canonicalize()?, file: Arc::new(File::open(program)?) })
+        Ok(Self {
+            name: program.canonicalize()?,
+            file: Arc::new(File::open(program)?),
+        })
     }
 
     pub(crate) fn bytes(&self) -> std::io::Result<Vec<u8>> {
@@ -32,6 +35,7 @@ impl Image {
         let identity = |found: fs::Metadata| (found.dev(), found.ino());
         let is_replaced =
             fs::metadata(&self.name).map(identity).ok() != self.file.metadata().map(identity).ok();
-        is_replaced.then(|| format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd()).into())
+        is_replaced
+            .then(|| format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd()).into())
     }
 }

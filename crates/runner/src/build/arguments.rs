@@ -61,14 +61,20 @@ pub(super) struct Arguments {
 impl Arguments {
     pub fn parse(words: &[OsString]) -> Result<Self> {
         let (words, had_response_file) = read_response_files(words)?;
-        let mut parsed = Self { had_response_file, ..Self::default() };
+        let mut parsed = Self {
+            had_response_file,
+            ..Self::default()
+        };
         let mut language = "none".to_owned();
         let mut words = words.into_iter().peekable();
         while let Some(word) = words.next() {
             let text = word.to_string_lossy().into_owned();
             let value = words.next_if(|_| takes_a_value(&text));
             if let Some(joined) = text.strip_prefix("-x") {
-                language = value.as_ref().map_or(joined.into(), |value| value.to_string_lossy()).into_owned();
+                language = value
+                    .as_ref()
+                    .map_or(joined.into(), |value| value.to_string_lossy())
+                    .into_owned();
             }
             if let Some(value) = value {
                 parsed.take_pair(word, value);
@@ -83,9 +89,13 @@ impl Arguments {
 
     fn take_pair(&mut self, option: OsString, value: OsString) {
         if option == "-l" || option == "-Xlinker" {
-            self.inputs.push(if option == "-l" { "a" } else { "o" }.to_owned());
+            self.inputs
+                .push(if option == "-l" { "a" } else { "o" }.to_owned());
         }
-        if option == "-Xlinker" && value == "defs" && self.kept.ends_with(&["-Xlinker".into(), "-z".into()]) {
+        if option == "-Xlinker"
+            && value == "defs"
+            && self.kept.ends_with(&["-Xlinker".into(), "-z".into()])
+        {
             self.kept.truncate(self.kept.len() - 2);
         } else if !(option == "-z" && value == "defs"
             || option == "-Xlinker" && lists(DROPPED_FOR_LINKER, &value.to_string_lossy()))
@@ -101,23 +111,38 @@ impl Arguments {
             || name.starts_with("libclang_rt.fuzzer-");
         if !is_libfuzzer {
             let extension = path.extension().unwrap_or_default().to_string_lossy();
-            self.inputs.push(if language == "none" { extension.into_owned() } else { language.to_owned() });
+            self.inputs.push(if language == "none" {
+                extension.into_owned()
+            } else {
+                language.to_owned()
+            });
             self.kept.push(word);
         }
     }
 
     fn take_option(&mut self, word: OsString, text: String) {
         if let Some((option @ ("-fsanitize" | "-fno-sanitize"), list)) = text.split_once('=') {
-            self.sanitizers.extend(list.split(',').map(|name| (name.to_owned(), option == "-fsanitize")));
-            let others: Vec<_> = list.split(',').filter(|name| !name.starts_with("fuzzer")).collect();
-            self.kept.extend((!others.is_empty()).then(|| format!("{option}={}", others.join(",")).into()));
+            self.sanitizers.extend(
+                list.split(',')
+                    .map(|name| (name.to_owned(), option == "-fsanitize")),
+            );
+            let others: Vec<_> = list
+                .split(',')
+                .filter(|name| !name.starts_with("fuzzer"))
+                .collect();
+            self.kept.extend(
+                (!others.is_empty()).then(|| format!("{option}={}", others.join(",")).into()),
+            );
         } else if text.starts_with("-Wl,") {
             self.inputs.push("o".to_owned());
             self.take_linker_list(word.as_bytes());
         } else if !lists(DROPPED, &text)
-            && !DROPPED_PREFIXES.split_whitespace().any(|start| text.starts_with(start))
+            && !DROPPED_PREFIXES
+                .split_whitespace()
+                .any(|start| text.starts_with(start))
         {
-            self.inputs.extend(text.starts_with("-l").then(|| "a".to_owned()));
+            self.inputs
+                .extend(text.starts_with("-l").then(|| "a".to_owned()));
             self.kept.push(word);
             self.options.push(text);
         }
@@ -130,14 +155,18 @@ impl Arguments {
                 continue;
             }
             // `-Wl,-z -Wl,defs`
-            if word == b"defs" && kept.len() == 1 && self.kept.pop_if(|last| *last == "-Wl,-z").is_some() {
+            if word == b"defs"
+                && kept.len() == 1
+                && self.kept.pop_if(|last| *last == "-Wl,-z").is_some()
+            {
                 continue;
             }
             if !lists(DROPPED_FOR_LINKER, &String::from_utf8_lossy(word)) {
                 kept.push(word);
             }
         }
-        self.kept.extend((kept.len() > 1).then(|| OsString::from_vec(kept.join(&b','))));
+        self.kept
+            .extend((kept.len() > 1).then(|| OsString::from_vec(kept.join(&b','))));
     }
 
     /// Whether any of these options, separated by spaces, was given.
@@ -150,7 +179,9 @@ impl Arguments {
     }
 
     pub fn has_assembly(&self) -> bool {
-        self.inputs.iter().any(|kind| lists("s S sx asm assembler assembler-with-cpp", kind))
+        self.inputs
+            .iter()
+            .any(|kind| lists("s S sx asm assembler assembler-with-cpp", kind))
     }
 
     pub fn has_libraries(&self) -> bool {
@@ -179,8 +210,10 @@ pub(super) fn read_response_files(words: &[OsString]) -> Result<(Vec<OsString>, 
     let mut waiting: Vec<_> = words.iter().rev().cloned().collect();
     let (mut done, mut files) = (Vec::new(), 0);
     while let Some(word) = waiting.pop() {
-        let Some(text) =
-            word.as_bytes().strip_prefix(b"@").and_then(|path| fs::read(OsStr::from_bytes(path)).ok())
+        let Some(text) = word
+            .as_bytes()
+            .strip_prefix(b"@")
+            .and_then(|path| fs::read(OsStr::from_bytes(path)).ok())
         else {
             done.push(word);
             continue;
@@ -213,7 +246,11 @@ fn split_response(text: &[u8]) -> Vec<OsString> {
             _ => word.push(byte),
         }
     }
-    words.into_iter().chain(word).map(OsString::from_vec).collect()
+    words
+        .into_iter()
+        .chain(word)
+        .map(OsString::from_vec)
+        .collect()
 }
 
 pub(super) fn join_response(words: &[OsString]) -> Vec<u8> {
@@ -259,7 +296,10 @@ mod tests {
     fn only_conflicting_words_go() {
         let line = "-pipe -fsanitize=fuzzer,address -fsanitize=fuzzer-no-link a.o -Wl,-z,defs,-z,now -z defs \
                     -Xlinker -z -Xlinker defs -Wl,-z -Wl,defs -Wl,--no-undefined -o -s /lib/libFuzzer.a";
-        assert_eq!(parse(line).kept, ["-fsanitize=address", "a.o", "-Wl,-z,now", "-o", "-s"]);
+        assert_eq!(
+            parse(line).kept,
+            ["-fsanitize=address", "a.o", "-Wl,-z,now", "-o", "-s"]
+        );
     }
 
     proptest! {

@@ -41,27 +41,41 @@ impl Artifact {
 
     /// `shown` is the path that errors name.
     pub(crate) fn read(program: &Path, shown: &Path) -> Result<Self> {
-        let unusable =
-            |problem: &str| Error::Unusable { path: shown.to_owned(), problem: problem.to_owned() };
+        let unusable = |problem: &str| Error::Unusable {
+            path: shown.to_owned(),
+            problem: problem.to_owned(),
+        };
         let mut artifact = Self::script(program, shown)?;
         let bytes = artifact.image.bytes().to("read", shown)?;
         let elf = Elf::parse_if_elf(shown, &bytes)?;
         if elf.is_none() && !bytes.starts_with(b"#!") {
-            return Err(unusable("is neither a Linux program nor a C, C++ or Python source file"));
-        } else if fs::metadata(program).to("read", shown)?.permissions().mode() & 0o111 == 0 {
+            return Err(unusable(
+                "is neither a Linux program nor a C, C++ or Python source file",
+            ));
+        } else if fs::metadata(program)
+            .to("read", shown)?
+            .permissions()
+            .mode()
+            & 0o111
+            == 0
+        {
             return Err(unusable("is not executable; allow that with `chmod +x`"));
         }
         if let Some(elf) = elf {
             artifact.sanitizers = elf.sanitizers();
             artifact.setting = elf.sanitizer_setting();
-            artifact.libraries =
-                elf.loader().map(|loader| libraries::own_libraries(loader, program)).unwrap_or_default();
+            artifact.libraries = elf
+                .loader()
+                .map(|loader| libraries::own_libraries(loader, program))
+                .unwrap_or_default();
         }
         Ok(artifact)
     }
 
     /// A path that leads to the program as it was read, even if a rebuild has replaced its file.
     pub fn runnable_path(&self) -> PathBuf {
-        self.image.stand_in().unwrap_or_else(|| self.program.clone())
+        self.image
+            .stand_in()
+            .unwrap_or_else(|| self.program.clone())
     }
 }

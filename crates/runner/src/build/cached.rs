@@ -14,8 +14,13 @@ use crate::cache;
 /// A run that is still going may need its build again, so only builds unused for this long go.
 const KEPT_UNUSED: Duration = Duration::from_hours(7 * 24);
 /// What changes a build without showing in the preprocessed source.
-const VARIABLES: [&str; 5] =
-    ["LIBRARY_PATH", "LD_RUN_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS"];
+const VARIABLES: [&str; 5] = [
+    "LIBRARY_PATH",
+    "LD_RUN_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "CCC_OVERRIDE_OPTIONS",
+];
 
 /// The latest build of a recipe, and what it was made from.
 #[derive(Serialize, Deserialize)]
@@ -33,7 +38,10 @@ pub(crate) fn build_cached(build: &Recipe, on_build: &mut dyn FnMut(&str)) -> Re
     // The user's flags may hold relative paths.
     let working_folder = env::current_dir().ok().filter(|_| !build.flags.is_empty());
     let settings = build.instrumentation.settings(&compiler)?;
-    let recipe = format!("{build:?} {settings} {working_folder:?} {:?}", VARIABLES.map(env::var_os));
+    let recipe = format!(
+        "{build:?} {settings} {working_folder:?} {:?}",
+        VARIABLES.map(env::var_os)
+    );
     let builds = cache::root()?.join("builds");
     let folder = builds.join(&blake3::hash(recipe.as_bytes()).to_hex()[..16]);
     fs::create_dir_all(&folder).to("create", &folder)?;
@@ -44,8 +52,9 @@ pub(crate) fn build_cached(build: &Recipe, on_build: &mut dyn FnMut(&str)) -> Re
     let record = folder.join("current.json");
     let place = |id: &str| folder.join(id).join(name);
     let inputs = fingerprint::of_inputs(build)?;
-    if let Some(current) =
-        fs::read(&record).ok().and_then(|text| serde_json::from_slice::<Current>(&text).ok())
+    if let Some(current) = fs::read(&record)
+        .ok()
+        .and_then(|text| serde_json::from_slice::<Current>(&text).ok())
         && inputs.is_some_and(|hash| hash.to_string() == current.inputs)
         && fingerprint::of_files(&current.linked).to_string() == current.linked_hash
         && place(&current.folder).is_file()
@@ -57,18 +66,32 @@ pub(crate) fn build_cached(build: &Recipe, on_build: &mut dyn FnMut(&str)) -> Re
     on_build(&format!("a source file; building it with {compiler}"));
     let _ = fs::remove_file(&record);
     // Each build has its own folder, so that an earlier one stays whole for a run that uses it.
-    let fresh = tempfile::Builder::new().prefix("build-").tempdir_in(&folder).to("write in", &folder)?;
+    let fresh = tempfile::Builder::new()
+        .prefix("build-")
+        .tempdir_in(&folder)
+        .to("write in", &folder)?;
     let mut traced = build.clone();
     traced.flags.push("-Wl,-t".into());
     let linked = fingerprint::traced_files(&traced.compile(&fresh.path().join(name))?.stdout);
     let linked_hash = fingerprint::of_files(&linked).to_string();
-    let id = fresh.keep().file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let id = fresh
+        .keep()
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
     // After an edit during the build, it is not known which text was compiled.
     if let Some(hash) = inputs
         && fingerprint::of_inputs(build)? == inputs
     {
-        let current = Current { folder: id.clone(), inputs: hash.to_string(), linked, linked_hash };
-        fs::write(&record, serde_json::to_vec(&current).unwrap_or_default()).to("write", &record)?;
+        let current = Current {
+            folder: id.clone(),
+            inputs: hash.to_string(),
+            linked,
+            linked_hash,
+        };
+        fs::write(&record, serde_json::to_vec(&current).unwrap_or_default())
+            .to("write", &record)?;
     }
     remove_unused(&builds);
     Ok(place(&id))
@@ -84,12 +107,26 @@ fn touch(path: &Path) {
 
 /// Housekeeping, so errors do not matter.
 fn remove_unused(builds: &Path) {
-    let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let list = |folder: &Path| {
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+    };
     // CGFUZZ_CACHE may name a folder that has a `builds` of the user's own.
-    let is_ours =
-        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"build-"));
-    for build in list(builds).flat_map(|recipe| list(&recipe)).filter(|path| is_ours(path) && path.is_dir()) {
-        if modified(&build).and_then(|time| time.elapsed().ok()).is_some_and(|age| age > KEPT_UNUSED) {
+    let is_ours = |path: &PathBuf| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"build-"))
+    };
+    for build in list(builds)
+        .flat_map(|recipe| list(&recipe))
+        .filter(|path| is_ours(path) && path.is_dir())
+    {
+        if modified(&build)
+            .and_then(|time| time.elapsed().ok())
+            .is_some_and(|age| age > KEPT_UNUSED)
+        {
             let _ = fs::remove_dir_all(build);
         }
     }

@@ -19,7 +19,11 @@ const UNCACHEABLE: &str = "#pragma cgfuzz .incbin \"settings\"\n";
 
 fn parent_ccache() -> Option<PathBuf> {
     let parent = fs::read_link(format!("/proc/{}/exe", parent_id())).ok()?;
-    parent.file_name()?.to_str()?.starts_with("ccache").then_some(parent)
+    parent
+        .file_name()?
+        .to_str()?
+        .starts_with("ccache")
+        .then_some(parent)
 }
 
 /// The flags to add, which are none unless ccache started this process.
@@ -27,11 +31,21 @@ pub(super) fn flags(
     settings: impl FnOnce() -> Result<String>,
     is_preprocessing: bool,
 ) -> Result<Vec<OsString>> {
-    let Some(ccache) = parent_ccache() else { return Ok(Vec::new()) };
-    let asked = Command::new(ccache).arg("--show-config").stdin(Stdio::null()).output();
-    let config = asked.map(|answer| String::from_utf8_lossy(&answer.stdout).into_owned()).unwrap_or_default();
-    let is_set =
-        |key: &str, value: &str| config.lines().any(|line| line.contains(key) && line.contains(value));
+    let Some(ccache) = parent_ccache() else {
+        return Ok(Vec::new());
+    };
+    let asked = Command::new(ccache)
+        .arg("--show-config")
+        .stdin(Stdio::null())
+        .output();
+    let config = asked
+        .map(|answer| String::from_utf8_lossy(&answer.stdout).into_owned())
+        .unwrap_or_default();
+    let is_set = |key: &str, value: &str| {
+        config
+            .lines()
+            .any(|line| line.contains(key) && line.contains(value))
+    };
     let ignores_time = is_set(" sloppiness = ", "time_macros");
     let never_preprocesses = is_set(" depend_mode = ", "true");
     if never_preprocesses && ignores_time && !is_preprocessing {
@@ -45,7 +59,14 @@ pub(super) fn flags(
         return Ok(Vec::new());
     }
     let pragma = if ignores_time { UNCACHEABLE } else { "" };
-    let header = format!("/* __TIME__ {} */\n{pragma}", blake3::hash(settings()?.as_bytes()));
-    let path = Embedded { name: "cgfuzz-settings.h", bytes: header.into_bytes().leak() }.path()?;
+    let header = format!(
+        "/* __TIME__ {} */\n{pragma}",
+        blake3::hash(settings()?.as_bytes())
+    );
+    let path = Embedded {
+        name: "cgfuzz-settings.h",
+        bytes: header.into_bytes().leak(),
+    }
+    .path()?;
     Ok(vec!["-include".into(), path.into()])
 }

@@ -19,7 +19,10 @@ const MAX_NESTING: u32 = 2;
 const REMEMBERED: Duration = Duration::from_mins(10);
 
 pub(super) fn nesting() -> u32 {
-    env::var(NESTING).ok().and_then(|depth| depth.parse().ok()).unwrap_or(0)
+    env::var(NESTING)
+        .ok()
+        .and_then(|depth| depth.parse().ok())
+        .unwrap_or(0)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,7 +52,10 @@ impl Language {
     fn driver(self, other: &str) -> String {
         let (folder, name) = other.split_at(other.rfind('/').map_or(0, |slash| slash + 1));
         let name = match self {
-            Self::C => name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc"),
+            Self::C => name
+                .replace("clang++", "clang")
+                .replace("g++", "gcc")
+                .replace("c++", "cc"),
             Self::Cxx if name == "cc" => "c++".to_owned(),
             Self::Cxx if name.contains("++") => name.to_owned(),
             Self::Cxx => name.replace("gcc", "g++").replace("clang", "clang++"),
@@ -90,9 +96,13 @@ impl Compiler {
         let key = blake3::hash(format!("{language:?} {variables:?} {changes:?}").as_bytes());
         let folder = cache::root()?.join("compilers");
         let path = folder.join(&key.to_hex()[..16]);
-        if modified(&path).and_then(|time| time.elapsed().ok()).is_some_and(|age| age < REMEMBERED)
+        if modified(&path)
+            .and_then(|time| time.elapsed().ok())
+            .is_some_and(|age| age < REMEMBERED)
             && let Ok(text) = fs::read_to_string(&path)
-            && let Some((words, version)) = text.strip_suffix("\n.").and_then(|text| text.split_once('\n'))
+            && let Some((words, version)) = text
+                .strip_suffix("\n.")
+                .and_then(|text| text.split_once('\n'))
         {
             return Ok(Self {
                 words: words.split(' ').map(str::to_owned).collect(),
@@ -109,9 +119,17 @@ impl Compiler {
 
     /// The compiler that the environment names, unless that is cgfuzz itself.
     fn named(language: Language) -> Option<Result<Self>> {
-        let other = if language == Language::C { Language::Cxx } else { Language::C };
-        let is_cgfuzz =
-            |word: &str| matches!(word.rsplit('/').next(), Some("cgfuzz" | "cgfuzz-cc" | "cgfuzz-c++"));
+        let other = if language == Language::C {
+            Language::Cxx
+        } else {
+            Language::C
+        };
+        let is_cgfuzz = |word: &str| {
+            matches!(
+                word.rsplit('/').next(),
+                Some("cgfuzz" | "cgfuzz-cc" | "cgfuzz-c++")
+            )
+        };
         let mut variables = ["CGFUZZ_", ""].into_iter().flat_map(|prefix| {
             [language, other].map(|named| (named, format!("{prefix}{}", named.variable())))
         });
@@ -121,8 +139,13 @@ impl Compiler {
             if value.trim().is_empty() || words.clone().any(is_cgfuzz) {
                 return None;
             }
-            let words =
-                words.map(|word| if named == language { word.to_owned() } else { language.driver(word) });
+            let words = words.map(|word| {
+                if named == language {
+                    word.to_owned()
+                } else {
+                    language.driver(word)
+                }
+            });
             Some(Self::probe(words.collect(), language).ok_or_else(|| {
                 Error::Usage(format!(
                     "{variable}={value} is not a compiler that runs; correct or unset {variable}"
@@ -134,37 +157,60 @@ impl Compiler {
     /// The best compiler on `PATH`, whatever `CC` and `CXX` say.
     pub fn installed(language: Language) -> Result<Self> {
         let probe = |name: &str| Self::probe(vec![language.driver(name)], language);
-        let clangs =
-            CLANG_VERSIONS.rev().map(|version| format!("clang-{version}")).chain(["clang".to_owned()]);
-        let clang = clangs.filter_map(|name| probe(&name)).find(Self::has_sanitizer_runtime);
-        clang.or_else(|| probe("gcc")).or_else(|| probe("cc")).ok_or_else(|| {
-            let (name, variable) = (language.driver("gcc"), language.variable());
-            Error::Usage(format!("no compiler was found; install {name} or clang, or set {variable}"))
-        })
+        let clangs = CLANG_VERSIONS
+            .rev()
+            .map(|version| format!("clang-{version}"))
+            .chain(["clang".to_owned()]);
+        let clang = clangs
+            .filter_map(|name| probe(&name))
+            .find(Self::has_sanitizer_runtime);
+        clang
+            .or_else(|| probe("gcc"))
+            .or_else(|| probe("cc"))
+            .ok_or_else(|| {
+                let (name, variable) = (language.driver("gcc"), language.variable());
+                Error::Usage(format!(
+                    "no compiler was found; install {name} or clang, or set {variable}"
+                ))
+            })
     }
 
     pub fn probe(words: Vec<String>, language: Language) -> Option<Self> {
-        let unasked = Self { words, language, version: String::new() };
+        let unasked = Self {
+            words,
+            language,
+            version: String::new(),
+        };
         let version = unasked.ask("--version")?.lines().next()?.to_owned();
         Some(Self { version, ..unasked })
     }
 
     pub(crate) fn ask(&self, question: &str) -> Option<String> {
-        let answer = self.command().arg(question).output().ok().filter(|answer| answer.status.success())?;
+        let answer = self
+            .command()
+            .arg(question)
+            .output()
+            .ok()
+            .filter(|answer| answer.status.success())?;
         Some(String::from_utf8_lossy(&answer.stdout).trim().to_owned())
     }
 
     /// Distributions ship clang's sanitizers in a package of their own.
     fn has_sanitizer_runtime(&self) -> bool {
-        [format!("libclang_rt.asan-{}.a", env::consts::ARCH), "libclang_rt.asan.a".to_owned()]
-            .iter()
-            .filter_map(|name| self.ask(&format!("-print-file-name={name}")))
-            .any(|path| Path::new(&path).is_absolute())
+        [
+            format!("libclang_rt.asan-{}.a", env::consts::ARCH),
+            "libclang_rt.asan.a".to_owned(),
+        ]
+        .iter()
+        .filter_map(|name| self.ask(&format!("-print-file-name={name}")))
+        .any(|path| Path::new(&path).is_absolute())
     }
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
-        command.args(&self.words[1..]).env(NESTING, (nesting() + 1).to_string());
+        command
+            .args(&self.words[1..])
+            .env(NESTING, (nesting() + 1).to_string());
         command
     }
 
@@ -178,16 +224,26 @@ impl Compiler {
 
     /// Of a clang. One that does not tell is taken for the newest.
     pub(super) fn major_version(&self) -> u32 {
-        let number = self.version.split_once("clang version ").and_then(|(_, rest)| rest.split('.').next());
-        number.and_then(|number| number.parse().ok()).unwrap_or(u32::MAX)
+        let number = self
+            .version
+            .split_once("clang version ")
+            .and_then(|(_, rest)| rest.split('.').next());
+        number
+            .and_then(|number| number.parse().ok())
+            .unwrap_or(u32::MAX)
     }
 
     /// Changes when the compiler does, also if it is a script that has been edited.
     pub(super) fn identity(&self) -> String {
-        let folders: Vec<_> = env::var_os("PATH").iter().flat_map(env::split_paths).collect();
+        let folders: Vec<_> = env::var_os("PATH")
+            .iter()
+            .flat_map(env::split_paths)
+            .collect();
         let file_of = |word: &String| {
             let found = folders.iter().map(|folder| folder.join(word));
-            let file = found.chain([word.into()]).find_map(|path| fs::metadata(path).ok())?;
+            let file = found
+                .chain([word.into()])
+                .find_map(|path| fs::metadata(path).ok())?;
             Some(format!("{} {:?}", file.len(), file.modified().ok()?))
         };
         let files: Vec<_> = self.words.iter().map(file_of).collect();
@@ -207,7 +263,11 @@ mod tests {
 
     #[test]
     fn drivers_pair_up() {
-        for (c, cxx) in [("gcc", "g++"), ("/opt/gcc/clang-19", "/opt/gcc/clang++-19"), ("cc", "c++")] {
+        for (c, cxx) in [
+            ("gcc", "g++"),
+            ("/opt/gcc/clang-19", "/opt/gcc/clang++-19"),
+            ("cc", "c++"),
+        ] {
             assert_eq!(Language::Cxx.driver(c), cxx);
             assert_eq!(Language::C.driver(cxx), c);
         }

@@ -20,13 +20,23 @@ const UNTRACKED: [&str; 2] = [".incbin", ".include"];
 /// The sources as the preprocessor sees them now, the files that the flags name, and each place where a
 /// library could be found. `None` if that is not all that the compile reads, or cannot be told.
 pub(super) fn of_inputs(build: &Recipe) -> Result<Option<blake3::Hash>> {
-    let Some(text) = build.preprocessed()? else { return Ok(None) };
+    let Some(text) = build.preprocessed()? else {
+        return Ok(None);
+    };
     let flags = read_response_files(&build.flags)?.0;
     let words = linker_words(&flags);
-    let named: Vec<_> = words.iter().map(PathBuf::from).filter(|path| path.is_file()).collect();
+    let named: Vec<_> = words
+        .iter()
+        .map(PathBuf::from)
+        .filter(|path| path.is_file())
+        .collect();
     let is_untracked = |text: &[u8]| UNTRACKED.iter().any(|word| has_directive(text, word));
-    let mut assembler_files = named.iter().filter(|path| path.extension().is_some_and(|kind| kind == "s"));
-    if is_untracked(&text) || assembler_files.any(|path| is_untracked(&fs::read(path).unwrap_or_default())) {
+    let mut assembler_files = named
+        .iter()
+        .filter(|path| path.extension().is_some_and(|kind| kind == "s"));
+    if is_untracked(&text)
+        || assembler_files.any(|path| is_untracked(&fs::read(path).unwrap_or_default()))
+    {
         return Ok(None);
     }
     let mut hasher = Hasher::new();
@@ -46,32 +56,56 @@ fn has_directive(text: &[u8], directive: &str) -> bool {
 /// A file that is missing counts too, so that its arrival is a change.
 pub(super) fn of_files(paths: &[PathBuf]) -> blake3::Hash {
     let mut hasher = Hasher::new();
-    for path in paths.iter().flat_map(|path| [vec![path.clone()], thin_members(path)].concat()) {
+    for path in paths
+        .iter()
+        .flat_map(|path| [vec![path.clone()], thin_members(path)].concat())
+    {
         let mut content = Hasher::new();
         let is_read = path.is_file()
-            && File::open(&path).and_then(|mut file| io::copy(&mut file, &mut content)).is_ok();
-        hasher.update(&[u8::from(is_read)]).update(content.finalize().as_bytes());
+            && File::open(&path)
+                .and_then(|mut file| io::copy(&mut file, &mut content))
+                .is_ok();
+        hasher
+            .update(&[u8::from(is_read)])
+            .update(content.finalize().as_bytes());
     }
     hasher.finalize()
 }
 
 /// A thin archive holds only the names of its objects.
 fn thin_members(path: &Path) -> Vec<PathBuf> {
-    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else { return Vec::new() };
+    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else {
+        return Vec::new();
+    };
     let cache = object::ReadCache::new(file);
     let archive = ArchiveFile::parse(&cache).ok().filter(ArchiveFile::is_thin);
-    let members = archive.iter().flat_map(|archive| archive.members().map_while(std::result::Result::ok));
-    members.map(|member| path.with_file_name(OsStr::from_bytes(member.name()))).collect()
+    let members = archive
+        .iter()
+        .flat_map(|archive| archive.members().map_while(std::result::Result::ok));
+    members
+        .map(|member| path.with_file_name(OsStr::from_bytes(member.name())))
+        .collect()
 }
 
 /// The flags, and the pieces of those such as `-Wl,--version-script=FILE`.
 fn linker_words(flags: &[OsString]) -> Vec<OsString> {
     let pieces = |flag: &OsString| {
         let pieces = flag.as_bytes().split(|byte| b",=@".contains(byte));
-        pieces.map(|piece| OsStr::from_bytes(piece).to_owned()).collect::<Vec<_>>()
+        pieces
+            .map(|piece| OsStr::from_bytes(piece).to_owned())
+            .collect::<Vec<_>>()
     };
     let is_compound = |flag: &OsString| flag.as_bytes().starts_with(b"-") && pieces(flag).len() > 1;
-    flags.iter().flat_map(|flag| if is_compound(flag) { pieces(flag) } else { vec![flag.clone()] }).collect()
+    flags
+        .iter()
+        .flat_map(|flag| {
+            if is_compound(flag) {
+                pieces(flag)
+            } else {
+                vec![flag.clone()]
+            }
+        })
+        .collect()
 }
 
 /// The values of an option such as `-L`, which may be joined to it or follow it.
@@ -87,20 +121,31 @@ fn values_of<'a>(option: &'a str, words: &'a [OsString]) -> impl Iterator<Item =
 /// Every file that a `-l` could stand for in a folder of the user's, whether or not it is there.
 fn library_candidates(words: &[OsString]) -> Vec<PathBuf> {
     let mut folders: Vec<_> = values_of("-L", words).map(PathBuf::from).collect();
-    folders.extend(env::var_os("LIBRARY_PATH").iter().flat_map(env::split_paths));
+    folders.extend(
+        env::var_os("LIBRARY_PATH")
+            .iter()
+            .flat_map(env::split_paths),
+    );
     folders.push("/usr/local/lib".into());
-    let names =
-        values_of("-l", words).map(OsStr::to_string_lossy).flat_map(|name| match name.strip_prefix(':') {
+    let names = values_of("-l", words)
+        .map(OsStr::to_string_lossy)
+        .flat_map(|name| match name.strip_prefix(':') {
             Some(exact) => vec![exact.to_owned()],
             None => vec![format!("lib{name}.so"), format!("lib{name}.a")],
         });
-    names.flat_map(|name| folders.iter().map(move |folder| folder.join(&name))).collect()
+    names
+        .flat_map(|name| folders.iter().map(move |folder| folder.join(&name)))
+        .collect()
 }
 
 /// The files in what the linker prints under `-t`. lld and gold add an archive's member in brackets.
 pub(super) fn traced_files(trace: &str) -> Vec<PathBuf> {
-    let pieces = trace.lines().flat_map(|line| [line].into_iter().chain(line.split(['(', ')'])));
-    let mut files: Vec<_> = pieces.map(|piece| PathBuf::from(piece.trim_start_matches("trace: "))).collect();
+    let pieces = trace
+        .lines()
+        .flat_map(|line| [line].into_iter().chain(line.split(['(', ')'])));
+    let mut files: Vec<_> = pieces
+        .map(|piece| PathBuf::from(piece.trim_start_matches("trace: ")))
+        .collect();
     files.sort();
     files.dedup();
     files.retain(|path| path.is_file());

@@ -9,12 +9,29 @@ use crate::cache;
 use crate::sanitizer::{Sanitizer, Sanitizers};
 
 /// The comparisons whose operands the runtime logs.
-const STRING_COMPARISONS: &[&str] =
-    &["memcmp", "bcmp", "strcmp", "strncmp", "strcasecmp", "strncasecmp", "strstr", "strcasestr", "memmem"];
+const STRING_COMPARISONS: &[&str] = &[
+    "memcmp",
+    "bcmp",
+    "strcmp",
+    "strncmp",
+    "strcasecmp",
+    "strncasecmp",
+    "strstr",
+    "strcasestr",
+    "memmem",
+];
 
 /// An optimizer that knows these deletes a block that is never read, and the bug with it.
-const ALLOCATORS: &[&str] =
-    &["malloc", "calloc", "realloc", "free", "strdup", "strndup", "aligned_alloc", "posix_memalign"];
+const ALLOCATORS: &[&str] = &[
+    "malloc",
+    "calloc",
+    "realloc",
+    "free",
+    "strdup",
+    "strndup",
+    "aligned_alloc",
+    "posix_memalign",
+];
 
 /// Stacks stay whole, and each object records the flags that it was compiled with.
 const HONEST_CODE: &[&str] = &[
@@ -67,7 +84,9 @@ const CLANG: &[&str] = &[
 pub(crate) fn omits_sanitizer(command_line: &str, name: &str) -> bool {
     let has = |flag: &str| command_line.split(' ').any(|word| word == flag);
     let is_ours = has("-fno-builtin-strndup") && (has(GCC[0]) || has(CLANG[1]));
-    let mut lists = command_line.split(' ').filter_map(|word| word.strip_prefix("-fsanitize="));
+    let mut lists = command_line
+        .split(' ')
+        .filter_map(|word| word.strip_prefix("-fsanitize="));
     is_ours
         && !command_line.contains(" -fno-sanitize=")
         && !lists.any(|list| list.split(',').any(|asked| asked == name))
@@ -89,11 +108,22 @@ impl Instrumentation {
             )));
         }
         let specific = if compiler.is_clang() { CLANG } else { GCC };
-        let mut flags: Vec<OsString> = HONEST_CODE.iter().chain(specific).map(OsString::from).collect();
+        let mut flags: Vec<OsString> = HONEST_CODE
+            .iter()
+            .chain(specific)
+            .map(OsString::from)
+            .collect();
         flags.extend(
-            STRING_COMPARISONS.iter().chain(ALLOCATORS).map(|name| format!("-fno-builtin-{name}").into()),
+            STRING_COMPARISONS
+                .iter()
+                .chain(ALLOCATORS)
+                .map(|name| format!("-fno-builtin-{name}").into()),
         );
-        flags.extend(self.sanitizers.names().map(|name| format!("-fsanitize={name}").into()));
+        flags.extend(
+            self.sanitizers
+                .names()
+                .map(|name| format!("-fsanitize={name}").into()),
+        );
         // A null dereference stays a fault. In clang this flag turns off UBSan's check of an offset from
         // null, so there `keep_alive` does its job.
         if !(compiler.is_clang() && self.sanitizers.has(Sanitizer::Undefined)) {
@@ -120,18 +150,31 @@ impl Instrumentation {
 
     /// All that cgfuzz and the compiler put into a program, as a text that changes when any of it does.
     pub(super) fn settings(&self, compiler: &Compiler) -> Result<String> {
-        let flags =
-            [self.compile_flags(compiler)?, self.link_flags_before()?, self.link_flags_after(compiler)?];
+        let flags = [
+            self.compile_flags(compiler)?,
+            self.link_flags_before()?,
+            self.link_flags_after(compiler)?,
+        ];
         let rewriting = blake3::hash(include_bytes!("keep_alive.rs"));
-        Ok(format!("{} {rewriting} {} {flags:?}", env!("CARGO_PKG_VERSION"), compiler.identity()))
+        Ok(format!(
+            "{} {rewriting} {} {flags:?}",
+            env!("CARGO_PKG_VERSION"),
+            compiler.identity()
+        ))
     }
 
     /// What precedes the program's own objects when an executable is linked.
     pub fn link_flags_before(&self) -> Result<Vec<OsString>> {
         // Shared libraries find the runtime's callbacks among the executable's exports.
-        let mut flags = vec![cache::RUNTIME.path()?.into(), "-Wl,--wrap=main".into(), "-rdynamic".into()];
+        let mut flags = vec![
+            cache::RUNTIME.path()?.into(),
+            "-Wl,--wrap=main".into(),
+            "-rdynamic".into(),
+        ];
         flags.extend(
-            self.sanitizers.names().map(|name| format!("-Wl,--defsym=cgfuzz_sanitizer_{name}=1").into()),
+            self.sanitizers
+                .names()
+                .map(|name| format!("-Wl,--defsym=cgfuzz_sanitizer_{name}=1").into()),
         );
         if self.sanitizers.has(Sanitizer::Address) {
             flags.push("-Wl,--defsym=__asan_on_error=cgfuzz_on_asan_error".into());
@@ -144,7 +187,11 @@ impl Instrumentation {
 
     /// What follows them.
     pub fn link_flags_after(&self, compiler: &Compiler) -> Result<Vec<OsString>> {
-        let mut flags = vec!["-x".into(), "none".into(), cache::HARNESS_MAIN.path()?.into()];
+        let mut flags = vec![
+            "-x".into(),
+            "none".into(),
+            cache::HARNESS_MAIN.path()?.into(),
+        ];
         flags.extend(self.comparison_wrappers()?);
         if compiler.is_clang() && self.sanitizers == Sanitizers::none() {
             flags.push("-fno-sanitize-link-runtime".into());
@@ -158,7 +205,9 @@ impl Instrumentation {
         if self.sanitizers.intercept_comparisons() {
             return Ok(Vec::new());
         }
-        let wraps = STRING_COMPARISONS.iter().map(|name| format!("-Wl,--wrap={name}").into());
+        let wraps = STRING_COMPARISONS
+            .iter()
+            .map(|name| format!("-Wl,--wrap={name}").into());
         Ok(wraps.chain([cache::WRAPPERS.path()?.into()]).collect())
     }
 }

@@ -21,7 +21,11 @@ pub(super) fn rewrite(input: impl BufRead, output: &mut impl Write, major: u32) 
         // LLVM escapes all but ASCII, except in comments.
         module.copy_line(&String::from_utf8_lossy(&line), output)?;
     }
-    if is_declared { Ok(()) } else { writeln!(output, "{DECLARATION}") }
+    if is_declared {
+        Ok(())
+    } else {
+        writeln!(output, "{DECLARATION}")
+    }
 }
 
 /// A local variable.
@@ -70,7 +74,11 @@ impl Module {
             self.locals.clear();
             self.pointers.clear();
             // A null dereference stays a fault. The flag for this would also turn off a check of UBSan's.
-            return writeln!(output, "{}", line.replacen(" #", " null_pointer_is_valid #", 1));
+            return writeln!(
+                output,
+                "{}",
+                line.replacen(" #", " null_pointer_is_valid #", 1)
+            );
         }
         if line.starts_with("attributes #") {
             // This attribute allows the optimizer to drop a `new` and its `delete`.
@@ -90,7 +98,9 @@ impl Module {
     fn note_type(&mut self, name: &str, definition: &str) {
         // clang pads a class with an array at its end, and then packs it.
         let is_padded = definition.starts_with("type <{") && definition.ends_with(" x i8] }>");
-        let fields = definition.trim_start_matches("type ").trim_matches(['<', '{', ' ', '}', '>']);
+        let fields = definition
+            .trim_start_matches("type ")
+            .trim_matches(['<', '{', ' ', '}', '>']);
         let mut fields: Vec<_> = split_outside_brackets(fields, b',').collect();
         if is_padded {
             fields.pop();
@@ -105,16 +115,32 @@ impl Module {
     }
 
     /// The optimizer drops the writes to a static array unless something else may read it.
-    fn keep_global(&mut self, name: &str, definition: &str, output: &mut impl Write) -> io::Result<()> {
-        let Some(rest) = definition.strip_prefix("internal global ") else { return Ok(()) };
-        let kind = split_outside_brackets(rest, b' ').next().unwrap_or_default();
+    fn keep_global(
+        &mut self,
+        name: &str,
+        definition: &str,
+        output: &mut impl Write,
+    ) -> io::Result<()> {
+        let Some(rest) = definition.strip_prefix("internal global ") else {
+            return Ok(());
+        };
+        let kind = split_outside_brackets(rest, b' ')
+            .next()
+            .unwrap_or_default();
         if !self.has_array(kind) {
             return Ok(());
         }
-        let pointer = if self.has_opaque_pointers { "ptr".to_owned() } else { format!("{kind}*") };
+        let pointer = if self.has_opaque_pointers {
+            "ptr".to_owned()
+        } else {
+            format!("{kind}*")
+        };
         // What is in this section does not reach the object file.
         let keeper = self.new_name();
-        writeln!(output, "@{keeper} = weak global {pointer} {name}, section \"llvm.metadata\"")
+        writeln!(
+            output,
+            "@{keeper} = weak global {pointer} {name}, section \"llvm.metadata\""
+        )
     }
 
     fn copy_instruction(&mut self, instruction: &str, output: &mut impl Write) -> io::Result<()> {
@@ -122,7 +148,9 @@ impl Module {
             self.before_intrinsic(call, output)?;
         }
         writeln!(output, "  {instruction}")?;
-        let Some((name, operation)) = instruction.split_once(" = ").filter(|(name, _)| name.starts_with('%'))
+        let Some((name, operation)) = instruction
+            .split_once(" = ")
+            .filter(|(name, _)| name.starts_with('%'))
         else {
             return Ok(());
         };
@@ -156,16 +184,23 @@ impl Module {
     }
 
     fn before_intrinsic(&mut self, call: &str, output: &mut impl Write) -> io::Result<()> {
-        let Some((name, rest)) = call.split_once('(') else { return Ok(()) };
+        let Some((name, rest)) = call.split_once('(') else {
+            return Ok(());
+        };
         let arguments = rest.rsplit_once(')').unwrap_or_default().0;
         let mut arguments = split_outside_brackets(arguments, b',');
         if name.starts_with("memcpy.") || name.starts_with("memmove.") {
-            if let Some(index) = arguments.next().and_then(|destination| self.local_at(destination)) {
+            if let Some(index) = arguments
+                .next()
+                .and_then(|destination| self.local_at(destination))
+            {
                 self.locals[index].is_copied_to = true;
             }
         } else if name.starts_with("lifetime.end")
             && let Some(pointer) = arguments.last()
-            && self.local_at(pointer).is_some_and(|index| self.locals[index].has_array)
+            && self
+                .local_at(pointer)
+                .is_some_and(|index| self.locals[index].has_array)
         {
             // The call may read the array, so the writes to it stay.
             writeln!(output, "  {KEEP} [ \"keep\"({pointer}) ]")?;
@@ -179,21 +214,28 @@ impl Module {
     }
 
     fn follow_pointer(&mut self, name: &str, opcode: &str, operands: &str) {
-        let mut parts = split_outside_brackets(operands, b',').filter(|part| !part.starts_with('!'));
+        let mut parts =
+            split_outside_brackets(operands, b',').filter(|part| !part.starts_with('!'));
         let local = match opcode {
             "alloca" => {
                 let has_array = parts.next().is_some_and(|kind| self.has_array(kind));
-                self.locals.push(Local { has_array, ..Local::default() });
+                self.locals.push(Local {
+                    has_array,
+                    ..Local::default()
+                });
                 Some(self.locals.len() - 1)
             }
-            "bitcast" => operands.split_once(" to ").and_then(|(from, _)| self.local_at(from)),
+            "bitcast" => operands
+                .split_once(" to ")
+                .and_then(|(from, _)| self.local_at(from)),
             "getelementptr" => {
                 let base = parts.nth(1).and_then(|base| self.local_at(base));
                 base.filter(|_| parts.all(|index| !index.contains('%')))
             }
             _ => None,
         };
-        self.pointers.extend(local.map(|index| (name.to_owned(), index)));
+        self.pointers
+            .extend(local.map(|index| (name.to_owned(), index)));
     }
 
     /// The type that a load yields, unless the load cannot fail or stays anyway.
@@ -201,8 +243,10 @@ impl Module {
         let mut parts = split_outside_brackets(operands, b',');
         let (kind, pointer) = (parts.next()?, parts.next()?);
         let is_global = pointer.rsplit(' ').next()?.starts_with('@');
-        let is_safe =
-            is_global || self.local_at(pointer).is_some_and(|index| !self.locals[index].is_copied_to);
+        let is_safe = is_global
+            || self
+                .local_at(pointer)
+                .is_some_and(|index| !self.locals[index].is_copied_to);
         let is_the_sanitizers = parts.any(|part| part.starts_with("!nosanitize"));
         (fits_a_register(kind) && !is_safe && !is_the_sanitizers).then_some(kind)
     }
@@ -212,7 +256,9 @@ impl Module {
 fn type_of_string_function(operands: &str) -> Option<&str> {
     let (result, callee) = operands.split_once('(')?.0.rsplit_once(" @")?;
     let kind = result.rsplit(' ').next()?;
-    let is_string_function = ["str", "mem", "wcs", "wmem"].iter().any(|start| callee.starts_with(start));
+    let is_string_function = ["str", "mem", "wcs", "wmem"]
+        .iter()
+        .any(|start| callee.starts_with(start));
     (is_string_function && fits_a_register(kind)).then_some(kind)
 }
 
@@ -261,8 +307,13 @@ mod tests {
   %foreign = load i32, ptr %p, align 4
 }",
         );
-        let kept = output.lines().filter_map(|line| line.split_once("\"keep\"(")?.1.split_once(')'));
-        assert_eq!(kept.map(|(value, _)| value).collect::<Vec<_>>(), ["i8 %indexed", "i32 %foreign"]);
+        let kept = output
+            .lines()
+            .filter_map(|line| line.split_once("\"keep\"(")?.1.split_once(')'));
+        assert_eq!(
+            kept.map(|(value, _)| value).collect::<Vec<_>>(),
+            ["i8 %indexed", "i32 %foreign"]
+        );
     }
 
     proptest! {

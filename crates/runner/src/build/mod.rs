@@ -38,12 +38,18 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn new(sources: Vec<PathBuf>) -> Self {
-        Self { sources, ..Self::default() }
+        Self {
+            sources,
+            ..Self::default()
+        }
     }
 
     /// The compiler that links: the C++ one as soon as one source is C++.
     pub fn compiler(&self) -> Result<Compiler> {
-        let has_cxx = self.sources.iter().any(|source| Language::of(source) == Some(Language::Cxx));
+        let has_cxx = self
+            .sources
+            .iter()
+            .any(|source| Language::of(source) == Some(Language::Cxx));
         Compiler::find(if has_cxx { Language::Cxx } else { Language::C })
     }
 
@@ -51,7 +57,10 @@ impl Recipe {
     pub(crate) fn make(&self, on_build: &mut dyn FnMut(&str)) -> Result<Artifact> {
         let program = build_cached(self, on_build)?;
         let artifact = Artifact::read(&program, &self.sources[0])?;
-        Ok(Artifact { built_with: Some(self.compiler()?.to_string()), ..artifact })
+        Ok(Artifact {
+            built_with: Some(self.compiler()?.to_string()),
+            ..artifact
+        })
     }
 
     /// Builds `output`, and returns the compiler's warnings.
@@ -78,16 +87,27 @@ impl Recipe {
         link.extend_from_slice(&self.flags);
         link.extend(self.instrumentation.link_flags_after(&linker)?);
         link.extend(["-o".into(), output.into()]);
-        let printed = self.execute(&linker, &link).map_err(explain_missing_entry)?;
-        Ok(Printed { stderr: warnings + &printed.stderr, ..printed })
+        let printed = self
+            .execute(&linker, &link)
+            .map_err(explain_missing_entry)?;
+        Ok(Printed {
+            stderr: warnings + &printed.stderr,
+            ..printed
+        })
     }
 
     /// The text of all sources, those among the flags too. `None` if the preprocessor fails.
     fn preprocessed(&self) -> Result<Option<Vec<u8>>> {
         let compiler = self.compiler()?;
         let mut command = compiler.command();
-        command.args(self.compile_flags(&compiler)?).args(&self.sources).args(&self.flags).arg("-E");
-        let finished = command.output().to("run the compiler", command.get_program())?;
+        command
+            .args(self.compile_flags(&compiler)?)
+            .args(&self.sources)
+            .args(&self.flags)
+            .arg("-E");
+        let finished = command
+            .output()
+            .to("run the compiler", command.get_program())?;
         Ok(finished.status.success().then_some(finished.stdout))
     }
 
@@ -95,14 +115,23 @@ impl Recipe {
         let written = output.canonicalize().ok();
         for source in &self.sources {
             if Some(source.canonicalize().to("read the source file", source)?) == written {
-                return Err(Error::Usage(format!("-o {} would overwrite a source file", output.display())));
+                return Err(Error::Usage(format!(
+                    "-o {} would overwrite a source file",
+                    output.display()
+                )));
             }
         }
         // `-o parser.c harness.c` is a slip that forgot the program's name.
         if Language::of(output).is_some() && output.exists() {
-            return Err(Error::Usage(format!("-o {} would overwrite a source file", output.display())));
+            return Err(Error::Usage(format!(
+                "-o {} would overwrite a source file",
+                output.display()
+            )));
         }
-        match output.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+        match output
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+        {
             Some(folder) => std::fs::create_dir_all(folder).to("create", folder),
             None => Ok(()),
         }
@@ -110,14 +139,25 @@ impl Recipe {
 
     fn compile_flags(&self, compiler: &Compiler) -> Result<Vec<OsString>> {
         // gcov's lines only match the source when nothing is optimized away.
-        let level = if self.instrumentation.lines { "-O0" } else { "-O2" };
-        Ok([vec![level.into()], self.instrumentation.compile_flags(compiler)?].concat())
+        let level = if self.instrumentation.lines {
+            "-O0"
+        } else {
+            "-O2"
+        };
+        Ok([
+            vec![level.into()],
+            self.instrumentation.compile_flags(compiler)?,
+        ]
+        .concat())
     }
 
     /// gcov's notes land beside the object, so with them the object goes beside the program.
     fn object_path(&self, scratch: &Path, output: &Path, source: &Path, number: usize) -> PathBuf {
-        let mut path =
-            if self.instrumentation.lines { output.into() } else { scratch.join("c").into_os_string() };
+        let mut path = if self.instrumentation.lines {
+            output.into()
+        } else {
+            scratch.join("c").into_os_string()
+        };
         path.push(format!("-{number}-"));
         path.push(source.file_stem().unwrap_or_default());
         path.push(".o");
@@ -128,7 +168,9 @@ impl Recipe {
     fn compile_c(&self, source: &Path, object: &Path) -> Result<Printed> {
         let applies = |flag: &&OsString| {
             let text = flag.to_string_lossy();
-            let is_input = [".a", ".o", ".so"].iter().any(|suffix| text.ends_with(suffix));
+            let is_input = [".a", ".o", ".so"]
+                .iter()
+                .any(|suffix| text.ends_with(suffix));
             !(is_input || text.starts_with("-std=") && text.contains("++"))
         };
         let compiler = Compiler::find(Language::C)?;
@@ -141,24 +183,36 @@ impl Recipe {
     fn execute(&self, compiler: &Compiler, words: &[OsString]) -> Result<Printed> {
         let run = |words: &[OsString]| {
             let mut command = compiler.command();
-            command.args(words).output().to("run the compiler", command.get_program())
+            command
+                .args(words)
+                .output()
+                .to("run the compiler", command.get_program())
         };
         let finished = match staged::prepare(compiler, &self.instrumentation.sanitizers, words)? {
             Staged::NotNeeded => run(words)?,
             Staged::Failed(first) => first,
             Staged::Ready(second) => {
                 let finished = run(&second.words)?;
-                Output { stderr: [second.warnings.as_slice(), &finished.stderr].concat(), ..finished }
+                Output {
+                    stderr: [second.warnings.as_slice(), &finished.stderr].concat(),
+                    ..finished
+                }
             }
         };
         let mut stderr = String::from_utf8_lossy(&finished.stderr).into_owned();
         stderr.truncate(stderr.floor_char_boundary(SHOWN_OUTPUT));
         if finished.status.success() {
-            return Ok(Printed { stdout: String::from_utf8_lossy(&finished.stdout).into_owned(), stderr });
+            return Ok(Printed {
+                stdout: String::from_utf8_lossy(&finished.stdout).into_owned(),
+                stderr,
+            });
         }
         let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         let command = format!("{compiler} {}", words.join(" "));
-        Err(Error::Compile { command, output: stderr.trim_end().to_owned() })
+        Err(Error::Compile {
+            command,
+            output: stderr.trim_end().to_owned(),
+        })
     }
 }
 

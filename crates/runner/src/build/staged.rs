@@ -62,32 +62,52 @@ impl Line {
         let mut words = words.iter().enumerate().peekable();
         while let Some((at, word)) = words.next() {
             let text = word.to_string_lossy();
-            let value = words.next_if(|_| takes_a_value(&text)).map(|(_, value)| value);
+            let value = words
+                .next_if(|_| takes_a_value(&text))
+                .map(|(_, value)| value);
             let joined = || value.cloned().unwrap_or_else(|| text[2..].into());
             if text.starts_with("-x") {
                 language = joined();
             } else if text.starts_with("-o") || text == "--output" {
                 line.output = Some(joined().into());
             } else if text.starts_with('-') && text != "-" {
-                line.flags.extend([word].into_iter().chain(value).filter(|_| text != "-c").cloned());
+                line.flags.extend(
+                    [word]
+                        .into_iter()
+                        .chain(value)
+                        .filter(|_| text != "-c")
+                        .cloned(),
+                );
             } else {
                 line.last_input = at;
                 line.sources
-                    .extend(is_source(word, &language).then(|| Source { at, language: language.clone() }));
+                    .extend(is_source(word, &language).then(|| Source {
+                        at,
+                        language: language.clone(),
+                    }));
             }
         }
         line
     }
 
     fn has(&self, prefixes: &[&str]) -> bool {
-        self.flags.iter().any(|flag| prefixes.iter().any(|prefix| flag.to_string_lossy().starts_with(prefix)))
+        self.flags.iter().any(|flag| {
+            prefixes
+                .iter()
+                .any(|prefix| flag.to_string_lossy().starts_with(prefix))
+        })
     }
 
     fn needs_two_steps(&self) -> bool {
         let flags = || self.flags.iter().map(|flag| flag.to_string_lossy());
-        let is_optimized = flags().rfind(|flag| flag.starts_with("-O")).is_some_and(|level| level != "-O0");
-        let forbids =
-            |flag: &str| ONE_STEP.split_whitespace().any(|listed| flag.split('=').next() == Some(listed));
+        let is_optimized = flags()
+            .rfind(|flag| flag.starts_with("-O"))
+            .is_some_and(|level| level != "-O0");
+        let forbids = |flag: &str| {
+            ONE_STEP
+                .split_whitespace()
+                .any(|listed| flag.split('=').next() == Some(listed))
+        };
         is_optimized && !self.sources.is_empty() && !flags().any(|flag| forbids(&flag))
     }
 
@@ -109,15 +129,22 @@ impl Line {
 /// The virtual file system is described in JSON, and only redirects what is a file.
 fn is_source(word: &OsStr, language: &OsStr) -> bool {
     let path = Path::new(word);
-    let is_c =
-        if language == "none" { Language::of(path).is_some() } else { language == "c" || language == "c++" };
+    let is_c = if language == "none" {
+        Language::of(path).is_some()
+    } else {
+        language == "c" || language == "c++"
+    };
     is_c && word != "-"
         && path.is_file()
         && std::path::absolute(path).is_ok_and(|path| path.to_str().is_some())
 }
 
 /// Runs the first step of the command that `words` make with `compiler`.
-pub(super) fn prepare(compiler: &Compiler, sanitizers: &Sanitizers, words: &[OsString]) -> Result<Staged> {
+pub(super) fn prepare(
+    compiler: &Compiler,
+    sanitizers: &Sanitizers,
+    words: &[OsString],
+) -> Result<Staged> {
     if !compiler.is_clang() || !sanitizers.checks_accesses() {
         return Ok(Staged::NotNeeded);
     }
@@ -135,16 +162,29 @@ pub(super) fn prepare(compiler: &Compiler, sanitizers: &Sanitizers, words: &[OsS
         let mut first = line.flags.clone();
         first.extend(line.dependency_flags(path));
         first.extend(
-            ["-S", "-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o", "-", "-x"].map(OsString::from),
+            [
+                "-S",
+                "-emit-llvm",
+                "-Xclang",
+                "-disable-llvm-passes",
+                "-o",
+                "-",
+                "-x",
+            ]
+            .map(OsString::from),
         );
         first.extend([source.language.clone(), path.into()]);
         let finished = emit_ir(compiler, &first, &ir)?;
         warnings.extend(finished.stderr);
         if !finished.status.success() {
-            return Ok(Staged::Failed(Output { stderr: warnings, ..finished }));
+            return Ok(Staged::Failed(Output {
+                stderr: warnings,
+                ..finished
+            }));
         }
         let name = std::path::absolute(path).to("find", path)?;
-        redirections.push(json!({"type": "file", "name": name, "external-contents": ir.to_string_lossy()}));
+        redirections
+            .push(json!({"type": "file", "name": name, "external-contents": ir.to_string_lossy()}));
     }
     let overlay = folder.path().join("overlay.json");
     let description = json!({"version": 0, "use-external-names": false, "roots": redirections});
@@ -157,8 +197,17 @@ pub(super) fn prepare(compiler: &Compiler, sanitizers: &Sanitizers, words: &[OsS
         }
         words.splice(at..at, ["-x".into(), "ir".into()]);
     }
-    words.extend(["-Xclang".into(), "-ivfsoverlay".into(), "-Xclang".into(), overlay.into()]);
-    Ok(Staged::Ready(SecondStep { words, warnings, _folder: folder }))
+    words.extend([
+        "-Xclang".into(),
+        "-ivfsoverlay".into(),
+        "-Xclang".into(),
+        overlay.into(),
+    ]);
+    Ok(Staged::Ready(SecondStep {
+        words,
+        warnings,
+        _folder: folder,
+    }))
 }
 
 fn emit_ir(compiler: &Compiler, words: &[OsString], ir: &Path) -> Result<Output> {
@@ -169,14 +218,24 @@ fn emit_ir(compiler: &Compiler, words: &[OsString], ir: &Path) -> Result<Output>
     argument.push(&response);
     let messages = ir.with_extension("messages");
     let mut command = compiler.command();
-    command.arg(argument).stdout(Stdio::piped()).stderr(File::create(&messages).to("write", &messages)?);
+    command
+        .arg(argument)
+        .stdout(Stdio::piped())
+        .stderr(File::create(&messages).to("write", &messages)?);
     let mut output = BufWriter::new(File::create(ir).to("write", ir)?);
-    let mut child = command.spawn().to("run the compiler", compiler.to_string())?;
+    let mut child = command
+        .spawn()
+        .to("run the compiler", compiler.to_string())?;
     let rewritten = child.stdout.take().map_or(Ok(()), |text| {
         keep_alive::rewrite(BufReader::new(text), &mut output, compiler.major_version())
             .and_then(|()| output.flush())
     });
-    let finished = child.wait_with_output().to("run the compiler", compiler.to_string())?;
+    let finished = child
+        .wait_with_output()
+        .to("run the compiler", compiler.to_string())?;
     rewritten.to("write", ir)?;
-    Ok(Output { stderr: fs::read(&messages).to("read", &messages)?, ..finished })
+    Ok(Output {
+        stderr: fs::read(&messages).to("read", &messages)?,
+        ..finished
+    })
 }

@@ -47,13 +47,20 @@ pub fn compile(language: Language, words: &[OsString]) -> Result<u8> {
     }
 }
 
-fn compile_instrumented(compiler: &Compiler, arguments: &Arguments, product: Product) -> Result<u8> {
+fn compile_instrumented(
+    compiler: &Compiler,
+    arguments: &Arguments,
+    product: Product,
+) -> Result<u8> {
     let instrumentation = Instrumentation {
         sanitizers: sanitizers(arguments)?,
         lines: arguments.has("--coverage -coverage -fprofile-arcs"),
     };
     let mut words = instrument(compiler, &instrumentation, arguments, product)?;
-    words.extend(ccache::flags(|| instrumentation.settings(compiler), arguments.has("-E"))?);
+    words.extend(ccache::flags(
+        || instrumentation.settings(compiler),
+        arguments.has("-E"),
+    )?);
     match staged::prepare(compiler, &instrumentation.sanitizers, &words)? {
         Staged::NotNeeded => run(compiler, &words, arguments.had_response_file),
         Staged::Failed(first) => {
@@ -75,10 +82,25 @@ pub fn script_path(language: Language) -> Result<PathBuf> {
         Language::Cxx => ("cgfuzz-c++", "c++"),
     };
     let program = env::current_exe().to("find", "cgfuzz")?;
-    let quoted =
-        program.as_os_str().as_bytes().split(|&byte| byte == b'\'').collect::<Vec<_>>().join(&b"'\\''"[..]);
-    let script = [b"#!/bin/sh\nexec '", &quoted[..], b"' ", subcommand.as_bytes(), b" \"$@\"\n"].concat();
-    Embedded { name, bytes: script.leak() }.path()
+    let quoted = program
+        .as_os_str()
+        .as_bytes()
+        .split(|&byte| byte == b'\'')
+        .collect::<Vec<_>>()
+        .join(&b"'\\''"[..]);
+    let script = [
+        b"#!/bin/sh\nexec '",
+        &quoted[..],
+        b"' ",
+        subcommand.as_bytes(),
+        b" \"$@\"\n",
+    ]
+    .concat();
+    Embedded {
+        name,
+        bytes: script.leak(),
+    }
+    .path()
 }
 
 fn instrument(
@@ -98,11 +120,17 @@ fn instrument(
     {
         words.drain(at..at + 2);
     }
-    let asks_for =
-        |test: fn(&str) -> bool| arguments.sanitizers.iter().any(|(name, is_on)| *is_on && test(name));
+    let asks_for = |test: fn(&str) -> bool| {
+        arguments
+            .sanitizers
+            .iter()
+            .any(|(name, is_on)| *is_on && test(name))
+    };
     if product == Product::Program {
         words.extend(instrumentation.link_flags_before()?);
-        let setting = Sanitizers::from_environment()?.to_string().replace(',', "_");
+        let setting = Sanitizers::from_environment()?
+            .to_string()
+            .replace(',', "_");
         words.push(format!("-Wl,--defsym={SETTING_SYMBOL}{setting}=1").into());
         if instrumentation.sanitizers.has(Sanitizer::Leak) {
             words.push("-Wl,--defsym=__lsan_is_turned_off=cgfuzz_ignores_leaks".into());
@@ -124,7 +152,9 @@ fn instrument(
                 words.retain(|word| word != "-fno-sanitize-link-runtime");
             }
             // libFuzzer brings the C++ library, and build scripts in C come to rely on that.
-            if asks_for(|name| name == "fuzzer") && compiler.is_clang() && compiler.language() == Language::C
+            if asks_for(|name| name == "fuzzer")
+                && compiler.is_clang()
+                && compiler.language() == Language::C
             {
                 words.push("-lstdc++".into());
             }
@@ -143,7 +173,10 @@ fn instrument(
 fn sanitizers(arguments: &Arguments) -> Result<Sanitizers> {
     let ours = Sanitizers::from_environment()?;
     let asked = |name: &str| {
-        let last = arguments.sanitizers.iter().rfind(|(named, _)| named == name || named == "all");
+        let last = arguments
+            .sanitizers
+            .iter()
+            .rfind(|(named, _)| named == name || named == "all");
         last.map(|&(_, is_on)| is_on)
     };
     let exclusive = ["address", "memory", "thread", "hwaddress"];
@@ -161,13 +194,19 @@ fn run(compiler: &Compiler, words: &[OsString], needs_response_file: bool) -> Re
         return Err(command.args(words).exec()).to("run the compiler", compiler.to_string());
     }
     let mut file = tempfile::NamedTempFile::new().to("write in", env::temp_dir())?;
-    file.write_all(&join_response(words)).to("write", file.path())?;
+    file.write_all(&join_response(words))
+        .to("write", file.path())?;
     let mut argument = OsString::from("@");
     argument.push(file.path());
-    let status = command.arg(argument).status().to("run the compiler", compiler.to_string())?;
+    let status = command
+        .arg(argument)
+        .status()
+        .to("run the compiler", compiler.to_string())?;
     Ok(exit_code(status))
 }
 
 fn exit_code(status: ExitStatus) -> u8 {
-    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
+    status
+        .code()
+        .unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
 }

@@ -24,7 +24,11 @@ impl FunctionCounters<'_> {
     }
 
     pub fn values(&self) -> impl Iterator<Item = i64> {
-        self.bytes.as_chunks().0.iter().map(|&value| i64::from_ne_bytes(value))
+        self.bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&value| i64::from_ne_bytes(value))
     }
 }
 
@@ -47,7 +51,9 @@ impl<'data> Counters<'data> {
                 ARC_COUNTERS => functions.push(FunctionCounters {
                     key: current.take().ok_or(Defect::Damaged)?,
                     len: file.size_of(length.unsigned_abs()) / 8,
-                    bytes: Some(record.rest()).filter(|all| all.iter().any(|&byte| byte != 0)).unwrap_or(&[]),
+                    bytes: Some(record.rest())
+                        .filter(|all| all.iter().any(|&byte| byte != 0))
+                        .unwrap_or(&[]),
                 }),
                 _ => {}
             }

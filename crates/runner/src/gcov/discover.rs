@@ -41,7 +41,10 @@ impl Instrumented {
         }
         objects.sort_by(|left, right| left.counters.cmp(&right.counters));
         objects.dedup_by(|left, right| left.counters == right.counters);
-        (!objects.is_empty()).then(|| Self { objects, map: OnceLock::new() })
+        (!objects.is_empty()).then(|| Self {
+            objects,
+            map: OnceLock::new(),
+        })
     }
 
     pub fn line_map(&self) -> Result<Arc<LineMap>> {
@@ -51,7 +54,10 @@ impl Instrumented {
         // Counters would land outside the private folder, on top of someone's own.
         let escapes = |object: &&ObjectFile| super::normalize(&object.counters).starts_with("..");
         if let Some(object) = self.objects.iter().find(escapes) {
-            return Err(Error::Gcov { path: object.counters.clone(), defect: Defect::Damaged.to_string() });
+            return Err(Error::Gcov {
+                path: object.counters.clone(),
+                defect: Defect::Damaged.to_string(),
+            });
         }
         let map = LineMap::load(&self.objects)?;
         Ok(self.map.get_or_init(|| Arc::new(map)).clone())
@@ -69,19 +75,37 @@ fn objects_in(module: &Path, bytes: &[u8]) -> Vec<ObjectFile> {
         // Data that is not a string may come right before the path.
         let path = |bytes| Path::new(OsStr::from_bytes(bytes));
         let stems = || memchr::memchr_iter(b'/', text).map(|at| path(&text[at..]));
-        let stem = stems().find(|stem| stem.with_added_extension("gcno").is_file()).or(stems().next())?;
+        let stem = stems()
+            .find(|stem| stem.with_added_extension("gcno").is_file())
+            .or(stems().next())?;
         // Only `-fprofile-dir` makes a relative path, and the name in it begins with `#`.
         let is_mangled = stem.file_name()?.as_bytes().starts_with(b"#");
-        let stem = if is_mangled { path(text.utf8_chunks().last()?.valid().as_bytes()) } else { stem };
-        let counters = stem.strip_prefix("/").unwrap_or(stem).with_added_extension("gcda");
-        Some(ObjectFile { counters, notes: find_notes(&unmangle(stem), module, bytes) })
+        let stem = if is_mangled {
+            path(text.utf8_chunks().last()?.valid().as_bytes())
+        } else {
+            stem
+        };
+        let counters = stem
+            .strip_prefix("/")
+            .unwrap_or(stem)
+            .with_added_extension("gcda");
+        Some(ObjectFile {
+            counters,
+            notes: find_notes(&unmangle(stem), module, bytes),
+        })
     };
-    memmem::find_iter(bytes, SUFFIX).filter_map(object_ending_at).collect()
+    memmem::find_iter(bytes, SUFFIX)
+        .filter_map(object_ending_at)
+        .collect()
 }
 
 /// Under `-fprofile-dir`, gcc names the file by the object's path, with `#` for `/` and `^` for `..`.
 fn unmangle(stem: &Path) -> PathBuf {
-    match stem.file_name().and_then(OsStr::to_str).filter(|name| name.starts_with('#')) {
+    match stem
+        .file_name()
+        .and_then(OsStr::to_str)
+        .filter(|name| name.starts_with('#'))
+    {
         Some(name) => name.replace('#', "/").replace("/^", "/..").into(),
         None => stem.to_owned(),
     }
@@ -93,12 +117,23 @@ fn find_notes(stem: &Path, module: &Path, bytes: &[u8]) -> PathBuf {
     let original = stem.with_added_extension("gcno");
     let parts: Vec<_> = original.iter().skip(1).collect();
     let tails = || (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<PathBuf>());
-    let moved = module.ancestors().skip(1).flat_map(|folder| tails().map(move |tail| folder.join(tail)));
-    let existing = || std::iter::once(original.clone()).chain(moved.clone()).filter(|path| path.is_file());
+    let moved = module
+        .ancestors()
+        .skip(1)
+        .flat_map(|folder| tails().map(move |tail| folder.join(tail)));
+    let existing = || {
+        std::iter::once(original.clone())
+            .chain(moved.clone())
+            .filter(|path| path.is_file())
+    };
     // The module holds the stamps of the notes that it was built with.
-    let is_ours =
-        |notes: &PathBuf| stamp_of(notes).is_some_and(|stamp| memmem::find(bytes, &stamp).is_some());
-    existing().find(is_ours).or_else(|| existing().next()).unwrap_or_else(|| original.clone())
+    let is_ours = |notes: &PathBuf| {
+        stamp_of(notes).is_some_and(|stamp| memmem::find(bytes, &stamp).is_some())
+    };
+    existing()
+        .find(is_ours)
+        .or_else(|| existing().next())
+        .unwrap_or_else(|| original.clone())
 }
 
 fn stamp_of(notes: &Path) -> Option<[u8; 4]> {

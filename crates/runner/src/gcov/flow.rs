@@ -33,13 +33,20 @@ pub(super) struct Flow {
 
 impl Flow {
     pub fn has_run(&self, block: u32) -> bool {
-        let counts = if block as usize == ENTRY { &self.leaving } else { &self.entering };
+        let counts = if block as usize == ENTRY {
+            &self.leaving
+        } else {
+            &self.entering
+        };
         counts[block as usize] > 0
     }
 
     fn set(&mut self, number: u32, arc: Arc, count: i64) {
         self.arcs[number as usize] = count;
-        for sum in [&mut self.leaving[arc.from as usize], &mut self.entering[arc.to as usize]] {
+        for sum in [
+            &mut self.leaving[arc.from as usize],
+            &mut self.entering[arc.to as usize],
+        ] {
             *sum = sum.wrapping_add(count);
         }
     }
@@ -50,7 +57,12 @@ impl Graph {
     pub fn new(blocks: usize, arcs: Vec<Arc>) -> Self {
         let (counted, unknown): (Vec<u32>, Vec<u32>) =
             (0..arcs.len() as u32).partition(|&number| arcs[number as usize].is_counted);
-        let ends = |number: u32| [arcs[number as usize].from as usize, arcs[number as usize].to as usize];
+        let ends = |number: u32| {
+            [
+                arcs[number as usize].from as usize,
+                arcs[number as usize].to as usize,
+            ]
+        };
         // For each block, how many unknown arcs touch it and the XOR of their numbers: a leaf's one arc.
         let mut touching = vec![(0_u32, 0_u32); blocks];
         for number in unknown {
@@ -73,7 +85,12 @@ impl Graph {
                 }
             }
         }
-        Self { blocks, arcs, counted, steps }
+        Self {
+            blocks,
+            arcs,
+            counted,
+            steps,
+        }
     }
 
     pub fn arcs(&self) -> usize {
@@ -86,7 +103,10 @@ impl Graph {
 
     pub fn solve(&self, counters: impl Iterator<Item = i64>, flow: &mut Flow) {
         let sizes = [self.arcs.len(), self.blocks, self.blocks];
-        for (counts, size) in [&mut flow.arcs, &mut flow.entering, &mut flow.leaving].into_iter().zip(sizes) {
+        for (counts, size) in [&mut flow.arcs, &mut flow.entering, &mut flow.leaving]
+            .into_iter()
+            .zip(sizes)
+        {
             counts.clear();
             counts.resize(size, 0);
         }
@@ -96,7 +116,15 @@ impl Graph {
         for &(leaf, number) in &self.steps {
             let arc = self.arcs[number as usize];
             let surplus = flow.entering[leaf as usize].wrapping_sub(flow.leaving[leaf as usize]);
-            flow.set(number, arc, if arc.from == leaf { surplus } else { surplus.wrapping_neg() });
+            flow.set(
+                number,
+                arc,
+                if arc.from == leaf {
+                    surplus
+                } else {
+                    surplus.wrapping_neg()
+                },
+            );
         }
     }
 }

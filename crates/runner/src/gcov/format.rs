@@ -16,7 +16,9 @@ pub enum Defect {
     Damaged,
     #[error("is stale or incomplete: it does not describe this program; build the program again")]
     Stale,
-    #[error("has the unknown gcov version `{0}`; build the program with gcc 8 to 15, or with clang")]
+    #[error(
+        "has the unknown gcov version `{0}`; build the program with gcc 8 to 15, or with clang"
+    )]
     UnknownVersion(String),
 }
 
@@ -33,7 +35,10 @@ pub(super) struct Reader<'data> {
 impl<'data> Reader<'data> {
     /// Reads the common header, and returns the stamp that pairs notes with counters.
     pub fn open(bytes: &'data [u8], magic: [u8; 4]) -> Parsed<(Self, u32)> {
-        let mut reader = Self { rest: bytes, major: 0 };
+        let mut reader = Self {
+            rest: bytes,
+            major: 0,
+        };
         if reader.word()?.to_be_bytes() != magic {
             return Err(Defect::Foreign);
         }
@@ -67,9 +72,15 @@ impl<'data> Reader<'data> {
     }
 
     pub fn take(&mut self, length: u32) -> Parsed<Self> {
-        let (taken, rest) = self.rest.split_at_checked(self.size_of(length)).ok_or(Defect::Truncated)?;
+        let (taken, rest) = self
+            .rest
+            .split_at_checked(self.size_of(length))
+            .ok_or(Defect::Truncated)?;
         self.rest = rest;
-        Ok(Self { rest: taken, ..*self })
+        Ok(Self {
+            rest: taken,
+            ..*self
+        })
     }
 
     pub fn string(&mut self) -> Parsed<&'data [u8]> {

@@ -76,23 +76,41 @@ impl Reached {
 
 impl LineMap {
     pub(super) fn load(objects: &[ObjectFile]) -> Result<Self> {
-        let (mut map, mut sources, mut indices) = (Self::default(), Sources::default(), HashMap::new());
+        let (mut map, mut sources, mut indices) =
+            (Self::default(), Sources::default(), HashMap::new());
         for object in objects {
             let notes = read_notes(&object.notes)?;
-            let add = |spelled: &_| sources.add(Path::new(spelled), notes.folder.as_deref(), &object.notes);
+            let add = |spelled: &_| {
+                sources.add(Path::new(spelled), notes.folder.as_deref(), &object.notes)
+            };
             let files: Vec<u32> = notes.files.iter().map(add).collect();
             map.add(object, notes, &files, &mut indices);
         }
-        Ok(Self { files: sources.finish(), ..map })
+        Ok(Self {
+            files: sources.finish(),
+            ..map
+        })
     }
 
-    fn add(&mut self, object: &ObjectFile, notes: Notes, files: &[u32], indices: &mut HashMap<Line, u32>) {
+    fn add(
+        &mut self,
+        object: &ObjectFile,
+        notes: Notes,
+        files: &[u32],
+        indices: &mut HashMap<Line, u32>,
+    ) {
         let mut functions = HashMap::new();
         for function in notes.functions {
-            let start = Line { file: files[function.file], number: function.first_line };
+            let start = Line {
+                file: files[function.file],
+                number: function.first_line,
+            };
             let (mut own_lines, mut lines) = (BTreeSet::new(), Vec::new());
             for entry in function.lines {
-                let line = Line { file: files[entry.file], number: entry.line };
+                let line = Line {
+                    file: files[entry.file],
+                    number: entry.line,
+                };
                 let index = *indices.entry(line).or_insert_with(|| {
                     self.lines.push(line);
                     self.lines.len() as u32 - 1
@@ -100,52 +118,107 @@ impl LineMap {
                 lines.push((entry.block, index));
                 own_lines.extend((line.file == start.file).then_some(line.number));
             }
-            self.functions.push(Function { name: function.name, start, lines: own_lines });
+            self.functions.push(Function {
+                name: function.name,
+                start,
+                lines: own_lines,
+            });
             let graph = Graph::new(function.blocks as usize, function.arcs);
             let first_arc = self.arcs as u32;
             self.arcs += graph.arcs();
-            functions.insert(function.key, Solver { graph, first_arc, lines });
+            functions.insert(
+                function.key,
+                Solver {
+                    graph,
+                    first_arc,
+                    lines,
+                },
+            );
         }
-        self.objects.push(Object { file: object.clone(), stamp: notes.stamp, functions });
+        self.objects.push(Object {
+            file: object.clone(),
+            stamp: notes.stamp,
+            functions,
+        });
     }
 
     /// The numbers of the lines, in whatever file, that one object's counters stand for.
-    pub fn lines_of(notes: Notes, counters: &Counters) -> std::result::Result<BTreeSet<u32>, Defect> {
+    pub fn lines_of(
+        notes: Notes,
+        counters: &Counters,
+    ) -> std::result::Result<BTreeSet<u32>, Defect> {
         let files: Vec<u32> = (0..notes.files.len() as u32).collect();
         let (mut map, mut reached) = (Self::default(), Reached::default());
-        map.add(&ObjectFile { counters: "".into(), notes: "".into() }, notes, &files, &mut HashMap::new());
+        map.add(
+            &ObjectFile {
+                counters: "".into(),
+                notes: "".into(),
+            },
+            notes,
+            &files,
+            &mut HashMap::new(),
+        );
         map.objects[0].solve(counters, &mut reached)?;
-        Ok(reached.lines.iter().map(|&index| map.lines[index as usize].number).collect())
+        Ok(reached
+            .lines
+            .iter()
+            .map(|&index| map.lines[index as usize].number)
+            .collect())
     }
 }
 
 impl Object {
     /// Adds what the counters stand for to `reached`.
-    pub fn solve(&self, counters: &Counters, reached: &mut Reached) -> std::result::Result<(), Defect> {
+    pub fn solve(
+        &self,
+        counters: &Counters,
+        reached: &mut Reached,
+    ) -> std::result::Result<(), Defect> {
         if counters.stamp != self.stamp || counters.functions.len() > self.functions.len() {
             return Err(Defect::Stale);
         }
-        for function in counters.functions.iter().filter(|function| function.has_run()) {
-            let solver = self.functions.get(&function.key).filter(|of| of.graph.counters() == function.len);
-            let Solver { graph, first_arc, lines } = solver.ok_or(Defect::Stale)?;
+        for function in counters
+            .functions
+            .iter()
+            .filter(|function| function.has_run())
+        {
+            let solver = self
+                .functions
+                .get(&function.key)
+                .filter(|of| of.graph.counters() == function.len);
+            let Solver {
+                graph,
+                first_arc,
+                lines,
+            } = solver.ok_or(Defect::Stale)?;
             let flow = &mut reached.flow;
             graph.solve(function.values(), flow);
-            reached
-                .lines
-                .extend(lines.iter().filter(|(block, _)| flow.has_run(*block)).map(|(_, line)| line));
-            reached
-                .arcs
-                .extend((*first_arc..).zip(flow.arcs.iter().copied()).filter(|&(_, count)| count > 0));
+            reached.lines.extend(
+                lines
+                    .iter()
+                    .filter(|(block, _)| flow.has_run(*block))
+                    .map(|(_, line)| line),
+            );
+            reached.arcs.extend(
+                (*first_arc..)
+                    .zip(flow.arcs.iter().copied())
+                    .filter(|&(_, count)| count > 0),
+            );
         }
         Ok(())
     }
 }
 
 fn read_notes(path: &Path) -> Result<Notes> {
-    let faulty = |defect: Defect| Error::Gcov { path: path.to_owned(), defect: defect.to_string() };
+    let faulty = |defect: Defect| Error::Gcov {
+        path: path.to_owned(),
+        defect: defect.to_string(),
+    };
     match fs::metadata(path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Err(faulty(Defect::Missing)),
-        Ok(found) if !found.is_file() || found.len() > LARGEST_NOTES => Err(faulty(Defect::Foreign)),
+        Ok(found) if !found.is_file() || found.len() > LARGEST_NOTES => {
+            Err(faulty(Defect::Foreign))
+        }
         _ => Notes::parse(&fs::read(path).to("read", path)?).map_err(faulty),
     }
 }

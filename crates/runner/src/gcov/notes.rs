@@ -49,7 +49,13 @@ pub(super) struct BlockLine {
 impl Notes {
     pub fn parse(bytes: &[u8]) -> Parsed<Self> {
         let (mut file, stamp) = Reader::open(bytes, *b"gcno")?;
-        let mut parser = Parser { notes: Self { stamp, ..Self::default() }, ..Parser::default() };
+        let mut parser = Parser {
+            notes: Self {
+                stamp,
+                ..Self::default()
+            },
+            ..Parser::default()
+        };
         if file.major >= 9 {
             parser.notes.folder = Some(path(file.string()?)).filter(|folder| folder.is_absolute());
         }
@@ -64,7 +70,9 @@ impl Notes {
                 break;
             }
             let length = file.word()?;
-            parser.record(tag, file.take(length)?).map_err(|_| Defect::Damaged)?;
+            parser
+                .record(tag, file.take(length)?)
+                .map_err(|_| Defect::Damaged)?;
         }
         let mut notes = parser.notes;
         // When clang writes a newer gcc's layout, it leaves the folder out.
@@ -82,18 +90,29 @@ impl Notes {
             if function.is_artificial {
                 function.lines.clear();
             } else {
-                *starts.entry((function.file, function.first_line)).or_default() += 1;
+                *starts
+                    .entry((function.file, function.first_line))
+                    .or_default() += 1;
             }
         }
         let identify = |function: &FunctionNotes, entry: &BlockLine| {
             let is_apart = starts[&(function.file, function.first_line)] > 1
                 && entry.file == function.file
                 && (function.first_line..=function.last_line).contains(&entry.line);
-            let decides = entry.ends_block && entry.block != 0 && entry.block + 1 != function.blocks;
-            ((is_apart.then_some(function.key), entry.file, entry.line), decides)
+            let decides =
+                entry.ends_block && entry.block != 0 && entry.block + 1 != function.blocks;
+            (
+                (is_apart.then_some(function.key), entry.file, entry.line),
+                decides,
+            )
         };
-        let entries = self.functions.iter().flat_map(|of| of.lines.iter().map(|entry| identify(of, entry)));
-        let settled: HashSet<_> = entries.filter_map(|(line, decides)| decides.then_some(line)).collect();
+        let entries = self
+            .functions
+            .iter()
+            .flat_map(|of| of.lines.iter().map(|entry| identify(of, entry)));
+        let settled: HashSet<_> = entries
+            .filter_map(|(line, decides)| decides.then_some(line))
+            .collect();
         for function in &mut self.functions {
             let mut lines = std::mem::take(&mut function.lines);
             lines.retain(|entry| {
@@ -121,16 +140,28 @@ impl<'data> Parser<'data> {
         match tag {
             FUNCTION => self.begin_function(record)?,
             BLOCKS => {
-                let count = if record.major >= 8 { record.word()? } else { record.rest().len() as u32 / 4 };
-                self.blocks_left = self.blocks_left.checked_sub(count as usize).ok_or(Defect::Damaged)?;
+                let count = if record.major >= 8 {
+                    record.word()?
+                } else {
+                    record.rest().len() as u32 / 4
+                };
+                self.blocks_left = self
+                    .blocks_left
+                    .checked_sub(count as usize)
+                    .ok_or(Defect::Damaged)?;
                 let function = self.function()?;
                 function.blocks = function.blocks.max(count);
             }
             ARCS => {
                 let from = self.block(&mut record)?;
                 while !record.rest().is_empty() {
-                    let (to, is_counted) = (self.block(&mut record)?, record.word()? & ON_TREE == 0);
-                    self.function()?.arcs.push(Arc { from, to, is_counted });
+                    let (to, is_counted) =
+                        (self.block(&mut record)?, record.word()? & ON_TREE == 0);
+                    self.function()?.arcs.push(Arc {
+                        from,
+                        to,
+                        is_counted,
+                    });
                 }
             }
             LINES => self.lines(record)?,
@@ -146,8 +177,11 @@ impl<'data> Parser<'data> {
         let file = self.file_number(record.string()?);
         let first_line = record.word()?;
         // The first column comes between.
-        let last_line =
-            if record.major >= 8 { record.word().and_then(|_| record.word())? } else { first_line };
+        let last_line = if record.major >= 8 {
+            record.word().and_then(|_| record.word())?
+        } else {
+            first_line
+        };
         let empty = FunctionNotes::default();
         self.notes.functions.push(FunctionNotes {
             key,
@@ -169,7 +203,12 @@ impl<'data> Parser<'data> {
             let lines = &mut self.function()?.lines;
             let start = lines.len();
             while let line @ 1.. = record.word()? {
-                lines.push(BlockLine { block, file, line, ends_block: false });
+                lines.push(BlockLine {
+                    block,
+                    file,
+                    line,
+                    ends_block: false,
+                });
             }
             if let Some(last) = lines[start..].iter_mut().max_by_key(|entry| entry.line) {
                 last.ends_block = true;
@@ -187,7 +226,11 @@ impl<'data> Parser<'data> {
 
     fn block(&mut self, record: &mut Reader) -> Parsed<u32> {
         let block = record.word()?;
-        if block < self.function()?.blocks { Ok(block) } else { Err(Defect::Damaged) }
+        if block < self.function()?.blocks {
+            Ok(block)
+        } else {
+            Err(Defect::Damaged)
+        }
     }
 
     fn file_number(&mut self, name: &'data [u8]) -> usize {

@@ -24,7 +24,10 @@ impl Sources {
     /// looked for in the folders around the notes.
     pub fn add(&mut self, spelled: &Path, compiled_in: Option<&Path>, notes: &Path) -> u32 {
         let here = std::env::current_dir().unwrap_or_default();
-        let folders = compiled_in.into_iter().chain(notes.ancestors().skip(1)).chain([here.as_path()]);
+        let folders = compiled_in
+            .into_iter()
+            .chain(notes.ancestors().skip(1))
+            .chain([here.as_path()]);
         let mut places = folders.map(|folder| folder.join(spelled)).peekable();
         let likeliest = places.peek().cloned().unwrap_or_default();
         let path = normalize(&places.find(|place| place.is_file()).unwrap_or(likeliest));
@@ -37,11 +40,20 @@ impl Sources {
     pub fn finish(self) -> Vec<SourceFile> {
         let here = std::env::current_dir().unwrap_or_default();
         let mut uses = HashMap::<&Path, usize>::new();
-        self.files.iter().for_each(|(_, spelled)| *uses.entry(spelled).or_default() += 1);
+        self.files
+            .iter()
+            .for_each(|(_, spelled)| *uses.entry(spelled).or_default() += 1);
         let name = |(path, spelled): &(PathBuf, PathBuf)| {
             let is_clear = spelled.is_relative() && uses[spelled.as_path()] == 1;
-            let name = if is_clear { spelled } else { path.strip_prefix(&here).unwrap_or(path) };
-            SourceFile { path: path.clone(), name: name.to_string_lossy().into_owned() }
+            let name = if is_clear {
+                spelled
+            } else {
+                path.strip_prefix(&here).unwrap_or(path)
+            };
+            SourceFile {
+                path: path.clone(),
+                name: name.to_string_lossy().into_owned(),
+            }
         };
         self.files.iter().map(name).collect()
     }

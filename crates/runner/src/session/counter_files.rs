@@ -33,13 +33,24 @@ pub(super) struct CounterFiles {
 
 impl CounterFiles {
     pub fn new(map: Arc<LineMap>) -> Self {
-        Self { map, files: Vec::new(), buffer: vec![0; 64 << 10], has_read_any: false }
+        Self {
+            map,
+            files: Vec::new(),
+            buffer: vec![0; 64 << 10],
+            has_read_any: false,
+        }
     }
 
     /// Prepares the files below a new `GCOV_PREFIX`, after collecting what start-up wrote there.
     pub fn attach(&mut self, prefix: &Path, at_startup: &mut Reached) -> Result<()> {
-        let paths = self.map.objects.iter().map(|object| prefix.join(&object.file.counters));
-        self.files = paths.map(|path| CounterFile { path, memory: None }).collect();
+        let paths = self
+            .map
+            .objects
+            .iter()
+            .map(|object| prefix.join(&object.file.counters));
+        self.files = paths
+            .map(|path| CounterFile { path, memory: None })
+            .collect();
         self.collect(at_startup)?;
         for file in &mut self.files {
             let folder = file.path.parent().unwrap_or(prefix);
@@ -59,11 +70,15 @@ impl CounterFiles {
                 continue;
             }
             file.empty();
-            match Counters::parse(&self.buffer[..size]).and_then(|counters| object.solve(&counters, reached))
+            match Counters::parse(&self.buffer[..size])
+                .and_then(|counters| object.solve(&counters, reached))
             {
                 Ok(()) => has_read = true,
                 Err(defect @ Defect::Stale) if !self.has_read_any => {
-                    return Err(Error::Gcov { path: object.file.notes.clone(), defect: defect.to_string() });
+                    return Err(Error::Gcov {
+                        path: object.file.notes.clone(),
+                        defect: defect.to_string(),
+                    });
                 }
                 Err(defect) if !self.has_read_any => {
                     return Err(Error::Gcov {
@@ -92,7 +107,10 @@ impl CounterFile {
         let file = if let Some(memory) = &self.memory {
             memory
         } else {
-            opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&self.path)?;
+            opened = File::options()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(&self.path)?;
             &opened
         };
         let mut size = 0;
@@ -117,7 +135,9 @@ impl CounterFile {
 fn link_to_memory(path: &Path) -> Option<File> {
     let memory = File::from(rustix::fs::memfd_create("gcda", MemfdFlags::CLOEXEC).ok()?);
     // Descriptors are handed out lowest first, so this leaves half of them for everything else.
-    let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = rustix::process::getrlimit(Resource::Nofile)
+        .current
+        .unwrap_or(u64::MAX);
     let address = format!("/proc/{}/fd/{}", std::process::id(), memory.as_raw_fd());
     let is_usable = (memory.as_raw_fd() as u64) < limit / 2
         && fs::read_link(&address).is_ok_and(|to| to.to_string_lossy().contains("gcda"))

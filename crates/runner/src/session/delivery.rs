@@ -5,8 +5,12 @@ use cgfuzz_base::error::Result;
 use super::{Limits, Observation, Purpose, Session};
 use crate::target::{Delivery, Server, Target};
 
-const PROBES: [&[u8]; 4] =
-    [b"a", b"0 12,34;-5.6e7\n", b"{\"key\": [true, \"%41+\"]} <a href='/'>\\n</a>", b"\x89\xff\x01"];
+const PROBES: [&[u8]; 4] = [
+    b"a",
+    b"0 12,34;-5.6e7\n",
+    b"{\"key\": [true, \"%41+\"]} <a href='/'>\\n</a>",
+    b"\x89\xff\x01",
+];
 const SEEDS_TRIED: usize = 4;
 
 impl Target {
@@ -16,12 +20,21 @@ impl Target {
         if self.is_harness() || self.spec.input.is_some() {
             return Ok(true);
         }
-        let probes: Vec<_> = PROBES.into_iter().chain(seeds.iter().copied().take(SEEDS_TRIED)).collect();
+        let probes: Vec<_> = PROBES
+            .into_iter()
+            .chain(seeds.iter().copied().take(SEEDS_TRIED))
+            .collect();
         // AFL's fork server has its arguments before there is an input.
         let argument = (self.plan.server != Server::Afl).then_some(Delivery::Arg);
-        for delivery in [Delivery::Stdin, Delivery::File].into_iter().chain(argument) {
+        for delivery in [Delivery::Stdin, Delivery::File]
+            .into_iter()
+            .chain(argument)
+        {
             self.spec.input = Some(delivery);
-            if reacts(&mut Session::start(self, limits.clone(), Purpose::Search)?, &probes)? {
+            if reacts(
+                &mut Session::start(self, limits.clone(), Purpose::Search)?,
+                &probes,
+            )? {
                 return Ok(true);
             }
         }

@@ -17,29 +17,47 @@ const FIXES: [(&str, &str); 6] = [
     ("Disk quota exceeded", MORE_SPACE),
     ("File too large", "raise `ulimit -f`"),
     ("Too many open files", "raise `ulimit -n`"),
-    ("Cannot allocate memory", "free some memory, or use fewer --workers"),
+    (
+        "Cannot allocate memory",
+        "free some memory, or use fewer --workers",
+    ),
 ];
 
 /// The last thing that the runtime said about a failure of its own, with the fix.
 pub(super) fn runtime_complaint(output: &str) -> Option<String> {
-    let complaint = output.lines().rev().find_map(|line| line.strip_prefix("cgfuzz runtime: "))?;
-    Some(match FIXES.iter().find(|(cause, _)| complaint.ends_with(cause)) {
-        Some((_, fix)) => format!("{complaint}; {fix}"),
-        None => complaint.to_owned(),
-    })
+    let complaint = output
+        .lines()
+        .rev()
+        .find_map(|line| line.strip_prefix("cgfuzz runtime: "))?;
+    Some(
+        match FIXES.iter().find(|(cause, _)| complaint.ends_with(cause)) {
+            Some((_, fix)) => format!("{complaint}; {fix}"),
+            None => complaint.to_owned(),
+        },
+    )
 }
 
 impl Session {
     pub(super) fn fault(&self, problem: String) -> Error {
-        Error::Runtime { path: self.target.spec.path.clone(), problem }
+        Error::Runtime {
+            path: self.target.spec.path.clone(),
+            problem,
+        }
     }
 
     /// A target that cannot write its temporary files takes other paths, and may pass for that alone.
     pub(super) fn check_scratch_space(&self) -> Result<()> {
-        let Some(folder) = self.scratch.parent() else { return Ok(()) };
-        let Ok(disk) = rustix::fs::statvfs(folder) else { return Ok(()) };
+        let Some(folder) = self.scratch.parent() else {
+            return Ok(());
+        };
+        let Ok(disk) = rustix::fs::statvfs(folder) else {
+            return Ok(());
+        };
         if disk.f_blocks > 0 && disk.f_bfree == 0 {
-            return Err(self.fault(format!("{}: No space left on device; {MORE_SPACE}", folder.display())));
+            return Err(self.fault(format!(
+                "{}: No space left on device; {MORE_SPACE}",
+                folder.display()
+            )));
         }
         Ok(())
     }
@@ -50,17 +68,25 @@ impl Session {
         if control.gave_up.get() == protocol::VERSION {
             process.drain();
             let complaint = runtime_complaint(&process.output.text());
-            return Err(self.fault(complaint.unwrap_or_else(|| "cgfuzz's runtime failed in it".to_owned())));
+            return Err(
+                self.fault(complaint.unwrap_or_else(|| "cgfuzz's runtime failed in it".to_owned()))
+            );
         }
         Ok(())
     }
 
     /// The error, if the process ended because its leak check could not be made.
     pub(super) fn failed_leak_check(&self, failure: &Failure) -> Option<Error> {
-        let output = if failure.fate == Fate::Reported { &failure.output } else { return None };
+        let output = if failure.fate == Fate::Reported {
+            &failure.output
+        } else {
+            return None;
+        };
         // LeakSanitizer reads its suppressions only once it has found a leak.
-        let signs =
-            ["Sanitizer: failed to read suppressions file", "Sanitizer: failed to parse suppressions"];
+        let signs = [
+            "Sanitizer: failed to read suppressions file",
+            "Sanitizer: failed to parse suppressions",
+        ];
         if let Some(start) = signs.iter().find_map(|sign| output.find(sign)) {
             let complaint = output[start..].lines().next().unwrap_or_default();
             return Some(self.fault(format!("Leak{complaint}; mend that file or its name")));
@@ -107,12 +133,14 @@ mod tests {
 
     #[test]
     fn a_complaint_gets_its_fix() {
-        let output = "noise\ncgfuzz runtime: cannot fork: Resource temporarily unavailable\nmore noise";
-        assert!(
-            runtime_complaint(output)
-                .unwrap()
-                .ends_with("unavailable; raise the limit on processes (`ulimit -u`), or use fewer --workers")
+        let output =
+            "noise\ncgfuzz runtime: cannot fork: Resource temporarily unavailable\nmore noise";
+        assert!(runtime_complaint(output).unwrap().ends_with(
+            "unavailable; raise the limit on processes (`ulimit -u`), or use fewer --workers"
+        ));
+        assert_eq!(
+            runtime_complaint("the target quotes cgfuzz runtime: this"),
+            None
         );
-        assert_eq!(runtime_complaint("the target quotes cgfuzz runtime: this"), None);
     }
 }

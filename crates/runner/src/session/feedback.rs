@@ -24,12 +24,21 @@ impl Session {
         let capacity = (protocol::COMPARISONS - protocol::TRACE_BLOCKS) / BLOCK;
         let count = (self.memory.control().trace_blocks.get() as usize).min(capacity);
         let starts = self.memory.words(protocol::TRACE_STARTS, count);
-        let words = self.memory.long_words(protocol::TRACE_BLOCKS, count * BLOCK / 8);
-        let words =
-            words.iter().map(|word| word.load(Ordering::Relaxed)).enumerate().filter(|&(_, word)| word != 0);
+        let words = self
+            .memory
+            .long_words(protocol::TRACE_BLOCKS, count * BLOCK / 8);
+        let words = words
+            .iter()
+            .map(|word| word.load(Ordering::Relaxed))
+            .enumerate()
+            .filter(|&(_, word)| word != 0);
         let edges = words.flat_map(move |(number, word)| {
-            let first = starts[number / (BLOCK / 8)].get().saturating_add((number % (BLOCK / 8) * 8) as u32);
-            (0..8).map(move |byte| first.saturating_add(byte)).zip(word.to_le_bytes())
+            let first = starts[number / (BLOCK / 8)]
+                .get()
+                .saturating_add((number % (BLOCK / 8) * 8) as u32);
+            (0..8)
+                .map(move |byte| first.saturating_add(byte))
+                .zip(word.to_le_bytes())
         });
         edges.filter(|&(edge, bucket)| bucket != 0 && (edge as usize) < self.edges)
     }
@@ -47,7 +56,11 @@ impl Session {
     /// than the target can watch, switches that off.
     pub fn watch(&mut self, features: &[(u32, u8)], size: usize) {
         let control = self.memory.control();
-        let features = if features.len() <= protocol::MAX_WATCHED { features } else { &[] };
+        let features = if features.len() <= protocol::MAX_WATCHED {
+            features
+        } else {
+            &[]
+        };
         for (slot, &(edge, bucket)) in control.watch.iter().zip(features) {
             slot.set(edge << 8 | u32::from(bucket));
         }
@@ -76,9 +89,15 @@ impl Session {
     /// The comparisons of the last input that logged any, in order, without repeats. Those with a secret
     /// are left out, so that the search cannot copy one into an input.
     pub fn comparisons(&self) -> Vec<Comparison> {
-        let count = (self.memory.control().comparisons.get() as usize).min(protocol::MAX_COMPARISONS);
-        let log = self.memory.copy(protocol::COMPARISONS, count * COMPARISON_SIZE);
-        let mut comparisons = log.chunks_exact(COMPARISON_SIZE).filter_map(Comparison::decode).collect();
+        let count =
+            (self.memory.control().comparisons.get() as usize).min(protocol::MAX_COMPARISONS);
+        let log = self
+            .memory
+            .copy(protocol::COMPARISONS, count * COMPARISON_SIZE);
+        let mut comparisons = log
+            .chunks_exact(COMPARISON_SIZE)
+            .filter_map(Comparison::decode)
+            .collect();
         remove_secrets(&mut comparisons, &secrets::known());
         comparisons
     }
@@ -143,7 +162,10 @@ fn remove_secrets(comparisons: &mut Vec<Comparison>, secrets: &Secrets) {
     }
     // A loop compares a secret a byte or a word at a time, so each side of such a site is read as a text.
     let mut sides = HashMap::<u32, [Vec<u8>; 2]>::new();
-    for comparison in comparisons.iter().filter(|one| !one.is_bytes && !one.left_is_constant) {
+    for comparison in comparisons
+        .iter()
+        .filter(|one| !one.is_bytes && !one.left_is_constant)
+    {
         let texts = sides.entry(comparison.site).or_default();
         for (text, operand) in texts.iter_mut().zip([comparison.left, comparison.right]) {
             text.extend(operand.bytes().iter().take_while(|&&byte| byte != 0));
@@ -175,8 +197,13 @@ mod tests {
                 right: Operand::new(&[byte, 0, 0, 0]),
             })
         };
-        let mut comparisons = byte_by_byte(1, "madeUp0").chain(byte_by_byte(2, "keyword")).collect();
-        remove_secrets(&mut comparisons, &Arc::<Secrets>::default().with_command("PASSWORD=madeUp0123 app"));
+        let mut comparisons = byte_by_byte(1, "madeUp0")
+            .chain(byte_by_byte(2, "keyword"))
+            .collect();
+        remove_secrets(
+            &mut comparisons,
+            &Arc::<Secrets>::default().with_command("PASSWORD=madeUp0123 app"),
+        );
         assert_eq!(comparisons, byte_by_byte(2, "keyword").collect::<Vec<_>>());
     }
 }

@@ -14,7 +14,10 @@ impl Session {
 
     /// Why the leak check cannot run, and what to do about it.
     pub fn leak_check_problem(&self) -> Option<String> {
-        let about_suppressions = self.startup_output.lines().find(|line| line.contains("suppressions"));
+        let about_suppressions = self
+            .startup_output
+            .lines()
+            .find(|line| line.contains("suppressions"));
         self.leak_check_is_broken().then(|| match about_suppressions {
             Some(line) => format!("leaks cannot be checked: {line}; mend that file or its name"),
             None => "leaks cannot be checked, since LeakSanitizer may not use ptrace here or start a thread; allow \
@@ -38,7 +41,9 @@ impl Session {
         {
             return;
         }
-        let failure = stop.failure.get_or_insert_with(|| Failure::new(Fate::Survived, String::new()));
+        let failure = stop
+            .failure
+            .get_or_insert_with(|| Failure::new(Fate::Survived, String::new()));
         if failure.fate == Fate::Survived {
             failure.output += &self.readable(self.startup_output.clone());
         }

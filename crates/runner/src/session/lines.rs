@@ -35,11 +35,17 @@ pub(super) struct Lines {
 
 impl Lines {
     pub fn of(target: &Target, purpose: Purpose) -> Result<Option<Box<Self>>> {
-        let Some(gcov) = target.gcov.as_ref().filter(|_| purpose == Purpose::Search) else { return Ok(None) };
+        let Some(gcov) = target.gcov.as_ref().filter(|_| purpose == Purpose::Search) else {
+            return Ok(None);
+        };
         let map = gcov.line_map()?;
         if map.lines.len() > MAX_FEATURES {
-            let problem = format!("has over {MAX_FEATURES} lines; build fewer of its files with --coverage");
-            return Err(Error::Unusable { path: target.spec.path.clone(), problem });
+            let problem =
+                format!("has over {MAX_FEATURES} lines; build fewer of its files with --coverage");
+            return Err(Error::Unusable {
+                path: target.spec.path.clone(),
+                problem,
+            });
         }
         let counts_arcs = !target.has_edges() && map.lines.len() + map.arcs <= MAX_FEATURES;
         let features = map.lines.len() + if counts_arcs { map.arcs } else { 0 };
@@ -57,8 +63,14 @@ impl Lines {
 
     fn fill_buckets(&mut self) {
         let first_arc = self.map.lines.len() as u32;
-        let arcs = if self.counts_arcs { &self.reached.arcs[..] } else { &[] };
-        let arcs = arcs.iter().map(|&(arc, count)| (first_arc + arc, bucket(count)));
+        let arcs = if self.counts_arcs {
+            &self.reached.arcs[..]
+        } else {
+            &[]
+        };
+        let arcs = arcs
+            .iter()
+            .map(|&(arc, count)| (first_arc + arc, bucket(count)));
         for (feature, bucket) in self.reached.lines.iter().map(|&line| (line, 1)).chain(arcs) {
             let block = &mut self.buckets[feature as usize / BLOCK];
             if *block == [0; BLOCK] {
@@ -89,7 +101,9 @@ impl Session {
 
     /// The first feature that is one of the target's own edges.
     pub fn first_edge(&self) -> usize {
-        self.lines.as_ref().map_or(0, |lines| lines.buckets.len() * BLOCK)
+        self.lines
+            .as_ref()
+            .map_or(0, |lines| lines.buckets.len() * BLOCK)
     }
 
     /// The lines that ran before the first input. Only a program built by cgfuzz keeps them apart;
@@ -100,8 +114,12 @@ impl Session {
 
     /// Called once the target has started.
     pub(super) fn attach_lines(&mut self) -> Result<()> {
-        let Some(lines) = &mut self.lines else { return Ok(()) };
-        lines.files.attach(&self.scratch.join("gcov"), &mut lines.reached)?;
+        let Some(lines) = &mut self.lines else {
+            return Ok(());
+        };
+        lines
+            .files
+            .attach(&self.scratch.join("gcov"), &mut lines.reached)?;
         lines.at_startup.append(&mut lines.reached.lines);
         lines.at_startup.sort_unstable();
         lines.at_startup.dedup();
@@ -112,12 +130,17 @@ impl Session {
     pub(super) fn run_with_lines(&mut self, request: &Request) -> Result<Stop> {
         let (started, mut elapsed) = (Instant::now(), Duration::ZERO);
         loop {
-            let mut stop =
-                self.exchange(request, request.flags() | protocol::STOP_EACH | protocol::DUMP_LINES)?;
+            let mut stop = self.exchange(
+                request,
+                request.flags() | protocol::STOP_EACH | protocol::DUMP_LINES,
+            )?;
             self.add_lines(&mut stop, request)?;
             elapsed += stop.elapsed;
-            stop.is_overdue = request.slice.is_some_and(|slice| started.elapsed() >= slice);
-            let is_notable = stop.is_novel || stop.is_smaller || stop.is_overdue || stop.failure.is_some();
+            stop.is_overdue = request
+                .slice
+                .is_some_and(|slice| started.elapsed() >= slice);
+            let is_notable =
+                stop.is_novel || stop.is_smaller || stop.is_overdue || stop.failure.is_some();
             if is_notable || request.stop_each || stop.index + 1 == self.log.len() {
                 return Ok(Stop { elapsed, ..stop });
             } else if self.limits.cancel.is_set() {
@@ -128,7 +151,9 @@ impl Session {
     }
 
     fn add_lines(&mut self, stop: &mut Stop, request: &Request) -> Result<()> {
-        let Some(lines) = &mut self.lines else { return Ok(()) };
+        let Some(lines) = &mut self.lines else {
+            return Ok(());
+        };
         if !stop.is_traced {
             lines.files.discard();
             return Ok(());
@@ -143,8 +168,10 @@ impl Session {
         let mut blocks = (control.trace_blocks.get() as usize).min(MAX_FEATURES / BLOCK);
         let mut hash = 0_u64;
         for number in lines.touched.drain(..) {
-            let (first, block) =
-                (number as usize * BLOCK, std::mem::take(&mut lines.buckets[number as usize]));
+            let (first, block) = (
+                number as usize * BLOCK,
+                std::mem::take(&mut lines.buckets[number as usize]),
+            );
             memory.words(protocol::TRACE_STARTS + 4 * blocks, 1)[0].set(first as u32);
             let words = memory.long_words(protocol::TRACE_BLOCKS + BLOCK * blocks, BLOCK / 8);
             for (word, &bytes) in words.iter().zip(block.as_chunks().0) {
@@ -156,7 +183,11 @@ impl Session {
                 if is_sampled {
                     frequencies[feature].set(frequencies[feature].get().wrapping_add(1));
                 }
-                let counted = if request.hashing == Some(Hashing::EdgesAndCounts) { bucket } else { 1 };
+                let counted = if request.hashing == Some(Hashing::EdgesAndCounts) {
+                    bucket
+                } else {
+                    1
+                };
                 hash = hash.wrapping_add(mix((feature as u64) << 8 | u64::from(counted)));
             }
         }
@@ -176,9 +207,14 @@ impl Session {
         if watched.is_empty() || self.input(index).len() >= control.watch_below.get() as usize {
             return false;
         }
-        let mut trace: Vec<u32> = self.trace().map(|(edge, bucket)| edge << 8 | u32::from(bucket)).collect();
+        let mut trace: Vec<u32> = self
+            .trace()
+            .map(|(edge, bucket)| edge << 8 | u32::from(bucket))
+            .collect();
         trace.sort_unstable();
-        watched.iter().all(|feature| trace.binary_search(&feature.get()).is_ok())
+        watched
+            .iter()
+            .all(|feature| trace.binary_search(&feature.get()).is_ok())
     }
 }
 

@@ -69,8 +69,12 @@ impl Log {
         self.starts.clear();
         self.next = 0;
         // A lap may run over, so that its inputs can be checked for leaks first.
-        let is_lap_over =
-            self.end > if self.may_begin_lap || purpose == Purpose::Strict { LAP } else { 2 * LAP };
+        let is_lap_over = self.end
+            > if self.may_begin_lap || purpose == Purpose::Strict {
+                LAP
+            } else {
+                2 * LAP
+            };
         if is_lap_over && self.process_start.is_some() {
             self.end_lap(purpose);
         }
@@ -86,7 +90,10 @@ impl Log {
             self.generation += u32::from(!self.ends_with_lap);
             self.process_start = None;
         } else {
-            self.last_lap = Some(Lap { marks: std::mem::take(&mut self.marks), end: self.end });
+            self.last_lap = Some(Lap {
+                marks: std::mem::take(&mut self.marks),
+                end: self.end,
+            });
             self.laps += 1;
             self.process_start = Some(0);
         }
@@ -134,7 +141,9 @@ impl Log {
     }
 
     pub fn offset_of(&self, index: usize) -> usize {
-        self.starts.get(index).map_or(self.end, |&start| start as usize)
+        self.starts
+            .get(index)
+            .map_or(self.end, |&start| start as usize)
     }
 
     pub fn input<'a>(&self, ours: &'a [u8], index: usize) -> &'a [u8] {
@@ -152,7 +161,11 @@ impl Log {
             self.laps = 0;
             self.ends_with_lap = false;
         }
-        if self.marks.last().is_none_or(|&mark| offset >= mark + BATCH_BYTES) {
+        if self
+            .marks
+            .last()
+            .is_none_or(|&mark| offset >= mark + BATCH_BYTES)
+        {
             self.marks.push(offset);
         }
         is_fresh
@@ -198,13 +211,21 @@ mod tests {
                 log.allow_next_lap();
             }
             log.begin(purpose);
-            log.push(&mut ours, &number.to_ne_bytes().repeat(25_000 + number as usize % 97));
+            log.push(
+                &mut ours,
+                &number.to_ne_bytes().repeat(25_000 + number as usize % 97),
+            );
             log.push(&mut ours, &vec![0xff; 150_000]); // never runs
             firsts.extend(log.enter().then_some(number));
             log.next = 1;
         }
         let history = log.between(&ours, log.process_start().unwrap(), 0);
-        (firsts, history.map(|input| u32::from_ne_bytes(*input.first_chunk().unwrap())).collect())
+        (
+            firsts,
+            history
+                .map(|input| u32::from_ne_bytes(*input.first_chunk().unwrap()))
+                .collect(),
+        )
     }
 
     #[test]
@@ -212,7 +233,10 @@ mod tests {
         let (firsts, history) = run(Purpose::Strict, 600);
         assert_eq!(firsts, [0]);
         assert!(history.len() > 240);
-        assert_eq!(history, (599 - history.len() as u32..599).collect::<Vec<_>>());
+        assert_eq!(
+            history,
+            (599 - history.len() as u32..599).collect::<Vec<_>>()
+        );
     }
 
     #[test]

@@ -38,14 +38,19 @@ unsafe impl Send for SharedMemory {}
 impl SharedMemory {
     /// A memory file has no name, so nothing is left of it however its users end.
     pub fn new() -> io::Result<Self> {
-        let file = rustix::fs::memfd_create("cgfuzz", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        let file =
+            rustix::fs::memfd_create("cgfuzz", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         rustix::fs::ftruncate(&file, SIZE as u64)?;
         // A target that shrank the file would turn our next access into SIGBUS.
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so the mapping replaces nothing.
-        let base = unsafe { rustix::mm::mmap(ptr::null_mut(), SIZE, access, MapFlags::SHARED, &file, 0) }?;
-        Ok(Self { file, base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)? })
+        let base =
+            unsafe { rustix::mm::mmap(ptr::null_mut(), SIZE, access, MapFlags::SHARED, &file, 0) }?;
+        Ok(Self {
+            file,
+            base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
+        })
     }
 
     pub fn file(&self) -> BorrowedFd<'_> {
@@ -71,8 +76,11 @@ impl SharedMemory {
 
     /// A copy of bytes that the target wrote.
     pub fn copy(&self, offset: usize, size: usize) -> Vec<u8> {
-        let mut bytes: Vec<u8> =
-            self.words(offset, size.div_ceil(4)).iter().flat_map(|word| word.get().to_ne_bytes()).collect();
+        let mut bytes: Vec<u8> = self
+            .words(offset, size.div_ceil(4))
+            .iter()
+            .flat_map(|word| word.get().to_ne_bytes())
+            .collect();
         bytes.truncate(size);
         bytes
     }

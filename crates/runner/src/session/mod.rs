@@ -34,7 +34,9 @@ pub use observation::{InputEnd, Observation};
 use process::Process;
 pub use sanitizers::users_sanitizer_settings;
 use sanitizers::{Learnt, SanitizerOptions};
-pub use types::{Comparison, Failure, Fate, Hashing, Leaks, Limits, Operand, Purpose, Request, Stop};
+pub use types::{
+    Comparison, Failure, Fate, Hashing, Leaks, Limits, Operand, Purpose, Request, Stop,
+};
 use watchdog::Ending;
 
 use crate::protocol;
@@ -131,7 +133,9 @@ impl Session {
 
     /// The inputs that ran before `stop`'s in the same process, oldest first. Of a long life, the latest.
     pub fn history(&self, stop: &Stop) -> impl Iterator<Item = &[u8]> {
-        let inputs = self.log.between(self.memory.ours(), self.history_start, stop.index);
+        let inputs = self
+            .log
+            .between(self.memory.ours(), self.history_start, stop.index);
         inputs.take_while(|_| self.target.keeps_state())
     }
 
@@ -181,9 +185,15 @@ impl Session {
         };
         let started = self.sent;
         let control = self.memory.control();
-        let outcome = if ending == Ending::Answered { control.outcome.get() } else { 0 };
+        let outcome = if ending == Ending::Answered {
+            control.outcome.get()
+        } else {
+            0
+        };
         let fate = match ending {
-            Ending::Answered if outcome & protocol::DIED != 0 => Some(Fate::of_status(self.exit_status())),
+            Ending::Answered if outcome & protocol::DIED != 0 => {
+                Some(Fate::of_status(self.exit_status()))
+            }
             Ending::Answered => (outcome & protocol::REPORTED != 0).then_some(Fate::Survived),
             Ending::Interrupted(fate) | Ending::Lost(fate) | Ending::Disturbed(fate) => Some(fate),
         };
@@ -199,19 +209,29 @@ impl Session {
             is_rejected: outcome & protocol::REJECTED != 0,
             is_novel: is_traced && outcome & protocol::NOVEL != 0,
             is_smaller: is_traced && outcome & protocol::SMALLER != 0,
-            is_overdue: request.slice.is_some_and(|slice| started.elapsed() >= slice),
+            is_overdue: request
+                .slice
+                .is_some_and(|slice| started.elapsed() >= slice),
             outgrew_quarantine: outcome & protocol::OUTGREW_QUARANTINE != 0,
             outgrew_fake_stack: outcome & protocol::OUTGREW_FAKE_STACK != 0,
             leak_may_be_older: outcome & protocol::LEAK_MAY_BE_OLDER != 0,
             failure: fate.and_then(|fate| self.failure(fate, &mut process)),
         };
-        if let Some(fault) = stop.failure.as_ref().and_then(|failure| self.failed_leak_check(failure)) {
+        if let Some(fault) = stop
+            .failure
+            .as_ref()
+            .and_then(|failure| self.failed_leak_check(failure))
+        {
             self.log.leave();
             return Err(fault);
         }
-        self.edges = self.edges.max(control.edges.get() as usize).min(protocol::MAX_EDGES);
+        self.edges = self
+            .edges
+            .max(control.edges.get() as usize)
+            .min(protocol::MAX_EDGES);
         self.history_start = self.log.process_start().unwrap_or_default();
-        let is_fatal = fate.is_some_and(|fate| fate != Fate::Survived) && outcome & protocol::GOES_ON == 0;
+        let is_fatal =
+            fate.is_some_and(|fate| fate != Fate::Survived) && outcome & protocol::GOES_ON == 0;
         if is_fatal || outcome & protocol::RETIRED != 0 {
             self.log.leave();
         } else if fate == Some(Fate::Survived) {
@@ -232,7 +252,8 @@ impl Session {
         };
         self.send(&mut process, flags);
         let ending = self.supervise(&mut process, request)?;
-        self.check_runtime(&mut process).inspect_err(|_| _ = self.log.leave())?;
+        self.check_runtime(&mut process)
+            .inspect_err(|_| _ = self.log.leave())?;
         Ok((process, ending))
     }
 
@@ -271,7 +292,8 @@ impl Session {
         let control = self.memory.control();
         let mut failure = Failure::new(fate, self.readable(process.output.text()));
         // Where the last input was interrupted says nothing about memory that a long life has piled up.
-        if fate == Fate::OutOfMemory && self.purpose != Purpose::Triage && self.log.has_lived_long() {
+        if fate == Fate::OutOfMemory && self.purpose != Purpose::Triage && self.log.has_lived_long()
+        {
             failure.output.clear();
         }
         failure.key = Some(control.crash_key.get()).filter(|&key| key > 1);
@@ -279,7 +301,11 @@ impl Session {
         // A `main` may return the sanitizers' exit status for reasons of its own.
         let is_plain_exit = fate == Fate::Reported
             && !self.target.is_harness()
-            && !self.target.spec.crash_exit_codes.contains(&(protocol::REPORT_STATUS as u8))
+            && !self
+                .target
+                .spec
+                .crash_exit_codes
+                .contains(&(protocol::REPORT_STATUS as u8))
             && failure.key.is_none()
             && !["Sanitizer", "runtime error:", "cgfuzz:", "libFuzzer:"]
                 .iter()
@@ -289,9 +315,17 @@ impl Session {
 
     /// Gives a report's frames the one form that triage reads.
     fn readable(&self, output: String) -> String {
-        let output = if self.options.symbolizes { sanitizers::strip_names(&output) } else { output };
+        let output = if self.options.symbolizes {
+            sanitizers::strip_names(&output)
+        } else {
+            output
+        };
         // That is how the kernel names a program whose file has been replaced.
-        if output.contains(" (deleted)+0x") { output.replace(" (deleted)+0x", "+0x") } else { output }
+        if output.contains(" (deleted)+0x") {
+            output.replace(" (deleted)+0x", "+0x")
+        } else {
+            output
+        }
     }
 
     /// From now on, a crash with this key ends without printing its report.
@@ -301,12 +335,19 @@ impl Session {
 
     /// Lets every crash print its report again.
     pub fn end_silence(&mut self) {
-        self.memory.control().known_crashes.iter().for_each(|slot| slot.set(0));
+        self.memory
+            .control()
+            .known_crashes
+            .iter()
+            .for_each(|slot| slot.set(0));
     }
 
     /// What the target has written to stderr since the run began or last stopped.
     pub fn output(&self) -> String {
-        self.process.as_ref().map(|process| process.output.text()).unwrap_or_default()
+        self.process
+            .as_ref()
+            .map(|process| process.output.text())
+            .unwrap_or_default()
     }
 
     fn has_ability(&self, ability: u32) -> bool {

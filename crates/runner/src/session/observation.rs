@@ -46,15 +46,27 @@ impl Session {
         let first = self.observe_once(input, timeout)?;
         // A hang is not waited for twice.
         if first.ending == InputEnd::Failed && started.elapsed() >= timeout {
-            return Ok(Observation { trace: None, comparisons: None, output: None, ..first });
+            return Ok(Observation {
+                trace: None,
+                comparisons: None,
+                output: None,
+                ..first
+            });
         }
         // The first run has made the file, if the input goes in one.
-        let watcher = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().filter(|watcher| {
-            inotify::add_watch(watcher, self.input_file(), WatchFlags::ACCESS | WatchFlags::CLOSE_NOWRITE)
+        let watcher = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+            .ok()
+            .filter(|watcher| {
+                inotify::add_watch(
+                    watcher,
+                    self.input_file(),
+                    WatchFlags::ACCESS | WatchFlags::CLOSE_NOWRITE,
+                )
                 .is_ok()
-        });
+            });
         let again = self.observe_once(input, timeout)?;
-        let read_file = watcher.is_some_and(|watcher| rustix::io::read(watcher, &mut [0; 256]).is_ok());
+        let read_file =
+            watcher.is_some_and(|watcher| rustix::io::read(watcher, &mut [0; 256]).is_ok());
         let stable = |one: Option<u64>, other: Option<u64>| one.filter(|_| one == other);
         Ok(Observation {
             trace: stable(first.trace, again.trace),
@@ -83,9 +95,17 @@ impl Session {
             None | Some(Fate::Survived) => InputEnd::Finished(0),
             Some(_) => InputEnd::Failed,
         };
-        let trace: Vec<_> = if stop.is_traced { self.trace().collect() } else { Vec::new() };
+        let trace: Vec<_> = if stop.is_traced {
+            self.trace().collect()
+        } else {
+            Vec::new()
+        };
         let output = self.output();
-        let line = output.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+        let line = output
+            .lines()
+            .map(str::trim)
+            .find(|line| !line.is_empty())
+            .unwrap_or_default();
         Ok(Observation {
             size: input.len(),
             ending,

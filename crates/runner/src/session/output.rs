@@ -73,7 +73,11 @@ impl Output {
 }
 
 fn gap(dropped: usize) -> String {
-    if dropped > 0 { format!("\n[{dropped} bytes left out]\n") } else { String::new() }
+    if dropped > 0 {
+        format!("\n[{dropped} bytes left out]\n")
+    } else {
+        String::new()
+    }
 }
 
 /// The reports whose summary is `within`, as whole lines. A program's own errors have no such summary.
@@ -88,7 +92,11 @@ fn reports(bytes: &[u8], within: Range<usize>) -> impl Iterator<Item = Range<usi
         }
         let from = earliest.max(summary.saturating_sub(LONGEST_REPORT));
         let before = &bytes[from..summary];
-        let heading = HEADINGS.iter().filter_map(|heading| memmem::rfind(before, heading)).max().unwrap_or(0);
+        let heading = HEADINGS
+            .iter()
+            .filter_map(|heading| memmem::rfind(before, heading))
+            .max()
+            .unwrap_or(0);
         earliest = summary + line.len();
         Some(from + memchr::memrchr(b'\n', &before[..heading]).map_or(0, |end| end + 1)..earliest)
     })
@@ -115,10 +123,21 @@ mod tests {
                       SUMMARY: UndefinedBehaviorSanitizer: overflow a.c:8:3\n";
         let noise = "script:1: runtime error: its own\n";
         let around = |place: usize| (place - 200..place + 200).step_by(noise.len());
-        for place in [HEAD, HEAD + (192 << 10), 1 << 20].into_iter().flat_map(around) {
-            let flood = [&noise.repeat(place / noise.len()), report, &noise.repeat(30_000)].concat();
+        for place in [HEAD, HEAD + (192 << 10), 1 << 20]
+            .into_iter()
+            .flat_map(around)
+        {
+            let flood = [
+                &noise.repeat(place / noise.len()),
+                report,
+                &noise.repeat(30_000),
+            ]
+            .concat();
             let mut output = Output::default();
-            flood.as_bytes().chunks(64 << 10).for_each(|chunk| output.push(chunk));
+            flood
+                .as_bytes()
+                .chunks(64 << 10)
+                .for_each(|chunk| output.push(chunk));
             assert_eq!(output.text().matches(report).count(), 1, "at {place}");
         }
     }

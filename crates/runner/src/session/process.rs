@@ -45,10 +45,17 @@ pub struct Process {
 /// A name for a scratch folder. The keeper makes the folder, since only it is sure to remove it.
 pub fn scratch_path() -> PathBuf {
     static MADE: AtomicU32 = AtomicU32::new(0);
-    let identity =
-        format!("{} {} {:?}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed), SystemTime::now());
+    let identity = format!(
+        "{} {} {:?}",
+        std::process::id(),
+        MADE.fetch_add(1, Ordering::Relaxed),
+        SystemTime::now()
+    );
     let folder = std::path::absolute(std::env::temp_dir()).unwrap_or_else(|_| "/tmp".into());
-    folder.join(format!("cgfuzz-{}", &blake3::hash(identity.as_bytes()).to_hex()[..12]))
+    folder.join(format!(
+        "cgfuzz-{}",
+        &blake3::hash(identity.as_bytes()).to_hex()[..12]
+    ))
 }
 
 impl Process {
@@ -57,22 +64,44 @@ impl Process {
         Self::spawn_keeper(&keeper, launch, scratch, memory).to("start", keeper)
     }
 
-    fn spawn_keeper(keeper: &Path, launch: &Launch, scratch: &Path, memory: BorrowedFd) -> io::Result<Self> {
+    fn spawn_keeper(
+        keeper: &Path,
+        launch: &Launch,
+        scratch: &Path,
+        memory: BorrowedFd,
+    ) -> io::Result<Self> {
         let (lifeline, far_lifeline) = UnixStream::pair()?;
         let (channel, far_channel) = UnixStream::pair()?;
         send_descriptors(&lifeline, &[far_channel.as_fd(), memory])?;
         channel.set_nonblocking(true)?;
         let mut command = Command::new(keeper);
         secrets::restrict(&mut command);
-        command.arg(scratch).arg(launch.mode).arg(&launch.program).args(&launch.argv);
-        command.envs(launch.environment.iter().cloned()).env_remove("LD_PRELOAD");
-        command.stdin(OwnedFd::from(far_lifeline)).stdout(Stdio::null()).stderr(Stdio::piped());
+        command
+            .arg(scratch)
+            .arg(launch.mode)
+            .arg(&launch.program)
+            .args(&launch.argv);
+        command
+            .envs(launch.environment.iter().cloned())
+            .env_remove("LD_PRELOAD");
+        command
+            .stdin(OwnedFd::from(far_lifeline))
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
         let mut keeper = spawn_patiently(&mut command)?;
         let stderr = keeper.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?;
         rustix::fs::fcntl_setfl(&stderr, OFlags::NONBLOCK)?;
         let _ = rustix::pipe::fcntl_setpipe_size(&stderr, PIPE_SIZE); // a smaller pipe only costs speed
         let buffer = vec![0; 64 << 10];
-        Ok(Self { keeper, lifeline, channel, stderr, is_flooding: false, buffer, output: Output::default() })
+        Ok(Self {
+            keeper,
+            lifeline,
+            channel,
+            stderr,
+            is_flooding: false,
+            buffer,
+            output: Output::default(),
+        })
     }
 
     /// A ring that fails means that the target is gone, which the next wait finds out.
@@ -82,10 +111,15 @@ impl Process {
 
     /// Waits for a ring, up to `patience`, and collects output. Returns false once the target is gone.
     pub fn wait(&mut self, patience: Duration) -> bool {
-        let mut events =
-            [PollFd::new(&self.channel, PollFlags::IN), PollFd::new(&self.stderr, PollFlags::IN)];
+        let mut events = [
+            PollFd::new(&self.channel, PollFlags::IN),
+            PollFd::new(&self.stderr, PollFlags::IN),
+        ];
         let watched = if self.is_flooding { 2 } else { 1 };
-        let _ = rustix::event::poll(&mut events[..watched], Timespec::try_from(patience).ok().as_ref());
+        let _ = rustix::event::poll(
+            &mut events[..watched],
+            Timespec::try_from(patience).ok().as_ref(),
+        );
         let is_alive = events[0].revents().is_empty()
             || matches!(
                 rustix::io::read(&self.channel, &mut [0; 64]),
@@ -110,7 +144,9 @@ impl Process {
     /// The wait status of a target that is gone, if the keeper lived to tell it.
     pub fn exit_status(&mut self) -> Option<i32> {
         let mut status = [0; 4];
-        self.lifeline.set_read_timeout(Some(Duration::from_secs(1))).ok()?;
+        self.lifeline
+            .set_read_timeout(Some(Duration::from_secs(1)))
+            .ok()?;
         let told = self.lifeline.read_exact(&mut status);
         self.drain();
         told.ok().map(|()| i32::from_ne_bytes(status))
@@ -124,10 +160,12 @@ impl Process {
     /// Signals a process, provided that it is ours: its id comes from memory that the target can write.
     #[allow(unsafe_code)]
     pub fn signal(&self, process: u32, signal: i32) {
-        let mut ancestors = std::iter::successors(parent_of(process), |&child| parent_of(child)).take(8);
-        if let (true, Ok(process)) =
-            (ancestors.any(|ancestor| ancestor == self.keeper.id()), process.try_into())
-        {
+        let mut ancestors =
+            std::iter::successors(parent_of(process), |&child| parent_of(child)).take(8);
+        if let (true, Ok(process)) = (
+            ancestors.any(|ancestor| ancestor == self.keeper.id()),
+            process.try_into(),
+        ) {
             // SAFETY: `kill` takes plain numbers and touches no memory.
             unsafe { libc::kill(process, signal) };
         }
@@ -152,7 +190,8 @@ fn spawn_patiently(command: &mut Command) -> io::Result<Child> {
     loop {
         match command.spawn() {
             Err(busy)
-                if busy.kind() == io::ErrorKind::ExecutableFileBusy && started.elapsed().as_secs() < 2 =>
+                if busy.kind() == io::ErrorKind::ExecutableFileBusy
+                    && started.elapsed().as_secs() < 2 =>
             {
                 std::thread::sleep(Duration::from_millis(5));
             }
@@ -165,7 +204,12 @@ fn send_descriptors(socket: &UnixStream, descriptors: &[BorrowedFd]) -> io::Resu
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     ancillary.push(SendAncillaryMessage::ScmRights(descriptors));
-    rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
+    rustix::net::sendmsg(
+        socket,
+        &[IoSlice::new(&[0])],
+        &mut ancillary,
+        SendFlags::NOSIGNAL,
+    )?;
     Ok(())
 }
 
@@ -175,7 +219,9 @@ pub(super) fn is_littered(scratch: &Path) -> bool {
     let mut folders = vec![scratch.join("work")];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let Ok(metadata) = entry.metadata() else { continue };
+            let Ok(metadata) = entry.metadata() else {
+                continue;
+            };
             if metadata.is_dir() {
                 folders.push(entry.path());
             }

@@ -11,12 +11,22 @@ use crate::protocol::REPORT_STATUS;
 use crate::target::{Server, Target};
 
 /// Each sanitizer reads its own variable, and they override one another, so all get what is required.
-const VARIABLES: [&str; 5] =
-    ["ASAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"];
+const VARIABLES: [&str; 5] = [
+    "ASAN_OPTIONS",
+    "LSAN_OPTIONS",
+    "MSAN_OPTIONS",
+    "TSAN_OPTIONS",
+    "UBSAN_OPTIONS",
+];
 /// The options for each variable and three lists of suppressions, as `runtime/target/options.c` gives them.
 pub(crate) const OWN_TEXTS: usize = VARIABLES.len() + 3;
 /// The settings that name a file, which the target would look for in its scratch folder.
-const PATHS: [&str; 4] = ["suppressions", "include", "include_if_exists", "external_symbolizer_path"];
+const PATHS: [&str; 4] = [
+    "suppressions",
+    "include",
+    "include_if_exists",
+    "external_symbolizer_path",
+];
 
 /// ASan's own quarantine, and the search's, which keeps a long-lived process in the processor's cache.
 const FULL_QUARANTINE_MB: u32 = 256;
@@ -65,7 +75,10 @@ fn parse(mut text: &str) -> Vec<Setting> {
             _ => after.split_once(is_separator).unwrap_or((after, "")),
         };
         let name = before.rsplit(is_separator).next().unwrap_or_default();
-        settings.push(Setting { name: name.to_owned(), value: value.to_owned() });
+        settings.push(Setting {
+            name: name.to_owned(),
+            value: value.to_owned(),
+        });
     }
     settings
 }
@@ -74,7 +87,10 @@ fn parse(mut text: &str) -> Vec<Setting> {
 fn parse_with_includes(text: &str) -> Vec<Setting> {
     let mut settings = Vec::new();
     for setting in parse(text) {
-        let included = setting.name.starts_with("include").then(|| std::fs::read_to_string(&setting.value));
+        let included = setting
+            .name
+            .starts_with("include")
+            .then(|| std::fs::read_to_string(&setting.value));
         settings.push(setting);
         settings.extend(parse(&included.and_then(Result::ok).unwrap_or_default()));
     }
@@ -90,7 +106,11 @@ fn anchor_paths(text: &str) -> String {
         let quote = if value.contains('"') { '\'' } else { '"' };
         format!("{name}={quote}{value}{quote}")
     };
-    parse(text).into_iter().map(anchored).collect::<Vec<_>>().join(":")
+    parse(text)
+        .into_iter()
+        .map(anchored)
+        .collect::<Vec<_>>()
+        .join(":")
 }
 
 /// What the program and the user have chosen for one variable; the user's settings come last and win.
@@ -104,39 +124,64 @@ impl Chosen {
     fn new(own: &str, variable: &str) -> Self {
         let users = env::var_os(variable).unwrap_or_default();
         let both = format!("{own}:{}", users.to_string_lossy());
-        let names_a_file = parse(&both).iter().any(|setting| PATHS.contains(&setting.name.as_str()));
-        let text = if names_a_file { anchor_paths(&both).into() } else { users };
-        Self { text, settings: parse_with_includes(&both) }
+        let names_a_file = parse(&both)
+            .iter()
+            .any(|setting| PATHS.contains(&setting.name.as_str()));
+        let text = if names_a_file {
+            anchor_paths(&both).into()
+        } else {
+            users
+        };
+        Self {
+            text,
+            settings: parse_with_includes(&both),
+        }
     }
 
     fn mentions(&self, part_of_name: &str) -> bool {
-        self.settings.iter().any(|setting| setting.name.contains(part_of_name))
+        self.settings
+            .iter()
+            .any(|setting| setting.name.contains(part_of_name))
     }
 
     fn value(&self, name: &str) -> Option<&str> {
-        self.settings.iter().rfind(|setting| setting.name == name).map(|setting| setting.value.as_str())
+        self.settings
+            .iter()
+            .rfind(|setting| setting.name == name)
+            .map(|setting| setting.value.as_str())
     }
 }
 
 impl SanitizerOptions {
     pub fn new(target: &Target, limits: &Limits, purpose: Purpose, learnt: &Learnt) -> Self {
         let (own_options, own_suppressions) = learnt.own_texts.split_at(VARIABLES.len());
-        let chosen: Vec<_> =
-            own_options.iter().zip(VARIABLES).map(|(own, name)| Chosen::new(own, name)).collect();
-        let values = |name: &'static str| chosen.iter().filter_map(move |chosen| chosen.value(name));
+        let chosen: Vec<_> = own_options
+            .iter()
+            .zip(VARIABLES)
+            .map(|(own, name)| Chosen::new(own, name))
+            .collect();
+        let values =
+            |name: &'static str| chosen.iter().filter_map(move |chosen| chosen.value(name));
         let symbolizes = own_suppressions
             .iter()
             .map(String::as_str)
             .chain(values("suppressions"))
             .any(|list| !list.is_empty());
-        let mut options = Self { symbolizes, ..Self::default() };
+        let mut options = Self {
+            symbolizes,
+            ..Self::default()
+        };
         let asan_defaults = options.choose_for_asan(target, limits, purpose, learnt, &chosen[0]);
 
         // A suppression can name any frame of the allocation's stack.
-        let depth =
-            if purpose == Purpose::Search && !symbolizes { CHEAP_STACK_DEPTH } else { FULL_STACK_DEPTH };
-        let depth =
-            values("malloc_context_size").filter_map(|depth| depth.parse().ok()).fold(depth, u32::max);
+        let depth = if purpose == Purpose::Search && !symbolizes {
+            CHEAP_STACK_DEPTH
+        } else {
+            FULL_STACK_DEPTH
+        };
+        let depth = values("malloc_context_size")
+            .filter_map(|depth| depth.parse().ok())
+            .fold(depth, u32::max);
         let wants_exit_check =
             !values("leak_check_at_exit").any(|value| matches!(value, "0" | "no" | "false"));
         // These programs have no runtime of ours at their exit to make the check.
@@ -146,7 +191,9 @@ impl SanitizerOptions {
         let frames = match symbolizes {
             true => format!("'    #%n %p (%m+%o){NAME_MARK}%f:%l'"),
             // TSan's own format names a module without its folder.
-            false if target.artifact.sanitizers.has(Sanitizer::Thread) => "'    #%n %p (%m+%o)'".to_owned(),
+            false if target.artifact.sanitizers.has(Sanitizer::Thread) => {
+                "'    #%n %p (%m+%o)'".to_owned()
+            }
             false => "DEFAULT".to_owned(),
         };
         let mut required = format!(
@@ -172,7 +219,9 @@ impl SanitizerOptions {
             let halts = u8::from(variable != "UBSAN_OPTIONS" || !target.traits.survives_reports);
             let required = format!("{required}:halt_on_error={halts}");
             let parts = [OsStr::new(ours), &chosen.text, OsStr::new(&required)];
-            options.variables.push((variable, parts.join(OsStr::new(":"))));
+            options
+                .variables
+                .push((variable, parts.join(OsStr::new(":"))));
         }
         options
     }
@@ -199,21 +248,28 @@ impl SanitizerOptions {
             defaults.push("detect_odr_violation=1".to_owned());
         }
         // Only where the runtime can notice an input that outgrows the setting.
-        let may_be_cheap =
-            purpose == Purpose::Search && matches!(target.plan.server, Server::Linked | Server::Preloaded);
+        let may_be_cheap = purpose == Purpose::Search
+            && matches!(target.plan.server, Server::Linked | Server::Preloaded);
         if may_be_cheap && !chosen.mentions("uar_stack_size_log") {
             self.cheap_fake_stack_log = Some(CHEAP_FAKE_STACK_LOG);
             defaults.push(format!(
                 "min_uar_stack_size_log={CHEAP_FAKE_STACK_LOG}:max_uar_stack_size_log={CHEAP_FAKE_STACK_LOG}"
             ));
         }
-        if chosen.settings.iter().all(|setting| !setting.name.starts_with("quarantine_size")) {
+        if chosen
+            .settings
+            .iter()
+            .all(|setting| !setting.name.starts_with("quarantine_size"))
+        {
             let full = ((limits.memory >> 20) / QUARANTINE_SHARE)
                 .clamp(CHEAP_QUARANTINE_MB.into(), FULL_QUARANTINE_MB.into());
             // A process that runs one input has nothing to gain from a small quarantine.
             let is_cheap = may_be_cheap && target.is_harness() && !learnt.needs_full_quarantine;
             self.cheap_quarantine_mb = is_cheap.then_some(CHEAP_QUARANTINE_MB);
-            defaults.push(format!("quarantine_size_mb={}", self.cheap_quarantine_mb.map_or(full, u64::from)));
+            defaults.push(format!(
+                "quarantine_size_mb={}",
+                self.cheap_quarantine_mb.map_or(full, u64::from)
+            ));
         }
         defaults.join(":")
     }
@@ -225,14 +281,18 @@ pub(crate) fn strip_names(output: &str) -> String {
     // Inlined functions repeat a frame's address. So does recursion, which repeats the first name too.
     let mut first_at_address = None;
     for line in output.split_inclusive('\n') {
-        let frame = line.split_once(NAME_MARK).filter(|_| line.starts_with("    #"));
+        let frame = line
+            .split_once(NAME_MARK)
+            .filter(|_| line.starts_with("    #"));
         let Some((frame, name)) = frame else {
             first_at_address = None;
             stripped += line;
             continue;
         };
         let address = frame.split_whitespace().nth(1);
-        if first_at_address.is_none_or(|(earlier, first_name)| earlier != address || first_name == name) {
+        if first_at_address
+            .is_none_or(|(earlier, first_name)| earlier != address || first_name == name)
+        {
             first_at_address = Some((address, name));
             stripped.extend([frame, "\n"]);
         }
@@ -242,15 +302,26 @@ pub(crate) fn strip_names(output: &str) -> String {
 
 /// The settings in this process's `ASAN_OPTIONS` and the like that can decide whether a bug shows.
 pub fn users_sanitizer_settings() -> Vec<String> {
-    const ONLY_FOR_REPORTS: [&str; 7] =
-        ["symboliz", "print_", "color", "log_", "exitcode", "abort_on_error", "halt_on_error"];
+    const ONLY_FOR_REPORTS: [&str; 7] = [
+        "symboliz",
+        "print_",
+        "color",
+        "log_",
+        "exitcode",
+        "abort_on_error",
+        "halt_on_error",
+    ];
     let lists: Vec<_> = VARIABLES.iter().filter_map(env::var_os).collect();
     let text = lists.join(OsStr::new(":"));
     let matters = |setting: &&str| {
         let name = setting.split('=').next().unwrap_or_default();
         !name.is_empty() && !ONLY_FOR_REPORTS.iter().any(|part| name.contains(part))
     };
-    text.to_string_lossy().split([':', ',', ' ', '\t', '\n']).filter(matters).map(str::to_owned).collect()
+    text.to_string_lossy()
+        .split([':', ',', ' ', '\t', '\n'])
+        .filter(matters)
+        .map(str::to_owned)
+        .collect()
 }
 
 #[cfg(test)]
@@ -260,7 +331,10 @@ mod tests {
     #[test]
     fn a_quoted_value_may_hold_separators() {
         let settings = parse(":a=1, b='x: y'\nc=\"\":d=");
-        let pairs: Vec<_> = settings.iter().map(|setting| (&*setting.name, &*setting.value)).collect();
+        let pairs: Vec<_> = settings
+            .iter()
+            .map(|setting| (&*setting.name, &*setting.value))
+            .collect();
         assert_eq!(pairs, [("a", "1"), ("b", "x: y"), ("c", ""), ("d", "")]);
     }
 
@@ -274,6 +348,9 @@ mod tests {
             "0x2 (t+0x2) named main:9",
         ];
         let output = frames.map(|frame| format!("    #0 {frame}\n")).concat();
-        assert_eq!(strip_names(&output), "    #0 0x1 (t+0x1)\n    #0 0x1 (t+0x1)\n    #0 0x2 (t+0x2)\n");
+        assert_eq!(
+            strip_names(&output),
+            "    #0 0x1 (t+0x1)\n    #0 0x1 (t+0x1)\n    #0 0x2 (t+0x2)\n"
+        );
     }
 }

@@ -34,7 +34,13 @@ impl Session {
             self.scratch = process::scratch_path();
             self.check_scratch_space()?;
             self.options = self.sanitizer_options();
-            let launch = Launch::new(&self.target, &self.limits, self.purpose, &self.options, &self.scratch)?;
+            let launch = Launch::new(
+                &self.target,
+                &self.limits,
+                self.purpose,
+                &self.options,
+                &self.scratch,
+            )?;
             self.configure(&launch);
             let mut process = Process::spawn(&launch, &self.scratch, self.memory.file())?;
             let fate = self.await_ready(&mut process)?;
@@ -45,8 +51,10 @@ impl Session {
             let Some(fate) = fate else {
                 process.drain();
                 self.startup_output = process.output.text();
-                self.edges =
-                    self.edges.max(self.memory.control().edges.get() as usize).min(protocol::MAX_EDGES);
+                self.edges = self
+                    .edges
+                    .max(self.memory.control().edges.get() as usize)
+                    .min(protocol::MAX_EDGES);
                 self.attach_lines()?;
                 return Ok(process);
             };
@@ -55,7 +63,11 @@ impl Session {
                 return Err(self.fault(complaint));
             } else if attempts == ATTEMPTS || !may_be_aslr(fate, &output) {
                 let path = self.target.spec.path.clone();
-                return Err(Error::Startup { path, problem: fate.to_string(), output: last_lines(&output) });
+                return Err(Error::Startup {
+                    path,
+                    problem: fate.to_string(),
+                    output: last_lines(&output),
+                });
             }
             attempts += 1;
         }
@@ -68,11 +80,13 @@ impl Session {
     /// Returns whether the program has turned out to need other options than it was started with.
     fn learn_from_start(&mut self) -> bool {
         for (slot, text) in self.learnt.own_texts.iter_mut().enumerate() {
-            let bytes = self
-                .memory
-                .copy(protocol::OWN_OPTIONS + slot * protocol::OPTIONS_SLOT, protocol::OPTIONS_SLOT);
-            *text = String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
-                .into_owned();
+            let bytes = self.memory.copy(
+                protocol::OWN_OPTIONS + slot * protocol::OPTIONS_SLOT,
+                protocol::OPTIONS_SLOT,
+            );
+            *text =
+                String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+                    .into_owned();
         }
         self.learnt.leaks_at_start |= self.has_ability(protocol::LEAKS_AT_START);
         self.sanitizer_options() != self.options
@@ -89,15 +103,29 @@ impl Session {
             Some(Delivery::Stdin) | None => protocol::STDIN,
         });
         control.first_edge.set(self.first_edge() as u32);
-        control.quarantine_mb.set(self.options.cheap_quarantine_mb.unwrap_or(0));
-        control.fake_stack_log.set(self.options.cheap_fake_stack_log.unwrap_or(0));
+        control
+            .quarantine_mb
+            .set(self.options.cheap_quarantine_mb.unwrap_or(0));
+        control
+            .fake_stack_log
+            .set(self.options.cheap_fake_stack_log.unwrap_or(0));
         control.input_argument.set(launch.input_argument as u32);
-        control.malloc_limit_mb.set(self.limits.memory.div_ceil(1 << 20).try_into().unwrap_or(0));
+        control
+            .malloc_limit_mb
+            .set(self.limits.memory.div_ceil(1 << 20).try_into().unwrap_or(0));
         for (word, bits) in control.crash_statuses.iter().enumerate() {
-            let codes = self.target.crash_statuses().filter(|&code| usize::from(code / 32) == word);
+            let codes = self
+                .target
+                .crash_statuses()
+                .filter(|&code| usize::from(code / 32) == word);
             bits.set(codes.fold(0, |bits, code| bits | 1 << (code % 32)));
         }
-        for cleared in [&control.ready, &control.abilities, &control.child, &control.gave_up] {
+        for cleared in [
+            &control.ready,
+            &control.abilities,
+            &control.child,
+            &control.gave_up,
+        ] {
             cleared.set(0);
         }
         for counter in [&control.request, &control.accepted, &control.answered] {
@@ -107,21 +135,33 @@ impl Session {
 
     /// Returns what became of a target that did not get ready.
     fn await_ready(&self, process: &mut Process) -> Result<Option<Fate>> {
-        let limit =
-            if self.target.plan.server == Server::Python { PYTHON_STARTUP_LIMIT } else { STARTUP_LIMIT };
+        let limit = if self.target.plan.server == Server::Python {
+            PYTHON_STARTUP_LIMIT
+        } else {
+            STARTUP_LIMIT
+        };
         let limit = limit.max(self.limits.timeout * 10);
         let mut stopwatch = Stopwatch::start(TICK);
         loop {
             let is_alive = process.wait(TICK);
-            if self.memory.control().ready.load(Ordering::Acquire) == protocol::VERSION && is_alive {
+            if self.memory.control().ready.load(Ordering::Acquire) == protocol::VERSION && is_alive
+            {
                 return Ok(None);
             } else if self.limits.cancel.is_set() {
                 return Err(Error::Cancelled);
             } else if !is_alive {
-                return Ok(Some(process.exit_status().map_or(Fate::Exited(127), Fate::of_status)));
-            } else if process.server().and_then(processes::resident_bytes) > Some(self.limits.memory) {
+                return Ok(Some(
+                    process
+                        .exit_status()
+                        .map_or(Fate::Exited(127), Fate::of_status),
+                ));
+            } else if process.server().and_then(processes::resident_bytes)
+                > Some(self.limits.memory)
+            {
                 return Ok(Some(Fate::OutOfMemory));
-            } else if stopwatch.read() > limit || process.output.text().matches("DEADLYSIGNAL").count() > 8 {
+            } else if stopwatch.read() > limit
+                || process.output.text().matches("DEADLYSIGNAL").count() > 8
+            {
                 return Ok(Some(Fate::TimedOut));
             }
         }
@@ -130,13 +170,20 @@ impl Session {
 
 /// The sanitizer's own set-up failed, so that nothing could be reported.
 fn may_be_aslr(fate: Fate, output: &str) -> bool {
-    let signs = ["DEADLYSIGNAL", "unexpected memory mapping", "Shadow memory range interleaves"];
+    let signs = [
+        "DEADLYSIGNAL",
+        "unexpected memory mapping",
+        "Shadow memory range interleaves",
+    ];
     !output.contains("#0 ")
         && (fate == Fate::Signaled(libc::SIGSEGV) || signs.iter().any(|sign| output.contains(sign)))
 }
 
 fn last_lines(output: &str) -> String {
-    let lines: Vec<_> = output.lines().map(|line| &line[..line.floor_char_boundary(SHOWN_COLUMNS)]).collect();
+    let lines: Vec<_> = output
+        .lines()
+        .map(|line| &line[..line.floor_char_boundary(SHOWN_COLUMNS)])
+        .collect();
     // A sanitizer's report says the most at its start.
     let report = lines.iter().position(|line| line.contains("ERROR: "));
     let start = report.unwrap_or(lines.len().saturating_sub(SHOWN_LINES));

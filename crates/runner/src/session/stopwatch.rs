@@ -14,7 +14,11 @@ pub(super) struct Stopwatch {
 
 impl Stopwatch {
     pub fn start(tick: Duration) -> Self {
-        Self { tick, last_read: Instant::now(), elapsed: Duration::ZERO }
+        Self {
+            tick,
+            last_read: Instant::now(),
+            elapsed: Duration::ZERO,
+        }
     }
 
     pub fn read(&mut self) -> Duration {
@@ -23,7 +27,11 @@ impl Stopwatch {
 
     fn read_at(&mut self, now: Instant) -> Duration {
         let gap = now - std::mem::replace(&mut self.last_read, now);
-        self.elapsed += if gap > self.tick + LONGEST_DELAY { self.tick } else { gap };
+        self.elapsed += if gap > self.tick + LONGEST_DELAY {
+            self.tick
+        } else {
+            gap
+        };
         self.elapsed
     }
 }

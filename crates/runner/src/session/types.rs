@@ -20,7 +20,11 @@ pub struct Limits {
 
 impl Limits {
     pub fn new(timeout: Duration, memory: u64) -> Self {
-        Self { timeout, memory, cancel: Cancel::default() }
+        Self {
+            timeout,
+            memory,
+            cancel: Cancel::default(),
+        }
     }
 }
 
@@ -67,7 +71,10 @@ pub struct Request {
 
 impl Request {
     pub fn traced() -> Self {
-        Self { stop_each: true, ..Self::default() }
+        Self {
+            stop_each: true,
+            ..Self::default()
+        }
     }
 
     pub(super) fn flags(&self) -> u32 {
@@ -76,7 +83,10 @@ impl Request {
             | when(self.ignore_coverage, protocol::NO_COVERAGE)
             | when(self.log_comparisons, protocol::LOG_COMPARISONS)
             | when(self.hashing == Some(Hashing::Edges), protocol::HASH_EDGES)
-            | when(self.hashing == Some(Hashing::EdgesAndCounts), protocol::HASH_COUNTS)
+            | when(
+                self.hashing == Some(Hashing::EdgesAndCounts),
+                protocol::HASH_COUNTS,
+            )
             | when(self.leaks == Leaks::AfterLastInput, protocol::CHECK_LEAKS)
             | when(self.leaks == Leaks::Never, protocol::NO_LEAKS)
     }
@@ -85,7 +95,10 @@ impl Request {
 /// Where a run through the batch stopped. All inputs before `index` passed without anything new.
 #[derive(Debug, Default)]
 #[non_exhaustive]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts about one input")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts about one input"
+)]
 pub struct Stop {
     pub index: usize,
     /// How many inputs ran, this one included.
@@ -163,7 +176,12 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(fate: Fate, output: String) -> Self {
-        Self { fate, output, key: None, is_silenced: false }
+        Self {
+            fate,
+            output,
+            key: None,
+            is_silenced: false,
+        }
     }
 }
 
@@ -178,7 +196,10 @@ impl Operand {
     pub fn new(source: &[u8]) -> Self {
         let (mut bytes, size) = ([0; OPERAND_BYTES], source.len().min(OPERAND_BYTES));
         bytes[..size].copy_from_slice(&source[..size]);
-        Self { bytes, size: size as u8 }
+        Self {
+            bytes,
+            size: size as u8,
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -186,7 +207,9 @@ impl Operand {
     }
 
     pub fn integer(&self) -> u64 {
-        self.bytes.first_chunk().map_or(0, |low| u64::from_le_bytes(*low))
+        self.bytes
+            .first_chunk()
+            .map_or(0, |low| u64::from_le_bytes(*low))
     }
 }
 
@@ -202,8 +225,19 @@ pub struct Comparison {
 
 impl Comparison {
     pub(super) fn decode(entry: &[u8]) -> Option<Self> {
-        let (&[a, b, c, d, is_bytes, left_is_constant, left_size, right_size], operands) =
-            entry.split_first_chunk()?;
+        let (
+            &[
+                a,
+                b,
+                c,
+                d,
+                is_bytes,
+                left_is_constant,
+                left_size,
+                right_size,
+            ],
+            operands,
+        ) = entry.split_first_chunk()?;
         let (left, right) = operands.split_at_checked(OPERAND_BYTES)?;
         let is_integer = left_size == right_size && matches!(left_size, 1 | 2 | 4 | 8);
         (is_bytes != 0 || is_integer).then_some(Self {

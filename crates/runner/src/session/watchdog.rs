@@ -52,9 +52,15 @@ impl Session {
 
     pub(super) fn supervise(&mut self, process: &mut Process, request: &Request) -> Result<Ending> {
         let timeout = request.timeout.unwrap_or(self.limits.timeout);
-        let tick = TICK.min(timeout / 4).min(request.slice.unwrap_or(TICK)).max(Duration::from_micros(250));
+        let tick = TICK
+            .min(timeout / 4)
+            .min(request.slice.unwrap_or(TICK))
+            .max(Duration::from_micros(250));
         let mut stopwatch = Stopwatch::start(tick);
-        let mut running = Running { index: self.log.next as u32, ..Running::default() };
+        let mut running = Running {
+            index: self.log.next as u32,
+            ..Running::default()
+        };
         loop {
             let is_alive = process.wait(tick);
             let now = Instant::now();
@@ -62,7 +68,9 @@ impl Session {
                 return Ok(self.check_memory_after(process, now));
             } else if !is_alive {
                 return Ok(Ending::Disturbed(
-                    process.exit_status().map_or(Fate::Signaled(libc::SIGKILL), Fate::of_status),
+                    process
+                        .exit_status()
+                        .map_or(Fate::Signaled(libc::SIGKILL), Fate::of_status),
                 ));
             } else if self.limits.cancel.is_set() {
                 self.log.leave();
@@ -72,7 +80,10 @@ impl Session {
             let control = self.memory.control();
             let elapsed = stopwatch.read();
             let is_stalled = self.is_stalled(&mut running, elapsed, timeout);
-            if is_stalled || is_over_memory || request.slice.is_some_and(|slice| now - self.sent >= slice) {
+            if is_stalled
+                || is_over_memory
+                || request.slice.is_some_and(|slice| now - self.sent >= slice)
+            {
                 // Before the index is read, so that the input named there stays the last to run.
                 control.stop.store(1, Ordering::SeqCst);
             }
@@ -80,7 +91,11 @@ impl Session {
             if is_over_memory {
                 return Ok(self.interrupt(process, Fate::OutOfMemory));
             } else if index != running.index {
-                running = Running { index, since: elapsed, ..Running::default() };
+                running = Running {
+                    index,
+                    since: elapsed,
+                    ..Running::default()
+                };
             } else if is_stalled {
                 return Ok(self.end_hang(process));
             }
@@ -100,9 +115,17 @@ impl Session {
         // It never shrinks, or the limit would fall due in the moment after a long wait.
         running.extra_time = running.extra_time.max(self.extra_time());
         // Cutting an input short ends its process's history, so one that only waits for a processor is spared.
-        let used = running.used_before.and_then(|before| Some(processor_time(child)?.saturating_sub(before)));
+        let used = running
+            .used_before
+            .and_then(|before| Some(processor_time(child)?.saturating_sub(before)));
         let is_starved = used.is_some_and(|used| used < timeout / 2) && is_in_state(child, 'R');
-        taken >= running.extra_time + if is_starved { self.limits.timeout } else { timeout }
+        taken
+            >= running.extra_time
+                + if is_starved {
+                    self.limits.timeout
+                } else {
+                    timeout
+                }
     }
 
     /// What the running input gets besides its limit, because the time is not its own.
@@ -145,7 +168,8 @@ impl Session {
 
     /// Memory can also pile up over many quick inputs.
     fn check_memory_after(&mut self, process: &Process, now: Instant) -> Ending {
-        let has_failed = self.memory.control().outcome.get() & (protocol::DIED | protocol::REPORTED) != 0;
+        let has_failed =
+            self.memory.control().outcome.get() & (protocol::DIED | protocol::REPORTED) != 0;
         if has_failed || now - self.memory_checked < TICK * 2 || !self.is_over_memory(now) {
             return Ending::Answered;
         }
@@ -158,8 +182,16 @@ impl Session {
         let control = self.memory.control();
         let child = control.child.get();
         let is_hang = fate == Fate::TimedOut;
-        control.interrupt.set(if is_hang { protocol::TIMEOUT } else { protocol::OUT_OF_MEMORY });
-        let samples = if is_hang && self.purpose == Purpose::Triage { HANG_SAMPLES } else { 1 };
+        control.interrupt.set(if is_hang {
+            protocol::TIMEOUT
+        } else {
+            protocol::OUT_OF_MEMORY
+        });
+        let samples = if is_hang && self.purpose == Purpose::Triage {
+            HANG_SAMPLES
+        } else {
+            1
+        };
         for taken in 1..=samples {
             if self.is_answered() || !self.sample_stack(process, child, taken) {
                 break;
@@ -179,7 +211,10 @@ impl Session {
     fn sample_stack(&self, process: &mut Process, child: u32, count: usize) -> bool {
         process.signal(child, protocol::INTERRUPT_SIGNAL);
         let deadline = Instant::now() + STACK_GRACE;
-        while process.wait(Duration::from_micros(300)) && !self.is_answered() && Instant::now() < deadline {
+        while process.wait(Duration::from_micros(300))
+            && !self.is_answered()
+            && Instant::now() < deadline
+        {
             if process.output.text().matches("SUMMARY: cgfuzz: ").count() >= count {
                 return true;
             }
@@ -196,5 +231,11 @@ fn is_in_state(process: u32, state: char) -> bool {
 
 fn processor_time(process: u32) -> Option<Duration> {
     let figures = std::fs::read_to_string(format!("/proc/{process}/schedstat")).ok()?;
-    figures.split(' ').next()?.parse().ok().filter(|&used| used > 0).map(Duration::from_nanos)
+    figures
+        .split(' ')
+        .next()?
+        .parse()
+        .ok()
+        .filter(|&used| used > 0)
+        .map(Duration::from_nanos)
 }

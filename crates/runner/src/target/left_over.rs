@@ -13,7 +13,9 @@ const VARIABLE: &str = "CGFUZZ_SANITIZE";
 impl Target {
     /// Fails if `commands`, which have run since `started`, left a program that lacks sanitizers they ask for.
     pub fn check_built_by(&self, commands: &[String], started: SystemTime) -> Result<()> {
-        let Some(setting) = &self.artifact.setting else { return Ok(()) };
+        let Some(setting) = &self.artifact.setting else {
+            return Ok(());
+        };
         let is_new = fs::metadata(&self.artifact.program)
             .and_then(|found| found.modified())
             .is_ok_and(|time| time >= started);
@@ -23,7 +25,10 @@ impl Target {
         let makefile = fs::read_to_string("Makefile").unwrap_or_default();
         let texts = commands.iter().chain([&makefile]);
         // A value that the shell computes could be anything.
-        let Some(mut asked) = texts.flat_map(|text| assigned_lists(text)).collect::<Option<Vec<_>>>() else {
+        let Some(mut asked) = texts
+            .flat_map(|text| assigned_lists(text))
+            .collect::<Option<Vec<_>>>()
+        else {
             return Ok(());
         };
         if commands.iter().any(|command| !command.contains(VARIABLE)) {
@@ -49,6 +54,10 @@ fn assigned_lists(text: &str) -> impl Iterator<Item = Option<Sanitizers>> {
         .filter_map(|rest| rest.trim_start_matches([' ', ':', '?']).strip_prefix('='));
     assignments.map(|value| {
         let value = value.trim_start_matches([' ', '"', '\'']);
-        value.split(|letter: char| !letter.is_ascii_lowercase() && letter != ',').next()?.parse().ok()
+        value
+            .split(|letter: char| !letter.is_ascii_lowercase() && letter != ',')
+            .next()?
+            .parse()
+            .ok()
     })
 }

@@ -41,19 +41,28 @@ impl Target {
     pub(crate) fn of_artifact(spec: &Spec, artifact: Artifact) -> Result<Self> {
         let bytes = artifact.image.bytes().to("read", &spec.path)?;
         let script = (RunPlan::new(Server::Keeper, Entry::Main), Traits::default());
-        let (mut plan, mut traits) =
-            Elf::parse_if_elf(&spec.path, &bytes)?.as_ref().map_or(script, recognise::examine);
+        let (mut plan, mut traits) = Elf::parse_if_elf(&spec.path, &bytes)?
+            .as_ref()
+            .map_or(script, recognise::examine);
         // Counters are written at exit, or after each input by our own runtime.
-        let writes_counters =
-            plan.server == Server::Linked || plan.entry == Entry::Main && plan.server != Server::Afl;
-        let gcov =
-            writes_counters.then(|| Instrumented::find(&artifact.program, &bytes, &artifact.libraries));
+        let writes_counters = plan.server == Server::Linked
+            || plan.entry == Entry::Main && plan.server != Server::Afl;
+        let gcov = writes_counters
+            .then(|| Instrumented::find(&artifact.program, &bytes, &artifact.libraries));
         let gcov = gcov.flatten().map(Arc::new);
         plan.coverage.lines = gcov.is_some();
         if plan.coverage.lines && !plan.coverage.edges && traits.obstacle.is_none() {
             traits.origin = "a --coverage program";
         }
-        Ok(Self { spec: spec.clone(), artifact, plan, gcov, breakpoints: None, python: None, traits })
+        Ok(Self {
+            spec: spec.clone(),
+            artifact,
+            plan,
+            gcov,
+            breakpoints: None,
+            python: None,
+            traits,
+        })
     }
 
     pub fn is_harness(&self) -> bool {
@@ -61,7 +70,11 @@ impl Target {
     }
 
     pub(crate) fn settle_delivery(&mut self) -> Result<()> {
-        let has_placeholder = self.spec.args.iter().any(|argument| argument.contains(FILE_PLACEHOLDER));
+        let has_placeholder = self
+            .spec
+            .args
+            .iter()
+            .any(|argument| argument.contains(FILE_PLACEHOLDER));
         match self.spec.input {
             _ if self.is_harness() => self.spec.input = None,
             _ if self.traits.obstacle.is_some() => self.spec.input = Some(Delivery::File),
@@ -90,7 +103,9 @@ impl Target {
 
     /// Fails for a target that can replay inputs, but that a search would only run slowly and blind.
     pub fn check_searchable(&self) -> Result<()> {
-        let Some(obstacle) = self.traits.obstacle else { return Ok(()) };
+        let Some(obstacle) = self.traits.obstacle else {
+            return Ok(());
+        };
         let problem = format!(
             "is a libFuzzer binary that cgfuzz cannot take over, because {obstacle}. `cgfuzz triage` and \
              `cgfuzz replay` work on it as it is"
@@ -105,7 +120,11 @@ impl Target {
 
     /// The exit statuses that count as a crash: the user's, and those that the program's kind implies.
     pub(crate) fn crash_statuses(&self) -> impl Iterator<Item = u8> + '_ {
-        self.spec.crash_exit_codes.iter().chain(self.traits.crash_statuses).copied()
+        self.spec
+            .crash_exit_codes
+            .iter()
+            .chain(self.traits.crash_statuses)
+            .copied()
     }
 
     /// Whether it was built with gcov's line counters.
@@ -115,16 +134,27 @@ impl Target {
 
     /// Whether the target can log the operands of its comparisons.
     pub fn logs_comparisons(&self) -> bool {
-        matches!(self.plan.server, Server::Linked | Server::Preloaded | Server::Python) && self.has_edges()
+        matches!(
+            self.plan.server,
+            Server::Linked | Server::Preloaded | Server::Python
+        ) && self.has_edges()
     }
 
     /// What the target was taken for, in words.
     pub fn describe(&self) -> String {
         let origin = match (&self.artifact.built_with, self.plan.server) {
-            (_, Server::Python) => self.python.as_ref().map(python::Python::origin).unwrap_or_default(),
+            (_, Server::Python) => self
+                .python
+                .as_ref()
+                .map(python::Python::origin)
+                .unwrap_or_default(),
             (Some(compiler), _) => format!("a source file built with {compiler}"),
-            (None, Server::Keeper) => format!("{}, started anew for each input", self.traits.origin),
-            (None, Server::Afl) if self.keeps_state() => format!("{} in persistent mode", self.traits.origin),
+            (None, Server::Keeper) => {
+                format!("{}, started anew for each input", self.traits.origin)
+            }
+            (None, Server::Afl) if self.keeps_state() => {
+                format!("{} in persistent mode", self.traits.origin)
+            }
             (None, _) => self.traits.origin.to_owned(),
         };
         let entry = match self.spec.input {
@@ -137,10 +167,16 @@ impl Target {
         if self.plan.server == Server::Python && self.artifact.libraries.is_empty() {
             return format!("{origin} ({entry})");
         }
-        format!("{origin} ({entry}; sanitizers: {})", self.artifact.sanitizers)
+        format!(
+            "{origin} ({entry}; sanitizers: {})",
+            self.artifact.sanitizers
+        )
     }
 }
 
 pub(crate) fn unusable(path: &Path, problem: &str) -> Error {
-    Error::Unusable { path: path.to_owned(), problem: problem.to_owned() }
+    Error::Unusable {
+        path: path.to_owned(),
+        problem: problem.to_owned(),
+    }
 }

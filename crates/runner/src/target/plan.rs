@@ -59,7 +59,12 @@ impl RunPlan {
             (Server::Python, _) | (_, Entry::Harness) => Reset::None,
             (_, Entry::Main) => Reset::Fork,
         };
-        Self { server, entry, reset, coverage: Coverage::default() }
+        Self {
+            server,
+            entry,
+            reset,
+            coverage: Coverage::default(),
+        }
     }
 
     pub(crate) fn with_edges(mut self) -> Self {

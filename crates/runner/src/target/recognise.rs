@@ -37,10 +37,18 @@ impl Default for Traits {
 }
 
 pub(crate) fn examine(elf: &Elf) -> (RunPlan, Traits) {
-    let entry = if elf.mentions(HARNESS) { Entry::Harness } else { Entry::Main };
+    let entry = if elf.mentions(HARNESS) {
+        Entry::Harness
+    } else {
+        Entry::Main
+    };
     if elf.section(".cgfuzz").is_some() {
         let origin = "a program built by cgfuzz";
-        let traits = Traits { origin, survives_reports: true, ..Traits::default() };
+        let traits = Traits {
+            origin,
+            survives_reports: true,
+            ..Traits::default()
+        };
         return (RunPlan::new(Server::Linked, entry).with_edges(), traits);
     }
     let is_rust = elf.has_text("RUST_BACKTRACE") && elf.has_text("panicked at");
@@ -57,7 +65,10 @@ pub(crate) fn examine(elf: &Elf) -> (RunPlan, Traits) {
     } else if !plain.takes_preload {
         (RunPlan::new(Server::Keeper, Entry::Main), plain)
     } else if elf.section("__sancov_cntrs").is_some() {
-        let traits = Traits { origin: "a program with clang's edge counters", ..plain };
+        let traits = Traits {
+            origin: "a program with clang's edge counters",
+            ..plain
+        };
         (RunPlan::new(Server::Preloaded, entry).with_edges(), traits)
     } else {
         (RunPlan::new(Server::Preloaded, Entry::Main), plain)
@@ -67,8 +78,10 @@ pub(crate) fn examine(elf: &Elf) -> (RunPlan, Traits) {
 /// Fuzzers hold these texts too, cgfuzz among them, so a text alone decides nothing.
 fn is_afl(elf: &Elf) -> bool {
     // afl-gcc keeps its strings among the code.
-    let in_code =
-        || elf.section(".text").is_some_and(|code| memchr::memmem::find(code, b"__AFL_SHM_ID\0").is_some());
+    let in_code = || {
+        elf.section(".text")
+            .is_some_and(|code| memchr::memmem::find(code, b"__AFL_SHM_ID\0").is_some())
+    };
     let only_attaches = elf.mentions("shmat") && !elf.mentions("shmget");
     let has_no_symbols = !elf.mentions("__libc_start_main");
     (elf.mentions("__afl_area_ptr") || only_attaches || has_no_symbols)
@@ -76,25 +89,35 @@ fn is_afl(elf: &Elf) -> bool {
 }
 
 fn is_libfuzzer(elf: &Elf) -> bool {
-    let has_counters =
-        ["__sancov_cntrs", "__libfuzzer_extra_counters"].iter().any(|name| elf.section(name).is_some());
+    let has_counters = ["__sancov_cntrs", "__libfuzzer_extra_counters"]
+        .iter()
+        .any(|name| elf.section(name).is_some());
     elf.defines(LIBFUZZER_DRIVER)
         || (has_counters || elf.defines("__sanitizer_cov_8bit_counters_init"))
             && elf.has_text("==%lu== ERROR: libFuzzer: deadly signal")
 }
 
 fn afl(elf: &Elf, plain: Traits) -> (RunPlan, Traits) {
-    let traits = Traits { origin: "an AFL++ binary", ..plain };
+    let traits = Traits {
+        origin: "an AFL++ binary",
+        ..plain
+    };
     // Under AFL++'s driver for libFuzzer harnesses, the harness can be called directly, in batches.
     if traits.takes_preload
         && elf.has_text("AFL_DRIVER_DONT_DEFER")
         && elf.section("__sancov_guards").is_some()
         && elf.defines_strongly(HARNESS)
     {
-        return (RunPlan::new(Server::Preloaded, Entry::Harness).with_edges(), traits);
+        return (
+            RunPlan::new(Server::Preloaded, Entry::Harness).with_edges(),
+            traits,
+        );
     }
-    let traits =
-        Traits { is_deferred: elf.has_text("##SIG_AFL_DEFER_FORKSRV##"), survives_reports: false, ..traits };
+    let traits = Traits {
+        is_deferred: elf.has_text("##SIG_AFL_DEFER_FORKSRV##"),
+        survives_reports: false,
+        ..traits
+    };
     let mut plan = RunPlan::new(Server::Afl, Entry::Main).with_edges();
     if elf.has_text("##SIG_AFL_PERSISTENT##") {
         plan.reset = Reset::None;
@@ -104,7 +127,11 @@ fn afl(elf: &Elf, plain: Traits) -> (RunPlan, Traits) {
 
 fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (RunPlan, Traits) {
     let is_cargo_fuzz = is_rust && elf.has_text("RUST_LIBFUZZER_DEBUG_PATH");
-    let origin = if is_cargo_fuzz { "a cargo-fuzz binary" } else { "a libFuzzer binary" };
+    let origin = if is_cargo_fuzz {
+        "a cargo-fuzz binary"
+    } else {
+        "a libFuzzer binary"
+    };
     let obstacle = if elf.loader().is_none() {
         "it is linked statically; link it without -static, or build it with `cgfuzz cc`"
     } else if !plain.takes_preload {
@@ -112,7 +139,10 @@ fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (RunPlan, Traits) {
     } else if !elf.defines(LIBFUZZER_DRIVER) && !elf.mentions(HARNESS) {
         "its symbols are stripped; use the binary from before `strip`, or link it without -s"
     } else {
-        return (RunPlan::new(Server::Preloaded, Entry::Harness).with_edges(), Traits { origin, ..plain });
+        return (
+            RunPlan::new(Server::Preloaded, Entry::Harness).with_edges(),
+            Traits { origin, ..plain },
+        );
     };
     let traits = Traits {
         origin,

@@ -33,12 +33,18 @@ pub fn entries<'a>(table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
 
 /// Removes the entry for `key`, and returns it.
 pub fn take<'a>(entries: &mut Vec<Entry<'a>>, key: &str) -> Option<Entry<'a>> {
-    entries.iter().position(|entry| entry.key == key).map(|place| entries.remove(place))
+    entries
+        .iter()
+        .position(|entry| entry.key == key)
+        .map(|place| entries.remove(place))
 }
 
 impl<'a> Entry<'a> {
     pub fn problem(&self, text: impl Into<String>) -> Problem {
-        Problem { at: self.at, text: text.into() }
+        Problem {
+            at: self.at,
+            text: text.into(),
+        }
     }
 
     pub fn table(&self, example: &str) -> Result<Vec<Entry<'a>>, Problem> {
@@ -67,7 +73,10 @@ impl<'a> Entry<'a> {
     /// The words that say the same on a command line.
     fn words(&self, option: &Arg) -> Result<Vec<String>, Problem> {
         let key = self.key;
-        let value_name = option.get_value_names().and_then(<[_]>::first).map(clap::builder::Str::as_str);
+        let value_name = option
+            .get_value_names()
+            .and_then(<[_]>::first)
+            .map(clap::builder::Str::as_str);
         let is_switch = !option.get_action().takes_values();
         let values = match self.value {
             DeValue::Boolean(is_on) if is_switch => {
@@ -78,8 +87,10 @@ impl<'a> Entry<'a> {
                 return Err(self.problem(format!("`{key}` is true or false, without quotes")));
             }
             DeValue::Array(items) => {
-                let values =
-                    items.iter().map(|item| self.scalar(item.get_ref())).collect::<Result<Vec<_>, _>>()?;
+                let values = items
+                    .iter()
+                    .map(|item| self.scalar(item.get_ref()))
+                    .collect::<Result<Vec<_>, _>>()?;
                 match option.get_action() {
                     ArgAction::Append => values,
                     _ if value_name == Some("LIST") => vec![values.join(",")],
@@ -87,16 +98,19 @@ impl<'a> Entry<'a> {
                 }
             }
             _ if option.is_positional() => {
-                return Err(
-                    self.problem(format!("`{key}` is a list of words, as in {key} = [\"--check\", \"@@\"]"))
-                );
+                return Err(self.problem(format!(
+                    "`{key}` is a list of words, as in {key} = [\"--check\", \"@@\"]"
+                )));
             }
             single => vec![self.scalar(single)?],
         };
         Ok(if option.is_positional() {
             values
         } else {
-            values.iter().map(|value| format!("--{key}={value}")).collect()
+            values
+                .iter()
+                .map(|value| format!("--{key}={value}"))
+                .collect()
         })
     }
 }
@@ -113,9 +127,16 @@ fn key_of(option: &Arg) -> &str {
 
 impl<T: Args> Keys<T> {
     pub fn new() -> Self {
-        let mut command = T::augment_args(Command::new("key").no_binary_name(true).disable_help_flag(true));
+        let mut command = T::augment_args(
+            Command::new("key")
+                .no_binary_name(true)
+                .disable_help_flag(true),
+        );
         command.build();
-        Self { command, options: std::marker::PhantomData }
+        Self {
+            command,
+            options: std::marker::PhantomData,
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -130,8 +151,17 @@ impl<T: Args> Keys<T> {
     pub fn words(&self, entries: &[Entry]) -> Result<Vec<String>, Problem> {
         let (mut named, mut last) = (Vec::new(), Vec::new());
         for entry in entries {
-            if let Some(option) = self.command.get_arguments().find(|option| key_of(option) == entry.key) {
-                if option.is_positional() { &mut last } else { &mut named }.extend(entry.words(option)?);
+            if let Some(option) = self
+                .command
+                .get_arguments()
+                .find(|option| key_of(option) == entry.key)
+            {
+                if option.is_positional() {
+                    &mut last
+                } else {
+                    &mut named
+                }
+                .extend(entry.words(option)?);
             }
         }
         named.extend(last.first().map(|_| "--".to_owned()));
@@ -154,21 +184,38 @@ fn explain(error: &clap::Error, entries: &[Entry], at: usize) -> Problem {
         Some(ContextValue::Strings(texts)) => texts.iter().map(String::as_str).collect(),
         _ => Vec::new(),
     };
-    let key_in =
-        |kind| context(kind).first().and_then(|usage| usage.trim_start_matches('-').split(' ').next());
+    let key_in = |kind| {
+        context(kind)
+            .first()
+            .and_then(|usage| usage.trim_start_matches('-').split(' ').next())
+    };
     let key = key_in(ContextKind::InvalidArg).unwrap_or_default();
-    let (value, choices) = (context(ContextKind::InvalidValue).concat(), context(ContextKind::ValidValue));
+    let (value, choices) = (
+        context(ContextKind::InvalidValue).concat(),
+        context(ContextKind::ValidValue),
+    );
     let text = match (error.kind(), error.source(), key_in(ContextKind::PriorArg)) {
         (ErrorKind::MissingRequiredArgument, ..) => format!("this table needs the key `{key}`"),
-        (ErrorKind::ArgumentConflict, _, Some(other)) => format!("`{key}` cannot be used with `{other}`"),
+        (ErrorKind::ArgumentConflict, _, Some(other)) => {
+            format!("`{key}` cannot be used with `{other}`")
+        }
         (_, Some(cause), _) => format!("`{key}` cannot be {value:?}: {cause}"),
         _ if !choices.is_empty() => {
-            format!("`{key}` cannot be {value:?}: choose from {}", choices.join(", "))
+            format!(
+                "`{key}` cannot be {value:?}: choose from {}",
+                choices.join(", ")
+            )
         }
         (kind, ..) if !value.is_empty() => format!("`{key}` cannot be {value:?}: {kind}"),
         _ => format!("`{key}` needs a value"),
     };
-    Problem { at: entries.iter().find(|entry| entry.key == key).map_or(at, |entry| entry.at), text }
+    Problem {
+        at: entries
+            .iter()
+            .find(|entry| entry.key == key)
+            .map_or(at, |entry| entry.at),
+        text,
+    }
 }
 
 /// Refuses the first entry whose key is not in `known`. `elsewhere` may know where that key belongs.
@@ -177,10 +224,14 @@ pub fn check_known(
     known: &[&str],
     elsewhere: impl Fn(&str) -> Option<&'static str>,
 ) -> Result<(), Problem> {
-    let Some(entry) = entries.iter().find(|entry| !known.contains(&entry.key)) else { return Ok(()) };
+    let Some(entry) = entries.iter().find(|entry| !known.contains(&entry.key)) else {
+        return Ok(());
+    };
     let key: String = entry.key.chars().take(80).collect();
     let likeness = |name: &str| strsim::jaro_winkler(&key.to_lowercase().replace('_', "-"), name);
-    let nearest = known.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+    let nearest = known
+        .iter()
+        .max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
     let advice = match (elsewhere(&key), nearest) {
         (Some(advice), _) => advice.to_owned(),
         (_, Some(name)) if likeness(name) > 0.8 => format!("did you mean `{name}`?"),

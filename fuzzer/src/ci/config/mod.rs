@@ -95,7 +95,10 @@ pub struct Config {
 
 pub fn read(path: &Path) -> Result<Config> {
     let shown = path.display();
-    ensure!(path.exists(), "{shown} does not exist; `cgfuzz init` writes one, and --config names another");
+    ensure!(
+        path.exists(),
+        "{shown} does not exist; `cgfuzz init` writes one, and --config names another"
+    );
     parse(&files::read_limited(path, MAX_BYTES)?)
         .inspect(secrets::learn)
         .map_err(|(line, text)| anyhow!("{shown}, line {line}: {text}"))
@@ -105,14 +108,24 @@ pub fn read(path: &Path) -> Result<Config> {
 pub fn parse(bytes: &[u8]) -> Result<Config, (usize, String)> {
     let mut bytes = without_encoding(bytes);
     if !bytes.contains(&b'\n') {
-        bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        bytes
+            .iter_mut()
+            .filter(|byte| **byte == b'\r')
+            .for_each(|byte| *byte = b'\n');
     }
     let line_at = |at: usize| 1 + memchr::memchr_iter(b'\n', &bytes[..at.min(bytes.len())]).count();
     let text = str::from_utf8(&bytes).map_err(|error| {
-        (line_at(error.valid_up_to()), "this is not UTF-8; save the file as that".to_owned())
+        (
+            line_at(error.valid_up_to()),
+            "this is not UTF-8; save the file as that".to_owned(),
+        )
     })?;
-    let table = DeTable::parse(text)
-        .map_err(|error| (line_at(error.span().map_or(0, |span| span.start)), error.message().to_owned()))?;
+    let table = DeTable::parse(text).map_err(|error| {
+        (
+            line_at(error.span().map_or(0, |span| span.start)),
+            error.message().to_owned(),
+        )
+    })?;
     Reader::new()
         .config(keys::entries(table.get_ref()))
         .map_err(|problem| (line_at(problem.at), problem.text))
@@ -134,50 +147,100 @@ struct Reader {
 impl Reader {
     fn new() -> Self {
         let (settings, build, policy, job) = (Keys::new(), Keys::new(), Keys::new(), Keys::new());
-        Self { settings, build, policy, job, service: Keys::new(), suppressions: Vec::new() }
+        Self {
+            settings,
+            build,
+            policy,
+            job,
+            service: Keys::new(),
+            suppressions: Vec::new(),
+        }
     }
 
     fn config(mut self, mut top: Vec<Entry>) -> Result<Config, Problem> {
-        let known =
-            self.settings.names().chain(self.build.names()).chain(["defaults", "targets", "suppress"]);
+        let known = self
+            .settings
+            .names()
+            .chain(self.build.names())
+            .chain(["defaults", "targets", "suppress"]);
         check_known(&top, &known.collect::<Vec<_>>(), |key| match key {
             "target" => Some("each target is a table, as in [targets.parser]"),
-            _ => (self.job.has(key) || self.policy.has(key)).then_some("put it under [defaults] or a target"),
+            _ => (self.job.has(key) || self.policy.has(key))
+                .then_some("put it under [defaults] or a target"),
         })?;
-        let (settings, build) = (self.settings.parse(&top, &[], 0)?, self.build.parse(&top, &[], 0)?);
+        let (settings, build) = (
+            self.settings.parse(&top, &[], 0)?,
+            self.build.parse(&top, &[], 0)?,
+        );
         self.suppress(take(&mut top, "suppress"), None)?;
-        let defaults =
-            take(&mut top, "defaults").map(|table| self.defaults(table)).transpose()?.unwrap_or_default();
+        let defaults = take(&mut top, "defaults")
+            .map(|table| self.defaults(table))
+            .transpose()?
+            .unwrap_or_default();
         let tables = take(&mut top, "targets")
             .map(|all| all.table("[targets.parser]"))
             .transpose()?
             .unwrap_or_default();
         if tables.is_empty() {
-            let text =
-                "there is no target; add a table such as [targets.parser], with target = \"fuzz/parser.c\"";
-            return Err(Problem { at: 0, text: text.to_owned() });
+            let text = "there is no target; add a table such as [targets.parser], with target = \"fuzz/parser.c\"";
+            return Err(Problem {
+                at: 0,
+                text: text.to_owned(),
+            });
         } else if let Some(extra) = tables.get(MAX_TARGETS) {
             return Err(extra.problem(format!("a file can have at most {MAX_TARGETS} targets")));
         }
-        let targets = tables.iter().map(|table| self.target(table, &defaults)).collect::<Result<_, _>>()?;
-        Ok(Config { settings, build, targets, suppressions: self.suppressions })
+        let targets = tables
+            .iter()
+            .map(|table| self.target(table, &defaults))
+            .collect::<Result<_, _>>()?;
+        Ok(Config {
+            settings,
+            build,
+            targets,
+            suppressions: self.suppressions,
+        })
     }
 
     fn check_target_keys(&self, entries: &[Entry], left_out: &[&str]) -> Result<(), Problem> {
-        let own: Vec<_> =
-            if is_service(entries) { self.service.names().collect() } else { self.job.names().collect() };
-        let all = own.into_iter().chain(self.build.names()).chain(self.policy.names()).chain(["suppress"]);
-        let known: Vec<_> = all.filter(|key| *key != "name" && !left_out.contains(key)).collect();
-        let is_table = |key: &str| entries.iter().any(|entry| entry.key == key && entry.value.is_table());
+        let own: Vec<_> = if is_service(entries) {
+            self.service.names().collect()
+        } else {
+            self.job.names().collect()
+        };
+        let all = own
+            .into_iter()
+            .chain(self.build.names())
+            .chain(self.policy.names())
+            .chain(["suppress"]);
+        let known: Vec<_> = all
+            .filter(|key| *key != "name" && !left_out.contains(key))
+            .collect();
+        let is_table = |key: &str| {
+            entries
+                .iter()
+                .any(|entry| entry.key == key && entry.value.is_table())
+        };
         check_known(entries, &known, |key| match key {
             "name" => Some("a target has the name of its table, as in [targets.parser]"),
-            "crashes" => Some("the crash directory is in the folder that the top-level `state` names"),
+            "crashes" => {
+                Some("the crash directory is in the folder that the top-level `state` names")
+            }
             "suppress" => Some("for all targets, write [[suppress]]"),
             _ if left_out.contains(&key) => Some("each target needs its own"),
-            _ if self.service.has(key) => Some("it is for a service, which is a target with the key `spec`"),
-            _ if self.job.has(key) => Some("it is for a program, and `spec` makes this target a service"),
-            _ if is_table(key) => Some("a name with a dot needs quotes, as in [targets.\"parser.c\"]"),
-            _ => self.settings.has(key).then_some("put it at the top of the file, before any table"),
+            _ if self.service.has(key) => {
+                Some("it is for a service, which is a target with the key `spec`")
+            }
+            _ if self.job.has(key) => {
+                Some("it is for a program, and `spec` makes this target a service")
+            }
+            _ if is_table(key) => {
+                Some("a name with a dot needs quotes, as in [targets.\"parser.c\"]")
+            }
+            _ => self
+                .settings
+                .has(key)
+                .then_some("put it at the top of the file, before any table"),
         })
     }
 
@@ -185,7 +248,8 @@ impl Reader {
     fn defaults<'a>(&mut self, table: Entry<'a>) -> Result<Vec<Entry<'a>>, Problem> {
         let entries = table.table("[defaults]")?;
         self.check_target_keys(&entries, &["target", "spec", "corpus", "suppress"])?;
-        self.job.parse(&entries, &["--target=any".to_owned()], table.at)?;
+        self.job
+            .parse(&entries, &["--target=any".to_owned()], table.at)?;
         self.build.parse(&entries, &[], table.at)?;
         self.policy.parse(&entries, &[], table.at)?;
         Ok(entries)
@@ -197,20 +261,32 @@ impl Reader {
         let mut entries = table.table("[targets.parser]")?;
         self.check_target_keys(&entries, &[])?;
         self.suppress(take(&mut entries, "suppress"), Some(&name))?;
-        let path = entries.iter().find(|entry| entry.key == "target").and_then(|entry| entry.value.as_str());
+        let path = entries
+            .iter()
+            .find(|entry| entry.key == "target")
+            .and_then(|entry| entry.value.as_str());
         let is_source = path.is_some_and(|path| Language::of(Path::new(path)).is_some());
         let is_service = is_service(&entries);
         // A program's seeds are no sequences of requests.
-        let applies = |key| (is_source || !SOURCE_KEYS.contains(&key)) && !(is_service && key == "seeds");
+        let applies =
+            |key| (is_source || !SOURCE_KEYS.contains(&key)) && !(is_service && key == "seeds");
         for default in defaults.iter().filter(|default| applies(default.key)) {
             if entries.iter().all(|entry| entry.key != default.key) {
                 entries.push(*default);
             }
         }
-        let presets = [("name", name.as_str()), ("fail-on", "new"), ("workers", "1024")];
-        let presets = presets.iter().filter(|(key, _)| entries.iter().all(|entry| entry.key != *key));
+        let presets = [
+            ("name", name.as_str()),
+            ("fail-on", "new"),
+            ("workers", "1024"),
+        ];
+        let presets = presets
+            .iter()
+            .filter(|(key, _)| entries.iter().all(|entry| entry.key != *key));
         let presets = presets.filter(|(key, _)| !is_service || self.service.has(key));
-        let presets: Vec<_> = presets.map(|(key, value)| format!("--{key}={value}")).collect();
+        let presets: Vec<_> = presets
+            .map(|(key, value)| format!("--{key}={value}"))
+            .collect();
         let (job, words) = if is_service {
             (
                 Work::Service(Box::new(self.service.parse(&entries, &presets, table.at)?)),
@@ -237,13 +313,19 @@ impl Reader {
             list.problem("`suppress` is a list of tables, each with a `pattern` and a `reason`: [[suppress]]")
         };
         for item in list.value.as_array().ok_or_else(misshapen)? {
-            let (entries, at) =
-                (keys::entries(item.get_ref().as_table().ok_or_else(misshapen)?), item.span().start);
+            let (entries, at) = (
+                keys::entries(item.get_ref().as_table().ok_or_else(misshapen)?),
+                item.span().start,
+            );
             check_known(&entries, &["pattern", "reason"], |_| None)?;
             let SuppressKeys { pattern, reason } = Keys::new().parse(&entries, &[], at)?;
-            let mut suppression = Suppression::new(&pattern, &reason)
-                .map_err(|error| Problem { at, text: error.to_string() })?;
-            suppression.pattern.extend(target.map(|name| format!(",target={name}")));
+            let mut suppression = Suppression::new(&pattern, &reason).map_err(|error| Problem {
+                at,
+                text: error.to_string(),
+            })?;
+            suppression
+                .pattern
+                .extend(target.map(|name| format!(",target={name}")));
             self.suppressions.push(suppression);
         }
         Ok(())
@@ -283,10 +365,20 @@ fail-on = "any"
     #[test]
     fn keys_become_options_and_targets_override_defaults() {
         let config = parse(FULL.as_bytes()).unwrap();
-        assert_eq!((config.settings.time, config.build.commands.len()), (Some(Duration::from_hours(1)), 2));
-        assert_eq!(config.suppressions[0].pattern, "class=memory-leak,target=parser");
-        let [parser, tool] = &config.targets[..] else { panic!() };
-        let (Work::Program(parser_job), Work::Program(tool_job)) = (&parser.job, &tool.job) else { panic!() };
+        assert_eq!(
+            (config.settings.time, config.build.commands.len()),
+            (Some(Duration::from_hours(1)), 2)
+        );
+        assert_eq!(
+            config.suppressions[0].pattern,
+            "class=memory-leak,target=parser"
+        );
+        let [parser, tool] = &config.targets[..] else {
+            panic!()
+        };
+        let (Work::Program(parser_job), Work::Program(tool_job)) = (&parser.job, &tool.job) else {
+            panic!()
+        };
         assert_eq!(parser_job.target.args, ["--check", "@@"]);
         assert_eq!(
             (parser_job.target.timeout, parser_job.course.stop.iterations),
@@ -298,7 +390,10 @@ fail-on = "any"
                 && !parser.policy.fail_on_timeout
         );
         assert_eq!(
-            (parser_job.course.triage.fail_on, tool_job.course.triage.fail_on),
+            (
+                parser_job.course.triage.fail_on,
+                tool_job.course.triage.fail_on
+            ),
             (FailOn::New, FailOn::Any)
         );
         assert_eq!(
@@ -310,8 +405,15 @@ fail-on = "any"
     #[test]
     fn every_option_of_run_is_a_key() {
         let (command, keys) = (crate::cli::Command::command(), Keys::<Job>::new());
-        let options = command.find_subcommand("run").unwrap().get_arguments().filter_map(clap::Arg::get_long);
-        let of_the_job = options.filter(|option| !keys.has(option)).collect::<Vec<_>>().join(" ");
+        let options = command
+            .find_subcommand("run")
+            .unwrap()
+            .get_arguments()
+            .filter_map(clap::Arg::get_long);
+        let of_the_job = options
+            .filter(|option| !keys.has(option))
+            .collect::<Vec<_>>()
+            .join(" ");
         assert_eq!(
             of_the_job,
             "crashes stats json sync instance-credentials sync-interval sync-timeout machine"
@@ -324,12 +426,27 @@ fail-on = "any"
             ("time =", "tmie =", 1, "did you mean `time`?"),
             ("time = \"1h\"", "dict = \"a\"", 1, "under [defaults]"),
             ("\"1h\"", "\"1h", 1, "string"),
-            ("0.5", "\"soon\"", 5, "`timeout` cannot be \"soon\": give a duration"),
-            ("fail-on-timeout", "fail_on_timeout", 7, "did you mean `fail-on-timeout`?"),
+            (
+                "0.5",
+                "\"soon\"",
+                5,
+                "`timeout` cannot be \"soon\": give a duration",
+            ),
+            (
+                "fail-on-timeout",
+                "fail_on_timeout",
+                7,
+                "did you mean `fail-on-timeout`?",
+            ),
             ("false", "\"no\"", 7, "true or false"),
             ("target = \"parser.c\"", "", 9, "needs the key `target`"),
             ("\"parser.c\"", "\"\"", 10, "`target` needs a value"),
-            ("[\"--check\", \"@@\"]", "\"--check @@\"", 11, "list of words"),
+            (
+                "[\"--check\", \"@@\"]",
+                "\"--check @@\"",
+                11,
+                "list of words",
+            ),
             ("1_000", "[1, 2]", 14, "one value"),
             ("class=", "kind=", 15, "neither an id"),
             (", reason = \"by design\"", "", 15, "needs the key `reason`"),
@@ -339,7 +456,10 @@ fail-on = "any"
             ("\"any\"", "\"all\"", 20, "choose from any, new, never"),
         ] {
             let error = parse(FULL.replacen(right, wrong, 1).as_bytes()).unwrap_err();
-            assert!(error.0 == line && error.1.contains(words), "{wrong}: {error:?}");
+            assert!(
+                error.0 == line && error.1.contains(words),
+                "{wrong}: {error:?}"
+            );
         }
     }
 

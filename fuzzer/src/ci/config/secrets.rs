@@ -6,7 +6,11 @@ use cgfuzz_http::request::credentials::Credential;
 use super::Config;
 
 pub(super) fn learn(config: &Config) {
-    let builds = config.targets.iter().map(|target| &target.build).chain([&config.build]);
+    let builds = config
+        .targets
+        .iter()
+        .map(|target| &target.build)
+        .chain([&config.build]);
     for target in &config.targets {
         let mut parts = target.words.splitn(2, |word| word == "--");
         for option in parts.next().unwrap_or_default() {
@@ -19,5 +23,7 @@ pub(super) fn learn(config: &Config) {
         }
         learn_arguments(parts.next().unwrap_or_default());
     }
-    builds.flat_map(|build| &build.commands).for_each(|command| learn_command(command));
+    builds
+        .flat_map(|build| &build.commands)
+        .for_each(|command| learn_command(command));
 }

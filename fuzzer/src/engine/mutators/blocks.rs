@@ -14,7 +14,11 @@ pub fn open(input: &mut Vec<u8>, at: usize, size: usize) -> &mut [u8] {
 /// A place to insert at. The end is favoured, since that is where a parser wanted more.
 #[inline]
 pub fn gap(dice: &mut impl Dice, input: &[u8]) -> usize {
-    if dice.one_in(8) { input.len() } else { dice.under(input.len() + 1) }
+    if dice.one_in(8) {
+        input.len()
+    } else {
+        dice.under(input.len() + 1)
+    }
 }
 
 /// The start and the size of a block of at most `limit` bytes in `source`.
@@ -52,7 +56,10 @@ pub fn insert_random(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> 
     if room == 0 {
         return false;
     }
-    let (at, limit) = (gap(dice, input), if dice.one_in(8) { room } else { room.min(16) });
+    let (at, limit) = (
+        gap(dice, input),
+        if dice.one_in(8) { room } else { room.min(16) },
+    );
     for chunk in open(input, at, dice.span(limit)).chunks_mut(8) {
         chunk.copy_from_slice(&dice.next().to_le_bytes()[..chunk.len()]);
     }
@@ -60,7 +67,9 @@ pub fn insert_random(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> 
 }
 
 pub fn insert_copy(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
-    let Some((start, size)) = block(dice, input, room) else { return false };
+    let Some((start, size)) = block(dice, input, room) else {
+        return false;
+    };
     let (at, end) = (gap(dice, input), input.len());
     // The copy waits at the end while the gap is opened.
     input.resize(end + size, 0);
@@ -73,24 +82,39 @@ pub fn insert_copy(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bo
 
 /// Repeats a short block in place, which makes long lists and deep nesting.
 pub fn repeat(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
-    let Some((start, size)) = block(dice, input, room.min(64)) else { return false };
-    let limit = if dice.one_in(4) { room / size } else { (room / size).min(8) };
+    let Some((start, size)) = block(dice, input, room.min(64)) else {
+        return false;
+    };
+    let limit = if dice.one_in(4) {
+        room / size
+    } else {
+        (room / size).min(8)
+    };
     let copies = dice.span(limit);
     open(input, start + size, copies * size);
     (1..=copies).for_each(|copy| input.copy_within(start..start + size, start + copy * size));
     true
 }
 
-pub fn insert_foreign(donor: &[u8], dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
+pub fn insert_foreign(
+    donor: &[u8],
+    dice: &mut impl Dice,
+    input: &mut Vec<u8>,
+    room: usize,
+) -> bool {
     let whole = (dice.one_in(8) && (1..=room).contains(&donor.len())).then_some((0, donor.len()));
-    let Some((start, size)) = whole.or_else(|| block(dice, donor, room)) else { return false };
+    let Some((start, size)) = whole.or_else(|| block(dice, donor, room)) else {
+        return false;
+    };
     let at = gap(dice, input);
     open(input, at, size).copy_from_slice(&donor[start..start + size]);
     true
 }
 
 pub fn overwrite_foreign(donor: &[u8], dice: &mut impl Dice, input: &mut [u8]) -> bool {
-    let Some((start, size)) = block(dice, donor, input.len()) else { return false };
+    let Some((start, size)) = block(dice, donor, input.len()) else {
+        return false;
+    };
     // Entries of one format keep the same field at the same offset.
     let at = if start + size <= input.len() && dice.one_in(2) {
         start
@@ -104,7 +128,11 @@ pub fn overwrite_foreign(donor: &[u8], dice: &mut impl Dice, input: &mut [u8]) -
 /// This input's start, and the donor's end.
 pub fn splice(donor: &[u8], dice: &mut impl Dice, input: &mut Vec<u8>, max_size: usize) -> bool {
     let cut = gap(dice, input);
-    let from = if cut < donor.len() && dice.one_in(2) { cut } else { dice.under(donor.len()) };
+    let from = if cut < donor.len() && dice.one_in(2) {
+        cut
+    } else {
+        dice.under(donor.len())
+    };
     let size = (donor.len() - from).min(max_size.saturating_sub(cut));
     if size > 0 {
         input.truncate(cut);

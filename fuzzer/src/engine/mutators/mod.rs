@@ -7,8 +7,8 @@ mod tokens;
 
 use libafl::mutators::mutations::{
     BitFlipMutator, ByteAddMutator, ByteInterestingMutator, ByteRandMutator, BytesCopyMutator,
-    BytesRandSetMutator, BytesSetMutator, BytesSwapMutator, DwordAddMutator, DwordInterestingMutator,
-    QwordAddMutator, WordAddMutator, WordInterestingMutator,
+    BytesRandSetMutator, BytesSetMutator, BytesSwapMutator, DwordAddMutator,
+    DwordInterestingMutator, QwordAddMutator, WordAddMutator, WordInterestingMutator,
 };
 use libafl::mutators::{MutationResult, Mutator};
 use libafl::state::{HasMaxSize, HasRand};
@@ -36,8 +36,12 @@ pub enum Mix {
 
 impl Mix {
     /// With the share of the time that each gets at first.
-    pub const ALL: [(Self, f64); 4] =
-        [(Self::Values, 1.0), (Self::Text, 1.0), (Self::Blocks, 1.0), (Self::Comparisons, 0.7)];
+    pub const ALL: [(Self, f64); 4] = [
+        (Self::Values, 1.0),
+        (Self::Text, 1.0),
+        (Self::Blocks, 1.0),
+        (Self::Comparisons, 0.7),
+    ];
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -123,7 +127,10 @@ pub struct Havoc {
 impl Havoc {
     pub fn new(dictionary: &[Vec<u8>], longest: usize) -> Self {
         let menu = |mix: usize| {
-            WEIGHTS.iter().flat_map(|&(mutation, weights)| vec![mutation; weights[mix].into()]).collect()
+            WEIGHTS
+                .iter()
+                .flat_map(|&(mutation, weights)| vec![mutation; weights[mix].into()])
+                .collect()
         };
         Self {
             tokens: Tokens::new(dictionary),
@@ -188,8 +195,12 @@ impl Havoc {
             Mutation::InsertRandom => blocks::insert_random(state.rand_mut(), input, room),
             Mutation::InsertCopy => blocks::insert_copy(state.rand_mut(), input, room),
             Mutation::RepeatBlock => blocks::repeat(state.rand_mut(), input, room),
-            Mutation::InsertForeign => blocks::insert_foreign(donor(state), state.rand_mut(), input, room),
-            Mutation::OverwriteForeign => blocks::overwrite_foreign(donor(state), state.rand_mut(), input),
+            Mutation::InsertForeign => {
+                blocks::insert_foreign(donor(state), state.rand_mut(), input, room)
+            }
+            Mutation::OverwriteForeign => {
+                blocks::overwrite_foreign(donor(state), state.rand_mut(), input)
+            }
             Mutation::Splice => blocks::splice(donor(state), state.rand_mut(), input, max_size),
             Mutation::DeleteCharacter => text::delete(state.rand_mut(), input),
             Mutation::InsertCharacter => text::insert(state.rand_mut(), input, room),
@@ -203,6 +214,10 @@ impl Havoc {
     }
 
     fn patch(&self, state: &mut State, input: &mut Vec<u8>) -> bool {
-        state.rand_mut().pick(&self.patches).map(|patch| patch.apply(input, self.longest)).is_some()
+        state
+            .rand_mut()
+            .pick(&self.patches)
+            .map(|patch| patch.apply(input, self.longest))
+            .is_some()
     }
 }

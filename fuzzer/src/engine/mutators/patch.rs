@@ -45,7 +45,10 @@ pub struct PatchFinder {
 
 impl Default for PatchFinder {
     fn default() -> Self {
-        Self { present: [false; 256], done: HashSet::new() }
+        Self {
+            present: [false; 256],
+            done: HashSet::new(),
+        }
     }
 }
 
@@ -60,7 +63,9 @@ struct Search<'a, D> {
 impl PatchFinder {
     pub fn begin(&mut self, input: &[u8]) {
         self.present.fill(false);
-        input.iter().for_each(|&byte| self.present[usize::from(byte)] = true);
+        input
+            .iter()
+            .for_each(|&byte| self.present[usize::from(byte)] = true);
         self.done.clear();
     }
 
@@ -74,9 +79,21 @@ impl PatchFinder {
         if !self.done.insert((comparison.left, comparison.right)) {
             return;
         }
-        let mut search = Search { input, present: &self.present, dice, patches };
-        let directions = [(comparison.right, comparison.left), (comparison.left, comparison.right)];
-        for (found, wanted) in directions.into_iter().take(if comparison.left_is_constant { 1 } else { 2 }) {
+        let mut search = Search {
+            input,
+            present: &self.present,
+            dice,
+            patches,
+        };
+        let directions = [
+            (comparison.right, comparison.left),
+            (comparison.left, comparison.right),
+        ];
+        for (found, wanted) in
+            directions
+                .into_iter()
+                .take(if comparison.left_is_constant { 1 } else { 2 })
+        {
             if comparison.is_bytes {
                 search.bytes(found.bytes(), wanted.bytes());
             } else {
@@ -98,23 +115,35 @@ impl<D: Dice> Search<'_, D> {
         let mut places = [None; PLACES];
         if !needle.is_empty() && needle.iter().all(|&byte| self.present[usize::from(byte)]) {
             let (input, start) = (self.input, self.dice.under(self.input.len()));
-            let starts = |from, to| memchr::memchr_iter(needle[0], &input[from..to]).map(move |at| from + at);
+            let starts = |from, to| {
+                memchr::memchr_iter(needle[0], &input[from..to]).map(move |at| from + at)
+            };
             let found = starts(start, input.len())
                 .chain(starts(0, start))
                 .filter(|&at| input[at..].starts_with(needle));
-            places.iter_mut().zip(found).for_each(|(place, at)| *place = Some(at));
+            places
+                .iter_mut()
+                .zip(found)
+                .for_each(|(place, at)| *place = Some(at));
         }
         places.into_iter().flatten()
     }
 
     fn add(&mut self, at: usize, removed: usize, inserted: &[u8], padding: usize) {
-        self.patches.push(Patch { at, removed, inserted: Operand::new(inserted), padding });
+        self.patches.push(Patch {
+            at,
+            removed,
+            inserted: Operand::new(inserted),
+            padding,
+        });
     }
 
     fn bytes(&mut self, found: &[u8], wanted: &[u8]) {
         // The compared buffer may go on past the input, with zeros or with what was there before.
         let shortest = found.len().min(4);
-        let held = (shortest..=found.len()).rev().find(|&size| self.places(&found[..size]).next().is_some());
+        let held = (shortest..=found.len())
+            .rev()
+            .find(|&size| self.places(&found[..size]).next().is_some());
         let text = &found[..memchr::memchr(0, found).unwrap_or(found.len())];
         let found = held.map_or(text, |size| &found[..size]);
         let mut places: Vec<_> = self.places(found).collect();
@@ -122,7 +151,8 @@ impl<D: Dice> Search<'_, D> {
             places.push(self.input.len());
         } else if places.is_empty() && found.is_ascii() {
             places.extend(
-                self.places(&found.to_ascii_lowercase()).chain(self.places(&found.to_ascii_uppercase())),
+                self.places(&found.to_ascii_lowercase())
+                    .chain(self.places(&found.to_ascii_uppercase())),
             );
         }
         for at in places {
@@ -153,8 +183,9 @@ impl<D: Dice> Search<'_, D> {
                 self.add(at, digits.len(), wanted.to_string().as_bytes(), 0);
             }
         }
-        let is_size =
-            (self.input.len() as u64).checked_sub(found).is_some_and(|header| header <= LONGEST_HEADER);
+        let is_size = (self.input.len() as u64)
+            .checked_sub(found)
+            .is_some_and(|header| header <= LONGEST_HEADER);
         if is_size && size >= 4 && wanted > found && wanted - found <= LONGEST_PADDING {
             let padding = (wanted - found) as usize + self.dice.under(2);
             self.add(self.input.len(), 0, &[], padding);
@@ -164,7 +195,11 @@ impl<D: Dice> Search<'_, D> {
     fn binary(&mut self, found: u64, wanted: u64, width: usize) {
         for is_big_endian in [false, true].into_iter().take(width.min(2)) {
             let encode = |value: u64| {
-                if is_big_endian { (value << (64 - 8 * width)).to_be_bytes() } else { value.to_le_bytes() }
+                if is_big_endian {
+                    (value << (64 - 8 * width)).to_be_bytes()
+                } else {
+                    value.to_le_bytes()
+                }
             };
             for at in self.places(&encode(found)[..width]) {
                 self.add(at, width, &encode(wanted)[..width], 0);
@@ -180,7 +215,12 @@ impl<D: Dice> Search<'_, D> {
                 {
                     // Compilers turn `<= 40` into `< 41`.
                     let length = wanted - u64::from(self.dice.one_in(2));
-                    self.add(at, width, &encode(length)[..width], (wanted - found) as usize);
+                    self.add(
+                        at,
+                        width,
+                        &encode(length)[..width],
+                        (wanted - found) as usize,
+                    );
                 }
             }
         }

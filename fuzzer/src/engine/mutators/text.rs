@@ -33,32 +33,55 @@ fn character(dice: &mut impl Dice) -> u8 {
 }
 
 pub fn delete(dice: &mut impl Dice, input: &mut Vec<u8>) -> bool {
-    (!input.is_empty()).then(|| input.remove(dice.under(input.len()))).is_some()
+    (!input.is_empty())
+        .then(|| input.remove(dice.under(input.len())))
+        .is_some()
 }
 
 pub fn insert(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
-    (room > 0).then(|| input.insert(gap(dice, input), character(dice))).is_some()
+    (room > 0)
+        .then(|| input.insert(gap(dice, input), character(dice)))
+        .is_some()
 }
 
 pub fn swap(dice: &mut impl Dice, input: &mut [u8]) -> bool {
     let first = dice.under(input.len().saturating_sub(1));
-    let second = if dice.one_in(2) { first + 1 } else { dice.under(input.len()) };
-    (input.len() > 1).then(|| input.swap(first, second)).is_some()
+    let second = if dice.one_in(2) {
+        first + 1
+    } else {
+        dice.under(input.len())
+    };
+    (input.len() > 1)
+        .then(|| input.swap(first, second))
+        .is_some()
 }
 
 pub fn replace(dice: &mut impl Dice, input: &mut [u8]) -> bool {
-    input.get_mut(dice.under(input.len())).map(|byte| *byte = character(dice)).is_some()
+    input
+        .get_mut(dice.under(input.len()))
+        .map(|byte| *byte = character(dice))
+        .is_some()
 }
 
 /// Rewrites the first decimal number after a random place.
 pub fn change_number(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
     let from = dice.under(input.len());
-    let Some(start) = input[from..].iter().take(256).position(u8::is_ascii_digit).map(|at| from + at) else {
+    let Some(start) = input[from..]
+        .iter()
+        .take(256)
+        .position(u8::is_ascii_digit)
+        .map(|at| from + at)
+    else {
         return false;
     };
-    let length = input[start..].iter().take(20).take_while(|byte| byte.is_ascii_digit()).count();
-    let old =
-        input[start..start + length].iter().fold(0, |value, digit| value * 10 + i128::from(digit - b'0'));
+    let length = input[start..]
+        .iter()
+        .take(20)
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
+    let old = input[start..start + length]
+        .iter()
+        .fold(0, |value, digit| value * 10 + i128::from(digit - b'0'));
     let new = match dice.under(6) {
         0 => old + 1,
         1 => old - 1,

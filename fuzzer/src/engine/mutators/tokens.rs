@@ -28,7 +28,9 @@ const NUMBERS: usize = 2;
 impl Tokens {
     pub fn new(dictionary: &[Vec<u8>]) -> Self {
         let mut tokens = Self::default();
-        dictionary.iter().for_each(|token| tokens.add(DICTIONARY, token));
+        dictionary
+            .iter()
+            .for_each(|token| tokens.add(DICTIONARY, token));
         tokens
     }
 
@@ -45,8 +47,14 @@ impl Tokens {
     }
 
     pub fn add_constants(&mut self, constants: &Constants) {
-        constants.strings.iter().for_each(|string| self.add(STRINGS, string));
-        constants.numbers.iter().for_each(|number| self.add(NUMBERS, number));
+        constants
+            .strings
+            .iter()
+            .for_each(|string| self.add(STRINGS, string));
+        constants
+            .numbers
+            .iter()
+            .for_each(|number| self.add(NUMBERS, number));
     }
 
     /// Takes the constants from the comparisons that `input` led to.
@@ -69,7 +77,10 @@ impl Tokens {
                 let bytes = comparison.left.bytes();
                 self.add(
                     NUMBERS,
-                    &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)],
+                    &bytes[..bytes
+                        .iter()
+                        .rposition(|&byte| byte != 0)
+                        .map_or(0, |last| last + 1)],
                 );
             }
         }
@@ -84,15 +95,24 @@ impl Tokens {
     }
 
     pub fn insert(&self, dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
-        let Some(token) = self.pick(dice).filter(|token| token.len() <= room) else { return false };
+        let Some(token) = self.pick(dice).filter(|token| token.len() <= room) else {
+            return false;
+        };
         let at = gap(dice, input);
         open(input, at, token.len()).copy_from_slice(token);
         true
     }
 
     pub fn overwrite(&self, dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
-        let at = if dice.one_in(16) { 0 } else { dice.under(input.len()) };
-        let Some(token) = self.pick(dice).filter(|token| at + token.len() <= input.len() + room) else {
+        let at = if dice.one_in(16) {
+            0
+        } else {
+            dice.under(input.len())
+        };
+        let Some(token) = self
+            .pick(dice)
+            .filter(|token| at + token.len() <= input.len() + room)
+        else {
             return false;
         };
         input.resize(input.len().max(at + token.len()), 0);

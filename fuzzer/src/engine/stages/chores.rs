@@ -20,14 +20,23 @@ const ARRIVALS_TIME: Duration = Duration::from_millis(100);
 
 pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> Result<()> {
     let finds: Vec<_> = finds_of_others.try_iter().collect();
-    run_all(context, Origin::Peer, finds.iter().map(|find| &**find), Request::default())?;
+    run_all(
+        context,
+        Origin::Peer,
+        finds.iter().map(|find| &**find),
+        Request::default(),
+    )?;
     take_in_arrivals(context)?;
     retry_suspect(context)?;
     context.executor.run_strictly(Due::Now)?;
     let session = &context.executor.session;
-    HasScheduler::<Input, State>::scheduler_mut(context.fuzzer).refresh(|edge| session.frequency(edge));
+    HasScheduler::<Input, State>::scheduler_mut(context.fuzzer)
+        .refresh(|edge| session.frequency(edge));
     if context.local.storage.is_flush_due() {
-        context.local.storage.flush(&context.executor.campaign, context.state)?;
+        context
+            .local
+            .storage
+            .flush(&context.executor.campaign, context.state)?;
     }
     Ok(())
 }
@@ -35,9 +44,14 @@ pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> 
 fn take_in_arrivals(context: &mut Context) -> Result<()> {
     let campaign = &context.executor.campaign;
     let has_loaded = campaign.counts.has_loaded.load(Relaxed);
-    let Some(arrivals) = campaign.arrivals.clone().filter(|_| has_loaded) else { return Ok(()) };
+    let Some(arrivals) = campaign.arrivals.clone().filter(|_| has_loaded) else {
+        return Ok(());
+    };
     let started = Instant::now();
-    while started.elapsed() < ARRIVALS_TIME && !context.is_stopping() && run_arrivals(context, &arrivals)? {}
+    while started.elapsed() < ARRIVALS_TIME
+        && !context.is_stopping()
+        && run_arrivals(context, &arrivals)?
+    {}
     Ok(())
 }
 
@@ -46,12 +60,17 @@ fn retry_suspect(context: &mut Context) -> Result<()> {
     if context.is_stopping() {
         return Ok(());
     }
-    let Some(suspect) = context.executor.hangs.take_due() else { return Ok(()) };
+    let Some(suspect) = context.executor.hangs.take_due() else {
+        return Ok(());
+    };
     let mut has_hung = false;
     context.executor.begin_unclaimed();
     context.executor.push(&suspect.input);
     let ran = context.run_batch_with(Origin::Mutant(None), &Request::traced(), |_, stop| {
-        has_hung = stop.failure.as_ref().is_some_and(|failure| failure.fate == Fate::TimedOut);
+        has_hung = stop
+            .failure
+            .as_ref()
+            .is_some_and(|failure| failure.fate == Fate::TimedOut);
     })?;
     context.executor.hangs.judge(&suspect, ran.time, has_hung);
     Ok(())

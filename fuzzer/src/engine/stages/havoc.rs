@@ -39,9 +39,14 @@ pub struct HavocStage {
 
 impl HavocStage {
     pub fn new(techniques: &Techniques) -> Self {
-        let mixes = Mix::ALL.into_iter().map(|(mix, bias)| (Way::Havoc(mix), bias));
-        let ways =
-            mixes.chain(techniques.offered().map(|(technique, bias)| (Way::Technique(technique), bias)));
+        let mixes = Mix::ALL
+            .into_iter()
+            .map(|(mix, bias)| (Way::Havoc(mix), bias));
+        let ways = mixes.chain(
+            techniques
+                .offered()
+                .map(|(technique, bias)| (Way::Technique(technique), bias)),
+        );
         Self {
             ways: Bandit::new(ways),
             depths: Bandit::new([(1, 1.0), (2, 1.5), (4, 1.5), (8, 1.0), (16, 0.5), (64, 0.1)]),
@@ -119,14 +124,21 @@ impl HavocStage {
         let cost = ran.time / ran.executed as u32;
         let entry = context.scheduler_mut().entry_mut(id);
         entry.mutant_cost = (entry.mutant_cost + cost) / 2;
-        self.stalled = if ran.finds > 0.0 { Duration::ZERO } else { self.stalled + ran.time };
+        self.stalled = if ran.finds > 0.0 {
+            Duration::ZERO
+        } else {
+            self.stalled + ran.time
+        };
         if self.stalled >= STALL {
             self.stalled = Duration::ZERO;
-            self.size_limit = (self.size_limit + self.size_limit / 8).min(context.executor.campaign.max_size);
+            self.size_limit =
+                (self.size_limit + self.size_limit / 8).min(context.executor.campaign.max_size);
         }
         if !self.is_sampling && ran.executed > 1 {
             self.is_sampling = true;
-            let interval = (SAMPLING_GAP.div_duration_f64(cost) as u32).clamp(1, 256).next_power_of_two();
+            let interval = (SAMPLING_GAP.div_duration_f64(cost) as u32)
+                .clamp(1, 256)
+                .next_power_of_two();
             context.executor.session.sample_frequencies(interval);
         }
     }

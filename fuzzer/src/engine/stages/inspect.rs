@@ -18,10 +18,16 @@ pub fn measure(context: &mut Context, id: CorpusId) -> Result<()> {
     context.executor.begin(1);
     context.executor.push(&input);
     // An entry without a cost is one that failed, and may be a hang.
-    let timeout = context.request_for(id, SLICE).timeout.filter(|_| context.entry(id).owned.is_empty());
+    let timeout = context
+        .request_for(id, SLICE)
+        .timeout
+        .filter(|_| context.entry(id).owned.is_empty());
     context.run_batch_with(
         Origin::Mutant(Some(id)),
-        &Request { timeout, ..Request::traced() },
+        &Request {
+            timeout,
+            ..Request::traced()
+        },
         |context, stop| {
             let entry = context.scheduler_mut().entry_mut(id);
             if stop.is_traced {
@@ -46,7 +52,9 @@ pub fn trim(context: &mut Context, id: CorpusId) -> Result<()> {
         if chunk < (input.len() / FINEST_CHUNKS).max(2) || allowance == 0 || context.is_stopping() {
             break;
         }
-        context.executor.begin(allowance.min(input.len() / chunk + 1));
+        context
+            .executor
+            .begin(allowance.min(input.len() / chunk + 1));
         for end in (chunk..=input.len()).rev().step_by(chunk) {
             candidate.clear();
             candidate.extend_from_slice(&input[..end - chunk]);

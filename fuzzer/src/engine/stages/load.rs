@@ -25,11 +25,17 @@ pub fn run_all<'a>(
     request: Request,
 ) -> Result<()> {
     // The slice only makes the target look up now and then, so that a stop is seen.
-    let request = Request { slice: Some(SLICE * 50), ..request };
+    let request = Request {
+        slice: Some(SLICE * 50),
+        ..request
+    };
     let mut inputs = inputs.peekable();
     while inputs.peek().is_some() && !context.is_stopping() {
         context.executor.begin_unclaimed();
-        while inputs.next_if(|input| context.executor.push(input)).is_some() {}
+        while inputs
+            .next_if(|input| context.executor.push(input))
+            .is_some()
+        {}
         context.run_batch(origin, &request)?;
         context.executor.run_strictly(Due::Now)?;
     }
@@ -41,23 +47,40 @@ pub fn run_arrivals(context: &mut Context, arrivals: &Arrivals) -> Result<bool> 
     let inputs = arrivals.take(ARRIVALS_AT_ONCE);
     let max_size = context.executor.campaign.max_size;
     run_long_ones_whole(context, inputs.iter())?;
-    let cut = inputs.iter().map(|input| &input[..input.len().min(max_size)]);
+    let cut = inputs
+        .iter()
+        .map(|input| &input[..input.len().min(max_size)]);
     run_all(context, Origin::Remote, cut, Request::default())?;
     Ok(!inputs.is_empty())
 }
 
 /// The search only sees the start of an input past `--max-input-size`, and a bug may need the rest.
-fn run_long_ones_whole<'a>(context: &mut Context, inputs: impl Iterator<Item = &'a Vec<u8>>) -> Result<()> {
+fn run_long_ones_whole<'a>(
+    context: &mut Context,
+    inputs: impl Iterator<Item = &'a Vec<u8>>,
+) -> Result<()> {
     let max_size = context.executor.campaign.max_size;
-    let long = inputs.map(Vec::as_slice).filter(|input| input.len() > max_size);
-    run_all(context, Origin::Stored, long, Request { ignore_coverage: true, ..Request::default() })
+    let long = inputs
+        .map(Vec::as_slice)
+        .filter(|input| input.len() > max_size);
+    run_all(
+        context,
+        Origin::Stored,
+        long,
+        Request {
+            ignore_coverage: true,
+            ..Request::default()
+        },
+    )
 }
 
 /// A search that ends by a count could end before the common corpus has come, so it waits for it. One
 /// that ends by the clock runs it as it comes.
 fn run_common_corpus(context: &mut Context) -> Result<()> {
     let campaign = &context.executor.campaign;
-    let Some(arrivals) = campaign.arrivals.clone().filter(|_| campaign.is_counted()) else { return Ok(()) };
+    let Some(arrivals) = campaign.arrivals.clone().filter(|_| campaign.is_counted()) else {
+        return Ok(());
+    };
     while !context.is_stopping() && arrivals.wait() {
         run_arrivals(context, &arrivals)?;
     }
@@ -77,7 +100,9 @@ pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Res
         inputs.sort_by_key(|input| (input.len(), *input));
         inputs.dedup();
         if is_blind || origin == Origin::Seed && inputs.len() <= CHOSEN_SEEDS {
-            inputs.iter().try_for_each(|input| keep_unless_it_fails(context, origin, input))?;
+            inputs
+                .iter()
+                .try_for_each(|input| keep_unless_it_fails(context, origin, input))?;
         } else {
             run_all(context, origin, inputs.into_iter(), Request::default())?;
         }
@@ -86,12 +111,22 @@ pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Res
         run_common_corpus(context)?;
         let is_complete = !context.is_stopping();
         context.executor.run_strictly(Due::AfterLoading)?;
-        context.executor.campaign.counts.has_loaded.store(is_complete, Relaxed);
+        context
+            .executor
+            .campaign
+            .counts
+            .has_loaded
+            .store(is_complete, Relaxed);
     }
     if context.scheduler().len() == 0 {
         // Near a seed that crashes there are often other bugs, and inputs that pass.
-        seeds.iter().take(CHOSEN_SEEDS).try_for_each(|seed| context.keep(cut(seed.as_slice())).map(drop))?;
-        FALLBACKS.iter().try_for_each(|input| keep_unless_it_fails(context, Origin::Seed, cut(input)))?;
+        seeds
+            .iter()
+            .take(CHOSEN_SEEDS)
+            .try_for_each(|seed| context.keep(cut(seed.as_slice())).map(drop))?;
+        FALLBACKS
+            .iter()
+            .try_for_each(|input| keep_unless_it_fails(context, Origin::Seed, cut(input)))?;
     }
     if context.scheduler().len() == 0 {
         context.keep(cut(FALLBACKS[2]))?;
@@ -112,7 +147,10 @@ fn keep_unless_it_fails(context: &mut Context, origin: Origin, input: &[u8]) -> 
     if has_passed && context.scheduler().len() == entries {
         let id = context.keep(input)?;
         if origin == Origin::Seed && !context.executor.campaign.has_coverage() {
-            context.local.storage.add(&context.executor.campaign, id, input)?;
+            context
+                .local
+                .storage
+                .add(&context.executor.campaign, id, input)?;
         }
     }
     Ok(())

@@ -50,18 +50,36 @@ impl Steps {
             inspect::trim(context, id)?;
             self.solve.first_turn(context, id, &mut self.mutator)?;
         }
-        self.havoc.perform(context, id, &mut self.mutator, &mut self.solve, &mut self.techniques)?;
+        self.havoc.perform(
+            context,
+            id,
+            &mut self.mutator,
+            &mut self.solve,
+            &mut self.techniques,
+        )?;
         context.scheduler_mut().charge(id, started.elapsed());
         chores::perform(context, &self.finds_of_others)
     }
 }
 
 impl Turn {
-    pub fn new(local: Local, executor: &BatchExecutor, finds_of_others: Receiver<Arc<[u8]>>) -> Self {
-        let dictionary = [executor.campaign.tokens.clone(), executor.session.dictionary()].concat();
+    pub fn new(
+        local: Local,
+        executor: &BatchExecutor,
+        finds_of_others: Receiver<Arc<[u8]>>,
+    ) -> Self {
+        let dictionary = [
+            executor.campaign.tokens.clone(),
+            executor.session.dictionary(),
+        ]
+        .concat();
         let mut mutator = Havoc::new(&dictionary, executor.campaign.max_size);
-        let Campaign { constants, target, .. } = &*executor.campaign;
-        mutator.tokens.add_constants(constants.get_or_init(|| Constants::of(target)));
+        let Campaign {
+            constants, target, ..
+        } = &*executor.campaign;
+        mutator
+            .tokens
+            .add_constants(constants.get_or_init(|| Constants::of(target)));
         let techniques = Techniques::new(executor);
         let steps = Steps {
             finds_of_others,
@@ -70,7 +88,11 @@ impl Turn {
             havoc: HavocStage::new(&techniques),
             techniques,
         };
-        Self { local, steps, error: None }
+        Self {
+            local,
+            steps,
+            error: None,
+        }
     }
 
     pub fn context<'a>(
@@ -80,7 +102,13 @@ impl Turn {
         state: &'a mut State,
         manager: &'a mut Manager,
     ) -> Context<'a> {
-        Context { fuzzer, executor, state, manager, local: &mut self.local }
+        Context {
+            fuzzer,
+            executor,
+            state,
+            manager,
+            local: &mut self.local,
+        }
     }
 
     pub fn take_error(&mut self) -> Option<anyhow::Error> {
@@ -99,7 +127,16 @@ impl Stage<BatchExecutor, Manager, State, Fuzzer> for Turn {
         if let Some(id) = state.current_corpus_id()? {
             self.error = self
                 .steps
-                .perform(&mut Context { fuzzer, executor, state, manager, local: &mut self.local }, id)
+                .perform(
+                    &mut Context {
+                        fuzzer,
+                        executor,
+                        state,
+                        manager,
+                        local: &mut self.local,
+                    },
+                    id,
+                )
                 .err();
         }
         Ok(())

@@ -49,7 +49,12 @@ impl SolveStage {
     }
 
     /// Tries each patch on its own, as far as the time goes.
-    pub fn first_turn(&mut self, context: &mut Context, id: CorpusId, mutator: &mut Havoc) -> Result<()> {
+    pub fn first_turn(
+        &mut self,
+        context: &mut Context,
+        id: CorpusId,
+        mutator: &mut Havoc,
+    ) -> Result<()> {
         let has_new_edge = context.entry(id).new_edges > 0;
         let time = if has_new_edge { NEW_EDGE_TIME } else { SLICE };
         let count = context.mutants_in(id, time).clamp(16, MOST_PATCHES);
@@ -58,11 +63,17 @@ impl SolveStage {
         let started = Instant::now();
         while !waiting.is_empty() && !context.is_stopping() {
             let is_overtime = started.elapsed() > time * 4;
-            if is_overtime && (!has_new_edge || self.overtime.is_used_up() || started.elapsed() > LONGEST) {
+            if is_overtime
+                && (!has_new_edge || self.overtime.is_used_up() || started.elapsed() > LONGEST)
+            {
                 break;
             }
             let ran = self.try_patches(context, id, &mut waiting, time)?;
-            self.overtime.spent += if is_overtime { ran.time } else { Duration::ZERO };
+            self.overtime.spent += if is_overtime {
+                ran.time
+            } else {
+                Duration::ZERO
+            };
             if ran.executed == 0 {
                 break;
             }
@@ -93,8 +104,12 @@ impl SolveStage {
         }
         let request = context.request_for(id, time);
         let ran = context.run_batch_with(Origin::Mutant(Some(id)), &request, |_, stop| {
-            let is_fatal = |fate| !matches!(fate, Fate::Survived | Fate::TimedOut | Fate::OutOfMemory);
-            if stop.failure.as_ref().is_some_and(|failure| is_fatal(failure.fate))
+            let is_fatal =
+                |fate| !matches!(fate, Fate::Survived | Fate::TimedOut | Fate::OutOfMemory);
+            if stop
+                .failure
+                .as_ref()
+                .is_some_and(|failure| is_fatal(failure.fate))
                 && let Some(&(patch, crashes @ ..RETRIES)) = waiting.get(stop.index)
             {
                 waiting.push_back((patch, crashes + 1));
@@ -105,7 +120,12 @@ impl SolveStage {
     }
 
     /// Gives the mutator the entry's patches, to stack with each other and with havoc.
-    pub fn prepare(&mut self, context: &mut Context, id: CorpusId, mutator: &mut Havoc) -> Result<()> {
+    pub fn prepare(
+        &mut self,
+        context: &mut Context,
+        id: CorpusId,
+        mutator: &mut Havoc,
+    ) -> Result<()> {
         let count = context.mutants_in(id, SLICE).clamp(32, 256);
         mutator.patches = self.find(context, id, count, mutator)?;
         Ok(())
@@ -124,7 +144,10 @@ impl SolveStage {
         if self.tries.len() >= REMEMBERED_GOALS {
             self.tries.clear();
         }
-        for met in comparisons.iter().filter(|comparison| comparison.left == comparison.right) {
+        for met in comparisons
+            .iter()
+            .filter(|comparison| comparison.left == comparison.right)
+        {
             let tries = self.tries.entry(goal(met)).or_default();
             *tries = (*tries).max(MET);
         }
@@ -137,7 +160,8 @@ impl SolveStage {
         let mut patches = Vec::new();
         for comparison in &comparisons {
             let before = patches.len();
-            self.finder.find(&self.input, comparison, context.rand(), &mut patches);
+            self.finder
+                .find(&self.input, comparison, context.rand(), &mut patches);
             if patches.len() > before {
                 *self.tries.entry(goal(comparison)).or_default() += 1;
             }
@@ -156,17 +180,32 @@ impl SolveStage {
         context.executor.push(&self.input);
         let ran = context.run_batch(
             Origin::Mutant(None),
-            &Request { log_comparisons: true, ..context.request_for(id, SLICE) },
+            &Request {
+                log_comparisons: true,
+                ..context.request_for(id, SLICE)
+            },
         )?;
-        Ok(if ran.executed > 0 { context.executor.session.comparisons() } else { Vec::new() })
+        Ok(if ran.executed > 0 {
+            context.executor.session.comparisons()
+        } else {
+            Vec::new()
+        })
     }
 }
 
 /// A site and the constant that it wants. A site that compares two variables is one goal.
 fn goal(comparison: &Comparison) -> (u32, Operand) {
     let wanted = match comparison {
-        Comparison { left_is_constant: true, left, .. } => *left,
-        Comparison { is_bytes: true, right, .. } => *right,
+        Comparison {
+            left_is_constant: true,
+            left,
+            ..
+        } => *left,
+        Comparison {
+            is_bytes: true,
+            right,
+            ..
+        } => *right,
         _ => Operand::new(&[]),
     };
     (comparison.site, wanted)

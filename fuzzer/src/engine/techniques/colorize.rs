@@ -28,7 +28,10 @@ fn recolor(byte: u8, dice: &mut impl Dice) -> u8 {
 
 /// Returns the colored input, and what the finds on the way are worth.
 pub fn colorize(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<u8>, f64)> {
-    let paint: Vec<_> = input.iter().map(|&byte| recolor(byte, context.rand())).collect();
+    let paint: Vec<_> = input
+        .iter()
+        .map(|&byte| recolor(byte, context.rand()))
+        .collect();
     let mut request = context.request_for(id, TIME);
     request.hashing = Some(Hashing::EdgesAndCounts);
     let mut runs_left = context.mutants_in(id, TIME).clamp(LEAST_RUNS, MOST_RUNS);
@@ -47,10 +50,13 @@ pub fn colorize(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Ve
             }
         }
         let ran = context.run_batch(Origin::Mutant(None), &request)?;
-        let hashes: Vec<_> =
-            (0..ran.executed).map(|index| context.executor.session.take_hash(index)).collect();
+        let hashes: Vec<_> = (0..ran.executed)
+            .map(|index| context.executor.session.take_hash(index))
+            .collect();
         (finds, runs_left) = (finds + ran.finds, runs_left.saturating_sub(ran.executed));
-        let Some((&Some(sum), tried)) = hashes.split_first() else { break };
+        let Some((&Some(sum), tried)) = hashes.split_first() else {
+            break;
+        };
         if *path.get_or_insert(sum) != sum {
             break;
         }
@@ -59,7 +65,10 @@ pub fn colorize(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Ve
             break;
         }
         let untried = ranges.split_off(tried.len());
-        for (range, &hash) in std::mem::replace(&mut ranges, untried).into_iter().zip(tried) {
+        for (range, &hash) in std::mem::replace(&mut ranges, untried)
+            .into_iter()
+            .zip(tried)
+        {
             if hash == path {
                 colored[range.clone()].copy_from_slice(&paint[range]);
             } else if range.len() > 1 {

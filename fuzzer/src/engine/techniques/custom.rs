@@ -61,7 +61,10 @@ impl Custom {
             if is_donor {
                 context.copy_donor(&mut self.donor);
             }
-            if !context.executor.push(if is_donor { &self.donor } else { &self.parent }) {
+            if !context
+                .executor
+                .push(if is_donor { &self.donor } else { &self.parent })
+            {
                 break;
             }
         }
@@ -73,7 +76,11 @@ impl Custom {
         let (started, seed) = (Instant::now(), context.rand().next() as u32);
         let (session, campaign) = (&mut context.executor.session, &context.executor.campaign);
         self.timeout = self.timeout.min(campaign.limits.timeout);
-        let request = Request { timeout: Some(self.timeout), slice: Some(SLICE * 2), ..Request::default() };
+        let request = Request {
+            timeout: Some(self.timeout),
+            slice: Some(SLICE * 2),
+            ..Request::default()
+        };
         let (mut mutants, stop) = session.mutate_batch(seed, campaign.max_size, &request)?;
         self.has_worked |= !mutants.is_empty();
         // A size of zero is how a mutator declines.

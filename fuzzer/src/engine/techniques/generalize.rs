@@ -43,7 +43,10 @@ impl Pass {
             end - part.len()..end
         };
         match self {
-            Self::Through(ends) => text.split_inclusive(|byte| ends.contains(byte)).map(next).collect(),
+            Self::Through(ends) => text
+                .split_inclusive(|byte| ends.contains(byte))
+                .map(next)
+                .collect(),
             Self::Inside => insides(text),
             Self::Words => text
                 .chunk_by(|a, b| a.is_ascii_alphanumeric() && b.is_ascii_alphanumeric())
@@ -77,9 +80,17 @@ pub fn generalize(context: &mut Context, id: CorpusId, text: &[u8]) -> Result<Ve
     let owned = context.entry(id).owned.clone();
     context.executor.session.watch(&owned, text.len());
     while !parts.is_empty() && runs_left > 0 && !context.is_stopping() {
-        let has_bytes = |&(_, part): &(usize, &Range<usize>)| kept[part.clone()].iter().any(Option::is_some);
-        let batch: Vec<_> = parts.iter().enumerate().filter(has_bytes).take(BATCH).collect();
-        let Some((last, holds)) = try_cuts(context, id, &kept, batch.iter().map(|&(_, part)| part))? else {
+        let has_bytes =
+            |&(_, part): &(usize, &Range<usize>)| kept[part.clone()].iter().any(Option::is_some);
+        let batch: Vec<_> = parts
+            .iter()
+            .enumerate()
+            .filter(has_bytes)
+            .take(BATCH)
+            .collect();
+        let Some((last, holds)) =
+            try_cuts(context, id, &kept, batch.iter().map(|&(_, part)| part))?
+        else {
             break;
         };
         let (position, part) = batch[last];

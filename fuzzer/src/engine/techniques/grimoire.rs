@@ -45,20 +45,32 @@ pub struct Grimoire {
 
 /// Havoc leaves a few stray bytes in most texts.
 fn is_text(input: &[u8]) -> bool {
-    let readable = input.iter().filter(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()).count();
+    let readable = input
+        .iter()
+        .filter(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
+        .count();
     (1..=LONGEST_TEXT).contains(&input.len()) && readable * 5 >= input.len() * 4
 }
 
 impl Grimoire {
     pub fn note(&mut self, context: &Context, id: CorpusId) {
         if context.entry(id).new_edges > 0 && self.shapes.len() < MOST_ENTRIES {
-            let text = with_input(context.state, id, |input| is_text(input).then(|| input.to_vec()));
+            let text = with_input(context.state, id, |input| {
+                is_text(input).then(|| input.to_vec())
+            });
             self.shapes.extend(text.map(|text| (id, Shape::Text(text))));
         }
     }
 
-    pub fn perform(&mut self, context: &mut Context, id: CorpusId, havoc: &Havoc) -> Result<Option<f64>> {
-        let Some(shape) = self.shapes.get_mut(&id) else { return Ok(None) };
+    pub fn perform(
+        &mut self,
+        context: &mut Context,
+        id: CorpusId,
+        havoc: &Havoc,
+    ) -> Result<Option<f64>> {
+        let Some(shape) = self.shapes.get_mut(&id) else {
+            return Ok(None);
+        };
         let fragments = if let Some(fragments) = &mut self.fragments {
             fragments
         } else {
@@ -82,11 +94,15 @@ impl Grimoire {
                 fragment
             }
         };
-        let tokens: Vec<_> =
-            (0..TOKENS).filter_map(|_| havoc.tokens.pick(context.rand()).map(<[u8]>::to_vec)).collect();
+        let tokens: Vec<_> = (0..TOKENS)
+            .filter_map(|_| havoc.tokens.pick(context.rand()).map(<[u8]>::to_vec))
+            .collect();
         fragments.add_metadata(Tokens::from(tokens));
-        let limit =
-            if context.rand().one_in(8) { usize::MAX } else { parent.generalized_len() + USUAL_GROWTH };
+        let limit = if context.rand().one_in(8) {
+            usize::MAX
+        } else {
+            parent.generalized_len() + USUAL_GROWTH
+        };
         let finds = run_mutants(context, id, |_, mutant| {
             let mut fragment = parent.clone();
             for _ in 0..fragments.rand_mut().span(3) {

@@ -49,13 +49,18 @@ impl Techniques {
         let campaign = &executor.campaign;
         let is_on = |technique| !campaign.disabled.contains(&technique);
         let custom = Custom::of(&executor.session).filter(|_| is_on(Technique::Custom));
-        let nautilus = campaign.grammar.clone().filter(|_| is_on(Technique::Grammar)).map(Nautilus::new);
+        let nautilus = campaign
+            .grammar
+            .clone()
+            .filter(|_| is_on(Technique::Grammar))
+            .map(Nautilus::new);
         let must_guess = nautilus.is_none() && !executor.session.has_custom_mutator();
         Self {
             custom,
             nautilus,
             grimoire: (must_guess && is_on(Technique::Grimoire)).then(Grimoire::default),
-            redqueen: (campaign.target.logs_comparisons() && is_on(Technique::Redqueen)).then(RedQueen::new),
+            redqueen: (campaign.target.logs_comparisons() && is_on(Technique::Redqueen))
+                .then(RedQueen::new),
             slack: (campaign.has_coverage() && is_on(Technique::Slack)).then(Slack::default),
         }
     }
@@ -63,7 +68,9 @@ impl Techniques {
     /// With the share of the turns that each gets at first, against about 1 for each mix of havoc.
     pub fn offered(&self) -> impl Iterator<Item = (Technique, f64)> {
         let offers = [
-            self.custom.as_ref().map(|custom| (Technique::Custom, custom.bias())),
+            self.custom
+                .as_ref()
+                .map(|custom| (Technique::Custom, custom.bias())),
             self.nautilus.as_ref().map(|_| (Technique::Grammar, 8.0)),
             self.grimoire.as_ref().map(|_| (Technique::Grimoire, 0.5)),
             self.redqueen.as_ref().map(|_| (Technique::Redqueen, 0.3)),
@@ -91,14 +98,22 @@ impl Techniques {
         havoc: &Havoc,
     ) -> Result<Option<f64>> {
         let turn = match technique {
-            Technique::Custom => self.custom.as_mut().map(|custom| custom.perform(context, id)),
-            Technique::Grammar => {
-                self.nautilus.as_mut().map(|nautilus| nautilus.perform(context, id).map(Some))
-            }
-            Technique::Grimoire => {
-                self.grimoire.as_mut().map(|grimoire| grimoire.perform(context, id, havoc))
-            }
-            Technique::Redqueen => self.redqueen.as_mut().map(|redqueen| redqueen.perform(context, id)),
+            Technique::Custom => self
+                .custom
+                .as_mut()
+                .map(|custom| custom.perform(context, id)),
+            Technique::Grammar => self
+                .nautilus
+                .as_mut()
+                .map(|nautilus| nautilus.perform(context, id).map(Some)),
+            Technique::Grimoire => self
+                .grimoire
+                .as_mut()
+                .map(|grimoire| grimoire.perform(context, id, havoc)),
+            Technique::Redqueen => self
+                .redqueen
+                .as_mut()
+                .map(|redqueen| redqueen.perform(context, id)),
             Technique::Slack => self.slack.as_mut().map(|slack| slack.perform(context, id)),
         };
         turn.unwrap_or(Ok(None))
@@ -116,22 +131,34 @@ fn run_mutants(
     context.executor.begin(context.mutants_in(id, SLICE));
     loop {
         mutant.clear();
-        let is_made =
-            mutate(context.state, &mut mutant)? && mutant.len() <= context.executor.campaign.max_size;
+        let is_made = mutate(context.state, &mut mutant)?
+            && mutant.len() <= context.executor.campaign.max_size;
         if is_made && !context.executor.push(&mutant) || started.elapsed() >= SLICE {
             break;
         }
     }
-    Ok(context.run_batch(Origin::Mutant(Some(id)), &context.request_for(id, SLICE))?.finds)
+    Ok(context
+        .run_batch(Origin::Mutant(Some(id)), &context.request_for(id, SLICE))?
+        .finds)
 }
 
 /// Runs mutants that are ready, in as many batches as it takes, for up to about `time`.
-fn run_list(context: &mut Context, id: CorpusId, mut mutants: &[Vec<u8>], time: Duration) -> Result<f64> {
+fn run_list(
+    context: &mut Context,
+    id: CorpusId,
+    mut mutants: &[Vec<u8>],
+    time: Duration,
+) -> Result<f64> {
     let (started, mut finds) = (Instant::now(), 0.0);
     while !mutants.is_empty() && started.elapsed() < time * 4 && !context.is_stopping() {
         context.executor.begin(mutants.len());
-        let pushed = mutants.iter().take_while(|mutant| context.executor.push(mutant)).count();
-        finds += context.run_batch(Origin::Mutant(Some(id)), &context.request_for(id, time))?.finds;
+        let pushed = mutants
+            .iter()
+            .take_while(|mutant| context.executor.push(mutant))
+            .count();
+        finds += context
+            .run_batch(Origin::Mutant(Some(id)), &context.request_for(id, time))?
+            .finds;
         mutants = if pushed == 0 { &[] } else { &mutants[pushed..] };
     }
     Ok(finds)

@@ -40,7 +40,12 @@ pub struct Nautilus {
 
 impl Nautilus {
     pub fn new(grammar: Arc<Grammar>) -> Self {
-        Self { grammar, trees: HashMap::new(), nodes: 0, donors: Vec::new() }
+        Self {
+            grammar,
+            trees: HashMap::new(),
+            nodes: 0,
+            donors: Vec::new(),
+        }
     }
 
     /// The entry's tree, if it follows the grammar. It then never shrinks to an input that does not.
@@ -68,8 +73,11 @@ impl Nautilus {
             let tree = self.learn(context, donor);
             self.donors.extend(tree);
         }
-        self.donors.drain(..self.donors.len().saturating_sub(DONORS));
-        let parent = self.learn(context, id).or_else(|| context.rand().pick(&self.donors).cloned());
+        self.donors
+            .drain(..self.donors.len().saturating_sub(DONORS));
+        let parent = self
+            .learn(context, id)
+            .or_else(|| context.rand().pick(&self.donors).cloned());
         let mut mutator = TreeMutator::new(&self.grammar, parent.as_deref(), &self.donors);
         // These mutants follow the grammar, so a smaller one may take the entry's place.
         let is_well_formed = context.local.well_formed.remove(&id);
@@ -77,7 +85,10 @@ impl Nautilus {
             mutator.write_mutant(state.rand_mut(), mutant)?;
             Ok(true)
         });
-        context.local.well_formed.extend(is_well_formed.then_some(id));
+        context
+            .local
+            .well_formed
+            .extend(is_well_formed.then_some(id));
         finds
     }
 }
@@ -115,19 +126,25 @@ impl<'a> TreeMutator<'a> {
                 mutant.unparse_to(rules, out);
                 Ok(())
             };
-            return Ok(Mutator::new(rules).mut_random_recursion(rand, parent, recursions, rules, &mut write)?);
+            return Ok(Mutator::new(rules)
+                .mut_random_recursion(rand, parent, recursions, rules, &mut write)?);
         }
         let mut changed = None;
         while rand.one_in(3) {
-            changed = Some(self.replace_subtree(rand, changed.as_ref().unwrap_or(parent)).to_tree(rules));
+            changed = Some(
+                self.replace_subtree(rand, changed.as_ref().unwrap_or(parent))
+                    .to_tree(rules),
+            );
         }
-        self.replace_subtree(rand, changed.as_ref().unwrap_or(parent)).unparse_to(rules, out);
+        self.replace_subtree(rand, changed.as_ref().unwrap_or(parent))
+            .unparse_to(rules, out);
         Ok(())
     }
 
     fn generate(&mut self, rand: &mut StdRand, name: NTermId) {
         let size = self.grammar.nautilus.get_min_len_for_nt(name) + rand.span(SPARE_NODES) - 1;
-        self.fresh.generate_from_nt(rand, name, size, &self.grammar.nautilus);
+        self.fresh
+            .generate_from_nt(rand, name, size, &self.grammar.nautilus);
     }
 
     /// With a new subtree, one of a donor, or one of the same tree, which nests or unnests it.

@@ -12,7 +12,9 @@ use cgfuzz_runner::session::Comparison;
 use libafl::HasMetadata;
 use libafl::corpus::CorpusId;
 use libafl::executors::ExitKind;
-use libafl::mutators::{AflppRedQueen, I2SRandReplace, MultiMutator, MutationResult, Mutator, Tokens};
+use libafl::mutators::{
+    AflppRedQueen, I2SRandReplace, MultiMutator, MutationResult, Mutator, Tokens,
+};
 use libafl::observers::{
     AflppCmpLogHeader, AflppCmpValuesMetadata, CmpObserver, CmpValuesMetadata, Observer,
 };
@@ -20,7 +22,9 @@ use libafl::stages::TaintMetadata;
 use libafl::state::HasRand;
 use libafl_bolts::ownedref::OwnedRefMut;
 use libafl_bolts::rands::Rand;
-use libafl_targets::{AflppCmpLogFnOperands, AflppCmpLogMap, AflppCmpLogObserver, AflppCmpLogOperands};
+use libafl_targets::{
+    AflppCmpLogFnOperands, AflppCmpLogMap, AflppCmpLogObserver, AflppCmpLogOperands,
+};
 
 use super::colorize::colorize;
 use super::{Allowance, log_comparisons, run_list, run_mutants};
@@ -49,7 +53,10 @@ pub struct RedQueen {
 
 impl RedQueen {
     pub fn new() -> Self {
-        let (map, sites) = (OwnedRefMut::Owned(AflppCmpLogMap::boxed()), OwnedRefMut::Owned(Box::new(SITES)));
+        let (map, sites) = (
+            OwnedRefMut::Owned(AflppCmpLogMap::boxed()),
+            OwnedRefMut::Owned(Box::new(SITES)),
+        );
         Self {
             observer: AflppCmpLogObserver::with_size("comparisons", map, true, true, sites),
             mutator: AflppRedQueen::new(),
@@ -60,7 +67,10 @@ impl RedQueen {
 
     pub fn perform(&mut self, context: &mut Context, id: CorpusId) -> Result<Option<f64>> {
         let entry = context.entry(id);
-        if entry.new_edges == 0 || !(1..=LONGEST_INPUT).contains(&entry.size) || self.allowance.is_used_up() {
+        if entry.new_edges == 0
+            || !(1..=LONGEST_INPUT).contains(&entry.size)
+            || self.allowance.is_used_up()
+        {
             return Ok(None);
         }
         let (started, mut input) = (Instant::now(), Vec::new());
@@ -80,7 +90,9 @@ impl RedQueen {
         let (before, after) = (log(context, id, &input)?, log(context, id, &colored)?);
         let mut sites: Vec<_> = before
             .iter()
-            .filter_map(|(site, hits)| Some((hits, after.get(site).filter(|other| *other != hits)?)))
+            .filter_map(|(site, hits)| {
+                Some((hits, after.get(site).filter(|other| *other != hits)?))
+            })
             .collect();
         sites.sort_by_cached_key(|_| context.rand().next());
         let mut tries = 0;
@@ -89,23 +101,47 @@ impl RedQueen {
             tries <= MOST_TRIES.max(HITS_PER_SITE * input.len())
         });
         let width = |(before, after): &(&Vec<_>, &Vec<_>)| width_of(before).max(width_of(after));
-        self.observe(context.state, sites.iter().map(|site| (site.0, width(site))), true)?;
-        self.observe(context.state, sites.iter().map(|site| (site.1, width(site))), false)?;
+        self.observe(
+            context.state,
+            sites.iter().map(|site| (site.0, width(site))),
+            true,
+        )?;
+        self.observe(
+            context.state,
+            sites.iter().map(|site| (site.1, width(site))),
+            false,
+        )?;
         // Without ranges it looks everywhere, and it matches both inputs at each place anyway.
-        context.state.add_metadata(TaintMetadata::new(colored, Vec::new()));
+        context
+            .state
+            .add_metadata(TaintMetadata::new(colored, Vec::new()));
         let input = Input::new(input);
-        let mutants = self.mutator.multi_mutate(context.state, &input, Some(MOST_MUTANTS))?;
-        let mut mutants: Vec<_> =
-            mutants.into_iter().filter(|mutant| *mutant != input).map(Input::into_inner).collect();
+        let mutants = self
+            .mutator
+            .multi_mutate(context.state, &input, Some(MOST_MUTANTS))?;
+        let mut mutants: Vec<_> = mutants
+            .into_iter()
+            .filter(|mutant| *mutant != input)
+            .map(Input::into_inner)
+            .collect();
         drop(context.state.remove_metadata::<Tokens>()); // they would pile up, and havoc harvests its own
         mutants.dedup();
         Ok(finds + run_list(context, id, &mutants, TIME)?)
     }
 
-    fn replace_at_random(&mut self, context: &mut Context, id: CorpusId, input: &[u8]) -> Result<f64> {
+    fn replace_at_random(
+        &mut self,
+        context: &mut Context,
+        id: CorpusId,
+        input: &[u8],
+    ) -> Result<f64> {
         let mut sites: Vec<_> = log(context, id, input)?.into_values().collect();
         sites.sort_by_cached_key(|_| context.rand().next());
-        self.observe(context.state, sites.iter().map(|hits| (hits, width_of(hits))), true)?;
+        self.observe(
+            context.state,
+            sites.iter().map(|hits| (hits, width_of(hits))),
+            true,
+        )?;
         let seen = context.state.metadata::<AflppCmpValuesMetadata>()?;
         let list = seen
             .headers()
@@ -148,7 +184,8 @@ impl RedQueen {
                         bytes.resize(size, 0);
                         bytes
                     });
-                    map.values_mut().fn_operands_mut()[slot][hit] = AflppCmpLogFnOperands::new(&left, &right);
+                    map.values_mut().fn_operands_mut()[slot][hit] =
+                        AflppCmpLogFnOperands::new(&left, &right);
                 } else {
                     map.values_mut().operands_mut()[slot][hit] =
                         AflppCmpLogOperands::new(left.integer(), right.integer());
@@ -156,7 +193,9 @@ impl RedQueen {
             }
         }
         self.observer.set_original(is_original);
-        Ok(self.observer.post_exec(state, &Input::new(Vec::new()), &ExitKind::Ok)?)
+        Ok(self
+            .observer
+            .post_exec(state, &Input::new(Vec::new()), &ExitKind::Ok)?)
     }
 }
 

@@ -43,7 +43,8 @@ impl Slack {
         }
         context.copy_input(id, &mut self.input);
         let (input, size) = (&self.input, self.input.len());
-        let Some(Probed { loose, .. }) = self.probed.get(&id).filter(|probed| probed.size == size) else {
+        let Some(Probed { loose, .. }) = self.probed.get(&id).filter(|probed| probed.size == size)
+        else {
             let (loose, finds) = probe(context, id, input)?;
             self.probed.insert(id, Probed { size, loose });
             return Ok(Some(finds));
@@ -65,8 +66,11 @@ fn scatter(dice: &mut impl Dice, loose: &[Range<usize>], mutant: &mut [u8]) {
     let (first, changes) = (dice.under(loose.len()), 2 + dice.under(MOST_CHANGES - 1));
     for _ in 0..changes {
         let part = &loose[(first + dice.under(changes)) % loose.len()];
-        let value =
-            if dice.one_in(4) { EDGE_VALUES[dice.under(EDGE_VALUES.len())] } else { dice.next() as u8 };
+        let value = if dice.one_in(4) {
+            EDGE_VALUES[dice.under(EDGE_VALUES.len())]
+        } else {
+            dice.next() as u8
+        };
         mutant[part.start + dice.under(part.len())] = value;
     }
 }
@@ -74,15 +78,22 @@ fn scatter(dice: &mut impl Dice, loose: &[Range<usize>], mutant: &mut [u8]) {
 /// Returns the parts that can change without changing the edges taken, and what the finds on the way
 /// are worth. There are none if most can, since havoc serves such an input as well.
 fn probe(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<Range<usize>>, f64)> {
-    let affordable = context.mutants_in(id, SLICE * 2).clamp(FEWEST_PARTS, MOST_PARTS);
+    let affordable = context
+        .mutants_in(id, SLICE * 2)
+        .clamp(FEWEST_PARTS, MOST_PARTS);
     let width = input.len().div_ceil(affordable);
-    let parts: Vec<_> = (0..input.len()).step_by(width).map(|at| at..input.len().min(at + width)).collect();
+    let parts: Vec<_> = (0..input.len())
+        .step_by(width)
+        .map(|at| at..input.len().min(at + width))
+        .collect();
     context.executor.begin(1 + parts.len());
     context.executor.push(input);
     let mut candidate = Vec::new();
     for part in &parts {
         input.clone_into(&mut candidate);
-        candidate[part.clone()].iter_mut().for_each(|byte| *byte ^= context.rand().next() as u8 | 1);
+        candidate[part.clone()]
+            .iter_mut()
+            .for_each(|byte| *byte ^= context.rand().next() as u8 | 1);
         if !context.executor.push(&candidate) {
             break;
         }
@@ -94,5 +105,12 @@ fn probe(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<Range
     let (own, count) = (hashes.next().flatten(), parts.len());
     let is_loose = |(part, hash): (_, Option<_>)| (own.is_some() && hash == own).then_some(part);
     let loose: Vec<_> = parts.into_iter().zip(hashes).filter_map(is_loose).collect();
-    Ok((if loose.len() * 3 > count * 2 { Vec::new() } else { loose }, ran.finds))
+    Ok((
+        if loose.len() * 3 > count * 2 {
+            Vec::new()
+        } else {
+            loose
+        },
+        ran.finds,
+    ))
 }

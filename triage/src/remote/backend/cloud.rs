@@ -32,21 +32,34 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub fn open(service: Service, bucket: &str, prefix: &str, settings: &Settings) -> Result<Self> {
-        #[allow(deprecated, reason = "aws-lc adds post-quantum key exchange, and a long C build")]
+        #[allow(
+            deprecated,
+            reason = "aws-lc adds post-quantum key exchange, and a long C build"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default(); // fails if it is done already
-        let retry =
-            RetryConfig { max_retries: RETRIES.0, retry_timeout: RETRIES.1, ..RetryConfig::default() };
-        let client = ClientOptions::new().with_timeout(REQUEST_LIMIT).with_read_timeout(SILENCE_LIMIT);
+        let retry = RetryConfig {
+            max_retries: RETRIES.0,
+            retry_timeout: RETRIES.1,
+            ..RetryConfig::default()
+        };
+        let client = ClientOptions::new()
+            .with_timeout(REQUEST_LIMIT)
+            .with_read_timeout(SILENCE_LIMIT);
         // The builders have the same methods, and no trait in common.
         macro_rules! build {
             ($builder:ty, $with_bucket:ident) => {{
-                let mut builder = <$builder>::new().with_client_options(client).with_retry(retry);
+                let mut builder = <$builder>::new()
+                    .with_client_options(client)
+                    .with_retry(retry);
                 for (name, value) in settings.pairs() {
                     if let Ok(key) = name.to_ascii_lowercase().parse() {
                         builder = builder.with_config(key, value);
                     }
                 }
-                builder.$with_bucket(bucket).build().map(|store| Box::new(store) as Box<dyn ObjectStore>)
+                builder
+                    .$with_bucket(bucket)
+                    .build()
+                    .map(|store| Box::new(store) as Box<dyn ObjectStore>)
             }};
         }
         let store = match service {
@@ -54,12 +67,22 @@ impl Bucket {
             Service::Google => build!(GoogleCloudStorageBuilder, with_bucket_name),
             Service::Azure => build!(MicrosoftAzureBuilder, with_container_name),
         };
-        let refuse =
-            |cause: String| Error::Usage(format!("cannot set up the remote: {}", Settings::redact(&cause)));
+        let refuse = |cause: String| {
+            Error::Usage(format!(
+                "cannot set up the remote: {}",
+                Settings::redact(&cause)
+            ))
+        };
         let store = store.map_err(|cause| refuse(cause.to_string()))?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
         let runtime = runtime.map_err(|cause| refuse(cause.to_string()))?;
-        Ok(Self { store, prefix: prefix.to_owned(), runtime })
+        Ok(Self {
+            store,
+            prefix: prefix.to_owned(),
+            runtime,
+        })
     }
 
     fn path(&self, key: &str) -> io::Result<Path> {
@@ -71,10 +94,17 @@ impl Bucket {
             let is_missing = matches!(error, object_store::Error::NotFound { .. });
             let mut message = error.to_string();
             let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-            if let Some(root) = root.map(ToString::to_string).filter(|root| !message.contains(root)) {
+            if let Some(root) = root
+                .map(ToString::to_string)
+                .filter(|root| !message.contains(root))
+            {
                 message = format!("{root} ({message})");
             }
-            let kind = if is_missing { ErrorKind::NotFound } else { ErrorKind::Other };
+            let kind = if is_missing {
+                ErrorKind::NotFound
+            } else {
+                ErrorKind::Other
+            };
             io::Error::new(kind, Settings::redact(&message))
         })
     }
@@ -89,25 +119,37 @@ impl Backend for Bucket {
             bytes.extend_from_slice(&chunk);
             fits = bytes.len() <= limit;
         }
-        if fits { Ok(bytes) } else { Err(ErrorKind::FileTooLarge.into()) }
+        if fits {
+            Ok(bytes)
+        } else {
+            Err(ErrorKind::FileTooLarge.into())
+        }
     }
 
     fn put(&self, key: &str, bytes: &[u8]) -> io::Result<()> {
-        self.wait(self.store.put(&self.path(key)?, bytes.to_vec().into())).map(drop)
+        self.wait(self.store.put(&self.path(key)?, bytes.to_vec().into()))
+            .map(drop)
     }
 
     fn list(&self, folder: &str, after: &str) -> io::Result<Vec<Listed>> {
         let path = self.path(folder)?;
         let mut objects = match after {
             "" => self.store.list(Some(&path)),
-            _ => self.store.list_with_offset(Some(&path), &self.path(&format!("{folder}/{after}"))?),
+            _ => self
+                .store
+                .list_with_offset(Some(&path), &self.path(&format!("{folder}/{after}"))?),
         };
         let (start, mut listed) = (format!("{path}/"), Vec::new());
         while let Some(object) = self.wait(objects.try_next())? {
             if listed.len() == MAX_LISTED {
-                return Err(io::Error::other(format!("it holds over {MAX_LISTED} objects")));
+                return Err(io::Error::other(format!(
+                    "it holds over {MAX_LISTED} objects"
+                )));
             } else if let Some(name) = object.location.as_ref().strip_prefix(&start) {
-                listed.push(Listed { name: name.to_owned(), modified: object.last_modified.into() });
+                listed.push(Listed {
+                    name: name.to_owned(),
+                    modified: object.last_modified.into(),
+                });
             }
         }
         Ok(listed)

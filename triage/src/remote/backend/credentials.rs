@@ -26,12 +26,28 @@ const GOOGLE: &[Source] = &[
 const AZURE: &[Source] = &[
     (&["AZURE_STORAGE_ACCOUNT_KEY"], "access_key"),
     (&["AZURE_STORAGE_SAS_TOKEN"], "sas_token"),
-    (&["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_CLIENT_SECRET"], "client_secret"),
-    (&["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_FEDERATED_TOKEN_FILE"], "workload_identity"),
+    (
+        &["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_CLIENT_SECRET"],
+        "client_secret",
+    ),
+    (
+        &[
+            "AZURE_CLIENT_ID",
+            "AZURE_TENANT_ID",
+            "AZURE_FEDERATED_TOKEN_FILE",
+        ],
+        "workload_identity",
+    ),
 ];
 /// Parts of the names of variables that steer a client to the instance's credentials.
-const INSTANCE_WORDS: [&str; 6] =
-    ["CONTAINER_", "METADATA", "IMDS", "MSI_", "IDENTITY_ENDPOINT", "CREDENTIAL_TYPE"];
+const INSTANCE_WORDS: [&str; 6] = [
+    "CONTAINER_",
+    "METADATA",
+    "IMDS",
+    "MSI_",
+    "IDENTITY_ENDPOINT",
+    "CREDENTIAL_TYPE",
+];
 const LONGEST_MESSAGE: usize = 400;
 
 /// Values by the upper-case names of their variables. There is no `Debug`, so none is printed.
@@ -48,8 +64,9 @@ impl Settings {
             Service::Google => ("GOOGLE_", GOOGLE),
             Service::Azure => ("AZURE_", AZURE),
         };
-        let is_allowed =
-            |name: &str| uses_instance_credentials || !INSTANCE_WORDS.iter().any(|word| name.contains(word));
+        let is_allowed = |name: &str| {
+            uses_instance_credentials || !INSTANCE_WORDS.iter().any(|word| name.contains(word))
+        };
         // CI services set a secret that is missing to nothing, and one from a file often ends in a newline.
         let mut values: BTreeMap<_, _> = variables
             .map(|(name, value)| (name, value.trim().to_owned()))
@@ -58,12 +75,18 @@ impl Settings {
             })
             .filter(|(name, _)| is_allowed(name))
             .collect();
-        match sources.iter().find(|(names, _)| names.iter().all(|name| values.contains_key(*name))) {
+        match sources
+            .iter()
+            .find(|(names, _)| names.iter().all(|name| values.contains_key(*name)))
+        {
             Some((_, kind)) if !kind.is_empty() => {
                 values.insert("AZURE_CREDENTIAL_TYPE".to_owned(), (*kind).to_owned());
             }
             None if !uses_instance_credentials => {
-                let choices: Vec<_> = sources.iter().map(|(names, _)| names.join(" and ")).collect();
+                let choices: Vec<_> = sources
+                    .iter()
+                    .map(|(names, _)| names.join(" and "))
+                    .collect();
                 return Err(Error::Usage(format!(
                     "there are no credentials for the remote; set {}; to use those of this cloud instance, give --instance-credentials",
                     choices.join(", or ")
@@ -107,7 +130,9 @@ impl Settings {
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+        self.0
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     /// A client's or a server's message, short and without secrets or the queries that may hold them.
@@ -115,10 +140,12 @@ impl Settings {
         let message = secrets::mask(message);
         // What follows the code of an XML error can quote the signed request.
         let message = message.split("</Code>").next().unwrap_or_default();
-        let words = message.split_whitespace().map(|word| match word.split_once('?') {
-            Some((url, _)) if url.contains("://") => url,
-            _ => word,
-        });
+        let words = message
+            .split_whitespace()
+            .map(|word| match word.split_once('?') {
+                Some((url, _)) if url.contains("://") => url,
+                _ => word,
+            });
         let message = words.collect::<Vec<_>>().join(" ");
         let message = match (message.split_once("<?xml"), message.rsplit_once("<Code>")) {
             (Some((before, _)), Some((_, code))) => format!("{before}{code}"),
@@ -134,7 +161,11 @@ mod tests {
 
     fn choose(service: Service, variables: &str) -> Result<Settings> {
         let pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
-        Settings::choose(service, pairs.map(|(name, value)| (name.to_owned(), value.to_owned())), false)
+        Settings::choose(
+            service,
+            pairs.map(|(name, value)| (name.to_owned(), value.to_owned())),
+            false,
+        )
     }
 
     #[test]
@@ -143,11 +174,23 @@ mod tests {
             (Service::S3, ""),
             (Service::S3, "AWS_ACCESS_KEY_ID=id"),
             (Service::S3, "AWS_ACCESS_KEY_ID= AWS_SECRET_ACCESS_KEY=\n"),
-            (Service::S3, "AWS_ROLE_ARN=role AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=/x"),
-            (Service::Google, "AWS_ACCESS_KEY_ID=id AWS_SECRET_ACCESS_KEY=key"),
-            (Service::Azure, "AZURE_CLIENT_ID=id AZURE_TENANT_ID=t AZURE_CREDENTIAL_TYPE=managed_identity"),
+            (
+                Service::S3,
+                "AWS_ROLE_ARN=role AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=/x",
+            ),
+            (
+                Service::Google,
+                "AWS_ACCESS_KEY_ID=id AWS_SECRET_ACCESS_KEY=key",
+            ),
+            (
+                Service::Azure,
+                "AZURE_CLIENT_ID=id AZURE_TENANT_ID=t AZURE_CREDENTIAL_TYPE=managed_identity",
+            ),
         ] {
-            let refusal = choose(service, variables).err().expect(variables).to_string();
+            let refusal = choose(service, variables)
+                .err()
+                .expect(variables)
+                .to_string();
             assert!(refusal.contains("no credentials"), "{refusal}");
         }
     }
@@ -156,28 +199,40 @@ mod tests {
     fn no_variable_steers_a_client_away_from_its_keys() {
         let variables = "AZURE_STORAGE_ACCOUNT_KEY=key\n AZURE_CREDENTIAL_TYPE=managed_identity AZURE_MSI_ENDPOINT=x AZURE_credential_type=managed_identity";
         let settings = choose(Service::Azure, variables).unwrap();
-        let expected = [("AZURE_CREDENTIAL_TYPE", "access_key"), ("AZURE_STORAGE_ACCOUNT_KEY", "key")];
+        let expected = [
+            ("AZURE_CREDENTIAL_TYPE", "access_key"),
+            ("AZURE_STORAGE_ACCOUNT_KEY", "key"),
+        ];
         assert_eq!(settings.pairs().collect::<Vec<_>>(), expected);
     }
 
     #[test]
     fn a_bad_endpoint_is_named() {
         let keys = "AWS_ACCESS_KEY_ID=id AWS_SECRET_ACCESS_KEY=key AWS_ENDPOINT_URL";
-        for (endpoint, advice) in [("localhost:9", "must be a URL"), ("http://localhost:9", "AWS_ALLOW_HTTP")]
-        {
-            let refusal = choose(Service::S3, &format!("{keys}={endpoint}")).err().unwrap().to_string();
+        for (endpoint, advice) in [
+            ("localhost:9", "must be a URL"),
+            ("http://localhost:9", "AWS_ALLOW_HTTP"),
+        ] {
+            let refusal = choose(Service::S3, &format!("{keys}={endpoint}"))
+                .err()
+                .unwrap()
+                .to_string();
             assert!(refusal.contains(advice), "{refusal}");
         }
     }
 
     #[test]
     fn messages_lose_their_secrets() {
-        choose(Service::S3, "AWS_ACCESS_KEY_ID=ID123 AWS_SECRET_ACCESS_KEY=hush").unwrap();
-        let message =
-            "GET https://h/k?sig=s%20 by ID123: <?xml v?><Error><Code>Denied</Code><Signed>abc</Signed>";
+        choose(
+            Service::S3,
+            "AWS_ACCESS_KEY_ID=ID123 AWS_SECRET_ACCESS_KEY=hush",
+        )
+        .unwrap();
+        let message = "GET https://h/k?sig=s%20 by ID123: <?xml v?><Error><Code>Denied</Code><Signed>abc</Signed>";
         let redacted = Settings::redact(message);
         assert!(
-            redacted.starts_with("GET https://h/k by ${AWS_ACCESS_KEY_ID") && redacted.ends_with("}: Denied")
+            redacted.starts_with("GET https://h/k by ${AWS_ACCESS_KEY_ID")
+                && redacted.ends_with("}: Denied")
         );
     }
 }

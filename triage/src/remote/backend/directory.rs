@@ -21,7 +21,10 @@ impl Directory {
     /// Anyone who shares the directory can put a link in a folder's place, to be read, written and
     /// deleted through with this user's rights.
     fn check_folders(&self, folder: &Path) -> io::Result<()> {
-        let mut steps = folder.ancestors().filter(|step| *step != "").map(|step| self.0.join(step));
+        let mut steps = folder
+            .ancestors()
+            .filter(|step| *step != "")
+            .map(|step| self.0.join(step));
         match steps.find(|step| step.is_symlink()) {
             Some(link) => Err(io::Error::other(format!(
                 "{} is a link, which is never followed; remove it",
@@ -42,9 +45,9 @@ impl Backend for Directory {
     fn create(&self) -> io::Result<()> {
         match fs::create_dir(&self.0) {
             Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                Err(io::Error::other("the folder above it does not exist; create or mount that"))
-            }
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Err(io::Error::other(
+                "the folder above it does not exist; create or mount that",
+            )),
             created => created,
         }
     }
@@ -96,9 +99,15 @@ impl Backend for Directory {
             match entry.metadata() {
                 Ok(found) if found.is_dir() => {
                     let inner = self.list(&format!("{folder}/{name}"), "")?.into_iter();
-                    listed.extend(inner.map(|file| Listed { name: format!("{name}/{}", file.name), ..file }));
+                    listed.extend(inner.map(|file| Listed {
+                        name: format!("{name}/{}", file.name),
+                        ..file
+                    }));
                 }
-                Ok(found) => listed.push(Listed { name, modified: found.modified()? }),
+                Ok(found) => listed.push(Listed {
+                    name,
+                    modified: found.modified()?,
+                }),
                 Err(cause) if cause.kind() == ErrorKind::NotFound => {}
                 Err(cause) => return Err(cause),
             }

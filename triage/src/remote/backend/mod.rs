@@ -48,21 +48,38 @@ pub(super) trait Backend: Send + Sync {
 pub(super) fn credential_variables() -> Vec<String> {
     let is_credential = |name: &String| {
         CLOUD_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-            && SECRET_WORDS.iter().chain(&SOURCE_WORDS).any(|word| name.contains(word))
+            && SECRET_WORDS
+                .iter()
+                .chain(&SOURCE_WORDS)
+                .any(|word| name.contains(word))
     };
-    std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_credential).collect()
+    std::env::vars_os()
+        .filter_map(|(name, _)| name.into_string().ok())
+        .filter(is_credential)
+        .collect()
 }
 
-#[cfg_attr(not(feature = "cloud"), expect(unused_variables, reason = "only clouds have credentials"))]
+#[cfg_attr(
+    not(feature = "cloud"),
+    expect(unused_variables, reason = "only clouds have credentials")
+)]
 pub(super) fn open(address: &Address, uses_instance_credentials: bool) -> Result<Box<dyn Backend>> {
     match address {
         Address::Directory(root) => Ok(Box::new(directory::Directory(root.clone()))),
         #[cfg(feature = "cloud")]
-        Address::Bucket { service, bucket, prefix } => {
-            let variables = std::env::vars_os()
-                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-            let settings = credentials::Settings::choose(*service, variables, uses_instance_credentials)?;
-            Ok(Box::new(cloud::Bucket::open(*service, bucket, prefix, &settings)?))
+        Address::Bucket {
+            service,
+            bucket,
+            prefix,
+        } => {
+            let variables = std::env::vars_os().filter_map(|(name, value)| {
+                Some((name.into_string().ok()?, value.into_string().ok()?))
+            });
+            let settings =
+                credentials::Settings::choose(*service, variables, uses_instance_credentials)?;
+            Ok(Box::new(cloud::Bucket::open(
+                *service, bucket, prefix, &settings,
+            )?))
         }
         #[cfg(not(feature = "cloud"))]
         Address::Bucket { .. } => Err(cgfuzz_base::error::Error::Usage(format!(

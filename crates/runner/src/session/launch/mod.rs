@@ -50,14 +50,26 @@ impl Launch {
             ("LD_BIND_NOW", "1".into()),
             ("LIBC_FATAL_STDERR_", "1".into()),
             // Rust's own backtrace is slow, and needed only where the runtime cannot take one.
-            ("RUST_BACKTRACE", if purpose == Purpose::Triage && is_unassisted { "1" } else { "0" }.into()),
+            (
+                "RUST_BACKTRACE",
+                if purpose == Purpose::Triage && is_unassisted {
+                    "1"
+                } else {
+                    "0"
+                }
+                .into(),
+            ),
         ];
         environment.extend(options.variables.clone());
         environment.extend((purpose == Purpose::Search).then(|| ("CGFUZZ_SEARCHES", "1".into())));
         if let Some(folders) = env::var_os("LD_LIBRARY_PATH") {
-            let folders =
-                env::split_paths(&folders).map(|folder| std::path::absolute(&folder).unwrap_or(folder));
-            environment.extend(env::join_paths(folders).ok().map(|joined| ("LD_LIBRARY_PATH", joined)));
+            let folders = env::split_paths(&folders)
+                .map(|folder| std::path::absolute(&folder).unwrap_or(folder));
+            environment.extend(
+                env::join_paths(folders)
+                    .ok()
+                    .map(|joined| ("LD_LIBRARY_PATH", joined)),
+            );
         }
         if target.traits.takes_preload {
             environment.extend(preload(target)?);
@@ -74,7 +86,13 @@ impl Launch {
             _ => "exec",
         };
         let program = target.artifact.runnable_path();
-        let mut launch = Self { mode, program, argv, environment, input_argument };
+        let mut launch = Self {
+            mode,
+            program,
+            argv,
+            environment,
+            input_argument,
+        };
         if let Some(python) = &target.python {
             python.adapt(&mut launch, &target.spec, purpose)?;
         }
@@ -85,9 +103,14 @@ impl Launch {
     /// Has the keeper take these variables from the target, except for those that are set here.
     fn unset(&mut self, names: &[String]) {
         let is_inherited = |name: &&str| self.environment.iter().all(|(ours, _)| ours != name);
-        let names: Vec<_> = names.iter().map(String::as_str).filter(is_inherited).collect();
+        let names: Vec<_> = names
+            .iter()
+            .map(String::as_str)
+            .filter(is_inherited)
+            .collect();
         if !names.is_empty() {
-            self.environment.push(("CGFUZZ_UNSET", names.join("=").into()));
+            self.environment
+                .push(("CGFUZZ_UNSET", names.join("=").into()));
         }
     }
 }
@@ -107,13 +130,20 @@ fn libfuzzer_flags(limits: &Limits) -> impl Iterator<Item = String> {
     signals.into_iter().chain([
         "-timeout=0".to_owned(),
         "-rss_limit_mb=0".to_owned(),
-        format!("-malloc_limit_mb={}", limits.memory.div_ceil(1 << 20).min(i32::MAX as u64)),
+        format!(
+            "-malloc_limit_mb={}",
+            limits.memory.div_ceil(1 << 20).min(i32::MAX as u64)
+        ),
         format!("-error_exitcode={REPORT_STATUS}"),
     ])
 }
 
 fn preload(target: &Target) -> Result<Vec<(&'static str, OsString)>> {
-    let ours = if target.plan.server == Server::Afl { cache::LEAN_PRELOAD } else { cache::PRELOAD };
+    let ours = if target.plan.server == Server::Afl {
+        cache::LEAN_PRELOAD
+    } else {
+        cache::PRELOAD
+    };
     let mut libraries = ours.path()?.into_os_string();
     let users = env::var_os("LD_PRELOAD");
     if let Some(users) = &users {
@@ -131,19 +161,27 @@ fn arguments(target: &Target, limits: &Limits, input_file: &Path) -> (Vec<OsStri
     if target.traits.obstacle.is_some() {
         words.splice(..0, libfuzzer_flags(limits));
     }
-    let placeholder = words.iter().position(|word| word.contains(FILE_PLACEHOLDER));
+    let placeholder = words
+        .iter()
+        .position(|word| word.contains(FILE_PLACEHOLDER));
     if placeholder.is_none() && matches!(target.spec.input, Some(Delivery::File | Delivery::Arg)) {
         words.push(FILE_PLACEHOLDER.to_owned());
     }
     let input_argument = placeholder.map_or(words.len(), |index| index + 1);
     let expand = |word: &String| match word.split_once(FILE_PLACEHOLDER) {
-        Some((before, after)) => {
-            [OsStr::new(before), input_file.as_os_str(), OsStr::new(after)].into_iter().collect()
-        }
+        Some((before, after)) => [
+            OsStr::new(before),
+            input_file.as_os_str(),
+            OsStr::new(after),
+        ]
+        .into_iter()
+        .collect(),
         None => anchor_path(word),
     };
     (
-        std::iter::once(target.artifact.program.clone().into()).chain(words.iter().map(expand)).collect(),
+        std::iter::once(target.artifact.program.clone().into())
+            .chain(words.iter().map(expand))
+            .collect(),
         input_argument,
     )
 }
@@ -152,12 +190,20 @@ fn arguments(target: &Target, limits: &Limits, input_file: &Path) -> (Vec<OsStri
 /// `--option=`, gets its absolute path. A bare word that only matches a folder is more likely a
 /// subcommand, and stays.
 fn anchor_path(word: &str) -> OsString {
-    let split = if word.starts_with('-') { word.find('=').map(|at| at + 1) } else { Some(0) };
-    let Some((option, value)) = split.map(|at| word.split_at(at)) else { return word.into() };
+    let split = if word.starts_with('-') {
+        word.find('=').map(|at| at + 1)
+    } else {
+        Some(0)
+    };
+    let Some((option, value)) = split.map(|at| word.split_at(at)) else {
+        return word.into();
+    };
     let path = Path::new(value);
     let is_path = path.is_file() || path.is_dir() && (value.contains('/') || !option.is_empty());
     match std::path::absolute(path) {
-        Ok(absolute) if is_path => [OsStr::new(option), absolute.as_os_str()].into_iter().collect(),
+        Ok(absolute) if is_path => [OsStr::new(option), absolute.as_os_str()]
+            .into_iter()
+            .collect(),
         _ => word.into(),
     }
 }

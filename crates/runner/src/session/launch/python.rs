@@ -20,7 +20,12 @@ impl Python {
     /// Turns the launch of the file, as if it were a program, into that of the runner.
     pub(super) fn adapt(&self, launch: &mut Launch, spec: &Spec, purpose: Purpose) -> Result<()> {
         launch.program.clone_from(&self.interpreter.path);
-        let runner = [launch.program.clone().into(), "-c".into(), BOOTSTRAP.into(), runtime_folder()?.into()];
+        let runner = [
+            launch.program.clone().into(),
+            "-c".into(),
+            BOOTSTRAP.into(),
+            runtime_folder()?.into(),
+        ];
         launch.argv.splice(..0, runner);
 
         let mode = match (self.mode, purpose) {
@@ -40,14 +45,32 @@ impl Python {
         environment.extend([
             ("CGFUZZ_PYTHON_MODE", mode.into()),
             ("CGFUZZ_PYTHON_LEDGER", self.ledger.address().into()),
-            ("CGFUZZ_PYTHON_FOLDER", env::current_dir().unwrap_or_default().into()),
-            ("CGFUZZ_PYTHON_FUNCTION", options.function.clone().unwrap_or_default().into()),
-            ("CGFUZZ_PYTHON_IS_SCRIPT", if is_script { "1" } else { "" }.into()),
-            ("CGFUZZ_PYTHON_INSTRUMENT", options.instrument.join(" ").into()),
-            ("CGFUZZ_PYTHON_NO_INSTRUMENT", options.no_instrument.join(" ").into()),
+            (
+                "CGFUZZ_PYTHON_FOLDER",
+                env::current_dir().unwrap_or_default().into(),
+            ),
+            (
+                "CGFUZZ_PYTHON_FUNCTION",
+                options.function.clone().unwrap_or_default().into(),
+            ),
+            (
+                "CGFUZZ_PYTHON_IS_SCRIPT",
+                if is_script { "1" } else { "" }.into(),
+            ),
+            (
+                "CGFUZZ_PYTHON_INSTRUMENT",
+                options.instrument.join(" ").into(),
+            ),
+            (
+                "CGFUZZ_PYTHON_NO_INSTRUMENT",
+                options.no_instrument.join(" ").into(),
+            ),
             ("CGFUZZ_PYTHON_EXPECT", options.expect.join(" ").into()),
             // The order of a set must be the same in every worker and every replay.
-            ("PYTHONHASHSEED", env::var_os("PYTHONHASHSEED").unwrap_or_else(|| "0".into())),
+            (
+                "PYTHONHASHSEED",
+                env::var_os("PYTHONHASHSEED").unwrap_or_else(|| "0".into()),
+            ),
             ("PYTHONIOENCODING", "utf-8:surrogateescape".into()),
         ]);
         environment.extend(absolute_module_path().map(|path| ("PYTHONPATH", path)));
@@ -60,10 +83,19 @@ impl Python {
     fn preload(&self, environment: &mut Vec<(&'static str, OsString)>) -> Result<()> {
         let users = env::var_os("LD_PRELOAD");
         let mut libraries = vec![cache::PRELOAD.path()?.into_os_string()];
-        libraries.extend(self.extensions.preloads.iter().cloned().chain(users.clone()));
+        libraries.extend(
+            self.extensions
+                .preloads
+                .iter()
+                .cloned()
+                .chain(users.clone()),
+        );
         let sanitizers = self.extensions.sanitizers();
         // The interpreter never frees all that it holds.
-        for (_, options) in environment.iter_mut().filter(|(name, _)| name.ends_with("SAN_OPTIONS")) {
+        for (_, options) in environment
+            .iter_mut()
+            .filter(|(name, _)| name.ends_with("SAN_OPTIONS"))
+        {
             options.push(":detect_leaks=0");
         }
         environment.extend(users.map(|users| ("CGFUZZ_USER_PRELOAD", users)));

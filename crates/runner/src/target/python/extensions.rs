@@ -23,39 +23,64 @@ pub(crate) struct Extensions {
 
 impl Extensions {
     pub fn examine(libraries: &[PathBuf]) -> Result<Self> {
-        let mut found = Self { count: libraries.len(), ..Self::default() };
+        let mut found = Self {
+            count: libraries.len(),
+            ..Self::default()
+        };
         let (mut clang, mut throws) = (None, false);
         for path in libraries {
             let bytes = fs::read(path).to("read", path)?;
-            let Ok(elf) = object::File::parse(&*bytes) else { continue };
+            let Ok(elf) = object::File::parse(&*bytes) else {
+                continue;
+            };
             let imports = elf.dynamic_symbols().filter(ObjectSymbol::is_undefined);
             let imports: Vec<_> = imports.filter_map(|symbol| symbol.name().ok()).collect();
             let uses = |prefix: &str| imports.iter().any(|name| name.starts_with(prefix));
             if uses("__msan_") || uses("__tsan_") {
-                let problem =
-                    "needs a sanitizer that the interpreter lacks; build it with address and undefined";
+                let problem = "needs a sanitizer that the interpreter lacks; build it with address and undefined";
                 return Err(unusable(path, problem));
             }
-            found.sanitizers.extend(uses("__asan_init").then_some(Sanitizer::Address));
-            found.sanitizers.extend(uses("__ubsan_handle_").then_some(Sanitizer::Undefined));
+            found
+                .sanitizers
+                .extend(uses("__asan_init").then_some(Sanitizer::Address));
+            found
+                .sanitizers
+                .extend(uses("__ubsan_handle_").then_some(Sanitizer::Undefined));
             throws |= uses("__cxa_throw") || uses("__gxx_personality");
-            let comment = elf.section_by_name(".comment").and_then(|section| section.data().ok());
-            clang = clang.or(comment.and_then(clang_version).map(|version| (path, version)));
+            let comment = elf
+                .section_by_name(".comment")
+                .and_then(|section| section.data().ok());
+            clang = clang.or(comment
+                .and_then(clang_version)
+                .map(|version| (path, version)));
         }
         let has_address = found.sanitizers.contains(&Sanitizer::Address);
         match clang {
             _ if found.sanitizers.is_empty() => {}
             Some((path, version)) => {
-                let library = clang_library(version, if has_address { "asan" } else { "ubsan_standalone" });
+                let library = clang_library(
+                    version,
+                    if has_address {
+                        "asan"
+                    } else {
+                        "ubsan_standalone"
+                    },
+                );
                 let problem = format!(
                     "needs the sanitizers' library of clang {version}; install it, or set CC to that clang"
                 );
-                found.preloads.push(library.ok_or_else(|| unusable(path, &problem))?.into());
+                found
+                    .preloads
+                    .push(library.ok_or_else(|| unusable(path, &problem))?.into());
             }
-            None => found.preloads.extend(libraries.iter().flat_map(|path| gcc_libraries(path))),
+            None => found
+                .preloads
+                .extend(libraries.iter().flat_map(|path| gcc_libraries(path))),
         }
         // ASan looks for the function that throws only once, as it starts.
-        found.preloads.extend((throws && has_address).then(|| "libstdc++.so.6".into()));
+        found
+            .preloads
+            .extend((throws && has_address).then(|| "libstdc++.so.6".into()));
         Ok(found)
     }
 
@@ -69,20 +94,36 @@ impl Extensions {
 }
 
 fn clang_version(comment: &[u8]) -> Option<u32> {
-    String::from_utf8_lossy(comment).split_once("clang version ")?.1.split('.').next()?.parse().ok()
+    String::from_utf8_lossy(comment)
+        .split_once("clang version ")?
+        .1
+        .split('.')
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// clang leaves a library's sanitizer to the program, so the compiler has to say where that is.
 fn clang_library(version: u32, sanitizer: &str) -> Option<PathBuf> {
-    let compilers = [Some(format!("clang-{version}").into()), env::var_os("CC"), Some("clang".into())];
-    let names =
-        [format!("libclang_rt.{sanitizer}-{}.so", env::consts::ARCH), format!("libclang_rt.{sanitizer}.so")];
+    let compilers = [
+        Some(format!("clang-{version}").into()),
+        env::var_os("CC"),
+        Some("clang".into()),
+    ];
+    let names = [
+        format!("libclang_rt.{sanitizer}-{}.so", env::consts::ARCH),
+        format!("libclang_rt.{sanitizer}.so"),
+    ];
     compilers.iter().flatten().find_map(|compiler: &OsString| {
         names.iter().find_map(|name| {
-            let asked =
-                Command::new(compiler).arg(format!("-print-file-name={name}")).stdin(Stdio::null()).output();
-            Some(PathBuf::from(String::from_utf8(asked.ok()?.stdout).ok()?.trim()))
-                .filter(|path| path.is_absolute())
+            let asked = Command::new(compiler)
+                .arg(format!("-print-file-name={name}"))
+                .stdin(Stdio::null())
+                .output();
+            Some(PathBuf::from(
+                String::from_utf8(asked.ok()?.stdout).ok()?.trim(),
+            ))
+            .filter(|path| path.is_absolute())
         })
     })
 }
@@ -90,9 +131,13 @@ fn clang_library(version: u32, sanitizer: &str) -> Option<PathBuf> {
 /// gcc links a library to its sanitizers, which the loader can then find by name.
 fn gcc_libraries(library: &Path) -> Vec<OsString> {
     let bytes = fs::read(library).unwrap_or_default();
-    let names = object::File::parse(&*bytes).ok().and_then(|elf| elf.section_by_name(".dynstr")?.data().ok());
-    let names =
-        names.unwrap_or_default().split(|&byte| byte == 0).filter_map(|name| str::from_utf8(name).ok());
+    let names = object::File::parse(&*bytes)
+        .ok()
+        .and_then(|elf| elf.section_by_name(".dynstr")?.data().ok());
+    let names = names
+        .unwrap_or_default()
+        .split(|&byte| byte == 0)
+        .filter_map(|name| str::from_utf8(name).ok());
     names
         .filter(|name| name.starts_with("libasan.so") || name.starts_with("libubsan.so"))
         .map(Into::into)

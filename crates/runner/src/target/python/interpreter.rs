@@ -26,14 +26,25 @@ impl Interpreter {
     pub(crate) fn choose(options: &mut Options) -> Result<Self> {
         if let Some(named) = &options.interpreter {
             options.environment = None;
-            return Self::at(&if named.is_dir() { named.join("bin/python") } else { named.clone() });
+            return Self::at(&if named.is_dir() {
+                named.join("bin/python")
+            } else {
+                named.clone()
+            });
         }
-        let active = env::var_os("VIRTUAL_ENV").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let active = env::var_os("VIRTUAL_ENV")
+            .filter(|folder| !folder.is_empty())
+            .map(PathBuf::from);
         options.environment = active
             .into_iter()
             .chain(options.environment.take())
             .find(|folder| folder.join("bin/python").exists());
-        Self::at(&options.environment.as_ref().map_or("python3".into(), |folder| folder.join("bin/python")))
+        Self::at(
+            &options
+                .environment
+                .as_ref()
+                .map_or("python3".into(), |folder| folder.join("bin/python")),
+        )
     }
 
     pub fn at(command: &Path) -> Result<Self> {
@@ -44,7 +55,10 @@ impl Interpreter {
                 command.display()
             ))
         };
-        let asked = Command::new(command).args(["-S", "-c", QUESTION]).stdin(Stdio::null()).output();
+        let asked = Command::new(command)
+            .args(["-S", "-c", QUESTION])
+            .stdin(Stdio::null())
+            .output();
         let asked = asked.map_err(|cause| refuse(format!("cannot be started ({cause})")))?;
         let answer = String::from_utf8_lossy(&asked.stdout);
         let Some((name, found)) = answer.lines().last().and_then(Self::parse) else {
@@ -55,20 +69,38 @@ impl Interpreter {
             )));
         };
         if name != "cpython" || found.version < OLDEST {
-            return Err(refuse(format!("is {name} {}.{}", found.version.0, found.version.1)));
+            return Err(refuse(format!(
+                "is {name} {}.{}",
+                found.version.0, found.version.1
+            )));
         }
         Ok(found)
     }
 
     fn parse(answer: &str) -> Option<(&str, Self)> {
         let mut words = answer.splitn(4, ' ');
-        let (name, version) = (words.next()?, (words.next()?.parse().ok()?, words.next()?.parse().ok()?));
-        Some((name, Self { path: std::path::absolute(words.next()?).ok()?, version }))
+        let (name, version) = (
+            words.next()?,
+            (words.next()?.parse().ok()?, words.next()?.parse().ok()?),
+        );
+        Some((
+            name,
+            Self {
+                path: std::path::absolute(words.next()?).ok()?,
+                version,
+            },
+        ))
     }
 }
 
 impl fmt::Display for Interpreter {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "CPython {}.{} at {}", self.version.0, self.version.1, self.path.display())
+        write!(
+            out,
+            "CPython {}.{} at {}",
+            self.version.0,
+            self.version.1,
+            self.path.display()
+        )
     }
 }

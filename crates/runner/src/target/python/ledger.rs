@@ -46,7 +46,10 @@ pub struct Function {
 
 impl Ledger {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(rustix::fs::memfd_create("ledger", MemfdFlags::CLOEXEC)?))
+        Ok(Self(rustix::fs::memfd_create(
+            "ledger",
+            MemfdFlags::CLOEXEC,
+        )?))
     }
 
     pub fn address(&self) -> String {
@@ -55,21 +58,32 @@ impl Ledger {
 
     fn text(&self) -> String {
         let mut bytes = Vec::new();
-        let _ = File::open(self.address()).and_then(|file| file.take(LARGEST).read_to_end(&mut bytes));
+        let _ =
+            File::open(self.address()).and_then(|file| file.take(LARGEST).read_to_end(&mut bytes));
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
     pub fn entry(&self) -> String {
-        self.text().lines().find_map(|line| line.strip_prefix("entry\t")).unwrap_or_default().to_owned()
+        self.text()
+            .lines()
+            .find_map(|line| line.strip_prefix("entry\t"))
+            .unwrap_or_default()
+            .to_owned()
     }
 
     pub fn libraries(&self) -> Vec<PathBuf> {
-        self.text().lines().filter_map(|line| decode_path(line.strip_prefix("library\t")?)).collect()
+        self.text()
+            .lines()
+            .filter_map(|line| decode_path(line.strip_prefix("library\t")?))
+            .collect()
     }
 
     /// The files of the chosen modules that cannot be instrumented.
     pub fn unmeasured(&self) -> BTreeSet<PathBuf> {
-        self.text().lines().filter_map(|line| decode_path(line.strip_prefix("unmeasured\t")?)).collect()
+        self.text()
+            .lines()
+            .filter_map(|line| decode_path(line.strip_prefix("unmeasured\t")?))
+            .collect()
     }
 
     /// Whether the modules that can be instrumented do little more than call those.
@@ -88,7 +102,12 @@ impl Ledger {
 
 impl LineMap {
     fn add(&mut self, fields: &[&str]) -> Option<()> {
-        let numbers = |fields: &[&str]| fields.iter().map(|field| field.parse().ok()).collect::<Option<_>>();
+        let numbers = |fields: &[&str]| {
+            fields
+                .iter()
+                .map(|field| field.parse().ok())
+                .collect::<Option<_>>()
+        };
         match *fields {
             ["file", first, _, path] => self.files.push(SourceFile {
                 path: decode_path(path)?,
@@ -110,6 +129,8 @@ impl LineMap {
 }
 
 fn decode_path(hex: &str) -> Option<PathBuf> {
-    let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
+    let bytes = (0..hex.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
     Some(OsString::from_vec(bytes.collect::<Option<_>>()?).into())
 }

@@ -77,33 +77,60 @@ pub fn split_function(path: &Path) -> Option<(PathBuf, String)> {
 pub fn recognises(path: &Path) -> bool {
     let mut start = Vec::new();
     let _ = std::fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
-    let first_line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    is_source(path) || first_line.starts_with(b"#!") && memchr::memmem::find(first_line, b"python").is_some()
+    let first_line = start
+        .split(|&byte| byte == b'\n')
+        .next()
+        .unwrap_or_default();
+    is_source(path)
+        || first_line.starts_with(b"#!") && memchr::memmem::find(first_line, b"python").is_some()
 }
 
 impl Target {
     /// A copy of a Python target whose features are its statements; `None` for any other target.
     pub fn with_python_lines(&self) -> Result<Option<Self>> {
-        let Some(python) = self.python.clone() else { return Ok(None) };
+        let Some(python) = self.python.clone() else {
+            return Ok(None);
+        };
         let ledger = Arc::new(Ledger::new().to("make shared memory for", &self.spec.path)?);
-        Ok(Some(Self { python: Some(Python { mode: Mode::Lines, ledger, ..python }), ..self.clone() }))
+        Ok(Some(Self {
+            python: Some(Python {
+                mode: Mode::Lines,
+                ledger,
+                ..python
+            }),
+            ..self.clone()
+        }))
     }
 
     /// The files that such a copy has imported so far.
     pub fn python_lines(&self) -> LineMap {
-        self.python.as_ref().map(|python| python.ledger.line_map()).unwrap_or_default()
+        self.python
+            .as_ref()
+            .map(|python| python.ledger.line_map())
+            .unwrap_or_default()
     }
 }
 
 impl Python {
     pub fn uninstrumented(&self) -> Option<Uninstrumented> {
-        let parts: Vec<_> =
-            self.ledger.unmeasured().iter().map(|path| super::uninstrumented::shown(path)).collect();
-        (!parts.is_empty()).then(|| Uninstrumented { parts, hides_code_under_test: self.ledger.is_glue() })
+        let parts: Vec<_> = self
+            .ledger
+            .unmeasured()
+            .iter()
+            .map(|path| super::uninstrumented::shown(path))
+            .collect();
+        (!parts.is_empty()).then(|| Uninstrumented {
+            parts,
+            hides_code_under_test: self.ledger.is_glue(),
+        })
     }
 
     pub fn origin(&self) -> String {
-        let extensions = if self.extensions.is_empty() { "" } else { " with instrumented C extensions" };
+        let extensions = if self.extensions.is_empty() {
+            ""
+        } else {
+            " with instrumented C extensions"
+        };
         format!("a Python file{extensions}, run by {}", self.interpreter)
     }
 }

@@ -53,5 +53,14 @@ pub fn runtime_folder() -> Result<PathBuf> {
 /// The same with a `sitecustomize.py` that starts the agent, for a service's `PYTHONPATH`.
 pub fn agent_folder() -> Result<PathBuf> {
     let bytes = include_bytes!("../../../runtime/python/sitecustomize.py");
-    cache::unpack(&[MODULES, &[Embedded { name: "sitecustomize.py", bytes }]].concat())
+    cache::unpack(
+        &[
+            MODULES,
+            &[Embedded {
+                name: "sitecustomize.py",
+                bytes,
+            }],
+        ]
+        .concat(),
+    )
 }

@@ -11,14 +11,21 @@ use std::path::{Path, PathBuf};
 
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{
-    Endianness, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, ReadCache, RelocationTarget,
-    SymbolKind,
+    Endianness, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, ReadCache,
+    RelocationTarget, SymbolKind,
 };
 
 use super::names;
 
 const COUNTER_SECTIONS: [&str; 3] = ["__sancov_cntrs", "__sancov_guards", "__sancov_bools"];
-const STRING_COMPARISONS: [&str; 6] = ["memcmp", "bcmp", "strcmp", "strncmp", "strcasecmp", "strncasecmp"];
+const STRING_COMPARISONS: [&str; 6] = [
+    "memcmp",
+    "bcmp",
+    "strcmp",
+    "strncmp",
+    "strcasecmp",
+    "strncasecmp",
+];
 /// Where comparisons are not traced, so many counters stand for one decision.
 const COUNTERS_FOR_A_DECISION: usize = 3;
 const CALL: u8 = 0xe8;
@@ -93,7 +100,10 @@ struct Symbol<'data> {
 impl Symbol<'_> {
     /// The compiler splits functions into pieces with names such as `parse.cold`.
     fn could_be_a_part(&self) -> bool {
-        !(self.is_toolchains || self.is_weak || self.name.contains('.') || names::is_rust(self.name))
+        !(self.is_toolchains
+            || self.is_weak
+            || self.name.contains('.')
+            || names::is_rust(self.name))
     }
 
     fn function(&self) -> Function {
@@ -134,9 +144,14 @@ impl Module {
         let elf = ElfFile64::<Endianness>::parse(&*bytes).ok()?;
         let code = Code::new(&elf);
         let loader = elf.elf_program_headers().iter().find_map(|header| {
-            Some(PathBuf::from(str::from_utf8(header.interpreter(elf.endian(), &*bytes).ok()??).ok()?))
+            Some(PathBuf::from(
+                str::from_utf8(header.interpreter(elf.endian(), &*bytes).ok()??).ok()?,
+            ))
         });
-        let own = code.functions.values().filter(|symbol| !symbol.is_toolchains);
+        let own = code
+            .functions
+            .values()
+            .filter(|symbol| !symbol.is_toolchains);
         let bodies = own.map(|symbol| (symbol.address, code.read_body(symbol)));
         let bodies: HashMap<_, _> = bodies.filter(|(_, body)| body.counters > 0).collect();
         let blind = |address: &u64| {
@@ -145,11 +160,19 @@ impl Module {
                 .filter(|symbol| symbol.could_be_a_part() && !bodies.contains_key(address))
         };
 
-        let mut module =
-            Self { path: path.to_owned(), loader, has_counters: !bodies.is_empty(), ..Self::default() };
-        let recorded = elf.section_by_name(".GCC.command.line").and_then(|section| section.data().ok());
+        let mut module = Self {
+            path: path.to_owned(),
+            loader,
+            has_counters: !bodies.is_empty(),
+            ..Self::default()
+        };
+        let recorded = elf
+            .section_by_name(".GCC.command.line")
+            .and_then(|section| section.data().ok());
         let lines = recorded.unwrap_or_default().split(|&byte| byte == 0);
-        module.command_lines = lines.map(|line| String::from_utf8_lossy(line).into_owned()).collect();
+        module.command_lines = lines
+            .map(|line| String::from_utf8_lossy(line).into_owned())
+            .collect();
         // Without its symbols, most of a module's functions are not seen.
         module.has_instrumented_library = module.has_counters && elf.symbol_table().is_none();
         // A sanitizer's runtime imports them all, so where our code can be told from it, only that counts.
@@ -161,7 +184,11 @@ impl Module {
         let traces_comparisons = bodies.values().any(|body| body.comparisons > 0);
         for (address, body) in &bodies {
             let symbol = code.functions[address];
-            let guessed = if traces_comparisons { 0 } else { body.counters / COUNTERS_FOR_A_DECISION };
+            let guessed = if traces_comparisons {
+                0
+            } else {
+                body.counters / COUNTERS_FOR_A_DECISION
+            };
             let is_entry = symbol.name == "main" || symbol.name.starts_with("LLVMFuzzer");
             let is_public = symbol.is_global && !symbol.is_weak && !is_entry;
             module.has_instrumented_library |= is_public && body.comparisons + guessed > 0;
@@ -172,13 +199,22 @@ impl Module {
             }
         }
         let callees = bodies.values().flat_map(|body| &body.callees);
-        for symbol in callees.chain(entry.and_then(|name| code.by_name.get(name))).filter_map(blind) {
+        for symbol in callees
+            .chain(entry.and_then(|name| code.by_name.get(name)))
+            .filter_map(blind)
+        {
             *module.blind_calls.entry(symbol.function()).or_default() += 1;
         }
         if entry.is_none() {
-            let exported = elf.dynamic_symbols().filter(ObjectSymbol::is_definition).filter_map(|export| {
-                Some((export.name().ok()?.to_owned(), blind(&export.address())?.function()))
-            });
+            let exported = elf
+                .dynamic_symbols()
+                .filter(ObjectSymbol::is_definition)
+                .filter_map(|export| {
+                    Some((
+                        export.name().ok()?.to_owned(),
+                        blind(&export.address())?.function(),
+                    ))
+                });
             module.blind_exports = exported.collect();
         }
         Some(module)
@@ -203,15 +239,35 @@ impl<'data> Code<'data> {
                 is_toolchains: names::is_toolchain_function(name),
             };
             // A sanitizer's `malloc` is known by its other name, `__interceptor_malloc`.
-            functions.entry(symbol.address).or_insert(symbol).is_toolchains |= symbol.is_toolchains;
+            functions
+                .entry(symbol.address)
+                .or_insert(symbol)
+                .is_toolchains |= symbol.is_toolchains;
             by_name.insert(name, symbol.address);
         }
-        let slots = elf.dynamic_relocations().into_iter().flatten().filter_map(|(slot, relocation)| {
-            let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-            Some((slot, elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?))
-        });
-        let counters = COUNTER_SECTIONS.iter().filter_map(|name| elf.section_by_name(name));
-        let sections = elf.sections().filter(|section| section.kind() == object::SectionKind::Text);
+        let slots =
+            elf.dynamic_relocations()
+                .into_iter()
+                .flatten()
+                .filter_map(|(slot, relocation)| {
+                    let RelocationTarget::Symbol(index) = relocation.target() else {
+                        return None;
+                    };
+                    Some((
+                        slot,
+                        elf.dynamic_symbol_table()?
+                            .symbol_by_index(index)
+                            .ok()?
+                            .name()
+                            .ok()?,
+                    ))
+                });
+        let counters = COUNTER_SECTIONS
+            .iter()
+            .filter_map(|name| elf.section_by_name(name));
+        let sections = elf
+            .sections()
+            .filter(|section| section.kind() == object::SectionKind::Text);
         Self {
             functions,
             by_name,
@@ -227,7 +283,9 @@ impl<'data> Code<'data> {
 
     /// Up to `size` bytes of code.
     fn bytes_at(&self, address: u64, size: u64) -> &'data [u8] {
-        let Some((start, bytes)) = self.sections.range(..=address).next_back() else { return &[] };
+        let Some((start, bytes)) = self.sections.range(..=address).next_back() else {
+            return &[];
+        };
         let rest = bytes.get((address - start) as usize..).unwrap_or_default();
         &rest[..rest.len().min(size as usize)]
     }
@@ -248,8 +306,9 @@ impl<'data> Code<'data> {
             let is_branch = matches!(bytes[at - 1], CALL | JUMP);
             // The operand is then an address relative to the next instruction.
             let is_reference = bytes[at - 1] & 0xc7 == 0x05 && at >= 2;
-            let Some(target) =
-                (is_branch || is_reference).then(|| relative(symbol.address, bytes, at)).flatten()
+            let Some(target) = (is_branch || is_reference)
+                .then(|| relative(symbol.address, bytes, at))
+                .flatten()
             else {
                 continue;
             };
@@ -258,7 +317,11 @@ impl<'data> Code<'data> {
             }
             if is_branch {
                 let name = self.functions.get(&target).map(|callee| callee.name);
-                self.note_call(name.or_else(|| self.stub_target(target)), Some(target), &mut body);
+                self.note_call(
+                    name.or_else(|| self.stub_target(target)),
+                    Some(target),
+                    &mut body,
+                );
             } else if self
                 .counters
                 .iter()
@@ -289,7 +352,11 @@ impl<'data> Code<'data> {
             };
             return;
         }
-        body.decisions += usize::from(STRING_COMPARISONS.iter().any(|comparison| name.ends_with(comparison)));
+        body.decisions += usize::from(
+            STRING_COMPARISONS
+                .iter()
+                .any(|comparison| name.ends_with(comparison)),
+        );
         body.runs_other_code |= is_loader(name);
         let direct = address.filter(|address| self.functions.contains_key(address));
         match direct.or_else(|| self.by_name.get(name).copied()) {
@@ -305,19 +372,32 @@ fn is_loader(function: &str) -> bool {
     let name = function
         .rsplit_once("interceptor_")
         .map_or(function, |(_, name)| name.trim_start_matches("trampoline_"));
-    LOADERS.iter().any(|loader| name.strip_prefix(loader).is_some_and(|rest| rest.len() <= 2))
+    LOADERS.iter().any(|loader| {
+        name.strip_prefix(loader)
+            .is_some_and(|rest| rest.len() <= 2)
+    })
 }
 
 /// Where the four bytes at `at` lead, in code that starts at `start`.
 fn relative(start: u64, code: &[u8], at: usize) -> Option<u64> {
     let distance = i32::from_le_bytes(*code.get(at..)?.first_chunk()?);
-    Some(start.wrapping_add(at as u64 + 4).wrapping_add_signed(distance.into()))
+    Some(
+        start
+            .wrapping_add(at as u64 + 4)
+            .wrapping_add_signed(distance.into()),
+    )
 }
 
 /// The symbols that a shared library defines.
 pub(super) fn exports(library: &Path) -> Option<HashSet<String>> {
     let cache = ReadCache::new(File::open(library).ok()?);
     let elf = object::File::parse(&cache).ok()?;
-    let defined = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
-    Some(defined.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect())
+    let defined = elf
+        .dynamic_symbols()
+        .filter(|symbol| !symbol.is_undefined());
+    Some(
+        defined
+            .filter_map(|symbol| Some(symbol.name().ok()?.to_owned()))
+            .collect(),
+    )
 }

@@ -45,7 +45,12 @@ impl Target {
         if !modules[0].has_counters && self.plan.server != Server::Linked {
             modules[0].blind_calls.clear();
         }
-        modules.extend(self.artifact.libraries.iter().filter_map(|path| Module::read(path, None)));
+        modules.extend(
+            self.artifact
+                .libraries
+                .iter()
+                .filter_map(|path| Module::read(path, None)),
+        );
         let mut found = judge(&modules, &Search::around(self));
         for part in modules.iter().filter_map(|module| self.unsanitized(module)) {
             let found = found.get_or_insert_default();
@@ -64,11 +69,22 @@ impl Target {
 
     /// Names the objects that `cgfuzz cc` made under a setting without one of this program's sanitizers.
     fn unsanitized(&self, module: &Module) -> Option<String> {
-        let is_missing =
-            |name: &&str| module.command_lines.iter().any(|line| build::omits_sanitizer(line, name));
-        let name = self.artifact.sanitizers.names().filter(|name| *name != "leak").find(is_missing)?;
+        let is_missing = |name: &&str| {
+            module
+                .command_lines
+                .iter()
+                .any(|line| build::omits_sanitizer(line, name))
+        };
+        let name = self
+            .artifact
+            .sanitizers
+            .names()
+            .filter(|name| *name != "leak")
+            .find(is_missing)?;
         let file = module.path.file_name().unwrap_or_default().display();
-        Some(format!("the objects in {file} that were compiled without the {name} sanitizer"))
+        Some(format!(
+            "the objects in {file} that were compiled without the {name} sanitizer"
+        ))
     }
 }
 
@@ -94,16 +110,23 @@ fn judge(modules: &[Module], search: &Search) -> Option<Uninstrumented> {
     if !(only_system && may_be_glue) {
         parts.retain(|part| !part.origin.is_the_systems);
     }
-    let is_under_test = |origin: &Origin| origin.is_left_over || origin.is_the_projects && !has_library;
+    let is_under_test =
+        |origin: &Origin| origin.is_left_over || origin.is_the_projects && !has_library;
     let hides_code_under_test = is_glue || parts.iter().any(|part| is_under_test(&part.origin));
     let names: BTreeSet<_> = parts.into_iter().map(|part| part.origin.name).collect();
-    (!names.is_empty()).then(|| Uninstrumented { parts: names.into_iter().collect(), hides_code_under_test })
+    (!names.is_empty()).then(|| Uninstrumented {
+        parts: names.into_iter().collect(),
+        hides_code_under_test,
+    })
 }
 
 /// The calls that `modules` make to functions of those names in other modules.
 fn calls_to(names: &HashSet<String>, modules: &[Module]) -> usize {
     let imports = modules.iter().flat_map(|module| &module.imports);
-    imports.filter(|(name, _)| names.contains(*name)).map(|(_, calls)| calls).sum()
+    imports
+        .filter(|(name, _)| names.contains(*name))
+        .map(|(_, calls)| calls)
+        .sum()
 }
 
 fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
@@ -112,7 +135,10 @@ fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
         if index > 0 && !module.has_counters {
             let calls = calls_to(&module.blind_exports.keys().cloned().collect(), modules);
             if calls > 0 && !names::is_toolchain_library(&module.path) {
-                parts.push(Part { origin: search.of_file(&module.path), calls });
+                parts.push(Part {
+                    origin: search.of_file(&module.path),
+                    calls,
+                });
             }
             continue;
         }
@@ -123,7 +149,10 @@ fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
             }
         }
         let origins = search.origins(module, called.keys());
-        parts.extend(origins.into_iter().map(|(function, origin)| Part { origin, calls: called[function] }));
+        parts.extend(origins.into_iter().map(|(function, origin)| Part {
+            origin,
+            calls: called[function],
+        }));
     }
     parts
 }
@@ -131,17 +160,32 @@ fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
 /// Those that instrumented code calls, other than the languages' own.
 fn system_libraries(modules: &[Module], search: &Search) -> Vec<Part> {
     let program = &modules[0];
-    let loaded = program.loader.as_ref().map(|loader| libraries::loaded_by(loader, &program.path));
-    let is_wanted = |path: &PathBuf| libraries::is_the_systems(path) && !names::is_toolchain_library(path);
+    let loaded = program
+        .loader
+        .as_ref()
+        .map(|loader| libraries::loaded_by(loader, &program.path));
+    let is_wanted =
+        |path: &PathBuf| libraries::is_the_systems(path) && !names::is_toolchain_library(path);
     let part = |path: PathBuf| {
         let calls = calls_to(&code::exports(&path)?, modules);
-        (calls > 0).then(|| Part { origin: search.of_file(&path), calls })
+        (calls > 0).then(|| Part {
+            origin: search.of_file(&path),
+            calls,
+        })
     };
-    loaded.into_iter().flatten().filter(is_wanted).filter_map(part).collect()
+    loaded
+        .into_iter()
+        .flatten()
+        .filter(is_wanted)
+        .filter_map(part)
+        .collect()
 }
 
 /// A path as the user would write it.
 pub(super) fn shown(path: &Path) -> String {
     let here = fs::canonicalize(".").unwrap_or_default();
-    path.strip_prefix(here).unwrap_or(path).display().to_string()
+    path.strip_prefix(here)
+        .unwrap_or(path)
+        .display()
+        .to_string()
 }

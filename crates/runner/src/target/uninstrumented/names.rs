@@ -29,28 +29,51 @@ const STATIC_IN_LIBC: [&str; 10] = [
     "mknod",
 ];
 /// After `_Z` and `N`: `std`, thunks, guards, `new`, `delete`, and libFuzzer's own.
-const MANGLED_PREFIXES: [&str; 9] =
-    ["S", "T", "G", "nw", "na", "dl", "da", "6fuzzer", "18FuzzedDataProvider"];
+const MANGLED_PREFIXES: [&str; 9] = [
+    "S",
+    "T",
+    "G",
+    "nw",
+    "na",
+    "dl",
+    "da",
+    "6fuzzer",
+    "18FuzzedDataProvider",
+];
 const LIBRARIES: &str = "ld-linux-x86-64 libc libm libmvec libdl librt libpthread libresolv libutil libgcc_s \
     libatomic libgomp libomp libstdc++ libc++ libc++abi libunwind libasan libubsan liblsan libtsan libclang_rt";
 
 pub(super) fn is_toolchain_function(name: &str) -> bool {
-    RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    RUNTIME_PREFIXES
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
         || STATIC_IN_LIBC.contains(&name)
-        || ["asan.", "msan.", "tsan.", "sancov.", "_sub_"].iter().any(|prefix| name.starts_with(prefix))
+        || ["asan.", "msan.", "tsan.", "sancov.", "_sub_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
         || name.strip_prefix("_Z").is_some_and(is_toolchain_mangled)
 }
 
 fn is_toolchain_mangled(mangled: &str) -> bool {
     let name = mangled.trim_start_matches(['Z', 'N', 'K', 'V', 'R', 'O', 'L']);
-    let is_reserved = name.trim_start_matches(|letter: char| letter.is_ascii_digit()).starts_with("__");
-    let is_rusts = ["3std", "4core", "5alloc"].iter().any(|prefix| name.starts_with(prefix));
-    is_reserved || is_rusts || MANGLED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    let is_reserved = name
+        .trim_start_matches(|letter: char| letter.is_ascii_digit())
+        .starts_with("__");
+    let is_rusts = ["3std", "4core", "5alloc"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix));
+    is_reserved
+        || is_rusts
+        || MANGLED_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
 }
 
 /// Cargo instruments every crate alike, so a Rust function without counters is the standard library's.
 pub(super) fn is_rust(name: &str) -> bool {
-    let hash = name.strip_suffix('E').and_then(|name| name.get(name.len().checked_sub(19)?..));
+    let hash = name
+        .strip_suffix('E')
+        .and_then(|name| name.get(name.len().checked_sub(19)?..));
     name.starts_with("_ZN") && hash.is_some_and(|hash| hash.starts_with("17h"))
 }
 
@@ -58,7 +81,9 @@ pub(super) fn is_toolchain_library(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem = name.split('.').next().unwrap_or_default();
     // Before 2.34, glibc's files have names such as `libm-2.31.so`.
-    LIBRARIES.split_whitespace().any(|library| stem == library || stem.strip_suffix("-2") == Some(library))
+    LIBRARIES
+        .split_whitespace()
+        .any(|library| stem == library || stem.strip_suffix("-2") == Some(library))
 }
 
 #[cfg(test)]
@@ -67,11 +92,22 @@ mod tests {
 
     #[test]
     fn the_toolchains_functions_are_told_from_the_users() {
-        for name in ["__asan_report_load1", "_Znwm", "_ZNKSt6locale4nameEv", "_ZN9__gnu_cxx4poolEv", "atexit"]
-        {
+        for name in [
+            "__asan_report_load1",
+            "_Znwm",
+            "_ZNKSt6locale4nameEv",
+            "_ZN9__gnu_cxx4poolEv",
+            "atexit",
+        ] {
             assert!(is_toolchain_function(name), "{name}");
         }
-        for name in ["parse", "statistics", "_Z5parsePKhm", "_ZN6Stream4readEv", "_ZNK4Lexer4peekEv"] {
+        for name in [
+            "parse",
+            "statistics",
+            "_Z5parsePKhm",
+            "_ZN6Stream4readEv",
+            "_ZNK4Lexer4peekEv",
+        ] {
             assert!(!is_toolchain_function(name), "{name}");
         }
     }

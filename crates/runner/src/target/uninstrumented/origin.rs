@@ -24,8 +24,16 @@ const SYSTEM_ARCHIVES: &str = "/usr/lib/x86_64-linux-gnu";
 const BUILD_FILES: [&str; 4] = ["Makefile", "makefile", "GNUmakefile", "build.ninja"];
 const PLAIN_COMPILERS: [&str; 6] = ["cc", "c++", "gcc", "g++", "clang", "clang++"];
 /// Parts of the names of folders that hold other people's code.
-const THIRD_PARTY: [&str; 8] =
-    ["party", "vendor", "extern", "dep", "contrib", "prebuilt", "subprojects", "sdk"];
+const THIRD_PARTY: [&str; 8] = [
+    "party",
+    "vendor",
+    "extern",
+    "dep",
+    "contrib",
+    "prebuilt",
+    "subprojects",
+    "sdk",
+];
 
 #[derive(Debug, Clone)]
 pub(super) struct Origin {
@@ -39,7 +47,12 @@ pub(super) struct Origin {
 
 impl Origin {
     fn named(name: String) -> Self {
-        Self { name, is_the_systems: false, is_the_projects: false, is_left_over: false }
+        Self {
+            name,
+            is_the_systems: false,
+            is_the_projects: false,
+            is_left_over: false,
+        }
     }
 }
 
@@ -53,13 +66,23 @@ pub(super) struct Search {
 
 impl Search {
     pub fn around(target: &Target) -> Self {
-        let named =
-            target.spec.flags.iter().map(|flag| PathBuf::from(flag.strip_prefix("-L").unwrap_or(flag)));
-        let beside =
-            std::path::absolute(&target.spec.path).ok().and_then(|path| Some(path.parent()?.to_owned()));
-        let homes = beside.into_iter().chain(env::current_dir()).filter_map(|home| home.canonicalize().ok());
+        let named = target
+            .spec
+            .flags
+            .iter()
+            .map(|flag| PathBuf::from(flag.strip_prefix("-L").unwrap_or(flag)));
+        let beside = std::path::absolute(&target.spec.path)
+            .ok()
+            .and_then(|path| Some(path.parent()?.to_owned()));
+        let homes = beside
+            .into_iter()
+            .chain(env::current_dir())
+            .filter_map(|home| home.canonicalize().ok());
         let homes: Vec<_> = homes.collect();
-        let roots = named.filter_map(|root| root.canonicalize().ok()).chain(homes.clone()).collect();
+        let roots = named
+            .filter_map(|root| root.canonicalize().ok())
+            .chain(homes.clone())
+            .collect();
         Self { roots, homes }
     }
 
@@ -68,11 +91,13 @@ impl Search {
         let is_the_systems = libraries::is_the_systems(path);
         let rules = build_rules(path).filter(|_| !is_the_systems);
         let is_made_here = rules.as_ref().is_some_and(|rules| has_rule(rules, path));
-        let has_objects = || list(folder).any(|file| file.extension().is_some_and(|kind| kind == "o"));
+        let has_objects =
+            || list(folder).any(|file| file.extension().is_some_and(|kind| kind == "o"));
         Origin {
             name: shown(path),
             is_the_systems,
-            is_the_projects: self.is_in_project(folder) && (is_made_here || rules.is_some() && has_objects()),
+            is_the_projects: self.is_in_project(folder)
+                && (is_made_here || rules.is_some() && has_objects()),
             is_left_over: is_made_here && has_instrumented(folder),
         }
     }
@@ -93,10 +118,14 @@ impl Search {
     fn is_in_project(&self, folder: &Path) -> bool {
         let is_own = |below: &Path| {
             !below.iter().any(|name| {
-                THIRD_PARTY.iter().any(|word| name.to_string_lossy().to_lowercase().contains(word))
+                THIRD_PARTY
+                    .iter()
+                    .any(|word| name.to_string_lossy().to_lowercase().contains(word))
             })
         };
-        self.homes.iter().any(|home| home.starts_with(folder) || folder.strip_prefix(home).is_ok_and(is_own))
+        self.homes
+            .iter()
+            .any(|home| home.starts_with(folder) || folder.strip_prefix(home).is_ok_and(is_own))
     }
 
     /// Leaves out the functions that were written in assembler, or that opt out of instrumentation.
@@ -105,13 +134,15 @@ impl Search {
         module: &Module,
         functions: impl Iterator<Item = &'a Function>,
     ) -> Vec<(&'a Function, Origin)> {
-        let mut wanted: BTreeMap<_, _> =
-            functions.map(|function| (function.name.as_str(), function)).collect();
+        let mut wanted: BTreeMap<_, _> = functions
+            .map(|function| (function.name.as_str(), function))
+            .collect();
         if wanted.is_empty() {
             return Vec::new();
         }
         let sources = source_files(module, wanted.values().copied()).unwrap_or_default();
-        wanted.retain(|_, function| !matches!(sources.get(&function.address), Some(Source::Exempt)));
+        wanted
+            .retain(|_, function| !matches!(sources.get(&function.address), Some(Source::Exempt)));
         let mut origins = Vec::new();
         let system = linker_inputs(&[SYSTEM_ARCHIVES.into()], false);
         for path in linker_inputs(&self.roots, true).chain(system) {
@@ -119,11 +150,15 @@ impl Search {
                 break;
             }
             let objects = read_objects(&path, &wanted);
-            for object in
-                objects.iter().filter(|object| !object.is_instrumented && !object.defines.is_empty())
+            for object in objects
+                .iter()
+                .filter(|object| !object.is_instrumented && !object.defines.is_empty())
             {
-                let found: Vec<_> =
-                    object.defines.iter().filter_map(|name| wanted.remove(name.as_str())).collect();
+                let found: Vec<_> = object
+                    .defines
+                    .iter()
+                    .filter_map(|name| wanted.remove(name.as_str()))
+                    .collect();
                 if !object.is_assembler {
                     let origin = self.of_object(&path, object, &objects);
                     origins.extend(found.into_iter().map(|function| (function, origin.clone())));
@@ -134,9 +169,13 @@ impl Search {
             }
         }
         // A static function that is called from instrumented code lies in an instrumented file.
-        origins.extend(wanted.into_values().filter_map(|function| match sources.get(&function.address) {
-            Some(Source::File(path)) => Some((function, Origin::named(shown(path)))),
-            _ => function.is_global.then(|| (function, Origin::named(describe(function, module)))),
+        origins.extend(wanted.into_values().filter_map(|function| {
+            match sources.get(&function.address) {
+                Some(Source::File(path)) => Some((function, Origin::named(shown(path)))),
+                _ => function
+                    .is_global
+                    .then(|| (function, Origin::named(describe(function, module)))),
+            }
         }));
         origins
     }
@@ -144,33 +183,47 @@ impl Search {
 
 fn describe(function: &Function, module: &Module) -> String {
     let name = addr2line::demangle_auto(Cow::from(&function.name), None);
-    format!("the code of `{name}` in {}", module.path.file_name().unwrap_or_default().display())
+    format!(
+        "the code of `{name}` in {}",
+        module.path.file_name().unwrap_or_default().display()
+    )
 }
 
 /// The rules of the build that makes `path` with the compiler that it is given, if there is one beside it.
 fn build_rules(path: &Path) -> Option<String> {
-    let rules = BUILD_FILES.iter().find_map(|name| fs::read_to_string(path.with_file_name(name)).ok())?;
-    let mut programs = rules.lines().filter_map(|line| line.strip_prefix('\t')?.split_whitespace().next());
+    let rules = BUILD_FILES
+        .iter()
+        .find_map(|name| fs::read_to_string(path.with_file_name(name)).ok())?;
+    let mut programs = rules
+        .lines()
+        .filter_map(|line| line.strip_prefix('\t')?.split_whitespace().next());
     // Such a build means to leave something uninstrumented.
-    let names_a_compiler = programs.any(|program| PLAIN_COMPILERS.contains(&program.trim_start_matches('@')));
+    let names_a_compiler =
+        programs.any(|program| PLAIN_COMPILERS.contains(&program.trim_start_matches('@')));
     (!names_a_compiler).then_some(rules)
 }
 
 /// A pattern makes an object. An archive that has no rule of its own may be prebuilt.
 fn has_rule(rules: &str, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let mut made = rules.lines().filter_map(|line| Some(line.split_once(':')?.0));
-    name.ends_with(".o") || made.any(|targets| targets.split_whitespace().any(|target| target == name))
+    let mut made = rules
+        .lines()
+        .filter_map(|line| Some(line.split_once(':')?.0));
+    name.ends_with(".o")
+        || made.any(|targets| targets.split_whitespace().any(|target| target == name))
 }
 
 /// Whether some object, archive or shared library in the folder is instrumented.
 fn has_instrumented(folder: &Path) -> bool {
     let files = list(folder).filter(|path| is_linker_input(path) || is_shared(path));
-    files.flat_map(|path| read_objects(&path, &BTreeMap::new())).any(|object| object.is_instrumented)
+    files
+        .flat_map(|path| read_objects(&path, &BTreeMap::new()))
+        .any(|object| object.is_instrumented)
 }
 
 fn is_linker_input(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "a" || extension == "o")
+    path.extension()
+        .is_some_and(|extension| extension == "a" || extension == "o")
 }
 
 fn is_shared(path: &Path) -> bool {
@@ -178,8 +231,15 @@ fn is_shared(path: &Path) -> bool {
 }
 
 fn list(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_ENTRIES);
-    entries.map(|entry| entry.path()).collect::<BTreeSet<_>>().into_iter()
+    let entries = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(MAX_ENTRIES);
+    entries
+        .map(|entry| entry.path())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
 }
 
 /// The archives and objects under `roots`, the shallowest first, and an archive before the objects beside it.
@@ -188,10 +248,16 @@ fn linker_inputs(roots: &[PathBuf], descends: bool) -> impl Iterator<Item = Path
     let mut seen = HashSet::new();
     let batches = std::iter::from_fn(move || {
         let next = waiting.pop_front().filter(|_| seen.len() < MAX_ENTRIES)?;
-        let entries: Vec<_> = if next.is_dir() { list(&next).collect() } else { vec![next] };
+        let entries: Vec<_> = if next.is_dir() {
+            list(&next).collect()
+        } else {
+            vec![next]
+        };
         let mut files = Vec::new();
         for path in entries.into_iter().filter(|path| seen.insert(path.clone())) {
-            let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+            let is_hidden = path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
             if is_linker_input(&path) {
                 files.push(path);
             } else if descends
@@ -218,7 +284,9 @@ struct ObjectFile {
 
 /// An archive whose index has none of the `wanted` functions is not read, unless none are wanted.
 fn read_objects(path: &Path, wanted: &BTreeMap<&str, &Function>) -> Vec<ObjectFile> {
-    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else { return Vec::new() };
+    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else {
+        return Vec::new();
+    };
     let cache = ReadCache::new(file);
     let Ok(archive) = ArchiveFile::parse(&cache) else {
         return read_object(&cache, b"", wanted).into_iter().collect();
@@ -231,10 +299,13 @@ fn read_objects(path: &Path, wanted: &BTreeMap<&str, &Function>) -> Vec<ObjectFi
     {
         return Vec::new();
     }
-    let members = archive.members().map_while(Result::ok).filter_map(|member| {
-        let (offset, size) = member.file_range();
-        read_object(cache.range(offset, size), member.name(), wanted)
-    });
+    let members = archive
+        .members()
+        .map_while(Result::ok)
+        .filter_map(|member| {
+            let (offset, size) = member.file_range();
+            read_object(cache.range(offset, size), member.name(), wanted)
+        });
     members.collect()
 }
 
@@ -247,11 +318,20 @@ fn read_object<'data>(
     // Every compiler signs its work there, and no assembler does.
     let is_assembler = elf.section_by_name(".comment").is_none();
     let name = String::from_utf8_lossy(name).into_owned();
-    let mut object = ObjectFile { name, is_instrumented: false, is_assembler, defines: Vec::new() };
+    let mut object = ObjectFile {
+        name,
+        is_instrumented: false,
+        is_assembler,
+        defines: Vec::new(),
+    };
     for symbol in elf.symbols() {
         let Ok(name) = symbol.name() else { continue };
         object.is_instrumented |= name.starts_with("__sanitizer_cov_") || name == "__afl_area_ptr";
-        if symbol.is_definition() && wanted.get(name).is_some_and(|function| function.size == symbol.size()) {
+        if symbol.is_definition()
+            && wanted
+                .get(name)
+                .is_some_and(|function| function.size == symbol.size())
+        {
             object.defines.push(name.to_owned());
         }
     }
@@ -272,7 +352,9 @@ fn source_files<'a>(
     let cache = ReadCache::new(File::open(&module.path).ok()?);
     let elf = object::File::parse(&cache).ok()?;
     let sections = gimli::DwarfSections::load(|id| {
-        let section = elf.section_by_name(id.name()).filter(|_| !id.name().starts_with(".debug_loc"));
+        let section = elf
+            .section_by_name(id.name())
+            .filter(|_| !id.name().starts_with(".debug_loc"));
         section.map_or(Ok(Cow::default()), |section| section.uncompressed_data())
     });
     let sections = sections.ok()?;
@@ -281,17 +363,27 @@ fn source_files<'a>(
     let unit_at = |address: u64| lines.find_dwarf_and_unit(address).skip_all_loads();
     let name_at = |address: u64| {
         let unit = unit_at(address)?;
-        let folder = unit.comp_dir.map(|folder| folder.to_string_lossy()).unwrap_or_default();
+        let folder = unit
+            .comp_dir
+            .map(|folder| folder.to_string_lossy())
+            .unwrap_or_default();
         Some(Path::new(&*folder).join(&*unit.name?.to_string_lossy()))
     };
-    let instrumented: HashSet<_> =
-        module.instrumented.iter().filter_map(|&address| name_at(address)).collect();
+    let instrumented: HashSet<_> = module
+        .instrumented
+        .iter()
+        .filter_map(|&address| name_at(address))
+        .collect();
     let source = |function: &Function| {
         let path = name_at(function.address)?;
-        let is_assembler =
-            path.extension().is_some_and(|kind| ["s", "S", "sx", "asm"].iter().any(|known| kind == *known));
-        let source =
-            if is_assembler || instrumented.contains(&path) { Source::Exempt } else { Source::File(path) };
+        let is_assembler = path
+            .extension()
+            .is_some_and(|kind| ["s", "S", "sx", "asm"].iter().any(|known| kind == *known));
+        let source = if is_assembler || instrumented.contains(&path) {
+            Source::Exempt
+        } else {
+            Source::File(path)
+        };
         Some((function.address, source))
     };
     Some(functions.filter_map(source).collect())
