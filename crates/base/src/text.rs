@@ -1,8 +1,13 @@
-//! Makes a target's text safe to show.
+//! Decodes text, and escapes it for URLs, terminals and shells.
 
 use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+/// Reads UTF-8, or UTF-16 if a byte order mark says so. Drops the mark and replaces invalid bytes.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
 
 /// The bytes to percent-encode: all but letters, digits and those in `kept`.
 pub const fn all_but(mut kept: &[u8]) -> AsciiSet {

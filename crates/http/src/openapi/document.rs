@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use cgfuzz_base::error::{Context, Error, Result};
-use cgfuzz_base::text::percent_decode;
+use cgfuzz_base::text::{decode, percent_decode};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
@@ -166,29 +166,6 @@ fn parse_file(path: &Path) -> Result<Value> {
             path.display()
         ))
     })
-}
-
-/// Windows tools save UTF-16, or a byte order mark, or Latin-1.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => std::str::from_utf8(rest).map_or_else(
-            |_| rest.iter().copied().map(char::from).collect(),
-            str::to_owned,
-        ),
-    }
 }
 
 fn parse(text: &str) -> std::result::Result<Value, String> {
