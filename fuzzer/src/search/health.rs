@@ -67,14 +67,18 @@ impl Health {
         } else {
             examine(&ready.subject, summary.mutants >= FAIR_SEARCH)?
         };
-        // Some inputs have failed and others passed, though not in a way that the checkup could repeat.
-        let is_mixed = summary.crashes > 0 && summary.passes > 0;
-        let own = own.filter(|problem| !(is_mixed && matches!(problem, Problem::Inert { .. })));
         let unit = if summary.coverage.kind == "lines" {
             "lines"
         } else {
             "edges"
         };
+        let collapse = health.collapse(store, unit);
+        // Some inputs have failed and others passed, though not in a way that the checkup could repeat.
+        let is_mixed = summary.crashes > 0 && summary.passes > 0;
+        // A comparison with the last healthy run tells the user more than "does not react".
+        let own = own.filter(|problem| {
+            !matches!(problem, Problem::Inert { .. }) || !(is_mixed || collapse.is_some())
+        });
         let leaks = summary
             .leak_check_problem
             .clone()
@@ -82,7 +86,7 @@ impl Health {
         let candidates = [
             checkup::uninstrumented(&ready.subject.target),
             own,
-            health.collapse(store, unit),
+            collapse,
             leaks,
         ];
         let mut problems = vec![first_unexcused(candidates, ready.subject.allows_inert)];
