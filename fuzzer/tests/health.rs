@@ -376,3 +376,20 @@ fn a_service_where_nothing_succeeds_closes_nothing() {
     );
     assert_eq!(project.cgfuzz(triage).expect(0).each("status"), ["fixed"]);
 }
+
+#[test]
+#[ignore = "needs clang-19"]
+fn a_sanitizer_that_was_not_asked_for_is_not_missed() {
+    // clang's C++ runtimes hold parts of UBSan, whichever sanitizer is asked for.
+    let project = Project::with_compiler("clang-19");
+    let source = harness(&PARSE.replace("abort()", "delete new int"))
+        .replace("int LLVMFuzzer", "extern \"C\" int LLVMFuzzer");
+    project.write("h.cc", source);
+    for sanitizer in ["address", "thread", "memory"] {
+        let options = format!("--sanitize {sanitizer} --seed abcd --iterations 2000");
+        project
+            .cgfuzz(&format!("run --target h.cc {options}"))
+            .expect(0)
+            .says(&format!("sanitizers: {sanitizer})"));
+    }
+}

@@ -168,12 +168,13 @@ impl<'data> Elf<'data> {
         })
     }
 
-    /// clang links UBSan's handlers into every sanitized program, so only a call to one counts.
+    /// clang links UBSan's handlers into every sanitized program, so only a call to one counts. The
+    /// handlers for control flow integrity are left out, since in a C++ program they call each other.
     fn checks_undefined_behaviour(&self) -> bool {
         let handlers = self
             .symbols
             .iter()
-            .filter(|(name, _)| name.starts_with("__ubsan_handle_"));
+            .filter(|(name, _)| name.starts_with("__ubsan_handle_") && !name.contains("_cfi_"));
         let Some(handlers) = handlers
             .map(|(_, address)| *address)
             .collect::<Option<HashSet<u64>>>()
