@@ -16,6 +16,7 @@ const IN_TARGET: &[&str] = &[
     "target/compare",
     "target/crash",
     "target/edges",
+    "target/failure_trace",
     "target/leaks",
     "target/memory",
     "target/mutate",

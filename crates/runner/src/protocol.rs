@@ -51,6 +51,7 @@ pub const MUTATE: u32 = 128;
 pub const DUMP_LINES: u32 = 256;
 pub const NO_LEAKS: u32 = 512;
 pub const ONLY_CHECK: u32 = 1024;
+pub const TRACE_FAILURES: u32 = 2048;
 
 pub const NOVEL: u32 = 1;
 pub const SMALLER: u32 = 2;

@@ -180,8 +180,12 @@ static uint32_t run_from(uint32_t offset) {
 
   waiting_child = WIFSTOPPED(status) ? child : 0;
   control->child = (uint32_t)waiting_child;
-  const uint32_t death = cgfuzz_judge_status(waiting_child ? 0 : status);
+  uint32_t death = cgfuzz_judge_status(waiting_child ? 0 : status);
   if (segment->is_used) control->read_stdin = true; /* it needs no file and no argument */
+  if (death && control->flags & CGFUZZ_TRACE_FAILURES) {
+    cgfuzz_copy_trace();
+    death |= CGFUZZ_TRACED;
+  }
   if (death) {
     cgfuzz_clear_coverage();
     return death;

@@ -48,6 +48,20 @@ void cgfuzz_clear_coverage(void) {
   scan_modules(&trace);
 }
 
+/* Writes the trace of the running input and leaves its counters as they are. A scan clears what it
+   reads, so it is given a copy. The copy is volatile, or it would become a memcpy that ASan checks. */
+void cgfuzz_copy_trace(void) {
+  static uint8_t copy[128 * CGFUZZ_BLOCK];
+  struct cgfuzz_trace trace = empty_trace();
+  for (const struct module *module = modules; module < modules + module_count; module++)
+    for (uint32_t at = 0; at < module->size; at += sizeof copy) {
+      const uint32_t size = module->size - at < sizeof copy ? module->size - at : sizeof copy;
+      for (uint32_t i = 0; i < size; i++) copy[i] = ((volatile uint8_t *)module->counters)[at + i];
+      scan(&trace, copy, size, module->first_edge + at);
+    }
+  cgfuzz_control->trace_blocks = trace.count;
+}
+
 void cgfuzz_start_coverage(void) {
   if (excess) cgfuzz_give_up(excess);
   scan = cgfuzz_choose_scan();

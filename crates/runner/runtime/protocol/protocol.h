@@ -71,6 +71,7 @@ enum cgfuzz_flag {
   CGFUZZ_DUMP_LINES = 256,    /* a harness writes its gcov counters after each input */
   CGFUZZ_NO_LEAKS = 512,      /* never check for leaks */
   CGFUZZ_ONLY_CHECK = 1024,   /* check for leaks and run nothing */
+  CGFUZZ_TRACE_FAILURES = 2048, /* an input that crashes leaves its trace up to the crash */
 };
 
 enum cgfuzz_outcome {

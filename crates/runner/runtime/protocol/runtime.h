@@ -30,6 +30,7 @@
     (void (*)(const volatile void *, size_t), void (*)(const volatile void *)))                    \
   X(void, __sanitizer_print_stack_trace, (void))                                                   \
   X(void, __sanitizer_set_report_fd, (void *))                                                     \
+  X(void, __sanitizer_set_death_callback, (void (*)(void)))                                        \
   X(int, __lsan_do_recoverable_leak_check, (void))                                                 \
   X(void, __lsan_disable, (void))                                                                  \
   X(void, __lsan_enable, (void))                                                                   \
@@ -92,6 +93,7 @@ uint32_t cgfuzz_judge_status(int status);
 void cgfuzz_add_counters(uint8_t *start, uint8_t *end);
 void cgfuzz_start_coverage(void);
 void cgfuzz_clear_coverage(void);
+void cgfuzz_copy_trace(void);
 void cgfuzz_prepare_watch(void);
 uint32_t cgfuzz_judge_coverage(size_t input_size);
 
@@ -116,6 +118,13 @@ void cgfuzz_catch_crashes(void);
 void cgfuzz_report(const char *before, uint64_t number, const char *after);
 void cgfuzz_note_panic(void);
 bool cgfuzz_report_panic(void);
+
+/* failure_trace.c: the trace of an input that does not return. */
+void cgfuzz_begin_failure_trace(void);
+void cgfuzz_end_failure_trace(void);
+void cgfuzz_trace_so_far(void);
+void cgfuzz_trace_crash(void);
+uint32_t cgfuzz_outcome_of_death(void);
 
 /* leaks.c. The checks return cgfuzz_outcome bits. */
 void cgfuzz_prepare_leak_checks(void);

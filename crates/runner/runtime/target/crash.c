@@ -145,6 +145,7 @@ static uint64_t mix_heap_stack(uint64_t key, size_t (*get)(void *, void **, size
 /* Only a bad access has a stack that says all there is to say; other errors are always printed. */
 CGFUZZ_EXPORT void cgfuzz_on_asan_error(void) {
   const struct cgfuzz_program *program = &cgfuzz_program;
+  cgfuzz_trace_crash();
   if (!program->__asan_get_report_address || !program->__asan_get_report_address()) return;
   uint64_t key = (uintptr_t)program->__asan_get_report_description();
   key = mix_heap_stack(key, program->__asan_get_alloc_stack);
@@ -155,6 +156,7 @@ CGFUZZ_EXPORT void cgfuzz_on_asan_error(void) {
 CGFUZZ_EXPORT __attribute__((weak, alias("cgfuzz_on_asan_error"))) void __asan_on_error(void);
 
 void cgfuzz_report(const char *before, uint64_t number, const char *after) {
+  cgfuzz_trace_crash();
   cgfuzz_exit_if_known((uintptr_t)before);
   begin_report(before);
   put_number(number, 10);
@@ -223,6 +225,7 @@ static void cgfuzz_on_fatal_signal(int number, siginfo_t *info, void *context) {
   while (fatal_signals[slot].number != number) slot++;
   const struct sigaction *earlier = &earlier_actions[slot];
   const bool near_null = info->si_code != SI_KERNEL && (uintptr_t)info->si_addr < 4096;
+  cgfuzz_trace_crash();
   cgfuzz_exit_if_known((uint64_t)number * 2 + (number == SIGSEGV && near_null));
   if (cgfuzz_program.__sanitizer_print_stack_trace && earlier->sa_flags & SA_SIGINFO) {
     earlier->sa_sigaction(number, info, context);

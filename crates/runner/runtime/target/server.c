@@ -99,6 +99,7 @@ static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
     program->__msan_unpoison(copy, size);
     program->__msan_unpoison_param(2);
   }
+  if (__builtin_expect(flags & CGFUZZ_TRACE_FAILURES, 0)) cgfuzz_begin_failure_trace();
   if (flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_start_comparisons();
   const int result = program->LLVMFuzzerTestOneInput(copy, size);
   if (__builtin_expect(was_forked, 0)) cgfuzz_exit(0);
@@ -107,6 +108,7 @@ static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
   free(copy);
 
   uint32_t outcome = cgfuzz_judge_coverage(size);
+  if (__builtin_expect(flags & CGFUZZ_TRACE_FAILURES, 0)) cgfuzz_end_failure_trace();
   if (result == -1) outcome = CGFUZZ_TRACED | CGFUZZ_REJECTED;
   if (flags & CGFUZZ_DUMP_LINES) cgfuzz_dump_lines();
   outcome |= cgfuzz_judge_memory(outcome);
@@ -148,7 +150,7 @@ static _Noreturn void cgfuzz_serve_harness(void) {
     const int status = cgfuzz_reap(child);
     if (control->answered != control->accepted) {
       control->status = (uint32_t)status;
-      control->outcome = CGFUZZ_DIED;
+      control->outcome = cgfuzz_outcome_of_death();
       cgfuzz_answer();
     }
     cgfuzz_ring();
@@ -166,13 +168,13 @@ static uint32_t cgfuzz_run_main(const uint8_t *data, size_t size) {
   if (child == 0) {
     main_input_size = size;
     if (control->delivery == CGFUZZ_ARGUMENT) program_argv[control->input_argument] = cgfuzz_argument(data, size);
+    if (control->flags & CGFUZZ_TRACE_FAILURES) cgfuzz_begin_failure_trace();
     if (control->flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_start_comparisons();
     if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
     cgfuzz_begin_input();
     exit(program_main(program_argc, program_argv, environ));
   }
-  const uint32_t death = cgfuzz_judge_status(cgfuzz_reap(child));
-  return death ? death : control->outcome;
+  return cgfuzz_judge_status(cgfuzz_reap(child)) ? cgfuzz_outcome_of_death() : control->outcome;
 }
 
 /* ---- Exits ---- */
@@ -191,6 +193,7 @@ static void cgfuzz_on_exit(int status, void *unused) {
   cgfuzz_stop_comparisons();
   note_threads();
   uint32_t outcome = cgfuzz_judge_coverage(main_input_size);
+  if (control->flags & CGFUZZ_TRACE_FAILURES) cgfuzz_end_failure_trace();
   outcome |= cgfuzz_judge_memory(outcome);
   control->outcome = outcome | take_sanitizer_report();
 }

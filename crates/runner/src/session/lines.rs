@@ -13,7 +13,7 @@ use cgfuzz_base::error::{Error, Result};
 
 use super::counter_files::CounterFiles;
 use super::memory::Word;
-use super::{Hashing, Purpose, Request, Session, Stop};
+use super::{Fate, Hashing, Purpose, Request, Session, Stop};
 use crate::gcov::{LineMap, Reached};
 use crate::protocol::{self, BLOCK};
 use crate::target::Target;
@@ -154,7 +154,9 @@ impl Session {
         let Some(lines) = &mut self.lines else {
             return Ok(());
         };
-        if !stop.is_traced {
+        // A process that crashes writes no gcov counters, so its trace has only edges.
+        let fate = stop.failure.as_ref().map(|failure| failure.fate);
+        if !stop.is_traced || fate.is_some_and(|fate| fate != Fate::Survived) {
             lines.files.discard();
             return Ok(());
         }

@@ -61,6 +61,9 @@ pub struct Request {
     pub stop_each: bool,
     pub ignore_coverage: bool,
     pub log_comparisons: bool,
+    /// Keep the trace of an input up to its crash. `Stop::is_traced` says whether that worked: it
+    /// does not for a hang, for a process that was killed, or for a crash of Python itself.
+    pub trace_failures: bool,
     pub hashing: Option<Hashing>,
     pub leaks: Leaks,
     /// Replaces the session's limit for one input.
@@ -82,6 +85,7 @@ impl Request {
         when(self.stop_each, protocol::STOP_EACH)
             | when(self.ignore_coverage, protocol::NO_COVERAGE)
             | when(self.log_comparisons, protocol::LOG_COMPARISONS)
+            | when(self.trace_failures, protocol::TRACE_FAILURES)
             | when(self.hashing == Some(Hashing::Edges), protocol::HASH_EDGES)
             | when(
                 self.hashing == Some(Hashing::EdgesAndCounts),

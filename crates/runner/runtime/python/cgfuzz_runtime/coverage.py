@@ -141,6 +141,10 @@ class Judge:
                 return False
         return True
 
+    def write_failure_trace(self) -> None:
+        """Writes the trace of an input that failed, and so was not judged."""
+        self.write_trace()
+
     def write_trace(self) -> None:
         """Of the input that ran last."""
         blocks: dict[int, bytearray] = {}

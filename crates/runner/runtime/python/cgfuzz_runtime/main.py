@@ -165,7 +165,7 @@ class Loader:
         sys.stdout.flush()
         program = Program(run, self.expected, mutators, is_script=not entry)
         server = Server(self.channel, program, judge, self.hits, self.values)
-        server.traces_failures = self.mode == "lines"
+        server.always_traces_failures = self.mode == "lines"
         server.serve()
 
     def _save_tokens(self) -> None:

@@ -73,5 +73,8 @@ class NativeJudge(Judge):
         outcome: int = self._runtime.cgfuzz_guest_judge(min(size, p.SIZE))
         return outcome & ~p.TRACED
 
+    def write_failure_trace(self) -> None:
+        self.judge(p.SIZE)
+
     def write_trace(self) -> None:
         """The C runtime has written the trace."""

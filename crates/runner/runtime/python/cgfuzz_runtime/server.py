@@ -51,7 +51,7 @@ class Server:
         # a script, which expects a process of its own.
         self._is_spoilt = False
         self._from_threads: list[BaseException] = []
-        self.traces_failures = False
+        self.always_traces_failures = False
 
     def serve(self) -> NoReturn:
         channel, words = self._channel, self._words
@@ -176,23 +176,30 @@ class Server:
         if self._was_forked:
             exit_now(exit_status(error) if isinstance(error, SystemExit) else 1)
         self._end_logging()
+        traced = self._trace_failure()
         key = failures.key(error)
         if words[p.AT_KNOWN_CRASHES + key % p.KNOWN_SLOTS] == key:
             self._is_spoilt = True
-            self._judge.discard()
+            if not traced:
+                self._judge.discard()
             words[p.AT_CRASH_KEY], words[p.AT_CRASH_KNOWN] = key, 1
             words[p.AT_STATUS] = p.REPORT_STATUS << 8
-            return p.DIED | p.GOES_ON
+            return p.DIED | p.GOES_ON | traced
         if self._is_spoilt:
             words[p.AT_FIRST], words[p.AT_OFFSET] = index, offset
             words[p.AT_ACCEPTED] = words[p.AT_ANSWERED]  # the request is open again, for the next child
             exit_now(0)
         words[p.AT_CRASH_KEY] = key
-        if self.traces_failures:
-            self._judge.write_trace()
-            words[p.AT_OUTCOME] = p.TRACED
+        words[p.AT_OUTCOME] = traced
         failures.report(error)
         exit_now(p.REPORT_STATUS)
+
+    def _trace_failure(self) -> int:
+        """Writes the trace of the input that has just failed, if it is wanted. Returns TRACED or 0."""
+        if not (self.always_traces_failures or self._words[p.AT_FLAGS] & p.TRACE_FAILURES):
+            return 0
+        self._judge.write_failure_trace()
+        return p.TRACED
 
     def _on_thread_error(self, event: threading.ExceptHookArgs) -> None:
         error = event.exc_value
@@ -211,5 +218,8 @@ class Server:
             self._judge.write_trace()
             self._channel.answer(outcome | p.TRACED | p.RETIRED)
         elif os.getpid() == self._child:
+            if self._words[p.AT_FLAGS] & p.TRACE_FAILURES:
+                self._end_logging()
+                self._words[p.AT_OUTCOME] = self._trace_failure()
             failures.report_exit(status & 0xFF)
         exit_now(status)

@@ -1,0 +1,50 @@
+/* Saves the trace of an input that crashes, for a request with CGFUZZ_TRACE_FAILURES.
+
+   The counters are lost with the process, so each path to a fatal report copies them to the shared
+   trace first, and marks the outcome CGFUZZ_TRACED for the server to pass on. Comparisons need no
+   copy, because they are logged straight into shared memory. */
+#include "runtime.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* The process whose running input is to be traced, or 0. A child that the input forks has another id. */
+static long traced_process;
+
+static bool is_traced(void) { return traced_process && traced_process == syscall(SYS_getpid); }
+
+void cgfuzz_begin_failure_trace(void) {
+  traced_process = syscall(SYS_getpid);
+  cgfuzz_control->outcome = 0; /* the trace is still that of the input before */
+  /* MSan and TSan have no other hook. */
+  if (cgfuzz_program.__sanitizer_set_death_callback) cgfuzz_program.__sanitizer_set_death_callback(cgfuzz_trace_crash);
+}
+
+/* The input has returned and its whole trace is written, but a check that follows may still fail. */
+void cgfuzz_end_failure_trace(void) {
+  traced_process = 0;
+  cgfuzz_control->outcome = CGFUZZ_TRACED;
+}
+
+/* For a report after which the input may or may not go on. */
+void cgfuzz_trace_so_far(void) {
+  static bool is_busy; /* several threads can crash at once */
+  if (!is_traced() || __atomic_exchange_n(&is_busy, true, __ATOMIC_ACQUIRE)) return;
+  cgfuzz_control->outcome = 0;
+  cgfuzz_copy_trace();
+  cgfuzz_control->outcome = CGFUZZ_TRACED;
+  __atomic_store_n(&is_busy, false, __ATOMIC_RELEASE);
+}
+
+void cgfuzz_trace_crash(void) {
+  if (!is_traced()) return;
+  cgfuzz_stop_comparisons(); /* the unwinder compares strings too */
+  cgfuzz_trace_so_far();
+  traced_process = 0;
+}
+
+/* Called in the server, after its child has died. */
+uint32_t cgfuzz_outcome_of_death(void) {
+  const bool is_wanted = cgfuzz_control->flags & CGFUZZ_TRACE_FAILURES;
+  return CGFUZZ_DIED | (is_wanted ? cgfuzz_control->outcome & CGFUZZ_TRACED : 0);
+}
