@@ -7,8 +7,8 @@ use cgfuzz_base::error::{Error, Result};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, Object, ObjectSection, ObjectSymbol};
 
-use crate::sanitizer::Sanitizer;
-use crate::sanitizer::Sanitizers;
+use super::instructions;
+use crate::sanitizer::{Sanitizer, Sanitizers};
 
 /// A program has a symbol of this name and the list in `CGFUZZ_SANITIZE`, with `_` for each comma.
 pub(crate) const SETTING_SYMBOL: &str = "cgfuzz_setting_";
@@ -188,27 +188,7 @@ impl<'data> Elf<'data> {
         else {
             return false;
         };
-        call_targets(text.data().unwrap_or_default(), text.address())
-            .any(|target| handlers.contains(&target))
+        let code = text.data().unwrap_or_default();
+        instructions::calls_any(code, text.address(), |target| handlers.contains(&target))
     }
-}
-
-/// Where the code's direct calls lead, and some noise, since this does not disassemble.
-fn call_targets(code: &[u8], start: u64) -> impl Iterator<Item = u64> + '_ {
-    code.windows(5).enumerate().filter_map(move |(at, bytes)| {
-        let word = |from: usize| {
-            i32::from_le_bytes([
-                bytes[from],
-                bytes[from + 1],
-                bytes[from + 2],
-                bytes[from + 3],
-            ])
-        };
-        let distance = if HOST == Architecture::X86_64 {
-            (bytes[0] == 0xe8).then(|| i64::from(word(1)) + 5)
-        } else {
-            (at % 4 == 0 && bytes[3] >> 2 == 0b10_0101).then(|| i64::from(word(0) << 6 >> 4))
-        };
-        Some(start.wrapping_add(at as u64).wrapping_add_signed(distance?))
-    })
 }

@@ -1,5 +1,9 @@
 //! Reads what a program is from its file, and runs none of it.
 
+mod code;
 pub mod elf;
 pub mod image;
+mod instructions;
 pub mod libraries;
+pub mod module;
+pub mod toolchain;

@@ -4,19 +4,17 @@
 //! instrumented code is mere glue around such a part, or the part is the project's only library, or one build
 //! made both the part and instrumented code. Any other part is taken for a dependency.
 
-mod code;
-mod names;
 mod origin;
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use code::{Decisions, Module};
 use origin::{Origin, Search};
 
 use super::{HARNESS, Server, Target};
-use crate::binary::libraries;
+use crate::binary::module::{self, Decisions, Module};
+use crate::binary::{libraries, toolchain};
 use crate::build;
 
 /// Code that a target calls, and that neither guides the search nor is checked by a sanitizer.
@@ -134,7 +132,7 @@ fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
     for (index, module) in modules.iter().enumerate() {
         if index > 0 && !module.has_counters {
             let calls = calls_to(&module.blind_exports.keys().cloned().collect(), modules);
-            if calls > 0 && !names::is_toolchain_library(&module.path) {
+            if calls > 0 && !toolchain::is_toolchain_library(&module.path) {
                 parts.push(Part {
                     origin: search.of_file(&module.path),
                     calls,
@@ -165,9 +163,9 @@ fn system_libraries(modules: &[Module], search: &Search) -> Vec<Part> {
         .as_ref()
         .map(|loader| libraries::loaded_by(loader, &program.path));
     let is_wanted =
-        |path: &PathBuf| libraries::is_the_systems(path) && !names::is_toolchain_library(path);
+        |path: &PathBuf| libraries::is_the_systems(path) && !toolchain::is_toolchain_library(path);
     let part = |path: PathBuf| {
-        let calls = calls_to(&code::exports(&path)?, modules);
+        let calls = calls_to(&module::exports(&path)?, modules);
         (calls > 0).then(|| Part {
             origin: search.of_file(&path),
             calls,

@@ -13,9 +13,9 @@ use addr2line::gimli;
 use object::read::archive::ArchiveFile;
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef};
 
-use super::code::{Function, Module};
 use super::shown;
 use crate::binary::libraries;
+use crate::binary::module::{Function, Module};
 use crate::target::Target;
 
 /// The search for objects and archives ends after so many entries of folders.

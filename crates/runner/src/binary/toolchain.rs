@@ -77,7 +77,7 @@ pub(super) fn is_rust(name: &str) -> bool {
     name.starts_with("_ZN") && hash.is_some_and(|hash| hash.starts_with("17h"))
 }
 
-pub(super) fn is_toolchain_library(path: &Path) -> bool {
+pub(crate) fn is_toolchain_library(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem = name.split('.').next().unwrap_or_default();
     // Before 2.34, glibc's files have names such as `libm-2.31.so`.

@@ -1,0 +1,76 @@
+//! Decodes machine code to find the addresses that its instructions refer to.
+
+use iced_x86::{Code, Decoder, DecoderOptions};
+
+/// An address that one instruction uses, and what for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reference {
+    Call(u64),
+    Jump(u64),
+    /// A call through the pointer that is stored at this address.
+    IndirectCall(u64),
+    /// A jump through the pointer that is stored at this address.
+    IndirectJump(u64),
+    /// The address is loaded into a register.
+    Address(u64),
+    /// The memory at this address is read or written.
+    Memory(u64),
+}
+
+/// The references of x86-64 `code` that is loaded at `start`. Short and conditional jumps are left
+/// out, since they seldom leave their function.
+pub(super) fn references(code: &[u8], start: u64) -> impl Iterator<Item = Reference> + '_ {
+    let decoder = Decoder::with_ip(64, code, start, DecoderOptions::NONE);
+    decoder.into_iter().filter_map(|instruction| {
+        let operand = instruction
+            .is_ip_rel_memory_operand()
+            .then(|| instruction.ip_rel_memory_address());
+        match instruction.code() {
+            Code::INVALID => None,
+            Code::Call_rel32_64 => Some(Reference::Call(instruction.near_branch64())),
+            Code::Jmp_rel32_64 => Some(Reference::Jump(instruction.near_branch64())),
+            Code::Call_rm64 => operand.map(Reference::IndirectCall),
+            Code::Jmp_rm64 => operand.map(Reference::IndirectJump),
+            Code::Lea_r64_m => operand.map(Reference::Address),
+            _ => operand.map(Reference::Memory),
+        }
+    })
+}
+
+/// Whether `code`, built for this machine and loaded at `start`, directly calls a wanted address.
+pub(super) fn calls_any(code: &[u8], start: u64, is_wanted: impl Fn(u64) -> bool) -> bool {
+    if cfg!(target_arch = "x86_64") {
+        return references(code, start)
+            .any(|reference| matches!(reference, Reference::Call(target) if is_wanted(target)));
+    }
+    // Every AArch64 instruction is one word. `bl` is six fixed bits, then a distance in words.
+    let words = code.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+    words.zip((start..).step_by(4)).any(|(word, address)| {
+        let distance = word.cast_signed() << 6 >> 4;
+        word >> 26 == 0b10_0101 && is_wanted(address.wrapping_add_signed(distance.into()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operand_is_not_taken_for_an_instruction() {
+        let code: [&[u8]; 5] = [
+            b"\x48\xb8\xe8\x01\0\0\0\0\0\0", // movabs $0x1e8, %rax
+            b"\xe8\x10\0\0\0",               // call
+            b"\x80\x05\x20\0\0\0\x01",       // addb $1, 0x20(%rip)
+            b"\x48\x8d\x05\x30\0\0\0",       // lea 0x30(%rip), %rax
+            b"\xf2\xff\x25\x40\0\0\0",       // bnd jmp *0x40(%rip)
+        ];
+        let found: Vec<_> = references(&code.concat(), 0x1000).collect();
+        let expected = [
+            Reference::Call(0x101f),
+            Reference::Memory(0x1036),
+            Reference::Address(0x104d),
+            Reference::IndirectJump(0x1064),
+        ];
+        assert_eq!(found, expected);
+    }
+}
