@@ -3,7 +3,7 @@
 use cgfuzz_base::error::Result;
 
 use super::{Limits, Observation, Purpose, Session};
-use crate::target::{Delivery, Server, Target};
+use crate::target::{Delivery, Target};
 
 const PROBES: [&[u8]; 4] = [
     b"a",
@@ -24,8 +24,7 @@ impl Target {
             .into_iter()
             .chain(seeds.iter().copied().take(SEEDS_TRIED))
             .collect();
-        // AFL's fork server has its arguments before there is an input.
-        let argument = (self.plan.server != Server::Afl).then_some(Delivery::Arg);
+        let argument = self.plan.can_take_argument().then_some(Delivery::Arg);
         for delivery in [Delivery::Stdin, Delivery::File]
             .into_iter()
             .chain(argument)

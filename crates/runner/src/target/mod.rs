@@ -44,10 +44,8 @@ impl Target {
         let (mut plan, mut traits) = Elf::parse_if_elf(&spec.path, &bytes)?
             .as_ref()
             .map_or(script, recognise::examine);
-        // Counters are written at exit, or after each input by our own runtime.
-        let writes_counters = plan.server == Server::Linked
-            || plan.entry == Entry::Main && plan.server != Server::Afl;
-        let gcov = writes_counters
+        let gcov = plan
+            .writes_line_counters()
             .then(|| Instrumented::find(&artifact.program, &bytes, &artifact.libraries));
         let gcov = gcov.flatten().map(Arc::new);
         plan.coverage.lines = gcov.is_some();
@@ -78,7 +76,7 @@ impl Target {
         match self.spec.input {
             _ if self.is_harness() => self.spec.input = None,
             _ if self.traits.obstacle.is_some() => self.spec.input = Some(Delivery::File),
-            Some(Delivery::Arg) if self.plan.server == Server::Afl => {
+            Some(Delivery::Arg) if !self.plan.can_take_argument() => {
                 return Err(Error::Usage(
                     "an AFL++ program cannot take its input as an argument; use --input stdin or file, or \
                      build it with `cgfuzz cc`"
@@ -134,28 +132,22 @@ impl Target {
 
     /// Whether the target can log the operands of its comparisons.
     pub fn logs_comparisons(&self) -> bool {
-        matches!(
-            self.plan.server,
-            Server::Linked | Server::Preloaded | Server::Python
-        ) && self.has_edges()
+        self.plan.coverage.comparisons
     }
 
     /// What the target was taken for, in words.
     pub fn describe(&self) -> String {
-        let origin = match (&self.artifact.built_with, self.plan.server) {
-            (_, Server::Python) => self
-                .python
-                .as_ref()
-                .map(python::Python::origin)
-                .unwrap_or_default(),
-            (Some(compiler), _) => format!("a source file built with {compiler}"),
-            (None, Server::Keeper) => {
-                format!("{}, started anew for each input", self.traits.origin)
-            }
-            (None, Server::Afl) if self.keeps_state() => {
-                format!("{} in persistent mode", self.traits.origin)
-            }
-            (None, _) => self.traits.origin.to_owned(),
+        let origin = if let Some(python) = &self.python {
+            python.origin()
+        } else if let Some(compiler) = &self.artifact.built_with {
+            format!("a source file built with {compiler}")
+        } else {
+            let how = match (self.plan.entry, self.plan.reset) {
+                (_, Reset::Exec) => ", started anew for each input",
+                (Entry::Main, Reset::None) => " in persistent mode",
+                _ => "",
+            };
+            format!("{}{how}", self.traits.origin)
         };
         let entry = match self.spec.input {
             _ if self.is_harness() => self.python.as_ref().map_or(HARNESS, |python| &python.entry),
@@ -164,7 +156,7 @@ impl Target {
             Some(Delivery::Stdin) => "main, input on stdin",
             None => "main",
         };
-        if self.plan.server == Server::Python && self.artifact.libraries.is_empty() {
+        if self.python.is_some() && self.artifact.libraries.is_empty() {
             return format!("{origin} ({entry})");
         }
         format!(

@@ -47,6 +47,8 @@ pub enum Reset {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Coverage {
     pub edges: bool,
+    /// The operands of comparisons, on request.
+    pub comparisons: bool,
     /// gcov's line counters.
     pub lines: bool,
 }
@@ -67,8 +69,22 @@ impl RunPlan {
         }
     }
 
+    /// With edges, and with comparisons unless AFL's fork server runs the inputs.
     pub(crate) fn with_edges(mut self) -> Self {
         self.coverage.edges = true;
+        self.coverage.comparisons = self.server != Server::Afl;
         self
+    }
+
+    /// Whether each input can be passed as an argument. AFL's fork server fixes the arguments before
+    /// there is an input.
+    pub(crate) fn can_take_argument(self) -> bool {
+        self.entry == Entry::Main && self.server != Server::Afl
+    }
+
+    /// Whether the program would write gcov's counters after each input. The linked runtime always has
+    /// it do so. Otherwise they are written at a normal exit, which AFL's children may skip.
+    pub(crate) fn writes_line_counters(self) -> bool {
+        self.server == Server::Linked || self.entry == Entry::Main && self.server != Server::Afl
     }
 }
