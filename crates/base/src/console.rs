@@ -10,8 +10,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::secrets;
 use crate::text::{printable, printable_lines};
 
-/// Off a terminal the gap between progress lines doubles from the first to the second.
-const PLAIN_GAPS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+/// Off a terminal, the gap between progress lines starts at this and doubles up to the longest.
+const FIRST_GAP: Duration = Duration::from_secs(1);
+const LONGEST_GAP: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
@@ -22,7 +23,7 @@ pub enum Colour {
     Dim = 2,
 }
 
-/// Whether a stream that is or is not a terminal gets colours.
+/// Whether to use colours on a stream, given whether it is a terminal.
 pub fn has_colours(is_terminal: bool) -> bool {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     is_terminal
@@ -58,7 +59,8 @@ impl Console {
     pub fn new() -> Self {
         let is_terminal = io::stderr().is_terminal()
             && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        let (last_plain, plain_gap) = (Instant::now(), PLAIN_GAPS.0);
+        let last_plain = Instant::now();
+        let plain_gap = FIRST_GAP;
         Self {
             live: None,
             is_terminal,
@@ -73,7 +75,8 @@ impl Console {
     /// For one of several things that go on at once: each line starts with `name`, and none is live.
     pub fn named(name: &str) -> Self {
         let mut console = Self::new();
-        (console.is_terminal, console.prefix) = (false, format!("[{}] ", printable(name)));
+        console.is_terminal = false;
+        console.prefix = format!("[{}] ", printable(name));
         console
     }
 
@@ -102,7 +105,7 @@ impl Console {
         self.write(&printable_lines(&secrets::mask(text)));
     }
 
-    /// Says each thing once.
+    /// Prints a warning, unless the same one was printed before.
     pub fn warn(&mut self, text: &str) {
         if self.warned.insert(text.to_owned()) {
             self.labelled("warning:", Colour::Yellow, &secrets::mask(text));
@@ -120,7 +123,7 @@ impl Console {
         }
     }
 
-    /// Updates the live line. `done` is the share of the work that is, if the work has an end.
+    /// Updates the live line. `done` is the finished fraction of the work, if its total is known.
     pub fn progress(&mut self, done: Option<f64>, text: &str) {
         if self.is_terminal {
             let live = self.live.get_or_insert_with(|| {
@@ -137,8 +140,8 @@ impl Console {
             live.set_position((done.unwrap_or(0.0) * 1000.0) as u64);
             live.tick();
         } else if self.last_plain.elapsed() >= self.plain_gap {
-            (self.last_plain, self.plain_gap) =
-                (Instant::now(), (self.plain_gap * 2).min(PLAIN_GAPS.1));
+            self.last_plain = Instant::now();
+            self.plain_gap = (self.plain_gap * 2).min(LONGEST_GAP);
             self.note(&done.map_or_else(
                 || text.to_owned(),
                 |done| format!("[{:3.0}%] {text}", done.min(1.0) * 100.0),
@@ -151,7 +154,8 @@ impl Console {
         if let Some(live) = self.live.take() {
             live.finish_and_clear();
         }
-        (self.last_plain, self.plain_gap) = (Instant::now(), PLAIN_GAPS.0);
+        self.last_plain = Instant::now();
+        self.plain_gap = FIRST_GAP;
     }
 }
 

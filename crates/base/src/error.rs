@@ -40,7 +40,7 @@ pub enum Error {
     Unreachable(String),
     #[error("{} is in format {found}, which is newer than this cgfuzz reads; upgrade cgfuzz", path.display())]
     NewerFormat { path: PathBuf, found: u64 },
-    #[error("{} is damaged ({problem}); restore it from a copy, or {}", path.display(), way_out(path))]
+    #[error("{} is damaged ({problem}); restore it from a copy, or {}", path.display(), recovery_advice(path))]
     Damaged { path: PathBuf, problem: String },
     #[error("cannot use the remote {url}: {problem}")]
     Remote { url: String, problem: String },
@@ -50,8 +50,8 @@ pub enum Error {
     Cancelled,
 }
 
-/// A finding cannot do without its input, so moving only that away would mend nothing.
-fn way_out(path: &Path) -> String {
+/// A finding is useless without its input, so a damaged input means deleting the whole finding.
+fn recovery_advice(path: &Path) -> String {
     let mut names = path.iter().rev().take(2).filter_map(|name| name.to_str());
     match names.find_map(crate::names::split_name) {
         Some((id, "bin" | "orig" | "d")) => format!("delete crash_{id}.* to forget the finding"),

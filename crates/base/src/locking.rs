@@ -1,4 +1,5 @@
-//! Locking that outlives another thread's panic, which is reported where that thread is joined.
+//! Locks a mutex even if it is poisoned. The panic that poisoned it is reported where its thread is
+//! joined.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -3,7 +3,7 @@
 /// The folder in which a crash directory keeps its own state.
 pub const STATE: &str = ".cgfuzz";
 
-/// 16 hex digits that name a content.
+/// A name of 16 hex digits, made by hashing the bytes.
 pub fn content_name(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..16].to_owned()
 }

@@ -22,7 +22,7 @@ pub fn children_of(thread: u32) -> Vec<u32> {
         .collect()
 }
 
-/// The processes that descend from a thread, parents first. `on_found` hears of each before its own
+/// The processes that descend from a thread, parents first. `on_found` is called for each before its own
 /// children are listed. A target may have left any number, so there are at most `limit`.
 pub fn descendants_of(thread: u32, limit: usize, mut on_found: impl FnMut(u32)) -> Vec<u32> {
     let mut found = children_of(thread);
@@ -55,6 +55,7 @@ pub fn resident_bytes(process: u32) -> Option<u64> {
         .split_whitespace()
         .skip(1)
         .map(|field| field.parse::<u64>().ok());
-    let (resident, shared) = (pages.next()??, pages.next()??);
+    let resident = pages.next()??;
+    let shared = pages.next()??;
     Some(resident.saturating_sub(shared) * rustix::param::page_size() as u64)
 }

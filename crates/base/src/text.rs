@@ -33,18 +33,18 @@ pub fn percent_decode(text: &str) -> String {
 }
 
 /// Controls, and the marks that reorder or break a line without being seen.
-fn is_hazard(letter: char) -> bool {
+fn is_control_like(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Escapes control characters, so that a terminal shows them rather than obeys them.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_hazard) {
+    if !text.contains(is_control_like) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::with_capacity(text.len());
     for letter in text.chars() {
-        if is_hazard(letter) {
+        if is_control_like(letter) {
             escaped.extend(letter.escape_default());
         } else {
             escaped.push(letter);
@@ -66,7 +66,7 @@ pub fn shell_word(word: &str) -> Cow<'_, str> {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-+=.,/:@%".contains(letter);
     if !word.is_empty() && word.chars().all(is_plain) {
         Cow::Borrowed(word)
-    } else if word.contains(is_hazard) {
+    } else if word.contains(is_control_like) {
         let escape = |byte: u8| {
             if is_plain(byte.into()) {
                 char::from(byte).to_string()
@@ -103,7 +103,7 @@ mod tests {
             "esc\x1b[31m\nline\u{202e}é'",
         ] {
             let quoted = super::shell_word(word);
-            assert!(!quoted.contains(super::is_hazard));
+            assert!(!quoted.contains(super::is_control_like));
             let echoed = Command::new("bash")
                 .args(["-c", &format!("printf %s {quoted}")])
                 .output()

@@ -14,7 +14,8 @@ use crate::service::ServiceSpec;
 
 pub const HEADING: &str = "\n\nTo reproduce, in bash:\n";
 const MOST_REQUESTS: usize = 50;
-/// Letters alone pass through every encoding, so these hold the places of what the shell fills in.
+/// Placeholders for what the shell fills in. They are all letters, so that no encoding changes
+/// them.
 const UNIQUE_MARK: &str = "cgfuzzUNIQUEmark";
 const LINK_MARK: &str = "cgfuzzLINKmark";
 const NEW_UNIQUE: &str = "unique=$(od -An -N5 -tx1 /dev/urandom | tr -d ' ' | tr 0-9 g-p)";

@@ -14,31 +14,35 @@ const FIELDS_PER_OPERATION: usize = 96;
 const FIELD_DEPTH: usize = 4;
 const IDENTIFIERS: [&str; 7] = ["id", "uuid", "key", "slug", "name", "code", "token"];
 
+/// A field in one operation's replies that may supply a parameter of another.
 #[derive(Debug, Clone)]
 pub struct Source {
     pub operation: usize,
+    /// A JSON pointer into the reply, or `LOCATION`.
     pub from: String,
+    /// How likely it is to be the right one, relative to the other sources.
     pub weight: usize,
 }
 
 pub struct Links {
     description: Arc<Description>,
-    /// By operation, where its successful replies have had a string or a number.
+    /// For each operation, the JSON pointers at which its successful replies have had a string or a
+    /// number.
     fields: Vec<BTreeSet<String>>,
     sources: HashMap<(usize, String), Arc<[Source]>>,
 }
 
 /// Lower case, letters and digits only.
-fn bare(name: &str) -> String {
+fn normalize_name(name: &str) -> String {
     name.chars()
         .filter(char::is_ascii_alphanumeric)
         .map(|letter| letter.to_ascii_lowercase())
         .collect()
 }
 
-/// The same for the singular and the plural.
+/// A form of the name that its singular and its plural share.
 fn stem(name: &str) -> String {
-    let name = bare(name);
+    let name = normalize_name(name);
     name.strip_suffix("ies")
         .or(name.strip_suffix('y'))
         .unwrap_or(name.trim_end_matches(['s', 'e']))
@@ -130,7 +134,7 @@ impl Links {
 
     /// The replies that may hold the value for one of an operation's slots.
     pub fn sources(&mut self, operation: usize, slot: &str) -> Arc<[Source]> {
-        let name = bare(field_name(slot));
+        let name = normalize_name(field_name(slot));
         if !slot.starts_with("/path/")
             && !IDENTIFIERS
                 .iter()
@@ -150,15 +154,15 @@ impl Links {
     }
 
     fn sources_in(&self, producer: usize, consumer: usize, slot: &str) -> Vec<Source> {
-        let (giver, taker) = (
-            &self.description.operations[producer],
-            &self.description.operations[consumer],
-        );
-        let (path, name) = (&giver.template.path, bare(field_name(slot)));
-        let within = collection(&taker.template.path, slot);
+        let producing = &self.description.operations[producer];
+        let consuming = &self.description.operations[consumer];
+        let path = &producing.template.path;
+        let name = normalize_name(field_name(slot));
+        let within = collection(&consuming.template.path, slot);
         let needs_it_too = within
             .is_some_and(|within| outline(path).starts_with(&format!("{}/{{}}", outline(within))));
-        if self.fields[producer].is_empty() || needs_it_too || giver.template.method == "DELETE" {
+        if self.fields[producer].is_empty() || needs_it_too || producing.template.method == "DELETE"
+        {
             return Vec::new();
         }
         let singular = name.strip_suffix('s').unwrap_or(&name);
@@ -171,15 +175,17 @@ impl Links {
         let is_related = within
             .is_some_and(|within| outline(within) == outline(path) || resource(within) == about)
             || owner.as_ref().is_some_and(|owner| {
-                *owner == about || owner == "parent" && about == resource(&taker.template.path)
+                *owner == about || owner == "parent" && about == resource(&consuming.template.path)
             });
         let is_declared = |from: &str| {
-            giver.feeds.iter().any(|(id, parameter, pointer)| {
-                Some(id) == taker.id.as_ref() && *parameter == last_key(slot) && pointer == from
+            producing.declared_links.iter().any(|link| {
+                Some(&link.operation_id) == consuming.id.as_ref()
+                    && link.parameter == last_key(slot)
+                    && link.pointer == from
             })
         };
         let source = |from: &String| {
-            let field = bare(field_name(from));
+            let field = normalize_name(field_name(from));
             let fit = match field.as_str() {
                 _ if is_declared(from) => 256,
                 _ if field == name && is_related => 64,
@@ -197,7 +203,8 @@ impl Links {
                 {
                     16
                 }
-                // A name like the giver's own would only make a second object collide with the first.
+                // A field of the same name counts only for ids, tokens and path parameters. Copying
+                // any other would just make a second object collide with the first.
                 _ if field == name
                     && producer != consumer
                     && (owner.is_some() && name.ends_with("id")
@@ -209,9 +216,10 @@ impl Links {
                 _ if is_related && within.is_some() && IDENTIFIERS.contains(&field.as_str()) => 1,
                 _ => return None,
             };
-            // What a sequence has made is its own. What it reads may be gone tomorrow.
+            // An object that the sequence creates itself will be there in a replay, and one that it
+            // only reads may not. Deeply nested fields are less likely.
             let weight =
-                fit * if giver.template.method == "POST" {
+                fit * if producing.template.method == "POST" {
                     64
                 } else {
                     2

@@ -38,12 +38,11 @@ impl Breakpoints {
             });
         }
         let count: usize = modules.iter().map(|(_, addresses)| addresses.len()).sum();
-        let (mut words, mut first) = (vec![0, 0, modules.len() as u64, count as u64], 0);
+        let mut words = vec![0, 0, modules.len() as u64, count as u64];
+        let mut first = 0;
         for (path, addresses) in modules {
-            let (file, end) = (
-                fs::metadata(path).to("read", path)?,
-                first + addresses.len() as u64,
-            );
+            let file = fs::metadata(path).to("read", path)?;
+            let end = first + addresses.len() as u64;
             words.extend([file.dev(), file.ino(), first, end]);
             first = end;
         }

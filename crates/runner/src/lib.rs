@@ -2,7 +2,7 @@
 //!
 //! A [`Spec`] says what the user named, a [`Target`] what that turned out to be, and a [`Session`]
 //! runs it on batches of inputs in another process. What a target does wrong is a [`Failure`], which
-//! is data; an [`Error`] means that it could not be run at all.
+//! is data; an error means that it could not be run at all.
 //!
 //! This crate serves the `cgfuzz` binaries. Its items are hidden from the documentation because
 //! they change with those binaries; the stable interface is the command line and its JSON.

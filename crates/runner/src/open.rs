@@ -13,7 +13,7 @@ use crate::session::{Limits, Purpose, Session};
 use crate::target::python::{self, Extensions, Interpreter, Ledger, Mode, Python};
 use crate::target::{Entry, RunPlan, Server, Spec, Target, Traits, unusable};
 
-/// The user's own limits apply from the first real session on.
+/// The limits for loading a Python file to inspect it. The user's own apply to all later sessions.
 const INSPECTION_TIMEOUT: Duration = Duration::from_secs(1);
 const INSPECTION_MEMORY: u64 = 16 << 30;
 
@@ -30,9 +30,11 @@ impl Target {
             cgfuzz_base::secrets::learn_arguments(words);
         }
         if let Some((file, function)) = python::split_function(&spec.path) {
-            (spec.path, spec.python.function) = (file, Some(function));
+            spec.path = file;
+            spec.python.function = Some(function);
         }
-        let (spec, path) = (&spec, &spec.path);
+        let spec = &spec;
+        let path = &spec.path;
         let metadata = match fs::metadata(path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
                 return Err(Error::Missing(path.clone()));
@@ -63,7 +65,7 @@ impl Target {
         } else {
             Self::of_artifact(spec, Artifact::read(&absolute, path)?)?
         };
-        target.settle_delivery()?;
+        target.resolve_delivery()?;
         Ok(target)
     }
 
@@ -75,7 +77,8 @@ impl Target {
         Self::of_artifact(spec, recipe.make(on_build)?)
     }
 
-    /// Loads the file once, to learn its entry and its C extensions. What fails here is no finding.
+    /// Loads the file to learn its entry and its C extensions. A failure here is an error, not a
+    /// finding.
     fn from_python(spec: &Spec, file: &Path) -> Result<Self> {
         if spec.sanitize.is_some() || !spec.flags.is_empty() || spec.coverage {
             return Err(unusable(
@@ -109,7 +112,8 @@ impl Target {
         loop {
             target.python = Some(python.clone());
             let started = Session::start(&target, limits.clone(), Purpose::Triage).map(drop);
-            // The runner stops short of each extension that it meets for the first time.
+            // The runtime exits before it loads an instrumented extension that is new to the
+            // ledger, so that it can be started again with that extension's sanitizers preloaded.
             let libraries = python.ledger.libraries();
             if libraries.len() == target.artifact.libraries.len() || started.is_ok() {
                 started?;
@@ -119,7 +123,8 @@ impl Target {
             target.artifact.libraries = libraries;
             target.artifact.sanitizers = python.extensions.sanitizers();
         }
-        (python.entry, python.mode) = (python.ledger.entry(), Mode::Branches);
+        python.entry = python.ledger.entry();
+        python.mode = Mode::Branches;
         if !python.entry.is_empty() {
             target.plan.entry = Entry::Harness;
         }

@@ -1,5 +1,6 @@
-//! What this user has had cgfuzz run on this machine. It is kept in the user's own cache, where nothing
-//! that arrives with a crash directory can add to it, and as hashes, so that it holds no secret.
+//! Remembers which commands this user has had cgfuzz run on this machine, so that one in a crash
+//! record from elsewhere is not trusted. They are kept in the user's own cache, where a crash
+//! directory cannot add to them, and as hashes, so that no secret is stored.
 
 use std::fs;
 use std::path::PathBuf;

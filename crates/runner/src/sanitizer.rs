@@ -7,7 +7,7 @@ use std::str::FromStr;
 use cgfuzz_base::error::Error;
 use serde::{Deserialize, Serialize};
 
-/// In the order of their names, in which lists of them are stored.
+/// The variants are in alphabetical order, which is the order of a stored list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sanitizer {
     Address,

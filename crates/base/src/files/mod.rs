@@ -30,9 +30,9 @@ const REPORT_START: u64 = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
-    /// Survives the end of this process.
+    /// Survives a kill of this process.
     Written,
-    /// Survives the end of the machine.
+    /// Survives a power failure.
     Synced,
 }
 
@@ -154,7 +154,7 @@ pub fn check_plain(path: &Path) -> Result<()> {
     fs::symlink_metadata(path).map_or(Ok(()), |found| check_kind(path, found.file_type(), true))
 }
 
-/// The same for `path` and everything under it.
+/// Applies `check_plain` to `path` and everything under it.
 pub fn check_plain_tree(path: &Path) -> Result<()> {
     check_plain(path)?;
     let mut folders = vec![path.to_owned()];
@@ -216,12 +216,10 @@ pub fn normalize(path: &Path) -> PathBuf {
     }
 }
 
-/// The way from the folder `base` to `path`.
+/// The relative path from the folder `base` to `path`.
 pub fn relative_to(path: &Path, base: &Path) -> PathBuf {
-    let (path, base) = (
-        normalize(path),
-        base.canonicalize().unwrap_or_else(|_| normalize(base)),
-    );
+    let path = normalize(path);
+    let base = base.canonicalize().unwrap_or_else(|_| normalize(base));
     let common = path
         .components()
         .zip(base.components())

@@ -12,17 +12,17 @@ use crate::error::{Context, Result};
 use crate::names::{STATE, split_name};
 
 /// A folder of thousands of broken links must not fill the terminal.
-const NAMED: usize = 20;
+const MAX_WARNINGS: usize = 20;
 
 #[derive(Debug, Default)]
 pub struct Scan {
-    /// Sorted.
+    /// The inputs, sorted by path.
     pub files: Vec<PathBuf>,
-    passed_over: Vec<PassedOver>,
+    skipped: Vec<Skipped>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct PassedOver {
+struct Skipped {
     path: PathBuf,
     reason: &'static str,
 }
@@ -32,12 +32,12 @@ struct Folder {
     follows_links: bool,
 }
 
-enum Entry {
+enum EntryKind {
     Input,
     Folder,
     /// What cgfuzz keeps beside the inputs, or a file that has just gone.
     Nothing,
-    PassedOver(&'static str),
+    Skipped(&'static str),
 }
 
 /// The inputs at or under `path`, for a caller that has no need to say what else is there.
@@ -83,39 +83,44 @@ impl Scan {
             for entry in entries {
                 let path = entry.path();
                 match classify(&entry, follows_links)? {
-                    Entry::Input => scan.files.push(path),
-                    Entry::Folder => folders.push(Folder {
+                    EntryKind::Input => scan.files.push(path),
+                    EntryKind::Folder => folders.push(Folder {
                         path,
                         follows_links,
                     }),
-                    Entry::Nothing => {}
-                    Entry::PassedOver(reason) => scan.passed_over.push(PassedOver { path, reason }),
+                    EntryKind::Nothing => {}
+                    EntryKind::Skipped(reason) => scan.skipped.push(Skipped { path, reason }),
                 }
             }
         }
         scan.files.sort();
-        scan.passed_over.sort();
+        scan.skipped.sort();
         Ok(scan)
     }
 
     pub fn retain(&mut self, is_wanted: impl Fn(&Path) -> bool) {
         self.files.retain(|path| is_wanted(path));
-        self.passed_over.retain(|entry| is_wanted(&entry.path));
+        self.skipped.retain(|entry| is_wanted(&entry.path));
     }
 
     pub fn pass_over(&mut self, reason: &'static str, applies: impl Fn(&Path) -> bool) {
         let paths = self.files.extract_if(.., |path| applies(path));
-        self.passed_over
-            .extend(paths.map(|path| PassedOver { path, reason }));
+        self.skipped
+            .extend(paths.map(|path| Skipped { path, reason }));
     }
 
-    /// A sentence on each thing that is not among the files.
+    /// A warning for each entry that was skipped.
     pub fn warnings(&self) -> Vec<String> {
         let describe =
-            |entry: &PassedOver| format!("{} is not run: {}", entry.path.display(), entry.reason);
-        let mut warnings: Vec<_> = self.passed_over.iter().take(NAMED).map(describe).collect();
-        if let Some(next) = self.passed_over.get(NAMED) {
-            let count = self.passed_over.len() - NAMED;
+            |entry: &Skipped| format!("{} is not run: {}", entry.path.display(), entry.reason);
+        let mut warnings: Vec<_> = self
+            .skipped
+            .iter()
+            .take(MAX_WARNINGS)
+            .map(describe)
+            .collect();
+        if let Some(next) = self.skipped.get(MAX_WARNINGS) {
+            let count = self.skipped.len() - MAX_WARNINGS;
             warnings.push(format!(
                 "{count} more are not run, from {} on",
                 next.path.display()
@@ -125,47 +130,47 @@ impl Scan {
     }
 }
 
-/// A record counts too, since a copy made with `*` lacks the dotfiles.
+/// A finding's JSON record counts too, since a copy made with `*` lacks the `.cgfuzz` folder.
 fn marks_crash_directory(entry: &DirEntry) -> bool {
     let name = entry.file_name();
     name == STATE || matches!(split_name(&name.to_string_lossy()), Some((_, "json")))
 }
 
-fn classify(entry: &DirEntry, follows_links: bool) -> Result<Entry> {
+fn classify(entry: &DirEntry, follows_links: bool) -> Result<EntryKind> {
     let path = entry.path();
     let name = entry.file_name();
     let name = name.to_string_lossy();
     if name.starts_with(PARTIAL) {
-        return Ok(Entry::PassedOver("cgfuzz had not finished writing it"));
+        return Ok(EntryKind::Skipped("cgfuzz had not finished writing it"));
     } else if name.starts_with(STATE) || name.strip_prefix(".sync-").is_some_and(is_content_name) {
-        return Ok(Entry::Nothing);
+        return Ok(EntryKind::Nothing);
     } else if [".git", ".hg", ".svn"].contains(&&*name) {
-        return Ok(Entry::PassedOver("it belongs to version control"));
+        return Ok(EntryKind::Skipped("it belongs to version control"));
     }
     let mut kind = match entry.file_type() {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Entry::Nothing),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(EntryKind::Nothing),
         kind => kind.to("read", &path)?,
     };
     if kind.is_symlink() {
         if !follows_links {
-            return Ok(Entry::PassedOver("it is a link in a crash directory"));
+            return Ok(EntryKind::Skipped("it is a link in a crash directory"));
         }
         kind = match fs::metadata(&path) {
             Err(cause) if cause.kind() != ErrorKind::PermissionDenied => {
-                return Ok(Entry::PassedOver("it is a link to nothing"));
+                return Ok(EntryKind::Skipped("it is a link to nothing"));
             }
             found => found.to("read", &path)?.file_type(),
         };
         if kind.is_dir() && leads_upward(&path) {
-            return Ok(Entry::PassedOver("it is a link to a folder that holds it"));
+            return Ok(EntryKind::Skipped("it is a link to a folder that holds it"));
         }
     }
     Ok(if kind.is_file() {
-        Entry::Input
+        EntryKind::Input
     } else if kind.is_dir() {
-        Entry::Folder
+        EntryKind::Folder
     } else {
-        Entry::PassedOver("it is a socket, a pipe or a device")
+        EntryKind::Skipped("it is a socket, a pipe or a device")
     })
 }
 

@@ -60,7 +60,8 @@ pub fn mask(text: &str) -> String {
     known().mask(text)
 }
 
-/// These add to a copy, for text that may come from anywhere and so must not steer the whole process.
+/// These return an extended copy and leave the process-wide set alone, since their text may be
+/// untrusted.
 impl Secrets {
     #[must_use]
     pub fn with_command(self: &Arc<Self>, command: &str) -> Arc<Self> {

@@ -5,12 +5,13 @@
 pub(super) enum Evidence {
     /// The name may mean something else, as a lexer's `--token` does.
     Hinted,
+    /// The name clearly means a credential.
     Named,
     /// The user gave it as a credential.
     Declared,
 }
 
-/// These count as the end of a word too, as in `PGPASSWORD`.
+/// Words for a credential that also count as the end of a longer word, as in `PGPASSWORD`.
 const STEMS: &str = "password passwd passphrase secret token apikey accesskey secretkey privatekey";
 const WORDS: &str =
     "key pass pwd pw auth authorization credential credentials creds cookie pat jwt bearer";
@@ -20,7 +21,7 @@ const HINTS: &str = "secrets tokens keys passwords sig signature session session
 /// A name that ends in one of these tells about a credential, and does not hold it.
 const DESCRIPTIONS: &str = "file path dir sock socket url uri endpoint host name user username type kind \
     method mode id env var header prefix format algorithm version length size ttl timeout region arn address";
-/// The kinds of key that open nothing.
+/// Words before `key` that mean it is no credential.
 const OTHER_KEYS: &str =
     "public pub cache sort project primary foreign partition routing hot idempotency";
 

@@ -11,7 +11,7 @@ use crate::files::MAX_INPUT;
 pub(super) const START: &str = "${cgfuzz-secret:";
 const LONGEST: usize = 256;
 
-/// What a reference stands in.
+/// The kind of text that holds a reference.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Holder {
     Command,

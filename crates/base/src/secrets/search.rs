@@ -18,7 +18,8 @@ use super::spelling::{PLAIN, SPELLINGS};
 /// A search looks up each run of this many bytes, and grows a hit in both directions.
 const ANCHOR: usize = SHORTEST_DECLARED;
 const FILTER_BITS: u32 = 16;
-/// A reference to a piece would give other bytes once the secret is changed, so it must be no accident.
+/// A shorter piece of a secret may match by chance. Replacing it with a reference would then change
+/// the input once the secret changes.
 const SHORTEST_REFERENCED_PIECE: usize = 16;
 /// How far back the start of a line or of a name is looked for.
 const LOOK_BACK: usize = 512;
@@ -32,7 +33,7 @@ struct Form {
     is_word: bool,
 }
 
-/// Where a form has some run of bytes.
+/// The place in a `Form` of one run of `ANCHOR` bytes.
 struct Anchor {
     form: usize,
     offset: usize,
@@ -40,11 +41,13 @@ struct Anchor {
 
 struct Match<'a> {
     form: &'a Form,
-    /// The place in the searched bytes, and where in the form that begins.
+    /// The place in the searched bytes.
     range: Range<usize>,
+    /// Where in the form the match begins.
     offset: usize,
 }
 
+/// The kind of text that is searched, which decides what counts as a match and what replaces it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Scope {
     Text,
@@ -54,7 +57,7 @@ enum Scope {
     Input,
 }
 
-/// There is no `Debug`, so that none is printed.
+/// A searchable set of secrets. It has no `Debug`, so that none can be printed by mistake.
 #[derive(Default)]
 pub struct Secrets {
     values: Vec<Secret>,
@@ -76,7 +79,8 @@ fn anchors_of(bytes: &[u8]) -> impl Iterator<Item = (usize, [u8; ANCHOR])> {
 }
 
 impl Secrets {
-    /// These and `found`. A value keeps its first name, and a name that is taken gets a number.
+    /// This set with `found` added. A value keeps its first name, and a name that is taken gets a
+    /// number.
     pub(super) fn with(self: &Arc<Self>, mut found: Vec<Secret>) -> Arc<Self> {
         found.retain(|new| self.values.iter().all(|old| old.value != new.value));
         if found.is_empty() {
@@ -161,7 +165,7 @@ impl Secrets {
                 .flatten()
                 .map(|place| self.grow(bytes, done, at, place));
             let best = grown
-                .filter(|found| self.counts(bytes, found, scope))
+                .filter(|found| self.is_real_match(bytes, found, scope))
                 .min_by_key(|found| {
                     (
                         Reverse(found.range.len()),
@@ -194,7 +198,7 @@ impl Secrets {
         }
     }
 
-    fn counts(&self, bytes: &[u8], found: &Match, scope: Scope) -> bool {
+    fn is_real_match(&self, bytes: &[u8], found: &Match, scope: Scope) -> bool {
         let text = &bytes[found.range.clone()];
         let is_whole = text.len() == found.form.bytes.len();
         let before = &bytes[found.range.start.saturating_sub(LOOK_BACK)..found.range.start];
@@ -209,7 +213,8 @@ impl Secrets {
                     && is_distinctive(text)
                     && (!is_reversible || text.len() >= SHORTEST_REFERENCED_PIECE)
         };
-        // Ids are made of the words of a report, so what may be such a word stays.
+        // Finding ids are hashed from a report's heading and frames, so a match that may be a
+        // function's name is left there.
         let may_be_a_name = || !is_whole || found.form.is_word || is_wordlike(text);
         is_telling && !is_in_placeholder(before) && !(may_be_a_name() && is_in_report_line(before))
     }
@@ -301,7 +306,8 @@ impl Secrets {
         !self.find(input, Scope::Results).is_empty()
     }
 
-    /// Whether a compared value or a token gives a secret away. A comparison is often of a start alone.
+    /// Whether a compared value or a dictionary token gives a secret away. Programs often compare
+    /// only a secret's first bytes.
     pub fn is_in_operand(&self, operand: &[u8]) -> bool {
         let is_start = || self.plain_values().any(|value| value.starts_with(operand));
         operand.len() >= SHORTEST && is_start() || !self.find(operand, Scope::Text).is_empty()

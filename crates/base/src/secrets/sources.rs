@@ -14,8 +14,9 @@ use crate::text::percent_decode;
 pub(super) const SHORTEST_DECLARED: usize = 4;
 pub(super) const SHORTEST: usize = 6;
 const LONGEST: usize = 16 << 10;
-/// Text of this length is not met by chance, unless it is a word or a number. Those need the second.
+/// Text of this length does not occur by chance, unless it is a word or a number.
 const DISTINCTIVE: usize = 8;
+/// The same length for a word or a number.
 const DISTINCTIVE_WORD: usize = 12;
 /// A run of base64 of this length in a key file is a part of the key.
 const KEY_LINE: usize = 40;
@@ -103,7 +104,7 @@ fn is_plausible(name: &str, value: &str, evidence: Evidence) -> bool {
     is_long_enough && value.len() <= LONGEST && !is_placeholder() && !is_public(value)
 }
 
-/// A credential's value, and the parts of it that are met alone.
+/// A credential's value, and the parts of it that may appear on their own.
 fn secrets_of(name: &str, value: &str, evidence: Evidence) -> Vec<Secret> {
     let value = value.trim();
     if !is_plausible(name, value, evidence) {
@@ -137,7 +138,8 @@ fn secrets_of(name: &str, value: &str, evidence: Evidence) -> Vec<Secret> {
     }];
     for part in parts {
         let name = format!("{}_PART", name.trim_end_matches("_PART"));
-        // Only a scheme has a whole credential behind it, so nothing else is split again.
+        // What follows `Bearer` or the like is a whole credential, and may have parts itself. No
+        // other part is split again.
         if scheme.is_some_and(|rest| !rest.contains(' ')) {
             found.extend(secrets_of(&name, part, evidence));
         } else if is_plausible(&name, part, evidence) {
@@ -179,7 +181,8 @@ impl<'a> Labelled<'a> {
         })
     }
 
-    /// Outside a command a label says little, since text may say `token: ` of anything.
+    /// Whether the value itself looks like a credential. Outside a command the label is not enough,
+    /// since a parser's output may say `token: ` of anything.
     fn is_convincing(&self) -> bool {
         let has = |kind: fn(&u8) -> bool| self.value.as_bytes().iter().any(kind);
         !names::is_vague(self.label)
@@ -271,8 +274,10 @@ fn labelled(text: &str) -> impl Iterator<Item = Labelled<'_>> {
         .contains(['=', ':', ' '])
         .then(|| LABEL.captures_iter(text));
     let assigned = labels.into_iter().flatten().filter_map(|found| {
-        let (whole, label) = (found.get(0)?, found.get(1)?.as_str());
-        let (before, rest) = (&text[..whole.start()], &text[whole.end()..]);
+        let whole = found.get(0)?;
+        let label = found.get(1)?.as_str();
+        let before = &text[..whole.start()];
+        let rest = &text[whole.end()..];
         let is_assignment = whole.as_str().contains(['=', ':']);
         let is_option = label.starts_with('-') && !rest.starts_with('-');
         if !is_assignment && !is_option || before.ends_with("${") || before.ends_with("://") {

@@ -1,4 +1,4 @@
-//! A lenient walk over OpenAPI 3 and Swagger 2, which leaves one form of operation for both.
+//! Reads the operations of OpenAPI 3 and Swagger 2 into one form, and skips those that are faulty.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
@@ -21,14 +21,21 @@ const MAX_OPERATIONS: usize = 10_000;
 /// One method on one path, with one kind of body.
 #[derive(Debug)]
 pub struct Operation {
-    /// All of a request but its values.
+    /// The request without its parameter values and body.
     pub template: Request,
     /// The schema of a request's values: an object with a member for each place, and one for the body.
     pub schema: Value,
     pub id: Option<String>,
     pub statuses: Vec<String>,
-    /// The description's own links: another operation's id, its parameter, and a pointer into this reply.
-    pub feeds: Vec<(String, String, String)>,
+    pub declared_links: Vec<DeclaredLink>,
+}
+
+/// An OpenAPI `link`: the value at `pointer` in a reply supplies a parameter of another operation.
+#[derive(Debug, Clone)]
+pub struct DeclaredLink {
+    pub operation_id: String,
+    pub parameter: String,
+    pub pointer: String,
 }
 
 #[derive(Debug)]
@@ -48,10 +55,12 @@ pub struct Description {
 impl Description {
     pub fn read(path: &Path, excluded: &[String]) -> Result<Self> {
         let document = Document::read(path)?;
-        let (mut operations, mut passed_over, mut unknown_types) =
-            (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut operations = Vec::new();
+        let mut passed_over = Vec::new();
+        let mut unknown_types = BTreeMap::new();
         let mut left_out = HashSet::new();
-        // A slip in a pattern would let through what it was to protect. A method cannot be misspelled unseen.
+        // A misspelled pattern would let through the operation that it was meant to exclude, so
+        // each must match something. A bare method need not, since its spelling is checked here.
         let is_method = |pattern: &str| {
             METHODS
                 .iter()
@@ -85,7 +94,7 @@ impl Description {
                     continue;
                 }
                 let name = template.operation();
-                let builder = Builder {
+                let builder = OperationBuilder {
                     document: &document,
                     template,
                     schema: json!({}),
@@ -230,7 +239,7 @@ fn mapping<'a>(document: &'a Document, value: &'a Value, place: &str) -> Result<
     }
 }
 
-struct Builder<'a> {
+struct OperationBuilder<'a> {
     document: &'a Document,
     template: Request,
     schema: Value,
@@ -238,7 +247,7 @@ struct Builder<'a> {
     unknown_types: &'a mut BTreeMap<String, String>,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> OperationBuilder<'a> {
     fn build(
         mut self,
         item: &'a Value,
@@ -276,8 +285,8 @@ impl<'a> Builder<'a> {
         let links = responses
             .filter_map(|(_, response)| self.document.follow(response)["links"].as_object())
             .flatten();
-        let feeds: Vec<_> = links
-            .flat_map(|(_, link)| feeds_of(self.document.follow(link)))
+        let declared_links: Vec<_> = links
+            .flat_map(|(_, link)| declared_links_of(self.document.follow(link)))
             .collect();
         let id = operation["operationId"].as_str().map(str::to_owned);
         let variant = |(template, schema)| Operation {
@@ -285,7 +294,7 @@ impl<'a> Builder<'a> {
             schema,
             id: id.clone(),
             statuses: statuses.clone(),
-            feeds: feeds.clone(),
+            declared_links: declared_links.clone(),
         };
         Ok(bodies.into_iter().map(variant).collect())
     }
@@ -312,10 +321,8 @@ impl<'a> Builder<'a> {
         // Swagger 2 writes the schema's keywords in the parameter itself.
         let schema = parameter.get("schema").or(in_content).unwrap_or(parameter);
         self.check_references(schema, place)?;
-        let (schema, is_required) = (
-            self.with_examples(schema, parameter),
-            parameter["required"] == true,
-        );
+        let schema = self.with_examples(schema, parameter);
+        let is_required = parameter["required"] == true;
         match location {
             "body" => add_member(&mut self.schema, "body", schema, true),
             "formData" => self.add("body", name, schema, is_required),
@@ -399,7 +406,8 @@ impl<'a> Builder<'a> {
                 .filter(|listed| is_form(listed) == self.template.media_type.is_some());
             kinds.extend(fitting.map(|media_type| (media_type, None)));
         }
-        // A structure in XML or the like cannot be written, and is tried only where nothing else is taken.
+        // Only JSON and forms can be generated from a schema. Other media types are used only if
+        // the operation takes neither.
         if kinds
             .iter()
             .any(|(media_type, _)| Encoding::of(media_type) != Encoding::Bytes)
@@ -424,7 +432,8 @@ impl<'a> Builder<'a> {
     }
 
     fn variant(&self, media_type: Option<&str>, body: Option<Value>) -> (Request, Value) {
-        let (mut template, mut schema) = (self.template.clone(), self.schema.clone());
+        let mut template = self.template.clone();
+        let mut schema = self.schema.clone();
         if let Some(body) = body {
             add_member(&mut schema, "body", body, true);
         }
@@ -521,7 +530,7 @@ fn style_of(parameter: &Value, is_swagger: bool) -> Option<Style> {
     }
 }
 
-fn feeds_of(link: &Value) -> impl Iterator<Item = (String, String, String)> {
+fn declared_links_of(link: &Value) -> impl Iterator<Item = DeclaredLink> {
     link["parameters"]
         .as_object()
         .into_iter()
@@ -532,10 +541,10 @@ fn feeds_of(link: &Value) -> impl Iterator<Item = (String, String, String)> {
                 .strip_prefix("path.")
                 .or(name.strip_prefix("query."))
                 .unwrap_or(name);
-            Some((
-                link["operationId"].as_str()?.to_owned(),
-                name.to_owned(),
-                pointer.to_owned(),
-            ))
+            Some(DeclaredLink {
+                operation_id: link["operationId"].as_str()?.to_owned(),
+                parameter: name.to_owned(),
+                pointer: pointer.to_owned(),
+            })
         })
 }

@@ -88,7 +88,7 @@ impl Document {
         Err("a $ref leads only to itself".to_owned())
     }
 
-    /// The same, with nothing for a `$ref` that cannot be followed.
+    /// Like `resolve`, but gives `null` for a `$ref` that cannot be followed.
     pub fn follow<'a>(&'a self, value: &'a Value) -> &'a Value {
         self.resolve(value).unwrap_or(&Value::Null)
     }
@@ -102,6 +102,7 @@ fn is_remote(reference: &str) -> bool {
             .is_some_and(|first| first.contains(':'))
 }
 
+/// The files of a description, numbered as `$ref`s to them are found. The main file is 0.
 struct Files {
     paths: Vec<PathBuf>,
 }

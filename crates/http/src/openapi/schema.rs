@@ -1,4 +1,5 @@
-//! A schema as one value must meet it: references followed, `allOf` joined, and one alternative chosen.
+//! Flattens a schema for generating one value: follows references, joins `allOf`, and picks one
+//! alternative of each `oneOf` and `anyOf`.
 
 use serde_json::Value;
 
@@ -9,14 +10,14 @@ pub const TYPES: [&str; 8] = [
     "string", "integer", "number", "boolean", "object", "array", "null", "file",
 ];
 
-/// Picks one of so many alternatives.
+/// Given a number of alternatives, returns the index of one.
 pub type Choose<'c> = &'c mut dyn FnMut(usize) -> usize;
 
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// With no parts, it allows anything.
+/// The schemas that one value must meet together. With none, any value is allowed.
 pub struct Shape<'a> {
     document: &'a Document,
     parts: Vec<&'a Value>,
@@ -24,7 +25,8 @@ pub struct Shape<'a> {
 
 impl<'a> Shape<'a> {
     pub fn of(document: &'a Document, schemas: &[&'a Value], choose: Choose) -> Self {
-        let (mut parts, mut pending) = (Vec::<&Value>::new(), schemas.to_vec());
+        let mut parts = Vec::<&Value>::new();
+        let mut pending = schemas.to_vec();
         while let Some(schema) = pending.pop().filter(|_| parts.len() < MAX_PARTS) {
             if !schema.is_object() || parts.iter().any(|part| std::ptr::eq(*part, schema)) {
                 continue;
@@ -33,7 +35,8 @@ impl<'a> Shape<'a> {
             pending.push(document.follow(schema));
             pending.extend(list(&schema["allOf"]));
             for options in [list(&schema["oneOf"]), list(&schema["anyOf"])] {
-                // Null is how an optional value is written, and seldom the one that leads anywhere.
+                // A `null` alternative only marks the value as optional, so the others are
+                // preferred.
                 let real: Vec<_> = options
                     .iter()
                     .filter(|option| option["type"] != "null")

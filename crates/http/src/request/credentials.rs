@@ -92,7 +92,8 @@ impl Credential {
 
     /// The value, split at each `$NAME` and `${NAME}`.
     pub fn pieces(&self) -> Vec<Piece<'_>> {
-        let (mut pieces, mut rest) = (Vec::new(), self.value.as_str());
+        let mut pieces = Vec::new();
+        let mut rest = self.value.as_str();
         while let Some((before, after)) = rest.split_once('$') {
             let inner = after.strip_prefix('{').unwrap_or(after);
             let end = inner.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
@@ -117,9 +118,9 @@ impl Credential {
 }
 
 /// Credentials with their values filled in.
-pub(crate) struct Filled(Vec<Credential>);
+pub(crate) struct FilledCredentials(Vec<Credential>);
 
-impl Filled {
+impl FilledCredentials {
     pub(crate) fn read(credentials: &[Credential]) -> Result<Self> {
         let mut filled = Vec::new();
         for credential in credentials {

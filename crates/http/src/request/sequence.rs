@@ -114,7 +114,7 @@ pub fn walk<'a>(value: &'a Value, pointer: &str, visit: &mut impl FnMut(&str, &'
     }
 }
 
-/// A value as it appears outside JSON.
+/// A value as text: a string without its quotes, and `null` as nothing.
 pub fn plain(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
@@ -155,7 +155,8 @@ impl Request {
         !matches!(self.method.as_str(), "GET" | "HEAD" | "OPTIONS" | "TRACE")
     }
 
-    /// The pointers of the parameters, the body, and all within them, parents first.
+    /// The slots of the request: the JSON pointers of its parameters, its body and all values
+    /// within them, parents first.
     pub fn slots(&self) -> Vec<String> {
         let mut slots = Vec::new();
         walk(&self.values, "", &mut |pointer, _| {
@@ -175,7 +176,7 @@ impl Request {
         self.links.push(link);
     }
 
-    /// Puts a value where there is one, in place of any link there.
+    /// Replaces the value in a slot, if the slot exists, and removes any link to it.
     pub fn set(&mut self, slot: &str, value: Value) {
         if let Some(place) = self.values.pointer_mut(slot) {
             *place = value;
@@ -268,7 +269,7 @@ impl Sequence {
         }
     }
 
-    /// A request to a line.
+    /// The stored form: JSON with one request on each line.
     pub fn to_bytes(&self) -> Vec<u8> {
         let lines: Vec<_> = self
             .requests

@@ -20,6 +20,7 @@ const RESERVED_HEADERS: [&str; 9] = [
     "accept-encoding",
 ];
 
+/// A request as HTTP carries it, with all values encoded.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Wire {

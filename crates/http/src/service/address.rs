@@ -1,4 +1,5 @@
-//! The only places that cgfuzz connects to. Each is checked once, and then never looked up again.
+//! The addresses of a service and its agent. Each is resolved and checked once, so that a later DNS
+//! answer cannot redirect requests.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;

@@ -28,6 +28,7 @@ const LOG_COMPARISONS: u8 = 0x43;
 const COMPARISONS: u8 = 0x44;
 /// `HITS` is to leave out the lines of its last reply from now on, except while comparisons are logged.
 const SETTLE: u8 = 0x45;
+/// Undoes every `SETTLE`.
 const UNSETTLE: u8 = 0x46;
 /// It is followed by the token's size, as a little-endian u32, and the token.
 const UNLOCK: u8 = 0x47;
@@ -35,25 +36,26 @@ const UNLOCK: u8 = 0x47;
 const TOKEN_VARIABLE: &str = "CGFUZZ_AGENT_TOKEN";
 const GREETING_BYTES: usize = 32;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_AGENTS: usize = 256;
 
-enum Source {
+enum AgentSource {
     None,
     Host(String, Address),
     /// The agents connect to us, so a service can have any number of processes.
-    Injected(Reception),
+    Injected(AgentListener),
 }
 
-/// Where injected agents arrive. Any local process can connect to it, so each must show that it is one.
-struct Reception {
+/// The socket that injected agents connect to. Any local process can, so each must prove itself
+/// with the token.
+struct AgentListener {
     listener: TcpListener,
     token: String,
     /// Connections whose greeting has not come yet, oldest first.
     waiting: Vec<TcpStream>,
 }
 
-impl Reception {
+impl AgentListener {
     fn open() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
@@ -105,7 +107,7 @@ impl Reception {
 
 fn unlock(channel: &mut Channel, token: &str) -> io::Result<()> {
     let argument = [&(token.len() as u32).to_le_bytes(), token.as_bytes()].concat();
-    channel.ask_with(UNLOCK, &argument, PATIENCE).map(drop)
+    channel.ask_with(UNLOCK, &argument, REPLY_TIMEOUT).map(drop)
 }
 
 struct Agent {
@@ -114,13 +116,13 @@ struct Agent {
 }
 
 pub(super) struct Agents {
-    source: Source,
+    source: AgentSource,
     connected: Vec<Agent>,
     pub lines: Lines,
 }
 
 impl Agents {
-    fn new(source: Source) -> Self {
+    fn new(source: AgentSource) -> Self {
         Self {
             source,
             connected: Vec::new(),
@@ -129,25 +131,25 @@ impl Agents {
     }
 
     pub fn none() -> Self {
-        Self::new(Source::None)
+        Self::new(AgentSource::None)
     }
 
     pub fn at(host: &str, allow_remote: bool) -> Result<Self> {
-        Ok(Self::new(Source::Host(
+        Ok(Self::new(AgentSource::Host(
             host.to_owned(),
             Address::of_agent(host, allow_remote)?,
         )))
     }
 
     pub fn injected() -> Result<Self> {
-        Ok(Self::new(Source::Injected(
-            Reception::open().to("listen on", "127.0.0.1")?,
+        Ok(Self::new(AgentSource::Injected(
+            AgentListener::open().to("listen on", "127.0.0.1")?,
         )))
     }
 
     /// What a service's environment needs for our agent to start in it.
     pub fn environment(&self, packages: &[String]) -> Result<Vec<(&'static str, OsString)>> {
-        let Source::Injected(Reception {
+        let AgentSource::Injected(AgentListener {
             listener, token, ..
         }) = &self.source
         else {
@@ -168,7 +170,8 @@ impl Agents {
         self.connected.iter().any(|agent| agent.is_ours)
     }
 
-    /// Meets the agents of a service that has just come up. What they have seen so far is start-up.
+    /// Connects to the agents of a service that has just started, and records the lines hit so far
+    /// as start-up lines.
     pub fn greet(&mut self, cancel: &Cancel) -> Result<()> {
         self.connected.clear();
         let hit = self.collect(cancel)?;
@@ -180,8 +183,8 @@ impl Agents {
 
     /// The lines that were hit since the last call.
     pub fn collect(&mut self, cancel: &Cancel) -> Result<Vec<u32>> {
-        if let Source::Injected(reception) = &mut self.source {
-            let channels = reception
+        if let AgentSource::Injected(listener) = &mut self.source {
+            let channels = listener
                 .arrivals()
                 .into_iter()
                 .take(MAX_AGENTS - self.connected.len());
@@ -198,7 +201,8 @@ impl Agents {
                 .map(|dump| hit.extend(lines.read(&dump)))
                 .is_ok()
         });
-        if let (Source::Host(host, address), true) = (&self.source, self.connected.is_empty()) {
+        if let (AgentSource::Host(host, address), true) = (&self.source, self.connected.is_empty())
+        {
             let (agent, dump) = Agent::reach(host, address, cancel)?;
             self.connected.push(agent);
             hit = self.lines.read(&dump);
@@ -212,7 +216,7 @@ impl Agents {
             !agent.is_ours
                 || agent
                     .channel
-                    .ask(command, PATIENCE)
+                    .ask(command, REPLY_TIMEOUT)
                     .map(|answer| answers.push(answer))
                     .is_ok()
         });
@@ -254,7 +258,7 @@ impl Agent {
     fn dump(&mut self) -> std::io::Result<Vec<u8>> {
         let dump = self
             .channel
-            .ask(if self.is_ours { HITS } else { DUMP }, PATIENCE)?;
+            .ask(if self.is_ours { HITS } else { DUMP }, REPLY_TIMEOUT)?;
         self.is_ours |= dump.starts_with(OUR_NAME);
         Ok(dump)
     }

@@ -1,4 +1,4 @@
-//! The HTTP client: one address, no proxy, no redirect, bounded replies, and the pace that was asked for.
+//! The HTTP client: one address, no proxy, no redirect, bounded replies, and a limit on the request rate.
 
 use std::io::{ErrorKind, Read};
 use std::sync::{Arc, OnceLock};
@@ -23,7 +23,7 @@ const MAX_BODY: u64 = 1 << 20;
 const IDLE_TIME: Duration = Duration::from_secs(1);
 const RETRIES_AFTER_429: usize = 3;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
-const NAP: Duration = Duration::from_millis(20);
+const SLEEP_STEP: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -122,7 +122,7 @@ impl Resolver for Address {
 pub(super) fn sleep_until(moment: Instant, cancel: &Cancel) -> Result<()> {
     while !cancel.is_set() {
         match moment.checked_duration_since(Instant::now()) {
-            Some(left) => std::thread::sleep(left.min(NAP)),
+            Some(left) => std::thread::sleep(left.min(SLEEP_STEP)),
             None => return Ok(()),
         }
     }
@@ -135,7 +135,7 @@ pub(super) struct Client {
     config: Config,
     agent: Option<ureq::Agent>,
     gap: Duration,
-    next_turn: Instant,
+    next_send: Instant,
     pub sent: u64,
 }
 
@@ -164,17 +164,15 @@ impl Client {
         let gap = rate
             .and_then(|rate| Duration::try_from_secs_f64(rate.recip()).ok())
             .unwrap_or_default();
-        let (base, gap) = (
-            url.trim_end_matches('/').to_owned(),
-            gap.min(LONGEST_RETRY_AFTER),
-        );
+        let base = url.trim_end_matches('/').to_owned();
+        let gap = gap.min(LONGEST_RETRY_AFTER);
         Ok(Self {
             base,
             address,
             config,
             agent: None,
             gap,
-            next_turn: Instant::now(),
+            next_send: Instant::now(),
             sent: 0,
         })
     }
@@ -191,8 +189,8 @@ impl Client {
     ) -> Result<std::result::Result<Reply, NoReply>> {
         let mut retries = 0;
         loop {
-            sleep_until(self.next_turn, cancel)?;
-            self.next_turn = Instant::now() + self.gap;
+            sleep_until(self.next_send, cancel)?;
+            self.next_send = Instant::now() + self.gap;
             self.sent += 1;
             let was_connected = self.agent.is_some();
             let answer = self.exchange(wire, timeout);
@@ -206,9 +204,9 @@ impl Client {
                 Ok(reply) if reply.status == 429 => {
                     let pause = reply
                         .retry_after
-                        .unwrap_or(NAP * 5)
+                        .unwrap_or(SLEEP_STEP * 5)
                         .min(LONGEST_RETRY_AFTER);
-                    self.next_turn = self.next_turn.max(Instant::now() + pause);
+                    self.next_send = self.next_send.max(Instant::now() + pause);
                     retries += 1;
                     if retries > RETRIES_AFTER_429 || reply.retry_after.is_none() {
                         return Ok(answer);

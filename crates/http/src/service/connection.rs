@@ -14,48 +14,50 @@ use super::agents::Agents;
 use super::client::{Client, NoReply, Reply, sleep_until};
 use super::fault::{Fault, Symptom};
 use super::journal::Journal;
-use super::started::Started;
+use super::process::ServiceProcess;
 use super::{Run, SendOptions, ServiceSpec, contract};
 use crate::openapi::document::Document;
-use crate::request::credentials::Filled;
+use crate::request::credentials::FilledCredentials;
 use crate::request::sequence::{Request, Sequence, UNIQUE, plain, replace_text, walk};
 
 const START_TIME: Duration = Duration::from_mins(1);
 /// How long something else gets to bring back a service that cgfuzz did not start.
-const COMEBACK_TIME: Duration = Duration::from_secs(10);
-const DYING_TIME: Duration = Duration::from_secs(3);
-/// Many servers log a traceback after they have replied. An operation that twice logged none is not waited for.
+const RECOVERY_TIME: Duration = Duration::from_secs(10);
+const EXIT_TIME: Duration = Duration::from_secs(3);
+/// How long to wait for a traceback, since many servers log it after they have replied.
 const LOG_TIME: Duration = Duration::from_millis(200);
+/// After this many errors in a row without a traceback, an operation's is no longer waited for.
 const QUIET_ERRORS: u8 = 2;
 const STACK_MARKS: [&str; 3] = ["Traceback (most", "panicked at", "==ERROR"];
 const POLL: Duration = Duration::from_millis(10);
-/// A started service is renewed after this many writes, which bounds its state and the history of a
-/// failure, but no sooner than keeps restarts to a twentieth of the time.
-const RENEWAL_WRITES: usize = 2000;
-const RENEWAL_FACTOR: u32 = 20;
+/// A service that cgfuzz started is restarted after this many writes, which bounds its state and
+/// the history of a failure.
+const RESTART_WRITES: usize = 2000;
+/// Before that it runs for at least this many times as long as it took to start.
+const RESTART_FACTOR: u32 = 20;
 const MAX_QUOTED: usize = 64;
 const MAX_BODY_KEPT: usize = 16 << 10;
 const MAX_LOG_KEPT: usize = 128 << 10;
 
 pub(super) struct Connection {
     spec: ServiceSpec,
-    credentials: Filled,
+    credentials: FilledCredentials,
     memory_limit: u64,
     contract: Option<Document>,
     client: Client,
     pub agents: Agents,
-    started: Option<Started>,
+    process: Option<ServiceProcess>,
     is_up: bool,
-    is_pristine: bool,
+    is_unused: bool,
     pub startup_time: Duration,
     journal: Journal,
     /// By operation, the errors in a row that left no traceback in the log.
-    quiet: HashMap<String, u8>,
+    errors_without_traceback: HashMap<String, u8>,
 }
 
 impl Connection {
     pub fn open(spec: &ServiceSpec, limits: &Limits) -> Result<Self> {
-        let credentials = Filled::read(&spec.credentials)?;
+        let credentials = FilledCredentials::read(&spec.credentials)?;
         let address = Address::of_url(&spec.url, spec.allow_remote)?;
         let agents = match (&spec.coverage_host, &spec.start) {
             (Some(host), _) => Agents::at(host, spec.allow_remote)?,
@@ -79,50 +81,56 @@ impl Connection {
             credentials,
             memory_limit: limits.memory,
             agents,
-            started: None,
+            process: None,
             is_up: false,
-            is_pristine: true,
+            is_unused: true,
             startup_time: Duration::ZERO,
             journal: Journal::default(),
-            quiet: HashMap::new(),
+            errors_without_traceback: HashMap::new(),
         };
         connection.bring_up(Duration::ZERO, &limits.cancel)?;
         Ok(connection)
     }
 
-    fn bring_up(&mut self, patience: Duration, cancel: &Cancel) -> Result<()> {
-        (self.is_up, self.started) = (false, None);
+    fn bring_up(&mut self, timeout: Duration, cancel: &Cancel) -> Result<()> {
+        self.is_up = false;
+        self.process = None;
         self.client.disconnect();
         let began = Instant::now();
         if let Some(command) = &self.spec.start {
             let environment = self.agents.environment(&self.spec.instrument)?;
-            self.started = Some(Started::spawn(command, environment, self.memory_limit)?);
-            (self.journal, self.is_pristine) = (Journal::default(), true);
+            self.process = Some(ServiceProcess::spawn(
+                command,
+                environment,
+                self.memory_limit,
+            )?);
+            self.journal = Journal::default();
+            self.is_unused = true;
         }
-        let patience = if self.started.is_some() {
+        let timeout = if self.process.is_some() {
             START_TIME
         } else {
-            patience
+            timeout
         };
-        while let Err(cause) = self.knock(cancel)? {
+        while let Err(cause) = self.probe(cancel)? {
             let url = &self.spec.url;
             let problem = match self
-                .started
+                .process
                 .as_ref()
-                .map(|started| (started, started.fate(POLL)))
+                .map(|process| (process, process.fate(POLL)))
             {
-                Some((started, Some(fate))) => format!(
+                Some((process, Some(fate))) => format!(
                     "the service {fate} before it answered at {url}; --start must keep it in the foreground{}",
-                    last_words(started)
+                    log_tail(process)
                 ),
-                _ if began.elapsed() < patience => {
+                _ if began.elapsed() < timeout => {
                     sleep_until(Instant::now() + POLL, cancel)?;
                     continue;
                 }
-                Some((started, None)) => {
+                Some((process, None)) => {
                     format!(
                         "the service did not answer at {url} within a minute ({cause}); check --url{}",
-                        last_words(started)
+                        log_tail(process)
                     )
                 }
                 None => format!(
@@ -132,53 +140,54 @@ impl Connection {
             return Err(Error::Unreachable(mask(&problem)));
         }
         self.agents.greet(cancel)?;
-        (self.is_up, self.startup_time) = (true, began.elapsed());
+        self.is_up = true;
+        self.startup_time = began.elapsed();
         Ok(())
     }
 
-    /// An open port is not enough: a server may listen before its application is loaded.
-    fn knock(&mut self, cancel: &Cancel) -> Result<std::result::Result<(), String>> {
+    /// Checks that the service answers a request. An open port is not enough: a server may listen
+    /// before its application is loaded.
+    fn probe(&mut self, cancel: &Cancel) -> Result<std::result::Result<(), String>> {
         if let Err(cause) = self.client.address.connect() {
             return Ok(Err(cause.to_string()));
         }
         let mut wire = Request::new("OPTIONS", "/").wire();
         self.credentials.add_to(&mut wire);
-        Ok(match self.client.send(&wire, COMEBACK_TIME, cancel)? {
+        Ok(match self.client.send(&wire, RECOVERY_TIME, cancel)? {
             Ok(_) => Ok(()),
             Err(NoReply::Dropped(cause)) => Err(cause),
             Err(_) => Err("no reply in time".to_owned()),
         })
     }
 
-    fn is_due_for_renewal(&self, asked: &SendOptions) -> bool {
-        self.started.as_ref().is_some_and(|started| {
-            asked.is_fresh && !self.is_pristine
-                || self.journal.writes.requests.len() >= RENEWAL_WRITES
-                    && started.since.elapsed() >= self.startup_time * RENEWAL_FACTOR
+    fn is_due_for_restart(&self, options: &SendOptions) -> bool {
+        self.process.as_ref().is_some_and(|process| {
+            options.is_fresh && !self.is_unused
+                || self.journal.writes.requests.len() >= RESTART_WRITES
+                    && process.started_at.elapsed() >= self.startup_time * RESTART_FACTOR
         })
     }
 
     pub fn run(
         &mut self,
         sequence: &Sequence,
-        asked: &SendOptions,
+        options: &SendOptions,
         cancel: &Cancel,
     ) -> Result<Run> {
-        if !self.is_up || self.is_due_for_renewal(asked) {
-            self.bring_up(COMEBACK_TIME, cancel)?;
+        if !self.is_up || self.is_due_for_restart(options) {
+            self.bring_up(RECOVERY_TIME, cancel)?;
         }
-        if asked.logs_comparisons {
+        if options.logs_comparisons {
             self.agents.log_comparisons();
         }
-        self.is_pristine = false;
-        let (began, sent_before) = (Instant::now(), self.client.sent);
-        let (mut run, mut sent) = (
-            Run {
-                unique: unique_word(),
-                ..Run::default()
-            },
-            Vec::new(),
-        );
+        self.is_unused = false;
+        let began = Instant::now();
+        let sent_before = self.client.sent;
+        let mut run = Run {
+            unique: unique_word(),
+            ..Run::default()
+        };
+        let mut sent = Vec::new();
         for request in &sequence.requests {
             let Some(mut request) = follow_links(request, &run.replies) else {
                 break;
@@ -188,18 +197,20 @@ impl Connection {
             // A link may have brought a secret back from a reply, and what was sent can end up in a file.
             secrets::known().mask_values(&mut request.values);
             sent.push(request);
-            if !self.exchange(&concrete, asked.timeout, cancel, &mut run)? {
+            if !self.exchange(&concrete, options.timeout, cancel, &mut run)? {
                 break;
             }
         }
-        (run.elapsed, run.requests) = (began.elapsed(), self.client.sent - sent_before);
+        run.elapsed = began.elapsed();
+        run.requests = self.client.sent - sent_before;
         if self.is_up {
-            // Also when triage runs, or the search would be credited with those lines.
+            // Lines are collected after triage's runs too, or the search's next run would be
+            // credited with them.
             run.lines = self.agents.collect(cancel)?;
-            if asked.settles_lines && run.fault.is_none() && !run.lines.is_empty() {
+            if options.settles_lines && run.fault.is_none() && !run.lines.is_empty() {
                 self.agents.settle();
             }
-            if asked.logs_comparisons {
+            if options.logs_comparisons {
                 run.comparisons = self.agents.comparisons();
                 let secrets = secrets::known();
                 let is_secret = |operand: &str| secrets.is_in_operand(operand.as_bytes());
@@ -210,7 +221,7 @@ impl Connection {
         if run
             .fault
             .as_ref()
-            .is_some_and(|fault| (asked.wants_case)(fault))
+            .is_some_and(|fault| (options.wants_case)(fault))
         {
             run.case = Some((
                 self.journal.writes.clone(),
@@ -232,7 +243,7 @@ impl Connection {
     ) -> Result<bool> {
         let mut wire = request.wire();
         self.credentials.add_to(&mut wire);
-        self.started.iter().for_each(Started::clear_log);
+        self.process.iter().for_each(ServiceProcess::clear_log);
         let since = Instant::now();
         let (symptom, log) = match self.client.send(&wire, timeout, cancel)? {
             Ok(reply) if reply.status >= 500 => {
@@ -286,16 +297,16 @@ impl Connection {
         since: Instant,
         cancel: &Cancel,
     ) -> Result<(Symptom, String)> {
-        let is_answering = self.knock(cancel)?.is_ok();
-        let patience = if is_answering {
+        let is_answering = self.probe(cancel)?.is_ok();
+        let timeout = if is_answering {
             Duration::ZERO
         } else {
-            DYING_TIME
+            EXIT_TIME
         };
         let fate = self
-            .started
+            .process
             .as_ref()
-            .and_then(|started| started.fate(patience));
+            .and_then(|process| process.fate(timeout));
         if is_answering && fate.is_none() {
             return Ok((
                 Symptom::Dropped(mask(cause)),
@@ -305,15 +316,22 @@ impl Connection {
         self.is_up = false;
         Ok((
             Symptom::Died(fate),
-            self.started.as_ref().map(Started::log).unwrap_or_default(),
+            self.process
+                .as_ref()
+                .map(ServiceProcess::log)
+                .unwrap_or_default(),
         ))
     }
 
     fn traceback(&mut self, request: &Request, since: Instant) -> String {
         // Our agent knows which request an exception belongs to, which a log cannot tell.
         let asks_agent = self.agents.has_ours() && !self.agents.lines.places.is_empty();
-        let quiet = self.quiet.entry(request.operation()).or_default();
-        let is_expected = *quiet < QUIET_ERRORS && (asks_agent || self.started.is_some());
+        let errors_without_traceback = self
+            .errors_without_traceback
+            .entry(request.operation())
+            .or_default();
+        let is_expected =
+            *errors_without_traceback < QUIET_ERRORS && (asks_agent || self.process.is_some());
         let deadline = Instant::now()
             + if is_expected {
                 LOG_TIME
@@ -322,17 +340,17 @@ impl Connection {
             };
         let mut earlier = String::new();
         loop {
-            let text = match &self.started {
-                Some(started) if !asks_agent => started.log(),
+            let text = match &self.process {
+                Some(process) if !asks_agent => process.log(),
                 _ => self.agents.traceback(since).unwrap_or_default(),
             };
             let has_stack = STACK_MARKS.iter().any(|mark| text.contains(mark));
             if has_stack && (asks_agent || text == earlier || Instant::now() >= deadline + LOG_TIME)
             {
-                *quiet = 0;
+                *errors_without_traceback = 0;
                 return text;
             } else if !has_stack && Instant::now() >= deadline {
-                *quiet = quiet.saturating_add(1);
+                *errors_without_traceback = errors_without_traceback.saturating_add(1);
                 return text;
             }
             earlier = text;
@@ -360,8 +378,8 @@ fn unique_word() -> String {
         .collect()
 }
 
-fn last_words(started: &Started) -> String {
-    let log = started.log();
+fn log_tail(process: &ServiceProcess) -> String {
+    let log = process.log();
     let lines: Vec<_> = log.lines().collect();
     if lines.is_empty() {
         String::new()

@@ -114,14 +114,16 @@ impl Checker<'_> {
         self.steps += 1;
         let is_nullable =
             |schema: &Value| schema["nullable"] == true || schema["x-nullable"] == true;
-        let (referrer, schema) = (schema, self.document.follow(schema));
+        let referrer = schema;
+        let schema = self.document.follow(schema);
         if self.steps > MAX_STEPS
             || depth > MAX_DEPTH
             || value.is_null() && (is_nullable(schema) || is_nullable(referrer))
         {
             return Ok(());
         }
-        let (types, choices) = (list(&schema["type"]), list(&schema["enum"]));
+        let types = list(&schema["type"]);
+        let choices = list(&schema["enum"]);
         let is_same = |choice: &Value| {
             choice == value || choice.is_number() && choice.as_f64() == value.as_f64()
         };

@@ -1,4 +1,5 @@
-//! What a service did wrong. Like a program's failure it is data, and triage gives it its name.
+//! What a service did wrong. Like a program's failure, it is data for triage to classify, not an
+//! error.
 
 use cgfuzz_runner::session::{Failure, Fate};
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ pub enum Symptom {
     /// The connection ended, or carried something other than a whole reply.
     Dropped(String),
     Hung,
-    /// With its fate, if cgfuzz started it.
+    /// The service's process ended. How it did is known only if cgfuzz started it.
     Died(Option<Fate>),
     /// A reply with this status breaks the description in this way.
     Violation(u16, String),
@@ -36,7 +37,8 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// The form in which it waits in the inbox.
+    /// Wraps the fault as JSON in a `Failure`, so that it can be queued for triage like a program's
+    /// crash.
     pub fn to_failure(&self) -> Failure {
         Failure::new(
             Fate::Reported,

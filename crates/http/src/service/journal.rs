@@ -8,7 +8,7 @@ use crate::request::sequence::{
     LOCATION, Link, Request, Sequence, UNIQUE, child, plain, replace_text, walk,
 };
 
-/// Past either, the journal starts anew.
+/// The journal is cleared when it exceeds this many requests or `MAX_BYTES`.
 const MAX_REQUESTS: usize = 20_000;
 const MAX_BYTES: usize = 8 << 20;
 const MAX_NAMES_PER_REPLY: usize = 32;
@@ -16,8 +16,9 @@ const MAX_NAMES_PER_REPLY: usize = 32;
 #[derive(Default)]
 pub(super) struct Journal {
     pub writes: Sequence,
-    /// From a collection's path and a value in the reply to a POST there, to that request and the value's place.
-    makers: HashMap<(String, String), (usize, String)>,
+    /// Which write created each object. The key is the collection's path and an identifier from the
+    /// reply; the value is the index of the POST and the identifier's JSON pointer.
+    creators: HashMap<(String, String), (usize, String)>,
     bytes: usize,
     runs: usize,
 }
@@ -39,18 +40,19 @@ impl Journal {
             kept.links
                 .retain_mut(|link| moved[link.reply].map(|reply| link.reply = reply).is_some());
             self.link_leftovers(&mut kept, request);
-            // Names that differed between two runs must still differ in one.
+            // Each run had its own unique word. Numbering them keeps the names apart when the
+            // journal is replayed as one run.
             replace_text(&mut kept.values, UNIQUE, &format!("{UNIQUE}{}", self.runs));
             moved[index] = Some(self.writes.requests.len());
             if request.method == "POST" && reply.is_success() {
-                self.note_maker(request, reply);
+                self.note_creator(request, reply);
             }
             self.bytes += kept.values.to_string().len() + kept.path.len();
             self.writes.requests.push(kept);
         }
     }
 
-    fn note_maker(&mut self, request: &Request, reply: &Reply) {
+    fn note_creator(&mut self, request: &Request, reply: &Reply) {
         let mut places = vec![LOCATION.to_owned()];
         if let Some(body) = reply.json() {
             walk(body, "", &mut |pointer, _| places.push(pointer.to_owned()));
@@ -67,34 +69,35 @@ impl Journal {
             let is_own =
                 place.matches('/').count() < 2 && !place.contains('_') && !place.ends_with("Id");
             if let Some(value) = reply.value(place) {
-                let (key, maker) = (
-                    (collection.clone(), plain(&value)),
-                    (self.writes.requests.len(), place.clone()),
-                );
+                let key = (collection.clone(), plain(&value));
+                let creator = (self.writes.requests.len(), place.clone());
                 // `owner_id` may equal the id of an earlier object, and must not take its place.
-                if is_own || !self.makers.contains_key(&key) {
-                    self.makers.insert(key, maker);
+                if is_own || !self.creators.contains_key(&key) {
+                    self.creators.insert(key, creator);
                 }
             }
         }
     }
 
-    /// Links the path parameters that named an object of the journal. Those with a link keep it.
+    /// Links each path parameter that named an object from an earlier run to the write that created
+    /// it. A parameter that has a link keeps it.
     fn link_leftovers(&self, request: &mut Request, sent: &Request) {
         for (name, value) in sent.values["path"].as_object().into_iter().flatten() {
             let Some((collection, _)) = sent.path.split_once(&format!("/{{{name}}}")) else {
                 continue;
             };
             let slot = child("/path", name);
-            if let Some((maker, place)) = self.makers.get(&(sent.fill(collection), plain(value)))
+            if let Some((creator, place)) =
+                self.creators.get(&(sent.fill(collection), plain(value)))
                 && !request.is_linked(&slot)
             {
-                request.link(Link::new(&slot, *maker, place));
+                request.link(Link::new(&slot, *creator, place));
             }
         }
     }
 
-    /// `sequence`, after the writes that made and changed the leftover objects that it used.
+    /// `sequence`, preceded by the earlier writes that created or changed the objects it used, so
+    /// that it fails on a fresh service too.
     pub fn standalone(&self, sequence: &Sequence, sent: &[Request]) -> Sequence {
         let own = self.writes.requests.len();
         let mut tail = sequence.requests[..sent.len()].to_vec();

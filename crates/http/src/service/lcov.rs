@@ -34,9 +34,10 @@ impl Channel {
         })
     }
 
-    /// The text of the reply's blocks. `patience` is for the whole reply, however it is split.
-    pub fn ask(&mut self, command: u8, patience: Duration) -> io::Result<Vec<u8>> {
-        self.ask_with(command, &[], patience)
+    /// Sends a command and returns the text of the reply. `timeout` is for the whole reply, however
+    /// it is split.
+    pub fn ask(&mut self, command: u8, timeout: Duration) -> io::Result<Vec<u8>> {
+        self.ask_with(command, &[], timeout)
     }
 
     /// The same for a command of our agent's that is followed by an argument.
@@ -44,10 +45,10 @@ impl Channel {
         &mut self,
         command: u8,
         argument: &[u8],
-        patience: Duration,
+        timeout: Duration,
     ) -> io::Result<Vec<u8>> {
-        let deadline = Instant::now() + patience;
-        self.stream.get_ref().set_write_timeout(Some(patience))?;
+        let deadline = Instant::now() + timeout;
+        self.stream.get_ref().set_write_timeout(Some(timeout))?;
         let request = [0x01, 0xC0, 0xC0, 0x10, 0x07, command, 0x01, 0x01];
         self.stream
             .get_mut()
@@ -59,10 +60,8 @@ impl Channel {
                 [0x20] => return Ok(text),
                 [0x01] => drop(self.take::<2>(deadline)?),
                 [0x11] => {
-                    let (start, size) = (
-                        text.len(),
-                        u32::from_le_bytes(self.take(deadline)?) as usize,
-                    );
+                    let start = text.len();
+                    let size = u32::from_le_bytes(self.take(deadline)?) as usize;
                     if start + size > MAX_REPLY {
                         return Err(malformed(format!(
                             "its reply is over {} MiB",
@@ -136,7 +135,8 @@ pub struct Lines {
 impl Lines {
     /// Takes in a dump, and returns the lines that it says were hit. Only `SF` and `DA` count.
     pub fn read(&mut self, dump: &[u8]) -> Vec<u32> {
-        let (mut file, mut hit) = (None, Vec::new());
+        let mut file = None;
+        let mut hit = Vec::new();
         for record in dump.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
             if let Some(path) = record.strip_prefix(b"SF:") {
                 file = self.file(path);

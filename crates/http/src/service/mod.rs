@@ -12,8 +12,8 @@ mod contract;
 mod fault;
 mod journal;
 pub mod lcov;
+mod process;
 pub mod python;
-mod started;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -95,7 +95,8 @@ pub struct SendOptions<'a> {
     /// Restart the service first, if cgfuzz started it.
     pub is_fresh: bool,
     pub logs_comparisons: bool,
-    /// If the run has no fault, later runs may leave its lines out, which spares the agent most of its work.
+    /// If the run has no fault, the agent may leave its lines out of later replies, which spares it
+    /// most of its work.
     pub settles_lines: bool,
     /// Whether to build [`Run::case`] for a fault, which takes time.
     pub wants_case: &'a dyn Fn(&Fault) -> bool,
@@ -119,27 +120,30 @@ impl SendOptions<'_> {
 pub struct Run {
     pub replies: Vec<Reply>,
     pub fault: Option<Fault>,
-    /// The writes that the service had taken before, and the failing requests made to stand alone.
+    /// For a fault: all writes that the service had taken before it, and the failing requests
+    /// preceded by just the writes that they depend on.
     pub case: Option<(Sequence, Sequence)>,
-    /// The lines that were hit, and how many there are, as indices in [`Service::lines`].
+    /// The lines that were hit, as indices in [`Service::lines`].
     pub lines: Vec<u32>,
+    /// How many executable lines the agents have named so far.
     pub lines_known: usize,
     pub comparisons: Vec<(String, String)>,
-    /// What [`sequence::UNIQUE`] stood for.
+    /// What [`UNIQUE`](crate::request::sequence::UNIQUE) stood for.
     pub unique: String,
     pub requests: u64,
     pub elapsed: Duration,
 }
 
-struct Shared {
+struct SharedService {
     spec: ServiceSpec,
-    /// Held while waiting for the connection, so that the search cannot take every turn.
+    /// Held while waiting for `connection`. That makes the lock fair, so the search cannot starve
+    /// triage.
     queue: Mutex<()>,
     connection: Mutex<Connection>,
 }
 
 #[derive(Clone)]
-pub struct Service(Arc<Shared>);
+pub struct Service(Arc<SharedService>);
 
 impl fmt::Debug for Service {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -157,7 +161,7 @@ impl Service {
         }
         let connection = Mutex::new(Connection::open(&spec, limits)?);
         spec.conceal(&secrets::known());
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(SharedService {
             spec,
             queue: Mutex::default(),
             connection,
@@ -173,36 +177,36 @@ impl Service {
         self.0.spec.start.is_some()
     }
 
-    fn turn(&self) -> MutexGuard<'_, Connection> {
+    fn lock_connection(&self) -> MutexGuard<'_, Connection> {
         let _next = lock(&self.0.queue);
         lock(&self.0.connection)
     }
 
-    pub fn run(&self, sequence: &Sequence, asked: &SendOptions, cancel: &Cancel) -> Result<Run> {
-        self.turn().run(sequence, asked, cancel)
+    pub fn run(&self, sequence: &Sequence, options: &SendOptions, cancel: &Cancel) -> Result<Run> {
+        self.lock_connection().run(sequence, options, cancel)
     }
 
     /// Makes runs report every line again, for a new search.
     pub fn unsettle_lines(&self) {
-        self.turn().agents.unsettle();
+        self.lock_connection().agents.unsettle();
     }
 
     pub fn has_lines(&self) -> bool {
-        self.turn().agents.is_connected()
+        self.lock_connection().agents.is_connected()
     }
 
     pub fn has_comparisons(&self) -> bool {
-        self.turn().agents.has_ours()
+        self.lock_connection().agents.has_ours()
     }
 
     pub fn lines(&self) -> lcov::Lines {
-        self.turn().agents.lines.clone()
+        self.lock_connection().agents.lines.clone()
     }
 
     /// How long a restart takes.
     pub fn restart_time(&self) -> Duration {
         if self.can_restart() {
-            self.turn().startup_time
+            self.lock_connection().startup_time
         } else {
             Duration::ZERO
         }

@@ -39,14 +39,14 @@ enum {
 #define NEW_ERROR 0xeffe0000u
 
 static int commands, statuses;
-static pid_t server, waiting_child; /* the latter has stopped between two inputs */
+static pid_t server, waiting_child; /* `waiting_child` is a persistent child that has stopped between two inputs */
 static bool is_persistent;
 static struct cgfuzz_afl_segment *segment;
 
 /* ---- The pipes ---- */
 
 /* cgfuzz sees only this process, so it ends the way that the fork server did. */
-static _Noreturn void follow_server(void) {
+static _Noreturn void exit_like_server(void) {
   int status = 0;
   waitpid(server, &status, 0);
   if (!cgfuzz_control->ready && status == 0) dprintf(STDERR_FILENO, "cgfuzz runtime: it never started its AFL fork server\n");
@@ -61,7 +61,7 @@ static void receive(void *buffer, size_t size) {
   for (size_t done = 0; done < size;) {
     const ssize_t got = read(statuses, (char *)buffer + done, size - done);
     if (got > 0) done += (size_t)got;
-    else if (got == 0 || errno != EINTR) follow_server();
+    else if (got == 0 || errno != EINTR) exit_like_server();
   }
 }
 
@@ -72,7 +72,7 @@ static uint32_t receive_word(void) {
 }
 
 static void send_word(uint32_t word) {
-  if (write(commands, &word, sizeof word) != sizeof word) follow_server();
+  if (write(commands, &word, sizeof word) != sizeof word) exit_like_server();
 }
 
 /* ---- Start-up ---- */
@@ -98,7 +98,7 @@ static void *share(const char *variable, size_t size) {
 static void start_server(const char *program, char **argv, int memory) {
   int to_server[2], from_server[2];
   if (pipe2(to_server, O_CLOEXEC) != 0 || pipe2(from_server, O_CLOEXEC) != 0) cgfuzz_fail("cannot make a pipe");
-  server = cgfuzz_fork_patiently(fork);
+  server = cgfuzz_fork_retrying(fork);
   if (server == 0) {
     setpgid(0, 0); /* so that a signal to its own group does not reach us */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -208,13 +208,14 @@ static void run_batch(void) {
   control->outcome = outcome;
 }
 
-/* The fork server writes twice for each input. A batch process does not interrupt it at the first. */
-static void wait_politely(void) {
+/* The fork server writes twice for each input. Under SCHED_BATCH, waking the keeper for the first write
+   does not preempt the server. */
+static void use_batch_scheduling(void) {
   if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
 }
 
 static _Noreturn void serve(void) {
-  wait_politely();
+  use_batch_scheduling();
   cgfuzz_announce();
   while (cgfuzz_await_request()) {
     cgfuzz_accept();

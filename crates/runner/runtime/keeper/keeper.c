@@ -200,7 +200,8 @@ int main(int argc, char **argv) {
   close(CGFUZZ_MEMORY_FD);
   if (target > 0) watch(target, signals);
 
-  /* Each round hands the next generation to us, until none is left. */
+  /* The children of each killed process are reparented to the keeper, so this repeats until none is
+     left. */
   do end_children(0, 0);
   while (wait(NULL) > 0 || errno == EINTR);
   remove_folder(argv[1]);

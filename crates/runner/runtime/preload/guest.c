@@ -1,5 +1,5 @@
-/* What the Python runner calls, through ctypes, to count the edges of C extensions beside its own.
-   It serves the protocol itself (cgfuzz_runtime/native.py). */
+/* What the Python runtime calls through ctypes (cgfuzz_runtime/native.py), to count the edges of C
+   extensions beside its own. The C runtime is only a guest in that process: Python serves the protocol. */
 #include "runtime.h"
 
 #include <dlfcn.h>
@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* The runner has told faulthandler to print the Python stack at this signal. */
+/* The Python runtime has told faulthandler to print the Python stack at this signal. */
 static void cgfuzz_show_caller(void) {
   static const char heading[] = "Called from Python:\n";
   syscall(SYS_write, CGFUZZ_REPORT_FD, heading, sizeof heading - 1);

@@ -100,7 +100,7 @@ bool cgfuzz_redirect(const struct cgfuzz_elf *program, const struct cgfuzz_symbo
     return true;
   }
   /* A sanitizer's empty hook is one instruction and some padding. It is left alone if it has no
-     padding, or if the linker folded other empty functions into it. target/elf.rs has the same rule. */
+     padding, or if the linker folded other empty functions into it. binary/elf.rs has the same rule. */
   if (function->size < NEAR_JUMP && (uintptr_t)function->address % FUNCTION_ALIGNMENT) return false;
   if (cgfuzz_count_symbols(program, function->address, NEAR_JUMP) != 1) return false;
   uint8_t *landing = landing_near(function->address);

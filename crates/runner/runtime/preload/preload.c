@@ -32,9 +32,9 @@ static int cgfuzz_main(int argc, char **argv, char **envp) {
   cgfuzz_start_server(program_main, argc, argv);
 }
 
-/* Something else serves the protocol, and the program only needs a stack for its crashes. This comes
-   before its constructors, one of which may be AFL's fork server. */
-static void only_watch(void) {
+/* For a program whose protocol is served by the keeper or by Python, and that only needs stacks for its
+   crashes. This runs before the program's constructors, one of which may be AFL's fork server. */
+static void only_catch_crashes(void) {
   restore_preload();
   cgfuzz_find_program();
   if (getenv("CGFUZZ_GUEST")) {
@@ -54,6 +54,6 @@ CGFUZZ_EXPORT int __libc_start_main(cgfuzz_main_fn *main_function, int argc, cha
   start_fn *start = (start_fn *)dlsym(RTLD_NEXT, "__libc_start_main");
   program_main = main_function;
   const bool serves = getenv("CGFUZZ_SERVE");
-  if (!serves) only_watch();
+  if (!serves) only_catch_crashes();
   return start(serves ? cgfuzz_main : main_function, argc, argv, init, fini, loader_fini, stack_end);
 }

@@ -17,7 +17,7 @@ void cgfuzz_exit(int status) {
   for (;;) syscall(SYS_exit_group, status);
 }
 
-/* session/faults.rs turns this line into an error, so that it is never taken for the input's doing. */
+/* runtime_errors.rs turns this line into an error, so that it is never taken for the input's doing. */
 void cgfuzz_give_up(const char *why) {
   dprintf(fcntl(CGFUZZ_REPORT_FD, F_GETFD) < 0 ? STDERR_FILENO : CGFUZZ_REPORT_FD, "\ncgfuzz runtime: %s\n", why);
   if (cgfuzz_control) cgfuzz_control->gave_up = CGFUZZ_VERSION;
@@ -37,7 +37,7 @@ bool cgfuzz_may_retry(unsigned *tries) {
   return true;
 }
 
-pid_t cgfuzz_fork_patiently(pid_t (*fork_function)(void)) {
+pid_t cgfuzz_fork_retrying(pid_t (*fork_function)(void)) {
   for (unsigned tries = 0;;) {
     const pid_t child = fork_function();
     if (child >= 0) return child;

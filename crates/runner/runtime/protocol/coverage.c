@@ -69,7 +69,7 @@ void cgfuzz_start_coverage(void) {
   edges += cgfuzz_control->first_edge;
   if (edges > CGFUZZ_MAX_EDGES) cgfuzz_give_up("too many edges and lines; build without --coverage");
   cgfuzz_control->edges = edges;
-  cgfuzz_clear_coverage(); /* start-up belongs to no input */
+  cgfuzz_clear_coverage(); /* what start-up ran must not count for the first input */
 }
 
 static const uint8_t *counter_of(uint32_t edge) {

@@ -1,9 +1,11 @@
 /* The batch protocol: one shared mapping, and a socket that only wakes the other side.
-   Mirrored by src/session/protocol.rs, whose test compares the two.
+   Mirrored by src/protocol.rs, whose test compares the two.
 
-   cgfuzz appends inputs to the log, describes a run of them, raises `request` and rings. The target
-   runs them until one needs attention, fills in the answer, copies `request` to `answered` and
-   rings back. All state is in the mapping, so a spurious or lost ring changes nothing. */
+   cgfuzz appends inputs to the log, describes a run of them, increments `request` and rings,
+   which is to write one byte to the socket. The target runs them until one needs attention, fills in
+   the answer, copies `request` to `answered` and rings back.
+
+   All state is in the mapping, so a spurious or lost ring changes nothing. */
 #ifndef CGFUZZ_PROTOCOL_H
 #define CGFUZZ_PROTOCOL_H
 
@@ -153,7 +155,7 @@ struct cgfuzz_control {
   uint32_t quarantine_mb;
   uint32_t fake_stack_log;
 
-  uint32_t sightings[CGFUZZ_RARITY_SLOTS]; /* by the hash of something that an input did */
+  uint32_t sightings[CGFUZZ_RARITY_SLOTS]; /* how often each pattern of memory use was seen, by its hash */
 };
 
 #endif

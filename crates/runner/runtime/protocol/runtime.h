@@ -80,7 +80,7 @@ _Noreturn void cgfuzz_exit(int status);
 _Noreturn void cgfuzz_give_up(const char *why);
 _Noreturn void cgfuzz_fail(const char *what); /* gives up, with the cause in errno */
 bool cgfuzz_may_retry(unsigned *tries);
-pid_t cgfuzz_fork_patiently(pid_t (*fork_function)(void));
+pid_t cgfuzz_fork_retrying(pid_t (*fork_function)(void));
 uint64_t cgfuzz_now_us(void);
 
 /* child.c: one process per input. */

@@ -30,7 +30,8 @@ static struct sigaction earlier_actions[FATAL_SIGNALS];
 static char program_path[4096];
 static uintptr_t frames[REPORT_FRAMES];
 static int frame_count, frame_limit;
-static bool holds_panic, keeps_frames;
+static bool holds_panic;  /* `frames` is the stack of the last Rust panic */
+static bool keeps_frames; /* the next report prints `frames` as they are */
 
 /* ---- Stacks ---- */
 
@@ -142,7 +143,8 @@ static uint64_t mix_heap_stack(uint64_t key, size_t (*get)(void *, void **, size
   return key;
 }
 
-/* Only a bad access has a stack that says all there is to say; other errors are always printed. */
+/* Only a bad access is identified well enough by its stacks to be silenced. Other errors are always
+   printed. */
 CGFUZZ_EXPORT void cgfuzz_on_asan_error(void) {
   const struct cgfuzz_program *program = &cgfuzz_program;
   cgfuzz_trace_crash();

@@ -8,8 +8,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Besides those that cgfuzz asks for, the search spends a fixed share of its time on checks right after a
-   suspect input. It may save up for a burst, and borrow for an input that is unlike the others. */
+/* Besides the checks that cgfuzz asks for, the search spends one part in SHARE of its time on checks right
+   after an input that changed the set of live blocks. Up to SAVED_MS of unused waiting time is carried
+   over, and an unusual input may be checked up to BORROWED_MS early. */
 enum { SHARE = 40, SAVED_MS = 3000, BORROWED_MS = 5000 };
 enum { LEAKED_STATUS = 23 };
 
@@ -48,7 +49,7 @@ void cgfuzz_prepare_leak_checks(void) {
   if (!cgfuzz_program.__lsan_do_recoverable_leak_check) return;
   const int report = (int)syscall(SYS_memfd_create, "leaks", 0);
   if (report < 0) cgfuzz_fail("cannot make a file for the leak check");
-  const pid_t child = cgfuzz_fork_patiently(fork);
+  const pid_t child = cgfuzz_fork_retrying(fork);
   if (child == 0) {
     dup2(report, STDERR_FILENO);
     cgfuzz_exit(cgfuzz_check_leaks() ? LEAKED_STATUS : 0);

@@ -4,7 +4,8 @@
 
 /* ASan has a pool of frames for each power of two from 64 bytes to 64 KiB. */
 enum { FRAME_CLASSES = 11, SMALLEST_FRAME_LOG = 6 };
-/* Something counts as rare this often, and after that whenever its count has doubled. */
+/* A pattern counts as rare the first RARE_SIGHTINGS times that it is seen, and then each time its count has
+   doubled. */
 enum { RARE_SIGHTINGS = 16 };
 
 static size_t malloc_limit = SIZE_MAX;
@@ -68,8 +69,8 @@ static bool is_rare(uint64_t hash) {
   return sightings <= RARE_SIGHTINGS || !(sightings & (sightings - 1));
 }
 
-/* A frame is used again, which can hide a use after its return, only once its pool has gone round.
-   Many programs do that with every input, so what counts is a rare pattern of rounds. */
+/* ASan reuses a fake frame, which can hide a use after return, only once its pool has wrapped around. Many
+   programs cause that with every input, so only a rare pattern of wrap-arounds is reported. */
 static bool outgrew_fake_stack(void) {
   const uint32_t largest_pool_log = cgfuzz_control->fake_stack_log - SMALLEST_FRAME_LOG;
   uint64_t pattern = 0;

@@ -1,25 +1,26 @@
 /* Tells cgfuzz the sanitizer options and suppressions that are built into the program. The variables that
-   cgfuzz sets override them, so where the two disagree it starts the program again, and gives way. */
+   cgfuzz sets would override them, so where the two disagree cgfuzz starts the program again without its
+   own setting. */
 #include "runtime.h"
 
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* In the order in which target/sanitizers.rs reads them. */
-#define OWN_TEXTS(X)                                                                               \
+/* In the order in which session/sanitizers.rs reads them. */
+#define BUILT_IN_TEXTS(X)                                                                               \
   X(__asan_default_options) X(__lsan_default_options) X(__msan_default_options)                    \
   X(__tsan_default_options) X(__ubsan_default_options)                                             \
   X(__asan_default_suppressions) X(__lsan_default_suppressions) X(__tsan_default_suppressions)
 
 #define DECLARE(name) CGFUZZ_EXPORT __attribute__((weak)) const char *name(void);
-OWN_TEXTS(DECLARE)
+BUILT_IN_TEXTS(DECLARE)
 
 /* Before the program's own constructors, which may not survive cgfuzz's settings. */
 __attribute__((constructor(101))) static void cgfuzz_publish_options(void) {
   if (!getenv("CGFUZZ_SERVE") && !getenv("CGFUZZ_GUEST")) return;
 #define LIST(name) name,
-  const char *(*const sources[])(void) = {OWN_TEXTS(LIST)};
+  const char *(*const sources[])(void) = {BUILT_IN_TEXTS(LIST)};
   for (size_t slot = 0; slot < sizeof sources / sizeof *sources; slot++) {
     const volatile char *text = sources[slot] ? sources[slot]() : NULL;
     size_t size = 0;

@@ -26,9 +26,9 @@ static cgfuzz_main_fn *program_main;
 static int program_argc;
 static char **program_argv;
 static struct sigaction program_child_action;
-static intptr_t sanitizer_fd; /* its own, since gcc's UBSan closes it at its first report */
+static intptr_t sanitizer_fd; /* a descriptor of its own, since gcc's UBSan closes it at its first report */
 
-static pid_t runner;     /* in a process that runs inputs, its id */
+static pid_t input_process;     /* in a process that runs inputs, its id */
 static bool was_forked;  /* by the program, from such a process */
 static size_t main_input_size;
 
@@ -38,7 +38,7 @@ static void cgfuzz_on_fork(void) { was_forked = true; }
 CGFUZZ_EXPORT __attribute__((weak)) pid_t _Fork(void);
 CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
 
-/* An older C library cannot tell, and is given the benefit of the doubt. */
+/* An older C library cannot tell, and then the program is assumed to have one thread. */
 bool cgfuzz_is_single_threaded(void) { return !&__libc_single_threaded || __libc_single_threaded; }
 
 /* Fork handlers guard locks against other threads. ASan's walk megabytes of tables, which triples the
@@ -46,11 +46,11 @@ bool cgfuzz_is_single_threaded(void) { return !&__libc_single_threaded || __libc
 static pid_t cgfuzz_fork(void) {
   const bool is_alone = _Fork && &__libc_single_threaded && __libc_single_threaded && !cgfuzz_program.__tsan_init;
   cgfuzz_mark_undefined();
-  pid_t child = cgfuzz_fork_patiently(is_alone ? _Fork : fork);
+  pid_t child = cgfuzz_fork_retrying(is_alone ? _Fork : fork);
   if (child > 0) return child;
   was_forked = false;
-  runner = getpid();
-  cgfuzz_control->child = (uint32_t)runner;
+  input_process = getpid();
+  cgfuzz_control->child = (uint32_t)input_process;
   cgfuzz_control->has_suspects = false;
   setpgid(0, 0); /* so that a signal to its own group does not reach the server */
   syscall(SYS_prctl, PR_SET_PDEATHSIG, (long)SIGKILL); /* in case that the keeper is killed too */
@@ -78,7 +78,7 @@ static void cgfuzz_dump_lines(void) {
 
 /* ---- A harness ---- */
 
-static bool must_retire;
+static bool must_retire; /* the child exits after this request */
 
 /* Not by memcmp, whose operands a sanitizer would log. */
 static bool differs(const volatile uint8_t *one, const uint8_t *other, size_t size) {
@@ -125,7 +125,7 @@ static void cgfuzz_only_check(void) {
   cgfuzz_control->outcome = must_retire ? CGFUZZ_REPORTED | CGFUZZ_LEAK_MAY_BE_OLDER : 0;
 }
 
-/* Whenever the child leaves, the server takes over: it rings, and forks for an open request. */
+/* When the child exits, the server wakes cgfuzz in its place, and forks again if a request is waiting. */
 static _Noreturn void cgfuzz_serve_in_child(void) {
   for (;;) {
     if (cgfuzz_control->flags & CGFUZZ_MUTATE) cgfuzz_mutate_batch();
@@ -182,7 +182,7 @@ static uint32_t cgfuzz_run_main(const uint8_t *data, size_t size) {
 static void cgfuzz_on_exit(int status, void *unused) {
   static bool done;
   (void)unused;
-  if (done || runner != (pid_t)syscall(SYS_getpid)) return;
+  if (done || input_process != (pid_t)syscall(SYS_getpid)) return;
   done = true;
   volatile struct cgfuzz_control *control = cgfuzz_control;
   const unsigned code = (unsigned)status & 0xff;
@@ -223,7 +223,8 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   program_argv = argv;
   fcntl(CGFUZZ_REPORT_FD, F_SETFD, FD_CLOEXEC);
   sanitizer_fd = fcntl(CGFUZZ_REPORT_FD, F_DUPFD_CLOEXEC, CGFUZZ_REPORT_FD);
-  /* The search leaves that to the strict runs, so that a parser that works in place can still be fuzzed. */
+  /* The search does not report writes to the input, so that a parser that works in place can still be
+     fuzzed. Strict and triage sessions do. */
   cgfuzz_may_write_input |= getenv("CGFUZZ_SEARCHES") != NULL;
   cgfuzz_catch_crashes();
   if (is_harness) {
@@ -235,7 +236,7 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   static struct sigaction default_action = {.sa_handler = SIG_DFL};
   sigaction(SIGCHLD, &default_action, &program_child_action);
   fflush(NULL);
-  if (cgfuzz_control->first_edge) cgfuzz_dump_lines(); /* start-up belongs to no input */
+  if (cgfuzz_control->first_edge) cgfuzz_dump_lines(); /* what start-up ran must not count for the first input */
   cgfuzz_watch_memory();
   cgfuzz_watch_undefined();
   pthread_atfork(NULL, NULL, cgfuzz_on_fork);

@@ -9,7 +9,7 @@ use object::{
     SymbolKind,
 };
 
-use super::instructions::{Reference, references};
+use super::instructions::{AddressUse, address_uses};
 use super::toolchain;
 
 const COUNTER_SECTIONS: [&str; 3] = ["__sancov_cntrs", "__sancov_guards", "__sancov_bools"];
@@ -141,8 +141,8 @@ impl<'data> Code<'data> {
 
     /// The symbol to which the stub of the procedure linkage table at `address` jumps.
     fn stub_target(&self, address: u64) -> Option<&'data str> {
-        match references(self.bytes_at(address, LONGEST_STUB), address).next()? {
-            Reference::IndirectJump(slot) => self.slots.get(&slot).copied(),
+        match address_uses(self.bytes_at(address, LONGEST_STUB), address).next()? {
+            AddressUse::IndirectJump(slot) => self.slots.get(&slot).copied(),
             _ => None,
         }
     }
@@ -150,23 +150,25 @@ impl<'data> Code<'data> {
     pub fn read_body(&self, symbol: &Symbol) -> Body<'data> {
         let inside = symbol.address..symbol.address.saturating_add(symbol.size);
         let mut body = Body::default();
-        for reference in references(self.bytes_at(symbol.address, symbol.size), symbol.address) {
-            match reference {
-                Reference::Call(target) | Reference::Jump(target) if !inside.contains(&target) => {
+        for used in address_uses(self.bytes_at(symbol.address, symbol.size), symbol.address) {
+            match used {
+                AddressUse::Call(target) | AddressUse::Jump(target)
+                    if !inside.contains(&target) =>
+                {
                     let name = self.functions.get(&target).map(|callee| callee.name);
                     let name = name.or_else(|| self.stub_target(target));
                     self.note_call(name, Some(target), &mut body);
                 }
-                Reference::IndirectCall(slot) | Reference::IndirectJump(slot) => {
+                AddressUse::IndirectCall(slot) | AddressUse::IndirectJump(slot) => {
                     self.note_call(self.slots.get(&slot).copied(), None, &mut body);
                 }
-                Reference::Address(target) | Reference::Memory(target)
+                AddressUse::Address(target) | AddressUse::Memory(target)
                     if self.counters.iter().any(|range| range.contains(&target)) =>
                 {
                     body.counters += 1;
                 }
                 // A function whose address is taken will be called through it.
-                Reference::Address(target) if self.functions.contains_key(&target) => {
+                AddressUse::Address(target) if self.functions.contains_key(&target) => {
                     body.callees.push(target);
                 }
                 _ => {}

@@ -10,8 +10,9 @@ use object::{Architecture, Endianness, Object, ObjectSection, ObjectSymbol};
 use super::instructions;
 use crate::sanitizer::{Sanitizer, Sanitizers};
 
-/// A program has a symbol of this name and the list in `CGFUZZ_SANITIZE`, with `_` for each comma.
-pub(crate) const SETTING_SYMBOL: &str = "cgfuzz_setting_";
+/// `cgfuzz cc` records `CGFUZZ_SANITIZE` in a program as a symbol: this prefix, then the list with
+/// `_` for each comma.
+pub(crate) const SANITIZE_SYMBOL_PREFIX: &str = "cgfuzz_setting_";
 
 const HOST: Architecture = if cfg!(target_arch = "x86_64") {
     Architecture::X86_64
@@ -98,7 +99,7 @@ impl<'data> Elf<'data> {
             .any(|bytes| memchr::memmem::find(bytes, text.as_bytes()).is_some())
     }
 
-    /// Whether the preloaded runtime will hear of UBSan's reports, by the rule in `runtime/preload/patch.c`.
+    /// Whether the preloaded runtime can hook UBSan's reports, by the rule in `runtime/preload/patch.c`.
     pub fn has_ubsan_hook(&self) -> bool {
         let (jump, alignment) = if HOST == Architecture::X86_64 {
             (5, 16)
@@ -130,7 +131,8 @@ impl<'data> Elf<'data> {
 
     /// The dynamic loader that the program asks for.
     pub fn loader(&self) -> Option<&'data Path> {
-        let (endian, data) = (self.file.endian(), self.file.data());
+        let endian = self.file.endian();
+        let data = self.file.data();
         let mut headers = self.file.elf_program_headers().iter();
         let path = headers.find_map(|header| header.interpreter(endian, data).ok()?)?;
         Some(Path::new(std::str::from_utf8(path).ok()?))
@@ -161,7 +163,7 @@ impl<'data> Elf<'data> {
 
     pub fn sanitizer_setting(&self) -> Option<Sanitizers> {
         self.symbols.keys().find_map(|name| {
-            name.strip_prefix(SETTING_SYMBOL)?
+            name.strip_prefix(SANITIZE_SYMBOL_PREFIX)?
                 .replace('_', ",")
                 .parse()
                 .ok()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 #[derive(Debug, Clone)]
 pub struct Image {
-    /// Without links, which is how the program names itself in a report.
+    /// The path with links resolved, which is how the program names itself in a report.
     name: PathBuf,
     file: Arc<File>,
 }

@@ -4,7 +4,7 @@ use iced_x86::{Code, Decoder, DecoderOptions};
 
 /// An address that one instruction uses, and what for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reference {
+pub(super) enum AddressUse {
     Call(u64),
     Jump(u64),
     /// A call through the pointer that is stored at this address.
@@ -17,9 +17,9 @@ pub(super) enum Reference {
     Memory(u64),
 }
 
-/// The references of x86-64 `code` that is loaded at `start`. Short and conditional jumps are left
+/// The addresses used by x86-64 `code` that is loaded at `start`. Short and conditional jumps are left
 /// out, since they seldom leave their function.
-pub(super) fn references(code: &[u8], start: u64) -> impl Iterator<Item = Reference> + '_ {
+pub(super) fn address_uses(code: &[u8], start: u64) -> impl Iterator<Item = AddressUse> + '_ {
     let decoder = Decoder::with_ip(64, code, start, DecoderOptions::NONE);
     decoder.into_iter().filter_map(|instruction| {
         let operand = instruction
@@ -27,12 +27,12 @@ pub(super) fn references(code: &[u8], start: u64) -> impl Iterator<Item = Refere
             .then(|| instruction.ip_rel_memory_address());
         match instruction.code() {
             Code::INVALID => None,
-            Code::Call_rel32_64 => Some(Reference::Call(instruction.near_branch64())),
-            Code::Jmp_rel32_64 => Some(Reference::Jump(instruction.near_branch64())),
-            Code::Call_rm64 => operand.map(Reference::IndirectCall),
-            Code::Jmp_rm64 => operand.map(Reference::IndirectJump),
-            Code::Lea_r64_m => operand.map(Reference::Address),
-            _ => operand.map(Reference::Memory),
+            Code::Call_rel32_64 => Some(AddressUse::Call(instruction.near_branch64())),
+            Code::Jmp_rel32_64 => Some(AddressUse::Jump(instruction.near_branch64())),
+            Code::Call_rm64 => operand.map(AddressUse::IndirectCall),
+            Code::Jmp_rm64 => operand.map(AddressUse::IndirectJump),
+            Code::Lea_r64_m => operand.map(AddressUse::Address),
+            _ => operand.map(AddressUse::Memory),
         }
     })
 }
@@ -40,8 +40,8 @@ pub(super) fn references(code: &[u8], start: u64) -> impl Iterator<Item = Refere
 /// Whether `code`, built for this machine and loaded at `start`, directly calls a wanted address.
 pub(super) fn calls_any(code: &[u8], start: u64, is_wanted: impl Fn(u64) -> bool) -> bool {
     if cfg!(target_arch = "x86_64") {
-        return references(code, start)
-            .any(|reference| matches!(reference, Reference::Call(target) if is_wanted(target)));
+        return address_uses(code, start)
+            .any(|used| matches!(used, AddressUse::Call(target) if is_wanted(target)));
     }
     // Every AArch64 instruction is one word. `bl` is six fixed bits, then a distance in words.
     let words = code.as_chunks().0.iter().copied().map(u32::from_le_bytes);
@@ -64,12 +64,12 @@ mod tests {
             b"\x48\x8d\x05\x30\0\0\0",       // lea 0x30(%rip), %rax
             b"\xf2\xff\x25\x40\0\0\0",       // bnd jmp *0x40(%rip)
         ];
-        let found: Vec<_> = references(&code.concat(), 0x1000).collect();
+        let found: Vec<_> = address_uses(&code.concat(), 0x1000).collect();
         let expected = [
-            Reference::Call(0x101f),
-            Reference::Memory(0x1036),
-            Reference::Address(0x104d),
-            Reference::IndirectJump(0x1064),
+            AddressUse::Call(0x101f),
+            AddressUse::Memory(0x1036),
+            AddressUse::Address(0x104d),
+            AddressUse::IndirectJump(0x1064),
         ];
         assert_eq!(found, expected);
     }

@@ -9,7 +9,7 @@ use memchr::memmem;
 
 const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
-pub fn is_the_systems(library: &Path) -> bool {
+pub fn is_system_library(library: &Path) -> bool {
     SYSTEM_FOLDERS
         .iter()
         .any(|folder| library.starts_with(folder))
@@ -18,7 +18,7 @@ pub fn is_the_systems(library: &Path) -> bool {
 pub fn own_libraries(loader: &Path, program: &Path) -> Vec<PathBuf> {
     loaded_by(loader, program)
         .into_iter()
-        .filter(|library| !is_the_systems(library))
+        .filter(|library| !is_system_library(library))
         .collect()
 }
 

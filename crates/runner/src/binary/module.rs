@@ -55,7 +55,7 @@ impl From<&Symbol<'_>> for Function {
     }
 }
 
-/// A program or a shared library. "Blind" functions are those that have no counters.
+/// A program or a shared library. A function is instrumented if it has edge counters.
 #[derive(Debug, Default)]
 pub(crate) struct Module {
     pub path: PathBuf,
@@ -63,21 +63,23 @@ pub(crate) struct Module {
     /// The flags of its objects, where the compiler has recorded them.
     pub command_lines: Vec<String>,
     pub has_counters: bool,
-    /// Whether a function that decides something has counters, and is public but no entry point.
+    /// Whether it has a public function, other than an entry point, that is instrumented and
+    /// compares something.
     pub has_instrumented_library: bool,
     pub decisions: Decisions,
     /// Where each function with counters starts.
     pub instrumented: Vec<u64>,
-    /// How many places in instrumented code call each of the module's blind functions, and each import.
-    pub blind_calls: BTreeMap<Function, usize>,
+    /// How many places in instrumented code call each of the module's uninstrumented functions.
+    pub uninstrumented_calls: BTreeMap<Function, usize>,
+    /// How many places in instrumented code call each imported function.
     pub imports: HashMap<String, usize>,
-    pub blind_exports: HashMap<String, Function>,
+    pub uninstrumented_exports: HashMap<String, Function>,
     /// Whether it loads libraries or starts programs while it runs.
     pub runs_other_code: bool,
 }
 
 impl Module {
-    /// `entry` counts as called once, if it is blind.
+    /// `entry` is a program's entry point, and counts as called once. It is `None` for a library.
     pub fn read(path: &Path, entry: Option<&str>) -> Option<Self> {
         let bytes = fs::read(path).ok()?;
         let elf = ElfFile64::<Endianness>::parse(&*bytes).ok()?;
@@ -93,7 +95,7 @@ impl Module {
             .filter(|symbol| !symbol.is_from_toolchain);
         let bodies = own.map(|symbol| (symbol.address, code.read_body(symbol)));
         let bodies: HashMap<_, _> = bodies.filter(|(_, body)| body.counters > 0).collect();
-        let blind = |address: &u64| {
+        let uninstrumented = |address: &u64| {
             code.functions
                 .get(address)
                 .filter(|symbol| symbol.is_users_own() && !bodies.contains_key(address))
@@ -114,7 +116,8 @@ impl Module {
             .collect();
         // Without its symbols, most of a module's functions are not seen.
         module.has_instrumented_library = module.has_counters && elf.symbol_table().is_none();
-        // A sanitizer's runtime imports them all, so where our code can be told from it, only that counts.
+        // A sanitizer's runtime imports `dlopen` and the like itself, so only calls from
+        // instrumented code count where there is any.
         module.runs_other_code = if module.has_counters {
             bodies.values().any(|body| body.runs_other_code)
         } else {
@@ -140,9 +143,12 @@ impl Module {
         let callees = bodies.values().flat_map(|body| &body.callees);
         for symbol in callees
             .chain(entry.and_then(|name| code.by_name.get(name)))
-            .filter_map(blind)
+            .filter_map(uninstrumented)
         {
-            *module.blind_calls.entry(symbol.into()).or_default() += 1;
+            *module
+                .uninstrumented_calls
+                .entry(symbol.into())
+                .or_default() += 1;
         }
         if entry.is_none() {
             let exported = elf
@@ -151,10 +157,10 @@ impl Module {
                 .filter_map(|export| {
                     Some((
                         export.name().ok()?.to_owned(),
-                        blind(&export.address())?.into(),
+                        uninstrumented(&export.address())?.into(),
                     ))
                 });
-            module.blind_exports = exported.collect();
+            module.uninstrumented_exports = exported.collect();
         }
         Some(module)
     }

@@ -28,7 +28,7 @@ const STATIC_IN_LIBC: [&str; 10] = [
     "lstat64",
     "mknod",
 ];
-/// After `_Z` and `N`: `std`, thunks, guards, `new`, `delete`, and libFuzzer's own.
+/// What follows `_Z` or `_ZN` in the mangled names of `std`, thunks, guards, `new`, `delete`, and libFuzzer's own.
 const MANGLED_PREFIXES: [&str; 9] = [
     "S",
     "T",

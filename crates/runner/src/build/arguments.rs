@@ -1,4 +1,5 @@
-//! Reads a compiler's command line: what it makes, and which words cannot stay beside our flags.
+//! Reads a compiler's command line: what it produces, and which arguments conflict with cgfuzz's
+//! flags.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -23,7 +24,8 @@ const DROPPED: &str = "-pipe -flto -fno-plt -fwhole-program -fwhole-program-vtab
 const DROPPED_PREFIXES: &str = "-flto= -fsanitize-coverage= -D_FORTIFY_SOURCE -Wp,-D_FORTIFY_SOURCE \
     -Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE";
 
-/// A shared library gets the runtime's symbols from the program that loads it.
+/// Linker options that are dropped: stripping, and the ban on undefined symbols, since a shared
+/// library gets the runtime's symbols from the program that loads it.
 const DROPPED_FOR_LINKER: &str = "--no-undefined -no-undefined -zdefs --unresolved-symbols=report-all -s \
     --strip-all -S --strip-debug";
 
@@ -37,7 +39,7 @@ pub(super) fn takes_a_value(option: &str) -> bool {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Product {
-    /// A version or a path, or code for another machine: not ours to change.
+    /// A query such as `--version`, or code for another architecture. It is not instrumented.
     Foreign,
     /// Preprocessed text, assembly or objects.
     Unlinked,
@@ -208,7 +210,8 @@ impl Arguments {
 /// Replaces each `@file` by its words. As with gcc, one that cannot be read stays as it is.
 pub(super) fn read_response_files(words: &[OsString]) -> Result<(Vec<OsString>, bool)> {
     let mut waiting: Vec<_> = words.iter().rev().cloned().collect();
-    let (mut done, mut files) = (Vec::new(), 0);
+    let mut done = Vec::new();
+    let mut files = 0;
     while let Some(word) = waiting.pop() {
         let Some(text) = word
             .as_bytes()
@@ -231,7 +234,9 @@ pub(super) fn read_response_files(words: &[OsString]) -> Result<(Vec<OsString>, 
 }
 
 fn split_response(text: &[u8]) -> Vec<OsString> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
+    let mut words = Vec::new();
+    let mut word = None::<Vec<u8>>;
+    let mut quote = None;
     let mut bytes = text.iter().copied();
     while let Some(byte) = bytes.next() {
         if quote.is_none() && byte.is_ascii_whitespace() {

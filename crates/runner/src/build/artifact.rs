@@ -1,4 +1,4 @@
-//! A program that exists, whoever built it. How it is run is not decided here.
+//! A built program, and what its file says about it. `RunPlan` decides how it is run.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -27,7 +27,7 @@ pub struct Artifact {
 }
 
 impl Artifact {
-    /// A file that is not looked into, as one for an interpreter.
+    /// An artifact whose content is not examined, such as a script.
     pub(crate) fn script(program: &Path, shown: &Path) -> Result<Self> {
         Ok(Self {
             program: program.to_owned(),

@@ -24,7 +24,7 @@ const VARIABLES: [&str; 5] = [
 
 /// The latest build of a recipe, and what it was made from.
 #[derive(Serialize, Deserialize)]
-struct Current {
+struct CachedBuild {
     folder: String,
     inputs: String,
     /// The files that the linker opened, and their hash.
@@ -54,7 +54,7 @@ pub(crate) fn build_cached(build: &Recipe, on_build: &mut dyn FnMut(&str)) -> Re
     let inputs = fingerprint::of_inputs(build)?;
     if let Some(current) = fs::read(&record)
         .ok()
-        .and_then(|text| serde_json::from_slice::<Current>(&text).ok())
+        .and_then(|text| serde_json::from_slice::<CachedBuild>(&text).ok())
         && inputs.is_some_and(|hash| hash.to_string() == current.inputs)
         && fingerprint::of_files(&current.linked).to_string() == current.linked_hash
         && place(&current.folder).is_file()
@@ -84,7 +84,7 @@ pub(crate) fn build_cached(build: &Recipe, on_build: &mut dyn FnMut(&str)) -> Re
     if let Some(hash) = inputs
         && fingerprint::of_inputs(build)? == inputs
     {
-        let current = Current {
+        let current = CachedBuild {
             folder: id.clone(),
             inputs: hash.to_string(),
             linked,

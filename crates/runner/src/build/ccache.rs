@@ -14,7 +14,7 @@ use cgfuzz_base::error::{Error, Result};
 
 use crate::cache::Embedded;
 
-/// ccache never stores the object of a source that has this word, as it cannot follow it.
+/// ccache never caches a source that contains `.incbin`, since it cannot track the included file.
 const UNCACHEABLE: &str = "#pragma cgfuzz .incbin \"settings\"\n";
 
 fn parent_ccache() -> Option<PathBuf> {

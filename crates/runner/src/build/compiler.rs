@@ -16,7 +16,7 @@ const CLANG_VERSIONS: std::ops::RangeInclusive<u32> = 11..=30;
 const NESTING: &str = "CGFUZZ_NESTING";
 const MAX_NESTING: u32 = 2;
 /// Sanitizer runtimes can be installed without a trace on `PATH`, so a choice is not kept for long.
-const REMEMBERED: Duration = Duration::from_mins(10);
+const CACHE_TIME: Duration = Duration::from_mins(10);
 
 pub(super) fn nesting() -> u32 {
     env::var(NESTING)
@@ -77,8 +77,9 @@ impl Compiler {
         Self::named(language).unwrap_or_else(|| Self::installed(language))
     }
 
-    /// For a `cgfuzz cc` that another cgfuzz took for the real compiler.
-    pub(super) fn beneath_wrapper(language: Language) -> Result<Self> {
+    /// Finds the compiler when an outer cgfuzz has run this one as its compiler, so that `CC` would
+    /// only lead back here.
+    pub(super) fn find_when_nested(language: Language) -> Result<Self> {
         if nesting() >= MAX_NESTING {
             return Err(Error::Usage(
                 "`cgfuzz cc` keeps finding itself; set CGFUZZ_CC to the real compiler".to_owned(),
@@ -87,8 +88,9 @@ impl Compiler {
         Self::installed(language)
     }
 
-    /// `find`, without its tens of milliseconds in each of a build's many calls.
-    pub(super) fn remembered(language: Language) -> Result<Self> {
+    /// Like `find`, but cached on disk: a search takes tens of milliseconds, and a build calls
+    /// `cgfuzz cc` many times.
+    pub(super) fn find_cached(language: Language) -> Result<Self> {
         let modified = |path: &Path| fs::metadata(path).and_then(|found| found.modified()).ok();
         let variables = ["PATH", "CGFUZZ_CC", "CGFUZZ_CXX", "CC", "CXX"].map(env::var_os);
         let folders = env::split_paths(variables[0].as_deref().unwrap_or_default());
@@ -98,7 +100,7 @@ impl Compiler {
         let path = folder.join(&key.to_hex()[..16]);
         if modified(&path)
             .and_then(|time| time.elapsed().ok())
-            .is_some_and(|age| age < REMEMBERED)
+            .is_some_and(|age| age < CACHE_TIME)
             && let Ok(text) = fs::read_to_string(&path)
             && let Some((words, version)) = text
                 .strip_suffix("\n.")
@@ -168,7 +170,8 @@ impl Compiler {
             .or_else(|| probe("gcc"))
             .or_else(|| probe("cc"))
             .ok_or_else(|| {
-                let (name, variable) = (language.driver("gcc"), language.variable());
+                let name = language.driver("gcc");
+                let variable = language.variable();
                 Error::Usage(format!(
                     "no compiler was found; install {name} or clang, or set {variable}"
                 ))
@@ -176,19 +179,22 @@ impl Compiler {
     }
 
     pub fn probe(words: Vec<String>, language: Language) -> Option<Self> {
-        let unasked = Self {
+        let without_version = Self {
             words,
             language,
             version: String::new(),
         };
-        let version = unasked.ask("--version")?.lines().next()?.to_owned();
-        Some(Self { version, ..unasked })
+        let version = without_version.ask("--version")?.lines().next()?.to_owned();
+        Some(Self {
+            version,
+            ..without_version
+        })
     }
 
-    pub(crate) fn ask(&self, question: &str) -> Option<String> {
+    pub(crate) fn ask(&self, option: &str) -> Option<String> {
         let answer = self
             .command()
-            .arg(question)
+            .arg(option)
             .output()
             .ok()
             .filter(|answer| answer.status.success())?;
@@ -222,7 +228,7 @@ impl Compiler {
         self.language
     }
 
-    /// Of a clang. One that does not tell is taken for the newest.
+    /// clang's major version. One that does not print it is taken for the newest.
     pub(super) fn major_version(&self) -> u32 {
         let number = self
             .version

@@ -14,16 +14,16 @@ use object::read::archive::ArchiveFile;
 use super::Recipe;
 use super::arguments::read_response_files;
 
-/// The assembler reads the files that these name, and tells nobody.
+/// Assembler directives that read a file which the preprocessor's output does not show.
 const UNTRACKED: [&str; 2] = [".incbin", ".include"];
 
 /// The sources as the preprocessor sees them now, the files that the flags name, and each place where a
 /// library could be found. `None` if that is not all that the compile reads, or cannot be told.
-pub(super) fn of_inputs(build: &Recipe) -> Result<Option<blake3::Hash>> {
-    let Some(text) = build.preprocessed()? else {
+pub(super) fn of_inputs(recipe: &Recipe) -> Result<Option<blake3::Hash>> {
+    let Some(text) = recipe.preprocessed()? else {
         return Ok(None);
     };
-    let flags = read_response_files(&build.flags)?.0;
+    let flags = read_response_files(&recipe.flags)?.0;
     let words = linker_words(&flags);
     let named: Vec<_> = words
         .iter()
@@ -41,7 +41,7 @@ pub(super) fn of_inputs(build: &Recipe) -> Result<Option<blake3::Hash>> {
     }
     let mut hasher = Hasher::new();
     hasher.update(&text).update(format!("{flags:?}").as_bytes());
-    let files = [build.sources.clone(), named, library_candidates(&words)].concat();
+    let files = [recipe.sources.clone(), named, library_candidates(&words)].concat();
     Ok(Some(hasher.update(of_files(&files).as_bytes()).finalize()))
 }
 

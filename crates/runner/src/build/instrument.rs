@@ -33,8 +33,8 @@ const ALLOCATORS: &[&str] = &[
     "posix_memalign",
 ];
 
-/// Stacks stay whole, and each object records the flags that it was compiled with.
-const HONEST_CODE: &[&str] = &[
+/// For both compilers: keeps stack traces complete, and records each object's flags in it.
+const COMMON: &[&str] = &[
     "-g",
     "-fno-omit-frame-pointer",
     "-fno-optimize-sibling-calls",
@@ -53,8 +53,8 @@ const GCC: &[&str] = &[
     "--param=logical-op-non-short-circuit=0",
 ];
 
-/// gcc instruments what its optimizer has left. With these that includes reads whose value is unused, writes
-/// that nothing reads, and calls whose result is ignored.
+/// gcc instruments only the code that its optimizer leaves. These flags make it leave unused reads,
+/// dead writes, and calls whose result is ignored, any of which can be the bug.
 const GCC_KEEP_ALIVE: &[&str] = &[
     "-fno-dce",
     "-fno-tree-dce",
@@ -67,7 +67,8 @@ const GCC_KEEP_ALIVE: &[&str] = &[
     "-fno-ipa-reference-addressable",
 ];
 
-/// `fuzzer-no-link` is the only way to ask for branches to be kept; the parts unused here go again.
+/// Only `fuzzer-no-link` stops clang from turning branches into selects. The instrumentation that
+/// it adds and cgfuzz does not use is turned off again.
 const CLANG: &[&str] = &[
     "-fsanitize=fuzzer-no-link",
     "-fno-sanitize-coverage=indirect-calls,stack-depth,pc-table",
@@ -108,11 +109,7 @@ impl Instrumentation {
             )));
         }
         let specific = if compiler.is_clang() { CLANG } else { GCC };
-        let mut flags: Vec<OsString> = HONEST_CODE
-            .iter()
-            .chain(specific)
-            .map(OsString::from)
-            .collect();
+        let mut flags: Vec<OsString> = COMMON.iter().chain(specific).map(OsString::from).collect();
         flags.extend(
             STRING_COMPARISONS
                 .iter()
@@ -185,7 +182,7 @@ impl Instrumentation {
         Ok(flags)
     }
 
-    /// What follows them.
+    /// What follows the program's own objects when an executable is linked.
     pub fn link_flags_after(&self, compiler: &Compiler) -> Result<Vec<OsString>> {
         let mut flags = vec![
             "-x".into(),

@@ -13,7 +13,7 @@ const DECLARATION: &str = "declare void @llvm.sideeffect()";
 
 /// Copies a module of clang's `major` version from `input` to `output`.
 pub(super) fn rewrite(input: impl BufRead, output: &mut impl Write, major: u32) -> io::Result<()> {
-    let mut module = Module::new(major);
+    let mut module = Rewriter::new(major);
     let mut is_declared = false;
     for line in input.split(b'\n') {
         let line = line?;
@@ -36,7 +36,7 @@ struct Local {
     is_copied_to: bool,
 }
 
-struct Module {
+struct Rewriter {
     has_opaque_pointers: bool,
     /// Tells the optimizer that a call touches none of the program's memory.
     touches_nothing: &'static str,
@@ -50,7 +50,7 @@ struct Module {
     names: usize,
 }
 
-impl Module {
+impl Rewriter {
     fn new(major: u32) -> Self {
         Self {
             has_opaque_pointers: major >= 15,
@@ -241,14 +241,15 @@ impl Module {
     /// The type that a load yields, unless the load cannot fail or stays anyway.
     fn type_of_unsafe_load<'line>(&self, operands: &'line str) -> Option<&'line str> {
         let mut parts = split_outside_brackets(operands, b',');
-        let (kind, pointer) = (parts.next()?, parts.next()?);
+        let kind = parts.next()?;
+        let pointer = parts.next()?;
         let is_global = pointer.rsplit(' ').next()?.starts_with('@');
         let is_safe = is_global
             || self
                 .local_at(pointer)
                 .is_some_and(|index| !self.locals[index].is_copied_to);
-        let is_the_sanitizers = parts.any(|part| part.starts_with("!nosanitize"));
-        (fits_a_register(kind) && !is_safe && !is_the_sanitizers).then_some(kind)
+        let is_sanitizer_code = parts.any(|part| part.starts_with("!nosanitize"));
+        (fits_a_register(kind) && !is_safe && !is_sanitizer_code).then_some(kind)
     }
 }
 

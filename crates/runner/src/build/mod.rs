@@ -113,16 +113,13 @@ impl Recipe {
 
     fn check_paths(&self, output: &Path) -> Result<()> {
         let written = output.canonicalize().ok();
+        let mut is_source = false;
         for source in &self.sources {
-            if Some(source.canonicalize().to("read the source file", source)?) == written {
-                return Err(Error::Usage(format!(
-                    "-o {} would overwrite a source file",
-                    output.display()
-                )));
-            }
+            is_source |= Some(source.canonicalize().to("read the source file", source)?) == written;
         }
-        // `-o parser.c harness.c` is a slip that forgot the program's name.
-        if Language::of(output).is_some() && output.exists() {
+        // In `-o parser.c harness.c` the program's name was forgotten, and `parser.c` is a source
+        // too.
+        if is_source || Language::of(output).is_some() && output.exists() {
             return Err(Error::Usage(format!(
                 "-o {} would overwrite a source file",
                 output.display()

@@ -18,7 +18,7 @@ use super::{Compiler, Language, keep_alive};
 use crate::sanitizer::Sanitizers;
 
 /// With these, clang generates no code, or its first step writes files that are named after the output.
-const ONE_STEP: &str = "-E -M -MM -MJ -fsyntax-only --precompile --analyze -emit-llvm -emit-ast -### \
+const SINGLE_STEP_OPTIONS: &str = "-E -M -MM -MJ -fsyntax-only --precompile --analyze -emit-llvm -emit-ast -### \
     --coverage -coverage -ftest-coverage -gsplit-dwarf -save-temps -fmodule-output -emit-pch";
 
 pub(super) enum Staged {
@@ -38,7 +38,7 @@ pub(super) struct SecondStep {
 }
 
 /// A C or C++ input.
-struct Source {
+struct SourceArgument {
     /// Its place among the words.
     at: usize,
     /// As the last `-x` before it says.
@@ -47,15 +47,15 @@ struct Source {
 
 /// A command line, taken apart.
 #[derive(Default)]
-struct Line {
-    sources: Vec<Source>,
+struct CommandLine {
+    sources: Vec<SourceArgument>,
     last_input: usize,
     /// The words that are neither an input nor about the output.
     flags: Vec<OsString>,
     output: Option<PathBuf>,
 }
 
-impl Line {
+impl CommandLine {
     fn parse(words: &[OsString]) -> Self {
         let mut line = Self::default();
         let mut language = OsString::from("none");
@@ -81,7 +81,7 @@ impl Line {
             } else {
                 line.last_input = at;
                 line.sources
-                    .extend(is_source(word, &language).then(|| Source {
+                    .extend(is_source(word, &language).then(|| SourceArgument {
                         at,
                         language: language.clone(),
                     }));
@@ -104,7 +104,7 @@ impl Line {
             .rfind(|flag| flag.starts_with("-O"))
             .is_some_and(|level| level != "-O0");
         let forbids = |flag: &str| {
-            ONE_STEP
+            SINGLE_STEP_OPTIONS
                 .split_whitespace()
                 .any(|listed| flag.split('=').next() == Some(listed))
         };
@@ -149,7 +149,7 @@ pub(super) fn prepare(
         return Ok(Staged::NotNeeded);
     }
     let mut words = read_response_files(words)?.0;
-    let line = Line::parse(&words);
+    let line = CommandLine::parse(&words);
     if !line.needs_two_steps() {
         return Ok(Staged::NotNeeded);
     }
@@ -189,7 +189,7 @@ pub(super) fn prepare(
     let overlay = folder.path().join("overlay.json");
     let description = json!({"version": 0, "use-external-names": false, "roots": redirections});
     fs::write(&overlay, description.to_string()).to("write", &overlay)?;
-    for Source { at, language } in line.sources.into_iter().rev() {
+    for SourceArgument { at, language } in line.sources.into_iter().rev() {
         // clang warns of a `-x` that no input follows.
         if at != line.last_input {
             let next = at + 1;

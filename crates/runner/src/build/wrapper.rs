@@ -14,10 +14,9 @@ use super::arguments::{Arguments, Product, join_response};
 use super::compiler::nesting;
 use super::staged::{self, Staged};
 use super::{Compiler, Instrumentation, Language, ccache};
-use crate::binary::elf::SETTING_SYMBOL;
+use crate::binary::elf::SANITIZE_SYMBOL_PREFIX;
 use crate::cache::Embedded;
-use crate::sanitizer::Sanitizer;
-use crate::sanitizer::Sanitizers;
+use crate::sanitizer::{Sanitizer, Sanitizers};
 
 /// Warnings that gcc raises wrongly in instrumented code, and that must not fail a `-Werror` build.
 const FALSE_ALARMS: [&str; 9] = [
@@ -36,9 +35,9 @@ const FALSE_ALARMS: [&str; 9] = [
 pub fn compile(language: Language, words: &[OsString]) -> Result<u8> {
     // `CC` led back here through a script or ccache, from a cgfuzz that has added its flags already.
     if nesting() > 0 {
-        return run(&Compiler::beneath_wrapper(language)?, words, false);
+        return run(&Compiler::find_when_nested(language)?, words, false);
     }
-    let compiler = Compiler::remembered(language)?;
+    let compiler = Compiler::find_cached(language)?;
     let arguments = Arguments::parse(words)?;
     match arguments.product() {
         Product::Foreign if arguments.sanitizers.is_empty() => run(&compiler, words, false),
@@ -69,7 +68,7 @@ fn compile_instrumented(
         }
         Staged::Ready(second) => {
             let _ = io::stderr().write_all(&second.warnings);
-            // As a child, since the IR must be removed afterwards.
+            // The compiler runs as a child, not by exec, since the IR must be removed afterwards.
             run(compiler, &second.words, true)
         }
     }
@@ -131,11 +130,11 @@ fn instrument(
         let setting = Sanitizers::from_environment()?
             .to_string()
             .replace(',', "_");
-        words.push(format!("-Wl,--defsym={SETTING_SYMBOL}{setting}=1").into());
+        words.push(format!("-Wl,--defsym={SANITIZE_SYMBOL_PREFIX}{setting}=1").into());
         if instrumentation.sanitizers.has(Sanitizer::Leak) {
             words.push("-Wl,--defsym=__lsan_is_turned_off=cgfuzz_ignores_leaks".into());
         }
-        // libFuzzer comes first on the line, and so draws a harness out of an archive.
+        // clang links libFuzzer first, which pulls a harness out of an archive. This does the same.
         if asks_for(|name| name == "fuzzer") && arguments.has_libraries() {
             words.push("-Wl,-u,LLVMFuzzerTestOneInput".into());
         }
@@ -160,7 +159,7 @@ fn instrument(
             }
         }
         Product::SharedLibrary => {
-            // First, where no `-x` of the user's applies to the object among them.
+            // These go first, so that no `-x` of the user's applies to the object file among them.
             words.splice(..0, instrumentation.comparison_wrappers()?);
         }
         Product::Foreign | Product::Unlinked => {}

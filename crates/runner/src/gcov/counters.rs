@@ -35,7 +35,8 @@ impl FunctionCounters<'_> {
 impl<'data> Counters<'data> {
     pub fn parse(bytes: &'data [u8]) -> Parsed<Self> {
         let (mut file, stamp) = Reader::open(bytes, *b"gcda")?;
-        let (mut functions, mut current) = (Vec::new(), None);
+        let mut functions = Vec::new();
+        let mut current = None;
         loop {
             let tag = file.word()?;
             if tag == 0 {

@@ -63,7 +63,8 @@ impl Graph {
                 arcs[number as usize].to as usize,
             ]
         };
-        // For each block, how many unknown arcs touch it and the XOR of their numbers: a leaf's one arc.
+        // For each block, how many unknown arcs touch it, and the XOR of their numbers. When only
+        // one is left, the XOR is its number.
         let mut touching = vec![(0_u32, 0_u32); blocks];
         for number in unknown {
             for block in ends(number) {
@@ -142,7 +143,8 @@ mod tests {
         fn the_counts_of_any_walks_are_recovered(
             walks in prop::collection::vec(prop::collection::vec(2..12_u32, 1..30), 1..5),
         ) {
-            let (mut arcs, mut counts) = (Vec::<Arc>::new(), Vec::<i64>::new());
+            let mut arcs = Vec::<Arc>::new();
+            let mut counts = Vec::<i64>::new();
             // The entry and the exit start out as one component of the spanning tree.
             let mut components: Vec<u32> = (0..12).map(|block| block.max(1)).collect();
             for walk in walks {
@@ -151,7 +153,8 @@ mod tests {
                         counts[known] += 1;
                         continue;
                     }
-                    let (kept, merged) = (components[pair[0] as usize], components[pair[1] as usize]);
+                    let kept = components[pair[0] as usize];
+                    let merged = components[pair[1] as usize];
                     components.iter_mut().filter(|of| **of == merged).for_each(|of| *of = kept);
                     arcs.push(Arc { from: pair[0], to: pair[1], is_counted: kept == merged });
                     counts.push(1);

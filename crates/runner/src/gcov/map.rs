@@ -1,4 +1,4 @@
-//! The lines of a whole program, numbered, and the way from its counters to them.
+//! Numbers the source lines of a whole program, and turns its gcov counters into those lines.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -24,7 +24,7 @@ pub struct Line {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Function {
-    /// Mangled.
+    /// The mangled name.
     pub name: String,
     pub start: Line,
     /// The numbers of its executable lines in the file where it starts.
@@ -49,6 +49,7 @@ pub(crate) struct Object {
     functions: HashMap<[u32; 3], Solver>,
 }
 
+/// Turns one function's counters into arcs and lines.
 #[derive(Debug)]
 struct Solver {
     graph: Graph,
@@ -57,10 +58,10 @@ struct Solver {
     lines: Vec<(u32, u32)>,
 }
 
-/// What some counters stand for.
+/// The lines and arcs that a set of counters shows to have run.
 #[derive(Debug, Default)]
 pub(crate) struct Reached {
-    /// With repeats.
+    /// Indices in `LineMap::lines`, possibly repeated.
     pub lines: Vec<u32>,
     /// Each arc that was taken, and how often.
     pub arcs: Vec<(u32, i64)>,
@@ -76,8 +77,9 @@ impl Reached {
 
 impl LineMap {
     pub(super) fn load(objects: &[ObjectFile]) -> Result<Self> {
-        let (mut map, mut sources, mut indices) =
-            (Self::default(), Sources::default(), HashMap::new());
+        let mut map = Self::default();
+        let mut sources = Sources::default();
+        let mut indices = HashMap::new();
         for object in objects {
             let notes = read_notes(&object.notes)?;
             let add = |spelled: &_| {
@@ -105,7 +107,8 @@ impl LineMap {
                 file: files[function.file],
                 number: function.first_line,
             };
-            let (mut own_lines, mut lines) = (BTreeSet::new(), Vec::new());
+            let mut own_lines = BTreeSet::new();
+            let mut lines = Vec::new();
             for entry in function.lines {
                 let line = Line {
                     file: files[entry.file],
@@ -148,7 +151,8 @@ impl LineMap {
         counters: &Counters,
     ) -> std::result::Result<BTreeSet<u32>, Defect> {
         let files: Vec<u32> = (0..notes.files.len() as u32).collect();
-        let (mut map, mut reached) = (Self::default(), Reached::default());
+        let mut map = Self::default();
+        let mut reached = Reached::default();
         map.add(
             &ObjectFile {
                 counters: "".into(),
@@ -168,7 +172,7 @@ impl LineMap {
 }
 
 impl Object {
-    /// Adds what the counters stand for to `reached`.
+    /// Adds the lines and arcs that the counters show to have run to `reached`.
     pub fn solve(
         &self,
         counters: &Counters,

@@ -82,8 +82,9 @@ impl Notes {
         Ok(notes)
     }
 
-    /// gcc's `gcov` ignores compiler-made functions. And where a line ends some blocks, it asks only
-    /// those whether the line ran; instances of one template are asked apart from each other.
+    /// Drops the entries that gcc's `gcov` would not use. It ignores compiler-generated functions.
+    /// If a line is the last one of some blocks, only those blocks decide whether it ran. Each
+    /// instance of a template is judged on its own.
     fn keep_lines_as_gcov_does(&mut self) {
         let mut starts = HashMap::<_, usize>::new();
         for function in &mut self.functions {
@@ -155,8 +156,8 @@ impl<'data> Parser<'data> {
             ARCS => {
                 let from = self.block(&mut record)?;
                 while !record.rest().is_empty() {
-                    let (to, is_counted) =
-                        (self.block(&mut record)?, record.word()? & ON_TREE == 0);
+                    let to = self.block(&mut record)?;
+                    let is_counted = record.word()? & ON_TREE == 0;
                     self.function()?.arcs.push(Arc {
                         from,
                         to,

@@ -6,9 +6,9 @@ use std::path::{Component, Path, PathBuf};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SourceFile {
-    /// Absolute.
+    /// The absolute path.
     pub path: PathBuf,
-    /// As the compiler was given it, where that is short and names one file only.
+    /// The name to show: as the compiler was given it, if that is relative and unambiguous.
     pub name: String,
 }
 

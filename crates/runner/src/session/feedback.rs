@@ -45,15 +45,15 @@ impl Session {
 
     /// The buckets seen so far, by edge. An input is novel if it reaches one that is not here.
     pub fn seen(&self) -> &[u8] {
-        &self.memory.ours()[..self.edges]
+        &self.memory.host_area()[..self.edges]
     }
 
     pub fn mark_seen(&mut self, edge: u32, buckets: u8) {
-        self.memory.ours_mut()[..self.edges][edge as usize] |= buckets;
+        self.memory.host_area_mut()[..self.edges][edge as usize] |= buckets;
     }
 
-    /// Makes an input shorter than `size` with all these features a reason to stop. None, or more
-    /// than the target can watch, switches that off.
+    /// Stops a run at any input that is shorter than `size` and has all these (edge, bucket)
+    /// features. An empty list, or one that is too long for the target, switches that off.
     pub fn watch(&mut self, features: &[(u32, u8)], size: usize) {
         let control = self.memory.control();
         let features = if features.len() <= protocol::MAX_WATCHED {
@@ -102,7 +102,8 @@ impl Session {
         comparisons
     }
 
-    /// The target's own tokens, which AFL++'s link-time instrumentation collects.
+    /// The tokens found in the target itself, by AFL++'s link-time instrumentation or by the Python
+    /// runtime.
     pub fn dictionary(&self) -> Vec<Vec<u8>> {
         let mut saved = Vec::new();
         let _ = std::fs::File::open(self.scratch.join("dictionary"))

@@ -31,7 +31,8 @@ impl Session {
         self.has_ability(protocol::LEAKS_AT_START) && !self.has_ability(protocol::HAD_THREADS)
     }
 
-    /// Gives the leak at start-up an input, so that it can be stored and checked again like any other.
+    /// Reports a leak at start-up as a failure of the empty input, so that it can be stored and
+    /// replayed like any other.
     pub(super) fn add_leak_at_start(&self, stop: &mut Stop, request: &Request) {
         let is_checked = request.leaks == Leaks::AfterLastInput && self.purpose != Purpose::Search;
         if !is_checked
@@ -49,14 +50,15 @@ impl Session {
         }
     }
 
-    /// To be called between the search's batches. Before the log forgets the process's inputs, this checks
-    /// them for leaks if there is reason to. The stop's history has them all.
+    /// Checks the process's inputs for leaks just before the log wraps around and overwrites them,
+    /// so that the stop's history is complete. The search calls this between batches.
     pub fn check_leaks_if_due(&mut self) -> Result<Option<Stop>> {
         if !self.log.is_lap_over() {
             return Ok(None);
         }
-        // An input can also lose a block without any allocation, which only the last check finds.
-        let is_due = self.memory.control().has_suspects.get() != 0 || self.log.is_last_lap();
+        // An input can also leak by overwriting a pointer, without allocating. Only the check at
+        // the end of the process finds that.
+        let is_due = self.memory.control().has_suspects.get() != 0 || self.log.is_final_lap();
         let stop = if is_due { self.check_leaks()? } else { None };
         self.log.allow_next_lap();
         Ok(stop)

@@ -21,19 +21,20 @@ use crate::target::Target;
 /// Half of the map is left to the edges.
 const MAX_FEATURES: usize = protocol::MAX_EDGES / 2;
 
-pub(super) struct Lines {
+pub(super) struct LineCoverage {
     map: Arc<LineMap>,
     files: CounterFiles,
     counts_arcs: bool,
     reached: Reached,
     at_startup: Vec<u32>,
-    /// A bucket for each feature, all zero between inputs, and the blocks that are not.
+    /// A hit-count bucket for each feature. All are zero between inputs.
     buckets: Vec<[u8; BLOCK]>,
+    /// The indices of the blocks in `buckets` that are not all zero.
     touched: Vec<u32>,
     inputs_run: u32,
 }
 
-impl Lines {
+impl LineCoverage {
     pub fn of(target: &Target, purpose: Purpose) -> Result<Option<Box<Self>>> {
         let Some(gcov) = target.gcov.as_ref().filter(|_| purpose == Purpose::Search) else {
             return Ok(None);
@@ -126,9 +127,11 @@ impl Session {
         Ok(())
     }
 
-    /// Does for a batch what the runtime does where it has all the coverage itself.
+    /// Runs the batch one input at a time, and stops where the runtime would if it could see gcov's
+    /// coverage.
     pub(super) fn run_with_lines(&mut self, request: &Request) -> Result<Stop> {
-        let (started, mut elapsed) = (Instant::now(), Duration::ZERO);
+        let started = Instant::now();
+        let mut elapsed = Duration::ZERO;
         loop {
             let mut stop = self.exchange(
                 request,
@@ -164,16 +167,15 @@ impl Session {
         lines.fill_buckets();
         lines.inputs_run = lines.inputs_run.wrapping_add(1);
 
-        let (memory, control) = (&self.memory, self.memory.control());
+        let memory = &self.memory;
+        let control = self.memory.control();
         let is_sampled = lines.inputs_run & control.sample_mask.get() == 0;
         let frequencies = memory.words(protocol::FREQUENCIES, lines.buckets.len() * BLOCK);
         let mut blocks = (control.trace_blocks.get() as usize).min(MAX_FEATURES / BLOCK);
         let mut hash = 0_u64;
         for number in lines.touched.drain(..) {
-            let (first, block) = (
-                number as usize * BLOCK,
-                std::mem::take(&mut lines.buckets[number as usize]),
-            );
+            let first = number as usize * BLOCK;
+            let block = std::mem::take(&mut lines.buckets[number as usize]);
             memory.words(protocol::TRACE_STARTS + 4 * blocks, 1)[0].set(first as u32);
             let words = memory.long_words(protocol::TRACE_BLOCKS + BLOCK * blocks, BLOCK / 8);
             for (word, &bytes) in words.iter().zip(block.as_chunks().0) {
@@ -181,7 +183,8 @@ impl Session {
             }
             blocks += 1;
             for (feature, bucket) in (first..).zip(block).filter(|&(_, bucket)| bucket != 0) {
-                stop.is_novel |= bucket & !memory.ours()[feature] != 0 && !request.ignore_coverage;
+                stop.is_novel |=
+                    bucket & !memory.host_area()[feature] != 0 && !request.ignore_coverage;
                 if is_sampled {
                     frequencies[feature].set(frequencies[feature].get().wrapping_add(1));
                 }
@@ -202,7 +205,8 @@ impl Session {
         Ok(())
     }
 
-    /// The runtime cannot watch features that it does not count.
+    /// Checks the features given to `Session::watch`. The runtime cannot, since it does not see
+    /// gcov's.
     fn is_smaller(&self, index: usize) -> bool {
         let control = self.memory.control();
         let watched = &control.watch[..(control.watched.get() as usize).min(protocol::MAX_WATCHED)];

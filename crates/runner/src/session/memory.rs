@@ -11,7 +11,7 @@ use rustix::mm::{MapFlags, ProtFlags};
 
 use crate::protocol::{Control, SEEN, SIZE};
 
-/// Plain loads and stores; the request and the answer carry the ordering.
+/// Relaxed loads and stores. The release and acquire on `request` and `answered` order them.
 pub(super) trait Word {
     fn get(&self) -> u32;
     fn set(&self, value: u32);
@@ -85,13 +85,13 @@ impl SharedMemory {
         bytes
     }
 
-    /// The mapping from `SEEN` on, which the target maps read-only.
-    pub fn ours(&self) -> &[u8] {
-        // SAFETY: in bounds, and written only through `ours_mut`, which cannot overlap this borrow.
+    /// The part of the mapping that only cgfuzz writes: the seen buckets and the input log.
+    pub fn host_area(&self) -> &[u8] {
+        // SAFETY: in bounds, and written only through `host_area_mut`, which cannot overlap this borrow.
         unsafe { slice::from_raw_parts(self.base.add(SEEN).as_ptr(), SIZE - SEEN) }
     }
 
-    pub fn ours_mut(&mut self) -> &mut [u8] {
+    pub fn host_area_mut(&mut self) -> &mut [u8] {
         // SAFETY: in bounds, and exclusive in this process; the target only reads it.
         unsafe { slice::from_raw_parts_mut(self.base.add(SEEN).as_ptr(), SIZE - SEEN) }
     }

@@ -5,17 +5,16 @@
 
 mod counter_files;
 mod delivery;
-mod faults;
 mod feedback;
-mod in_flight;
+mod input_log;
 pub mod launch;
 mod leaks;
 mod lines;
-mod log;
 mod memory;
 mod observation;
 mod output;
 pub mod process;
+mod runtime_errors;
 mod sanitizers;
 mod startup;
 mod stopwatch;
@@ -27,46 +26,46 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use cgfuzz_base::error::{Context, Result};
-use lines::Lines;
-use log::Log;
+use input_log::InputLog;
+use lines::LineCoverage;
 use memory::{SharedMemory, Word};
 pub use observation::{InputEnd, Observation};
 use process::Process;
 pub use sanitizers::users_sanitizer_settings;
-use sanitizers::{Learnt, SanitizerOptions};
+use sanitizers::{ProgramFacts, SanitizerOptions};
 pub use types::{
     Comparison, Failure, Fate, Hashing, Leaks, Limits, Operand, Purpose, Request, Stop,
 };
-use watchdog::Ending;
+use watchdog::RequestEnd;
 
 use crate::protocol;
 use crate::target::Target;
 
-/// How often the scratch folder is checked for litter.
-const LITTER_INTERVAL: Duration = Duration::from_secs(1);
+/// How often to check whether the target has filled its scratch folder.
+const SCRATCH_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Session {
     target: Target,
     limits: Limits,
     purpose: Purpose,
-    /// Declared before the memory, so that it has ended by the time that the memory goes.
+    /// Declared before `memory`, so that the process is dropped before its shared memory is.
     process: Option<Process>,
     memory: SharedMemory,
     scratch: PathBuf,
-    learnt: Learnt,
-    /// Those of the running process.
+    facts: ProgramFacts,
+    /// The options that the running process was started with.
     options: SanitizerOptions,
     startup_output: String,
-    log: Log,
-    /// Where the history of the input that last stopped a run begins.
+    log: InputLog,
+    /// The log offset of the first input that ran in the same process as the last `Stop`'s.
     history_start: usize,
     requests: u32,
     /// When the last request was sent.
     sent: Instant,
     edges: usize,
-    lines: Option<Box<Lines>>,
+    lines: Option<Box<LineCoverage>>,
     memory_checked: Instant,
-    litter_checked: Instant,
+    scratch_checked: Instant,
 }
 
 impl Session {
@@ -78,17 +77,17 @@ impl Session {
             process: None,
             memory: SharedMemory::new().to("make shared memory for", &target.spec.path)?,
             scratch: PathBuf::new(),
-            learnt: Learnt::default(),
+            facts: ProgramFacts::default(),
             options: SanitizerOptions::default(),
             startup_output: String::new(),
-            log: Log::default(),
+            log: InputLog::default(),
             history_start: 0,
             requests: 0,
             sent: Instant::now(),
             edges: 0,
-            lines: Lines::of(target, purpose)?,
+            lines: LineCoverage::of(target, purpose)?,
             memory_checked: Instant::now(),
-            litter_checked: Instant::now(),
+            scratch_checked: Instant::now(),
         };
         session.process = Some(session.launch()?);
         Ok(session)
@@ -102,11 +101,11 @@ impl Session {
         &self.limits
     }
 
-    /// Drops what is left of the last batch.
+    /// Starts an empty batch, and drops the inputs of the last one that have not run.
     pub fn begin_batch(&mut self) {
-        if self.litter_checked.elapsed() > LITTER_INTERVAL {
-            self.litter_checked = Instant::now();
-            if process::is_littered(&self.scratch) {
+        if self.scratch_checked.elapsed() > SCRATCH_CHECK_INTERVAL {
+            self.scratch_checked = Instant::now();
+            if process::is_scratch_overfull(&self.scratch) {
                 self.restart();
             }
         }
@@ -118,7 +117,7 @@ impl Session {
     pub fn push(&mut self, input: &[u8]) -> bool {
         let has_room = !self.log.is_full();
         if has_room {
-            self.log.push(self.memory.ours_mut(), input);
+            self.log.push(self.memory.host_area_mut(), input);
         }
         has_room
     }
@@ -128,26 +127,33 @@ impl Session {
     }
 
     pub fn input(&self, index: usize) -> &[u8] {
-        self.log.input(self.memory.ours(), index)
+        self.log.input(self.memory.host_area(), index)
     }
 
-    /// The inputs that ran before `stop`'s in the same process, oldest first. Of a long life, the latest.
+    /// The input that was running when `run` returned `Error::Cancelled`. It must be asked for at once.
+    pub fn input_in_flight(&self) -> Option<&[u8]> {
+        let index = self.memory.control().index.get() as usize;
+        (index < self.batch_len()).then(|| self.input(index))
+    }
+
+    /// The inputs that ran before `stop`'s in the same process, oldest first. If they have
+    /// overflowed the log, only the latest are left.
     pub fn history(&self, stop: &Stop) -> impl Iterator<Item = &[u8]> {
         let inputs = self
             .log
-            .between(self.memory.ours(), self.history_start, stop.index);
+            .between(self.memory.host_area(), self.history_start, stop.index);
         inputs.take_while(|_| self.target.keeps_state())
     }
 
     /// Gives the next input a process that has run no other.
     pub fn fork_afresh(&mut self) {
-        self.log.leave();
+        self.log.forget_process();
     }
 
     /// Ends the target, so that the next input starts it anew from its file.
     pub fn restart(&mut self) {
         self.process = None;
-        self.log.leave();
+        self.log.forget_process();
     }
 
     /// Runs one input as a batch of its own.
@@ -176,26 +182,28 @@ impl Session {
     /// Sends one request and interprets its answer.
     fn exchange(&mut self, request: &Request, flags: u32) -> Result<Stop> {
         let (mut process, ending) = match self.attempt(request, flags)? {
-            (process, Ending::Disturbed(fate)) => {
+            (process, RequestEnd::Disturbed(fate)) => {
                 drop(process);
-                self.log.leave();
-                self.blame_input(fate, request, flags)?
+                self.log.forget_process();
+                self.rerun_after_disturbance(fate, request, flags)?
             }
             undisturbed => undisturbed,
         };
         let started = self.sent;
         let control = self.memory.control();
-        let outcome = if ending == Ending::Answered {
+        let outcome = if ending == RequestEnd::Answered {
             control.outcome.get()
         } else {
             0
         };
         let fate = match ending {
-            Ending::Answered if outcome & protocol::DIED != 0 => {
+            RequestEnd::Answered if outcome & protocol::DIED != 0 => {
                 Some(Fate::of_status(self.exit_status()))
             }
-            Ending::Answered => (outcome & protocol::REPORTED != 0).then_some(Fate::Survived),
-            Ending::Interrupted(fate) | Ending::Lost(fate) | Ending::Disturbed(fate) => Some(fate),
+            RequestEnd::Answered => (outcome & protocol::REPORTED != 0).then_some(Fate::Survived),
+            RequestEnd::Interrupted(fate)
+            | RequestEnd::Lost(fate)
+            | RequestEnd::Disturbed(fate) => Some(fate),
         };
         let is_traced = outcome & (protocol::TRACED | protocol::REJECTED) == protocol::TRACED;
         let stop = Stop {
@@ -217,13 +225,13 @@ impl Session {
             leak_may_be_older: outcome & protocol::LEAK_MAY_BE_OLDER != 0,
             failure: fate.and_then(|fate| self.failure(fate, &mut process)),
         };
-        if let Some(fault) = stop
+        if let Some(error) = stop
             .failure
             .as_ref()
             .and_then(|failure| self.failed_leak_check(failure))
         {
-            self.log.leave();
-            return Err(fault);
+            self.log.forget_process();
+            return Err(error);
         }
         self.edges = self
             .edges
@@ -233,19 +241,19 @@ impl Session {
         let is_fatal =
             fate.is_some_and(|fate| fate != Fate::Survived) && outcome & protocol::GOES_ON == 0;
         if is_fatal || outcome & protocol::RETIRED != 0 {
-            self.log.leave();
+            self.log.forget_process();
         } else if fate == Some(Fate::Survived) {
             // UBSan reports a site once in a process, and another caller of it can be another bug.
-            self.log.make_last_lap();
+            self.log.end_process_after_lap();
         }
-        if matches!(ending, Ending::Answered | Ending::Interrupted(_)) {
+        if matches!(ending, RequestEnd::Answered | RequestEnd::Interrupted(_)) {
             self.process = Some(process);
         }
         Ok(stop)
     }
 
     /// Sends one request and waits for its end. After an error the target is started anew.
-    fn attempt(&mut self, request: &Request, flags: u32) -> Result<(Process, Ending)> {
+    fn attempt(&mut self, request: &Request, flags: u32) -> Result<(Process, RequestEnd)> {
         let mut process = match self.process.take() {
             Some(process) => process,
             None => self.launch()?,
@@ -253,7 +261,7 @@ impl Session {
         self.send(&mut process, flags);
         let ending = self.supervise(&mut process, request)?;
         self.check_runtime(&mut process)
-            .inspect_err(|_| _ = self.log.leave())?;
+            .inspect_err(|_| self.log.forget_process())?;
         Ok((process, ending))
     }
 
@@ -263,7 +271,11 @@ impl Session {
     }
 
     fn send(&mut self, process: &mut Process, flags: u32) {
-        let fresh = if self.log.enter() { protocol::FRESH } else { 0 };
+        let fresh = if self.log.note_next_run() {
+            protocol::FRESH
+        } else {
+            0
+        };
         let control = self.memory.control();
         control.flags.set(flags | fresh);
         control.first.set(self.log.next as u32);
@@ -284,18 +296,19 @@ impl Session {
         self.sent = Instant::now();
         self.requests = self.requests.wrapping_add(1);
         control.request.store(self.requests, Ordering::Release);
-        process.ring();
+        process.wake();
     }
 
     fn failure(&self, fate: Fate, process: &mut Process) -> Option<Failure> {
         process.drain();
         let control = self.memory.control();
         let mut failure = Failure::new(fate, self.readable(process.output.text()));
-        // Where the last input was interrupted says nothing about memory that a long life has piled up.
-        if fate == Fate::OutOfMemory && self.purpose != Purpose::Triage && self.log.has_lived_long()
-        {
+        // When memory has grown over a great many inputs, the last one's stack says nothing about
+        // the cause.
+        if fate == Fate::OutOfMemory && self.purpose != Purpose::Triage && self.log.has_wrapped() {
             failure.output.clear();
         }
+        // 0 means no key, and 1 that the runtime faulted while it computed one.
         failure.key = Some(control.crash_key.get()).filter(|&key| key > 1);
         failure.is_silenced = failure.key.is_some() && control.crash_known.get() != 0;
         // A `main` may return the sanitizers' exit status for reasons of its own.
@@ -313,14 +326,14 @@ impl Session {
         (!is_plain_exit).then_some(failure)
     }
 
-    /// Gives a report's frames the one form that triage reads.
+    /// Rewrites a report's frames as `module+offset`, the form that triage symbolizes.
     fn readable(&self, output: String) -> String {
         let output = if self.options.symbolizes {
             sanitizers::strip_names(&output)
         } else {
             output
         };
-        // That is how the kernel names a program whose file has been replaced.
+        // The kernel adds this suffix to the name of a program whose file has been replaced.
         if output.contains(" (deleted)+0x") {
             output.replace(" (deleted)+0x", "+0x")
         } else {
@@ -356,7 +369,7 @@ impl Session {
 
     /// Gives up the search's small quarantine, for a target whose inputs keep outgrowing it.
     pub fn use_full_quarantine(&mut self) {
-        self.learnt.needs_full_quarantine = true;
+        self.facts.needs_full_quarantine = true;
         self.restart();
     }
 

@@ -1,4 +1,4 @@
-//! Every sign that a program gives of one input, to tell whether the input makes any difference to it.
+//! Records all that can be observed of one run, to tell whether a program reacts to its input.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::{Duration, Instant};
@@ -19,7 +19,8 @@ pub enum InputEnd {
     Failed,
 }
 
-/// The signs are hashes. One that changes by itself, with the clock for one, says nothing and is `None`.
+/// `trace`, `comparisons` and `output` are hashes. Each is `None` if it differed between two runs
+/// of the same input, as output with a time stamp does.
 #[derive(Debug, Clone)]
 pub struct Observation {
     pub size: usize,

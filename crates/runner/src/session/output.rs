@@ -8,13 +8,14 @@ const HEAD: usize = 128 << 10;
 const TAIL: usize = 384 << 10;
 /// The middle is thinned out whenever this much has been added to it.
 const STEP: usize = 128 << 10;
-/// A longer report loses its start. It is no more than the head or the tail hold.
+/// A longer report loses its start. This must not exceed `HEAD` or `TAIL`.
 const LONGEST_REPORT: usize = 128 << 10;
 const LONGEST_SUMMARY: usize = 4096;
 /// The room for reports from the middle.
 const REPORTS: usize = 1 << 20;
 
-/// A report's last line has these words, in this order, and its first line one of those.
+/// A report's last line has `SUMMARY` and then one of `TOOLS`. Its first line has one of
+/// `HEADINGS`.
 const SUMMARY: &[u8] = b"SUMMARY: ";
 const TOOLS: [&[u8]; 2] = [b"Sanitizer: ", b"cgfuzz: "];
 const HEADINGS: [&[u8]; 3] = [b": runtime error: ", b"==ERROR: ", b"WARNING: "];
@@ -22,9 +23,9 @@ const HEADINGS: [&[u8]; 3] = [b": runtime error: ", b"==ERROR: ", b"WARNING: "];
 #[derive(Default)]
 pub struct Output {
     bytes: Vec<u8>,
-    /// How many bytes after the head stay for good.
+    /// The size of the reports that were saved from the middle. They follow the head.
     saved: usize,
-    /// The bytes that were left out after those.
+    /// How many bytes were dropped between those reports and the tail.
     dropped: usize,
 }
 

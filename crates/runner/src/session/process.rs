@@ -34,9 +34,13 @@ const SCRATCH_BYTES: u64 = 256 << 20;
 
 pub struct Process {
     keeper: Child,
-    lifeline: UnixStream,
+    /// Closing this makes the keeper end the target. The keeper sends the target's wait status on
+    /// it.
+    keeper_socket: UnixStream,
+    /// Each side writes a byte to this to wake the other.
     channel: UnixStream,
     stderr: ChildStderr,
+    /// The target prints so much that its output must wake us, or it would block on a full pipe.
     is_flooding: bool,
     buffer: Vec<u8>,
     pub output: Output,
@@ -70,9 +74,9 @@ impl Process {
         scratch: &Path,
         memory: BorrowedFd,
     ) -> io::Result<Self> {
-        let (lifeline, far_lifeline) = UnixStream::pair()?;
+        let (keeper_socket, far_keeper_socket) = UnixStream::pair()?;
         let (channel, far_channel) = UnixStream::pair()?;
-        send_descriptors(&lifeline, &[far_channel.as_fd(), memory])?;
+        send_descriptors(&keeper_socket, &[far_channel.as_fd(), memory])?;
         channel.set_nonblocking(true)?;
         let mut command = Command::new(keeper);
         secrets::restrict(&mut command);
@@ -85,17 +89,17 @@ impl Process {
             .envs(launch.environment.iter().cloned())
             .env_remove("LD_PRELOAD");
         command
-            .stdin(OwnedFd::from(far_lifeline))
+            .stdin(OwnedFd::from(far_keeper_socket))
             .stdout(Stdio::null())
             .stderr(Stdio::piped());
-        let mut keeper = spawn_patiently(&mut command)?;
+        let mut keeper = spawn_with_retries(&mut command)?;
         let stderr = keeper.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?;
         rustix::fs::fcntl_setfl(&stderr, OFlags::NONBLOCK)?;
         let _ = rustix::pipe::fcntl_setpipe_size(&stderr, PIPE_SIZE); // a smaller pipe only costs speed
         let buffer = vec![0; 64 << 10];
         Ok(Self {
             keeper,
-            lifeline,
+            keeper_socket,
             channel,
             stderr,
             is_flooding: false,
@@ -104,13 +108,15 @@ impl Process {
         })
     }
 
-    /// A ring that fails means that the target is gone, which the next wait finds out.
-    pub fn ring(&self) {
+    /// Tells the target that a request is ready. A failure means that it is gone, which `wait`
+    /// finds out.
+    pub fn wake(&self) {
         let _ = rustix::net::send(&self.channel, &[0], SendFlags::NOSIGNAL);
     }
 
-    /// Waits for a ring, up to `patience`, and collects output. Returns false once the target is gone.
-    pub fn wait(&mut self, patience: Duration) -> bool {
+    /// Waits up to `timeout` for the target to signal, and collects its output. Returns false once
+    /// it is gone.
+    pub fn wait(&mut self, timeout: Duration) -> bool {
         let mut events = [
             PollFd::new(&self.channel, PollFlags::IN),
             PollFd::new(&self.stderr, PollFlags::IN),
@@ -118,7 +124,7 @@ impl Process {
         let watched = if self.is_flooding { 2 } else { 1 };
         let _ = rustix::event::poll(
             &mut events[..watched],
-            Timespec::try_from(patience).ok().as_ref(),
+            Timespec::try_from(timeout).ok().as_ref(),
         );
         let is_alive = events[0].revents().is_empty()
             || matches!(
@@ -144,10 +150,10 @@ impl Process {
     /// The wait status of a target that is gone, if the keeper lived to tell it.
     pub fn exit_status(&mut self) -> Option<i32> {
         let mut status = [0; 4];
-        self.lifeline
+        self.keeper_socket
             .set_read_timeout(Some(Duration::from_secs(1)))
             .ok()?;
-        let told = self.lifeline.read_exact(&mut status);
+        let told = self.keeper_socket.read_exact(&mut status);
         self.drain();
         told.ok().map(|()| i32::from_ne_bytes(status))
     }
@@ -174,7 +180,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.lifeline.shutdown(Shutdown::Both);
+        let _ = self.keeper_socket.shutdown(Shutdown::Both);
         // The target may have stopped the keeper.
         let _ = rustix::process::kill_process(
             rustix::process::Pid::from_child(&self.keeper),
@@ -185,7 +191,7 @@ impl Drop for Process {
 }
 
 /// Another thread's child may hold a just-unpacked keeper open for writing until it execs.
-fn spawn_patiently(command: &mut Command) -> io::Result<Child> {
+fn spawn_with_retries(command: &mut Command) -> io::Result<Child> {
     let started = Instant::now();
     loop {
         match command.spawn() {
@@ -214,8 +220,9 @@ fn send_descriptors(socket: &UnixStream, descriptors: &[BorrowedFd]) -> io::Resu
 }
 
 /// Whether the target has left more in its scratch folder than is reasonable to keep.
-pub(super) fn is_littered(scratch: &Path) -> bool {
-    let (mut entries, mut bytes) = (0, 0);
+pub(super) fn is_scratch_overfull(scratch: &Path) -> bool {
+    let mut entries = 0;
+    let mut bytes = 0;
     let mut folders = vec![scratch.join("work")];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {

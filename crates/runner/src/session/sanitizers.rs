@@ -1,13 +1,13 @@
 //! The sanitizers' options. The program's own and the user's win over cgfuzz's, except for the few without
 //! which a report could not be read.
 
-use crate::sanitizer::Sanitizer;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::{Limits, Purpose};
 use crate::protocol::REPORT_STATUS;
+use crate::sanitizer::Sanitizer;
 use crate::target::{Server, Target};
 
 /// Each sanitizer reads its own variable, and they override one another, so all get what is required.
@@ -19,7 +19,7 @@ const VARIABLES: [&str; 5] = [
     "UBSAN_OPTIONS",
 ];
 /// The options for each variable and three lists of suppressions, as `runtime/target/options.c` gives them.
-pub(crate) const OWN_TEXTS: usize = VARIABLES.len() + 3;
+pub(crate) const BUILT_IN_TEXTS: usize = VARIABLES.len() + 3;
 /// The settings that name a file, which the target would look for in its scratch folder.
 const PATHS: [&str; 4] = [
     "suppressions",
@@ -42,8 +42,8 @@ const NAME_MARK: &str = " named ";
 
 /// What a session has learnt about its program, which changes the options for its next start.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Learnt {
-    pub own_texts: [String; OWN_TEXTS],
+pub(crate) struct ProgramFacts {
+    pub built_in_options: [String; BUILT_IN_TEXTS],
     pub leaks_at_start: bool,
     pub needs_full_quarantine: bool,
 }
@@ -51,7 +51,8 @@ pub(crate) struct Learnt {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct SanitizerOptions {
     pub variables: Vec<(&'static str, OsString)>,
-    /// These two are set where cgfuzz has made them smaller for the sake of speed.
+    /// This and the next are `Some` where cgfuzz has made the setting smaller for the sake of
+    /// speed.
     pub cheap_quarantine_mb: Option<u32>,
     pub cheap_fake_stack_log: Option<u32>,
     /// Suppressions match names, so with any of them the sanitizer must look names up itself.
@@ -98,7 +99,7 @@ fn parse_with_includes(text: &str) -> Vec<Setting> {
 }
 
 /// The text with an absolute path for each file that it names and that exists here.
-fn anchor_paths(text: &str) -> String {
+fn make_paths_absolute(text: &str) -> String {
     let anchored = |Setting { name, value }: Setting| {
         let is_here = PATHS.contains(&name.as_str()) && Path::new(&value).is_file();
         let path = std::path::absolute(&value).ok().filter(|_| is_here);
@@ -114,13 +115,14 @@ fn anchor_paths(text: &str) -> String {
 }
 
 /// What the program and the user have chosen for one variable; the user's settings come last and win.
-struct Chosen {
-    /// To be put in the variable. The program's own options apply without that, unless they name a file.
+struct ChosenOptions {
+    /// The text for the variable. It repeats the program's built-in options only if a path in them
+    /// has to be made absolute.
     text: OsString,
     settings: Vec<Setting>,
 }
 
-impl Chosen {
+impl ChosenOptions {
     fn new(own: &str, variable: &str) -> Self {
         let users = env::var_os(variable).unwrap_or_default();
         let both = format!("{own}:{}", users.to_string_lossy());
@@ -128,7 +130,7 @@ impl Chosen {
             .iter()
             .any(|setting| PATHS.contains(&setting.name.as_str()));
         let text = if names_a_file {
-            anchor_paths(&both).into()
+            make_paths_absolute(&both).into()
         } else {
             users
         };
@@ -153,12 +155,12 @@ impl Chosen {
 }
 
 impl SanitizerOptions {
-    pub fn new(target: &Target, limits: &Limits, purpose: Purpose, learnt: &Learnt) -> Self {
-        let (own_options, own_suppressions) = learnt.own_texts.split_at(VARIABLES.len());
+    pub fn new(target: &Target, limits: &Limits, purpose: Purpose, facts: &ProgramFacts) -> Self {
+        let (own_options, own_suppressions) = facts.built_in_options.split_at(VARIABLES.len());
         let chosen: Vec<_> = own_options
             .iter()
             .zip(VARIABLES)
-            .map(|(own, name)| Chosen::new(own, name))
+            .map(|(own, name)| ChosenOptions::new(own, name))
             .collect();
         let values =
             |name: &'static str| chosen.iter().filter_map(move |chosen| chosen.value(name));
@@ -171,7 +173,7 @@ impl SanitizerOptions {
             symbolizes,
             ..Self::default()
         };
-        let asan_defaults = options.choose_for_asan(target, limits, purpose, learnt, &chosen[0]);
+        let asan_defaults = options.choose_for_asan(target, limits, purpose, facts, &chosen[0]);
 
         // A suppression can name any frame of the allocation's stack.
         let depth = if purpose == Purpose::Search && !symbolizes {
@@ -204,14 +206,15 @@ impl SanitizerOptions {
             u8::from(symbolizes),
             u8::from(checks_at_exit),
         );
-        // The check at its exit is the only one that a `main` has without cgfuzz.
+        // Without cgfuzz, a `main` is checked for leaks only at its exit, so turning that off means
+        // no leak checks.
         if !wants_exit_check && !target.is_harness() {
             required += ":detect_leaks=0";
         }
         for (variable, chosen) in VARIABLES.into_iter().zip(&chosen) {
             let ours = match variable {
                 "ASAN_OPTIONS" => &asan_defaults,
-                "LSAN_OPTIONS" if learnt.leaks_at_start => "report_objects=1",
+                "LSAN_OPTIONS" if facts.leaks_at_start => "report_objects=1",
                 "UBSAN_OPTIONS" => "report_error_type=1",
                 _ => "",
             };
@@ -232,11 +235,12 @@ impl SanitizerOptions {
         target: &Target,
         limits: &Limits,
         purpose: Purpose,
-        learnt: &Learnt,
-        chosen: &Chosen,
+        facts: &ProgramFacts,
+        chosen: &ChosenOptions,
     ) -> String {
         let mut defaults = vec!["print_legend=0".to_owned()];
-        // Compilers disagree on stack-use-after-return, and machines must not.
+        // The compilers' defaults for this check differ, and a finding must not depend on the
+        // compiler.
         if !chosen.mentions("detect_stack_use_after_return") {
             defaults.push("detect_stack_use_after_return=1".to_owned());
         }
@@ -247,7 +251,7 @@ impl SanitizerOptions {
         {
             defaults.push("detect_odr_violation=1".to_owned());
         }
-        // Only where the runtime can notice an input that outgrows the setting.
+        // A setting is made cheaper only where the runtime can notice an input that outgrows it.
         let may_be_cheap = purpose == Purpose::Search
             && matches!(target.plan.server, Server::Linked | Server::Preloaded);
         if may_be_cheap && !chosen.mentions("uar_stack_size_log") {
@@ -264,7 +268,7 @@ impl SanitizerOptions {
             let full = ((limits.memory >> 20) / QUARANTINE_SHARE)
                 .clamp(CHEAP_QUARANTINE_MB.into(), FULL_QUARANTINE_MB.into());
             // A process that runs one input has nothing to gain from a small quarantine.
-            let is_cheap = may_be_cheap && target.is_harness() && !learnt.needs_full_quarantine;
+            let is_cheap = may_be_cheap && target.is_harness() && !facts.needs_full_quarantine;
             self.cheap_quarantine_mb = is_cheap.then_some(CHEAP_QUARANTINE_MB);
             defaults.push(format!(
                 "quarantine_size_mb={}",
@@ -275,7 +279,7 @@ impl SanitizerOptions {
     }
 }
 
-/// Gives a symbolized report the frames of any other: no names, and no lines for inlined functions.
+/// Makes a symbolized report look like an unsymbolized one: drops the names and the inlined frames.
 pub(crate) fn strip_names(output: &str) -> String {
     let mut stripped = String::new();
     // Inlined functions repeat a frame's address. So does recursion, which repeats the first name too.

@@ -7,10 +7,10 @@ use cgfuzz_base::error::{Error, Result};
 
 use cgfuzz_base::processes;
 
-use super::faults::runtime_complaint;
 use super::launch::Launch;
 use super::memory::Word;
 use super::process::{self, Process};
+use super::runtime_errors::runtime_error_message;
 use super::sanitizers::SanitizerOptions;
 use super::stopwatch::Stopwatch;
 use super::{Fate, Session};
@@ -59,8 +59,8 @@ impl Session {
                 return Ok(process);
             };
             let output = process.output.text();
-            if let Some(complaint) = runtime_complaint(&output) {
-                return Err(self.fault(complaint));
+            if let Some(complaint) = runtime_error_message(&output) {
+                return Err(self.runtime_error(complaint));
             } else if attempts == ATTEMPTS || !may_be_aslr(fate, &output) {
                 let path = self.target.spec.path.clone();
                 return Err(Error::Startup {
@@ -74,12 +74,12 @@ impl Session {
     }
 
     fn sanitizer_options(&self) -> SanitizerOptions {
-        SanitizerOptions::new(&self.target, &self.limits, self.purpose, &self.learnt)
+        SanitizerOptions::new(&self.target, &self.limits, self.purpose, &self.facts)
     }
 
     /// Returns whether the program has turned out to need other options than it was started with.
     fn learn_from_start(&mut self) -> bool {
-        for (slot, text) in self.learnt.own_texts.iter_mut().enumerate() {
+        for (slot, text) in self.facts.built_in_options.iter_mut().enumerate() {
             let bytes = self.memory.copy(
                 protocol::OWN_OPTIONS + slot * protocol::OPTIONS_SLOT,
                 protocol::OPTIONS_SLOT,
@@ -88,7 +88,7 @@ impl Session {
                 String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
                     .into_owned();
         }
-        self.learnt.leaks_at_start |= self.has_ability(protocol::LEAKS_AT_START);
+        self.facts.leaks_at_start |= self.has_ability(protocol::LEAKS_AT_START);
         self.sanitizer_options() != self.options
     }
 
@@ -168,7 +168,8 @@ impl Session {
     }
 }
 
-/// The sanitizer's own set-up failed, so that nothing could be reported.
+/// Whether the sanitizer died during its own set-up, as older ones do by chance under high-entropy
+/// ASLR.
 fn may_be_aslr(fate: Fate, output: &str) -> bool {
     let signs = [
         "DEADLYSIGNAL",

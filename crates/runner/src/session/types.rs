@@ -28,13 +28,17 @@ impl Limits {
     }
 }
 
+/// What a session is for, which decides how it trades speed for thoroughness.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Speed first: cheap sanitizer settings, short allocation stacks, and one look at a hang.
+    /// For fuzzing, where speed comes first: cheap sanitizer settings, short allocation stacks, and
+    /// one stack sample of a hang.
     Search,
-    /// The sanitizers' own settings, for inputs that the search has run. Its process is never replaced.
+    /// For running the search's inputs again under the sanitizers' full settings. The process is
+    /// never replaced because of its age.
     Strict,
-    /// The same settings, and full reports.
+    /// For reproducing failures: full sanitizer settings, full reports, and Python code without
+    /// instrumentation.
     Triage,
 }
 
@@ -45,9 +49,11 @@ pub enum Hashing {
     EdgesAndCounts,
 }
 
+/// When to run LeakSanitizer's check.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Leaks {
-    /// When an input changes which blocks are alive, and the time for such checks allows.
+    /// After an input that changed the set of live heap blocks, if the time budget for checks
+    /// allows.
     #[default]
     Sometimes,
     AfterLastInput,
@@ -68,7 +74,7 @@ pub struct Request {
     pub leaks: Leaks,
     /// Replaces the session's limit for one input.
     pub timeout: Option<Duration>,
-    /// After this long, stop at the next input.
+    /// Once this time has passed, stop as soon as the running input has finished.
     pub slice: Option<Duration>,
 }
 
@@ -113,13 +119,18 @@ pub struct Stop {
     pub is_traced: bool,
     /// The harness returned -1.
     pub is_rejected: bool,
+    /// The input reached an edge or a hit count that is not in `Session::seen`.
     pub is_novel: bool,
-    /// It is shorter than the watched input, and has all the watched features.
+    /// The input is shorter than the size given to `Session::watch`, and has all the watched
+    /// features.
     pub is_smaller: bool,
-    /// The request's slice of time is used up.
+    /// `Request::slice` has passed.
     pub is_overdue: bool,
-    /// The input went past a cheap setting of the search, which may have hidden a bug.
+    /// The input freed more than the search's small ASan quarantine holds, which may hide a use
+    /// after free.
     pub outgrew_quarantine: bool,
+    /// The input wrapped around the search's small ASan fake stack, which may hide a use after
+    /// return.
     pub outgrew_fake_stack: bool,
     /// The failure has a leak, which an earlier input of the same process may have caused.
     pub leak_may_be_older: bool,
@@ -217,9 +228,11 @@ impl Operand {
     }
 }
 
+/// A comparison that the target made while they were being logged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Comparison {
+    /// Identifies the comparing instruction.
     pub site: u32,
     pub is_bytes: bool,
     pub left_is_constant: bool,

@@ -24,12 +24,13 @@ const LEAK_CHECK_LIMIT: Duration = Duration::from_mins(1);
 /// Triage takes this many stacks of a hang, whose common part names the loop.
 const HANG_SAMPLES: usize = 24;
 
+/// How the wait for a request ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(super) enum RequestEnd {
     Answered,
-    /// We ended the input.
+    /// The watchdog killed the input's process, and the server can go on.
     Interrupted(Fate),
-    /// We ended the input, and the target must be started anew.
+    /// The watchdog killed the input's process, and the target must be started anew.
     Lost(Fate),
     /// The server is gone, or a process was stopped. That may have come from outside.
     Disturbed(Fate),
@@ -37,7 +38,7 @@ pub(super) enum Ending {
 
 /// The input that the target was last seen at.
 #[derive(Default)]
-struct Running {
+struct RunningInput {
     index: u32,
     since: Duration,
     extra_time: Duration,
@@ -50,16 +51,20 @@ impl Session {
         self.memory.control().answered.load(Ordering::Acquire) == self.requests
     }
 
-    pub(super) fn supervise(&mut self, process: &mut Process, request: &Request) -> Result<Ending> {
+    pub(super) fn supervise(
+        &mut self,
+        process: &mut Process,
+        request: &Request,
+    ) -> Result<RequestEnd> {
         let timeout = request.timeout.unwrap_or(self.limits.timeout);
         let tick = TICK
             .min(timeout / 4)
             .min(request.slice.unwrap_or(TICK))
             .max(Duration::from_micros(250));
         let mut stopwatch = Stopwatch::start(tick);
-        let mut running = Running {
+        let mut running = RunningInput {
             index: self.log.next as u32,
-            ..Running::default()
+            ..RunningInput::default()
         };
         loop {
             let is_alive = process.wait(tick);
@@ -67,13 +72,13 @@ impl Session {
             if self.is_answered() {
                 return Ok(self.check_memory_after(process, now));
             } else if !is_alive {
-                return Ok(Ending::Disturbed(
+                return Ok(RequestEnd::Disturbed(
                     process
                         .exit_status()
                         .map_or(Fate::Signaled(libc::SIGKILL), Fate::of_status),
                 ));
             } else if self.limits.cancel.is_set() {
-                self.log.leave();
+                self.log.forget_process();
                 return Err(Error::Cancelled);
             }
             let is_over_memory = self.is_over_memory(now);
@@ -84,17 +89,17 @@ impl Session {
                 || is_over_memory
                 || request.slice.is_some_and(|slice| now - self.sent >= slice)
             {
-                // Before the index is read, so that the input named there stays the last to run.
+                // This is set before the index is read, so that no later input starts after that.
                 control.stop.store(1, Ordering::SeqCst);
             }
             let index = control.index.load(Ordering::SeqCst);
             if is_over_memory {
                 return Ok(self.interrupt(process, Fate::OutOfMemory));
             } else if index != running.index {
-                running = Running {
+                running = RunningInput {
                     index,
                     since: elapsed,
-                    ..Running::default()
+                    ..RunningInput::default()
                 };
             } else if is_stalled {
                 return Ok(self.end_hang(process));
@@ -102,19 +107,21 @@ impl Session {
         }
     }
 
-    fn is_stalled(&self, running: &mut Running, elapsed: Duration, timeout: Duration) -> bool {
+    fn is_stalled(&self, running: &mut RunningInput, elapsed: Duration, timeout: Duration) -> bool {
         let taken = elapsed.saturating_sub(running.since);
         let child = self.memory.control().child.get();
-        let is_hasty = self.purpose == Purpose::Search && timeout < self.limits.timeout;
-        if is_hasty && taken >= timeout / 4 && running.used_before.is_none() {
+        let has_short_timeout = self.purpose == Purpose::Search && timeout < self.limits.timeout;
+        if has_short_timeout && taken >= timeout / 4 && running.used_before.is_none() {
             running.used_before = processor_time(child);
         }
         if taken < timeout {
             return false;
         }
-        // It never shrinks, or the limit would fall due in the moment after a long wait.
+        // The extra time never shrinks, or the input would time out as soon as a long leak check
+        // ended.
         running.extra_time = running.extra_time.max(self.extra_time());
-        // Cutting an input short ends its process's history, so one that only waits for a processor is spared.
+        // Killing an input loses its process's state, so one that was only waiting for a processor
+        // gets the full limit.
         let used = running
             .used_before
             .and_then(|before| Some(processor_time(child)?.saturating_sub(before)));
@@ -128,7 +135,7 @@ impl Session {
                 }
     }
 
-    /// What the running input gets besides its limit, because the time is not its own.
+    /// Time added to the running input's limit while the runtime, not the input, is at work.
     fn extra_time(&self) -> Duration {
         let control = self.memory.control();
         let looks_up_names = self.options.symbolizes && control.is_reporting.get() != 0;
@@ -142,8 +149,9 @@ impl Session {
         }
     }
 
-    /// The search's timeouts are all run again by triage, so only triage asks who is to blame.
-    fn end_hang(&self, process: &mut Process) -> Ending {
+    /// Ends an input that has timed out. Only triage checks whether something outside paused the
+    /// process, since it runs all of the search's timeouts again.
+    fn end_hang(&self, process: &mut Process) -> RequestEnd {
         let is_triage = self.purpose == Purpose::Triage;
         let is_paused = is_triage
             && process
@@ -152,8 +160,8 @@ impl Session {
                 .chain([self.memory.control().child.get()])
                 .any(|process| is_in_state(process, 'T'));
         match self.interrupt(process, Fate::TimedOut) {
-            Ending::Lost(fate) if is_triage => Ending::Disturbed(fate),
-            _ if is_paused => Ending::Disturbed(Fate::TimedOut),
+            RequestEnd::Lost(fate) if is_triage => RequestEnd::Disturbed(fate),
+            _ if is_paused => RequestEnd::Disturbed(Fate::TimedOut),
             ending => ending,
         }
     }
@@ -167,18 +175,18 @@ impl Session {
     }
 
     /// Memory can also pile up over many quick inputs.
-    fn check_memory_after(&mut self, process: &Process, now: Instant) -> Ending {
+    fn check_memory_after(&mut self, process: &Process, now: Instant) -> RequestEnd {
         let has_failed =
             self.memory.control().outcome.get() & (protocol::DIED | protocol::REPORTED) != 0;
         if has_failed || now - self.memory_checked < TICK * 2 || !self.is_over_memory(now) {
-            return Ending::Answered;
+            return RequestEnd::Answered;
         }
         process.signal(self.memory.control().child.get(), libc::SIGKILL);
-        Ending::Lost(Fate::OutOfMemory)
+        RequestEnd::Lost(Fate::OutOfMemory)
     }
 
     /// Asks the running input for its stack, then ends it.
-    fn interrupt(&self, process: &mut Process, fate: Fate) -> Ending {
+    fn interrupt(&self, process: &mut Process, fate: Fate) -> RequestEnd {
         let control = self.memory.control();
         let child = control.child.get();
         let is_hang = fate == Fate::TimedOut;
@@ -201,13 +209,13 @@ impl Session {
         while !self.is_answered() {
             process.signal(control.child.get(), libc::SIGKILL);
             if !process.wait(TICK) || stopwatch.read() > SERVER_GRACE {
-                return Ending::Lost(fate);
+                return RequestEnd::Lost(fate);
             }
         }
-        Ending::Interrupted(fate)
+        RequestEnd::Interrupted(fate)
     }
 
-    /// Returns whether the stack came, as the `count`th of its kind.
+    /// Asks for a stack, and returns whether the output holds `count` of them in time.
     fn sample_stack(&self, process: &mut Process, child: u32, count: usize) -> bool {
         process.signal(child, protocol::INTERRUPT_SIGNAL);
         let deadline = Instant::now() + STACK_GRACE;

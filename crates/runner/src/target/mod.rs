@@ -1,10 +1,10 @@
 //! Recognises a target by looking at it, and says how to start it.
 
-mod left_over;
 mod plan;
 pub mod python;
 mod recognise;
 mod spec;
+mod stale_build;
 mod uninstrumented;
 
 use std::path::{Path, PathBuf};
@@ -23,6 +23,8 @@ use crate::gcov::Instrumented;
 
 const HARNESS: &str = "LLVMFuzzerTestOneInput";
 
+/// A program that is ready to run: what the user named, the file that this led to, and how to run
+/// it.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Target {
@@ -30,7 +32,7 @@ pub struct Target {
     pub artifact: Artifact,
     pub plan: RunPlan,
     pub(crate) gcov: Option<Arc<Instrumented>>,
-    /// The table of breakpoints that it is to plant.
+    /// The path of the table of breakpoints that each session is to set in it.
     pub(crate) breakpoints: Option<PathBuf>,
     pub(crate) python: Option<python::Python>,
     pub(crate) traits: Traits,
@@ -49,8 +51,8 @@ impl Target {
             .then(|| Instrumented::find(&artifact.program, &bytes, &artifact.libraries));
         let gcov = gcov.flatten().map(Arc::new);
         plan.coverage.lines = gcov.is_some();
-        if plan.coverage.lines && !plan.coverage.edges && traits.obstacle.is_none() {
-            traits.origin = "a --coverage program";
+        if plan.coverage.lines && !plan.coverage.edges && traits.takeover_obstacle.is_none() {
+            traits.description = "a --coverage program";
         }
         Ok(Self {
             spec: spec.clone(),
@@ -67,7 +69,7 @@ impl Target {
         self.plan.entry == Entry::Harness
     }
 
-    pub(crate) fn settle_delivery(&mut self) -> Result<()> {
+    pub(crate) fn resolve_delivery(&mut self) -> Result<()> {
         let has_placeholder = self
             .spec
             .args
@@ -75,7 +77,7 @@ impl Target {
             .any(|argument| argument.contains(FILE_PLACEHOLDER));
         match self.spec.input {
             _ if self.is_harness() => self.spec.input = None,
-            _ if self.traits.obstacle.is_some() => self.spec.input = Some(Delivery::File),
+            _ if self.traits.takeover_obstacle.is_some() => self.spec.input = Some(Delivery::File),
             Some(Delivery::Arg) if !self.plan.can_take_argument() => {
                 return Err(Error::Usage(
                     "an AFL++ program cannot take its input as an argument; use --input stdin or file, or \
@@ -99,13 +101,13 @@ impl Target {
         self.plan.coverage.edges
     }
 
-    /// Fails for a target that can replay inputs, but that a search would only run slowly and blind.
+    /// Fails for a target that can replay inputs, but that a search could only run slowly and without coverage.
     pub fn check_searchable(&self) -> Result<()> {
-        let Some(obstacle) = self.traits.obstacle else {
+        let Some(takeover_obstacle) = self.traits.takeover_obstacle else {
             return Ok(());
         };
         let problem = format!(
-            "is a libFuzzer binary that cgfuzz cannot take over, because {obstacle}. `cgfuzz triage` and \
+            "is a libFuzzer binary that cgfuzz cannot take over, because {takeover_obstacle}. `cgfuzz triage` and \
              `cgfuzz replay` work on it as it is"
         );
         Err(unusable(&self.spec.path, &problem))
@@ -147,7 +149,7 @@ impl Target {
                 (Entry::Main, Reset::None) => " in persistent mode",
                 _ => "",
             };
-            format!("{}{how}", self.traits.origin)
+            format!("{}{how}", self.traits.description)
         };
         let entry = match self.spec.input {
             _ if self.is_harness() => self.python.as_ref().map_or(HARNESS, |python| &python.entry),

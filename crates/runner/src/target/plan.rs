@@ -1,4 +1,5 @@
-//! How a program is run: who serves its inputs, where each enters, what undoes it, and what it measures.
+//! How a program is run: what serves the protocol, where inputs enter, how state is reset between
+//! them, and what coverage is measured.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -20,7 +21,7 @@ pub enum Server {
     Afl,
     /// The keeper alone, for a static program or a script.
     Keeper,
-    /// cgfuzz's Python runner.
+    /// cgfuzz's Python runtime.
     Python,
 }
 
@@ -43,7 +44,7 @@ pub enum Reset {
     Exec,
 }
 
-/// What a run tells of its path.
+/// The kinds of coverage that a run reports.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Coverage {
     pub edges: bool,

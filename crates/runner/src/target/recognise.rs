@@ -9,29 +9,31 @@ const RUST_PANIC_STATUS: u8 = 101;
 /// libFuzzer's status for a huge allocation, which no flag of its changes.
 const LIBFUZZER_OUT_OF_MEMORY_STATUS: u8 = 71;
 
+/// What a program's file shows about it, besides its `RunPlan`.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Traits {
-    /// What it is, in words.
-    pub origin: &'static str,
+    /// What kind of program it is, as shown to the user.
+    pub description: &'static str,
+    /// The runtime can be loaded into it with `LD_PRELOAD`.
     pub takes_preload: bool,
-    /// The runtime hears of undefined behaviour, so that the process need not die of it.
+    /// The runtime can hook UBSan's reports, so UBSan need not end the process to make one noticed.
     pub survives_reports: bool,
     pub crash_statuses: &'static [u8],
     /// The program starts its AFL++ fork server itself.
     pub is_deferred: bool,
     /// Why a libFuzzer binary cannot be taken over, and what to do about it.
-    pub obstacle: Option<&'static str>,
+    pub takeover_obstacle: Option<&'static str>,
 }
 
 impl Default for Traits {
     fn default() -> Self {
         Self {
-            origin: "an uninstrumented program",
+            description: "an uninstrumented program",
             takes_preload: false,
             survives_reports: false,
             crash_statuses: &[],
             is_deferred: false,
-            obstacle: None,
+            takeover_obstacle: None,
         }
     }
 }
@@ -43,9 +45,9 @@ pub(crate) fn examine(elf: &Elf) -> (RunPlan, Traits) {
         Entry::Main
     };
     if elf.section(".cgfuzz").is_some() {
-        let origin = "a program built by cgfuzz";
+        let description = "a program built by cgfuzz";
         let traits = Traits {
-            origin,
+            description,
             survives_reports: true,
             ..Traits::default()
         };
@@ -66,7 +68,7 @@ pub(crate) fn examine(elf: &Elf) -> (RunPlan, Traits) {
         (RunPlan::new(Server::Keeper, Entry::Main), plain)
     } else if elf.section("__sancov_cntrs").is_some() {
         let traits = Traits {
-            origin: "a program with clang's edge counters",
+            description: "a program with clang's edge counters",
             ..plain
         };
         (RunPlan::new(Server::Preloaded, entry).with_edges(), traits)
@@ -75,7 +77,7 @@ pub(crate) fn examine(elf: &Elf) -> (RunPlan, Traits) {
     }
 }
 
-/// Fuzzers hold these texts too, cgfuzz among them, so a text alone decides nothing.
+/// Fuzzers, cgfuzz among them, contain AFL's variable names too, so the symbols must agree as well.
 fn is_afl(elf: &Elf) -> bool {
     // afl-gcc keeps its strings among the code.
     let in_code = || {
@@ -99,7 +101,7 @@ fn is_libfuzzer(elf: &Elf) -> bool {
 
 fn afl(elf: &Elf, plain: Traits) -> (RunPlan, Traits) {
     let traits = Traits {
-        origin: "an AFL++ binary",
+        description: "an AFL++ binary",
         ..plain
     };
     // Under AFL++'s driver for libFuzzer harnesses, the harness can be called directly, in batches.
@@ -127,12 +129,12 @@ fn afl(elf: &Elf, plain: Traits) -> (RunPlan, Traits) {
 
 fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (RunPlan, Traits) {
     let is_cargo_fuzz = is_rust && elf.has_text("RUST_LIBFUZZER_DEBUG_PATH");
-    let origin = if is_cargo_fuzz {
+    let description = if is_cargo_fuzz {
         "a cargo-fuzz binary"
     } else {
         "a libFuzzer binary"
     };
-    let obstacle = if elf.loader().is_none() {
+    let takeover_obstacle = if elf.loader().is_none() {
         "it is linked statically; link it without -static, or build it with `cgfuzz cc`"
     } else if !plain.takes_preload {
         "it does not start through the GNU C library alone (musl, Go); build it for a -gnu target"
@@ -141,12 +143,15 @@ fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (RunPlan, Traits) {
     } else {
         return (
             RunPlan::new(Server::Preloaded, Entry::Harness).with_edges(),
-            Traits { origin, ..plain },
+            Traits {
+                description,
+                ..plain
+            },
         );
     };
     let traits = Traits {
-        origin,
-        obstacle: Some(obstacle),
+        description,
+        takeover_obstacle: Some(takeover_obstacle),
         survives_reports: false,
         crash_statuses: &[LIBFUZZER_OUT_OF_MEMORY_STATUS, RUST_PANIC_STATUS],
         ..plain

@@ -52,12 +52,12 @@ pub struct Spec {
     pub path: PathBuf,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
-    /// Found by trying when it is not given.
+    /// How a `main` gets its input. When it is not given, each way is tried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Delivery>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub crash_exit_codes: Vec<u8>,
-    /// For a source file: its sanitizers, its compiler flags, and whether it counts gcov lines.
+    /// This, `flags` and `coverage` say how to build a source file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sanitize: Option<Sanitizers>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -1,7 +1,8 @@
 """The coverage agent of a service: LCOV over TCP, as WuppieFuzz speaks it, and some commands of our own.
 
-It runs on a thread of its own. Probes add to one set, which is safe from any thread or task. Marks that
-the search knows are settled: they stay in the set, so its size alone shows that nothing new was hit.
+It runs on a thread of its own. Probes add to one set, which is safe from any thread or task. Once the
+search has seen a line, its mark is settled: it stays in the set and is no longer reported. So the size of
+the set alone shows whether anything new was hit.
 """
 
 import json

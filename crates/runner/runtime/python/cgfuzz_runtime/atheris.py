@@ -32,7 +32,7 @@ class Atheris:
             Fuzz=self.fuzz,
             Mutate=mutate,
             instrument_imports=self.instrument_imports,
-            # Whatever these would instrument already is.
+            # These do nothing, since modules are instrumented as they are imported.
             instrument_func=_unchanged,
             instrument_all=lambda: None,
             patch_code=_unchanged,

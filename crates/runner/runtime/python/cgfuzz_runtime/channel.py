@@ -51,7 +51,7 @@ class Channel:
         self.words[p.AT_ANSWERED] = self.words[p.AT_ACCEPTED]
 
     def give_up(self, what: str, cause: OSError) -> NoReturn:
-        """Ends with the runner's own failure, which cgfuzz must not take for the input's."""
+        """Ends with the runtime's own failure, which cgfuzz must not take for the input's."""
         self.words[p.AT_GAVE_UP] = p.VERSION
         try:
             os.write(p.REPORT_FD, f"\ncgfuzz runtime: {what}: {cause.strerror}\n".encode())

@@ -1,5 +1,6 @@
-"""Judges an input by the marks that its probes left.
+"""Decides whether an input reached new coverage.
 
+Each probe that runs appends its mark, a scrambled counter number, to a list of hits (see probes.py).
 The cost follows what the input ran, never the size of the program. Most inputs repeat the hit counts of
 an earlier one, which the sum of their marks shows at a few nanoseconds a probe.
 """
@@ -14,11 +15,11 @@ from .probes import counter_of, mark_of
 
 # By hit count, the same one-bit buckets as the C runtime's.
 BUCKETS = bytes([0, 1, 2, 4] + [8] * 4 + [16] * 8 + [32] * 16 + [64] * 96 + [128])
-MOST = len(BUCKETS) - 1
-REMEMBERED = 1 << 17
+MAX_COUNT = len(BUCKETS) - 1
+MAX_CACHED = 1 << 17
 # A new branch is always noticed. A new hit count takes four times as long to look for, so once that many
 # inputs in a row have had nothing new, only some of the long traces are counted.
-PATIENCE = 4
+ALWAYS_COUNTED = 4
 COUNT_EVERY = 16
 LONG_TRACE = 64
 # Adding an input to the frequencies costs more than running it, so at most one in 64 is.
@@ -34,7 +35,8 @@ def keep_bounded(hits: list[int]) -> None:
     def trim(*_: object) -> None:
         size = len(hits)
         if size > TRIM_ABOVE:
-            hits[:size] = [mark for mark, count in Counter(hits).items() for _ in range(min(count, MOST))]
+            counts = Counter(hits).items()
+            hits[:size] = [mark for mark, count in counts for _ in range(min(count, MAX_COUNT))]
 
     signal.signal(signal.SIGVTALRM, trim)
     signal.setitimer(signal.ITIMER_VIRTUAL, TRIM_SECONDS, TRIM_SECONDS)
@@ -45,10 +47,11 @@ class Judge:
         self._channel = channel
         self._words = channel.words
         self._hits = hits
-        # What cgfuzz has seen only grows, so none of these goes stale.
-        self._dull_sums: set[int] = set()
-        self._dull_counts: set[tuple[int, int]] = set()
-        self._dull_marks: set[int] = set()
+        # Caches of what is known to be no new coverage. What cgfuzz has seen only grows, so they
+        # never go stale.
+        self._seen_sums: set[int] = set()
+        self._seen_counts: set[tuple[int, int]] = set()
+        self._seen_marks: set[int] = set()
         self._since_novelty = 0
         self._watch = b""
         self._watched: list[tuple[int, int]] = []
@@ -77,7 +80,7 @@ class Judge:
         total = sum(self._hits)
         self._inputs_run += 1
         is_sampled = not self._inputs_run & self._sample_mask
-        may_be_new = total not in self._dull_sums and self._is_worth_counting()
+        may_be_new = total not in self._seen_sums and self._is_worth_counting()
         may_be_smaller = (
             size < self._watch_below and total not in self._unwatched_sums and self._may_have_watched()
         )
@@ -103,15 +106,15 @@ class Judge:
         if self._flags & p.NO_COVERAGE:
             return False
         self._since_novelty += 1
-        turn = self._since_novelty
+        streak = self._since_novelty
         if (
-            turn <= PATIENCE
-            or not turn % COUNT_EVERY
+            streak <= ALWAYS_COUNTED
+            or not streak % COUNT_EVERY
             or len(self._hits) < LONG_TRACE
             or self._flags & p.STOP_EACH
         ):
             return True
-        return not self._dull_marks.issuperset(self._hits)
+        return not self._seen_marks.issuperset(self._hits)
 
     def _may_have_watched(self) -> bool:
         return self._watched[0][0] in self._hits and self._watched[-1][0] in self._hits
@@ -119,24 +122,24 @@ class Judge:
     def _hash(self, counts: Counter[int]) -> int:
         if self._hashing == p.HASH_EDGES:
             return sum(counts)
-        return sum([mark * BUCKETS[min(count, MOST)] for mark, count in counts.items()])
+        return sum([mark * BUCKETS[min(count, MAX_COUNT)] for mark, count in counts.items()])
 
     def _is_novel(self, counts: Counter[int], total: int) -> bool:
-        if len(self._dull_sums) > REMEMBERED:
-            self._dull_sums.clear()
-            self._dull_counts.clear()
-        for mark, count in filterfalse(self._dull_counts.__contains__, counts.items()):
-            if BUCKETS[min(count, MOST)] & ~self._channel.seen[counter_of(mark)]:
+        if len(self._seen_sums) > MAX_CACHED:
+            self._seen_sums.clear()
+            self._seen_counts.clear()
+        for mark, count in filterfalse(self._seen_counts.__contains__, counts.items()):
+            if BUCKETS[min(count, MAX_COUNT)] & ~self._channel.seen[counter_of(mark)]:
                 return True
-            self._dull_counts.add((mark, count))
-            self._dull_marks.add(mark)
-        self._dull_sums.add(total)
+            self._seen_counts.add((mark, count))
+            self._seen_marks.add(mark)
+        self._seen_sums.add(total)
         return False
 
     def _has_watched(self, counts: Counter[int], total: int) -> bool:
         for mark, bucket in self._watched:
-            if BUCKETS[min(counts.get(mark, 0), MOST)] != bucket:
-                if len(self._unwatched_sums) < REMEMBERED:
+            if BUCKETS[min(counts.get(mark, 0), MAX_COUNT)] != bucket:
+                if len(self._unwatched_sums) < MAX_CACHED:
                     self._unwatched_sums.add(total)
                 return False
         return True
@@ -152,7 +155,7 @@ class Judge:
             number, place = divmod(counter_of(mark), p.BLOCK)
             if number not in blocks:
                 blocks[number] = bytearray(p.BLOCK)
-            blocks[number][place] = BUCKETS[count] if count < MOST else 128
+            blocks[number][place] = BUCKETS[count] if count < MAX_COUNT else 128
         for at, number in enumerate(sorted(blocks)):
             self._words[p.TRACE_STARTS // 4 + at] = number * p.BLOCK
             start = p.TRACE_BLOCKS + at * p.BLOCK

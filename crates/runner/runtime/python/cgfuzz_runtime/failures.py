@@ -29,14 +29,14 @@ def write(text: str) -> None:
 
 
 def key(error: BaseException) -> int:
-    """Equal for repeats of one failure, and far cheaper than its traceback."""
+    """A hash that is equal for repeats of one failure, and far cheaper to make than its traceback."""
     parts: list[object] = []
     pending = [error]
     while pending and len(parts) < KEY_EXCEPTIONS:
         error = pending.pop()
         places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         if isinstance(error, RecursionError):
-            # Where the limit was met is chance; the cycle is not.
+            # The frame that hit the limit varies by chance, so only the frames of the cycle count.
             places = sorted(place for place, count in Counter(places).items() if count >= RECURSION_REPEATS)
         parts.append((type(error).__qualname__, *list(dict.fromkeys(reversed(places)))[:KEY_PLACES]))
         cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
@@ -65,10 +65,10 @@ def report(error: BaseException) -> None:
     if trace is None and not isinstance(error, SyntaxError):
         trace = error.__traceback__
     parts = traceback.format_exception(type(error), error, trace, limit=ALL_FRAMES)
-    write("\n" + "".join(map(_tamed, parts)))
+    write("\n" + "".join(map(_defused, parts)))
 
 
-def _tamed(part: str) -> str:
+def _defused(part: str) -> str:
     """A message may quote the input, or a traceback of its own, and must not be read as the next report."""
     if not HEADER.fullmatch(part):
         part = REPORT_START.sub(r"\1 :", part)

@@ -18,7 +18,7 @@ from .selection import STANDARD_LIBRARY
 EXTRA_DEPTH = 5000
 
 
-class Measured(NamedTuple):
+class InstrumentedFile(NamedTuple):
     """One instrumented file. The counter `first + n` is on the line `lines[n]`."""
 
     name: str
@@ -32,7 +32,7 @@ class Importer:
     """After `probes.connect` and `install`, instruments each module whose name and path `wants` accepts."""
 
     def __init__(self, wants: Callable[[str, str], bool], by_line: bool) -> None:
-        self.files: list[Measured] = []
+        self.files: list[InstrumentedFile] = []
         self.tokens: dict[str | bytes, None] = {}
         self.counters = 0
         self._wants = wants
@@ -48,7 +48,7 @@ class Importer:
     def pass_over(self, path: str) -> None:
         """Called for a file that is nested too deeply to be instrumented."""
 
-    def allocate(self, file: Measured) -> int:
+    def allocate(self, file: InstrumentedFile) -> int:
         """Chooses a file's first counter. Processes that must agree on them override this."""
         return self.counters
 
@@ -71,7 +71,7 @@ class Importer:
         module: ast.Module = instrumenter.visit(tree)
         if is_target and not self._by_line and module.body:
             instrumenter.enter(module.body)  # or a script without branches would keep none of its seeds
-        file = Measured(name, path, 0, instrumenter.lines, instrumenter.functions)
+        file = InstrumentedFile(name, path, 0, instrumenter.lines, instrumenter.functions)
         file = file._replace(first=self.allocate(file))
         instrumenter.number_from(file.first)
         self.counters = max(self.counters, file.first + len(file.lines))

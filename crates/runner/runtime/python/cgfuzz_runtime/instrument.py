@@ -23,6 +23,7 @@ JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 
 def placed(node: Node, at: Any) -> Node:
+    """Gives a new node the source position of `at`."""
     vars(node).update(
         lineno=at.lineno, col_offset=at.col_offset, end_lineno=at.end_lineno, end_col_offset=at.end_col_offset
     )

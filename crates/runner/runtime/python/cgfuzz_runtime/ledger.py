@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 
 from .channel import Channel
-from .importer import Importer, Measured
+from .importer import Importer, InstrumentedFile
 from .protocol import AT_EDGES, MAX_EDGES
 
 
@@ -34,7 +34,7 @@ class Ledger:
     def tell_unmeasured(self, path: str) -> None:
         self.tell("unmeasured", os.fsencode(path).hex())
 
-    def allocate(self, measured: Measured, with_lines: bool) -> int:
+    def allocate(self, measured: InstrumentedFile, with_lines: bool) -> int:
         count, path = len(measured.lines), os.fsencode(measured.path).hex()
         with open(self._path, "a+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -72,7 +72,7 @@ class SharedImporter(Importer):
     def pass_over(self, path: str) -> None:
         self._ledger.tell_unmeasured(path)
 
-    def allocate(self, file: Measured) -> int:
+    def allocate(self, file: InstrumentedFile) -> int:
         first = self._ledger.allocate(file, self._by_line)
         self._words[AT_EDGES] = max(self._words[AT_EDGES], first + len(file.lines))
         return first

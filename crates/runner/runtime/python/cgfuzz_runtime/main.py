@@ -1,4 +1,4 @@
-"""Loads the target and starts the server. target/python/mod.rs sets the CGFUZZ_PYTHON_ variables."""
+"""Loads the target and serves it. session/launch/python.rs sets the CGFUZZ_PYTHON_ variables."""
 
 import ast
 import inspect
@@ -18,7 +18,7 @@ from .mutation import Mutators
 from .script import Script, load_imports, new_main
 from .selection import Selection, forget_shadowed
 from .server import Program, Server
-from .unmeasured import Survey
+from .unmeasured import ModuleSurvey
 from .values import Recorder
 
 SETUP_STATUS = 2
@@ -51,7 +51,7 @@ class Loader:
         self.selection = Selection(setting("INSTRUMENT").split(), setting("NO_INSTRUMENT").split())
         self.importer = SharedImporter(self.selection.wants, self.mode == "lines", self.ledger, self.channel)
         self.is_measured = self.mode in ("branches", "lines")
-        self.survey = Survey(self.selection, self.ledger) if self.mode == "inspect" else None
+        self.survey = ModuleSurvey(self.selection, self.ledger) if self.mode == "inspect" else None
         self.hits: list[int] = []
         self.values = Recorder()
         self.atheris = Atheris(self.selection, self._serve_atheris)

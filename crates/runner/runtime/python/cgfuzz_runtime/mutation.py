@@ -7,8 +7,8 @@ from . import protocol as p
 from .channel import Channel, record_size
 
 
-class Dice:
-    """Apart from `random`, whose state belongs to the target."""
+class Rng:
+    """A generator of our own, since the state of `random` belongs to the target."""
 
     state = 1
 
@@ -20,19 +20,19 @@ class Dice:
 
 def mutate(data: bytes, max_size: int) -> bytes:
     mutant = bytearray(data[:max_size])
-    choice, at = (Dice.below(6), Dice.below(len(mutant))) if mutant else (0, 0)
+    choice, at = (Rng.below(6), Rng.below(len(mutant))) if mutant else (0, 0)
     if choice == 0:
-        at = Dice.below(len(mutant) + 1)
-        mutant[at:at] = bytes(Dice.below(256) for _ in range(1 + Dice.below(4)))
+        at = Rng.below(len(mutant) + 1)
+        mutant[at:at] = bytes(Rng.below(256) for _ in range(1 + Rng.below(4)))
     elif choice == 1:
-        del mutant[at : at + 1 + Dice.below(8)]
+        del mutant[at : at + 1 + Rng.below(8)]
     elif choice == 2:
-        mutant[at] ^= 1 << Dice.below(8)
+        mutant[at] ^= 1 << Rng.below(8)
     elif choice == 3:
-        start = Dice.below(len(mutant))
-        mutant[at:at] = mutant[start : start + 1 + Dice.below(16)]
+        start = Rng.below(len(mutant))
+        mutant[at:at] = mutant[start : start + 1 + Rng.below(16)]
     else:
-        mutant[at] = Dice.below(256) if choice == 4 else 32 + Dice.below(95)
+        mutant[at] = Rng.below(256) if choice == 4 else 32 + Rng.below(95)
     return bytes(mutant[:max_size])
 
 
@@ -47,14 +47,14 @@ class Mutators:
     def mutate_batch(self, channel: Channel) -> None:
         """Each record becomes a mutant. One in eight is crossed with the record before it."""
         words = channel.words
-        max_size, Dice.state = words[p.AT_MUTATION_MAX_SIZE], words[p.AT_MUTATION_SEED]
+        max_size, Rng.state = words[p.AT_MUTATION_MAX_SIZE], words[p.AT_MUTATION_SEED]
         out, other = p.MUTANTS, None
         for index, _, data in channel.records():
             if out + record_size(max_size) > p.FREQUENCIES:
                 break
             words[p.AT_INDEX] = index
-            mutant, seed = data[:max_size], Dice.below(1 << 32)
-            if self.crossover and other is not None and (not self.mutator or not Dice.below(8)):
+            mutant, seed = data[:max_size], Rng.below(1 << 32)
+            if self.crossover and other is not None and (not self.mutator or not Rng.below(8)):
                 mutant = bytes(self.crossover(data, other, max_size, seed))[:max_size]
             elif self.mutator:
                 mutant = bytes(self.mutator(mutant, max_size, seed))[:max_size]

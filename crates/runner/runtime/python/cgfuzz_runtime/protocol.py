@@ -1,4 +1,4 @@
-"""The constants of protocol.h, which explains them. A test in session/protocol.rs compares the two."""
+"""The constants of protocol.h, which explains them. A test in src/protocol.rs compares the two."""
 
 VERSION = 0x63670001
 CHANNEL_FD = 220

@@ -10,12 +10,12 @@ from itertools import takewhile
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 # A target imports these to do its work, not to test them.
-PLUMBING_NAMES = """
+SUPPORT_NAMES = """
     __future__ abc argparse asyncio collections concurrent contextlib copy ctypes dataclasses enum functools
     importlib inspect logging multiprocessing os pathlib random re shutil signal subprocess tempfile
     threading traceback types typing unittest warnings
 """
-PLUMBING = frozenset(PLUMBING_NAMES.split())
+SUPPORT_MODULES = frozenset(SUPPORT_NAMES.split())
 # Loaded before any program is, and never a second time.
 INTERPRETERS_OWN = frozenset(
     {"abc", "codecs", "encodings", "importlib", "io", "os", "site", "stat", "threading"}
@@ -62,7 +62,7 @@ class Selection:
         if not is_standard or package in self._included:
             return True
         is_named, is_in_block = package in self.named_by_target, self._block is not None
-        if package in PLUMBING:
+        if package in SUPPORT_MODULES:
             return is_named and is_in_block
         return is_named or is_in_block or self.takes_standard
 
@@ -77,7 +77,7 @@ class Selection:
         for name, module in list(sys.modules.items()):
             path, package = getattr(module, "__file__", None) or "", name.partition(".")[0]
             is_named = bool(self.only) or package in self.named_by_target
-            is_shared = package in INTERPRETERS_OWN or package in PLUMBING - chosen
+            is_shared = package in INTERPRETERS_OWN or package in SUPPORT_MODULES - chosen
             is_source = path.endswith(".py") and getattr(module.__spec__, "origin", None) != "frozen"
             if is_named and is_source and not is_shared and self.wants(name, path):
                 del sys.modules[name]

@@ -41,7 +41,8 @@ class Server:
         self._judge = judge
         self._hits = hits
         self._values = values
-        # By input. cgfuzz asks again and again about the same corpus, and a logged run is slow.
+        # The packed comparisons of each input. cgfuzz asks repeatedly about the same corpus, and a
+        # logged run is slow.
         self._logs: dict[bytes, bytes] = {}
         self._log_bytes = 0
         self._logged: bytes | None = None  # the running input, if its comparisons are wanted
@@ -49,7 +50,7 @@ class Server:
         self._was_forked = False  # by the target
         # Whether an exception could be the fault of an earlier input: of one that raised, or of any run of
         # a script, which expects a process of its own.
-        self._is_spoilt = False
+        self._has_leftover_state = False
         self._from_threads: list[BaseException] = []
         self.always_traces_failures = False
 
@@ -139,7 +140,7 @@ class Server:
                 first, self._from_threads = self._from_threads[0], []
                 return self._fail(first, index, offset)
             if is_script:
-                self._is_spoilt = True
+                self._has_leftover_state = True
             outcome = judge(len(data))
             if logs:
                 self._end_logging()
@@ -171,7 +172,7 @@ class Server:
         self._channel.add_comparisons(self._logs[data])
 
     def _fail(self, error: BaseException, index: int, offset: int) -> int:
-        """A known exception costs no fork. A new one is believed only in a process that is not spoilt."""
+        """A known exception costs no fork. A new one is rerun in a fresh child if state may be left over."""
         words = self._words
         if self._was_forked:
             exit_now(exit_status(error) if isinstance(error, SystemExit) else 1)
@@ -179,13 +180,13 @@ class Server:
         traced = self._trace_failure()
         key = failures.key(error)
         if words[p.AT_KNOWN_CRASHES + key % p.KNOWN_SLOTS] == key:
-            self._is_spoilt = True
+            self._has_leftover_state = True
             if not traced:
                 self._judge.discard()
             words[p.AT_CRASH_KEY], words[p.AT_CRASH_KNOWN] = key, 1
             words[p.AT_STATUS] = p.REPORT_STATUS << 8
             return p.DIED | p.GOES_ON | traced
-        if self._is_spoilt:
+        if self._has_leftover_state:
             words[p.AT_FIRST], words[p.AT_OFFSET] = index, offset
             words[p.AT_ACCEPTED] = words[p.AT_ANSWERED]  # the request is open again, for the next child
             exit_now(0)

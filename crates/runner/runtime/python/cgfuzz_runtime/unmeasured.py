@@ -13,13 +13,14 @@ from .importer import source_of
 from .ledger import Ledger
 from .selection import Selection
 
-# Glue may check the input's length, choose a mode, and have a main guard.
+# Glue is code that only passes the input on. It may still check the length, choose a mode, and have
+# a main guard.
 MOST_DECISIONS_IN_GLUE = 3
 DECISIONS = (ast.If, ast.IfExp, ast.While, ast.match_case)
 C_LIBRARY = ("libc.so", "libm.so", "libdl.so", "libpthread.so", "librt.so", "libpython")
 
 
-class Survey:
+class ModuleSurvey:
     """Watches what the target loads, from before its first line."""
 
     def __init__(self, selection: Selection, ledger: Ledger) -> None:

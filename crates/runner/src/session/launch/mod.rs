@@ -15,7 +15,8 @@ use crate::protocol::{MAX_EDGES, REPORT_STATUS};
 use crate::target::{Delivery, FILE_PLACEHOLDER, Server, Target};
 
 pub struct Launch {
-    /// How the keeper runs the program: `exec` if it serves the protocol itself.
+    /// How the keeper runs the program: `exec` if it serves the protocol itself, `afl` through its
+    /// AFL fork server, or `spawn` anew for each input.
     pub mode: &'static str,
     pub program: PathBuf,
     pub argv: Vec<OsString>,
@@ -37,7 +38,7 @@ impl Launch {
         scratch: &Path,
     ) -> Result<Self> {
         let (argv, input_argument) = arguments(target, limits, &input_file(scratch));
-        let is_unassisted = target.plan.server != Server::Linked && !target.traits.takes_preload;
+        let has_no_runtime = target.plan.server != Server::Linked && !target.traits.takes_preload;
         let mut environment = vec![
             ("CGFUZZ_SERVE", "1".into()),
             ("CGFUZZ_INPUT_FILE", input_file(scratch).into()),
@@ -52,7 +53,7 @@ impl Launch {
             // Rust's own backtrace is slow, and needed only where the runtime cannot take one.
             (
                 "RUST_BACKTRACE",
-                if purpose == Purpose::Triage && is_unassisted {
+                if purpose == Purpose::Triage && has_no_runtime {
                     "1"
                 } else {
                     "0"
@@ -158,7 +159,7 @@ fn preload(target: &Target) -> Result<Vec<(&'static str, OsString)>> {
 
 fn arguments(target: &Target, limits: &Limits, input_file: &Path) -> (Vec<OsString>, usize) {
     let mut words = target.spec.args.clone();
-    if target.traits.obstacle.is_some() {
+    if target.traits.takeover_obstacle.is_some() {
         words.splice(..0, libfuzzer_flags(limits));
     }
     let placeholder = words
@@ -176,7 +177,7 @@ fn arguments(target: &Target, limits: &Limits, input_file: &Path) -> (Vec<OsStri
         ]
         .into_iter()
         .collect(),
-        None => anchor_path(word),
+        None => make_path_absolute(word),
     };
     (
         std::iter::once(target.artifact.program.clone().into())
@@ -189,7 +190,7 @@ fn arguments(target: &Target, limits: &Limits, input_file: &Path) -> (Vec<OsStri
 /// The target runs in a scratch folder, so an argument that names a file here, alone or after
 /// `--option=`, gets its absolute path. A bare word that only matches a folder is more likely a
 /// subcommand, and stays.
-fn anchor_path(word: &str) -> OsString {
+fn make_path_absolute(word: &str) -> OsString {
     let split = if word.starts_with('-') {
         word.find('=').map(|at| at + 1)
     } else {

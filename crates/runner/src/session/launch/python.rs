@@ -1,6 +1,5 @@
-//! Starts a Python file under cgfuzz's Python runner.
+//! Starts a Python file under cgfuzz's Python runtime.
 
-use crate::sanitizer::Sanitizer;
 use std::env;
 use std::ffi::OsString;
 
@@ -8,16 +7,18 @@ use cgfuzz_base::error::Result;
 
 use super::Launch;
 use crate::cache;
+use crate::sanitizer::Sanitizer;
 use crate::session::Purpose;
 use crate::target::python::{Mode, Python, runtime_folder};
 use crate::target::{FILE_PLACEHOLDER, Spec};
 
-/// Finds the runner without leaving its folder, or the scratch folder, on the target's path.
+/// Imports the runtime without leaving its folder, or the scratch folder, on the target's
+/// `sys.path`.
 const BOOTSTRAP: &str = "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; \
     from cgfuzz_runtime.main import main; del sys.path[0], sys.argv[:2]; main()";
 
 impl Python {
-    /// Turns the launch of the file, as if it were a program, into that of the runner.
+    /// Changes a launch that would execute the file into one that has the Python runtime load it.
     pub(super) fn adapt(&self, launch: &mut Launch, spec: &Spec, purpose: Purpose) -> Result<()> {
         launch.program.clone_from(&self.interpreter.path);
         let runner = [
@@ -40,7 +41,8 @@ impl Python {
             }
             _ => self.entry.is_empty(),
         };
-        let (options, environment) = (&spec.python, &mut launch.environment);
+        let options = &spec.python;
+        let environment = &mut launch.environment;
         environment.retain(|(name, _)| !["CGFUZZ_SERVE", "LD_BIND_NOW"].contains(name));
         environment.extend([
             ("CGFUZZ_PYTHON_MODE", mode.into()),
@@ -109,7 +111,7 @@ impl Python {
     }
 }
 
-/// The target runs in a scratch folder.
+/// `PYTHONPATH` with absolute paths, since the target runs in a scratch folder.
 fn absolute_module_path() -> Option<OsString> {
     let folders = env::var_os("PYTHONPATH").filter(|folders| !folders.is_empty())?;
     let here = env::current_dir().ok()?;

@@ -10,8 +10,7 @@ use cgfuzz_base::error::{Context, Result};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::super::unusable;
-use crate::sanitizer::Sanitizer;
-use crate::sanitizer::Sanitizers;
+use crate::sanitizer::{Sanitizer, Sanitizers};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Extensions {
@@ -27,7 +26,8 @@ impl Extensions {
             count: libraries.len(),
             ..Self::default()
         };
-        let (mut clang, mut throws) = (None, false);
+        let mut clang = None;
+        let mut throws = false;
         for path in libraries {
             let bytes = fs::read(path).to("read", path)?;
             let Ok(elf) = object::File::parse(&*bytes) else {
@@ -77,7 +77,7 @@ impl Extensions {
                 .preloads
                 .extend(libraries.iter().flat_map(|path| gcc_libraries(path))),
         }
-        // ASan looks for the function that throws only once, as it starts.
+        // ASan looks up `__cxa_throw` only as it starts, so the C++ library must be loaded by then.
         found
             .preloads
             .extend((throws && has_address).then(|| "libstdc++.so.6".into()));
@@ -103,7 +103,8 @@ fn clang_version(comment: &[u8]) -> Option<u32> {
         .ok()
 }
 
-/// clang leaves a library's sanitizer to the program, so the compiler has to say where that is.
+/// clang does not link a shared library to its sanitizer's runtime, so the compiler is asked where
+/// that is.
 fn clang_library(version: u32, sanitizer: &str) -> Option<PathBuf> {
     let compilers = [
         Some(format!("clang-{version}").into()),

@@ -1,4 +1,4 @@
-//! Finds the Python that the user means, and checks that the runner works on it.
+//! Finds the Python that the user means, and checks that the Python runtime works on it.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,8 +9,9 @@ use cgfuzz_base::error::{Error, Result};
 use super::Options;
 
 const OLDEST: (u32, u32) = (3, 10);
-/// Valid in any Python, so that an old one can say what it is.
-const QUESTION: &str = "import sys; name = getattr(getattr(sys, 'implementation', 0), 'name', 'cpython'); \
+/// Prints the implementation, version and path. It is valid in any Python, so that an old one can
+/// be named in the error.
+const VERSION_SCRIPT: &str = "import sys; name = getattr(getattr(sys, 'implementation', 0), 'name', 'cpython'); \
     print('%s %d %d %s' % ((name,) + sys.version_info[:2] + (sys.executable,)))";
 
 #[derive(Debug, Clone)]
@@ -56,7 +57,7 @@ impl Interpreter {
             ))
         };
         let asked = Command::new(command)
-            .args(["-S", "-c", QUESTION])
+            .args(["-S", "-c", VERSION_SCRIPT])
             .stdin(Stdio::null())
             .output();
         let asked = asked.map_err(|cause| refuse(format!("cannot be started ({cause})")))?;
@@ -79,10 +80,8 @@ impl Interpreter {
 
     fn parse(answer: &str) -> Option<(&str, Self)> {
         let mut words = answer.splitn(4, ' ');
-        let (name, version) = (
-            words.next()?,
-            (words.next()?.parse().ok()?, words.next()?.parse().ok()?),
-        );
+        let name = words.next()?;
+        let version = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
         Some((
             name,
             Self {

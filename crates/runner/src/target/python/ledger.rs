@@ -1,4 +1,5 @@
-//! What the runners of one target tell each other and us; `ledger.py` writes it.
+//! Reads the ledger: a file in which all Python processes of one target record its entry, its
+//! extensions and the counters of each module. `ledger.py` writes it.
 //!
 //! It is a memory file, so nothing is left of it however cgfuzz ends.
 
@@ -19,7 +20,7 @@ pub(crate) struct Ledger(OwnedFd);
 
 #[derive(Debug, Default)]
 #[non_exhaustive]
-pub struct LineMap {
+pub struct StatementMap {
     /// In the order of their features.
     pub files: Vec<SourceFile>,
     /// The features that ran before the first input.
@@ -91,8 +92,8 @@ impl Ledger {
         self.text().lines().any(|line| line == "glue")
     }
 
-    pub fn line_map(&self) -> LineMap {
-        let mut map = LineMap::default();
+    pub fn line_map(&self) -> StatementMap {
+        let mut map = StatementMap::default();
         for line in self.text().lines() {
             map.add(&line.split('\t').collect::<Vec<_>>());
         }
@@ -100,7 +101,7 @@ impl Ledger {
     }
 }
 
-impl LineMap {
+impl StatementMap {
     fn add(&mut self, fields: &[&str]) -> Option<()> {
         let numbers = |fields: &[&str]| {
             fields

@@ -1,4 +1,4 @@
-//! Python files, which the runner in `runtime/cgfuzz_runtime` serves.
+//! Python files as targets. The package in `runtime/python` loads and runs them.
 
 mod extensions;
 mod interpreter;
@@ -13,7 +13,7 @@ use cgfuzz_base::error::{Context, Result};
 pub(crate) use extensions::Extensions;
 pub use interpreter::Interpreter;
 pub(crate) use ledger::Ledger;
-pub use ledger::{Function, LineMap, SourceFile};
+pub use ledger::{Function, SourceFile, StatementMap};
 pub use runtime::{agent_folder, runtime_folder};
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +45,8 @@ impl Options {
     }
 }
 
+/// What the Python runtime does with the file: find its entry and its extensions, count branches,
+/// or count statements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     Inspect,
@@ -102,8 +104,8 @@ impl Target {
         }))
     }
 
-    /// The files that such a copy has imported so far.
-    pub fn python_lines(&self) -> LineMap {
+    /// The files that a target from `with_python_lines` has imported so far.
+    pub fn python_lines(&self) -> StatementMap {
         self.python
             .as_ref()
             .map(|python| python.ledger.line_map())

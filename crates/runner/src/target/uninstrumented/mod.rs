@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use origin::{Origin, Search};
+use origin::{Origin, OriginFinder};
 
 use super::{HARNESS, Server, Target};
 use crate::binary::module::{self, Decisions, Module};
@@ -28,7 +28,7 @@ pub struct Uninstrumented {
 }
 
 impl Target {
-    /// `None` if all is instrumented but the system's libraries, or if the target is wholly blind.
+    /// `None` if all is instrumented but the system's libraries, or if the target has no edge counters at all.
     pub fn uninstrumented(&self) -> Option<Uninstrumented> {
         if let Some(python) = &self.python {
             return python.uninstrumented();
@@ -41,7 +41,7 @@ impl Target {
         let mut modules = vec![Module::read(&program, Some(entry))?];
         // Another compiler may count edges in a way that is not recognised here.
         if !modules[0].has_counters && self.plan.server != Server::Linked {
-            modules[0].blind_calls.clear();
+            modules[0].uninstrumented_calls.clear();
         }
         modules.extend(
             self.artifact
@@ -49,7 +49,7 @@ impl Target {
                 .iter()
                 .filter_map(|path| Module::read(path, None)),
         );
-        let mut found = judge(&modules, &Search::around(self));
+        let mut found = find_parts(&modules, &OriginFinder::around(self));
         for part in modules.iter().filter_map(|module| self.unsanitized(module)) {
             let found = found.get_or_insert_default();
             found.parts.push(part);
@@ -92,8 +92,9 @@ struct Part {
     calls: usize,
 }
 
-/// The first module is the program.
-fn judge(modules: &[Module], search: &Search) -> Option<Uninstrumented> {
+/// Lists the uninstrumented parts, and decides whether they are the code under test. `modules[0]`
+/// is the program.
+fn find_parts(modules: &[Module], search: &OriginFinder) -> Option<Uninstrumented> {
     let mut parts = parts_within(modules, search);
     let decisions: Decisions = modules.iter().map(|module| module.decisions).sum();
     let has_library = modules.iter().any(|module| module.has_instrumented_library);
@@ -103,13 +104,13 @@ fn judge(modules: &[Module], search: &Search) -> Option<Uninstrumented> {
     let calls = parts.iter().map(|part| part.calls).sum();
     let may_be_glue = !has_library && decisions.could_be_glue(calls);
     // Nearly every program uses a library of the system, so there it takes more to call the rest glue.
-    let only_system = parts.iter().all(|part| part.origin.is_the_systems);
+    let only_system = parts.iter().all(|part| part.origin.is_system_library);
     let is_glue = may_be_glue && (!only_system || decisions.is_surely_glue(calls));
     if !(only_system && may_be_glue) {
-        parts.retain(|part| !part.origin.is_the_systems);
+        parts.retain(|part| !part.origin.is_system_library);
     }
     let is_under_test =
-        |origin: &Origin| origin.is_left_over || origin.is_the_projects && !has_library;
+        |origin: &Origin| origin.is_stale || origin.is_built_by_project && !has_library;
     let hides_code_under_test = is_glue || parts.iter().any(|part| is_under_test(&part.origin));
     let names: BTreeSet<_> = parts.into_iter().map(|part| part.origin.name).collect();
     (!names.is_empty()).then(|| Uninstrumented {
@@ -127,11 +128,14 @@ fn calls_to(names: &HashSet<String>, modules: &[Module]) -> usize {
         .sum()
 }
 
-fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
+fn parts_within(modules: &[Module], search: &OriginFinder) -> Vec<Part> {
     let mut parts = Vec::new();
     for (index, module) in modules.iter().enumerate() {
         if index > 0 && !module.has_counters {
-            let calls = calls_to(&module.blind_exports.keys().cloned().collect(), modules);
+            let calls = calls_to(
+                &module.uninstrumented_exports.keys().cloned().collect(),
+                modules,
+            );
             if calls > 0 && !toolchain::is_toolchain_library(&module.path) {
                 parts.push(Part {
                     origin: search.of_file(&module.path),
@@ -140,9 +144,9 @@ fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
             }
             continue;
         }
-        let mut called = module.blind_calls.clone();
+        let mut called = module.uninstrumented_calls.clone();
         for (name, calls) in modules.iter().flat_map(|other| &other.imports) {
-            if let Some(function) = module.blind_exports.get(name) {
+            if let Some(function) = module.uninstrumented_exports.get(name) {
                 *called.entry(function.clone()).or_default() += calls;
             }
         }
@@ -155,15 +159,16 @@ fn parts_within(modules: &[Module], search: &Search) -> Vec<Part> {
     parts
 }
 
-/// Those that instrumented code calls, other than the languages' own.
-fn system_libraries(modules: &[Module], search: &Search) -> Vec<Part> {
+/// The system libraries that instrumented code calls, other than the C and C++ runtimes.
+fn system_libraries(modules: &[Module], search: &OriginFinder) -> Vec<Part> {
     let program = &modules[0];
     let loaded = program
         .loader
         .as_ref()
         .map(|loader| libraries::loaded_by(loader, &program.path));
-    let is_wanted =
-        |path: &PathBuf| libraries::is_the_systems(path) && !toolchain::is_toolchain_library(path);
+    let is_wanted = |path: &PathBuf| {
+        libraries::is_system_library(path) && !toolchain::is_toolchain_library(path)
+    };
     let part = |path: PathBuf| {
         let calls = calls_to(&module::exports(&path)?, modules);
         (calls > 0).then(|| Part {

@@ -35,36 +35,38 @@ const THIRD_PARTY: [&str; 8] = [
     "sdk",
 ];
 
+/// The file that some uninstrumented code came from.
 #[derive(Debug, Clone)]
 pub(super) struct Origin {
     pub name: String,
-    pub is_the_systems: bool,
+    pub is_system_library: bool,
     /// The project's own build makes it.
-    pub is_the_projects: bool,
-    /// The build that made it has made instrumented code too, so it took this file for up to date.
-    pub is_left_over: bool,
+    pub is_built_by_project: bool,
+    /// The same build has also made instrumented code, so this file is left over from an earlier,
+    /// plain build.
+    pub is_stale: bool,
 }
 
 impl Origin {
     fn named(name: String) -> Self {
         Self {
             name,
-            is_the_systems: false,
-            is_the_projects: false,
-            is_left_over: false,
+            is_system_library: false,
+            is_built_by_project: false,
+            is_stale: false,
         }
     }
 }
 
 /// Where a target's objects and archives may be.
-pub(super) struct Search {
+pub(super) struct OriginFinder {
     /// Files, and folders to look through, the likeliest first.
     roots: Vec<PathBuf>,
     /// The target's folder and the working directory.
-    homes: Vec<PathBuf>,
+    project_folders: Vec<PathBuf>,
 }
 
-impl Search {
+impl OriginFinder {
     pub fn around(target: &Target) -> Self {
         let named = target
             .spec
@@ -74,40 +76,43 @@ impl Search {
         let beside = std::path::absolute(&target.spec.path)
             .ok()
             .and_then(|path| Some(path.parent()?.to_owned()));
-        let homes = beside
+        let project_folders = beside
             .into_iter()
             .chain(env::current_dir())
-            .filter_map(|home| home.canonicalize().ok());
-        let homes: Vec<_> = homes.collect();
+            .filter_map(|project| project.canonicalize().ok());
+        let project_folders: Vec<_> = project_folders.collect();
         let roots = named
             .filter_map(|root| root.canonicalize().ok())
-            .chain(homes.clone())
+            .chain(project_folders.clone())
             .collect();
-        Self { roots, homes }
+        Self {
+            roots,
+            project_folders,
+        }
     }
 
     pub fn of_file(&self, path: &Path) -> Origin {
         let folder = path.parent().unwrap_or(path);
-        let is_the_systems = libraries::is_the_systems(path);
-        let rules = build_rules(path).filter(|_| !is_the_systems);
+        let is_system_library = libraries::is_system_library(path);
+        let rules = build_rules(path).filter(|_| !is_system_library);
         let is_made_here = rules.as_ref().is_some_and(|rules| has_rule(rules, path));
         let has_objects =
             || list(folder).any(|file| file.extension().is_some_and(|kind| kind == "o"));
         Origin {
             name: shown(path),
-            is_the_systems,
-            is_the_projects: self.is_in_project(folder)
+            is_system_library,
+            is_built_by_project: self.is_in_project(folder)
                 && (is_made_here || rules.is_some() && has_objects()),
-            is_left_over: is_made_here && has_instrumented(folder),
+            is_stale: is_made_here && has_instrumented(folder),
         }
     }
 
-    fn of_object(&self, path: &Path, object: &ObjectFile, all: &[ObjectFile]) -> Origin {
+    fn of_object(&self, path: &Path, object: &ObjectSummary, all: &[ObjectSummary]) -> Origin {
         let origin = self.of_file(path);
         if all.iter().any(|other| other.is_instrumented) {
             return Origin {
                 name: format!("{}({})", origin.name, object.name),
-                is_left_over: true,
+                is_stale: true,
                 ..origin
             };
         }
@@ -123,12 +128,13 @@ impl Search {
                     .any(|word| name.to_string_lossy().to_lowercase().contains(word))
             })
         };
-        self.homes
-            .iter()
-            .any(|home| home.starts_with(folder) || folder.strip_prefix(home).is_ok_and(is_own))
+        self.project_folders.iter().any(|project| {
+            project.starts_with(folder) || folder.strip_prefix(project).is_ok_and(is_own)
+        })
     }
 
-    /// Leaves out the functions that were written in assembler, or that opt out of instrumentation.
+    /// Finds where each function came from. Leaves out those written in assembler, and those that
+    /// opt out of instrumentation.
     pub fn origins<'a>(
         &self,
         module: &Module,
@@ -141,8 +147,9 @@ impl Search {
             return Vec::new();
         }
         let sources = source_files(module, wanted.values().copied()).unwrap_or_default();
-        wanted
-            .retain(|_, function| !matches!(sources.get(&function.address), Some(Source::Exempt)));
+        wanted.retain(|_, function| {
+            !matches!(sources.get(&function.address), Some(DebugSource::Exempt))
+        });
         let mut origins = Vec::new();
         let system = linker_inputs(&[SYSTEM_ARCHIVES.into()], false);
         for path in linker_inputs(&self.roots, true).chain(system) {
@@ -171,7 +178,7 @@ impl Search {
         // A static function that is called from instrumented code lies in an instrumented file.
         origins.extend(wanted.into_values().filter_map(|function| {
             match sources.get(&function.address) {
-                Some(Source::File(path)) => Some((function, Origin::named(shown(path)))),
+                Some(DebugSource::File(path)) => Some((function, Origin::named(shown(path)))),
                 _ => function
                     .is_global
                     .then(|| (function, Origin::named(describe(function, module)))),
@@ -203,7 +210,8 @@ fn build_rules(path: &Path) -> Option<String> {
     (!names_a_compiler).then_some(rules)
 }
 
-/// A pattern makes an object. An archive that has no rule of its own may be prebuilt.
+/// Whether the build rules make the file. Objects are taken to come from a pattern rule, while an
+/// archive without a rule of its own may be prebuilt.
 fn has_rule(rules: &str, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let mut made = rules
@@ -274,7 +282,7 @@ fn linker_inputs(roots: &[PathBuf], descends: bool) -> impl Iterator<Item = Path
 }
 
 /// An object file, which may be the member of an archive.
-struct ObjectFile {
+struct ObjectSummary {
     name: String,
     is_instrumented: bool,
     is_assembler: bool,
@@ -283,7 +291,7 @@ struct ObjectFile {
 }
 
 /// An archive whose index has none of the `wanted` functions is not read, unless none are wanted.
-fn read_objects(path: &Path, wanted: &BTreeMap<&str, &Function>) -> Vec<ObjectFile> {
+fn read_objects(path: &Path, wanted: &BTreeMap<&str, &Function>) -> Vec<ObjectSummary> {
     let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else {
         return Vec::new();
     };
@@ -313,12 +321,12 @@ fn read_object<'data>(
     data: impl ReadRef<'data>,
     name: &[u8],
     wanted: &BTreeMap<&str, &Function>,
-) -> Option<ObjectFile> {
+) -> Option<ObjectSummary> {
     let elf = object::File::parse(data).ok()?;
-    // Every compiler signs its work there, and no assembler does.
+    // Compilers record their version in `.comment`, and assemblers do not.
     let is_assembler = elf.section_by_name(".comment").is_none();
     let name = String::from_utf8_lossy(name).into_owned();
-    let mut object = ObjectFile {
+    let mut object = ObjectSummary {
         name,
         is_instrumented: false,
         is_assembler,
@@ -338,7 +346,7 @@ fn read_object<'data>(
     Some(object)
 }
 
-enum Source {
+enum DebugSource {
     File(PathBuf),
     /// An assembler file, or one whose other functions have counters.
     Exempt,
@@ -348,7 +356,7 @@ enum Source {
 fn source_files<'a>(
     module: &Module,
     functions: impl Iterator<Item = &'a Function>,
-) -> Option<BTreeMap<u64, Source>> {
+) -> Option<BTreeMap<u64, DebugSource>> {
     let cache = ReadCache::new(File::open(&module.path).ok()?);
     let elf = object::File::parse(&cache).ok()?;
     let sections = gimli::DwarfSections::load(|id| {
@@ -380,9 +388,9 @@ fn source_files<'a>(
             .extension()
             .is_some_and(|kind| ["s", "S", "sx", "asm"].iter().any(|known| kind == *known));
         let source = if is_assembler || instrumented.contains(&path) {
-            Source::Exempt
+            DebugSource::Exempt
         } else {
-            Source::File(path)
+            DebugSource::File(path)
         };
         Some((function.address, source))
     };

@@ -22,21 +22,19 @@ struct Watched {
     fate: Option<Fate>,
 }
 
-pub(super) struct Started {
+pub(super) struct ServiceProcess {
     watched: Arc<Mutex<Option<Watched>>>,
-    pub since: Instant,
+    pub started_at: Instant,
 }
 
-impl Started {
+impl ServiceProcess {
     pub fn spawn(
         command: &str,
         mut environment: Vec<(&'static str, OsString)>,
         memory_limit: u64,
     ) -> Result<Self> {
-        let (scratch, here) = (
-            scratch_path(),
-            std::env::current_dir().to("find", "the working directory")?,
-        );
+        let scratch = scratch_path();
+        let here = std::env::current_dir().to("find", "the working directory")?;
         environment.extend([
             ("TMPDIR", scratch.join("work").into()),
             ("PYTHONUNBUFFERED", "1".into()),
@@ -66,15 +64,15 @@ impl Started {
         cgfuzz_base::threads::spawn(move || watch(&weak, memory_limit))?;
         Ok(Self {
             watched,
-            since: Instant::now(),
+            started_at: Instant::now(),
         })
     }
 
-    /// How the service ended, if it has or does within `patience`.
-    pub fn fate(&self, patience: Duration) -> Option<Fate> {
+    /// How the service ended, if it has or does within `timeout`.
+    pub fn fate(&self, timeout: Duration) -> Option<Fate> {
         let mut guard = lock(&self.watched);
         let watched = guard.as_mut()?;
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         while watched.fate.is_none() {
             let left = deadline.saturating_duration_since(Instant::now());
             if !watched.process.wait(left.min(WATCH_INTERVAL)) {
@@ -114,7 +112,7 @@ impl Started {
     }
 }
 
-impl Drop for Started {
+impl Drop for ServiceProcess {
     /// The port is free when this returns, even if the watcher holds a reference.
     fn drop(&mut self) {
         lock(&self.watched).take();

@@ -1,10 +1,11 @@
-//! Tells a failure of the machine or of cgfuzz's runtime from one of the input. The first is an error.
+//! Tells failures of the machine or of cgfuzz's runtime, which are errors, from failures of an
+//! input.
 
 use cgfuzz_base::error::{Error, Result};
 
 use super::memory::Word;
 use super::process::Process;
-use super::watchdog::Ending;
+use super::watchdog::RequestEnd;
 use super::{Failure, Fate, Request, Session};
 use crate::protocol;
 
@@ -23,8 +24,8 @@ const FIXES: [(&str, &str); 6] = [
     ),
 ];
 
-/// The last thing that the runtime said about a failure of its own, with the fix.
-pub(super) fn runtime_complaint(output: &str) -> Option<String> {
+/// The runtime's last error message in `output`, with advice on how to fix its cause.
+pub(super) fn runtime_error_message(output: &str) -> Option<String> {
     let complaint = output
         .lines()
         .rev()
@@ -38,7 +39,7 @@ pub(super) fn runtime_complaint(output: &str) -> Option<String> {
 }
 
 impl Session {
-    pub(super) fn fault(&self, problem: String) -> Error {
+    pub(super) fn runtime_error(&self, problem: String) -> Error {
         Error::Runtime {
             path: self.target.spec.path.clone(),
             problem,
@@ -54,7 +55,7 @@ impl Session {
             return Ok(());
         };
         if disk.f_blocks > 0 && disk.f_bfree == 0 {
-            return Err(self.fault(format!(
+            return Err(self.runtime_error(format!(
                 "{}: No space left on device; {MORE_SPACE}",
                 folder.display()
             )));
@@ -67,10 +68,10 @@ impl Session {
         let control = self.memory.control();
         if control.gave_up.get() == protocol::VERSION {
             process.drain();
-            let complaint = runtime_complaint(&process.output.text());
-            return Err(
-                self.fault(complaint.unwrap_or_else(|| "cgfuzz's runtime failed in it".to_owned()))
-            );
+            let complaint = runtime_error_message(&process.output.text());
+            return Err(self.runtime_error(
+                complaint.unwrap_or_else(|| "cgfuzz's runtime failed in it".to_owned()),
+            ));
         }
         Ok(())
     }
@@ -89,34 +90,37 @@ impl Session {
         ];
         if let Some(start) = signs.iter().find_map(|sign| output.find(sign)) {
             let complaint = output[start..].lines().next().unwrap_or_default();
-            return Some(self.fault(format!("Leak{complaint}; mend that file or its name")));
+            return Some(
+                self.runtime_error(format!("Leak{complaint}; mend that file or its name")),
+            );
         }
         // A fault while the check reads the heap is the doing of the input that damaged the heap.
         let has_failed = output.contains("LeakSanitizer has encountered a fatal error")
             && !output.contains("caught signal");
         has_failed
-            .then(|| self.fault(format!("the leak check could not start; allow ptrace, set ASAN_OPTIONS=detect_leaks=0, {FEWER_PROCESSES}")))
+            .then(|| self.runtime_error(format!("the leak check could not start; allow ptrace, set ASAN_OPTIONS=detect_leaks=0, {FEWER_PROCESSES}")))
     }
 
-    /// Decides who killed or stopped the target's processes. It was the input, if that does the same to a
-    /// new server. Returns that second run.
-    pub(super) fn blame_input(
+    /// Runs the input again after the target's server was killed or stopped. If the same happens to
+    /// a new server, the input is the cause and that run is returned. Otherwise something outside
+    /// is, which is an error.
+    pub(super) fn rerun_after_disturbance(
         &mut self,
         fate: Fate,
         request: &Request,
         flags: u32,
-    ) -> Result<(Process, Ending)> {
+    ) -> Result<(Process, RequestEnd)> {
         // A keeper that was killed has left its folder.
         let _ = std::fs::remove_dir_all(&self.scratch);
         self.log.next = self.running_index();
         if matches!(fate, Fate::Signaled(_) | Fate::TimedOut) {
             let (process, ending) = self.attempt(request, flags | protocol::STOP_EACH)?;
-            if ending == Ending::Disturbed(fate) {
+            if ending == RequestEnd::Disturbed(fate) {
                 return Ok((process, ending));
             }
-            self.log.leave();
+            self.log.forget_process();
         }
-        Err(self.fault(match fate {
+        Err(self.runtime_error(match fate {
             Fate::TimedOut => "something else stopped its process; run cgfuzz again".to_owned(),
             Fate::Signaled(_) => format!(
                 "its fork server {fate}, and not by the input; see whether the machine ran out of memory, and run \
@@ -135,11 +139,11 @@ mod tests {
     fn a_complaint_gets_its_fix() {
         let output =
             "noise\ncgfuzz runtime: cannot fork: Resource temporarily unavailable\nmore noise";
-        assert!(runtime_complaint(output).unwrap().ends_with(
+        assert!(runtime_error_message(output).unwrap().ends_with(
             "unavailable; raise the limit on processes (`ulimit -u`), or use fewer --workers"
         ));
         assert_eq!(
-            runtime_complaint("the target quotes cgfuzz runtime: this"),
+            runtime_error_message("the target quotes cgfuzz runtime: this"),
             None
         );
     }

@@ -1,5 +1,6 @@
-//! The inputs in shared memory. Batches are appended while one process runs them, so the log is also the
-//! history that a stateful crash needs. A process that lives for several laps of the log keeps the latest.
+//! The log of inputs in shared memory. Batches are appended for as long as one process runs them,
+//! so the log is also the history needed to reproduce a crash that depends on earlier inputs. When
+//! it is full it wraps around, and the oldest inputs are overwritten. One pass through it is a lap.
 
 use std::ops::Range;
 
@@ -10,42 +11,46 @@ use crate::protocol::{LOG, MAX_BATCH, SEEN, SIZE, record_size};
 
 /// The bytes of inputs in one lap.
 const LAP: usize = 24 << 20;
-/// The search's first process lives for one lap, so that a stateful crash has its whole history. Each one
-/// that reaches its end is followed by one that lives this many times as long.
-const GROWTH: u32 = 4;
+/// The search's first process is replaced after one lap, so that its whole history is kept. Each
+/// process that lives that long is followed by one that may live this many times as long.
+const LIFETIME_GROWTH: u32 = 4;
 /// A batch is full at this size, so that it stays in the processor's cache.
 const BATCH_BYTES: usize = 256 << 10;
 
 /// Offsets count from the start of the log.
 #[derive(Default)]
-pub(super) struct Log {
-    /// Of each record in the batch.
+pub(super) struct InputLog {
+    /// The offset of each input's record in the current batch.
     starts: Vec<u32>,
     end: usize,
     /// The index of the first input that has not run.
     pub next: usize,
-    /// Of the first record that the current process ran; `None` if the next input gets a new process.
+    /// The offset of the current process's first record, or `None` if the next input gets a new
+    /// process.
     process_start: Option<usize>,
-    /// Of records of the current process in this lap, about `BATCH_BYTES` apart.
-    marks: Vec<usize>,
-    /// The most that this lap has overwritten.
+    /// Offsets of this lap's records, about `BATCH_BYTES` apart. After a wrap, the history is read
+    /// from the first of them that has not been overwritten.
+    checkpoints: Vec<usize>,
+    /// The highest offset that this lap has written to.
     written: usize,
-    last_lap: Option<Lap>,
+    previous_lap: Option<Lap>,
     /// The laps that the current process has finished.
     laps: u32,
-    /// How many of the search's processes have lived out their time.
+    /// How many of the search's processes were replaced because of their age.
     generation: u32,
+    /// The process is to be replaced after this lap, whatever its age.
     ends_with_lap: bool,
+    /// This lap's inputs have been checked for leaks, so they may be overwritten.
     may_begin_lap: bool,
 }
 
 struct Lap {
-    marks: Vec<usize>,
+    checkpoints: Vec<usize>,
     end: usize,
 }
 
-fn area(ours: &[u8]) -> &[u8] {
-    &ours[LOG - SEEN..]
+fn log_area(host_area: &[u8]) -> &[u8] {
+    &host_area[LOG - SEEN..]
 }
 
 fn inputs_in(log: &[u8], mut range: Range<usize>) -> impl Iterator<Item = &[u8]> {
@@ -61,7 +66,7 @@ fn input_at(log: &[u8], offset: usize) -> &[u8] {
     &rest[..rest.len().min(u32::from_ne_bytes(*size) as usize)]
 }
 
-impl Log {
+impl InputLog {
     /// Starts a batch. Inputs of the last one that never ran are no part of the history.
     pub fn begin(&mut self, purpose: Purpose) {
         self.written = self.written.max(self.end);
@@ -86,12 +91,12 @@ impl Log {
     }
 
     fn end_lap(&mut self, purpose: Purpose) {
-        if purpose == Purpose::Search && self.is_last_lap() {
+        if purpose == Purpose::Search && self.is_final_lap() {
             self.generation += u32::from(!self.ends_with_lap);
             self.process_start = None;
         } else {
-            self.last_lap = Some(Lap {
-                marks: std::mem::take(&mut self.marks),
+            self.previous_lap = Some(Lap {
+                checkpoints: std::mem::take(&mut self.checkpoints),
                 end: self.end,
             });
             self.laps += 1;
@@ -108,15 +113,15 @@ impl Log {
     }
 
     /// Whether the search replaces its process after this lap.
-    pub fn is_last_lap(&self) -> bool {
-        self.ends_with_lap || self.laps + 1 >= GROWTH.saturating_pow(self.generation)
+    pub fn is_final_lap(&self) -> bool {
+        self.ends_with_lap || self.laps + 1 >= LIFETIME_GROWTH.saturating_pow(self.generation)
     }
 
-    pub fn make_last_lap(&mut self) {
+    pub fn end_process_after_lap(&mut self) {
         self.ends_with_lap = true;
     }
 
-    pub fn has_lived_long(&self) -> bool {
+    pub fn has_wrapped(&self) -> bool {
         self.laps > 0
     }
 
@@ -130,10 +135,10 @@ impl Log {
 
     /// Cuts an input at `MAX_INPUT`. The batch must not be full.
     #[inline]
-    pub fn push(&mut self, ours: &mut [u8], input: &[u8]) {
+    pub fn push(&mut self, host_area: &mut [u8], input: &[u8]) {
         const { assert!(2 * LAP + BATCH_BYTES + record_size(MAX_INPUT) <= SIZE - LOG) };
         let input = &input[..input.len().min(MAX_INPUT)];
-        let record = &mut ours[LOG - SEEN + self.end..][..4 + input.len()];
+        let record = &mut host_area[LOG - SEEN + self.end..][..4 + input.len()];
         record[..4].copy_from_slice(&(input.len() as u32).to_ne_bytes());
         record[4..].copy_from_slice(input);
         self.starts.push(self.end as u32);
@@ -146,54 +151,57 @@ impl Log {
             .map_or(self.end, |&start| start as usize)
     }
 
-    pub fn input<'a>(&self, ours: &'a [u8], index: usize) -> &'a [u8] {
-        input_at(area(ours), self.starts[index] as usize)
+    pub fn input<'a>(&self, host_area: &'a [u8], index: usize) -> &'a [u8] {
+        input_at(log_area(host_area), self.starts[index] as usize)
     }
 
     /// Notes that the next input is about to run, and says whether it needs a new process.
-    pub fn enter(&mut self) -> bool {
+    pub fn note_next_run(&mut self) -> bool {
         let is_fresh = self.process_start.is_none();
         let offset = self.offset_of(self.next);
         if is_fresh {
             self.process_start = Some(offset);
-            self.marks.clear();
-            self.last_lap = None;
+            self.checkpoints.clear();
+            self.previous_lap = None;
             self.laps = 0;
             self.ends_with_lap = false;
         }
         if self
-            .marks
+            .checkpoints
             .last()
-            .is_none_or(|&mark| offset >= mark + BATCH_BYTES)
+            .is_none_or(|&checkpoint| offset >= checkpoint + BATCH_BYTES)
         {
-            self.marks.push(offset);
+            self.checkpoints.push(offset);
         }
         is_fresh
     }
 
-    /// Forgets the current process, and returns where its history began.
-    pub fn leave(&mut self) -> Option<usize> {
-        self.process_start.take()
+    /// Makes the next input start a new process, with an empty history.
+    pub fn forget_process(&mut self) {
+        self.process_start = None;
     }
 
     pub fn process_start(&self) -> Option<usize> {
         self.process_start
     }
 
-    /// What is left of the last lap, then the inputs from the record at `start` up to the batch's input `index`.
+    /// What is left of the previous lap, then the inputs from the record at `start` up to the batch's input `index`.
     pub fn between<'a>(
         &self,
-        ours: &'a [u8],
+        host_area: &'a [u8],
         start: usize,
         index: usize,
     ) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let written = self.written.max(self.end);
-        let left = self
-            .last_lap
-            .as_ref()
-            .and_then(|lap| Some(*lap.marks.iter().find(|&&mark| mark >= written)?..lap.end));
-        inputs_in(area(ours), left.unwrap_or_default())
-            .chain(inputs_in(area(ours), start..self.offset_of(index)))
+        let left = self.previous_lap.as_ref().and_then(|lap| {
+            Some(
+                *lap.checkpoints
+                    .iter()
+                    .find(|&&checkpoint| checkpoint >= written)?..lap.end,
+            )
+        });
+        inputs_in(log_area(host_area), left.unwrap_or_default())
+            .chain(inputs_in(log_area(host_area), start..self.offset_of(index)))
     }
 }
 
@@ -203,8 +211,8 @@ mod tests {
 
     /// Runs numbered inputs of many sizes. Returns the numbers of those that began a process, and the history.
     fn run(purpose: Purpose, count: u32) -> (Vec<u32>, Vec<u32>) {
-        let mut ours = vec![0; LOG - SEEN + 3 * LAP];
-        let mut log = Log::default();
+        let mut host_area = vec![0; LOG - SEEN + 3 * LAP];
+        let mut log = InputLog::default();
         let mut firsts = Vec::new();
         for number in 0..count {
             if log.is_lap_over() {
@@ -212,14 +220,14 @@ mod tests {
             }
             log.begin(purpose);
             log.push(
-                &mut ours,
+                &mut host_area,
                 &number.to_ne_bytes().repeat(25_000 + number as usize % 97),
             );
-            log.push(&mut ours, &vec![0xff; 150_000]); // never runs
-            firsts.extend(log.enter().then_some(number));
+            log.push(&mut host_area, &vec![0xff; 150_000]); // never runs
+            firsts.extend(log.note_next_run().then_some(number));
             log.next = 1;
         }
-        let history = log.between(&ours, log.process_start().unwrap(), 0);
+        let history = log.between(&host_area, log.process_start().unwrap(), 0);
         (
             firsts,
             history
