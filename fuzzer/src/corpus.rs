@@ -15,6 +15,11 @@ use cgfuzz_http::request::Sequence;
 /// Starting inputs are held in memory, so there is a limit to their total size.
 const MAX_TOTAL_BYTES: usize = 4 << 30;
 
+/// The corpus folder of a target: the one that the user chose, or else `corpus/NAME`.
+pub fn folder_of(target_name: &str, chosen: Option<&Path>) -> PathBuf {
+    chosen.map_or_else(|| Path::new("corpus").join(target_name), Path::to_owned)
+}
+
 /// Reads inputs. One that has gone since it was listed, as another run's can, is passed over.
 pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
     let (mut inputs, mut total) = (Vec::new(), 0);

@@ -1,15 +1,21 @@
 //! Dictionaries in libFuzzer's and AFL's syntax: a `"token"` or `name="token"` on each line.
 
-use std::path::Path;
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use cgfuzz_base::files;
+use cgfuzz_base::{files, text};
 
 const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_TOKEN_BYTES: usize = 4096;
 
+pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
+    let lists = paths.iter().map(|path| read(path));
+    Ok(lists.collect::<Result<Vec<_>>>()?.concat())
+}
+
 /// Reads a dictionary file, or a folder with a token in each file, as AFL's `-x` does.
-pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
+fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
     let tokens = if path.is_dir() {
         let tokens = files::walk(path)?
             .iter()
@@ -32,31 +38,18 @@ pub fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
     Ok(tokens)
 }
 
-/// Text as editors save it, without its byte-order mark and with UTF-16 turned into UTF-8.
-pub fn without_encoding(text: &[u8]) -> Vec<u8> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
-        .into_bytes()
-    };
-    match text {
-        [0xef, 0xbb, 0xbf, rest @ ..] => rest.to_vec(),
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => text.to_vec(),
+/// A token may hold raw bytes that are no UTF-8, which decoding would replace. So only UTF-16 is
+/// decoded, and any other file just loses its byte order mark.
+pub fn decode_keeping_raw_bytes(saved: &[u8]) -> Cow<'_, [u8]> {
+    match saved {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => text::decode(saved).as_bytes().to_vec().into(),
+        [0xef, 0xbb, 0xbf, bytes @ ..] | bytes => bytes.into(),
     }
 }
 
-/// An error has the number of its line.
-pub fn parse(text: &[u8]) -> Result<Vec<Vec<u8>>, (usize, String)> {
-    let text = without_encoding(text);
+/// Returns the tokens, or the number of a wrong line and what is wrong with it.
+pub fn parse(saved: &[u8]) -> Result<Vec<Vec<u8>>, (usize, String)> {
+    let text = decode_keeping_raw_bytes(saved);
     let separator = if text.contains(&b'\n') { b'\n' } else { b'\r' };
     let lines = text
         .split(|&byte| byte == separator)
@@ -140,6 +133,16 @@ mod tests {
             parse(text.as_bytes()).unwrap(),
             [&b"<a href=\"#\">"[..], b"\0\\\"\n"]
         );
+    }
+
+    #[test]
+    fn raw_bytes_stay_and_utf_16_is_decoded() {
+        for saved in [&b"\"\xff\xe9\""[..], b"\xef\xbb\xbf\"\xff\xe9\""] {
+            assert_eq!(parse(saved).unwrap(), [b"\xff\xe9"]);
+        }
+        for saved in [b"\xff\xfe\"\0\xe9\0\"\0", b"\xfe\xff\0\"\0\xe9\0\""] {
+            assert_eq!(parse(saved).unwrap(), ["é".as_bytes()]);
+        }
     }
 
     #[test]

@@ -1,22 +1,25 @@
 //! The `cgfuzz` command. It is a library so that its own parsers can be fuzzed; the stable interface is
 //! the command line and its JSON.
+//!
+//! Imports go one way: `front` -> `ci` -> `search` -> `api` -> `engine`.
 
 mod api;
 mod audit;
 mod ci;
-mod cli;
 mod cmin;
 mod corpus;
 mod coverage;
 mod dictionary;
 mod engine;
+mod front;
 mod grammar;
+mod random;
 mod search;
 
 #[doc(hidden)]
-pub use {ci::config::parse as parse_config, dictionary::parse as parse_dictionary};
+pub use {dictionary::parse as parse_dictionary, front::toml::parse as parse_config};
 
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {
-    cli::cc::intercept().unwrap_or_else(|| cgfuzz_triage::cli::main(cli::dispatch))
+    front::cli::cc::intercept().unwrap_or_else(|| cgfuzz_triage::cli::main(front::cli::dispatch))
 }

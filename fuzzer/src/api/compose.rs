@@ -11,7 +11,7 @@ use libafl_bolts::rands::StdRand;
 use serde_json::{Value, json};
 
 use super::generate::{Fill, Generator};
-use crate::engine::Dice;
+use crate::random::Dice;
 
 pub const LONGEST_SEQUENCE: usize = 12;
 const DEEPEST_NEED: usize = 4;

@@ -14,11 +14,10 @@ use cgfuzz_http::request::Sequence;
 use cgfuzz_http::service::{Fault, Reply, Run, SendOptions, Symptom};
 use cgfuzz_runner::{Failure, Fate};
 use cgfuzz_triage::pipeline::Intake;
-use libafl::executors::{Executor, ExitKind, HasObservers};
-use libafl_bolts::tuples::RefIndexable;
+use libafl::executors::ExitKind;
 use serde_json::Value;
 
-use super::parts::{Feature, Fuzzer, Input, Manager, Observers, RunObserver, State};
+use super::parts::{Feature, Observers};
 use super::{Campaign, GRACE};
 
 /// Replies that differ without end, as those that echo their input, must not fill the corpus.
@@ -38,15 +37,11 @@ pub struct ServiceExecutor {
 
 impl ServiceExecutor {
     pub fn new(campaign: &Arc<Campaign>, intake: Intake) -> Self {
-        let (links, observers) = (
-            Links::new(&campaign.description),
-            (RunObserver::default(), ()),
-        );
         Self {
             campaign: Arc::clone(campaign),
-            links,
+            links: Links::new(&campaign.description),
             intake,
-            observers,
+            observers: Observers::default(),
             outlines: HashMap::new(),
             outages: HashMap::new(),
         }
@@ -91,7 +86,8 @@ impl ServiceExecutor {
             self.intake.record_fault(fault, earlier, failing)?;
         }
         self.observe(sequence, &run);
-        self.observers.0.is_unseen_fault = is_wanted.get();
+        let (observer, ()) = &mut self.observers;
+        observer.is_unseen_fault = is_wanted.get();
         let exit = match run
             .fault
             .as_ref()
@@ -128,7 +124,8 @@ impl ServiceExecutor {
 
     fn observe(&mut self, sequence: &Sequence, run: &Run) {
         let description = &self.campaign.description;
-        let features = &mut self.observers.0.features;
+        let (observer, ()) = &mut self.observers;
+        let features = &mut observer.features;
         features.clear();
         features.extend(run.lines.iter().copied().map(Feature::Line));
         for (index, (request, reply)) in sequence.requests.iter().zip(&run.replies).enumerate() {
@@ -186,30 +183,4 @@ fn outline(reply: &Reply) -> u64 {
         words.take(2).for_each(|word| word.hash(&mut hasher));
     }
     hasher.finish()
-}
-
-impl HasObservers for ServiceExecutor {
-    type Observers = Observers;
-
-    fn observers(&self) -> RefIndexable<&Observers, Observers> {
-        RefIndexable::from(&self.observers)
-    }
-
-    fn observers_mut(&mut self) -> RefIndexable<&mut Observers, Observers> {
-        RefIndexable::from(&mut self.observers)
-    }
-}
-
-impl Executor<Manager, Input, State, Fuzzer> for ServiceExecutor {
-    fn run_target(
-        &mut self,
-        _: &mut Fuzzer,
-        _: &mut State,
-        _: &mut Manager,
-        input: &Input,
-    ) -> Result<ExitKind, libafl::Error> {
-        self.execute(&input.0, false)
-            .map(|(_, exit)| exit)
-            .map_err(|error| libafl::Error::unknown(format!("{error:#}")))
-    }
 }

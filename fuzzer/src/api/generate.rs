@@ -6,7 +6,7 @@ use libafl_bolts::rands::{Rand, StdRand};
 use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Map, Value, json};
 
-use crate::engine::Dice;
+use crate::random::Dice;
 
 /// Past this depth only what is required is made, and past twice this nothing, which ends a recursion.
 const DEPTH: usize = 6;

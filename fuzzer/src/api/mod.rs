@@ -10,7 +10,7 @@ mod agenda;
 mod compose;
 mod executor;
 mod generate;
-mod job;
+
 mod parts;
 mod sequences;
 mod solve;
@@ -23,7 +23,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use cgfuzz_base::locking::lock;
 use cgfuzz_base::{Cancel, threads};
 use cgfuzz_http::openapi::description::Description;
@@ -32,24 +32,29 @@ use cgfuzz_http::service::Service;
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::remote::Arrivals;
 use cgfuzz_triage::subject::Subject;
-pub use job::{Job, Ready};
+
 use tally::Tally;
 
 use crate::corpus::CorpusFolder;
-use crate::engine::StopReason;
-use crate::search::{Coverage, LineCount, Search, StopOptions, Summary};
+use crate::engine::{
+    Coverage, Engine, LineCount, Statistics, StopConditions, StopReason, join_worker,
+};
 
 /// A request that is under way when the time is up gets this long. If that is too short, triage sees
 /// whether it is a hang.
 const GRACE: Duration = Duration::from_millis(300);
 
-/// What the search begins with.
-struct Start {
-    folder: CorpusFolder,
-    sequences: Vec<Sequence>,
-    tokens: Vec<Vec<u8>>,
-    /// What other machines have found.
-    arrivals: Option<Arrivals>,
+/// All that a search of a service needs.
+pub struct ServiceSearchConfig {
+    pub description: Arc<Description>,
+    pub folder: CorpusFolder,
+    /// The seeds and the stored inputs.
+    pub sequences: Vec<Sequence>,
+    pub tokens: Vec<Vec<u8>>,
+    /// The inputs that other machines find while the search runs.
+    pub arrivals: Option<Arrivals>,
+    pub rng_seed: u64,
+    pub stop: StopConditions,
 }
 
 #[derive(Default)]
@@ -72,7 +77,7 @@ struct Campaign {
     description: Arc<Description>,
     service: Service,
     timeout: Duration,
-    stop: StopOptions,
+    stop: StopConditions,
     rng_seed: u64,
     started: Instant,
     cancel: Cancel,
@@ -95,7 +100,7 @@ impl Campaign {
 }
 
 /// One thread, since a service's coverage belongs to whichever requests it is serving.
-struct Engine {
+pub struct ServiceEngine {
     campaign: Arc<Campaign>,
     thread: JoinHandle<Result<()>>,
     /// Nothing is ever sent: it disconnects when the thread ends.
@@ -103,30 +108,29 @@ struct Engine {
     stopped: OnceLock<Instant>,
 }
 
-impl Engine {
-    fn start(
+impl ServiceEngine {
+    pub fn start(
         subject: &Subject<Service>,
-        description: &Arc<Description>,
-        (stop, rng_seed): (StopOptions, u64),
-        start: Start,
+        config: ServiceSearchConfig,
         pipeline: &Pipeline,
     ) -> Result<Self> {
         let campaign = Arc::new(Campaign {
-            description: Arc::clone(description),
+            description: Arc::clone(&config.description),
             service: subject.target.clone(),
             timeout: subject.limits.timeout,
-            stop,
-            rng_seed,
+            stop: config.stop,
+            rng_seed: config.rng_seed,
             started: Instant::now(),
             cancel: Cancel::default(),
             stop_reason: OnceLock::new(),
             progress: Mutex::default(),
         });
-        let ((alive, running), shared, intake) =
-            (mpsc::channel(), Arc::clone(&campaign), pipeline.intake());
+        let (alive, running) = mpsc::channel();
+        let shared = Arc::clone(&campaign);
+        let intake = pipeline.intake();
         let thread = threads::spawn(move || {
             let _alive = alive;
-            worker::run(&shared, start, intake)
+            worker::run(&shared, config, intake)
         })?;
         Ok(Self {
             campaign,
@@ -135,23 +139,11 @@ impl Engine {
             stopped: OnceLock::new(),
         })
     }
-
-    /// To be called once `wait` has returned true.
-    fn finish(self) -> Result<(Summary, Progress)> {
-        let mut summary = self.summary();
-        self.thread
-            .join()
-            .map_err(|_| anyhow!("the search hit an internal error; what it found is stored"))??;
-        let progress = std::mem::take(&mut *lock(&self.campaign.progress));
-        summary.replies = Some(progress.tally.replies(
-            &self.campaign.description,
-            &self.campaign.service.spec().url,
-        ));
-        Ok((summary, progress))
-    }
 }
 
-impl Search for Engine {
+impl Engine for ServiceEngine {
+    type Output = Progress;
+
     fn elapsed(&self) -> Duration {
         self.campaign.started.elapsed()
     }
@@ -171,17 +163,19 @@ impl Search for Engine {
         std::mem::take(&mut lock(&self.campaign.progress).warnings)
     }
 
-    fn rounds(&self) -> u64 {
-        lock(&self.campaign.progress).rounds
+    fn finish(self) -> Result<(Statistics, Progress)> {
+        let statistics = self.statistics();
+        join_worker(self.thread)?;
+        let progress = std::mem::take(&mut *lock(&self.campaign.progress));
+        Ok((statistics, progress))
     }
 
-    fn summary(&self) -> Summary {
+    fn statistics(&self) -> Statistics {
         let progress = lock(&self.campaign.progress);
         let LineCount { covered, total } = progress.lines;
         let kind = if total > 0 { "lines" } else { "none" };
-        Summary {
-            sync: None,
-            replies: None,
+        Statistics {
+            turns: progress.rounds,
             leak_check_problem: None,
             starting_inputs: None,
             executions: progress.executions,

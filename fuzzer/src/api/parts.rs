@@ -19,7 +19,8 @@ use libafl_bolts::Named;
 use libafl_bolts::rands::StdRand;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Dice, named};
+use crate::engine::named;
+use crate::random::Dice;
 
 pub type State = StdState<InMemoryCorpus<Input>, Input, StdRand, InMemoryCorpus<Input>>;
 pub type Observers = (RunObserver, ());
@@ -62,12 +63,11 @@ impl Feedback<Manager, Input, Observers, State> for NewFeatures {
         _: &mut State,
         _: &mut Manager,
         _: &Input,
-        seen: &Observers,
+        (observer, ()): &Observers,
         exit: &ExitKind,
     ) -> Result<bool, Error> {
         Ok(*exit == ExitKind::Ok
-            && seen
-                .0
+            && observer
                 .features
                 .iter()
                 .filter(|&&feature| self.0.insert(feature))
@@ -85,10 +85,10 @@ impl Feedback<Manager, Input, Observers, State> for UnseenFault {
         _: &mut State,
         _: &mut Manager,
         _: &Input,
-        seen: &Observers,
+        (observer, ()): &Observers,
         _: &ExitKind,
     ) -> Result<bool, Error> {
-        Ok(seen.0.is_unseen_fault)
+        Ok(observer.is_unseen_fault)
     }
 }
 

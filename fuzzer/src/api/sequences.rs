@@ -5,7 +5,7 @@ use cgfuzz_http::request::{Link, Sequence};
 use super::compose::{Composer, LONGEST_SEQUENCE};
 use super::generate::Fill;
 use super::values::ValueMutator;
-use crate::engine::Dice;
+use crate::random::Dice;
 
 /// Servers drop a connection over a far longer request, and rightly.
 const LARGEST_SEQUENCE: usize = 48 << 10;

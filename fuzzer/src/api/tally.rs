@@ -10,7 +10,15 @@ use cgfuzz_triage::store::Reach;
 use serde::Serialize;
 
 use crate::coverage::{Input, Method, Phase, Report};
-use crate::search::Replies;
+
+/// What a service's replies say about its health.
+#[derive(Debug, Clone)]
+pub struct Replies {
+    /// The operations that succeeded at least once.
+    pub operations: Reach,
+    /// If none did, what was answered, and what to check.
+    pub complaint: Option<String>,
+}
 
 #[derive(Debug, Default)]
 pub struct Tally {

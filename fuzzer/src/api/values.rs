@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::compose::Composer;
 use super::generate::{Fill, Generator, LONGEST_TEXT, number};
-use crate::engine::Dice;
+use crate::random::Dice;
 
 const MAX_TOKENS: usize = 2000;
 /// Strings that parsers, formatters and stores tend to treat specially.

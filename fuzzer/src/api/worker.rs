@@ -24,10 +24,11 @@ use super::generate::Fill;
 use super::parts::{FairScheduler, Fuzzer, Input, Manager, NewFeatures, State, UnseenFault};
 use super::solve::{self, Solver};
 use super::values::ValueMutator;
-use super::{Campaign, Start, sequences};
+use super::{Campaign, ServiceSearchConfig, sequences};
 use crate::corpus::CorpusFolder;
 use crate::coverage::Phase;
-use crate::engine::{Dice, StopReason};
+use crate::engine::{StopReason, ignore_cancellation};
+use crate::random::Dice;
 
 const MUTANTS_PER_TURN: usize = 8;
 const TASKS_PER_TURN: usize = 6;
@@ -52,7 +53,7 @@ struct Worker {
     last_find: u64,
 }
 
-pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()> {
+pub fn run(campaign: &Arc<Campaign>, config: ServiceSearchConfig, intake: Intake) -> Result<()> {
     let (mut feedback, mut objective) = (NewFeatures::default(), UnseenFault);
     let (rand, corpus, solutions) = (
         StdRand::with_seed(campaign.rng_seed),
@@ -68,31 +69,23 @@ pub fn run(campaign: &Arc<Campaign>, start: Start, intake: Intake) -> Result<()>
         solver: Solver::default(),
         agenda: Agenda::default(),
         has_comparisons: campaign.service.has_comparisons(),
-        folder: start.folder,
-        arrivals: start.arrivals,
+        folder: config.folder,
+        arrivals: config.arrivals,
         is_line_reached: Vec::new(),
         has_seen_lines: false,
         phase: Phase::Seeds,
         iterations: 0,
         last_find: 0,
     };
-    start
+    config
         .tokens
         .iter()
         .for_each(|token| worker.values.add_token(&String::from_utf8_lossy(token)));
     campaign.service.unsettle_lines();
     worker.reach(&campaign.service.lines().startup);
-    match worker.search(&start.sequences) {
-        Err(error)
-            if matches!(
-                error.downcast_ref(),
-                Some(cgfuzz_base::error::Error::Cancelled)
-            ) =>
-        {
-            Ok(())
-        }
-        result => result,
-    }
+    worker
+        .search(&config.sequences)
+        .or_else(ignore_cancellation)
 }
 
 /// A seed may hold a secret, and the corpus may be committed or sent to other machines.

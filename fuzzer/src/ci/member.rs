@@ -7,21 +7,22 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::{Cancel, interrupts};
 use cgfuzz_triage::cli::{describe, findings};
 use cgfuzz_triage::gate::health::Problem;
-use cgfuzz_triage::gate::{BuildEvidence, Doubt, Policy, Recheck, TargetEvidence};
+use cgfuzz_triage::gate::{BuildEvidence, Doubt, Recheck, TargetEvidence};
 use cgfuzz_triage::pipeline::Outcome;
 use cgfuzz_triage::store::Store;
 
 use super::config::TargetConfig;
 use super::prune;
-use super::work::Opened;
+
 use crate::engine::StopReason;
-use crate::search::{Health, Recorder, StatsFile, Supervisor};
+use crate::search::{FuzzTarget, Health, Recorder, SearchFrame, StatsFile, Supervisor};
 
 pub struct Member {
     pub config: TargetConfig,
     pub console: Console,
     pub recorder: Recorder,
-    pub ready: Option<Opened>,
+    /// `None` until it is built or started.
+    pub target: Option<Box<dyn FuzzTarget>>,
     pub error: Option<String>,
     /// What its turns have learnt of each build.
     builds: Vec<BuildEvidence>,
@@ -34,15 +35,15 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(mut config: TargetConfig, state: &Path, store: &Store, figures: &StatsFile) -> Self {
+    pub fn new(mut config: TargetConfig, state: &Path, store: &Store, stats: &StatsFile) -> Self {
         let own = state.join("corpus").join(&config.name);
-        let prunable = (config.policy.prune && config.job.corpus().is_none()).then(|| own.clone());
-        config.job.corpus().get_or_insert(own);
+        let prunable = (config.prunes && config.search.corpus.is_none()).then(|| own.clone());
+        config.search.corpus.get_or_insert(own);
         Self {
             console: Console::named(&config.name),
-            recorder: Recorder::new(store, &config.name, Some(figures.clone())),
+            recorder: Recorder::new(store, &config.name, Some(stats.clone())),
             config,
-            ready: None,
+            target: None,
             error: None,
             builds: Vec::new(),
             health: None,
@@ -59,7 +60,7 @@ impl Member {
     }
 
     pub fn is_usable(&self) -> bool {
-        self.ready.is_some() && self.error.is_none()
+        self.target.is_some() && self.error.is_none()
     }
 
     pub fn untriaged(&self) -> usize {
@@ -87,16 +88,15 @@ impl Member {
         time: Duration,
         supervisor: &mut dyn Supervisor,
     ) -> bool {
-        let Some(ready) = &self.ready else {
+        let Some(target) = &mut self.target else {
             return true;
         };
-        let mut job = self.config.job.clone();
+        let mut options = self.config.search.clone();
         let (seconds, executions) = self
             .recorder
             .total()
             .map_or((0.0, 0), |sum| (sum.seconds, sum.executions));
-        job.set_workers(workers);
-        let stop = &mut job.course_mut().stop;
+        let stop = &mut options.stop;
         let own_time = stop
             .time
             .map(|time| time.saturating_sub(Duration::from_secs_f64(seconds)));
@@ -104,19 +104,18 @@ impl Member {
         stop.iterations = stop
             .iterations
             .map(|count| count.saturating_sub(executions));
-        *job.rng_seed() = job.rng_seed().map(|seed| seed.wrapping_add(self.turns));
+        options.workers = workers;
+        options.rng_seed = options.rng_seed.map(|seed| seed.wrapping_add(self.turns));
         self.turns += 1;
-        match job.fuzz(
-            ready,
-            store,
-            &mut self.recorder,
-            &mut self.console,
-            supervisor,
-        ) {
-            Ok((summary, outcome)) => {
-                self.absorb(outcome);
+        let mut frame = SearchFrame::new(&options, store, &mut self.console);
+        frame.recorder = Some(&mut self.recorder);
+        frame.supervisor = Some(supervisor);
+        match target.fuzz(frame) {
+            Ok(result) => {
+                let statistics = result.statistics;
+                self.absorb(result.triage);
                 let has_ended = matches!(
-                    summary.stop_reason,
+                    statistics.stop_reason,
                     Some(
                         StopReason::Iterations
                             | StopReason::Plateau
@@ -124,7 +123,7 @@ impl Member {
                             | StopReason::Error
                     )
                 );
-                has_ended || own_time.is_some_and(|time| summary.seconds >= time.as_secs_f64())
+                has_ended || own_time.is_some_and(|time| statistics.seconds >= time.as_secs_f64())
             }
             Err(error) => {
                 self.fail(&describe(&error));
@@ -141,11 +140,11 @@ impl Member {
     }
 
     pub fn finish_triage(&mut self, store: &Store, workers: usize, time: Duration) {
-        let Some(ready) = &self.ready else { return };
-        let mut job = self.config.job.clone();
-        job.set_workers(job.workers().min(workers));
-        let pipeline = job.start_triage(ready, store);
-        let time = Some(time.min(job.course().triage_time));
+        let Some(target) = &self.target else { return };
+        let mut options = self.config.search.clone();
+        options.workers = options.workers.min(workers);
+        let pipeline = target.start_triage(&options, store);
+        let time = Some(time.min(options.triage_time));
         match pipeline
             .and_then(|pipeline| Ok(findings::conclude(pipeline, time, &mut self.console)?))
         {
@@ -156,10 +155,10 @@ impl Member {
 
     /// To be called after its last turn.
     pub fn examine(&mut self, store: &Store) {
-        let (Some(ready), Some(total)) = (&self.ready, self.recorder.total()) else {
+        let (Some(target), Some(total)) = (&self.target, self.recorder.total()) else {
             return;
         };
-        match self.config.job.health(ready, total, &self.builds, store) {
+        match target.health(&self.config.search, total, &self.builds, store) {
             Ok(health) => self.health = Some(health),
             Err(error) => self.fail(&describe(&error)),
         }
@@ -187,13 +186,8 @@ impl Member {
         if is_replay && is_empty && builds.iter().all(|build| build.rechecks.is_empty()) {
             builds[0].problem.get_or_insert(Problem::NothingToReplay);
         }
-        let policy = Policy {
-            fail_on: self.config.job.course().triage.fail_on,
-            fail_on_timeout: self.config.policy.fail_on_timeout,
-            fail_on_out_of_memory: self.config.policy.fail_on_out_of_memory,
-        };
         TargetEvidence {
-            policy,
+            policy: self.config.search.policy,
             error: self.error.clone(),
             builds,
         }
@@ -201,10 +195,15 @@ impl Member {
 
     /// A corpus that could not be pruned is still a good one, so that is only a warning.
     pub fn prune(&mut self, cancel: &Cancel) {
-        let (Some(Opened::Program(ready)), Some(folder)) = (&self.ready, &self.prunable) else {
+        let builds = self
+            .target
+            .as_deref()
+            .map(FuzzTarget::builds)
+            .unwrap_or_default();
+        let (Some(program), Some(folder)) = (builds.first(), &self.prunable) else {
             return;
         };
-        match prune::remove_redundant(&ready.subject, folder, cancel) {
+        match prune::remove_redundant(program, folder, cancel) {
             Ok(count) => self.pruned = count,
             Err(_) if cancel.is_set() => self.console.warn("there was no time to prune the corpus"),
             Err(error) => self

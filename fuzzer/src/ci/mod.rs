@@ -7,7 +7,7 @@
 //!
 //! Paths are relative to the configuration's folder, which is the working directory throughout.
 
-pub mod config;
+mod config;
 pub mod discover;
 mod member;
 mod prepare;
@@ -15,7 +15,6 @@ mod prune;
 mod schedule;
 mod shell;
 mod turns;
-mod work;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -31,8 +30,8 @@ use cgfuzz_base::text::plural;
 use cgfuzz_triage::cli::verdict::{self, Decision};
 use cgfuzz_triage::export::{Export, Format, JobResult, TargetResult};
 use cgfuzz_triage::gate::{Exit, Verdict};
-use cgfuzz_triage::store::{NIGHTLY_STATE, Record, Store, Suppression};
-use config::Config;
+use cgfuzz_triage::store::{Record, Store, Suppression};
+pub use config::{BuildCommands, JobConfig, TargetConfig};
 pub use member::Member;
 
 use crate::search::StatsFile;
@@ -66,16 +65,6 @@ impl Deadlines {
     }
 }
 
-pub struct Plan {
-    pub config: Config,
-    pub started: Instant,
-    pub time: Duration,
-    /// Whether the configuration has more targets than this job.
-    pub is_partial: bool,
-    /// Whether it only runs what is stored.
-    pub is_replay: bool,
-}
-
 /// A job whose reports are written.
 pub struct Finished {
     pub verdict: Verdict,
@@ -88,35 +77,34 @@ pub struct Finished {
     builds: BTreeSet<String>,
 }
 
-pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
+pub fn run(config: JobConfig, console: &mut Console) -> Result<Finished> {
     interrupts::listen();
-    let Config {
-        settings,
-        build,
-        targets,
-        suppressions,
-    } = plan.config;
-    let state = settings.state.unwrap_or_else(|| NIGHTLY_STATE.into());
-    let reports = settings.reports.unwrap_or_else(|| "cgfuzz-reports".into());
+    let JobConfig {
+        cores,
+        state,
+        reports,
+        ..
+    } = config;
     clear_reports(&reports)?;
-    let figures = StatsFile::open(&settings.stats.unwrap_or_else(|| reports.join(STATS)))?;
-    let store = open_store(&state, suppressions)?;
-    let cores = settings
-        .workers
-        .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-    let deadlines = Deadlines::new(plan.started, plan.time);
-    let mut members: Vec<_> = targets
-        .into_iter()
-        .map(|target| Member::new(target, &state, &store, &figures))
-        .collect();
+    let stats = StatsFile::open(&config.stats.unwrap_or_else(|| reports.join(STATS)))?;
+    let store = open_store(&state, config.suppressions)?;
+    let deadlines = Deadlines::new(config.started, config.time);
+    let new_member = |target| Member::new(target, &state, &store, &stats);
+    let mut members: Vec<_> = config.targets.into_iter().map(new_member).collect();
 
-    prepare::all(&build, &mut members, cores, deadlines.search, console);
+    prepare::all(
+        &config.build,
+        &mut members,
+        cores,
+        deadlines.search,
+        console,
+    );
     turns::fuzz(&mut members, &store, cores, deadlines);
     turns::close(&mut members, &store, cores, deadlines.closing);
 
     let evidence: Vec<_> = members
         .iter_mut()
-        .map(|member| member.evidence(plan.is_replay))
+        .map(|member| member.evidence(config.is_replay))
         .collect();
     let builds: BTreeSet<_> = evidence
         .iter()
@@ -140,7 +128,7 @@ pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
         .filter(|(_, target)| target.is_healthy)
         .map(|(member, _)| member)
         .collect();
-    if !plan.is_replay {
+    if !config.is_replay {
         turns::prune(
             healthy.iter_mut().map(|member| &mut **member).collect(),
             cores,
@@ -157,7 +145,7 @@ pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
             .iter()
             .any(|member| record.is_of(&member.config.name))
     };
-    records.retain(|record| !plan.is_partial || is_checked(record) || is_ours(record));
+    records.retain(|record| !config.is_partial || is_checked(record) || is_ours(record));
     for record in records
         .iter()
         .filter(|record| record.status.is_open() && !is_checked(record))
@@ -167,10 +155,10 @@ pub fn run(plan: Plan, console: &mut Console) -> Result<Finished> {
             "{id} stays open unchecked, since this job did not run its target; suppress it if that is gone"
         ));
     }
-    let result = job_result(&members, &verdict, plan.is_replay);
+    let result = job_result(&members, &verdict, config.is_replay);
     let mut export = Export::new(&store, &records);
     export.job = Some(&result);
-    if plan.is_partial {
+    if config.is_partial {
         let names: Vec<_> = members
             .iter()
             .map(|member| member.config.name.as_str())

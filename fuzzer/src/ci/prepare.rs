@@ -10,10 +10,11 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::{interrupts, threads};
 use rustix::process::Pid;
 
-use super::config::Build;
+use super::config::BuildCommands;
 use super::member::Member;
-use super::work::Opened;
+
 use super::{TICK, shell};
+use crate::search::FuzzTarget;
 
 /// Without a `build-timeout`, one target's build may take this share of the time that is left, so
 /// that one that hangs leaves the others some.
@@ -21,14 +22,14 @@ const BUILD_SHARE: f64 = 0.6;
 /// How long a thread that is past its limit is helped to end.
 const ENDING_TICKS: usize = 100;
 
-fn limit(build: &Build, share: f64, end: Instant) -> Duration {
+fn limit(build: &BuildCommands, share: f64, end: Instant) -> Duration {
     let left = end.saturating_duration_since(Instant::now());
     build
         .timeout
         .map_or(left.mul_f64(share), |timeout| timeout.min(left))
 }
 
-fn run_commands(build: &Build, limit: Duration, console: &Console) -> Result<(), String> {
+fn run_commands(build: &BuildCommands, limit: Duration, console: &Console) -> Result<(), String> {
     let started = Instant::now();
     for command in &build.commands {
         if interrupts::count() > 0 {
@@ -42,7 +43,13 @@ fn run_commands(build: &Build, limit: Duration, console: &Console) -> Result<(),
 }
 
 /// Leaves each member either ready or with an error.
-pub fn all(shared: &Build, members: &mut [Member], cores: usize, end: Instant, console: &Console) {
+pub fn all(
+    shared: &BuildCommands,
+    members: &mut [Member],
+    cores: usize,
+    end: Instant,
+    console: &Console,
+) {
     let started = SystemTime::now();
     if let Err(error) = run_commands(shared, limit(shared, 1.0, end), console) {
         console.error(&error);
@@ -65,12 +72,13 @@ pub fn all(shared: &Build, members: &mut [Member], cores: usize, end: Instant, c
     }
     open_all(members, cores, share, end);
     for member in members.iter_mut() {
-        let Some(Opened::Program(ready)) = &member.ready else {
+        let Some(target) = &member.target else {
             continue;
         };
         let commands = [shared.commands.as_slice(), &member.config.build.commands].concat();
-        let checked = ready
+        let checked = target
             .builds()
+            .iter()
             .try_for_each(|build| build.target.check_built_by(&commands, started));
         if let Err(left_over) = checked {
             member.fail(&left_over.to_string());
@@ -102,7 +110,7 @@ fn open_all(members: &mut [Member], cores: usize, share: f64, end: Instant) {
 /// A thread that may be stuck in a compiler, so it is not waited for past its limit.
 struct Opening<'a> {
     member: &'a mut Member,
-    thread: Option<JoinHandle<Result<Opened>>>,
+    thread: Option<JoinHandle<Result<Box<dyn FuzzTarget>>>>,
     thread_id: Option<Pid>,
     started: Instant,
     limit: Duration,
@@ -110,14 +118,12 @@ struct Opening<'a> {
 
 impl<'a> Opening<'a> {
     fn start(member: &'a mut Member, limit: Duration) -> Self {
-        let (job, mut console) = (
-            member.config.job.clone(),
-            Console::named(&member.config.name),
-        );
+        let config = member.config.clone();
+        let mut console = Console::named(&config.name);
         let (sender, thread_id) = std::sync::mpsc::channel();
         let thread = threads::spawn(move || {
             let _ = sender.send(rustix::thread::gettid());
-            job.open(&mut console)
+            config.kind.open(&config.search, &mut console)
         });
         let thread = thread
             .inspect_err(|error| member.fail(&error.to_string()))
@@ -162,7 +168,7 @@ impl<'a> Opening<'a> {
             }
         };
         match opened {
-            Ok(ready) => self.member.ready = Some(ready),
+            Ok(target) => self.member.target = Some(target),
             Err(error) => self.member.fail(&cgfuzz_triage::cli::describe(&error)),
         }
         true

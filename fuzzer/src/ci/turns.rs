@@ -11,8 +11,8 @@ use cgfuzz_triage::store::Store;
 use super::member::Member;
 use super::schedule::Schedule;
 use super::{Deadlines, TICK};
-use crate::engine::StopReason;
-use crate::search::{Search, Summary, Supervisor};
+use crate::engine::{Statistics, StopReason};
+use crate::search::Supervisor;
 
 /// A step of triage may take this share of the time that is left, so that the next has some.
 const TRIAGE_SHARE: f64 = 0.6;
@@ -24,7 +24,7 @@ fn until(end: Instant) -> Duration {
     end.saturating_duration_since(Instant::now())
 }
 
-struct Turn<'a> {
+struct TurnSupervisor<'a> {
     index: usize,
     schedule: &'a Mutex<Schedule>,
     started: Instant,
@@ -32,15 +32,15 @@ struct Turn<'a> {
     triage_share: f64,
 }
 
-impl Supervisor for Turn<'_> {
-    fn watch(&mut self, engine: &dyn Search, summary: &Summary) {
-        let covered = (engine.rounds() > 0).then_some(summary.coverage.covered);
-        if !lock(self.schedule).report(self.index, self.started.elapsed().as_secs_f64(), covered) {
-            engine.stop(StopReason::Time);
-        }
+impl Supervisor for TurnSupervisor<'_> {
+    fn watch(&mut self, statistics: &Statistics) -> Option<StopReason> {
+        let covered = (statistics.turns > 0).then_some(statistics.coverage.covered);
+        let now = self.started.elapsed().as_secs_f64();
+        let goes_on = lock(self.schedule).report(self.index, now, covered);
+        (!goes_on).then_some(StopReason::Time)
     }
 
-    fn triage_limit(&mut self) -> Duration {
+    fn triage_limit(&self) -> Duration {
         let allowed =
             lock(self.schedule).triage_time(self.index, self.started.elapsed().as_secs_f64());
         Duration::from_secs_f64(allowed.min(until(self.closing).as_secs_f64() * self.triage_share))
@@ -55,7 +55,7 @@ pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Dead
         .collect();
     let limits = members
         .iter()
-        .map(|member| lock(member).config.job.workers());
+        .map(|member| lock(member).config.search.workers);
     let (started, span) = (Instant::now(), until(deadlines.search).as_secs_f64());
     let (schedule, now) = (&Mutex::new(Schedule::new(limits, cores, span)), || {
         started.elapsed().as_secs_f64()
@@ -68,36 +68,36 @@ pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Dead
     thread::scope(|scope| {
         let mut running: Vec<(usize, ScopedJoinHandle<bool>)> = Vec::new();
         loop {
-            let mut plan = lock(schedule);
+            let mut locked = lock(schedule);
             for (index, thread) in running.extract_if(.., |(_, thread)| thread.is_finished()) {
                 let retires = thread
                     .join()
                     .inspect_err(|_| lock(&members[index]).fail(INTERNAL_ERROR));
-                plan.end(index, now(), retires.unwrap_or(true));
+                locked.end(index, now(), retires.unwrap_or(true));
             }
             while interrupts::count() == 0
-                && let Some((index, workers)) = plan.begin(now())
+                && let Some((index, workers)) = locked.begin(now())
             {
                 let member = &members[index];
                 let take_turn = move || {
-                    let mut turn = Turn {
+                    let mut supervisor = TurnSupervisor {
                         index,
                         schedule,
                         started,
                         closing: deadlines.closing,
                         triage_share,
                     };
-                    lock(member).take_turn(store, workers, until(deadlines.search), &mut turn)
+                    lock(member).take_turn(store, workers, until(deadlines.search), &mut supervisor)
                 };
                 match threads::spawn_in(scope, take_turn) {
                     Ok(thread) => running.push((index, thread)),
                     Err(error) => {
                         lock(member).fail(&error.to_string());
-                        plan.end(index, now(), true);
+                        locked.end(index, now(), true);
                     }
                 }
             }
-            drop(plan);
+            drop(locked);
             if running.is_empty() {
                 return;
             }

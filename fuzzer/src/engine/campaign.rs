@@ -1,6 +1,5 @@
 //! What the workers of one search share: the counts, the budget, the corpus folder and each other's finds.
 
-use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -13,40 +12,17 @@ use cgfuzz_base::locking::lock;
 use cgfuzz_runner::session::Purpose;
 use cgfuzz_runner::{Limits, Session, Target};
 use cgfuzz_triage::remote::Arrivals;
-use serde::Serialize;
 
 use super::checkers::Patterns;
+use super::config::{SearchConfig, StopReason};
 use super::constants::Constants;
+use super::iterations::IterationBudget;
 use super::lines::ReachedLines;
 use super::observer::Feature;
-use super::{Plan, Technique};
+use super::statistics::{Coverage, LineCount, Statistics};
+use super::techniques::Technique;
 use crate::corpus::CorpusFolder;
 use crate::grammar::Grammar;
-use crate::search::{Coverage, LineCount, StopOptions, Summary};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum StopReason {
-    Iterations,
-    Time,
-    Plateau,
-    FirstFinding,
-    Interrupted,
-    Error,
-}
-
-impl fmt::Display for StopReason {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Iterations => "stopped by --iterations",
-            Self::Time => "stopped by --time",
-            Self::Plateau => "stopped by --plateau",
-            Self::FirstFinding => "stopped at the first finding",
-            Self::Interrupted => "interrupted",
-            Self::Error => "stopped by an error",
-        })
-    }
-}
 
 pub type SharedInputs = Arc<[Vec<u8>]>;
 
@@ -68,10 +44,6 @@ pub struct Counts {
     pub rounds: AtomicU64,
     /// The first worker has run every starting input.
     pub has_loaded: AtomicBool,
-    /// Mutated inputs that have run, and those plus the ones that workers have claimed.
-    iterations: AtomicU64,
-    claimed: AtomicU64,
-    last_find: AtomicU64,
 }
 
 #[derive(Default)]
@@ -103,8 +75,9 @@ pub struct Campaign {
     pub counts: Counts,
     pub folder: Mutex<CorpusFolder>,
     pub arrivals: Option<Arrivals>,
-    stop: StopOptions,
-    is_plateau_of_lines: bool,
+    pub budget: IterationBudget,
+    /// How many seeds and stored inputs the search started from.
+    local_inputs: usize,
     stop_reason: OnceLock<StopReason>,
     reached: Mutex<Reached>,
     workers: Vec<Sender<Arc<[u8]>>>,
@@ -120,57 +93,43 @@ impl Drop for StopOnDrop<'_> {
 }
 
 impl Campaign {
-    pub fn new(plan: Plan) -> (Arc<Self>, Vec<Start>) {
-        let Plan {
-            target,
-            limits,
-            folder,
-            stored,
-            seeds,
-            arrivals,
-            tokens,
-            grammar,
-            disabled,
-            max_size,
-            workers,
-            rng_seed,
-            stop,
-            is_plateau_of_lines,
-        } = plan;
-        let (stored, seeds): (SharedInputs, SharedInputs) = (stored.into(), seeds.into());
-        let (workers, starts) = (0..workers)
+    pub fn new(config: SearchConfig) -> (Arc<Self>, Vec<Start>) {
+        let stored = SharedInputs::from(config.stored);
+        let seeds = SharedInputs::from(config.seeds);
+        let (workers, starts) = (0..config.workers)
             .map(|number| {
                 let (sender, finds_of_others) = mpsc::channel();
-                (
-                    sender,
-                    Start {
-                        number,
-                        stored: Arc::clone(&stored),
-                        seeds: Arc::clone(&seeds),
-                        finds_of_others,
-                    },
-                )
+                let start = Start {
+                    number,
+                    stored: Arc::clone(&stored),
+                    seeds: Arc::clone(&seeds),
+                    finds_of_others,
+                };
+                (sender, start)
             })
             .unzip();
+        // The search cancels its own runs when it ends, which must not cancel those of triage.
+        let mut limits = config.limits;
+        limits.cancel = Cancel::default();
         let mut strict_limits = limits.clone();
         strict_limits.cancel = Cancel::default();
         let campaign = Self {
-            target,
+            target: config.target,
             limits,
             strict_limits,
             leak_check_problem: OnceLock::new(),
-            tokens,
-            grammar,
-            disabled,
+            tokens: config.tokens,
+            grammar: config.grammar,
+            disabled: config.disabled,
             constants: OnceLock::new(),
             patterns: OnceLock::new(),
-            max_size,
-            rng_seed,
+            max_size: config.max_size,
+            rng_seed: config.rng_seed,
             counts: Counts::default(),
-            folder: Mutex::new(folder),
-            arrivals,
-            stop,
-            is_plateau_of_lines,
+            budget: IterationBudget::new(config.stop),
+            folder: Mutex::new(config.folder),
+            arrivals: config.arrivals,
+            local_inputs: stored.len() + seeds.len(),
             stop_reason: OnceLock::new(),
             reached: Mutex::default(),
             workers,
@@ -207,46 +166,11 @@ impl Campaign {
         self.stop_reason.get().copied()
     }
 
-    /// The count of mutated inputs at which the search ends, as things stand, and why.
-    fn finish_line(&self) -> Option<(u64, StopReason)> {
-        let plateau = self.stop.plateau.map(|count| {
-            (
-                count.saturating_add(self.counts.last_find.load(Relaxed)),
-                StopReason::Plateau,
-            )
-        });
-        let iterations = self
-            .stop
-            .iterations
-            .map(|count| (count, StopReason::Iterations));
-        iterations
-            .into_iter()
-            .chain(plateau)
-            .min_by_key(|&(line, _)| line)
-    }
-
-    /// Claims the right to run up to `wanted` mutated inputs, and returns for how many it was given.
-    pub fn claim(&self, wanted: usize) -> usize {
-        let line = self.finish_line().map_or(u64::MAX, |(line, _)| line);
-        let grant = |claimed: u64| line.saturating_sub(claimed).min(wanted as u64);
-        let before = self
-            .counts
-            .claimed
-            .fetch_update(Relaxed, Relaxed, |claimed| Some(claimed + grant(claimed)));
-        before.map_or(0, grant) as usize
-    }
-
-    /// Ends a claim of `granted` inputs, of which `used` ran.
+    /// Ends a claim of `granted` mutants, of which `used` ran, and stops the search if that was the last.
     pub fn settle(&self, granted: usize, used: usize) {
-        self.counts
-            .claimed
-            .fetch_sub((granted - used) as u64, Relaxed);
-        let done = self.counts.iterations.fetch_add(used as u64, Relaxed) + used as u64;
         // A quick worker must not end the search while the first is still at the starting inputs.
-        let has_loaded = self.counts.has_loaded.load(Relaxed);
-        if let Some((_, reason)) = self
-            .finish_line()
-            .filter(|&(line, _)| done >= line && has_loaded)
+        if let Some(reason) = self.budget.settle(granted, used)
+            && self.counts.has_loaded.load(Relaxed)
         {
             self.stop(reason);
         }
@@ -276,10 +200,8 @@ impl Campaign {
             *seen |= bucket;
         }
         reached.finds += usize::from(is_news);
-        if has_new_line || is_news && !self.is_plateau_of_lines {
-            self.counts
-                .last_find
-                .fetch_max(self.counts.iterations.load(Relaxed) + ahead as u64, Relaxed);
+        if has_new_line || is_news {
+            self.budget.note_find(ahead, has_new_line);
         }
     }
 
@@ -289,11 +211,6 @@ impl Campaign {
             .as_ref()
             .map(ReachedLines::listing)
             .unwrap_or_default()
-    }
-
-    /// Whether a count of inputs ends the search, and not only the clock.
-    pub fn is_counted(&self) -> bool {
-        self.finish_line().is_some()
     }
 
     /// Hands a find to the other workers.
@@ -349,10 +266,10 @@ impl Campaign {
         }
     }
 
-    pub fn summary(&self, elapsed: Duration) -> Summary {
+    pub fn statistics(&self, elapsed: Duration) -> Statistics {
         let coverage = self.coverage();
         let finds = lock(&self.reached).finds;
-        Summary {
+        Statistics {
             executions: self.counts.executions.load(Relaxed),
             seconds: elapsed.as_micros() as f64 / 1e6,
             workers: self.workers.len(),
@@ -360,16 +277,18 @@ impl Campaign {
             corpus_size: lock(&self.folder).len(),
             coverage,
             passes: self.counts.passes.load(Relaxed),
-            mutants: self.counts.iterations.load(Relaxed),
+            mutants: self.budget.done(),
+            turns: self.counts.rounds.load(Relaxed),
             finds,
             has_loaded: self.counts.has_loaded.load(Relaxed),
             crashes: self.counts.crashes.load(Relaxed),
             timeouts: self.counts.timeouts.load(Relaxed),
             stop_reason: self.stop_reason(),
-            sync: None,
-            replies: None,
+
             leak_check_problem: self.leak_check_problem.get().cloned(),
-            starting_inputs: None,
+            starting_inputs: Some(
+                self.local_inputs + self.arrivals.as_ref().map_or(0, Arrivals::count),
+            ),
         }
     }
 }

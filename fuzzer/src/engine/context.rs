@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use cgfuzz_base::locking::lock;
 use cgfuzz_runner::session::{Request, Stop};
-use libafl::corpus::{Corpus, CorpusId, Testcase};
+use libafl::corpus::{Corpus, CorpusId, HasCurrentCorpusId, Testcase};
 use libafl::executors::ExitKind;
 use libafl::fuzzer::{ExecuteInputResult, ExecutionProcessor, HasScheduler};
 use libafl::inputs::HasMutatorBytes;
@@ -105,6 +105,13 @@ impl Context<'_> {
     pub fn copy_input(&self, id: CorpusId, into: &mut Vec<u8>) {
         into.clear();
         with_input(self.state, id, |input| into.extend_from_slice(input));
+    }
+
+    /// Chooses the entry whose turn it is, and tells LibAFL's mutators.
+    pub fn next_entry(&mut self) -> Result<CorpusId> {
+        let id = HasScheduler::<Input, State>::scheduler_mut(self.fuzzer).next(self.state)?;
+        self.state.set_corpus_id(id)?;
+        Ok(id)
     }
 
     /// Another entry to take parts from.

@@ -8,15 +8,13 @@ use anyhow::Result;
 use cgfuzz_runner::session::{Hashing, Request, Stop};
 use cgfuzz_runner::{Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
-use libafl::executors::{Executor, ExitKind, HasObservers};
-use libafl::inputs::HasMutatorBytes;
-use libafl_bolts::tuples::RefIndexable;
+use libafl::executors::ExitKind;
 
 use super::campaign::Campaign;
 use super::checkers::Checkers;
 use super::hangs::{self, Hangs};
 use super::strict::{Audited, Due, StrictRuns};
-use super::types::{Fuzzer, Input, Manager, Observers, State};
+use super::types::Observers;
 
 pub struct BatchExecutor {
     pub session: Session,
@@ -53,14 +51,14 @@ impl BatchExecutor {
     ) -> Result<Self> {
         let session = campaign.start_session(&campaign.target)?;
         campaign.reach(&[], &session, 0);
-        let (hangs, observers) = (Hangs::new(campaign.limits.timeout), Observers::default());
+
         Ok(Self {
             strict: StrictRuns::new(campaign, &session, worker),
             audited: Audited::Finds,
             session,
             campaign: Arc::clone(campaign),
-            hangs,
-            observers,
+            hangs: Hangs::new(campaign.limits.timeout),
+            observers: Observers::default(),
             intake,
             checkers: Checkers::start(campaign, worker, checking)?,
             room: 0,
@@ -72,7 +70,8 @@ impl BatchExecutor {
     /// Begins a batch of up to `wanted` mutated inputs, or fewer near the end of the search.
     pub fn begin(&mut self, wanted: usize) {
         self.begin_unclaimed();
-        (self.room, self.is_claimed) = (self.campaign.claim(wanted), true);
+        self.room = self.campaign.budget.claim(wanted);
+        self.is_claimed = true;
     }
 
     /// Begins a batch of inputs that were not mutated here.
@@ -87,7 +86,9 @@ impl BatchExecutor {
         if self.is_claimed {
             self.campaign.settle(self.room, self.executed);
         }
-        (self.room, self.executed, self.is_claimed) = (0, 0, false);
+        self.room = 0;
+        self.executed = 0;
+        self.is_claimed = false;
         self.audited = Audited::Finds;
     }
 
@@ -127,7 +128,7 @@ impl BatchExecutor {
             .counts
             .passes
             .fetch_add(passes as u64, Relaxed);
-        self.observers.1.0.is_unseen = self.record_failure(&stop, request)?;
+        let is_unseen = self.record_failure(&stop, request)?;
         let audited = self.audited.among(&stop);
         self.strict.queue(
             audited.clone().map(|index| self.session.input(index)),
@@ -137,7 +138,7 @@ impl BatchExecutor {
             .follow(&mut self.session, &stop, &mut self.intake)?;
         if let Some(checkers) = &mut self.checkers {
             checkers.queue(&self.session, audited, self.is_claimed);
-            let is_unseen = self.observers.1.0.is_unseen;
+
             checkers.check(
                 &self.campaign,
                 &mut self.session,
@@ -146,22 +147,18 @@ impl BatchExecutor {
                 is_unseen,
             )?;
         }
-        let edges = &mut self.observers.0;
-        edges.features.clear();
+        let (observer, ()) = &mut self.observers;
+        observer.is_unseen_failure = is_unseen;
+        observer.clear_trace();
         if stop.is_novel || stop.is_traced && request.stop_each {
-            edges.features.extend(self.session.trace());
-            edges.cost = stop.elapsed / stop.executed as u32;
+            observer.read_trace(&self.session);
+            observer.cost = stop.elapsed / stop.executed as u32;
         }
-        self.observers
-            .1
-            .1
-            .0
-            .take_from(&mut edges.features, &self.session);
         Ok(Some(stop))
     }
 
     /// Returns whether the failure is one not seen before.
-    pub fn record_failure(&mut self, stop: &Stop, request: &Request) -> Result<bool> {
+    fn record_failure(&mut self, stop: &Stop, request: &Request) -> Result<bool> {
         let Some(failure) = &stop.failure else {
             return Ok(false);
         };
@@ -198,37 +195,5 @@ impl BatchExecutor {
             .take_rest()
             .iter()
             .try_for_each(|suspect| self.intake.suspect(&suspect.failure, &suspect.input))?)
-    }
-}
-
-impl HasObservers for BatchExecutor {
-    type Observers = Observers;
-
-    fn observers(&self) -> RefIndexable<&Observers, Observers> {
-        RefIndexable::from(&self.observers)
-    }
-
-    fn observers_mut(&mut self) -> RefIndexable<&mut Observers, Observers> {
-        RefIndexable::from(&mut self.observers)
-    }
-}
-
-/// One input as a batch of its own, for the parts of LibAFL that know no batches.
-impl Executor<Manager, Input, State, Fuzzer> for BatchExecutor {
-    fn run_target(
-        &mut self,
-        _: &mut Fuzzer,
-        _: &mut State,
-        _: &mut Manager,
-        input: &Input,
-    ) -> Result<ExitKind, libafl::Error> {
-        self.begin(1);
-        self.push(input.mutator_bytes());
-        let stop = self
-            .advance(&Request::traced())
-            .map_err(|error| libafl::Error::unknown(format!("{error:#}")))?;
-        stop.as_ref()
-            .map(exit_kind)
-            .ok_or_else(libafl::Error::shutting_down)
     }
 }

@@ -10,7 +10,7 @@ use libafl::{Error, HasMetadata};
 use libafl_bolts::Named;
 use serde::{Deserialize, Serialize};
 
-use super::observer::{Feature, named};
+use super::observer::{Feature, TraceObserver, named};
 use super::types::{Input, Manager, Observers, State};
 
 /// What a corpus entry brought. The scheduler takes it off the test case.
@@ -41,9 +41,8 @@ impl EdgeFeedback {
         self.seen.get(edge as usize).copied().unwrap_or(0)
     }
 
-    fn novel<'a>(&'a self, observers: &'a Observers) -> impl Iterator<Item = Feature> + 'a {
-        observers
-            .0
+    fn novel<'a>(&'a self, observer: &'a TraceObserver) -> impl Iterator<Item = Feature> + 'a {
+        observer
             .features
             .iter()
             .copied()
@@ -57,20 +56,20 @@ impl Feedback<Manager, Input, Observers, State> for EdgeFeedback {
         _: &mut State,
         _: &mut Manager,
         _: &Input,
-        observers: &Observers,
+        (observer, ()): &Observers,
         exit: &ExitKind,
     ) -> Result<bool, Error> {
-        Ok(*exit == ExitKind::Ok && self.novel(observers).next().is_some())
+        Ok(*exit == ExitKind::Ok && self.novel(observer).next().is_some())
     }
 
     fn append_metadata(
         &mut self,
         _: &mut State,
         _: &mut Manager,
-        observers: &Observers,
+        (observer, ()): &Observers,
         testcase: &mut Testcase<Input>,
     ) -> Result<(), Error> {
-        let owned: Vec<_> = self.novel(observers).collect();
+        let owned: Vec<_> = self.novel(observer).collect();
         let new_edges = owned
             .iter()
             .filter(|&&(edge, _)| self.buckets(edge) == 0)
@@ -79,12 +78,12 @@ impl Feedback<Manager, Input, Observers, State> for EdgeFeedback {
             self.seen.resize(self.seen.len().max(edge as usize + 1), 0);
             self.seen[edge as usize] |= bucket;
         }
-        let edges = observers.0.features.iter().map(|&(edge, _)| edge).collect();
+        let edges = observer.features.iter().map(|&(edge, _)| edge).collect();
         testcase.add_metadata(Discovery {
             owned,
             new_edges,
             edges,
-            cost: observers.0.cost,
+            cost: observer.cost,
         });
         Ok(())
     }
@@ -100,10 +99,10 @@ impl Feedback<Manager, Input, Observers, State> for UnseenFailure {
         _: &mut State,
         _: &mut Manager,
         _: &Input,
-        observers: &Observers,
+        (observer, ()): &Observers,
         exit: &ExitKind,
     ) -> Result<bool, Error> {
-        Ok(*exit != ExitKind::Ok && observers.1.0.is_unseen)
+        Ok(*exit != ExitKind::Ok && observer.is_unseen_failure)
     }
 }
 

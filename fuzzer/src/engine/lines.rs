@@ -9,41 +9,18 @@ use cgfuzz_runner::gcov::LineMap;
 use libafl::corpus::Testcase;
 use libafl::executors::ExitKind;
 use libafl::feedbacks::{Feedback, StateInitializer};
-use libafl::observers::Observer;
+
 use libafl::{Error, HasMetadata};
 use libafl_bolts::Named;
-use serde::{Deserialize, Serialize};
 
 use super::feedback::Discovery;
 use super::observer::{Feature, named};
 use super::types::{Input, Manager, Observers, State};
 
-/// The lines that an input reached, by their index in the target's line map.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct LineObserver {
-    lines: Vec<u32>,
-}
-
-impl LineObserver {
-    /// Takes the lines out of a trace, which leaves its edges.
-    pub fn take_from(&mut self, trace: &mut Vec<Feature>, session: &Session) {
-        self.lines.clear();
-        if let Some(map) = session.line_map() {
-            let lines =
-                trace.extract_if(.., |&mut (feature, _)| (feature as usize) < map.lines.len());
-            self.lines.extend(lines.map(|(line, _)| line));
-        }
-    }
-}
-
 /// Keeps an input that reaches a line that none reached before it.
 #[derive(Debug, Default)]
 pub struct LineFeedback {
     seen: BTreeSet<u32>,
-}
-
-fn observed(observers: &Observers) -> &[u32] {
-    &observers.1.1.0.lines
 }
 
 impl Feedback<Manager, Input, Observers, State> for LineFeedback {
@@ -52,13 +29,10 @@ impl Feedback<Manager, Input, Observers, State> for LineFeedback {
         _: &mut State,
         _: &mut Manager,
         _: &Input,
-        observers: &Observers,
+        (observer, ()): &Observers,
         exit: &ExitKind,
     ) -> Result<bool, Error> {
-        Ok(*exit == ExitKind::Ok
-            && observed(observers)
-                .iter()
-                .any(|line| !self.seen.contains(line)))
+        Ok(*exit == ExitKind::Ok && observer.lines.iter().any(|line| !self.seen.contains(line)))
     }
 
     /// To the scheduler a line is one more edge, so that rare lines attract it as rare edges do.
@@ -66,11 +40,11 @@ impl Feedback<Manager, Input, Observers, State> for LineFeedback {
         &mut self,
         _: &mut State,
         _: &mut Manager,
-        observers: &Observers,
+        (observer, ()): &Observers,
         testcase: &mut Testcase<Input>,
     ) -> Result<(), Error> {
         let discovery = testcase.metadata_or_insert_with(Discovery::default);
-        for &line in observed(observers) {
+        for &line in &observer.lines {
             discovery.edges.push(line);
             if self.seen.insert(line) {
                 discovery.owned.push((line, 1));
@@ -81,9 +55,8 @@ impl Feedback<Manager, Input, Observers, State> for LineFeedback {
     }
 }
 
-named!(LineObserver => "lines", LineFeedback => "new lines");
+named!( LineFeedback => "new lines");
 
-impl<I, S> Observer<I, S> for LineObserver {}
 impl<S> StateInitializer<S> for LineFeedback {}
 
 /// The lines that any worker has reached.

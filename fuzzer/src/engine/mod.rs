@@ -11,24 +11,26 @@ mod allowance;
 mod bandit;
 mod campaign;
 mod checkers;
+mod config;
 mod constants;
 mod context;
 mod executor;
 mod feedback;
 mod hangs;
+mod iterations;
 mod lines;
 mod mutators;
 mod observer;
 mod placement;
 mod scheduler;
 mod stages;
+mod statistics;
 mod storage;
 mod strict;
 mod techniques;
 mod types;
 mod worker;
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
@@ -36,81 +38,41 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use campaign::Campaign;
-pub use campaign::StopReason;
-use cgfuzz_base::{Cancel, threads};
-use cgfuzz_runner::{Limits, Target};
+use cgfuzz_base::threads;
 use cgfuzz_triage::pipeline::Pipeline;
-use cgfuzz_triage::remote::Arrivals;
-use cgfuzz_triage::subject::Subject;
+pub use config::{SearchConfig, StopConditions, StopReason};
 pub(crate) use observer::named;
+pub use statistics::{Coverage, LineCount, Statistics};
 pub use techniques::Technique;
-pub use types::Dice;
-
-use crate::corpus::CorpusFolder;
-use crate::grammar::Grammar;
-use crate::search::{Search, StopOptions, Summary};
+pub use worker::ignore_cancellation;
 
 /// After a stop, an input that is running gets its time limit to show what it is, up to this.
 const LONGEST_GRACE: Duration = Duration::from_secs(2);
 /// The strict runs of the last finds get this long.
 const STRICT_GRACE: Duration = Duration::from_secs(10);
 
-pub struct Plan {
-    pub target: Target,
-    pub limits: Limits,
-    pub folder: CorpusFolder,
-    /// What the folder holds.
-    pub stored: Vec<Vec<u8>>,
-    pub seeds: Vec<Vec<u8>>,
-    /// Inputs that other machines find meanwhile.
-    pub arrivals: Option<Arrivals>,
-    pub tokens: Vec<Vec<u8>>,
-    pub grammar: Option<Arc<Grammar>>,
-    pub disabled: Vec<Technique>,
-    pub max_size: usize,
-    pub workers: usize,
-    pub rng_seed: u64,
-    pub stop: StopOptions,
-    /// Only a new line, and not a new edge or hit count, puts `--plateau` off.
-    pub is_plateau_of_lines: bool,
+/// A search that is running on other threads, on a program or on a service.
+pub trait Engine {
+    /// What it leaves besides its statistics.
+    type Output;
+
+    fn elapsed(&self) -> Duration;
+    /// Waits up to `patience`, and returns whether all workers have ended.
+    fn wait(&self, patience: Duration) -> bool;
+    fn stop(&self, reason: StopReason);
+    fn statistics(&self) -> Statistics;
+    fn take_warnings(&self) -> Vec<String>;
+    /// To be called once `wait` has returned true. It fails if a worker did.
+    fn finish(self) -> Result<(Statistics, Self::Output)>;
 }
 
-impl Plan {
-    pub fn new(
-        subject: &Subject,
-        folder: CorpusFolder,
-        stored: Vec<Vec<u8>>,
-        seeds: Vec<Vec<u8>>,
-        max_size: usize,
-    ) -> Self {
-        let mut limits = subject.limits.clone();
-        limits.cancel = Cancel::default();
-        let rng_seed = libafl_bolts::rands::random_seed() >> 32; // short enough to type
-        let (target, stop) = (subject.target.clone(), StopOptions::default());
-        Self {
-            target,
-            limits,
-            folder,
-            stored,
-            seeds,
-            arrivals: None,
-            tokens: Vec::new(),
-            grammar: None,
-            disabled: Vec::new(),
-            max_size,
-            workers: 1,
-            rng_seed,
-            stop,
-            is_plateau_of_lines: false,
-        }
-    }
-
-    pub fn has_coverage(&self) -> bool {
-        self.target.has_edges() || self.target.has_lines()
-    }
+pub fn join_worker(thread: JoinHandle<Result<()>>) -> Result<()> {
+    thread
+        .join()
+        .map_err(|_| anyhow!("the search hit an internal error; what it found is stored"))?
 }
 
-pub struct Engine {
+pub struct ProgramEngine {
     campaign: Arc<Campaign>,
     threads: Vec<cgfuzz_base::error::Result<JoinHandle<Result<()>>>>,
     /// Nothing is ever sent: it disconnects when the last worker ends.
@@ -119,13 +81,15 @@ pub struct Engine {
     stopped: OnceLock<Instant>,
 }
 
-impl Engine {
-    pub fn start(plan: Plan, pipeline: &Pipeline) -> Self {
-        let (campaign, starts) = Campaign::new(plan);
+impl ProgramEngine {
+    pub fn start(config: SearchConfig, pipeline: &Pipeline) -> Self {
+        let (campaign, starts) = Campaign::new(config);
         let (alive, running) = mpsc::channel();
         let started = Instant::now();
         let spawn = |start| {
-            let (shared, intake, alive) = (Arc::clone(&campaign), pipeline.intake(), alive.clone());
+            let shared = Arc::clone(&campaign);
+            let alive = alive.clone();
+            let intake = pipeline.intake();
             let checking = pipeline.companion_intakes();
             let thread = threads::spawn(move || {
                 // One worker's end is the end of all, whether by an error or by a panic.
@@ -142,25 +106,12 @@ impl Engine {
             stopped: OnceLock::new(),
         }
     }
-
-    /// The gcov lines reached so far, by file name and number.
-    pub fn reached_lines(&self) -> Vec<(String, u32)> {
-        self.campaign.reached_lines()
-    }
-
-    /// To be called once `wait` has returned true.
-    pub fn finish(self) -> Result<Summary> {
-        let summary = self.summary();
-        for thread in self.threads {
-            thread?.join().map_err(|_| {
-                anyhow!("the search hit an internal error; what it found is stored")
-            })??;
-        }
-        Ok(summary)
-    }
 }
 
-impl Search for Engine {
+impl Engine for ProgramEngine {
+    /// The gcov lines that were reached, by file name and number.
+    type Output = Vec<(String, u32)>;
+
     fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
@@ -191,15 +142,19 @@ impl Search for Engine {
         self.campaign.stop(reason);
     }
 
-    fn summary(&self) -> Summary {
-        self.campaign.summary(self.elapsed())
+    fn statistics(&self) -> Statistics {
+        self.campaign.statistics(self.elapsed())
     }
 
     fn take_warnings(&self) -> Vec<String> {
         self.campaign.take_warnings()
     }
 
-    fn rounds(&self) -> u64 {
-        self.campaign.counts.rounds.load(Relaxed)
+    fn finish(self) -> Result<(Statistics, Self::Output)> {
+        let statistics = self.statistics();
+        for thread in self.threads {
+            join_worker(thread?)?;
+        }
+        Ok((statistics, self.campaign.reached_lines()))
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use cgfuzz_runner::Session;
 use libafl::observers::Observer;
 use libafl_bolts::Named;
 use serde::{Deserialize, Serialize};
@@ -10,22 +11,37 @@ use serde::{Deserialize, Serialize};
 /// An edge, and the one-bit bucket of its hit count.
 pub type Feature = (u32, u8);
 
-/// The edge map with hit counts. It is sparse, so its cost follows the input and not the target's size.
+/// It lists what the input reached, so its cost follows the input and not the target's size.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct EdgeObserver {
+pub struct TraceObserver {
     /// Empty if the input left no trace: it crashed, or the harness rejected it.
     pub features: Vec<Feature>,
-    /// The mean over the inputs that ran with it.
+    /// The gcov lines that it reached, by their index in the target's line map.
+    pub lines: Vec<u32>,
+    /// The mean time of the inputs that ran in one go with it.
     pub cost: Duration,
+    /// The input failed with a raw stack that no input of this run had shown.
+    pub is_unseen_failure: bool,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct FailureObserver {
-    /// The input failed with raw frames that no input of this run had shown.
-    pub is_unseen: bool,
+impl TraceObserver {
+    pub fn clear_trace(&mut self) {
+        self.features.clear();
+        self.lines.clear();
+    }
+
+    /// A session numbers its lines first, and its edges after them.
+    pub fn read_trace(&mut self, session: &Session) {
+        self.features.extend(session.trace());
+        if let Some(map) = session.line_map() {
+            let is_line = |&mut (index, _): &mut Feature| (index as usize) < map.lines.len();
+            let lines = self.features.extract_if(.., is_line);
+            self.lines.extend(lines.map(|(line, _)| line));
+        }
+    }
 }
 
-/// Gives LibAFL a part's name.
+/// Implements LibAFL's `Named`, which every observer and feedback needs.
 macro_rules! named {
     ($($part:ty => $name:literal),*) => {$(
         impl Named for $part {
@@ -37,7 +53,6 @@ macro_rules! named {
 }
 pub(crate) use named;
 
-named!(EdgeObserver => "edges", FailureObserver => "failure");
+named!(TraceObserver => "trace");
 
-impl<I, S> Observer<I, S> for EdgeObserver {}
-impl<I, S> Observer<I, S> for FailureObserver {}
+impl<I, S> Observer<I, S> for TraceObserver {}

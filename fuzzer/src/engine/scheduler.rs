@@ -16,7 +16,8 @@ use libafl_bolts::rands::Rand;
 use super::context::with_input;
 use super::feedback::Discovery;
 use super::observer::Feature;
-use super::types::{Dice, Input, State};
+use super::types::{Input, State};
+use crate::random::Dice;
 
 /// The time that one turn of an entry gets.
 pub const SLICE: Duration = Duration::from_millis(1);

@@ -1,4 +1,6 @@
 //! One worker: a LibAFL fuzzer with its own state, executor and target process.
+//!
+//! The loop is ours and not LibAFL's `fuzz_one`, whose executors run one input at a time.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,31 +8,29 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use cgfuzz_triage::pipeline::Intake;
 use libafl::corpus::InMemoryCorpus;
-use libafl::fuzzer::Fuzzer as _;
+
 use libafl::state::StdState;
 use libafl_bolts::rands::StdRand;
 
-use super::campaign::{Campaign, Start, StopReason};
-use super::context::Local;
+use super::campaign::{Campaign, Start};
+use super::config::StopReason;
+use super::context::{Context, Local};
 use super::executor::BatchExecutor;
 use super::feedback::{EdgeFeedback, UnseenFailure};
 use super::lines::LineFeedback;
 use super::placement::Placement;
 use super::scheduler::CostScheduler;
-use super::stages::{self, Turn};
+use super::stages::{self, Stages};
 use super::strict::Due;
 use super::types::{Fuzzer, Manager, NewCoverage, State};
 
 fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
-    let (mut feedback, mut objective) = (
-        NewCoverage::new(EdgeFeedback::default(), LineFeedback::default()),
-        UnseenFailure,
-    );
-    let (corpus, solutions) = (InMemoryCorpus::new(), InMemoryCorpus::new());
+    let mut feedback = NewCoverage::new(EdgeFeedback::default(), LineFeedback::default());
+    let mut objective = UnseenFailure;
     let state = StdState::new(
         StdRand::with_seed(rng_seed),
-        corpus,
-        solutions,
+        InMemoryCorpus::new(),
+        InMemoryCorpus::new(),
         &mut feedback,
         &mut objective,
     )?;
@@ -46,57 +46,53 @@ pub fn run(
     intake: Intake,
     checking: Vec<Intake>,
 ) -> Result<()> {
-    let is_cancelled = |error: &anyhow::Error| {
-        matches!(
-            error.downcast_ref(),
-            Some(cgfuzz_base::error::Error::Cancelled)
-        )
-    };
     let mut executor = match BatchExecutor::start(campaign, start.number, intake, checking) {
-        Err(error) if is_cancelled(&error) => return Ok(()),
-        started => started?,
+        Ok(executor) => executor,
+        Err(error) => return ignore_cancellation(error),
     };
-    let Start {
-        number,
-        stored,
-        seeds,
-        finds_of_others,
-    } = start;
-    let (mut fuzzer, mut state) =
-        fuzzer_and_state(campaign.rng_seed.wrapping_add((number as u64) << 40))?;
-    let mut manager = Manager::new();
-    let mut turn = Turn::new(Local::new(number), &executor, finds_of_others);
-
-    let mut result = stages::load(
-        &mut turn.context(&mut fuzzer, &mut executor, &mut state, &mut manager),
-        &stored,
-        &seeds,
-    );
-    drop((stored, seeds));
-    let (mut stages, mut placement) = ((turn, ()), Placement::new());
-    while result.is_ok() && campaign.stop_reason().is_none() {
-        campaign.counts.rounds.fetch_add(1, Relaxed);
-        placement.tend(executor.session.has_used_threads());
-        let round = fuzzer.fuzz_one(&mut stages, &mut executor, &mut state, &mut manager);
-        result = stages
-            .0
-            .take_error()
-            .map_or_else(|| round.map(drop).map_err(Into::into), Err);
-    }
-    let unless_cancelled = |error| {
-        if is_cancelled(&error) {
-            Ok(())
-        } else {
-            Err(error)
-        }
+    let rng_seed = campaign.rng_seed.wrapping_add((start.number as u64) << 40);
+    let (mut fuzzer, mut state) = fuzzer_and_state(rng_seed)?;
+    let mut local = Local::new(start.number);
+    let mut context = Context {
+        fuzzer: &mut fuzzer,
+        executor: &mut executor,
+        state: &mut state,
+        manager: &mut Manager::new(),
+        local: &mut local,
     };
-    result.or_else(unless_cancelled)?;
+    search(campaign, &mut context, start).or_else(ignore_cancellation)?;
     if campaign.stop_reason() != Some(StopReason::Interrupted) {
         executor.hand_over_suspects()?;
     }
-    stages.0.local.storage.flush(campaign, &state)?;
+    local.storage.flush(campaign, &state)?;
     if campaign.strict_limits.cancel.is_set() {
         return Ok(());
     }
-    executor.run_strictly(Due::AtEnd).or_else(unless_cancelled)
+    executor
+        .run_strictly(Due::AtEnd)
+        .or_else(ignore_cancellation)
+}
+
+/// Runs the starting inputs, and then gives entries their turns until the search stops.
+fn search(campaign: &Campaign, context: &mut Context, start: Start) -> Result<()> {
+    let mut stages = Stages::new(context.executor, start.finds_of_others);
+    stages::load(context, &start.stored, &start.seeds)?;
+    // The last worker to get here frees the starting inputs.
+    drop((start.stored, start.seeds));
+    let mut placement = Placement::new();
+    while !context.is_stopping() {
+        campaign.counts.rounds.fetch_add(1, Relaxed);
+        placement.tend(context.executor.session.has_used_threads());
+        let id = context.next_entry()?;
+        stages.take_turn(context, id)?;
+    }
+    Ok(())
+}
+
+/// The end of a search cancels the run that is under way, which is no error.
+pub fn ignore_cancellation(error: anyhow::Error) -> Result<()> {
+    match error.downcast_ref() {
+        Some(cgfuzz_base::error::Error::Cancelled) => Ok(()),
+        _ => Err(error),
+    }
 }

@@ -15,7 +15,7 @@ use libafl::common::nautilus::grammartec::rule::RuleIdOrCustom;
 use libafl::common::nautilus::grammartec::tree::Tree;
 use rules::{Problem, Rules, Symbol};
 
-use crate::dictionary::without_encoding;
+use crate::dictionary::decode_keeping_raw_bytes;
 
 const MAX_FILE_BYTES: usize = 4 << 20;
 
@@ -32,7 +32,7 @@ impl Grammar {
     }
 
     fn from_text(saved: &[u8]) -> Result<Self, Problem> {
-        let text = with_plain_line_ends(&without_encoding(saved));
+        let text = with_plain_line_ends(&decode_keeping_raw_bytes(saved));
         let rules = if json::is_json(&text) {
             json::parse(&text)
         } else {

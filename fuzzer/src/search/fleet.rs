@@ -12,7 +12,7 @@ use cgfuzz_triage::remote::{IfMissing, Link, LinkSettings, Progress, SyncReport}
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::subject::{AnyTarget, Subject};
 
-use super::Summary;
+use crate::engine::Statistics;
 
 /// The search starts after this long, whether or not the fleet's findings have come.
 const FIRST_WAIT: Duration = Duration::from_secs(2);
@@ -22,14 +22,15 @@ pub fn join(
     options: &LinkOptions,
     subject: &Subject<impl Clone + Into<AnyTarget>>,
     store: &Store,
-    corpus: (&Path, usize),
+    corpus: &Path,
+    max_size: usize,
 ) -> Result<Option<Link>> {
     let Some(remote) = options.remote.open(IfMissing::Create)? else {
         return Ok(None);
     };
     let settings = LinkSettings {
-        corpus: corpus.0,
-        max_size: corpus.1,
+        corpus,
+        max_size,
         machine: options.machine(),
         interval: options.sync_interval,
         patience: options.sync_timeout,
@@ -39,14 +40,14 @@ pub fn join(
     Ok(Some(link))
 }
 
-pub fn progress(summary: &Summary, findings: usize) -> Progress {
+pub fn progress(statistics: &Statistics, findings: usize) -> Progress {
     Progress {
-        executions: summary.executions,
-        seconds: summary.seconds,
-        workers: summary.workers,
-        corpus_size: summary.corpus_size,
-        coverage_kind: summary.coverage.kind.to_owned(),
-        covered: summary.coverage.covered,
+        executions: statistics.executions,
+        seconds: statistics.seconds,
+        workers: statistics.workers,
+        corpus_size: statistics.corpus_size,
+        coverage_kind: statistics.coverage.kind.to_owned(),
+        covered: statistics.coverage.covered,
         findings,
     }
 }

@@ -7,8 +7,9 @@ use cgfuzz_triage::gate::health::{Claim, Problem, first_unexcused};
 use cgfuzz_triage::store::{CorpusUse, Reach, Store};
 use cgfuzz_triage::subject::Subject;
 
-use super::{Ready, Summary};
-use crate::engine::StopReason;
+use super::ProgramTarget;
+use crate::api::tally::Replies;
+use crate::engine::{Statistics, StopReason};
 
 /// Lazy initialization and counters can make a few finds on a target that ignores its input, but not
 /// this many.
@@ -27,15 +28,15 @@ pub struct Health {
 
 impl Health {
     pub fn of_program(
-        ready: &Ready,
+        program: &ProgramTarget,
         corpus: CorpusUse,
-        summary: &Summary,
+        statistics: &Statistics,
         builds: &[BuildEvidence],
         store: &Store,
     ) -> Result<Self> {
-        let total = summary.coverage.total.filter(|_| summary.has_loaded);
+        let total = statistics.coverage.total.filter(|_| statistics.has_loaded);
         let reach = total.map(|total| Reach {
-            covered: summary.coverage.covered,
+            covered: statistics.coverage.covered,
             total,
         });
         let mut health = Self {
@@ -44,8 +45,9 @@ impl Health {
             reach,
         };
         // A checkup of a target that only hangs would take long, and say the same.
-        let only_hangs = summary.passes == 0 && summary.timeouts > 0;
-        if let Some(problem) = shortfall(summary).or(only_hangs.then_some(Problem::EveryInputFails))
+        let only_hangs = statistics.passes == 0 && statistics.timeouts > 0;
+        if let Some(problem) =
+            shortfall(statistics).or(only_hangs.then_some(Problem::EveryInputFails))
         {
             health.problems.push(Some(problem));
             return Ok(health);
@@ -58,39 +60,39 @@ impl Health {
                 evidence.map_or(Claim::Replayed, BuildEvidence::claim)
             };
             let mut samples = checkup::sample_corpus(&health.corpus.folder);
-            samples.extend(ready.seeds.iter().take(SEEDS_SAMPLED).cloned());
+            samples.extend(program.inputs.seeds.iter().take(SEEDS_SAMPLED).cloned());
             samples.extend(checkup::sample_findings(store, &build.name)?);
             checkup::program(&build.target, &build.limits, &samples, claim)
         };
-        let own = if summary.finds >= CONVINCING_FINDS {
+        let own = if statistics.finds >= CONVINCING_FINDS {
             None
         } else {
-            examine(&ready.subject, summary.mutants >= FAIR_SEARCH)?
+            examine(&program.subject, statistics.mutants >= FAIR_SEARCH)?
         };
-        let unit = if summary.coverage.kind == "lines" {
+        let unit = if statistics.coverage.kind == "lines" {
             "lines"
         } else {
             "edges"
         };
         let collapse = health.collapse(store, unit);
         // Some inputs have failed and others passed, though not in a way that the checkup could repeat.
-        let is_mixed = summary.crashes > 0 && summary.passes > 0;
+        let is_mixed = statistics.crashes > 0 && statistics.passes > 0;
         // A comparison with the last healthy run tells the user more than "does not react".
         let own = own.filter(|problem| {
             !matches!(problem, Problem::Inert { .. }) || !(is_mixed || collapse.is_some())
         });
-        let leaks = summary
+        let leaks = statistics
             .leak_check_problem
             .clone()
             .map(Problem::LeaksUnchecked);
         let candidates = [
-            checkup::uninstrumented(&ready.subject.target),
+            checkup::uninstrumented(&program.subject.target),
             own,
             collapse,
             leaks,
         ];
-        let mut problems = vec![first_unexcused(candidates, ready.subject.allows_inert)];
-        for build in &ready.checking {
+        let mut problems = vec![first_unexcused(candidates, program.subject.allows_inert)];
+        for build in &program.checking {
             problems.push(first_unexcused(
                 [examine(build, false)?],
                 build.allows_inert,
@@ -101,14 +103,15 @@ impl Health {
     }
 
     pub fn of_service(
+        replies: Option<&Replies>,
         allows_inert: bool,
         corpus: CorpusUse,
-        summary: &Summary,
+        statistics: &Statistics,
         store: &Store,
     ) -> Self {
-        let replies = summary.replies.as_ref().filter(|_| summary.executions > 0);
+        let replies = replies.filter(|_| statistics.executions > 0);
         let reach = replies
-            .filter(|_| summary.has_loaded)
+            .filter(|_| statistics.has_loaded)
             .map(|replies| replies.operations);
         let mut health = Self {
             problems: Vec::new(),
@@ -120,7 +123,7 @@ impl Health {
             .map(Problem::NothingSucceeds);
         let candidates = [
             refusal,
-            shortfall(summary),
+            shortfall(statistics),
             health.collapse(store, "operations with a success"),
         ];
         health
@@ -151,12 +154,12 @@ impl Health {
 }
 
 /// What the search was asked to run and did not get to.
-fn shortfall(summary: &Summary) -> Option<Problem> {
-    match summary.stop_reason {
-        _ if summary.executions == 0 => Some(Problem::NoInputRan),
+fn shortfall(statistics: &Statistics) -> Option<Problem> {
+    match statistics.stop_reason {
+        _ if statistics.executions == 0 => Some(Problem::NoInputRan),
         Some(StopReason::FirstFinding) => None,
-        _ if !summary.has_loaded => Some(Problem::StartingInputsNotRun),
-        Some(StopReason::Time) if summary.mutants == 0 => Some(Problem::NoMutantRan),
+        _ if !statistics.has_loaded => Some(Problem::StartingInputsNotRun),
+        Some(StopReason::Time) if statistics.mutants == 0 => Some(Problem::NoMutantRan),
         _ => None,
     }
 }

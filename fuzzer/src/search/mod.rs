@@ -1,164 +1,122 @@
-//! Supervises one search: starts the engine, owns the deadline and the signals, and does all the printing.
+//! One target, fuzzed and triaged: what `run`, `api` and `lines` do once, and `ci` for each turn.
 
 mod checks;
-mod course;
 mod fleet;
+mod frame;
 mod health;
-mod job;
-mod options;
-mod stats;
-mod summary;
+mod inputs;
+mod program;
+mod recorder;
+mod service;
 
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
-use cgfuzz_base::interrupts;
-use cgfuzz_base::text::plural;
+use cgfuzz_triage::cli::sync::LinkOptions;
+use cgfuzz_triage::gate::{BuildEvidence, FailOn, Policy};
 use cgfuzz_triage::pipeline::Pipeline;
-pub use course::{SearchOptions, Supervisor};
+use cgfuzz_triage::store::Store;
+use cgfuzz_triage::subject::Subject;
+pub use frame::{SearchFrame, SearchResult, Supervisor};
 pub use health::Health;
-pub use job::{Job, Ready};
-pub use options::{InputOptions, StopOptions};
-pub use stats::{Recorder, StatsFile};
-pub use summary::{Coverage, LineCount, Replies, Summary};
+pub use inputs::InputOptions;
+pub use program::{ProgramOptions, ProgramTarget};
+pub use recorder::{Recorder, StatsFile};
+pub use service::{ApiOptions, ServiceTarget};
 
-use crate::engine::{Engine, Plan, StopReason};
+use crate::corpus;
+use crate::engine::{Statistics, StopConditions};
 
-const TICK: Duration = Duration::from_millis(50);
-/// The speed on the live line is that of about this long.
-const SPEED_WINDOW: Duration = Duration::from_secs(1);
-
-/// An engine at work, on a program or on a service.
-pub trait Search {
-    fn elapsed(&self) -> Duration;
-    /// Waits up to `patience`, and says whether all workers have ended.
-    fn wait(&self, patience: Duration) -> bool;
-    fn stop(&self, reason: StopReason);
-    fn summary(&self) -> Summary;
-    fn take_warnings(&self) -> Vec<String>;
-    /// How many turns corpus entries have had.
-    fn rounds(&self) -> u64;
+/// The options that a search has whether its target is a program or a service.
+#[derive(Debug, Clone)]
+pub struct SearchOptions {
+    pub workers: usize,
+    /// `None` picks one at random.
+    pub rng_seed: Option<u64>,
+    /// `None` stands for the usual folder for the target's name.
+    pub corpus: Option<PathBuf>,
+    pub stop: StopConditions,
+    pub reproduction_attempts: u32,
+    /// How long triage may go on after the search.
+    pub triage_time: Duration,
+    /// Which findings fail the run.
+    pub policy: Policy,
+    /// The target may pass although its coverage does not react to the input.
+    pub allows_inert: bool,
+    /// How to exchange inputs and findings with other machines.
+    pub link: Option<LinkOptions>,
 }
 
-/// Searches until the plan, an interrupt or an error says to stop. `watch` is called at every tick.
-pub fn run(
-    plan: Plan,
-    pipeline: &Pipeline,
-    console: &mut Console,
-    watch: &mut dyn FnMut(&Engine, &Summary, &mut Console),
-) -> Result<Summary> {
-    let (stop, has_coverage) = (plan.stop.clone(), plan.has_coverage());
-    console.note(&announcement(&plan));
-    if !has_coverage {
-        console.warn("the target has no coverage instrumentation, so it is fuzzed blind; build it with `cgfuzz build`, or with CC='cgfuzz cc'");
-    }
-    let engine = Engine::start(plan, pipeline);
-    supervise(
-        &engine,
-        &stop,
-        pipeline,
-        console,
-        &mut |summary, console| watch(&engine, summary, console),
-    );
-    engine.finish()
-}
-
-/// Returns when the engine has ended. `tick` is called with the figures so far.
-pub fn supervise(
-    engine: &dyn Search,
-    stop: &StopOptions,
-    pipeline: &Pipeline,
-    console: &mut Console,
-    tick: &mut dyn FnMut(&Summary, &mut Console),
-) {
-    let mut speed = Speedometer::default();
-    console.end_progress(); // the time of a build is no reason for a first line
-    while !engine.wait(stop.time.map_or(TICK, |time| {
-        time.saturating_sub(engine.elapsed()).clamp(TICK / 50, TICK)
-    })) {
-        engine
-            .take_warnings()
-            .iter()
-            .for_each(|warning| console.warn(warning));
-        pipeline
-            .take_events()
-            .iter()
-            .for_each(|event| cgfuzz_triage::cli::findings::announce(console, event));
-        if let Some(reason) = reason_to_stop(stop, engine, pipeline) {
-            engine.stop(reason);
+impl Default for SearchOptions {
+    fn default() -> Self {
+        Self {
+            workers: 1,
+            rng_seed: None,
+            corpus: None,
+            stop: StopConditions::default(),
+            reproduction_attempts: 3,
+            triage_time: Duration::from_mins(1),
+            policy: Policy::new(FailOn::Any),
+            allows_inert: false,
+            link: None,
         }
-        let summary = engine.summary();
-        tick(&summary, console);
-        let by_time = stop.time.map(|time| summary.seconds / time.as_secs_f64());
-        let by_count = stop
-            .iterations
-            .map(|count| summary.executions as f64 / count.max(1) as f64);
-        let line = summary.live_line(speed.update(summary.executions), pipeline.findings_met());
-        console.progress(by_time.into_iter().chain(by_count).reduce(f64::max), &line);
     }
-    console.end_progress();
-    engine
-        .take_warnings()
-        .iter()
-        .for_each(|warning| console.warn(warning));
 }
 
-fn announcement(plan: &Plan) -> String {
-    let ending = match plan.stop {
-        StopOptions {
-            time: None,
-            iterations: None,
-            plateau: None,
-            stop_on_first: false,
-        } => "; Ctrl-C ends it",
-        _ => "",
-    };
-    format!(
-        "fuzzing with {}, from {} and {} in {} (--rng-seed {}){ending}",
-        plural(plan.workers, "worker"),
-        plural(plan.seeds.len(), "seed"),
-        plural(plan.stored.len(), "input"),
-        plan.folder.path().display(),
-        plan.rng_seed,
-    )
+impl SearchOptions {
+    fn corpus_folder(&self, target_name: &str) -> PathBuf {
+        corpus::folder_of(target_name, self.corpus.as_deref())
+    }
+
+    /// A random seed has 32 bits, so that it is short enough to type.
+    fn pick_rng_seed(&self) -> u64 {
+        self.rng_seed
+            .unwrap_or_else(|| libafl_bolts::rands::random_seed() >> 32)
+    }
 }
 
-pub fn reason_to_stop(
-    stop: &StopOptions,
-    engine: &dyn Search,
-    pipeline: &Pipeline,
-) -> Option<StopReason> {
-    let reasons = [
-        (interrupts::count() > 0, StopReason::Interrupted),
-        (pipeline.has_failed(), StopReason::Error),
-        (
-            stop.stop_on_first && pipeline.search_has_found(),
-            StopReason::FirstFinding,
-        ),
-        (
-            stop.time.is_some_and(|time| engine.elapsed() >= time),
-            StopReason::Time,
-        ),
-    ];
-    reasons
-        .into_iter()
-        .find_map(|(applies, reason)| applies.then_some(reason))
+/// A program that is built, or a service that answers.
+pub trait FuzzTarget: Send {
+    fn name(&self) -> &str;
+
+    /// A program's builds, with the one that searches first. A service has none.
+    fn builds(&self) -> Vec<&Subject> {
+        Vec::new()
+    }
+
+    fn start_triage(&self, options: &SearchOptions, store: &Store) -> Result<Pipeline>;
+
+    /// Re-checks the target's findings, searches, and triages. Nothing is acknowledged.
+    fn fuzz(&mut self, frame: SearchFrame) -> Result<SearchResult>;
+
+    /// To be asked after the target's last search, with the statistics of all its searches.
+    fn health(
+        &self,
+        options: &SearchOptions,
+        total: &Statistics,
+        builds: &[BuildEvidence],
+        store: &Store,
+    ) -> Result<Health>;
 }
 
-#[derive(Default)]
-struct Speedometer {
-    mark: Option<(Instant, u64)>,
-    settled: Option<f64>,
+/// Describes a target that has yet to be built or started.
+#[derive(Debug, Clone)]
+pub enum TargetKind {
+    Program(Box<ProgramOptions>),
+    Service(Box<ApiOptions>),
 }
 
-impl Speedometer {
-    fn update(&mut self, executions: u64) -> f64 {
-        let (since, before) = *self.mark.get_or_insert((Instant::now(), executions));
-        let speed = (executions - before) as f64 / since.elapsed().max(TICK).as_secs_f64();
-        if since.elapsed() >= SPEED_WINDOW {
-            (self.mark, self.settled) = (Some((Instant::now(), executions)), Some(speed));
-        }
-        self.settled.unwrap_or(speed)
+impl TargetKind {
+    pub fn open(
+        &self,
+        options: &SearchOptions,
+        console: &mut Console,
+    ) -> Result<Box<dyn FuzzTarget>> {
+        Ok(match self {
+            Self::Program(program) => Box::new(program.open(options, console)?),
+            Self::Service(service) => Box::new(service.open(options, console)?),
+        })
     }
 }

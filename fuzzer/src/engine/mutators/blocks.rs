@@ -1,6 +1,6 @@
 //! Mutations of whole blocks. Each returns whether it applied; `room` is how much the input may grow.
 
-use crate::engine::types::Dice;
+use crate::random::Dice;
 
 /// Opens a gap of `size` bytes at `at`, and returns it.
 #[inline]

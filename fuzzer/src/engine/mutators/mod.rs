@@ -15,7 +15,8 @@ use libafl::state::{HasMaxSize, HasRand};
 pub use patch::{Patch, PatchFinder};
 use tokens::Tokens;
 
-use super::types::{Dice, State};
+use super::types::State;
+use crate::random::Dice;
 
 const DONORS: usize = 4;
 /// A mutation that does not apply is replaced by another, but not for ever.

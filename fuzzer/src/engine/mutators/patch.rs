@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use cgfuzz_runner::session::{Comparison, Operand};
 
 use super::blocks::open;
-use crate::engine::types::Dice;
+use crate::random::Dice;
 
 /// A value that the input holds in more places than this is tried in a random few of them.
 const PLACES: usize = 4;

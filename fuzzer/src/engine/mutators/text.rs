@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::blocks::{gap, open};
-use crate::engine::types::Dice;
+use crate::random::Dice;
 
 const NUMBERS: [i128; 14] = [
     0,

@@ -7,7 +7,7 @@ use cgfuzz_runner::session::Comparison;
 
 use super::blocks::{gap, open};
 use crate::engine::constants::Constants;
-use crate::engine::types::Dice;
+use crate::random::Dice;
 
 const MOST_HARVESTED: usize = 4096;
 /// A site that compares with more strings than this compares input with input.

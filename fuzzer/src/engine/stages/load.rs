@@ -78,7 +78,11 @@ fn run_long_ones_whole<'a>(
 /// that ends by the clock runs it as it comes.
 fn run_common_corpus(context: &mut Context) -> Result<()> {
     let campaign = &context.executor.campaign;
-    let Some(arrivals) = campaign.arrivals.clone().filter(|_| campaign.is_counted()) else {
+    let Some(arrivals) = campaign
+        .arrivals
+        .clone()
+        .filter(|_| campaign.budget.is_limited())
+    else {
         return Ok(());
     };
     while !context.is_stopping() && arrivals.wait() {

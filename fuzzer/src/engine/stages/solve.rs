@@ -13,7 +13,7 @@ use crate::engine::allowance::Allowance;
 use crate::engine::context::{Context, Origin, Yield};
 use crate::engine::mutators::{Havoc, Patch, PatchFinder};
 use crate::engine::scheduler::SLICE;
-use crate::engine::types::Dice;
+use crate::random::Dice;
 
 /// An entry with a new edge gets this long for its patches; one with only a new hit count, a slice.
 const NEW_EDGE_TIME: Duration = Duration::from_millis(6);

@@ -9,7 +9,7 @@ use cgfuzz_runner::session::Hashing;
 use libafl::corpus::CorpusId;
 
 use crate::engine::context::{Context, Origin};
-use crate::engine::types::Dice;
+use crate::random::Dice;
 
 const TIME: Duration = Duration::from_millis(3);
 const LEAST_RUNS: usize = 32;

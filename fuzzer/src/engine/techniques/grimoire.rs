@@ -18,7 +18,8 @@ use super::generalize::generalize;
 use super::run_mutants;
 use crate::engine::context::{Context, with_input};
 use crate::engine::mutators::Havoc;
-use crate::engine::types::{Dice, Input, State};
+use crate::engine::types::{Input, State};
+use crate::random::Dice;
 
 const LONGEST_TEXT: usize = 2048;
 const MOST_ENTRIES: usize = 8192;

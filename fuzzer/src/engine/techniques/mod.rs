@@ -25,7 +25,7 @@ use super::mutators::Havoc;
 use super::scheduler::SLICE;
 use super::types::State;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Technique {
     /// The harness's own mutators.
     Custom,

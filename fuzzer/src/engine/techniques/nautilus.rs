@@ -18,8 +18,8 @@ use libafl_bolts::rands::StdRand;
 
 use super::run_mutants;
 use crate::engine::context::{Context, with_input};
-use crate::engine::types::Dice;
 use crate::grammar::Grammar;
+use crate::random::Dice;
 
 /// A new subtree has up to this many nodes more than its name needs.
 const SPARE_NODES: usize = 128;

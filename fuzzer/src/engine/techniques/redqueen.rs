@@ -1,41 +1,39 @@
 //! LibAFL's RedQueen and input-to-state mutators, for entries with new edges.
 //!
-//! RedQueen compares the operands of an input with those of a colored copy, and so finds the one place
-//! that a common value such as zero came from. Its observer's map is filled here, from a checked copy of
-//! the target's log, so nothing that a target writes reaches LibAFL's unchecked reads.
+//! RedQueen compares the operands of an input with those of a colored copy, and so finds the one
+//! place that a common value such as zero came from. The mutators read the operands from the
+//! state's metadata, which is filled here from the target's log.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_runner::session::Comparison;
+use cgfuzz_runner::session::{Comparison, Operand};
 use libafl::HasMetadata;
 use libafl::corpus::CorpusId;
-use libafl::executors::ExitKind;
+
 use libafl::mutators::{
     AflppRedQueen, I2SRandReplace, MultiMutator, MutationResult, Mutator, Tokens,
 };
 use libafl::observers::{
-    AflppCmpLogHeader, AflppCmpValuesMetadata, CmpObserver, CmpValuesMetadata, Observer,
+    AflppCmpLogHeader, AflppCmpValuesMetadata, CmpValues, CmpValuesMetadata, CmplogBytes,
 };
 use libafl::stages::TaintMetadata;
 use libafl::state::HasRand;
-use libafl_bolts::ownedref::OwnedRefMut;
+
 use libafl_bolts::rands::Rand;
-use libafl_targets::{
-    AflppCmpLogFnOperands, AflppCmpLogMap, AflppCmpLogObserver, AflppCmpLogOperands,
-};
 
 use super::colorize::colorize;
 use super::{Allowance, log_comparisons, run_list, run_mutants};
 use crate::engine::context::Context;
-use crate::engine::types::{Dice, Input, State};
+use crate::engine::types::Input;
+use crate::random::Dice;
 
 const SHARE: f64 = 0.06;
 const TIME: Duration = Duration::from_millis(4);
 const LONGEST_INPUT: usize = 16 << 10;
 const MOST_MUTANTS: usize = 512;
-/// The map takes 144 MB of addresses, but only the pages of these sites are ever touched.
+/// The most comparison sites that the mutators are given, and the most hits of each.
 const SITES: usize = 256;
 const HITS_PER_SITE: usize = 8;
 /// RedQueen tries each comparison at each offset and cannot be interrupted; this is a few milliseconds.
@@ -45,7 +43,6 @@ const MOST_TRIES: usize = 100_000;
 type Log = BTreeMap<u32, Vec<Comparison>>;
 
 pub struct RedQueen {
-    observer: AflppCmpLogObserver<'static>,
     mutator: AflppRedQueen,
     allowance: Allowance,
     colored: HashSet<CorpusId>,
@@ -53,12 +50,7 @@ pub struct RedQueen {
 
 impl RedQueen {
     pub fn new() -> Self {
-        let (map, sites) = (
-            OwnedRefMut::Owned(AflppCmpLogMap::boxed()),
-            OwnedRefMut::Owned(Box::new(SITES)),
-        );
         Self {
-            observer: AflppCmpLogObserver::with_size("comparisons", map, true, true, sites),
             mutator: AflppRedQueen::new(),
             allowance: Allowance::new(SHARE),
             colored: HashSet::new(),
@@ -73,13 +65,14 @@ impl RedQueen {
         {
             return Ok(None);
         }
-        let (started, mut input) = (Instant::now(), Vec::new());
+        let started = Instant::now();
+        let mut input = Vec::new();
         context.copy_input(id, &mut input);
         // Each coloring is random and partial, so another is worth a try now and then.
         let finds = if self.colored.insert(id) || context.rand().one_in(4) {
             self.solve(context, id, input)
         } else {
-            self.replace_at_random(context, id, &input)
+            replace_at_random(context, id, &input)
         };
         self.allowance.spent += started.elapsed();
         finds.map(Some)
@@ -87,7 +80,9 @@ impl RedQueen {
 
     fn solve(&mut self, context: &mut Context, id: CorpusId, input: Vec<u8>) -> Result<f64> {
         let (colored, finds) = colorize(context, id, &input)?;
-        let (before, after) = (log(context, id, &input)?, log(context, id, &colored)?);
+        let before = log(context, id, &input)?;
+        let after = log(context, id, &colored)?;
+        // Only a site whose operands changed with the coloring depends on the input.
         let mut sites: Vec<_> = before
             .iter()
             .filter_map(|(site, hits)| {
@@ -100,18 +95,19 @@ impl RedQueen {
             tries += hits.len() * input.len();
             tries <= MOST_TRIES.max(HITS_PER_SITE * input.len())
         });
-        let width = |(before, after): &(&Vec<_>, &Vec<_>)| width_of(before).max(width_of(after));
-        self.observe(
-            context.state,
-            sites.iter().map(|site| (site.0, width(site))),
-            true,
-        )?;
-        self.observe(
-            context.state,
-            sites.iter().map(|site| (site.1, width(site))),
-            false,
-        )?;
-        // Without ranges it looks everywhere, and it matches both inputs at each place anyway.
+        let mut metadata = AflppCmpValuesMetadata::new();
+        for (slot, (before, after)) in sites.into_iter().take(SITES).enumerate() {
+            let width = width_of(before).max(width_of(after));
+            metadata.headers.push((slot, header(before, width)));
+            metadata
+                .orig_cmpvals
+                .extend(operands(before, width).map(|values| (slot, values)));
+            metadata
+                .new_cmpvals
+                .extend(operands(after, width).map(|values| (slot, values)));
+        }
+        context.state.add_metadata(metadata);
+        // RedQueen is given no colored ranges, so it looks at every offset of both inputs.
         context
             .state
             .add_metadata(TaintMetadata::new(colored, Vec::new()));
@@ -124,79 +120,76 @@ impl RedQueen {
             .filter(|mutant| *mutant != input)
             .map(Input::into_inner)
             .collect();
-        drop(context.state.remove_metadata::<Tokens>()); // they would pile up, and havoc harvests its own
+        // The tokens that RedQueen collects would pile up, and havoc harvests its own.
+        drop(context.state.remove_metadata::<Tokens>());
         mutants.dedup();
         Ok(finds + run_list(context, id, &mutants, TIME)?)
     }
+}
 
-    fn replace_at_random(
-        &mut self,
-        context: &mut Context,
-        id: CorpusId,
-        input: &[u8],
-    ) -> Result<f64> {
-        let mut sites: Vec<_> = log(context, id, input)?.into_values().collect();
-        sites.sort_by_cached_key(|_| context.rand().next());
-        self.observe(
-            context.state,
-            sites.iter().map(|hits| (hits, width_of(hits))),
-            true,
-        )?;
-        let seen = context.state.metadata::<AflppCmpValuesMetadata>()?;
-        let list = seen
-            .headers()
-            .iter()
-            .filter_map(|(site, _)| seen.orig_cmpvals().get(site))
-            .flatten()
-            .cloned()
-            .collect();
-        context.state.add_metadata(CmpValuesMetadata { list });
-        run_mutants(context, id, |state, mutant| {
-            mutant.extend_from_slice(input);
-            let mut has_changed = false;
-            for _ in 0..=state.rand_mut().span(4) {
-                has_changed |= I2SRandReplace.mutate(state, mutant)? == MutationResult::Mutated;
-            }
-            Ok(has_changed)
-        })
-    }
-
-    /// Puts each site's hits, with their width, through the observer and into the state's metadata.
-    fn observe<'a>(
-        &mut self,
-        state: &mut State,
-        sites: impl Iterator<Item = (&'a Vec<Comparison>, usize)>,
-        is_original: bool,
-    ) -> Result<()> {
-        let map = self.observer.cmp_map_mut();
-        map.headers_mut()[..SITES].fill(AflppCmpLogHeader::new_with_raw_value(0));
-        for (slot, (hits, width)) in sites.take(SITES).enumerate() {
-            let is_bytes = hits[0].is_bytes;
-            // From the lowest bit: six of hits, five of width less one, and one of kind.
-            let header = hits.len() | (width - 1) << 6 | usize::from(is_bytes) << 11;
-            map.headers_mut()[slot] = AflppCmpLogHeader::new_with_raw_value(header as u16);
-            for (hit, Comparison { left, right, .. }) in hits.iter().enumerate() {
-                if is_bytes {
-                    // LibAFL's mutators take the two operands to be equally long.
-                    let size = left.bytes().len().max(right.bytes().len());
-                    let [left, right] = [left, right].map(|operand| {
-                        let mut bytes = operand.bytes().to_vec();
-                        bytes.resize(size, 0);
-                        bytes
-                    });
-                    map.values_mut().fn_operands_mut()[slot][hit] =
-                        AflppCmpLogFnOperands::new(&left, &right);
-                } else {
-                    map.values_mut().operands_mut()[slot][hit] =
-                        AflppCmpLogOperands::new(left.integer(), right.integer());
-                }
-            }
+fn replace_at_random(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<f64> {
+    let mut sites: Vec<_> = log(context, id, input)?.into_values().collect();
+    sites.sort_by_cached_key(|_| context.rand().next());
+    let sites = sites.iter().take(SITES);
+    let list = sites
+        .filter_map(|hits| operands(hits, width_of(hits)))
+        .flatten()
+        .collect();
+    context.state.add_metadata(CmpValuesMetadata { list });
+    run_mutants(context, id, |state, mutant| {
+        mutant.extend_from_slice(input);
+        let mut has_changed = false;
+        for _ in 0..=state.rand_mut().span(4) {
+            has_changed |= I2SRandReplace.mutate(state, mutant)? == MutationResult::Mutated;
         }
-        self.observer.set_original(is_original);
-        Ok(self
-            .observer
-            .post_exec(state, &Input::new(Vec::new()), &ExitKind::Ok)?)
-    }
+        Ok(has_changed)
+    })
+}
+
+/// AFL++'s header of a site. From the lowest bit: six of hits, five of width less one, one of kind.
+fn header(hits: &[Comparison], width: usize) -> AflppCmpLogHeader {
+    let bits = hits.len() | (width - 1) << 6 | usize::from(hits[0].is_bytes) << 11;
+    AflppCmpLogHeader::new_with_raw_value(bits as u16)
+}
+
+/// A site's operands in LibAFL's form. A loop's counter has none, since no input byte holds it.
+fn operands(hits: &[Comparison], width: usize) -> Option<Vec<CmpValues>> {
+    let convert = |hit: &Comparison| {
+        let (left, right) = (hit.left.integer(), hit.right.integer());
+        match width {
+            _ if hits[0].is_bytes => {
+                // LibAFL's mutators take the two operands to be equally long.
+                let size = hit.left.bytes().len().max(hit.right.bytes().len());
+                CmpValues::Bytes((padded(&hit.left, size), padded(&hit.right, size)))
+            }
+            1 => CmpValues::U8((left as u8, right as u8, false)),
+            2 => CmpValues::U16((left as u16, right as u16, false)),
+            4 => CmpValues::U32((left as u32, right as u32, false)),
+            _ => CmpValues::U64((left, right, false)),
+        }
+    };
+    let values: Vec<_> = hits.iter().map(convert).collect();
+    (!is_loop_counter(&values)).then_some(values)
+}
+
+fn padded(operand: &Operand, size: usize) -> CmplogBytes {
+    let mut buffer = [0; 32];
+    buffer[..operand.bytes().len()].copy_from_slice(operand.bytes());
+    CmplogBytes::from_buf_and_len(buffer, size as u8)
+}
+
+/// Whether one side goes up or down by one from hit to hit. It may jump once, as a loop restarts.
+fn is_loop_counter(values: &[CmpValues]) -> bool {
+    let numbers = values.iter().filter_map(CmpValues::to_u64_tuple);
+    let (left, right): (Vec<_>, Vec<_>) = numbers.map(|(left, right, _)| (left, right)).unzip();
+    let moves_by = |side: &[u64], step: i64| {
+        let is_step = |pair: &&[u64]| pair[0].wrapping_add_signed(step) == pair[1];
+        side.windows(2).filter(is_step).count() + 2 >= values.len()
+    };
+    values.len() > 4
+        && [left, right]
+            .iter()
+            .any(|side| moves_by(side, 1) || moves_by(side, -1))
 }
 
 fn log(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<Log> {
@@ -220,4 +213,14 @@ fn width_of(hits: &[Comparison]) -> usize {
         value => (value.max(1).ilog2() as usize / 8 + 1).next_power_of_two(),
     });
     widths.max().unwrap_or(0).max(1)
+}
+
+#[test]
+fn a_loop_counter_is_told_from_values_of_the_input() {
+    let is_counter = |sides: &[u8]| {
+        let values = sides.iter().map(|&side| CmpValues::U8((9, side, false)));
+        is_loop_counter(&values.collect::<Vec<_>>())
+    };
+    assert!(is_counter(&[0, 1, 2, 0, 1, 2]) && is_counter(&[7, 6, 5, 4, 3]));
+    assert!(!is_counter(b"fuzzer") && !is_counter(&[0, 1, 2, 3]));
 }

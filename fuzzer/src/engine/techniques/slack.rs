@@ -15,7 +15,7 @@ use libafl_bolts::rands::Rand;
 use super::run_mutants;
 use crate::engine::context::{Context, Origin};
 use crate::engine::scheduler::SLICE;
-use crate::engine::types::Dice;
+use crate::random::Dice;
 
 /// An input is probed in this many parts at most, and in no fewer than it takes to be of use.
 const MOST_PARTS: usize = 128;

@@ -1,7 +1,7 @@
 //! `cgfuzz cmin`: copies a small set of small inputs with a corpus's coverage.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -167,7 +167,7 @@ impl Args {
         common: Option<&Compaction>,
         console: &mut Console,
     ) -> Result<Vec<PathBuf>> {
-        let default = [Path::new("corpus").join(name)];
+        let default = [crate::corpus::folder_of(name, None)];
         let folders = if self.corpus.is_empty() && common.is_none() {
             &default[..]
         } else {

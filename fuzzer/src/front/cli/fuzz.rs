@@ -1,4 +1,4 @@
-//! What `run` and `api` share: where their results go, their verdict, and the JSON of both.
+//! What `run` and `api` share: one search of one target, its verdict, and the JSON of both.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -6,19 +6,23 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cgfuzz_base::console::Console;
 use cgfuzz_triage::cli::findings::{self, Finding};
+use cgfuzz_triage::cli::sync::LinkOptions;
 use cgfuzz_triage::cli::verdict::{self, Decision};
-use cgfuzz_triage::gate::{Exit, Policy, TargetEvidence, TargetVerdict, Verdict};
-use cgfuzz_triage::pipeline::Outcome;
+use cgfuzz_triage::gate::{Exit, TargetEvidence, TargetVerdict, Verdict};
+use cgfuzz_triage::remote::{IfMissing, SyncReport};
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Record, Status, Store};
 use serde::Serialize;
 
-use crate::search::{Health, SearchOptions, StatsFile, Summary};
+use crate::engine::Statistics;
+use crate::search::{
+    FuzzTarget, Health, Recorder, SearchFrame, SearchOptions, SearchResult, StatsFile,
+};
 
 #[derive(Debug, clap::Args)]
 pub struct OutputOptions {
     /// The crash directory
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DIRECTORY)]
-    pub crashes: PathBuf,
+    crashes: PathBuf,
     /// Append the figures to this file during the run, a JSON object on each line
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
@@ -27,17 +31,38 @@ pub struct OutputOptions {
     pub json: bool,
 }
 
-impl OutputOptions {
-    pub fn open_stats(&self) -> Result<Option<StatsFile>> {
-        self.stats.as_deref().map(StatsFile::open).transpose()
-    }
+/// Opens a target with `open`, fuzzes and judges it, and has `print` show the result.
+pub fn fuzz<T: FuzzTarget>(
+    mut options: SearchOptions,
+    link: LinkOptions,
+    output: &OutputOptions,
+    open: impl FnOnce(&SearchOptions, &mut Console) -> Result<T>,
+    print: impl FnOnce(T, &JudgedRun, &Console) -> Result<()>,
+) -> Result<Exit> {
+    let mut console = Console::new();
+    let stats = output.stats.as_deref().map(StatsFile::open).transpose()?;
+    // A bad URL is reported before the target is built or started.
+    link.remote.open(IfMissing::Create)?;
+    options.link = Some(link);
+    let mut target = open(&options, &mut console)?;
+    let store = Store::create(&output.crashes)?;
+    let mut recorder = Recorder::new(&store, target.name(), stats);
+    let mut frame = SearchFrame::new(&options, &store, &mut console);
+    frame.recorder = Some(&mut recorder);
+    let result = target.fuzz(frame)?;
+    let health = target.health(&options, &result.statistics, &result.triage.builds, &store)?;
+    let judged = JudgedRun::judge(&store, &options, result, &health, &mut console)?;
+    print(target, &judged, &console)?;
+    judged.finish(&mut console)
 }
 
 #[derive(Serialize)]
-pub struct Json<'a> {
+pub struct RunJson<'a> {
     format: u32,
     #[serde(flatten)]
-    summary: &'a Summary,
+    statistics: &'a Statistics,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sync: Option<&'a SyncReport>,
     /// Why the run shows nothing about the target.
     problem: Option<&'a str>,
     findings: Vec<Finding<'a>>,
@@ -49,28 +74,29 @@ pub struct Json<'a> {
 }
 
 /// One target's run, judged, with its fixed findings closed.
-pub struct Fuzzed<'a> {
+pub struct JudgedRun<'a> {
     store: &'a Store,
-    course: &'a SearchOptions,
-    pub summary: Summary,
+    options: &'a SearchOptions,
+    pub statistics: Statistics,
+    sync: Option<SyncReport>,
     verdict: Verdict,
     findings: Vec<Record>,
     untriaged: usize,
 }
 
-impl<'a> Fuzzed<'a> {
-    pub fn judge(
+impl<'a> JudgedRun<'a> {
+    fn judge(
         store: &'a Store,
-        course: &'a SearchOptions,
-        summary: Summary,
-        mut outcome: Outcome,
+        options: &'a SearchOptions,
+        result: SearchResult,
         health: &Health,
         console: &mut Console,
     ) -> Result<Self> {
+        let mut outcome = result.triage;
         let untriaged = outcome.untriaged();
         health.add_to(&mut outcome.builds);
         let target = TargetEvidence {
-            policy: Policy::new(course.triage.fail_on),
+            policy: options.policy,
             error: None,
             builds: outcome.builds,
         };
@@ -81,29 +107,31 @@ impl<'a> Fuzzed<'a> {
         } = verdict::decide(store, vec![target], false, console)?;
         let ids: BTreeSet<_> = outcome.findings.iter().map(|record| &record.id).collect();
         findings.retain(|record| ids.contains(&record.id) && record.status != Status::Fixed);
-        let fuzzed = Self {
+        let judged = Self {
             store,
-            course,
-            summary,
+            options,
+            statistics: result.statistics,
+            sync: result.sync,
             verdict,
             findings,
             untriaged,
         };
-        if fuzzed.target().is_healthy {
+        if judged.target().is_healthy {
             health.keep_as_baseline(store)?;
         }
-        Ok(fuzzed)
+        Ok(judged)
     }
 
     fn target(&self) -> &TargetVerdict {
         &self.verdict.targets[0]
     }
 
-    pub fn json(&self) -> Json<'_> {
+    pub fn json(&self) -> RunJson<'_> {
         let target = self.target();
-        Json {
+        RunJson {
             format: 1,
-            summary: &self.summary,
+            statistics: &self.statistics,
+            sync: self.sync.as_ref(),
             problem: target.problem.as_deref(),
             findings: findings::to_json(self.store, &self.findings),
             fixed: target
@@ -129,7 +157,7 @@ impl<'a> Fuzzed<'a> {
     }
 
     /// Once the findings have been printed, makes them known here and to the fleet.
-    pub fn finish(self, console: &mut Console) -> Result<Exit> {
+    fn finish(self, console: &mut Console) -> Result<Exit> {
         if let Some(problem) = &self.target().problem {
             console.error(&format!(
                 "this run shows nothing about the target: {problem}"
@@ -138,12 +166,8 @@ impl<'a> Fuzzed<'a> {
         if self.verdict.may_acknowledge() {
             self.store.acknowledge(&self.findings)?;
         }
-        if let Some(link) = &self.course.link
-            && self
-                .summary
-                .sync
-                .as_ref()
-                .is_some_and(|sync| sync.error.is_none())
+        if let Some(link) = &self.options.link
+            && self.sync.as_ref().is_some_and(|sync| sync.error.is_none())
         {
             link.send_reported(self.store, console)?;
         }

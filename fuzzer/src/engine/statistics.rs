@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use cgfuzz_base::text::plural;
 use cgfuzz_base::units::{brief, clock};
-use cgfuzz_triage::remote::SyncReport;
-use cgfuzz_triage::store::Reach;
+
 use serde::Serialize;
 
-use crate::engine::StopReason;
+use super::config::StopReason;
 
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct Coverage {
@@ -52,17 +51,8 @@ impl fmt::Display for Coverage {
     }
 }
 
-/// What a service's replies say about its health.
-#[derive(Debug, Clone)]
-pub struct Replies {
-    /// The operations that succeeded at least once.
-    pub operations: Reach,
-    /// If none did, what was answered, and what to check.
-    pub complaint: Option<String>,
-}
-
 #[derive(Debug, Clone, Serialize)]
-pub struct Summary {
+pub struct Statistics {
     pub executions: u64,
     pub seconds: f64,
     pub workers: usize,
@@ -87,26 +77,22 @@ pub struct Summary {
     /// Why leaks could not be looked for, in a build that is meant to find them.
     #[serde(skip)]
     pub leak_check_problem: Option<String>,
-    /// For a service, once the search has ended.
+    /// How many turns corpus entries have had. It is zero while the starting inputs run.
     #[serde(skip)]
-    pub replies: Option<Replies>,
+    pub turns: u64,
     pub crashes: u64,
     pub timeouts: u64,
     /// `None` while the search runs.
     pub stop_reason: Option<StopReason>,
-    /// With `--sync`, once the run has ended.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sync: Option<SyncReport>,
 }
 
-impl Summary {
+impl Statistics {
     /// `speed` is the recent one, in executions a second.
     pub fn live_line(&self, speed: f64, findings: usize) -> String {
-        let (time, runs) = (
-            clock(Duration::from_secs_f64(self.seconds)),
-            brief(self.executions as f64),
-        );
-        let (speed, findings) = (brief(speed), plural(findings, "finding"));
+        let time = clock(Duration::from_secs_f64(self.seconds));
+        let runs = brief(self.executions as f64);
+        let speed = brief(speed);
+        let findings = plural(findings, "finding");
         format!(
             "{time}  {runs} runs  {speed}/s  {}  corpus {}  {findings}",
             self.coverage, self.corpus_size
@@ -114,7 +100,7 @@ impl Summary {
     }
 }
 
-impl fmt::Display for Summary {
+impl fmt::Display for Statistics {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let speed = brief(self.executions as f64 / self.seconds.max(1e-6));
         write!(

@@ -9,23 +9,25 @@ use cgfuzz_base::text::{plural, printable};
 use cgfuzz_base::units;
 use cgfuzz_runner::Delivery;
 use cgfuzz_triage::cli::options::TargetOptions;
-use cgfuzz_triage::cli::{findings, print};
-use cgfuzz_triage::pipeline::{Pipeline, Settings};
+use cgfuzz_triage::cli::print;
+
 use cgfuzz_triage::store::Store;
 
-use crate::engine::{Engine, Plan};
-use crate::search::{self, InputOptions, Search, StopOptions};
+use crate::engine::{Statistics, StopConditions, StopReason};
+use crate::front::flags::InputFlags;
+use crate::search::{
+    FuzzTarget, InputOptions, ProgramTarget, SearchFrame, SearchOptions, Supervisor,
+};
 
+/// The seeds, if the user gives none.
 const URLS: [&str; 3] = [
     "http://www.example.com/search?q=fuzzing",
     "https://example.org:8080/a/b.html?x=1&y=two+words#top",
     "name=J%6f%20Doe",
 ];
-const TICK: Duration = Duration::from_millis(50);
+
 /// `--show` prints at each new line, and this often without one.
 const SHOW_INTERVAL: Duration = Duration::from_secs(1);
-const REPRODUCTION_ATTEMPTS: u32 = 3;
-const TRIAGE_TIME: Duration = Duration::from_mins(1);
 
 /// Fuzz a `gcc --coverage` program until no new line comes, and print the lines reached
 #[derive(Debug, clap::Args)]
@@ -72,65 +74,71 @@ pub struct Args {
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<String>,
     #[command(flatten)]
-    inputs: InputOptions,
+    inputs: InputFlags,
 }
 
-pub fn run(mut args: Args) -> Result<()> {
+pub fn run(args: Args) -> Result<()> {
     let mut console = Console::new();
     let mut target = TargetOptions::default();
-    (target.target, target.input) = (Some(args.program.clone()), Some(args.input));
-    (target.timeout, target.args) = (args.timeout, args.arguments.clone());
+    target.target = Some(args.program.clone());
+    target.input = Some(args.input);
+    target.timeout = args.timeout;
+    target.args = args.arguments;
     let subject = target.open(&mut console, &[])?;
     ensure!(
         subject.target.has_lines(),
         "{} has no gcov counters that cgfuzz can read; build it with `gcc --coverage`, or a harness with `cgfuzz build --coverage`",
         args.program.display()
     );
-    let mut seeds = args.inputs.read_seeds()?;
-    if seeds.is_empty() {
-        seeds = URLS.map(Vec::from).into();
+    let corpus = args.inputs.corpus.clone();
+    let mut inputs = InputOptions::from(args.inputs).read()?;
+    if inputs.seeds.is_empty() {
+        inputs.seeds = URLS.map(Vec::from).into();
     }
+    let mut program = ProgramTarget {
+        subject,
+        checking: Vec::new(),
+        inputs,
+        reached_lines: Vec::new(),
+    };
     let scratch = tempfile::tempdir()
         .context("cannot make a temporary folder; set TMPDIR to a writable one")?;
-    args.inputs
-        .corpus
-        .get_or_insert_with(|| scratch.path().join("corpus"));
-    let store = Store::create(
-        args.crashes
-            .as_ref()
-            .unwrap_or(&scratch.path().join("crashes")),
-    )?;
-    let mut plan = args.inputs.plan(&subject, seeds, &mut console)?;
-    (plan.workers, plan.tokens) = (args.workers, args.inputs.read_dictionaries()?);
-    plan.grammar = args.inputs.read_grammar()?;
-    plan.rng_seed = args.rng_seed.unwrap_or(plan.rng_seed);
-    plan.stop = StopOptions {
-        time: args.time,
-        iterations: args.iterations,
-        plateau: Some(args.plateau),
-        ..plan.stop
+    let unkept_crashes = scratch.path().join("crashes");
+    let store = Store::create(args.crashes.as_ref().unwrap_or(&unkept_crashes))?;
+    let options = SearchOptions {
+        workers: args.workers,
+        rng_seed: args.rng_seed,
+        corpus: corpus.or_else(|| Some(scratch.path().join("corpus"))),
+        stop: StopConditions {
+            time: args.time,
+            iterations: args.iterations,
+            plateau: Some(args.plateau),
+            plateau_counts_only_lines: true,
+            at_first_finding: false,
+        },
+        ..SearchOptions::default()
     };
-    plan.is_plateau_of_lines = true;
 
-    let pipeline = Pipeline::start(
-        &store,
-        &subject,
-        Settings::new(REPRODUCTION_ATTEMPTS, args.workers),
-    )?;
-    let engine = supervise(
-        plan,
-        &pipeline,
-        (args.show || args.short_show.is_some()).then_some(&console),
-    );
-    let reached = engine.reached_lines();
-    let summary = engine.finish()?;
+    let mut progress = (args.show || args.short_show.is_some()).then(|| ProgressPrinter {
+        shown_lines: 0,
+        shown_at: Instant::now(),
+    });
+    let mut frame = SearchFrame::new(&options, &store, &mut console);
+    frame.is_quiet = true;
+    frame.finishes_triage = args.crashes.is_some();
+    frame.supervisor = progress.as_mut().map(|printer| printer as _);
+    let statistics = program.fuzz(frame)?.statistics;
+    if let Some(printer) = &mut progress {
+        printer.show(&statistics);
+    }
+    let reached = program.reached_lines;
     ensure!(
-        summary.executions > 0,
+        statistics.executions > 0,
         "the run ended before its first input; allow it more time"
     );
-    if args.crashes.is_some() {
-        findings::conclude(pipeline, Some(TRIAGE_TIME), &mut console)?;
-    } else if let failures @ 1.. = summary.crashes + summary.timeouts {
+    if args.crashes.is_none()
+        && let failures @ 1.. = statistics.crashes + statistics.timeouts
+    {
         let failures = plural(failures as usize, "input");
         console.warn(&format!(
             "{failures} crashed or hung, and gcov has no lines for those; add --crashes DIR to triage them"
@@ -148,31 +156,30 @@ pub fn run(mut args: Args) -> Result<()> {
     print(&format!("{}\n{}\n", listing.len(), listing.join(", ")))
 }
 
-/// Returns the engine once its workers have ended.
-fn supervise(plan: Plan, pipeline: &Pipeline, progress: Option<&Console>) -> Engine {
-    let stop = plan.stop.clone();
-    let engine = Engine::start(plan, pipeline);
-    let (mut shown_lines, mut shown_at) = (0, Instant::now());
-    loop {
-        let has_ended = engine.wait(TICK);
-        let summary = engine.summary();
-        let lines = summary.coverage.lines().unwrap_or_default();
-        if let Some(console) = progress
-            && (has_ended || lines.covered > shown_lines || shown_at.elapsed() >= SHOW_INTERVAL)
-        {
-            (shown_lines, shown_at) = (lines.covered, Instant::now());
-            console.note(&format!(
-                "iteration {}: {} inputs generated, {} of {} lines covered",
-                engine.rounds(),
-                summary.executions,
-                lines.covered,
-                lines.total
-            ));
+/// Prints the lines of `--show`.
+struct ProgressPrinter {
+    shown_lines: usize,
+    shown_at: Instant,
+}
+
+impl ProgressPrinter {
+    fn show(&mut self, statistics: &Statistics) {
+        let lines = statistics.coverage.lines().unwrap_or_default();
+        self.shown_lines = lines.covered;
+        self.shown_at = Instant::now();
+        Console::new().note(&format!(
+            "iteration {}: {} inputs generated, {} of {} lines covered",
+            statistics.turns, statistics.executions, lines.covered, lines.total
+        ));
+    }
+}
+
+impl Supervisor for ProgressPrinter {
+    fn watch(&mut self, statistics: &Statistics) -> Option<StopReason> {
+        let covered = statistics.coverage.lines().unwrap_or_default().covered;
+        if covered > self.shown_lines || self.shown_at.elapsed() >= SHOW_INTERVAL {
+            self.show(statistics);
         }
-        if has_ended {
-            return engine;
-        } else if let Some(reason) = search::reason_to_stop(&stop, &engine, pipeline) {
-            engine.stop(reason);
-        }
+        None
     }
 }

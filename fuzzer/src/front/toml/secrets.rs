@@ -3,16 +3,16 @@
 use cgfuzz_base::secrets::{learn_arguments, learn_command};
 use cgfuzz_http::request::credentials::Credential;
 
-use super::Config;
+use super::ConfigFile;
 
-pub(super) fn learn(config: &Config) {
+pub(super) fn learn(config: &ConfigFile) {
     let builds = config
         .targets
         .iter()
         .map(|target| &target.build)
         .chain([&config.build]);
     for target in &config.targets {
-        let mut parts = target.words.splitn(2, |word| word == "--");
+        let mut parts = target.arguments.splitn(2, |word| word == "--");
         for option in parts.next().unwrap_or_default() {
             match option.split_once('=') {
                 Some(("--start" | "--url" | "--cflags", command)) => learn_command(command),

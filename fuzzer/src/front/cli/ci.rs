@@ -14,12 +14,13 @@ use cgfuzz_triage::cli::sync::LinkOptions;
 use cgfuzz_triage::cli::{findings, print, print_json};
 use cgfuzz_triage::gate::{Exit, FailOn, TargetVerdict};
 use cgfuzz_triage::remote::IfMissing;
-use cgfuzz_triage::store::Store;
+use cgfuzz_triage::store::{NIGHTLY_STATE, Store};
 use serde_json::{Value, json};
 
-use crate::ci::config::{self, Config, Settings, TargetConfig};
-use crate::ci::{self, Finished, Member, Plan};
-use crate::search::StopOptions;
+use crate::ci::{self, BuildCommands, Finished, JobConfig, Member, TargetConfig};
+use crate::engine::StopConditions;
+use crate::front::toml::{self, ConfigFile, Settings};
+use crate::search::TargetKind;
 
 const UNLIMITED: Duration = Duration::from_hours(24 * 365);
 
@@ -33,7 +34,7 @@ Examples:
   cgfuzz ci --replay-only           only run what is stored, as a regression test")]
 pub struct Args {
     /// The targets; paths in it are relative to its folder
-    #[arg(long, value_name = "FILE", default_value = config::DEFAULT_FILE)]
+    #[arg(long, value_name = "FILE", default_value = toml::DEFAULT_FILE)]
     config: PathBuf,
     #[command(flatten)]
     settings: Settings,
@@ -57,8 +58,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let (started, mut console) = (Instant::now(), Console::new());
-    let mut config = config::read(&args.config)?;
+    let started = Instant::now();
+    let mut console = Console::new();
+    let mut config = toml::read(&args.config)?;
     let is_partial = args.select(&mut config.targets)?;
     if args.check {
         return list(&config, args.json).map(|()| Exit::Passed);
@@ -71,29 +73,31 @@ pub fn run(args: &Args) -> Result<Exit> {
         .filter(|folder| *folder != "")
         .unwrap_or(Path::new("."));
     enter(home)?;
-    config.settings = args.settings_over(config.settings, &origin);
-    let time = config
-        .settings
+    let settings = args.settings_over(config.settings, &origin);
+    let time = settings
         .time
         .or(args.replay_only.then_some(UNLIMITED))
         .context("give the job's time with --time, or with `time` in the configuration")?;
-    let finished = ci::run(
-        Plan {
-            config,
-            started,
-            time,
-            is_partial,
-            is_replay: args.replay_only,
-        },
-        &mut console,
-    )?;
+    let all_cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    let job = JobConfig {
+        started,
+        time,
+        cores: settings.workers.unwrap_or_else(all_cores),
+        state: settings.state.unwrap_or_else(|| NIGHTLY_STATE.into()),
+        reports: settings.reports.unwrap_or_else(|| "cgfuzz-reports".into()),
+        stats: settings.stats,
+        build: config.build,
+        targets: config.targets,
+        suppressions: config.suppressions,
+        is_partial,
+        is_replay: args.replay_only,
+    };
+    let finished = ci::run(job, &mut console)?;
 
-    // The paths that are printed work from where the user is.
-    let (home, crashes, reports) = (
-        env::current_dir()?,
-        files::normalize(finished.store.root()),
-        files::normalize(&finished.reports),
-    );
+    // The report is printed from the user's own directory, so that its paths work from there.
+    let home = env::current_dir()?;
+    let crashes = files::normalize(finished.store.root());
+    let reports = files::normalize(&finished.reports);
     enter(&origin)?;
     report(
         &finished,
@@ -126,15 +130,15 @@ impl Args {
         }
         targets.retain(|target| self.only.is_empty() || self.only.contains(&target.name));
         for target in targets.iter_mut() {
-            let course = target.job.course_mut();
-            course.triage.fail_on = self.fail_on.unwrap_or(course.triage.fail_on);
+            let search = &mut target.search;
+            search.policy.fail_on = self.fail_on.unwrap_or(search.policy.fail_on);
             if self.replay_only {
-                course.stop = StopOptions {
+                search.stop = StopConditions {
                     iterations: Some(0),
-                    ..StopOptions::default()
+                    ..StopConditions::default()
                 };
             }
-            course.link = Some(self.link.clone());
+            search.link = Some(self.link.clone());
         }
         Ok(targets.len() < names.len())
     }
@@ -155,21 +159,24 @@ impl Args {
     }
 }
 
-fn list(config: &Config, json: bool) -> Result<()> {
+fn list(config: &ConfigFile, json: bool) -> Result<()> {
     let command = |target: &TargetConfig| {
         let words: Vec<_> = target
-            .words
+            .arguments
             .iter()
             .map(|word| shell_word(&mask(word)).into_owned())
             .collect();
-        let command = target.job.command();
+        let command = match target.kind {
+            TargetKind::Program(_) => "run",
+            TargetKind::Service(_) => "api",
+        };
         format!(
             "cgfuzz {command} --name={} {}",
             target.name,
             words.join(" ")
         )
     };
-    let masked = |build: &config::Build| {
+    let masked = |build: &BuildCommands| {
         build
             .commands
             .iter()
@@ -243,9 +250,10 @@ fn report(
         .unwrap_or(0);
     let lines = rows.map(|(member, row)| {
         let mut total = member.recorder.total().cloned();
-        total
-            .iter_mut()
-            .for_each(|total| (total.stop_reason, total.corpus_size) = (None, row.corpus_size));
+        if let Some(total) = &mut total {
+            total.stop_reason = None;
+            total.corpus_size = row.corpus_size;
+        }
         let error = row
             .error
             .as_ref()

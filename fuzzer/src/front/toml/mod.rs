@@ -1,14 +1,14 @@
-//! `cgfuzz.toml`. Its keys are the fields of the option structs here and of [`Job`], so an option that
+//! `cgfuzz.toml`. Its keys are the fields of the clap structs here and in `flags`, so a flag that
 //! is added to one of them is a key with nothing more to do.
 
-mod keys;
+pub(super) mod keys;
 mod secrets;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use cgfuzz_base::{files, units};
+use cgfuzz_base::{files, text, units};
 use cgfuzz_runner::build::Language;
 use cgfuzz_triage::store::Suppression;
 use cgfuzz_triage::subject;
@@ -16,10 +16,9 @@ use clap::ArgAction;
 use keys::{Entry, Keys, Problem, check_known, take};
 use toml::de::DeTable;
 
-use super::work::Work;
-use crate::api;
-use crate::dictionary::without_encoding;
-use crate::search::Job;
+use super::flags::{ApiFlags, ProgramFlags};
+use crate::ci::{BuildCommands, TargetConfig};
+use crate::search::TargetKind;
 
 pub const DEFAULT_FILE: &str = "cgfuzz.toml";
 const MAX_BYTES: usize = 1 << 20;
@@ -47,24 +46,33 @@ pub struct Settings {
     pub stats: Option<PathBuf>,
 }
 
-/// At the top level it serves all targets, and in a target's table that one.
-#[derive(Debug, Clone, Default, clap::Args)]
-pub struct Build {
-    #[arg(long = "build")]
-    pub commands: Vec<String>,
-    #[arg(long = "build-timeout", value_parser = units::positive_duration)]
-    pub timeout: Option<Duration>,
+/// At the top level they serve all targets, and in a target's table that one.
+#[derive(clap::Args)]
+struct BuildKeys {
+    #[arg(long)]
+    build: Vec<String>,
+    #[arg(long, value_parser = units::positive_duration)]
+    build_timeout: Option<Duration>,
+}
+
+impl From<BuildKeys> for BuildCommands {
+    fn from(keys: BuildKeys) -> Self {
+        Self {
+            commands: keys.build,
+            timeout: keys.build_timeout,
+        }
+    }
 }
 
 /// A target's keys besides its build and the options of `run`.
 #[derive(Debug, Clone, clap::Args)]
-pub struct Policy {
+struct PolicyKeys {
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
-    pub fail_on_timeout: bool,
+    fail_on_timeout: bool,
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
-    pub fail_on_out_of_memory: bool,
+    fail_on_out_of_memory: bool,
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
-    pub prune: bool,
+    prune: bool,
 }
 
 #[derive(clap::Args)]
@@ -75,25 +83,15 @@ struct SuppressKeys {
     reason: String,
 }
 
-#[derive(Debug, Clone)]
-pub struct TargetConfig {
-    pub name: String,
-    pub build: Build,
-    pub policy: Policy,
-    pub job: Work,
-    /// The options of `run` or `api` that its keys stand for.
-    pub words: Vec<String>,
-}
-
 #[derive(Debug)]
-pub struct Config {
+pub struct ConfigFile {
     pub settings: Settings,
-    pub build: Build,
+    pub build: BuildCommands,
     pub targets: Vec<TargetConfig>,
     pub suppressions: Vec<Suppression>,
 }
 
-pub fn read(path: &Path) -> Result<Config> {
+pub fn read(path: &Path) -> Result<ConfigFile> {
     let shown = path.display();
     ensure!(
         path.exists(),
@@ -105,22 +103,22 @@ pub fn read(path: &Path) -> Result<Config> {
 }
 
 /// An error has the number of its line.
-pub fn parse(bytes: &[u8]) -> Result<Config, (usize, String)> {
-    let mut bytes = without_encoding(bytes);
-    if !bytes.contains(&b'\n') {
-        bytes
-            .iter_mut()
-            .filter(|byte| **byte == b'\r')
-            .for_each(|byte| *byte = b'\n');
+pub fn parse(bytes: &[u8]) -> Result<ConfigFile, (usize, String)> {
+    let mut text = text::decode(bytes);
+    if !text.contains('\n') {
+        text = text.replace('\r', "\n").into();
     }
-    let line_at = |at: usize| 1 + memchr::memchr_iter(b'\n', &bytes[..at.min(bytes.len())]).count();
-    let text = str::from_utf8(&bytes).map_err(|error| {
-        (
-            line_at(error.valid_up_to()),
+    let line_at = |at: usize| 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+    // A path or a seed with a replaced byte would quietly be another one.
+    if let Some(at) = text.find(char::REPLACEMENT_CHARACTER)
+        && str::from_utf8(bytes).is_err()
+    {
+        return Err((
+            line_at(at),
             "this is not UTF-8; save the file as that".to_owned(),
-        )
-    })?;
-    let table = DeTable::parse(text).map_err(|error| {
+        ));
+    }
+    let table = DeTable::parse(&text).map_err(|error| {
         (
             line_at(error.span().map_or(0, |span| span.start)),
             error.message().to_owned(),
@@ -137,27 +135,26 @@ fn is_service(entries: &[Entry]) -> bool {
 
 struct Reader {
     settings: Keys<Settings>,
-    build: Keys<Build>,
-    policy: Keys<Policy>,
-    job: Keys<Job>,
-    service: Keys<api::Job>,
+    build: Keys<BuildKeys>,
+    policy: Keys<PolicyKeys>,
+    program: Keys<ProgramFlags>,
+    service: Keys<ApiFlags>,
     suppressions: Vec<Suppression>,
 }
 
 impl Reader {
     fn new() -> Self {
-        let (settings, build, policy, job) = (Keys::new(), Keys::new(), Keys::new(), Keys::new());
         Self {
-            settings,
-            build,
-            policy,
-            job,
+            settings: Keys::new(),
+            build: Keys::new(),
+            policy: Keys::new(),
+            program: Keys::new(),
             service: Keys::new(),
             suppressions: Vec::new(),
         }
     }
 
-    fn config(mut self, mut top: Vec<Entry>) -> Result<Config, Problem> {
+    fn config(mut self, mut top: Vec<Entry>) -> Result<ConfigFile, Problem> {
         let known = self
             .settings
             .names()
@@ -165,13 +162,11 @@ impl Reader {
             .chain(["defaults", "targets", "suppress"]);
         check_known(&top, &known.collect::<Vec<_>>(), |key| match key {
             "target" => Some("each target is a table, as in [targets.parser]"),
-            _ => (self.job.has(key) || self.policy.has(key))
+            _ => (self.program.has(key) || self.policy.has(key))
                 .then_some("put it under [defaults] or a target"),
         })?;
-        let (settings, build) = (
-            self.settings.parse(&top, &[], 0)?,
-            self.build.parse(&top, &[], 0)?,
-        );
+        let settings = self.settings.parse(&top, &[], 0)?;
+        let build = self.build.parse(&top, &[], 0)?.into();
         self.suppress(take(&mut top, "suppress"), None)?;
         let defaults = take(&mut top, "defaults")
             .map(|table| self.defaults(table))
@@ -194,7 +189,7 @@ impl Reader {
             .iter()
             .map(|table| self.target(table, &defaults))
             .collect::<Result<_, _>>()?;
-        Ok(Config {
+        Ok(ConfigFile {
             settings,
             build,
             targets,
@@ -206,7 +201,7 @@ impl Reader {
         let own: Vec<_> = if is_service(entries) {
             self.service.names().collect()
         } else {
-            self.job.names().collect()
+            self.program.names().collect()
         };
         let all = own
             .into_iter()
@@ -231,7 +226,7 @@ impl Reader {
             _ if self.service.has(key) => {
                 Some("it is for a service, which is a target with the key `spec`")
             }
-            _ if self.job.has(key) => {
+            _ if self.program.has(key) => {
                 Some("it is for a program, and `spec` makes this target a service")
             }
             _ if is_table(key) => {
@@ -248,7 +243,7 @@ impl Reader {
     fn defaults<'a>(&mut self, table: Entry<'a>) -> Result<Vec<Entry<'a>>, Problem> {
         let entries = table.table("[defaults]")?;
         self.check_target_keys(&entries, &["target", "spec", "corpus", "suppress"])?;
-        self.job
+        self.program
             .parse(&entries, &["--target=any".to_owned()], table.at)?;
         self.build.parse(&entries, &[], table.at)?;
         self.policy.parse(&entries, &[], table.at)?;
@@ -287,23 +282,32 @@ impl Reader {
         let presets: Vec<_> = presets
             .map(|(key, value)| format!("--{key}={value}"))
             .collect();
-        let (job, words) = if is_service {
-            (
-                Work::Service(Box::new(self.service.parse(&entries, &presets, table.at)?)),
-                self.service.words(&entries)?,
-            )
+        let (kind, mut search, arguments) = if is_service {
+            let (api, search) = self
+                .service
+                .parse(&entries, &presets, table.at)?
+                .into_options();
+            let kind = TargetKind::Service(api.into());
+            (kind, search, self.service.words(&entries)?)
         } else {
-            (
-                Work::Program(Box::new(self.job.parse(&entries, &presets, table.at)?)),
-                self.job.words(&entries)?,
-            )
+            let (program, search) = self
+                .program
+                .parse(&entries, &presets, table.at)?
+                .into_options();
+            let kind = TargetKind::Program(program.into());
+            (kind, search, self.program.words(&entries)?)
         };
+        let build = self.build.parse(&entries, &[], table.at)?.into();
+        let policy = self.policy.parse(&entries, &[], table.at)?;
+        search.policy.fail_on_timeout = policy.fail_on_timeout;
+        search.policy.fail_on_out_of_memory = policy.fail_on_out_of_memory;
         Ok(TargetConfig {
-            job,
-            build: self.build.parse(&entries, &[], table.at)?,
-            policy: self.policy.parse(&entries, &[], table.at)?,
-            words,
             name,
+            build,
+            kind,
+            search,
+            prunes: policy.prune,
+            arguments,
         })
     }
 
@@ -313,10 +317,8 @@ impl Reader {
             list.problem("`suppress` is a list of tables, each with a `pattern` and a `reason`: [[suppress]]")
         };
         for item in list.value.as_array().ok_or_else(misshapen)? {
-            let (entries, at) = (
-                keys::entries(item.get_ref().as_table().ok_or_else(misshapen)?),
-                item.span().start,
-            );
+            let entries = keys::entries(item.get_ref().as_table().ok_or_else(misshapen)?);
+            let at = item.span().start;
             check_known(&entries, &["pattern", "reason"], |_| None)?;
             let SuppressKeys { pattern, reason } = Keys::new().parse(&entries, &[], at)?;
             let mut suppression = Suppression::new(&pattern, &reason).map_err(|error| Problem {
@@ -335,7 +337,7 @@ impl Reader {
 #[cfg(test)]
 mod tests {
     use cgfuzz_triage::gate::FailOn;
-    use clap::CommandFactory;
+
     use proptest::prelude::*;
 
     use super::*;
@@ -376,24 +378,23 @@ fail-on = "any"
         let [parser, tool] = &config.targets[..] else {
             panic!()
         };
-        let (Work::Program(parser_job), Work::Program(tool_job)) = (&parser.job, &tool.job) else {
+        let (TargetKind::Program(parser_job), TargetKind::Program(tool_job)) =
+            (&parser.kind, &tool.kind)
+        else {
             panic!()
         };
         assert_eq!(parser_job.target.args, ["--check", "@@"]);
         assert_eq!(
-            (parser_job.target.timeout, parser_job.course.stop.iterations),
+            (parser_job.target.timeout, parser.search.stop.iterations),
             (Some(Duration::from_millis(500)), Some(1000))
         );
         assert!(
             parser_job.target.coverage
                 && parser_job.target.sanitize.is_some()
-                && !parser.policy.fail_on_timeout
+                && !parser.search.policy.fail_on_timeout
         );
         assert_eq!(
-            (
-                parser_job.course.triage.fail_on,
-                tool_job.course.triage.fail_on
-            ),
+            (parser.search.policy.fail_on, tool.search.policy.fail_on),
             (FailOn::New, FailOn::Any)
         );
         assert_eq!(
@@ -403,21 +404,14 @@ fail-on = "any"
     }
 
     #[test]
-    fn every_option_of_run_is_a_key() {
-        let (command, keys) = (crate::cli::Command::command(), Keys::<Job>::new());
-        let options = command
-            .find_subcommand("run")
-            .unwrap()
-            .get_arguments()
-            .filter_map(clap::Arg::get_long);
-        let of_the_job = options
-            .filter(|option| !keys.has(option))
-            .collect::<Vec<_>>()
-            .join(" ");
-        assert_eq!(
-            of_the_job,
-            "crashes stats json sync instance-credentials sync-interval sync-timeout machine"
-        );
+    fn a_file_in_utf_16_is_read_and_one_in_latin_1_is_refused() {
+        let utf_16: Vec<_> = format!("\u{feff}{FULL}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        assert_eq!(parse(&utf_16).unwrap().targets.len(), 2);
+        let (line, problem) = parse(b"time = 1\nbuild = 'caf\xe9'").unwrap_err();
+        assert!(line == 2 && problem.contains("not UTF-8"), "{problem}");
     }
 
     #[test]

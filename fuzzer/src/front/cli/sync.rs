@@ -1,6 +1,6 @@
 //! `cgfuzz sync`: one exchange with a remote, or a view of the machines that use it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -81,11 +81,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     if args.status {
         return show_status(&remote.machines(name.as_deref())?, args.json).map(|()| Exit::Passed);
     }
-    let folder = |name: &str| {
-        args.corpus
-            .clone()
-            .unwrap_or_else(|| Path::new("corpus").join(name))
-    };
+    let folder = |name: &str| crate::corpus::folder_of(name, args.corpus.as_deref());
     let mut corpus = name
         .map(|name| CommonCorpus::new(&remote, &name, &folder(&name)))
         .transpose()?;
@@ -103,10 +99,8 @@ pub fn run(args: &Args) -> Result<Exit> {
                 corpus.send()
             })
         });
-    let (mut console, mut report) = (
-        Console::new(),
-        SyncReport::new(&remote, corpus.as_mut(), &findings)?,
-    );
+    let mut console = Console::new();
+    let mut report = SyncReport::new(&remote, corpus.as_mut(), &findings)?;
     sync::show_warnings(&remote, &mut console);
     report.error = exchanged.err().map(|error| error.to_string());
     report.error.iter().for_each(|error| console.error(error));

@@ -8,9 +8,10 @@ use cgfuzz_base::files::{self, Durability};
 use cgfuzz_base::text::{plural, printable};
 use cgfuzz_triage::cli::{print, print_json};
 use serde_json::{Value, json};
+use toml_writer::{ToTomlKey, ToTomlValue};
 
-use crate::ci::config::DEFAULT_FILE;
 use crate::ci::discover::{self, Harness};
+use crate::front::toml::DEFAULT_FILE;
 
 const HEAD: &str = r#"# The targets of `cgfuzz ci`. Paths are relative to this file.
 # Each option of `cgfuzz run` is a key, in [defaults] or in a target's table.
@@ -47,25 +48,12 @@ pub struct Args {
     json: bool,
 }
 
-/// JSON's strings are TOML's too, but for this one character.
-fn quoted(text: &str) -> String {
-    json!(text).to_string().replace('\x7f', r"\u007f")
-}
-
 fn table(harness: &Harness) -> String {
-    let is_bare = harness
-        .name
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    let name = if is_bare {
-        harness.name.clone()
-    } else {
-        quoted(&harness.name)
-    };
+    let name = harness.name.to_toml_key();
     let keys: Vec<_> = harness
         .keys
         .iter()
-        .map(|(key, value)| format!("{key} = {}\n", quoted(value)))
+        .map(|(key, value)| format!("{key} = {}\n", value.to_toml_value()))
         .collect();
     format!("\n[targets.{name}]\n{}", keys.concat())
 }

@@ -8,7 +8,7 @@ mod ci;
 mod cmin;
 mod completions;
 mod cov;
-mod fuzzed;
+mod fuzz;
 mod init;
 mod lines;
 mod man;
@@ -54,8 +54,8 @@ pub enum Command {
 pub fn dispatch(command: Command) -> Result<Exit> {
     let passed = |()| Exit::Passed;
     match command {
-        Command::Run(args) => run::run(&args),
-        Command::Api(args) => api::run(&args),
+        Command::Run(args) => run::run(*args),
+        Command::Api(args) => api::run(*args),
         Command::Triage(args) => triage::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Report(args) => report::run(args).map(passed),

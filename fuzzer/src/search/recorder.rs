@@ -12,7 +12,7 @@ use cgfuzz_base::error::Context;
 use cgfuzz_triage::store::{Period, Store};
 use serde::Serialize;
 
-use super::Summary;
+use crate::engine::Statistics;
 
 /// The gap between samples is this share of the time so far, within these bounds in seconds.
 const GAP_SHARE: f64 = 0.1;
@@ -57,7 +57,7 @@ struct Line<'a> {
     time: String,
     target: &'a str,
     #[serde(flatten)]
-    summary: &'a Summary,
+    statistics: &'a Statistics,
     /// Executions a second, since the line before.
     speed: u64,
     findings: usize,
@@ -69,7 +69,7 @@ pub struct Recorder {
     name: String,
     file: Option<StatsFile>,
     /// The searches that have ended, added up.
-    total: Option<Summary>,
+    total: Option<Statistics>,
     /// The seconds and executions of the last sample.
     sampled: (f64, u64),
     unsaved: Vec<Period>,
@@ -78,10 +78,9 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(store: &Store, name: &str, file: Option<StatsFile>) -> Self {
-        let (store, name) = (store.clone(), name.to_owned());
         Self {
-            store,
-            name,
+            store: store.clone(),
+            name: name.to_owned(),
             file,
             total: None,
             sampled: (0.0, 0),
@@ -90,15 +89,15 @@ impl Recorder {
         }
     }
 
-    pub fn total(&self) -> Option<&Summary> {
+    pub fn total(&self) -> Option<&Statistics> {
         self.total.as_ref()
     }
 
-    pub fn tick(&mut self, summary: &Summary, findings: usize) {
-        let now = self.continued(summary);
+    pub fn tick(&mut self, statistics: &Statistics, findings: usize) {
+        let now = self.continued(statistics);
         if now.seconds - self.sampled.0 >= (now.seconds * GAP_SHARE).clamp(GAPS.0, GAPS.1) {
             self.sample(
-                &Summary {
+                &Statistics {
                     stop_reason: None,
                     ..now
                 },
@@ -117,8 +116,8 @@ impl Recorder {
     }
 
     /// Figures that could not be written are worth a warning, but not a search.
-    pub fn finish(&mut self, summary: &Summary, findings: usize, console: &mut Console) {
-        let total = self.continued(summary);
+    pub fn finish(&mut self, statistics: &Statistics, findings: usize, console: &mut Console) {
+        let total = self.continued(statistics);
         self.sample(&total, findings);
         self.total = Some(total);
         self.save();
@@ -127,8 +126,8 @@ impl Recorder {
         }
     }
 
-    fn continued(&self, summary: &Summary) -> Summary {
-        let mut sum = summary.clone();
+    fn continued(&self, statistics: &Statistics) -> Statistics {
+        let mut sum = statistics.clone();
         if let Some(earlier) = &self.total {
             sum.executions += earlier.executions;
             sum.seconds += earlier.seconds;
@@ -136,10 +135,6 @@ impl Recorder {
             sum.mutants += earlier.mutants;
             sum.finds = sum.finds.max(earlier.finds);
             sum.has_loaded |= earlier.has_loaded;
-            let replies = [sum.replies.take(), earlier.replies.clone()]
-                .into_iter()
-                .flatten();
-            sum.replies = replies.max_by_key(|replies| replies.operations.covered);
             sum.crashes += earlier.crashes;
             sum.timeouts += earlier.timeouts;
             if earlier.coverage.covered > sum.coverage.covered {
@@ -149,20 +144,22 @@ impl Recorder {
         sum
     }
 
-    fn sample(&mut self, summary: &Summary, findings: usize) {
-        let (since, before) =
-            std::mem::replace(&mut self.sampled, (summary.seconds, summary.executions));
+    fn sample(&mut self, statistics: &Statistics, findings: usize) {
+        let (since, before) = std::mem::replace(
+            &mut self.sampled,
+            (statistics.seconds, statistics.executions),
+        );
         let period = Period::new(
-            summary.seconds - since,
-            summary.executions - before,
-            summary.coverage.covered,
+            statistics.seconds - since,
+            statistics.executions - before,
+            statistics.coverage.covered,
         );
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let line = Line {
             format: 1,
             time,
             target: &self.name,
-            summary,
+            statistics,
             speed: period.speed() as u64,
             findings,
         };

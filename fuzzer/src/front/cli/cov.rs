@@ -14,6 +14,7 @@ use cgfuzz_triage::cli::sync::{self, RemoteOptions};
 use cgfuzz_triage::cli::{print, print_json};
 use cgfuzz_triage::remote::{CommonCorpus, IfMissing};
 
+use crate::corpus;
 use crate::coverage::replay::{self, Source};
 use crate::coverage::{Phase, html, lcov, summary};
 
@@ -63,10 +64,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let mut console = Console::new();
     if let Some(remote) = args.remote.open(IfMissing::Refuse)? {
         let name = args.target.name().unwrap_or_default();
-        let folder = args
-            .corpus
-            .clone()
-            .unwrap_or_else(|| Path::new("corpus").join(&name));
+        let folder = corpus::folder_of(&name, args.corpus.as_deref());
         CommonCorpus::new(&remote, &name, &folder)?.download()?;
         sync::show_warnings(&remote, &mut console);
         ensure!(
@@ -126,7 +124,7 @@ impl Args {
             )
         };
         let mut inputs: Vec<_> = self.seed.iter().map(literal).collect();
-        let usual = Path::new("corpus").join(self.target.name().unwrap_or_default());
+        let usual = corpus::folder_of(&self.target.name().unwrap_or_default(), None);
         let corpus = self
             .corpus
             .as_ref()

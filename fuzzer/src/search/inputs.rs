@@ -1,0 +1,123 @@
+//! What a search of a program starts from: seeds, the corpus, dictionaries and a grammar.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use cgfuzz_base::console::Console;
+use cgfuzz_base::files;
+use cgfuzz_base::files::scan::Scan;
+use cgfuzz_base::text::{plural, shell_word};
+
+use cgfuzz_triage::subject::Subject;
+
+use super::SearchOptions;
+use crate::corpus::{self, CorpusFolder};
+use crate::dictionary;
+use crate::engine::{SearchConfig, Technique};
+use crate::grammar::Grammar;
+
+const DEFAULT_MAX_SIZE: usize = 4096;
+
+#[derive(Debug, Clone, Default)]
+pub struct InputOptions {
+    pub literal_seeds: Vec<OsString>,
+    /// Files and folders of seeds.
+    pub seed_paths: Vec<PathBuf>,
+    /// `None` stands for the longest starting input, and at least 4096 bytes.
+    pub max_size: Option<usize>,
+    pub dictionaries: Vec<PathBuf>,
+    pub grammar: Option<PathBuf>,
+    pub disabled: Vec<Technique>,
+}
+
+/// The contents of the files that [`InputOptions`] name.
+pub struct Inputs {
+    options: InputOptions,
+    pub seeds: Vec<Vec<u8>>,
+    tokens: Vec<Vec<u8>>,
+    pub grammar: Option<Arc<Grammar>>,
+}
+
+impl InputOptions {
+    pub fn read(&self) -> Result<Inputs> {
+        let literals = self.literal_seeds.iter();
+        let mut seeds: Vec<_> = literals.map(|text| text.as_bytes().to_vec()).collect();
+        for path in &self.seed_paths {
+            ensure!(
+                path.exists(),
+                "--seeds {} does not exist; name a file or a folder",
+                path.display()
+            );
+            seeds.extend(corpus::read_all(&files::walk(path)?)?);
+        }
+        let tokens = dictionary::read_all(&self.dictionaries)?;
+        let grammar = self.grammar.as_deref().map(Grammar::read).transpose()?;
+        Ok(Inputs {
+            options: self.clone(),
+            seeds,
+            tokens,
+            grammar: grammar.map(Arc::new),
+        })
+    }
+}
+
+impl Inputs {
+    /// Opens the corpus, warns of likely mistakes, and puts together what the engine needs.
+    pub(super) fn configure(
+        &self,
+        subject: &Subject,
+        search: &SearchOptions,
+        console: &mut Console,
+    ) -> Result<SearchConfig> {
+        let options = &self.options;
+        for text in options
+            .literal_seeds
+            .iter()
+            .filter(|text| Path::new(text).exists())
+        {
+            console.warn(&format!(
+                "--seed {0} is that text itself; to start from the file, use --seeds {0}",
+                shell_word(&text.to_string_lossy())
+            ));
+        }
+        if !options.seed_paths.is_empty() && self.seeds.len() == options.literal_seeds.len() {
+            console.warn("--seeds names no files, so it adds no starting input");
+        }
+        let (folder, stored) = CorpusFolder::open(&search.corpus_folder(&subject.name))?;
+        for path in &options.seed_paths {
+            for warning in Scan::of(path)?.warnings() {
+                console.warn(&warning);
+            }
+        }
+        for warning in folder.passed_over() {
+            console.warn(warning);
+        }
+        let sizes = || self.seeds.iter().chain(&stored).map(Vec::len);
+        let longest = sizes().max().unwrap_or(0);
+        let max_size = options.max_size.unwrap_or(longest.max(DEFAULT_MAX_SIZE));
+        if let long @ 1.. = sizes().filter(|&size| size > max_size).count() {
+            let count = plural(long, "starting input");
+            console.warn(&format!(
+                "{count} longer than --max-input-size {max_size} will run whole once, then be cut"
+            ));
+        }
+        Ok(SearchConfig {
+            target: subject.target.clone(),
+            limits: subject.limits.clone(),
+            folder,
+            stored,
+            seeds: self.seeds.clone(),
+            arrivals: None,
+            tokens: self.tokens.clone(),
+            grammar: self.grammar.clone(),
+            disabled: options.disabled.clone(),
+            max_size,
+            workers: search.workers,
+            rng_seed: search.pick_rng_seed(),
+            stop: search.stop,
+        })
+    }
+}

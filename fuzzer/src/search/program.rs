@@ -1,0 +1,145 @@
+//! A program as a target: a harness or a `main`, with the further builds of `--check`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cgfuzz_base::console::Console;
+use cgfuzz_base::text::plural;
+use cgfuzz_triage::cli::options::TargetOptions;
+use cgfuzz_triage::gate::BuildEvidence;
+use cgfuzz_triage::gate::health::name_some;
+use cgfuzz_triage::pipeline::{Pipeline, Settings};
+
+use cgfuzz_triage::store::{CorpusUse, Store};
+use cgfuzz_triage::subject::Subject;
+
+use super::inputs::{InputOptions, Inputs};
+use super::{FuzzTarget, Health, SearchFrame, SearchOptions, SearchResult, checks};
+use crate::engine::{ProgramEngine, SearchConfig, Statistics, StopConditions};
+
+/// If none of this many seeds follows the grammar, the user is warned.
+const SEEDS_TRIED: usize = 32;
+
+#[derive(Debug, Clone)]
+pub struct ProgramOptions {
+    pub target: TargetOptions,
+    /// The builds of `--check`: each a program, or a list of sanitizers.
+    pub checks: Vec<PathBuf>,
+    pub inputs: InputOptions,
+}
+
+pub struct ProgramTarget {
+    /// The build that searches.
+    pub subject: Subject,
+    /// The builds of `--check`.
+    pub checking: Vec<Subject>,
+    pub inputs: Inputs,
+    /// The gcov lines that the last search reached, by file name and number.
+    pub reached_lines: Vec<(String, u32)>,
+}
+
+impl ProgramOptions {
+    /// Reads the inputs, and builds the program if it is a source file.
+    pub fn open(&self, options: &SearchOptions, console: &mut Console) -> Result<ProgramTarget> {
+        let inputs = self.inputs.read()?;
+        let seeds: Vec<_> = inputs.seeds.iter().map(Vec::as_slice).collect();
+        let (mut subject, mut checking) =
+            checks::open_builds(&self.target, &self.checks, &seeds, console)?;
+        subject.target.check_searchable()?;
+        for build in checking.iter_mut().chain([&mut subject]) {
+            build.allows_inert = options.allows_inert;
+        }
+        if let Some(gap) = subject
+            .target
+            .uninstrumented()
+            .filter(|_| !subject.target.has_lines())
+        {
+            console.warn(&format!(
+                "the search cannot see into {}: no instrumentation",
+                name_some(&gap.parts)
+            ));
+        }
+        if let Some(grammar) = &inputs.grammar
+            && !seeds.is_empty()
+            && seeds
+                .iter()
+                .take(SEEDS_TRIED)
+                .all(|seed| grammar.parse(seed).is_none())
+        {
+            console.warn("the seeds do not follow --grammar, so only their bytes are mutated; does it allow their spaces and last newline?");
+        }
+        Ok(ProgramTarget {
+            subject,
+            checking,
+            inputs,
+            reached_lines: Vec::new(),
+        })
+    }
+}
+
+impl FuzzTarget for ProgramTarget {
+    fn name(&self) -> &str {
+        &self.subject.name
+    }
+
+    fn builds(&self) -> Vec<&Subject> {
+        [&self.subject].into_iter().chain(&self.checking).collect()
+    }
+
+    fn start_triage(&self, options: &SearchOptions, store: &Store) -> Result<Pipeline> {
+        let settings = Settings::new(options.reproduction_attempts, options.workers);
+        let mut pipeline = Pipeline::start(store, &self.subject, settings)?;
+        for build in &self.checking {
+            pipeline.add_companion(build)?;
+        }
+        Ok(pipeline)
+    }
+
+    fn fuzz(&mut self, mut frame: SearchFrame) -> Result<SearchResult> {
+        let subject = &self.subject;
+        let mut config = self
+            .inputs
+            .configure(subject, frame.options, frame.console)?;
+        config.arrivals = frame.join_remote(subject, config.folder.path(), config.max_size)?;
+        let is_quiet = frame.is_quiet;
+        let (result, reached_lines) = frame.run(self, |pipeline, console| {
+            if !is_quiet {
+                announce(&config, console);
+            }
+            Ok(ProgramEngine::start(config, pipeline))
+        })?;
+        self.reached_lines = reached_lines;
+        Ok(result)
+    }
+
+    fn health(
+        &self,
+        options: &SearchOptions,
+        total: &Statistics,
+        builds: &[BuildEvidence],
+        store: &Store,
+    ) -> Result<Health> {
+        let corpus = CorpusUse {
+            target: self.name().to_owned(),
+            arguments: self.subject.target.spec.args.clone(),
+            folder: options.corpus_folder(self.name()),
+        };
+        Health::of_program(self, corpus, total, builds, store)
+    }
+}
+
+fn announce(config: &SearchConfig, console: &mut Console) {
+    let is_endless = config.stop == StopConditions::default();
+    console.note(&format!(
+        "fuzzing with {}, from {} and {} in {} (--rng-seed {}){}",
+        plural(config.workers, "worker"),
+        plural(config.seeds.len(), "seed"),
+        plural(config.stored.len(), "input"),
+        config.folder.path().display(),
+        config.rng_seed,
+        if is_endless { "; Ctrl-C ends it" } else { "" },
+    ));
+    if !config.target.has_edges() && !config.target.has_lines() {
+        console.warn("the target has no coverage instrumentation, so it is fuzzed blind; build it with `cgfuzz build`, or with CC='cgfuzz cc'");
+    }
+}
