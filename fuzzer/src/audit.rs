@@ -12,7 +12,7 @@ use cgfuzz_triage::report;
 
 /// Leaks are told apart by this many frames. With more, a recursive parser has thousands of them.
 const LEAK_FRAMES: usize = 8;
-/// A group is worth running at either of these sizes.
+/// A group is full at this many inputs or bytes.
 const GROUP_INPUTS: usize = 4096;
 const GROUP_BYTES: usize = 16 << 20;
 
@@ -52,7 +52,7 @@ pub struct Auditor {
     session: Option<Session>,
     waiting: Vec<Vec<u8>>,
     waiting_bytes: usize,
-    /// The leaks that have been given an input.
+    /// The leaks that have been traced to an input.
     pinned: HashSet<Leak>,
 }
 
@@ -148,7 +148,8 @@ impl Audit<'_, '_> {
         self.report(&stop)
     }
 
-    /// An input that ends its process takes the check of those before it along, so they run again.
+    /// Runs the inputs and checks for leaks. An input that kills the process prevents the check of
+    /// those before it, so they run again.
     fn run_group(&mut self, inputs: &[Vec<u8>]) -> Result<()> {
         let mut groups = vec![inputs];
         while let Some(group) = groups.pop() {
@@ -190,7 +191,8 @@ impl Audit<'_, '_> {
         Ok(None)
     }
 
-    /// Checks the process that has just run `group`.
+    /// Checks the process that has just run `group`, and halves the group until each leak has its
+    /// input.
     fn pin_leaks(&mut self, group: &[Vec<u8>]) -> Result<()> {
         let leaks = self
             .session
@@ -205,7 +207,8 @@ impl Audit<'_, '_> {
                 self.run_group(half)?;
             }
         }
-        // It takes inputs from both halves, so it is stored with all of them as its history.
+        // A leak that is left needs inputs from both halves, so it is reported with all of them as
+        // its history.
         if !self.has_pinned(&leaks) && self.run_in_one_process(group)?.is_none() {
             self.session
                 .check_leaks()?

@@ -22,7 +22,8 @@ pub fn folder_of(target_name: &str, chosen: Option<&Path>) -> PathBuf {
 
 /// Reads inputs. One that has gone since it was listed, as another run's can, is passed over.
 pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
-    let (mut inputs, mut total) = (Vec::new(), 0);
+    let mut inputs = Vec::new();
+    let mut total = 0;
     for path in paths {
         match files::read_input(path) {
             Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {}
@@ -70,8 +71,9 @@ pub struct CorpusFolder {
     path: PathBuf,
     /// The content names of the inputs that were there at the start. Their files are never removed.
     inherited: HashSet<String>,
-    /// Those that this run wrote, and how many entries each stands for.
+    /// The files that this run wrote, and how many corpus entries each stands for.
     written: HashMap<String, usize>,
+    /// A warning for each thing in the folder that is no input.
     passed_over: Vec<String>,
 }
 
@@ -120,7 +122,7 @@ impl CorpusFolder {
             return Ok(name);
         } else if !self.written.contains_key(&name) {
             let path = self.path.join(&name);
-            // A file that someone edited keeps its old name, and is theirs.
+            // A file of this name with other contents was edited by someone, and is left alone.
             if path.symlink_metadata().is_ok()
                 && files::read_stored(&path, input.len()).ok().as_deref() != Some(input)
             {

@@ -3,7 +3,7 @@
 use libafl_bolts::rands::Rand;
 
 /// Random choices that take any bound, zero included.
-pub trait Dice: Rand {
+pub trait RandExt: Rand {
     /// Below `bound`, or zero.
     #[inline]
     fn under(&mut self, bound: usize) -> usize {
@@ -28,4 +28,4 @@ pub trait Dice: Rand {
     }
 }
 
-impl<R: Rand> Dice for R {}
+impl<R: Rand> RandExt for R {}

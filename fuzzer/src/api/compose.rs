@@ -11,9 +11,10 @@ use libafl_bolts::rands::StdRand;
 use serde_json::{Value, json};
 
 use super::generate::{Fill, Generator};
-use crate::random::Dice;
+use crate::random::RandExt;
 
 pub const LONGEST_SEQUENCE: usize = 12;
+/// A request may need an object that needs another, to this depth.
 const DEEPEST_NEED: usize = 4;
 const MAX_PARENTS: usize = 32;
 
@@ -24,6 +25,7 @@ pub struct Composer<'a> {
 }
 
 impl<'a> Composer<'a> {
+    /// The schema of the value at `slot`, which is a JSON pointer into the operation's request.
     pub fn shape(&mut self, operation: usize, slot: &str) -> Shape<'a> {
         let choose = &mut |count| self.rand.under(count);
         Shape::of(
@@ -92,7 +94,8 @@ impl<'a> Composer<'a> {
         &mut self,
         operation: usize,
         request: &mut Request,
-        (parent, name): (&str, &str),
+        parent: &str,
+        name: &str,
         fill: Fill,
     ) {
         let shape = self
@@ -116,6 +119,8 @@ impl<'a> Composer<'a> {
         sequence.requests.extend(tail);
     }
 
+    /// Appends a request after those that make what it needs, and returns its index. `depth` counts
+    /// the requests that wait for this one.
     fn add(
         &mut self,
         sequence: &mut Sequence,
@@ -144,23 +149,28 @@ impl<'a> Composer<'a> {
                 .is_some_and(|value| value.is_string() || value.is_number())
                 && !share_object(sequence, &mut request, &slot)
             {
-                self.supply(sequence, (&mut request, operation), &slot, (fill, depth));
+                self.supply(sequence, &mut request, operation, &slot, fill, depth);
             }
         }
         sequence.requests.push(request);
         sequence.requests.len() - 1
     }
 
+    /// Gives the value at `slot` an object to refer to, from an earlier request or from one that is
+    /// added for it.
     fn supply(
         &mut self,
         sequence: &mut Sequence,
-        (request, operation): (&mut Request, usize),
+        request: &mut Request,
+        operation: usize,
         slot: &str,
-        (fill, depth): (Fill, usize),
+        fill: Fill,
+        depth: usize,
     ) {
         let may_add =
             depth < DEEPEST_NEED && sequence.requests.len() + depth + 1 < LONGEST_SEQUENCE;
-        // Each optional value is a chance that the object is refused, and all that needs it with it.
+        // Each optional value makes it likelier that the service refuses the object, so most get
+        // none.
         let fill = if fill == Fill::Some && self.rand.one_in(3) {
             Fill::Some
         } else {
@@ -193,7 +203,8 @@ impl<'a> Composer<'a> {
         }
     }
 
-    /// Where the client names its objects, makes one: by a PUT to its path, or a POST with its name.
+    /// For an API whose client names its objects: makes one by a PUT to its path or a POST with its
+    /// name. Returns whether the API has such an operation.
     fn name_object(
         &mut self,
         sequence: &mut Sequence,
@@ -246,6 +257,7 @@ impl<'a> Composer<'a> {
         true
     }
 
+    /// Picks a source at random, by weight.
     fn choose<'s>(&mut self, sources: &'s Arc<[Source]>) -> Option<&'s Source> {
         let mut point = self
             .rand

@@ -17,8 +17,8 @@ use cgfuzz_triage::pipeline::Intake;
 use libafl::executors::ExitKind;
 use serde_json::Value;
 
-use super::parts::{Feature, Observers};
-use super::{Campaign, GRACE};
+use super::parts::{Observers, ServiceFeature};
+use super::{GRACE, ServiceCampaign};
 
 /// Replies that differ without end, as those that echo their input, must not fill the corpus.
 const OUTLINES_PER_STATUS: usize = 8;
@@ -26,7 +26,7 @@ const OUTLINES_PER_STATUS: usize = 8;
 const OUTAGE_SHARE: f64 = 0.1;
 
 pub struct ServiceExecutor {
-    pub campaign: Arc<Campaign>,
+    pub campaign: Arc<ServiceCampaign>,
     pub links: Links,
     intake: Intake,
     pub observers: Observers,
@@ -36,7 +36,7 @@ pub struct ServiceExecutor {
 }
 
 impl ServiceExecutor {
-    pub fn new(campaign: &Arc<Campaign>, intake: Intake) -> Self {
+    pub fn new(campaign: &Arc<ServiceCampaign>, intake: Intake) -> Self {
         Self {
             campaign: Arc::clone(campaign),
             links: Links::new(&campaign.description),
@@ -47,8 +47,9 @@ impl ServiceExecutor {
         }
     }
 
-    /// Whether a sequence has an operation that has cost too much of late.
-    pub fn is_resting(&self, sequence: &Sequence) -> bool {
+    /// Whether the sequence has an operation that is paused, because its hangs and crashes have
+    /// taken too much of the search's time.
+    pub fn is_paused(&self, sequence: &Sequence) -> bool {
         let allowed = self.campaign.started.elapsed().mul_f64(OUTAGE_SHARE);
         !self.outages.is_empty()
             && sequence.requests.iter().any(|request| {
@@ -69,12 +70,14 @@ impl ServiceExecutor {
             is_wanted.set(self.intake.wants(fault));
             is_wanted.get()
         };
-        let mut asked = SendOptions::new(campaign.timeout);
-        (asked.logs_comparisons, asked.wants_case) = (logs_comparisons, &wants_case);
-        // A run that logs is told of every line, the settled ones too.
-        asked.settles_lines = !logs_comparisons;
+        let mut options = SendOptions::new(campaign.timeout);
+        options.logs_comparisons = logs_comparisons;
+        options.wants_case = &wants_case;
+        // The agent may leave out lines that it has reported before, unless the comparisons are
+        // logged.
+        options.settles_lines = !logs_comparisons;
         let started = Instant::now();
-        let run = campaign.service.run(sequence, &asked, &campaign.cancel);
+        let run = campaign.service.run(sequence, &options, &campaign.cancel);
         if matches!(run, Err(Error::Cancelled)) && started.elapsed() >= GRACE {
             self.intake.suspect(
                 &Failure::new(Fate::TimedOut, String::new()),
@@ -127,13 +130,13 @@ impl ServiceExecutor {
         let (observer, ()) = &mut self.observers;
         let features = &mut observer.features;
         features.clear();
-        features.extend(run.lines.iter().copied().map(Feature::Line));
+        features.extend(run.lines.iter().copied().map(ServiceFeature::Line));
         for (index, (request, reply)) in sequence.requests.iter().zip(&run.replies).enumerate() {
             let Some(operation) = description.find(request) else {
                 continue;
             };
             self.links.learn(operation, reply);
-            features.push(Feature::Status(operation, reply.status));
+            features.push(ServiceFeature::Status(operation, reply.status));
             let shares_object = |&earlier: &usize| {
                 let other = &sequence.requests[earlier];
                 other.is_write()
@@ -149,16 +152,14 @@ impl ServiceExecutor {
             features.extend(
                 before
                     .filter(|_| reply.status != 422)
-                    .map(|before| Feature::Step(before, operation, reply.status)),
+                    .map(|before| ServiceFeature::Step(before, operation, reply.status)),
             );
-            let (known, outline) = (
-                self.outlines.entry((operation, reply.status)).or_default(),
-                outline(reply),
-            );
+            let known = self.outlines.entry((operation, reply.status)).or_default();
+            let outline = outline(reply);
             if known.contains(&outline)
                 || known.len() < OUTLINES_PER_STATUS && known.insert(outline)
             {
-                features.push(Feature::Outline(operation, outline));
+                features.push(ServiceFeature::Outline(operation, outline));
             }
         }
     }

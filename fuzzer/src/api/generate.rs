@@ -6,12 +6,14 @@ use libafl_bolts::rands::{Rand, StdRand};
 use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Map, Value, json};
 
-use crate::random::Dice;
+use crate::random::RandExt;
 
-/// Past this depth only what is required is made, and past twice this nothing, which ends a recursion.
+/// Past this depth only required values are made. Past twice this depth none are, which ends a
+/// recursive schema.
 const DEPTH: usize = 6;
-/// The most values in one request, and characters in one string.
+/// The most values in one request.
 const BUDGET: usize = 500;
+/// The most characters in one string.
 pub const LONGEST_TEXT: usize = 5000;
 /// A second object with the same value in such a field is often refused.
 const UNIQUE_NAMES: [&str; 9] = [
@@ -203,7 +205,8 @@ impl<'a> Generator<'a> {
                 self.matching(
                     &pattern,
                     if attempt % 2 == 0 { 6 } else { 2 * least + 2 },
-                    (&mut text, &mut LONGEST_TEXT.clone()),
+                    &mut text,
+                    &mut LONGEST_TEXT.clone(),
                 );
                 if (least..=most).contains(&text.chars().count()) {
                     break;
@@ -264,8 +267,9 @@ impl<'a> Generator<'a> {
         })
     }
 
-    /// `spread` is how many optional repeats there may be. `steps` bounds repeats within repeats.
-    fn matching(&mut self, pattern: &Hir, spread: usize, (text, steps): (&mut String, &mut usize)) {
+    /// Appends a text that matches `pattern`. `spread` is the most optional repeats, and `steps`
+    /// bounds the work on repeats within repeats.
+    fn matching(&mut self, pattern: &Hir, spread: usize, text: &mut String, steps: &mut usize) {
         *steps = steps.saturating_sub(1);
         match pattern.kind() {
             _ if *steps == 0 => {}
@@ -289,24 +293,24 @@ impl<'a> Generator<'a> {
                 let count = (repeat.min as usize + self.rand.under(spread + 1))
                     .min(repeat.max.unwrap_or(u32::MAX) as usize);
                 (0..count.min(*steps))
-                    .for_each(|_| self.matching(&repeat.sub, spread, (text, steps)));
+                    .for_each(|_| self.matching(&repeat.sub, spread, text, steps));
             }
-            HirKind::Capture(group) => self.matching(&group.sub, spread, (text, steps)),
+            HirKind::Capture(group) => self.matching(&group.sub, spread, text, steps),
             HirKind::Concat(parts) => {
                 parts
                     .iter()
-                    .for_each(|part| self.matching(part, spread, (text, steps)));
+                    .for_each(|part| self.matching(part, spread, text, steps));
             }
             HirKind::Alternation(options) => {
                 let option = &options[self.rand.under(options.len())];
-                self.matching(option, spread, (text, steps));
+                self.matching(option, spread, text, steps);
             }
             _ => {}
         }
     }
 }
 
-/// Written without a fraction where it has none.
+/// A JSON number, without a fraction if it is whole.
 pub fn number(value: f64) -> Value {
     if value.fract() == 0.0 && value.abs() < 9e18 {
         (value as i64).into()

@@ -6,10 +6,10 @@
 //!                                       corpus <-------+  +-> triage
 //! ```
 
-mod agenda;
 mod compose;
 mod executor;
 mod generate;
+mod tasks;
 
 mod parts;
 mod sequences;
@@ -33,7 +33,7 @@ use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::remote::Arrivals;
 use cgfuzz_triage::subject::Subject;
 
-use tally::Tally;
+use tally::ReplyTally;
 
 use crate::corpus::CorpusFolder;
 use crate::engine::{
@@ -57,23 +57,24 @@ pub struct ServiceSearchConfig {
     pub stop: StopConditions,
 }
 
+/// What the search has done and reached so far.
 #[derive(Default)]
-pub struct Progress {
+pub struct ServiceProgress {
     executions: u64,
     pub requests: u64,
     crashes: u64,
     timeouts: u64,
     corpus_size: usize,
-    rounds: u64,
+    turns: u64,
     mutants: u64,
     has_loaded: bool,
     lines: LineCount,
-    pub tally: Tally,
+    pub tally: ReplyTally,
     warnings: Vec<String>,
 }
 
 /// What the search's thread and its supervisor share.
-struct Campaign {
+struct ServiceCampaign {
     description: Arc<Description>,
     service: Service,
     timeout: Duration,
@@ -82,11 +83,11 @@ struct Campaign {
     started: Instant,
     cancel: Cancel,
     stop_reason: OnceLock<StopReason>,
-    progress: Mutex<Progress>,
+    progress: Mutex<ServiceProgress>,
 }
 
-impl Campaign {
-    /// The first reason stands.
+impl ServiceCampaign {
+    /// Tells the worker to end. Only the first reason is kept.
     fn end(&self, reason: StopReason) {
         let _ = self.stop_reason.set(reason);
         if reason != StopReason::Time {
@@ -99,9 +100,10 @@ impl Campaign {
     }
 }
 
-/// One thread, since a service's coverage belongs to whichever requests it is serving.
+/// It has one worker, since a service's coverage cannot be told apart by request if several are
+/// under way.
 pub struct ServiceEngine {
-    campaign: Arc<Campaign>,
+    campaign: Arc<ServiceCampaign>,
     thread: JoinHandle<Result<()>>,
     /// Nothing is ever sent: it disconnects when the thread ends.
     running: Receiver<()>,
@@ -114,7 +116,7 @@ impl ServiceEngine {
         config: ServiceSearchConfig,
         pipeline: &Pipeline,
     ) -> Result<Self> {
-        let campaign = Arc::new(Campaign {
+        let campaign = Arc::new(ServiceCampaign {
             description: Arc::clone(&config.description),
             service: subject.target.clone(),
             timeout: subject.limits.timeout,
@@ -142,7 +144,7 @@ impl ServiceEngine {
 }
 
 impl Engine for ServiceEngine {
-    type Output = Progress;
+    type Output = ServiceProgress;
 
     fn elapsed(&self) -> Duration {
         self.campaign.started.elapsed()
@@ -163,7 +165,7 @@ impl Engine for ServiceEngine {
         std::mem::take(&mut lock(&self.campaign.progress).warnings)
     }
 
-    fn finish(self) -> Result<(Statistics, Progress)> {
+    fn finish(self) -> Result<(Statistics, ServiceProgress)> {
         let statistics = self.statistics();
         join_worker(self.thread)?;
         let progress = std::mem::take(&mut *lock(&self.campaign.progress));
@@ -175,7 +177,7 @@ impl Engine for ServiceEngine {
         let LineCount { covered, total } = progress.lines;
         let kind = if total > 0 { "lines" } else { "none" };
         Statistics {
-            turns: progress.rounds,
+            turns: progress.turns,
             leak_check_problem: None,
             starting_inputs: None,
             executions: progress.executions,

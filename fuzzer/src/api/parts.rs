@@ -1,4 +1,5 @@
-//! The LibAFL parts of a search over sequences, other than its executor and its stage.
+//! LibAFL's parts for a search over sequences of requests: input, observer, feedbacks and
+//! scheduler.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -20,33 +21,35 @@ use libafl_bolts::rands::StdRand;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::named;
-use crate::random::Dice;
+use crate::random::RandExt;
 
-pub type State = StdState<InMemoryCorpus<Input>, Input, StdRand, InMemoryCorpus<Input>>;
+pub type State =
+    StdState<InMemoryCorpus<SequenceInput>, SequenceInput, StdRand, InMemoryCorpus<SequenceInput>>;
 pub type Observers = (RunObserver, ());
 pub type Manager = NopEventManager;
 pub type Fuzzer =
     StdFuzzer<FairScheduler, NewFeatures, BytesInputConverter, NopInputFilter, UnseenFault>;
 
 #[derive(Debug, Clone, Hash, Serialize, Deserialize)]
-pub struct Input(pub Sequence);
+pub struct SequenceInput(pub Sequence);
 
-impl libafl::inputs::Input for Input {}
+impl libafl::inputs::Input for SequenceInput {}
 
+/// Something that a sequence can be the first to show.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Feature {
+pub enum ServiceFeature {
     Line(u32),
     /// An operation, and a status that it gave.
     Status(usize, u16),
     /// An operation that succeeded, and then one on the same object with its status.
     Step(usize, usize, u16),
-    /// An operation, and the hash of a reply's outline.
+    /// An operation, and a hash of the field names and types in a reply.
     Outline(usize, u64),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RunObserver {
-    pub features: Vec<Feature>,
+    pub features: Vec<ServiceFeature>,
     /// It ended in a fault that triage has not been given before.
     pub is_unseen_fault: bool,
 }
@@ -55,14 +58,14 @@ impl<I, S> Observer<I, S> for RunObserver {}
 
 /// Keeps a sequence that shows a feature for the first time.
 #[derive(Debug, Default)]
-pub struct NewFeatures(HashSet<Feature>);
+pub struct NewFeatures(HashSet<ServiceFeature>);
 
-impl Feedback<Manager, Input, Observers, State> for NewFeatures {
+impl Feedback<Manager, SequenceInput, Observers, State> for NewFeatures {
     fn is_interesting(
         &mut self,
         _: &mut State,
         _: &mut Manager,
-        _: &Input,
+        _: &SequenceInput,
         (observer, ()): &Observers,
         exit: &ExitKind,
     ) -> Result<bool, Error> {
@@ -79,12 +82,12 @@ impl Feedback<Manager, Input, Observers, State> for NewFeatures {
 #[derive(Debug, Default)]
 pub struct UnseenFault;
 
-impl Feedback<Manager, Input, Observers, State> for UnseenFault {
+impl Feedback<Manager, SequenceInput, Observers, State> for UnseenFault {
     fn is_interesting(
         &mut self,
         _: &mut State,
         _: &mut Manager,
-        _: &Input,
+        _: &SequenceInput,
         (observer, ()): &Observers,
         _: &ExitKind,
     ) -> Result<bool, Error> {
@@ -106,7 +109,7 @@ pub struct FairScheduler {
 
 const DRAWN: usize = 4;
 
-impl Scheduler<Input, State> for FairScheduler {
+impl Scheduler<SequenceInput, State> for FairScheduler {
     fn on_add(&mut self, _: &mut State, _: CorpusId) -> Result<(), Error> {
         self.spent.push(Duration::ZERO);
         Ok(())

@@ -5,7 +5,7 @@ use cgfuzz_http::request::{Link, Sequence};
 use super::compose::{Composer, LONGEST_SEQUENCE};
 use super::generate::Fill;
 use super::values::ValueMutator;
-use crate::random::Dice;
+use crate::random::RandExt;
 
 /// Servers drop a connection over a far longer request, and rightly.
 const LARGEST_SEQUENCE: usize = 48 << 10;
@@ -58,6 +58,7 @@ pub fn mutate(
     sequence.requests.truncate(LONGEST_SEQUENCE);
 }
 
+/// Removes, repeats, moves, links or unlinks the request at `at`, or adds others.
 fn restructure(composer: &mut Composer, sequence: &mut Sequence, at: usize, other: &Sequence) {
     let mut order: Vec<_> = (0..sequence.requests.len()).collect();
     match composer.rand.under(10) {
@@ -85,7 +86,8 @@ fn restructure(composer: &mut Composer, sequence: &mut Sequence, at: usize, othe
     *sequence = sequence.select(&order);
 }
 
-/// Links any value to any field of an earlier reply, which finds what names do not give away.
+/// Links a random value to a random field of an earlier reply, which finds links that the names do
+/// not suggest.
 fn link(composer: &mut Composer, sequence: &mut Sequence, at: usize) {
     let reply = composer.rand.under(at);
     let Some(producer) = composer.description.find(&sequence.requests[reply]) else {

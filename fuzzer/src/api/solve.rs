@@ -7,7 +7,7 @@ use cgfuzz_http::request::Sequence;
 use cgfuzz_http::request::sequence::{UNIQUE, plain};
 use serde_json::Value;
 
-use super::agenda::Promise;
+use super::tasks::Priority;
 
 /// Tries that were made, so that what every request compares is not tried again for every entry.
 #[derive(Default)]
@@ -56,7 +56,7 @@ fn replacements(old: &Value, found: &str, wanted: &str) -> Vec<Value> {
     }
 }
 
-/// The same sequence with each unique part spelled out, since the service will have seen it so.
+/// The sequence as the service saw it, with `word` in place of each placeholder for a unique value.
 pub fn spelled_out(sequence: &Sequence, word: &str) -> Sequence {
     let mut fixed = sequence.clone();
     for request in &mut fixed.requests {
@@ -66,6 +66,7 @@ pub fn spelled_out(sequence: &Sequence, word: &str) -> Sequence {
 }
 
 impl Solver {
+    /// Notes an attempt, and returns whether it is new.
     pub fn is_first(&mut self, attempt: impl Hash) -> bool {
         if self.tried.len() > MAX_TRIED {
             self.tried.clear();
@@ -75,14 +76,16 @@ impl Solver {
         self.tried.insert(hasher.finish())
     }
 
-    /// `seen` is `sequence` as it was sent. `context` tells apart the entries for which a try is worth repeating.
+    /// Returns changed copies of `sequence` that may satisfy the comparisons. `seen` is the
+    /// sequence as it was sent. `context` is a hash of the lines that it ran: a change is tried
+    /// again only where that differs.
     pub fn candidates(
         &mut self,
         sequence: &Sequence,
         seen: &Sequence,
         comparisons: &[(String, String)],
         context: u64,
-    ) -> Vec<(Promise, Sequence)> {
+    ) -> Vec<(Priority, Sequence)> {
         let mut changes = Vec::new();
         for (index, request) in seen.requests.iter().enumerate().rev() {
             let operation = request.operation();
@@ -108,25 +111,25 @@ impl Solver {
                         continue;
                     }
                     let is_telling = is_whole || found.len() >= TELLING_LENGTH;
-                    let promise = if !self.is_first((&operation, &slot, wanted, is_telling)) {
-                        Promise::Repeat
+                    let priority = if !self.is_first((&operation, &slot, wanted, is_telling)) {
+                        Priority::Repeat
                     } else if is_telling && self.is_first((&slot, wanted)) {
-                        Promise::NewValue
+                        Priority::NewValue
                     } else {
-                        Promise::Variation
+                        Priority::Variation
                     };
                     changes.extend(
                         news.into_iter()
-                            .map(|new| (promise, index, slot.clone(), new)),
+                            .map(|new| (priority, index, slot.clone(), new)),
                     );
                 }
             }
         }
-        changes.sort_by_key(|&(promise, ..)| promise);
-        let apply = |(promise, index, slot, new): (Promise, usize, String, Value)| {
+        changes.sort_by_key(|&(priority, ..)| priority);
+        let apply = |(priority, index, slot, new): (Priority, usize, String, Value)| {
             let mut candidate = sequence.clone();
             candidate.requests[index].set(&slot, new);
-            (promise, candidate)
+            (priority, candidate)
         };
         changes
             .into_iter()

@@ -9,7 +9,7 @@ use cgfuzz_http::service::lcov::Lines;
 use cgfuzz_triage::store::Reach;
 use serde::Serialize;
 
-use crate::coverage::{Input, Method, Phase, Report};
+use crate::coverage::{CoverageReport, MeasuredInput, Method, Phase};
 
 /// What a service's replies say about its health.
 #[derive(Debug, Clone)]
@@ -21,15 +21,16 @@ pub struct Replies {
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct ReplyTally {
     /// Replies by operation and status.
     pub statuses: BTreeMap<String, BTreeMap<u16, u64>>,
     /// Each sequence that was the first to reach some lines, and those lines.
-    pub firsts: Vec<(Input, Vec<u32>)>,
+    pub firsts: Vec<(MeasuredInput, Vec<u32>)>,
 }
 
+/// One operation's line in the table of replies.
 #[derive(Debug, Serialize)]
-pub struct Row {
+pub struct OperationRow {
     operation: String,
     statuses: BTreeMap<u16, u64>,
     /// Documented statuses that no reply had.
@@ -38,8 +39,8 @@ pub struct Row {
     has_succeeded: bool,
 }
 
-impl Tally {
-    pub fn rows(&self, description: &Description) -> Vec<Row> {
+impl ReplyTally {
+    pub fn rows(&self, description: &Description) -> Vec<OperationRow> {
         let mut rows = BTreeMap::new();
         for operation in &description.operations {
             let name = operation.template.operation();
@@ -59,7 +60,7 @@ impl Tally {
                 .collect();
             rows.insert(
                 (&operation.template.path, &operation.template.method),
-                Row {
+                OperationRow {
                     operation: name,
                     has_succeeded: self.has_succeeded(operation),
                     statuses,
@@ -112,6 +113,7 @@ impl Tally {
         }
     }
 
+    /// Says what the service answered when nothing succeeded, and what to check.
     fn complaint(&self, description: &Description, url: &str) -> String {
         let statuses: BTreeSet<u16> = self
             .statuses
@@ -145,8 +147,8 @@ impl Tally {
         )
     }
 
-    pub fn into_report(self, lines: &Lines) -> Report {
-        let mut report = Report::new(Method::Agent);
+    pub fn into_report(self, lines: &Lines) -> CoverageReport {
+        let mut report = CoverageReport::new(Method::Agent);
         let files: Vec<_> = lines
             .files
             .iter()
@@ -164,12 +166,13 @@ impl Tally {
         report
     }
 
+    /// Notes a sequence that was the first to reach `lines`.
     pub fn note_first(&mut self, name: String, sequence: &[u8], phase: Phase, lines: Vec<u32>) {
         let text = String::from_utf8_lossy(sequence);
         let preview =
             printable(&text[..text.floor_char_boundary(400)].replace('\n', " ")).into_owned();
         self.firsts.push((
-            Input {
+            MeasuredInput {
                 name,
                 phase,
                 size: sequence.len(),
@@ -181,7 +184,7 @@ impl Tally {
     }
 }
 
-pub fn table(rows: &[Row]) -> String {
+pub fn table(rows: &[OperationRow]) -> String {
     let names: Vec<_> = rows.iter().map(|row| printable(&row.operation)).collect();
     let width = names
         .iter()

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::compose::Composer;
 use super::generate::{Fill, Generator, LONGEST_TEXT, number};
-use crate::random::Dice;
+use crate::random::RandExt;
 
 const MAX_TOKENS: usize = 2000;
 /// Strings that parsers, formatters and stores tend to treat specially.
@@ -79,7 +79,7 @@ const AWKWARD_NUMBERS: [i64; 14] = [
 
 pub struct ValueMutator {
     havoc: HavocScheduledMutator<HavocMutationsNoCrossoverType>,
-    /// All that LibAFL's byte mutators need: a source of chance.
+    /// LibAFL's byte mutators need a state, but only for its random generator.
     havoc_state: NopState<BytesInput>,
     tokens: Vec<String>,
 }
@@ -102,12 +102,14 @@ impl ValueMutator {
         }
     }
 
+    /// Changes, removes or adds one value. A slot is the JSON pointer of a value in the request.
     pub fn mutate(&mut self, composer: &mut Composer, request: &mut Request) {
         let Some(operation) = composer.description.find(request) else {
             return;
         };
         let mut slots = request.slots();
-        // Without its object a request seldom gets far, so links mostly stay.
+        // A linked value names an object that an earlier request made. Without it a request seldom
+        // gets far, so it is seldom changed.
         if !composer.rand.one_in(16) {
             slots.retain(|slot| !request.is_linked(slot));
         }
@@ -126,11 +128,12 @@ impl ValueMutator {
         else {
             let missing = composer.missing(operation, request);
             if let Some((parent, name)) = composer.rand.pick(&missing) {
-                composer.add_member(operation, request, (parent, name), Fill::Some);
+                composer.add_member(operation, request, parent, name, Fill::Some);
             }
             return;
         };
-        let (shape, rand) = (composer.shape(operation, slot), &mut *composer.rand);
+        let shape = composer.shape(operation, slot);
+        let rand = &mut *composer.rand;
         let old = request.values.pointer(slot).cloned().unwrap_or_default();
         let new = match rand.under(20) {
             _ if request.raw && slot == "/body" => self.as_bytes(&plain(&old)).into(),
@@ -154,6 +157,7 @@ impl ValueMutator {
         request.set(slot, new);
     }
 
+    /// Changes a value and keeps its type.
     fn vary(&mut self, rand: &mut StdRand, shape: &Shape, old: Value) -> Value {
         match old {
             Value::Bool(flag) => (!flag).into(),
@@ -223,9 +227,11 @@ impl ValueMutator {
         }
     }
 
+    /// Mutates a text with LibAFL's byte mutators.
     fn as_bytes(&mut self, text: &str) -> String {
         let mut input = BytesInput::new(to_bytes(text));
-        let _ = self.havoc.mutate(&mut self.havoc_state, &mut input); // it fails only on a state with a corpus
+        // Only mutators that use a corpus can fail, and these use none.
+        let _ = self.havoc.mutate(&mut self.havoc_state, &mut input);
         input
             .into_inner()
             .into_iter()

@@ -17,32 +17,34 @@ use libafl::schedulers::Scheduler;
 use libafl::state::{HasCorpus, HasRand, HasSolutions, StdState};
 use libafl_bolts::rands::StdRand;
 
-use super::agenda::{Agenda, Promise, Task};
 use super::compose::Composer;
 use super::executor::ServiceExecutor;
 use super::generate::Fill;
-use super::parts::{FairScheduler, Fuzzer, Input, Manager, NewFeatures, State, UnseenFault};
+use super::parts::{
+    FairScheduler, Fuzzer, Manager, NewFeatures, SequenceInput, State, UnseenFault,
+};
 use super::solve::{self, Solver};
+use super::tasks::{Priority, Task, TaskQueue};
 use super::values::ValueMutator;
-use super::{Campaign, ServiceSearchConfig, sequences};
+use super::{ServiceCampaign, ServiceSearchConfig, sequences};
 use crate::corpus::CorpusFolder;
 use crate::coverage::Phase;
 use crate::engine::{StopReason, ignore_cancellation};
-use crate::random::Dice;
+use crate::random::RandExt;
 
 const MUTANTS_PER_TURN: usize = 8;
 const TASKS_PER_TURN: usize = 6;
 const ARRIVALS_PER_TURN: usize = 32;
 const MAX_ADDITIONS: usize = 64;
 
-struct Worker {
-    campaign: Arc<Campaign>,
+struct ServiceWorker {
+    campaign: Arc<ServiceCampaign>,
     fuzzer: Fuzzer,
     state: State,
     executor: ServiceExecutor,
     values: ValueMutator,
     solver: Solver,
-    agenda: Agenda,
+    tasks: TaskQueue,
     has_comparisons: bool,
     folder: CorpusFolder,
     arrivals: Option<Arrivals>,
@@ -53,21 +55,28 @@ struct Worker {
     last_find: u64,
 }
 
-pub fn run(campaign: &Arc<Campaign>, config: ServiceSearchConfig, intake: Intake) -> Result<()> {
-    let (mut feedback, mut objective) = (NewFeatures::default(), UnseenFault);
-    let (rand, corpus, solutions) = (
-        StdRand::with_seed(campaign.rng_seed),
-        InMemoryCorpus::new(),
-        InMemoryCorpus::new(),
-    );
-    let mut worker = Worker {
+pub fn run(
+    campaign: &Arc<ServiceCampaign>,
+    config: ServiceSearchConfig,
+    intake: Intake,
+) -> Result<()> {
+    let mut feedback = NewFeatures::default();
+    let mut objective = UnseenFault;
+    let rand = StdRand::with_seed(campaign.rng_seed);
+    let mut worker = ServiceWorker {
         campaign: Arc::clone(campaign),
-        state: StdState::new(rand, corpus, solutions, &mut feedback, &mut objective)?,
+        state: StdState::new(
+            rand,
+            InMemoryCorpus::new(),
+            InMemoryCorpus::new(),
+            &mut feedback,
+            &mut objective,
+        )?,
         fuzzer: Fuzzer::new(FairScheduler::default(), feedback, objective),
         executor: ServiceExecutor::new(campaign, intake),
         values: ValueMutator::new(campaign.rng_seed),
         solver: Solver::default(),
-        agenda: Agenda::default(),
+        tasks: TaskQueue::default(),
         has_comparisons: campaign.service.has_comparisons(),
         folder: config.folder,
         arrivals: config.arrivals,
@@ -88,7 +97,8 @@ pub fn run(campaign: &Arc<Campaign>, config: ServiceSearchConfig, intake: Intake
         .or_else(ignore_cancellation)
 }
 
-/// A seed may hold a secret, and the corpus may be committed or sent to other machines.
+/// The sequence with its secrets masked, since the corpus may be committed or sent to other
+/// machines.
 fn stored_form(sequence: &Sequence) -> Vec<u8> {
     let mut stored = sequence.clone();
     let secrets = cgfuzz_base::secrets::known();
@@ -99,7 +109,7 @@ fn stored_form(sequence: &Sequence) -> Vec<u8> {
     stored.to_bytes()
 }
 
-impl Worker {
+impl ServiceWorker {
     fn search(&mut self, stored: &[Sequence]) -> Result<()> {
         self.try_every_operation()?;
         self.check_access();
@@ -124,11 +134,11 @@ impl Worker {
         self.phase = Phase::Fuzzing;
         self.check_counts();
         while !self.campaign.is_stopped() {
-            lock(&self.campaign.progress).rounds += 1;
+            lock(&self.campaign.progress).turns += 1;
             let before = self.iterations;
             self.take_in_arrivals()?;
             for _ in 0..TASKS_PER_TURN {
-                match self.agenda.take() {
+                match self.tasks.take() {
                     Some(Task::Try(sequence)) => self.try_mutant(&sequence)?,
                     Some(Task::Watch(sequence)) if !self.has_comparisons => {
                         self.try_mutant(&sequence)?
@@ -144,7 +154,8 @@ impl Worker {
                 self.take_turn()?;
             }
             if self.iterations == before {
-                std::thread::sleep(Duration::from_millis(1)); // every operation may be resting
+                // Nothing could be sent, as when every operation is paused after hangs.
+                std::thread::sleep(Duration::from_millis(1));
             }
         }
         Ok(())
@@ -168,19 +179,12 @@ impl Worker {
     }
 
     fn compose<T>(&mut self, work: impl FnOnce(&mut Composer, &mut ValueMutator) -> T) -> T {
-        let (description, links, rand) = (
-            &self.campaign.description,
-            &mut self.executor.links,
-            self.state.rand_mut(),
-        );
-        work(
-            &mut Composer {
-                description,
-                links,
-                rand,
-            },
-            &mut self.values,
-        )
+        let mut composer = Composer {
+            description: &self.campaign.description,
+            links: &mut self.executor.links,
+            rand: self.state.rand_mut(),
+        };
+        work(&mut composer, &mut self.values)
     }
 
     /// The first pass also learns what replies hold, so the second can link what the first could not.
@@ -195,6 +199,7 @@ impl Worker {
         Ok(())
     }
 
+    /// Warns, or stops the search, if the first replies suggest wrong credentials or a wrong URL.
     fn check_access(&self) {
         let mut progress = lock(&self.campaign.progress);
         let statuses = progress.tally.statuses.values();
@@ -234,11 +239,12 @@ impl Worker {
         Ok(self.state.corpus().cloned_input_for_id(id)?.0)
     }
 
-    /// A few operations on one object, made from the description alone.
+    /// Runs new sequences of a few operations on one object, made from the description alone.
     fn invent(&mut self) -> Result<()> {
         for _ in 0..MUTANTS_PER_TURN {
             let sequence = self.compose(|composer, _| {
-                let (mut sequence, first) = (Sequence::default(), composer.any_operation());
+                let mut sequence = Sequence::default();
+                let first = composer.any_operation();
                 composer.append(&mut sequence, first, Fill::Some);
                 let relatives =
                     composer.relatives(&composer.description.operations[first].template.path);
@@ -254,13 +260,12 @@ impl Worker {
     }
 
     fn take_turn(&mut self) -> Result<()> {
-        let (started, id) = (
-            Instant::now(),
-            self.fuzzer.scheduler_mut().next(&mut self.state)?,
-        );
+        let started = Instant::now();
+        let id = self.fuzzer.scheduler_mut().next(&mut self.state)?;
         let count = self.state.corpus().count();
         let other = CorpusId(self.state.rand_mut().under(count));
-        let (parent, other) = (self.entry(id)?, self.entry(other)?);
+        let parent = self.entry(id)?;
+        let other = self.entry(other)?;
         for _ in 0..MUTANTS_PER_TURN {
             let mut mutant = parent.clone();
             self.compose(|composer, values| {
@@ -274,8 +279,9 @@ impl Worker {
         Ok(())
     }
 
-    /// The code compares the default of a value that was left out, which leaves nothing to replace. So
-    /// each is added too, and alone, since one that is refused would hide the others.
+    /// Logs an entry's comparisons, and queues a copy with each optional value that it lacks. A
+    /// value that is left out cannot be replaced by what the code wants. Each is added alone, since
+    /// one that is refused would hide the others.
     fn study(&mut self, entry: &Sequence) -> Result<()> {
         if self.has_comparisons && self.may_send(entry) {
             self.watch(entry)?;
@@ -284,15 +290,10 @@ impl Worker {
         let Some(operation) = self.campaign.description.find(&entry.requests[last]) else {
             return Ok(());
         };
-        let (description, links, rand) = (
-            &self.campaign.description,
-            &mut self.executor.links,
-            self.state.rand_mut(),
-        );
         let mut composer = Composer {
-            description,
-            links,
-            rand,
+            description: &self.campaign.description,
+            links: &mut self.executor.links,
+            rand: self.state.rand_mut(),
         };
         for (parent, name) in composer
             .missing(operation, &entry.requests[last])
@@ -303,15 +304,16 @@ impl Worker {
             composer.add_member(
                 operation,
                 &mut fuller.requests[last],
-                (parent, name),
+                parent,
+                name,
                 Fill::Most,
             );
             let is_new = self.solver.is_first((operation, parent, name));
-            self.agenda.add(
+            self.tasks.add(
                 if is_new {
-                    Promise::NewField
+                    Priority::NewField
                 } else {
-                    Promise::Repeat
+                    Priority::Repeat
                 },
                 Task::Watch(fuller),
             );
@@ -319,7 +321,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Like `evaluate`, and puts what the comparisons suggest on the agenda.
+    /// Like `evaluate`, and queues the changes that the comparisons suggest.
     fn watch(&mut self, sequence: &Sequence) -> Result<bool> {
         let (run, exit) = self.executor.execute(sequence, true)?;
         let seen = solve::spelled_out(sequence, &run.unique);
@@ -329,18 +331,18 @@ impl Worker {
         let path = run.lines.iter().fold(0_u64, |sum, &line| {
             sum.wrapping_add(libafl_bolts::hash_64_fast(line.into()))
         });
-        for (promise, candidate) in self
+        for (priority, candidate) in self
             .solver
             .candidates(sequence, &seen, &run.comparisons, path)
         {
-            self.agenda.add(promise, Task::Try(candidate));
+            self.tasks.add(priority, Task::Try(candidate));
         }
         self.judge(sequence, &run, exit)
     }
 
     fn may_send(&self, sequence: &Sequence) -> bool {
         !self.campaign.is_stopped()
-            && !self.executor.is_resting(sequence)
+            && !self.executor.is_paused(sequence)
             && sequences::is_within_limits(sequence)
     }
 
@@ -348,6 +350,7 @@ impl Worker {
         self.try_by(mutant, Self::evaluate)
     }
 
+    /// Runs a mutant by means of `run`, and counts it as an iteration.
     fn try_by(
         &mut self,
         mutant: &Sequence,
@@ -389,9 +392,10 @@ impl Worker {
         self.judge(sequence, &run, exit)
     }
 
+    /// Puts a run through the feedback and the objective, and returns whether it joined the corpus.
     fn judge(&mut self, sequence: &Sequence, run: &Run, exit: ExitKind) -> Result<bool> {
         // What came after a missing link was never sent.
-        let input = Input(Sequence::new(
+        let input = SequenceInput(Sequence::new(
             sequence
                 .requests
                 .iter()
@@ -414,8 +418,8 @@ impl Worker {
         }
         if id.is_some() {
             self.folder.add(&stored_form(&input.0))?;
-            self.agenda
-                .add(Promise::NewEntry, Task::Study(input.0.clone()));
+            self.tasks
+                .add(Priority::NewEntry, Task::Study(input.0.clone()));
         }
         self.count_lines(&input.0, run, id.is_some());
         Ok(id.is_some())
@@ -442,7 +446,8 @@ impl Worker {
         self.has_seen_lines |= !run.lines.is_empty();
         let new = self.reach(&run.lines);
         let mut progress = lock(&self.campaign.progress);
-        (progress.lines.total, progress.corpus_size) = (run.lines_known, self.folder.len());
+        progress.lines.total = run.lines_known;
+        progress.corpus_size = self.folder.len();
         if !new.is_empty() {
             let bytes = stored_form(sequence);
             let name = if is_kept {

@@ -39,12 +39,12 @@ static INCLUDE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?m)^\s*#\s*include\s*["<]([^">\n]+)"#));
 static PYTHON_HARNESS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^def TestOneInput\(|\batheris\.Setup\("));
-/// Names that other code has too, so they count only where the path speaks of fuzzing.
+/// Other code has functions of these names too, so they count only if the path contains "fuzz".
 static PYTHON_MAYBE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^def (fuzz|target)\(\s*\w"));
 static RUST_HARNESS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^\s*(libfuzzer_sys::)?fuzz_target!"));
 
-/// Its paths are relative to the root.
+/// A harness that was found. Its paths are relative to the folder that was searched.
 #[derive(Debug, Default)]
 pub struct Harness {
     pub name: String,
@@ -53,7 +53,8 @@ pub struct Harness {
     pub keys: Vec<(&'static str, String)>,
 }
 
-struct Tree<'a> {
+/// A repository's files, by their names without the extension.
+struct SourceTree<'a> {
     root: &'a Path,
     by_stem: BTreeMap<String, Vec<PathBuf>>,
 }
@@ -75,7 +76,7 @@ fn text(path: &Path) -> String {
 }
 
 pub fn harnesses(root: &Path) -> Vec<Harness> {
-    let mut tree = Tree {
+    let mut tree = SourceTree {
         root,
         by_stem: BTreeMap::new(),
     };
@@ -123,7 +124,7 @@ pub fn harnesses(root: &Path) -> Vec<Harness> {
     sources.iter().map(describe).collect()
 }
 
-impl Tree<'_> {
+impl SourceTree<'_> {
     fn scan(&mut self, inside: &Path) {
         for entry in fs::read_dir(self.root.join(inside))
             .into_iter()
@@ -170,6 +171,7 @@ impl Tree<'_> {
         }
     }
 
+    /// The keys that build the harness and name its program.
     fn recipe(&self, source: &Path, name: &str) -> Vec<(&'static str, String)> {
         let word = |text: &str| shell_word(text).into_owned();
         if source
@@ -179,10 +181,8 @@ impl Tree<'_> {
             let package = source
                 .ancestors()
                 .find(|above| self.root.join(above).join("Cargo.toml").is_file());
-            let (package, platform) = (
-                package.unwrap_or(Path::new("")),
-                format!("{}-unknown-linux-gnu", std::env::consts::ARCH),
-            );
+            let package = package.unwrap_or(Path::new(""));
+            let platform = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
             let build = format!(
                 "cargo fuzz build --fuzz-dir {} {}",
                 word(&text(package)),
@@ -237,9 +237,12 @@ impl Tree<'_> {
     /// Follows the includes. Returns the harness with each source that is named as one of its
     /// headers is, and the folders that those headers are found from.
     fn companions(&self, harness: &Path) -> (Vec<PathBuf>, BTreeSet<PathBuf>) {
-        let (mut sources, mut includes, mut embedded) =
-            (vec![harness.to_owned()], BTreeSet::new(), BTreeSet::new());
-        let (mut waiting, mut seen) = (sources.clone(), BTreeSet::new());
+        let mut sources = vec![harness.to_owned()];
+        let mut includes = BTreeSet::new();
+        // Source files that another one includes, and that must not be compiled again.
+        let mut embedded = BTreeSet::new();
+        let mut waiting = sources.clone();
+        let mut seen = BTreeSet::new();
         while let Some(file) = waiting.pop() {
             for found in INCLUDE.captures_iter(&self.read(&file)) {
                 let named = Path::new(&found[1]);
@@ -284,6 +287,8 @@ impl Tree<'_> {
         (sources, includes)
     }
 
+    /// Of the files with this stem that `fits` accepts, the one that shares the most folders with
+    /// `from`.
     fn nearest(&self, from: &Path, stem: &str, fits: impl Fn(&Path) -> bool) -> Option<PathBuf> {
         let shared = |path: &Path| {
             path.iter()

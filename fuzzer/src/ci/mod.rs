@@ -9,47 +9,41 @@
 
 mod config;
 pub mod discover;
-mod member;
+mod folders;
 mod prepare;
 mod prune;
 mod schedule;
 mod shell;
+mod target_run;
 mod turns;
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
-use cgfuzz_base::error::Context;
+
 use cgfuzz_base::interrupts;
 use cgfuzz_base::text::plural;
 use cgfuzz_triage::cli::verdict::{self, Decision};
-use cgfuzz_triage::export::{Export, Format, JobResult, TargetResult};
+use cgfuzz_triage::export::{Export, JobResult, TargetResult};
 use cgfuzz_triage::gate::{Exit, Verdict};
-use cgfuzz_triage::store::{Record, Store, Suppression};
+use cgfuzz_triage::store::{Record, Store};
 pub use config::{BuildCommands, JobConfig, TargetConfig};
-pub use member::Member;
+use folders::{REPORTS, STATS, clear_reports, open_store};
+pub use target_run::TargetRun;
 
 use crate::search::StatsFile;
 
 const TICK: Duration = Duration::from_millis(10);
-const REPORTS: [(Format, &str); 4] = [
-    (Format::Sarif, "findings.sarif"),
-    (Format::Junit, "junit.xml"),
-    (Format::Markdown, "summary.md"),
-    (Format::Html, "index.html"),
-];
-const STATS: &str = "stats.jsonl";
-/// Tells a suppression that the configuration owns from one that `cgfuzz suppress` made.
-const CONFIGURED: &str = " (configured)";
 
 #[derive(Debug, Clone, Copy)]
 struct Deadlines {
+    /// When the last search must end.
     search: Instant,
+    /// When triage and pruning must end, to leave time for the reports.
     closing: Instant,
 }
 
@@ -66,10 +60,10 @@ impl Deadlines {
 }
 
 /// A job whose reports are written.
-pub struct Finished {
+pub struct FinishedJob {
     pub verdict: Verdict,
     pub result: JobResult,
-    pub members: Vec<Member>,
+    pub runs: Vec<TargetRun>,
     pub records: Vec<Record>,
     pub store: Store,
     pub reports: PathBuf,
@@ -77,7 +71,7 @@ pub struct Finished {
     builds: BTreeSet<String>,
 }
 
-pub fn run(config: JobConfig, console: &mut Console) -> Result<Finished> {
+pub fn run(config: JobConfig, console: &mut Console) -> Result<FinishedJob> {
     interrupts::listen();
     let JobConfig {
         cores,
@@ -89,22 +83,16 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<Finished> {
     let stats = StatsFile::open(&config.stats.unwrap_or_else(|| reports.join(STATS)))?;
     let store = open_store(&state, config.suppressions)?;
     let deadlines = Deadlines::new(config.started, config.time);
-    let new_member = |target| Member::new(target, &state, &store, &stats);
-    let mut members: Vec<_> = config.targets.into_iter().map(new_member).collect();
+    let new_run = |target| TargetRun::new(target, &state, &store, &stats);
+    let mut runs: Vec<_> = config.targets.into_iter().map(new_run).collect();
 
-    prepare::all(
-        &config.build,
-        &mut members,
-        cores,
-        deadlines.search,
-        console,
-    );
-    turns::fuzz(&mut members, &store, cores, deadlines);
-    turns::close(&mut members, &store, cores, deadlines.closing);
+    prepare::all(&config.build, &mut runs, cores, deadlines.search, console);
+    turns::fuzz(&mut runs, &store, cores, deadlines);
+    turns::close(&mut runs, &store, cores, deadlines.closing);
 
-    let evidence: Vec<_> = members
+    let evidence: Vec<_> = runs
         .iter_mut()
-        .map(|member| member.evidence(config.is_replay))
+        .map(|run| run.evidence(config.is_replay))
         .collect();
     let builds: BTreeSet<_> = evidence
         .iter()
@@ -116,35 +104,28 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<Finished> {
         mut records,
         ..
     } = verdict::decide(&store, evidence, interrupts::count() > 0, console)?;
-    for (member, target) in members.iter_mut().zip(&verdict.targets) {
-        target
-            .problem
-            .iter()
-            .for_each(|problem| member.fail(problem));
+    for (run, target) in runs.iter_mut().zip(&verdict.targets) {
+        target.problem.iter().for_each(|problem| run.fail(problem));
     }
-    let mut healthy: Vec<_> = members
+    let mut healthy: Vec<_> = runs
         .iter_mut()
         .zip(&verdict.targets)
         .filter(|(_, target)| target.is_healthy)
-        .map(|(member, _)| member)
+        .map(|(run, _)| run)
         .collect();
     if !config.is_replay {
         turns::prune(
-            healthy.iter_mut().map(|member| &mut **member).collect(),
+            healthy.iter_mut().map(|run| &mut **run).collect(),
             cores,
             deadlines.closing,
         );
     }
     healthy
         .iter()
-        .try_for_each(|member| member.keep_baseline(&store))?;
+        .try_for_each(|run| run.keep_baseline(&store))?;
 
     let is_checked = |record: &Record| record.targets.keys().any(|name| builds.contains(name));
-    let is_ours = |record: &Record| {
-        members
-            .iter()
-            .any(|member| record.is_of(&member.config.name))
-    };
+    let is_ours = |record: &Record| runs.iter().any(|run| record.is_of(&run.config.name));
     records.retain(|record| !config.is_partial || is_checked(record) || is_ours(record));
     for record in records
         .iter()
@@ -155,23 +136,20 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<Finished> {
             "{id} stays open unchecked, since this job did not run its target; suppress it if that is gone"
         ));
     }
-    let result = job_result(&members, &verdict, config.is_replay);
+    let result = job_result(&runs, &verdict, config.is_replay);
     let mut export = Export::new(&store, &records);
     export.job = Some(&result);
     if config.is_partial {
-        let names: Vec<_> = members
-            .iter()
-            .map(|member| member.config.name.as_str())
-            .collect();
+        let names: Vec<_> = runs.iter().map(|run| run.config.name.as_str()).collect();
         export.category = format!("cgfuzz/{}", names.join(","));
     }
     for (format, name) in REPORTS {
         export.write(format, &reports.join(name))?;
     }
-    Ok(Finished {
+    Ok(FinishedJob {
         verdict,
         result,
-        members,
+        runs,
         records,
         store,
         reports,
@@ -179,35 +157,35 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<Finished> {
     })
 }
 
-fn target_result(member: &Member) -> TargetResult {
+fn target_result(run: &TargetRun) -> TargetResult {
     let mut result = TargetResult::default();
-    result.name.clone_from(&member.config.name);
-    result.error.clone_from(&member.error);
-    if let Some(total) = member.recorder.total() {
+    result.name.clone_from(&run.config.name);
+    result.error.clone_from(&run.error);
+    if let Some(total) = run.recorder.total() {
         result.executions = total.executions;
         result.seconds = total.seconds;
         result.coverage = total.coverage.to_string();
-        result.corpus_size = total.corpus_size.saturating_sub(member.pruned);
+        result.corpus_size = total.corpus_size.saturating_sub(run.pruned);
     }
     result
 }
 
-fn job_result(members: &[Member], verdict: &Verdict, is_replay: bool) -> JobResult {
+fn job_result(runs: &[TargetRun], verdict: &Verdict, is_replay: bool) -> JobResult {
     let work = if is_replay { "replayed" } else { "fuzzed" };
     let mut job = JobResult::default();
     job.verdict = match verdict.exit {
-        Exit::Passed => format!("passed, with {} {work}", plural(members.len(), "target")),
+        Exit::Passed => format!("passed, with {} {work}", plural(runs.len(), "target")),
         Exit::Failed => verdict.reasons.clone(),
         Exit::Incomplete => format!("incomplete: {}", verdict.reasons),
     };
     job.is_complete = verdict.exit != Exit::Incomplete;
     job.has_passed = verdict.exit == Exit::Passed;
-    job.targets = members.iter().map(target_result).collect();
+    job.targets = runs.iter().map(target_result).collect();
     job.failing.clone_from(&verdict.failing);
     job
 }
 
-impl Finished {
+impl FinishedJob {
     /// Makes the findings of this job's builds known, if the gate allows it.
     pub fn acknowledge(mut self) -> Result<Exit> {
         if self.verdict.may_acknowledge() {
@@ -219,43 +197,4 @@ impl Finished {
         }
         Ok(self.verdict.exit)
     }
-}
-
-/// A folder that is made here keeps itself out of version control.
-fn create_folder(folder: &Path) -> Result<()> {
-    if !folder.is_dir() {
-        fs::create_dir_all(folder).to("create", folder)?;
-        fs::write(folder.join(".gitignore"), "*\n").to("write in", folder)?;
-    }
-    Ok(())
-}
-
-/// So that a job that is killed does not leave the last one's verdict as its own.
-fn clear_reports(folder: &Path) -> Result<()> {
-    create_folder(folder)?;
-    for (_, name) in REPORTS {
-        cgfuzz_base::files::check_own_report(&folder.join(name))?;
-    }
-    for name in REPORTS.map(|(_, name)| name).into_iter().chain([STATS]) {
-        match fs::remove_file(folder.join(name)) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
-            removed => removed.to("replace", folder.join(name))?,
-        }
-    }
-    Ok(rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).to("write in", folder)?)
-}
-
-/// The suppressions are stored, so that `report` and `triage` agree with the job.
-fn open_store(state: &Path, mut configured: Vec<Suppression>) -> Result<Store> {
-    create_folder(state)?;
-    cgfuzz_triage::store::check_nightly_state(state)?;
-    let mut store = Store::create(&state.join("crashes"))?;
-    configured
-        .iter_mut()
-        .for_each(|suppression| suppression.reason += CONFIGURED);
-    store.edit_suppressions(|all| {
-        all.retain(|suppression| !suppression.reason.ends_with(CONFIGURED));
-        all.extend(configured);
-    })?;
-    Ok(store)
 }

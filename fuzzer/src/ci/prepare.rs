@@ -11,7 +11,7 @@ use cgfuzz_base::{interrupts, threads};
 use rustix::process::Pid;
 
 use super::config::BuildCommands;
-use super::member::Member;
+use super::target_run::TargetRun;
 
 use super::{TICK, shell};
 use crate::search::FuzzTarget;
@@ -19,9 +19,11 @@ use crate::search::FuzzTarget;
 /// Without a `build-timeout`, one target's build may take this share of the time that is left, so
 /// that one that hangs leaves the others some.
 const BUILD_SHARE: f64 = 0.6;
-/// How long a thread that is past its limit is helped to end.
+/// For this many ticks, the processes of a thread that is past its limit are killed so that it
+/// ends.
 const ENDING_TICKS: usize = 100;
 
+/// The time for a build: its own timeout, or else `share` of the time until `end`.
 fn limit(build: &BuildCommands, share: f64, end: Instant) -> Duration {
     let left = end.saturating_duration_since(Instant::now());
     build
@@ -42,10 +44,10 @@ fn run_commands(build: &BuildCommands, limit: Duration, console: &Console) -> Re
     Ok(())
 }
 
-/// Leaves each member either ready or with an error.
+/// Builds and opens every target. Each is then either usable or has an error.
 pub fn all(
     shared: &BuildCommands,
-    members: &mut [Member],
+    runs: &mut [TargetRun],
     cores: usize,
     end: Instant,
     console: &Console,
@@ -53,41 +55,41 @@ pub fn all(
     let started = SystemTime::now();
     if let Err(error) = run_commands(shared, limit(shared, 1.0, end), console) {
         console.error(&error);
-        // What an earlier build left is not today's code.
-        members
-            .iter_mut()
-            .for_each(|member| member.error = Some(error.clone()));
+        // No target is fuzzed, since the programs of an earlier build would not be the current
+        // code.
+        runs.iter_mut()
+            .for_each(|run| run.error = Some(error.clone()));
         return;
     }
-    let share = if members.len() == 1 { 1.0 } else { BUILD_SHARE };
+    let share = if runs.len() == 1 { 1.0 } else { BUILD_SHARE };
     let mut results = HashMap::new();
-    for member in members.iter_mut() {
-        let build = &member.config.build;
+    for run in runs.iter_mut() {
+        let build = &run.config.build;
         let result = results
             .entry(build.commands.clone())
-            .or_insert_with(|| run_commands(build, limit(build, share, end), &member.console));
+            .or_insert_with(|| run_commands(build, limit(build, share, end), &run.console));
         if let Err(error) = result {
-            member.fail(error);
+            run.fail(error);
         }
     }
-    open_all(members, cores, share, end);
-    for member in members.iter_mut() {
-        let Some(target) = &member.target else {
+    open_all(runs, cores, share, end);
+    for run in runs.iter_mut() {
+        let Some(target) = &run.target else {
             continue;
         };
-        let commands = [shared.commands.as_slice(), &member.config.build.commands].concat();
+        let commands = [shared.commands.as_slice(), &run.config.build.commands].concat();
         let checked = target
             .builds()
             .iter()
             .try_for_each(|build| build.target.check_built_by(&commands, started));
         if let Err(left_over) = checked {
-            member.fail(&left_over.to_string());
+            run.fail(&left_over.to_string());
         }
     }
 }
 
-fn open_all(members: &mut [Member], cores: usize, share: f64, end: Instant) {
-    let mut waiting = members.iter_mut().filter(|member| member.error.is_none());
+fn open_all(runs: &mut [TargetRun], cores: usize, share: f64, end: Instant) {
+    let mut waiting = runs.iter_mut().filter(|run| run.error.is_none());
     let mut running: Vec<Opening> = Vec::new();
     loop {
         running.retain_mut(|opening| !opening.settle());
@@ -96,9 +98,9 @@ fn open_all(members: &mut [Member], cores: usize, share: f64, end: Instant) {
         } else {
             cores - running.len()
         };
-        running.extend(waiting.by_ref().take(room).map(|member| {
-            let limit = limit(&member.config.build, share, end);
-            Opening::start(member, limit)
+        running.extend(waiting.by_ref().take(room).map(|run| {
+            let limit = limit(&run.config.build, share, end);
+            Opening::start(run, limit)
         }));
         if running.is_empty() {
             return;
@@ -109,7 +111,7 @@ fn open_all(members: &mut [Member], cores: usize, share: f64, end: Instant) {
 
 /// A thread that may be stuck in a compiler, so it is not waited for past its limit.
 struct Opening<'a> {
-    member: &'a mut Member,
+    run: &'a mut TargetRun,
     thread: Option<JoinHandle<Result<Box<dyn FuzzTarget>>>>,
     thread_id: Option<Pid>,
     started: Instant,
@@ -117,8 +119,8 @@ struct Opening<'a> {
 }
 
 impl<'a> Opening<'a> {
-    fn start(member: &'a mut Member, limit: Duration) -> Self {
-        let config = member.config.clone();
+    fn start(run: &'a mut TargetRun, limit: Duration) -> Self {
+        let config = run.config.clone();
         let mut console = Console::named(&config.name);
         let (sender, thread_id) = std::sync::mpsc::channel();
         let thread = threads::spawn(move || {
@@ -126,10 +128,10 @@ impl<'a> Opening<'a> {
             config.kind.open(&config.search, &mut console)
         });
         let thread = thread
-            .inspect_err(|error| member.fail(&error.to_string()))
+            .inspect_err(|error| run.fail(&error.to_string()))
             .ok();
         Self {
-            member,
+            run,
             thread,
             thread_id: thread_id.recv().ok(),
             started: Instant::now(),
@@ -137,7 +139,7 @@ impl<'a> Opening<'a> {
         }
     }
 
-    /// Returns whether it is over.
+    /// Stores the result if the thread has ended or is past its limit, and returns whether it did.
     fn settle(&mut self) -> bool {
         if self.thread.is_none() {
             return true;
@@ -168,8 +170,8 @@ impl<'a> Opening<'a> {
             }
         };
         match opened {
-            Ok(target) => self.member.target = Some(target),
-            Err(error) => self.member.fail(&cgfuzz_triage::cli::describe(&error)),
+            Ok(target) => self.run.target = Some(target),
+            Err(error) => self.run.fail(&cgfuzz_triage::cli::describe(&error)),
         }
         true
     }

@@ -12,8 +12,8 @@ use cgfuzz_triage::subject::Subject;
 
 use crate::cmin::{self, Keep};
 
-/// Returns how many files went. A file is cgfuzz's to remove only if it lies in the folder itself and
-/// is named by its content.
+/// Returns how many files were removed. Only a file that lies in the folder itself and is named by
+/// its content is removed, since any other is the user's.
 pub fn remove_redundant(subject: &Subject, folder: &Path, cancel: &Cancel) -> Result<usize> {
     if !subject.target.has_edges() && !subject.target.has_lines() {
         return Ok(0);
@@ -21,7 +21,8 @@ pub fn remove_redundant(subject: &Subject, folder: &Path, cancel: &Cancel) -> Re
     let mut limits = subject.limits.clone();
     limits.cancel = cancel.clone();
     let mut session = Session::start(&subject.target, limits, Purpose::Search)?;
-    let (mut measured, mut unmeasured) = (HashSet::<PathBuf>::new(), HashSet::new());
+    let mut measured = HashSet::<PathBuf>::new();
+    let mut unmeasured = HashSet::new();
     let selection = cmin::select(
         &mut session,
         files::walk(folder)?,

@@ -1,9 +1,10 @@
-//! Who fuzzes when, and on how many processors. Times are seconds from the start of the fuzzing.
+//! Decides which target is fuzzed when, and on how many processors. Times are seconds from the
+//! start of the fuzzing.
 //!
-//! Every target first gets a turn of a third of an even share. After that, time and spare processors
-//! go by weight, which is higher the more recently a target's coverage grew. A new turn runs the
-//! corpus again, so a turn ends only when another target has a better claim, and not before it has
-//! lasted many times that cost.
+//! Every target first gets a turn of a third of an even share. After that, time and spare
+//! processors go by weight, which is higher the more recently a target's coverage grew. Each turn
+//! has to run the corpus again, so a turn ends only when another target is further behind, and not
+//! before it has lasted many times that cost.
 
 /// The weight of a target that has just found something; one that has long found nothing has 1.
 const BEST_WEIGHT: f64 = 8.0;
@@ -16,9 +17,11 @@ const START_OVERHEAD: f64 = 0.1;
 /// The part of its slot that a first turn may search; the rest is for triage.
 const SEARCH_PART: f64 = 0.7;
 
+/// What the schedule knows of one target.
 #[derive(Debug, Clone, Default)]
-struct Share {
+struct TargetShare {
     max_workers: usize,
+    /// It has met its own stop condition or has failed, and gets no more turns.
     is_retired: bool,
     turns: u32,
     /// Processor seconds in turns that have ended.
@@ -27,6 +30,7 @@ struct Share {
     searched: f64,
     last_gain: f64,
     covered: usize,
+    /// The seconds that a turn takes before it mutates, mostly to run the corpus.
     start_cost: f64,
     turn: Option<Turn>,
 }
@@ -35,20 +39,21 @@ struct Share {
 struct Turn {
     workers: usize,
     started: f64,
-    /// It must be over by then, if other targets have not had their first.
+    /// The turn must be over by then while other targets still wait for their first.
     slot_end: f64,
-    /// When it began to mutate, and when it was last heard from.
+    /// When it began to mutate, and when it last reported.
     loaded: Option<(f64, f64)>,
     is_ending: bool,
 }
 
-impl Share {
+impl TargetShare {
     fn weight(&self) -> f64 {
         let recency = self.last_gain / self.searched.max(1e-3);
         1.0 + (BEST_WEIGHT - 1.0) * recency * recency
     }
 
-    /// The lowest is served first.
+    /// The processor time that it has had, for its weight. The target with the lowest gets the next
+    /// turn.
     fn standing(&self, now: f64) -> f64 {
         let used = self.used
             + self
@@ -63,8 +68,9 @@ impl Share {
 }
 
 pub struct Schedule {
-    shares: Vec<Share>,
+    shares: Vec<TargetShare>,
     cores: usize,
+    /// The seconds for all the fuzzing.
     span: f64,
 }
 
@@ -72,9 +78,9 @@ impl Schedule {
     pub fn new(max_workers: impl Iterator<Item = usize>, cores: usize, span: f64) -> Self {
         Self {
             shares: max_workers
-                .map(|max_workers| Share {
+                .map(|max_workers| TargetShare {
                     max_workers,
-                    ..Share::default()
+                    ..TargetShare::default()
                 })
                 .collect(),
             cores,
@@ -98,10 +104,12 @@ impl Schedule {
             }
     }
 
+    /// How many targets have not had a turn.
     fn unstarted(&self) -> usize {
         self.shares.iter().filter(|share| share.turns == 0).count()
     }
 
+    /// How many processors no turn is using.
     fn free(&self) -> usize {
         self.cores
             - self
@@ -112,14 +120,15 @@ impl Schedule {
                 .sum::<usize>()
     }
 
+    /// The seconds that each target would get if all got the same.
     fn even_share(&self) -> f64 {
         self.span * (self.cores as f64 / self.shares.len() as f64).min(1.0)
     }
 
     /// The targets that could use a turn now.
-    fn waiting(&self, now: f64) -> impl Iterator<Item = (usize, &Share)> {
+    fn waiting(&self, now: f64) -> impl Iterator<Item = (usize, &TargetShare)> {
         let left = self.left(now);
-        let is_waiting = move |share: &Share| {
+        let is_waiting = move |share: &TargetShare| {
             share.turn.is_none() && !share.is_retired && left > 3.0 * share.start_cost
         };
         self.shares
@@ -147,7 +156,7 @@ impl Schedule {
         due[index]
     }
 
-    /// The next target to start, with its workers.
+    /// Starts a turn if one can start now, and returns its target and its number of workers.
     pub fn begin(&mut self, now: f64) -> Option<(usize, usize)> {
         let free = Some(self.free()).filter(|&free| free > 0)?;
         let (index, _) = self
@@ -170,7 +179,8 @@ impl Schedule {
         Some((index, workers))
     }
 
-    /// Hears from a turn, with its coverage once it has run its corpus. Returns whether it goes on.
+    /// Notes the progress of a turn, and returns whether it may go on. `covered` is `None` until it
+    /// has run its corpus.
     pub fn report(&mut self, index: usize, now: f64, covered: Option<usize>) -> bool {
         let share = &mut self.shares[index];
         let Some(turn) = &mut share.turn else {
@@ -193,9 +203,10 @@ impl Schedule {
     }
 
     fn should_end(&self, index: usize, turn: Turn, now: f64) -> bool {
-        let (share, left) = (&self.shares[index], self.left(now));
+        let share = &self.shares[index];
+        let left = self.left(now);
         let slot_is_up = now - turn.started >= (turn.slot_end - turn.started) * SEARCH_PART;
-        // A target's minimum comes before pruning.
+        // A first turn gets its least time even if that leaves none for pruning.
         let is_owed = share.turns == 1 && share.searched < self.even_share() * TURN_PART;
         if now >= self.span || left <= 0.0 && !is_owed || slot_is_up && self.unstarted() > 0 {
             return true;
@@ -210,6 +221,7 @@ impl Schedule {
             worthwhile
         });
         let may_resize = now - loaded >= worthwhile && left >= worthwhile;
+        // A turn also ends so that it can start again with more workers.
         if may_resize && self.free() > self.waiting(now).count() && self.due(index) > turn.workers {
             return true;
         } else if now - loaded < shortest {
@@ -221,7 +233,7 @@ impl Schedule {
                 .enumerate()
                 .filter_map(|(index, share)| Some((index, share.turn?)))
         };
-        let is_rival = |other: &Share| {
+        let is_rival = |other: &TargetShare| {
             other.standing(now) < share.standing(now)
                 && (other.turns == 0 || left > other.start_cost * TURN_PER_START)
         };

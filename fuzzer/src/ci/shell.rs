@@ -22,7 +22,8 @@ const SHOWN_BYTES: usize = 6000;
 /// A daemon that has left the process group may hold the output open for ever.
 const OUTPUT_PATIENCE: Duration = Duration::from_millis(200);
 
-/// A process group, whose leader ends it once our end of a pipe closes.
+/// A process group whose leader kills it once our end of a pipe closes, which happens even if
+/// cgfuzz is killed.
 struct Group(Child);
 
 impl Group {
@@ -68,7 +69,7 @@ pub fn end_descendants(parent: Pid) {
     found.into_iter().for_each(send(Signal::KILL));
 }
 
-/// A `PATH` on which `cgfuzz` is this program, if the present one is not.
+/// A `PATH` on which `cgfuzz` is this program, or `None` if the present one will do.
 fn search_path() -> Option<OsString> {
     let program = env::current_exe().ok()?;
     let folders: Vec<_> = env::split_paths(&env::var_os("PATH")?).collect();

@@ -8,15 +8,15 @@ use cgfuzz_base::locking::lock;
 use cgfuzz_base::{Cancel, interrupts, threads};
 use cgfuzz_triage::store::Store;
 
-use super::member::Member;
 use super::schedule::Schedule;
+use super::target_run::TargetRun;
 use super::{Deadlines, TICK};
 use crate::engine::{Statistics, StopReason};
 use crate::search::Supervisor;
 
 /// A step of triage may take this share of the time that is left, so that the next has some.
 const TRIAGE_SHARE: f64 = 0.6;
-/// The same where no target waits for a processor, so that only pruning follows.
+/// The share if every target has a processor of its own, so that only pruning follows.
 const UNSHARED_TRIAGE: f64 = 0.85;
 const INTERNAL_ERROR: &str = "cgfuzz hit an internal error; what it found is stored";
 
@@ -24,6 +24,7 @@ fn until(end: Instant) -> Duration {
     end.saturating_duration_since(Instant::now())
 }
 
+/// Reports a turn to the schedule, and stops it when the schedule says so.
 struct TurnSupervisor<'a> {
     index: usize,
     schedule: &'a Mutex<Schedule>,
@@ -47,20 +48,19 @@ impl Supervisor for TurnSupervisor<'_> {
     }
 }
 
-pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Deadlines) {
-    let members: Vec<_> = members
+/// Gives the targets their turns until the deadline for searching.
+pub fn fuzz(runs: &mut [TargetRun], store: &Store, cores: usize, deadlines: Deadlines) {
+    let runs: Vec<_> = runs
         .iter_mut()
-        .filter(|member| member.is_usable())
+        .filter(|run| run.is_usable())
         .map(Mutex::new)
         .collect();
-    let limits = members
-        .iter()
-        .map(|member| lock(member).config.search.workers);
-    let (started, span) = (Instant::now(), until(deadlines.search).as_secs_f64());
-    let (schedule, now) = (&Mutex::new(Schedule::new(limits, cores, span)), || {
-        started.elapsed().as_secs_f64()
-    });
-    let triage_share = if members.len() <= cores {
+    let limits = runs.iter().map(|run| lock(run).config.search.workers);
+    let started = Instant::now();
+    let now = || started.elapsed().as_secs_f64();
+    let span = until(deadlines.search).as_secs_f64();
+    let schedule = &Mutex::new(Schedule::new(limits, cores, span));
+    let triage_share = if runs.len() <= cores {
         UNSHARED_TRIAGE
     } else {
         TRIAGE_SHARE
@@ -72,13 +72,13 @@ pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Dead
             for (index, thread) in running.extract_if(.., |(_, thread)| thread.is_finished()) {
                 let retires = thread
                     .join()
-                    .inspect_err(|_| lock(&members[index]).fail(INTERNAL_ERROR));
+                    .inspect_err(|_| lock(&runs[index]).fail(INTERNAL_ERROR));
                 locked.end(index, now(), retires.unwrap_or(true));
             }
             while interrupts::count() == 0
                 && let Some((index, workers)) = locked.begin(now())
             {
-                let member = &members[index];
+                let run = &runs[index];
                 let take_turn = move || {
                     let mut supervisor = TurnSupervisor {
                         index,
@@ -87,12 +87,12 @@ pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Dead
                         closing: deadlines.closing,
                         triage_share,
                     };
-                    lock(member).take_turn(store, workers, until(deadlines.search), &mut supervisor)
+                    lock(run).take_turn(store, workers, until(deadlines.search), &mut supervisor)
                 };
                 match threads::spawn_in(scope, take_turn) {
                     Ok(thread) => running.push((index, thread)),
                     Err(error) => {
-                        lock(member).fail(&error.to_string());
+                        lock(run).fail(&error.to_string());
                         locked.end(index, now(), true);
                     }
                 }
@@ -106,63 +106,59 @@ pub fn fuzz(members: &mut [Member], store: &Store, cores: usize, deadlines: Dead
     });
 }
 
-pub fn close(members: &mut [Member], store: &Store, cores: usize, end: Instant) {
-    let mut behind: Vec<_> = members
+/// Finishes the triage that the turns left, and then checks the health of each target.
+pub fn close(runs: &mut [TargetRun], store: &Store, cores: usize, end: Instant) {
+    let mut behind: Vec<_> = runs
         .iter_mut()
-        .filter(|member| member.has_triage_left())
+        .filter(|run| run.has_triage_left())
         .collect();
     // A crash that has no id yet matters more than an input that could be smaller.
-    behind.sort_by_key(|member| member.untriaged() == 0);
+    behind.sort_by_key(|run| run.untriaged() == 0);
     let workers = (cores / behind.len().max(1)).max(1);
-    in_parallel(behind, cores, end, |member, rounds, _| {
-        let time = until(end).mul_f64(if member.untriaged() > 0 {
+    in_parallel(behind, cores, end, |run, rounds, _| {
+        let time = until(end).mul_f64(if run.untriaged() > 0 {
             1.0
         } else {
             TRIAGE_SHARE
         });
-        member.finish_triage(store, workers, time / rounds);
+        run.finish_triage(store, workers, time / rounds);
     });
-    for member in members.iter_mut().filter(|member| member.is_usable()) {
-        member.examine(store);
+    for run in runs.iter_mut().filter(|run| run.is_usable()) {
+        run.examine(store);
     }
 }
 
-pub fn prune(members: Vec<&mut Member>, cores: usize, end: Instant) {
-    in_parallel(members, cores, end, |member, _, cancel| {
-        member.prune(cancel)
-    });
+pub fn prune(runs: Vec<&mut TargetRun>, cores: usize, end: Instant) {
+    in_parallel(runs, cores, end, |run, _, cancel| run.prune(cancel));
 }
 
-/// `work` is told how many rounds are left, this one included, and gets a flag that is set at `end`.
+/// Calls `work` for each target, on up to `cores` threads. It is told how many targets its thread
+/// has left, this one included, and gets a flag that is set at `end`.
 fn in_parallel(
-    members: Vec<&mut Member>,
+    runs: Vec<&mut TargetRun>,
     cores: usize,
     end: Instant,
-    work: impl Fn(&mut Member, u32, &Cancel) + Sync,
+    work: impl Fn(&mut TargetRun, u32, &Cancel) + Sync,
 ) {
-    let (threads, queue, cancel) = (
-        cores.min(members.len()),
-        Mutex::new(members.into_iter()),
-        Cancel::default(),
-    );
+    let threads = cores.min(runs.len());
+    let queue = Mutex::new(runs.into_iter());
+    let cancel = Cancel::default();
     let next = || {
         let mut queue = lock(&queue);
         let rounds = queue.len().div_ceil(cores) as u32;
         Some((queue.next().filter(|_| interrupts::count() == 0)?, rounds))
     };
     let serve = || {
-        for (member, rounds) in std::iter::from_fn(&next) {
-            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                work(member, rounds, &cancel)
-            }))
-            .is_err()
+        for (run, rounds) in std::iter::from_fn(&next) {
+            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(run, rounds, &cancel)))
+                .is_err()
             {
-                member.fail(INTERNAL_ERROR);
+                run.fail(INTERNAL_ERROR);
             }
         }
     };
     thread::scope(|scope| {
-        // Work that gets no thread stays undone, which the verdict hears of.
+        // If no thread can be started, the work stays undone, and the verdict reports that.
         let threads: Vec<_> = (0..threads)
             .filter_map(|_| threads::spawn_in(scope, serve).ok())
             .collect();

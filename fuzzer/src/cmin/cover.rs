@@ -15,16 +15,18 @@ struct Candidate {
     features: Features,
 }
 
-/// Features are renumbered as they first appear. That packs those that occur together into few words.
+/// The inputs on offer and their features. Features are renumbered as they first appear, which
+/// packs those that occur together into few words.
 #[derive(Default)]
 pub struct Cover {
     candidates: Vec<Candidate>,
+    /// A hash of each set of features, since only the first input with that set can be chosen.
     distinct: HashSet<blake3::Hash>,
     /// By the caller's feature: its number here plus one, or zero.
     numbers: Vec<u32>,
     /// By number: the first candidate that has the feature, and how many do.
     holders: Vec<(usize, u32)>,
-    /// All zero between calls.
+    /// Scratch space for `add`, all zero between its calls.
     words: Vec<u64>,
 }
 

@@ -60,14 +60,16 @@ pub fn select(
     let sized = |path: PathBuf| Ok((fs::metadata(&path).to("read", &path)?.len(), path));
     let mut inputs = paths.into_iter().map(sized).collect::<Result<Vec<_>>>()?;
     inputs.sort();
+    // The auditor checks for leaks, so these runs need not.
     let request = Request {
         ignore_coverage: true,
         leaks: Leaks::Never,
         ..Request::traced()
-    }; // the audit checks for leaks
+    };
     let mut failed = HashSet::new();
     let mut auditor = Auditor::new(session.target(), session.limits().clone());
-    let (mut cover, mut selection) = (Cover::default(), Selection::default());
+    let mut cover = Cover::default();
+    let mut selection = Selection::default();
     for (id, (_, path)) in inputs.iter().enumerate() {
         let input = files::read_input(path)?;
         let mut stop = session.run_one(&input, &request)?;

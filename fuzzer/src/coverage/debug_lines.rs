@@ -11,7 +11,7 @@ use gimli::{
 };
 use object::{Object, ObjectSection, SectionKind};
 
-use super::report::{Function, Place, Report};
+use super::report::{CoverageReport, Function, Place};
 
 type Reader<'data> = EndianSlice<'data, NativeEndian>;
 
@@ -22,7 +22,7 @@ pub type Statements = BTreeMap<u64, Vec<Place>>;
 pub fn read(
     module: &Path,
     wanted: &dyn Fn(&Path) -> bool,
-    report: &mut Report,
+    report: &mut CoverageReport,
 ) -> Result<Statements> {
     let bytes = std::fs::read(module)?;
     let Ok(elf) = object::File::parse(&*bytes) else {
@@ -68,7 +68,7 @@ pub fn read(
 struct LineReader<'a> {
     code: Vec<std::ops::Range<u64>>,
     wanted: &'a dyn Fn(&Path) -> bool,
-    report: &'a mut Report,
+    report: &'a mut CoverageReport,
     /// The report's index for each file number of the current unit; `None` if it is not wanted.
     files: HashMap<u64, Option<usize>>,
     statements: Statements,
@@ -99,7 +99,9 @@ impl LineReader<'_> {
         let Some(program) = unit.line_program.clone() else {
             return Ok(Vec::new());
         };
-        let (mut rows, mut found, mut sequence) = (program.rows(), Vec::new(), Vec::new());
+        let mut rows = program.rows();
+        let mut found = Vec::new();
+        let mut sequence = Vec::new();
         let mut start = None;
         while let Some((_, row)) = rows.next_row()? {
             let first = *start.get_or_insert(row.address());
@@ -135,7 +137,8 @@ impl LineReader<'_> {
             ) {
                 continue;
             }
-            let (mut ranges, mut has_code) = (unit.die_ranges(entry)?, false);
+            let mut ranges = unit.die_ranges(entry)?;
+            let mut has_code = false;
             while let Some(range) = ranges.next()? {
                 if range.begin >= range.end || !self.is_code(range.begin) {
                     continue;
@@ -169,6 +172,7 @@ impl LineReader<'_> {
         Ok(())
     }
 
+    /// The line that two attributes of an entry name.
     fn attributed(
         &mut self,
         unit: UnitRef<Reader>,
@@ -179,8 +183,8 @@ impl LineReader<'_> {
         self.place(unit, number(entry, file)?, number(entry, line)?)
     }
 
-    /// A function's first line and name, for which a copy refers to its original, and that to its
-    /// declaration.
+    /// A function's first line and name. An inlined copy has them from its original, and that may
+    /// have them from its declaration.
     fn declaration(
         &mut self,
         unit: UnitRef<Reader>,

@@ -8,12 +8,12 @@ use cgfuzz_base::text::printable;
 use minijinja::{Environment, Value, context};
 use serde::Serialize;
 
-use super::report::{File, Phase, Report, Tally};
+use super::report::{CoverageReport, File, LineTotals, Phase};
 
 const UNREACHED_SHOWN: usize = 30;
 
 #[derive(Serialize)]
-struct Row {
+struct SourceRow {
     number: u32,
     text: String,
     is_executable: bool,
@@ -22,7 +22,7 @@ struct Row {
     inputs: u32,
 }
 
-pub fn render(report: &Report, title: &str) -> Result<String> {
+pub fn render(report: &CoverageReport, title: &str) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_trim_blocks(true);
     // The name's ending turns escaping on.
@@ -66,19 +66,19 @@ pub fn render(report: &Report, title: &str) -> Result<String> {
         })?)
 }
 
-fn tally(tally: Tally) -> Value {
+fn tally(tally: LineTotals) -> Value {
     context! { percent => tally.percent(), ..Value::from_serialize(tally) }
 }
 
 /// Every line of the source, then the executable lines that a changed or missing source lacks.
-fn rows(file: &File, source: &str) -> Vec<Row> {
+fn rows(file: &File, source: &str) -> Vec<SourceRow> {
     let beyond = file
         .lines
         .range(source.lines().count() as u32 + 1..)
         .map(|(&number, _)| (number, ""));
     let row = |(number, text): (u32, &str)| {
         let reach = file.lines.get(&number).copied().flatten();
-        Row {
+        SourceRow {
             number,
             text: text
                 .split('\t')

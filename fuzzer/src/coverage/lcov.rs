@@ -5,10 +5,10 @@ use std::fmt::{self, Write};
 
 use cgfuzz_base::text::printable;
 
-use super::report::{File, Report};
+use super::report::{CoverageReport, File};
 
 /// A line's count is the number of inputs that reach it, where the method can tell, and else 1.
-pub fn render(report: &Report) -> String {
+pub fn render(report: &CoverageReport) -> String {
     let mut out = String::new();
     for (_, file) in report.files() {
         write_file(&mut out, file, report.method.counts_inputs()).expect("a string takes any text");
@@ -18,7 +18,8 @@ pub fn render(report: &Report) -> String {
 
 fn write_file(out: &mut String, file: &File, counts_inputs: bool) -> fmt::Result {
     writeln!(out, "TN:\nSF:{}", printable(&file.path.to_string_lossy()))?;
-    let (mut names, mut entered) = (HashSet::new(), 0);
+    let mut names = HashSet::new();
+    let mut entered = 0;
     for (line, function) in &file.functions {
         // The format has no quoting, and knows a function by its name alone.
         let mut name = printable(&function.symbol).replace(',', ";");

@@ -9,21 +9,22 @@ use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Limits, Session, Target};
 
 use super::debug_lines;
-use super::report::{Function, Method, Place, Report};
+use super::report::{CoverageReport, Function, Method, Place};
 
+/// Turns what a session reports of an input into source lines.
 pub trait Meter {
     /// Adds to the report the files that the target has loaded since it started.
-    fn declare(&mut self, _: &Session, _: &mut Report) {}
+    fn declare(&mut self, _: &Session, _: &mut CoverageReport) {}
 
     /// The lines that ran before the first input. It is asked once, after the last.
-    fn startup(&mut self, session: &mut Session, report: &Report) -> Result<Vec<Place>>;
+    fn startup(&mut self, session: &mut Session, report: &CoverageReport) -> Result<Vec<Place>>;
 
     /// The lines of the input that just ran.
     fn after(&mut self, session: &Session, stop: &Stop) -> Result<Vec<Place>>;
 }
 
 /// A started target, and a report that has its lines declared and none reached.
-pub type Started = (Session, Box<dyn Meter>, Report);
+pub type Started = (Session, Box<dyn Meter>, CoverageReport);
 
 /// Starts the target under the most exact meter that it allows.
 pub fn start(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) -> Result<Started> {
@@ -44,7 +45,7 @@ struct Gcov {
 fn start_gcov(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) -> Result<Started> {
     let session = Session::start(target, limits.clone(), Purpose::Search)?;
     let map = session.line_map().context("the target has no gcov lines")?;
-    let mut report = Report::new(Method::Gcov);
+    let mut report = CoverageReport::new(Method::Gcov);
     let files: Vec<_> = map
         .files
         .iter()
@@ -79,7 +80,7 @@ impl Gcov {
 }
 
 impl Meter for Gcov {
-    fn startup(&mut self, session: &mut Session, report: &Report) -> Result<Vec<Place>> {
+    fn startup(&mut self, session: &mut Session, report: &CoverageReport) -> Result<Vec<Place>> {
         if session.target().plan.server == Server::Linked {
             return Ok(self.places(session.startup_lines().iter().copied()));
         }
@@ -102,7 +103,9 @@ impl Meter for Gcov {
     }
 }
 
-struct OneShot {
+/// The meter for a program without counters: each breakpoint fires once, at the first input to
+/// reach it.
+struct BreakpointMeter {
     breakpoints: Breakpoints,
     /// By the number of each breakpoint.
     places: Vec<Vec<Place>>,
@@ -114,8 +117,9 @@ fn start_breakpoints(
     limits: &Limits,
     wanted: &dyn Fn(&Path) -> bool,
 ) -> Result<Started> {
-    let (mut report, mut modules, mut places) =
-        (Report::new(Method::Breakpoints), Vec::new(), Vec::new());
+    let mut report = CoverageReport::new(Method::Breakpoints);
+    let mut modules = Vec::new();
+    let mut places = Vec::new();
     for module in std::iter::once(&target.artifact.program).chain(&target.artifact.libraries) {
         let statements = debug_lines::read(module, wanted, &mut report).with_context(|| {
             format!(
@@ -134,7 +138,7 @@ fn start_breakpoints(
         target.spec.path.display()
     );
     let mut target = target.clone();
-    let mut meter = OneShot {
+    let mut meter = BreakpointMeter {
         breakpoints: Breakpoints::plant(&mut target, &modules)?,
         places,
         at_startup: Vec::new(),
@@ -144,7 +148,7 @@ fn start_breakpoints(
     Ok((session, Box::new(meter), report))
 }
 
-impl OneShot {
+impl BreakpointMeter {
     fn take(&mut self) -> Result<Vec<Place>> {
         Ok(self
             .breakpoints
@@ -156,8 +160,8 @@ impl OneShot {
     }
 }
 
-impl Meter for OneShot {
-    fn startup(&mut self, _: &mut Session, _: &Report) -> Result<Vec<Place>> {
+impl Meter for BreakpointMeter {
+    fn startup(&mut self, _: &mut Session, _: &CoverageReport) -> Result<Vec<Place>> {
         Ok(std::mem::take(&mut self.at_startup))
     }
 

@@ -9,4 +9,4 @@ mod report;
 mod statements;
 pub mod summary;
 
-pub use report::{Input, Method, Phase, Report};
+pub use report::{CoverageReport, MeasuredInput, Method, Phase};

@@ -9,17 +9,17 @@ use cgfuzz_runner::{Fate, Limits, Target};
 use cgfuzz_triage::analysis::{is_engine_file, is_runtime_file};
 
 use super::meters;
-use super::report::{Input, Phase, Report};
+use super::report::{CoverageReport, MeasuredInput, Phase};
 
 const PREVIEW_BYTES: usize = 96;
 
 /// An input that is read only when its turn comes, since a corpus can be larger than memory.
-pub enum Source {
+pub enum InputSource {
     Literal(Vec<u8>),
     File(PathBuf),
 }
 
-impl Source {
+impl InputSource {
     pub fn read(&self) -> Result<Vec<u8>> {
         match self {
             Self::Literal(bytes) => Ok(bytes.clone()),
@@ -46,10 +46,10 @@ impl Source {
 pub fn measure(
     target: &Target,
     limits: &Limits,
-    inputs: &[(Phase, Source)],
+    inputs: &[(Phase, InputSource)],
     has_runtime_files: bool,
     on_input: &mut dyn FnMut(usize),
-) -> Result<Report> {
+) -> Result<CoverageReport> {
     let wanted = |path: &Path| {
         let path = path.to_string_lossy();
         !is_engine_file(&path) && (has_runtime_files || !is_runtime_file(&path))
@@ -72,7 +72,7 @@ pub fn measure(
         } else {
             ""
         };
-        let input = Input {
+        let input = MeasuredInput {
             name: source.name(),
             phase: *phase,
             size: bytes.len(),

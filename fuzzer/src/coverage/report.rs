@@ -59,11 +59,13 @@ pub enum Phase {
 /// A file's index in the report, and a line's number.
 pub type Place = (usize, u32);
 
+/// How a line was reached.
 #[derive(Debug, Clone, Copy)]
-pub struct Reach {
+pub struct LineHit {
     pub phase: Phase,
     /// The index of an input that reaches the line; `None` at start-up.
     pub example: Option<usize>,
+    /// How many inputs reach it.
     pub inputs: u32,
 }
 
@@ -80,13 +82,13 @@ pub struct File {
     pub path: PathBuf,
     pub name: String,
     /// Every executable line.
-    pub lines: BTreeMap<u32, Option<Reach>>,
+    pub lines: BTreeMap<u32, Option<LineHit>>,
     /// By first line, so that the instances of a template are one.
     pub functions: BTreeMap<u32, Function>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Input {
+pub struct MeasuredInput {
     /// Its path, or the option that gave it.
     pub name: String,
     #[serde(skip)]
@@ -98,8 +100,9 @@ pub struct Input {
     pub failure: Option<String>,
 }
 
+/// Counts of lines. The last three divide `covered` by what reached them first.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
-pub struct Tally {
+pub struct LineTotals {
     pub covered: usize,
     pub total: usize,
     pub startup: usize,
@@ -107,6 +110,7 @@ pub struct Tally {
     pub fuzzing: usize,
 }
 
+/// A function that no input entered.
 #[derive(Debug, Serialize)]
 pub struct Unreached {
     pub function: String,
@@ -118,14 +122,14 @@ pub struct Unreached {
 }
 
 #[derive(Debug)]
-pub struct Report {
+pub struct CoverageReport {
     pub method: Method,
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<MeasuredInput>,
     files: Vec<File>,
     indices: HashMap<PathBuf, usize>,
 }
 
-impl Report {
+impl CoverageReport {
     pub fn new(method: Method) -> Self {
         Self {
             method,
@@ -172,7 +176,7 @@ impl Report {
         for (file, line) in places {
             let reach = self.files[file].lines.entry(line).or_default();
             let inputs = reach.map_or(0, |reach| reach.inputs);
-            *reach = Some(Reach {
+            *reach = Some(LineHit {
                 phase: Phase::Startup,
                 example: None,
                 inputs,
@@ -181,10 +185,10 @@ impl Report {
     }
 
     /// A line's example is the first input to reach it, so add seeds first, and small inputs first.
-    pub fn add_input(&mut self, input: Input, mut places: Vec<Place>) {
+    pub fn add_input(&mut self, input: MeasuredInput, mut places: Vec<Place>) {
         places.sort_unstable();
         places.dedup();
-        let first = Reach {
+        let first = LineHit {
             phase: input.phase,
             example: Some(self.inputs.len()),
             inputs: 0,
@@ -216,11 +220,11 @@ impl Report {
         files
     }
 
-    pub fn tally(&self) -> Tally {
-        Tally::of(self.files.iter().flat_map(|file| file.lines.values()))
+    pub fn tally(&self) -> LineTotals {
+        LineTotals::of(self.files.iter().flat_map(|file| file.lines.values()))
     }
 
-    pub fn failures(&self) -> Vec<&Input> {
+    pub fn failures(&self) -> Vec<&MeasuredInput> {
         self.inputs
             .iter()
             .filter(|input| input.failure.is_some())
@@ -270,8 +274,8 @@ impl File {
             .collect()
     }
 
-    pub fn tally(&self) -> Tally {
-        Tally::of(self.lines.values())
+    pub fn tally(&self) -> LineTotals {
+        LineTotals::of(self.lines.values())
     }
 
     fn is_reached(&self, line: u32) -> bool {
@@ -283,8 +287,8 @@ impl File {
     }
 }
 
-impl Tally {
-    fn of<'a>(lines: impl Iterator<Item = &'a Option<Reach>>) -> Self {
+impl LineTotals {
+    fn of<'a>(lines: impl Iterator<Item = &'a Option<LineHit>>) -> Self {
         let mut tally = Self::default();
         for reach in lines {
             tally.total += 1;

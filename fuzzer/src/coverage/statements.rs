@@ -6,24 +6,26 @@ use cgfuzz_runner::target::python::SourceFile;
 use cgfuzz_runner::{Limits, Session, Target};
 
 use super::meters::{Meter, Started};
-use super::report::{Function, Method, Place, Report};
+use super::report::{CoverageReport, Function, Method, Place};
 
 #[derive(Default)]
-struct Statements {
-    /// By feature.
+struct StatementMeter {
+    /// The line of each of the session's features.
     places: Vec<Place>,
+    /// How many files have been added to the report.
     files: usize,
     at_startup: Vec<u32>,
 }
 
 pub fn start(target: &Target, limits: &Limits) -> Result<Started> {
     let session = Session::start(target, limits.clone(), Purpose::Search)?;
-    let (mut meter, mut report) = (Statements::default(), Report::new(Method::Statements));
+    let mut meter = StatementMeter::default();
+    let mut report = CoverageReport::new(Method::Statements);
     meter.declare(&session, &mut report);
     Ok((session, Box::new(meter), report))
 }
 
-impl Statements {
+impl StatementMeter {
     fn places(&self, features: impl Iterator<Item = u32>) -> Vec<Place> {
         let mut places: Vec<_> = features
             .filter_map(|feature| self.places.get(feature as usize).copied())
@@ -33,7 +35,7 @@ impl Statements {
         places
     }
 
-    fn add_file(&mut self, source: &SourceFile, report: &mut Report) {
+    fn add_file(&mut self, source: &SourceFile, report: &mut CoverageReport) {
         if source.lines.is_empty() {
             return;
         }
@@ -64,8 +66,8 @@ impl Statements {
     }
 }
 
-impl Meter for Statements {
-    fn declare(&mut self, session: &Session, report: &mut Report) {
+impl Meter for StatementMeter {
+    fn declare(&mut self, session: &Session, report: &mut CoverageReport) {
         if self.places.len() >= session.edges() {
             return;
         }
@@ -73,10 +75,11 @@ impl Meter for Statements {
         for source in map.files.iter().skip(self.files) {
             self.add_file(source, report);
         }
-        (self.files, self.at_startup) = (map.files.len(), map.at_startup);
+        self.files = map.files.len();
+        self.at_startup = map.at_startup;
     }
 
-    fn startup(&mut self, _: &mut Session, _: &Report) -> Result<Vec<Place>> {
+    fn startup(&mut self, _: &mut Session, _: &CoverageReport) -> Result<Vec<Place>> {
         Ok(self.places(self.at_startup.iter().copied()))
     }
 

@@ -3,19 +3,19 @@
 use cgfuzz_base::text::{plural, printable};
 use serde_json::{Value, json};
 
-use super::report::{Report, Tally};
+use super::report::{CoverageReport, LineTotals};
 
 const UNREACHED_SHOWN: usize = 10;
 const FAILURES_SHOWN: usize = 5;
 
-pub fn text(report: &Report) -> String {
+pub fn text(report: &CoverageReport) -> String {
     let row = |[lines, covered, percent, startup, seeds, fuzzing]: [&str; 6], file: &str| {
         format!(
             "{lines:>7} {covered:>8} {percent:>7} {startup:>9} {seeds:>7} {fuzzing:>8}  {}",
             printable(file)
         )
     };
-    let counted = |tally: Tally, file: &str| {
+    let counted = |tally: LineTotals, file: &str| {
         let [lines, covered, startup, seeds, fuzzing] = [
             tally.total,
             tally.covered,
@@ -88,7 +88,7 @@ pub fn text(report: &Report) -> String {
     lines.join("\n")
 }
 
-pub fn json(report: &Report) -> Value {
+pub fn json(report: &CoverageReport) -> Value {
     let files = report.files().into_iter().map(|(_, file)| {
         let mut entry = json!(file.tally());
         entry["file"] = json!(file.name);

@@ -1,12 +1,14 @@
-//! Shares time among ways to mutate, by what each has lately found per second.
+//! A multi-armed bandit, which shares time among ways to mutate by what each has lately found per
+//! second.
 
 use std::time::Duration;
 
 use libafl_bolts::rands::Rand;
 
-/// Results fade by half over this much time of all arms, so that the choice follows the search.
+/// Results lose half their weight over this many seconds, so that the choice follows the search.
 const HALF_LIFE: f64 = 2.0;
-/// An arm's own results count as much as the average once it has had this many finds' worth of time.
+/// Every arm starts as if it had made this many finds at the average rate, so that a lucky find
+/// does not decide.
 const PRIOR_FINDS: f64 = 3.0;
 
 #[derive(Debug, Clone)]
@@ -44,6 +46,7 @@ impl<T: Copy + PartialEq> Bandit<T> {
             (finds + arm.finds, seconds + arm.seconds)
         });
         let weight = |arm: &Arm<T>| {
+            // How many times better than the average this arm has done.
             let lift = (arm.finds + PRIOR_FINDS) / (arm.seconds * finds / seconds + PRIOR_FINDS);
             arm.bias * lift.clamp(0.25, 4.0).powi(2)
         };
@@ -55,15 +58,16 @@ impl<T: Copy + PartialEq> Bandit<T> {
         chosen.unwrap_or(&self.arms[0]).choice
     }
 
+    /// Notes what `choice` found in `time`, and lets all older results fade.
     pub fn record(&mut self, choice: T, time: Duration, finds: f64) {
         let fade = 0.5_f64.powf(time.as_secs_f64() / HALF_LIFE);
         for arm in &mut self.arms {
-            let (finds, seconds) = if arm.choice == choice {
-                (finds, time.as_secs_f64())
-            } else {
-                (0.0, 0.0)
-            };
-            (arm.finds, arm.seconds) = (arm.finds * fade + finds, arm.seconds * fade + seconds);
+            arm.finds *= fade;
+            arm.seconds *= fade;
+            if arm.choice == choice {
+                arm.finds += finds;
+                arm.seconds += time.as_secs_f64();
+            }
         }
     }
 }
@@ -76,10 +80,8 @@ mod tests {
 
     #[test]
     fn the_arm_that_pays_gets_most_turns_and_the_other_still_some() {
-        let (mut bandit, mut rand) = (
-            Bandit::new([(false, 1.0), (true, 1.0)]),
-            StdRand::with_seed(1),
-        );
+        let mut bandit = Bandit::new([(false, 1.0), (true, 1.0)]);
+        let mut rand = StdRand::with_seed(1);
         let mut paying_turns = 0;
         for _ in 0..2000 {
             let pays = bandit.choose(&mut rand);

@@ -27,7 +27,7 @@ use crate::grammar::Grammar;
 pub type SharedInputs = Arc<[Vec<u8>]>;
 
 /// What one worker begins with. The inputs are freed once every worker has run them.
-pub struct Start {
+pub struct WorkerStart {
     pub number: usize,
     pub stored: SharedInputs,
     pub seeds: SharedInputs,
@@ -37,20 +37,22 @@ pub struct Start {
 #[derive(Default)]
 pub struct Counts {
     pub executions: AtomicU64,
+    /// Runs that neither failed nor were cut short.
     pub passes: AtomicU64,
     pub crashes: AtomicU64,
     pub timeouts: AtomicU64,
-    /// Turns of corpus entries.
-    pub rounds: AtomicU64,
+    /// How many turns corpus entries have had.
+    pub turns: AtomicU64,
     /// The first worker has run every starting input.
     pub has_loaded: AtomicBool,
 }
 
+/// The coverage of all workers together.
 #[derive(Default)]
-struct Reached {
+struct SharedCoverage {
     /// The buckets that any worker has seen, by edge.
     buckets: Vec<u8>,
-    /// Below this, features come from gcov and are not the target's edges.
+    /// The features below this index are gcov lines, and the rest are edges.
     first_edge: usize,
     edges: usize,
     lines: Option<ReachedLines>,
@@ -60,14 +62,15 @@ struct Reached {
 pub struct Campaign {
     pub target: Target,
     pub limits: Limits,
-    /// The same, but cancelled later, so that the last finds get their strict run.
+    /// The limits of strict runs. They are cancelled later, so that the last finds still get such a
+    /// run.
     pub strict_limits: Limits,
     /// Why one of the builds cannot be checked for leaks, and what to do about it.
     leak_check_problem: OnceLock<String>,
     pub tokens: Vec<Vec<u8>>,
     pub grammar: Option<Arc<Grammar>>,
     pub disabled: Vec<Technique>,
-    /// These two are made by the first worker that needs them.
+    /// This and `patterns` are made by the first worker that needs them.
     pub constants: OnceLock<Constants>,
     pub patterns: OnceLock<Patterns>,
     pub max_size: usize,
@@ -79,11 +82,13 @@ pub struct Campaign {
     /// How many seeds and stored inputs the search started from.
     local_inputs: usize,
     stop_reason: OnceLock<StopReason>,
-    reached: Mutex<Reached>,
+    reached: Mutex<SharedCoverage>,
+    /// The channels on which each worker gets the finds of the others.
     workers: Vec<Sender<Arc<[u8]>>>,
     warnings: Mutex<Vec<String>>,
 }
 
+/// Stops the search when a worker ends, which matters if it ends by an error or a panic.
 pub struct StopOnDrop<'a>(&'a Campaign);
 
 impl Drop for StopOnDrop<'_> {
@@ -93,13 +98,13 @@ impl Drop for StopOnDrop<'_> {
 }
 
 impl Campaign {
-    pub fn new(config: SearchConfig) -> (Arc<Self>, Vec<Start>) {
+    pub fn new(config: SearchConfig) -> (Arc<Self>, Vec<WorkerStart>) {
         let stored = SharedInputs::from(config.stored);
         let seeds = SharedInputs::from(config.seeds);
         let (workers, starts) = (0..config.workers)
             .map(|number| {
                 let (sender, finds_of_others) = mpsc::channel();
-                let start = Start {
+                let start = WorkerStart {
                     number,
                     stored: Arc::clone(&stored),
                     seeds: Arc::clone(&seeds),
@@ -153,7 +158,7 @@ impl Campaign {
         Ok(session)
     }
 
-    /// The first reason stands.
+    /// Tells the workers to end. Only the first reason is kept.
     pub fn stop(&self, reason: StopReason) {
         let _ = self.stop_reason.set(reason);
     }
@@ -176,7 +181,8 @@ impl Campaign {
         }
     }
 
-    /// Notes features that are new to one worker, which is `ahead` inputs into its claim.
+    /// Adds features that are new to one worker to the shared coverage. `ahead` is how many mutants
+    /// of its current batch have run.
     pub fn reach(&self, features: &[Feature], session: &Session, ahead: usize) {
         let mut guard = lock(&self.reached);
         let reached = &mut *guard;
@@ -192,15 +198,15 @@ impl Campaign {
             .lines
             .as_mut()
             .is_some_and(|lines| lines.add(features));
-        let mut is_news = false;
+        let mut is_new = false;
         for &(edge, bucket) in features {
             let seen = &mut reached.buckets[edge as usize];
             reached.edges += usize::from(*seen == 0 && edge as usize >= reached.first_edge);
-            is_news |= *seen & bucket != bucket;
+            is_new |= *seen & bucket != bucket;
             *seen |= bucket;
         }
-        reached.finds += usize::from(is_news);
-        if has_new_line || is_news {
+        reached.finds += usize::from(is_new);
+        if has_new_line || is_new {
             self.budget.note_find(ahead, has_new_line);
         }
     }
@@ -222,7 +228,8 @@ impl Campaign {
             .enumerate()
             .filter(|&(number, _)| number != finder)
         {
-            let _ = worker.send(Arc::clone(&input)); // it may have ended
+            // A worker that has ended needs no more finds.
+            let _ = worker.send(Arc::clone(&input));
         }
     }
 
@@ -278,7 +285,7 @@ impl Campaign {
             coverage,
             passes: self.counts.passes.load(Relaxed),
             mutants: self.budget.done(),
-            turns: self.counts.rounds.load(Relaxed),
+            turns: self.counts.turns.load(Relaxed),
             finds,
             has_loaded: self.counts.has_loaded.load(Relaxed),
             crashes: self.counts.crashes.load(Relaxed),

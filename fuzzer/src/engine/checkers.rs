@@ -1,5 +1,5 @@
-//! Several builds in one search (SAND). The fast build searches, and only an input that takes a new
-//! set of edges goes through the slower builds with sanitizers.
+//! `--check`: several builds in one search, as in the SAND paper. The fast build searches, and only
+//! an input that takes a new set of edges goes through the slower builds with sanitizers.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -12,12 +12,14 @@ use cgfuzz_triage::subject::AnyTarget;
 
 use super::campaign::Campaign;
 use super::hangs;
-use super::strict::{Due, StrictRuns};
+use super::strict::{StrictRuns, StrictWork};
 
-/// 16 MB. It is emptied when an eighth full, which bounds the share of new patterns taken for known.
+/// The set takes 16 MB. It is emptied when an eighth full, so that at most one new pattern in eight
+/// is mistaken for a known one.
 const PATTERN_BITS: usize = 1 << 27;
 
-/// The hashes of the sets of edges that any worker has had checked.
+/// A pattern is the set of edges that an input takes. These are the hashes of the patterns that any
+/// worker has had checked.
 pub struct Patterns {
     bits: Vec<AtomicU64>,
     count: AtomicUsize,
@@ -34,7 +36,8 @@ impl Patterns {
     /// Returns whether it is new.
     fn insert(&self, hash: u32) -> bool {
         let place = (hash ^ hash >> 27) as usize % PATTERN_BITS;
-        let (word, bit) = (&self.bits[place / 64], 1 << (place % 64));
+        let word = &self.bits[place / 64];
+        let bit = 1 << (place % 64);
         if word.load(Relaxed) & bit != 0 {
             return false;
         }
@@ -47,7 +50,7 @@ impl Patterns {
     }
 }
 
-struct Build {
+struct CheckingBuild {
     session: Session,
     strict: StrictRuns,
     /// Each build has its own triage.
@@ -56,7 +59,8 @@ struct Build {
 
 /// One worker's processes of the checking builds.
 pub struct Checkers {
-    builds: Vec<Build>,
+    builds: Vec<CheckingBuild>,
+    /// The indices in the fast build's batch of the inputs to check.
     chosen: Vec<usize>,
 }
 
@@ -66,7 +70,7 @@ impl Checkers {
         for intake in intakes {
             if let AnyTarget::Program(target) = intake.target() {
                 let session = campaign.start_session(target)?;
-                builds.push(Build {
+                builds.push(CheckingBuild {
                     strict: StrictRuns::new(campaign, &session, worker),
                     session,
                     intake,
@@ -88,7 +92,7 @@ impl Checkers {
         }
     }
 
-    pub fn run_strictly(&mut self, due: Due) -> Result<()> {
+    pub fn run_strictly(&mut self, due: StrictWork) -> Result<()> {
         self.builds
             .iter_mut()
             .try_for_each(|build| build.strict.run(due, &mut build.session, &mut build.intake))
@@ -124,7 +128,7 @@ impl Checkers {
             ignore_coverage: true,
             ..Request::default()
         };
-        for Build {
+        for CheckingBuild {
             session,
             strict,
             intake,

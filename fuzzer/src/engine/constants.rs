@@ -8,9 +8,10 @@ use cgfuzz_runner::Target;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 const STRING_LENGTHS: RangeInclusive<usize> = 2..=32;
-/// Of each section, so that a huge program does not delay the start.
+/// Only this much of each section is read, so that a huge program does not delay the start.
 const MOST_BYTES: usize = 32 << 20;
-/// How the functions of sanitizers, gcov and fuzzing engines begin, whose constants no input needs.
+/// Prefixes of the functions of sanitizers, gcov and fuzzing engines, whose constants no input
+/// needs.
 const RUNTIMES: [&str; 11] = [
     "__",
     "_ZN11__sanitizer",
@@ -49,12 +50,15 @@ impl Constants {
     }
 
     fn add(&mut self, file: &object::File) {
-        let (mut own, mut runtime) = (Code::default(), Code::default());
+        let mut own = CodeReferences::default();
+        let mut runtime = CodeReferences::default();
         if file.architecture() == Architecture::X86_64 {
             for (address, code, is_runtime) in stretches_of_code(file) {
                 if is_runtime { &mut runtime } else { &mut own }.scan(address, code);
             }
         }
+        // Each string comes with whether it is a guess, which is one that no code was seen to
+        // refer to.
         let mut strings = Vec::new();
         for (mut address, data) in contents(file, |name, _| name.starts_with(".rodata")) {
             for run in data.split(|&byte| byte == 0) {
@@ -88,6 +92,7 @@ impl Constants {
     }
 }
 
+/// The address and the bytes of each section that is `wanted` by its name and kind.
 fn contents<'a>(
     file: &object::File<'a>,
     wanted: fn(&str, SectionKind) -> bool,
@@ -134,12 +139,12 @@ fn stretches_of_code<'a>(file: &object::File<'a>) -> Vec<(u64, &'a [u8], bool)> 
 /// What x86-64 code refers to. Instructions are recognised without decoding those around them, so a
 /// few of the results are noise.
 #[derive(Default)]
-struct Code {
+struct CodeReferences {
     addresses: BTreeSet<u64>,
     numbers: BTreeSet<Vec<u8>>,
 }
 
-impl Code {
+impl CodeReferences {
     fn scan(&mut self, address: u64, code: &[u8]) {
         for at in 0..code.len() {
             let previous = code[at.saturating_sub(1)];

@@ -15,12 +15,12 @@ use libafl::state::{HasCorpus, HasRand, HasSolutions};
 use libafl_bolts::rands::StdRand;
 
 use super::executor::{BatchExecutor, exit_kind};
-use super::scheduler::{CostScheduler, Entry, SLICE};
-use super::storage::Storage;
+use super::scheduler::{CorpusEntry, CostScheduler, TURN_TIME};
+use super::storage::CorpusWriter;
 use super::strict::Audited;
 use super::types::{Fuzzer, Input, Manager, State};
 
-/// A batch that overruns its slice by this factor is dropped where it is.
+/// A batch of mutants is abandoned once it has taken this many times its planned time.
 const OVERRUN: u32 = 4;
 /// What a new hit count is worth against a new edge, when ways to mutate are compared.
 const BUCKET_WORTH: f64 = 0.25;
@@ -45,33 +45,36 @@ pub enum Origin {
     /// Another machine's find, which one worker here runs.
     Remote,
     Seed,
-    /// Made here, from this entry if from any.
+    /// Made by this worker, with the entry that it was made from, if any.
     Mutant(Option<CorpusId>),
 }
 
-/// What a batch came to.
+/// The outcome of one batch.
 #[derive(Debug, Default, Clone, Copy)]
-pub struct Yield {
+pub struct BatchResult {
     pub executed: usize,
     pub time: Duration,
-    /// New edges and unseen failures count one for each input, new hit counts less.
+    /// An input with a new edge or an unseen failure counts one, and one with a new hit count less.
     pub finds: f64,
+    /// A shorter mutant has replaced its parent.
     pub has_shrunk: bool,
 }
 
 /// A worker's own state besides LibAFL's.
-pub struct Local {
+pub struct WorkerState {
+    /// The worker's index. Worker 0 does what only one worker needs to do.
     pub number: usize,
-    pub storage: Storage,
-    /// The entries that follow `--grammar`. Only its mutants may stand in for them.
+    pub storage: CorpusWriter,
+    /// The entries that follow `--grammar`. Only a mutant that the grammar made may replace one of
+    /// them.
     pub well_formed: HashSet<CorpusId>,
 }
 
-impl Local {
+impl WorkerState {
     pub fn new(number: usize) -> Self {
         Self {
             number,
-            storage: Storage::new(),
+            storage: CorpusWriter::new(),
             well_formed: HashSet::new(),
         }
     }
@@ -82,7 +85,7 @@ pub struct Context<'a> {
     pub executor: &'a mut BatchExecutor,
     pub state: &'a mut State,
     pub manager: &'a mut Manager,
-    pub local: &'a mut Local,
+    pub worker: &'a mut WorkerState,
 }
 
 impl Context<'_> {
@@ -94,7 +97,7 @@ impl Context<'_> {
         HasScheduler::<Input, State>::scheduler_mut(self.fuzzer)
     }
 
-    pub fn entry(&self, id: CorpusId) -> &Entry {
+    pub fn entry(&self, id: CorpusId) -> &CorpusEntry {
         self.scheduler().entry(id)
     }
 
@@ -139,29 +142,29 @@ impl Context<'_> {
         let timeout = self.executor.hangs.limit(self.entry(id).cost);
         Request {
             timeout: Some(timeout),
-            slice: Some(time.max(SLICE) * OVERRUN),
+            slice: Some(time.max(TURN_TIME) * OVERRUN),
             ..Request::default()
         }
     }
 
     /// Runs the batch that has been pushed, until it ends or the request's slice does.
-    pub fn run_batch(&mut self, origin: Origin, request: &Request) -> Result<Yield> {
+    pub fn run_batch(&mut self, origin: Origin, request: &Request) -> Result<BatchResult> {
         self.run_batch_with(origin, request, |_, _| {})
     }
 
-    /// The same, with a look at each stop while the session still holds its trace.
+    /// Like `run_batch`, and calls `look` at each stop, while the session still holds its trace.
     pub fn run_batch_with(
         &mut self,
         origin: Origin,
         request: &Request,
         mut look: impl FnMut(&mut Self, &Stop),
-    ) -> Result<Yield> {
+    ) -> Result<BatchResult> {
         let started = Instant::now();
-        let mut total = Yield::default();
+        let mut total = BatchResult::default();
         self.executor.audited = match origin {
             Origin::Mutant(_) => Audited::Finds,
             Origin::Remote => Audited::All,
-            Origin::Seed | Origin::Stored if self.local.number == 0 => Audited::All,
+            Origin::Seed | Origin::Stored if self.worker.number == 0 => Audited::All,
             Origin::Seed | Origin::Stored | Origin::Peer => Audited::None,
         };
         self.watch(origin);
@@ -169,8 +172,9 @@ impl Context<'_> {
             total.executed += stop.executed;
             total.finds += self.evaluate(origin, &stop)?;
             look(self, &stop);
-            if let (true, Origin::Mutant(Some(parent))) =
-                (stop.is_smaller && stop.failure.is_none(), origin)
+            if let Origin::Mutant(Some(parent)) = origin
+                && stop.is_smaller
+                && stop.failure.is_none()
             {
                 self.shrink(parent, self.executor.session.input(stop.index).to_vec())?;
                 self.watch(origin);
@@ -189,14 +193,16 @@ impl Context<'_> {
         Ok(total)
     }
 
-    /// Any shorter mutant that keeps what its parent brought can stand in for the parent.
+    /// Has the target stop at a mutant that is shorter than its parent and has the features that
+    /// the parent brought, since it can replace the parent.
     fn watch(&mut self, origin: Origin) {
         let scheduler = HasScheduler::<Input, State>::scheduler(self.fuzzer);
         match origin {
-            Origin::Mutant(Some(parent)) if !self.local.well_formed.contains(&parent) => {
-                self.executor
-                    .session
-                    .watch(&scheduler.entry(parent).owned, scheduler.entry(parent).size);
+            Origin::Mutant(Some(parent)) if !self.worker.well_formed.contains(&parent) => {
+                self.executor.session.watch(
+                    &scheduler.entry(parent).own_features,
+                    scheduler.entry(parent).size,
+                );
             }
             _ => self.executor.session.watch(&[], 0),
         }
@@ -209,7 +215,7 @@ impl Context<'_> {
             .get(id)?
             .borrow_mut()
             .set_input(Input::new(input));
-        self.local.storage.note_shrunk(id);
+        self.worker.storage.note_shrunk(id);
         Ok(())
     }
 
@@ -220,10 +226,10 @@ impl Context<'_> {
         }
         let input = Input::new(self.executor.session.input(stop.index).to_vec());
         let mut worth = 0.0;
+        // Triage has stored the failure already, so LibAFL need not keep it as a solution.
         if stop.failure.is_some()
             && self.judge(&input, exit_kind(stop))?.0 == ExecuteInputResult::Solution
         {
-            // Triage has it on disk already.
             self.state
                 .solutions()
                 .last()
@@ -242,7 +248,9 @@ impl Context<'_> {
                 BUCKET_WORTH
             };
         }
-        if let (true, Origin::Mutant(Some(parent))) = (worth > 0.0, origin) {
+        if let Origin::Mutant(Some(parent)) = origin
+            && worth > 0.0
+        {
             self.scheduler_mut().reward(parent);
         }
         Ok(worth)
@@ -263,29 +271,31 @@ impl Context<'_> {
         )?)
     }
 
+    /// Records a new corpus entry: its coverage, its file, and its way to the other workers.
     fn adopt(&mut self, origin: Origin, id: CorpusId, input: &[u8]) -> Result<()> {
-        let owned = &HasScheduler::<Input, State>::scheduler(self.fuzzer)
+        let own_features = &HasScheduler::<Input, State>::scheduler(self.fuzzer)
             .entry(id)
-            .owned;
+            .own_features;
         let executor = &mut *self.executor;
-        owned
+        own_features
             .iter()
             .for_each(|&(edge, bucket)| executor.session.mark_seen(edge, bucket));
         executor
             .campaign
-            .reach(owned, &executor.session, executor.used());
+            .reach(own_features, &executor.session, executor.used());
         if matches!(origin, Origin::Seed | Origin::Mutant(_)) {
-            self.local.storage.add(&executor.campaign, id, input)?;
+            self.worker.storage.add(&executor.campaign, id, input)?;
         }
         if origin == Origin::Remote {
-            // Stored as it came: a smaller form would be sent back, by every machine.
+            // It is stored as it came and never replaced, or every machine would send back a
+            // smaller form.
             lock(&executor.campaign.folder).add(input)?;
         }
         if matches!(origin, Origin::Remote | Origin::Mutant(_)) {
-            executor.campaign.share(self.local.number, input);
+            executor.campaign.share(self.worker.number, input);
         }
         if matches!(origin, Origin::Seed | Origin::Mutant(_)) {
-            self.scheduler_mut().hurry(id);
+            self.scheduler_mut().schedule_soon(id);
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use libafl::executors::ExitKind;
 use super::campaign::Campaign;
 use super::checkers::Checkers;
 use super::hangs::{self, Hangs};
-use super::strict::{Audited, Due, StrictRuns};
+use super::strict::{Audited, StrictRuns, StrictWork};
 use super::types::Observers;
 
 pub struct BatchExecutor {
@@ -21,7 +21,7 @@ pub struct BatchExecutor {
     pub campaign: Arc<Campaign>,
     pub hangs: Hangs,
     pub observers: Observers,
-    /// Of the current batch.
+    /// Which inputs of the current batch get a strict run.
     pub audited: Audited,
     strict: StrictRuns,
     intake: Intake,
@@ -29,7 +29,7 @@ pub struct BatchExecutor {
     /// How many inputs the batch may hold, and how many of them have run.
     room: usize,
     executed: usize,
-    /// Whether they count towards `--iterations`.
+    /// Whether the batch holds mutants, which count towards `--iterations`.
     is_claimed: bool,
 }
 
@@ -81,7 +81,7 @@ impl BatchExecutor {
         self.room = usize::MAX;
     }
 
-    /// Books the batch, and gives back what it did not use.
+    /// Ends the batch, and gives the iterations that it did not use back to the other workers.
     pub fn end(&mut self) {
         if self.is_claimed {
             self.campaign.settle(self.room, self.executed);
@@ -98,7 +98,7 @@ impl BatchExecutor {
         self.session.batch_len() < self.room && self.session.push(input)
     }
 
-    /// How many inputs of its claim the batch has used.
+    /// How many mutants of the batch have run.
     pub fn used(&self) -> usize {
         if self.is_claimed { self.executed } else { 0 }
     }
@@ -157,7 +157,7 @@ impl BatchExecutor {
         Ok(Some(stop))
     }
 
-    /// Returns whether the failure is one not seen before.
+    /// Counts a failure and hands it to triage. Returns whether it is one not seen before.
     fn record_failure(&mut self, stop: &Stop, request: &Request) -> Result<bool> {
         let Some(failure) = &stop.failure else {
             return Ok(false);
@@ -181,7 +181,7 @@ impl BatchExecutor {
     }
 
     /// Makes the strict runs and leak checks of every build that are `due`. It ends the batch.
-    pub fn run_strictly(&mut self, due: Due) -> Result<()> {
+    pub fn run_strictly(&mut self, due: StrictWork) -> Result<()> {
         self.strict.run(due, &mut self.session, &mut self.intake)?;
         self.checkers
             .as_mut()

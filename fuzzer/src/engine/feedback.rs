@@ -1,4 +1,4 @@
-//! Which inputs join the corpus, and which are solutions.
+//! LibAFL's feedback and objective: which inputs join the corpus, and which are new failures.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -19,20 +19,24 @@ use super::types::{Input, Manager, Observers, State};
     clippy::unsafe_derive_deserialize,
     reason = "the unsafe method is LibAFL's registration"
 )]
+/// The coverage that a new corpus entry brought. The feedbacks attach it to the test case, and the
+/// scheduler takes it from there.
 pub struct Discovery {
     /// The features that no input had before it.
-    pub owned: Vec<Feature>,
+    pub own_features: Vec<Feature>,
     /// How many of them are edges that were never taken.
     pub new_edges: usize,
+    /// Every edge that it takes.
     pub edges: Vec<u32>,
     pub cost: Duration,
 }
 
 libafl_bolts::impl_serdeany!(Discovery);
 
-/// Keeps an input that takes an edge a number of times, by bucket, that none took it before.
+/// Keeps an input whose hit count of some edge falls in a bucket that no input's did before.
 #[derive(Debug, Default)]
 pub struct EdgeFeedback {
+    /// For each edge, a bit for each bucket that has been seen.
     seen: Vec<u8>,
 }
 
@@ -69,18 +73,18 @@ impl Feedback<Manager, Input, Observers, State> for EdgeFeedback {
         (observer, ()): &Observers,
         testcase: &mut Testcase<Input>,
     ) -> Result<(), Error> {
-        let owned: Vec<_> = self.novel(observer).collect();
-        let new_edges = owned
+        let own_features: Vec<_> = self.novel(observer).collect();
+        let new_edges = own_features
             .iter()
             .filter(|&&(edge, _)| self.buckets(edge) == 0)
             .count();
-        for &(edge, bucket) in &owned {
+        for &(edge, bucket) in &own_features {
             self.seen.resize(self.seen.len().max(edge as usize + 1), 0);
             self.seen[edge as usize] |= bucket;
         }
         let edges = observer.features.iter().map(|&(edge, _)| edge).collect();
         testcase.add_metadata(Discovery {
-            owned,
+            own_features,
             new_edges,
             edges,
             cost: observer.cost,

@@ -1,5 +1,6 @@
-//! Keeps hangs from eating the run. Mutants are cut short at a limit learned from their parent, and
-//! a small share of the time goes to running the suspects to `--timeout`, unseen places first.
+//! Keeps hangs from using up the search. A mutant is cut short at a limit learned from its parent,
+//! and becomes a suspect. A small share of the time goes to running suspects to `--timeout`, first
+//! those that were cut short at a new place in the code.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -12,13 +13,17 @@ use cgfuzz_runner::{Failure, Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
 use cgfuzz_triage::report;
 
-use super::allowance::Allowance;
+use super::time_budget::TimeBudget;
 
-/// A mutant may take this many times its parent's time, and the floor in any case.
+/// A mutant is cut short at this many times its parent's time.
 const SLOWDOWN: u32 = 20;
+/// No mutant is cut short sooner than this. It grows on a machine that proves slow.
 const FIRST_FLOOR: Duration = Duration::from_millis(20);
+/// The share of the search's time for running suspects to the full timeout.
 const SHARE: f64 = 0.03;
+/// The most suspects that wait at a time.
 const SUSPECTS: usize = 16;
+/// The most suspects that triage gets when the search ends.
 const HANDED_OVER: usize = 4;
 const REMEMBERED_PLACES: usize = 4096;
 /// A batch lasts milliseconds, so one that has run this long when the search ends is stuck in an input.
@@ -42,6 +47,7 @@ pub fn run_or_suspect(
     Ok(result?)
 }
 
+/// An input that was cut short, and may be a hang or only slow.
 pub struct Suspect {
     pub input: Vec<u8>,
     pub failure: Failure,
@@ -52,12 +58,13 @@ pub struct Hangs {
     timeout: Duration,
     floor: Duration,
     suspects: Vec<Suspect>,
-    /// How many suspects from each place ran to their end; `None` if one hung.
+    /// For each place, how many of its suspects ended in time, or `None` once one has hung.
     cleared: HashMap<u64, Option<u32>>,
-    allowance: Allowance,
+    time_budget: TimeBudget,
 }
 
-/// The callers on the stack. The innermost frame is left out, since a loop is caught anywhere in it.
+/// A hash of where the input was when it was cut short: its callers, and only roughly the innermost
+/// frame, since a loop can be caught at any of its instructions.
 fn place_of(failure: &Failure) -> u64 {
     let stack = report::parse(&failure.output)
         .pop()
@@ -77,13 +84,12 @@ fn place_of(failure: &Failure) -> u64 {
 
 impl Hangs {
     pub fn new(timeout: Duration) -> Self {
-        let (suspects, cleared) = (Vec::new(), HashMap::new());
         Self {
             timeout,
             floor: FIRST_FLOOR,
-            suspects,
-            cleared,
-            allowance: Allowance::with_advance(SHARE, timeout / 2),
+            suspects: Vec::new(),
+            cleared: HashMap::new(),
+            time_budget: TimeBudget::with_advance(SHARE, timeout / 2),
         }
     }
 
@@ -109,7 +115,7 @@ impl Hangs {
         is_known
     }
 
-    /// Notes an input that passed `--timeout`.
+    /// Notes an input that ran past `--timeout`, which makes its place that of a known hang.
     pub fn confirm(&mut self, failure: &Failure) {
         self.cleared.insert(place_of(failure), None);
     }
@@ -118,20 +124,21 @@ impl Hangs {
     pub fn take_due(&mut self) -> Option<Suspect> {
         self.suspects
             .retain(|suspect| self.cleared.get(&suspect.place) != Some(&None));
-        let is_due = !self.suspects.is_empty() && !self.allowance.is_used_up();
+        let is_due = !self.suspects.is_empty() && !self.time_budget.is_used_up();
         is_due.then(|| self.suspects.remove(0))
     }
 
     /// Learns from a suspect that ran for `took`.
     pub fn judge(&mut self, suspect: &Suspect, took: Duration, has_hung: bool) {
-        self.allowance.spent += took;
+        self.time_budget.spent += took;
         if self.cleared.len() >= REMEMBERED_PLACES {
             self.cleared.clear();
         }
         let cleared = self.cleared.entry(suspect.place).or_insert(Some(0));
         *cleared = cleared.filter(|_| !has_hung).map(|count| count + 1);
         if took < self.floor / 2 {
-            // It was the machine that was slow, or a leak check, and will be again.
+            // The input is quick, so a busy machine or a leak check had held it up, and will do so
+            // again.
             self.floor = self.floor.mul_f64(1.5).min(self.timeout);
         }
     }

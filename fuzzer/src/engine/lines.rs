@@ -47,7 +47,7 @@ impl Feedback<Manager, Input, Observers, State> for LineFeedback {
         for &line in &observer.lines {
             discovery.edges.push(line);
             if self.seen.insert(line) {
-                discovery.owned.push((line, 1));
+                discovery.own_features.push((line, 1));
                 discovery.new_edges += 1;
             }
         }
@@ -66,7 +66,8 @@ pub struct ReachedLines {
 }
 
 impl ReachedLines {
-    /// Those of the target's start-up; `None` if it has no lines.
+    /// Starts with the lines that ran before the first input. `None` if the target has no gcov
+    /// lines.
     pub fn at_start_of(session: &Session) -> Option<Self> {
         let indices = session.startup_lines().iter().copied().collect();
         Some(Self {

@@ -7,7 +7,7 @@
 //!                                         +-> triage
 //! ```
 
-mod allowance;
+mod affinity;
 mod bandit;
 mod campaign;
 mod checkers;
@@ -21,13 +21,13 @@ mod iterations;
 mod lines;
 mod mutators;
 mod observer;
-mod placement;
 mod scheduler;
 mod stages;
 mod statistics;
 mod storage;
 mod strict;
 mod techniques;
+mod time_budget;
 mod types;
 mod worker;
 
@@ -92,7 +92,7 @@ impl ProgramEngine {
             let intake = pipeline.intake();
             let checking = pipeline.companion_intakes();
             let thread = threads::spawn(move || {
-                // One worker's end is the end of all, whether by an error or by a panic.
+                // When one worker ends, by an error or a panic too, all the others must end.
                 let _alive = (alive, shared.stop_on_drop());
                 worker::run(&shared, start, intake, checking)
             });

@@ -17,33 +17,35 @@ use super::context::with_input;
 use super::feedback::Discovery;
 use super::observer::Feature;
 use super::types::{Input, State};
-use crate::random::Dice;
+use crate::random::RandExt;
 
 /// The time that one turn of an entry gets.
-pub const SLICE: Duration = Duration::from_millis(1);
+pub const TURN_TIME: Duration = Duration::from_millis(1);
 /// Weights are recomputed no more often than this, nor for more than a fiftieth of the time.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(10);
 const REFRESH_FACTOR: u32 = 50;
-/// An entry's weight has fallen to a half after this much time without a find.
+/// An entry's weight halves once this much time has been spent on it without a find.
 const FATIGUE: Duration = Duration::from_millis(8);
-/// The weight of an entry that is the best for no edge, against one that is.
+/// The weight of an entry that brought no edge and is the best for none, where others have 1.
 const UNFAVOURED: f64 = 0.1;
 
 #[derive(Debug, Default)]
-pub struct Entry {
-    /// The features that it brought, which whatever replaces it must have.
-    pub owned: Box<[Feature]>,
+pub struct CorpusEntry {
+    /// The features that it was the first to have. A shorter input may replace it only if it has
+    /// them too.
+    pub own_features: Box<[Feature]>,
     pub new_edges: usize,
     pub size: usize,
-    /// Of one run of the entry, and of one of its mutants, with their crashes and hangs.
+    /// The time of one run of the entry.
     pub cost: Duration,
+    /// The mean time of one of its mutants, with their crashes and hangs.
     pub mutant_cost: Duration,
     pub turns: u32,
-    /// Time spent on it since it last paid.
+    /// The time spent on it, which each of its finds halves.
     idle: Duration,
 }
 
-impl Entry {
+impl CorpusEntry {
     /// Lower is better: small and fast.
     fn burden(&self) -> f64 {
         (self.cost.as_secs_f64() + 1e-6) * (self.size + 8) as f64
@@ -53,10 +55,10 @@ impl Entry {
 #[derive(Debug)]
 pub struct CostScheduler {
     /// By corpus id; entries are replaced, never removed.
-    entries: Vec<Entry>,
+    entries: Vec<CorpusEntry>,
     /// For each edge, the entry with the least burden that takes it.
     best: Vec<Option<u32>>,
-    /// The edges that have one, so that a refresh costs by what was reached and not by the map.
+    /// The edges that have a best entry, so that a refresh need not walk the whole map.
     reached: Vec<u32>,
     /// Finds that have not had a turn.
     fresh: VecDeque<usize>,
@@ -66,12 +68,11 @@ pub struct CostScheduler {
 
 impl CostScheduler {
     pub fn new() -> Self {
-        let (entries, best, reached, fresh) = Default::default();
         Self {
-            entries,
-            best,
-            reached,
-            fresh,
+            entries: Vec::new(),
+            best: Vec::new(),
+            reached: Vec::new(),
+            fresh: VecDeque::new(),
             cumulative_weights: Vec::new(),
             refresh_due: Instant::now(),
         }
@@ -81,16 +82,16 @@ impl CostScheduler {
         self.entries.len()
     }
 
-    pub fn entry(&self, id: CorpusId) -> &Entry {
+    pub fn entry(&self, id: CorpusId) -> &CorpusEntry {
         &self.entries[id.0]
     }
 
-    pub fn entry_mut(&mut self, id: CorpusId) -> &mut Entry {
+    pub fn entry_mut(&mut self, id: CorpusId) -> &mut CorpusEntry {
         &mut self.entries[id.0]
     }
 
     /// Gives a find its first turn soon, while its surroundings are unexplored.
-    pub fn hurry(&mut self, id: CorpusId) {
+    pub fn schedule_soon(&mut self, id: CorpusId) {
         if self.entries[id.0].new_edges > 0 {
             self.fresh.push_front(id.0);
         } else {
@@ -99,7 +100,7 @@ impl CostScheduler {
     }
 
     /// Lets the entry compete for being the best for each of `edges`.
-    pub fn rate(&mut self, id: CorpusId, edges: impl Iterator<Item = u32>) {
+    fn rate(&mut self, id: CorpusId, edges: impl Iterator<Item = u32>) {
         let burden = self.entries[id.0].burden();
         for edge in edges {
             self.best
@@ -114,7 +115,7 @@ impl CostScheduler {
         }
     }
 
-    /// Books a turn.
+    /// Notes that the entry had a turn of this length.
     pub fn charge(&mut self, id: CorpusId, time: Duration) {
         let entry = &mut self.entries[id.0];
         entry.turns += 1;
@@ -132,6 +133,7 @@ impl CostScheduler {
         if started < self.refresh_due && !self.cumulative_weights.is_empty() {
             return;
         }
+        // For each entry, the frequency of the rarest edge that it is the best for.
         let mut rarest_led = vec![None::<u32>; self.entries.len()];
         let mut commonest = 1;
         for &edge in &self.reached {
@@ -142,6 +144,7 @@ impl CostScheduler {
             *rarest = Some(rarest.map_or(count, |rarest| rarest.min(count)));
             commonest = commonest.max(count);
         }
+        // It grows by one each time that an edge is half as frequent.
         let surprise = |count: u32| {
             1.0 + ((f64::from(commonest) + 1.0) / (f64::from(count.min(commonest)) + 1.0)).log2()
         };
@@ -149,7 +152,7 @@ impl CostScheduler {
         self.cumulative_weights.clear();
         for (entry, led) in self.entries.iter().zip(rarest_led) {
             let rarest_owned = entry
-                .owned
+                .own_features
                 .iter()
                 .take(8)
                 .map(|&(edge, _)| frequency(edge))
@@ -173,7 +176,7 @@ impl CostScheduler {
             let overrun = entry
                 .mutant_cost
                 .max(entry.cost)
-                .div_duration_f64(SLICE)
+                .div_duration_f64(TURN_TIME)
                 .max(1.0);
             total += rarity * favour * freshness / overrun;
             self.cumulative_weights.push(total);
@@ -201,19 +204,19 @@ impl Scheduler<Input, State> for CostScheduler {
             .borrow_mut()
             .remove_metadata::<Discovery>();
         let Discovery {
-            owned,
+            own_features,
             new_edges,
             edges,
             cost,
         } = *discovery.unwrap_or_default();
         let size = with_input(state, id, <[u8]>::len);
-        self.entries.push(Entry {
-            owned: owned.into(),
+        self.entries.push(CorpusEntry {
+            own_features: own_features.into(),
             new_edges,
             size,
             cost,
             mutant_cost: cost,
-            ..Entry::default()
+            ..CorpusEntry::default()
         });
         self.rate(id, edges.into_iter());
         Ok(())

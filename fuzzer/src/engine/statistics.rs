@@ -1,4 +1,4 @@
-//! A search's figures: the live line, the closing line and the JSON.
+//! A search's statistics, as the live line, the closing line and the JSON show them.
 
 use std::fmt;
 use std::time::Duration;
@@ -71,7 +71,7 @@ pub struct Statistics {
     /// Whether every starting input was run.
     #[serde(skip)]
     pub has_loaded: bool,
-    /// For a program: its seeds, its stored inputs, and those from other machines.
+    /// For a program, the number of its seeds, its stored inputs, and those from other machines.
     #[serde(skip)]
     pub starting_inputs: Option<usize>,
     /// Why leaks could not be looked for, in a build that is meant to find them.

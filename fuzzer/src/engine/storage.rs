@@ -16,14 +16,14 @@ use super::types::State;
 
 const FLUSH_INTERVAL: Duration = Duration::from_secs(20);
 
-pub struct Storage {
+pub struct CorpusWriter {
     /// The files of the entries that this worker found.
     names: HashMap<CorpusId, String>,
     shrunk: HashSet<CorpusId>,
     flushed: Instant,
 }
 
-impl Storage {
+impl CorpusWriter {
     pub fn new() -> Self {
         Self {
             names: HashMap::new(),

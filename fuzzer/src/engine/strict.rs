@@ -1,4 +1,6 @@
-//! What the search's cheap sanitizer settings could hide from one build, and the strict runs that show it.
+//! The search runs with cheap sanitizer settings, which can hide a bug. So some inputs run again
+//! strictly, which means under the sanitizers' own settings. An audit is a strict run of a group of
+//! inputs with a leak check.
 //!
 //! | Runs strictly | When |
 //! |---|---|
@@ -16,8 +18,8 @@ use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Fate, Limits, Session};
 use cgfuzz_triage::pipeline::Intake;
 
-use super::allowance::Allowance;
 use super::campaign::Campaign;
+use super::time_budget::TimeBudget;
 use crate::audit::{self, Auditor, Leak};
 
 /// Finds wait this long for their leak check, or this many times as long as the last group took.
@@ -34,7 +36,7 @@ const OUTGROWN_ADVANCE: Duration = Duration::from_millis(300);
 pub enum Audited {
     All,
     Finds,
-    /// Another worker sees to them.
+    /// Another worker audits them.
     None,
 }
 
@@ -48,8 +50,9 @@ impl Audited {
     }
 }
 
+/// Which strict runs and leak checks to make.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Due {
+pub enum StrictWork {
     /// What has waited long enough.
     Now,
     /// Every input that waits for its audit.
@@ -72,8 +75,8 @@ pub struct StrictRuns {
     /// The process for samples and for inputs that outgrew a setting, once there has been one.
     long_lived: Option<Session>,
     /// Only one worker takes samples, since a full quarantine holds hundreds of megabytes.
-    samples: Option<Allowance>,
-    outgrown: Allowance,
+    samples: Option<TimeBudget>,
+    outgrown: TimeBudget,
     /// The leaks that the search's process has reported for no input in particular.
     traced_leaks: HashSet<Leak>,
 }
@@ -82,7 +85,8 @@ impl StrictRuns {
     pub fn new(campaign: &Campaign, search: &Session, worker: usize) -> Self {
         let limits = campaign.strict_limits.clone();
         let target = search.target();
-        // Python's process outlives its exceptions, and so grows old in the search itself.
+        // A Python process survives its exceptions, so it runs many inputs in the search itself
+        // and needs no samples.
         let has_long_life = target.is_harness() && target.plan.server != Server::Python;
         let takes_samples =
             worker == 0 && (has_long_life || !target.artifact.sanitizers.is_empty());
@@ -92,13 +96,13 @@ impl StrictRuns {
             wants_empty_input: worker == 0 && target.is_harness(),
             limits,
             long_lived: None,
-            samples: takes_samples.then(|| Allowance::with_advance(SAMPLE_SHARE, SAMPLE_ADVANCE)),
-            outgrown: Allowance::with_advance(OUTGROWN_SHARE, OUTGROWN_ADVANCE),
+            samples: takes_samples.then(|| TimeBudget::with_advance(SAMPLE_SHARE, SAMPLE_ADVANCE)),
+            outgrown: TimeBudget::with_advance(OUTGROWN_SHARE, OUTGROWN_ADVANCE),
             traced_leaks: HashSet::new(),
         }
     }
 
-    /// Adds inputs for the next audit. `are_mutants` says that the search proper has begun.
+    /// Adds inputs for the next audit. `are_mutants` says that the starting inputs are done.
     pub fn queue<'a>(&mut self, inputs: impl Iterator<Item = &'a [u8]>, are_mutants: bool) {
         inputs.for_each(|input| self.auditor.push(input));
         if are_mutants && std::mem::take(&mut self.wants_empty_input) {
@@ -106,7 +110,8 @@ impl StrictRuns {
         }
     }
 
-    /// Hands the failure at `stop` to triage. Returns whether it was one not seen before.
+    /// Hands the failure at `stop` to triage, and returns whether it is one not seen before. A leak
+    /// may come from an earlier input, so the process's inputs are first audited to find which.
     pub fn record(
         &mut self,
         search: &mut Session,
@@ -138,7 +143,8 @@ impl StrictRuns {
         Ok(has_more && intake.record(search, stop)? || is_new)
     }
 
-    /// Runs those inputs up to `stop` again that have outgrown a setting, or whose turn it is as a sample.
+    /// Runs inputs up to `stop` again under strict settings: one that outgrew the quarantine or the
+    /// fake stack, and all of them if a sample is due.
     pub fn follow(&mut self, search: &mut Session, stop: &Stop, intake: &mut Intake) -> Result<()> {
         let survivors = survivors(stop);
         if (stop.outgrew_quarantine || stop.outgrew_fake_stack) && survivors.contains(&stop.index) {
@@ -182,7 +188,7 @@ impl StrictRuns {
                 Purpose::Strict,
             )?),
         };
-        // The search's own checks cover a harness's leaks, and a `main` has too few of those.
+        // The search checks a harness for leaks itself, but checks a `main` too seldom.
         let leaks = if search.target().is_harness() {
             Leaks::Never
         } else {
@@ -213,17 +219,22 @@ impl StrictRuns {
         Ok(started.elapsed())
     }
 
-    /// To be called between two batches.
-    pub fn run(&mut self, due: Due, search: &mut Session, intake: &mut Intake) -> Result<()> {
+    /// Makes the leak checks and the audit that are `due`. To be called between two batches.
+    pub fn run(
+        &mut self,
+        due: StrictWork,
+        search: &mut Session,
+        intake: &mut Intake,
+    ) -> Result<()> {
         let leaked = match due {
-            Due::AtEnd if search.limits().cancel.is_set() => None,
-            Due::AtEnd => search.check_leaks()?,
-            Due::Now | Due::AfterLoading => search.check_leaks_if_due()?,
+            StrictWork::AtEnd if search.limits().cancel.is_set() => None,
+            StrictWork::AtEnd => search.check_leaks()?,
+            StrictWork::Now | StrictWork::AfterLoading => search.check_leaks_if_due()?,
         };
         if let Some(stop) = leaked {
             self.record(search, &stop, intake)?;
         }
-        if due != Due::Now || self.auditor.is_full() || Instant::now() >= self.audit_due {
+        if due != StrictWork::Now || self.auditor.is_full() || Instant::now() >= self.audit_due {
             self.audit(intake)?;
         }
         Ok(())

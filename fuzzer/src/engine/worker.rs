@@ -12,16 +12,16 @@ use libafl::corpus::InMemoryCorpus;
 use libafl::state::StdState;
 use libafl_bolts::rands::StdRand;
 
-use super::campaign::{Campaign, Start};
+use super::affinity::CpuAffinity;
+use super::campaign::{Campaign, WorkerStart};
 use super::config::StopReason;
-use super::context::{Context, Local};
+use super::context::{Context, WorkerState};
 use super::executor::BatchExecutor;
 use super::feedback::{EdgeFeedback, UnseenFailure};
 use super::lines::LineFeedback;
-use super::placement::Placement;
 use super::scheduler::CostScheduler;
 use super::stages::{self, Stages};
-use super::strict::Due;
+use super::strict::StrictWork;
 use super::types::{Fuzzer, Manager, NewCoverage, State};
 
 fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
@@ -42,7 +42,7 @@ fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
 
 pub fn run(
     campaign: &Arc<Campaign>,
-    start: Start,
+    start: WorkerStart,
     intake: Intake,
     checking: Vec<Intake>,
 ) -> Result<()> {
@@ -52,37 +52,37 @@ pub fn run(
     };
     let rng_seed = campaign.rng_seed.wrapping_add((start.number as u64) << 40);
     let (mut fuzzer, mut state) = fuzzer_and_state(rng_seed)?;
-    let mut local = Local::new(start.number);
+    let mut worker = WorkerState::new(start.number);
     let mut context = Context {
         fuzzer: &mut fuzzer,
         executor: &mut executor,
         state: &mut state,
         manager: &mut Manager::new(),
-        local: &mut local,
+        worker: &mut worker,
     };
     search(campaign, &mut context, start).or_else(ignore_cancellation)?;
     if campaign.stop_reason() != Some(StopReason::Interrupted) {
         executor.hand_over_suspects()?;
     }
-    local.storage.flush(campaign, &state)?;
+    worker.storage.flush(campaign, &state)?;
     if campaign.strict_limits.cancel.is_set() {
         return Ok(());
     }
     executor
-        .run_strictly(Due::AtEnd)
+        .run_strictly(StrictWork::AtEnd)
         .or_else(ignore_cancellation)
 }
 
 /// Runs the starting inputs, and then gives entries their turns until the search stops.
-fn search(campaign: &Campaign, context: &mut Context, start: Start) -> Result<()> {
+fn search(campaign: &Campaign, context: &mut Context, start: WorkerStart) -> Result<()> {
     let mut stages = Stages::new(context.executor, start.finds_of_others);
     stages::load(context, &start.stored, &start.seeds)?;
     // The last worker to get here frees the starting inputs.
     drop((start.stored, start.seeds));
-    let mut placement = Placement::new();
+    let mut affinity = CpuAffinity::new();
     while !context.is_stopping() {
-        campaign.counts.rounds.fetch_add(1, Relaxed);
-        placement.tend(context.executor.session.has_used_threads());
+        campaign.counts.turns.fetch_add(1, Relaxed);
+        affinity.tend(context.executor.session.has_used_threads());
         let id = context.next_entry()?;
         stages.take_turn(context, id)?;
     }

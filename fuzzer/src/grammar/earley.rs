@@ -85,10 +85,8 @@ impl Parser {
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             for rule in rules.all().iter().rev().chain(rules.all()) {
-                let (mut joined, known) = (
-                    Beginnings::of_rule(&rule.symbols, &of_names),
-                    of_names[rule.name],
-                );
+                let mut joined = Beginnings::of_rule(&rule.symbols, &of_names);
+                let known = of_names[rule.name];
                 joined.add_bytes_of(&known);
                 joined.can_be_empty |= known.can_be_empty;
                 has_changed |= joined != known;
@@ -226,7 +224,8 @@ impl Chart<'_> {
     }
 
     fn tree_under(&self, root: u32) -> Option<Vec<usize>> {
-        let (mut rules, mut stack) = (Vec::new(), vec![root]);
+        let mut rules = Vec::new();
+        let mut stack = vec![root];
         while let Some(number) = stack.pop() {
             let mut item = self.items[number as usize];
             rules.push(item.rule as usize);

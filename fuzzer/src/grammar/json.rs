@@ -1,6 +1,6 @@
 //! Nautilus's own format: a JSON array of `["Name", "text with {Name} in it"]`.
 
-use super::rules::{Problem, Rules, Symbol};
+use super::rules::{LineError, Rules, Symbol};
 
 fn is_comment(line: &[u8]) -> bool {
     [&b"#"[..], b"//"]
@@ -21,7 +21,7 @@ pub fn is_json(text: &[u8]) -> bool {
     )
 }
 
-pub fn parse(text: &[u8]) -> Result<Rules, Problem> {
+pub fn parse(text: &[u8]) -> Result<Rules, LineError> {
     let text = lines(text).collect::<Vec<_>>().join(&b'\n');
     let pairs: Vec<(String, String)> = serde_json::from_slice(&text).map_err(|error| {
         let message = error.to_string();
@@ -44,7 +44,9 @@ pub fn parse(text: &[u8]) -> Result<Rules, Problem> {
 
 /// Where each inner array begins, in valid JSON.
 fn lines_of_pairs(text: &[u8]) -> Vec<usize> {
-    let (mut starts, mut line, mut is_in_string) = (Vec::new(), 1, false);
+    let mut starts = Vec::new();
+    let mut line = 1;
+    let mut is_in_string = false;
     let mut bytes = text.iter();
     while let Some(byte) = bytes.next() {
         match byte {
@@ -58,8 +60,9 @@ fn lines_of_pairs(text: &[u8]) -> Vec<usize> {
     starts.split_off(1)
 }
 
-fn expand(rules: &mut Rules, mut rest: &[u8], line: usize) -> Result<Vec<Symbol>, Problem> {
-    let (mut symbols, mut text) = (Vec::new(), Vec::new());
+fn expand(rules: &mut Rules, mut rest: &[u8], line: usize) -> Result<Vec<Symbol>, LineError> {
+    let mut symbols = Vec::new();
+    let mut text = Vec::new();
     loop {
         rest = match rest {
             [] => break,

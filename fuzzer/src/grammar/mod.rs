@@ -13,7 +13,7 @@ use libafl::common::nautilus::grammartec::context::Context;
 use libafl::common::nautilus::grammartec::newtypes::NTermId;
 use libafl::common::nautilus::grammartec::rule::RuleIdOrCustom;
 use libafl::common::nautilus::grammartec::tree::Tree;
-use rules::{Problem, Rules, Symbol};
+use rules::{LineError, Rules, Symbol};
 
 use crate::dictionary::decode_keeping_raw_bytes;
 
@@ -31,7 +31,7 @@ impl Grammar {
             .map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", path.display()))
     }
 
-    fn from_text(saved: &[u8]) -> Result<Self, Problem> {
+    fn from_text(saved: &[u8]) -> Result<Self, LineError> {
         let text = with_plain_line_ends(&decode_keeping_raw_bytes(saved));
         let rules = if json::is_json(&text) {
             json::parse(&text)

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use cgfuzz_base::text::printable;
 
 /// A line's number, and what is wrong there.
-pub type Problem = (usize, String);
+pub type LineError = (usize, String);
 
 pub const START: usize = 0;
-/// Nautilus generates by recursion, and prepares in time that grows with the square of these.
+/// The most nodes in a name's smallest tree. Nautilus generates by recursion, and its set-up time
+/// grows with the square of this.
 pub const LARGEST_LEAST_TREE: usize = 1000;
 const MOST_RULES: usize = 20_000;
 const LONGEST_TEXT: usize = 4096;
@@ -29,7 +30,7 @@ pub struct Rule {
 struct Name {
     /// `None` for one that stands for a group, a repetition or a class.
     written: Option<String>,
-    /// Of its first rule, or until it has one, of its first use.
+    /// The line of its first rule, or of its first use while it has none.
     line: usize,
     is_defined: bool,
 }
@@ -50,6 +51,7 @@ impl Rules {
         self.names.len()
     }
 
+    /// The number of the nonterminal that is written so, which is added if it is new.
     pub fn name(&mut self, written: &str, line: usize) -> usize {
         *self.numbers.entry(written.to_owned()).or_insert_with(|| {
             self.names.push(Name {
@@ -75,7 +77,7 @@ impl Rules {
         &mut self,
         alternatives: Vec<Vec<Symbol>>,
         line: usize,
-    ) -> Result<Symbol, Problem> {
+    ) -> Result<Symbol, LineError> {
         let name = self.unnamed(line);
         alternatives
             .into_iter()
@@ -88,7 +90,7 @@ impl Rules {
         name: usize,
         mut symbols: Vec<Symbol>,
         line: usize,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), LineError> {
         symbols.retain(|symbol| *symbol != Symbol::Text(Vec::new()));
         if symbols.len() > LARGEST_LEAST_TREE {
             return Err((
@@ -124,7 +126,7 @@ impl Rules {
     }
 
     /// Refuses what Nautilus would panic on.
-    pub fn check(&self) -> Result<(), Problem> {
+    pub fn check(&self) -> Result<(), LineError> {
         if self.all.is_empty() {
             return Err((
                 1,
@@ -161,7 +163,8 @@ impl Rules {
         Ok(())
     }
 
-    /// By name, in nodes; any size past the limit is given as one past it.
+    /// The nodes in each name's smallest tree, or `None` if it has no finite tree. A size over the
+    /// limit is given as the limit plus one.
     fn least_tree_sizes(&self) -> Vec<Option<usize>> {
         let mut sizes = vec![None; self.names.len()];
         let mut has_changed = true;
@@ -176,7 +179,8 @@ impl Rules {
                 };
                 let size = below.min(LARGEST_LEAST_TREE) + 1;
                 if sizes[rule.name].is_none_or(|known| size < known) {
-                    (sizes[rule.name], has_changed) = (Some(size), true);
+                    sizes[rule.name] = Some(size);
+                    has_changed = true;
                 }
             }
         }

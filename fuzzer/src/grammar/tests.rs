@@ -19,7 +19,8 @@ fn accepts(grammar: &Grammar, input: &[u8]) -> bool {
 }
 
 fn samples(grammar: &Grammar, count: usize) -> impl Iterator<Item = Vec<u8>> {
-    let (nautilus, mut rand) = (&grammar.nautilus, StdRand::with_seed(1));
+    let nautilus = &grammar.nautilus;
+    let mut rand = StdRand::with_seed(1);
     let size = nautilus.get_min_len_for_nt(Grammar::start()) + 30;
     (0..count).map(move |_| {
         nautilus

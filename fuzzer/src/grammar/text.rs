@@ -1,10 +1,11 @@
 //! The grammar format for people: EBNF, with the spellings that its dialects have.
 
-use super::rules::{Problem, Rules, Symbol};
+use super::rules::{LineError, Rules, Symbol};
 
 const DEEPEST_GROUP: usize = 64;
 const LARGEST_COUNT: usize = 256;
-/// Longest first, since one begins another.
+/// The signs between a rule's name and its body. The longest come first, since some begin with
+/// others.
 const DEFINES: [&str; 6] = ["::=", ":=", "->", "<-", "=", ":"];
 /// Nautilus looks at every alternative of a name to choose one, so a large class has two levels.
 const CLASS_WIDTH: usize = 16;
@@ -16,16 +17,13 @@ struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    fn fail<T>(&self, problem: impl Into<String>) -> Result<T, Problem> {
+    fn fail<T>(&self, problem: impl Into<String>) -> Result<T, LineError> {
         Err((self.line, problem.into()))
     }
 
     fn take_while(&mut self, wanted: impl Fn(u8) -> bool) -> &'a [u8] {
-        let taken;
-        (taken, self.rest) = self
-            .rest
-            .split_at(self.rest.iter().take_while(|&&byte| wanted(byte)).count());
-        taken
+        let length = self.rest.iter().take_while(|&&byte| wanted(byte)).count();
+        self.rest.split_off(..length).unwrap_or_default()
     }
 
     fn take_here(&mut self, word: &str) -> bool {
@@ -85,7 +83,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The next byte of a text or a class, or `None` at its `end`.
-    fn byte_before(&mut self, end: u8) -> Result<Option<u8>, Problem> {
+    fn byte_before(&mut self, end: u8) -> Result<Option<u8>, LineError> {
         let digit = |digit: u8| char::from(digit).to_digit(16).unwrap_or(0) as u8;
         let (byte, length) = match *self.rest {
             [] | [b'\n', ..] => {
@@ -113,14 +111,14 @@ impl<'a> Cursor<'a> {
         Ok(byte)
     }
 
-    fn text(&mut self, quote: u8) -> Result<Symbol, Problem> {
+    fn text(&mut self, quote: u8) -> Result<Symbol, LineError> {
         std::iter::from_fn(|| self.byte_before(quote).transpose())
             .collect::<Result<_, _>>()
             .map(Symbol::Text)
     }
 
     /// The bytes of `[a-z_]` or `[^"]`, after its bracket.
-    fn class(&mut self) -> Result<Vec<u8>, Problem> {
+    fn class(&mut self) -> Result<Vec<u8>, LineError> {
         // Other dialects write an optional part in brackets, and reading that as a class would go unnoticed.
         if let [b' ', inside @ .., b' '] = { *self }.take_while(|byte| byte != b']')
             && !inside.is_empty()
@@ -157,7 +155,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The least and the most repeats, if a sign for them follows.
-    fn repeats(&mut self) -> Result<Option<(usize, Option<usize>)>, Problem> {
+    fn repeats(&mut self) -> Result<Option<(usize, Option<usize>)>, LineError> {
         let signs = [("?", (0, Some(1))), ("*", (0, None)), ("+", (1, None))];
         if let Some((_, counts)) = signs.into_iter().find(|(sign, _)| self.take(sign)) {
             return Ok(Some(counts));
@@ -186,7 +184,7 @@ impl<'a> Cursor<'a> {
         })
     }
 
-    fn unexpected<T>(&self, wanted: &str) -> Result<T, Problem> {
+    fn unexpected<T>(&self, wanted: &str) -> Result<T, LineError> {
         let shown = String::from_utf8_lossy(&self.rest[..self.rest.len().min(4)])
             .chars()
             .next();
@@ -205,7 +203,7 @@ struct Reader<'a> {
     rules: Rules,
 }
 
-pub fn parse(text: &[u8]) -> Result<Rules, Problem> {
+pub fn parse(text: &[u8]) -> Result<Rules, LineError> {
     let mut reader = Reader {
         cursor: Cursor {
             rest: text,
@@ -231,7 +229,7 @@ pub fn parse(text: &[u8]) -> Result<Rules, Problem> {
 }
 
 impl Reader<'_> {
-    fn alternatives(&mut self, depth: usize) -> Result<Vec<Vec<Symbol>>, Problem> {
+    fn alternatives(&mut self, depth: usize) -> Result<Vec<Vec<Symbol>>, LineError> {
         // A list that has each alternative on its own line often begins with a bar.
         self.cursor.take("|");
         let mut alternatives = vec![self.sequence(depth)?];
@@ -241,7 +239,7 @@ impl Reader<'_> {
         Ok(alternatives)
     }
 
-    fn sequence(&mut self, depth: usize) -> Result<Vec<Symbol>, Problem> {
+    fn sequence(&mut self, depth: usize) -> Result<Vec<Symbol>, LineError> {
         let mut symbols = Vec::new();
         while let Some(mut symbol) = self.part(depth)? {
             while let Some((least, most)) = self.cursor.repeats()? {
@@ -254,9 +252,10 @@ impl Reader<'_> {
     }
 
     /// `None` where the sequence ends.
-    fn part(&mut self, depth: usize) -> Result<Option<Symbol>, Problem> {
+    fn part(&mut self, depth: usize) -> Result<Option<Symbol>, LineError> {
         self.cursor.skip_blanks();
-        let (line, mut ahead) = (self.cursor.line, self.cursor);
+        let line = self.cursor.line;
+        let mut ahead = self.cursor;
         if matches!(ahead.rest, [] | [b'|' | b')' | b';', ..]) || ahead.head().is_some() {
             return Ok(None);
         }
@@ -288,7 +287,7 @@ impl Reader<'_> {
         Ok(Some(symbol))
     }
 
-    fn class(&mut self, bytes: &[u8]) -> Result<Symbol, Problem> {
+    fn class(&mut self, bytes: &[u8]) -> Result<Symbol, LineError> {
         let alternatives = if bytes.len() <= CLASS_WIDTH {
             bytes
                 .iter()
@@ -299,7 +298,7 @@ impl Reader<'_> {
             bytes
                 .chunks(width)
                 .map(|part| Ok(vec![self.class(part)?]))
-                .collect::<Result<_, Problem>>()?
+                .collect::<Result<_, LineError>>()?
         };
         self.rules.choice(alternatives, self.cursor.line)
     }
@@ -309,8 +308,9 @@ impl Reader<'_> {
         symbol: &Symbol,
         least: usize,
         most: Option<usize>,
-    ) -> Result<Symbol, Problem> {
-        let (line, required) = (self.cursor.line, vec![symbol.clone(); least]);
+    ) -> Result<Symbol, LineError> {
+        let line = self.cursor.line;
+        let required = vec![symbol.clone(); least];
         let Some(most) = most else {
             // Recursion on the left keeps parsing linear.
             let name = self.rules.unnamed(line);

@@ -9,7 +9,7 @@ use cgfuzz_runner::build::Language;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::subject::{Subject, default_name};
 
-/// What a `--check` names, unless that is a file.
+/// The sanitizers that a `--check` lists, or `None` if it names a file.
 fn sanitizers_in(check: &Path) -> Option<Sanitizers> {
     check.to_str().filter(|_| !check.is_file())?.parse().ok()
 }
@@ -64,8 +64,9 @@ pub fn open_builds(
 /// A checking build is a target of its own in the records, so that its findings are replayed on it.
 fn options_of(check: &Path, fast_options: &TargetOptions, fast: &Subject) -> TargetOptions {
     let mut options = fast_options.clone();
-    (options.input, options.coverage, options.sanitize) =
-        (fast.target.spec.input, false, sanitizers_in(check));
+    options.input = fast.target.spec.input;
+    options.coverage = false;
+    options.sanitize = sanitizers_in(check);
     if let Some(list) = &options.sanitize {
         options.name = Some(format!(
             "{}+{}",

@@ -1,4 +1,5 @@
-//! A search's part in a fleet: what `--sync` adds before, during and after it.
+//! What `--sync` adds before, during and after a search: the exchange with the other machines that
+//! use the remote.
 
 use std::path::Path;
 use std::time::Duration;
@@ -52,7 +53,7 @@ pub fn progress(statistics: &Statistics, findings: usize) -> Progress {
     }
 }
 
-/// Has the last exchange, and judges the run's findings by what the fleet knows.
+/// Makes the last exchange, and updates the run's findings with what other machines know of them.
 pub fn leave(
     link: &Link,
     patience: Duration,

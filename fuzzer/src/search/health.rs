@@ -1,4 +1,5 @@
-//! Whether a search has shown anything about its target, from its figures and, in doubt, a checkup.
+//! Whether a search really tested its target. Its statistics mostly show that. If they leave doubt,
+//! a checkup runs some inputs to see whether the coverage reacts to them.
 
 use anyhow::Result;
 use cgfuzz_triage::checkup;
@@ -18,9 +19,9 @@ const CONVINCING_FINDS: usize = 16;
 const FAIR_SEARCH: u64 = 128;
 const SEEDS_SAMPLED: usize = 8;
 
-/// The health of a target's builds after its search.
+/// Why the search of each of a target's builds shows nothing about it, if so.
 pub struct Health {
-    /// In the order of the builds.
+    /// One for each build, with the one that searched first.
     problems: Vec<Option<Problem>>,
     corpus: CorpusUse,
     reach: Option<Reach>,
@@ -75,7 +76,8 @@ impl Health {
             "edges"
         };
         let collapse = health.collapse(store, unit);
-        // Some inputs have failed and others passed, though not in a way that the checkup could repeat.
+        // If some inputs failed and others passed, the target does react, whatever the checkup
+        // saw.
         let is_mixed = statistics.crashes > 0 && statistics.passes > 0;
         // A comparison with the last healthy run tells the user more than "does not react".
         let own = own.filter(|problem| {
@@ -132,13 +134,15 @@ impl Health {
         health
     }
 
+    /// The problem, if this search reached far less than the last healthy one with the same corpus.
     fn collapse(&self, store: &Store, unit: &'static str) -> Option<Problem> {
-        let (now, then) = (self.reach?, store.baseline(&self.corpus)?);
+        let now = self.reach?;
+        let then = store.baseline(&self.corpus)?;
         now.has_collapsed_from(then)
             .then(|| Problem::collapsed(now, then, unit, &self.corpus))
     }
 
-    /// Completes what triage has learnt of the builds.
+    /// Adds each build's problem to the evidence that triage has gathered.
     pub fn add_to(&self, builds: &mut [BuildEvidence]) {
         for (build, problem) in builds.iter_mut().zip(&self.problems) {
             build.problem.clone_from(problem);
@@ -153,7 +157,7 @@ impl Health {
     }
 }
 
-/// What the search was asked to run and did not get to.
+/// The problem, if the search ended before it had run its starting inputs or any mutant.
 fn shortfall(statistics: &Statistics) -> Option<Problem> {
     match statistics.stop_reason {
         _ if statistics.executions == 0 => Some(Problem::NoInputRan),

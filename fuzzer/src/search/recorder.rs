@@ -1,4 +1,5 @@
-//! A search's figures over time: lines for a dashboard, and the history that reports plot.
+//! Records a search's statistics over time: the lines of `--stats`, and the history that reports
+//! plot.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -17,7 +18,7 @@ use crate::engine::Statistics;
 /// The gap between samples is this share of the time so far, within these bounds in seconds.
 const GAP_SHARE: f64 = 0.1;
 const GAPS: (f64, f64) = (0.1, 5.0);
-/// Seconds between writes of the history, which is the most of it that a kill loses.
+/// The seconds between two writes of the history. A kill loses at most this much of it.
 const SAVE_GAP: f64 = 30.0;
 
 /// The file of `--stats`. Each line is one append, so that several writers can share it.
@@ -43,7 +44,7 @@ impl StatsFile {
         })
     }
 
-    fn append(&self, line: &Line) -> Result<()> {
+    fn append(&self, line: &StatsLine) -> Result<()> {
         let text = serde_json::to_string(line)? + "\n";
         Ok((&*self.file)
             .write_all(text.as_bytes())
@@ -52,7 +53,7 @@ impl StatsFile {
 }
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct StatsLine<'a> {
     format: u32,
     time: String,
     target: &'a str,
@@ -63,7 +64,7 @@ struct Line<'a> {
     findings: usize,
 }
 
-/// Follows one target through any number of searches, and counts on from one to the next.
+/// Records one target through any number of searches, and counts on from one to the next.
 pub struct Recorder {
     store: Store,
     name: String,
@@ -73,6 +74,7 @@ pub struct Recorder {
     /// The seconds and executions of the last sample.
     sampled: (f64, u64),
     unsaved: Vec<Period>,
+    /// Why a write failed.
     problem: Option<String>,
 }
 
@@ -93,6 +95,7 @@ impl Recorder {
         self.total.as_ref()
     }
 
+    /// Takes a sample, if one is due.
     pub fn tick(&mut self, statistics: &Statistics, findings: usize) {
         let now = self.continued(statistics);
         if now.seconds - self.sampled.0 >= (now.seconds * GAP_SHARE).clamp(GAPS.0, GAPS.1) {
@@ -115,7 +118,7 @@ impl Recorder {
         }
     }
 
-    /// Figures that could not be written are worth a warning, but not a search.
+    /// Records the end of a search. If statistics could not be written, that is only a warning.
     pub fn finish(&mut self, statistics: &Statistics, findings: usize, console: &mut Console) {
         let total = self.continued(statistics);
         self.sample(&total, findings);
@@ -126,6 +129,7 @@ impl Recorder {
         }
     }
 
+    /// Adds the earlier searches to the current one's statistics.
     fn continued(&self, statistics: &Statistics) -> Statistics {
         let mut sum = statistics.clone();
         if let Some(earlier) = &self.total {
@@ -155,7 +159,7 @@ impl Recorder {
             statistics.coverage.covered,
         );
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let line = Line {
+        let line = StatsLine {
             format: 1,
             time,
             target: &self.name,

@@ -24,7 +24,7 @@ use cgfuzz_triage::subject::Subject;
 
 use super::{FuzzTarget, Health, SearchFrame, SearchOptions, SearchResult};
 use crate::api::tally::Replies;
-use crate::api::{Progress, ServiceEngine, ServiceSearchConfig};
+use crate::api::{ServiceEngine, ServiceProgress, ServiceSearchConfig};
 use crate::corpus::{self, CorpusFolder};
 use crate::dictionary;
 use crate::engine::Statistics;
@@ -53,7 +53,7 @@ pub struct ServiceTarget {
     pub subject: Subject<Service>,
     pub description: Arc<Description>,
     /// What the last search reached.
-    pub progress: Progress,
+    pub progress: ServiceProgress,
     /// Those of the search in which the most operations succeeded.
     best_replies: Option<Replies>,
     excluded: Vec<String>,
@@ -99,7 +99,7 @@ impl ApiOptions {
             ));
         }
         Ok(ServiceTarget {
-            progress: Progress::default(),
+            progress: ServiceProgress::default(),
             best_replies: None,
             excluded: self.excluded.clone(),
             subject,

@@ -16,8 +16,9 @@ pub use patch::{Patch, PatchFinder};
 use tokens::Tokens;
 
 use super::types::State;
-use crate::random::Dice;
+use crate::random::RandExt;
 
+/// How many other entries a turn takes blocks from.
 const DONORS: usize = 4;
 /// A mutation that does not apply is replaced by another, but not for ever.
 const SPARE_TRIES: usize = 8;
@@ -36,7 +37,7 @@ pub enum Mix {
 }
 
 impl Mix {
-    /// With the share of the time that each gets at first.
+    /// Each mix, with its share of the time before any has found something.
     pub const ALL: [(Self, f64); 4] = [
         (Self::Values, 1.0),
         (Self::Text, 1.0),
@@ -117,7 +118,8 @@ pub struct Havoc {
     pub patches: Vec<Patch>,
     /// For each mix, its mutations, each as often as its weight.
     menus: [Vec<Mutation>; 4],
-    /// `--max-input-size`. A patch may pass the limit that the other mutations have for now.
+    /// `--max-input-size`. A patch may grow an input to it, while other mutations keep to a lower
+    /// limit at first.
     longest: usize,
     mix: Mix,
     depth: usize,
@@ -147,7 +149,8 @@ impl Havoc {
 
     /// Sets up a turn. `copy_donor` fills a buffer with some other entry.
     pub fn prepare(&mut self, mix: Mix, depth: usize, copy_donor: impl FnMut(&mut Vec<u8>)) {
-        (self.mix, self.depth) = (mix, depth);
+        self.mix = mix;
+        self.depth = depth;
         self.donors.iter_mut().for_each(copy_donor);
     }
 

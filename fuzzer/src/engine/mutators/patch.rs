@@ -4,15 +4,16 @@ use std::collections::HashSet;
 
 use cgfuzz_runner::session::{Comparison, Operand};
 
-use super::blocks::open;
-use crate::random::Dice;
+use super::blocks::open_gap;
+use crate::random::RandExt;
 
 /// A value that the input holds in more places than this is tried in a random few of them.
 const PLACES: usize = 4;
-/// A size or a length field is taken to differ from what it is compared with by a header of up to this.
+/// A compared value up to this much below the input's size is taken to be that size, less a header.
 const LONGEST_HEADER: u64 = 16;
 const LONGEST_PADDING: u64 = 1 << 16;
 
+/// Replaces `removed` bytes at offset `at` with `inserted`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Patch {
     at: usize,
@@ -24,13 +25,14 @@ pub struct Patch {
 
 impl Patch {
     pub fn apply(&self, input: &mut Vec<u8>, max_size: usize) {
-        let (at, inserted) = (self.at.min(input.len()), self.inserted.bytes());
+        let at = self.at.min(input.len());
+        let inserted = self.inserted.bytes();
         let removed = self.removed.min(input.len() - at);
         if removed == inserted.len() {
             input[at..at + removed].copy_from_slice(inserted);
         } else {
             input.drain(at..at + removed);
-            open(input, at, inserted.len()).copy_from_slice(inserted);
+            open_gap(input, at, inserted.len()).copy_from_slice(inserted);
         }
         input.resize((input.len() + self.padding).min(max_size), b'0');
     }
@@ -39,7 +41,7 @@ impl Patch {
 pub struct PatchFinder {
     /// The byte values in the input, which rule most searches out.
     present: [bool; 256],
-    /// The pairs of operands that have had their turn on this input.
+    /// The pairs of operands that have been looked for in this input.
     done: HashSet<(Operand, Operand)>,
 }
 
@@ -52,15 +54,16 @@ impl Default for PatchFinder {
     }
 }
 
-/// One search in one input.
-struct Search<'a, D> {
+/// Looks for the operands of one comparison in one input.
+struct PatchSearch<'a, D> {
     input: &'a [u8],
     present: &'a [bool; 256],
-    dice: &'a mut D,
+    rand: &'a mut D,
     patches: &'a mut Vec<Patch>,
 }
 
 impl PatchFinder {
+    /// To be called before the comparisons of each new input.
     pub fn begin(&mut self, input: &[u8]) {
         self.present.fill(false);
         input
@@ -73,16 +76,16 @@ impl PatchFinder {
         &mut self,
         input: &[u8],
         comparison: &Comparison,
-        dice: &mut impl Dice,
+        rand: &mut impl RandExt,
         patches: &mut Vec<Patch>,
     ) {
         if !self.done.insert((comparison.left, comparison.right)) {
             return;
         }
-        let mut search = Search {
+        let mut search = PatchSearch {
             input,
             present: &self.present,
-            dice,
+            rand,
             patches,
         };
         let directions = [
@@ -109,12 +112,13 @@ fn fits(value: u64, size: usize, width: usize) -> bool {
     width == size || value >> (8 * width) == 0 || sign_extended >> (8 * width - 1) == -1
 }
 
-impl<D: Dice> Search<'_, D> {
+impl<D: RandExt> PatchSearch<'_, D> {
     /// Up to `PLACES` offsets of `needle`, from a random start on.
     fn places(&mut self, needle: &[u8]) -> impl Iterator<Item = usize> + use<D> {
         let mut places = [None; PLACES];
         if !needle.is_empty() && needle.iter().all(|&byte| self.present[usize::from(byte)]) {
-            let (input, start) = (self.input, self.dice.under(self.input.len()));
+            let input = self.input;
+            let start = self.rand.under(self.input.len());
             let starts = |from, to| {
                 memchr::memchr_iter(needle[0], &input[from..to]).map(move |at| from + at)
             };
@@ -138,6 +142,8 @@ impl<D: Dice> Search<'_, D> {
         });
     }
 
+    /// Adds patches for a comparison of strings or buffers, where the code saw `found` and wanted
+    /// `wanted`.
     fn bytes(&mut self, found: &[u8], wanted: &[u8]) {
         // The compared buffer may go on past the input, with zeros or with what was there before.
         let shortest = found.len().min(4);
@@ -164,6 +170,8 @@ impl<D: Dice> Search<'_, D> {
         }
     }
 
+    /// Adds patches for a comparison of `size`-byte integers, which the input may hold in binary,
+    /// in decimal, or as its own length.
     fn integer(&mut self, found: u64, wanted: u64, size: usize) {
         let before = self.patches.len();
         // A wide match is the likelier one, and makes the narrow ones needless.
@@ -179,7 +187,7 @@ impl<D: Dice> Search<'_, D> {
             let signed = |value: u64| (value << (64 - 8 * size)).cast_signed() >> (64 - 8 * size);
             let digits = signed(found).to_string();
             for at in self.places(digits.as_bytes()) {
-                let wanted = signed(wanted).wrapping_add([0, 0, 1, -1][self.dice.under(4)]);
+                let wanted = signed(wanted).wrapping_add([0, 0, 1, -1][self.rand.under(4)]);
                 self.add(at, digits.len(), wanted.to_string().as_bytes(), 0);
             }
         }
@@ -187,11 +195,12 @@ impl<D: Dice> Search<'_, D> {
             .checked_sub(found)
             .is_some_and(|header| header <= LONGEST_HEADER);
         if is_size && size >= 4 && wanted > found && wanted - found <= LONGEST_PADDING {
-            let padding = (wanted - found) as usize + self.dice.under(2);
+            let padding = (wanted - found) as usize + self.rand.under(2);
             self.add(self.input.len(), 0, &[], padding);
         }
     }
 
+    /// Adds patches where the input holds `found` in `width` bytes, in either byte order.
     fn binary(&mut self, found: u64, wanted: u64, width: usize) {
         for is_big_endian in [false, true].into_iter().take(width.min(2)) {
             let encode = |value: u64| {
@@ -204,17 +213,17 @@ impl<D: Dice> Search<'_, D> {
             for at in self.places(&encode(found)[..width]) {
                 self.add(at, width, &encode(wanted)[..width], 0);
                 // The comparison may be an inequality, and the value a length that the input must then have.
-                let near = wanted.wrapping_add_signed([1, -1][self.dice.under(2)]);
-                if self.dice.one_in(2) {
+                let near = wanted.wrapping_add_signed([1, -1][self.rand.under(2)]);
+                if self.rand.one_in(2) {
                     self.add(at, width, &encode(near)[..width], 0);
                 }
                 let may_be_length = found <= self.input.len() as u64 && found < 0x20;
-                if (may_be_length || self.dice.one_in(4))
+                if (may_be_length || self.rand.one_in(4))
                     && wanted > found
                     && wanted - found <= LONGEST_PADDING
                 {
                     // Compilers turn `<= 40` into `< 41`.
-                    let length = wanted - u64::from(self.dice.one_in(2));
+                    let length = wanted - u64::from(self.rand.one_in(2));
                     self.add(
                         at,
                         width,

@@ -1,9 +1,10 @@
-//! The plain string mutations (delete, insert, swap, replace), and one for numbers in text.
+//! Mutations of single characters, and of numbers in text. Each returns whether it applied; `room`
+//! is how much the input may grow.
 
 use std::io::Write;
 
-use super::blocks::{gap, open};
-use crate::random::Dice;
+use super::blocks::{insertion_point, open_gap};
+use crate::random::RandExt;
 
 const NUMBERS: [i128; 14] = [
     0,
@@ -22,9 +23,9 @@ const NUMBERS: [i128; 14] = [
     1 << 64,
 ];
 
-fn character(dice: &mut impl Dice) -> u8 {
-    // Three past the printable ones stand for the white space below them.
-    match b' ' + dice.under(98) as u8 {
+fn character(rand: &mut impl RandExt) -> u8 {
+    // The three values after the printable characters stand for white space.
+    match b' ' + rand.under(98) as u8 {
         127 => b'\n',
         128 => b'\t',
         129 => b'\r',
@@ -32,40 +33,40 @@ fn character(dice: &mut impl Dice) -> u8 {
     }
 }
 
-pub fn delete(dice: &mut impl Dice, input: &mut Vec<u8>) -> bool {
+pub fn delete(rand: &mut impl RandExt, input: &mut Vec<u8>) -> bool {
     (!input.is_empty())
-        .then(|| input.remove(dice.under(input.len())))
+        .then(|| input.remove(rand.under(input.len())))
         .is_some()
 }
 
-pub fn insert(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
+pub fn insert(rand: &mut impl RandExt, input: &mut Vec<u8>, room: usize) -> bool {
     (room > 0)
-        .then(|| input.insert(gap(dice, input), character(dice)))
+        .then(|| input.insert(insertion_point(rand, input), character(rand)))
         .is_some()
 }
 
-pub fn swap(dice: &mut impl Dice, input: &mut [u8]) -> bool {
-    let first = dice.under(input.len().saturating_sub(1));
-    let second = if dice.one_in(2) {
+pub fn swap(rand: &mut impl RandExt, input: &mut [u8]) -> bool {
+    let first = rand.under(input.len().saturating_sub(1));
+    let second = if rand.one_in(2) {
         first + 1
     } else {
-        dice.under(input.len())
+        rand.under(input.len())
     };
     (input.len() > 1)
         .then(|| input.swap(first, second))
         .is_some()
 }
 
-pub fn replace(dice: &mut impl Dice, input: &mut [u8]) -> bool {
+pub fn replace(rand: &mut impl RandExt, input: &mut [u8]) -> bool {
     input
-        .get_mut(dice.under(input.len()))
-        .map(|byte| *byte = character(dice))
+        .get_mut(rand.under(input.len()))
+        .map(|byte| *byte = character(rand))
         .is_some()
 }
 
 /// Rewrites the first decimal number after a random place.
-pub fn change_number(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
-    let from = dice.under(input.len());
+pub fn change_number(rand: &mut impl RandExt, input: &mut Vec<u8>, room: usize) -> bool {
+    let from = rand.under(input.len());
     let Some(start) = input[from..]
         .iter()
         .take(256)
@@ -82,13 +83,13 @@ pub fn change_number(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> 
     let old = input[start..start + length]
         .iter()
         .fold(0, |value, digit| value * 10 + i128::from(digit - b'0'));
-    let new = match dice.under(6) {
+    let new = match rand.under(6) {
         0 => old + 1,
         1 => old - 1,
-        2 => [old * 2, old / 2, -old, old * 10][dice.under(4)],
-        3 => i128::from(dice.next() >> dice.under(64)),
-        4 => dice.under(1100) as i128,
-        _ => NUMBERS[dice.under(NUMBERS.len())] * [1, 1, -1][dice.under(3)],
+        2 => [old * 2, old / 2, -old, old * 10][rand.under(4)],
+        3 => i128::from(rand.next() >> rand.under(64)),
+        4 => rand.under(1100) as i128,
+        _ => NUMBERS[rand.under(NUMBERS.len())] * [1, 1, -1][rand.under(3)],
     };
     let mut digits = [0; 40];
     let mut unused = &mut digits[..];
@@ -98,6 +99,6 @@ pub fn change_number(dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> 
         return false;
     }
     input.drain(start..start + length);
-    open(input, start, size).copy_from_slice(&digits[..size]);
+    open_gap(input, start, size).copy_from_slice(&digits[..size]);
     true
 }

@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use cgfuzz_base::secrets;
 use cgfuzz_runner::session::Comparison;
 
-use super::blocks::{gap, open};
+use super::blocks::{insertion_point, open_gap};
 use crate::engine::constants::Constants;
-use crate::random::Dice;
+use crate::random::RandExt;
 
 const MOST_HARVESTED: usize = 4096;
-/// A site that compares with more strings than this compares input with input.
+/// A site that compares more strings than this has no constants: both its sides come from the
+/// input.
 const MOST_PER_SITE: usize = 256;
 
 #[derive(Default)]
@@ -18,6 +19,7 @@ pub struct Tokens {
     /// A list is chosen first and then a token, so that a long list does not drown a short one.
     lists: [Vec<Vec<u8>>; 3],
     known: HashSet<Vec<u8>>,
+    /// How many strings each comparison site has given.
     harvested_at: std::collections::HashMap<u32, usize>,
 }
 
@@ -86,31 +88,31 @@ impl Tokens {
         }
     }
 
-    pub fn pick(&self, dice: &mut impl Dice) -> Option<&[u8]> {
-        let first = dice.under(self.lists.len());
+    pub fn pick(&self, rand: &mut impl RandExt) -> Option<&[u8]> {
+        let first = rand.under(self.lists.len());
         let list = (0..self.lists.len())
             .map(|step| &self.lists[(first + step) % self.lists.len()])
             .find(|list| !list.is_empty())?;
-        dice.pick(list).map(Vec::as_slice)
+        rand.pick(list).map(Vec::as_slice)
     }
 
-    pub fn insert(&self, dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
-        let Some(token) = self.pick(dice).filter(|token| token.len() <= room) else {
+    pub fn insert(&self, rand: &mut impl RandExt, input: &mut Vec<u8>, room: usize) -> bool {
+        let Some(token) = self.pick(rand).filter(|token| token.len() <= room) else {
             return false;
         };
-        let at = gap(dice, input);
-        open(input, at, token.len()).copy_from_slice(token);
+        let at = insertion_point(rand, input);
+        open_gap(input, at, token.len()).copy_from_slice(token);
         true
     }
 
-    pub fn overwrite(&self, dice: &mut impl Dice, input: &mut Vec<u8>, room: usize) -> bool {
-        let at = if dice.one_in(16) {
+    pub fn overwrite(&self, rand: &mut impl RandExt, input: &mut Vec<u8>, room: usize) -> bool {
+        let at = if rand.one_in(16) {
             0
         } else {
-            dice.under(input.len())
+            rand.under(input.len())
         };
         let Some(token) = self
-            .pick(dice)
+            .pick(rand)
             .filter(|token| at + token.len() <= input.len() + room)
         else {
             return false;

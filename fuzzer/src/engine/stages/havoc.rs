@@ -1,4 +1,5 @@
-//! Fills an entry's slice of time with random mutants, of a kind and a depth that have been paying.
+//! Fills an entry's turn with random mutants. Bandits choose how they are made and how many
+//! mutations are stacked, by what has lately found the most.
 
 use std::time::{Duration, Instant};
 
@@ -8,29 +9,31 @@ use libafl::state::HasMaxSize;
 
 use super::solve::SolveStage;
 use crate::engine::bandit::Bandit;
-use crate::engine::context::{Context, Origin, Yield};
+use crate::engine::context::{BatchResult, Context, Origin};
 use crate::engine::mutators::{Havoc, Mix};
-use crate::engine::scheduler::SLICE;
+use crate::engine::scheduler::TURN_TIME;
 use crate::engine::techniques::{Technique, Techniques};
 
-/// Mutants start at most this long, or as long as their parent, and the limit grows by an eighth
-/// whenever this much time passes without a find.
+/// At first mutants are at most this long, or a little longer than their parent.
 const FIRST_SIZE_LIMIT: usize = 64;
+/// The size limit grows by an eighth whenever this much time passes without a find.
 const STALL: Duration = Duration::from_millis(20);
 /// The target samples edge frequencies about this often.
 const SAMPLING_GAP: Duration = Duration::from_micros(50);
 
+/// How the mutants of one turn are made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Way {
+enum Strategy {
     Havoc(Mix),
     Technique(Technique),
 }
 
 pub struct HavocStage {
-    ways: Bandit<Way>,
+    strategies: Bandit<Strategy>,
     /// The most mutations that are stacked on one input.
     depths: Bandit<usize>,
     size_limit: usize,
+    /// The time without a find since the size limit last grew.
     stalled: Duration,
     parent: Vec<u8>,
     mutant: Vec<u8>,
@@ -41,14 +44,14 @@ impl HavocStage {
     pub fn new(techniques: &Techniques) -> Self {
         let mixes = Mix::ALL
             .into_iter()
-            .map(|(mix, bias)| (Way::Havoc(mix), bias));
-        let ways = mixes.chain(
+            .map(|(mix, bias)| (Strategy::Havoc(mix), bias));
+        let strategies = mixes.chain(
             techniques
                 .offered()
-                .map(|(technique, bias)| (Way::Technique(technique), bias)),
+                .map(|(technique, bias)| (Strategy::Technique(technique), bias)),
         );
         Self {
-            ways: Bandit::new(ways),
+            strategies: Bandit::new(strategies),
             depths: Bandit::new([(1, 1.0), (2, 1.5), (4, 1.5), (8, 1.0), (16, 0.5), (64, 0.1)]),
             size_limit: FIRST_SIZE_LIMIT,
             stalled: Duration::ZERO,
@@ -68,24 +71,25 @@ impl HavocStage {
     ) -> Result<()> {
         let started = Instant::now();
         let mix = loop {
-            match self.ways.choose(context.rand()) {
-                Way::Havoc(mix) => break mix,
-                way @ Way::Technique(technique) => {
+            match self.strategies.choose(context.rand()) {
+                Strategy::Havoc(mix) => break mix,
+                strategy @ Strategy::Technique(technique) => {
                     if let Some(finds) = techniques.perform(technique, context, id, mutator)? {
-                        self.ways.record(way, started.elapsed(), finds);
+                        self.strategies.record(strategy, started.elapsed(), finds);
                         return Ok(());
                     }
                 }
             }
         };
-        let (way, depth) = (Way::Havoc(mix), self.depths.choose(context.rand()));
+        let strategy = Strategy::Havoc(mix);
+        let depth = self.depths.choose(context.rand());
         context.copy_input(id, &mut self.parent);
         let size_limit = self
             .size_limit
             .max(self.parent.len() + self.parent.len() / 4)
             .min(context.executor.campaign.max_size);
         context.state.set_max_size(size_limit);
-        let count = context.mutants_in(id, SLICE);
+        let count = context.mutants_in(id, TURN_TIME);
         if mix == Mix::Comparisons {
             solve.prepare(context, id, mutator)?;
             context.copy_input(id, &mut self.parent);
@@ -94,10 +98,14 @@ impl HavocStage {
         self.fill(context, mutator, count);
         if context.executor.session.batch_len() == 0 {
             // Other workers hold what is left of --iterations.
-            std::thread::sleep(SLICE);
+            std::thread::sleep(TURN_TIME);
         }
-        let ran = context.run_batch(Origin::Mutant(Some(id)), &context.request_for(id, SLICE))?;
-        self.ways.record(way, started.elapsed(), ran.finds);
+        let ran = context.run_batch(
+            Origin::Mutant(Some(id)),
+            &context.request_for(id, TURN_TIME),
+        )?;
+        self.strategies
+            .record(strategy, started.elapsed(), ran.finds);
         self.depths.record(depth, started.elapsed(), ran.finds);
         self.learn(context, id, ran);
         Ok(())
@@ -117,7 +125,8 @@ impl HavocStage {
         }
     }
 
-    fn learn(&mut self, context: &mut Context, id: CorpusId, ran: Yield) {
+    /// Updates the cost of the entry's mutants and the size limit from a batch that has run.
+    fn learn(&mut self, context: &mut Context, id: CorpusId, ran: BatchResult) {
         if ran.executed == 0 {
             return;
         }

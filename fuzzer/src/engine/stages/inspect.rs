@@ -1,13 +1,13 @@
-//! An entry's first turn: what it costs, and how much of it can go.
+//! The start of an entry's first turn: measures its time, and trims it.
 
 use anyhow::Result;
 use cgfuzz_runner::session::Request;
 use libafl::corpus::CorpusId;
 
 use crate::engine::context::{Context, Origin};
-use crate::engine::scheduler::SLICE;
+use crate::engine::scheduler::TURN_TIME;
 
-/// Trimming stops at chunks of this share of the input; havoc's deletions take it from there.
+/// Trimming stops at chunks of a sixteenth of the input. Havoc's deletions find the smaller cuts.
 const FINEST_CHUNKS: usize = 16;
 const ROUNDS: usize = 24;
 
@@ -17,11 +17,11 @@ pub fn measure(context: &mut Context, id: CorpusId) -> Result<()> {
     context.copy_input(id, &mut input);
     context.executor.begin(1);
     context.executor.push(&input);
-    // An entry without a cost is one that failed, and may be a hang.
+    // An entry that brought no coverage may be a seed that hangs, so it gets the short limit.
     let timeout = context
-        .request_for(id, SLICE)
+        .request_for(id, TURN_TIME)
         .timeout
-        .filter(|_| context.entry(id).owned.is_empty());
+        .filter(|_| context.entry(id).own_features.is_empty());
     context.run_batch_with(
         Origin::Mutant(Some(id)),
         &Request {
@@ -39,22 +39,24 @@ pub fn measure(context: &mut Context, id: CorpusId) -> Result<()> {
     Ok(())
 }
 
-/// Deletes chunks of falling size. The executor keeps any result that still has what the entry brought.
+/// Deletes chunks of falling size. A result that still has the features that the entry brought
+/// replaces the entry.
 pub fn trim(context: &mut Context, id: CorpusId) -> Result<()> {
-    if context.entry(id).owned.is_empty() || context.local.well_formed.contains(&id) {
+    if context.entry(id).own_features.is_empty() || context.worker.well_formed.contains(&id) {
         return Ok(());
     }
-    let (mut input, mut candidate) = (Vec::new(), Vec::new());
+    let mut input = Vec::new();
+    let mut candidate = Vec::new();
     let mut chunk = context.entry(id).size / 2;
-    let mut allowance = context.mutants_in(id, SLICE * 4);
+    let mut runs_left = context.mutants_in(id, TURN_TIME * 4);
     for _ in 0..ROUNDS {
         context.copy_input(id, &mut input);
-        if chunk < (input.len() / FINEST_CHUNKS).max(2) || allowance == 0 || context.is_stopping() {
+        if chunk < (input.len() / FINEST_CHUNKS).max(2) || runs_left == 0 || context.is_stopping() {
             break;
         }
         context
             .executor
-            .begin(allowance.min(input.len() / chunk + 1));
+            .begin(runs_left.min(input.len() / chunk + 1));
         for end in (chunk..=input.len()).rev().step_by(chunk) {
             candidate.clear();
             candidate.extend_from_slice(&input[..end - chunk]);
@@ -63,8 +65,11 @@ pub fn trim(context: &mut Context, id: CorpusId) -> Result<()> {
                 break;
             }
         }
-        let ran = context.run_batch(Origin::Mutant(Some(id)), &context.request_for(id, SLICE))?;
-        allowance = allowance.saturating_sub(ran.executed);
+        let ran = context.run_batch(
+            Origin::Mutant(Some(id)),
+            &context.request_for(id, TURN_TIME),
+        )?;
+        runs_left = runs_left.saturating_sub(ran.executed);
         if !ran.has_shrunk {
             chunk /= 2;
         }

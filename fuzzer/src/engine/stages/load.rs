@@ -7,8 +7,8 @@ use cgfuzz_runner::session::Request;
 use cgfuzz_triage::remote::Arrivals;
 
 use crate::engine::context::{Context, Origin};
-use crate::engine::scheduler::SLICE;
-use crate::engine::strict::Due;
+use crate::engine::scheduler::TURN_TIME;
+use crate::engine::strict::StrictWork;
 
 /// Up to this many seeds are all kept: the user chose them, and they may differ where coverage cannot see.
 const CHOSEN_SEEDS: usize = 256;
@@ -24,9 +24,9 @@ pub fn run_all<'a>(
     inputs: impl Iterator<Item = &'a [u8]>,
     request: Request,
 ) -> Result<()> {
-    // The slice only makes the target look up now and then, so that a stop is seen.
+    // The time slice only makes the target return now and then, so that a stop is noticed.
     let request = Request {
-        slice: Some(SLICE * 50),
+        slice: Some(TURN_TIME * 50),
         ..request
     };
     let mut inputs = inputs.peekable();
@@ -37,7 +37,7 @@ pub fn run_all<'a>(
             .is_some()
         {}
         context.run_batch(origin, &request)?;
-        context.executor.run_strictly(Due::Now)?;
+        context.executor.run_strictly(StrictWork::Now)?;
     }
     Ok(())
 }
@@ -74,8 +74,8 @@ fn run_long_ones_whole<'a>(
     )
 }
 
-/// A search that ends by a count could end before the common corpus has come, so it waits for it. One
-/// that ends by the clock runs it as it comes.
+/// Waits for the remote's corpus and runs it, if a count of mutants could end the search before it
+/// has come. A search that only the clock ends runs those inputs as they come.
 fn run_common_corpus(context: &mut Context) -> Result<()> {
     let campaign = &context.executor.campaign;
     let Some(arrivals) = campaign
@@ -94,7 +94,7 @@ fn run_common_corpus(context: &mut Context) -> Result<()> {
 pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Result<()> {
     let max_size = context.executor.campaign.max_size;
     let cut = |input| <[u8]>::split_at(input, max_size.min(<[u8]>::len(input))).0;
-    if context.local.number == 0 {
+    if context.worker.number == 0 {
         run_long_ones_whole(context, seeds.iter().chain(stored))?;
     }
     let is_blind = !context.executor.campaign.has_coverage();
@@ -111,10 +111,10 @@ pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Res
             run_all(context, origin, inputs.into_iter(), Request::default())?;
         }
     }
-    if context.local.number == 0 {
+    if context.worker.number == 0 {
         run_common_corpus(context)?;
         let is_complete = !context.is_stopping();
-        context.executor.run_strictly(Due::AfterLoading)?;
+        context.executor.run_strictly(StrictWork::AfterLoading)?;
         context
             .executor
             .campaign
@@ -138,11 +138,14 @@ pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Res
     Ok(())
 }
 
+/// Runs an input and adds it to the corpus, even if it brings no coverage, unless it fails or is
+/// rejected.
 fn keep_unless_it_fails(context: &mut Context, origin: Origin, input: &[u8]) -> Result<()> {
     if context.is_stopping() {
         return Ok(());
     }
-    let (entries, mut has_passed) = (context.scheduler().len(), false);
+    let entries = context.scheduler().len();
+    let mut has_passed = false;
     context.executor.begin_unclaimed();
     context.executor.push(input);
     context.run_batch_with(origin, &Request::traced(), |_, stop| {
@@ -152,7 +155,7 @@ fn keep_unless_it_fails(context: &mut Context, origin: Origin, input: &[u8]) -> 
         let id = context.keep(input)?;
         if origin == Origin::Seed && !context.executor.campaign.has_coverage() {
             context
-                .local
+                .worker
                 .storage
                 .add(&context.executor.campaign, id, input)?;
         }

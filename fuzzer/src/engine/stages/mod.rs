@@ -1,7 +1,7 @@
 //! What happens to a corpus entry in its turn. The first turn measures it, trims it and solves its
 //! comparisons. Every turn then runs a batch of its mutants.
 
-mod chores;
+mod between_turns;
 mod havoc;
 mod inspect;
 mod load;
@@ -67,6 +67,6 @@ impl Stages {
             &mut self.techniques,
         )?;
         context.scheduler_mut().charge(id, started.elapsed());
-        chores::perform(context, &self.finds_of_others)
+        between_turns::perform(context, &self.finds_of_others)
     }
 }

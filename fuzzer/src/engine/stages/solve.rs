@@ -9,22 +9,25 @@ use cgfuzz_runner::session::{Comparison, Operand, Request};
 use libafl::corpus::CorpusId;
 use libafl_bolts::rands::Rand;
 
-use crate::engine::allowance::Allowance;
-use crate::engine::context::{Context, Origin, Yield};
+use crate::engine::context::{BatchResult, Context, Origin};
 use crate::engine::mutators::{Havoc, Patch, PatchFinder};
-use crate::engine::scheduler::SLICE;
-use crate::random::Dice;
+use crate::engine::scheduler::TURN_TIME;
+use crate::engine::time_budget::TimeBudget;
+use crate::random::RandExt;
 
 /// An entry with a new edge gets this long for its patches; one with only a new hit count, a slice.
 const NEW_EDGE_TIME: Duration = Duration::from_millis(6);
-/// Where crashes or slow runs make that too short, it can go on this long, within a share of all time.
+/// If crashes or slow runs make that too short, it may go on for this long, as overtime.
 const LONGEST: Duration = Duration::from_millis(300);
+/// The share of the search's time for the overtime of all entries.
 const OVERTIME_SHARE: f64 = 0.1;
 const OVERTIME_ADVANCE: Duration = Duration::from_secs(1);
+/// How often a patch that ends in a crash is tried again.
 const RETRIES: u8 = 3;
 const MOST_PATCHES: usize = 2048;
 const REMEMBERED_GOALS: usize = 1 << 16;
-/// A goal that some input has met counts as tried this often.
+/// A comparison that some input has satisfied counts as tried this often, so that others come
+/// first.
 const MET: u32 = 64;
 
 pub struct SolveStage {
@@ -33,22 +36,21 @@ pub struct SolveStage {
     finder: PatchFinder,
     input: Vec<u8>,
     mutant: Vec<u8>,
-    overtime: Allowance,
+    overtime: TimeBudget,
 }
 
 impl SolveStage {
     pub fn new() -> Self {
-        let (tries, finder, input, mutant) = Default::default();
         Self {
-            tries,
-            finder,
-            input,
-            mutant,
-            overtime: Allowance::with_advance(OVERTIME_SHARE, OVERTIME_ADVANCE),
+            tries: HashMap::new(),
+            finder: PatchFinder::default(),
+            input: Vec::new(),
+            mutant: Vec::new(),
+            overtime: TimeBudget::with_advance(OVERTIME_SHARE, OVERTIME_ADVANCE),
         }
     }
 
-    /// Tries each patch on its own, as far as the time goes.
+    /// Tries each patch on its own, for as long as there is time.
     pub fn first_turn(
         &mut self,
         context: &mut Context,
@@ -56,7 +58,11 @@ impl SolveStage {
         mutator: &mut Havoc,
     ) -> Result<()> {
         let has_new_edge = context.entry(id).new_edges > 0;
-        let time = if has_new_edge { NEW_EDGE_TIME } else { SLICE };
+        let time = if has_new_edge {
+            NEW_EDGE_TIME
+        } else {
+            TURN_TIME
+        };
         let count = context.mutants_in(id, time).clamp(16, MOST_PATCHES);
         let patches = self.find(context, id, count, mutator)?;
         let mut waiting: VecDeque<_> = patches.into_iter().map(|patch| (patch, 0)).collect();
@@ -69,11 +75,9 @@ impl SolveStage {
                 break;
             }
             let ran = self.try_patches(context, id, &mut waiting, time)?;
-            self.overtime.spent += if is_overtime {
-                ran.time
-            } else {
-                Duration::ZERO
-            };
+            if is_overtime {
+                self.overtime.spent += ran.time;
+            }
             if ran.executed == 0 {
                 break;
             }
@@ -89,7 +93,7 @@ impl SolveStage {
         id: CorpusId,
         waiting: &mut VecDeque<(Patch, u8)>,
         time: Duration,
-    ) -> Result<Yield> {
+    ) -> Result<BatchResult> {
         let max_size = context.executor.campaign.max_size;
         context.executor.begin(waiting.len());
         for (patch, crashes) in &*waiting {
@@ -126,11 +130,13 @@ impl SolveStage {
         id: CorpusId,
         mutator: &mut Havoc,
     ) -> Result<()> {
-        let count = context.mutants_in(id, SLICE).clamp(32, 256);
+        let count = context.mutants_in(id, TURN_TIME).clamp(32, 256);
         mutator.patches = self.find(context, id, count, mutator)?;
         Ok(())
     }
 
+    /// Logs the entry's comparisons, and returns about `count` patches, mostly for the least tried
+    /// ones.
     fn find(
         &mut self,
         context: &mut Context,
@@ -182,7 +188,7 @@ impl SolveStage {
             Origin::Mutant(None),
             &Request {
                 log_comparisons: true,
-                ..context.request_for(id, SLICE)
+                ..context.request_for(id, TURN_TIME)
             },
         )?;
         Ok(if ran.executed > 0 {
@@ -193,7 +199,8 @@ impl SolveStage {
     }
 }
 
-/// A site and the constant that it wants. A site that compares two variables is one goal.
+/// What tries are counted by: a site and the constant that it wants. A site that compares two
+/// variables has one goal.
 fn goal(comparison: &Comparison) -> (u32, Operand) {
     let wanted = match comparison {
         Comparison {

@@ -9,24 +9,24 @@ use cgfuzz_runner::session::Hashing;
 use libafl::corpus::CorpusId;
 
 use crate::engine::context::{Context, Origin};
-use crate::random::Dice;
+use crate::random::RandExt;
 
 const TIME: Duration = Duration::from_millis(3);
 const LEAST_RUNS: usize = 32;
 const MOST_RUNS: usize = 1024;
 
 /// Another byte of the same kind, so that text stays text and numbers stay numbers.
-fn recolor(byte: u8, dice: &mut impl Dice) -> u8 {
+fn recolor(byte: u8, rand: &mut impl RandExt) -> u8 {
     let (first, count) = match byte {
         b'0'..=b'9' => (b'0', 10),
         b'a'..=b'z' => (b'a', 26),
         b'A'..=b'Z' => (b'A', 26),
         _ => (0, 256),
     };
-    first + ((usize::from(byte - first) + 1 + dice.under(count - 1)) % count) as u8
+    first + ((usize::from(byte - first) + 1 + rand.under(count - 1)) % count) as u8
 }
 
-/// Returns the colored input, and what the finds on the way are worth.
+/// Returns the colored input, and the worth of the finds made meanwhile.
 pub fn colorize(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<u8>, f64)> {
     let paint: Vec<_> = input
         .iter()
@@ -35,11 +35,16 @@ pub fn colorize(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Ve
     let mut request = context.request_for(id, TIME);
     request.hashing = Some(Hashing::EdgesAndCounts);
     let mut runs_left = context.mutants_in(id, TIME).clamp(LEAST_RUNS, MOST_RUNS);
-    let (mut colored, mut confirmed, mut candidate) = (input.to_vec(), input.to_vec(), Vec::new());
-    let (mut path, mut finds) = (None, 0.0);
+    let mut colored = input.to_vec();
+    let mut confirmed = input.to_vec();
+    let mut candidate = Vec::new();
+    // The hash of the path that the unchanged input takes.
+    let mut path = None;
+    let mut finds = 0.0;
     let mut ranges: Vec<Range<usize>> = std::iter::once(0..input.len()).collect();
     while !context.is_stopping() {
-        // Ranges that are harmless each alone may not be together, so each round begins with their sum.
+        // Ranges that are harmless alone may not be so together, so each round first runs all the
+        // changes kept so far.
         context.executor.begin(1 + ranges.len().min(runs_left));
         context.executor.push(&colored);
         for range in &ranges {
@@ -53,7 +58,8 @@ pub fn colorize(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Ve
         let hashes: Vec<_> = (0..ran.executed)
             .map(|index| context.executor.session.take_hash(index))
             .collect();
-        (finds, runs_left) = (finds + ran.finds, runs_left.saturating_sub(ran.executed));
+        finds += ran.finds;
+        runs_left = runs_left.saturating_sub(ran.executed);
         let Some((&Some(sum), tried)) = hashes.split_first() else {
             break;
         };

@@ -9,31 +9,31 @@ use cgfuzz_runner::{Fate, Session};
 use libafl::corpus::CorpusId;
 use libafl_bolts::rands::Rand;
 
-use super::{Allowance, log_comparisons, run_list};
+use super::{TimeBudget, log_comparisons, run_list};
 use crate::engine::context::Context;
-use crate::engine::scheduler::SLICE;
+use crate::engine::scheduler::TURN_TIME;
 
 /// A mutator that crashes or hangs may waste this share of the time.
 const WASTED_SHARE: f64 = 0.1;
 const FIRST_TIMEOUT: Duration = Duration::from_millis(50);
-/// Every so many parents one is another entry, which gives the crossover its partners.
+/// Every third parent in a batch is another entry, so that the crossover has partners.
 const DONOR_INTERVAL: usize = 3;
 
-pub struct Custom {
+pub struct CustomMutator {
     has_mutator: bool,
-    waste: Allowance,
-    /// For one mutation. It grows for as long as none has ever ended in time.
+    waste: TimeBudget,
+    /// The limit for one mutation. It grows until some mutation has ended in time.
     timeout: Duration,
     has_worked: bool,
     parent: Vec<u8>,
     donor: Vec<u8>,
 }
 
-impl Custom {
+impl CustomMutator {
     pub fn of(session: &Session) -> Option<Self> {
         (session.has_custom_mutator() || session.has_custom_crossover()).then(|| Self {
             has_mutator: session.has_custom_mutator(),
-            waste: Allowance::new(WASTED_SHARE),
+            waste: TimeBudget::new(WASTED_SHARE),
             timeout: FIRST_TIMEOUT,
             has_worked: false,
             parent: Vec::new(),
@@ -41,7 +41,8 @@ impl Custom {
         })
     }
 
-    /// A harness with a mutator of its own seldom accepts anything else.
+    /// Its share of the turns. That is large for a mutator, since such a harness seldom accepts
+    /// other inputs.
     pub fn bias(&self) -> f64 {
         if self.has_mutator { 30.0 } else { 1.0 }
     }
@@ -56,7 +57,7 @@ impl Custom {
             return Ok(None);
         }
         context.executor.begin_unclaimed();
-        for number in 0..context.mutants_in(id, SLICE).max(DONOR_INTERVAL + 1) {
+        for number in 0..context.mutants_in(id, TURN_TIME).max(DONOR_INTERVAL + 1) {
             let is_donor = number % DONOR_INTERVAL == 1;
             if is_donor {
                 context.copy_donor(&mut self.donor);
@@ -69,16 +70,18 @@ impl Custom {
             }
         }
         let mutants = self.mutate(context)?;
-        run_list(context, id, &mutants, SLICE).map(Some)
+        run_list(context, id, &mutants, TURN_TIME).map(Some)
     }
 
     fn mutate(&mut self, context: &mut Context) -> Result<Vec<Vec<u8>>> {
-        let (started, seed) = (Instant::now(), context.rand().next() as u32);
-        let (session, campaign) = (&mut context.executor.session, &context.executor.campaign);
+        let started = Instant::now();
+        let seed = context.rand().next() as u32;
+        let session = &mut context.executor.session;
+        let campaign = &context.executor.campaign;
         self.timeout = self.timeout.min(campaign.limits.timeout);
         let request = Request {
             timeout: Some(self.timeout),
-            slice: Some(SLICE * 2),
+            slice: Some(TURN_TIME * 2),
             ..Request::default()
         };
         let (mut mutants, stop) = session.mutate_batch(seed, campaign.max_size, &request)?;

@@ -7,18 +7,18 @@ use anyhow::Result;
 use libafl::corpus::CorpusId;
 
 use crate::engine::context::Context;
-use crate::engine::scheduler::SLICE;
+use crate::engine::scheduler::TURN_TIME;
 
 const TIME: Duration = Duration::from_millis(4);
 const LEAST_RUNS: usize = 16;
 const MOST_RUNS: usize = 256;
-/// What follows a cut that holds has to be made again, so batches are short.
+/// A cut that keeps the coverage outdates the candidates after it, so batches are short.
 const BATCH: usize = 12;
 
 /// A way to choose the parts to try. They run from coarse to fine.
 #[derive(Debug, Clone, Copy)]
 enum Pass {
-    /// Each part up to one of these bytes, with it.
+    /// Each stretch that ends with one of these bytes.
     Through(&'static [u8]),
     /// What stands between brackets or quotes.
     Inside,
@@ -57,9 +57,10 @@ impl Pass {
     }
 }
 
-/// Outer ones come before those that they hold.
+/// The ranges between matching brackets or quotes, outer ones first.
 fn insides(text: &[u8]) -> Vec<Range<usize>> {
-    let (mut open, mut parts) = (Vec::new(), Vec::new());
+    let mut open = Vec::new();
+    let mut parts = Vec::new();
     for (at, byte) in text.iter().enumerate() {
         if let Some((_, start)) = open.pop_if(|(closer, _)| closer == byte) {
             parts.push(start..at);
@@ -77,8 +78,8 @@ pub fn generalize(context: &mut Context, id: CorpusId, text: &[u8]) -> Result<Ve
     let mut runs_left = context.mutants_in(id, TIME).clamp(LEAST_RUNS, MOST_RUNS);
     let parts: Vec<_> = PASSES.iter().flat_map(|pass| pass.parts(text)).collect();
     let mut parts = parts.as_slice();
-    let owned = context.entry(id).owned.clone();
-    context.executor.session.watch(&owned, text.len());
+    let own_features = context.entry(id).own_features.clone();
+    context.executor.session.watch(&own_features, text.len());
     while !parts.is_empty() && runs_left > 0 && !context.is_stopping() {
         let has_bytes =
             |&(_, part): &(usize, &Range<usize>)| kept[part.clone()].iter().any(Option::is_some);
@@ -97,21 +98,23 @@ pub fn generalize(context: &mut Context, id: CorpusId, text: &[u8]) -> Result<Ve
         if holds {
             kept[part.clone()].fill(None);
         }
-        (parts, runs_left) = (&parts[position + 1..], runs_left.saturating_sub(last + 1));
+        parts = &parts[position + 1..];
+        runs_left = runs_left.saturating_sub(last + 1);
     }
     kept.dedup_by(|a, b| a.is_none() && b.is_none());
     Ok(kept)
 }
 
-/// Runs the text without each part in turn, up to the first that holds or fails. Returns which ran
-/// last, and whether it held.
+/// Runs the text without each part in turn, until one run keeps the entry's features or fails.
+/// Returns the index of the last part tried, and whether the features were kept.
 fn try_cuts<'a>(
     context: &mut Context,
     id: CorpusId,
     kept: &[Option<u8>],
     parts: impl Iterator<Item = &'a Range<usize>>,
 ) -> Result<Option<(usize, bool)>> {
-    let (mut request, mut candidate) = (context.request_for(id, SLICE), Vec::new());
+    let mut candidate = Vec::new();
+    let mut request = context.request_for(id, TURN_TIME);
     request.ignore_coverage = true;
     context.executor.begin(BATCH);
     for part in parts {

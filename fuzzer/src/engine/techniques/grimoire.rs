@@ -19,23 +19,24 @@ use super::run_mutants;
 use crate::engine::context::{Context, with_input};
 use crate::engine::mutators::Havoc;
 use crate::engine::types::{Input, State};
-use crate::random::Dice;
+use crate::random::RandExt;
 
 const LONGEST_TEXT: usize = 2048;
 const MOST_ENTRIES: usize = 8192;
-/// Mutants nest up to 64 fragments. Most of the long ones would only cost time.
+/// Most mutants may be only this much longer than their parent, since long ones mostly just cost
+/// time.
 const USUAL_GROWTH: usize = 192;
 const TOKENS: usize = 32;
 
-enum Shape {
-    /// As it was found: the gaps are where trimming has taken bytes away since.
+enum GrimoireForm {
+    /// The entry as it was found, before trimming took away the parts that will become its gaps.
     Text(Vec<u8>),
     Generalized(Fragment),
 }
 
 #[derive(Default)]
 pub struct Grimoire {
-    shapes: HashMap<CorpusId, Shape>,
+    shapes: HashMap<CorpusId, GrimoireForm>,
     /// The mutators draw fragments from a state's corpus, so they get one that has nothing else.
     fragments: Option<State>,
     extend: GrimoireExtensionMutator<Input>,
@@ -44,7 +45,7 @@ pub struct Grimoire {
     delete: GrimoireRandomDeleteMutator<Input>,
 }
 
-/// Havoc leaves a few stray bytes in most texts.
+/// Four fifths must be readable, and not all, since havoc leaves a few stray bytes in most texts.
 fn is_text(input: &[u8]) -> bool {
     let readable = input
         .iter()
@@ -54,12 +55,14 @@ fn is_text(input: &[u8]) -> bool {
 }
 
 impl Grimoire {
+    /// Remembers a new entry, if it is a text with a new edge.
     pub fn note(&mut self, context: &Context, id: CorpusId) {
         if context.entry(id).new_edges > 0 && self.shapes.len() < MOST_ENTRIES {
             let text = with_input(context.state, id, |input| {
                 is_text(input).then(|| input.to_vec())
             });
-            self.shapes.extend(text.map(|text| (id, Shape::Text(text))));
+            self.shapes
+                .extend(text.map(|text| (id, GrimoireForm::Text(text))));
         }
     }
 
@@ -85,13 +88,13 @@ impl Grimoire {
             )?)
         };
         let parent = match shape {
-            Shape::Generalized(fragment) => fragment.clone(),
-            Shape::Text(text) => {
+            GrimoireForm::Generalized(fragment) => fragment.clone(),
+            GrimoireForm::Text(text) => {
                 let fragment = Fragment::generalized_from_options(&generalize(context, id, text)?);
                 let mut testcase = Testcase::new(Input::new(Vec::new()));
                 testcase.add_metadata(fragment.clone());
                 fragments.corpus_mut().add(testcase)?;
-                *shape = Shape::Generalized(fragment.clone());
+                *shape = GrimoireForm::Generalized(fragment.clone());
                 fragment
             }
         };

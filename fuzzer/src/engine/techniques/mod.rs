@@ -11,18 +11,18 @@ mod slack;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use custom::Custom;
+use custom::CustomMutator;
 use grimoire::Grimoire;
 use libafl::corpus::CorpusId;
 use nautilus::Nautilus;
 use redqueen::RedQueen;
 use slack::Slack;
 
-use super::allowance::Allowance;
 use super::context::{Context, Origin};
 use super::executor::BatchExecutor;
 use super::mutators::Havoc;
-use super::scheduler::SLICE;
+use super::scheduler::TURN_TIME;
+use super::time_budget::TimeBudget;
 use super::types::State;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,9 +35,9 @@ pub enum Technique {
     Slack,
 }
 
-/// Those that apply to this target.
+/// The techniques that apply to this target and are not disabled.
 pub struct Techniques {
-    custom: Option<Custom>,
+    custom: Option<CustomMutator>,
     nautilus: Option<Nautilus>,
     grimoire: Option<Grimoire>,
     redqueen: Option<RedQueen>,
@@ -48,7 +48,7 @@ impl Techniques {
     pub fn new(executor: &BatchExecutor) -> Self {
         let campaign = &executor.campaign;
         let is_on = |technique| !campaign.disabled.contains(&technique);
-        let custom = Custom::of(&executor.session).filter(|_| is_on(Technique::Custom));
+        let custom = CustomMutator::of(&executor.session).filter(|_| is_on(Technique::Custom));
         let nautilus = campaign
             .grammar
             .clone()
@@ -65,7 +65,8 @@ impl Techniques {
         }
     }
 
-    /// With the share of the turns that each gets at first, against about 1 for each mix of havoc.
+    /// Each technique with its share of the turns at the start, where each mix of havoc has about
+    /// 1.
     pub fn offered(&self) -> impl Iterator<Item = (Technique, f64)> {
         let offers = [
             self.custom
@@ -127,18 +128,22 @@ fn run_mutants(
     id: CorpusId,
     mut mutate: impl FnMut(&mut State, &mut Vec<u8>) -> Result<bool>,
 ) -> Result<f64> {
-    let (started, mut mutant) = (Instant::now(), Vec::new());
-    context.executor.begin(context.mutants_in(id, SLICE));
+    let started = Instant::now();
+    let mut mutant = Vec::new();
+    context.executor.begin(context.mutants_in(id, TURN_TIME));
     loop {
         mutant.clear();
         let is_made = mutate(context.state, &mut mutant)?
             && mutant.len() <= context.executor.campaign.max_size;
-        if is_made && !context.executor.push(&mutant) || started.elapsed() >= SLICE {
+        if is_made && !context.executor.push(&mutant) || started.elapsed() >= TURN_TIME {
             break;
         }
     }
     Ok(context
-        .run_batch(Origin::Mutant(Some(id)), &context.request_for(id, SLICE))?
+        .run_batch(
+            Origin::Mutant(Some(id)),
+            &context.request_for(id, TURN_TIME),
+        )?
         .finds)
 }
 
@@ -149,7 +154,8 @@ fn run_list(
     mut mutants: &[Vec<u8>],
     time: Duration,
 ) -> Result<f64> {
-    let (started, mut finds) = (Instant::now(), 0.0);
+    let started = Instant::now();
+    let mut finds = 0.0;
     while !mutants.is_empty() && started.elapsed() < time * 4 && !context.is_stopping() {
         context.executor.begin(mutants.len());
         let pushed = mutants
@@ -166,7 +172,7 @@ fn run_list(
 
 /// Runs an input so that the session holds its comparisons. Returns whether it ran.
 fn log_comparisons(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<bool> {
-    let mut request = context.request_for(id, SLICE);
+    let mut request = context.request_for(id, TURN_TIME);
     request.log_comparisons = true;
     context.executor.begin(1);
     context.executor.push(input);

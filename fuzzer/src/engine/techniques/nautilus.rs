@@ -19,19 +19,20 @@ use libafl_bolts::rands::StdRand;
 use super::run_mutants;
 use crate::engine::context::{Context, with_input};
 use crate::grammar::Grammar;
-use crate::random::Dice;
+use crate::random::RandExt;
 
-/// A new subtree has up to this many nodes more than its name needs.
+/// A new subtree has up to this many nodes more than the smallest one for its nonterminal.
 const SPARE_NODES: usize = 128;
 /// About 50 MB. Past it the trees are dropped, and parsed again when they are needed.
 const REMEMBERED_NODES: usize = 1 << 20;
 const DONORS: usize = 4;
-/// Random looks for a subtree of the wanted name.
+/// How many random nodes are tried in the search for a subtree of the wanted nonterminal.
 const LOOKS: usize = 48;
 
 pub struct Nautilus {
     grammar: Arc<Grammar>,
-    /// With the size that the entry had: it is replaced only by a smaller one.
+    /// Each entry's size when it was parsed, which shows whether it has shrunk since, and its tree
+    /// if it has one.
     trees: HashMap<CorpusId, (usize, Option<Rc<Tree>>)>,
     nodes: usize,
     /// The latest trees, to take subtrees from and to stand in for entries that have none.
@@ -61,7 +62,7 @@ impl Nautilus {
         }
         if let Some(tree) = &tree {
             self.nodes += tree.size();
-            context.local.well_formed.insert(id);
+            context.worker.well_formed.insert(id);
         }
         self.trees.insert(id, (size, tree.clone()));
         tree
@@ -80,13 +81,13 @@ impl Nautilus {
             .or_else(|| context.rand().pick(&self.donors).cloned());
         let mut mutator = TreeMutator::new(&self.grammar, parent.as_deref(), &self.donors);
         // These mutants follow the grammar, so a smaller one may take the entry's place.
-        let is_well_formed = context.local.well_formed.remove(&id);
+        let is_well_formed = context.worker.well_formed.remove(&id);
         let finds = run_mutants(context, id, |state, mutant| {
             mutator.write_mutant(state.rand_mut(), mutant)?;
             Ok(true)
         });
         context
-            .local
+            .worker
             .well_formed
             .extend(is_well_formed.then_some(id));
         finds
@@ -120,7 +121,8 @@ impl<'a> TreeMutator<'a> {
             self.fresh.unparse_to(rules, out);
             return Ok(());
         };
-        // These are long, and so costly to make and to run.
+        // Repeating a recursion makes a long input that is slow to make and to run, so it is done
+        // seldom.
         if let Some(recursions) = self.recursions.as_mut().filter(|_| rand.one_in(48)) {
             let mut write = |mutant: &TreeMutation, _: &_| {
                 mutant.unparse_to(rules, out);
@@ -147,7 +149,8 @@ impl<'a> TreeMutator<'a> {
             .generate_from_nt(rand, name, size, &self.grammar.nautilus);
     }
 
-    /// With a new subtree, one of a donor, or one of the same tree, which nests or unnests it.
+    /// Replaces a random subtree with a new one, with one of a donor, or with another of the same
+    /// tree.
     fn replace_subtree<'t>(&'t mut self, rand: &mut StdRand, tree: &'t Tree) -> TreeMutation<'t> {
         let rules = &self.grammar.nautilus;
         let any_node = |rand: &mut StdRand, tree: &Tree| NodeId::from(rand.under(tree.size()));

@@ -24,11 +24,12 @@ use libafl::state::HasRand;
 use libafl_bolts::rands::Rand;
 
 use super::colorize::colorize;
-use super::{Allowance, log_comparisons, run_list, run_mutants};
+use super::{TimeBudget, log_comparisons, run_list, run_mutants};
 use crate::engine::context::Context;
 use crate::engine::types::Input;
-use crate::random::Dice;
+use crate::random::RandExt;
 
+/// The share of the search's time that these mutators may take.
 const SHARE: f64 = 0.06;
 const TIME: Duration = Duration::from_millis(4);
 const LONGEST_INPUT: usize = 16 << 10;
@@ -40,11 +41,11 @@ const HITS_PER_SITE: usize = 8;
 const MOST_TRIES: usize = 100_000;
 
 /// Comparisons by site.
-type Log = BTreeMap<u32, Vec<Comparison>>;
+type ComparisonLog = BTreeMap<u32, Vec<Comparison>>;
 
 pub struct RedQueen {
     mutator: AflppRedQueen,
-    allowance: Allowance,
+    time_budget: TimeBudget,
     colored: HashSet<CorpusId>,
 }
 
@@ -52,7 +53,7 @@ impl RedQueen {
     pub fn new() -> Self {
         Self {
             mutator: AflppRedQueen::new(),
-            allowance: Allowance::new(SHARE),
+            time_budget: TimeBudget::new(SHARE),
             colored: HashSet::new(),
         }
     }
@@ -61,7 +62,7 @@ impl RedQueen {
         let entry = context.entry(id);
         if entry.new_edges == 0
             || !(1..=LONGEST_INPUT).contains(&entry.size)
-            || self.allowance.is_used_up()
+            || self.time_budget.is_used_up()
         {
             return Ok(None);
         }
@@ -74,7 +75,7 @@ impl RedQueen {
         } else {
             replace_at_random(context, id, &input)
         };
-        self.allowance.spent += started.elapsed();
+        self.time_budget.spent += started.elapsed();
         finds.map(Some)
     }
 
@@ -155,7 +156,8 @@ fn header(hits: &[Comparison], width: usize) -> AflppCmpLogHeader {
 /// A site's operands in LibAFL's form. A loop's counter has none, since no input byte holds it.
 fn operands(hits: &[Comparison], width: usize) -> Option<Vec<CmpValues>> {
     let convert = |hit: &Comparison| {
-        let (left, right) = (hit.left.integer(), hit.right.integer());
+        let left = hit.left.integer();
+        let right = hit.right.integer();
         match width {
             _ if hits[0].is_bytes => {
                 // LibAFL's mutators take the two operands to be equally long.
@@ -192,8 +194,8 @@ fn is_loop_counter(values: &[CmpValues]) -> bool {
             .any(|side| moves_by(side, 1) || moves_by(side, -1))
 }
 
-fn log(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<Log> {
-    let mut log = Log::new();
+fn log(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<ComparisonLog> {
+    let mut log = ComparisonLog::new();
     if log_comparisons(context, id, input)? {
         for comparison in context.executor.session.comparisons() {
             let hits = log.entry(comparison.site).or_default();
@@ -205,7 +207,8 @@ fn log(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<Log> {
     Ok(log)
 }
 
-/// In bytes. C widens small fields before it compares them, so integers get the least that holds them.
+/// The width of a site's operands, in bytes. C widens small fields before it compares them, so
+/// integers get the least width that holds them.
 fn width_of(hits: &[Comparison]) -> usize {
     let operands = hits.iter().flat_map(|hit| [hit.left, hit.right]);
     let widths = operands.map(|operand| match operand.integer() {

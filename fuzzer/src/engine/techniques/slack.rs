@@ -14,16 +14,16 @@ use libafl_bolts::rands::Rand;
 
 use super::run_mutants;
 use crate::engine::context::{Context, Origin};
-use crate::engine::scheduler::SLICE;
-use crate::random::Dice;
+use crate::engine::scheduler::TURN_TIME;
+use crate::random::RandExt;
 
-/// An input is probed in this many parts at most, and in no fewer than it takes to be of use.
+/// An input is cut into between `FEWEST_PARTS` and this many parts, and each is changed in turn.
 const MOST_PARTS: usize = 128;
 const FEWEST_PARTS: usize = 16;
 const MOST_CHANGES: usize = 8;
 const EDGE_VALUES: [u8; 6] = [0, 1, 0x7f, 0x80, 0xfe, 0xff];
 
-/// For an entry of `size` bytes. One that has been trimmed since is probed again.
+/// The slack of an entry while it had `size` bytes. One that has shrunk since is probed again.
 struct Probed {
     size: usize,
     loose: Vec<Range<usize>>,
@@ -42,7 +42,8 @@ impl Slack {
             return Ok(None);
         }
         context.copy_input(id, &mut self.input);
-        let (input, size) = (&self.input, self.input.len());
+        let input = &self.input;
+        let size = self.input.len();
         let Some(Probed { loose, .. }) = self.probed.get(&id).filter(|probed| probed.size == size)
         else {
             let (loose, finds) = probe(context, id, input)?;
@@ -62,24 +63,26 @@ impl Slack {
 }
 
 /// Changes a few bytes of neighbouring parts, since values that are used together tend to lie together.
-fn scatter(dice: &mut impl Dice, loose: &[Range<usize>], mutant: &mut [u8]) {
-    let (first, changes) = (dice.under(loose.len()), 2 + dice.under(MOST_CHANGES - 1));
+fn scatter(rand: &mut impl RandExt, loose: &[Range<usize>], mutant: &mut [u8]) {
+    let first = rand.under(loose.len());
+    let changes = 2 + rand.under(MOST_CHANGES - 1);
     for _ in 0..changes {
-        let part = &loose[(first + dice.under(changes)) % loose.len()];
-        let value = if dice.one_in(4) {
-            EDGE_VALUES[dice.under(EDGE_VALUES.len())]
+        let part = &loose[(first + rand.under(changes)) % loose.len()];
+        let value = if rand.one_in(4) {
+            EDGE_VALUES[rand.under(EDGE_VALUES.len())]
         } else {
-            dice.next() as u8
+            rand.next() as u8
         };
-        mutant[part.start + dice.under(part.len())] = value;
+        mutant[part.start + rand.under(part.len())] = value;
     }
 }
 
-/// Returns the parts that can change without changing the edges taken, and what the finds on the way
-/// are worth. There are none if most can, since havoc serves such an input as well.
+/// Returns the parts that can change without changing the edges taken, and the worth of the finds
+/// made meanwhile. It returns no parts if most are slack, since havoc does as well on such an
+/// input.
 fn probe(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<Range<usize>>, f64)> {
     let affordable = context
-        .mutants_in(id, SLICE * 2)
+        .mutants_in(id, TURN_TIME * 2)
         .clamp(FEWEST_PARTS, MOST_PARTS);
     let width = input.len().div_ceil(affordable);
     let parts: Vec<_> = (0..input.len())
@@ -98,11 +101,12 @@ fn probe(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<Range
             break;
         }
     }
-    let mut request = context.request_for(id, SLICE * 2);
+    let mut request = context.request_for(id, TURN_TIME * 2);
     request.hashing = Some(Hashing::Edges);
     let ran = context.run_batch(Origin::Mutant(None), &request)?;
     let mut hashes = (0..ran.executed).map(|index| context.executor.session.take_hash(index));
-    let (own, count) = (hashes.next().flatten(), parts.len());
+    let own = hashes.next().flatten();
+    let count = parts.len();
     let is_loose = |(part, hash): (_, Option<_>)| (own.is_some() && hash == own).then_some(part);
     let loose: Vec<_> = parts.into_iter().zip(hashes).filter_map(is_loose).collect();
     Ok((

@@ -39,11 +39,11 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Output<'a> {
+struct ApiJson<'a> {
     #[serde(flatten)]
     run: RunJson<'a>,
     requests: u64,
-    operations: &'a [tally::Row],
+    operations: &'a [tally::OperationRow],
     passed_over: &'a [String],
     /// For each source file, its lines by what reached them first.
     files: Value,
@@ -77,7 +77,7 @@ pub fn run(args: Args) -> Result<Exit> {
             save(console, &folder.join("index.html"), &page)?;
         }
         if args.output.json {
-            return print_json(&Output {
+            return print_json(&ApiJson {
                 run: judged.json(),
                 requests,
                 operations: &operations,

@@ -44,11 +44,9 @@ pub fn run(args: Args) -> Result<()> {
     build.instrumentation.lines = args.coverage;
     build.flags = args.flags;
     let warnings = build.run(&args.output)?;
-    let (console, compiler, output) = (
-        Console::new(),
-        build.compiler()?.to_string(),
-        args.output.to_string_lossy(),
-    );
+    let console = Console::new();
+    let compiler = build.compiler()?.to_string();
+    let output = args.output.to_string_lossy();
     if !warnings.is_empty() {
         console.note(&warnings);
     }

@@ -17,7 +17,7 @@ use cgfuzz_triage::remote::IfMissing;
 use cgfuzz_triage::store::{NIGHTLY_STATE, Store};
 use serde_json::{Value, json};
 
-use crate::ci::{self, BuildCommands, Finished, JobConfig, Member, TargetConfig};
+use crate::ci::{self, BuildCommands, FinishedJob, JobConfig, TargetConfig, TargetRun};
 use crate::engine::StopConditions;
 use crate::front::toml::{self, ConfigFile, Settings};
 use crate::search::TargetKind;
@@ -202,43 +202,43 @@ fn list(config: &ConfigFile, json: bool) -> Result<()> {
     print(&(printable_lines(&lines.join("\n")) + "\n"))
 }
 
-fn target_json(member: &Member, verdict: &TargetVerdict, corpus_size: usize) -> Value {
+fn target_json(run: &TargetRun, verdict: &TargetVerdict, corpus_size: usize) -> Value {
     let fixed: BTreeSet<_> = verdict.fixed.iter().map(|finding| &finding.id).collect();
     let unchecked: BTreeSet<_> = verdict
         .undecided
         .iter()
         .map(|finding| &finding.id)
         .collect();
-    let total = member.recorder.total();
+    let total = run.recorder.total();
     json!({
-        "name": member.config.name, "error": member.error, "problem": verdict.problem, "turns": member.turns,
+        "name": run.config.name, "error": run.error, "problem": verdict.problem, "turns": run.turns,
         "executions": total.map_or(0, |sum| sum.executions), "seconds": total.map_or(0.0, |sum| sum.seconds),
-        "coverage": total.map(|sum| sum.coverage), "corpus_size": corpus_size, "pruned": member.pruned,
+        "coverage": total.map(|sum| sum.coverage), "corpus_size": corpus_size, "pruned": run.pruned,
         "crashes": total.map_or(0, |sum| sum.crashes), "timeouts": total.map_or(0, |sum| sum.timeouts),
-        "untriaged": member.untriaged(), "fixed": fixed, "unchecked": unchecked,
+        "untriaged": run.untriaged(), "fixed": fixed, "unchecked": unchecked,
     })
 }
 
 fn report(
-    finished: &Finished,
+    finished: &FinishedJob,
     store: &Store,
     reports: &Path,
     started: Instant,
     json: bool,
 ) -> Result<()> {
-    let Finished {
+    let FinishedJob {
         result,
-        members,
+        runs,
         records,
         ..
     } = finished;
-    let rows = members.iter().zip(&result.targets);
+    let rows = runs.iter().zip(&result.targets);
     if json {
         let rows = rows.zip(&finished.verdict.targets);
         return print_json(&json!({
             "format": 1, "verdict": result.verdict, "seconds": started.elapsed().as_secs_f64(),
             "executions": result.targets.iter().map(|target| target.executions).sum::<u64>(),
-            "targets": rows.map(|((member, row), verdict)| target_json(member, verdict, row.corpus_size)).collect::<Value>(),
+            "targets": rows.map(|((run, row), verdict)| target_json(run, verdict, row.corpus_size)).collect::<Value>(),
             "findings": findings::to_json(store, records), "failing": result.failing, "reports": reports.to_string_lossy(),
         }));
     }
@@ -248,8 +248,8 @@ fn report(
         .map(|row| row.name.chars().count())
         .max()
         .unwrap_or(0);
-    let lines = rows.map(|(member, row)| {
-        let mut total = member.recorder.total().cloned();
+    let lines = rows.map(|(run, row)| {
+        let mut total = run.recorder.total().cloned();
         if let Some(total) = &mut total {
             total.stop_reason = None;
             total.corpus_size = row.corpus_size;
@@ -263,7 +263,8 @@ fn report(
             .unwrap_or_default();
         format!("{:width$}  {}\n", row.name, printable(&text))
     });
-    let (table, reports) = (findings::table(store, records), reports.to_string_lossy());
+    let table = findings::table(store, records);
+    let reports = reports.to_string_lossy();
     print(&format!(
         "{}\n{table}\n{}; the reports are in {}\n",
         lines.collect::<Vec<_>>().concat(),

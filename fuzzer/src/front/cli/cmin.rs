@@ -62,7 +62,7 @@ pub struct Args {
     target: TargetOptions,
 }
 
-/// Started by the first input that fails, so that a clean corpus leaves no crash directory.
+/// It is started by the first input that fails, so that a clean corpus leaves no crash directory.
 struct Triage {
     store: Store,
     pipeline: Pipeline,
@@ -129,7 +129,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     Ok(Exit::Passed)
 }
 
-/// Puts what was kept in the place of the common corpus.
+/// Replaces the remote's corpus with the inputs that were kept.
 fn compact(
     remote: &Remote,
     compaction: Compaction,
@@ -242,7 +242,9 @@ impl Args {
             (_, true) => Keep::AllCounts,
             _ => Keep::HighestCounts,
         };
-        let (total, mut shown, mut triage) = (paths.len(), Instant::now(), None);
+        let total = paths.len();
+        let mut shown = Instant::now();
+        let mut triage = None;
         let selection = cmin::select(&mut session, paths, keep, &mut |session, stop, done| {
             if session.limits().cancel.is_set() {
                 return Err(cgfuzz_base::error::Error::Cancelled.into());
@@ -282,11 +284,10 @@ impl Args {
     ) -> Result<()> {
         let output = self.output.as_ref().map(|output| output.to_string_lossy());
         let bytes = |list: &[(PathBuf, u64)]| list.iter().map(|(_, size)| size).sum::<u64>();
-        let (kept, kept_bytes) = (selection.kept.len(), bytes(&selection.kept));
-        let (inputs, input_bytes) = (
-            kept + selection.dropped.len(),
-            kept_bytes + bytes(&selection.dropped),
-        );
+        let kept = selection.kept.len();
+        let kept_bytes = bytes(&selection.kept);
+        let inputs = kept + selection.dropped.len();
+        let input_bytes = kept_bytes + bytes(&selection.dropped);
         if self.json {
             return print_json(&serde_json::json!({
                 "format": 1, "inputs": inputs, "input_bytes": input_bytes, "kept": kept, "kept_bytes": kept_bytes,

@@ -15,10 +15,10 @@ use cgfuzz_triage::cli::{print, print_json};
 use cgfuzz_triage::remote::{CommonCorpus, IfMissing};
 
 use crate::corpus;
-use crate::coverage::replay::{self, Source};
+use crate::coverage::replay::{self, InputSource};
 use crate::coverage::{Phase, html, lcov, summary};
 
-/// As many as finding the delivery tries.
+/// This many inputs are tried to find out how the program takes its input.
 const INPUTS_FOR_DELIVERY: usize = 4;
 
 /// Show the source lines that a corpus reaches
@@ -116,11 +116,11 @@ pub fn run(mut args: Args) -> Result<()> {
 
 impl Args {
     /// The seeds and then the corpus, each from its smallest input up.
-    fn inputs(&self, console: &mut Console) -> Result<Vec<(Phase, Source)>> {
+    fn inputs(&self, console: &mut Console) -> Result<Vec<(Phase, InputSource)>> {
         let literal = |text: &OsString| {
             (
                 Phase::Seeds,
-                Source::Literal(text.as_encoded_bytes().to_vec()),
+                InputSource::Literal(text.as_encoded_bytes().to_vec()),
             )
         };
         let mut inputs: Vec<_> = self.seed.iter().map(literal).collect();
@@ -138,7 +138,7 @@ impl Args {
             inputs.extend(
                 scan.files
                     .into_iter()
-                    .map(|file| (phase, Source::File(file))),
+                    .map(|file| (phase, InputSource::File(file))),
             );
         }
         ensure!(

@@ -148,7 +148,8 @@ impl<'a> JudgedRun<'a> {
         }
     }
 
-    /// "No findings" would be a claim, which a run that was not done cannot make.
+    /// The table of findings. An incomplete run says why instead, since "no findings" would
+    /// mislead.
     pub fn table(&self) -> String {
         if self.findings.is_empty() && self.verdict.exit == Exit::Incomplete {
             return format!("incomplete: {}\n", self.verdict.reasons);
@@ -156,7 +157,7 @@ impl<'a> JudgedRun<'a> {
         findings::table(self.store, &self.findings)
     }
 
-    /// Once the findings have been printed, makes them known here and to the fleet.
+    /// Once the findings have been printed, marks them as known, here and on the remote.
     fn finish(self, console: &mut Console) -> Result<Exit> {
         if let Some(problem) = &self.target().problem {
             console.error(&format!(

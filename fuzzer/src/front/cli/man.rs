@@ -19,7 +19,7 @@ pub struct Args {
     json: bool,
 }
 
-/// Text whose lines and columns stay as they are.
+/// Escapes text for roff, so that its lines and columns stay as they are.
 fn verbatim(text: &str) -> String {
     let lines = text.lines().map(|line| {
         format!(
@@ -35,7 +35,8 @@ fn verbatim(text: &str) -> String {
 fn page() -> Result<String> {
     let mut command = super::Command::command().disable_help_subcommand(true);
     command.build();
-    let (man, mut page) = (Man::new(command.clone()), Vec::new());
+    let man = Man::new(command.clone());
+    let mut page = Vec::new();
     man.render_title(&mut page)?;
     man.render_name_section(&mut page)?;
     man.render_synopsis_section(&mut page)?;
@@ -66,7 +67,8 @@ fn page() -> Result<String> {
             page.extend(verbatim(&subcommand.clone().render_long_help().to_string()).bytes());
             continue;
         }
-        let (man, mut parts) = (Man::new(subcommand.clone()), Vec::new());
+        let man = Man::new(subcommand.clone());
+        let mut parts = Vec::new();
         man.render_description_section(&mut parts)?;
         man.render_options_section(&mut parts)?;
         page.extend(

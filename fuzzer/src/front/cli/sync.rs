@@ -106,7 +106,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     report.error.iter().for_each(|error| console.error(error));
     sync::warn_of_unsent(&report, &mut console);
     if args.json {
-        print_json(&Output {
+        print_json(&SyncJson {
             format: 1,
             report: &report,
         })?;
@@ -122,14 +122,14 @@ pub fn run(args: &Args) -> Result<Exit> {
 }
 
 #[derive(Serialize)]
-struct Output<'a> {
+struct SyncJson<'a> {
     format: u32,
     #[serde(flatten)]
     report: &'a SyncReport,
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct MachineRow<'a> {
     #[serde(flatten)]
     machine: &'a Machine,
     /// `running`, `finished` or `silent`.
@@ -140,7 +140,7 @@ struct Row<'a> {
     age: Duration,
 }
 
-impl<'a> Row<'a> {
+impl<'a> MachineRow<'a> {
     fn new(
         Sighted {
             machine, last_seen, ..
@@ -200,7 +200,7 @@ impl<'a> Row<'a> {
 }
 
 fn show_status(sighted: &[Sighted], is_json: bool) -> Result<()> {
-    let rows: Vec<_> = sighted.iter().map(Row::new).collect();
+    let rows: Vec<_> = sighted.iter().map(MachineRow::new).collect();
     if is_json {
         return print_json(&serde_json::json!({"format": 1, "machines": rows}));
     } else if rows.is_empty() {
@@ -218,7 +218,7 @@ fn show_status(sighted: &[Sighted], is_json: bool) -> Result<()> {
         "LAST SEEN",
     ];
     let table: Vec<_> = std::iter::once(header.map(str::to_owned))
-        .chain(rows.iter().map(Row::cells))
+        .chain(rows.iter().map(MachineRow::cells))
         .collect();
     let width = |column: usize| {
         table

@@ -10,49 +10,51 @@ use toml::de::{DeTable, DeValue};
 
 /// What is wrong, and at which byte of the file.
 #[derive(Debug)]
-pub struct Problem {
+pub struct Mistake {
     pub at: usize,
     pub text: String,
 }
 
+/// One key of a table with its value. `at` is the offset of the key in the file.
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct KeyValue<'a> {
     pub key: &'a str,
     pub at: usize,
     pub value: &'a DeValue<'a>,
 }
 
-pub fn entries<'a>(table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
-    let entry = |(key, value): (&'a Spanned<std::borrow::Cow<str>>, &'a Spanned<DeValue>)| Entry {
-        key: key.get_ref(),
-        at: key.span().start,
-        value: value.get_ref(),
-    };
+pub fn entries<'a>(table: &'a DeTable<'a>) -> Vec<KeyValue<'a>> {
+    let entry =
+        |(key, value): (&'a Spanned<std::borrow::Cow<str>>, &'a Spanned<DeValue>)| KeyValue {
+            key: key.get_ref(),
+            at: key.span().start,
+            value: value.get_ref(),
+        };
     table.iter().map(entry).collect()
 }
 
 /// Removes the entry for `key`, and returns it.
-pub fn take<'a>(entries: &mut Vec<Entry<'a>>, key: &str) -> Option<Entry<'a>> {
+pub fn take<'a>(entries: &mut Vec<KeyValue<'a>>, key: &str) -> Option<KeyValue<'a>> {
     entries
         .iter()
         .position(|entry| entry.key == key)
         .map(|place| entries.remove(place))
 }
 
-impl<'a> Entry<'a> {
-    pub fn problem(&self, text: impl Into<String>) -> Problem {
-        Problem {
+impl<'a> KeyValue<'a> {
+    pub fn problem(&self, text: impl Into<String>) -> Mistake {
+        Mistake {
             at: self.at,
             text: text.into(),
         }
     }
 
-    pub fn table(&self, example: &str) -> Result<Vec<Entry<'a>>, Problem> {
+    pub fn table(&self, example: &str) -> Result<Vec<KeyValue<'a>>, Mistake> {
         let problem = || self.problem(format!("`{}` must be a table, as in {example}", self.key));
         self.value.as_table().map(entries).ok_or_else(problem)
     }
 
-    fn scalar(&self, value: &DeValue) -> Result<String, Problem> {
+    fn scalar(&self, value: &DeValue) -> Result<String, Mistake> {
         match value {
             DeValue::String(text) if text.contains('\0') => {
                 Err(self.problem(format!("`{}` cannot hold a NUL", self.key)))
@@ -71,7 +73,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The words that say the same on a command line.
-    fn words(&self, option: &Arg) -> Result<Vec<String>, Problem> {
+    fn words(&self, option: &Arg) -> Result<Vec<String>, Mistake> {
         let key = self.key;
         let value_name = option
             .get_value_names()
@@ -115,7 +117,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// The keys that the options of `T` make.
+/// Parses a table into `T`, with a key for each of its flags.
 pub struct Keys<T> {
     command: Command,
     options: std::marker::PhantomData<T>,
@@ -148,8 +150,9 @@ impl<T: Args> Keys<T> {
     }
 
     /// The command line for the entries that are keys of `T`.
-    pub fn words(&self, entries: &[Entry]) -> Result<Vec<String>, Problem> {
-        let (mut named, mut last) = (Vec::new(), Vec::new());
+    pub fn words(&self, entries: &[KeyValue]) -> Result<Vec<String>, Mistake> {
+        let mut named = Vec::new();
+        let mut last = Vec::new();
         for entry in entries {
             if let Some(option) = self
                 .command
@@ -168,8 +171,14 @@ impl<T: Args> Keys<T> {
         Ok([named, last].concat())
     }
 
-    /// Reads those entries, after the words in `preset`. `at` is the place of the table.
-    pub fn parse(&mut self, entries: &[Entry], preset: &[String], at: usize) -> Result<T, Problem> {
+    /// Parses the entries that are keys of `T`, after the arguments in `preset`. `at` is the offset
+    /// of the table.
+    pub fn parse(
+        &mut self,
+        entries: &[KeyValue],
+        preset: &[String],
+        at: usize,
+    ) -> Result<T, Mistake> {
         let words = [preset, &self.words(entries)?].concat();
         let matches = self.command.try_get_matches_from_mut(words);
         matches
@@ -178,7 +187,8 @@ impl<T: Args> Keys<T> {
     }
 }
 
-fn explain(error: &clap::Error, entries: &[Entry], at: usize) -> Problem {
+/// Rewords clap's error in terms of keys, and finds the key's place in the file.
+fn explain(error: &clap::Error, entries: &[KeyValue], at: usize) -> Mistake {
     let context = |kind| match error.get(kind) {
         Some(ContextValue::String(text)) => vec![text.as_str()],
         Some(ContextValue::Strings(texts)) => texts.iter().map(String::as_str).collect(),
@@ -190,10 +200,8 @@ fn explain(error: &clap::Error, entries: &[Entry], at: usize) -> Problem {
             .and_then(|usage| usage.trim_start_matches('-').split(' ').next())
     };
     let key = key_in(ContextKind::InvalidArg).unwrap_or_default();
-    let (value, choices) = (
-        context(ContextKind::InvalidValue).concat(),
-        context(ContextKind::ValidValue),
-    );
+    let value = context(ContextKind::InvalidValue).concat();
+    let choices = context(ContextKind::ValidValue);
     let text = match (error.kind(), error.source(), key_in(ContextKind::PriorArg)) {
         (ErrorKind::MissingRequiredArgument, ..) => format!("this table needs the key `{key}`"),
         (ErrorKind::ArgumentConflict, _, Some(other)) => {
@@ -209,7 +217,7 @@ fn explain(error: &clap::Error, entries: &[Entry], at: usize) -> Problem {
         (kind, ..) if !value.is_empty() => format!("`{key}` cannot be {value:?}: {kind}"),
         _ => format!("`{key}` needs a value"),
     };
-    Problem {
+    Mistake {
         at: entries
             .iter()
             .find(|entry| entry.key == key)
@@ -220,10 +228,10 @@ fn explain(error: &clap::Error, entries: &[Entry], at: usize) -> Problem {
 
 /// Refuses the first entry whose key is not in `known`. `elsewhere` may know where that key belongs.
 pub fn check_known(
-    entries: &[Entry],
+    entries: &[KeyValue],
     known: &[&str],
     elsewhere: impl Fn(&str) -> Option<&'static str>,
-) -> Result<(), Problem> {
+) -> Result<(), Mistake> {
     let Some(entry) = entries.iter().find(|entry| !known.contains(&entry.key)) else {
         return Ok(());
     };

@@ -13,7 +13,7 @@ use cgfuzz_runner::build::Language;
 use cgfuzz_triage::store::Suppression;
 use cgfuzz_triage::subject;
 use clap::ArgAction;
-use keys::{Entry, Keys, Problem, check_known, take};
+use keys::{KeyValue, Keys, Mistake, check_known, take};
 use toml::de::DeTable;
 
 use super::flags::{ApiFlags, ProgramFlags};
@@ -102,7 +102,7 @@ pub fn read(path: &Path) -> Result<ConfigFile> {
         .map_err(|(line, text)| anyhow!("{shown}, line {line}: {text}"))
 }
 
-/// An error has the number of its line.
+/// Returns the configuration, or the number of a wrong line and what is wrong with it.
 pub fn parse(bytes: &[u8]) -> Result<ConfigFile, (usize, String)> {
     let mut text = text::decode(bytes);
     if !text.contains('\n') {
@@ -124,16 +124,16 @@ pub fn parse(bytes: &[u8]) -> Result<ConfigFile, (usize, String)> {
             error.message().to_owned(),
         )
     })?;
-    Reader::new()
+    ConfigReader::new()
         .config(keys::entries(table.get_ref()))
         .map_err(|problem| (line_at(problem.at), problem.text))
 }
 
-fn is_service(entries: &[Entry]) -> bool {
+fn is_service(entries: &[KeyValue]) -> bool {
     entries.iter().any(|entry| entry.key == "spec")
 }
 
-struct Reader {
+struct ConfigReader {
     settings: Keys<Settings>,
     build: Keys<BuildKeys>,
     policy: Keys<PolicyKeys>,
@@ -142,7 +142,7 @@ struct Reader {
     suppressions: Vec<Suppression>,
 }
 
-impl Reader {
+impl ConfigReader {
     fn new() -> Self {
         Self {
             settings: Keys::new(),
@@ -154,7 +154,7 @@ impl Reader {
         }
     }
 
-    fn config(mut self, mut top: Vec<Entry>) -> Result<ConfigFile, Problem> {
+    fn config(mut self, mut top: Vec<KeyValue>) -> Result<ConfigFile, Mistake> {
         let known = self
             .settings
             .names()
@@ -178,7 +178,7 @@ impl Reader {
             .unwrap_or_default();
         if tables.is_empty() {
             let text = "there is no target; add a table such as [targets.parser], with target = \"fuzz/parser.c\"";
-            return Err(Problem {
+            return Err(Mistake {
                 at: 0,
                 text: text.to_owned(),
             });
@@ -197,7 +197,7 @@ impl Reader {
         })
     }
 
-    fn check_target_keys(&self, entries: &[Entry], left_out: &[&str]) -> Result<(), Problem> {
+    fn check_target_keys(&self, entries: &[KeyValue], left_out: &[&str]) -> Result<(), Mistake> {
         let own: Vec<_> = if is_service(entries) {
             self.service.names().collect()
         } else {
@@ -239,8 +239,9 @@ impl Reader {
         })
     }
 
-    /// They are checked also where every target overrides them.
-    fn defaults<'a>(&mut self, table: Entry<'a>) -> Result<Vec<Entry<'a>>, Problem> {
+    /// Returns the entries of `[defaults]`. They are checked here, so that a wrong one is reported
+    /// even if every target overrides it.
+    fn defaults<'a>(&mut self, table: KeyValue<'a>) -> Result<Vec<KeyValue<'a>>, Mistake> {
         let entries = table.table("[defaults]")?;
         self.check_target_keys(&entries, &["target", "spec", "corpus", "suppress"])?;
         self.program
@@ -250,7 +251,7 @@ impl Reader {
         Ok(entries)
     }
 
-    fn target(&mut self, table: &Entry, defaults: &[Entry]) -> Result<TargetConfig, Problem> {
+    fn target(&mut self, table: &KeyValue, defaults: &[KeyValue]) -> Result<TargetConfig, Mistake> {
         let name = subject::check_name(table.key)
             .map_err(|advice| table.problem(format!("a target's name must {advice}")))?;
         let mut entries = table.table("[targets.parser]")?;
@@ -262,7 +263,7 @@ impl Reader {
             .and_then(|entry| entry.value.as_str());
         let is_source = path.is_some_and(|path| Language::of(Path::new(path)).is_some());
         let is_service = is_service(&entries);
-        // A program's seeds are no sequences of requests.
+        // A service takes no default seeds, since those are meant for programs.
         let applies =
             |key| (is_source || !SOURCE_KEYS.contains(&key)) && !(is_service && key == "seeds");
         for default in defaults.iter().filter(|default| applies(default.key)) {
@@ -270,6 +271,8 @@ impl Reader {
                 entries.push(*default);
             }
         }
+        // In a job a target fails only on new findings, and may use any number of workers, unless
+        // it says otherwise.
         let presets = [
             ("name", name.as_str()),
             ("fail-on", "new"),
@@ -311,7 +314,7 @@ impl Reader {
         })
     }
 
-    fn suppress(&mut self, list: Option<Entry>, target: Option<&str>) -> Result<(), Problem> {
+    fn suppress(&mut self, list: Option<KeyValue>, target: Option<&str>) -> Result<(), Mistake> {
         let Some(list) = list else { return Ok(()) };
         let misshapen = || {
             list.problem("`suppress` is a list of tables, each with a `pattern` and a `reason`: [[suppress]]")
@@ -321,7 +324,7 @@ impl Reader {
             let at = item.span().start;
             check_known(&entries, &["pattern", "reason"], |_| None)?;
             let SuppressKeys { pattern, reason } = Keys::new().parse(&entries, &[], at)?;
-            let mut suppression = Suppression::new(&pattern, &reason).map_err(|error| Problem {
+            let mut suppression = Suppression::new(&pattern, &reason).map_err(|error| Mistake {
                 at,
                 text: error.to_string(),
             })?;

@@ -17,7 +17,7 @@ use super::prune;
 use crate::engine::StopReason;
 use crate::search::{FuzzTarget, Health, Recorder, SearchFrame, StatsFile, Supervisor};
 
-pub struct Member {
+pub struct TargetRun {
     pub config: TargetConfig,
     pub console: Console,
     pub recorder: Recorder,
@@ -27,14 +27,17 @@ pub struct Member {
     /// What its turns have learnt of each build.
     builds: Vec<BuildEvidence>,
     health: Option<Health>,
+    /// How many inputs pruning removed.
     pub pruned: usize,
     pub turns: u64,
-    unpolished: usize,
-    /// A corpus in the state folder. One that the user named may be in version control.
+    /// How many findings still wait to be minimized or replayed.
+    unminimized: usize,
+    /// The corpus, if it is to be pruned. One that the user named never is, since it may be in
+    /// version control.
     prunable: Option<PathBuf>,
 }
 
-impl Member {
+impl TargetRun {
     pub fn new(mut config: TargetConfig, state: &Path, store: &Store, stats: &StatsFile) -> Self {
         let own = state.join("corpus").join(&config.name);
         let prunable = (config.prunes && config.search.corpus.is_none()).then(|| own.clone());
@@ -49,7 +52,7 @@ impl Member {
             health: None,
             pruned: 0,
             turns: 0,
-            unpolished: 0,
+            unminimized: 0,
             prunable,
         }
     }
@@ -67,8 +70,9 @@ impl Member {
         self.builds.iter().map(|build| build.untriaged).sum()
     }
 
+    /// Adds the outcome of one round of triage to the target's evidence.
     fn absorb(&mut self, outcome: Outcome) {
-        self.unpolished = outcome.unpolished;
+        self.unminimized = outcome.unpolished;
         if self.builds.is_empty() {
             self.builds = outcome.builds;
         } else {
@@ -136,7 +140,7 @@ impl Member {
         let mut rechecks = self.builds.iter().flat_map(|build| build.rechecks.values());
         let has_unchecked = self.builds.is_empty()
             || rechecks.any(|recheck| *recheck == Recheck::Unknown(Doubt::NoTime));
-        self.is_usable() && (self.untriaged() + self.unpolished > 0 || has_unchecked)
+        self.is_usable() && (self.untriaged() + self.unminimized > 0 || has_unchecked)
     }
 
     pub fn finish_triage(&mut self, store: &Store, workers: usize, time: Duration) {
@@ -153,7 +157,7 @@ impl Member {
         }
     }
 
-    /// To be called after its last turn.
+    /// Checks the target's health. To be called after its last turn.
     pub fn examine(&mut self, store: &Store) {
         let (Some(target), Some(total)) = (&self.target, self.recorder.total()) else {
             return;
@@ -164,6 +168,7 @@ impl Member {
         }
     }
 
+    /// What the gate needs to judge this target.
     pub fn evidence(&mut self, is_replay: bool) -> TargetEvidence {
         if self.error.is_none() && self.health.is_none() && interrupts::count() > 0 {
             self.fail("the job was interrupted before it was fuzzed");

@@ -1,20 +1,22 @@
-//! Holds some kind of work to a share of the search's time.
+//! Limits one kind of work to a share of the search's time.
 
 use std::time::{Duration, Instant};
 
-pub struct Allowance {
+/// The caller adds the time that the work takes to `spent`, and skips the work while the budget is
+/// used up.
+pub struct TimeBudget {
     started: Instant,
     pub spent: Duration,
     share: f64,
     advance: Duration,
 }
 
-impl Allowance {
+impl TimeBudget {
     pub fn new(share: f64) -> Self {
         Self::with_advance(share, Duration::ZERO)
     }
 
-    /// For work that pays most at the start.
+    /// Grants `advance` at once besides the share, for work that pays most at the start.
     pub fn with_advance(share: f64, advance: Duration) -> Self {
         Self {
             started: Instant::now(),

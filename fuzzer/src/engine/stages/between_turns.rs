@@ -1,4 +1,5 @@
-//! What a worker does between turns.
+//! What a worker does between turns: runs the finds of other workers and machines, looks into
+//! possible hangs, makes the strict runs that are due, and saves its corpus.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,7 @@ use libafl::fuzzer::HasScheduler;
 
 use super::load::{run_all, run_arrivals};
 use crate::engine::context::{Context, Origin};
-use crate::engine::strict::Due;
+use crate::engine::strict::StrictWork;
 use crate::engine::types::{Input, State};
 
 /// Other machines' inputs run for this long between two turns.
@@ -28,13 +29,13 @@ pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> 
     )?;
     take_in_arrivals(context)?;
     retry_suspect(context)?;
-    context.executor.run_strictly(Due::Now)?;
+    context.executor.run_strictly(StrictWork::Now)?;
     let session = &context.executor.session;
     HasScheduler::<Input, State>::scheduler_mut(context.fuzzer)
         .refresh(|edge| session.frequency(edge));
-    if context.local.storage.is_flush_due() {
+    if context.worker.storage.is_flush_due() {
         context
-            .local
+            .worker
             .storage
             .flush(&context.executor.campaign, context.state)?;
     }
@@ -55,7 +56,8 @@ fn take_in_arrivals(context: &mut Context) -> Result<()> {
     Ok(())
 }
 
-/// Gives an input that was cut short the full limit. It is a hang, or a slow way to somewhere new.
+/// Runs an input that was cut short with the full timeout. It may be a hang, or a slow way to new
+/// coverage.
 fn retry_suspect(context: &mut Context) -> Result<()> {
     if context.is_stopping() {
         return Ok(());

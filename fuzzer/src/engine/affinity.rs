@@ -1,7 +1,7 @@
-//! Keeps a worker and its target on one processor. They take turns, thousands of times a second, and
-//! waking an idle processor for each turn can cost more than the inputs do.
+//! Keeps a worker and its target on one processor. They hand over to each other thousands of times
+//! a second, and waking an idle processor each time can cost more than the inputs do.
 //!
-//! Now and then both are let go for a moment, so that the kernel can move them away from other work.
+//! Now and then both are freed for a moment, so that the kernel can move them away from other work.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -10,39 +10,41 @@ use cgfuzz_base::processes;
 use rustix::process::{Pid, getpid};
 use rustix::thread::{gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
+/// How long they stay on one processor, and how long they are then free to move.
 const BOUND: Duration = Duration::from_millis(250);
 const FREE: Duration = Duration::from_millis(4);
 /// A target may have left any number of processes.
 const MOST_THREADS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Hold {
+enum Binding {
     Untouched,
     Bound,
     LetGo,
 }
 
-pub struct Placement {
+pub struct CpuAffinity {
     is_on: bool,
-    hold: Hold,
+    hold: Binding,
     has_seen_threads: bool,
     next_change: Instant,
 }
 
-impl Placement {
+impl CpuAffinity {
     /// For the calling thread, which must be the one that starts the target.
     pub fn new() -> Self {
         let is_possible = fs::exists("/proc/thread-self/children").unwrap_or(false);
         Self {
             is_on: is_possible && std::env::var_os("CGFUZZ_NO_AFFINITY").is_none(),
-            hold: Hold::Untouched,
+            hold: Binding::Untouched,
             has_seen_threads: false,
             // Most targets that start threads show it before they are first bound.
             next_change: Instant::now() + BOUND / 4,
         }
     }
 
-    /// Threads on one processor would hide their races, so a target that has used any stays free.
+    /// Binds or frees the worker and its target, if that is due. Threads on one processor would
+    /// hide their races, so a target that has used any stays free.
     pub fn tend(&mut self, target_uses_threads: bool) {
         self.has_seen_threads |= target_uses_threads;
         if !self.is_on || Instant::now() < self.next_change {
@@ -54,22 +56,22 @@ impl Placement {
         };
         let may_bind = !self.has_seen_threads && wanted.count() > 1;
         self.hold = match self.hold {
-            Hold::Bound => Hold::LetGo,
-            _ if may_bind => Hold::Bound,
+            Binding::Bound => Binding::LetGo,
+            _ if may_bind => Binding::Bound,
             unchanged => unchanged,
         };
-        if self.hold == Hold::Bound {
+        if self.hold == Binding::Bound {
             wanted.clear();
             wanted.set(sched_getcpu());
         }
         // Letting go is repeated, since a thread can start while it is done.
-        if self.hold != Hold::Untouched {
+        if self.hold != Binding::Untouched {
             family()
                 .into_iter()
                 .for_each(|thread| _ = sched_setaffinity(Some(thread), &wanted));
         }
         self.next_change = Instant::now()
-            + if may_bind && self.hold == Hold::LetGo {
+            + if may_bind && self.hold == Binding::LetGo {
                 FREE
             } else {
                 BOUND
