@@ -403,3 +403,20 @@ fn a_rust_panic_comes_with_the_stack_that_raised_it() {
         "{index:?}"
     );
 }
+
+#[test]
+#[ignore = "needs AFL++"]
+fn an_afl_fork_server_gives_the_edges_of_a_crash() {
+    let (_folder, target) = build("afl-clang-fast -O0 $SRC/reader.c -o target");
+    let mut session = start(&target);
+    let request = Request {
+        trace_failures: true,
+        ..Request::traced()
+    };
+    let usual = trace(&mut session, "a");
+    let stop = session.run_one(b"z", &request).unwrap();
+    assert!(stop.is_traced && stop.failure.is_some(), "{stop:?}");
+    let crashed: Vec<_> = session.trace().collect();
+    assert!(crashed.iter().any(|edge| !usual.contains(edge)));
+    assert_eq!(trace(&mut session, "a"), usual);
+}

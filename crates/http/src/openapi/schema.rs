@@ -126,6 +126,7 @@ impl<'a> Shape<'a> {
             .any(|required| required == name)
     }
 
+    #[must_use]
     pub fn member(&self, name: &str, choose: Choose) -> Self {
         let mut schemas: Vec<_> = self
             .all("properties")
@@ -137,6 +138,7 @@ impl<'a> Shape<'a> {
         Self::of(self.document, &schemas, choose)
     }
 
+    #[must_use]
     pub fn items(&self, choose: Choose) -> Self {
         Self::of(
             self.document,
@@ -145,6 +147,7 @@ impl<'a> Shape<'a> {
         )
     }
 
+    #[must_use]
     pub fn item(&self, index: usize, choose: Choose) -> Self {
         match self
             .get("prefixItems")
@@ -157,6 +160,7 @@ impl<'a> Shape<'a> {
     }
 
     /// The shape of what a JSON pointer leads to.
+    #[must_use]
     pub fn at(self, pointer: &str, choose: Choose) -> Self {
         pointer
             .split('/')

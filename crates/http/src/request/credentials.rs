@@ -177,7 +177,7 @@ impl FilledCredentials {
                 .retain(|(other, _)| !other.eq_ignore_ascii_case(name));
             match carrier {
                 Carrier::Header if name.eq_ignore_ascii_case("cookie") => {
-                    wire.cookies.push(value.clone())
+                    wire.cookies.push(value.clone());
                 }
                 Carrier::Header => wire.headers.push((name.clone(), value.clone())),
                 Carrier::Basic => wire

@@ -172,7 +172,7 @@ impl Checker<'_> {
                         return Err(format!("{place} has a member that is not documented"));
                     }
                     (None, Some(others)) => {
-                        self.check(others, member, &format!("{place}.*"), depth + 1)?
+                        self.check(others, member, &format!("{place}.*"), depth + 1)?;
                     }
                     (None, None) => {}
                 }

@@ -62,6 +62,7 @@ pub enum Leaks {
 
 /// How to run a batch. The default stops at new coverage and at failures.
 #[derive(Debug, Clone, Copy, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Request {
     /// Stop after every input, so that its trace can be read.
     pub stop_each: bool,

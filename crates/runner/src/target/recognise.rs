@@ -54,26 +54,26 @@ pub(crate) fn examine(elf: &Elf) -> (RunPlan, Traits) {
         return (RunPlan::new(Server::Linked, entry).with_edges(), traits);
     }
     let is_rust = elf.has_text("RUST_BACKTRACE") && elf.has_text("panicked at");
-    let plain = Traits {
+    let base = Traits {
         takes_preload: elf.takes_preload(),
         survives_reports: elf.takes_preload() && elf.has_ubsan_hook(),
         crash_statuses: if is_rust { &[RUST_PANIC_STATUS] } else { &[] },
         ..Traits::default()
     };
     if is_afl(elf) {
-        afl(elf, plain)
+        afl(elf, base)
     } else if is_libfuzzer(elf) {
-        libfuzzer(elf, is_rust, plain)
-    } else if !plain.takes_preload {
-        (RunPlan::new(Server::Keeper, Entry::Main), plain)
+        libfuzzer(elf, is_rust, base)
+    } else if !base.takes_preload {
+        (RunPlan::new(Server::Keeper, Entry::Main), base)
     } else if elf.section("__sancov_cntrs").is_some() {
         let traits = Traits {
             description: "a program with clang's edge counters",
-            ..plain
+            ..base
         };
         (RunPlan::new(Server::Preloaded, entry).with_edges(), traits)
     } else {
-        (RunPlan::new(Server::Preloaded, Entry::Main), plain)
+        (RunPlan::new(Server::Preloaded, Entry::Main), base)
     }
 }
 
@@ -99,10 +99,10 @@ fn is_libfuzzer(elf: &Elf) -> bool {
             && elf.has_text("==%lu== ERROR: libFuzzer: deadly signal")
 }
 
-fn afl(elf: &Elf, plain: Traits) -> (RunPlan, Traits) {
+fn afl(elf: &Elf, base: Traits) -> (RunPlan, Traits) {
     let traits = Traits {
         description: "an AFL++ binary",
-        ..plain
+        ..base
     };
     // Under AFL++'s driver for libFuzzer harnesses, the harness can be called directly, in batches.
     if traits.takes_preload
@@ -127,7 +127,7 @@ fn afl(elf: &Elf, plain: Traits) -> (RunPlan, Traits) {
     (plan, traits)
 }
 
-fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (RunPlan, Traits) {
+fn libfuzzer(elf: &Elf, is_rust: bool, base: Traits) -> (RunPlan, Traits) {
     let is_cargo_fuzz = is_rust && elf.has_text("RUST_LIBFUZZER_DEBUG_PATH");
     let description = if is_cargo_fuzz {
         "a cargo-fuzz binary"
@@ -136,7 +136,7 @@ fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (RunPlan, Traits) {
     };
     let takeover_obstacle = if elf.loader().is_none() {
         "it is linked statically; link it without -static, or build it with `cgfuzz cc`"
-    } else if !plain.takes_preload {
+    } else if !base.takes_preload {
         "it does not start through the GNU C library alone (musl, Go); build it for a -gnu target"
     } else if !elf.defines(LIBFUZZER_DRIVER) && !elf.mentions(HARNESS) {
         "its symbols are stripped; use the binary from before `strip`, or link it without -s"
@@ -145,7 +145,7 @@ fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (RunPlan, Traits) {
             RunPlan::new(Server::Preloaded, Entry::Harness).with_edges(),
             Traits {
                 description,
-                ..plain
+                ..base
             },
         );
     };
@@ -154,7 +154,7 @@ fn libfuzzer(elf: &Elf, is_rust: bool, plain: Traits) -> (RunPlan, Traits) {
         takeover_obstacle: Some(takeover_obstacle),
         survives_reports: false,
         crash_statuses: &[LIBFUZZER_OUT_OF_MEMORY_STATUS, RUST_PANIC_STATUS],
-        ..plain
+        ..base
     };
     (RunPlan::new(Server::Keeper, Entry::Main), traits)
 }
