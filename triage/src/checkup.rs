@@ -12,6 +12,7 @@ use cgfuzz_runner::session::{self, InputEnd, Purpose};
 use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Limits, Session, Target};
 
+use crate::class::Class;
 use crate::gate::health::{self, Claim, Expectation, Problem};
 use crate::store::{CorpusUse, Reach, Store};
 use crate::subject::{AnyTarget, Subject};
@@ -45,7 +46,7 @@ pub fn sample_findings(store: &Store, build: &str) -> Result<Vec<Vec<u8>>> {
     let records = store.list()?.records;
     let inputs = records
         .iter()
-        .filter(|record| record.class != "timeout")
+        .filter(|record| record.class() != Class::Timeout)
         .filter_map(|record| {
             store
                 .read_content(record, &record.targets.get(build)?.inputs[0].input)

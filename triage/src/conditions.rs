@@ -10,8 +10,8 @@ use cgfuzz_base::secrets;
 use cgfuzz_http::service::ServiceSpec;
 use cgfuzz_runner::Target;
 
+use crate::class::{Class, Limit};
 use crate::report::Frame;
-use crate::service;
 use crate::store::{BuildStamp, Conditions, TargetStatus};
 use crate::subject::{AnyTarget, Subject};
 
@@ -21,7 +21,7 @@ const VALUE_DIGITS: usize = 4;
 impl Subject<AnyTarget> {
     /// How this target's options differ from those under which a finding of `class` failed, in a way
     /// that could hide it.
-    pub(crate) fn changed_options(&self, exposure: &TargetStatus, class: &str) -> Option<String> {
+    pub(crate) fn changed_options(&self, exposure: &TargetStatus, class: &Class) -> Option<String> {
         let sanitizers = self.target.sanitizers();
         if let Some(missing) = sanitizers.first_missing(&exposure.sanitizers) {
             return Some(format!("this build lacks the {missing} sanitizer"));
@@ -80,12 +80,12 @@ impl Subject<AnyTarget> {
             .find_map(|(applies, change)| applies.then_some(change))
     }
 
-    fn looser_limit(&self, then: &Conditions, class: &str) -> Option<&'static str> {
-        match class {
-            "timeout" if self.limits.timeout.as_secs_f64() > then.timeout_seconds => {
+    fn looser_limit(&self, then: &Conditions, class: &Class) -> Option<&'static str> {
+        match class.facts().limit? {
+            Limit::Time if self.limits.timeout.as_secs_f64() > then.timeout_seconds => {
                 Some("--timeout is longer")
             }
-            "out-of-memory" if self.limits.memory > then.memory_limit => {
+            Limit::Memory if self.limits.memory > then.memory_limit => {
                 Some("--memory-limit is higher")
             }
             _ => None,
@@ -124,9 +124,9 @@ impl Subject<AnyTarget> {
 fn change_of_service(
     now: &ServiceSpec,
     then: Option<&Conditions>,
-    class: &str,
+    class: &Class,
 ) -> Option<&'static str> {
-    if class == service::SPEC_VIOLATION && now.check_against.is_none() {
+    if *class == Class::SpecViolation && now.check_against.is_none() {
         Some("--check-replies is not given")
     } else if now.credentials.len() < then?.credentials {
         Some("fewer credentials are given")

@@ -4,6 +4,7 @@ use cgfuzz_runner::Sanitizer;
 use cgfuzz_runner::{Failure, Fate, Target};
 use rustix::process::Signal;
 
+use crate::class::Class;
 use crate::report::{self, Report};
 
 const OVER_MEMORY: &str = "resident memory over the limit";
@@ -31,34 +32,39 @@ pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
     if !target.artifact.sanitizers.has(Sanitizer::Undefined) && failure.fate != Fate::Survived {
         reports.clear(); // only text that looks like a report
     }
-    let last_of = |class: &str| fatal.iter().rfind(|found| found.class == class).cloned();
+    let last_of = |class: Class| fatal.iter().rfind(|found| found.class() == class).cloned();
     let ending = match failure.fate {
         _ if failure.is_silenced => None,
         Fate::Survived => {
             reports.extend(
                 fatal
                     .iter()
-                    .filter(|found| found.class == "memory-leak")
+                    .filter(|found| found.class() == Class::MemoryLeak)
                     .cloned(),
             );
             None
         }
-        Fate::TimedOut => last_of("timeout").or_else(|| {
+        Fate::TimedOut => last_of(Class::Timeout).or_else(|| {
             Some(Report::without_stack(
-                "timeout",
+                Class::Timeout.word(),
                 "no answer within the limit",
             ))
         }),
-        Fate::OutOfMemory => last_of("out-of-memory")
-            .or_else(|| Some(last_of("timeout")?.into_out_of_memory(OVER_MEMORY)))
-            .or_else(|| Some(Report::without_stack("out-of-memory", OVER_MEMORY))),
+        Fate::OutOfMemory => last_of(Class::OutOfMemory)
+            .or_else(|| Some(last_of(Class::Timeout)?.into_out_of_memory(OVER_MEMORY)))
+            .or_else(|| {
+                Some(Report::without_stack(
+                    Class::OutOfMemory.word(),
+                    OVER_MEMORY,
+                ))
+            }),
         Fate::Signaled(signal) => fatal
             .last()
             .cloned()
             .or_else(|| Some(Report::from_signal(signal))),
         Fate::Exited(code) => fatal.last().cloned().or_else(|| {
             Some(Report::without_stack(
-                "unexpected-exit",
+                Class::UnexpectedExit.word(),
                 &format!("exited with status {code}"),
             ))
         }),
@@ -66,7 +72,7 @@ pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
     };
     reports.extend(ending);
     if reports.is_empty() && !failure.is_silenced {
-        reports.push(Report::without_stack("unknown", LOST_REPORT));
+        reports.push(Report::without_stack(Class::Unknown.word(), LOST_REPORT));
     }
     reports
 }

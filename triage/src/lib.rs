@@ -5,6 +5,7 @@
 //! changes with them.
 
 pub mod analysis;
+mod class;
 pub mod classify;
 mod failure;
 pub mod minimize;
@@ -36,3 +37,6 @@ pub mod store;
 #[doc(hidden)]
 pub mod subject;
 mod trust;
+
+#[doc(hidden)]
+pub use class::Class;

@@ -12,6 +12,7 @@ use cgfuzz_runner::session::{Leaks, Purpose, Request};
 use cgfuzz_runner::{Failure, Fate, Session, Target};
 
 use crate::analysis::{Analyzer, Diagnosis};
+use crate::class::Class;
 use crate::failure::{LOST_REPORT, outside_signal, reports_of};
 use crate::report::Report;
 use crate::service::{self, shrink};
@@ -200,7 +201,10 @@ impl Probe {
 
     fn diagnose_quickly(&mut self, reports: Vec<Report>) -> Diagnoses {
         // A hang's key is that of its first sample, which says too little.
-        if reports.iter().any(|report| report.class == "timeout") {
+        if reports
+            .iter()
+            .any(|report| report.class() == Class::Timeout)
+        {
             return self.diagnose(reports).into();
         }
         if self.diagnosed.len() >= CACHED_RUNS {

@@ -31,7 +31,7 @@ fn answers(set: &str) -> Vec<Answer> {
         serde_json::from_slice(&fs::read(folder.join("truth.json")).unwrap()).unwrap();
     for answer in &mut answers {
         let bytes = fs::read(folder.join("reports").join(&answer.report)).unwrap();
-        answer.text = String::from_utf8_lossy(&bytes).into_owned();
+        answer.text = cgfuzz_base::text::decode(&bytes).into_owned();
     }
     answers
 }
@@ -161,7 +161,7 @@ fn the_way_a_log_was_saved_does_not_matter() {
         });
     }
     let check = |form, save: &dyn Fn(&str) -> Vec<u8>| {
-        assert_reads_the_same(form, &answers, &expected, save)
+        assert_reads_the_same(form, &answers, &expected, save);
     };
     check("PowerShell", &|text| {
         format!("\u{feff}{}", text.replace('\n', "\r\n"))
@@ -169,8 +169,11 @@ fn the_way_a_log_was_saved_does_not_matter() {
             .flat_map(u16::to_le_bytes)
             .collect()
     });
-    check("UTF-16 without a mark", &|text| {
-        text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+    check("big-endian UTF-16", &|text| {
+        format!("\u{feff}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_be_bytes)
+            .collect()
     });
     check("no indentation", &|text| {
         text.lines()

@@ -14,9 +14,12 @@ mod site;
 mod source;
 mod symbolizer;
 
+use cgfuzz_runner::Sanitizer;
 use serde::{Deserialize, Serialize};
 
-use crate::report::{Frame, Report};
+pub use crate::class::Severity;
+use crate::class::{Class, Family};
+use crate::report::{Frame, Report, sanitizer_named};
 use frames::FrameRules;
 pub(crate) use frames::Place;
 pub(crate) use names::names_a_guard;
@@ -25,11 +28,11 @@ pub use names::qualified_name;
 pub(crate) use origin::is_entry_point;
 #[doc(hidden)]
 pub use origin::{is_engine_file, is_runtime_file};
-pub use severity::Severity;
+
 pub use signature::SIGNATURE_SCHEME;
 pub(crate) use signature::hash_parts;
 use site::Chooser;
-pub(crate) use site::{HANG, MEMORY_ACCESS, OwnStacks, RECURSION, Site, USE_AFTER_FREE};
+pub(crate) use site::{OwnStacks, Site};
 use source::Sources;
 pub(crate) use source::Wanted;
 use symbolizer::Symbolizer;
@@ -225,9 +228,9 @@ impl Analyzer {
         .site(&report, &stacks);
         let id = signature::id(&site, Some(&mut self.sources));
         let alias = Some(signature::id(&bare_site, None)).filter(|alias| *alias != id);
-        let overflow_id = (site.family == USE_AFTER_FREE).then(|| {
+        let overflow_id = (site.family == Family::Of(Class::HeapUseAfterFree)).then(|| {
             let mut overflow = report.clone();
-            "heap-buffer-overflow".clone_into(&mut overflow.class);
+            overflow.set_class(&Class::HeapBufferOverflow);
             let site = Chooser {
                 sources: Some(&mut self.sources),
             }
@@ -263,7 +266,7 @@ impl Analyzer {
                 .and_then(|place| self.sources.line(place))
                 .map(|line| line.excerpt.clone()),
             sanitizer: report.sanitizer.clone(),
-            family: site.family.clone(),
+            family: site.family.word().to_owned(),
             site,
         };
         Examined {
@@ -276,6 +279,18 @@ impl Analyzer {
 }
 
 impl Diagnosis {
+    pub(crate) fn class(&self) -> Class {
+        Class::of(&self.class)
+    }
+
+    pub(crate) fn family(&self) -> Family {
+        Family::of(&self.family)
+    }
+
+    pub(crate) fn sanitizer(&self) -> Option<Sanitizer> {
+        sanitizer_named(self.sanitizer.as_deref()?)
+    }
+
     /// The functions that its id is made of.
     pub(crate) fn site_functions(&self) -> impl Iterator<Item = &str> {
         self.site.places.iter().filter_map(Place::function)
@@ -283,21 +298,24 @@ impl Diagnosis {
 
     /// Whether this is undefined behaviour on the line that `later` is then reported for.
     pub(crate) fn leads_to(&self, later: &Self) -> bool {
-        self.sanitizer.as_deref() == Some("undefined")
+        self.sanitizer() == Some(Sanitizer::Undefined)
             && self.line.is_some()
             && (self.line, &self.file) == (later.line, &later.file)
-            && !matches!(later.class.as_str(), "memory-leak" | "timeout")
+            && !matches!(later.class(), Class::MemoryLeak | Class::Timeout)
     }
 
     /// UBSan aborts when told to halt, which says nothing new.
     pub(crate) fn may_be_a_halt(&self) -> bool {
-        matches!(self.class.as_str(), "abort" | "unknown" | "unexpected-exit")
+        matches!(
+            self.class(),
+            Class::Abort | Class::Unknown | Class::UnexpectedExit
+        )
     }
 
     /// Keeps the graver of two reports of one bug, and the text of both.
     fn merge(&mut self, mut later: Self) {
         let is_repeat =
-            self.id == later.id && self.class == later.class && self.fatal == later.fatal;
+            self.id == later.id && self.class() == later.class() && self.fatal == later.fatal;
         let fatal = self.fatal || later.fatal;
         let mut text = std::mem::take(&mut self.text);
         if !is_repeat && text.len() < crate::report::MAX_TEXT_BYTES {
@@ -312,18 +330,18 @@ impl Diagnosis {
 
 /// Names the cause of an abort from its stack, for when the message before it was lost.
 fn explain_abort(report: &mut Report) {
-    const CAUSES: [(&str, &str); 9] = [
-        ("__assert_fail", "assertion-failure"),
-        ("__glibcxx_assert_fail", "assertion-failure"),
-        ("__stack_chk_fail", "stack-smashing"),
-        ("__chk_fail", "fortify-abort"),
-        ("__cxa_throw", "uncaught-exception"),
-        ("__cxa_rethrow", "uncaught-exception"),
-        ("rust_panic", "panic"),
-        ("__GI_abort", "abort"),
-        ("abort", "abort"),
+    const CAUSES: &[(&str, Class)] = &[
+        ("__assert_fail", Class::AssertionFailure),
+        ("__glibcxx_assert_fail", Class::AssertionFailure),
+        ("__stack_chk_fail", Class::StackSmashing),
+        ("__chk_fail", Class::FortifyAbort),
+        ("__cxa_throw", Class::UncaughtException),
+        ("__cxa_rethrow", Class::UncaughtException),
+        ("rust_panic", Class::Panic),
+        ("__GI_abort", Class::Abort),
+        ("abort", Class::Abort),
     ];
-    if !matches!(report.class.as_str(), "abort" | "unknown") || !report.detail.is_empty() {
+    if !matches!(report.class(), Class::Abort | Class::Unknown) || !report.detail.is_empty() {
         return;
     }
     let names: Vec<&str> = report
@@ -338,7 +356,7 @@ fn explain_abort(report: &mut Report) {
             .any(|&name| name == cause || (cause.contains('_') && name.contains(cause)))
     };
     if let Some((_, class)) = CAUSES.iter().find(|(cause, _)| is_called(cause)) {
-        (*class).clone_into(&mut report.class);
-        report.explicit = *class == "uncaught-exception";
+        report.set_class(class);
+        report.explicit = *class == Class::UncaughtException;
     }
 }

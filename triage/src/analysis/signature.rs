@@ -18,7 +18,7 @@ pub(crate) fn hash_parts<T: AsRef<str>>(parts: impl IntoIterator<Item = T>) -> S
 }
 
 pub(super) fn id(site: &Site, mut sources: Option<&mut Sources>) -> String {
-    let mut parts = vec![site.family.clone()];
+    let mut parts = vec![site.family.word().to_owned()];
     let mut is_pinned = false;
     for (index, place) in site.places.iter().enumerate() {
         parts.push(place.name.to_string());

@@ -7,6 +7,7 @@ use super::helpers::Service;
 use super::names::{names_a_failure, names_an_accessor, names_an_allocator};
 use super::origin::{Origin, is_entry_point};
 use super::source::Sources;
+use crate::class::{Class, Family};
 use crate::report::{Access, Report};
 
 /// Helpers may call helpers, up to this many frames in all.
@@ -14,29 +15,6 @@ const MAX_CHAIN: usize = 4;
 /// Without its source, a fault this close to a function's first line is taken for an accessor's.
 const ACCESSOR_LINES: u32 = 2;
 const RECURSION_REPEATS: usize = 3;
-
-pub(crate) const MEMORY_ACCESS: &str = "memory-access";
-pub(crate) const RECURSION: &str = "recursion";
-pub(crate) const USE_AFTER_FREE: &str = "heap-use-after-free";
-pub(crate) const HANG: &str = "timeout";
-
-/// The classes that one faulty access can show as, depending on where it lands.
-const MEMORY_ACCESS_CLASSES: [&str; 14] = [
-    "segv",
-    "null-dereference",
-    "unknown-crash",
-    "use-after-poison",
-    "container-overflow",
-    "intra-object-overflow",
-    "stack-use-after-return",
-    "stack-use-after-scope",
-    "negative-size-param",
-    "index-out-of-bounds",
-    "insufficient-object-size",
-    "invalid-null-argument",
-    "fortify-abort",
-    "tag-mismatch",
-];
 
 /// A report's stacks, reduced to the program's own frames.
 #[derive(Clone, Debug, Default)]
@@ -54,7 +32,7 @@ pub(crate) struct OwnStacks {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Site {
     /// What the class has in common with the others that the same bug can show as.
-    pub family: String,
+    pub family: Family,
     pub places: Vec<Place>,
     /// False where the line at which the failure was noticed is a matter of chance.
     pub lines_count: bool,
@@ -81,7 +59,7 @@ impl OwnStacks {
             .map(|frame| rules.place(frame))
             .filter(Place::is_own)
         {
-            stacks.start_at(location, report.class == "panic");
+            stacks.start_at(location, report.class() == Class::Panic);
         }
         if !report.samples.is_empty() {
             let mut samples: Vec<_> = report
@@ -127,7 +105,8 @@ impl OwnStacks {
     /// The frame to show as where the bug is.
     pub fn culprit<'a>(&'a self, site: &Site) -> Option<&'a Place> {
         let recurses = |place: &&Place| {
-            site.family == RECURSION && site.places.iter().any(|other| other.name == place.name)
+            site.family == Family::Recursion
+                && site.places.iter().any(|other| other.name == place.name)
         };
         self.fault.iter().find(recurses).or(self.fault.first())
     }
@@ -193,23 +172,12 @@ fn cycle(stack: &[Place]) -> Vec<Place> {
         .collect()
 }
 
-fn family(report: &Report, stacks: &OwnStacks) -> String {
-    let class = report.class.as_str();
-    match class {
-        "stack-overflow" | "RecursionError" => RECURSION,
+fn family(report: &Report, stacks: &OwnStacks) -> Family {
+    match report.class() {
         // A wild access also lands in memory that the engine freed, such as an earlier input.
-        USE_AFTER_FREE if stacks.freed.is_empty() => MEMORY_ACCESS,
-        "allocation-size-too-big" | "calloc-overflow" | "reallocarray-overflow" => "out-of-memory",
-        "new-delete-type-mismatch" | "alloc-dealloc-mismatch" => "bad-free",
-        _ if MEMORY_ACCESS_CLASSES.contains(&class)
-            || class.contains("-buffer-")
-            || class.ends_with("-param-overlap") =>
-        {
-            MEMORY_ACCESS
-        }
-        _ => class,
+        Class::HeapUseAfterFree if stacks.freed.is_empty() => Family::MemoryAccess,
+        class => class.family(),
     }
-    .to_owned()
 }
 
 /// Whether a traceback quotes `return container[key]`, in a function that was passed both.
@@ -241,12 +209,15 @@ impl Chooser<'_> {
     pub fn site(&mut self, report: &Report, stacks: &OwnStacks) -> Site {
         let family = family(report, stacks);
         let innermost = || stacks.fault.iter().take(1).cloned().collect::<Vec<_>>();
-        let is_rss_limit = family == "out-of-memory"
+        let is_rss_limit = family == Family::Of(Class::OutOfMemory)
             && (report.message.contains("resident") || report.message.contains("used: "));
-        let lines_count =
-            !is_rss_limit && !matches!(family.as_str(), RECURSION | HANG | "stack-smashing");
-        let mut places = match family.as_str() {
-            RECURSION => {
+        let lines_count = !is_rss_limit
+            && !matches!(
+                family,
+                Family::Recursion | Family::Of(Class::Timeout | Class::StackSmashing)
+            );
+        let mut places = match family {
+            Family::Recursion => {
                 let found = [&stacks.fault, &stacks.library]
                     .into_iter()
                     .map(|stack| cycle(stack))
@@ -254,14 +225,14 @@ impl Chooser<'_> {
                 found.unwrap_or_else(innermost)
             }
             _ if !lines_count => innermost(),
-            USE_AFTER_FREE => self.free_site(&stacks.freed, &stacks.fault),
-            "double-free" => [
+            Family::Of(Class::HeapUseAfterFree) => self.free_site(&stacks.freed, &stacks.fault),
+            Family::Of(Class::DoubleFree) => [
                 self.free_site(&stacks.fault, &stacks.freed),
                 self.free_site(&stacks.freed, &stacks.fault),
             ]
             .concat(),
-            "bad-free" => self.free_site(&stacks.fault, &stacks.allocated),
-            "data-race" | "lock-order-inversion" => {
+            Family::Of(Class::BadFree) => self.free_site(&stacks.fault, &stacks.allocated),
+            Family::Of(Class::DataRace | Class::LockOrderInversion) => {
                 let mut pair: Vec<Place> = stacks
                     .fault
                     .first()
@@ -278,8 +249,8 @@ impl Chooser<'_> {
             places.extend(stacks.library.first().cloned());
         }
         let detail = match report.access {
-            Some(Access::Read) if family == MEMORY_ACCESS => "read".to_owned(),
-            Some(Access::Write) if family == MEMORY_ACCESS => "write".to_owned(),
+            Some(Access::Read) if family == Family::MemoryAccess => "read".to_owned(),
+            Some(Access::Write) if family == Family::MemoryAccess => "write".to_owned(),
             _ => report.detail.clone(),
         };
         Site {
@@ -290,29 +261,37 @@ impl Chooser<'_> {
         }
     }
 
-    fn fault_site(&mut self, report: &Report, family: &str, stacks: &OwnStacks) -> Vec<Place> {
+    fn fault_site(&mut self, report: &Report, family: &Family, stacks: &OwnStacks) -> Vec<Place> {
         let Some(top) = stacks.fault.first() else {
             return Vec::new();
         };
 
-        let is_indexing = report.detail.starts_with("index")
+        let is_access = report.detail.starts_with("index")
             || matches!(
                 family,
-                "IndexError" | "KeyError" | "error" | "uncaught-exception"
+                Family::MemoryAccess
+                    | Family::Of(
+                        Class::IndexError
+                            | Class::KeyError
+                            | Class::StructError
+                            | Class::UncaughtException
+                    )
             );
         let mut places = match family {
-            "memory-leak" | "out-of-memory" => self.chain(&stacks.fault, Service::Allocation, true),
-            "abort" | "unexpected-exit" => self.chain(&stacks.fault, Service::Failure, true),
+            Family::Of(Class::MemoryLeak | Class::OutOfMemory) => {
+                self.chain(&stacks.fault, Service::Allocation, true)
+            }
+            Family::Of(Class::Abort | Class::UnexpectedExit) => {
+                self.chain(&stacks.fault, Service::Failure, true)
+            }
             _ if report.explicit => self.chain(&stacks.fault, Service::Failure, true),
-            "assertion-failure" | "AssertionError" => {
+            Family::Of(Class::AssertionFailure | Class::AssertionError) => {
                 self.chain(&stacks.fault, Service::Failure, false)
             }
-            "panic" if report.detail.starts_with("assertion") => {
+            Family::Of(Class::Panic) if report.detail.starts_with("assertion") => {
                 self.chain(&stacks.fault, Service::Failure, false)
             }
-            _ if family == MEMORY_ACCESS || is_indexing => {
-                self.chain(&stacks.fault, Service::Access, false)
-            }
+            _ if is_access => self.chain(&stacks.fault, Service::Access, false),
             _ => vec![top.clone()],
         };
         // A package may fail because of how it was called, unless it is what the harness tests.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::decode;
 use regex::Regex;
 
 /// Longer text before a report's first line is other output, not a prefix.
@@ -59,31 +60,6 @@ pub(super) fn clean(bytes: &[u8]) -> String {
         })
         .collect();
     strip_prefixes(&lines)
-}
-
-fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    let head = &bytes[..bytes.len().min(512)];
-    let mostly_zero = |parity: usize| {
-        head.iter()
-            .skip(parity)
-            .step_by(2)
-            .filter(|&&byte| byte == 0)
-            .count()
-            > head.len() / 4
-    };
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ if mostly_zero(1) && !mostly_zero(0) => u16::from_le_bytes,
-        _ if mostly_zero(0) && !mostly_zero(1) => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes),
-    };
-    let units = bytes.as_chunks().0.iter().map(|pair| unit(*pair));
-    // Without its zeros, UTF-32 reads as UTF-16 does.
-    char::decode_utf16(units)
-        .map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER))
-        .filter(|&c| c != '\0')
-        .collect()
 }
 
 /// Docker, journald and log shippers keep each line in a JSON object.

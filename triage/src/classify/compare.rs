@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::revisions::{Move, Revisions};
 use super::sighting::{Sighting, Spot};
-use crate::analysis::{HANG, RECURSION, is_entry_point};
+use crate::analysis::is_entry_point;
+use crate::class::{Class, Family};
 
 /// Stacks that agree this far are one bug, whoever allocated the memory.
 const DECISIVE_FRAMES: usize = 3;
@@ -50,9 +51,9 @@ pub(super) fn shared_frames(a: &Sighting, b: &Sighting) -> (usize, usize) {
 }
 
 pub(super) fn compare(a: &Sighting, b: &Sighting, context: &Context) -> Verdict {
-    match a.key.family.as_str() {
-        RECURSION => compare_cycles(&a.key.site, &b.key.site),
-        HANG => compare_hangs(a, b, context),
+    match a.key.family {
+        Family::Recursion => compare_cycles(&a.key.site, &b.key.site),
+        Family::Of(Class::Timeout) => compare_hangs(a, b, context),
         _ if contradict(a, b) => Verdict::Different,
         _ => compare_sites(a, b, context).min(compare_owners(a, b)),
     }

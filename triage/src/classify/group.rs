@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::compare::{Context, Verdict, compare, shared_frames};
 use super::sighting::Sighting;
-use crate::analysis::{HANG, RECURSION, hash_parts};
+use crate::analysis::hash_parts;
+use crate::class::{Class, Family};
 
 /// Comparing is by pairs. These bounds keep its cost in proportion to the number of logs: further
 /// sightings with the same key follow the first, and a crowded function is taken in parts.
@@ -44,7 +45,7 @@ fn survey(sightings: &[&Sighting]) -> Context {
     let mut context = Context::default();
     for sighting in sightings {
         context.revisions.learn(sighting);
-        if sighting.key.family != HANG {
+        if sighting.key.family != Family::Of(Class::Timeout) {
             context.thoroughfares.extend(
                 sighting
                     .stack
@@ -58,7 +59,7 @@ fn survey(sightings: &[&Sighting]) -> Context {
 }
 
 /// Sightings that are worth comparing, sorted: those of one family and one function.
-fn buckets<'a>(sightings: &[&'a Sighting]) -> HashMap<(&'a str, &'a str), Vec<usize>> {
+fn buckets<'a>(sightings: &[&'a Sighting]) -> HashMap<(&'a Family, &'a str), Vec<usize>> {
     let mut order: Vec<usize> = (0..sightings.len()).collect();
     order.sort_by_key(|&index| sightings[index]);
     // A report that gives only a line borrows the function from another with that line.
@@ -76,7 +77,9 @@ fn buckets<'a>(sightings: &[&'a Sighting]) -> HashMap<(&'a str, &'a str), Vec<us
     for index in order {
         let key = &sightings[index].key;
         let place = match key.site.first() {
-            Some(_) if matches!(key.family.as_str(), RECURSION | HANG) => "any",
+            Some(_) if matches!(key.family, Family::Recursion | Family::Of(Class::Timeout)) => {
+                "any"
+            }
             Some(top) => {
                 let name = top
                     .name
@@ -88,10 +91,7 @@ fn buckets<'a>(sightings: &[&'a Sighting]) -> HashMap<(&'a str, &'a str), Vec<us
             }
             None => "",
         };
-        buckets
-            .entry((key.family.as_str(), place))
-            .or_default()
-            .push(index);
+        buckets.entry((&key.family, place)).or_default().push(index);
     }
     buckets
 }

@@ -51,7 +51,7 @@ impl<'a> Classifier<'a> {
         }
     }
 
-    /// Reads one log, in any common encoding, and returns how many reports it holds.
+    /// Reads one log, in UTF-8 or in UTF-16 with a byte order mark, and returns how many reports it holds.
     pub fn add(&mut self, source: &str, log: &[u8]) -> usize {
         let before = self.rows.len();
         let mut previous: Option<Diagnosis> = None;

@@ -5,6 +5,7 @@ use std::mem::discriminant;
 use std::sync::Arc;
 
 use super::sighting::{Build, Sighting, Spot};
+use crate::class::{Class, Family};
 
 /// A move by no more lines than this looks just like a neighbouring bug, and needs more evidence.
 const NEARBY_LINES: i64 = 2;
@@ -93,8 +94,9 @@ impl Revisions {
         let alike = moves.iter().filter(|(_, moved)| *moved == distance).count();
         let is_uniform = alike == moves.len() && alike >= 2;
         let is_same_instruction = a.instruction.is_some() && a.instruction == b.instruction;
-        let is_distinctive =
-            from.code.is_some() || a.words.is_some() || a.key.family == "assertion-failure";
+        let is_distinctive = from.code.is_some()
+            || a.words.is_some()
+            || a.key.family == Family::Of(Class::AssertionFailure);
         // gcc and clang point at different parts of an expression, and only clang prints build ids.
         let is_same_compiler = builds.is_none_or(|(a, b)| discriminant(a) == discriminant(b));
         if is_same_compiler

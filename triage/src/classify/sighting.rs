@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::analysis::{Examined, HANG, MEMORY_ACCESS, Place, hash_parts, names_a_guard};
+use crate::analysis::{Examined, Place, hash_parts, names_a_guard};
+use crate::class::{Class, Family};
 use crate::report::{Frame, mask_values};
 
 /// Callers kept as evidence. A hang needs its whole path.
@@ -41,7 +42,7 @@ pub(super) struct Owner {
 /// The part of a sighting that settles most comparisons.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Key {
-    pub family: String,
+    pub family: Family,
     pub site: Vec<Spot>,
     /// The class or module of the site's first function, where the report gives it.
     pub scope: Option<String>,
@@ -91,7 +92,7 @@ impl Sighting {
             bare_site: site,
             diagnosis,
         } = examined;
-        let stack = if site.family == "heap-use-after-free" {
+        let stack = if site.family == Family::Of(Class::HeapUseAfterFree) {
             &stacks.freed
         } else {
             &stacks.fault
@@ -121,7 +122,7 @@ impl Sighting {
             spot.name = None;
             spots.truncate(1);
         }
-        let is_access = site.family == MEMORY_ACCESS;
+        let is_access = site.family == Family::MemoryAccess;
         // Compilers number the copies of a variable that inlining makes.
         let variable = report
             .variable
@@ -141,7 +142,7 @@ impl Sighting {
             },
             stack: stack
                 .iter()
-                .take(if site.family == HANG {
+                .take(if site.family == Family::Of(Class::Timeout) {
                     HANG_CALLERS
                 } else {
                     CALLERS
@@ -169,7 +170,7 @@ fn owner(examined: &Examined, variable: Option<&str>) -> Option<Owner> {
             .map(|at| (depth, at))
     });
     let Some((depth, at)) = common else {
-        let is_global = examined.report.class == "global-buffer-overflow";
+        let is_global = examined.report.class() == Class::GlobalBufferOverflow;
         return variable.filter(|_| is_global).map(|name| Owner {
             name: name.into(),
             buffer: None,

@@ -13,6 +13,7 @@ use super::Export;
 use super::repository::Repository;
 use super::view::{FRAMES_SHOWN, line_of, replay_command};
 use crate::analysis::Severity;
+use crate::class::Class;
 use crate::store::{Record, Status};
 
 const SCHEMA: &str =
@@ -78,29 +79,6 @@ fn level(severity: Severity) -> &'static str {
     }
 }
 
-fn weakness(class: &str) -> Option<u32> {
-    Some(match class {
-        "heap-buffer-overflow"
-        | "stack-buffer-overflow"
-        | "global-buffer-overflow"
-        | "stack-smashing" => 119,
-        "index-out-of-bounds" => 129,
-        "signed-integer-overflow" => 190,
-        "uncaught-exception" | "panic" => 248,
-        "data-race" => 362,
-        "divide-by-zero" => 369,
-        "timeout" | "out-of-memory" => 400,
-        "memory-leak" => 401,
-        "double-free" => 415,
-        "heap-use-after-free" => 416,
-        "use-of-uninitialized-value" => 457,
-        "null-dereference" => 476,
-        "assertion-failure" => 617,
-        "stack-overflow" => 674,
-        _ => return None,
-    })
-}
-
 fn rule(class: &str, severity: Severity) -> Value {
     let score = match severity {
         Severity::Critical => "9.5",
@@ -109,7 +87,10 @@ fn rule(class: &str, severity: Severity) -> Value {
         Severity::Low => "2.0",
     };
     let tags = ["security".to_owned(), "fuzzing".to_owned()];
-    let cwe = weakness(class).map(|number| format!("external/cwe/cwe-{number}"));
+    let cwe = Class::of(class)
+        .facts()
+        .cwe
+        .map(|number| format!("external/cwe/cwe-{number}"));
     json!({
         "id": class,
         "shortDescription": {"text": format!("{class} found by fuzzing")},

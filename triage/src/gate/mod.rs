@@ -22,6 +22,7 @@ use cgfuzz_base::text::plural;
 use health::{Claim, Problem};
 pub use recheck::{Doubt, InputRuns, Recheck, RunEnd};
 
+use crate::class::{Class, Limit};
 use crate::store::{Record, Status};
 
 /// How a command that did its job ends. One that could not returns an error, which is status 2.
@@ -63,10 +64,10 @@ impl Policy {
 
     /// Whether the finding fails the gate as long as its bug is there.
     fn stops(self, finding: &Standing) -> bool {
-        let is_gated = match finding.class.as_str() {
-            "timeout" => self.fail_on_timeout,
-            "out-of-memory" => self.fail_on_out_of_memory,
-            _ => true,
+        let is_gated = match finding.class.facts().limit {
+            Some(Limit::Time) => self.fail_on_timeout,
+            Some(Limit::Memory) => self.fail_on_out_of_memory,
+            None => true,
         };
         let is_wanted = match self.fail_on {
             FailOn::Any => true,
@@ -82,7 +83,7 @@ impl Policy {
 pub struct Standing {
     pub id: String,
     pub build: String,
-    pub class: String,
+    pub class: Class,
     pub status: Status,
     pub is_suppressed: bool,
 }
@@ -93,7 +94,7 @@ impl Standing {
         record.targets.iter().map(|(build, exposure)| Self {
             id: record.id.clone(),
             build: build.clone(),
-            class: record.class.clone(),
+            class: record.class(),
             status: exposure.status,
             is_suppressed: record.status == Status::Suppressed,
         })
@@ -386,7 +387,7 @@ impl TargetVerdict {
         self.obstructed += usize::from(is_obstructed);
         self.undecided.push(Undecided {
             id: finding.id.clone(),
-            class: finding.class.clone(),
+            class: finding.class.word().to_owned(),
             reason: doubt.to_string(),
             is_blocking: is_obstructed
                 || policy.stops(finding) && !matches!(doubt, Doubt::Excluded(_)),

@@ -7,7 +7,7 @@ fn standing(id: &str, build: &str, status: Status) -> Standing {
     Standing {
         id: id.to_owned(),
         build: build.to_owned(),
-        class: "segv".to_owned(),
+        class: Class::Segv,
         status,
         is_suppressed: false,
     }
@@ -175,7 +175,7 @@ impl Job {
             builds: vec![build(number * 2), build(number * 2 + 1)],
         };
         let findings = numbered().map(|(id, finding)| Standing {
-            class: finding.class.to_owned(),
+            class: Class::of(finding.class),
             is_suppressed: finding.is_suppressed,
             ..standing(&id.to_string(), &(id % 4).to_string(), finding.status)
         });

@@ -12,7 +12,7 @@ pub(super) fn is_alike(record: &Record, now: &Diagnosis) -> bool {
             .map(str::to_ascii_lowercase)
             .find(|word| word == "read" || word == "write")
     };
-    (now.family == record.family || now.class == record.class)
+    (now.family() == record.family() || now.class() == record.class())
         && now.function == record.function
         && access(&record.message).zip(access(&now.message)).is_none_or(|(then, now)| then == now)
         // One helper serves many callers, and each can have a bug of its own.

@@ -10,14 +10,15 @@ use cgfuzz_base::error::{Error, Result};
 use cgfuzz_base::files;
 use cgfuzz_base::locking::lock;
 use cgfuzz_http::request::Sequence;
-use cgfuzz_runner::Failure;
+use cgfuzz_runner::{Failure, Sanitizer};
 
 use super::Worker;
 use crate::analysis::Diagnosis;
 use crate::case::{Case, History};
+use crate::class::Class;
 use crate::failure::outside_signal;
 use crate::probe::{Diagnoses, Trial};
-use crate::service::SERVICE_DIED;
+
 use crate::store::{KEPT_INPUTS, Reproducibility, Status, Ticket};
 
 /// A crash that fails one run in three is missed once in 3,000 times.
@@ -48,19 +49,18 @@ pub(super) type Settled = HashMap<String, (String, HashSet<u64>)>;
 /// where a wild access lands depends on what the process did before.
 fn is_memory_error(diagnosis: &Diagnosis) -> bool {
     diagnosis.fatal
-        && (diagnosis.sanitizer.as_deref() == Some("address") || diagnosis.class == "segv")
+        && (diagnosis.sanitizer() == Some(Sanitizer::Address) || diagnosis.class() == Class::Segv)
 }
 
 fn explanation<'a>(seen: &Diagnosis, replayed: &'a [Diagnosis]) -> Option<&'a Diagnosis> {
-    let is_exhaustion =
-        |diagnosis: &Diagnosis| matches!(diagnosis.class.as_str(), "timeout" | "out-of-memory");
     let tests: [&dyn Fn(&Diagnosis) -> bool; 4] = [
         &|again| again.id == seen.id,
         &|again| again.line.is_some() && (&again.file, again.line) == (&seen.file, seen.line),
         &|again| {
-            is_exhaustion(again) && is_exhaustion(seen) || seen.class == "unknown" && again.fatal
+            again.class().is_over_limit() && seen.class().is_over_limit()
+                || seen.class() == Class::Unknown && again.fatal
         },
-        &|again| is_memory_error(again) && seen.class != "memory-leak",
+        &|again| is_memory_error(again) && seen.class() != Class::MemoryLeak,
     ];
     tests
         .iter()
@@ -260,7 +260,7 @@ impl Worker {
     fn file_last_words(&self, seen: &[Diagnosis], case: &Case) -> Result<()> {
         let mut ends = seen
             .iter()
-            .filter(|seen| [SERVICE_DIED, "timeout"].contains(&seen.class.as_str()));
+            .filter(|seen| matches!(seen.class(), Class::ServiceDied | Class::Timeout));
         ends.try_for_each(|end| {
             self.shared
                 .file(end, &Case::alone(&case.input), Reproducibility::Never)
@@ -272,11 +272,11 @@ impl Worker {
     fn settled(&self, seen: &Diagnosis) -> Option<(String, bool)> {
         let state = lock(&self.shared.state);
         // Without a stack, one hang looks like any other.
-        let is_telling = seen.class != "timeout" || !seen.stack.is_empty();
+        let is_telling = seen.class() != Class::Timeout || !seen.stack.is_empty();
         let (id, stacks) = state.settled.get(&seen.id).filter(|_| is_telling)?;
         let is_enough = stacks.contains(&seen.stack_hash)
             || stacks.len() >= KEPT_INPUTS
-            || seen.class == "timeout";
+            || seen.class() == Class::Timeout;
         is_enough.then(|| (id.clone(), true))
     }
 
@@ -292,7 +292,7 @@ impl Worker {
             let mut state = lock(&self.shared.state);
             let id = state.index.resolve(again).to_owned();
             let is_exact =
-                again.id == seen.id || again.class == "timeout" || again.line == seen.line;
+                again.id == seen.id || again.class() == Class::Timeout || again.line == seen.line;
             if is_exact {
                 state
                     .settled
@@ -307,7 +307,7 @@ impl Worker {
             return Ok(Some((id, true)));
         }
         let lone = Case::alone(&case.input);
-        let is_hang = seen.class == "timeout";
+        let is_hang = seen.class() == Class::Timeout;
         let attempts = [
             (
                 &lone,
@@ -344,7 +344,7 @@ impl Worker {
             }
         }
         // A slow moment, or memory that honest inputs piled up, is the machine's doing and no bug.
-        if is_hang || seen.class == "out-of-memory" && seen.stack.is_empty() {
+        if is_hang || seen.class() == Class::OutOfMemory && seen.stack.is_empty() {
             return Ok(None);
         }
         Ok(Some((

@@ -11,6 +11,7 @@ use super::Worker;
 use super::filing::keep;
 use crate::analysis::Diagnosis;
 use crate::case::Case;
+use crate::class::Class;
 use crate::minimize::{Verdict, minimize_bytes, minimize_list};
 use crate::probe::Trial;
 use crate::service::shrink;
@@ -37,7 +38,7 @@ pub(super) fn runs_to_see(rate: f64) -> u32 {
 struct Judge<'a> {
     worker: &'a mut Worker,
     id: &'a str,
-    class: String,
+    class: Class,
     trial: Trial,
     tries: u32,
     used: Duration,
@@ -67,7 +68,7 @@ impl Judge<'_> {
             if self
                 .worker
                 .own(self.id, &found)
-                .is_some_and(|own| own.class == self.class)
+                .is_some_and(|own| own.class() == self.class)
             {
                 return Ok(Verdict::Fails);
             }
@@ -77,7 +78,7 @@ impl Judge<'_> {
 
     /// A candidate that is another bug is a find, not a loss. Its timeouts were only hasty.
     fn file_others(&mut self, found: &[Diagnosis], input: &[u8]) -> Result<()> {
-        for other in found.iter().filter(|other| other.class != "timeout") {
+        for other in found.iter().filter(|other| other.class() != Class::Timeout) {
             let is_met = || {
                 let state = lock(&self.worker.shared.state);
                 state.met.contains_key(state.index.resolve(other))
@@ -244,7 +245,7 @@ impl Worker {
             self.replay(id, &mut polished)?;
         }
         if polished.replays.crashes == polished.replays.attempts && trials.0 == trials.1 {
-            let limit = if record.class == "timeout" {
+            let limit = if record.class() == Class::Timeout {
                 self.hang_limit()
             } else {
                 self.confirming().timeout
@@ -261,11 +262,11 @@ impl Worker {
     fn measure(&mut self, record: &Record, case: &Case) -> Result<((u32, u32), Option<Diagnosis>)> {
         let is_quick = self.shared.subject.target.service().is_none();
         let mut trial = Trial {
-            checks_leaks: record.class == "memory-leak",
+            checks_leaks: record.class() == Class::MemoryLeak,
             is_quick,
             ..self.confirming()
         };
-        if record.class == "timeout" {
+        if record.class() == Class::Timeout {
             trial.timeout = self.hang_limit();
         }
         let (started, inputs) = (Instant::now(), case.sequence());
@@ -285,7 +286,7 @@ impl Worker {
                 failed += 1;
                 diagnosis = Some(own.clone());
             }
-            if record.class == "timeout" {
+            if record.class() == Class::Timeout {
                 // A hasty look may place a hang elsewhere, which says nothing against the hang.
                 return Ok(((failed, failed), diagnosis));
             }
@@ -302,14 +303,14 @@ impl Worker {
         let patience = (self.probe.elapsed * SLOWDOWN)
             .max(SHORTEST_PATIENCE)
             .min(self.confirming().timeout);
-        let timeout = if diagnosis.class == "timeout" {
+        let timeout = if diagnosis.class() == Class::Timeout {
             self.hang_limit()
         } else {
             patience
         };
         Judge {
             trial: Trial {
-                checks_leaks: diagnosis.class == "memory-leak",
+                checks_leaks: diagnosis.class() == Class::MemoryLeak,
                 is_quick: true,
                 ..Trial::full(timeout)
             },
@@ -320,7 +321,7 @@ impl Worker {
             },
             worker: self,
             id,
-            class: diagnosis.class.clone(),
+            class: diagnosis.class(),
             used: Duration::ZERO,
             others: HashSet::new(),
             error: None,
@@ -332,7 +333,7 @@ impl Worker {
         let is_hang = polished
             .diagnosis
             .as_ref()
-            .is_some_and(|diagnosis| diagnosis.class == "timeout");
+            .is_some_and(|diagnosis| diagnosis.class() == Class::Timeout);
         let limit = if is_hang {
             self.shared.subject.limits.timeout
         } else {
@@ -347,7 +348,9 @@ impl Worker {
             let own = self.own(id, &found);
             *match own {
                 Some(_) => &mut replays.crashes,
-                None if found.iter().any(|other| other.class == "timeout") => &mut replays.timeouts,
+                None if found.iter().any(|other| other.class() == Class::Timeout) => {
+                    &mut replays.timeouts
+                }
                 None if found.iter().any(|other| other.fatal) => &mut replays.other,
                 None => &mut replays.normal,
             } += 1;

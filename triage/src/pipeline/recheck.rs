@@ -14,6 +14,7 @@ use super::queue::Job;
 use super::{Worker, drift};
 use crate::analysis::{Diagnosis, Wanted};
 use crate::case::Case;
+use crate::class::Class;
 use crate::conditions::changed_variable;
 use crate::gate::{Doubt, InputRuns, Recheck, RunEnd};
 use crate::minimize::FILLER;
@@ -34,10 +35,6 @@ fn clean_runs_needed(kept: &StoredInput, attempts: u32) -> u32 {
         (None, _) => attempts,
     }
     .max(1)
-}
-
-fn is_exhaustion(class: &str) -> bool {
-    matches!(class, "timeout" | "out-of-memory")
 }
 
 fn inconclusive(reason: impl Into<String>) -> RunEnd {
@@ -122,11 +119,14 @@ impl Worker {
         let is_foreign_news = exposure.status.is_news()
             && exposure.command.is_none()
             && exposure.conditions.is_some();
-        let changed = self.shared.subject.changed_options(exposure, &record.class);
+        let changed = self
+            .shared
+            .subject
+            .changed_options(exposure, &record.class());
         let reason = changed
             .or_else(|| changed_variable(&exposure.variables))
             .or_else(|| {
-                let reason = if record.class == "memory-leak" && !self.probe.sees_leaks() {
+                let reason = if record.class() == Class::MemoryLeak && !self.probe.sees_leaks() {
                     "leaks cannot be checked here"
                 } else if is_foreign_news {
                     "another machine has just found it"
@@ -148,7 +148,7 @@ impl Worker {
     fn fails_on_anything(&self, record: &Record) -> bool {
         let input = self.shared.store.read_content(record, &record.minimized);
         record.reproducibility == Reproducibility::Always
-            && !is_exhaustion(&record.class)
+            && !record.class().is_over_limit()
             && input.is_ok_and(|input| input.iter().all(|&byte| byte == FILLER))
     }
 
@@ -198,14 +198,18 @@ impl Worker {
                     runs.ends.push(RunEnd::SameBug);
                     return Ok(Some(own.clone()));
                 } else if self.probe.mishap.is_none()
-                    && !found.iter().any(|other| is_exhaustion(&other.class))
+                    && !found.iter().any(|other| other.class().is_over_limit())
                 {
                     break;
                 }
             }
             let end = if let Some(mishap) = self.probe.mishap.take() {
                 RunEnd::Unclear(Doubt::Obstacle(mishap))
-            } else if has_less_memory && found.iter().any(|other| other.class == "out-of-memory") {
+            } else if has_less_memory
+                && found
+                    .iter()
+                    .any(|other| other.class() == Class::OutOfMemory)
+            {
                 inconclusive("its input passes --memory-limit, which is lower than it was")
             } else {
                 self.file_others(record, case, &found)?
@@ -218,7 +222,7 @@ impl Worker {
     /// An input gets at least the time that it had when it failed, since it may fail late.
     fn trial_for(&self, record: &Record, then: Option<&Conditions>) -> Trial {
         let limit = self.shared.subject.limits.timeout;
-        if record.class == "timeout" {
+        if record.class() == Class::Timeout {
             return Trial::full(limit);
         }
         let earlier =
@@ -253,9 +257,9 @@ impl Worker {
     /// Whether a run that showed `other` may have ended before it got to the finding's bug.
     fn is_in_front(&self, other: &Diagnosis, record: &Record) -> bool {
         // A leak is reported once the input has run to its end.
-        if !other.fatal || other.class == "memory-leak" {
+        if !other.fatal || other.class() == Class::MemoryLeak {
             return false;
-        } else if is_exhaustion(&other.class) || record.class == "memory-leak" {
+        } else if other.class().is_over_limit() || record.class() == Class::MemoryLeak {
             return true;
         } else if self.shared.subject.target.service().is_some() && record.line.is_none() {
             return false; // the replies say how far the sequence got
@@ -295,7 +299,7 @@ impl Worker {
             return Ok(());
         };
         exposure.fail_again();
-        self.adopt_command(exposure, &before.class);
+        self.adopt_command(exposure, &before.class());
         if let Some(place) = exposure
             .inputs
             .iter()
@@ -317,7 +321,7 @@ impl Worker {
     }
 
     /// The bug shows under today's command too, so a later pass under that command proves a fix.
-    fn adopt_command(&self, exposure: &mut TargetStatus, class: &str) {
+    fn adopt_command(&self, exposure: &mut TargetStatus, class: &Class) {
         let mut command = self.shared.command.clone();
         if let Some(earlier) = &exposure.command {
             let sanitizers = self.shared.subject.target.sanitizers();
@@ -326,7 +330,7 @@ impl Worker {
                 return;
             }
             // Tighter limits could cut the next re-check short.
-            if !is_exhaustion(class) {
+            if !class.is_over_limit() {
                 command.timeout_seconds = command.timeout_seconds.max(earlier.timeout_seconds);
                 command.memory_limit = command.memory_limit.max(earlier.memory_limit);
             }

@@ -8,6 +8,7 @@ use super::frame::{parse_hex, split_number};
 use super::lines::{Lines, starts_report};
 use super::sanitizer::ZERO_PAGE;
 use super::{Frame, Report, Role, push_frame, signal};
+use crate::class::Class;
 
 /// Commands, registers and the locals of `bt full` may come between frames.
 const MAX_OTHER_LINES: usize = 200;
@@ -41,16 +42,16 @@ pub(super) fn parse(first: &str, lines: &mut Lines) -> Option<Report> {
         .map(|(_, name)| name);
     let class = match name {
         Some(name) => signal::class(name),
-        None if first.contains("SIGINT") || first.contains("SIGALRM") => "timeout",
-        None => "unknown",
+        None if first.contains("SIGINT") || first.contains("SIGALRM") => Class::Timeout,
+        None => Class::Unknown,
     };
     let (backtrace, fault_address) = read_backtrace(first, lines);
     // gdb announces a signal again when it lets the process die of it.
     if backtrace.frames.is_empty() {
-        return name.map(|_| Report::without_stack(class, first).with_role(Role::Trace));
+        return name.map(|_| Report::without_stack(class.word(), first).with_role(Role::Trace));
     }
     let mut report = Report::new(
-        class,
+        &class,
         if has_signal {
             first
         } else {
@@ -77,16 +78,18 @@ pub(super) fn parse(first: &str, lines: &mut Lines) -> Option<Report> {
             |address| address < ZERO_PAGE,
         );
         if is_recursion(&report.stack) {
-            "stack-overflow".clone_into(&mut report.class);
+            report.set_class(&Class::StackOverflow);
         } else if is_null {
-            "null-dereference".clone_into(&mut report.class);
+            report.set_class(&Class::NullDereference);
         }
     }
-    Some(report.with_role(if matches!(class, "abort" | "unknown") {
-        Role::Death
-    } else {
-        Role::Whole
-    }))
+    Some(
+        report.with_role(if matches!(class, Class::Abort | Class::Unknown) {
+            Role::Death
+        } else {
+            Role::Whole
+        }),
+    )
 }
 
 /// The crashing thread's backtrace, and the faulting address if `$_siginfo` was printed.

@@ -6,6 +6,7 @@ use regex::Regex;
 
 use super::lines::Lines;
 use super::{Frame, Report, Role, clip, one_line};
+use crate::class::Class;
 
 static ASSERTIONS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     [
@@ -28,19 +29,19 @@ static ASSERTIONS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
 });
 
 /// The first phrase that a line contains gives its class.
-const PHRASES: &[(&str, &str)] = &[
-    ("*** stack smashing detected", "stack-smashing"),
-    ("*** buffer overflow detected", "fortify-abort"),
-    ("*** %n in writable segment detected", "fortify-abort"),
-    ("*** invalid %N$ use detected", "fortify-abort"),
-    ("free(): double free", "double-free"),
-    ("double free or corruption (out)", "abort"),
-    ("double free or corruption", "double-free"),
-    ("free(): invalid pointer", "bad-free"),
-    ("munmap_chunk(): invalid pointer", "bad-free"),
-    ("realloc(): invalid pointer", "bad-free"),
-    ("terminate called without an active exception", "abort"),
-    ("has overflowed its stack", "stack-overflow"),
+const PHRASES: &[(&str, Class)] = &[
+    ("*** stack smashing detected", Class::StackSmashing),
+    ("*** buffer overflow detected", Class::FortifyAbort),
+    ("*** %n in writable segment detected", Class::FortifyAbort),
+    ("*** invalid %N$ use detected", Class::FortifyAbort),
+    ("free(): double free", Class::DoubleFree),
+    ("double free or corruption (out)", Class::Abort),
+    ("double free or corruption", Class::DoubleFree),
+    ("free(): invalid pointer", Class::BadFree),
+    ("munmap_chunk(): invalid pointer", Class::BadFree),
+    ("realloc(): invalid pointer", Class::BadFree),
+    ("terminate called without an active exception", Class::Abort),
+    ("has overflowed its stack", Class::StackOverflow),
 ];
 
 /// The detail of an abort by an allocator that found its own records overwritten.
@@ -51,7 +52,7 @@ pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
         .or_else(|| exception(line))
         .or_else(|| runtime_check(line))?;
     report.push_text(line);
-    if report.class == "uncaught-exception"
+    if report.class() == Class::UncaughtException
         && let Some(what) = lines.next_if(|line| line.trim_start().starts_with("what():"))
     {
         report.push_text(what);
@@ -74,7 +75,7 @@ fn assertion(line: &str) -> Option<Report> {
         "" => Frame::at(&format!("{}:{}", part("file"), part("line"))),
         place => Frame::at(place),
     };
-    let mut report = Report::new("assertion-failure", part("expression"));
+    let mut report = Report::new(&Class::AssertionFailure, part("expression"));
     // gcc appends the template's arguments as `[with T = int]`, clang as `[T = int]`.
     let function = part("function");
     report.location = Some(place.named(function.split(" [").next().unwrap_or(function)));
@@ -90,7 +91,7 @@ fn exception(line: &str) -> Option<Report> {
             let (_, rest) = line.split_once("uncaught exception of type ")?;
             (rest.split(": ").next().unwrap_or(rest), rest)
         };
-    let mut report = Report::new("uncaught-exception", message);
+    let mut report = Report::new(&Class::UncaughtException, message);
     report.detail = one_line(&kind.replace("__1::", "").replace("__cxx11::", ""));
     report.explicit = true;
     Some(report)
@@ -112,15 +113,15 @@ fn runtime_check(line: &str) -> Option<Report> {
             .iter()
             .any(|word| line.contains(word));
     let class = match PHRASES.iter().find(|(phrase, _)| line.contains(phrase)) {
-        Some((_, class)) => *class,
-        None if is_corruption => "abort",
+        Some((_, class)) => class.clone(),
+        None if is_corruption => Class::Abort,
         None if line.starts_with("memory allocation of ") && line.ends_with("bytes failed") => {
-            "out-of-memory"
+            Class::OutOfMemory
         }
         None => return None,
     };
-    let mut report = Report::new(class, line);
-    if class == "abort" && is_corruption {
+    let mut report = Report::new(&class, line);
+    if class == Class::Abort && is_corruption {
         HEAP_CORRUPTION.clone_into(&mut report.detail);
     }
     Some(report)

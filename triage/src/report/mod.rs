@@ -14,7 +14,10 @@ mod sanitizer;
 mod signal;
 mod ubsan;
 
+use cgfuzz_runner::{Sanitizer, Sanitizers};
 use serde::{Deserialize, Serialize};
+
+use crate::class::Class;
 
 pub use frame::Frame;
 pub(crate) use frame::{base_name, parse_sanitizer_frame};
@@ -107,7 +110,7 @@ enum Role {
 impl Report {
     /// A report for a process that failed and printed nothing usable.
     pub fn without_stack(class: &str, message: &str) -> Self {
-        let mut report = Self::new(class, message);
+        let mut report = Self::new(&Class::of(class), message);
         report.detail = mask_values(&report.message);
         report.text = format!("{}\n", report.message);
         report
@@ -116,8 +119,12 @@ impl Report {
     /// A report for a process that a signal ended silently.
     pub fn from_signal(number: i32) -> Self {
         let mut report = match signal::name(number) {
-            Some(name) => Self::without_stack(signal::class(name), &format!("killed by SIG{name}")),
-            None => Self::without_stack("unknown", &format!("killed by signal {number}")),
+            Some(name) => {
+                Self::without_stack(signal::class(name).word(), &format!("killed by SIG{name}"))
+            }
+            None => {
+                Self::without_stack(Class::Unknown.word(), &format!("killed by signal {number}"))
+            }
         };
         report.detail = format!("signal {number}");
         report
@@ -126,16 +133,29 @@ impl Report {
     /// Python prints the same stack whichever limit was passed.
     pub(crate) fn into_out_of_memory(self, message: &str) -> Self {
         Self {
-            class: "out-of-memory".to_owned(),
+            class: Class::OutOfMemory.word().to_owned(),
             message: message.to_owned(),
             samples: Vec::new(),
             ..self
         }
     }
 
-    fn new(class: &str, message: &str) -> Self {
+    #[doc(hidden)]
+    pub fn class(&self) -> Class {
+        Class::of(&self.class)
+    }
+
+    pub(crate) fn set_class(&mut self, class: &Class) {
+        class.word().clone_into(&mut self.class);
+    }
+
+    pub(crate) fn sanitizer(&self) -> Option<Sanitizer> {
+        sanitizer_named(self.sanitizer.as_deref()?)
+    }
+
+    fn new(class: &Class, message: &str) -> Self {
         Self {
-            class: clip(class, 100).to_owned(),
+            class: clip(class.word(), 100).to_owned(),
             message: one_line(message),
             fatal: true,
             ..Self::default()
@@ -170,8 +190,8 @@ impl Report {
             return Some(next);
         }
         match (self.role, next.role) {
-            _ if self.class == "timeout"
-                && next.class == "timeout"
+            _ if self.class() == Class::Timeout
+                && next.class() == Class::Timeout
                 && self.role == Role::LastWords =>
             {
                 if self.samples.len() < MAX_SAMPLES {
@@ -185,7 +205,7 @@ impl Report {
             (Role::LastWords, Role::Death) if self.python && gap > MAX_PYTHON_GAP_LINES => {
                 return Some(next);
             }
-            (Role::LastWords, Role::Death) if self.class != "timeout" => {
+            (Role::LastWords, Role::Death) if self.class() != Class::Timeout => {
                 self.role = Role::Whole;
                 if self.stack.is_empty() {
                     self.stack = std::mem::take(&mut next.stack);
@@ -266,6 +286,10 @@ fn parse_pieces(format: Format, line: &str, lines: &mut Lines) -> Vec<Report> {
         Format::Shell => signal::parse_notice(line),
     };
     piece.into_iter().collect()
+}
+
+pub(crate) fn sanitizer_named(name: &str) -> Option<Sanitizer> {
+    name.parse::<Sanitizers>().ok()?.iter().next()
 }
 
 fn clip(text: &str, bytes: usize) -> &str {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::lines::{Lines, starts_report};
 use super::{Frame, MAX_FRAMES, Report, Role, push_frame, signal};
+use crate::class::Class;
 
 const HEADER: &str = "Traceback (most recent call last):";
 const GROUP_HEADER: &str = "Exception Group Traceback";
@@ -119,8 +120,12 @@ fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
     if frames.is_empty() && exception.is_none() {
         return None;
     }
-    let (class, message) = exception.unwrap_or(("unknown", "a traceback that is cut off"));
-    let mut report = Report::new(class, if message.is_empty() { class } else { message });
+    let unknown = Class::Unknown;
+    let (class, message) = exception.unwrap_or((unknown.word(), "a traceback that is cut off"));
+    let mut report = Report::new(
+        &Class::of(class),
+        if message.is_empty() { class } else { message },
+    );
     report.python = exception.is_some();
     report.stack = frames.into_iter().rev().collect();
     report.explicit = report
@@ -229,13 +234,13 @@ pub(super) fn parse_fault_handler(first: &str, lines: &mut Lines) -> Option<Repo
     let fatal = first.find("Fatal Python error: ").map(|at| &first[at..]);
     let is_caller = first.contains(CALLER_HEADING);
     let mut report = match fatal {
-        Some(line) if line.contains("stack overflow") => Report::new("stack-overflow", line),
+        Some(line) if line.contains("stack overflow") => Report::new(&Class::StackOverflow, line),
         Some(line) => Report::new(
-            signal::named_in(line).map_or("abort", |(_, name)| signal::class(name)),
+            &signal::named_in(line).map_or(Class::Abort, |(_, name)| signal::class(name)),
             line,
         ),
-        None if is_caller => Report::new("unknown", CALLER_HEADING),
-        None => Report::new("timeout", "timeout"),
+        None if is_caller => Report::new(&Class::Unknown, CALLER_HEADING),
+        None => Report::new(&Class::Timeout, "timeout"),
     };
     report.push_text(fatal.unwrap_or(first));
     // The thread that took the signal is "Current"; otherwise the main thread comes last.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::{Frame, Report};
+use crate::class::Class;
 
 /// Distinct frames that count. Unoptimized C++ containers and `abort` put up to ten frames above the
 /// program's own, and Rust's panic machinery more than twenty.
@@ -61,7 +62,7 @@ impl Report {
     pub fn raw_key(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         (&self.class, self.location.as_ref().map(place)).hash(&mut hasher);
-        let is_recursion = matches!(self.class.as_str(), "stack-overflow" | "RecursionError");
+        let is_recursion = matches!(self.class(), Class::StackOverflow | Class::RecursionError);
         let cycle = if is_recursion {
             repeating(&self.stack)
         } else {
@@ -75,7 +76,7 @@ impl Report {
             self.detail.hash(&mut hasher);
         } else {
             // Messages are left out: they may quote the input, and the frames already say where.
-            let depth = if self.class == "panic" {
+            let depth = if self.class() == Class::Panic {
                 PANIC_DEPTH
             } else {
                 DEPTH

@@ -3,6 +3,7 @@
 use super::frame::parse_hex;
 use super::lines::{Lines, starts_report};
 use super::{Frame, Report, Role, mask_values, push_frame};
+use crate::class::Class;
 
 const MAX_MESSAGE_LINES: usize = 30;
 
@@ -78,7 +79,7 @@ pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
             Some(Frame::at(rest.trim_end_matches(':'))),
         )
     };
-    let mut report = Report::new("panic", message);
+    let mut report = Report::new(&Class::Panic, message);
     report.location = place.filter(|place| place.line.is_some());
     match BUILT_IN
         .iter()

@@ -1,8 +1,11 @@
 //! Reports in the sanitizers' common style: ASan, LSan, MSan, TSan, libFuzzer and cgfuzz's runtime.
 
+use cgfuzz_runner::Sanitizer;
+
 use super::frame::{parse_hex, parse_sanitizer_frame};
 use super::lines::{Lines, starts_report};
 use super::{Access, Frame, MAX_REPORTS, Report, Role, one_line, push_frame, signal};
+use crate::class::Class;
 
 /// A report that was cut off ends after this many lines without a frame.
 const MAX_PROSE_LINES: usize = 120;
@@ -48,7 +51,7 @@ pub(super) fn parse(line: &str, lines: &mut Lines) -> Vec<Report> {
             && tool == "Thread"
             && (title.starts_with("Previous") || title.starts_with("Mutex"))
         {
-            if report.class == "heap-use-after-free" {
+            if report.class() == Class::HeapUseAfterFree {
                 &mut report.freed
             } else {
                 &mut report.other
@@ -150,8 +153,8 @@ fn leaks(header: &str, body: Body) -> Vec<Report> {
         "Indirect leak"
     };
     let leak = |message: &str| {
-        let mut report = Report::new("memory-leak", message);
-        report.sanitizer = Some("leak".to_owned());
+        let mut report = Report::new(&Class::MemoryLeak, message);
+        report.sanitizer = Some(Sanitizer::Leak.to_string());
         report.push_text(header);
         report
     };
@@ -228,7 +231,7 @@ fn classify(tool: &str, headline: &str, body: &Body) -> Report {
     .fold(headline, |title, end| {
         title.split(end).next().unwrap_or(title)
     });
-    let class = match PHRASES
+    let class_word = match PHRASES
         .iter()
         .find(|(phrase, _)| headline.starts_with(phrase))
     {
@@ -241,24 +244,28 @@ fn classify(tool: &str, headline: &str, body: &Body) -> Report {
             .summary
             .map(first_word)
             .filter(|word| word.contains('-'))
-            .unwrap_or("unknown")
+            .unwrap_or(Class::Unknown.word())
             .to_owned(),
     };
+    let class = Class::of(&class_word);
     let mut report = Report::new(&class, title);
-    report.role = match class.as_str() {
-        "unknown" | "unexpected-exit" => Role::Death,
-        "timeout" if tool == "cgfuzz" => Role::LastWords,
+    report.role = match class {
+        Class::Unknown | Class::UnexpectedExit => Role::Death,
+        Class::Timeout if tool == "cgfuzz" => Role::LastWords,
         _ => Role::Whole,
     };
-    if class == "unexpected-exit" && tool == "cgfuzz" {
+    if class == Class::UnexpectedExit && tool == "cgfuzz" {
         title.clone_into(&mut report.detail);
     }
-    if !matches!(class.as_str(), "stack-overflow" | "out-of-memory") {
-        report.sanitizer = match tool {
-            "Address" | "HWAddress" => Some("address".to_owned()),
-            "Memory" | "Thread" | "Leak" => Some(tool.to_ascii_lowercase()),
+    if !matches!(class, Class::StackOverflow | Class::OutOfMemory) {
+        let sanitizer = match tool {
+            "Address" | "HWAddress" => Some(Sanitizer::Address),
+            "Memory" => Some(Sanitizer::Memory),
+            "Thread" => Some(Sanitizer::Thread),
+            "Leak" => Some(Sanitizer::Leak),
             _ => None,
         };
+        report.sanitizer = sanitizer.map(|sanitizer| sanitizer.to_string());
     }
     report
 }
@@ -270,13 +277,13 @@ fn first_word(text: &str) -> &str {
 fn signal_report(name: &str, headline: &str, prose: &[&str]) -> Report {
     let says = |words: &str| prose.iter().any(|line| line.contains(words));
     let class = signal::class(name);
-    if class != "segv" {
-        let role = if class == "divide-by-zero" {
+    if class != Class::Segv {
+        let role = if class == Class::DivideByZero {
             Role::Whole
         } else {
             Role::Death
         };
-        return Report::new(class, &format!("SIG{name}")).with_role(role);
+        return Report::new(&class, &format!("SIG{name}")).with_role(role);
     }
     // The processor gives no address for a pointer that is not canonical, and 0 is printed.
     let address = headline
@@ -304,7 +311,11 @@ fn signal_report(name: &str, headline: &str, prose: &[&str]) -> Report {
         format!("address {address:#x}")
     });
     let mut report = Report::new(
-        if is_null { "null-dereference" } else { class },
+        &if is_null {
+            Class::NullDereference
+        } else {
+            class
+        },
         &format!("SIG{name} {verb} {place}"),
     );
     report.access = access;
@@ -364,7 +375,7 @@ pub(super) fn parse_summary(line: &str) -> Option<Report> {
         .strip_suffix("Sanitizer")
         .filter(|&tool| tool != "UndefinedBehavior")?;
     let mut report = if rest.contains(" leaked in ") {
-        Report::new("memory-leak", rest)
+        Report::new(&Class::MemoryLeak, rest)
     } else {
         classify(
             tool,
@@ -378,7 +389,7 @@ pub(super) fn parse_summary(line: &str) -> Option<Report> {
     };
     if let Some((place, function)) = rest
         .split_once(" in ")
-        .filter(|_| report.class != "memory-leak")
+        .filter(|_| report.class() != Class::MemoryLeak)
     {
         let place = place
             .rsplit(' ')

@@ -1,6 +1,7 @@
 //! Signals: their classes, and the notices that shells and build tools print for them.
 
 use super::{Report, Role};
+use crate::class::Class;
 
 /// Linux's numbers on x86-64 and AArch64, with the words that `strsignal` has for them.
 const SIGNALS: [(i32, &str, &str); 14] = [
@@ -28,14 +29,14 @@ pub(super) fn name(number: i32) -> Option<&'static str> {
 }
 
 /// The class of a signal, named without its `SIG`.
-pub(super) fn class(name: &str) -> &'static str {
+pub(super) fn class(name: &str) -> Class {
     match name {
-        "SEGV" | "BUS" => "segv",
-        "FPE" => "divide-by-zero",
+        "SEGV" | "BUS" => Class::Segv,
+        "FPE" => Class::DivideByZero,
         // `__builtin_trap` raises SIGILL on x86-64 and SIGTRAP on AArch64.
-        "ABRT" | "ILL" | "TRAP" => "abort",
-        "XCPU" => "timeout",
-        _ => "unknown",
+        "ABRT" | "ILL" | "TRAP" => Class::Abort,
+        "XCPU" => Class::Timeout,
+        _ => Class::Unknown,
     }
 }
 
@@ -46,7 +47,7 @@ pub(super) fn named_in(line: &str) -> Option<(i32, &'static str)> {
         .replace("floating-point", "floating point");
     SIGNALS
         .iter()
-        .filter(|(_, name, _)| class(name) != "unknown")
+        .filter(|(_, name, _)| class(name) != Class::Unknown)
         .find(|(_, name, words)| lower.contains(words) || line.contains(&format!("SIG{name}")))
         .map(|&(number, name, _)| (number, name))
 }

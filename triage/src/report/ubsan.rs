@@ -1,13 +1,16 @@
 //! UndefinedBehaviorSanitizer's `file:line:column: runtime error: ...`.
 
+use cgfuzz_runner::Sanitizer;
+
 use super::frame::parse_sanitizer_frame;
 use super::lines::{Lines, starts_report};
 use super::{Access, Frame, Report, push_frame};
+use crate::class::Class;
 
 /// Notes and a memory dump come between the message and its stack.
 const MAX_NOTE_LINES: usize = 8;
 
-/// The first phrase that a message contains gives its class.
+/// The first phrase that a message contains gives the word of its class.
 const CLASSES: &[(&str, &str)] = &[
     ("unsigned integer overflow", "unsigned-integer-overflow"),
     ("signed integer overflow", "signed-integer-overflow"),
@@ -66,14 +69,15 @@ pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
     let known_class = CLASSES
         .iter()
         .find(|(phrase, _)| message.contains(phrase))
-        .map(|(_, class)| *class);
+        .map(|(_, word)| Class::of(word));
     // Go and many interpreters say "runtime error" too.
     if known_class.is_none() && location.column.is_none() {
         return None;
     }
-    let mut report = Report::new(known_class.unwrap_or("undefined-behavior"), message);
-    report.fatal = matches!(known_class, Some("unreachable" | "missing-return"));
-    report.sanitizer = Some("undefined".to_owned());
+    let class = known_class.unwrap_or_else(|| Class::of("undefined-behavior"));
+    let mut report = Report::new(&class, message);
+    report.fatal = matches!(class, Class::Unreachable | Class::MissingReturn);
+    report.sanitizer = Some(Sanitizer::Undefined.to_string());
     report.location = location.line.is_some().then_some(location);
     operator(message).clone_into(&mut report.detail);
     if message.starts_with("store to") {

@@ -12,10 +12,9 @@ use cgfuzz_runner::Fate;
 use regex::Regex;
 use serde_json::Value;
 
+use crate::class::Class;
 use crate::report::{self, Report, mask_values};
 
-pub(crate) const SERVICE_DIED: &str = "service-died";
-pub(crate) const SPEC_VIOLATION: &str = "spec-violation";
 const MESSAGE_KEYS: [&str; 9] = [
     "error",
     "message",
@@ -95,23 +94,23 @@ pub fn report_of(fault: &Fault) -> Report {
             excerpt = &body[..body.floor_char_boundary(LONGEST_EXCERPT)];
             let shown = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
             (
-                "server-error",
+                Class::ServerError,
                 format!("answered {status} {shown}"),
                 format!("{status} {}", masked(&message, &fault.quoted)),
             )
         }
         Symptom::Dropped(cause) => (
-            "dropped-connection",
+            Class::DroppedConnection,
             format!("got no whole reply: {cause}"),
             String::new(),
         ),
         Symptom::Violation(status, rule) => (
-            SPEC_VIOLATION,
+            Class::SpecViolation,
             format!("answered {status}, but {rule}"),
             format!("{status} {rule}"),
         ),
         Symptom::Died(Some(Fate::OutOfMemory)) => (
-            "out-of-memory",
+            Class::OutOfMemory,
             "took the service past --memory-limit".to_owned(),
             String::new(),
         ),
@@ -120,13 +119,13 @@ pub fn report_of(fault: &Fault) -> Report {
                 .map(|fate| format!(", which {fate}"))
                 .unwrap_or_default();
             (
-                SERVICE_DIED,
+                Class::ServiceDied,
                 format!("ended the service{how}"),
                 String::new(),
             )
         }
         _ => (
-            "timeout",
+            Class::Timeout,
             "got no reply within the limit".to_owned(),
             String::new(),
         ),
@@ -137,7 +136,7 @@ pub fn report_of(fault: &Fault) -> Report {
         _ => None,
     };
     let mut report = stack_in(&fault.log).or_else(in_body).unwrap_or_else(|| {
-        let mut report = Report::without_stack(class, &headline);
+        let mut report = Report::without_stack(class.word(), &headline);
         let log = &fault.log[fault
             .log
             .ceil_char_boundary(fault.log.len().saturating_sub(LONGEST_EXCERPT))..];

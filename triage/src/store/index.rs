@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::Record;
-use crate::analysis::{Diagnosis, USE_AFTER_FREE, hash_parts};
+use crate::analysis::{Diagnosis, hash_parts};
+use crate::class::{Class, Family};
 use crate::report::Frame;
 
 #[derive(Debug, Default)]
@@ -39,7 +40,7 @@ impl Index {
             sharers.retain(|(sharer, _)| *sharer != record.id);
             sharers.push((record.id.clone(), record.line));
         }
-        if record.family == USE_AFTER_FREE {
+        if record.family() == Family::Of(Class::HeapUseAfterFree) {
             self.freed_uses
                 .entry(stack_key(&record.stack))
                 .or_insert_with(|| record.id.clone());

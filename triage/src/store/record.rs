@@ -11,6 +11,7 @@ use cgfuzz_runner::{Delivery, Sanitizers, Spec};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Diagnosis, SIGNATURE_SCHEME, Severity};
+use crate::class::{Class, Family};
 use crate::report::Frame;
 
 pub const FORMAT: u64 = 1;
@@ -343,6 +344,14 @@ impl Record {
         };
         record.describe(diagnosis);
         record
+    }
+
+    pub(crate) fn class(&self) -> Class {
+        Class::of(&self.class)
+    }
+
+    pub(crate) fn family(&self) -> Family {
+        Family::of(&self.family)
     }
 
     /// Takes on what the bug looks like in today's build.
