@@ -21,14 +21,18 @@ const VALUE_DIGITS: usize = 4;
 impl Subject<AnyTarget> {
     /// How this target's options differ from those under which a finding of `class` failed, in a way
     /// that could hide it.
-    pub(crate) fn changed_options(&self, exposure: &TargetStatus, class: &Class) -> Option<String> {
+    pub(crate) fn changed_options(
+        &self,
+        in_target: &TargetStatus,
+        class: &Class,
+    ) -> Option<String> {
         let sanitizers = self.target.sanitizers();
-        if let Some(missing) = sanitizers.first_missing(&exposure.sanitizers) {
+        if let Some(missing) = sanitizers.first_missing(&in_target.sanitizers) {
             return Some(format!("this build lacks the {missing} sanitizer"));
         }
-        let then = Conditions::when_found(exposure);
+        let then = Conditions::when_found(in_target);
         let change = match &self.target {
-            AnyTarget::Program(target) => self.change_of_program(target, exposure, then.as_ref()?),
+            AnyTarget::Program(target) => self.change_of_program(target, in_target, then.as_ref()?),
             AnyTarget::Service(service) => change_of_service(service.spec(), then.as_ref(), class),
         };
         change
@@ -39,11 +43,11 @@ impl Subject<AnyTarget> {
     fn change_of_program(
         &self,
         target: &Target,
-        exposure: &TargetStatus,
+        in_target: &TargetStatus,
         then: &Conditions,
     ) -> Option<&'static str> {
         let now = &target.spec;
-        let has_sanitizers = !exposure.sanitizers.is_empty();
+        let has_sanitizers = !in_target.sanitizers.is_empty();
         let changes = [
             (
                 then.arguments != Conditions::hash(&now.args),

@@ -45,7 +45,7 @@ pub fn import(into: &Store, path: &Path) -> Result<Imported> {
     };
     imported
         .files
-        .extend(other.waiting().iter().map(|(ticket, _)| ticket.input()));
+        .extend(other.waiting().iter().map(|(item, _)| item.input()));
     let mut merger = into.merger(None)?;
     for record in listing.records {
         let Some(intact) = other.intact_part(&record, &mut imported.damaged) else {

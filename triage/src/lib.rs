@@ -19,6 +19,8 @@ pub mod checkup;
 pub mod cli;
 mod conditions;
 #[doc(hidden)]
+pub mod experiment;
+#[doc(hidden)]
 pub mod export;
 #[doc(hidden)]
 pub mod gate;
@@ -26,8 +28,6 @@ pub mod gate;
 pub mod import;
 #[doc(hidden)]
 pub mod pipeline;
-#[doc(hidden)]
-pub mod probe;
 #[doc(hidden)]
 pub mod remote;
 #[doc(hidden)]

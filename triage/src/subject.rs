@@ -8,7 +8,6 @@ use cgfuzz_http::service::{Fault, Service};
 use cgfuzz_runner::session::users_sanitizer_settings;
 use cgfuzz_runner::{Failure, Limits, Sanitizers, Spec, Target};
 
-use crate::analysis::{self, Analyzer};
 use crate::report::Report;
 use crate::store::{Command, Conditions, Store};
 use crate::{failure, service};
@@ -60,7 +59,7 @@ impl AnyTarget {
     pub(crate) fn sanitizers(&self) -> Sanitizers {
         match self {
             Self::Program(target) => target.artifact.sanitizers.clone(),
-            Self::Service(_) => "none".parse().unwrap_or_default(),
+            Self::Service(_) => Sanitizers::none(),
         }
     }
 
@@ -147,14 +146,6 @@ impl<T: Clone + Into<AnyTarget>> Subject<T> {
 }
 
 impl Subject<AnyTarget> {
-    pub(crate) fn analyzer(&self) -> Result<Analyzer, analysis::Error> {
-        let analyzer = Analyzer::new(&self.ignored_frames)?;
-        Ok(match &self.target {
-            AnyTarget::Program(target) => analyzer.of_running(&target.artifact.image),
-            AnyTarget::Service(_) => analyzer,
-        })
-    }
-
     pub(crate) fn command(&self, store: &Store) -> Command {
         let (mut spec, mut path_from_here) = (Spec::default(), PathBuf::new());
         if let AnyTarget::Program(target) = &self.target {

@@ -143,8 +143,8 @@ pub fn table(store: &Store, records: &[Record]) -> String {
 pub fn announce(console: &mut Console, event: &Event) {
     let (record, status, colour) = match event {
         Event::Warning(text) => return console.warn(text),
-        Event::Met(record) if record.status.is_news() => (record, record.status, Colour::Red),
-        Event::Met(record) => (record, record.status, Colour::Dim),
+        Event::Failed(record) if record.status.is_news() => (record, record.status, Colour::Red),
+        Event::Failed(record) => (record, record.status, Colour::Dim),
         Event::Fixed(record) => (record, Status::Fixed, Colour::Green),
     };
     console.announce(

@@ -59,19 +59,19 @@ pub(super) fn ways(store: &Store, records: &[Record]) -> BTreeMap<String, Vec<Wa
     let mut targets: BTreeMap<String, Vec<Way>> = BTreeMap::new();
     let mut without_command = Vec::new();
     for record in by_age {
-        for (name, exposure) in &record.targets {
-            let Some(command) = &exposure.command else {
+        for (name, in_target) in &record.targets {
+            let Some(command) = &in_target.command else {
                 without_command.push((name, &record.id));
                 continue;
             };
             let way = way_of(targets.entry(name.clone()).or_default(), command);
             way.scope.findings.insert(record.id.clone());
-            way.is_needed |= exposure.status != Status::Fixed;
+            way.is_needed |= in_target.status != Status::Fixed;
         }
     }
-    for (ticket, arrival) in store.waiting() {
-        let way = way_of(targets.entry(arrival.target).or_default(), &arrival.command);
-        way.scope.waiting.insert(ticket.input());
+    for (item, note) in store.waiting() {
+        let way = way_of(targets.entry(note.target).or_default(), &note.command);
+        way.scope.waiting.insert(item.input());
         way.is_needed = true;
     }
     for (name, id) in without_command {

@@ -13,8 +13,8 @@ use super::service::{Choice, ServiceOptions};
 use crate::analysis::{Diagnosis, Severity};
 use crate::case::Case;
 use crate::conditions::changed_variable;
+use crate::experiment::{self, CaseResult, RunOptions, SharedAnalyzer};
 use crate::gate::Exit;
-use crate::probe::{Probe, Trial};
 use crate::report::Frame;
 use crate::store::{
     self, DEFAULT_DIRECTORY, Index, Record, Reproducibility, Status, Store, TargetStatus,
@@ -78,13 +78,13 @@ pub fn run(args: &Args) -> Result<Exit> {
     let mut attempts = 1;
     let (subject, case) = if let Some((store, record)) = &finding {
         index.add(record);
-        let (name, exposure) = args.exposure(record);
-        let kept = &exposure.inputs[0];
-        if kept.reproducibility != Reproducibility::Always {
+        let (name, in_target) = args.chosen_target(record);
+        let stored = &in_target.inputs[0];
+        if stored.reproducibility != Reproducibility::Always {
             attempts = FLAKY_ATTEMPTS;
         }
-        let case = store.read_case(record, kept)?;
-        let subject = match &exposure.command {
+        let case = store.read_case(record, stored)?;
+        let subject = match &in_target.command {
             Some(command) => args
                 .choice()
                 .open_recorded(&mut console, name, store, command)?,
@@ -102,33 +102,33 @@ pub fn run(args: &Args) -> Result<Exit> {
             Case::alone(&input),
         )
     };
-    let (mut probe, inputs) = (Probe::new(&subject)?, case.sequence());
+    let analyzer = SharedAnalyzer::new(&subject)?;
+    let mut experiment = experiment::open(&subject, &analyzer);
+    let inputs = case.sequence();
     if inputs.len() > 1 {
         console.note(&format!(
             "this bug needs {} earlier inputs, which run first",
             inputs.len() - 1
         ));
     }
-    let mut found = Vec::new();
+    let mut result = CaseResult::default();
     let mut made = 0;
-    while found.is_empty() && made < args.reproduction_attempts.unwrap_or(attempts) {
-        found = probe
-            .run(&inputs, Trial::full(subject.limits.timeout))?
-            .to_vec();
+    while result.diagnoses.is_empty() && made < args.reproduction_attempts.unwrap_or(attempts) {
+        result = experiment.run_case(&inputs, RunOptions::new(subject.limits.timeout))?;
         made += 1;
     }
-    probe
-        .take_warnings()
-        .iter()
-        .for_each(|warning| console.warn(warning));
-    let exposure = finding
+    let found = result.diagnoses;
+    for warning in analyzer.lock().take_warnings() {
+        console.warn(&warning);
+    }
+    let in_target = finding
         .as_ref()
         .filter(|_| found.is_empty())
-        .map(|(_, record)| args.exposure(record).1);
-    if let Some(change) = exposure.and_then(|exposure| changed_variable(&exposure.variables)) {
+        .map(|(_, record)| args.chosen_target(record).1);
+    if let Some(change) = in_target.and_then(|in_target| changed_variable(&in_target.variables)) {
         bail!("cannot tell whether it still fails: {change}");
     }
-    match (probe.doubt.take().filter(|_| found.is_empty()), &finding) {
+    match (result.doubt.filter(|_| found.is_empty()), &finding) {
         (Some(doubt), Some(_)) => {
             bail!(
                 "cannot tell whether it still fails: {doubt}; check the credentials and the service"
@@ -167,7 +167,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         let has_wanted = bugs.iter().any(is_wanted);
         let (shown, named): (Vec<_>, Vec<_>) = bugs
             .iter()
-            .zip(&found)
+            .zip(found.iter())
             .partition(|(bug, _)| !has_wanted || is_wanted(bug));
         let named = named
             .iter()
@@ -222,13 +222,13 @@ impl Args {
         Ok(Some((store, record)))
     }
 
-    fn exposure<'a>(&self, record: &'a Record) -> (&'a String, &'a TargetStatus) {
+    fn chosen_target<'a>(&self, record: &'a Record) -> (&'a String, &'a TargetStatus) {
         let named = self
             .target
             .name()
             .and_then(|name| record.targets.get_key_value(&name));
-        let is_open = |(_, exposure): &(_, &TargetStatus)| {
-            exposure.status != Status::Fixed && exposure.command.is_some()
+        let is_open = |(_, in_target): &(_, &TargetStatus)| {
+            in_target.status != Status::Fixed && in_target.command.is_some()
         };
         let open = || {
             record

@@ -303,7 +303,7 @@ impl Job<'_> {
             let has_no_command = record
                 .targets
                 .values()
-                .all(|exposure| exposure.command.is_none());
+                .all(|in_target| in_target.command.is_none());
             if self.args.choice().is_given() && (is_stranger || has_no_command) {
                 pipeline.try_finding(&record.id);
             }
@@ -324,13 +324,13 @@ impl Job<'_> {
         );
         let mut builds: BTreeMap<String, BuildEvidence> = BTreeMap::new();
         for record in self.store.list()?.records {
-            for (name, exposure) in record
+            for (name, in_target) in record
                 .targets
                 .iter()
                 .filter(|(name, _)| !checked.contains(&(&record.id, name)))
             {
-                let is_due = exposure.command.is_none()
-                    && !exposure.is_forgotten
+                let is_due = in_target.command.is_none()
+                    && !in_target.is_forgotten
                     && !self.args.choice().is_given();
                 let build = builds.entry(name.clone()).or_default();
                 build.name.clone_from(name);

@@ -50,7 +50,7 @@ pub fn decide(
                 record
                     .targets
                     .entry(finding.build.clone())
-                    .and_modify(|exposure| exposure.status = Status::Fixed);
+                    .and_modify(|in_target| in_target.status = Status::Fixed);
             })?;
             closed.into_iter().for_each(|record| {
                 super::findings::announce(console, &Event::Fixed(Box::new(record)))

@@ -67,7 +67,7 @@ impl Repository {
         let mut commands = record
             .targets
             .values()
-            .filter_map(|exposure| exposure.command.as_ref());
+            .filter_map(|in_target| in_target.command.as_ref());
         own()
             .or_else(caller)
             .or_else(absent)

@@ -91,11 +91,11 @@ pub struct Standing {
 impl Standing {
     /// One for each build that has the finding.
     pub fn all_of(record: &Record) -> impl Iterator<Item = Self> {
-        record.targets.iter().map(|(build, exposure)| Self {
+        record.targets.iter().map(|(build, in_target)| Self {
             id: record.id.clone(),
             build: build.clone(),
             class: record.class(),
-            status: exposure.status,
+            status: in_target.status,
             is_suppressed: record.status == Status::Suppressed,
         })
     }

@@ -3,13 +3,13 @@
 use cgfuzz_base::error::{Error, Result};
 use cgfuzz_base::locking::lock;
 
-use super::queue::Job;
-use super::{Event, Shared};
+use super::queue::Task;
+use super::{Event, PipelineContext};
 use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::conditions::variable_hash;
 use crate::store::{
-    self, BuildStamp, KEPT_INPUTS, Record, Replays, Reproducibility, Status, StoredInput,
+    self, BuildStamp, MAX_STORED_INPUTS, Record, Replays, Reproducibility, Status, StoredInput,
     TargetStatus, Transaction,
 };
 
@@ -17,7 +17,7 @@ pub(super) fn stack_name(diagnosis: &Diagnosis) -> String {
     format!("{:016x}", diagnosis.stack_hash)
 }
 
-pub(super) fn keep(
+pub(super) fn stage_case(
     transaction: &mut Transaction,
     diagnosis: &Diagnosis,
     case: &Case,
@@ -32,15 +32,15 @@ pub(super) fn keep(
     }
 }
 
-impl Shared {
+impl PipelineContext {
     /// The finding for `seen`, if this run has met it with an input that always shows it.
-    pub(super) fn met_reliably(&self, seen: &Diagnosis) -> Option<String> {
+    pub(super) fn reliable_finding(&self, seen: &Diagnosis) -> Option<String> {
         let id = {
             let state = lock(&self.state);
             state
                 .index
                 .find(seen)
-                .filter(|id| state.met.contains_key(*id))?
+                .filter(|id| state.hits.contains_key(*id))?
                 .to_owned()
         };
         let record = self.store.load(&id).ok()??;
@@ -58,16 +58,16 @@ impl Shared {
     ) -> Result<String> {
         let mut transaction = self.store.begin()?;
         let id = lock(&self.state).index.resolve(diagnosis).to_owned();
-        let kept = keep(&mut transaction, diagnosis, case, reproducibility);
+        let stored = stage_case(&mut transaction, diagnosis, case, reproducibility);
         let before = transaction.load(&id)?;
         let mut record = before.clone().unwrap_or_else(|| {
-            let mut record = Record::new(diagnosis, &kept.input, &case.input);
+            let mut record = Record::new(diagnosis, &stored.input, &case.input);
             (record.id, record.hits) = (id.clone(), 1);
             record
         });
         record.learn_ids(diagnosis);
-        if self.expose(&mut record, kept) {
-            if self.lead(&mut record) {
+        if self.add_input(&mut record, stored) {
+            if self.make_main_input(&mut record) {
                 record.describe(diagnosis);
                 let crashes = u32::from(reproducibility != Reproducibility::Never);
                 record.replays = Replays {
@@ -77,31 +77,31 @@ impl Shared {
                     ..Replays::default()
                 };
             }
-            self.queue.push(Job::Polish(id.clone()));
+            self.queue.push(Task::Minimize(id.clone()));
         }
         if before.is_none() {
             lock(&self.state).created.insert(id.clone());
         }
-        self.save_met(&mut transaction, &mut record, before.as_ref(), diagnosis)?;
+        self.save_failed(&mut transaction, &mut record, before.as_ref(), diagnosis)?;
         Ok(id)
     }
 
     /// Adds an input to this target's part of the record. Returns whether it is now the one to replay.
-    fn expose(&self, record: &mut Record, kept: StoredInput) -> bool {
+    fn add_input(&self, record: &mut Record, stored: StoredInput) -> bool {
         // A bug that is known through one target is no news in another.
         let is_known = record
             .targets
             .values()
-            .any(|exposure| exposure.status == Status::Known);
+            .any(|in_target| in_target.status == Status::Known);
         let status = if is_known { Status::Known } else { Status::New };
         // Where the stored inputs no longer show the bug, this one must be the first.
-        let is_needed = kept.reproducibility != Reproducibility::Never
-            && lock(&self.state).unshown.remove(&record.id);
+        let is_needed = stored.reproducibility != Reproducibility::Never
+            && lock(&self.state).not_reproduced.remove(&record.id);
         let had = record
             .targets
             .get(&self.subject.name)
             .into_iter()
-            .flat_map(|exposure| &exposure.inputs);
+            .flat_map(|in_target| &in_target.inputs);
         let is_damaged = |had: &&StoredInput| {
             matches!(
                 self.store.read_case(record, had),
@@ -112,58 +112,58 @@ impl Shared {
             .filter(|had| is_needed && is_damaged(had))
             .cloned()
             .collect();
-        let exposure = record.targets.entry(self.subject.name.clone());
-        let exposure =
-            exposure.or_insert_with(|| TargetStatus::new(status, self.subject.target.sanitizers()));
-        exposure.inputs.retain(|had| !damaged.contains(had));
-        let leads = is_needed
-            || exposure.status == Status::Fixed
-            || exposure
+        let in_target = record.targets.entry(self.subject.name.clone());
+        let in_target = in_target
+            .or_insert_with(|| TargetStatus::new(status, self.subject.target.sanitizers()));
+        in_target.inputs.retain(|had| !damaged.contains(had));
+        let goes_first = is_needed
+            || in_target.status == Status::Fixed
+            || in_target
                 .inputs
                 .first()
-                .is_none_or(|first| kept.reproducibility < first.reproducibility);
-        if leads {
-            exposure.command = Some(self.command.clone());
-            exposure.sanitizers = self.subject.target.sanitizers();
-            exposure.fail_again();
-            exposure.is_polished = false;
-            exposure.inputs.retain(|had| {
-                had.input != kept.input && had.reproducibility <= kept.reproducibility
+                .is_none_or(|first| stored.reproducibility < first.reproducibility);
+        if goes_first {
+            in_target.command = Some(self.command.clone());
+            in_target.sanitizers = self.subject.target.sanitizers();
+            in_target.fail_again();
+            in_target.is_minimized = false;
+            in_target.inputs.retain(|had| {
+                had.input != stored.input && had.reproducibility <= stored.reproducibility
             });
-            exposure.inputs.insert(0, kept);
-            exposure.inputs.truncate(KEPT_INPUTS);
-        } else if exposure.inputs.len() < KEPT_INPUTS
-            && kept.reproducibility == Reproducibility::Always
-            && exposure
+            in_target.inputs.insert(0, stored);
+            in_target.inputs.truncate(MAX_STORED_INPUTS);
+        } else if in_target.inputs.len() < MAX_STORED_INPUTS
+            && stored.reproducibility == Reproducibility::Always
+            && in_target
                 .inputs
                 .iter()
-                .all(|had| had.stack != kept.stack && had.input != kept.input)
+                .all(|had| had.stack != stored.stack && had.input != stored.input)
         {
-            exposure.inputs.push(kept);
+            in_target.inputs.push(stored);
         }
-        leads
+        goes_first
     }
 
     /// Makes this target's first input the record's `.bin`, unless another target has a better claim.
     /// Returns whether it is.
-    pub(super) fn lead(&self, record: &mut Record) -> bool {
+    pub(super) fn make_main_input(&self, record: &mut Record) -> bool {
         let name = &self.subject.name;
         let Some(first) = record
             .targets
             .get(name)
-            .map(|exposure| exposure.inputs[0].clone())
+            .map(|in_target| in_target.inputs[0].clone())
         else {
             return false;
         };
-        let has_claim = |(other, exposure): (&String, &TargetStatus)| {
-            let theirs = &exposure.inputs[0];
+        let is_better = |(other, in_target): (&String, &TargetStatus)| {
+            let theirs = &in_target.inputs[0];
             other != name
-                && exposure.status != Status::Fixed
-                && exposure.command.is_some()
+                && in_target.status != Status::Fixed
+                && in_target.command.is_some()
                 && theirs.input == record.minimized
                 && theirs.reproducibility <= first.reproducibility
         };
-        if record.targets.iter().any(has_claim) {
+        if record.targets.iter().any(is_better) {
             return false;
         }
         (record.minimized, record.reproducibility) = (first.input, first.reproducibility);
@@ -171,27 +171,27 @@ impl Shared {
     }
 
     /// Writes a record that has just failed, if that changed it, and announces it once in a run.
-    pub(super) fn save_met(
+    pub(super) fn save_failed(
         &self,
         transaction: &mut Transaction,
         record: &mut Record,
         before: Option<&Record>,
         diagnosis: &Diagnosis,
     ) -> Result<()> {
-        let is_first = !lock(&self.state).met.contains_key(&record.id);
-        if let Some(exposure) = record
+        let is_first = !lock(&self.state).hits.contains_key(&record.id);
+        if let Some(in_target) = record
             .targets
             .get_mut(&self.subject.name)
             .filter(|_| is_first)
         {
-            exposure.build = self
+            in_target.build = self
                 .program_hash()
                 .map(|program| BuildStamp::new(program, &diagnosis.stack));
-            exposure.check_of.clone_from(&self.subject.check_of);
-            exposure.is_forgotten = false;
+            in_target.check_of.clone_from(&self.subject.check_of);
+            in_target.is_forgotten = false;
             // It has failed with the variables as they are now, so any that is gone was not needed,
             // and of any that has changed the value does not matter.
-            exposure.variables.retain(|name, hash| {
+            in_target.variables.retain(|name, hash| {
                 let now = variable_hash(name);
                 if now.as_ref() != Some(hash) {
                     hash.clear();
@@ -206,8 +206,8 @@ impl Shared {
         let mut state = lock(&self.state);
         state.index.add(record);
         if is_first {
-            state.met.insert(record.id.clone(), 0);
-            state.events.push(Event::Met(Box::new(record.clone())));
+            state.hits.insert(record.id.clone(), 0);
+            state.events.push(Event::Failed(Box::new(record.clone())));
         }
         Ok(())
     }

@@ -16,34 +16,43 @@ use super::Worker;
 use crate::analysis::Diagnosis;
 use crate::case::{Case, History};
 use crate::class::Class;
+use crate::experiment::{CaseResult, RunOptions};
 use crate::failure::outside_signal;
-use crate::probe::{Diagnoses, Trial};
 
-use crate::store::{KEPT_INPUTS, Reproducibility, Status, Ticket};
+use crate::store::{InboxItem, MAX_STORED_INPUTS, Reproducibility, Status};
 
 /// A crash that fails one run in three is missed once in 3,000 times.
 const FLAKY_TRIES: usize = 20;
-const FLAKY_TIME: Duration = Duration::from_secs(3);
-/// A history of this many bytes may be only the end of a longer one, and twice as much can still be stored.
+const STATEFUL_TRIES: usize = 2;
+const RETRY_TIME: Duration = Duration::from_secs(3);
+/// A history of this many bytes may have been cut short, and can still be stored after doubling.
 const CUT_HISTORY: std::ops::Range<usize> = 20 << 20..110 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum CrashSource {
     /// From this run's search. `silenced` is the raw key of a fatal report that was not printed.
     Search {
-        ticket: Ticket,
+        item: InboxItem,
         silenced: Option<u64>,
-        /// Another run may take the ticket from the inbox, and the crash is still this run's too.
+        /// Another process may take the crash from the inbox first, and this run must still report it.
         copy: Arc<(Failure, Case)>,
     },
     /// Left by an earlier run.
-    Inbox(Ticket),
+    Inbox(InboxItem),
     File(PathBuf),
 }
 
-/// What the search's reports have turned out to be: for the id of such a report, the finding and
-/// the stacks tried. A report of the search is less exact than one of triage, so the ids can differ.
-pub(super) type Settled = HashMap<String, (String, HashSet<u64>)>;
+/// By the id of a report from the search: the finding that it turned out to be, and the hashes of the
+/// stacks that were tried. The search's reports are less exact than triage's, so the two ids can differ.
+pub(super) type Answers = HashMap<String, (String, HashSet<u64>)>;
+
+/// The finding that one report of the search belongs to.
+#[derive(Clone)]
+struct Identified {
+    id: String,
+    /// The finding has an input that shows this very bug reliably, so no other input is wanted.
+    is_exact: bool,
+}
 
 /// Memory errors can stand in for each other, and for whatever follows from the garbage they read:
 /// where a wild access lands depends on what the process did before.
@@ -52,7 +61,8 @@ fn is_memory_error(diagnosis: &Diagnosis) -> bool {
         && (diagnosis.sanitizer() == Some(Sanitizer::Address) || diagnosis.class() == Class::Segv)
 }
 
-fn explanation<'a>(seen: &Diagnosis, replayed: &'a [Diagnosis]) -> Option<&'a Diagnosis> {
+/// The diagnosis of a replay that best accounts for what the search has `seen`, if any does.
+fn same_bug<'a>(seen: &Diagnosis, replayed: &'a [Diagnosis]) -> Option<&'a Diagnosis> {
     let tests: [&dyn Fn(&Diagnosis) -> bool; 4] = [
         &|again| again.id == seen.id,
         &|again| again.line.is_some() && (&again.file, again.line) == (&seen.file, seen.line),
@@ -68,54 +78,51 @@ fn explanation<'a>(seen: &Diagnosis, replayed: &'a [Diagnosis]) -> Option<&'a Di
 }
 
 impl Worker {
-    pub(super) fn identify(&mut self, source: &Source) -> Result<()> {
-        let (ticket, silenced, copy) = match source {
-            Source::File(path) => return self.identify_file(path),
-            Source::Inbox(ticket) => (ticket, None, None),
-            Source::Search {
-                ticket,
+    pub(super) fn identify(&mut self, source: &CrashSource) -> Result<()> {
+        let (item, silenced, copy) = match source {
+            CrashSource::File(path) => return self.identify_file(path),
+            CrashSource::Inbox(item) => (item, None, None),
+            CrashSource::Search {
+                item,
                 silenced,
                 copy,
-            } => (ticket, *silenced, Some(&**copy)),
+            } => (item, *silenced, Some(&**copy)),
         };
-        let stored = match ticket.read() {
-            Some((arrival, case)) => Some((arrival.failure, case.revealed()?)),
+        let stored = match item.read() {
+            Some((note, case)) => Some((note.failure, case.revealed()?)),
             None => None,
         };
         if let Some((failure, case)) = stored.as_ref().or(copy) {
             let ids = self.identify_crash(failure, case, silenced)?;
-            let counts = |id: &String| {
-                self.shared
-                    .store
-                    .load(id)
-                    .is_ok_and(|found| found.is_some_and(|r| r.status != Status::Suppressed))
+            let is_unsuppressed = |id: &String| {
+                self.shared.store.load(id).is_ok_and(|found| {
+                    found.is_some_and(|record| record.status != Status::Suppressed)
+                })
             };
-            if matches!(source, Source::Search { .. })
+            if matches!(source, CrashSource::Search { .. })
                 && !self.shared.search_has_found.load(Ordering::Relaxed)
             {
                 self.shared
                     .search_has_found
-                    .fetch_or(ids.iter().any(counts), Ordering::Relaxed);
+                    .fetch_or(ids.iter().any(is_unsuppressed), Ordering::Relaxed);
             }
         }
-        ticket.close();
+        item.close();
         Ok(())
-    }
-
-    /// A timeout counts only if it also passes a longer limit, away from the search's load.
-    pub(super) fn confirming(&self) -> Trial {
-        Trial::full(self.shared.subject.limits.timeout.mul_f64(1.5))
     }
 
     /// A run that was ended from outside, or whose report was lost, is the machine's doing unless it
     /// happens again.
-    fn run_twice_if_in_doubt(&mut self, inputs: &[&[u8]], trial: Trial) -> Result<Diagnoses> {
-        let found = self.probe.run(inputs, trial)?;
-        if self.probe.mishap.is_some() {
-            self.probe.run(inputs, trial)
-        } else {
-            Ok(found)
+    fn run_twice_if_disturbed(
+        &mut self,
+        input: &[u8],
+        options: RunOptions,
+    ) -> Result<Arc<[Diagnosis]>> {
+        let mut result = self.experiment.run_case(&[input], options)?;
+        if result.disturbance.is_some() {
+            result = self.experiment.run_case(&[input], options)?;
         }
+        Ok(result.diagnoses)
     }
 
     fn identify_file(&mut self, path: &Path) -> Result<()> {
@@ -139,15 +146,11 @@ impl Worker {
             return Ok(());
         }
         let case = Case::alone(&input);
-        let mut found = Diagnoses::default();
+        let mut options = self.confirming_options();
+        options.is_quick = true;
+        let mut found = Arc::<[Diagnosis]>::default();
         for _ in 0..self.shared.settings.attempts.max(1) {
-            found = self.run_twice_if_in_doubt(
-                &[&input],
-                Trial {
-                    is_quick: true,
-                    ..self.confirming()
-                },
-            )?;
+            found = self.run_twice_if_disturbed(&input, options)?;
             if !found.is_empty() {
                 break;
             }
@@ -156,7 +159,7 @@ impl Worker {
             let id = self
                 .shared
                 .file(diagnosis, &case, Reproducibility::Always)?;
-            *lock(&self.shared.state).met.entry(id).or_default() +=
+            *lock(&self.shared.state).hits.entry(id).or_default() +=
                 u64::from(!path.starts_with(self.shared.store.root()));
         }
         if let Some(orphan) = self
@@ -180,16 +183,16 @@ impl Worker {
         silenced: Option<u64>,
     ) -> Result<Vec<String>> {
         let reports = self.shared.subject.target.reports_of(failure);
-        let seen = self.probe.diagnose(reports.clone());
-        let mut verdicts: Vec<_> = seen
+        let seen = self.shared.analyzer.diagnose(reports.clone());
+        let mut findings: Vec<_> = seen
             .iter()
-            .map(|diagnosis| self.settled(diagnosis))
+            .map(|diagnosis| self.earlier_answer(diagnosis))
             .collect();
         let mut replayed = Vec::new();
-        if silenced.is_some() || seen.is_empty() || verdicts.iter().any(Option::is_none) {
-            let alone = match self.run_twice_if_in_doubt(&[&case.input], self.confirming()) {
+        if silenced.is_some() || seen.is_empty() || findings.iter().any(Option::is_none) {
+            let alone = match self.run_twice_if_disturbed(&case.input, self.confirming_options()) {
                 Err(error @ Error::Unreachable(_)) => {
-                    return self.file_last_words(&seen, case).and(Err(error));
+                    return self.file_service_death(&seen, case).and(Err(error));
                 }
                 alone => alone?,
             };
@@ -200,14 +203,14 @@ impl Worker {
                     Reproducibility::Always,
                 )?);
             }
-            for (diagnosis, verdict) in seen
+            for (diagnosis, finding) in seen
                 .iter()
-                .zip(&mut verdicts)
-                .filter(|(_, verdict)| verdict.is_none())
+                .zip(&mut findings)
+                .filter(|(_, finding)| finding.is_none())
             {
                 if diagnosis.fatal
                     && outside_signal(failure).is_some()
-                    && explanation(diagnosis, &alone).is_none()
+                    && same_bug(diagnosis, &alone).is_none()
                 {
                     self.shared.warn(format!(
                         "a run {}, and not again; that is no finding",
@@ -215,14 +218,14 @@ impl Worker {
                     ));
                     continue;
                 }
-                *verdict = self.reproduce(diagnosis, case, &alone)?;
+                *finding = self.reproduce(diagnosis, case, &alone)?;
             }
             if let Some(key) = silenced {
                 let fatal = alone
                     .iter()
                     .zip(&replayed)
                     .find(|(diagnosis, _)| diagnosis.fatal);
-                lock(&self.shared.state).sightings.settle(
+                lock(&self.shared.state).raw_stacks.settle(
                     key,
                     fatal.map(|(_, id)| id.clone()),
                     fatal.is_none(),
@@ -230,34 +233,35 @@ impl Worker {
             }
         }
         for report in reports {
-            // Of the reports that are one bug, only the one that names it counts as a hit.
+            // Several reports of a run can merge into one bug. Only the one that gave the id is a hit.
             let own = self
-                .probe
+                .shared
+                .analyzer
                 .diagnose(vec![report.clone()])
                 .pop()
                 .map(|diagnosis| diagnosis.id);
-            let place = seen
+            let index = seen
                 .iter()
                 .position(|diagnosis| Some(&diagnosis.id) == own.as_ref());
-            let verdict = place.and_then(|place| verdicts[place].clone());
+            let finding = index.and_then(|index| findings[index].clone());
             let wants_another =
-                place.is_some() && verdict.as_ref().is_none_or(|(_, is_exact)| !is_exact);
-            lock(&self.shared.state).sightings.settle(
+                index.is_some() && finding.as_ref().is_none_or(|found| !found.is_exact);
+            lock(&self.shared.state).raw_stacks.settle(
                 report.raw_key(),
-                verdict.map(|(id, _)| id),
+                finding.map(|found| found.id),
                 wants_another,
             );
         }
-        Ok(verdicts
+        Ok(findings
             .into_iter()
             .flatten()
-            .map(|(id, _)| id)
+            .map(|found| found.id)
             .chain(replayed)
             .collect())
     }
 
-    /// A service that has died and that cgfuzz cannot start allows no replay, but its end is a finding.
-    fn file_last_words(&self, seen: &[Diagnosis], case: &Case) -> Result<()> {
+    /// A dead service that cgfuzz cannot restart allows no replay, but its death is still a finding.
+    fn file_service_death(&self, seen: &[Diagnosis], case: &Case) -> Result<()> {
         let mut ends = seen
             .iter()
             .filter(|seen| matches!(seen.class(), Class::ServiceDied | Class::Timeout));
@@ -268,104 +272,105 @@ impl Worker {
         })
     }
 
-    /// The finding that an earlier report like this one came to, if another run would add nothing.
-    fn settled(&self, seen: &Diagnosis) -> Option<(String, bool)> {
+    /// The finding that an earlier report like this one turned out to be, if another run would add nothing.
+    fn earlier_answer(&self, seen: &Diagnosis) -> Option<Identified> {
         let state = lock(&self.shared.state);
+        let is_hang = seen.class() == Class::Timeout;
         // Without a stack, one hang looks like any other.
-        let is_telling = seen.class() != Class::Timeout || !seen.stack.is_empty();
-        let (id, stacks) = state.settled.get(&seen.id).filter(|_| is_telling)?;
-        let is_enough = stacks.contains(&seen.stack_hash)
-            || stacks.len() >= KEPT_INPUTS
-            || seen.class() == Class::Timeout;
-        is_enough.then(|| (id.clone(), true))
+        if is_hang && seen.stack.is_empty() {
+            return None;
+        }
+        let (id, stacks) = state.answers.get(&seen.id)?;
+        let is_enough =
+            is_hang || stacks.contains(&seen.stack_hash) || stacks.len() >= MAX_STORED_INPUTS;
+        is_enough.then(|| Identified {
+            id: id.clone(),
+            is_exact: true,
+        })
     }
 
-    /// Files what the search saw, unless the run `alone` explains it. Returns the finding, and
-    /// whether it is that very bug with an input that shows it reliably.
+    /// Finds or makes the finding for what the search has `seen`. `alone` is what the input showed
+    /// when it ran by itself, which has been filed already.
     fn reproduce(
         &mut self,
         seen: &Diagnosis,
         case: &Case,
         alone: &[Diagnosis],
-    ) -> Result<Option<(String, bool)>> {
-        if let Some(again) = explanation(seen, alone) {
+    ) -> Result<Option<Identified>> {
+        if let Some(again) = same_bug(seen, alone) {
             let mut state = lock(&self.shared.state);
             let id = state.index.resolve(again).to_owned();
             let is_exact =
                 again.id == seen.id || again.class() == Class::Timeout || again.line == seen.line;
             if is_exact {
-                state
-                    .settled
-                    .entry(seen.id.clone())
-                    .or_insert_with(|| (id.clone(), HashSet::new()))
-                    .1
-                    .insert(seen.stack_hash);
+                let answer = state.answers.entry(seen.id.clone());
+                let (_, stacks) = answer.or_insert_with(|| (id.clone(), HashSet::new()));
+                stacks.insert(seen.stack_hash);
             }
-            return Ok(Some((id, is_exact)));
+            return Ok(Some(Identified { id, is_exact }));
         }
-        if let Some(id) = self.shared.met_reliably(seen) {
-            return Ok(Some((id, true)));
+        if let Some(id) = self.shared.reliable_finding(seen) {
+            return Ok(Some(Identified { id, is_exact: true }));
         }
+        let id = self.file_unreliable(seen, case)?;
+        Ok(id.map(|id| Identified {
+            id,
+            is_exact: false,
+        }))
+    }
+
+    /// Files a crash that its input did not repeat: as flaky, as stateful, or as never reproduced.
+    fn file_unreliable(&mut self, seen: &Diagnosis, case: &Case) -> Result<Option<String>> {
         let lone = Case::alone(&case.input);
         let is_hang = seen.class() == Class::Timeout;
-        let attempts = [
-            (
-                &lone,
-                if is_hang { 0 } else { FLAKY_TRIES },
-                Reproducibility::Flaky,
-            ),
-            (
-                case,
-                if case.history.is_empty() { 0 } else { 2 },
-                Reproducibility::Stateful,
-            ),
-        ];
-        for (case, tries, reproducibility) in attempts {
-            if let Some(again) = self.try_for(seen, case, tries)? {
-                return Ok(Some((
-                    self.shared.file(&again, case, reproducibility)?,
-                    false,
-                )));
-            }
-        }
-        // A long-lived process hands over only its latest inputs. Repeated, they fill a table as all did.
-        let mut repeated = case.clone();
-        while !is_hang
-            && CUT_HISTORY.contains(&repeated.history.bytes().len())
-            && self.probe.elapsed < FLAKY_TIME
+        if !is_hang
+            && let Some(again) = same_bug(seen, &self.retry(seen, &lone, FLAKY_TRIES)?.diagnoses)
         {
-            repeated.history = History::from_bytes(repeated.history.bytes().repeat(2));
-            if let Some(again) = self.try_for(seen, &repeated, 1)? {
-                return Ok(Some((
-                    self.shared
-                        .file(&again, &repeated, Reproducibility::Stateful)?,
-                    false,
-                )));
-            }
+            return self
+                .shared
+                .file(again, &lone, Reproducibility::Flaky)
+                .map(Some);
         }
-        // A slow moment, or memory that honest inputs piled up, is the machine's doing and no bug.
+        let mut case = case.clone();
+        let mut tries = STATEFUL_TRIES;
+        while !case.history.is_empty() {
+            let result = self.retry(seen, &case, tries)?;
+            if let Some(again) = same_bug(seen, &result.diagnoses) {
+                return self
+                    .shared
+                    .file(again, &case, Reproducibility::Stateful)
+                    .map(Some);
+            }
+            let history = case.history.bytes();
+            if is_hang || !CUT_HISTORY.contains(&history.len()) || result.elapsed >= RETRY_TIME {
+                break;
+            }
+            // A long-lived process hands over only its latest inputs. If the bug needs state to pile
+            // up, running those twice can stand in for the ones that are lost.
+            case.history = History::from_bytes(history.repeat(2));
+            tries = 1;
+        }
+        // A slow moment, or memory that harmless inputs piled up, is the machine's doing and no bug.
         if is_hang || seen.class() == Class::OutOfMemory && seen.stack.is_empty() {
             return Ok(None);
         }
-        Ok(Some((
-            self.shared.file(seen, &lone, Reproducibility::Never)?,
-            false,
-        )))
+        self.shared
+            .file(seen, &lone, Reproducibility::Never)
+            .map(Some)
     }
 
-    fn try_for(
-        &mut self,
-        seen: &Diagnosis,
-        case: &Case,
-        tries: usize,
-    ) -> Result<Option<Diagnosis>> {
-        let (started, inputs) = (Instant::now(), case.sequence());
-        for _ in (0..tries).take_while(|_| started.elapsed() < FLAKY_TIME) {
-            let found = self.probe.run(&inputs, self.confirming())?;
-            if let Some(again) = explanation(seen, &found) {
-                return Ok(Some(again.clone()));
+    /// Runs the case until it shows the bug, or the tries or the time are used up. Returns the last run.
+    fn retry(&mut self, seen: &Diagnosis, case: &Case, tries: usize) -> Result<CaseResult> {
+        let started = Instant::now();
+        let inputs = case.sequence();
+        let options = self.confirming_options();
+        let mut result = CaseResult::default();
+        for _ in (0..tries).take_while(|_| started.elapsed() < RETRY_TIME) {
+            result = self.experiment.run_case(&inputs, options)?;
+            if same_bug(seen, &result.diagnoses).is_some() {
+                break;
             }
         }
-        Ok(None)
+        Ok(result)
     }
 }

@@ -12,21 +12,21 @@ use cgfuzz_http::service::Fault;
 use cgfuzz_runner::session::Stop;
 use cgfuzz_runner::{Failure, Session};
 
-use super::Shared;
-use super::identify::Source;
-use super::queue::Job;
+use super::PipelineContext;
+use super::identify::CrashSource;
+use super::queue::Task;
 use crate::case::Case;
 use crate::failure::reports_of;
 use crate::report::Report;
 use crate::service;
-use crate::store::Arrival;
+use crate::store::CrashNote;
 use crate::subject::AnyTarget;
 
 /// Past this many raw stacks, those that have been triaged are forgotten, which keeps memory flat.
 const REMEMBERED: usize = 1 << 16;
 
 #[derive(Debug, Default)]
-struct Sighting {
+struct RawStack {
     hits: u64,
     /// The finding, once triage has said which.
     id: Option<String>,
@@ -36,47 +36,44 @@ struct Sighting {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Sightings(HashMap<u64, Sighting>);
+pub(super) struct RawStacks(HashMap<u64, RawStack>);
 
-impl Sightings {
+impl RawStacks {
     /// Counts a hit, and says whether triage wants this input.
     fn count(&mut self, key: u64) -> bool {
-        let sighting = self.0.entry(key).or_default();
-        sighting.hits += 1;
-        let is_wanted = sighting
-            .again_at
-            .take_if(|due| sighting.hits >= *due)
-            .is_some();
-        is_wanted || sighting.hits == 1 && !sighting.is_triaged
+        let stack = self.0.entry(key).or_default();
+        stack.hits += 1;
+        let is_wanted = stack.again_at.take_if(|due| stack.hits >= *due).is_some();
+        is_wanted || stack.hits == 1 && !stack.is_triaged
     }
 
     pub fn settle(&mut self, key: u64, id: Option<String>, wants_another: bool) {
-        let Some(sighting) = self.0.get_mut(&key) else {
+        let Some(stack) = self.0.get_mut(&key) else {
             return;
         };
-        sighting.is_triaged = true;
-        sighting.id = id.or(sighting.id.take());
-        sighting.again_at = wants_another.then_some(sighting.hits * 2);
+        stack.is_triaged = true;
+        stack.id = id.or(stack.id.take());
+        stack.again_at = wants_another.then_some(stack.hits * 2);
     }
 
     /// Moves the hits to the findings that they belong to.
-    pub fn credit(&mut self, met: &mut HashMap<String, u64>) {
-        for sighting in self.0.values_mut() {
-            if let Some(hits) = sighting.id.as_ref().and_then(|id| met.get_mut(id)) {
-                *hits += std::mem::take(&mut sighting.hits);
+    pub fn credit(&mut self, hits: &mut HashMap<String, u64>) {
+        for stack in self.0.values_mut() {
+            if let Some(count) = stack.id.as_ref().and_then(|id| hits.get_mut(id)) {
+                *count += std::mem::take(&mut stack.hits);
             }
         }
     }
 }
 
 pub struct Intake {
-    shared: Arc<Shared>,
+    shared: Arc<PipelineContext>,
     /// From the target's key of a silenced crash to the raw key of its report.
     silenced: HashMap<u32, u64>,
 }
 
 impl Intake {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
+    pub(super) fn new(shared: Arc<PipelineContext>) -> Self {
         Self {
             shared,
             silenced: HashMap::new(),
@@ -154,38 +151,38 @@ impl Intake {
     fn count(&self, keys: &[u64]) -> bool {
         let mut guard = lock(&self.shared.state);
         let state = &mut *guard;
-        if state.sightings.0.len() >= REMEMBERED {
-            state.sightings.credit(&mut state.met);
-            state.sightings.0.retain(|_, sighting| !sighting.is_triaged);
+        if state.raw_stacks.0.len() >= REMEMBERED {
+            state.raw_stacks.credit(&mut state.hits);
+            state.raw_stacks.0.retain(|_, stack| !stack.is_triaged);
         }
         keys.iter()
-            .filter(|&&key| state.sightings.count(key))
+            .filter(|&&key| state.raw_stacks.count(key))
             .count()
             > 0
     }
 
     fn deposit(&self, failure: &Failure, case: &Case) -> Result<()> {
-        let Shared {
+        let PipelineContext {
             store,
             subject,
             command,
             queue,
             ..
         } = &*self.shared;
-        let arrival = Arrival {
+        let note = CrashNote {
             target: subject.name.clone(),
             command: command.clone(),
             failure: failure.clone(),
         };
-        let ticket = store.deposit(&arrival, case)?;
+        let item = store.deposit(&note, case)?;
         let silenced = failure
             .key
             .filter(|_| failure.is_silenced)
             .and_then(|key| self.silenced.get(&key))
             .copied();
-        let copy = Arc::new((arrival.failure, Case::alone(&case.input)));
-        queue.push(Job::Identify(Source::Search {
-            ticket,
+        let copy = Arc::new((note.failure, Case::alone(&case.input)));
+        queue.push(Task::Identify(CrashSource::Search {
+            item,
             silenced,
             copy,
         }));

@@ -3,7 +3,7 @@
 //! ```text
 //! recheck   the stored findings against today's build, first, since they anchor their ids
 //! identify  a crash: reproduce it, and store it under its signature at once
-//! polish    a stored finding: minimize it, and replay it in fresh processes
+//! minimize  a stored finding: minimize its input, and replay it in fresh processes
 //! ```
 //!
 //! Each step leaves the crash directory whole, so whatever is cut off is picked up by a later run.
@@ -12,9 +12,12 @@ mod drift;
 mod filing;
 mod identify;
 mod intake;
-mod polish;
+mod minimize;
+mod minimizer;
 mod queue;
 mod recheck;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -28,11 +31,12 @@ use cgfuzz_base::error::{Error, Result};
 use cgfuzz_base::locking::lock;
 use cgfuzz_base::{Cancel, threads};
 pub use intake::Intake;
-use intake::Sightings;
-use queue::{Job, Queue};
+use intake::RawStacks;
+use queue::{Queue, Task};
 
+use crate::analysis::Diagnosis;
+use crate::experiment::{self, CaseResult, Experiment, RunOptions, SharedAnalyzer};
 use crate::gate::{BuildEvidence, Doubt, Recheck};
-use crate::probe::Probe;
 use crate::store::{self, Command, Index, Record, Store, StoredInput};
 use crate::subject::{AnyTarget, Subject};
 
@@ -74,7 +78,7 @@ impl Settings {
 #[non_exhaustive]
 pub enum Event {
     /// A finding failed for the first time in this run. It is on disk by now.
-    Met(Box<Record>),
+    Failed(Box<Record>),
     Fixed(Box<Record>),
     Warning(String),
 }
@@ -106,34 +110,41 @@ impl Outcome {
 struct State {
     index: Index,
     /// The findings that failed in this run, and the hits to add to each.
-    met: HashMap<String, u64>,
+    hits: HashMap<String, u64>,
     /// Those that this run made, with the one hit that made them.
     created: BTreeSet<String>,
-    settled: identify::Settled,
-    sightings: Sightings,
+    answers: identify::Answers,
+    raw_stacks: RawStacks,
     rechecks: BTreeMap<String, Recheck>,
     /// The inputs of each finding that has passed its re-check, as they were then.
     passed_inputs: HashMap<String, Vec<StoredInput>>,
     /// The findings whose stored inputs have not shown the bug in this run.
-    unshown: HashSet<String>,
+    not_reproduced: HashSet<String>,
     passed_files: Vec<PathBuf>,
     unread_files: Vec<String>,
     events: Vec<Event>,
     error: Option<Error>,
 }
 
-struct Shared {
+/// Makes an experiment on a target. Tests pass one that runs nothing.
+type OpenExperiment =
+    dyn Fn(&Subject<AnyTarget>, &SharedAnalyzer) -> Box<dyn Experiment> + Send + Sync;
+
+/// What the threads of one pipeline have in common.
+struct PipelineContext {
     store: Store,
     subject: Subject<AnyTarget>,
     command: Command,
     settings: Settings,
+    analyzer: SharedAnalyzer,
+    open_experiment: Box<OpenExperiment>,
     queue: Queue,
     state: Mutex<State>,
     search_has_found: AtomicBool,
     program_hash: OnceLock<Option<String>>,
 }
 
-impl Shared {
+impl PipelineContext {
     fn program_hash(&self) -> Option<&str> {
         self.program_hash
             .get_or_init(|| self.subject.program_hash())
@@ -146,7 +157,7 @@ impl Shared {
             .rechecks
             .entry(id.to_owned())
             .or_insert(Recheck::Unknown(Doubt::NoTime));
-        self.queue.push(Job::Recheck(id.to_owned()));
+        self.queue.push(Task::Recheck(id.to_owned()));
     }
 
     fn warn(&self, warning: String) {
@@ -156,25 +167,39 @@ impl Shared {
 
 /// One thread's view: the shared state, and a target process of its own.
 struct Worker {
-    shared: Arc<Shared>,
-    probe: Probe,
+    shared: Arc<PipelineContext>,
+    experiment: Box<dyn Experiment>,
 }
 
 impl Worker {
+    /// The diagnosis in `result` that belongs to the finding `id`.
+    fn diagnosis_of<'a>(&self, id: &str, result: &'a CaseResult) -> Option<&'a Diagnosis> {
+        let state = lock(&self.shared.state);
+        result
+            .diagnoses
+            .iter()
+            .find(|diagnosis| state.index.resolve(diagnosis) == id)
+    }
+
+    /// The time limit is longer than the search's, so that an input which is only slow is no timeout.
+    fn confirming_options(&self) -> RunOptions {
+        RunOptions::new(self.shared.subject.limits.timeout.mul_f64(1.5))
+    }
+
     fn work(mut self, number: usize) {
         let shared = Arc::clone(&self.shared);
-        while let Some(claim) = shared.queue.take(number) {
-            let result = match claim.job() {
-                Job::Recheck(id) => self.recheck(id),
-                Job::Identify(source) => self.identify(source),
-                Job::Polish(id) => self.polish(id),
+        while let Some(running) = shared.queue.take(number) {
+            let result = match running.task() {
+                Task::Recheck(id) => self.recheck(id),
+                Task::Identify(source) => self.identify(source),
+                Task::Minimize(id) => self.minimize_and_replay(id),
             };
-            self.probe
-                .take_warnings()
-                .into_iter()
-                .for_each(|warning| shared.warn(warning));
+            let warnings = shared.analyzer.lock().take_warnings();
+            for warning in warnings {
+                shared.warn(warning);
+            }
             if let Err(error) = result {
-                claim.give_back();
+                running.give_back();
                 if !matches!(error, Error::Cancelled) {
                     lock(&shared.state).error.get_or_insert(error);
                 }
@@ -185,7 +210,7 @@ impl Worker {
 }
 
 pub struct Pipeline {
-    shared: Arc<Shared>,
+    shared: Arc<PipelineContext>,
     threads: Vec<JoinHandle<()>>,
     /// The triage of other builds of the target.
     companions: Vec<Pipeline>,
@@ -199,14 +224,30 @@ impl Pipeline {
         subject: &Subject<impl Clone + Into<AnyTarget>>,
         settings: Settings,
     ) -> Result<Self> {
-        let mut subject = subject.to_any();
-        subject.limits.cancel = Cancel::default(); // triage outlasts the search
-        let analyzer = Arc::new(Mutex::new(subject.analyzer()?));
+        Self::start_with(
+            store,
+            subject.to_any(),
+            settings,
+            Box::new(experiment::open),
+        )
+    }
+
+    fn start_with(
+        store: &Store,
+        mut subject: Subject<AnyTarget>,
+        settings: Settings,
+        open_experiment: Box<OpenExperiment>,
+    ) -> Result<Self> {
+        // Triage goes on after the search has been cancelled.
+        subject.limits.cancel = Cancel::default();
+        let analyzer = SharedAnalyzer::new(&subject)?;
         let listing = store.list()?;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(PipelineContext {
             store: store.clone(),
             command: subject.command(store),
             queue: Queue::new(settings.workers),
+            analyzer,
+            open_experiment,
             subject,
             settings,
             state: Mutex::default(),
@@ -222,13 +263,13 @@ impl Pipeline {
                 shared.plan_recheck(&record.id);
             }
         }
-        for (ticket, arrival) in store.waiting() {
-            if arrival.target == *name
-                && scope.is_none_or(|scope| scope.waiting.contains(&ticket.input()))
+        for (item, note) in store.waiting() {
+            if note.target == *name
+                && scope.is_none_or(|scope| scope.waiting.contains(&item.input()))
             {
                 shared
                     .queue
-                    .push(Job::Identify(identify::Source::Inbox(ticket)));
+                    .push(Task::Identify(identify::CrashSource::Inbox(item)));
             }
         }
         let mut pipeline = Self {
@@ -237,10 +278,9 @@ impl Pipeline {
             companions: Vec::new(),
         };
         for number in 0..shared.settings.workers.max(2) {
-            let probe = Probe::sharing(&shared.subject, Arc::clone(&analyzer));
             let worker = Worker {
                 shared: Arc::clone(&shared),
-                probe,
+                experiment: (shared.open_experiment)(&shared.subject, &shared.analyzer),
             };
             pipeline
                 .threads
@@ -268,7 +308,7 @@ impl Pipeline {
         &self.shared.store
     }
 
-    fn builds(&self) -> impl Iterator<Item = &Shared> {
+    fn builds(&self) -> impl Iterator<Item = &PipelineContext> {
         std::iter::once(self)
             .chain(&self.companions)
             .map(|pipeline| &*pipeline.shared)
@@ -283,12 +323,12 @@ impl Pipeline {
     pub fn import(&self, path: PathBuf) {
         self.shared
             .queue
-            .push(Job::Identify(identify::Source::File(path)));
+            .push(Task::Identify(identify::CrashSource::File(path)));
     }
 
     /// Tries another target's finding on this one. That can add this target to it, never fix it.
     pub fn try_finding(&self, id: &str) {
-        self.shared.queue.push(Job::Recheck(id.to_owned()));
+        self.shared.queue.push(Task::Recheck(id.to_owned()));
     }
 
     /// Learns of a record that was merged into the directory after the start.
@@ -309,7 +349,7 @@ impl Pipeline {
     pub fn findings_met(&self) -> usize {
         let mut ids = BTreeSet::new();
         self.builds()
-            .for_each(|build| ids.extend(lock(&build.state).met.keys().cloned()));
+            .for_each(|build| ids.extend(lock(&build.state).hits.keys().cloned()));
         ids.len()
     }
 
@@ -365,7 +405,7 @@ impl Pipeline {
 
     fn finish_own(&mut self) -> Result<Outcome> {
         self.stop();
-        let Shared {
+        let PipelineContext {
             store,
             subject,
             queue,
@@ -376,16 +416,16 @@ impl Pipeline {
             return Err(error);
         }
         let State {
-            sightings,
-            met,
+            raw_stacks,
+            hits,
             created,
             rechecks,
             passed_inputs,
             ..
         } = &mut *state;
-        sightings.credit(met);
-        for (id, hits) in met.iter_mut() {
-            let more = std::mem::take(hits).saturating_sub(created.remove(id).into());
+        raw_stacks.credit(hits);
+        for (id, count) in hits.iter_mut() {
+            let more = std::mem::take(count).saturating_sub(created.remove(id).into());
             let mut transaction = store.begin()?;
             if let Some(mut record) = store.load(id)?.filter(|_| more > 0) {
                 record.hits = record.hits.saturating_add(more);
@@ -394,7 +434,7 @@ impl Pipeline {
             }
         }
         let is_ours = |record: &Record| {
-            met.contains_key(&record.id)
+            hits.contains_key(&record.id)
                 || record.status.is_news()
                     && record
                         .targets
@@ -414,7 +454,7 @@ impl Pipeline {
                 rechecks.insert(record.id.clone(), Recheck::Unknown(doubt));
             }
         }
-        rechecks.extend(met.keys().map(|id| (id.clone(), Recheck::Fails)));
+        rechecks.extend(hits.keys().map(|id| (id.clone(), Recheck::Fails)));
         let build = BuildEvidence {
             name: subject.name.clone(),
             problem: None,
@@ -422,16 +462,16 @@ impl Pipeline {
             untriaged: queue.unidentified(),
         };
         let findings: Vec<_> = records.into_iter().filter(is_ours).collect();
-        let is_unpolished = |record: &&Record| {
+        let is_unminimized = |record: &&Record| {
             record
                 .targets
                 .get(&subject.name)
-                .is_some_and(|own| !own.is_polished)
+                .is_some_and(|own| !own.is_minimized)
         };
         state.passed_files.sort();
         Ok(Outcome {
             unpolished: if self.shared.settings.minimizes {
-                findings.iter().filter(is_unpolished).count()
+                findings.iter().filter(is_unminimized).count()
             } else {
                 0
             },

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cgfuzz_base::locking::lock;
 
-use super::identify::Source;
+use super::identify::CrashSource;
 
 /// The most that one finding's minimizing may take.
 pub(super) const MINIMIZING_LIMIT: Duration = Duration::from_secs(30);
@@ -19,30 +19,30 @@ const MINIMIZING_PART: f64 = 0.7;
 const BACKLOG: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Job {
+pub(super) enum Task {
     Recheck(String),
-    Identify(Source),
-    Polish(String),
+    Identify(CrashSource),
+    Minimize(String),
 }
 
 const RECHECK: usize = 0;
 const IDENTIFY: usize = 1;
-const POLISH: usize = 2;
+const MINIMIZE: usize = 2;
 
-impl Job {
+impl Task {
     fn lane(&self) -> usize {
         match self {
             Self::Recheck(_) => RECHECK,
             Self::Identify(_) => IDENTIFY,
-            Self::Polish(_) => POLISH,
+            Self::Minimize(_) => MINIMIZE,
         }
     }
 }
 
 #[derive(Default)]
 struct Lanes {
-    waiting: [VecDeque<Job>; 3],
-    running: Vec<Job>,
+    waiting: [VecDeque<Task>; 3],
+    running: Vec<Task>,
     done: usize,
     is_winding_down: bool,
     is_closed: bool,
@@ -53,7 +53,12 @@ struct Lanes {
 
 impl Lanes {
     fn open_in(&self, lane: usize) -> usize {
-        self.waiting[lane].len() + self.running.iter().filter(|job| job.lane() == lane).count()
+        self.waiting[lane].len()
+            + self
+                .running
+                .iter()
+                .filter(|task| task.lane() == lane)
+                .count()
     }
 
     fn open(&self) -> usize {
@@ -61,22 +66,24 @@ impl Lanes {
     }
 
     /// Beside a search, thread 0 identifies and thread 1 polishes, so that neither waits for the other.
-    fn next_for(&mut self, thread: usize, workers: usize) -> Option<Job> {
+    fn next_for(&mut self, thread: usize, workers: usize) -> Option<Task> {
         let lanes = match thread {
-            _ if self.is_winding_down && self.running.len() < workers => RECHECK..POLISH + 1,
-            0 if !self.is_winding_down || self.running.iter().all(|job| job.lane() == POLISH) => {
-                RECHECK..POLISH
+            _ if self.is_winding_down && self.running.len() < workers => RECHECK..MINIMIZE + 1,
+            0 if !self.is_winding_down
+                || self.running.iter().all(|task| task.lane() == MINIMIZE) =>
+            {
+                RECHECK..MINIMIZE
             }
-            1 if !self.is_winding_down => POLISH..POLISH + 1,
+            1 if !self.is_winding_down => MINIMIZE..MINIMIZE + 1,
             _ => return None,
         };
-        let is_anchored = self.open_in(RECHECK) == 0;
+        let are_rechecks_done = self.open_in(RECHECK) == 0;
         lanes
-            .filter(|&lane| lane == RECHECK || is_anchored)
+            .filter(|&lane| lane == RECHECK || are_rechecks_done)
             .find_map(|lane| {
                 let place = self.waiting[lane]
                     .iter()
-                    .position(|job| !self.running.contains(job))?;
+                    .position(|task| !self.running.contains(task))?;
                 self.waiting[lane].remove(place)
             })
     }
@@ -90,25 +97,25 @@ pub(super) struct Queue {
 }
 
 /// A job that is running. It counts as done when this is dropped, also by a panic.
-pub(super) struct Claim<'a> {
+pub(super) struct RunningTask<'a> {
     queue: &'a Queue,
-    job: Job,
+    task: Task,
 }
 
-impl Claim<'_> {
-    pub fn job(&self) -> &Job {
-        &self.job
+impl RunningTask<'_> {
+    pub fn task(&self) -> &Task {
+        &self.task
     }
 
     pub fn give_back(&self) {
-        self.queue.push(self.job.clone());
+        self.queue.push(self.task.clone());
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for RunningTask<'_> {
     fn drop(&mut self) {
         self.queue.change(|lanes| {
-            lanes.running.retain(|job| *job != self.job);
+            lanes.running.retain(|task| *task != self.task);
             lanes.done += 1;
             lanes.is_closed |= std::thread::panicking();
         });
@@ -141,22 +148,22 @@ impl Queue {
             .0
     }
 
-    pub fn push(&self, job: Job) {
+    pub fn push(&self, task: Task) {
         self.change(|lanes| {
-            let lane = &mut lanes.waiting[job.lane()];
-            if job.lane() != POLISH || !lane.contains(&job) {
-                lane.push_back(job);
+            let lane = &mut lanes.waiting[task.lane()];
+            if task.lane() != MINIMIZE || !lane.contains(&task) {
+                lane.push_back(task);
             }
         });
     }
 
     /// Blocks until there is a job for this thread, or none will come.
-    pub fn take(&self, thread: usize) -> Option<Claim<'_>> {
+    pub fn take(&self, thread: usize) -> Option<RunningTask<'_>> {
         let mut lanes = lock(&self.lanes);
         while !lanes.is_closed {
-            if let Some(job) = lanes.next_for(thread, self.workers) {
-                lanes.running.push(job.clone());
-                return Some(Claim { queue: self, job });
+            if let Some(task) = lanes.next_for(thread, self.workers) {
+                lanes.running.push(task.clone());
+                return Some(RunningTask { queue: self, task });
             }
             lanes = self
                 .changed
@@ -187,7 +194,7 @@ impl Queue {
             .saturating_sub(self.started.elapsed());
         let lanes = self.wait_while(debt, |lanes| !lanes.is_winding_down && !lanes.is_closed);
         let fair_share = lanes.deadlines.map_or(MINIMIZING_LIMIT, |(end, _)| {
-            let turns = lanes.open_in(POLISH).div_ceil(self.workers).max(1) as u32;
+            let turns = lanes.open_in(MINIMIZE).div_ceil(self.workers).max(1) as u32;
             // Most findings need far less than an even share, so each may take two.
             let left = end.saturating_duration_since(Instant::now());
             if left.is_zero() {

@@ -9,16 +9,16 @@ use cgfuzz_base::locking::lock;
 use cgfuzz_http::request::{Request, Sequence};
 
 use super::filing::stack_name;
-use super::polish::runs_to_see;
-use super::queue::Job;
+use super::minimize::runs_to_see;
+use super::queue::Task;
 use super::{Worker, drift};
 use crate::analysis::{Diagnosis, Wanted};
 use crate::case::Case;
 use crate::class::Class;
 use crate::conditions::changed_variable;
+use crate::experiment::{CaseResult, RunOptions};
 use crate::gate::{Doubt, InputRuns, Recheck, RunEnd};
 use crate::minimize::FILLER;
-use crate::probe::{Diagnoses, Trial};
 use crate::store::{Conditions, Record, Reproducibility, Status, StoredInput, TargetStatus};
 
 /// A flaky finding whose rate was never measured is taken to fail this rarely.
@@ -26,8 +26,8 @@ const UNKNOWN_RATE: f64 = 0.02;
 /// A record may come from anywhere, so the time that it can ask for has a limit.
 const LONGEST_EARLIER_LIMIT: Duration = Duration::from_mins(10);
 
-fn clean_runs_needed(kept: &StoredInput, attempts: u32) -> u32 {
-    match (kept.failure_rate, kept.reproducibility) {
+fn clean_runs_needed(stored: &StoredInput, attempts: u32) -> u32 {
+    match (stored.failure_rate, stored.reproducibility) {
         (_, Reproducibility::Never) => attempts,
         // The rate comes from a few dozen runs, so the true one may well be half of it.
         (Some(rate), _) => runs_to_see((rate / 2.0).max(UNKNOWN_RATE)),
@@ -48,28 +48,28 @@ impl Worker {
             return Ok(());
         };
         let own = record.targets.get(&shared.subject.name);
-        let Some(exposure) = own.or(record.main_target().map(|(_, exposure)| exposure)) else {
+        let Some(in_target) = own.or(record.main_target().map(|(_, in_target)| in_target)) else {
             return Ok(());
         };
         // Once fixed, one run of each input is enough to watch for its return.
-        let attempts = if exposure.status == Status::Fixed {
+        let attempts = if in_target.status == Status::Fixed {
             1
         } else {
             shared.settings.attempts
         };
         let mut inputs = Vec::new();
-        for kept in &exposure.inputs {
+        for stored in &in_target.inputs {
             let mut runs = InputRuns {
-                needed: clean_runs_needed(kept, attempts),
+                needed: clean_runs_needed(stored, attempts),
                 ends: Vec::new(),
             };
-            match shared.store.read_case(&record, kept) {
-                Ok(case) => match self.run_case(&record, exposure, &case, &mut runs)? {
-                    Some(diagnosis) if own.is_some() => return self.reopen(id, kept, &diagnosis),
+            match shared.store.read_case(&record, stored) {
+                Ok(case) => match self.run_until_decided(&record, in_target, &case, &mut runs)? {
+                    Some(diagnosis) if own.is_some() => return self.reopen(id, stored, &diagnosis),
                     Some(mut diagnosis) => {
                         id.clone_into(&mut diagnosis.id);
                         return shared
-                            .file(&diagnosis, &case, kept.reproducibility)
+                            .file(&diagnosis, &case, stored.reproducibility)
                             .map(drop);
                     }
                     None => {}
@@ -81,15 +81,15 @@ impl Worker {
             inputs.push(runs);
         }
         if own.is_some() {
-            let recheck = Recheck::of(&inputs, self.changed_conditions(&record, exposure));
+            let recheck = Recheck::of(&inputs, self.changed_conditions(&record, in_target));
             let mut state = lock(&shared.state);
-            if recheck == Recheck::Passes && !state.met.contains_key(id) {
+            if recheck == Recheck::Passes && !state.hits.contains_key(id) {
                 state
                     .passed_inputs
-                    .insert(id.to_owned(), exposure.inputs.clone());
+                    .insert(id.to_owned(), in_target.inputs.clone());
             }
-            if recheck != Recheck::Unknown(Doubt::NeverFailed) && !state.met.contains_key(id) {
-                state.unshown.insert(id.to_owned());
+            if recheck != Recheck::Unknown(Doubt::NeverFailed) && !state.hits.contains_key(id) {
+                state.not_reproduced.insert(id.to_owned());
             }
             state.rechecks.insert(id.to_owned(), recheck);
         }
@@ -97,36 +97,37 @@ impl Worker {
     }
 
     /// Why inputs that pass here and now do not show that the bug is gone, if so.
-    fn changed_conditions(&self, record: &Record, exposure: &TargetStatus) -> Option<Doubt> {
-        if exposure
+    fn changed_conditions(&self, record: &Record, in_target: &TargetStatus) -> Option<Doubt> {
+        if in_target
             .inputs
             .iter()
-            .all(|kept| kept.reproducibility == Reproducibility::Never)
+            .all(|stored| stored.reproducibility == Reproducibility::Never)
         {
             return Some(Doubt::NeverFailed);
         }
         let is_same_build = || {
-            let stamp = exposure
+            let stamp = in_target
                 .build
                 .as_ref()
-                .filter(|_| exposure.status != Status::Fixed);
+                .filter(|_| in_target.status != Status::Fixed);
             stamp.is_some_and(|stamp| {
                 self.shared
                     .program_hash()
                     .is_some_and(|program| stamp.is_current(program))
             })
         };
-        let is_foreign_news = exposure.status.is_news()
-            && exposure.command.is_none()
-            && exposure.conditions.is_some();
+        let is_foreign_news = in_target.status.is_news()
+            && in_target.command.is_none()
+            && in_target.conditions.is_some();
         let changed = self
             .shared
             .subject
-            .changed_options(exposure, &record.class());
+            .changed_options(in_target, &record.class());
         let reason = changed
-            .or_else(|| changed_variable(&exposure.variables))
+            .or_else(|| changed_variable(&in_target.variables))
             .or_else(|| {
-                let reason = if record.class() == Class::MemoryLeak && !self.probe.sees_leaks() {
+                let reason = if record.class() == Class::MemoryLeak && !self.experiment.sees_leaks()
+                {
                     "leaks cannot be checked here"
                 } else if is_foreign_news {
                     "another machine has just found it"
@@ -169,10 +170,10 @@ impl Worker {
     }
 
     /// Runs a case as often as `runs` needs, or until one is not clean. Returns the bug if it showed.
-    fn run_case(
+    fn run_until_decided(
         &mut self,
         record: &Record,
-        exposure: &TargetStatus,
+        in_target: &TargetStatus,
         case: &Case,
         runs: &mut InputRuns,
     ) -> Result<Option<Diagnosis>> {
@@ -180,39 +181,33 @@ impl Worker {
             runs.ends.push(RunEnd::Unclear(doubt));
             return Ok(None);
         }
-        let then = Conditions::when_found(exposure);
-        let (inputs, trial) = (case.sequence(), self.trial_for(record, then.as_ref()));
+        let then = Conditions::when_found(in_target);
+        let (inputs, options) = (case.sequence(), self.options_for(record, then.as_ref()));
         let has_less_memory =
             then.is_some_and(|then| self.shared.subject.limits.memory < then.memory_limit);
         while runs.ends.len() < runs.needed as usize
             && runs.ends.iter().all(|end| *end == RunEnd::Clean)
         {
-            let mut found = Diagnoses::default();
+            let mut result = CaseResult::default();
             // A busy machine can cut one run short, so that has to happen twice to mean anything.
             for _ in 0..2 {
-                found = self.probe.run(&inputs, trial)?;
-                if let Some(own) = self
-                    .own(&record.id, &found)
-                    .or_else(|| self.moved(record, &found))
-                {
+                result = self.experiment.run_case(&inputs, options)?;
+                let own = self.diagnosis_of(&record.id, &result);
+                if let Some(own) = own.or_else(|| self.moved(record, &result.diagnoses)) {
                     runs.ends.push(RunEnd::SameBug);
                     return Ok(Some(own.clone()));
-                } else if self.probe.mishap.is_none()
-                    && !found.iter().any(|other| other.class().is_over_limit())
-                {
+                }
+                let is_over_limit = |other: &Diagnosis| other.class().is_over_limit();
+                if result.disturbance.is_none() && !result.diagnoses.iter().any(is_over_limit) {
                     break;
                 }
             }
-            let end = if let Some(mishap) = self.probe.mishap.take() {
-                RunEnd::Unclear(Doubt::Obstacle(mishap))
-            } else if has_less_memory
-                && found
-                    .iter()
-                    .any(|other| other.class() == Class::OutOfMemory)
-            {
+            let end = if let Some(disturbance) = result.disturbance {
+                RunEnd::Unclear(Doubt::Obstacle(disturbance))
+            } else if has_less_memory && result.shows(&Class::OutOfMemory) {
                 inconclusive("its input passes --memory-limit, which is lower than it was")
             } else {
-                self.file_others(record, case, &found)?
+                self.file_others(record, case, result)?
             };
             runs.ends.push(end);
         }
@@ -220,29 +215,29 @@ impl Worker {
     }
 
     /// An input gets at least the time that it had when it failed, since it may fail late.
-    fn trial_for(&self, record: &Record, then: Option<&Conditions>) -> Trial {
+    fn options_for(&self, record: &Record, then: Option<&Conditions>) -> RunOptions {
         let limit = self.shared.subject.limits.timeout;
         if record.class() == Class::Timeout {
-            return Trial::full(limit);
+            return RunOptions::new(limit);
         }
         let earlier =
             then.and_then(|then| Duration::try_from_secs_f64(then.timeout_seconds * 1.5).ok());
-        Trial::full(
-            self.confirming()
+        RunOptions::new(
+            self.confirming_options()
                 .timeout
                 .max(earlier.unwrap_or_default().min(LONGEST_EARLIER_LIMIT)),
         )
     }
 
     /// Files the other bugs that a run showed, and says what the run is worth for this finding.
-    fn file_others(&mut self, record: &Record, case: &Case, found: &[Diagnosis]) -> Result<RunEnd> {
+    fn file_others(&self, record: &Record, case: &Case, result: CaseResult) -> Result<RunEnd> {
         let kind = if case.history.is_empty() {
             Reproducibility::Always
         } else {
             Reproducibility::Stateful
         };
-        let mut end = self.probe.doubt.take().map_or(RunEnd::Clean, inconclusive);
-        for other in found {
+        let mut end = result.doubt.map_or(RunEnd::Clean, inconclusive);
+        for other in result.diagnoses.iter() {
             let id = self.shared.file(other, case, kind)?;
             if self.is_in_front(other, record) {
                 end = inconclusive(format!(
@@ -269,7 +264,8 @@ impl Worker {
             .iter()
             .position(|frame| frame.line.is_some() && frame.line == record.line);
         let then = &record.stack[start.unwrap_or(record.stack.len())..];
-        let find = &mut |file: &str, wanted: Wanted| self.probe.analyzer().find_lines(file, wanted);
+        let find =
+            &mut |file: &str, wanted: Wanted| self.shared.analyzer.lock().find_lines(file, wanted);
         !drift::is_past(then, drift::faulting_line(record), &other.stack, find)
     }
 
@@ -282,8 +278,9 @@ impl Worker {
                 let is_unknown = lock(&self.shared.state).index.find(now).is_none();
                 is_unknown
                     && !self
-                        .probe
-                        .analyzer()
+                        .shared
+                        .analyzer
+                        .lock()
                         .has_other_line(now, |id| record.answers_to(id))
             })
     }
@@ -295,38 +292,38 @@ impl Worker {
             return Ok(());
         };
         let mut record = before.clone();
-        let Some(exposure) = record.targets.get_mut(&shared.subject.name) else {
+        let Some(in_target) = record.targets.get_mut(&shared.subject.name) else {
             return Ok(());
         };
-        exposure.fail_again();
-        self.adopt_command(exposure, &before.class());
-        if let Some(place) = exposure
+        in_target.fail_again();
+        self.adopt_command(in_target, &before.class());
+        if let Some(place) = in_target
             .inputs
             .iter()
-            .position(|kept| kept.input == failing.input)
+            .position(|stored| stored.input == failing.input)
         {
-            exposure.inputs[..=place].rotate_right(1);
-            let first = &mut exposure.inputs[0];
+            in_target.inputs[..=place].rotate_right(1);
+            let first = &mut in_target.inputs[0];
             first.stack = stack_name(diagnosis);
-            exposure.is_polished &= place == 0 && first.reproducibility != Reproducibility::Never;
+            in_target.is_minimized &= place == 0 && first.reproducibility != Reproducibility::Never;
         }
-        if !exposure.is_polished {
-            shared.queue.push(Job::Polish(id.to_owned()));
+        if !in_target.is_minimized {
+            shared.queue.push(Task::Minimize(id.to_owned()));
         }
         record.learn_ids(diagnosis);
-        if shared.lead(&mut record) {
+        if shared.make_main_input(&mut record) {
             record.describe(diagnosis);
         }
-        shared.save_met(&mut transaction, &mut record, Some(&before), diagnosis)
+        shared.save_failed(&mut transaction, &mut record, Some(&before), diagnosis)
     }
 
     /// The bug shows under today's command too, so a later pass under that command proves a fix.
-    fn adopt_command(&self, exposure: &mut TargetStatus, class: &Class) {
+    fn adopt_command(&self, in_target: &mut TargetStatus, class: &Class) {
         let mut command = self.shared.command.clone();
-        if let Some(earlier) = &exposure.command {
+        if let Some(earlier) = &in_target.command {
             let sanitizers = self.shared.subject.target.sanitizers();
             // Without its sanitizer a bug shows only by luck, so such a build stays unfit to close it.
-            if !sanitizers.includes(&exposure.sanitizers) {
+            if !sanitizers.includes(&in_target.sanitizers) {
                 return;
             }
             // Tighter limits could cut the next re-check short.
@@ -335,6 +332,6 @@ impl Worker {
                 command.memory_limit = command.memory_limit.max(earlier.memory_limit);
             }
         }
-        exposure.command = Some(command);
+        in_target.command = Some(command);
     }
 }

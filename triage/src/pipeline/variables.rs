@@ -8,13 +8,13 @@ use cgfuzz_base::files;
 
 use super::Worker;
 use crate::conditions::{optional_variables, variable_hash};
+use crate::experiment::RunOptions;
 use crate::minimize::{Verdict, minimize_list};
-use crate::probe::Trial;
 use crate::store::Record;
 use crate::subject::AnyTarget;
 
-/// Each experiment starts the program anew, so there is a limit to them.
-const MOST_EXPERIMENTS: usize = 60;
+/// Each run starts the program anew, so their number is limited.
+const MAX_RUNS: usize = 60;
 const MAX_SOURCE_BYTES: usize = 4 << 20;
 
 impl Worker {
@@ -23,7 +23,7 @@ impl Worker {
         &self,
         record: &Record,
         inputs: &[&[u8]],
-        trial: Trial,
+        options: RunOptions,
     ) -> Result<BTreeMap<String, String>> {
         let all = optional_variables();
         if let Some(service) = self.shared.subject.target.service() {
@@ -33,25 +33,25 @@ impl Worker {
                 .unwrap_or_default());
         }
         let all: Vec<_> = all.iter().map(String::as_str).collect();
-        let fails_with = |kept: &[&str]| {
-            let unset = all.iter().filter(|name| !kept.contains(name));
+        let fails_with = |set: &[&str]| {
+            let unset = all.iter().filter(|name| !set.contains(name));
             self.fails_without(
                 &record.id,
                 unset.map(|&name| name.to_owned()).collect(),
                 inputs,
-                trial,
+                options,
             )
         };
         if fails_with(&[])? {
             return Ok(BTreeMap::new());
         }
-        let (mut experiments, mut error) = (0, None);
-        let needed = minimize_list(&all, |kept| {
-            experiments += 1;
-            if experiments > MOST_EXPERIMENTS {
+        let (mut runs, mut error) = (0, None);
+        let needed = minimize_list(&all, |set| {
+            runs += 1;
+            if runs > MAX_RUNS {
                 return Verdict::Stop;
             }
-            match fails_with(kept) {
+            match fails_with(set) {
                 Ok(true) => Verdict::Fails,
                 Ok(false) => Verdict::Passes,
                 Err(failure) => {
@@ -82,20 +82,21 @@ impl Worker {
         id: &str,
         unset: Vec<String>,
         inputs: &[&[u8]],
-        trial: Trial,
+        options: RunOptions,
     ) -> Result<bool> {
         let mut subject = self.shared.subject.clone();
         if let AnyTarget::Program(target) = &mut subject.target {
             target.spec.unset_variables = unset;
         }
-        match self.probe.for_variant(&subject).run(inputs, trial) {
+        let mut experiment = (self.shared.open_experiment)(&subject, &self.shared.analyzer);
+        match experiment.run_case(inputs, options) {
             Err(Error::Startup { .. }) => Ok(false),
-            found => Ok(self.own(id, &found?).is_some()),
+            result => Ok(self.diagnosis_of(id, &result?).is_some()),
         }
     }
 }
 
-/// A service is too slow to start for experiments, so the variables are those that its command or the
+/// A service is too slow to start for such runs, so the variables are those that its command or the
 /// faulting file names. Ports and tokens change from run to run, so their values are not compared.
 fn named_by_service(names: Vec<String>, start: &str, record: &Record) -> BTreeMap<String, String> {
     let source = record

@@ -27,16 +27,16 @@ fn id_mark(record: &Record) -> Mark {
 fn state_mark(record: &Record) -> Mark {
     let mut facts = vec![format!("{} {}", record.id, record.minimized)];
     facts.extend(record.aliases.iter().cloned());
-    for (name, exposure) in &record.targets {
+    for (name, in_target) in &record.targets {
         facts.push(format!(
             "{name} {} {} {}",
-            exposure.status, exposure.regressions, exposure.is_polished
+            in_target.status, in_target.regressions, in_target.is_minimized
         ));
         facts.extend(
-            exposure
+            in_target
                 .inputs
                 .iter()
-                .map(|kept| format!("{name} {}", kept.input)),
+                .map(|stored| format!("{name} {}", stored.input)),
         );
     }
     facts.sort();
@@ -63,13 +63,13 @@ pub(super) fn encode(store: &Store, record: &Record) -> Result<Vec<u8>> {
     }
     let mut data = record.clone();
     data.redact(&mut contents);
-    for exposure in data.targets.values_mut() {
-        exposure.conditions = exposure
+    for in_target in data.targets.values_mut() {
+        in_target.conditions = in_target
             .command
             .take()
             .as_ref()
             .map(Conditions::of)
-            .or(exposure.conditions.take());
+            .or(in_target.conditions.take());
     }
     let json = serde_json::to_vec(&data).map_err(|cause| Error::Usage(cause.to_string()))?;
     let mut item = Vec::new();

@@ -306,9 +306,10 @@ fn the_later_status_wins_whoever_comes_last() {
     let (mut a, mut b, mut stale) = (world.node("a"), world.node("b"), world.node("stale"));
     a.file(record(1, "x", 1), "x").sync();
     assert_eq!(b.sync().only_record().status, Status::New);
-    a.change(|exposure| exposure.status = Status::Fixed).sync();
+    a.change(|in_target| in_target.status = Status::Fixed)
+        .sync();
     assert_eq!(
-        b.change(|exposure| exposure.status = Status::Known)
+        b.change(|in_target| in_target.status = Status::Known)
             .sync()
             .only_record()
             .status,
@@ -317,7 +318,7 @@ fn the_later_status_wins_whoever_comes_last() {
     stale.sync();
     b.change(TargetStatus::fail_again).sync();
     stale
-        .change(|exposure| exposure.is_polished = false)
+        .change(|in_target| in_target.is_minimized = false)
         .findings
         .send()
         .unwrap();

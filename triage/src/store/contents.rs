@@ -36,7 +36,7 @@ impl Store {
                 .targets
                 .values()
                 .flat_map(|e| &e.inputs)
-                .any(|kept| kept.history.as_deref() == Some(name))
+                .any(|stored| stored.history.as_deref() == Some(name))
         };
         match name {
             _ if name == record.minimized => self.path(&record.id, "bin"),
@@ -71,19 +71,20 @@ impl Store {
 
     /// Readers take no lock, so a writer may have replaced the input with a smaller one since `record`
     /// was loaded. That is no damage, and the smaller one is read.
-    pub fn read_case(&self, record: &Record, kept: &StoredInput) -> Result<Case> {
-        self.read_kept(record, kept).or_else(|damage| {
+    pub fn read_case(&self, record: &Record, stored: &StoredInput) -> Result<Case> {
+        self.read_stored_case(record, stored).or_else(|damage| {
             let Ok(Some(current)) = self.load(&record.id) else {
                 return Err(damage);
             };
             let target = record
                 .targets
                 .iter()
-                .find(|(_, exposure)| exposure.inputs.contains(kept));
-            let is_same =
-                |other: &StoredInput| other.input == kept.input && other.history == kept.history;
+                .find(|(_, in_target)| in_target.inputs.contains(stored));
+            let is_same = |other: &StoredInput| {
+                other.input == stored.input && other.history == stored.history
+            };
             match target.and_then(|(name, _)| current.targets.get(name)) {
-                Some(now) => self.read_kept(
+                Some(now) => self.read_stored_case(
                     &current,
                     now.inputs
                         .iter()
@@ -95,8 +96,8 @@ impl Store {
         })
     }
 
-    fn read_kept(&self, record: &Record, kept: &StoredInput) -> Result<Case> {
-        let history = kept
+    fn read_stored_case(&self, record: &Record, stored: &StoredInput) -> Result<Case> {
+        let history = stored
             .history
             .as_ref()
             .map(|name| self.read_content(record, name))
@@ -104,7 +105,7 @@ impl Store {
         let history = History::from_bytes(history.unwrap_or_default());
         Case {
             history,
-            input: self.read_content(record, &kept.input)?,
+            input: self.read_content(record, &stored.input)?,
         }
         .revealed()
     }
@@ -138,18 +139,19 @@ impl Store {
                 .is_ok()
         });
         let mut part = record.clone();
-        for exposure in part.targets.values_mut() {
-            let is_intact = |kept: &StoredInput| {
-                kept.history
+        for in_target in part.targets.values_mut() {
+            let is_intact = |stored: &StoredInput| {
+                stored
+                    .history
                     .iter()
-                    .chain([&kept.input])
+                    .chain([&stored.input])
                     .all(|name| intact.contains(name.as_str()))
             };
-            exposure.is_polished &= is_intact(&exposure.inputs[0]);
-            exposure.inputs.retain(is_intact);
+            in_target.is_minimized &= is_intact(&in_target.inputs[0]);
+            in_target.inputs.retain(is_intact);
         }
         part.targets
-            .retain(|_, exposure| !exposure.inputs.is_empty());
+            .retain(|_, in_target| !in_target.inputs.is_empty());
         let first = &part.targets.values().next()?.inputs[0].input;
         let size = self.read_content(record, first).ok()?.len();
         if !intact.contains(part.minimized.as_str()) {

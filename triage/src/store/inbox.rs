@@ -16,7 +16,7 @@ use crate::case::{Case, History};
 
 /// Where a crash came from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Arrival {
+pub(crate) struct CrashNote {
     pub target: String,
     pub command: Command,
     pub failure: Failure,
@@ -24,58 +24,58 @@ pub(crate) struct Arrival {
 
 /// Names one crash in the inbox.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Ticket(PathBuf);
+pub(crate) struct InboxItem(PathBuf);
 
 impl Store {
     pub(super) fn inbox(&self) -> PathBuf {
         self.root.join("inbox")
     }
 
-    pub(crate) fn deposit(&self, arrival: &Arrival, case: &Case) -> Result<Ticket> {
+    pub(crate) fn deposit(&self, note: &CrashNote, case: &Case) -> Result<InboxItem> {
         let secrets = secrets::known();
-        let mut arrival = Arrival {
-            command: arrival.command.clone().concealed(),
-            ..arrival.clone()
+        let mut note = CrashNote {
+            command: note.command.clone().concealed(),
+            ..note.clone()
         };
         // A service's fault is JSON, whose texts were masked one by one.
-        if arrival.command.service.is_none() {
-            arrival.failure.output = secrets.mask(&arrival.failure.output);
+        if note.command.service.is_none() {
+            note.failure.output = secrets.mask(&note.failure.output);
         }
         let input = secrets.conceal_input(&case.input);
-        let note = serde_json::to_vec(&arrival)
+        let json = serde_json::to_vec(&note)
             .map_err(std::io::Error::from)
             .to("write in", self.inbox())?;
-        let ticket = Ticket(
+        let item = InboxItem(
             self.inbox()
-                .join(content_name(&[&note, input.as_ref()].concat())),
+                .join(content_name(&[&json, input.as_ref()].concat())),
         );
         // The input goes first: without its note it is still triaged, as a loose file.
-        files::write(&ticket.file("bin"), &input, Durability::Written)?;
-        files::write(&ticket.file("json"), &note, Durability::Written)?;
+        files::write(&item.file("bin"), &input, Durability::Written)?;
+        files::write(&item.file("json"), &json, Durability::Written)?;
         if !case.history.is_empty() {
             let history = conceal_history(&secrets, case.history.bytes());
-            files::write(&ticket.file("history"), &history, Durability::Written)?;
+            files::write(&item.file("history"), &history, Durability::Written)?;
         }
-        Ok(ticket)
+        Ok(item)
     }
 
     /// What is waiting, with its notes.
-    pub(crate) fn waiting(&self) -> Vec<(Ticket, Arrival)> {
+    pub(crate) fn waiting(&self) -> Vec<(InboxItem, CrashNote)> {
         let paths = files::walk(&self.inbox()).unwrap_or_default();
         let notes = paths.iter().filter(|path| {
             path.extension()
                 .is_some_and(|extension| extension == "json")
         });
-        let tickets = notes.map(|path| Ticket(path.with_extension("")));
-        tickets
-            .filter_map(|ticket| ticket.arrival().map(|arrival| (ticket, arrival)))
+        let items = notes.map(|path| InboxItem(path.with_extension("")));
+        items
+            .filter_map(|item| item.note().map(|note| (item, note)))
             .collect()
     }
 
     /// Inputs whose note a kill kept from being written, so that their target is not known.
-    pub(crate) fn as_orphan(&self, path: &Path) -> Option<Ticket> {
+    pub(crate) fn as_orphan(&self, path: &Path) -> Option<InboxItem> {
         self.is_deposited(path)
-            .then(|| Ticket(path.with_extension("")))
+            .then(|| InboxItem(path.with_extension("")))
     }
 
     fn is_deposited(&self, path: &Path) -> bool {
@@ -91,11 +91,11 @@ impl Store {
             .extension()
             .is_none_or(|extension| extension != "json" && extension != "history");
         self.is_deposited(path)
-            && (!is_input || Ticket(path.with_extension("")).arrival().is_some())
+            && (!is_input || InboxItem(path.with_extension("")).note().is_some())
     }
 }
 
-impl Ticket {
+impl InboxItem {
     fn file(&self, extension: &str) -> PathBuf {
         self.0.with_extension(extension)
     }
@@ -104,17 +104,17 @@ impl Ticket {
         self.file("bin")
     }
 
-    fn arrival(&self) -> Option<Arrival> {
+    fn note(&self) -> Option<CrashNote> {
         serde_json::from_slice(&files::read_limited(&self.file("json"), MAX_RECORD_BYTES).ok()?)
             .ok()
     }
 
     /// `None` if another process has dealt with it. The case is as stored, with references for secrets.
-    pub fn read(&self) -> Option<(Arrival, Case)> {
+    pub fn read(&self) -> Option<(CrashNote, Case)> {
         let history =
             History::from_bytes(files::read_input(&self.file("history")).unwrap_or_default());
         Some((
-            self.arrival()?,
+            self.note()?,
             Case {
                 history,
                 input: files::read_input(&self.file("bin")).ok()?,

@@ -9,7 +9,7 @@ use cgfuzz_base::error::Result;
 use super::{Index, Record, Status, Store, StoredInput, TargetStatus};
 
 /// Each target keeps at most this many inputs with a finding.
-pub(crate) const KEPT_INPUTS: usize = 5;
+pub(crate) const MAX_STORED_INPUTS: usize = 5;
 /// A record keeps the counts of the writers with the most hits, which bounds its size.
 const COUNTED_WRITERS: usize = 10_000;
 
@@ -71,7 +71,7 @@ impl Merger<'_> {
         foreign
             .targets
             .values_mut()
-            .for_each(|exposure| exposure.command = None);
+            .for_each(|in_target| in_target.command = None);
         foreign.claim_hits(None);
         let before = transaction.load(self.index.find_record(&foreign).unwrap_or(&foreign.id))?;
         let mut sizes = HashMap::new();
@@ -131,30 +131,30 @@ impl Record {
 
 fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Record {
     for (name, foreign) in &theirs.targets {
-        let exposure = ours
+        let in_target = ours
             .targets
             .entry(name.clone())
             .or_insert_with(|| foreign.clone());
-        unite_exposures(exposure, foreign, sizes);
+        unite_targets(in_target, foreign, sizes);
     }
     // A bug that is known through one target is no news in another.
     if ours
         .targets
         .values()
-        .any(|exposure| exposure.status == Status::Known)
+        .any(|in_target| in_target.status == Status::Known)
     {
         let new = ours
             .targets
             .values_mut()
-            .filter(|exposure| exposure.status == Status::New);
-        new.for_each(|exposure| exposure.status = Status::Known);
+            .filter(|in_target| in_target.status == Status::New);
+        new.for_each(|in_target| in_target.status = Status::Known);
     }
     let rank = |record: &Record| {
         let led = ours
             .targets
             .values()
-            .filter(|exposure| exposure.inputs[0].input == record.minimized);
-        let is_open = led.map(|exposure| exposure.status != Status::Fixed).max();
+            .filter(|in_target| in_target.inputs[0].input == record.minimized);
+        let is_open = led.map(|in_target| in_target.status != Status::Fixed).max();
         (
             Reverse(is_open),
             record.reproducibility,
@@ -202,22 +202,22 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
 
 /// A finding goes from news to known to fixed, and starts over with each regression, so of two
 /// statuses the later can be told without a clock.
-fn stage_of_life(exposure: &TargetStatus) -> (u32, Reverse<Status>) {
-    (exposure.regressions, Reverse(exposure.status))
+fn stage_of_life(in_target: &TargetStatus) -> (u32, Reverse<Status>) {
+    (in_target.regressions, Reverse(in_target.status))
 }
 
-fn unite_exposures(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashMap<String, usize>) {
+fn unite_targets(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashMap<String, usize>) {
     let size = |name: &String| sizes.get(name).copied().unwrap_or(usize::MAX / 2);
-    let rank = |exposure: &TargetStatus| {
+    let rank = |in_target: &TargetStatus| {
         let StoredInput {
             input,
             history,
             reproducibility,
             ..
-        } = &exposure.inputs[0];
+        } = &in_target.inputs[0];
         let bytes = size(input) + history.as_ref().map_or(0, size);
         (
-            Reverse(exposure.regressions),
+            Reverse(in_target.regressions),
             *reproducibility,
             bytes,
             input.clone(),
@@ -236,19 +236,19 @@ fn unite_exposures(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashM
         ours.inputs
             .retain(|had| had.input != theirs.inputs[0].input);
         ours.inputs.insert(0, theirs.inputs[0].clone());
-        ours.inputs.truncate(KEPT_INPUTS);
-        ours.is_polished = theirs.is_polished;
+        ours.inputs.truncate(MAX_STORED_INPUTS);
+        ours.is_minimized = theirs.is_minimized;
         ours.conditions.clone_from(&theirs.conditions);
         ours.variables.clone_from(&theirs.variables);
     } else if rank(theirs) == rank(ours) {
-        ours.is_polished |= theirs.is_polished;
+        ours.is_minimized |= theirs.is_minimized;
     }
-    for (place, kept) in theirs.inputs.iter().enumerate() {
+    for (place, stored) in theirs.inputs.iter().enumerate() {
         let is_like = |had: &StoredInput| {
-            had.input == kept.input || had.stack == kept.stack && !(place == 0 && adds_evidence)
+            had.input == stored.input || had.stack == stored.stack && !(place == 0 && adds_evidence)
         };
-        if ours.inputs.len() < KEPT_INPUTS && !ours.inputs.iter().any(is_like) {
-            ours.inputs.push(kept.clone());
+        if ours.inputs.len() < MAX_STORED_INPUTS && !ours.inputs.iter().any(is_like) {
+            ours.inputs.push(stored.clone());
         }
     }
     if stage_of_life(theirs) > stage_of_life(ours) {

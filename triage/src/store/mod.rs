@@ -26,9 +26,9 @@ use cgfuzz_base::files::{self, Durability};
 use cgfuzz_base::names::{STATE, split_name};
 use cgfuzz_base::text::plural;
 pub use history::Period;
-pub(crate) use inbox::{Arrival, Ticket};
+pub(crate) use inbox::{CrashNote, InboxItem};
 pub(crate) use index::Index;
-pub(crate) use merge::KEPT_INPUTS;
+pub(crate) use merge::MAX_STORED_INPUTS;
 pub use merge::{Merged, Merger};
 pub(crate) use record::now;
 pub use record::{
@@ -369,9 +369,9 @@ impl Store {
             if record.targets.len() > 1 {
                 record.targets.remove(name);
             } else {
-                for exposure in record.targets.values_mut() {
-                    exposure.command = None;
-                    exposure.is_forgotten = true;
+                for in_target in record.targets.values_mut() {
+                    in_target.command = None;
+                    in_target.is_forgotten = true;
                 }
             }
             transaction.commit(&mut record)?;
@@ -387,14 +387,14 @@ impl Store {
             let Some(mut record) = self.load(&seen.id)? else {
                 continue;
             };
-            for (name, exposure) in &mut record.targets {
-                if exposure.status.is_news()
+            for (name, in_target) in &mut record.targets {
+                if in_target.status.is_news()
                     && seen
                         .targets
                         .get(name)
                         .is_some_and(|then| then.status.is_news())
                 {
-                    exposure.status = Status::Known;
+                    in_target.status = Status::Known;
                 }
             }
             transaction.commit(&mut record)?;

@@ -163,12 +163,12 @@ impl Conditions {
     }
 
     /// From the exposure's own command, or as another machine sent them.
-    pub(crate) fn when_found(exposure: &TargetStatus) -> Option<Self> {
-        exposure
+    pub(crate) fn when_found(in_target: &TargetStatus) -> Option<Self> {
+        in_target
             .command
             .as_ref()
             .map(Self::of)
-            .or_else(|| exposure.conditions.clone())
+            .or_else(|| in_target.conditions.clone())
     }
 
     pub(crate) fn hash(arguments: &[String]) -> String {
@@ -214,7 +214,8 @@ pub struct TargetStatus {
     /// The first is the one to replay.
     pub inputs: Vec<StoredInput>,
     /// Whether the first has been minimized and replayed.
-    pub is_polished: bool,
+    #[serde(rename = "is_polished")]
+    pub is_minimized: bool,
     /// For a build of `--check`, the name of the target that it checks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check_of: Option<String>,
@@ -238,7 +239,7 @@ impl TargetStatus {
             regressions: 0,
             sanitizers,
             inputs: Vec::new(),
-            is_polished: false,
+            is_minimized: false,
             check_of: None,
             build: None,
             variables: BTreeMap::new(),
@@ -383,11 +384,15 @@ impl Record {
 
     /// The content names of everything that the record needs on disk.
     pub fn contents(&self) -> impl Iterator<Item = &str> {
-        let kept = self.targets.values().flat_map(|exposure| &exposure.inputs);
-        let kept = kept.flat_map(|kept| std::iter::once(&kept.input).chain(&kept.history));
+        let stored = self
+            .targets
+            .values()
+            .flat_map(|in_target| &in_target.inputs);
+        let stored =
+            stored.flat_map(|stored| std::iter::once(&stored.input).chain(&stored.history));
         [&self.minimized, &self.original]
             .into_iter()
-            .chain(kept)
+            .chain(stored)
             .map(String::as_str)
     }
 
@@ -395,21 +400,21 @@ impl Record {
     pub fn is_of(&self, name: &str) -> bool {
         self.targets
             .iter()
-            .any(|(build, exposure)| build == name || exposure.check_of.as_deref() == Some(name))
+            .any(|(build, in_target)| build == name || in_target.check_of.as_deref() == Some(name))
     }
 
     /// The target whose input is `crash_<id>.bin`.
     pub fn main_target(&self) -> Option<(&String, &TargetStatus)> {
-        let leads = |exposure: &TargetStatus| {
-            exposure
+        let leads = |in_target: &TargetStatus| {
+            in_target
                 .inputs
                 .first()
-                .is_some_and(|kept| kept.input == self.minimized)
+                .is_some_and(|stored| stored.input == self.minimized)
         };
         self.targets
             .iter()
             .rev()
-            .max_by_key(|(_, exposure)| (leads(exposure), exposure.command.is_some()))
+            .max_by_key(|(_, in_target)| (leads(in_target), in_target.command.is_some()))
     }
 
     /// `function (file:line)`, as far as those are known.
@@ -436,7 +441,7 @@ impl Record {
             || record
                 .targets
                 .values()
-                .any(|exposure| exposure.inputs.is_empty())
+                .any(|in_target| in_target.inputs.is_empty())
         {
             Err("it has no input".to_owned())
         } else {

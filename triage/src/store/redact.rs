@@ -67,7 +67,7 @@ impl Record {
         let commands = self
             .targets
             .values()
-            .filter_map(|exposure| exposure.command.as_ref());
+            .filter_map(|in_target| in_target.command.as_ref());
         commands.fold(secrets::known(), |secrets, command| {
             command.add_secrets_to(&secrets)
         })
@@ -99,8 +99,8 @@ impl Record {
     pub(crate) fn redact(&mut self, contents: &mut HashMap<String, Vec<u8>>) {
         self.conceal_contents(contents);
         self.mask_text();
-        for exposure in self.targets.values_mut() {
-            exposure.command = exposure.command.take().map(Command::concealed);
+        for in_target in self.targets.values_mut() {
+            in_target.command = in_target.command.take().map(Command::concealed);
         }
     }
 
@@ -122,15 +122,16 @@ impl Record {
         };
         conceal(&mut self.minimized, false);
         conceal(&mut self.original, false);
-        for exposure in self.targets.values_mut() {
-            for kept in &mut exposure.inputs {
-                conceal(&mut kept.input, false);
-                kept.history
+        for in_target in self.targets.values_mut() {
+            for stored in &mut in_target.inputs {
+                conceal(&mut stored.input, false);
+                stored
+                    .history
                     .iter_mut()
                     .for_each(|history| conceal(history, true));
             }
             // An input that was read, filled in and offered again has its stored name once more.
-            exposure.inputs.dedup_by(|later, earlier| {
+            in_target.inputs.dedup_by(|later, earlier| {
                 later.input == earlier.input && later.history == earlier.history
             });
         }

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 
 use cgfuzz_base::error::{Context, Error, Result};
 use cgfuzz_base::files::{self, Durability, is_content_name};
+use glob::Pattern;
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_RECORD_BYTES, Record, Status, Store};
@@ -71,28 +72,20 @@ impl Suppression {
                 _ => record
                     .targets
                     .iter()
-                    .all(|(name, exposure)| fits(name) || exposure.check_of.iter().any(fits)),
+                    .all(|(name, in_target)| fits(name) || in_target.check_of.iter().any(fits)),
             }
         })
     }
 }
 
-/// `*` stands for any text; all else is literal, since C++ names are full of brackets.
+/// Only `*` is special here, since C++ names are full of brackets. The rest is escaped for the matcher
+/// that `--ignore-frame` uses.
 fn matches_glob(glob: &str, text: &str) -> bool {
-    let Some((head, rest)) = glob.split_once('*') else {
-        return glob == text;
-    };
-    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text
-        .strip_prefix(head)
-        .and_then(|text| text.strip_suffix(tail));
-    inner
-        .and_then(|inner| {
-            middle
-                .split('*')
-                .try_fold(inner, |left, part| Some(left.split_once(part)?.1))
-        })
-        .is_some()
+    let mut letters: Vec<char> = glob.chars().collect();
+    // To the matcher, `**` means any number of folders.
+    letters.dedup_by(|next, last| (*last, *next) == ('*', '*'));
+    let escaped = Pattern::escape(&String::from_iter(letters)).replace("[*]", "*");
+    Pattern::new(&escaped).is_ok_and(|pattern| pattern.matches(text))
 }
 
 impl Store {
@@ -140,7 +133,7 @@ impl Store {
         record.status = record
             .targets
             .values()
-            .map(|exposure| exposure.status)
+            .map(|in_target| in_target.status)
             .max()
             .unwrap_or(Status::New);
         let suppression = self
@@ -168,10 +161,18 @@ mod tests {
             ("operator[]", "operator[]"),
             ("a*b*c", "a.b.c"),
             ("*", ""),
+            ("a**c", "a/b/c"),
+            ("f[*]", "f[int]"),
         ] {
             assert!(matches_glob(glob, text), "{glob} {text}");
         }
-        for (glob, text) in [("a*a", "a"), ("a", "ab"), ("*c*b*", "abc")] {
+        for (glob, text) in [
+            ("a*a", "a"),
+            ("a", "ab"),
+            ("*c*b*", "abc"),
+            ("a?", "ab"),
+            ("[ab]", "a"),
+        ] {
             assert!(!matches_glob(glob, text), "{glob} {text}");
         }
     }

@@ -25,16 +25,17 @@ fn put(store: &Store, message: &str, inputs: &[Vec<u8>]) -> Record {
         reproducibility: Reproducibility::Always,
         failure_rate: None,
     };
-    let kept: Vec<_> = inputs.iter().map(keep).collect();
+    let stored: Vec<_> = inputs.iter().map(keep).collect();
     let stored = transaction.load(&diagnosis.id).unwrap();
-    let mut record = stored.unwrap_or_else(|| Record::new(&diagnosis, &kept[0].input, &inputs[0]));
-    record.minimized.clone_from(&kept[0].input);
-    let exposure = TargetStatus {
-        inputs: kept,
-        is_polished: true,
+    let mut record =
+        stored.unwrap_or_else(|| Record::new(&diagnosis, &stored[0].input, &inputs[0]));
+    record.minimized.clone_from(&stored[0].input);
+    let in_target = TargetStatus {
+        inputs: stored,
+        is_minimized: true,
         ..TargetStatus::new(Status::New, Sanitizers::none())
     };
-    record.targets.insert("target".to_owned(), exposure);
+    record.targets.insert("target".to_owned(), in_target);
     transaction.commit(&mut record).unwrap();
     record
 }

@@ -20,7 +20,7 @@ impl Store {
         if record
             .targets
             .values()
-            .all(|exposure| exposure.command.is_none())
+            .all(|in_target| in_target.command.is_none())
         {
             command += " --target TARGET";
         }

@@ -1,0 +1,189 @@
+//! Runs a case on a program, in a process of its own.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cgfuzz_base::error::Result;
+use cgfuzz_runner::session::{Comparison, Leaks, Purpose, Request};
+use cgfuzz_runner::target::Server;
+use cgfuzz_runner::{Failure, Fate, Limits, Session, Target};
+
+use super::{CaseResult, Experiment, Operands, RunOptions, SharedAnalyzer, Trace};
+use crate::analysis::Diagnosis;
+use crate::class::Class;
+use crate::failure::{LOST_REPORT, outside_signal, reports_of};
+use crate::report::Report;
+
+const MAX_CACHED_CRASHES: usize = 512;
+
+pub(super) struct ProgramExperiment {
+    target: Target,
+    limits: Limits,
+    analyzer: SharedAnalyzer,
+    session: Option<(Session, Purpose)>,
+    /// In quick runs the target is told not to print a crash again. This has its report, by crash key.
+    silenced: HashMap<u32, Report>,
+    /// The diagnoses of quick runs, by the raw keys of their reports.
+    diagnosed: HashMap<Vec<u64>, Arc<[Diagnosis]>>,
+}
+
+impl Experiment for ProgramExperiment {
+    fn run_case(&mut self, inputs: &[&[u8]], options: RunOptions) -> Result<CaseResult> {
+        // A session for triage runs Python without instrumentation, which leaves nothing to trace.
+        let is_traced_python = options.traces && self.target.plan.server == Server::Python;
+        let purpose = if is_traced_python {
+            Purpose::Strict
+        } else {
+            Purpose::Triage
+        };
+        let mut session = match self.session.take() {
+            Some((session, started_for)) if started_for == purpose && !options.is_from_scratch => {
+                session
+            }
+            _ => Session::start(&self.target, self.limits.clone(), purpose)?,
+        };
+        if !options.is_quick && !self.silenced.is_empty() {
+            self.silenced.clear();
+            session.end_silence();
+        }
+        let started = Instant::now();
+        let (failures, trace) = run_inputs(&mut session, inputs, options)?;
+        let elapsed = started.elapsed();
+        let reports = self.reports(&failures, &mut session, options.is_quick);
+        self.session = Some((session, purpose));
+        let is_lost = reports.iter().any(|report| report.message == LOST_REPORT);
+        Ok(CaseResult {
+            fate: failures.last().map(|failure| failure.fate),
+            diagnoses: self.diagnose(reports, options.is_quick),
+            disturbance: match failures.iter().find_map(outside_signal) {
+                Some(signal) => Some(format!("its run was ended by signal {signal}")),
+                None => is_lost.then(|| LOST_REPORT.to_owned()),
+            },
+            output: failures.into_iter().map(|failure| failure.output).collect(),
+            trace,
+            elapsed,
+            doubt: None,
+        })
+    }
+
+    fn sees_leaks(&self) -> bool {
+        self.session
+            .as_ref()
+            .is_none_or(|(session, _)| !session.leak_check_is_broken())
+    }
+}
+
+impl ProgramExperiment {
+    pub fn new(target: Target, limits: Limits, analyzer: SharedAnalyzer) -> Self {
+        Self {
+            target,
+            limits,
+            analyzer,
+            session: None,
+            silenced: HashMap::new(),
+            diagnosed: HashMap::new(),
+        }
+    }
+
+    /// The reports of the failures, with the remembered one for a crash that was not printed.
+    fn reports(
+        &mut self,
+        failures: &[Failure],
+        session: &mut Session,
+        is_quick: bool,
+    ) -> Vec<Report> {
+        let mut reports = Vec::new();
+        for failure in failures {
+            reports.extend(reports_of(failure, &self.target));
+            let Some(key) = failure.key else { continue };
+            if failure.is_silenced {
+                reports.extend(self.silenced.get(&key).cloned());
+            } else if let Some(fatal) = reports.last().filter(|last| last.fatal)
+                && is_quick
+                && self.silenced.len() < MAX_CACHED_CRASHES
+            {
+                self.silenced.insert(key, fatal.clone());
+                session.silence(key);
+            }
+        }
+        reports
+    }
+
+    fn diagnose(&mut self, reports: Vec<Report>, is_quick: bool) -> Arc<[Diagnosis]> {
+        // Different hangs can have one raw key, so a hang is never answered from the cache.
+        if !is_quick
+            || reports
+                .iter()
+                .any(|report| report.class() == Class::Timeout)
+        {
+            return self.analyzer.diagnose(reports).into();
+        }
+        if self.diagnosed.len() >= MAX_CACHED_CRASHES {
+            self.diagnosed.clear();
+        }
+        let keys = reports.iter().map(Report::raw_key).collect();
+        let cached = self.diagnosed.entry(keys);
+        cached
+            .or_insert_with(|| self.analyzer.diagnose(reports).into())
+            .clone()
+    }
+}
+
+/// Ends at the first failure that the process does not survive.
+fn run_inputs(
+    session: &mut Session,
+    inputs: &[&[u8]],
+    options: RunOptions,
+) -> Result<(Vec<Failure>, Option<Trace>)> {
+    let mut failures = Vec::new();
+    let mut trace = None;
+    let mut rest = inputs;
+    session.fork_afresh();
+    while !rest.is_empty() {
+        session.begin_batch();
+        // Only the last input is traced, so it gets a request of its own.
+        let held_back = usize::from(options.traces && rest.len() > 1);
+        let offered = rest[..rest.len() - held_back].iter();
+        rest = &rest[offered.take_while(|input| session.push(input)).count()..];
+        let traces = options.traces && rest.is_empty();
+        let checks_leaks = options.checks_leaks && rest.is_empty();
+        let request = Request {
+            ignore_coverage: true,
+            timeout: Some(options.timeout),
+            leaks: if checks_leaks {
+                Leaks::AfterLastInput
+            } else {
+                Leaks::Never
+            },
+            stop_each: traces,
+            trace_failures: traces,
+            log_comparisons: traces,
+            ..Request::default()
+        };
+        while let Some(stop) = session.run(&request)? {
+            trace = (traces && stop.is_traced).then(|| trace_of(session));
+            let has_died = stop
+                .failure
+                .as_ref()
+                .is_some_and(|failure| failure.fate != Fate::Survived);
+            failures.extend(stop.failure);
+            if has_died {
+                return Ok((failures, trace));
+            }
+        }
+    }
+    Ok((failures, trace))
+}
+
+fn trace_of(session: &Session) -> Trace {
+    let operands = |comparison: &Comparison| Operands {
+        site: Some(comparison.site),
+        left: comparison.left.bytes().to_vec(),
+        right: comparison.right.bytes().to_vec(),
+    };
+    Trace {
+        edges: session.trace().map(|(edge, _)| edge).collect(),
+        comparisons: session.comparisons().iter().map(operands).collect(),
+    }
+}

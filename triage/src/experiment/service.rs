@@ -1,0 +1,62 @@
+//! Runs a case on a service, as one sequence of requests.
+
+use std::time::Instant;
+
+use cgfuzz_base::Cancel;
+use cgfuzz_base::error::{Error, Result};
+use cgfuzz_http::curl;
+use cgfuzz_http::service::{SendOptions, Service, Symptom};
+use cgfuzz_runner::Fate;
+
+use super::{CaseResult, Experiment, Operands, RunOptions, SharedAnalyzer, Trace};
+use crate::service::{doubt_about, report_of, shrink};
+
+pub(super) struct ServiceExperiment {
+    pub service: Service,
+    pub cancel: Cancel,
+    pub analyzer: SharedAnalyzer,
+}
+
+impl Experiment for ServiceExperiment {
+    fn run_case(&mut self, inputs: &[&[u8]], options: RunOptions) -> Result<CaseResult> {
+        let sequence = shrink::joined(inputs).map_err(Error::NotASequence)?;
+        let mut sending = SendOptions::new(options.timeout);
+        sending.is_fresh = !options.is_quick;
+        sending.logs_comparisons = options.traces;
+        let traces = options.traces && self.service.has_lines();
+        if traces {
+            // Otherwise the agent leaves out the lines that a search has seen.
+            self.service.unsettle_lines();
+        }
+        let started = Instant::now();
+        let run = self.service.run(&sequence, &sending, &self.cancel)?;
+        let elapsed = started.elapsed();
+        let mut diagnoses = self
+            .analyzer
+            .diagnose(run.fault.iter().map(report_of).collect());
+        for diagnosis in &mut diagnoses {
+            diagnosis.text = curl::append(&diagnosis.text, &sequence, self.service.spec());
+        }
+        let operands = |(left, right): (String, String)| Operands {
+            site: None,
+            left: left.into(),
+            right: right.into(),
+        };
+        Ok(CaseResult {
+            doubt: doubt_about(&sequence, &run),
+            fate: run.fault.as_ref().map(|fault| match fault.symptom {
+                Symptom::Hung => Fate::TimedOut,
+                Symptom::Died(fate) => fate.unwrap_or(Fate::Reported),
+                _ => Fate::Survived,
+            }),
+            diagnoses: diagnoses.into(),
+            output: run.fault.map(|fault| fault.log).unwrap_or_default(),
+            trace: traces.then(|| Trace {
+                edges: run.lines,
+                comparisons: run.comparisons.into_iter().map(operands).collect(),
+            }),
+            elapsed,
+            disturbance: None,
+        })
+    }
+}
