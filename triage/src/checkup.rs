@@ -19,9 +19,9 @@ use crate::subject::{AnyTarget, Subject};
 
 /// A healthy program shows it within a few inputs, so these only bound the work on a broken one.
 const SAMPLES: usize = 24;
-const MOST_HANGS: usize = 2;
+const MAX_HANGS: usize = 2;
 const TIME: Duration = Duration::from_secs(10);
-const PROBE_SIZES: [usize; 5] = [16, 4, 1, 64, 300];
+const MADE_UP_SIZES: [usize; 5] = [16, 4, 1, 64, 300];
 
 /// Up to `SAMPLES` inputs of a corpus folder, spread from the longest to the shortest.
 pub fn sample_corpus(folder: &Path) -> Vec<Vec<u8>> {
@@ -55,12 +55,12 @@ pub fn sample_findings(store: &Store, build: &str) -> Result<Vec<Vec<u8>>> {
     Ok(inputs.take(SAMPLES).collect())
 }
 
-/// Pairs of one length and different content, so that a reaction to either can be told.
-fn probes() -> impl Iterator<Item = Vec<u8>> {
+/// Two inputs of each length, which tells a reaction to the content from one to the length.
+fn made_up_inputs() -> impl Iterator<Item = Vec<u8>> {
     let patterns: [&[u8]; 2] = [b"a1 {\"b\":[2,<c>]}\n", b"\x89\xff\x01\x7f0"];
     let pair =
         move |size| patterns.map(|pattern| pattern.iter().copied().cycle().take(size).collect());
-    PROBE_SIZES.into_iter().flat_map(pair).chain([Vec::new()])
+    MADE_UP_SIZES.into_iter().flat_map(pair).chain([Vec::new()])
 }
 
 /// Runs `samples`, and then inputs of its own, until one shows that the input matters to the program.
@@ -89,15 +89,17 @@ pub fn program(
         coverage: has_coverage.then_some(total),
         claim,
     };
-    let (started, mut seen, mut hangs) = (Instant::now(), Vec::new(), 0);
+    let started = Instant::now();
+    let mut seen = Vec::new();
+    let mut hangs = 0;
     // The empty input goes last, since many programs pass it before they do anything.
     for input in samples
         .iter()
         .filter(|input| !input.is_empty())
         .cloned()
-        .chain(probes())
+        .chain(made_up_inputs())
     {
-        if hangs == MOST_HANGS {
+        if hangs == MAX_HANGS {
             break;
         } else if started.elapsed() > TIME.max(timeout * 8) {
             return Ok(Some(Problem::NotExamined));
@@ -113,7 +115,7 @@ pub fn program(
     Ok(health::of_program(&seen, expectation))
 }
 
-/// Set if the code under test has no edge counters. gcov's lines guide a search without them.
+/// The problem, if the code under test has no edge counters. gcov's lines guide a search without them.
 pub fn uninstrumented(target: &Target) -> Option<Problem> {
     let gap = target
         .uninstrumented()
@@ -183,7 +185,8 @@ fn collapse(
         ignore_coverage: true,
         ..session::Request::traced()
     };
-    let (mut edges, mut paths) = (HashSet::new(), files::walk(&corpus.folder)?.into_iter());
+    let mut edges = HashSet::new();
+    let mut paths = files::walk(&corpus.folder)?.into_iter();
     loop {
         let now = Reach {
             covered: edges.len(),
@@ -209,8 +212,8 @@ fn collapse(
     }
 }
 
-/// Without a description, a service is healthy if a stored sequence gets a success, or any answer that
-/// a path which no service has would not get.
+/// A service is healthy if a stored request succeeds, or at least gets another answer than a request
+/// for a path that does not exist.
 fn service(service: &Service, limits: &Limits, samples: &[Vec<u8>]) -> Result<Option<Problem>> {
     let replies_to = |sequence: &Sequence| -> Result<Vec<Reply>> {
         Ok(service

@@ -1,4 +1,5 @@
-//! The conditions under which a finding failed. An input that passes under others shows nothing.
+//! Compares today's options, build and environment with those under which a finding failed. An input
+//! that passes under other conditions does not show that the bug is fixed.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -96,7 +97,7 @@ impl Subject<AnyTarget> {
         }
     }
 
-    /// Whether a fix would have to change what `program_hash` covers.
+    /// Whether `program_hash` covers all the code that runs, so that any fix must change the hash.
     pub(crate) fn is_self_contained(&self) -> bool {
         matches!(&self.target, AnyTarget::Program(target) if !target.runs_other_code())
     }
@@ -205,20 +206,20 @@ pub(crate) fn optional_variables() -> Vec<String> {
         .collect()
 }
 
-/// What a record keeps of a variable that is set. A path differs between machines, so of a path it is
-/// only kept that there is one, as the empty string. So it is for a secret, which a hash would help to guess.
+/// A short hash of a variable's value, or `None` if it is not set. It is empty for a path, which differs
+/// between machines, and for a secret, which a hash would help to guess.
 pub(crate) fn variable_hash(name: &str) -> Option<String> {
     let value = secrets::inherited(name)?;
-    let is_unkept =
+    let is_left_out =
         Path::new(&value).is_absolute() || secrets::known().is_in_operand(value.as_bytes());
-    Some(if is_unkept {
+    Some(if is_left_out {
         String::new()
     } else {
         content_name(value.as_bytes())[..VALUE_DIGITS].to_owned()
     })
 }
 
-/// Which of the variables that a finding needs is not as it was.
+/// Describes the first variable that a finding needs and that is now unset or different.
 pub(crate) fn changed_variable(needed: &BTreeMap<String, String>) -> Option<String> {
     needed
         .iter()

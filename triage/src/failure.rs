@@ -24,13 +24,15 @@ pub(crate) fn outside_signal(failure: &Failure) -> Option<i32> {
     .find(|&signal| failure.fate == Fate::Signaled(signal))
 }
 
-/// The reports of a failure. Its fate decides what kind there must be; the text only fills them in.
+/// The reports of a failure. A target can print anything, so the way in which its process ended decides
+/// the kind of failure, and the output only supplies the details.
 pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
     let (fatal, mut reports): (Vec<_>, Vec<_>) = report::parse(&failure.output)
         .into_iter()
         .partition(|found| found.fatal);
     if !target.artifact.sanitizers.has(Sanitizer::Undefined) && failure.fate != Fate::Survived {
-        reports.clear(); // only text that looks like a report
+        // Only UBSan reports and goes on, so without it these are the program's own output.
+        reports.clear();
     }
     let last_of = |class: Class| fatal.iter().rfind(|found| found.class() == class).cloned();
     let ending = match failure.fate {

@@ -84,7 +84,7 @@ fn crash_files(path: &Path) -> Result<Scan> {
     {
         Some(inside) => ["crashes", "hangs"]
             .iter()
-            .any(|kept| inside.to_string_lossy().starts_with(kept)),
+            .any(|folder| inside.to_string_lossy().starts_with(folder)),
         None => true,
     };
     scan.retain(is_input);

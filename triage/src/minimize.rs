@@ -9,7 +9,7 @@ pub const FILLER: u8 = b'0';
 /// Syntax often goes only in pairs or short groups, which are tried at every offset of a small input.
 const SMALL_INPUT: usize = 64;
 const LONGEST_GROUP: usize = 8;
-/// The coarse first pass stops at this many chunks, so that filling can shorten the fine ones.
+/// The coarse first pass stops at this many chunks, so that the costly fine passes get a smaller input.
 const COARSE_CHUNKS: usize = 16;
 const CACHED_CANDIDATES: usize = 1 << 20;
 
@@ -141,8 +141,8 @@ impl<P: FnMut(&[u8]) -> Verdict> Reducer<u8, P> {
         self.delete_chunks(|length| length / COARSE_CHUNKS)?;
         self.settle(|reducer| {
             reducer.delete_lines()?;
-            // A length or an offset that has been filled can pin what follows it, so where the
-            // fine deletions are cheap they go first.
+            // Filling a length or an offset can make the bytes after it impossible to delete. So filling
+            // comes before the deletion of single bytes only where the input is too large for that.
             if reducer.best.len() > SMALL_INPUT * COARSE_CHUNKS {
                 reducer.fill(0..reducer.best.len())?;
             }

@@ -1,4 +1,4 @@
-//! A target as triage knows it: by name, with its limits, and with a way to find it again.
+//! A target with its name and limits, and the command that a record stores to run it again.
 
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub struct Subject<T = Target> {
     pub ignored_frames: Vec<String>,
     /// For a build of `--check`, the name of the target that it checks.
     pub check_of: Option<String>,
-    /// It may pass although its coverage does not react to the input.
+    /// `--allow-inert`: the gate may pass it although its coverage does not react to the input.
     pub allows_inert: bool,
 }
 
@@ -147,7 +147,8 @@ impl<T: Clone + Into<AnyTarget>> Subject<T> {
 
 impl Subject<AnyTarget> {
     pub(crate) fn command(&self, store: &Store) -> Command {
-        let (mut spec, mut path_from_here) = (Spec::default(), PathBuf::new());
+        let mut spec = Spec::default();
+        let mut path_from_here = PathBuf::new();
         if let AnyTarget::Program(target) = &self.target {
             spec = target.spec.clone();
             path_from_here = files::relative_to(&spec.path, store.root());
@@ -168,7 +169,8 @@ impl Subject<AnyTarget> {
     }
 
     pub(crate) fn sanitizer_options(&self) -> Option<String> {
-        let (settings, sanitizers) = (users_sanitizer_settings(), self.target.sanitizers());
+        let settings = users_sanitizer_settings();
+        let sanitizers = self.target.sanitizers();
         (!settings.is_empty() && !sanitizers.is_empty()).then(|| Conditions::hash(&settings))
     }
 }

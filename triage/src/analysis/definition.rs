@@ -118,7 +118,8 @@ fn indented_body(code: &str, prefix: &Range<usize>, parameters_end: usize) -> Op
 /// The text with spaces for comments, and the same with spaces inside literals too.
 pub(super) fn blank_out(text: &str, language: Language) -> (String, String) {
     let bytes = text.as_bytes();
-    let (mut uncommented, mut code) = (bytes.to_vec(), bytes.to_vec());
+    let mut uncommented = bytes.to_vec();
+    let mut code = bytes.to_vec();
     let blank = |copy: &mut [u8]| {
         copy.iter_mut()
             .filter(|byte| **byte != b'\n')

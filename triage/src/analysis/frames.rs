@@ -13,7 +13,7 @@ use crate::report::{Frame, base_name};
 /// The cache starts afresh at this size, since a target can print any number of invented frames.
 const MAX_CACHED: usize = 100_000;
 
-/// A frame, with the name under which it enters signatures.
+/// A frame, with whose code it is and the name that ids are made from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
     /// The unqualified function, or else the source file, or else the module and offset.

@@ -1,7 +1,8 @@
 //! Tells from its source whether a function only does what its caller asked.
 //!
 //! A fault in such a helper (`read_u16`, `xmalloc`, `die`) belongs to the caller, so the caller
-//! joins the signature. A wrong yes lists a bug once per caller; a wrong no hides bugs.
+//! becomes part of the id. Mistaking a function for a helper lists one bug once for each caller.
+//! Missing a helper merges its callers' bugs into one, which hides some.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -36,7 +37,7 @@ pattern!(
     | (^|[;{\n]) \s* ((const|static|volatile|unsigned|signed|struct)\s+)* (?<type>\w+) \s+ \w+ \s* \[
     | \w \s* \* \s* (volatile\s+)? \w+ \s* = \s* (NULL|nullptr|0) \s* ; | \* \s* \) \s* (\d|NULL)"
 );
-// A comparison with a particular value, which is a rule of the function's own.
+// A comparison with a particular value. A function that makes one decides by itself what is wrong.
 pattern!(
     OWN_RULE,
     r#"(?-u)(==|!=|<=?|>=?)\s*([1-9]|0x|b?['"])|cmp\s*\(|startswith|starts_with"#
@@ -49,7 +50,7 @@ pattern!(LOCAL_POINTER, r"(?-u)\w\s*\*\s*(?:volatile\s+)?(\w+)\s*=");
 
 /// What a function does on behalf of its callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Service {
+pub(super) enum HelperKind {
     /// Reads or writes where it is told to.
     Access,
     /// Ends the program or raises, always or on a condition that it is given.
@@ -61,8 +62,8 @@ pub(super) enum Service {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Traits {
-    services: Vec<Service>,
+pub(super) struct HelperKinds {
+    kinds: Vec<HelperKind>,
 }
 
 struct Function<'a> {
@@ -75,7 +76,7 @@ struct Function<'a> {
     line: &'a str,
 }
 
-impl Traits {
+impl HelperKinds {
     pub fn of(definition: &Definition, code: &str, language: Language, line: Range<usize>) -> Self {
         let within = |at: usize| at.clamp(definition.body.start, definition.body.end);
         let part = |range: Range<usize>| code.get(range).unwrap_or("");
@@ -88,24 +89,24 @@ impl Traits {
             line: part(within(line.start)..within(line.end)),
         };
         let verdicts = [
-            (Service::Access, function.is_accessor()),
+            (HelperKind::Access, function.is_accessor()),
             (
-                Service::Failure,
+                HelperKind::Failure,
                 function.always_fails() || function.is_guard(),
             ),
-            (Service::Allocation, !function.keeps_allocation()),
-            (Service::Wrapping, function.is_wrapper()),
+            (HelperKind::Allocation, !function.keeps_allocation()),
+            (HelperKind::Wrapping, function.is_wrapper()),
         ];
         Self {
-            services: verdicts
+            kinds: verdicts
                 .into_iter()
-                .filter_map(|(service, yes)| yes.then_some(service))
+                .filter_map(|(kind, yes)| yes.then_some(kind))
                 .collect(),
         }
     }
 
-    pub fn provides(&self, service: Service) -> bool {
-        self.services.contains(&service)
+    pub fn is(&self, kind: HelperKind) -> bool {
+        self.kinds.contains(&kind)
     }
 }
 

@@ -31,10 +31,10 @@ pub use origin::{is_engine_file, is_runtime_file};
 
 pub use signature::SIGNATURE_SCHEME;
 pub(crate) use signature::hash_parts;
-use site::Chooser;
+use site::SiteChooser;
 pub(crate) use site::{OwnStacks, Site};
+pub(crate) use source::LineQuery;
 use source::Sources;
-pub(crate) use source::Wanted;
 use symbolizer::Symbolizer;
 
 /// Reports past this many in one run are not diagnosed, except for the last.
@@ -101,8 +101,8 @@ pub(crate) struct Examined {
     pub diagnosis: Diagnosis,
     pub report: Report,
     pub stacks: OwnStacks,
-    /// The site as chosen without the source.
-    pub bare_site: Site,
+    /// The site that a machine without the source would choose.
+    pub sourceless_site: Site,
 }
 
 /// Diagnoses reports, and caches what it reads of modules and sources. Make a new one after a rebuild.
@@ -186,7 +186,7 @@ impl Analyzer {
     }
 
     /// The numbers of the lines of a source file that are `wanted`; `None` if it is not at hand.
-    pub(crate) fn find_lines(&mut self, file: &str, wanted: Wanted) -> Option<Vec<u32>> {
+    pub(crate) fn find_lines(&mut self, file: &str, wanted: LineQuery) -> Option<Vec<u32>> {
         self.sources.find_lines(file, wanted)
     }
 
@@ -221,17 +221,17 @@ impl Analyzer {
             report.detail.clear();
         }
         let stacks = OwnStacks::of(&report, &mut self.rules);
-        let bare_site = Chooser { sources: None }.site(&report, &stacks);
-        let site = Chooser {
+        let sourceless_site = SiteChooser { sources: None }.site(&report, &stacks);
+        let site = SiteChooser {
             sources: Some(&mut self.sources),
         }
         .site(&report, &stacks);
         let id = signature::id(&site, Some(&mut self.sources));
-        let alias = Some(signature::id(&bare_site, None)).filter(|alias| *alias != id);
+        let alias = Some(signature::id(&sourceless_site, None)).filter(|alias| *alias != id);
         let overflow_id = (site.family == Family::Of(Class::HeapUseAfterFree)).then(|| {
             let mut overflow = report.clone();
             overflow.set_class(&Class::HeapBufferOverflow);
-            let site = Chooser {
+            let site = SiteChooser {
                 sources: Some(&mut self.sources),
             }
             .site(&overflow, &stacks);
@@ -273,7 +273,7 @@ impl Analyzer {
             diagnosis,
             report,
             stacks,
-            bare_site,
+            sourceless_site,
         }
     }
 }
@@ -304,7 +304,7 @@ impl Diagnosis {
             && !matches!(later.class(), Class::MemoryLeak | Class::Timeout)
     }
 
-    /// UBSan aborts when told to halt, which says nothing new.
+    /// Whether this may be only the abort with which UBSan halts after its own report.
     pub(crate) fn may_be_a_halt(&self) -> bool {
         matches!(
             self.class(),
@@ -324,7 +324,8 @@ impl Diagnosis {
         if !later.may_be_a_halt() && (later.fatal, later.severity) > (self.fatal, self.severity) {
             *self = later;
         }
-        (self.fatal, self.text) = (fatal, text);
+        self.fatal = fatal;
+        self.text = text;
     }
 }
 

@@ -52,7 +52,8 @@ impl Module {
             {
                 module.lines = separate.lines;
                 if separate.has_symbols {
-                    (module.has_symbols, module.symbols) = (true, separate.symbols);
+                    module.has_symbols = true;
+                    module.symbols = separate.symbols;
                 }
             }
             Some(module)
@@ -65,7 +66,8 @@ impl Module {
             .chain(elf.dynamic_symbols())
             .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0)
             .filter_map(|symbol| {
-                let (start, name) = (symbol.address(), symbol.name().ok()?.to_owned());
+                let start = symbol.address();
+                let name = symbol.name().ok()?.to_owned();
                 Some(Symbol {
                     start,
                     end: start.saturating_add(symbol.size()),

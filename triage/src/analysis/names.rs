@@ -106,10 +106,12 @@ fn split_scopes(text: &str) -> Vec<String> {
         };
         if rest.starts_with("::") {
             segments.push(String::new());
-            (length, after_arguments) = (2, false);
+            length = 2;
+            after_arguments = false;
         } else if let Some(operator) = operator_at(rest).filter(|_| segment.is_empty()) {
             *segment = normalize_operator(operator);
-            (length, after_arguments) = (operator.len(), true);
+            length = operator.len();
+            after_arguments = true;
         } else if matches!(first, '<' | '(' | '[' | '{') {
             length = group_length(rest);
             after_arguments |= first == '(' && !segment.is_empty() && segment != "decltype";

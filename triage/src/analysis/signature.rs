@@ -19,19 +19,19 @@ pub(crate) fn hash_parts<T: AsRef<str>>(parts: impl IntoIterator<Item = T>) -> S
 
 pub(super) fn id(site: &Site, mut sources: Option<&mut Sources>) -> String {
     let mut parts = vec![site.family.word().to_owned()];
-    let mut is_pinned = false;
+    let mut has_exact_line = false;
     for (index, place) in site.places.iter().enumerate() {
         parts.push(place.name.to_string());
         // Every harness has the same name, and many may share a crash directory.
         if index == 0 && is_entry_point(&place.name) {
             parts.extend(place.frame.file_name().map(str::to_owned));
         }
-        let position = position(place, sources.as_deref_mut()).filter(|_| site.lines_count);
-        is_pinned |= index == 0 && position.is_some();
+        let position = position(place, sources.as_deref_mut()).filter(|_| site.lines_matter);
+        has_exact_line |= index == 0 && position.is_some();
         parts.push(position.unwrap_or_default());
     }
     // One line is one bug, whether it read or wrote and whatever its message quoted.
-    if !is_pinned {
+    if !has_exact_line {
         parts.push(site.detail.clone());
     }
     hash_parts(parts)

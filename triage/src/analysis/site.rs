@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::frames::{FrameRules, Place};
-use super::helpers::Service;
+use super::helpers::HelperKind;
 use super::names::{names_a_failure, names_an_accessor, names_an_allocator};
 use super::origin::{Origin, is_entry_point};
 use super::source::Sources;
@@ -23,19 +23,20 @@ pub(crate) struct OwnStacks {
     pub fault: Vec<Place>,
     pub freed: Vec<Place>,
     pub allocated: Vec<Place>,
+    /// The other access of a race, or the cause of a chained exception.
     other: Vec<Place>,
-    /// The library frames inside the faulting one.
+    /// The library frames that the innermost own frame had called.
     library: Vec<Place>,
 }
 
-/// The frames that identify a bug.
+/// A site is the few frames that identify a bug. Its id is their hash.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Site {
     /// What the class has in common with the others that the same bug can show as.
     pub family: Family,
     pub places: Vec<Place>,
     /// False where the line at which the failure was noticed is a matter of chance.
-    pub lines_count: bool,
+    pub lines_matter: bool,
     /// What sets bugs in one function apart when their lines cannot.
     pub detail: String,
 }
@@ -73,7 +74,8 @@ impl OwnStacks {
         stacks
     }
 
-    /// The line that a message names is exact, even where optimization has blurred the stack.
+    /// Makes `location` the innermost frame. The line that a message names is exact,
+    /// even where optimization has blurred the stack.
     fn start_at(&mut self, location: Place, may_name_a_caller: bool) {
         if may_name_a_caller
             && let Some(at) = self
@@ -85,15 +87,14 @@ impl OwnStacks {
         }
         match self.fault.first_mut() {
             Some(top) if top.frame.file_name() == location.frame.file_name() => {
-                (top.frame.line, top.frame.column) = (
-                    location.frame.line,
-                    location.frame.column.or(top.frame.column),
-                );
+                top.frame.line = location.frame.line;
+                top.frame.column = location.frame.column.or(top.frame.column);
             }
             Some(top) if top.frame.line.is_some() => {}
             Some(top) if top.frame.function.is_some() && location.frame.function.is_none() => {
                 top.frame.file = location.frame.file;
-                (top.frame.line, top.frame.column) = (location.frame.line, location.frame.column);
+                top.frame.line = location.frame.line;
+                top.frame.column = location.frame.column;
             }
             // In a stripped program, the message is all that does not change with each build.
             Some(top) if top.frame.function.is_none() => self.fault = vec![location],
@@ -201,17 +202,17 @@ fn quotes_a_lookup(place: &Place, caller: &Place) -> bool {
 }
 
 /// Chooses frames with the help of the source, where that is given and can be read.
-pub(super) struct Chooser<'a> {
+pub(super) struct SiteChooser<'a> {
     pub sources: Option<&'a mut Sources>,
 }
 
-impl Chooser<'_> {
+impl SiteChooser<'_> {
     pub fn site(&mut self, report: &Report, stacks: &OwnStacks) -> Site {
         let family = family(report, stacks);
         let innermost = || stacks.fault.iter().take(1).cloned().collect::<Vec<_>>();
         let is_rss_limit = family == Family::Of(Class::OutOfMemory)
             && (report.message.contains("resident") || report.message.contains("used: "));
-        let lines_count = !is_rss_limit
+        let lines_matter = !is_rss_limit
             && !matches!(
                 family,
                 Family::Recursion | Family::Of(Class::Timeout | Class::StackSmashing)
@@ -224,7 +225,7 @@ impl Chooser<'_> {
                     .find(|cycle| !cycle.is_empty());
                 found.unwrap_or_else(innermost)
             }
-            _ if !lines_count => innermost(),
+            _ if !lines_matter => innermost(),
             Family::Of(Class::HeapUseAfterFree) => self.free_site(&stacks.freed, &stacks.fault),
             Family::Of(Class::DoubleFree) => [
                 self.free_site(&stacks.fault, &stacks.freed),
@@ -256,7 +257,7 @@ impl Chooser<'_> {
         Site {
             family,
             places,
-            lines_count,
+            lines_matter,
             detail,
         }
     }
@@ -279,19 +280,19 @@ impl Chooser<'_> {
             );
         let mut places = match family {
             Family::Of(Class::MemoryLeak | Class::OutOfMemory) => {
-                self.chain(&stacks.fault, Service::Allocation, true)
+                self.chain(&stacks.fault, HelperKind::Allocation, true)
             }
             Family::Of(Class::Abort | Class::UnexpectedExit) => {
-                self.chain(&stacks.fault, Service::Failure, true)
+                self.chain(&stacks.fault, HelperKind::Failure, true)
             }
-            _ if report.explicit => self.chain(&stacks.fault, Service::Failure, true),
+            _ if report.explicit => self.chain(&stacks.fault, HelperKind::Failure, true),
             Family::Of(Class::AssertionFailure | Class::AssertionError) => {
-                self.chain(&stacks.fault, Service::Failure, false)
+                self.chain(&stacks.fault, HelperKind::Failure, false)
             }
             Family::Of(Class::Panic) if report.detail.starts_with("assertion") => {
-                self.chain(&stacks.fault, Service::Failure, false)
+                self.chain(&stacks.fault, HelperKind::Failure, false)
             }
-            _ if is_access => self.chain(&stacks.fault, Service::Access, false),
+            _ if is_access => self.chain(&stacks.fault, HelperKind::Access, false),
             _ => vec![top.clone()],
         };
         // A package may fail because of how it was called, unless it is what the harness tests.
@@ -324,31 +325,32 @@ impl Chooser<'_> {
         places
     }
 
-    /// The innermost frame, and the callers of each that is only a helper. `presumed` says whether
-    /// the innermost is one when nothing shows it.
-    fn chain(&mut self, stack: &[Place], service: Service, presumed: bool) -> Vec<Place> {
+    /// The innermost frame and, as long as a frame is only a helper, its caller too. `presumed` says whether
+    /// the innermost counts as a helper when its source is not at hand.
+    fn chain(&mut self, stack: &[Place], kind: HelperKind, presumed: bool) -> Vec<Place> {
         let mut chain = Vec::new();
         for (depth, place) in stack.iter().take(MAX_CHAIN).enumerate() {
             chain.push(place.clone());
-            let service = if service == Service::Allocation && depth > 0 {
-                Service::Wrapping
+            let kind = if kind == HelperKind::Allocation && depth > 0 {
+                HelperKind::Wrapping
             } else {
-                service
+                kind
             };
-            let is_presumed = match service {
-                Service::Access => stack
+            let is_presumed = match kind {
+                HelperKind::Access => stack
                     .get(depth + 1)
                     .is_some_and(|caller| quotes_a_lookup(place, caller)),
                 _ => presumed && depth == 0,
             };
-            if !self.is_helper(place, service, is_presumed) {
+            if !self.is_helper(place, kind, is_presumed) {
                 break;
             }
         }
         chain
     }
 
-    /// The call that freed the memory, out to the function that also holds the `other` event.
+    /// The frames of a `free`: from the call outwards through wrappers, but no further than a function
+    /// that is also on the stack of the `other` event, such as the use or the allocation.
     fn free_site(&mut self, stack: &[Place], other: &[Place]) -> Vec<Place> {
         let mut chain = Vec::new();
         for (depth, place) in stack.iter().take(MAX_CHAIN).enumerate() {
@@ -366,36 +368,36 @@ impl Chooser<'_> {
                 other[at].frame.line != place.frame.line
                     || line_of(other, at + 1) == line_of(stack, depth + 1)
             });
-            if holds_both || (depth > 0 && !self.is_helper(place, Service::Wrapping, false)) {
+            if holds_both || (depth > 0 && !self.is_helper(place, HelperKind::Wrapping, false)) {
                 break;
             }
         }
         chain
     }
 
-    fn is_helper(&mut self, place: &Place, service: Service, presumed: bool) -> bool {
+    fn is_helper(&mut self, place: &Place, kind: HelperKind, presumed: bool) -> bool {
         if is_entry_point(&place.name) {
             return false;
         }
-        if service == Service::Wrapping && names_an_allocator(&place.name) {
+        if kind == HelperKind::Wrapping && names_an_allocator(&place.name) {
             return true;
         }
         let line = self
             .sources
             .as_mut()
             .and_then(|sources| sources.line(place));
-        if let Some(traits) = line.as_ref().and_then(|line| line.traits.as_ref()) {
-            return traits.provides(service);
+        if let Some(helper_kinds) = line.as_ref().and_then(|line| line.helper_kinds.as_ref()) {
+            return helper_kinds.is(kind);
         }
         // Nothing is known of a stripped frame, not even whether it is a sanitizer's.
         let is_stripped = place.frame.function.is_none() && place.frame.file.is_none();
         let is_near_start = place
             .lines_into_function()
             .is_some_and(|lines| lines <= ACCESSOR_LINES);
-        let is_hinted = match service {
-            Service::Access => is_near_start || names_an_accessor(&place.name),
-            Service::Failure => names_a_failure(&place.name),
-            Service::Allocation | Service::Wrapping => false,
+        let is_hinted = match kind {
+            HelperKind::Access => is_near_start || names_an_accessor(&place.name),
+            HelperKind::Failure => names_a_failure(&place.name),
+            HelperKind::Allocation | HelperKind::Wrapping => false,
         };
         presumed || is_stripped || is_hinted
     }

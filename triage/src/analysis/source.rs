@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use super::definition::{Definition, Language, blank_out};
 use super::frames::Place;
-use super::helpers::Traits;
+use super::helpers::HelperKinds;
 use super::names::Name;
 
 /// Larger files count as not at hand. SQLite's amalgamation has 9 MiB.
@@ -36,13 +36,13 @@ pub(super) struct SourceLine {
     /// The line without spacing and comments, and whatever else sets it apart within its function.
     pub identity: String,
     /// What kind of function it is in, where the definition was found.
-    pub traits: Option<Traits>,
+    pub helper_kinds: Option<HelperKinds>,
     pub excerpt: String,
 }
 
 /// What to look for in a source file.
 #[derive(Clone, Copy)]
-pub(crate) enum Wanted<'a> {
+pub(crate) enum LineQuery<'a> {
     /// A line of an excerpt, which may have been cut.
     Line(&'a str),
     CallOf(&'a str),
@@ -104,7 +104,8 @@ impl Sources {
             return 0..0;
         }
         let mut find = || {
-            let (file, number) = (self.file(place.frame.file.as_ref()?)?, place.frame.line?);
+            let file = self.file(place.frame.file.as_ref()?)?;
+            let number = place.frame.line?;
             let near = number.saturating_sub(NEAR_LINES)..number.saturating_add(NEAR_LINES);
             let number_at =
                 |at: usize| file.line_starts.partition_point(|&start| start <= at) as u32;
@@ -117,13 +118,13 @@ impl Sources {
         find().unwrap_or_default()
     }
 
-    pub fn find_lines(&mut self, path: &str, wanted: Wanted) -> Option<Vec<u32>> {
+    pub fn find_lines(&mut self, path: &str, wanted: LineQuery) -> Option<Vec<u32>> {
         let (text, is_whole) = match wanted {
-            Wanted::Line(text) => (
+            LineQuery::Line(text) => (
                 without_spacing(text),
                 text.chars().count() < MAX_SHOWN_CHARS,
             ),
-            Wanted::CallOf(function) => {
+            LineQuery::CallOf(function) => {
                 let name = Name::parse(function).qualified();
                 (
                     format!("{}(", name.rsplit("::").next().unwrap_or_default()),
@@ -214,8 +215,8 @@ impl SourceFile {
         }
         Some(SourceLine {
             identity: self.identity(number, definition.as_ref())?,
-            traits: definition
-                .map(|definition| Traits::of(&definition, &self.code, self.language, span)),
+            helper_kinds: definition
+                .map(|definition| HelperKinds::of(&definition, &self.code, self.language, span)),
             excerpt: self.excerpt(number),
         })
     }

@@ -88,7 +88,8 @@ impl Symbolizer {
         if raw.function.is_some() || raw.file.is_some() {
             return None;
         }
-        let (key, offset) = ((raw.module.clone()?, raw.build_id), raw.offset?);
+        let key = (raw.module.clone()?, raw.build_id);
+        let offset = raw.offset?;
         if self.modules.len() >= MAX_MODULES && !self.modules.contains_key(&key) {
             return None;
         }

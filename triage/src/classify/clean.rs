@@ -82,11 +82,11 @@ fn unwrap_json_lines(text: &str) -> Cow<'_, str> {
 /// Learns a log's line prefix from what stands before a report's first line, whatever its form.
 fn strip_prefixes(lines: &[&str]) -> String {
     let mut out = String::new();
-    let mut model = "";
+    let mut prefix_sample = "";
     let mut done = 0;
-    let emit = |out: &mut String, lines: &[&str], model: &str| {
+    let emit = |out: &mut String, lines: &[&str], prefix_sample: &str| {
         for line in lines {
-            out.extend([strip_like(line, model).unwrap_or(line), "\n"]);
+            out.extend([strip_like(line, prefix_sample).unwrap_or(line), "\n"]);
         }
     };
     for (index, line) in lines.iter().enumerate() {
@@ -97,8 +97,8 @@ fn strip_prefixes(lines: &[&str]) -> String {
         // Bars and indentation before a traceback may be an exception group's own.
         let is_gutter =
             |rest: &str| rest.is_empty() || (anchor.as_str().contains("Traceback") && rest == "|");
-        let is_explained =
-            strip_like(&line[..anchor.start()], model).is_some_and(|rest| is_gutter(rest.trim()));
+        let is_explained = strip_like(&line[..anchor.start()], prefix_sample)
+            .is_some_and(|rest| is_gutter(rest.trim()));
         let next = lines
             .get(index + 1)
             .or_else(|| lines.get(index.checked_sub(1)?));
@@ -114,27 +114,30 @@ fn strip_prefixes(lines: &[&str]) -> String {
             .rev()
             .take_while(|line| !prefix.is_empty() && strip_like(line, prefix).is_some());
         let start = index - before.count();
-        emit(&mut out, &lines[done..start], model);
+        emit(&mut out, &lines[done..start], prefix_sample);
         emit(&mut out, &lines[start..=index], prefix);
-        (model, done) = (prefix, index + 1);
+        prefix_sample = prefix;
+        done = index + 1;
     }
-    emit(&mut out, &lines[done..], model);
+    emit(&mut out, &lines[done..], prefix_sample);
     out
 }
 
 /// The rest of `line` after a prefix shaped like `model`: the same but for numbers and padding,
 /// and in a prefix that has numbers, for words too (a weekday, a level, a stream).
-fn strip_like<'a>(line: &'a str, model: &str) -> Option<&'a str> {
+fn strip_like<'a>(line: &'a str, prefix_sample: &str) -> Option<&'a str> {
     let split_word = |text: &str| {
         text.find(|c: char| !c.is_alphanumeric())
             .unwrap_or(text.len())
     };
-    let words_vary = model.contains(|c: char| c.is_ascii_digit());
-    let (mut line, mut model) = (line, model);
-    while let Some(first) = model.chars().next() {
+    let words_vary = prefix_sample.contains(|c: char| c.is_ascii_digit());
+    let mut line = line;
+    let mut prefix_sample = prefix_sample;
+    while let Some(first) = prefix_sample.chars().next() {
         line = line.trim_start();
         if first.is_alphanumeric() {
-            let (wanted, found) = (&model[..split_word(model)], &line[..split_word(line)]);
+            let wanted = &prefix_sample[..split_word(prefix_sample)];
+            let found = &line[..split_word(line)];
             let starts_with_digit = |word: &str| word.starts_with(|c: char| c.is_ascii_digit());
             let is_alike = words_vary
                 && !found.is_empty()
@@ -142,11 +145,13 @@ fn strip_like<'a>(line: &'a str, model: &str) -> Option<&'a str> {
             if wanted != found && !is_alike {
                 return None;
             }
-            (line, model) = (&line[found.len()..], &model[wanted.len()..]);
+            line = &line[found.len()..];
+            prefix_sample = &prefix_sample[wanted.len()..];
         } else {
-            (line, model) = (line.strip_prefix(first)?, &model[first.len_utf8()..]);
+            line = line.strip_prefix(first)?;
+            prefix_sample = &prefix_sample[first.len_utf8()..];
         }
-        model = model.trim_start();
+        prefix_sample = prefix_sample.trim_start();
     }
     Some(line)
 }

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::revisions::{Move, Revisions};
-use super::sighting::{Sighting, Spot};
+use super::fingerprint::{BareFrame, Fingerprint};
+use super::revisions::{LineMove, Revisions};
 use crate::analysis::is_entry_point;
 use crate::class::{Class, Family};
 
@@ -13,23 +13,25 @@ const DECISIVE_FRAMES: usize = 3;
 
 /// How surely two reports are one bug. Later variants are surer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Verdict {
+pub(super) enum Likeness {
     /// They must stay apart, even if a third report resembles both.
     Different,
     Unknown,
     /// They agree as far as the less complete one goes.
     Compatible,
+    /// Their lines differ, as they would after an edit further up in the file.
     Moved,
+    /// The same, and all the lines differ by one amount.
     MovedUniformly,
     Same,
 }
 
 /// What all the logs together show.
 #[derive(Default)]
-pub(super) struct Context {
+pub(super) struct Survey {
     pub revisions: Revisions,
     /// Functions that other kinds of failure pass through, such as a dispatcher.
-    pub thoroughfares: HashSet<Arc<str>>,
+    pub shared_callers: HashSet<Arc<str>>,
 }
 
 fn differ<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
@@ -37,7 +39,7 @@ fn differ<T: PartialEq>(a: Option<T>, b: Option<T>) -> bool {
 }
 
 /// How many frames, from the innermost, are in the same functions, and how many on the same lines.
-pub(super) fn shared_frames(a: &Sighting, b: &Sighting) -> (usize, usize) {
+pub(super) fn shared_frames(a: &Fingerprint, b: &Fingerprint) -> (usize, usize) {
     let shared = || {
         a.stack
             .iter()
@@ -50,17 +52,17 @@ pub(super) fn shared_frames(a: &Sighting, b: &Sighting) -> (usize, usize) {
     )
 }
 
-pub(super) fn compare(a: &Sighting, b: &Sighting, context: &Context) -> Verdict {
+pub(super) fn compare(a: &Fingerprint, b: &Fingerprint, survey: &Survey) -> Likeness {
     match a.key.family {
         Family::Recursion => compare_cycles(&a.key.site, &b.key.site),
-        Family::Of(Class::Timeout) => compare_hangs(a, b, context),
-        _ if contradict(a, b) => Verdict::Different,
-        _ => compare_sites(a, b, context).min(compare_owners(a, b)),
+        Family::Of(Class::Timeout) => compare_hangs(a, b, survey),
+        _ if contradict(a, b) => Likeness::Different,
+        _ => compare_sites(a, b, survey).min(compare_owners(a, b)),
     }
 }
 
 /// Whether the details rule out one bug. One instruction is one bug, whatever else it reported.
-fn contradict(a: &Sighting, b: &Sighting) -> bool {
+fn contradict(a: &Fingerprint, b: &Fingerprint) -> bool {
     let is_same_instruction =
         a.instruction.is_some() && a.instruction == b.instruction && a.stack == b.stack;
     let details = [&a.key.detail, &b.key.detail]
@@ -69,31 +71,38 @@ fn contradict(a: &Sighting, b: &Sighting) -> bool {
     let is_other_variable = is_same_build
         && a.instruction != b.instruction
         && differ(a.key.variable.as_ref(), b.key.variable.as_ref());
-    let lines = [a, b].map(|sighting| sighting.key.site.first().and_then(|spot| spot.line));
+    let lines = [a, b].map(|fingerprint| fingerprint.key.site.first().and_then(|spot| spot.line));
     let is_other_scope = (lines[0].is_none() || lines[0] != lines[1])
         && differ(a.key.scope.as_ref(), b.key.scope.as_ref());
     !is_same_instruction && (differ(details[0], details[1]) || is_other_variable || is_other_scope)
 }
 
-fn compare_sites(a: &Sighting, b: &Sighting, context: &Context) -> Verdict {
-    let (site_a, site_b) = (&a.key.site[..], &b.key.site[..]);
-    let same_words = a.words == b.words;
-    // Words of the function's own show that it found the fault itself, whoever called it.
-    let speaks_for_itself =
-        same_words && a.words.as_ref().is_some_and(|words| words.contains(' ')) && a.has_own_words;
-    let depth = if speaks_for_itself { 1 } else { usize::MAX };
-    let mut verdict = if site_a.len() == site_b.len() || speaks_for_itself {
-        Verdict::Same
+fn compare_sites(a: &Fingerprint, b: &Fingerprint, survey: &Survey) -> Likeness {
+    let site_a = &a.key.site[..];
+    let site_b = &b.key.site[..];
+    let is_same_message = a.raised_message == b.raised_message;
+    // A function that raises a message of its own found the fault itself, so its callers do not matter.
+    let is_own_check = is_same_message
+        && a.raised_message
+            .as_ref()
+            .is_some_and(|raised_message| raised_message.contains(' '))
+        && a.has_own_message;
+    let depth = if is_own_check { 1 } else { usize::MAX };
+    let mut likeness = if site_a.len() == site_b.len() || is_own_check {
+        Likeness::Same
     } else {
-        Verdict::Compatible
+        Likeness::Compatible
     };
-    if !same_words && site_a.len().min(site_b.len()) < 2 && a.stack.len().min(b.stack.len()) < 2 {
-        return Verdict::Unknown;
+    if !is_same_message
+        && site_a.len().min(site_b.len()) < 2
+        && a.stack.len().min(b.stack.len()) < 2
+    {
+        return Likeness::Unknown;
     }
     for (index, (from, to)) in site_a.iter().zip(site_b).take(depth).enumerate() {
         if differ(from.name.as_ref(), to.name.as_ref()) {
             // Without debug information, an inlined caller leaves no frame.
-            let lost_frame = |spot: &Spot, other: &Sighting| {
+            let lost_frame = |spot: &BareFrame, other: &Fingerprint| {
                 spot.line.is_none()
                     && other
                         .stack
@@ -102,39 +111,39 @@ fn compare_sites(a: &Sighting, b: &Sighting, context: &Context) -> Verdict {
                         .any(|outer| outer.name == spot.name && outer.line.is_some())
             };
             return if lost_frame(from, b) || lost_frame(to, a) {
-                Verdict::Compatible
+                Likeness::Compatible
             } else {
-                Verdict::Different
+                Likeness::Different
             };
         }
         if differ(from.file.as_ref(), to.file.as_ref())
             || differ(from.code.as_ref(), to.code.as_ref())
         {
-            return Verdict::Different;
+            return Likeness::Different;
         }
-        verdict = verdict.min(match (from.line, to.line) {
-            _ if !a.lines_count || from.line == to.line => Verdict::Same,
-            (None, _) | (_, None) => Verdict::Compatible,
-            _ => match context.revisions.judge((a, from), (b, to)) {
-                Move::Impossible => Verdict::Different,
-                Move::Uniform if same_words || index > 0 || site_a.len() > 1 => {
-                    Verdict::MovedUniformly
+        likeness = likeness.min(match (from.line, to.line) {
+            _ if !a.lines_matter || from.line == to.line => Likeness::Same,
+            (None, _) | (_, None) => Likeness::Compatible,
+            _ => match survey.revisions.judge((a, from), (b, to)) {
+                LineMove::Impossible => Likeness::Different,
+                LineMove::Uniform if is_same_message || index > 0 || site_a.len() > 1 => {
+                    Likeness::MovedUniformly
                 }
-                Move::Likely if same_words => Verdict::Moved,
-                _ => Verdict::Unknown,
+                LineMove::Likely if is_same_message => Likeness::Moved,
+                _ => Likeness::Unknown,
             },
         });
     }
-    verdict
+    likeness
 }
 
 /// A function that overruns the buffers of two owners is their helper, and shows two bugs.
-fn compare_owners(a: &Sighting, b: &Sighting) -> Verdict {
+fn compare_owners(a: &Fingerprint, b: &Fingerprint) -> Likeness {
     let (Some(owner_a), Some(owner_b)) = (&a.key.owner, &b.key.owner) else {
         return if a.key.owner == b.key.owner {
-            Verdict::Same
+            Likeness::Same
         } else {
-            Verdict::Compatible
+            Likeness::Compatible
         };
     };
     let (same_functions, same_lines) = shared_frames(a, b);
@@ -142,7 +151,7 @@ fn compare_owners(a: &Sighting, b: &Sighting) -> Verdict {
         differ(owner_a.buffer.as_ref(), owner_b.buffer.as_ref()) && same_lines == 1;
     let is_same_path = same_functions >= DECISIVE_FRAMES.min(a.stack.len().max(b.stack.len()));
     // Without debug information, an owner that was inlined shows as its caller.
-    let was_inlined = |bare: &Sighting, name: &Arc<str>, full: &Sighting| {
+    let was_inlined = |bare: &Fingerprint, name: &Arc<str>, full: &Fingerprint| {
         bare.stack.iter().all(|spot| spot.line.is_none())
             && full
                 .stack
@@ -150,16 +159,16 @@ fn compare_owners(a: &Sighting, b: &Sighting) -> Verdict {
                 .any(|spot| spot.line.is_some() && spot.name.as_ref() == Some(name))
     };
     if was_inlined(a, &owner_a.name, b) || was_inlined(b, &owner_b.name, a) {
-        Verdict::Compatible
+        Likeness::Compatible
     } else if is_other_buffer || (owner_a.name != owner_b.name && !is_same_path) {
-        Verdict::Different
+        Likeness::Different
     } else {
-        Verdict::Same
+        Likeness::Same
     }
 }
 
-fn compare_cycles(a: &[Spot], b: &[Spot]) -> Verdict {
-    let within = |few: &[Spot], many: &[Spot]| {
+fn compare_cycles(a: &[BareFrame], b: &[BareFrame]) -> Likeness {
+    let within = |few: &[BareFrame], many: &[BareFrame]| {
         few.iter().all(|spot| {
             many.iter().any(|other| {
                 other.name == spot.name && !differ(other.file.as_ref(), spot.file.as_ref())
@@ -167,17 +176,17 @@ fn compare_cycles(a: &[Spot], b: &[Spot]) -> Verdict {
         })
     };
     // Without debug information, the inlined functions of a cycle leave no frames.
-    let may_lack_frames = |site: &[Spot]| site.first().is_some_and(|spot| spot.line.is_none());
+    let may_lack_frames = |site: &[BareFrame]| site.first().is_some_and(|spot| spot.line.is_none());
     match (within(a, b), within(b, a)) {
-        (true, true) => Verdict::Same,
-        (true, _) if may_lack_frames(a) => Verdict::Compatible,
-        (_, true) if may_lack_frames(b) => Verdict::Compatible,
-        _ => Verdict::Different,
+        (true, true) => Likeness::Same,
+        (true, _) if may_lack_frames(a) => Likeness::Compatible,
+        (_, true) if may_lack_frames(b) => Likeness::Compatible,
+        _ => Likeness::Different,
     }
 }
 
 /// Each log caught its hang at one instant, in the loop or in anything that the loop calls.
-fn compare_hangs(a: &Sighting, b: &Sighting, context: &Context) -> Verdict {
+fn compare_hangs(a: &Fingerprint, b: &Fingerprint, survey: &Survey) -> Likeness {
     let outer = a
         .stack
         .iter()
@@ -186,39 +195,43 @@ fn compare_hangs(a: &Sighting, b: &Sighting, context: &Context) -> Verdict {
         .take_while(|(a, b)| a.name == b.name)
         .count();
     if outer == a.stack.len() && outer == b.stack.len() {
-        return Verdict::Same;
+        return Likeness::Same;
     }
     // The innermost function that both are in.
-    let in_b = |spot: &&Spot| b.stack.iter().any(|other| other.name == spot.name);
+    let in_b = |spot: &&BareFrame| b.stack.iter().any(|other| other.name == spot.name);
     let Some(meeting) = a
         .stack
         .iter()
         .find(in_b)
         .and_then(|spot| spot.name.as_ref())
     else {
-        return Verdict::Different;
+        return Likeness::Different;
     };
-    let stopped_there = [a, b].map(|sighting| {
-        sighting.stack.first().and_then(|spot| spot.name.as_ref()) == Some(meeting)
+    let stopped_there = [a, b].map(|fingerprint| {
+        fingerprint
+            .stack
+            .first()
+            .and_then(|spot| spot.name.as_ref())
+            == Some(meeting)
     });
-    if is_entry_point(meeting) || context.thoroughfares.contains(meeting) {
+    if is_entry_point(meeting) || survey.shared_callers.contains(meeting) {
         if stopped_there.contains(&true) {
-            Verdict::Compatible
+            Likeness::Compatible
         } else {
-            Verdict::Different
+            Likeness::Different
         }
     } else if stopped_there == [true, true] {
         // A shared callee says little about which loop called it.
-        Verdict::Compatible
+        Likeness::Compatible
     } else if stopped_there.contains(&true) {
-        Verdict::Moved
+        Likeness::Moved
     } else if a.stack.iter().any(|spot| {
         spot.name
             .as_ref()
-            .is_some_and(|name| context.thoroughfares.contains(name))
+            .is_some_and(|name| survey.shared_callers.contains(name))
     }) {
-        Verdict::Compatible
+        Likeness::Compatible
     } else {
-        Verdict::Unknown
+        Likeness::Unknown
     }
 }

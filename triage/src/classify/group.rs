@@ -1,53 +1,53 @@
-//! Gathers sightings into bugs, surest resemblance first. The order of the logs does not matter.
+//! Gathers fingerprints into bugs, joining the most similar ones first. The order of the logs does not matter.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::compare::{Context, Verdict, compare, shared_frames};
-use super::sighting::Sighting;
+use super::compare::{Likeness, Survey, compare, shared_frames};
+use super::fingerprint::Fingerprint;
 use crate::analysis::hash_parts;
 use crate::class::{Class, Family};
 
 /// Comparing is by pairs. These bounds keep its cost in proportion to the number of logs: further
-/// sightings with the same key follow the first, and a crowded function is taken in parts.
+/// fingerprints with the same key follow the first, and a crowded function is taken in parts.
 const MAX_PER_KEY: usize = 16;
 const MAX_COMPARED: usize = 256;
 
-/// The id of each sighting's bug.
-pub(super) fn assign_ids(sightings: &[&Sighting]) -> Vec<String> {
-    let context = survey(sightings);
-    let mut group_of: Vec<usize> = (0..sightings.len()).collect();
-    for bucket in buckets(sightings).into_values() {
+/// The id of each fingerprint's bug.
+pub(super) fn assign_ids(fingerprints: &[&Fingerprint]) -> Vec<String> {
+    let survey = survey_logs(fingerprints);
+    let mut group_of: Vec<usize> = (0..fingerprints.len()).collect();
+    for bucket in buckets(fingerprints).into_values() {
         let mut batch: Vec<usize> = Vec::new();
         let mut followers = Vec::new();
-        for run in bucket.chunk_by(|&a, &b| sightings[a].key == sightings[b].key) {
+        for run in bucket.chunk_by(|&a, &b| fingerprints[a].key == fingerprints[b].key) {
             let (compared, rest) = run.split_at(run.len().min(MAX_PER_KEY));
             followers.extend(rest.iter().map(|&follower| (follower, run[0])));
             if batch.len() + compared.len() > MAX_COMPARED {
-                link(
+                join_groups(
                     &std::mem::take(&mut batch),
-                    sightings,
-                    &context,
+                    fingerprints,
+                    &survey,
                     &mut group_of,
                 );
             }
             batch.extend(compared);
         }
-        link(&batch, sightings, &context, &mut group_of);
+        join_groups(&batch, fingerprints, &survey, &mut group_of);
         for (follower, leader) in followers {
             group_of[follower] = group_of[leader];
         }
     }
-    label(sightings, &group_of)
+    label(fingerprints, &group_of)
 }
 
-fn survey(sightings: &[&Sighting]) -> Context {
-    let mut context = Context::default();
-    for sighting in sightings {
-        context.revisions.learn(sighting);
-        if sighting.key.family != Family::Of(Class::Timeout) {
-            context.thoroughfares.extend(
-                sighting
+fn survey_logs(fingerprints: &[&Fingerprint]) -> Survey {
+    let mut survey = Survey::default();
+    for fingerprint in fingerprints {
+        survey.revisions.learn(fingerprint);
+        if fingerprint.key.family != Family::Of(Class::Timeout) {
+            survey.shared_callers.extend(
+                fingerprint
                     .stack
                     .iter()
                     .skip(1)
@@ -55,16 +55,16 @@ fn survey(sightings: &[&Sighting]) -> Context {
             );
         }
     }
-    context
+    survey
 }
 
-/// Sightings that are worth comparing, sorted: those of one family and one function.
-fn buckets<'a>(sightings: &[&'a Sighting]) -> HashMap<(&'a Family, &'a str), Vec<usize>> {
-    let mut order: Vec<usize> = (0..sightings.len()).collect();
-    order.sort_by_key(|&index| sightings[index]);
+/// Fingerprints that are worth comparing, sorted: those of one family and one function.
+fn buckets<'a>(fingerprints: &[&'a Fingerprint]) -> HashMap<(&'a Family, &'a str), Vec<usize>> {
+    let mut order: Vec<usize> = (0..fingerprints.len()).collect();
+    order.sort_by_key(|&index| fingerprints[index]);
     // A report that gives only a line borrows the function from another with that line.
     let mut functions: HashMap<_, &Arc<str>> = HashMap::new();
-    for key in order.iter().map(|&index| &sightings[index].key) {
+    for key in order.iter().map(|&index| &fingerprints[index].key) {
         if let Some(top) = key.site.first()
             && let Some(name) = &top.name
         {
@@ -75,7 +75,7 @@ fn buckets<'a>(sightings: &[&'a Sighting]) -> HashMap<(&'a Family, &'a str), Vec
     }
     let mut buckets: HashMap<_, Vec<usize>> = HashMap::new();
     for index in order {
-        let key = &sightings[index].key;
+        let key = &fingerprints[index].key;
         let place = match key.site.first() {
             Some(_) if matches!(key.family, Family::Recursion | Family::Of(Class::Timeout)) => {
                 "any"
@@ -96,19 +96,29 @@ fn buckets<'a>(sightings: &[&'a Sighting]) -> HashMap<(&'a Family, &'a str), Vec
     buckets
 }
 
-/// Joins groups pair by pair, unless one holds a sighting that contradicts one in the other.
-fn link(members: &[usize], sightings: &[&Sighting], context: &Context, group_of: &mut [usize]) {
+/// Joins groups pair by pair, unless one holds a fingerprint that contradicts one in the other.
+fn join_groups(
+    members: &[usize],
+    fingerprints: &[&Fingerprint],
+    survey: &Survey,
+    group_of: &mut [usize],
+) {
     let count = members.len();
     let mut apart = vec![vec![false; count]; count];
     let mut pairs = Vec::new();
     for (i, j) in (0..count).flat_map(|i| (0..i).map(move |j| (i, j))) {
-        let (a, b) = (sightings[members[i]], sightings[members[j]]);
-        match compare(a, b, context) {
-            Verdict::Different => (apart[i][j], apart[j][i]) = (true, true),
-            Verdict::Unknown => {}
-            verdict => {
+        let a = fingerprints[members[i]];
+        let b = fingerprints[members[j]];
+        match compare(a, b, survey) {
+            Likeness::Different => (apart[i][j], apart[j][i]) = (true, true),
+            Likeness::Unknown => {}
+            likeness => {
                 pairs.push((
-                    std::cmp::Reverse((verdict, a.words == b.words, shared_frames(a, b))),
+                    std::cmp::Reverse((
+                        likeness,
+                        a.raised_message == b.raised_message,
+                        shared_frames(a, b),
+                    )),
                     j,
                     i,
                 ));
@@ -118,15 +128,17 @@ fn link(members: &[usize], sightings: &[&Sighting], context: &Context, group_of:
     pairs.sort_unstable();
     let mut group: Vec<usize> = (0..count).collect();
     for (_, i, j) in pairs {
-        let (kept, joined) = (group[i], group[j]);
-        if kept == joined || apart[kept][joined] {
+        let first = group[i];
+        let joined = group[j];
+        if first == joined || apart[first][joined] {
             continue;
         }
         for other in 0..count {
-            let is_apart = apart[kept][other] || apart[joined][other];
-            (apart[kept][other], apart[other][kept]) = (is_apart, is_apart);
+            let is_apart = apart[first][other] || apart[joined][other];
+            apart[first][other] = is_apart;
+            apart[other][first] = is_apart;
             if group[other] == joined {
-                group[other] = kept;
+                group[other] = first;
             }
         }
     }
@@ -135,33 +147,35 @@ fn link(members: &[usize], sightings: &[&Sighting], context: &Context, group_of:
     }
 }
 
-/// Names each group after its most complete sighting. Groups that only lines or owners tell apart
-/// would get one id that way, so those go into theirs.
-fn label(sightings: &[&Sighting], group_of: &[usize]) -> Vec<String> {
-    let rank = |sighting: &Sighting| {
-        let site = &sighting.key.site;
+/// Gives each group the id of its most complete fingerprint. Where several groups would get the same
+/// id, their lines and owners are hashed into it.
+fn label(fingerprints: &[&Fingerprint], group_of: &[usize]) -> Vec<String> {
+    let rank = |fingerprint: &Fingerprint| {
+        let site = &fingerprint.key.site;
         let known = site
             .iter()
             .map(|spot| usize::from(spot.name.is_some()) * 2 + usize::from(spot.line.is_some()));
-        std::cmp::Reverse((known.sum::<usize>(), !sighting.key.detail.is_empty()))
+        std::cmp::Reverse((known.sum::<usize>(), !fingerprint.key.detail.is_empty()))
     };
-    let mut best: HashMap<usize, &Sighting> = HashMap::new();
-    for (&sighting, &group) in sightings.iter().zip(group_of) {
-        let kept = best.entry(group).or_insert(sighting);
-        *kept = std::cmp::min_by_key(*kept, sighting, |&sighting| (rank(sighting), sighting));
+    let mut best: HashMap<usize, &Fingerprint> = HashMap::new();
+    for (&fingerprint, &group) in fingerprints.iter().zip(group_of) {
+        let first = best.entry(group).or_insert(fingerprint);
+        *first = std::cmp::min_by_key(*first, fingerprint, |&fingerprint| {
+            (rank(fingerprint), fingerprint)
+        });
     }
-    let mut by_id: HashMap<&str, BTreeMap<&Sighting, usize>> = HashMap::new();
-    for (group, sighting) in best {
+    let mut by_id: HashMap<&str, BTreeMap<&Fingerprint, usize>> = HashMap::new();
+    for (group, fingerprint) in best {
         by_id
-            .entry(&sighting.id)
+            .entry(&fingerprint.id)
             .or_default()
-            .insert(sighting, group);
+            .insert(fingerprint, group);
     }
     let mut labels = HashMap::new();
     for (id, rivals) in by_id {
         let mut uses: HashMap<String, usize> = HashMap::new();
-        for (sighting, group) in &rivals {
-            let lines: Vec<_> = sighting
+        for (fingerprint, group) in &rivals {
+            let lines: Vec<_> = fingerprint
                 .key
                 .site
                 .iter()
@@ -169,7 +183,7 @@ fn label(sightings: &[&Sighting], group_of: &[usize]) -> Vec<String> {
                 .collect();
             let mark = format!(
                 "{lines:?} {:?}",
-                sighting.key.owner.as_ref().map(|owner| &owner.name)
+                fingerprint.key.owner.as_ref().map(|owner| &owner.name)
             );
             let serial = *uses
                 .entry(mark.clone())

@@ -5,9 +5,9 @@
 
 mod clean;
 mod compare;
+mod fingerprint;
 mod group;
 mod revisions;
-mod sighting;
 
 use std::collections::HashMap;
 
@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::analysis::{Analyzer, Diagnosis, Severity};
 use crate::report;
-use sighting::Sighting;
+use fingerprint::Fingerprint;
 
 /// One report, and the bug that it shows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -37,9 +37,9 @@ pub struct Row {
 /// Collects logs, then groups all their reports at once.
 pub struct Classifier<'a> {
     analyzer: &'a mut Analyzer,
-    /// Each row, with the number of its sighting.
+    /// Each row, with the number of its fingerprint.
     rows: Vec<(Row, usize)>,
-    sightings: HashMap<Sighting, usize>,
+    fingerprints: HashMap<Fingerprint, usize>,
 }
 
 impl<'a> Classifier<'a> {
@@ -47,7 +47,7 @@ impl<'a> Classifier<'a> {
         Self {
             analyzer,
             rows: Vec::new(),
-            sightings: HashMap::new(),
+            fingerprints: HashMap::new(),
         }
     }
 
@@ -64,13 +64,13 @@ impl<'a> Classifier<'a> {
             if follows && diagnosis.may_be_a_halt() {
                 continue;
             }
-            let next = self.sightings.len();
-            let sighting = *self
-                .sightings
-                .entry(Sighting::of(&examined))
+            let next = self.fingerprints.len();
+            let fingerprint = *self
+                .fingerprints
+                .entry(Fingerprint::of(&examined))
                 .or_insert(next);
             if let Some((_, earlier)) = self.rows.last_mut().filter(|_| follows) {
-                *earlier = sighting;
+                *earlier = fingerprint;
             }
             let row = Row {
                 source: source.to_owned(),
@@ -83,7 +83,7 @@ impl<'a> Classifier<'a> {
                 severity: diagnosis.severity,
                 severity_reason: diagnosis.severity_reason.clone(),
             };
-            self.rows.push((row, sighting));
+            self.rows.push((row, fingerprint));
             previous = Some(examined.diagnosis);
         }
         self.rows.len() - before
@@ -91,18 +91,18 @@ impl<'a> Classifier<'a> {
 
     /// A row for each report, in the order in which they were added.
     pub fn finish(self) -> Vec<Row> {
-        let mut numbered: Vec<_> = self.sightings.iter().collect();
+        let mut numbered: Vec<_> = self.fingerprints.iter().collect();
         numbered.sort_unstable_by_key(|(_, number)| **number);
         let ids = group::assign_ids(
             &numbered
                 .into_iter()
-                .map(|(sighting, _)| sighting)
+                .map(|(fingerprint, _)| fingerprint)
                 .collect::<Vec<_>>(),
         );
         self.rows
             .into_iter()
-            .map(|(row, sighting)| Row {
-                id: ids[sighting].clone(),
+            .map(|(row, fingerprint)| Row {
+                id: ids[fingerprint].clone(),
                 ..row
             })
             .collect()

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use super::sighting::{Build, Sighting, Spot};
+use super::fingerprint::{BareFrame, Build, Fingerprint};
 use crate::class::{Class, Family};
 
 /// A move by no more lines than this looks just like a neighbouring bug, and needs more evidence.
@@ -21,21 +21,23 @@ pub(super) struct Revisions {
 
 /// What it means that two reports give different lines of one function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Move {
+pub(super) enum LineMove {
     /// Both come from the same text, so these are two lines.
     Impossible,
     Unproven,
     /// The callers' lines moved with it.
     Likely,
-    /// And all by the same amount.
+    /// The callers' lines moved with it, all by the same amount.
     Uniform,
 }
 
 impl Revisions {
-    pub fn learn(&mut self, sighting: &Sighting) {
-        let Some(build) = &sighting.build else { return };
+    pub fn learn(&mut self, fingerprint: &Fingerprint) {
+        let Some(build) = &fingerprint.build else {
+            return;
+        };
         let files = self.builds.entry(build.clone()).or_default();
-        for spot in &sighting.stack {
+        for spot in &fingerprint.stack {
             if let (Some(name), Some(file)) = (&spot.name, &spot.file) {
                 let line = files
                     .entry(file.clone())
@@ -59,12 +61,16 @@ impl Revisions {
     }
 
     /// Whether the line at `from` in one report can have become the line at `to` in the other.
-    pub fn judge(&self, (a, from): (&Sighting, &Spot), (b, to): (&Sighting, &Spot)) -> Move {
+    pub fn judge(
+        &self,
+        (a, from): (&Fingerprint, &BareFrame),
+        (b, to): (&Fingerprint, &BareFrame),
+    ) -> LineMove {
         let (Some(file), Some(from_line), Some(to_line)) = (&from.file, from.line, to.line) else {
-            return Move::Unproven;
+            return LineMove::Unproven;
         };
         let upper = from_line.min(to_line);
-        let in_file = |spot: &&Spot| spot.file == from.file;
+        let in_file = |spot: &&BareFrame| spot.file == from.file;
         // An edit above a line moves every line below it too.
         let is_anchored = a.stack.iter().filter(in_file).any(|spot| {
             spot.line > Some(from_line.max(to_line))
@@ -78,7 +84,7 @@ impl Revisions {
             (a, b) => a != b && self.agree_down_to(a, b, file, upper),
         });
         if is_anchored || is_same_text {
-            return Move::Impossible;
+            return LineMove::Impossible;
         }
 
         let distance = i64::from(to_line) - i64::from(from_line);
@@ -95,7 +101,7 @@ impl Revisions {
         let is_uniform = alike == moves.len() && alike >= 2;
         let is_same_instruction = a.instruction.is_some() && a.instruction == b.instruction;
         let is_distinctive = from.code.is_some()
-            || a.words.is_some()
+            || a.raised_message.is_some()
             || a.key.family == Family::Of(Class::AssertionFailure);
         // gcc and clang point at different parts of an expression, and only clang prints build ids.
         let is_same_compiler = builds.is_none_or(|(a, b)| discriminant(a) == discriminant(b));
@@ -106,21 +112,21 @@ impl Revisions {
                 .is_some_and(|(from, to)| from != to)
             && !(is_uniform && alike >= 3)
         {
-            Move::Unproven
+            LineMove::Unproven
         } else if is_same_instruction
             || (is_uniform && (alike >= 3 || is_distinctive || distance.abs() > NEARBY_LINES))
         {
-            Move::Uniform
+            LineMove::Uniform
         } else if builds.is_some_and(|(a, b)| a == b) {
-            Move::Impossible
+            LineMove::Impossible
         } else if is_distinctive
             || (from.name.is_some()
                 && distance.abs() > NEARBY_LINES
                 && moved_along(&moves, from_line, distance))
         {
-            Move::Likely
+            LineMove::Likely
         } else {
-            Move::Unproven
+            LineMove::Unproven
         }
     }
 }

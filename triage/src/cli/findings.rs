@@ -120,7 +120,8 @@ pub fn table(store: &Store, records: &[Record]) -> String {
             .collect();
         cells.join("  ").trim_end().to_owned()
     };
-    let (colours, program) = (has_colours(std::io::stdout().is_terminal()), program_name());
+    let colours = has_colours(std::io::stdout().is_terminal());
+    let program = program_name();
     let mut text = line(&header) + "\n";
     for (record, row) in records.iter().zip(&rows) {
         let hint = match &record.suppression {
@@ -139,7 +140,7 @@ pub fn table(store: &Store, records: &[Record]) -> String {
     text + &tally(records) + &format!(" in {}\n", printable(&store.root().to_string_lossy()))
 }
 
-/// Each finding is announced once, although every turn of a target in `ci` meets it again.
+/// Each finding is announced once, although it fails again each time that `ci` runs its target.
 pub fn announce(console: &mut Console, event: &Event) {
     let (record, status, colour) = match event {
         Event::Warning(text) => return console.warn(text),

@@ -119,11 +119,11 @@ impl TargetOptions {
         } else if let Some(objection) = self.objection(&trust, &spec) {
             return Err(refusal(name, &objection, &to_options(&spec)));
         }
-        let doubt = self
+        let objection = self
             .args
             .is_empty()
             .then(|| trust.objection(Part::Arguments(&recorded.spec)));
-        if let Some(objection) = doubt.flatten() {
+        if let Some(objection) = objection.flatten() {
             ensure!(
                 self.target.is_some(),
                 refusal(name, &objection, &to_options(&spec))
@@ -189,13 +189,16 @@ impl TargetOptions {
             .unwrap_or_default();
         if let Some(path) = &self.target {
             if path.extension() != spec.path.extension() {
-                (spec.sanitize, spec.flags, spec.coverage) = (None, Vec::new(), false);
+                spec.sanitize = None;
+                spec.flags = Vec::new();
+                spec.coverage = false;
             }
             spec.path.clone_from(path);
         }
         self.python.apply(&mut spec, self.target.is_some());
         if !self.args.is_empty() {
-            (spec.args, spec.input) = (self.args.clone(), None);
+            spec.args = self.args.clone();
+            spec.input = None;
         }
         spec.input = self.input.or(spec.input);
         spec.sanitize = self.sanitize.clone().or(spec.sanitize);

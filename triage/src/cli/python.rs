@@ -49,19 +49,20 @@ impl PythonOptions {
     /// Lays these options over what a record says.
     pub(super) fn apply(&self, spec: &mut Spec, is_path_given: bool) {
         if let Some((file, function)) = python::split_function(&spec.path) {
-            (spec.path, spec.python.function) = (file, Some(function));
+            spec.path = file;
+            spec.python.function = Some(function);
         } else if is_path_given && !python::recognises(&spec.path) {
             spec.python = Options::default();
         }
         let options = &mut spec.python;
         options.interpreter = self.interpreter.clone().or(options.interpreter.take());
-        for (given, kept) in [
+        for (given, recorded) in [
             (&self.expect, &mut options.expect),
             (&self.instrument, &mut options.instrument),
             (&self.no_instrument, &mut options.no_instrument),
         ] {
             if !given.is_empty() {
-                kept.clone_from(given);
+                recorded.clone_from(given);
             }
         }
     }

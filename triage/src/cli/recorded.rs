@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use crate::pipeline::Scope;
 use crate::store::{Command, Record, Status, Store};
 
-/// One way in which a target was run.
-pub(super) struct Way {
-    /// The latest of its kind.
+/// The recorded commands of one target that run it in the same way, and what is to be run with them.
+pub(super) struct CommandGroup {
+    /// The latest of them.
     pub command: Command,
     pub scope: Scope,
     /// Whether it has anything to run besides fixed findings.
@@ -15,7 +15,7 @@ pub(super) struct Way {
 }
 
 /// Whether a bug that shows under one command can be expected to show under the other.
-fn is_same_way(one: &Command, other: &Command) -> bool {
+fn is_equivalent(one: &Command, other: &Command) -> bool {
     let key = |command: &Command| {
         let spec = command.spec.clone();
         let service = command
@@ -35,28 +35,34 @@ fn is_same_way(one: &Command, other: &Command) -> bool {
     key(one) == key(other)
 }
 
-/// The ways of each target, the latest last.
-pub(super) fn ways(store: &Store, records: &[Record]) -> BTreeMap<String, Vec<Way>> {
-    fn way_of<'a>(ways: &'a mut Vec<Way>, command: &Command) -> &'a mut Way {
-        let earlier = ways
+/// Each target's groups, with the most recently used one last.
+pub(super) fn command_groups(
+    store: &Store,
+    records: &[Record],
+) -> BTreeMap<String, Vec<CommandGroup>> {
+    fn group_of<'a>(
+        command_groups: &'a mut Vec<CommandGroup>,
+        command: &Command,
+    ) -> &'a mut CommandGroup {
+        let earlier = command_groups
             .iter()
-            .position(|way| is_same_way(&way.command, command))
-            .map(|place| ways.remove(place));
+            .position(|group| is_equivalent(&group.command, command))
+            .map(|place| command_groups.remove(place));
         let (scope, is_needed) = earlier
-            .map(|way| (way.scope, way.is_needed))
+            .map(|group| (group.scope, group.is_needed))
             .unwrap_or_default();
-        ways.push(Way {
+        command_groups.push(CommandGroup {
             command: command.clone(),
             scope,
             is_needed,
         });
-        let last = ways.len() - 1;
-        &mut ways[last]
+        let last = command_groups.len() - 1;
+        &mut command_groups[last]
     }
 
     let mut by_age: Vec<_> = records.iter().collect();
     by_age.sort_by_key(|record| &record.last_seen);
-    let mut targets: BTreeMap<String, Vec<Way>> = BTreeMap::new();
+    let mut targets: BTreeMap<String, Vec<CommandGroup>> = BTreeMap::new();
     let mut without_command = Vec::new();
     for record in by_age {
         for (name, in_target) in &record.targets {
@@ -64,22 +70,28 @@ pub(super) fn ways(store: &Store, records: &[Record]) -> BTreeMap<String, Vec<Wa
                 without_command.push((name, &record.id));
                 continue;
             };
-            let way = way_of(targets.entry(name.clone()).or_default(), command);
-            way.scope.findings.insert(record.id.clone());
-            way.is_needed |= in_target.status != Status::Fixed;
+            let group = group_of(targets.entry(name.clone()).or_default(), command);
+            group.scope.findings.insert(record.id.clone());
+            group.is_needed |= in_target.status != Status::Fixed;
         }
     }
     for (item, note) in store.waiting() {
-        let way = way_of(targets.entry(note.target).or_default(), &note.command);
-        way.scope.waiting.insert(item.input());
-        way.is_needed = true;
+        let group = group_of(targets.entry(note.target).or_default(), &note.command);
+        group.scope.waiting.insert(item.input());
+        group.is_needed = true;
     }
     for (name, id) in without_command {
-        if let Some(latest) = targets.get_mut(name).and_then(|ways| ways.last_mut()) {
+        if let Some(latest) = targets
+            .get_mut(name)
+            .and_then(|command_groups| command_groups.last_mut())
+        {
             latest.scope.findings.insert(id.clone());
         }
     }
-    for latest in targets.values_mut().filter_map(|ways| ways.last_mut()) {
+    for latest in targets
+        .values_mut()
+        .filter_map(|command_groups| command_groups.last_mut())
+    {
         latest.is_needed = true;
     }
     targets
@@ -87,8 +99,10 @@ pub(super) fn ways(store: &Store, records: &[Record]) -> BTreeMap<String, Vec<Wa
 
 /// The latest command of each target.
 pub(super) fn latest_commands(store: &Store, records: &[Record]) -> BTreeMap<String, Command> {
-    let latest = |(name, mut ways): (String, Vec<Way>)| Some((name, ways.pop()?.command));
-    ways(store, records)
+    let latest = |(name, mut command_groups): (String, Vec<CommandGroup>)| {
+        Some((name, command_groups.pop()?.command))
+    };
+    command_groups(store, records)
         .into_iter()
         .filter_map(latest)
         .collect()

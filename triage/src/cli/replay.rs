@@ -9,7 +9,7 @@ use cgfuzz_base::text::{printable, printable_lines};
 use serde::Serialize;
 
 use super::options::TargetOptions;
-use super::service::{Choice, ServiceOptions};
+use super::service::{EitherTarget, ServiceOptions};
 use crate::analysis::{Diagnosis, Severity};
 use crate::case::Case;
 use crate::conditions::changed_variable;
@@ -85,10 +85,13 @@ pub fn run(args: &Args) -> Result<Exit> {
         }
         let case = store.read_case(record, stored)?;
         let subject = match &in_target.command {
-            Some(command) => args
-                .choice()
-                .open_recorded(&mut console, name, store, command)?,
-            None if args.choice().is_given() => args.choice().open(&mut console, &[])?,
+            Some(command) => {
+                args.either_target()
+                    .open_recorded(&mut console, name, store, command)?
+            }
+            None if args.either_target().is_given() => {
+                args.either_target().open(&mut console, &[])?
+            }
             None => bail!(
                 "{} came from elsewhere, without a command; give --target",
                 record.id
@@ -186,8 +189,8 @@ pub fn run(args: &Args) -> Result<Exit> {
 }
 
 impl Args {
-    fn choice(&self) -> Choice<'_> {
-        Choice {
+    fn either_target(&self) -> EitherTarget<'_> {
+        EitherTarget {
             program: &self.target,
             service: &self.service,
         }
@@ -252,7 +255,7 @@ impl Args {
             .take(2)
             .find(|folder| Store::is_at(folder))
             .unwrap_or(&self.crashes);
-        if let (false, Ok(store)) = (self.choice().is_given(), Store::open(root)) {
+        if let (false, Ok(store)) = (self.either_target().is_given(), Store::open(root)) {
             let targets = super::recorded::latest_commands(&store, &store.list()?.records);
             let mut fitting = targets.iter().filter(|(name, _)| {
                 self.target
@@ -261,10 +264,12 @@ impl Args {
                     .is_none_or(|wanted| wanted == *name)
             });
             if let (Some((name, command)), None) = (fitting.next(), fitting.next()) {
-                return self.choice().open_recorded(console, name, &store, command);
+                return self
+                    .either_target()
+                    .open_recorded(console, name, &store, command);
             }
         }
-        self.choice().open(console, &[input])
+        self.either_target().open(console, &[input])
     }
 }
 

@@ -28,7 +28,7 @@ fn rate(text: &str) -> Result<f64, String> {
     rate.ok_or_else(|| "give requests a second, as in 50 or 0.5".to_owned())
 }
 
-/// The text is not repeated in the error, since it may be the secret itself.
+/// Makes `${NAME}` of a name. An invalid one is not repeated in the error, since it may be the secret itself.
 pub fn variable(option: &str, name: &str) -> Result<String> {
     let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
         && name
@@ -95,7 +95,8 @@ impl ServiceOptions {
         if let Some(url) = &self.url {
             // The recorded command and agent belong to the recorded address.
             if url.trim_end_matches('/') != spec.url.trim_end_matches('/') {
-                (spec.start, spec.coverage_host) = (None, None);
+                spec.start = None;
+                spec.coverage_host = None;
             }
             spec.url.clone_from(url);
         }
@@ -129,8 +130,8 @@ impl ServiceOptions {
         Ok(spec)
     }
 
-    /// What may be taken from a recorded service. If these options name the service, it is run without
-    /// the rest; otherwise the rest is an error.
+    /// A recorded service without the parts that cannot be trusted. Those are left out with a warning if
+    /// `--url` was given, and are an error if it was not.
     fn trusted_part(
         &self,
         console: &mut Console,
@@ -248,12 +249,12 @@ fn credential_option(credential: &Credential) -> Option<String> {
 
 /// The options of a command that takes either kind of target.
 #[derive(Clone, Copy)]
-pub(super) struct Choice<'a> {
+pub(super) struct EitherTarget<'a> {
     pub program: &'a TargetOptions,
     pub service: &'a ServiceOptions,
 }
 
-impl Choice<'_> {
+impl EitherTarget<'_> {
     pub fn is_given(self) -> bool {
         self.program.target.is_some() || self.service.url.is_some()
     }
@@ -297,7 +298,7 @@ impl Choice<'_> {
         store: &Store,
         recorded: &Command,
     ) -> Result<Subject<AnyTarget>> {
-        // Files are named after it.
+        // The target's name becomes part of file names.
         ensure!(
             !name.contains('/'),
             "a record names a target {name}, which is no valid name"

@@ -74,7 +74,8 @@ pub fn run(args: &Args) -> Result<()> {
             all.extend(added);
         })?;
     }
-    let (suppressions, records) = (store.stored_suppressions()?, store.list()?.records);
+    let suppressions = store.stored_suppressions()?;
+    let records = store.list()?.records;
     if args.json {
         return super::print_json(&serde_json::json!({"format": 1, "suppressions": suppressions}));
     } else if suppressions.is_empty() {

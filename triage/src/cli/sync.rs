@@ -31,7 +31,7 @@ impl RemoteOptions {
     }
 }
 
-/// The same for a search, which exchanges while it runs.
+/// The options of a search, which exchanges with the remote while it runs.
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Many machines")]
 #[non_exhaustive]
@@ -60,7 +60,7 @@ impl LinkOptions {
         self.machine.clone().unwrap_or_else(host)
     }
 
-    /// Tells the fleet which findings have been reported, so that they are no news to the next run.
+    /// Tells the fleet which findings have been reported, so that the next run does not call them new.
     pub fn send_reported(&self, store: &Store, console: &mut Console) -> Result<()> {
         let Some(remote) = self.remote.open(IfMissing::Create)? else {
             return Ok(());

@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use super::findings::{self, Finding};
 use super::options::{TargetOptions, TriageOptions};
-use super::recorded::{self, Way};
-use super::service::{Choice, ServiceOptions};
+use super::recorded::{self, CommandGroup};
+use super::service::{EitherTarget, ServiceOptions};
 use super::sync::{self, RemoteOptions};
 use super::verdict::{self, Decision, HealthOptions};
 use crate::checkup;
@@ -84,23 +84,23 @@ struct Output<'a> {
     errors: &'a [String],
 }
 
-/// One `triage` at work.
-struct Job<'a> {
+/// The state of one `cgfuzz triage` command.
+struct TriageRun<'a> {
     args: &'a Args,
     store: &'a Store,
-    /// As they were at the start.
+    /// The records as they were at the start.
     records: Vec<Record>,
-    /// Loose and imported.
+    /// The loose and the imported files.
     files: Vec<PathBuf>,
     started: Instant,
     console: Console,
     outcomes: Vec<Outcome>,
-    /// One for each way in which a target was run, and one for each error.
+    /// One for each command that a target was run with, and one for each error.
     evidence: Vec<TargetEvidence>,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    // With findings of its own it may be the first to use a remote; without, a missing one is a mistake.
+    // A machine with findings may be the first to use a remote. For any other, a missing remote is a typo.
     let has_own = !args.import.is_empty() || args.root().exists();
     let remote = args.remote.open(if has_own {
         IfMissing::Create
@@ -108,7 +108,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         IfMissing::Refuse
     })?;
     let store = args.open_store()?;
-    let mut job = Job {
+    let mut run = TriageRun {
         args,
         store: &store,
         records: Vec::new(),
@@ -118,26 +118,26 @@ pub fn run(args: &Args) -> Result<Exit> {
         outcomes: Vec::new(),
         evidence: Vec::new(),
     };
-    args.forget.iter().try_for_each(|name| job.forget(name))?;
+    args.forget.iter().try_for_each(|name| run.forget(name))?;
     if let Some(Err(error)) = remote
         .as_ref()
-        .map(|remote| sync::receive_findings(remote, &store, &mut job.console))
+        .map(|remote| sync::receive_findings(remote, &store, &mut run.console))
     {
-        job.fail(format!(
+        run.fail(format!(
             "{error}; only the findings that are here are triaged"
         ));
     }
-    job.gather()?;
-    job.records = store.list()?.records;
-    job.triage_all()?;
-    let exit = job.report()?;
+    run.gather()?;
+    run.records = store.list()?.records;
+    run.triage_all()?;
+    let exit = run.report()?;
     let is_sent = remote.map_or(Ok(true), |remote| {
-        sync::send_findings(&remote, &store, &mut job.console)
+        sync::send_findings(&remote, &store, &mut run.console)
     })?;
     Ok(if is_sent { exit } else { Exit::Incomplete })
 }
 
-impl Job<'_> {
+impl TriageRun<'_> {
     fn add_evidence(&mut self, error: Option<String>, builds: Vec<BuildEvidence>) {
         self.evidence.push(TargetEvidence {
             policy: Policy::new(self.args.triage.fail_on),
@@ -191,45 +191,49 @@ impl Job<'_> {
     }
 
     fn triage_all(&mut self) -> Result<()> {
-        let choice = self.args.choice();
-        let mut targets = recorded::ways(self.store, &self.records);
-        if let Some(name) = choice.name(&recorded::latest_commands(self.store, &self.records)) {
+        let either_target = self.args.either_target();
+        let mut targets = recorded::command_groups(self.store, &self.records);
+        if let Some(name) =
+            either_target.name(&recorded::latest_commands(self.store, &self.records))
+        {
             targets.retain(|known, _| *known == name);
             if targets.is_empty() {
-                let subject = choice.open(&mut self.console, &[])?;
+                let subject = either_target.open(&mut self.console, &[])?;
                 return self.triage(subject, None, true);
             }
         } else if targets.is_empty() && !self.files.is_empty() {
             let files = plural(self.files.len(), "file");
             bail!("{files} to triage, but no record says what to run; give --target");
         }
-        for (name, ways) in targets {
-            // The latest goes first, and takes the files.
-            for (age, way) in ways.into_iter().rev().enumerate() {
+        for (name, command_groups) in targets {
+            // The latest command goes first, and the loose files are run with it only.
+            for (age, group) in command_groups.into_iter().rev().enumerate() {
                 if interrupts::count() > 0 {
                     self.fail(format!("triage was interrupted before it came to {name}"));
                     return Ok(());
                 }
-                self.triage_recorded(&name, way, age == 0)?;
+                self.triage_recorded(&name, group, age == 0)?;
             }
         }
         Ok(())
     }
 
-    fn triage_recorded(&mut self, name: &str, way: Way, is_latest: bool) -> Result<()> {
-        let choice = self.args.choice();
-        let opened = choice.open_recorded(&mut self.console, name, self.store, &way.command);
+    fn triage_recorded(&mut self, name: &str, group: CommandGroup, is_latest: bool) -> Result<()> {
+        let either_target = self.args.either_target();
+        let opened =
+            either_target.open_recorded(&mut self.console, name, self.store, &group.command);
         let result = opened.and_then(|mut subject| {
-            subject.allows_inert = way.command.allow_inert;
-            self.triage(subject, Some(way.scope), is_latest)
+            subject.allows_inert = group.command.allow_inert;
+            self.triage(subject, Some(group.scope), is_latest)
         });
         let Err(error) = result else { return Ok(()) };
-        let (problem, word) = (super::describe(&error), shell_word(name));
-        if !way.is_needed {
+        let problem = super::describe(&error);
+        let word = shell_word(name);
+        if !group.is_needed {
             self.console.warn(&format!(
                 "fixed findings of {name} were not run under their old command: {problem}"
             ));
-        } else if choice.is_given() && is_latest {
+        } else if either_target.is_given() && is_latest {
             return Err(error);
         } else if matches!(
             error.downcast_ref(),
@@ -295,6 +299,7 @@ impl Job<'_> {
 
     fn offer_extra(&mut self, name: &str, pipeline: &Pipeline) {
         let is_own = |record: &Record| record.targets.contains_key(name);
+        // No finding or file belongs to this target, so it was named to try the findings of others.
         let is_stranger = !self.records.iter().any(is_own) && self.files.is_empty();
         if is_stranger && !self.records.is_empty() && self.args.import.is_empty() {
             self.console.warn(&format!("no finding comes from a target named {name}, so it cannot show one fixed; if it is an earlier target under a new path, give that one's --name"));
@@ -304,7 +309,7 @@ impl Job<'_> {
                 .targets
                 .values()
                 .all(|in_target| in_target.command.is_none());
-            if self.args.choice().is_given() && (is_stranger || has_no_command) {
+            if self.args.either_target().is_given() && (is_stranger || has_no_command) {
                 pipeline.try_finding(&record.id);
             }
         }
@@ -314,7 +319,7 @@ impl Job<'_> {
     }
 
     /// The findings that no target was run for. With `--target`, those of other targets only count
-    /// while they are news.
+    /// while they are new or regressed.
     fn not_rechecked(&self) -> Result<Vec<BuildEvidence>> {
         let checked: BTreeSet<_> = (self.evidence.iter().flat_map(|target| &target.builds))
             .flat_map(|build| build.rechecks.keys().map(|id| (id, &build.name)))
@@ -331,7 +336,7 @@ impl Job<'_> {
             {
                 let is_due = in_target.command.is_none()
                     && !in_target.is_forgotten
-                    && !self.args.choice().is_given();
+                    && !self.args.either_target().is_given();
                 let build = builds.entry(name.clone()).or_default();
                 build.name.clone_from(name);
                 build
@@ -424,8 +429,8 @@ impl Job<'_> {
 }
 
 impl Args {
-    fn choice(&self) -> Choice<'_> {
-        Choice {
+    fn either_target(&self) -> EitherTarget<'_> {
+        EitherTarget {
             program: &self.target,
             service: &self.service,
         }

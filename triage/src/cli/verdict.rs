@@ -1,9 +1,9 @@
-//! Puts a job's evidence to the gate, and carries out what it allows.
+//! Asks the gate for its verdict on a job, and closes the findings that it calls fixed.
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
 
-use crate::gate::{self, Evidence, Standing, TargetEvidence, Verdict};
+use crate::gate::{self, Evidence, StoredFinding, TargetEvidence, Verdict};
 use crate::pipeline::Event;
 use crate::store::{Record, Status, Store};
 
@@ -36,7 +36,11 @@ pub fn decide(
     let listing = store.list()?;
     let damage: Vec<_> = listing.damaged.iter().map(ToString::to_string).collect();
     damage.iter().for_each(|damage| console.error(damage));
-    let findings = listing.records.iter().flat_map(Standing::all_of).collect();
+    let findings = listing
+        .records
+        .iter()
+        .flat_map(StoredFinding::all_of)
+        .collect();
     let verdict = gate::judge(&Evidence {
         targets,
         findings,

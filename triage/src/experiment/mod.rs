@@ -86,7 +86,8 @@ pub struct CaseResult {
     pub fate: Option<Fate>,
     /// One for each bug that it showed.
     pub diagnoses: Arc<[Diagnosis]>,
-    /// What the target printed with its failures.
+    /// A program's stderr, which may lack its last bytes if nothing failed. For a service, what it
+    /// printed during the failing request.
     pub output: String,
     /// `None` if it was not asked for, or could not be taken, as from a process that hung.
     pub trace: Option<Trace>,

@@ -48,23 +48,19 @@ impl Experiment for ProgramExperiment {
             session.end_silence();
         }
         let started = Instant::now();
-        let (failures, trace) = run_inputs(&mut session, inputs, options)?;
-        let elapsed = started.elapsed();
+        let mut result = CaseResult::default();
+        let failures = run_inputs(&mut session, inputs, options, &mut result)?;
+        result.elapsed = started.elapsed();
         let reports = self.reports(&failures, &mut session, options.is_quick);
         self.session = Some((session, purpose));
         let is_lost = reports.iter().any(|report| report.message == LOST_REPORT);
-        Ok(CaseResult {
-            fate: failures.last().map(|failure| failure.fate),
-            diagnoses: self.diagnose(reports, options.is_quick),
-            disturbance: match failures.iter().find_map(outside_signal) {
-                Some(signal) => Some(format!("its run was ended by signal {signal}")),
-                None => is_lost.then(|| LOST_REPORT.to_owned()),
-            },
-            output: failures.into_iter().map(|failure| failure.output).collect(),
-            trace,
-            elapsed,
-            doubt: None,
-        })
+        result.disturbance = match failures.iter().find_map(outside_signal) {
+            Some(signal) => Some(format!("its run was ended by signal {signal}")),
+            None => is_lost.then(|| LOST_REPORT.to_owned()),
+        };
+        result.fate = failures.last().map(|failure| failure.fate);
+        result.diagnoses = self.diagnose(reports, options.is_quick);
+        Ok(result)
     }
 
     fn sees_leaks(&self) -> bool {
@@ -130,14 +126,15 @@ impl ProgramExperiment {
     }
 }
 
-/// Ends at the first failure that the process does not survive.
+/// Ends at the first failure that the process does not survive. Fills in the output and the trace.
 fn run_inputs(
     session: &mut Session,
     inputs: &[&[u8]],
     options: RunOptions,
-) -> Result<(Vec<Failure>, Option<Trace>)> {
+    result: &mut CaseResult,
+) -> Result<Vec<Failure>> {
     let mut failures = Vec::new();
-    let mut trace = None;
+
     let mut rest = inputs;
     session.fork_afresh();
     while !rest.is_empty() {
@@ -162,18 +159,20 @@ fn run_inputs(
             ..Request::default()
         };
         while let Some(stop) = session.run(&request)? {
-            trace = (traces && stop.is_traced).then(|| trace_of(session));
-            let has_died = stop
-                .failure
-                .as_ref()
-                .is_some_and(|failure| failure.fate != Fate::Survived);
-            failures.extend(stop.failure);
+            result.trace = (traces && stop.is_traced).then(|| trace_of(session));
+            let Some(failure) = stop.failure else {
+                result.output += &session.output();
+                continue;
+            };
+            result.output += &failure.output;
+            let has_died = failure.fate != Fate::Survived;
+            failures.push(failure);
             if has_died {
-                return Ok((failures, trace));
+                return Ok(failures);
             }
         }
     }
-    Ok((failures, trace))
+    Ok(failures)
 }
 
 fn trace_of(session: &Session) -> Trace {

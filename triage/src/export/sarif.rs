@@ -59,14 +59,14 @@ pub(super) fn log(export: &Export) -> Value {
 
 /// A Python program names its own classes, so only the letters of a name are kept.
 fn rule_id(record: &Record) -> String {
-    let kept = record.class.chars().take(100).map(|c| {
+    let letters = record.class.chars().take(100).map(|c| {
         if c.is_alphanumeric() || "_.".contains(c) {
             c
         } else {
             '-'
         }
     });
-    Some(kept.collect::<String>())
+    Some(letters.collect::<String>())
         .filter(|id| !id.is_empty())
         .unwrap_or_else(|| "unknown".to_owned())
 }

@@ -1,4 +1,4 @@
-//! The formats that are text with holes. Every hole is escaped by the engine, none by its template.
+//! The formats that are made from templates. The template engine escapes every value, so no template has to.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -81,14 +81,17 @@ pub(super) fn markdown(export: &Export) -> Result<String, Error> {
     let mut environment = environment();
     environment
         .set_formatter(|out, _, value| Ok(out.write_str(&escape_markdown(&value.to_string()))?));
-    let (common, mut rows, mut details) = (common(export), MARKDOWN_ROWS, MARKDOWN_DETAILS);
+    let common = common(export);
+    let mut rows = MARKDOWN_ROWS;
+    let mut details = MARKDOWN_DETAILS;
     loop {
         let facts = context! { rows, details, ..common.clone() };
         let text = environment.render_named_str("summary.md", include_str!("summary.md"), facts)?;
         if text.len() <= MARKDOWN_BYTES || rows == 0 {
             return Ok(text);
         }
-        (rows, details) = (rows / 2, details / 2);
+        rows = rows / 2;
+        details = details / 2;
     }
 }
 
@@ -97,7 +100,8 @@ fn escape_markdown(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     let is_word = |letter: Option<char>| letter.is_some_and(char::is_alphanumeric);
     for (index, letter) in text.char_indices() {
-        let (before, after) = (&text[..index], &text[index + letter.len_utf8()..]);
+        let before = &text[..index];
+        let after = &text[index + letter.len_utf8()..];
         let is_markup = match letter {
             '_' => !is_word(before.chars().next_back()) || !is_word(after.chars().next()),
             ':' => after.starts_with("//"),

@@ -7,11 +7,11 @@ use cgfuzz_runner::session::{InputEnd, Observation};
 
 use crate::store::{CorpusUse, Reach};
 
-/// A program that passes only inputs shorter than this, all in one way, has only checked their length.
+/// If only inputs shorter than this pass, and all take one path, the program has merely checked their length.
 const TRIVIAL_SIZE: usize = 8;
 /// Runs that reach under an eighth of the edges, and miss over 32, have hardly entered the program.
-const SLIVER: usize = 8;
-const SLIVER_GAP: usize = 32;
+const SHALLOW_DIVISOR: usize = 8;
+const SHALLOW_MIN_UNREACHED: usize = 32;
 /// A loss of fewer edges or operations is too little to tell a broken set-up by.
 const LEAST_LOSS: usize = 2;
 const PARTS_NAMED: usize = 5;
@@ -27,10 +27,11 @@ pub enum Problem {
     NotExamined,
     EveryInputFails,
     EveryInputRejected,
+    /// The coverage does not react to the input. `complaint` is what the program printed about it.
     Inert {
         complaint: String,
     },
-    /// For a target without coverage.
+    /// A target without coverage exits with the same error for every input.
     EndsAlike {
         status: i32,
         complaint: String,
@@ -38,10 +39,11 @@ pub enum Problem {
     Uninstrumented {
         parts: Vec<String>,
     },
-    /// The sentence has the cause and the fix.
+    /// The leak check does not work. The text gives the cause and the fix.
     LeaksUnchecked(String),
-    /// For a service; the sentence is about its replies.
+    /// A service answers no request with a success. The text describes its replies.
     NothingSucceeds(String),
+    /// The corpus reaches far less than it did in the last healthy run.
     Collapsed {
         now: usize,
         then: usize,
@@ -171,7 +173,7 @@ pub fn name_some(parts: &[String]) -> String {
     }
 }
 
-/// What a program's observations are to be held against.
+/// What is needed to judge the observed runs of a program.
 #[derive(Debug, Clone, Copy)]
 pub struct Expectation {
     /// How many edges or lines it has; `None` for a blind target.
@@ -179,7 +181,8 @@ pub struct Expectation {
     pub claim: Claim,
 }
 
-/// What a job is about to say of a program. The more it says, the stronger the sign must be.
+/// What a job is about to assert of a program. A stronger claim needs stronger evidence that inputs
+/// reach the code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Claim {
     /// The given inputs have run.
@@ -191,7 +194,7 @@ pub enum Claim {
 }
 
 impl Claim {
-    /// With up to this many edges unreached, a program has no code to speak of that inputs are kept from.
+    /// This many edges may stay unreached without suggesting that something stops inputs early.
     fn negligible_edges(self) -> usize {
         if self == Self::Replayed { 16 } else { 4 }
     }
@@ -235,12 +238,12 @@ pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Prob
     if varies(|run| run.trace, &finished) {
         // A check of the length in front of a failed set-up makes the coverage react too.
         let reached = finished.iter().map(|run| run.reached).max().unwrap_or(0);
-        let is_sliver = expectation
-            .coverage
-            .is_some_and(|total| total > (reached * SLIVER).max(reached + SLIVER_GAP));
+        let is_shallow = expectation.coverage.is_some_and(|total| {
+            total > (reached * SHALLOW_DIVISOR).max(reached + SHALLOW_MIN_UNREACHED)
+        });
         let is_by_length =
             stopped.is_empty() && !compares_content && !varies_by_content(|run| run.trace);
-        return (is_sliver && is_by_length && expectation.claim != Claim::Replayed)
+        return (is_shallow && is_by_length && expectation.claim != Claim::Replayed)
             .then_some(Problem::Inert { complaint });
     }
     if !stopped.is_empty() {

@@ -1,4 +1,4 @@
-//! The one gate of `run`, `api`, `triage` and `ci`: from evidence to the exit status, its sentence, and
+//! The one gate of `run`, `api`, `triage` and `ci`: from evidence to the exit status, the reasons for it, and
 //! what may be closed, pruned and acknowledged.
 //!
 //! ```text
@@ -63,7 +63,7 @@ impl Policy {
     }
 
     /// Whether the finding fails the gate as long as its bug is there.
-    fn stops(self, finding: &Standing) -> bool {
+    fn stops(self, finding: &StoredFinding) -> bool {
         let is_gated = match finding.class.facts().limit {
             Some(Limit::Time) => self.fail_on_timeout,
             Some(Limit::Memory) => self.fail_on_out_of_memory,
@@ -78,9 +78,9 @@ impl Policy {
     }
 }
 
-/// Where a stored finding stands in one build.
+/// What the gate needs of a stored finding in one build.
 #[derive(Debug, Clone)]
-pub struct Standing {
+pub struct StoredFinding {
     pub id: String,
     pub build: String,
     pub class: Class,
@@ -88,7 +88,7 @@ pub struct Standing {
     pub is_suppressed: bool,
 }
 
-impl Standing {
+impl StoredFinding {
     /// One for each build that has the finding.
     pub fn all_of(record: &Record) -> impl Iterator<Item = Self> {
         record.targets.iter().map(|(build, in_target)| Self {
@@ -114,7 +114,7 @@ pub struct BuildEvidence {
 }
 
 impl BuildEvidence {
-    /// What a job without a search would say of this build, if it is healthy.
+    /// What a job without a search is about to assert of this build, which its health check must support.
     pub fn claim(&self) -> Claim {
         if self
             .rechecks
@@ -127,7 +127,7 @@ impl BuildEvidence {
         }
     }
 
-    /// Adds what a later turn of the same job has learnt.
+    /// Adds what a later run in the same job has learnt.
     pub fn extend(&mut self, later: Self) {
         self.untriaged = later.untriaged;
         for (id, recheck) in later.rechecks {
@@ -145,17 +145,17 @@ pub struct TargetEvidence {
     pub policy: Policy,
     /// Why cgfuzz could not do its work on the target, as when its build failed.
     pub error: Option<String>,
-    /// The one that searches, then those of `--check`.
+    /// The build that was fuzzed, followed by those of `--check`.
     pub builds: Vec<BuildEvidence>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Evidence {
     pub targets: Vec<TargetEvidence>,
-    pub findings: Vec<Standing>,
+    pub findings: Vec<StoredFinding>,
     /// Records that could not be read, which may be of any target.
     pub damaged: usize,
-    /// Only for a job that was meant to run to its end.
+    /// A job that was meant to run to its end was interrupted. Stopping an open-ended search is not that.
     pub is_interrupted: bool,
 }
 
@@ -190,15 +190,19 @@ impl fmt::Display for Undecided {
 pub struct TargetVerdict {
     /// Why the job shows nothing about the target.
     pub problem: Option<String>,
-    /// The same, where a bug that fails the gate has been shown all the same.
+    /// Takes the place of `problem` if the job has shown a bug anyway. It is then only a warning.
     pub caveat: Option<String>,
     pub fixed: BTreeSet<FindingIn>,
     pub undecided: Vec<Undecided>,
     /// Its corpus may be pruned, and its coverage is fit to compare later runs with.
     pub is_healthy: bool,
+    /// The findings that failed in this job and that the policy does not let pass.
     failing: BTreeSet<String>,
+    /// The new and regressed findings that the policy does not let pass, whichever run found them.
     news: BTreeSet<FindingIn>,
+    /// The crashes that are not yet triaged.
     waiting: usize,
+    /// The findings whose re-check could not be carried out.
     obstructed: usize,
 }
 
@@ -222,7 +226,7 @@ impl Verdict {
 }
 
 pub fn judge(evidence: &Evidence) -> Verdict {
-    let mut by_build: BTreeMap<&str, Vec<&Standing>> = BTreeMap::new();
+    let mut by_build: BTreeMap<&str, Vec<&StoredFinding>> = BTreeMap::new();
     for finding in &evidence.findings {
         by_build.entry(&finding.build).or_default().push(finding);
     }
@@ -260,9 +264,9 @@ pub fn judge(evidence: &Evidence) -> Verdict {
             .count()
     });
 
-    let is_undone =
+    let is_incomplete =
         evidence.is_interrupted || broken + evidence.damaged + sum(|target| target.obstructed) > 0;
-    let exit = match (is_undone, failing.len() + waiting, undecided) {
+    let exit = match (is_incomplete, failing.len() + waiting, undecided) {
         (false, 1.., _) => Exit::Failed,
         (false, 0, 0) => Exit::Passed,
         _ => Exit::Incomplete,
@@ -311,7 +315,7 @@ pub fn judge(evidence: &Evidence) -> Verdict {
 
 fn judge_target(
     target: &TargetEvidence,
-    by_build: &BTreeMap<&str, Vec<&Standing>>,
+    by_build: &BTreeMap<&str, Vec<&StoredFinding>>,
 ) -> TargetVerdict {
     let problem = target.builds.iter().enumerate().find_map(|(place, build)| {
         let which = if place > 0 {
@@ -337,7 +341,7 @@ fn judge_target(
             own.map(|&finding| (finding, build.rechecks.get(&finding.id)))
         })
     };
-    let key = |finding: &Standing| FindingIn {
+    let key = |finding: &StoredFinding| FindingIn {
         id: finding.id.clone(),
         build: finding.build.clone(),
     };
@@ -364,7 +368,7 @@ fn judge_target(
             Some(Recheck::Fails | Recheck::Passes) | None => {}
         }
     }
-    // News fails the gate until it is told or fixed, whichever run found it.
+    // A new or regressed finding fails the gate until it is reported or fixed, whichever run found it.
     let news =
         findings().filter(|(finding, _)| finding.status.is_news() && target.policy.stops(finding));
     verdict.news = news.map(|(finding, _)| key(finding)).collect();
@@ -377,9 +381,9 @@ fn judge_target(
 }
 
 impl TargetVerdict {
-    fn leave_open(&mut self, finding: &Standing, doubt: &Doubt, policy: Policy) {
+    fn leave_open(&mut self, finding: &StoredFinding, doubt: &Doubt, policy: Policy) {
         let is_obstacle = matches!(doubt, Doubt::NoTime | Doubt::Obstacle(_));
-        // A fixed finding is only watched for its return, which needs its inputs to run and no more.
+        // A fixed finding is only checked for a regression, so it is enough that its inputs ran.
         if *doubt == Doubt::NeverFailed || !is_obstacle && !finding.status.is_open() {
             return;
         }

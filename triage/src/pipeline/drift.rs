@@ -1,6 +1,6 @@
 //! A finding's input now fails under another id. Is that the same bug, a later one, or one in front of it?
 
-use crate::analysis::{Diagnosis, Wanted};
+use crate::analysis::{Diagnosis, LineQuery};
 use crate::report::Frame;
 use crate::store::Record;
 
@@ -36,7 +36,7 @@ pub(super) fn is_past(
     then: &[Frame],
     faulting_line: Option<&str>,
     now: &[Frame],
-    find: &mut dyn FnMut(&str, Wanted) -> Option<Vec<u32>>,
+    find: &mut dyn FnMut(&str, LineQuery) -> Option<Vec<u32>>,
 ) -> bool {
     let mut decide = || {
         let fault = then.first()?;
@@ -46,7 +46,7 @@ pub(super) fn is_past(
         let file = file.and_then(|frame| frame.file.as_deref());
         let fault_lines = file
             .zip(faulting_line)
-            .and_then(|(file, text)| find(file, Wanted::Line(text)));
+            .and_then(|(file, text)| find(file, LineQuery::Line(text)));
         if fault_lines.as_ref().is_some_and(Vec::is_empty) {
             return Some(true); // the faulting line has been edited or removed
         }
@@ -64,7 +64,7 @@ pub(super) fn is_past(
             None => fault_lines?,
             Some(inner) => find(
                 new.file.as_ref()?,
-                Wanted::CallOf(then[inner].function.as_ref()?),
+                LineQuery::CallOf(then[inner].function.as_ref()?),
             )?,
         };
         let in_function = lines
@@ -95,10 +95,10 @@ mod tests {
     fn only_a_later_place_in_todays_source_shows_that_the_old_one_was_passed() {
         let then = stack(&[("header", 10), ("parse", 30), ("main", 50)]);
         // Every line has moved down by five since.
-        let today = &mut |_: &str, wanted: Wanted| match wanted {
-            Wanted::Line(_) => Some(vec![15]),
-            Wanted::CallOf("header") => Some(vec![12, 35]),
-            Wanted::CallOf(_) => Some(vec![55]),
+        let today = &mut |_: &str, wanted: LineQuery| match wanted {
+            LineQuery::Line(_) => Some(vec![15]),
+            LineQuery::CallOf("header") => Some(vec![12, 35]),
+            LineQuery::CallOf(_) => Some(vec![55]),
         };
         let table: [(&[(&str, u32)], bool); 6] = [
             (&[("header", 17), ("parse", 35), ("main", 55)], true),

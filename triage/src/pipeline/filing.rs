@@ -33,7 +33,7 @@ pub(super) fn stage_case(
 }
 
 impl PipelineContext {
-    /// The finding for `seen`, if this run has met it with an input that always shows it.
+    /// The finding for `seen`, if it has failed in this run and has an input that always shows it.
     pub(super) fn reliable_finding(&self, seen: &Diagnosis) -> Option<String> {
         let id = {
             let state = lock(&self.state);
@@ -62,7 +62,8 @@ impl PipelineContext {
         let before = transaction.load(&id)?;
         let mut record = before.clone().unwrap_or_else(|| {
             let mut record = Record::new(diagnosis, &stored.input, &case.input);
-            (record.id, record.hits) = (id.clone(), 1);
+            record.id = id.clone();
+            record.hits = 1;
             record
         });
         record.learn_ids(diagnosis);
@@ -94,7 +95,7 @@ impl PipelineContext {
             .values()
             .any(|in_target| in_target.status == Status::Known);
         let status = if is_known { Status::Known } else { Status::New };
-        // Where the stored inputs no longer show the bug, this one must be the first.
+        // If the re-check did not reproduce the bug, this input replaces the one to replay.
         let is_needed = stored.reproducibility != Reproducibility::Never
             && lock(&self.state).not_reproduced.remove(&record.id);
         let had = record
@@ -144,8 +145,8 @@ impl PipelineContext {
         goes_first
     }
 
-    /// Makes this target's first input the record's `.bin`, unless another target has a better claim.
-    /// Returns whether it is.
+    /// Makes this target's first input the record's `.bin`, unless that is another target's input,
+    /// which is still open and at least as reliable. Returns whether it did.
     pub(super) fn make_main_input(&self, record: &mut Record) -> bool {
         let name = &self.subject.name;
         let Some(first) = record
@@ -166,7 +167,8 @@ impl PipelineContext {
         if record.targets.iter().any(is_better) {
             return false;
         }
-        (record.minimized, record.reproducibility) = (first.input, first.reproducibility);
+        record.minimized = first.input;
+        record.reproducibility = first.reproducibility;
         true
     }
 

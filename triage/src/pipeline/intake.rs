@@ -1,5 +1,5 @@
-//! The search's door to triage. It tells a repeat from a crash not seen before by raw frames alone,
-//! so a known bug costs no symbolizing, no disk and, after its first time, no report.
+//! Takes failures from the search. A repeated crash is recognised by its unsymbolized stack alone, so it
+//! costs no symbolizing and no file, and the target is told not to print its report again.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ struct RawStack {
     /// The finding, once triage has said which.
     id: Option<String>,
     is_triaged: bool,
-    /// Its first input did not reproduce well, so another is wanted when `hits` reaches this.
+    /// Its first input did not reproduce the crash reliably, so another is wanted when `hits` reaches this.
     again_at: Option<u64>,
 }
 
@@ -47,6 +47,7 @@ impl RawStacks {
         is_wanted || stack.hits == 1 && !stack.is_triaged
     }
 
+    /// Notes which finding triage has made of this stack.
     pub fn settle(&mut self, key: u64, id: Option<String>, wants_another: bool) {
         let Some(stack) = self.0.get_mut(&key) else {
             return;
@@ -68,7 +69,7 @@ impl RawStacks {
 
 pub struct Intake {
     shared: Arc<PipelineContext>,
-    /// From the target's key of a silenced crash to the raw key of its report.
+    /// The crashes that the target no longer prints: from its own key for each to the report's raw key.
     silenced: HashMap<u32, u64>,
 }
 

@@ -1,7 +1,8 @@
 //! Triage for one target, on threads of its own, beside a search or after it.
 //!
 //! ```text
-//! recheck   the stored findings against today's build, first, since they anchor their ids
+//! recheck   the stored findings against today's build, first, so that a new crash of a
+//!           known bug gets that finding's id
 //! identify  a crash: reproduce it, and store it under its signature at once
 //! minimize  a stored finding: minimize its input, and replay it in fresh processes
 //! ```
@@ -50,7 +51,7 @@ pub struct Settings {
     pub minimizes: bool,
     /// Operations of a service, as `DELETE /notes/{id}`, that no stored finding may send.
     pub excluded: HashSet<String>,
-    /// Where a target was run in several ways, the stored findings and crashes that belong to this one.
+    /// If the target has been run with several commands, the findings and crashes of this one.
     pub scope: Option<Scope>,
 }
 
@@ -109,9 +110,9 @@ impl Outcome {
 #[derive(Default)]
 struct State {
     index: Index,
-    /// The findings that failed in this run, and the hits to add to each.
+    /// By id, the findings that have failed in this run, each with the hits to add to its record.
     hits: HashMap<String, u64>,
-    /// Those that this run made, with the one hit that made them.
+    /// The findings that this run created. Their records count the first hit already.
     created: BTreeSet<String>,
     answers: identify::Answers,
     raw_stacks: RawStacks,
@@ -151,7 +152,7 @@ impl PipelineContext {
             .as_deref()
     }
 
-    /// Until its turn comes, the gate hears that there was no time for it.
+    /// The result is "no time" until the re-check has run, so one that is cut off closes nothing.
     fn plan_recheck(&self, id: &str) {
         lock(&self.state)
             .rechecks
@@ -165,7 +166,7 @@ impl PipelineContext {
     }
 }
 
-/// One thread's view: the shared state, and a target process of its own.
+/// One triage thread, with an experiment of its own.
 struct Worker {
     shared: Arc<PipelineContext>,
     experiment: Box<dyn Experiment>,
@@ -254,7 +255,8 @@ impl Pipeline {
             search_has_found: AtomicBool::new(false),
             program_hash: OnceLock::new(),
         });
-        let (name, scope) = (&shared.subject.name, shared.settings.scope.as_ref());
+        let name = &shared.subject.name;
+        let scope = shared.settings.scope.as_ref();
         for record in &listing.records {
             lock(&shared.state).index.add(record);
             if record.targets.contains_key(name)
@@ -299,7 +301,7 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Where one search worker hands in the failures of each other build.
+    /// An intake for each companion build, for one search worker.
     pub fn companion_intakes(&self) -> Vec<Intake> {
         self.companions.iter().map(Self::intake).collect()
     }
@@ -365,7 +367,7 @@ impl Pipeline {
             .any(|build| lock(&build.state).error.is_some())
     }
 
-    /// Jobs done, and jobs known of.
+    /// How many tasks are done, and how many there are so far.
     pub fn progress(&self) -> (usize, usize) {
         self.builds()
             .map(|build| build.queue.progress())
@@ -378,9 +380,9 @@ impl Pipeline {
     }
 
     /// Waits up to `patience` after `wind_down`, and says whether all is done or the time is up.
-    pub fn wait(&self, patience: Duration) -> bool {
+    pub fn wait(&self, timeout: Duration) -> bool {
         self.builds()
-            .all(|build| build.queue.wait_until_done(patience))
+            .all(|build| build.queue.wait_until_done(timeout))
     }
 
     /// Ends what is still running, and stores the counts of hits.

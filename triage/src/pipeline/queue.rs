@@ -1,4 +1,4 @@
-//! The jobs in order of need, and how much time each may take.
+//! The pipeline's tasks in order of priority, and the time budget for minimizing.
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -10,13 +10,14 @@ use super::identify::CrashSource;
 
 /// The most that one finding's minimizing may take.
 pub(super) const MINIMIZING_LIMIT: Duration = Duration::from_secs(30);
-/// Beside a search, minimizing gets this head start, then this share of the time.
+/// While a search runs, minimizing may use this much time at once, and after that only `SHARE` of
+/// the time that has passed.
 const HEAD_START: Duration = Duration::from_millis(300);
 const SHARE: f64 = 0.02;
 /// The part of the triage time that minimizing may use; the rest is kept for replays.
 const MINIMIZING_PART: f64 = 0.7;
 /// A search waits while this many crashes are unidentified, which bounds the inbox.
-const BACKLOG: usize = 64;
+const MAX_UNIDENTIFIED: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Task {
@@ -25,6 +26,7 @@ pub(super) enum Task {
     Minimize(String),
 }
 
+// Each kind of task waits in a lane of its own, and the lowest number goes first.
 const RECHECK: usize = 0;
 const IDENTIFY: usize = 1;
 const MINIMIZE: usize = 2;
@@ -40,7 +42,7 @@ impl Task {
 }
 
 #[derive(Default)]
-struct Lanes {
+struct Schedule {
     waiting: [VecDeque<Task>; 3],
     running: Vec<Task>,
     done: usize,
@@ -51,7 +53,7 @@ struct Lanes {
     spent_minimizing: Duration,
 }
 
-impl Lanes {
+impl Schedule {
     fn open_in(&self, lane: usize) -> usize {
         self.waiting[lane].len()
             + self
@@ -65,7 +67,8 @@ impl Lanes {
         self.running.len() + self.waiting.iter().map(VecDeque::len).sum::<usize>()
     }
 
-    /// Beside a search, thread 0 identifies and thread 1 polishes, so that neither waits for the other.
+    /// While a search runs, thread 0 re-checks and identifies and thread 1 minimizes, so that neither
+    /// waits for the other. After it, any thread takes any task. Nothing starts before the re-checks end.
     fn next_for(&mut self, thread: usize, workers: usize) -> Option<Task> {
         let lanes = match thread {
             _ if self.is_winding_down && self.running.len() < workers => RECHECK..MINIMIZE + 1,
@@ -90,13 +93,13 @@ impl Lanes {
 }
 
 pub(super) struct Queue {
-    lanes: Mutex<Lanes>,
+    schedule: Mutex<Schedule>,
     changed: Condvar,
     workers: usize,
     started: Instant,
 }
 
-/// A job that is running. It counts as done when this is dropped, also by a panic.
+/// A task that is running. It counts as done when this is dropped, also by a panic.
 pub(super) struct RunningTask<'a> {
     queue: &'a Queue,
     task: Task,
@@ -114,10 +117,10 @@ impl RunningTask<'_> {
 
 impl Drop for RunningTask<'_> {
     fn drop(&mut self) {
-        self.queue.change(|lanes| {
-            lanes.running.retain(|task| *task != self.task);
-            lanes.done += 1;
-            lanes.is_closed |= std::thread::panicking();
+        self.queue.change(|schedule| {
+            schedule.running.retain(|task| *task != self.task);
+            schedule.done += 1;
+            schedule.is_closed |= std::thread::panicking();
         });
     }
 }
@@ -125,85 +128,88 @@ impl Drop for RunningTask<'_> {
 impl Queue {
     pub fn new(workers: usize) -> Self {
         Self {
-            lanes: Mutex::default(),
+            schedule: Mutex::default(),
             changed: Condvar::new(),
             workers,
             started: Instant::now(),
         }
     }
 
-    fn change(&self, change: impl FnOnce(&mut Lanes)) {
-        change(&mut lock(&self.lanes));
+    fn change(&self, change: impl FnOnce(&mut Schedule)) {
+        change(&mut lock(&self.schedule));
         self.changed.notify_all();
     }
 
     fn wait_while(
         &self,
-        patience: Duration,
-        condition: impl FnMut(&mut Lanes) -> bool,
-    ) -> MutexGuard<'_, Lanes> {
+        timeout: Duration,
+        condition: impl FnMut(&mut Schedule) -> bool,
+    ) -> MutexGuard<'_, Schedule> {
         self.changed
-            .wait_timeout_while(lock(&self.lanes), patience, condition)
+            .wait_timeout_while(lock(&self.schedule), timeout, condition)
             .unwrap_or_else(PoisonError::into_inner)
             .0
     }
 
     pub fn push(&self, task: Task) {
-        self.change(|lanes| {
-            let lane = &mut lanes.waiting[task.lane()];
+        self.change(|schedule| {
+            let lane = &mut schedule.waiting[task.lane()];
             if task.lane() != MINIMIZE || !lane.contains(&task) {
                 lane.push_back(task);
             }
         });
     }
 
-    /// Blocks until there is a job for this thread, or none will come.
+    /// Blocks until there is a task for this thread, or none will come.
     pub fn take(&self, thread: usize) -> Option<RunningTask<'_>> {
-        let mut lanes = lock(&self.lanes);
-        while !lanes.is_closed {
-            if let Some(task) = lanes.next_for(thread, self.workers) {
-                lanes.running.push(task.clone());
+        let mut schedule = lock(&self.schedule);
+        while !schedule.is_closed {
+            if let Some(task) = schedule.next_for(thread, self.workers) {
+                schedule.running.push(task.clone());
                 return Some(RunningTask { queue: self, task });
             }
-            lanes = self
+            schedule = self
                 .changed
-                .wait(lanes)
+                .wait(schedule)
                 .unwrap_or_else(PoisonError::into_inner);
         }
         None
     }
 
-    /// Returns false if there is still no room after `patience`.
-    pub fn wait_for_room(&self, patience: Duration) -> bool {
-        let is_full =
-            |lanes: &mut Lanes| !lanes.is_closed && lanes.waiting[IDENTIFY].len() >= BACKLOG;
-        !is_full(&mut self.wait_while(patience, is_full))
+    /// Returns false if there is still no room after `timeout`.
+    pub fn wait_for_room(&self, timeout: Duration) -> bool {
+        let is_full = |schedule: &mut Schedule| {
+            !schedule.is_closed && schedule.waiting[IDENTIFY].len() >= MAX_UNIDENTIFIED
+        };
+        !is_full(&mut self.wait_while(timeout, is_full))
     }
 
-    /// Books `cost` of minimizing, and says whether a finding that has used `used` may go on. Beside
-    /// a search it first sleeps off what is over the share.
+    /// Charges `cost` to the budget, and says whether a finding that has `used` this much may go on.
+    /// While a search runs, it first sleeps until minimizing is back within its share of the time.
     pub fn may_minimize(&self, cost: Duration, used: Duration) -> bool {
         let spent = {
-            let mut lanes = lock(&self.lanes);
-            lanes.spent_minimizing += cost;
-            lanes.spent_minimizing
+            let mut schedule = lock(&self.schedule);
+            schedule.spent_minimizing += cost;
+            schedule.spent_minimizing
         };
         let debt = spent
             .saturating_sub(HEAD_START)
             .div_f64(SHARE)
             .saturating_sub(self.started.elapsed());
-        let lanes = self.wait_while(debt, |lanes| !lanes.is_winding_down && !lanes.is_closed);
-        let fair_share = lanes.deadlines.map_or(MINIMIZING_LIMIT, |(end, _)| {
-            let turns = lanes.open_in(MINIMIZE).div_ceil(self.workers).max(1) as u32;
+        let schedule = self.wait_while(debt, |schedule| {
+            !schedule.is_winding_down && !schedule.is_closed
+        });
+        let fair_share = schedule.deadlines.map_or(MINIMIZING_LIMIT, |(end, _)| {
+            let rounds = schedule.open_in(MINIMIZE).div_ceil(self.workers).max(1) as u32;
             // Most findings need far less than an even share, so each may take two.
             let left = end.saturating_duration_since(Instant::now());
             if left.is_zero() {
                 left
             } else {
-                (left + used) * 2 / turns
+                (left + used) * 2 / rounds
             }
         });
-        !lanes.is_closed && used < fair_share.min(MINIMIZING_LIMIT)
+        !schedule.is_closed && used < fair_share.min(MINIMIZING_LIMIT)
     }
 
     pub fn wind_down(&self, time: Option<Duration>) {
@@ -214,31 +220,33 @@ impl Queue {
                 now.checked_add(time)?,
             ))
         });
-        self.change(|lanes| {
-            lanes.is_winding_down = true;
-            lanes.deadlines = lanes.deadlines.into_iter().chain(wanted).min();
+        self.change(|schedule| {
+            schedule.is_winding_down = true;
+            schedule.deadlines = schedule.deadlines.into_iter().chain(wanted).min();
         });
     }
 
-    pub fn wait_until_done(&self, patience: Duration) -> bool {
-        let is_busy = |lanes: &mut Lanes| {
-            !lanes.is_closed
-                && lanes.open() > 0
-                && lanes.deadlines.is_none_or(|(_, end)| Instant::now() < end)
+    pub fn wait_until_done(&self, timeout: Duration) -> bool {
+        let is_busy = |schedule: &mut Schedule| {
+            !schedule.is_closed
+                && schedule.open() > 0
+                && schedule
+                    .deadlines
+                    .is_none_or(|(_, end)| Instant::now() < end)
         };
-        !is_busy(&mut self.wait_while(patience, is_busy))
+        !is_busy(&mut self.wait_while(timeout, is_busy))
     }
 
     pub fn close(&self) {
-        self.change(|lanes| lanes.is_closed = true);
+        self.change(|schedule| schedule.is_closed = true);
     }
 
     pub fn progress(&self) -> (usize, usize) {
-        let lanes = lock(&self.lanes);
-        (lanes.done, lanes.done + lanes.open())
+        let schedule = lock(&self.schedule);
+        (schedule.done, schedule.done + schedule.open())
     }
 
     pub fn unidentified(&self) -> usize {
-        lock(&self.lanes).open_in(IDENTIFY)
+        lock(&self.schedule).open_in(IDENTIFY)
     }
 }

@@ -12,7 +12,7 @@ use super::filing::stack_name;
 use super::minimize::runs_to_see;
 use super::queue::Task;
 use super::{Worker, drift};
-use crate::analysis::{Diagnosis, Wanted};
+use crate::analysis::{Diagnosis, LineQuery};
 use crate::case::Case;
 use crate::class::Class;
 use crate::conditions::changed_variable;
@@ -23,7 +23,7 @@ use crate::store::{Conditions, Record, Reproducibility, Status, StoredInput, Tar
 
 /// A flaky finding whose rate was never measured is taken to fail this rarely.
 const UNKNOWN_RATE: f64 = 0.02;
-/// A record may come from anywhere, so the time that it can ask for has a limit.
+/// A record may come from anywhere, so the timeout that is taken over from it is capped.
 const LONGEST_EARLIER_LIMIT: Duration = Duration::from_mins(10);
 
 fn clean_runs_needed(stored: &StoredInput, attempts: u32) -> u32 {
@@ -133,7 +133,7 @@ impl Worker {
                     "another machine has just found it"
                 } else if is_same_build()
                     && self.shared.subject.is_self_contained()
-                    && !self.fails_on_anything(record)
+                    && !self.fails_on_any_input(record)
                 {
                     "this is the very build that failed, so the bug depends on something outside it"
                 } else {
@@ -146,7 +146,7 @@ impl Worker {
 
     /// Whether no byte of the input matters. Such a failure comes from the set-up, as when a data file is
     /// missing, and is mended without a new build.
-    fn fails_on_anything(&self, record: &Record) -> bool {
+    fn fails_on_any_input(&self, record: &Record) -> bool {
         let input = self.shared.store.read_content(record, &record.minimized);
         record.reproducibility == Reproducibility::Always
             && !record.class().is_over_limit()
@@ -169,7 +169,7 @@ impl Worker {
         })
     }
 
-    /// Runs a case as often as `runs` needs, or until one is not clean. Returns the bug if it showed.
+    /// Runs a case until it has passed often enough, or a run is not clean. Returns the bug if it showed.
     fn run_until_decided(
         &mut self,
         record: &Record,
@@ -181,10 +181,11 @@ impl Worker {
             runs.ends.push(RunEnd::Unclear(doubt));
             return Ok(None);
         }
-        let then = Conditions::when_found(in_target);
-        let (inputs, options) = (case.sequence(), self.options_for(record, then.as_ref()));
-        let has_less_memory =
-            then.is_some_and(|then| self.shared.subject.limits.memory < then.memory_limit);
+        let earlier_conditions = Conditions::when_found(in_target);
+        let inputs = case.sequence();
+        let options = self.options_for(record, earlier_conditions.as_ref());
+        let has_less_memory = earlier_conditions
+            .is_some_and(|then| self.shared.subject.limits.memory < then.memory_limit);
         while runs.ends.len() < runs.needed as usize
             && runs.ends.iter().all(|end| *end == RunEnd::Clean)
         {
@@ -193,7 +194,9 @@ impl Worker {
             for _ in 0..2 {
                 result = self.experiment.run_case(&inputs, options)?;
                 let own = self.diagnosis_of(&record.id, &result);
-                if let Some(own) = own.or_else(|| self.moved(record, &result.diagnoses)) {
+                if let Some(own) =
+                    own.or_else(|| self.same_bug_with_new_id(record, &result.diagnoses))
+                {
                     runs.ends.push(RunEnd::SameBug);
                     return Ok(Some(own.clone()));
                 }
@@ -231,15 +234,15 @@ impl Worker {
 
     /// Files the other bugs that a run showed, and says what the run is worth for this finding.
     fn file_others(&self, record: &Record, case: &Case, result: CaseResult) -> Result<RunEnd> {
-        let kind = if case.history.is_empty() {
+        let reproducibility = if case.history.is_empty() {
             Reproducibility::Always
         } else {
             Reproducibility::Stateful
         };
         let mut end = result.doubt.map_or(RunEnd::Clean, inconclusive);
         for other in result.diagnoses.iter() {
-            let id = self.shared.file(other, case, kind)?;
-            if self.is_in_front(other, record) {
+            let id = self.shared.file(other, case, reproducibility)?;
+            if self.may_hide(other, record) {
                 end = inconclusive(format!(
                     "its input now ends at {id} ({}), which may hide it",
                     other.class
@@ -250,7 +253,7 @@ impl Worker {
     }
 
     /// Whether a run that showed `other` may have ended before it got to the finding's bug.
-    fn is_in_front(&self, other: &Diagnosis, record: &Record) -> bool {
+    fn may_hide(&self, other: &Diagnosis, record: &Record) -> bool {
         // A leak is reported once the input has run to its end.
         if !other.fatal || other.class() == Class::MemoryLeak {
             return false;
@@ -264,13 +267,19 @@ impl Worker {
             .iter()
             .position(|frame| frame.line.is_some() && frame.line == record.line);
         let then = &record.stack[start.unwrap_or(record.stack.len())..];
-        let find =
-            &mut |file: &str, wanted: Wanted| self.shared.analyzer.lock().find_lines(file, wanted);
+        let find = &mut |file: &str, wanted: LineQuery| {
+            self.shared.analyzer.lock().find_lines(file, wanted)
+        };
         !drift::is_past(then, drift::faulting_line(record), &other.stack, find)
     }
 
-    /// The same bug under an id that nothing has: its line was edited, or the rules for ids changed.
-    fn moved<'a>(&self, record: &Record, found: &'a [Diagnosis]) -> Option<&'a Diagnosis> {
+    /// Finds the record's bug under an id that no finding has. That happens when its line was edited,
+    /// or when the rules for ids have changed.
+    fn same_bug_with_new_id<'a>(
+        &self,
+        record: &Record,
+        found: &'a [Diagnosis],
+    ) -> Option<&'a Diagnosis> {
         found
             .iter()
             .filter(|now| drift::is_alike(record, now))
@@ -322,7 +331,7 @@ impl Worker {
         let mut command = self.shared.command.clone();
         if let Some(earlier) = &in_target.command {
             let sanitizers = self.shared.subject.target.sanitizers();
-            // Without its sanitizer a bug shows only by luck, so such a build stays unfit to close it.
+            // Without its sanitizer a bug shows only by luck, so a later pass of this build would prove nothing.
             if !sanitizers.includes(&in_target.sanitizers) {
                 return;
             }

@@ -45,7 +45,8 @@ impl Worker {
         if fails_with(&[])? {
             return Ok(BTreeMap::new());
         }
-        let (mut runs, mut error) = (0, None);
+        let mut runs = 0;
+        let mut error = None;
         let needed = minimize_list(&all, |set| {
             runs += 1;
             if runs > MAX_RUNS {

@@ -7,16 +7,16 @@ use cgfuzz_base::error::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Service {
+pub enum Provider {
     S3,
     Google,
     Azure,
 }
 
-const SCHEMES: [(&str, Service); 3] = [
-    ("s3", Service::S3),
-    ("gs", Service::Google),
-    ("az", Service::Azure),
+const SCHEMES: [(&str, Provider); 3] = [
+    ("s3", Provider::S3),
+    ("gs", Provider::Google),
+    ("az", Provider::Azure),
 ];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,7 +24,7 @@ const SCHEMES: [(&str, Service); 3] = [
 pub enum Address {
     Directory(PathBuf),
     Bucket {
-        service: Service,
+        provider: Provider,
         bucket: String,
         prefix: String,
     },
@@ -43,7 +43,7 @@ impl Address {
                 _ => refuse("needs an absolute path, as in file:///mnt/fuzz or file://$PWD/remote"),
             };
         }
-        let Some(&(_, service)) = SCHEMES
+        let Some(&(_, provider)) = SCHEMES
             .iter()
             .find(|(name, _)| scheme.eq_ignore_ascii_case(name))
         else {
@@ -62,7 +62,7 @@ impl Address {
             refuse("may hold no credentials, port or query; those come from environment variables")
         } else if parts.iter().all(is_plain) {
             Ok(Self::Bucket {
-                service,
+                provider,
                 bucket: parts[0].to_owned(),
                 prefix: parts[1..].join("/"),
             })
@@ -79,13 +79,13 @@ impl fmt::Display for Address {
         match self {
             Self::Directory(path) => write!(out, "file://{}", path.display()),
             Self::Bucket {
-                service,
+                provider,
                 bucket,
                 prefix,
             } => {
                 let scheme = SCHEMES
                     .iter()
-                    .find(|(_, named)| named == service)
+                    .find(|(_, named)| named == provider)
                     .map_or("", |(name, _)| name);
                 write!(
                     out,

@@ -17,7 +17,7 @@ pub struct Arrivals(Arc<Mutex<Waiting>>);
 struct Waiting {
     inputs: VecDeque<Vec<u8>>,
     bytes: usize,
-    /// All that have come, taken or not.
+    /// How many inputs have come in all, including those that the search has taken.
     count: usize,
     is_closed: bool,
     /// The first round, which reads the whole common corpus, has ended.

@@ -27,7 +27,7 @@ pub struct Compacted {
 struct Snapshot {
     log: Log,
     notices: Vec<Notice>,
-    /// Those that the replacement will stand for.
+    /// The names of the packs that will be replaced.
     read: HashSet<String>,
     items: usize,
     has_damage: bool,
@@ -87,7 +87,9 @@ impl Snapshot {
         {
             return Ok(Compacted::default());
         }
-        let (mut items, mut pack, mut packs_written) = (items.peekable(), Pack::new(), 0);
+        let mut items = items.peekable();
+        let mut pack = Pack::new();
+        let mut packs_written = 0;
         while let Some(item) = items.next() {
             pack.push(&item?);
             if pack.is_full() || items.peek().is_none() {
@@ -159,7 +161,7 @@ impl Compaction {
         self.copy.path()
     }
 
-    /// Makes `kept` the common corpus, but for what has come since `begin`.
+    /// Makes `kept` the common corpus, together with what has come since `begin`.
     pub fn finish(self, kept: &[PathBuf]) -> Result<Compacted> {
         self.snapshot.replace(
             &self.remote,

@@ -10,7 +10,7 @@ use cgfuzz_base::error::{Context, Result};
 use cgfuzz_base::files::{self, Durability};
 
 use super::feed::{Draft, Feed};
-use super::ledger::{Entry, Ledger, Mark, mark_of};
+use super::ledger::{Ledger, Mark, PackMarks, mark_of};
 use super::pack::{MAX_ITEM_BYTES, Pack};
 use super::{Arrivals, Remote};
 
@@ -20,7 +20,7 @@ pub(super) fn folder_of(target: &str) -> String {
 
 struct Folder {
     path: PathBuf,
-    /// So that each file is read once.
+    /// The marks of the files that have been read, so that none is read twice.
     marks: HashMap<PathBuf, Mark>,
 }
 
@@ -51,7 +51,7 @@ pub struct CommonCorpus {
     remote: Remote,
     feed: Feed,
     folder: Folder,
-    /// What is here or has been handed to the search.
+    /// The inputs that are in the folder or have been handed to the search.
     seen: HashSet<Mark>,
 }
 
@@ -81,21 +81,21 @@ impl CommonCorpus {
     fn receive(
         &mut self,
         goes_on: impl Fn() -> bool,
-        mut take: impl FnMut(&[u8], &mut Entry) -> Result<()>,
+        mut take: impl FnMut(&[u8], &mut PackMarks) -> Result<()>,
     ) -> Result<()> {
         self.poll()?;
         let mut take_pack = |_: &Ledger, pack: &Pack| {
-            let mut entry = Entry::default();
+            let mut pack_marks = PackMarks::default();
             for input in pack.items() {
                 let mark = mark_of(input);
-                entry.items.push(mark);
+                pack_marks.items.push(mark);
                 if !self.seen.contains(&mark) {
-                    take(input, &mut entry)?;
+                    take(input, &mut pack_marks)?;
                     self.seen.insert(mark);
                     self.remote.count(|traffic| traffic.inputs_received += 1);
                 }
             }
-            Ok(entry)
+            Ok(pack_marks)
         };
         while goes_on() && self.feed.read(&mut take_pack)? {}
         Ok(())
@@ -125,10 +125,10 @@ impl CommonCorpus {
     pub(super) fn offer(&mut self, arrivals: &Arrivals, max_size: usize) -> Result<()> {
         self.receive(
             || arrivals.wait_for_room(),
-            |input, entry| {
+            |input, pack_marks| {
                 // The search runs a long input whole, and stores its start, which must not be sent back.
                 if input.len() > max_size {
-                    entry.details.push(mark_of(&input[..max_size]));
+                    pack_marks.details.push(mark_of(&input[..max_size]));
                 }
                 arrivals.push(input);
                 Ok(())
@@ -150,7 +150,8 @@ impl CommonCorpus {
 
     /// To be called after receiving, which tells what the remote has.
     pub fn send(&mut self) -> Result<()> {
-        let (mut paths, mut draft) = (self.unsent()?.into_iter().peekable(), Draft::new());
+        let mut paths = self.unsent()?.into_iter().peekable();
+        let mut draft = Draft::new();
         while let Some(path) = paths.next() {
             match files::read_limited(&path, MAX_ITEM_BYTES) {
                 Ok(input) if cgfuzz_base::secrets::known().is_in_input(&input) => {
@@ -161,7 +162,7 @@ impl CommonCorpus {
                 }
                 Ok(input) => {
                     draft.pack.push(&input);
-                    draft.entry.items.push(mark_of(&input));
+                    draft.pack_marks.items.push(mark_of(&input));
                     self.seen.insert(mark_of(&input));
                     self.folder.marks.remove(&path);
                 }

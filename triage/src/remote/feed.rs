@@ -1,33 +1,35 @@
-//! One machine's place in one log: the packs that it has yet to read, and the one that it is filling.
+//! Reads the new packs of one folder of a remote in order, and sends this machine's own.
 
 use std::collections::{HashSet, VecDeque};
 use std::path::Path;
 
 use cgfuzz_base::error::Result;
 
-use super::ledger::{Entry, Ledger, Mark};
+use super::ledger::{Ledger, Mark, PackMarks};
 use super::log::{Fetched, Log, Notice};
 use super::pack::Pack;
 use super::{PARALLEL_REQUESTS, Remote, in_parallel};
 
-/// A machine that has seen this many packs since its last round keeps its own for a later one. So a
-/// fleet of any size writes about this many in a round, and reads in proportion to its size.
-const CROWD: usize = 32;
+/// A machine that finds this many new packs in a round puts off sending its own. A fleet of any size
+/// therefore writes about this many packs in a round.
+const CROWDED_PACKS: usize = 32;
 
 pub(super) struct Feed {
     pub ledger: Ledger,
     remote: Remote,
     folder: String,
     log: Log,
-    /// The identity of the remote that the rest describes.
-    joined: Option<String>,
+    /// The identity of the remote when it was first polled. If that changes, the fields below start anew.
+    remote_identity: Option<String>,
     /// Packs that are read, queued or our own.
     handled: HashSet<String>,
     unread: VecDeque<String>,
-    /// The first of `unread`.
+    /// The contents of the first few packs of `unread`.
     fetched: VecDeque<Fetched>,
+    /// A compaction deleted a pack before it was read, so its replacement is to be looked for.
     has_missed_some: bool,
-    arrivals: usize,
+    /// How many packs the last poll found.
+    new_packs: usize,
 }
 
 impl Feed {
@@ -38,33 +40,35 @@ impl Feed {
             remote: remote.clone(),
             folder: folder.to_owned(),
             log: Log::new(remote, folder),
-            joined: None,
+            remote_identity: None,
             handled: HashSet::new(),
             unread: VecDeque::new(),
             fetched: VecDeque::new(),
             has_missed_some: false,
-            arrivals: 0,
+            new_packs: 0,
         }
     }
 
     /// Learns of new packs. `here` gives the marks of what this machine has, and is asked only at first.
     pub fn poll(&mut self, here: impl FnOnce(&Ledger) -> Result<HashSet<Mark>>) -> Result<()> {
         let identity = self.remote.identity()?;
-        if self.joined.as_ref() == Some(&identity) {
+        if self.remote_identity.as_ref() == Some(&identity) {
             let news = self.log.news()?;
-            self.arrivals = self.enqueue(news);
+            self.new_packs = self.enqueue(news);
             return Ok(());
         }
-        (self.log, self.joined) = (Log::new(&self.remote, &self.folder), None);
+        self.log = Log::new(&self.remote, &self.folder);
+        self.remote_identity = None;
         (self.unread, self.fetched) = Default::default();
-        let (here, news) = (here(&self.ledger)?, self.log.news()?);
+        let here = here(&self.ledger)?;
+        let news = self.log.news()?;
         news.iter()
             .filter(|notice| notice.is_damage)
             .for_each(|notice| self.ledger.forget(&notice.pack));
         let announced = news.iter().map(|notice| notice.pack.as_str()).collect();
         self.handled = self.ledger.reconcile(&identity, &announced, &here);
-        self.arrivals = self.enqueue(news);
-        self.joined = Some(identity);
+        self.new_packs = self.enqueue(news);
+        self.remote_identity = Some(identity);
         Ok(())
     }
 
@@ -84,11 +88,11 @@ impl Feed {
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.arrivals >= CROWD
+        self.new_packs >= CROWDED_PACKS
     }
 
     /// Hands the next pack to `take`, or returns false. After an error the same pack comes again.
-    pub fn read(&mut self, take: impl FnOnce(&Ledger, &Pack) -> Result<Entry>) -> Result<bool> {
+    pub fn read(&mut self, take: impl FnOnce(&Ledger, &Pack) -> Result<PackMarks>) -> Result<bool> {
         if self.unread.is_empty() && std::mem::take(&mut self.has_missed_some) {
             let news = self.log.news()?;
             self.enqueue(news);
@@ -102,8 +106,8 @@ impl Feed {
         };
         match fetched {
             Fetched::Whole(pack) => {
-                let entry = take(&self.ledger, pack)?;
-                self.ledger.add(name.clone(), entry);
+                let pack_marks = take(&self.ledger, pack)?;
+                self.ledger.add(name.clone(), pack_marks);
             }
             Fetched::Gone => self.has_missed_some = true,
             Fetched::Damaged => {
@@ -118,11 +122,11 @@ impl Feed {
 
     /// Sends the draft if it holds anything, and leaves it empty. Returns how many items went.
     pub fn send(&mut self, draft: &mut Draft) -> Result<usize> {
-        let Draft { pack, entry } = std::mem::replace(draft, Draft::new());
+        let Draft { pack, pack_marks } = std::mem::replace(draft, Draft::new());
         if pack.len() > 0 {
             let name = self.log.publish(&pack)?;
             self.handled.insert(name.clone());
-            self.ledger.add(name, entry);
+            self.ledger.add(name, pack_marks);
         }
         Ok(pack.len())
     }
@@ -131,14 +135,14 @@ impl Feed {
 /// A pack that is being filled, and what the ledger will say of it.
 pub(super) struct Draft {
     pub pack: Pack,
-    pub entry: Entry,
+    pub pack_marks: PackMarks,
 }
 
 impl Draft {
     pub fn new() -> Self {
         Self {
             pack: Pack::new(),
-            entry: Entry::default(),
+            pack_marks: PackMarks::default(),
         }
     }
 }

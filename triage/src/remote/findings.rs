@@ -10,7 +10,7 @@ use cgfuzz_base::files::content_name;
 
 use super::Remote;
 use super::feed::{Draft, Feed};
-use super::ledger::{Entry, Ledger, Mark, mark_of};
+use super::ledger::{Ledger, Mark, PackMarks, mark_of};
 use super::pack::{self, MAX_ITEM_BYTES, Pack};
 use crate::store::{Conditions, Merged, Merger, Record, Store};
 use crate::subject::check_name;
@@ -23,7 +23,8 @@ fn id_mark(record: &Record) -> Mark {
     mark_of(record.id.as_bytes())
 }
 
-/// Stands for all that other machines need to hear of, but the hits. The order of lists is left out.
+/// A hash of all that other machines need to know of a record, except its hits. The order of its
+/// lists does not count.
 fn state_mark(record: &Record) -> Mark {
     let mut facts = vec![format!("{} {}", record.id, record.minimized)];
     facts.extend(record.aliases.iter().cloned());
@@ -78,7 +79,8 @@ pub(super) fn encode(store: &Store, record: &Record) -> Result<Vec<u8>> {
         pack::frame(&mut item, &contents[name]);
     }
     if json.len() > MAX_RECORD_BYTES || item.len() > MAX_ITEM_BYTES {
-        let (record, all) = (MAX_RECORD_BYTES >> 20, MAX_ITEM_BYTES >> 20);
+        let record = MAX_RECORD_BYTES >> 20;
+        let all = MAX_ITEM_BYTES >> 20;
         return Err(Error::Usage(format!(
             "it is over the limit of {record} MiB for a record or {all} MiB with its inputs"
         )));
@@ -147,7 +149,8 @@ impl CommonFindings {
 
     /// Merges what others have sent, and gives `show` each record as it then is.
     pub fn receive(&mut self, mut show: impl FnMut(Record)) -> Result<()> {
-        let (remote, store) = (&self.remote, &self.store);
+        let remote = &self.remote;
+        let store = &self.store;
         self.feed.poll(|_| {
             let records = store.list()?.records;
             Ok(records
@@ -155,24 +158,25 @@ impl CommonFindings {
                 .flat_map(|record| details(record).chain([id_mark(record)]))
                 .collect())
         })?;
-        let (mut merger, mut ids) = (None, HashSet::new());
+        let mut merger = None;
+        let mut ids = HashSet::new();
         let mut take = |ledger: &Ledger, pack: &Pack| {
             let merger = match &mut merger {
                 Some(merger) => merger,
                 none => none.insert(store.merger(Some(remote.writer()))?),
             };
-            let mut entry = Entry::default();
+            let mut pack_marks = PackMarks::default();
             for item in pack.items() {
                 let Some((mut foreign, Merged { before, after })) = merge(remote, merger, item)?
                 else {
                     continue;
                 };
                 foreign.id.clone_from(&after.id);
-                entry.items.push(id_mark(&after));
-                entry.details.extend(details(&foreign));
-                let is_sent = |mark| ledger.has(mark) || entry.details.contains(&mark);
+                pack_marks.items.push(id_mark(&after));
+                pack_marks.details.extend(details(&foreign));
+                let is_sent = |mark| ledger.has(mark) || pack_marks.details.contains(&mark);
                 if before.as_ref().map(state_mark).is_none_or(is_sent) {
-                    entry.details.push(state_mark(&after));
+                    pack_marks.details.push(state_mark(&after));
                 }
                 if before.as_ref() != Some(&after) {
                     remote.count(|traffic| {
@@ -181,7 +185,7 @@ impl CommonFindings {
                 }
                 show(after);
             }
-            Ok(entry)
+            Ok(pack_marks)
         };
         while self.feed.read(&mut take)? {}
         Ok(())
@@ -201,20 +205,18 @@ impl CommonFindings {
         self.send_all(self.unsent()?)
     }
 
-    /// While many machines are writing, only a bug that the fleet lacks cannot wait.
-    pub(super) fn send_in_turn(&mut self) -> Result<()> {
+    /// While many machines are writing, this sends only the findings that the fleet lacks.
+    pub(super) fn send_unless_crowded(&mut self) -> Result<()> {
         let mut records = self.unsent()?;
         records.retain(|record| !self.feed.is_crowded() || !self.feed.ledger.has(id_mark(record)));
         self.send_all(records)
     }
 
     fn send_all(&mut self, records: Vec<Record>) -> Result<()> {
-        let (mut ids, mut draft) = (
-            records.into_iter().map(|record| record.id).peekable(),
-            Draft::new(),
-        );
+        let mut ids = records.into_iter().map(|record| record.id).peekable();
+        let mut draft = Draft::new();
         while let Some(id) = ids.next() {
-            // The claim is stored before it is sent, so no kill can get the hits counted twice.
+            // The hits are credited to this writer on disk first, so that a kill cannot get them counted twice.
             if let Some(record) = self
                 .store
                 .update(&id, |record| record.claim_hits(Some(self.remote.writer())))?
@@ -238,8 +240,8 @@ impl CommonFindings {
         match encode(&self.store, &record) {
             Ok(item) => {
                 draft.pack.push(&item);
-                draft.entry.items.push(id_mark(&record));
-                draft.entry.details.extend(details(&record));
+                draft.pack_marks.items.push(id_mark(&record));
+                draft.pack_marks.details.extend(details(&record));
             }
             Err(error) => self
                 .remote

@@ -12,10 +12,10 @@ use cgfuzz_base::files::{self, Durability, content_name};
 use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: usize = 1 << 30;
-/// Stands for the packs that compactions have replaced.
+/// The marks of the packs that compactions have replaced are listed under this name.
 const REPLACED: &str = "replaced";
 
-/// A content name or an id, as a number.
+/// A hash of one thing that a remote can have: an input, a finding's id, or a state of a finding.
 pub(super) type Mark = u64;
 
 pub(super) fn mark_of(bytes: &[u8]) -> Mark {
@@ -24,14 +24,14 @@ pub(super) fn mark_of(bytes: &[u8]) -> Mark {
 
 /// What one pack holds.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Entry {
-    /// Inputs or findings. While all of these are here, the pack need not be read again.
+pub(super) struct PackMarks {
+    /// Its inputs or findings. While this machine has them all, the pack need not be read again.
     pub items: Vec<Mark>,
-    /// What else need not be sent because of it.
+    /// What else the pack makes it needless to send, such as a finding's status and hits.
     pub details: Vec<Mark>,
 }
 
-impl Entry {
+impl PackMarks {
     fn marks(&self) -> impl Iterator<Item = Mark> {
         self.items.iter().chain(&self.details).copied()
     }
@@ -39,9 +39,9 @@ impl Entry {
 
 pub(super) struct Ledger {
     path: PathBuf,
-    /// That of the remote, and the file's first line.
+    /// The identity of the remote, which is the file's first line.
     identity: String,
-    packs: BTreeMap<String, Entry>,
+    packs: BTreeMap<String, PackMarks>,
     marks: HashSet<Mark>,
 }
 
@@ -63,13 +63,13 @@ impl Ledger {
             .next()
             .and_then(|line| serde_json::from_slice(line).ok())
             .unwrap_or_default();
-        let packs: BTreeMap<String, Entry> = lines
-            .filter_map(|line| serde_json::from_slice::<(String, Entry)>(line).ok())
+        let packs: BTreeMap<String, PackMarks> = lines
+            .filter_map(|line| serde_json::from_slice::<(String, PackMarks)>(line).ok())
             .collect();
         Self {
             path,
             identity,
-            marks: packs.values().flat_map(Entry::marks).collect(),
+            marks: packs.values().flat_map(PackMarks::marks).collect(),
             packs,
         }
     }
@@ -78,13 +78,13 @@ impl Ledger {
         self.marks.contains(&mark)
     }
 
-    pub fn add(&mut self, pack: String, entry: Entry) {
+    pub fn add(&mut self, pack: String, pack_marks: PackMarks) {
         let _ = File::options()
             .append(true)
             .open(&self.path)
-            .and_then(|mut file| file.write_all(&line(&(&pack, &entry))));
-        self.marks.extend(entry.marks());
-        self.packs.insert(pack, entry);
+            .and_then(|mut file| file.write_all(&line(&(&pack, &pack_marks))));
+        self.marks.extend(pack_marks.marks());
+        self.packs.insert(pack, pack_marks);
     }
 
     /// The pack is lost, so what only it held is to be sent again.
@@ -107,23 +107,23 @@ impl Ledger {
             self.packs.clear();
         }
         let mut replaced = HashSet::new();
-        self.packs.retain(|pack, entry| {
+        self.packs.retain(|pack, pack_marks| {
             let is_live = announced.contains(pack.as_str());
             if !is_live {
-                replaced.extend(entry.marks().filter(|mark| here.contains(mark)));
+                replaced.extend(pack_marks.marks().filter(|mark| here.contains(mark)));
             }
             is_live
         });
         let held = self
             .packs
             .iter()
-            .filter(|(_, entry)| entry.items.iter().all(|mark| here.contains(mark)));
+            .filter(|(_, pack_marks)| pack_marks.items.iter().all(|mark| here.contains(mark)));
         let held = held.map(|(pack, _)| pack.clone()).collect();
         self.packs.insert(
             REPLACED.to_owned(),
-            Entry {
+            PackMarks {
                 details: replaced.into_iter().collect(),
-                ..Entry::default()
+                ..PackMarks::default()
             },
         );
         self.save();
@@ -131,7 +131,7 @@ impl Ledger {
     }
 
     fn save(&mut self) {
-        self.marks = self.packs.values().flat_map(Entry::marks).collect();
+        self.marks = self.packs.values().flat_map(PackMarks::marks).collect();
         let lines =
             std::iter::once(line(&self.identity)).chain(self.packs.iter().map(|pack| line(&pack)));
         let _ = files::write(

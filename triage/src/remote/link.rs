@@ -53,29 +53,30 @@ impl SyncReport {
 }
 
 #[derive(Default)]
-struct Shared {
+struct LinkState {
     machine: Machine,
     /// Merged records, and whether each was there before this run.
     merged: Vec<(Record, bool)>,
+    /// The first attempt to receive findings has ended, with or without success.
     has_tried: bool,
     rounds: usize,
     has_ended: bool,
     error: Option<String>,
 }
 
-struct Rounds {
+struct SyncLoop {
     remote: Remote,
     corpus: CommonCorpus,
     findings: CommonFindings,
     arrivals: Arrivals,
     max_size: usize,
     has_joined: bool,
-    shared: Arc<Mutex<Shared>>,
+    shared: Arc<Mutex<LinkState>>,
 }
 
-impl Rounds {
+impl SyncLoop {
     fn run(mut self, interval: Duration, end: &Receiver<()>) {
-        // Machines that started together drift apart.
+        // The pause is random, so that machines which started together do not all write at once.
         let pause = || interval.mul_f64(0.75 + (random() % 1000) as f64 / 2000.0);
         self.round(false);
         self.arrivals.catch_up();
@@ -108,17 +109,17 @@ impl Rounds {
     }
 
     fn exchange_findings(&mut self, is_last: bool) -> Result<()> {
-        let is_earlier = !self.has_joined;
+        let predates_run = !self.has_joined;
         let received = self
             .findings
-            .receive(|record| lock(&self.shared).merged.push((record, is_earlier)));
+            .receive(|record| lock(&self.shared).merged.push((record, predates_run)));
         lock(&self.shared).has_tried = true;
         received?;
         self.has_joined = true;
         if is_last {
             self.findings.send()
         } else {
-            self.findings.send_in_turn()
+            self.findings.send_unless_crowded()
         }
     }
 
@@ -180,7 +181,7 @@ pub struct Link {
     target: String,
     corpus: PathBuf,
     arrivals: Arrivals,
-    shared: Arc<Mutex<Shared>>,
+    shared: Arc<Mutex<LinkState>>,
     end: Sender<()>,
 }
 
@@ -212,14 +213,12 @@ impl Link {
             interval_seconds: interval.as_secs_f64(),
             ..Machine::default()
         };
-        let (shared, arrivals) = (
-            Arc::new(Mutex::new(Shared {
-                machine,
-                ..Shared::default()
-            })),
-            Arrivals::new(patience),
-        );
-        let rounds = Rounds {
+        let shared = Arc::new(Mutex::new(LinkState {
+            machine,
+            ..LinkState::default()
+        }));
+        let arrivals = Arrivals::new(patience);
+        let rounds = SyncLoop {
             remote: remote.clone(),
             corpus: CommonCorpus::new(remote, &subject.name, corpus)?,
             findings: CommonFindings::new(remote, store),
@@ -230,7 +229,9 @@ impl Link {
         };
         let (end, orders) = mpsc::channel();
         threads::spawn(move || rounds.run(interval, &orders))?;
-        let (remote, store, target) = (remote.clone(), store.clone(), subject.name.clone());
+        let remote = remote.clone();
+        let store = store.clone();
+        let target = subject.name.clone();
         Ok(Self {
             remote,
             store,
@@ -250,23 +251,23 @@ impl Link {
         self.remote.take_warnings()
     }
 
-    /// Waits for the fleet's findings, which anchor their ids if triage has them from the start.
+    /// Waits for the fleet's findings, so that triage files their bugs under the ids that they have there.
     pub fn wait_for_findings(&self, patience: Duration, gives_up: &dyn Fn() -> bool) {
         wait(patience, gives_up, || lock(&self.shared).has_tried);
         lock(&self.shared).merged.clear(); // a pipeline starts by reading the directory
     }
 
-    /// Passes on what has come, both ways.
+    /// Hands the search's progress to the sync thread, and the records that it has merged to the pipeline.
     pub fn tend(&self, progress: Progress, pipeline: &Pipeline) {
         let merged = {
             let mut shared = lock(&self.shared);
             shared.machine.progress = progress;
             std::mem::take(&mut shared.merged)
         };
-        // A bug that another machine meets while this one runs is not for this one to call fixed.
+        // A finding that another machine reports during this run is not re-checked, and so cannot be closed.
         merged
             .iter()
-            .for_each(|(record, is_earlier)| pipeline.learn(record, *is_earlier));
+            .for_each(|(record, predates_run)| pipeline.learn(record, *predates_run));
     }
 
     /// Has one more round, which sends all that is left, and waits for it up to `patience`.

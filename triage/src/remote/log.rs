@@ -20,7 +20,7 @@ const ATTEMPTS: usize = 8;
 pub(super) struct Notice {
     number: u64,
     pub pack: String,
-    /// It announces no pack, but asks whoever has that one's items to send them again.
+    /// It says that the pack is damaged, and so asks whoever has its items to send them again.
     pub is_damage: bool,
 }
 
@@ -60,9 +60,11 @@ pub(super) enum Fetched {
 pub(super) struct Log {
     remote: Remote,
     folder: String,
+    /// The highest number that has been seen.
     head: u64,
-    /// Those that the next listing will show again.
+    /// The notices of the last listing, which the next one may show again.
     recent: BTreeSet<Notice>,
+    /// The notices that `news` has not returned yet.
     fresh: Vec<Notice>,
     known_damage: BTreeSet<String>,
 }
@@ -169,7 +171,8 @@ impl Log {
     }
 
     pub fn report_damage(&mut self, name: &str) {
-        let (url, key) = (self.remote.url(), self.pack_key(name));
+        let url = self.remote.url();
+        let key = self.pack_key(name);
         self.remote.warn(format!(
             "{url}/{key} is damaged and is passed over; machines that have its contents will send them again"
         ));

@@ -44,7 +44,7 @@ pub struct Machine {
 #[non_exhaustive]
 pub struct Sighted {
     pub machine: Machine,
-    /// By the store's clock, so a machine's own does not matter.
+    /// By the remote's clock, so a machine with a wrong one does no harm.
     pub last_seen: SystemTime,
 }
 

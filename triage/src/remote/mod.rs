@@ -73,7 +73,7 @@ pub enum IfMissing {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Label {
+struct FormatObject {
     format: u64,
     #[serde(default)]
     identity: String,
@@ -87,7 +87,8 @@ struct Inner {
     backend: Box<dyn Backend>,
     if_missing: IfMissing,
     writer: String,
-    /// Forgotten at any failure, since the remote may come back as another.
+    /// The random name in the remote's `format`. It is read again after any failure, since the remote
+    /// may have been wiped and made anew.
     identity: Mutex<Option<String>>,
     traffic: Mutex<Traffic>,
     warnings: Mutex<Vec<String>>,
@@ -197,7 +198,7 @@ impl Remote {
                     .backend
                     .create()
                     .map_err(|cause| self.failure(format!("cannot create it: {cause}")))?;
-                let label = Label {
+                let label = FormatObject {
                     format: FORMAT,
                     identity: format!("{:016x}", random()),
                 };

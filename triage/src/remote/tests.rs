@@ -207,7 +207,7 @@ fn a_compaction_loses_nothing_to_writers_readers_or_another_compaction() {
                 .iter()
                 .map(|item| String::from_utf8_lossy(item).into_owned()),
         );
-        Ok(ledger::Entry::default())
+        Ok(ledger::PackMarks::default())
     };
     reader.read(&mut take).unwrap();
     finish(first);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::frame::{parse_hex, split_number};
-use super::lines::{Lines, starts_report};
+use super::lines::{LineCursor, starts_report};
 use super::sanitizer::ZERO_PAGE;
 use super::{Frame, Report, Role, push_frame, signal};
 use crate::class::Class;
@@ -31,7 +31,7 @@ pub(super) fn is_backtrace(text: &str) -> bool {
     text.contains("#0  ") && !text.contains("==")
 }
 
-pub(super) fn parse(first: &str, lines: &mut Lines) -> Option<Report> {
+pub(super) fn parse(first: &str, lines: &mut LineCursor) -> Option<Report> {
     let first = first.trim_start();
     let has_signal = !first.starts_with('#') && first.contains(" signal ");
     if !has_signal && !split_number(first).is_some_and(|(_, rest)| ARGUMENTS.is_match(rest)) {
@@ -48,7 +48,7 @@ pub(super) fn parse(first: &str, lines: &mut Lines) -> Option<Report> {
     let (backtrace, fault_address) = read_backtrace(first, lines);
     // gdb announces a signal again when it lets the process die of it.
     if backtrace.frames.is_empty() {
-        return name.map(|_| Report::without_stack(class.word(), first).with_role(Role::Trace));
+        return name.map(|_| Report::without_stack(class.word(), first).with_role(Role::Fallback));
     }
     let mut report = Report::new(
         &class,
@@ -93,14 +93,16 @@ pub(super) fn parse(first: &str, lines: &mut Lines) -> Option<Report> {
 }
 
 /// The crashing thread's backtrace, and the faulting address if `$_siginfo` was printed.
-fn read_backtrace(first: &str, lines: &mut Lines) -> (Backtrace, Option<u64>) {
+fn read_backtrace(first: &str, lines: &mut LineCursor) -> (Backtrace, Option<u64>) {
     let thread_in =
         |line: &str, before: &str| Some(line.strip_prefix(before)?.split(' ').next()?.to_owned());
     let mut crashed = thread_in(first, "Thread ");
-    let (mut thread, mut fault_address) = (None, None);
+    let mut thread = None;
+    let mut fault_address = None;
     let mut all: Vec<Backtrace> = Vec::new();
     let mut ahead = lines.clone();
-    let (mut others, mut is_open) = (0, false);
+    let mut others = 0;
+    let mut is_open = false;
     let mut next = Some(first);
     while let Some(line) = next {
         let line = line.trim_start();
@@ -119,7 +121,8 @@ fn read_backtrace(first: &str, lines: &mut Lines) -> (Backtrace, Option<u64>) {
                     });
                 }
             }
-            (others, is_open) = (0, !rest.contains(") at ") && !rest.contains(") from "));
+            others = 0;
+            is_open = !rest.contains(") at ") && !rest.contains(") from ");
             *lines = ahead.clone();
         } else if let Some((_, text)) = last
             .and_then(|backtrace| backtrace.frames.last_mut())

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::lines::Lines;
+use super::lines::LineCursor;
 use super::{Frame, Report, Role, clip, one_line};
 use crate::class::Class;
 
@@ -47,7 +47,7 @@ const PHRASES: &[(&str, Class)] = &[
 /// The detail of an abort by an allocator that found its own records overwritten.
 pub(crate) const HEAP_CORRUPTION: &str = "heap corruption";
 
-pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
+pub(super) fn parse(line: &str, lines: &mut LineCursor) -> Option<Report> {
     let mut report = assertion(line)
         .or_else(|| exception(line))
         .or_else(|| runtime_check(line))?;

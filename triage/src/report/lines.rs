@@ -10,7 +10,7 @@ use super::{MAX_GAP_LINES, clip};
 const MAX_LINE_BYTES: usize = 16 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Format {
+pub(super) enum Dialect {
     Sanitizer,
     Summary,
     Ubsan,
@@ -22,18 +22,18 @@ pub(super) enum Format {
     Shell,
 }
 
-/// Text that a report's first line contains. The parser of that format has the last word.
-const MARKERS: &[(Format, &[&str])] = &[
-    (Format::Summary, &["SUMMARY: "]),
+/// Text that a report's first line contains. The parser of that dialect decides whether it is one.
+const MARKERS: &[(Dialect, &[&str])] = &[
+    (Dialect::Summary, &["SUMMARY: "]),
     (
-        Format::Sanitizer,
+        Dialect::Sanitizer,
         &["Sanitizer: ", "ERROR: libFuzzer: ", "ERROR: cgfuzz: "],
     ),
-    (Format::Ubsan, &[": runtime error: "]),
-    (Format::Panic, &[" panicked at "]),
-    (Format::Traceback, &["Traceback (most recent call last):"]),
+    (Dialect::Ubsan, &[": runtime error: "]),
+    (Dialect::Panic, &[" panicked at "]),
+    (Dialect::Traceback, &["Traceback (most recent call last):"]),
     (
-        Format::FaultHandler,
+        Dialect::FaultHandler,
         &[
             "Fatal Python error: ",
             "(most recent call first):",
@@ -41,7 +41,7 @@ const MARKERS: &[(Format, &[&str])] = &[
         ],
     ),
     (
-        Format::Gdb,
+        Dialect::Gdb,
         &[
             " received signal SIG",
             "Program terminated with signal ",
@@ -49,7 +49,7 @@ const MARKERS: &[(Format, &[&str])] = &[
         ],
     ),
     (
-        Format::LastWords,
+        Dialect::LastWords,
         &[
             "Assertion ",
             ": assertion ",
@@ -69,7 +69,7 @@ const MARKERS: &[(Format, &[&str])] = &[
         ],
     ),
     (
-        Format::Shell,
+        Dialect::Shell,
         &[
             "egmentation fault",
             "Aborted",
@@ -91,7 +91,7 @@ static ANY_MARKER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&markers.join("|")).expect("the markers are escaped")
 });
 
-fn format_of(marker: &str) -> Option<Format> {
+fn format_of(marker: &str) -> Option<Dialect> {
     MARKERS
         .iter()
         .find(|(_, all)| all.contains(&marker))
@@ -104,31 +104,31 @@ pub(super) fn starts_report(line: &str) -> bool {
         return false;
     };
     match format_of(marker.as_str()) {
-        Some(Format::Sanitizer) => line.contains("ERROR: ") || line.contains("WARNING: "),
-        Some(Format::Gdb) => marker.as_str() != "#0  ",
-        Some(Format::LastWords) => {
+        Some(Dialect::Sanitizer) => line.contains("ERROR: ") || line.contains("WARNING: "),
+        Some(Dialect::Gdb) => marker.as_str() != "#0  ",
+        Some(Dialect::LastWords) => {
             line.contains("Assertion `") || line.contains("terminate called ")
         }
-        Some(Format::Summary | Format::Shell) | None => false,
+        Some(Dialect::Summary | Dialect::Shell) | None => false,
         Some(_) => true,
     }
 }
 
-pub(super) struct Start<'a> {
-    pub format: Format,
+pub(super) struct ReportStart<'a> {
+    pub format: Dialect,
     pub line: &'a str,
     /// Lines since the end of the last report, counted no further than is of interest.
     pub gap: usize,
 }
 
 #[derive(Clone)]
-pub(super) struct Lines<'a> {
+pub(super) struct LineCursor<'a> {
     text: &'a str,
     position: usize,
     report_end: usize,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> LineCursor<'a> {
     pub fn new(text: &'a str) -> Self {
         Self {
             text,
@@ -138,7 +138,7 @@ impl<'a> Lines<'a> {
     }
 
     /// Consumes everything up to and including the next line that may start a report.
-    pub fn next_start(&mut self) -> Option<Start<'a>> {
+    pub fn next_start(&mut self) -> Option<ReportStart<'a>> {
         let marker = ANY_MARKER.find_at(self.text, self.position)?;
         let before = &self.text.as_bytes()[self.position..marker.start()];
         let line_start = self.position + memchr::memrchr(b'\n', before).map_or(0, |at| at + 1);
@@ -156,7 +156,7 @@ impl<'a> Lines<'a> {
                 .take(MAX_GAP_LINES + 1)
                 .count()
         };
-        Some(Start {
+        Some(ReportStart {
             format: format_of(marker.as_str())?,
             line: self.next()?,
             gap,
@@ -179,7 +179,7 @@ impl<'a> Lines<'a> {
     }
 }
 
-impl<'a> Iterator for Lines<'a> {
+impl<'a> Iterator for LineCursor<'a> {
     type Item = &'a str;
 
     fn next(&mut self) -> Option<&'a str> {

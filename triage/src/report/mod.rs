@@ -22,7 +22,7 @@ use crate::class::Class;
 pub use frame::Frame;
 pub(crate) use frame::{base_name, parse_sanitizer_frame};
 pub(crate) use last_words::HEAP_CORRUPTION;
-use lines::{Format, Lines};
+use lines::{Dialect, LineCursor};
 pub(crate) use mask::mask_values;
 
 /// Reports past this many in one text are not read.
@@ -99,12 +99,12 @@ enum Role {
     LastWords,
     /// Says that the process died, but not why.
     Death,
-    /// Only a consequence of the report before it.
+    /// Is only a consequence of the report before it, such as a second panic.
     Echo,
     /// The Python frames under the native ones of the report before it.
     Caller,
     /// A shell's notice or a lone summary, used when there is nothing better.
-    Trace,
+    Fallback,
 }
 
 impl Report {
@@ -238,9 +238,10 @@ impl Report {
 
 /// Every report in a program's output, in order.
 pub fn parse(text: &str) -> Vec<Report> {
-    let mut lines = Lines::new(text);
+    let mut lines = LineCursor::new(text);
     let mut reports: Vec<Report> = Vec::new();
-    let (mut trace, mut frames) = (None, 0);
+    let mut fallback = None;
+    let mut frames = 0;
     while reports.len() < MAX_REPORTS
         && let Some(start) = lines.next_start()
     {
@@ -251,8 +252,8 @@ pub fn parse(text: &str) -> Vec<Report> {
                 piece.stack.truncate(FRAMES_OVER_BUDGET);
                 piece.stack.shrink_to_fit();
             }
-            if piece.role == Role::Trace {
-                trace.get_or_insert(piece);
+            if piece.role == Role::Fallback {
+                fallback.get_or_insert(piece);
                 continue;
             }
             let separate = match reports.last_mut() {
@@ -265,7 +266,7 @@ pub fn parse(text: &str) -> Vec<Report> {
         }
     }
     if !reports.iter().any(|report| report.fatal) {
-        reports.extend(trace);
+        reports.extend(fallback);
     }
     for report in &mut reports {
         report.role = Role::Whole;
@@ -273,17 +274,17 @@ pub fn parse(text: &str) -> Vec<Report> {
     reports
 }
 
-fn parse_pieces(format: Format, line: &str, lines: &mut Lines) -> Vec<Report> {
+fn parse_pieces(format: Dialect, line: &str, lines: &mut LineCursor) -> Vec<Report> {
     let piece = match format {
-        Format::Sanitizer => return sanitizer::parse(line, lines),
-        Format::Traceback => return python::parse_traceback(line, lines),
-        Format::Summary => sanitizer::parse_summary(line),
-        Format::Ubsan => ubsan::parse(line, lines),
-        Format::Panic => rust::parse(line, lines),
-        Format::FaultHandler => python::parse_fault_handler(line, lines),
-        Format::Gdb => gdb::parse(line, lines),
-        Format::LastWords => last_words::parse(line, lines),
-        Format::Shell => signal::parse_notice(line),
+        Dialect::Sanitizer => return sanitizer::parse(line, lines),
+        Dialect::Traceback => return python::parse_traceback(line, lines),
+        Dialect::Summary => sanitizer::parse_summary(line),
+        Dialect::Ubsan => ubsan::parse(line, lines),
+        Dialect::Panic => rust::parse(line, lines),
+        Dialect::FaultHandler => python::parse_fault_handler(line, lines),
+        Dialect::Gdb => gdb::parse(line, lines),
+        Dialect::LastWords => last_words::parse(line, lines),
+        Dialect::Shell => signal::parse_notice(line),
     };
     piece.into_iter().collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::lines::{Lines, starts_report};
+use super::lines::{LineCursor, starts_report};
 use super::{Frame, MAX_FRAMES, Report, Role, push_frame, signal};
 use crate::class::Class;
 
@@ -23,7 +23,7 @@ const OUTER_FRAMES: usize = 16;
 /// The tail that is kept of a long traceback's text.
 const MAX_TEXT_LINES: usize = 400;
 
-pub(super) fn parse_traceback(header: &str, lines: &mut Lines) -> Vec<Report> {
+pub(super) fn parse_traceback(header: &str, lines: &mut LineCursor) -> Vec<Report> {
     let mut header = header;
     let mut cause: Option<Report> = None;
     loop {
@@ -57,7 +57,7 @@ pub(super) fn parse_traceback(header: &str, lines: &mut Lines) -> Vec<Report> {
 }
 
 /// Skips to the next traceback of a chain, and returns the linking sentence and its header.
-fn next_link<'a>(lines: &mut Lines<'a>) -> Option<(&'a str, &'a str)> {
+fn next_link<'a>(lines: &mut LineCursor<'a>) -> Option<(&'a str, &'a str)> {
     let mut ahead = lines.clone();
     let link = (&mut ahead)
         .take(MAX_MESSAGE_LINES)
@@ -72,12 +72,14 @@ fn indentation(line: &str) -> usize {
     line.len() - line.trim_start().len()
 }
 
-fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
+fn parse_exception(header: &str, lines: &mut LineCursor) -> Option<Report> {
     let margin = indentation(header);
     let mut frames: VecDeque<Frame> = VecDeque::new();
     let mut text = VecDeque::new();
     let mut exception = None;
-    let (mut is_indented, mut wants_code, mut strays) = (true, false, 0);
+    let mut is_indented = true;
+    let mut wants_code = false;
+    let mut strays = 0;
     while exception.is_none()
         && strays < MAX_MESSAGE_LINES
         && let Some(line) = lines.next_if(|line| {
@@ -89,7 +91,9 @@ fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
         if trimmed.starts_with("File \"") {
             // A SyntaxError names a place in the parsed text, without a function.
             let frame = parse_frame(trimmed).filter(|frame| frame.function.is_some());
-            (is_indented, wants_code, strays) = (indentation(line) > margin, frame.is_some(), 0);
+            is_indented = indentation(line) > margin;
+            wants_code = frame.is_some();
+            strays = 0;
             frames.extend(frame);
         } else if let Some(count) = trimmed.strip_prefix("[Previous line repeated ") {
             let count = count
@@ -145,7 +149,7 @@ fn parse_exception(header: &str, lines: &mut Lines) -> Option<Report> {
 }
 
 /// Nothing marks the end of a message and its notes, so they are known only where the output or the link ends.
-fn rest_of_message<'a>(lines: &Lines<'a>) -> Vec<&'a str> {
+fn rest_of_message<'a>(lines: &LineCursor<'a>) -> Vec<&'a str> {
     let is_link = |line: &str| CHAIN_LINKS.iter().any(|link| line.contains(link));
     let mut rest: Vec<_> = lines
         .clone()
@@ -187,7 +191,7 @@ fn parse_frame(line: &str) -> Option<Frame> {
 }
 
 /// One report for each exception that a group holds, or for the group if they have no tracebacks.
-fn parse_group(lines: &mut Lines) -> Vec<Report> {
+fn parse_group(lines: &mut LineCursor) -> Vec<Report> {
     let mut blocks = vec![format!("{HEADER}\n")];
     while let Some(line) = lines.next_if(|line| {
         line.trim_start().starts_with(['|', '+']) && !line.contains("+ Exception Group")
@@ -204,7 +208,7 @@ fn parse_group(lines: &mut Lines) -> Vec<Report> {
         .iter()
         .filter(|block| !block.contains(GROUP_HEADER))
         .map(|block| {
-            let mut lines = Lines::new(block);
+            let mut lines = LineCursor::new(block);
             let header = lines.find(|line| line.contains(HEADER))?;
             parse_traceback(header, &mut lines).pop()
         });
@@ -229,7 +233,7 @@ pub(super) fn is_fatal_error(text: &str) -> bool {
 }
 
 /// Reads a dump of every thread: after a fatal error, or else as one sample of a hang.
-pub(super) fn parse_fault_handler(first: &str, lines: &mut Lines) -> Option<Report> {
+pub(super) fn parse_fault_handler(first: &str, lines: &mut LineCursor) -> Option<Report> {
     let is_thread = |line: &str| line.contains("(most recent call first):");
     let fatal = first.find("Fatal Python error: ").map(|at| &first[at..]);
     let is_caller = first.contains(CALLER_HEADING);
@@ -245,7 +249,8 @@ pub(super) fn parse_fault_handler(first: &str, lines: &mut Lines) -> Option<Repo
     report.push_text(fatal.unwrap_or(first));
     // The thread that took the signal is "Current"; otherwise the main thread comes last.
     let mut is_current = first.contains("Current thread");
-    let (mut is_wanted, mut after_runner) = (true, false);
+    let mut is_wanted = true;
+    let mut after_runner = false;
     let mut threads = vec![first.trim_start()];
     while let Some(line) = lines.peek() {
         let trimmed = line.trim_start();

@@ -10,47 +10,46 @@ use crate::class::Class;
 /// program's own, and Rust's panic machinery more than twenty.
 const DEPTH: usize = 16;
 const PANIC_DEPTH: usize = 40;
-/// A place on a stack this often is part of the recursion, not of a call made at its tip.
+/// A frame that is on a stack this often is part of the recursion, not of a call made at its tip.
 const RECURSION_REPEATS: usize = 3;
 
 /// What identifies a frame within one build, wherever its module was loaded.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Place<'a> {
+struct FrameKey<'a> {
     number: Option<u64>,
     path: Option<&'a str>,
     function: Option<&'a str>,
 }
 
-fn place(frame: &Frame) -> Place<'_> {
+fn frame_key(frame: &Frame) -> FrameKey<'_> {
     let line = frame
         .line
         .map(|line| u64::from(line) << 32 | u64::from(frame.column.unwrap_or(0)));
-    Place {
+    FrameKey {
         number: frame.offset.or(line),
         path: frame.module.as_deref().or(frame.file.as_deref()),
         function: frame.function.as_deref(),
     }
 }
 
-/// Each place counts once, so that the depth of a recursive parser does not make a crash look new.
-fn distinct(stack: &[Frame], depth: usize) -> Vec<Place<'_>> {
-    let mut places = Vec::with_capacity(depth);
-    for place in stack.iter().map(place) {
-        if places.len() == depth {
+/// Each frame counts once, so that the depth of a recursive parser does not make a crash look new.
+fn distinct(stack: &[Frame], depth: usize) -> Vec<FrameKey<'_>> {
+    let mut keys = Vec::with_capacity(depth);
+    for key in stack.iter().map(frame_key) {
+        if keys.len() == depth {
             break;
         }
-        if !places.contains(&place) {
-            places.push(place);
+        if !keys.contains(&key) {
+            keys.push(key);
         }
     }
-    places
+    keys
 }
 
-fn repeating(stack: &[Frame]) -> BTreeSet<Place<'_>> {
-    let mut places: Vec<Place> = stack.iter().map(place).collect();
-    places.sort_unstable();
-    places
-        .chunk_by(|a, b| a == b)
+fn repeating(stack: &[Frame]) -> BTreeSet<FrameKey<'_>> {
+    let mut keys: Vec<FrameKey> = stack.iter().map(frame_key).collect();
+    keys.sort_unstable();
+    keys.chunk_by(|a, b| a == b)
         .filter(|run| run.len() >= RECURSION_REPEATS)
         .map(|run| run[0])
         .collect()
@@ -61,7 +60,7 @@ impl Report {
     /// but two bugs do not share one. It is not stable across versions of cgfuzz: do not store it.
     pub fn raw_key(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (&self.class, self.location.as_ref().map(place)).hash(&mut hasher);
+        (&self.class, self.location.as_ref().map(frame_key)).hash(&mut hasher);
         let is_recursion = matches!(self.class(), Class::StackOverflow | Class::RecursionError);
         let cycle = if is_recursion {
             repeating(&self.stack)
@@ -98,7 +97,7 @@ impl Report {
         };
         for depth in 0.. {
             let level: BTreeSet<_> = stacks()
-                .map(|stack| stack.iter().rev().nth(depth).map(place))
+                .map(|stack| stack.iter().rev().nth(depth).map(frame_key))
                 .collect();
             if level.len() == 1 && !level.contains(&None) {
                 level.hash(hasher);

@@ -1,7 +1,7 @@
 //! Rust panics, in the format since 1.73 and the one before, with or without a backtrace.
 
 use super::frame::parse_hex;
-use super::lines::{Lines, starts_report};
+use super::lines::{LineCursor, starts_report};
 use super::{Frame, Report, Role, mask_values, push_frame};
 use crate::class::Class;
 
@@ -42,7 +42,7 @@ const ECHOES: [&str; 4] = [
     "a scoped thread panicked",
 ];
 
-pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
+pub(super) fn parse(line: &str, lines: &mut LineCursor) -> Option<Report> {
     let (before, rest) = line.split_once(" panicked at ")?;
     let mut text = vec![&line[before.rfind("thread '")?..]];
     let is_message = |line: &str| {
@@ -95,7 +95,7 @@ pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
     Some(report.with_role(if is_echo { Role::Echo } else { Role::LastWords }))
 }
 
-fn read_backtrace(report: &mut Report, lines: &mut Lines) {
+fn read_backtrace(report: &mut Report, lines: &mut LineCursor) {
     let mut ahead = lines.clone();
     let mut message = Vec::new();
     loop {

@@ -3,7 +3,7 @@
 use cgfuzz_runner::Sanitizer;
 
 use super::frame::{parse_hex, parse_sanitizer_frame};
-use super::lines::{Lines, starts_report};
+use super::lines::{LineCursor, starts_report};
 use super::{Access, Frame, MAX_REPORTS, Report, Role, one_line, push_frame, signal};
 use crate::class::Class;
 
@@ -28,7 +28,7 @@ struct Body<'a> {
     summary: Option<&'a str>,
 }
 
-pub(super) fn parse(line: &str, lines: &mut Lines) -> Vec<Report> {
+pub(super) fn parse(line: &str, lines: &mut LineCursor) -> Vec<Report> {
     let Some((header, tool, headline)) = split_header(line) else {
         return Vec::new();
     };
@@ -91,10 +91,11 @@ fn split_header(line: &str) -> Option<(&str, &str, &str)> {
         })
 }
 
-fn read_body<'a>(lines: &mut Lines<'a>) -> Body<'a> {
+fn read_body<'a>(lines: &mut LineCursor<'a>) -> Body<'a> {
     let mut body = Body::default();
     let mut ahead = lines.clone();
-    let (mut kept_lines, mut kept_prose) = (0, 0);
+    let mut kept_lines = 0;
+    let mut kept_prose = 0;
     let mut title = ("", 0);
     while body.lines.len() - kept_lines < MAX_PROSE_LINES
         && let Some(line) = ahead.next()
@@ -129,7 +130,8 @@ fn read_body<'a>(lines: &mut Lines<'a>) -> Body<'a> {
         };
         body.lines.push(line);
         if belongs {
-            (kept_lines, kept_prose) = (body.lines.len(), body.prose.len());
+            kept_lines = body.lines.len();
+            kept_prose = body.prose.len();
             *lines = ahead.clone();
         }
         if body.summary.is_some() {
@@ -399,5 +401,5 @@ pub(super) fn parse_summary(line: &str) -> Option<Report> {
         report.stack.push(Frame::at(place).named(function));
     }
     report.push_text(summary);
-    Some(report.with_role(Role::Trace))
+    Some(report.with_role(Role::Fallback))
 }

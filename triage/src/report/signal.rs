@@ -67,6 +67,6 @@ pub(super) fn parse_notice(line: &str) -> Option<Report> {
             text: format!("{}\n", line.trim()),
             ..Report::from_signal(number)
         }
-        .with_role(Role::Trace)
+        .with_role(Role::Fallback)
     })
 }

@@ -3,7 +3,7 @@
 use cgfuzz_runner::Sanitizer;
 
 use super::frame::parse_sanitizer_frame;
-use super::lines::{Lines, starts_report};
+use super::lines::{LineCursor, starts_report};
 use super::{Access, Frame, Report, push_frame};
 use crate::class::Class;
 
@@ -58,7 +58,7 @@ const CLASSES: &[(&str, &str)] = &[
     ("control flow integrity", "cfi-bad-type"),
 ];
 
-pub(super) fn parse(line: &str, lines: &mut Lines) -> Option<Report> {
+pub(super) fn parse(line: &str, lines: &mut LineCursor) -> Option<Report> {
     let (place, message) = line.split_once(": runtime error: ")?;
     // Output without a final newline may run into the path.
     let place = place
@@ -99,7 +99,7 @@ fn operator(message: &str) -> &str {
     }
 }
 
-fn read_stack(report: &mut Report, lines: &mut Lines) {
+fn read_stack(report: &mut Report, lines: &mut LineCursor) {
     let mut ahead = lines.clone();
     let mut notes = Vec::new();
     while notes.len() < MAX_NOTE_LINES

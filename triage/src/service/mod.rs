@@ -64,7 +64,7 @@ fn masked(message: &str, quoted: &[String]) -> String {
             !message[..at].ends_with(char::is_alphanumeric)
                 && !message[at + text.len()..].starts_with(char::is_alphanumeric)
         };
-        // An echo mostly ends the message, and the same word may come earlier by right.
+        // Only the last match is removed, since an earlier one may be part of the message's fixed wording.
         if let Some((at, _)) = message
             .rmatch_indices(text.as_str())
             .find(|&(at, _)| stands_alone(at))
@@ -148,10 +148,8 @@ pub fn report_of(fault: &Fault) -> Report {
             .iter()
             .filter(|(_, text)| !text.is_empty())
             .map(|(title, text)| format!("{title}:\n{text}\n"));
-        (report.detail, report.text) = (
-            format!("{operation} {key}"),
-            sections.collect::<Vec<_>>().join("\n"),
-        );
+        report.detail = format!("{operation} {key}");
+        report.text = sections.collect::<Vec<_>>().join("\n");
         report
     });
     report.text = format!("{headline}\n\n{}", report.text);
@@ -161,10 +159,8 @@ pub fn report_of(fault: &Fault) -> Report {
 
 /// A debug mode may put the traceback in a JSON string.
 fn strings_of(body: &str) -> String {
-    let (json, mut strings) = (
-        serde_json::from_str(body).unwrap_or(Value::Null),
-        Vec::new(),
-    );
+    let json = serde_json::from_str(body).unwrap_or(Value::Null);
+    let mut strings = Vec::new();
     walk(&json, "", &mut |_, value| strings.extend(value.as_str()));
     strings.join("\n")
 }

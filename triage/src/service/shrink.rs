@@ -1,8 +1,9 @@
 //! Minimizes a sequence: first its requests, then their values.
 //!
-//! A restart takes as long as a thousand requests, so candidates run on the service as it is, twice:
-//! one that fails both times does not trip over what it made itself. Whether it leans on what others
-//! made shows only after a restart, and if the result does, each step is confirmed that way.
+//! A restart takes as long as a thousand requests, so candidates first run without one. Each must fail
+//! twice in a row, which rules out a failure that its own leftovers undo. The result then runs after a
+//! restart. If it passes there, it depended on earlier candidates, and shrinking starts over with a
+//! restart for each step.
 
 use std::collections::HashSet;
 
@@ -93,10 +94,11 @@ fn absent(value: &Value) -> Value {
     }
 }
 
-/// The requests at `kept`. One that loses a link must not find a leftover object in its place.
-fn keeping(sequence: &Sequence, kept: &[usize]) -> Sequence {
-    let mut shorter = sequence.select(kept);
-    for (request, &index) in shorter.requests.iter_mut().zip(kept) {
+/// The sequence with only the requests at `remaining`. A value that was linked to a removed request's
+/// reply becomes an id that does not exist, so that it cannot name an object of an earlier candidate.
+fn with_only(sequence: &Sequence, remaining: &[usize]) -> Sequence {
+    let mut shorter = sequence.select(remaining);
+    for (request, &index) in shorter.requests.iter_mut().zip(remaining) {
         for link in &sequence.requests[index].links {
             if let Some(value) = request
                 .values
@@ -156,7 +158,7 @@ impl Shrinker<'_> {
     fn delete_requests(&mut self) {
         let whole = self.best.clone();
         let all: Vec<_> = (0..whole.requests.len()).collect();
-        minimize_list(&all, |kept| self.attempt(keeping(&whole, kept)));
+        minimize_list(&all, |remaining| self.attempt(with_only(&whole, remaining)));
     }
 
     fn shrink_values(&mut self, index: usize) {
@@ -208,11 +210,11 @@ impl Shrinker<'_> {
                         .all(|link| !link.to.starts_with(slot)) =>
             {
                 let all: Vec<_> = items.iter().collect();
-                minimize_list(&all, |kept| {
+                minimize_list(&all, |remaining| {
                     self.set(
                         index,
                         slot,
-                        kept.iter().copied().cloned().collect::<Value>(),
+                        remaining.iter().copied().cloned().collect::<Value>(),
                     )
                 });
             }
@@ -232,19 +234,20 @@ impl Shrinker<'_> {
             return;
         }
         let letters: Vec<char> = text.replace(UNIQUE, UNIQUE_LETTER).chars().collect();
-        minimize_list(&letters, |kept| match kept {
+        minimize_list(&letters, |remaining| match remaining {
             [] => Verdict::Passes,
             _ => self.set(
                 index,
                 slot,
-                kept.iter()
+                remaining
+                    .iter()
                     .collect::<String>()
                     .replace(UNIQUE_LETTER, UNIQUE),
             ),
         });
     }
 
-    /// Towards zero, by bisection.
+    /// Moves a number towards zero, by bisection.
     fn lower(&mut self, index: usize, slot: &str, number: Option<i64>) {
         if [0, 1]
             .into_iter()

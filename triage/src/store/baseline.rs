@@ -29,7 +29,7 @@ struct Baseline {
     arguments: String,
     /// Hashes of the names of some files, by which the same corpus is recognised wherever it lies.
     corpus: Vec<String>,
-    /// Where it lay, from the crash directory.
+    /// The corpus folder, relative to the crash directory.
     folder: PathBuf,
 }
 
@@ -101,7 +101,8 @@ impl Store {
             corpus,
             folder: files::relative_to(&of.folder, &self.root),
         };
-        let (folder, path) = (self.state(FOLDER), self.baseline_path(&of.target));
+        let folder = self.state(FOLDER);
+        let path = self.baseline_path(&of.target);
         fs::create_dir_all(&folder).to("create", &folder)?;
         let json = serde_json::to_vec(&baseline)
             .map_err(std::io::Error::from)

@@ -14,7 +14,7 @@ use super::redact::conceal_history;
 use super::{Command, MAX_RECORD_BYTES, Store};
 use crate::case::{Case, History};
 
-/// Where a crash came from.
+/// The `.json` of a crash in the inbox: which target failed, and how.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct CrashNote {
     pub target: String,
@@ -72,7 +72,7 @@ impl Store {
             .collect()
     }
 
-    /// Inputs whose note a kill kept from being written, so that their target is not known.
+    /// The item for a loose file, if that is an input whose process was killed before it wrote the note.
     pub(crate) fn as_orphan(&self, path: &Path) -> Option<InboxItem> {
         self.is_deposited(path)
             .then(|| InboxItem(path.with_extension("")))

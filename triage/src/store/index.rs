@@ -9,13 +9,13 @@ use crate::report::Frame;
 
 #[derive(Debug, Default)]
 pub(crate) struct Index {
-    /// From ids and aliases.
+    /// From each id and alias to the finding's id.
     exact: HashMap<String, String>,
     /// From an id without the source, to each finding that has it and that finding's line.
     sourceless: HashMap<String, Vec<(String, Option<u32>)>>,
     /// The lines of the findings that were made without the source.
     made_sourceless: HashMap<String, Option<u32>>,
-    /// From the faulting stack of each use after free.
+    /// From the hash of the faulting stack of each use after free to the finding's id.
     freed_uses: HashMap<String, String>,
 }
 
@@ -59,12 +59,12 @@ impl Index {
 
     pub fn find(&self, diagnosis: &Diagnosis) -> Option<&str> {
         self.find_by(&diagnosis.id, &diagnosis.aliases, diagnosis.line)
-            .or_else(|| self.find_stray(diagnosis))
+            .or_else(|| self.find_stray_access(diagnosis))
     }
 
     /// An access that is known to go out of bounds can land in any freed block, so there the place of
     /// the free does not make another bug.
-    fn find_stray(&self, diagnosis: &Diagnosis) -> Option<&str> {
+    fn find_stray_access(&self, diagnosis: &Diagnosis) -> Option<&str> {
         self.exact.get(diagnosis.overflow_id.as_ref()?)?;
         self.freed_uses
             .get(&stack_key(&diagnosis.stack))

@@ -116,8 +116,8 @@ impl Record {
             .fold(0, |sum, hits| sum.saturating_add(*hits))
     }
 
-    /// Gives the hits that have no writer to this one. Without one they go under the name of the first
-    /// input, which the copies of a record share and separate discoveries seldom do.
+    /// Credits `writer` with the hits that no writer has yet. Without a writer they go under the name of the
+    /// original input, which the copies of a record share and separate discoveries seldom do.
     pub(crate) fn claim_hits(&mut self, writer: Option<&str>) {
         if let unclaimed @ 1.. = self.hits.saturating_sub(self.claimed_hits()) {
             *self
@@ -149,12 +149,15 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
             .filter(|in_target| in_target.status == Status::New);
         new.for_each(|in_target| in_target.status = Status::Known);
     }
+    // The lower rank has the better `.bin`: still open, then more reliable, then smaller.
     let rank = |record: &Record| {
-        let led = ours
+        let using_input = ours
             .targets
             .values()
             .filter(|in_target| in_target.inputs[0].input == record.minimized);
-        let is_open = led.map(|in_target| in_target.status != Status::Fixed).max();
+        let is_open = using_input
+            .map(|in_target| in_target.status != Status::Fixed)
+            .max();
         (
             Reverse(is_open),
             record.reproducibility,
@@ -163,14 +166,21 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
         )
     };
     if rank(&theirs) < rank(&ours) {
-        (ours.minimized, ours.minimized_size) = (theirs.minimized, theirs.minimized_size);
-        (ours.reproducibility, ours.replays) = (theirs.reproducibility, theirs.replays);
-        // The description is of the run of that input, unless it is ours that had the source at hand.
+        ours.minimized = theirs.minimized;
+        ours.minimized_size = theirs.minimized_size;
+        ours.reproducibility = theirs.reproducibility;
+        ours.replays = theirs.replays;
+        // The description follows the input, unless only ours quotes the source.
         if theirs.source.is_some() || ours.source.is_none() {
-            (ours.class, ours.message) = (theirs.class, theirs.message);
-            (ours.severity, ours.severity_reason) = (theirs.severity, theirs.severity_reason);
-            (ours.file, ours.line) = (theirs.file, theirs.line);
-            (ours.stack, ours.source, ours.report) = (theirs.stack, theirs.source, theirs.report);
+            ours.class = theirs.class;
+            ours.message = theirs.message;
+            ours.severity = theirs.severity;
+            ours.severity_reason = theirs.severity_reason;
+            ours.file = theirs.file;
+            ours.line = theirs.line;
+            ours.stack = theirs.stack;
+            ours.source = theirs.source;
+            ours.report = theirs.report;
         }
     }
     for id in theirs.sourceless_ids {
@@ -200,9 +210,9 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
     ours
 }
 
-/// A finding goes from news to known to fixed, and starts over with each regression, so of two
+/// A finding goes from new to known to fixed, and starts over with each regression, so of two
 /// statuses the later can be told without a clock.
-fn stage_of_life(in_target: &TargetStatus) -> (u32, Reverse<Status>) {
+fn lifecycle_order(in_target: &TargetStatus) -> (u32, Reverse<Status>) {
     (in_target.regressions, Reverse(in_target.status))
 }
 
@@ -223,16 +233,16 @@ fn unite_targets(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashMap
             input.clone(),
         )
     };
-    let leads = rank(theirs) < rank(ours);
+    let goes_first = rank(theirs) < rank(ours);
     let includes =
         |all: &TargetStatus, part: &TargetStatus| all.sanitizers.includes(&part.sanitizers);
     // An input that fails in another kind of build, or after a fix, may do so where ours does not.
     let adds_evidence = ours.sanitizers != theirs.sanitizers
         || ours.status == Status::Fixed && theirs.status != Status::Fixed;
-    if includes(theirs, ours) || leads && !includes(ours, theirs) {
+    if includes(theirs, ours) || goes_first && !includes(ours, theirs) {
         ours.sanitizers = theirs.sanitizers.clone();
     }
-    if leads {
+    if goes_first {
         ours.inputs
             .retain(|had| had.input != theirs.inputs[0].input);
         ours.inputs.insert(0, theirs.inputs[0].clone());
@@ -251,7 +261,7 @@ fn unite_targets(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashMap
             ours.inputs.push(stored.clone());
         }
     }
-    if stage_of_life(theirs) > stage_of_life(ours) {
+    if lifecycle_order(theirs) > lifecycle_order(ours) {
         ours.regressions = theirs.regressions;
         ours.status = theirs.status;
         ours.build.clone_from(&theirs.build);

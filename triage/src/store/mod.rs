@@ -3,10 +3,10 @@
 
 mod baseline;
 mod contents;
-mod history;
 mod inbox;
 mod index;
 mod merge;
+mod periods;
 mod record;
 mod redact;
 mod suppress;
@@ -25,11 +25,11 @@ use cgfuzz_base::files::scan::Scan;
 use cgfuzz_base::files::{self, Durability};
 use cgfuzz_base::names::{STATE, split_name};
 use cgfuzz_base::text::plural;
-pub use history::Period;
 pub(crate) use inbox::{CrashNote, InboxItem};
 pub(crate) use index::Index;
 pub(crate) use merge::MAX_STORED_INPUTS;
 pub use merge::{Merged, Merger};
+pub use periods::Period;
 pub(crate) use record::now;
 pub use record::{
     BuildStamp, Command, Conditions, FORMAT, Record, Replays, Reproducibility, Status, StoredInput,
@@ -132,10 +132,8 @@ impl Store {
     pub fn open(root: &Path) -> Result<Self> {
         match fs::read_dir(root) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                let (root, example) = (
-                    root.display(),
-                    Path::new(NIGHTLY_STATE).join(DEFAULT_DIRECTORY),
-                );
+                let root = root.display();
+                let example = Path::new(NIGHTLY_STATE).join(DEFAULT_DIRECTORY);
                 let hint = if Self::is_at(&example) {
                     format!(", such as {}", example.display())
                 } else {
@@ -149,7 +147,8 @@ impl Store {
         };
         let inner = root.join(DEFAULT_DIRECTORY);
         if !Self::is_at(root) && Self::is_at(&inner) {
-            let (root, inner) = (root.display(), inner.display());
+            let root = root.display();
+            let inner = inner.display();
             return Err(Error::Usage(format!(
                 "{root} is not a crash directory, but holds one; name {inner}"
             )));
@@ -279,7 +278,7 @@ impl Store {
                 problem: format!("it is the record of {}", record.id),
             });
         }
-        self.settle_status(&mut record);
+        self.derive_status(&mut record);
         Ok(Some(record))
     }
 
@@ -380,9 +379,9 @@ impl Store {
         Ok(count)
     }
 
-    /// Marks findings as told to someone: from now on they are known.
-    pub fn acknowledge(&self, told: &[Record]) -> Result<()> {
-        for seen in told.iter().filter(|record| record.status.is_news()) {
+    /// Marks findings as reported, which turns new and regressed ones into known ones.
+    pub fn acknowledge(&self, reported: &[Record]) -> Result<()> {
+        for seen in reported.iter().filter(|record| record.status.is_news()) {
             let mut transaction = self.begin()?;
             let Some(mut record) = self.load(&seen.id)? else {
                 continue;

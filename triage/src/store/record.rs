@@ -29,7 +29,7 @@ pub enum Status {
 }
 
 impl Status {
-    /// Whether no finished run has told anyone about it yet.
+    /// Whether it is new or regressed, which it stays until a finished run has reported it.
     pub fn is_news(self) -> bool {
         self >= Self::New
     }
@@ -106,7 +106,7 @@ pub struct Command {
     pub allow_inert: bool,
 }
 
-/// Hashes of the code that a finding last failed in. That same code cannot show it fixed.
+/// Hashes of the code that a finding last failed in. If that same code passes, it is luck and not a fix.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BuildStamp {
@@ -116,7 +116,8 @@ pub struct BuildStamp {
     pub libraries: BTreeMap<String, String>,
 }
 
-/// What of a command decides whether a bug shows. It travels in the command's place, and runs nothing.
+/// The parts of a command that decide whether a bug shows. Other machines get these in place of the
+/// command, since they cannot be used to run anything.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Conditions {
@@ -162,7 +163,7 @@ impl Conditions {
         }
     }
 
-    /// From the exposure's own command, or as another machine sent them.
+    /// Taken from the stored command, or else as another machine sent them.
     pub(crate) fn when_found(in_target: &TargetStatus) -> Option<Self> {
         in_target
             .command
@@ -202,7 +203,7 @@ pub struct StoredInput {
 #[non_exhaustive]
 pub struct TargetStatus {
     pub status: Status,
-    /// Missing from a record that came from elsewhere: such a record is data, never a command.
+    /// Dropped from a record that came from elsewhere, so that such a record cannot make cgfuzz run anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<Command>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -213,7 +214,7 @@ pub struct TargetStatus {
     pub sanitizers: Sanitizers,
     /// The first is the one to replay.
     pub inputs: Vec<StoredInput>,
-    /// Whether the first has been minimized and replayed.
+    /// Whether the first input has been minimized and replayed.
     #[serde(rename = "is_polished")]
     pub is_minimized: bool,
     /// For a build of `--check`, the name of the target that it checks.
@@ -250,8 +251,8 @@ impl TargetStatus {
     /// It has just failed, which is a regression if it was fixed.
     pub(crate) fn fail_again(&mut self) {
         if self.status == Status::Fixed {
-            (self.status, self.regressions) =
-                (Status::Regressed, self.regressions.saturating_add(1));
+            self.status = Status::Regressed;
+            self.regressions = self.regressions.saturating_add(1);
         }
     }
 }
@@ -285,7 +286,7 @@ pub struct Record {
 
     pub signature_scheme: u32,
     pub family: String,
-    /// Other ids that this bug has had, after an edit of its line for one.
+    /// Other ids that this bug has had, for example after an edit of its line.
     #[serde(default)]
     pub aliases: Vec<String>,
     /// Its ids on a machine without the source, which another bug of the function may share.
@@ -355,18 +356,25 @@ impl Record {
         Family::of(&self.family)
     }
 
-    /// Takes on what the bug looks like in today's build.
+    /// Copies what the bug looks like in today's build.
     pub(crate) fn describe(&mut self, diagnosis: &Diagnosis) {
         self.learn_ids(diagnosis);
         let seen = diagnosis.clone();
-        (self.class, self.family, self.message) = (seen.class, seen.family, seen.message);
-        (self.function, self.line) = (seen.function, seen.line);
+        self.class = seen.class;
+        self.family = seen.family;
+        self.message = seen.message;
+        self.function = seen.function;
+        self.line = seen.line;
         self.file = seen.file.map(|file| crate::store::project_path(&file));
-        (self.severity, self.severity_reason) = (seen.severity, seen.severity_reason);
-        (self.stack, self.source, self.report) = (seen.stack, seen.source, seen.text);
+        self.severity = seen.severity;
+        self.severity_reason = seen.severity_reason;
+        self.stack = seen.stack;
+        self.source = seen.source;
+        self.report = seen.text;
         self.signature_scheme = SIGNATURE_SCHEME;
     }
 
+    /// Remembers the ids of the diagnosis, so that the record is found under them too.
     pub(crate) fn learn_ids(&mut self, diagnosis: &Diagnosis) {
         if !self.answers_to(&diagnosis.id) && !self.sourceless_ids.contains(&diagnosis.id) {
             self.aliases.push(diagnosis.id.clone());
@@ -405,7 +413,7 @@ impl Record {
 
     /// The target whose input is `crash_<id>.bin`.
     pub fn main_target(&self) -> Option<(&String, &TargetStatus)> {
-        let leads = |in_target: &TargetStatus| {
+        let goes_first = |in_target: &TargetStatus| {
             in_target
                 .inputs
                 .first()
@@ -414,7 +422,7 @@ impl Record {
         self.targets
             .iter()
             .rev()
-            .max_by_key(|(_, in_target)| (leads(in_target), in_target.command.is_some()))
+            .max_by_key(|(_, in_target)| (goes_first(in_target), in_target.command.is_some()))
     }
 
     /// `function (file:line)`, as far as those are known.

@@ -130,7 +130,7 @@ impl Record {
                     .iter_mut()
                     .for_each(|history| conceal(history, true));
             }
-            // An input that was read, filled in and offered again has its stored name once more.
+            // A stored input that was revealed and filed again now has its old name, and would be listed twice.
             in_target.inputs.dedup_by(|later, earlier| {
                 later.input == earlier.input && later.history == earlier.history
             });
@@ -138,7 +138,7 @@ impl Record {
     }
 }
 
-/// Input by input, since each is stored after its size.
+/// Conceals each input by itself, since its size is stored before it and may change.
 pub(super) fn conceal_history(secrets: &Secrets, bytes: &[u8]) -> Vec<u8> {
     if !secrets.is_in_input(bytes) {
         return bytes.to_vec();

@@ -115,7 +115,7 @@ impl Store {
         transaction.switch_to(self);
         for mut record in before.list()?.records {
             let reason = record.suppression.clone();
-            self.settle_status(&mut record);
+            self.derive_status(&mut record);
             if record.suppression != reason {
                 transaction.commit(&mut record)?;
             }
@@ -129,7 +129,7 @@ impl Store {
     }
 
     /// Derives a record's status from its targets' and from the suppressions.
-    pub(super) fn settle_status(&self, record: &mut Record) {
+    pub(super) fn derive_status(&self, record: &mut Record) {
         record.status = record
             .targets
             .values()

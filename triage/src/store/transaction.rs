@@ -36,7 +36,7 @@ impl Store {
 }
 
 impl<'a> Transaction<'a> {
-    /// Goes on under the same lock, with another view of the same directory.
+    /// Keeps the lock, and goes on with a `Store` of the same directory that has other suppressions.
     pub(super) fn switch_to(&mut self, store: &'a Store) {
         self.store = store;
     }
@@ -81,7 +81,7 @@ impl<'a> Transaction<'a> {
     pub fn commit(&mut self, record: &mut Record) -> Result<()> {
         let store = self.store;
         let before = store.load(&record.id).ok().flatten();
-        store.settle_status(record);
+        store.derive_status(record);
         record.redact(&mut self.staged);
         self.write_contents(record, before.as_ref())?;
         let text = writeup::render(store, record);
@@ -113,10 +113,8 @@ impl<'a> Transaction<'a> {
             fs::create_dir_all(folder).to("create", folder)?;
             files::write(path, &read(name)?, Durability::Synced)
         };
-        let (bin, orig) = (
-            store.path(&record.id, "bin"),
-            store.path(&record.id, "orig"),
-        );
+        let bin = store.path(&record.id, "bin");
+        let orig = store.path(&record.id, "orig");
         // A damaged file is restored if its content is at hand. If not, it must not stop every later change.
         let is_at_hand = |name: &str| self.staged.contains_key(name) || read(name).is_ok();
         for name in record.contents().collect::<HashSet<_>>() {

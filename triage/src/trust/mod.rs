@@ -1,4 +1,4 @@
-//! Decides which parts of a recorded command may be used without being asked for.
+//! Decides which parts of a recorded command may be used without the user giving them again.
 //!
 //! A crash directory arrives from caches and colleagues, so anyone may have written its commands. A
 //! part is trusted if this user has run it before, or if it keeps to the project at hand and starts
@@ -39,8 +39,8 @@ pub(crate) enum Part<'a> {
 }
 
 impl Part<'_> {
-    /// What is remembered of it. Relative paths mean other files in another folder, so where there
-    /// can be any, the working directory belongs to it.
+    /// The text under which it is remembered as trusted. That includes the working directory if the part
+    /// can hold relative paths, since those mean other files in another folder.
     fn fact(self) -> String {
         let full = |path: &Path| Value::from(files::normalize(path).to_string_lossy());
         let here = full(Path::new("."));
@@ -89,7 +89,7 @@ fn python_of(spec: &Spec) -> Option<&Path> {
 
 /// Notes that this user has run the target, so that its records need no options later.
 pub(crate) fn remember(subject: &Subject<AnyTarget>) -> Result<()> {
-    // In the form in which records hold it. The way from the crash directory plays no part here.
+    // It must have the form that records hold. Which crash directory is named does not matter for that.
     let command = subject.command(&Store::at(Path::new(".")));
     let parts: Vec<_> = if let Some(spec) = &command.service {
         let credentials = spec
@@ -128,13 +128,13 @@ impl Trust {
         }
     }
 
-    /// Why the part must be asked for, if it must.
+    /// Why the part may be used only if the user gives it again, or `None` if it is trusted.
     pub fn objection(&self, part: Part) -> Option<String> {
-        self.doubt(part)
+        self.risk(part)
             .filter(|_| !remembered::contains(&part.fact()))
     }
 
-    fn doubt(&self, part: Part) -> Option<String> {
+    fn risk(&self, part: Part) -> Option<String> {
         let project = &self.project;
         let foreign = |path: &Path| {
             (!project.owns(path))

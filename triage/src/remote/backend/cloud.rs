@@ -13,9 +13,9 @@ use object_store::path::Path;
 use object_store::{ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 
-use super::credentials::Settings;
+use super::credentials::CloudVariables;
 use super::{Backend, Listed};
-use crate::remote::address::Service;
+use crate::remote::address::Provider;
 
 /// Enough for the largest pack at about half a megabyte a second.
 const REQUEST_LIMIT: Duration = Duration::from_mins(2);
@@ -31,7 +31,12 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    pub fn open(service: Service, bucket: &str, prefix: &str, settings: &Settings) -> Result<Self> {
+    pub fn open(
+        provider: Provider,
+        bucket: &str,
+        prefix: &str,
+        settings: &CloudVariables,
+    ) -> Result<Self> {
         #[allow(
             deprecated,
             reason = "aws-lc adds post-quantum key exchange, and a long C build"
@@ -62,15 +67,15 @@ impl Bucket {
                     .map(|store| Box::new(store) as Box<dyn ObjectStore>)
             }};
         }
-        let store = match service {
-            Service::S3 => build!(AmazonS3Builder, with_bucket_name),
-            Service::Google => build!(GoogleCloudStorageBuilder, with_bucket_name),
-            Service::Azure => build!(MicrosoftAzureBuilder, with_container_name),
+        let store = match provider {
+            Provider::S3 => build!(AmazonS3Builder, with_bucket_name),
+            Provider::Google => build!(GoogleCloudStorageBuilder, with_bucket_name),
+            Provider::Azure => build!(MicrosoftAzureBuilder, with_container_name),
         };
         let refuse = |cause: String| {
             Error::Usage(format!(
                 "cannot set up the remote: {}",
-                Settings::redact(&cause)
+                CloudVariables::redact(&cause)
             ))
         };
         let store = store.map_err(|cause| refuse(cause.to_string()))?;
@@ -105,7 +110,7 @@ impl Bucket {
             } else {
                 ErrorKind::Other
             };
-            io::Error::new(kind, Settings::redact(&message))
+            io::Error::new(kind, CloudVariables::redact(&message))
         })
     }
 }
@@ -114,7 +119,8 @@ impl Backend for Bucket {
     fn get(&self, key: &str, limit: usize) -> io::Result<Vec<u8>> {
         let object = self.wait(self.store.get(&self.path(key)?))?;
         let mut fits = object.meta.size <= limit as u64;
-        let (mut chunks, mut bytes) = (object.into_stream(), Vec::new());
+        let mut chunks = object.into_stream();
+        let mut bytes = Vec::new();
         while fits && let Some(chunk) = self.wait(chunks.try_next())? {
             bytes.extend_from_slice(&chunk);
             fits = bytes.len() <= limit;
@@ -139,7 +145,8 @@ impl Backend for Bucket {
                 .store
                 .list_with_offset(Some(&path), &self.path(&format!("{folder}/{after}"))?),
         };
-        let (start, mut listed) = (format!("{path}/"), Vec::new());
+        let start = format!("{path}/");
+        let mut listed = Vec::new();
         while let Some(object) = self.wait(objects.try_next())? {
             if listed.len() == MAX_LISTED {
                 return Err(io::Error::other(format!(

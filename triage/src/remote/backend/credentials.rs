@@ -9,21 +9,21 @@ use cgfuzz_base::error::{Error, Result};
 use cgfuzz_base::secrets;
 
 use super::SECRET_WORDS;
-use crate::remote::address::Service;
+use crate::remote::address::Provider;
 
 /// Variables that together are credentials, and Azure's name for their kind.
-type Source = (&'static [&'static str], &'static str);
+type CredentialKind = (&'static [&'static str], &'static str);
 
-const S3: &[Source] = &[
+const S3: &[CredentialKind] = &[
     (&["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], ""),
     (&["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"], ""),
 ];
-const GOOGLE: &[Source] = &[
+const GOOGLE: &[CredentialKind] = &[
     (&["GOOGLE_APPLICATION_CREDENTIALS"], ""),
     (&["GOOGLE_SERVICE_ACCOUNT"], ""),
     (&["GOOGLE_SERVICE_ACCOUNT_KEY"], ""),
 ];
-const AZURE: &[Source] = &[
+const AZURE: &[CredentialKind] = &[
     (&["AZURE_STORAGE_ACCOUNT_KEY"], "access_key"),
     (&["AZURE_STORAGE_SAS_TOKEN"], "sas_token"),
     (
@@ -51,18 +51,18 @@ const INSTANCE_WORDS: [&str; 6] = [
 const LONGEST_MESSAGE: usize = 400;
 
 /// Values by the upper-case names of their variables. There is no `Debug`, so none is printed.
-pub(super) struct Settings(BTreeMap<String, String>);
+pub(super) struct CloudVariables(BTreeMap<String, String>);
 
-impl Settings {
+impl CloudVariables {
     pub fn choose(
-        service: Service,
+        provider: Provider,
         variables: impl Iterator<Item = (String, String)>,
         uses_instance_credentials: bool,
     ) -> Result<Self> {
-        let (prefix, sources) = match service {
-            Service::S3 => ("AWS_", S3),
-            Service::Google => ("GOOGLE_", GOOGLE),
-            Service::Azure => ("AZURE_", AZURE),
+        let (prefix, sources) = match provider {
+            Provider::S3 => ("AWS_", S3),
+            Provider::Google => ("GOOGLE_", GOOGLE),
+            Provider::Azure => ("AZURE_", AZURE),
         };
         let is_allowed = |name: &str| {
             uses_instance_credentials || !INSTANCE_WORDS.iter().any(|word| name.contains(word))
@@ -159,10 +159,10 @@ impl Settings {
 mod tests {
     use super::*;
 
-    fn choose(service: Service, variables: &str) -> Result<Settings> {
+    fn choose(provider: Provider, variables: &str) -> Result<CloudVariables> {
         let pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
-        Settings::choose(
-            service,
+        CloudVariables::choose(
+            provider,
             pairs.map(|(name, value)| (name.to_owned(), value.to_owned())),
             false,
         )
@@ -170,24 +170,24 @@ mod tests {
 
     #[test]
     fn without_whole_credentials_there_are_no_settings_for_a_client() {
-        for (service, variables) in [
-            (Service::S3, ""),
-            (Service::S3, "AWS_ACCESS_KEY_ID=id"),
-            (Service::S3, "AWS_ACCESS_KEY_ID= AWS_SECRET_ACCESS_KEY=\n"),
+        for (provider, variables) in [
+            (Provider::S3, ""),
+            (Provider::S3, "AWS_ACCESS_KEY_ID=id"),
+            (Provider::S3, "AWS_ACCESS_KEY_ID= AWS_SECRET_ACCESS_KEY=\n"),
             (
-                Service::S3,
+                Provider::S3,
                 "AWS_ROLE_ARN=role AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=/x",
             ),
             (
-                Service::Google,
+                Provider::Google,
                 "AWS_ACCESS_KEY_ID=id AWS_SECRET_ACCESS_KEY=key",
             ),
             (
-                Service::Azure,
+                Provider::Azure,
                 "AZURE_CLIENT_ID=id AZURE_TENANT_ID=t AZURE_CREDENTIAL_TYPE=managed_identity",
             ),
         ] {
-            let refusal = choose(service, variables)
+            let refusal = choose(provider, variables)
                 .err()
                 .expect(variables)
                 .to_string();
@@ -198,7 +198,7 @@ mod tests {
     #[test]
     fn no_variable_steers_a_client_away_from_its_keys() {
         let variables = "AZURE_STORAGE_ACCOUNT_KEY=key\n AZURE_CREDENTIAL_TYPE=managed_identity AZURE_MSI_ENDPOINT=x AZURE_credential_type=managed_identity";
-        let settings = choose(Service::Azure, variables).unwrap();
+        let settings = choose(Provider::Azure, variables).unwrap();
         let expected = [
             ("AZURE_CREDENTIAL_TYPE", "access_key"),
             ("AZURE_STORAGE_ACCOUNT_KEY", "key"),
@@ -213,7 +213,7 @@ mod tests {
             ("localhost:9", "must be a URL"),
             ("http://localhost:9", "AWS_ALLOW_HTTP"),
         ] {
-            let refusal = choose(Service::S3, &format!("{keys}={endpoint}"))
+            let refusal = choose(Provider::S3, &format!("{keys}={endpoint}"))
                 .err()
                 .unwrap()
                 .to_string();
@@ -224,12 +224,12 @@ mod tests {
     #[test]
     fn messages_lose_their_secrets() {
         choose(
-            Service::S3,
+            Provider::S3,
             "AWS_ACCESS_KEY_ID=ID123 AWS_SECRET_ACCESS_KEY=hush",
         )
         .unwrap();
         let message = "GET https://h/k?sig=s%20 by ID123: <?xml v?><Error><Code>Denied</Code><Signed>abc</Signed>";
-        let redacted = Settings::redact(message);
+        let redacted = CloudVariables::redact(message);
         assert!(
             redacted.starts_with("GET https://h/k by ${AWS_ACCESS_KEY_ID")
                 && redacted.ends_with("}: Denied")

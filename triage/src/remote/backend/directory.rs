@@ -62,7 +62,8 @@ impl Backend for Directory {
             }
             opened => File::from(opened?),
         };
-        let (metadata, mut bytes) = (file.metadata()?, Vec::new());
+        let metadata = file.metadata()?;
+        let mut bytes = Vec::new();
         if metadata.len() > limit as u64 {
             return Err(ErrorKind::FileTooLarge.into());
         } else if metadata.is_file() {

@@ -68,17 +68,20 @@ pub(super) fn open(address: &Address, uses_instance_credentials: bool) -> Result
         Address::Directory(root) => Ok(Box::new(directory::Directory(root.clone()))),
         #[cfg(feature = "cloud")]
         Address::Bucket {
-            service,
+            provider,
             bucket,
             prefix,
         } => {
             let variables = std::env::vars_os().filter_map(|(name, value)| {
                 Some((name.into_string().ok()?, value.into_string().ok()?))
             });
-            let settings =
-                credentials::Settings::choose(*service, variables, uses_instance_credentials)?;
+            let settings = credentials::CloudVariables::choose(
+                *provider,
+                variables,
+                uses_instance_credentials,
+            )?;
             Ok(Box::new(cloud::Bucket::open(
-                *service, bucket, prefix, &settings,
+                *provider, bucket, prefix, &settings,
             )?))
         }
         #[cfg(not(feature = "cloud"))]

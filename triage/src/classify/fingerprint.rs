@@ -12,7 +12,7 @@ const HANG_CALLERS: usize = 64;
 
 /// A frame without its directory, module and address.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Spot {
+pub(super) struct BareFrame {
     /// The function, or the module and offset in a stripped program. None where only a line is known.
     pub name: Option<Arc<str>>,
     pub file: Option<String>,
@@ -30,7 +30,7 @@ pub(super) enum Build {
     Layout(String),
 }
 
-/// The function in charge of the memory that was overrun.
+/// The function that is responsible for the memory that was overrun.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Owner {
     /// The innermost function that both the access and the allocation are in, or else a global's name.
@@ -39,11 +39,11 @@ pub(super) struct Owner {
     pub buffer: Option<String>,
 }
 
-/// The part of a sighting that settles most comparisons.
+/// The part of a fingerprint that settles most comparisons.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key {
+pub(super) struct FingerprintKey {
     pub family: Family,
-    pub site: Vec<Spot>,
+    pub site: Vec<BareFrame>,
     /// The class or module of the site's first function, where the report gives it.
     pub scope: Option<String>,
     pub detail: String,
@@ -52,15 +52,16 @@ pub(super) struct Key {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Sighting {
-    pub key: Key,
+pub(super) struct Fingerprint {
+    pub key: FingerprintKey,
     /// The own frames of the stack that the site was taken from.
-    pub stack: Vec<Spot>,
+    pub stack: Vec<BareFrame>,
     /// The masked message of a `raise`, `throw` or `panic!`.
-    pub words: Option<String>,
-    /// Whether those words were chosen where they are raised, rather than by a caller.
-    pub has_own_words: bool,
-    pub lines_count: bool,
+    pub raised_message: Option<String>,
+    /// Whether that message is written where it is raised, rather than passed in by a caller.
+    pub has_own_message: bool,
+    /// False where the line at which the failure was noticed is a matter of chance.
+    pub lines_matter: bool,
     /// The faulting instruction's offset in its page, which address randomization leaves alone.
     pub instruction: Option<u64>,
     pub build: Option<Build>,
@@ -68,7 +69,7 @@ pub(super) struct Sighting {
     pub id: String,
 }
 
-impl Spot {
+impl BareFrame {
     fn of(place: &Place) -> Self {
         let frame = &place.frame;
         Self {
@@ -84,12 +85,12 @@ impl Spot {
     }
 }
 
-impl Sighting {
+impl Fingerprint {
     pub fn of(examined: &Examined) -> Self {
         let Examined {
             report,
             stacks,
-            bare_site: site,
+            sourceless_site: site,
             diagnosis,
         } = examined;
         let stack = if site.family == Family::Of(Class::HeapUseAfterFree) {
@@ -98,8 +99,8 @@ impl Sighting {
             &stacks.fault
         };
         let top = site.places.first();
-        let words = report.explicit.then(|| mask_values(&report.message));
-        let has_own_words = top.is_some_and(|top| {
+        let raised_message = report.explicit.then(|| mask_values(&report.message));
+        let has_own_message = top.is_some_and(|top| {
             !names_a_guard(&top.name)
                 && top
                     .frame
@@ -107,7 +108,7 @@ impl Sighting {
                     .as_ref()
                     .is_none_or(|code| code.contains(['"', '\'']))
         });
-        let mut spots: Vec<Spot> = site.places.iter().map(Spot::of).collect();
+        let mut spots: Vec<BareFrame> = site.places.iter().map(BareFrame::of).collect();
         // Without debug information, a stack may name only the function that this one was inlined into.
         if let Some(spot) = spots.first_mut().filter(|spot| spot.line.is_some())
             && report
@@ -130,7 +131,7 @@ impl Sighting {
             .filter(|_| is_access)
             .and_then(|name| name.rsplit("::").next()?.split('.').next());
         Self {
-            key: Key {
+            key: FingerprintKey {
                 family: site.family.clone(),
                 scope: top
                     .filter(|_| spots[0].name.is_some())
@@ -147,11 +148,11 @@ impl Sighting {
                 } else {
                     CALLERS
                 })
-                .map(Spot::of)
+                .map(BareFrame::of)
                 .collect(),
-            words,
-            has_own_words,
-            lines_count: site.lines_count,
+            raised_message,
+            has_own_message,
+            lines_matter: site.lines_matter,
             instruction: top
                 .and_then(|top| top.frame.address)
                 .map(|address| address & 0xfff),
@@ -162,7 +163,8 @@ impl Sighting {
 }
 
 fn owner(examined: &Examined, variable: Option<&str>) -> Option<Owner> {
-    let (fault, allocated) = (&examined.stacks.fault, &examined.stacks.allocated);
+    let fault = &examined.stacks.fault;
+    let allocated = &examined.stacks.allocated;
     let common = fault.iter().enumerate().find_map(|(depth, place)| {
         allocated
             .iter()
