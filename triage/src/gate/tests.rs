@@ -3,8 +3,8 @@ use proptest::sample::{Index, select};
 
 use super::*;
 
-fn standing(id: &str, build: &str, status: Status) -> Standing {
-    Standing {
+fn stored_finding(id: &str, build: &str, status: Status) -> StoredFinding {
+    StoredFinding {
         id: id.to_owned(),
         build: build.to_owned(),
         class: Class::Segv,
@@ -117,7 +117,7 @@ fn one_finding_in_one_build() {
                 error: None,
                 builds,
             }],
-            findings: vec![standing("a", "p+address", status)],
+            findings: vec![stored_finding("a", "p+address", status)],
             ..Evidence::default()
         };
         let verdict = judge(&evidence);
@@ -132,7 +132,7 @@ fn one_finding_in_one_build() {
 
 /// A finding with the runs behind its re-check.
 #[derive(Debug, Clone)]
-struct Subject {
+struct GeneratedFinding {
     status: Status,
     class: &'static str,
     is_suppressed: bool,
@@ -142,17 +142,17 @@ struct Subject {
 
 /// Two targets with two builds each.
 #[derive(Debug, Clone)]
-struct Job {
+struct GeneratedJob {
     policies: [Policy; 2],
     errors: [bool; 2],
     problems: [bool; 4],
     untriaged: [bool; 4],
-    findings: Vec<Subject>,
+    findings: Vec<GeneratedFinding>,
     damaged: bool,
     is_interrupted: bool,
 }
 
-impl Job {
+impl GeneratedJob {
     fn judge(&self) -> Verdict {
         let numbered = || self.findings.iter().enumerate();
         let build = |number: usize| BuildEvidence {
@@ -174,10 +174,10 @@ impl Job {
             error: self.errors[number].then(|| "the build failed".to_owned()),
             builds: vec![build(number * 2), build(number * 2 + 1)],
         };
-        let findings = numbered().map(|(id, finding)| Standing {
+        let findings = numbered().map(|(id, finding)| StoredFinding {
             class: Class::of(finding.class),
             is_suppressed: finding.is_suppressed,
-            ..standing(&id.to_string(), &(id % 4).to_string(), finding.status)
+            ..stored_finding(&id.to_string(), &(id % 4).to_string(), finding.status)
         });
         judge(&Evidence {
             targets: vec![target(0), target(1)],
@@ -229,7 +229,7 @@ impl Job {
     }
 }
 
-fn any_job() -> impl Strategy<Value = Job> {
+fn any_job() -> impl Strategy<Value = GeneratedJob> {
     let rarely = || proptest::bool::weighted(0.04);
     let end = prop_oneof![8 => Just(RunEnd::Clean), 1 => Just(RunEnd::SameBug)];
     let input = proptest::collection::vec(end, 1..4).prop_map(|ends| InputRuns {
@@ -253,7 +253,7 @@ fn any_job() -> impl Strategy<Value = Job> {
         .prop_map(|(status, class, is_suppressed, inputs)| {
             // A fixed finding that fails has been stored as regressed by the time of the verdict.
             let is_back = status == Status::Fixed && Recheck::of(&inputs, None) == Recheck::Fails;
-            Subject {
+            GeneratedFinding {
                 status: if is_back { Status::Regressed } else { status },
                 class,
                 is_suppressed,
@@ -282,15 +282,17 @@ fn any_job() -> impl Strategy<Value = Job> {
         four(),
         proptest::collection::vec(finding, 1..6),
     )
-        .prop_map(|(policies, errors, problems, untriaged, findings)| Job {
-            policies,
-            errors,
-            problems,
-            untriaged,
-            findings,
-            damaged: false,
-            is_interrupted: false,
-        })
+        .prop_map(
+            |(policies, errors, problems, untriaged, findings)| GeneratedJob {
+                policies,
+                errors,
+                problems,
+                untriaged,
+                findings,
+                damaged: false,
+                is_interrupted: false,
+            },
+        )
 }
 
 proptest! {
@@ -317,4 +319,90 @@ proptest! {
             }
         }
     }
+}
+
+/// One healthy build with one known finding, `a`.
+fn evidence_of(recheck: Recheck) -> Evidence {
+    let build = BuildEvidence {
+        name: "p".to_owned(),
+        rechecks: BTreeMap::from([("a".to_owned(), recheck)]),
+        ..BuildEvidence::default()
+    };
+    Evidence {
+        targets: vec![TargetEvidence {
+            policy: Policy::new(FailOn::Any),
+            error: None,
+            builds: vec![build],
+        }],
+        findings: vec![stored_finding("a", "p", Status::Known)],
+        ..Evidence::default()
+    }
+}
+
+#[test]
+fn each_limit_is_excused_by_its_own_setting_only() {
+    for class in [Class::Timeout, Class::OutOfMemory, Class::Segv] {
+        for excused in [Class::Timeout, Class::OutOfMemory] {
+            let mut evidence = evidence_of(Recheck::Fails);
+            evidence.findings[0].class = class.clone();
+            evidence.targets[0].policy.fail_on_timeout = excused != Class::Timeout;
+            evidence.targets[0].policy.fail_on_out_of_memory = excused != Class::OutOfMemory;
+            assert_eq!(
+                judge(&evidence).exit == Exit::Passed,
+                class == excused,
+                "{evidence:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_suppressed_or_excluded_finding_does_not_stop_the_job() {
+    for recheck in [Recheck::Fails, Recheck::Unknown(obstacle())] {
+        let mut evidence = evidence_of(recheck);
+        evidence.findings[0].is_suppressed = true;
+        assert_eq!(judge(&evidence).exit, Exit::Passed, "{evidence:?}");
+    }
+    let excluded = Recheck::Unknown(Doubt::Excluded("DELETE /notes".to_owned()));
+    assert_eq!(judge(&evidence_of(excluded)).exit, Exit::Passed);
+}
+
+#[test]
+fn a_crash_in_the_inbox_fails_the_job_and_keeps_findings_open() {
+    let mut evidence = evidence_of(Recheck::Passes);
+    evidence.targets[0].builds[0].untriaged = 1;
+    let verdict = judge(&evidence);
+    assert_eq!(verdict.exit, Exit::Failed);
+    assert!(verdict.targets[0].fixed.is_empty());
+}
+
+#[test]
+fn a_job_that_was_not_done_is_incomplete_and_acknowledges_nothing() {
+    let spoilers: [fn(&mut Evidence); 3] = [
+        |evidence| evidence.is_interrupted = true,
+        |evidence| evidence.damaged = 1,
+        |evidence| evidence.targets[0].error = Some("the build failed".to_owned()),
+    ];
+    for spoil in spoilers {
+        let mut evidence = evidence_of(Recheck::Fails);
+        assert!(judge(&evidence).may_acknowledge());
+        spoil(&mut evidence);
+        let verdict = judge(&evidence);
+        assert_eq!(verdict.exit, Exit::Incomplete, "{evidence:?}");
+        assert!(!verdict.may_acknowledge());
+    }
+}
+
+#[test]
+fn a_pass_needs_enough_clean_runs_and_never_undoes_a_failure() {
+    let clean = |runs| InputRuns {
+        needed: 2,
+        ends: vec![RunEnd::Clean; runs],
+    };
+    let no_time = Recheck::Unknown(Doubt::NoTime);
+    assert_eq!(Recheck::of(&[clean(2), clean(2)], None), Recheck::Passes);
+    assert_eq!(Recheck::of(&[clean(2), clean(1)], None), no_time);
+    assert_eq!(Recheck::of(&[], None), no_time);
+    assert_eq!(Recheck::Fails.then(Recheck::Passes), Recheck::Fails);
+    assert_eq!(Recheck::Passes.then(no_time), Recheck::Passes);
 }
