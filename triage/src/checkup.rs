@@ -26,19 +26,12 @@ const MADE_UP_SIZES: [usize; 5] = [16, 4, 1, 64, 300];
 /// Up to `SAMPLES` inputs of a corpus folder, spread from the longest to the shortest.
 pub fn sample_corpus(folder: &Path) -> Vec<Vec<u8>> {
     let sized = |path: PathBuf| Some((path.metadata().ok()?.len(), path));
-    let mut paths: Vec<_> = files::walk(folder)
-        .unwrap_or_default()
-        .into_iter()
-        .filter_map(sized)
-        .collect();
+    let paths = files::walk(folder).unwrap_or_default();
+    let mut paths: Vec<_> = paths.into_iter().filter_map(sized).collect();
     paths.sort();
     let step = paths.len().div_ceil(SAMPLES).max(1);
-    paths
-        .iter()
-        .rev()
-        .step_by(step)
-        .filter_map(|(_, path)| files::read_input(path).ok())
-        .collect()
+    let read = |(_, path): &(u64, PathBuf)| files::read_input(path).ok();
+    paths.iter().rev().step_by(step).filter_map(read).collect()
 }
 
 /// The first input of some of a build's findings, without those that take a whole `--timeout`.
@@ -93,12 +86,8 @@ pub fn program(
     let mut seen = Vec::new();
     let mut hangs = 0;
     // The empty input goes last, since many programs pass it before they do anything.
-    for input in samples
-        .iter()
-        .filter(|input| !input.is_empty())
-        .cloned()
-        .chain(made_up_inputs())
-    {
+    let samples = samples.iter().filter(|input| !input.is_empty()).cloned();
+    for input in samples.chain(made_up_inputs()) {
         if hangs == MAX_HANGS {
             break;
         } else if started.elapsed() > TIME.max(timeout * 8) {
@@ -151,11 +140,8 @@ pub fn without_search(
             let collapse = corpus.map_or(Ok(None), |corpus| {
                 collapse(target, &subject.limits, store, &corpus)
             })?;
-            vec![
-                uninstrumented(target),
-                program(target, &subject.limits, &samples, claim)?,
-                collapse,
-            ]
+            let from_runs = program(target, &subject.limits, &samples, claim)?;
+            vec![uninstrumented(target), from_runs, collapse]
         }
         AnyTarget::Service(target) => {
             // No option says here which operations are excluded, so nothing is written.
@@ -202,12 +188,8 @@ fn collapse(
             .run_one(&files::read_input(&path)?, &request)?
             .is_traced
         {
-            edges.extend(
-                session
-                    .trace()
-                    .map(|(edge, _)| edge)
-                    .filter(|&edge| edge as usize >= session.first_edge()),
-            );
+            let taken = session.trace().map(|(edge, _)| edge);
+            edges.extend(taken.filter(|&edge| edge as usize >= session.first_edge()));
         }
     }
 }
@@ -216,13 +198,8 @@ fn collapse(
 /// for a path that does not exist.
 fn service(service: &Service, limits: &Limits, samples: &[Vec<u8>]) -> Result<Option<Problem>> {
     let replies_to = |sequence: &Sequence| -> Result<Vec<Reply>> {
-        Ok(service
-            .run(
-                sequence,
-                &SendOptions::new(limits.timeout),
-                &Cancel::default(),
-            )?
-            .replies)
+        let options = SendOptions::new(limits.timeout);
+        Ok(service.run(sequence, &options, &Cancel::default())?.replies)
     };
     // An error page may quote the path.
     let outline = |reply: &Reply| {

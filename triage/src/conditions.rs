@@ -49,40 +49,27 @@ impl Subject<AnyTarget> {
     ) -> Option<&'static str> {
         let now = &target.spec;
         let has_sanitizers = !in_target.sanitizers.is_empty();
-        let changes = [
-            (
-                then.arguments != Conditions::hash(&now.args),
-                "the target's arguments differ",
-            ),
-            (
-                then.input != now.input,
-                "the target gets its input in another way",
-            ),
-            (
-                then.function != now.python.function,
-                "another function takes the input",
-            ),
-            (
-                now.python
-                    .expect
-                    .iter()
-                    .any(|name| !then.expect.contains(name)),
-                "--expect names more",
-            ),
-            (
-                then.crash_exit_codes
-                    .iter()
-                    .any(|code| !now.crash_exit_codes.contains(code)),
-                "--crash-exit-code differs",
-            ),
-            (
-                has_sanitizers && then.sanitizer_options != self.sanitizer_options(),
-                "ASAN_OPTIONS or another sanitizer's variable has changed since it last failed",
-            ),
-        ];
-        changes
-            .into_iter()
-            .find_map(|(applies, change)| applies.then_some(change))
+        let expects_more = now
+            .python
+            .expect
+            .iter()
+            .any(|name| !then.expect.contains(name));
+        let is_crash_code = |code| now.crash_exit_codes.contains(code);
+        if then.arguments != Conditions::hash(&now.args) {
+            Some("the target's arguments differ")
+        } else if then.input != now.input {
+            Some("the target gets its input in another way")
+        } else if then.function != now.python.function {
+            Some("another function takes the input")
+        } else if expects_more {
+            Some("--expect names more")
+        } else if !then.crash_exit_codes.iter().all(is_crash_code) {
+            Some("--crash-exit-code differs")
+        } else if has_sanitizers && then.sanitizer_options != self.sanitizer_options() {
+            Some("ASAN_OPTIONS or another sanitizer's variable has changed since it last failed")
+        } else {
+            None
+        }
     }
 
     fn looser_limit(&self, then: &Conditions, class: &Class) -> Option<&'static str> {
@@ -109,20 +96,14 @@ impl Subject<AnyTarget> {
         };
         let program = target.artifact.runnable_path();
         // A file among the arguments may be a script or a configuration that the fix is in.
-        let arguments = target
-            .spec
-            .args
-            .iter()
-            .map(|word| PathBuf::from(word.rsplit('=').next().unwrap_or(word)));
+        let as_path = |word: &String| PathBuf::from(word.rsplit('=').next().unwrap_or(word));
+        let arguments = target.spec.args.iter().map(as_path);
         let files = [program]
             .into_iter()
             .chain(target.artifact.libraries.iter().cloned())
             .chain(arguments);
-        Some(Conditions::hash(
-            &files
-                .filter_map(|path| file_hash(&path))
-                .collect::<Vec<_>>(),
-        ))
+        let hashes: Vec<_> = files.filter_map(|path| file_hash(&path)).collect();
+        Some(Conditions::hash(&hashes))
     }
 }
 
@@ -146,14 +127,9 @@ fn file_hash(path: &Path) -> Option<String> {
     path.metadata()
         .ok()
         .filter(|found| found.is_file() && found.len() > 0)?;
-    Some(
-        blake3::Hasher::new()
-            .update_reader(File::open(path).ok()?)
-            .ok()?
-            .finalize()
-            .to_hex()[..16]
-            .to_owned(),
-    )
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(File::open(path).ok()?).ok()?;
+    Some(hasher.finalize().to_hex()[..16].to_owned())
 }
 
 impl BuildStamp {
@@ -174,11 +150,8 @@ impl BuildStamp {
     }
 
     pub(crate) fn is_current(&self, program: &str) -> bool {
-        self.program == program
-            && self
-                .libraries
-                .iter()
-                .all(|(path, hash)| file_hash(Path::new(path)).as_ref() == Some(hash))
+        let is_unchanged = |(path, hash)| file_hash(Path::new(path)).as_ref() == Some(hash);
+        self.program == program && self.libraries.iter().all(is_unchanged)
     }
 }
 

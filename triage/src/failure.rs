@@ -35,38 +35,26 @@ pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
         reports.clear();
     }
     let last_of = |class: Class| fatal.iter().rfind(|found| found.class() == class).cloned();
+    let stackless = |class: Class, message: &str| Report::without_stack(class.word(), message);
     let ending = match failure.fate {
         _ if failure.is_silenced => None,
         Fate::Survived => {
-            reports.extend(
-                fatal
-                    .iter()
-                    .filter(|found| found.class() == Class::MemoryLeak)
-                    .cloned(),
-            );
+            let is_leak = |found: &&Report| found.class() == Class::MemoryLeak;
+            reports.extend(fatal.iter().filter(is_leak).cloned());
             None
         }
-        Fate::TimedOut => last_of(Class::Timeout).or_else(|| {
-            Some(Report::without_stack(
-                Class::Timeout.word(),
-                "no answer within the limit",
-            ))
-        }),
+        Fate::TimedOut => last_of(Class::Timeout)
+            .or_else(|| Some(stackless(Class::Timeout, "no answer within the limit"))),
         Fate::OutOfMemory => last_of(Class::OutOfMemory)
             .or_else(|| Some(last_of(Class::Timeout)?.into_out_of_memory(OVER_MEMORY)))
-            .or_else(|| {
-                Some(Report::without_stack(
-                    Class::OutOfMemory.word(),
-                    OVER_MEMORY,
-                ))
-            }),
+            .or_else(|| Some(stackless(Class::OutOfMemory, OVER_MEMORY))),
         Fate::Signaled(signal) => fatal
             .last()
             .cloned()
             .or_else(|| Some(Report::from_signal(signal))),
         Fate::Exited(code) => fatal.last().cloned().or_else(|| {
-            Some(Report::without_stack(
-                Class::UnexpectedExit.word(),
+            Some(stackless(
+                Class::UnexpectedExit,
                 &format!("exited with status {code}"),
             ))
         }),
@@ -74,7 +62,7 @@ pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
     };
     reports.extend(ending);
     if reports.is_empty() && !failure.is_silenced {
-        reports.push(Report::without_stack(Class::Unknown.word(), LOST_REPORT));
+        reports.push(stackless(Class::Unknown, LOST_REPORT));
     }
     reports
 }

@@ -1,5 +1,6 @@
 //! Finds the inputs in what other tools leave behind. Their files are only ever read.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cgfuzz_base::error::{Error, Result};
@@ -65,19 +66,13 @@ fn crash_files(path: &Path) -> Result<Scan> {
     }
     let is_afl_instance =
         |folder: &Path| folder.join("queue").is_dir() && folder.join("crashes").is_dir();
-    let instances: Vec<_> = scan
-        .files
-        .iter()
-        .flat_map(|file| file.ancestors().skip(1).take(2))
-        .collect();
-    let mut instances: Vec<_> = instances
-        .into_iter()
-        .filter(|folder| folder.starts_with(path))
-        .map(Path::to_owned)
-        .collect();
-    instances.sort();
-    instances.dedup();
-    instances.retain(|folder| is_afl_instance(folder));
+    let mut instances = BTreeSet::new();
+    for file in &scan.files {
+        let folders = file.ancestors().skip(1).take(2);
+        instances.extend(folders.map(Path::to_owned));
+    }
+
+    instances.retain(|folder| folder.starts_with(path) && is_afl_instance(folder));
     let is_input = |file: &Path| match instances
         .iter()
         .find_map(|instance| file.strip_prefix(instance).ok())

@@ -37,6 +37,7 @@ pub mod store;
 #[doc(hidden)]
 pub mod subject;
 mod trust;
+mod wording;
 
 #[doc(hidden)]
 pub use class::Class;

@@ -88,11 +88,8 @@ pub fn default_name(path: &Path) -> String {
     if name.len() <= LONGEST_NAME {
         return name.trim_start_matches('.').to_owned();
     }
-    format!(
-        "{}_{}",
-        files::content_name(name.as_bytes()),
-        &name[name.ceil_char_boundary(name.len() - LONGEST_NAME / 2)..]
-    )
+    let end = &name[name.ceil_char_boundary(name.len() - LONGEST_NAME / 2)..];
+    format!("{}_{end}", files::content_name(name.as_bytes()))
 }
 
 fn is_name_letter(letter: char) -> bool {
@@ -126,21 +123,13 @@ impl<T: Clone + Into<AnyTarget>> Subject<T> {
     }
 
     pub fn to_any(&self) -> Subject<AnyTarget> {
-        let Self {
-            name,
-            target,
-            limits,
-            ignored_frames,
-            check_of,
-            allows_inert,
-        } = self.clone();
         Subject {
-            name,
-            target: target.into(),
-            limits,
-            ignored_frames,
-            check_of,
-            allows_inert,
+            name: self.name.clone(),
+            target: self.target.clone().into(),
+            limits: self.limits.clone(),
+            ignored_frames: self.ignored_frames.clone(),
+            check_of: self.check_of.clone(),
+            allows_inert: self.allows_inert,
         }
     }
 }

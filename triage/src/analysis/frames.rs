@@ -126,11 +126,9 @@ impl FrameRules {
         }
         let qualified = name.qualified();
         let mut texts = vec![qualified.as_str()];
-        texts.extend(
-            qualified
-                .match_indices("::")
-                .map(|(at, _)| &qualified[at + 2..]),
-        );
+        for (at, _) in qualified.match_indices("::") {
+            texts.push(&qualified[at + 2..]);
+        }
         for path in [&frame.file, &frame.module].into_iter().flatten() {
             texts.push(path);
             texts.extend(path.match_indices('/').map(|(at, _)| &path[at + 1..]));

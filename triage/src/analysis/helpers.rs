@@ -119,11 +119,8 @@ impl Function<'_> {
         match self.language {
             // A Python line does about twice as much as a C statement. Docstrings are blank but for quotes.
             Language::Python => {
-                2 * self
-                    .body
-                    .lines()
-                    .filter(|line| line.contains(char::is_alphanumeric))
-                    .count()
+                let is_code = |line: &&str| line.contains(char::is_alphanumeric);
+                2 * self.body.lines().filter(is_code).count()
             }
             _ => self.body.matches(';').count().saturating_sub(
                 2 * (self.body.matches("for (").count() + self.body.matches("for(").count()),
@@ -154,11 +151,8 @@ impl Function<'_> {
     fn is_accessor(&self) -> bool {
         let is_parameter = |word: &str| self.parameter_names().any(|name| name == word);
         let follows_the_callers_count = COUNTED.captures_iter(self.body).any(|found| {
-            found
-                .iter()
-                .skip(1)
-                .flatten()
-                .any(|count| is_parameter(count.as_str()))
+            let mut counts = found.iter().skip(1).flatten();
+            counts.any(|count| is_parameter(count.as_str()))
         });
         let owns_memory = OWN_MEMORY.captures_iter(self.body).any(|found| {
             found

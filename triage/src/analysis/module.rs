@@ -77,19 +77,12 @@ impl Module {
             .collect();
         // Of several names for one address, an interceptor's shows whose code it is; else take the plainest.
         symbols.sort_by_cached_key(|symbol| {
-            (
-                symbol.start,
-                !symbol.name.starts_with("__interceptor_"),
-                symbol.name.len(),
-            )
+            let is_interceptor = symbol.name.starts_with("__interceptor_");
+            (symbol.start, !is_interceptor, symbol.name.len())
         });
         symbols.dedup_by_key(|symbol| symbol.start);
-        let build_id = elf
-            .build_id()
-            .ok()
-            .flatten()
-            .and_then(|id| id.first_chunk().copied())
-            .map(u64::from_be_bytes);
+        let whole_id = elf.build_id().ok().flatten();
+        let build_id = whole_id.and_then(|id| Some(u64::from_be_bytes(*id.first_chunk()?)));
         let lines = if wants_lines {
             load_lines(elf, path)
         } else {
@@ -109,11 +102,8 @@ impl Module {
 
     /// The frames at an address: inlined functions first, then the one that holds them.
     pub fn frames_at(&self, address: u64) -> Vec<Frame> {
-        let mut frames = self
-            .lines
-            .as_ref()
-            .and_then(|lines| source_frames(lines, address))
-            .unwrap_or_default();
+        let from_source = || source_frames(self.lines.as_ref()?, address);
+        let mut frames = from_source().unwrap_or_default();
         if frames.is_empty() {
             frames.push(Frame::default());
         }
@@ -185,7 +175,7 @@ fn load_dwarf(elf: &Elf) -> Option<gimli::Dwarf<Reader>> {
 
 fn load_lines(elf: &Elf, path: &Path) -> Option<addr2line::Context<Reader>> {
     let mut dwarf = load_dwarf(elf)?;
-    // Distributions move what their debug files have in common into one more.
+    // Distributions move what several debug files have in common into a supplementary file.
     if let (Ok(Some((name, _))), Some(folder)) = (elf.gnu_debugaltlink(), path.parent())
         && let Some(common) = with_elf(&folder.join(&*String::from_utf8_lossy(name)), load_dwarf)
     {

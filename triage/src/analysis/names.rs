@@ -76,11 +76,8 @@ fn unescape_rust(name: &str) -> Cow<'_, str> {
         ("$RF$", "&"),
         ("..", "::"),
     ];
-    Cow::Owned(
-        escapes
-            .iter()
-            .fold(name.to_owned(), |name, (from, to)| name.replace(from, to)),
-    )
+    let unescape = |name: String, (from, to): &(&str, &str)| name.replace(from, to);
+    escapes.iter().fold(name.to_owned(), unescape).into()
 }
 
 fn is_rust_hash(segment: &str) -> bool {
@@ -220,20 +217,11 @@ pub(super) fn names_an_accessor(name: &str) -> bool {
             .iter()
             .any(|list| is_in(list, word))
     });
-    let (length, has_width, has_verb) =
-        tail.fold((0, false, false), |(length, width, verb), word| {
-            (
-                length + 1,
-                width || is_in(WIDTHS, word),
-                verb || is_in(VERBS, word),
-            )
-        });
+    let (prefix, tail) = words.split_at(words.len() - tail.count());
+    let has_width = tail.iter().any(|word| is_in(WIDTHS, word));
+    let has_verb = tail.iter().any(|word| is_in(VERBS, word));
     // What is left must be no more than a library's short prefix.
-    let is_bare = words[..words.len() - length]
-        .iter()
-        .map(String::len)
-        .sum::<usize>()
-        <= 2;
+    let is_bare = prefix.concat().len() <= 2;
     matches!(
         name,
         "operator[]" | "operator*" | "operator->" | "at" | "get" | "peek" | "__getitem__"
@@ -257,24 +245,14 @@ pub(super) fn names_a_failure(name: &str) -> bool {
 
 /// Whether a name suggests that its function fails on behalf of its callers.
 pub(crate) fn names_a_guard(name: &str) -> bool {
-    names_an_accessor(name)
-        || names_a_failure(name)
-        || has_word(
-            name,
-            "err reject complain expect need demand at get take unwrap",
-        )
+    const WORDS: &str = "err reject complain expect need demand at get take unwrap";
+    names_an_accessor(name) || names_a_failure(name) || has_word(name, WORDS)
 }
 
 /// Whether a name says that its function makes or disposes of an object for its caller.
 pub(super) fn names_an_allocator(name: &str) -> bool {
-    name.starts_with('~')
-        || words(name).iter().any(|word| {
-            ["alloc", "dup", "free"]
-                .iter()
-                .any(|end| word.ends_with(end))
-        })
-        || has_word(
-            name,
-            "allocate clone duplicate new create grow destroy delete dispose unref",
-        )
+    const WORDS: &str = "allocate clone duplicate new create grow destroy delete dispose unref";
+    const ENDINGS: [&str; 3] = ["alloc", "dup", "free"];
+    let has_ending = |word: &String| ENDINGS.iter().any(|end| word.ends_with(end));
+    name.starts_with('~') || words(name).iter().any(has_ending) || has_word(name, WORDS)
 }

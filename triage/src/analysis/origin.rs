@@ -189,26 +189,17 @@ fn is_c(file: &str) -> bool {
 }
 
 fn origin_of_source(file: &str) -> Origin {
-    if [
-        "/site-packages/",
-        "/dist-packages/",
-        "/registry/src/",
-        "/git/checkouts/",
-    ]
-    .iter()
-    .any(|part| file.contains(part))
-    {
+    let is_under = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
+    let is_python_package = is_under(&["/site-packages/", "/dist-packages/"]);
+    if is_python_package || is_under(&["/registry/src/", "/git/checkouts/"]) {
         Origin::Dependency
-    } else if [
+    } else if is_under(&[
         "/lib/python3",
         "/lib64/python3",
         "/lib/python2",
         "/lib/pypy",
         "\\Lib\\",
-    ]
-    .iter()
-    .any(|part| file.contains(part))
-    {
+    ]) {
         Origin::Library
     } else {
         Origin::Own

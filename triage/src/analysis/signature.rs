@@ -46,11 +46,11 @@ fn position(place: &Place, sources: Option<&mut Sources>) -> Option<String> {
     let relative = || place.lines_into_function().map(|lines| format!("+{lines}"));
     // With only a file to go by, leaving the line out would make all its bugs one.
     let absolute = || {
-        place
+        let line = place
             .frame
             .line
-            .filter(|_| place.frame.function.is_none())
-            .map(|line| format!(":{line}"))
+            .filter(|_| place.frame.function.is_none())?;
+        Some(format!(":{line}"))
     };
     quoted.or_else(relative).or_else(absolute)
 }

@@ -54,20 +54,13 @@ impl OwnStacks {
             other: rules.own_places(&report.other),
             library,
         };
-        if let Some(location) = report
-            .location
-            .as_ref()
-            .map(|frame| rules.place(frame))
-            .filter(Place::is_own)
-        {
+        let location = report.location.as_ref().map(|frame| rules.place(frame));
+        if let Some(location) = location.filter(Place::is_own) {
             stacks.start_at(location, report.class() == Class::Panic);
         }
         if !report.samples.is_empty() {
-            let mut samples: Vec<_> = report
-                .samples
-                .iter()
-                .map(|sample| rules.own_places(sample))
-                .collect();
+            let own_places = |sample: &Vec<_>| rules.own_places(sample);
+            let mut samples: Vec<_> = report.samples.iter().map(own_places).collect();
             samples.insert(0, std::mem::take(&mut stacks.fault));
             stacks.fault = common_to_all(samples);
         }
@@ -77,12 +70,8 @@ impl OwnStacks {
     /// Makes `location` the innermost frame. The line that a message names is exact,
     /// even where optimization has blurred the stack.
     fn start_at(&mut self, location: Place, may_name_a_caller: bool) {
-        if may_name_a_caller
-            && let Some(at) = self
-                .fault
-                .iter()
-                .position(|place| place.frame.is_on_line_of(&location.frame))
-        {
+        let is_named = |place: &Place| place.frame.is_on_line_of(&location.frame);
+        if may_name_a_caller && let Some(at) = self.fault.iter().position(is_named) {
             self.fault.drain(..at);
         }
         match self.fault.first_mut() {
@@ -120,12 +109,8 @@ fn common_to_all(mut samples: Vec<Vec<Place>>) -> Vec<Place> {
         return Vec::new();
     };
     let shared_with = |other: &Vec<Place>| {
-        first
-            .iter()
-            .rev()
-            .zip(other.iter().rev())
-            .take_while(|(a, b)| a.name == b.name)
-            .count()
+        let from_outermost = first.iter().rev().zip(other.iter().rev());
+        from_outermost.take_while(|(a, b)| a.name == b.name).count()
     };
     let mut start = first.len() - samples.iter().map(shared_with).min().unwrap_or(0);
     if start == first.len() {
@@ -139,11 +124,8 @@ fn common_to_all(mut samples: Vec<Vec<Place>>) -> Vec<Place> {
     }
     // How deep all samples of a recursion reach is chance; where it was entered is not.
     let repeats = |place: &Place| {
-        first[start..]
-            .iter()
-            .filter(|other| other.name == place.name)
-            .count()
-            > 1
+        let is_same = |other: &&Place| other.name == place.name;
+        first[start..].iter().filter(is_same).count() > 1
     };
     let entered = first[start..].iter().rposition(repeats).unwrap_or(0);
     first[start + entered..].to_vec()
@@ -188,11 +170,8 @@ fn quotes_a_lookup(place: &Place, caller: &Place) -> bool {
             .strip_suffix(']')?
             .split_once('[')
     });
-    let call = caller
-        .frame
-        .code
-        .as_deref()
-        .and_then(|code| code.split_once(&format!("{}(", place.name)));
+    let calling_line = caller.frame.code.as_deref().unwrap_or_default();
+    let call = calling_line.split_once(&format!("{}(", place.name));
     let is_local = |text: &str| {
         text.starts_with(char::is_lowercase)
             && text.chars().all(|c| c.is_alphanumeric() || c == '_')
@@ -234,13 +213,8 @@ impl SiteChooser<'_> {
             .concat(),
             Family::Of(Class::BadFree) => self.free_site(&stacks.fault, &stacks.allocated),
             Family::Of(Class::DataRace | Class::LockOrderInversion) => {
-                let mut pair: Vec<Place> = stacks
-                    .fault
-                    .first()
-                    .into_iter()
-                    .chain(stacks.other.first())
-                    .cloned()
-                    .collect();
+                let accesses = [stacks.fault.first(), stacks.other.first()];
+                let mut pair: Vec<Place> = accesses.into_iter().flatten().cloned().collect();
                 pair.sort_by_key(|place| (place.name.clone(), place.frame.line));
                 pair
             }
@@ -304,24 +278,16 @@ impl SiteChooser<'_> {
                 .fault
                 .iter()
                 .find(|place| place.origin == Origin::Own);
-            places.extend(
-                caller
-                    .filter(|caller| !is_entry_point(&caller.name))
-                    .cloned(),
-            );
+            let caller = caller.filter(|caller| !is_entry_point(&caller.name));
+            places.extend(caller.cloned());
         }
         // A harness that calls a library directly is testing that library.
         if is_entry_point(&top.name) {
             places.extend(stacks.library.first().cloned());
         }
         // One handler may wrap exceptions from anywhere.
-        places.extend(
-            stacks
-                .other
-                .first()
-                .filter(|cause| cause.name != top.name)
-                .cloned(),
-        );
+        let cause = stacks.other.first().filter(|cause| cause.name != top.name);
+        places.extend(cause.cloned());
         places
     }
 

@@ -59,11 +59,8 @@ pub(super) struct Sources {
 
 impl Sources {
     pub fn line(&mut self, place: &Place) -> Option<Arc<SourceLine>> {
-        let key = (
-            place.frame.file.clone()?,
-            place.frame.line?,
-            place.name.clone(),
-        );
+        let frame = &place.frame;
+        let key = (frame.file.clone()?, frame.line?, place.name.clone());
         if let Some(known) = self.lines.get(&key) {
             return known.clone();
         }
@@ -141,12 +138,8 @@ impl Sources {
             }
         };
         let lines = (1..).zip(self.file(path)?.text.lines());
-        Some(
-            lines
-                .filter(|(_, line)| matches(line))
-                .map(|(number, _)| number)
-                .collect(),
-        )
+        let numbers = lines.filter_map(|(number, line)| matches(line).then_some(number));
+        Some(numbers.collect())
     }
 }
 
@@ -191,25 +184,16 @@ impl SourceFile {
             .line_starts
             .get((number as usize).checked_sub(1)?)
             .filter(|&&at| at < self.text.len())?;
-        Some(
-            start
-                ..self
-                    .line_starts
-                    .get(number as usize)
-                    .copied()
-                    .unwrap_or(self.text.len()),
-        )
+        let next_start = self.line_starts.get(number as usize).copied();
+        Some(start..next_start.unwrap_or(self.text.len()))
     }
 
     fn describe(&self, place: &Place, number: u32) -> Option<SourceLine> {
         let span = self.span(number)?;
         let definition = Definition::around(&self.code, self.language, &place.name, span.clone());
         // Lambdas and functions made by macros are not found by name, but neither is a function that moved.
-        let is_quoted_otherwise = place
-            .frame
-            .code
-            .as_ref()
-            .is_some_and(|code| code != self.text[span.clone()].trim());
+        let quoted = place.frame.code.as_deref();
+        let is_quoted_otherwise = quoted.is_some_and(|code| code != self.text[span.clone()].trim());
         if is_quoted_otherwise || (definition.is_none() && is_newer_than_module(place)) {
             return None;
         }
@@ -249,13 +233,8 @@ impl SourceFile {
         };
         let is_bare = words.count() <= 1;
         let guard = |lines: &[String]| {
-            lines
-                .iter()
-                .rev()
-                .take(3)
-                .find(is_condition)
-                .cloned()
-                .unwrap_or_default()
+            let nearest = lines.iter().rev().take(3).find(is_condition);
+            nearest.cloned().unwrap_or_default()
         };
         let own_guard = guard(&earlier);
         let twins: Vec<usize> = (0..earlier.len())
@@ -277,17 +256,11 @@ impl SourceFile {
             let Some(span) = self.span(number) else {
                 continue;
             };
-            let line: String = self.text[span]
-                .trim_end()
-                .chars()
-                .take(MAX_SHOWN_CHARS)
-                .collect();
+            let letters = self.text[span].trim_end().chars();
+            let line: String = letters.take(MAX_SHOWN_CHARS).collect();
             let marker = if number == fault { '>' } else { ' ' };
-            let _ = writeln!(
-                excerpt,
-                "{}",
-                format!("{marker} {number:>5} | {line}").trim_end()
-            );
+            let numbered = format!("{marker} {number:>5} | {line}");
+            let _ = writeln!(excerpt, "{}", numbered.trim_end());
         }
         excerpt
     }

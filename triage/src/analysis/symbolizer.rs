@@ -51,7 +51,7 @@ impl Symbolizer {
             if out.len() > 2 * MAX_TEXT_BYTES {
                 break;
             }
-            // It ends with the first frame's raw address, which the stack above has spelled out.
+            // A summary ends with the first frame's raw address, which is cut since the stack now names it.
             let is_raw_summary = line.starts_with("SUMMARY: ") && line.contains("+0x");
             let line = line
                 .split_once(" (")
@@ -117,11 +117,8 @@ impl Symbolizer {
                 build_id: raw.build_id,
                 ..frame
             };
-            module
-                .frames_at(offset)
-                .into_iter()
-                .map(in_module)
-                .collect()
+            let frames = module.frames_at(offset);
+            frames.into_iter().map(in_module).collect()
         }))
     }
 }
@@ -136,20 +133,13 @@ fn load(
     let stand_in = image
         .filter(|image| image.name() == Path::new(path))
         .and_then(Image::stand_in);
-    let Some(module) = Module::load(
-        stand_in.as_deref().unwrap_or(Path::new(path)),
-        !is_runtime_module(path),
-    ) else {
-        return (
-            None,
-            Some(format!("{path} cannot be read here, {BY_OFFSET}")),
-        );
+    let unusable = |problem| (None, Some(format!("{path} {problem}, {BY_OFFSET}")));
+    let file = stand_in.as_deref().unwrap_or(Path::new(path));
+    let Some(module) = Module::load(file, !is_runtime_module(path)) else {
+        return unusable("cannot be read here");
     };
     if build_id.is_some() && module.build_id != build_id {
-        return (
-            None,
-            Some(format!("{path} is not the build that crashed, {BY_OFFSET}")),
-        );
+        return unusable("is not the build that crashed");
     }
     let warning = match (module.has_lines(), module.has_symbols) {
         (true, _) => None,

@@ -51,14 +51,8 @@ pub(super) fn clean(bytes: &[u8]) -> String {
     } else {
         text.replace('\u{a0}', " ").replace('\u{feff}', "").into()
     };
-    let lines: Vec<&str> = text
-        .lines()
-        .map(|line| {
-            KNOWN_PREFIX
-                .find(line)
-                .map_or(line, |found| &line[found.end()..])
-        })
-        .collect();
+    let prefix_end = |line| KNOWN_PREFIX.find(line).map_or(0, |found| found.end());
+    let lines: Vec<&str> = text.lines().map(|line| &line[prefix_end(line)..]).collect();
     strip_prefixes(&lines)
 }
 

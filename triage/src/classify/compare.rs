@@ -71,7 +71,7 @@ fn contradict(a: &Fingerprint, b: &Fingerprint) -> bool {
     let is_other_variable = is_same_build
         && a.instruction != b.instruction
         && differ(a.key.variable.as_ref(), b.key.variable.as_ref());
-    let lines = [a, b].map(|fingerprint| fingerprint.key.site.first().and_then(|spot| spot.line));
+    let lines = [a, b].map(|fingerprint| fingerprint.key.site.first().and_then(|frame| frame.line));
     let is_other_scope = (lines[0].is_none() || lines[0] != lines[1])
         && differ(a.key.scope.as_ref(), b.key.scope.as_ref());
     !is_same_instruction && (differ(details[0], details[1]) || is_other_variable || is_other_scope)
@@ -102,13 +102,9 @@ fn compare_sites(a: &Fingerprint, b: &Fingerprint, survey: &Survey) -> Likeness 
     for (index, (from, to)) in site_a.iter().zip(site_b).take(depth).enumerate() {
         if differ(from.name.as_ref(), to.name.as_ref()) {
             // Without debug information, an inlined caller leaves no frame.
-            let lost_frame = |spot: &BareFrame, other: &Fingerprint| {
-                spot.line.is_none()
-                    && other
-                        .stack
-                        .iter()
-                        .skip(index)
-                        .any(|outer| outer.name == spot.name && outer.line.is_some())
+            let lost_frame = |frame: &BareFrame, other: &Fingerprint| {
+                let is_it = |outer: &BareFrame| outer.name == frame.name && outer.line.is_some();
+                frame.line.is_none() && other.stack.iter().skip(index).any(is_it)
             };
             return if lost_frame(from, b) || lost_frame(to, a) {
                 Likeness::Compatible
@@ -152,11 +148,11 @@ fn compare_owners(a: &Fingerprint, b: &Fingerprint) -> Likeness {
     let is_same_path = same_functions >= DECISIVE_FRAMES.min(a.stack.len().max(b.stack.len()));
     // Without debug information, an owner that was inlined shows as its caller.
     let was_inlined = |bare: &Fingerprint, name: &Arc<str>, full: &Fingerprint| {
-        bare.stack.iter().all(|spot| spot.line.is_none())
+        bare.stack.iter().all(|frame| frame.line.is_none())
             && full
                 .stack
                 .iter()
-                .any(|spot| spot.line.is_some() && spot.name.as_ref() == Some(name))
+                .any(|frame| frame.line.is_some() && frame.name.as_ref() == Some(name))
     };
     if was_inlined(a, &owner_a.name, b) || was_inlined(b, &owner_b.name, a) {
         Likeness::Compatible
@@ -169,14 +165,15 @@ fn compare_owners(a: &Fingerprint, b: &Fingerprint) -> Likeness {
 
 fn compare_cycles(a: &[BareFrame], b: &[BareFrame]) -> Likeness {
     let within = |few: &[BareFrame], many: &[BareFrame]| {
-        few.iter().all(|spot| {
+        few.iter().all(|frame| {
             many.iter().any(|other| {
-                other.name == spot.name && !differ(other.file.as_ref(), spot.file.as_ref())
+                other.name == frame.name && !differ(other.file.as_ref(), frame.file.as_ref())
             })
         })
     };
     // Without debug information, the inlined functions of a cycle leave no frames.
-    let may_lack_frames = |site: &[BareFrame]| site.first().is_some_and(|spot| spot.line.is_none());
+    let may_lack_frames =
+        |site: &[BareFrame]| site.first().is_some_and(|frame| frame.line.is_none());
     match (within(a, b), within(b, a)) {
         (true, true) => Likeness::Same,
         (true, _) if may_lack_frames(a) => Likeness::Compatible,
@@ -187,32 +184,20 @@ fn compare_cycles(a: &[BareFrame], b: &[BareFrame]) -> Likeness {
 
 /// Each log caught its hang at one instant, in the loop or in anything that the loop calls.
 fn compare_hangs(a: &Fingerprint, b: &Fingerprint, survey: &Survey) -> Likeness {
-    let outer = a
-        .stack
-        .iter()
-        .rev()
-        .zip(b.stack.iter().rev())
-        .take_while(|(a, b)| a.name == b.name)
-        .count();
+    let from_outermost = a.stack.iter().rev().zip(b.stack.iter().rev());
+    let outer = from_outermost.take_while(|(a, b)| a.name == b.name).count();
     if outer == a.stack.len() && outer == b.stack.len() {
         return Likeness::Same;
     }
     // The innermost function that both are in.
-    let in_b = |spot: &&BareFrame| b.stack.iter().any(|other| other.name == spot.name);
-    let Some(meeting) = a
-        .stack
-        .iter()
-        .find(in_b)
-        .and_then(|spot| spot.name.as_ref())
-    else {
+    let in_b = |frame: &&BareFrame| b.stack.iter().any(|other| other.name == frame.name);
+    let meeting = a.stack.iter().find(in_b);
+    let Some(meeting) = meeting.and_then(|frame| frame.name.as_ref()) else {
         return Likeness::Different;
     };
     let stopped_there = [a, b].map(|fingerprint| {
-        fingerprint
-            .stack
-            .first()
-            .and_then(|spot| spot.name.as_ref())
-            == Some(meeting)
+        let innermost = fingerprint.stack.first();
+        innermost.and_then(|frame| frame.name.as_ref()) == Some(meeting)
     });
     if is_entry_point(meeting) || survey.shared_callers.contains(meeting) {
         if stopped_there.contains(&true) {
@@ -225,8 +210,9 @@ fn compare_hangs(a: &Fingerprint, b: &Fingerprint, survey: &Survey) -> Likeness 
         Likeness::Compatible
     } else if stopped_there.contains(&true) {
         Likeness::Moved
-    } else if a.stack.iter().any(|spot| {
-        spot.name
+    } else if a.stack.iter().any(|frame| {
+        frame
+            .name
             .as_ref()
             .is_some_and(|name| survey.shared_callers.contains(name))
     }) {

@@ -101,16 +101,14 @@ impl Fingerprint {
         let top = site.places.first();
         let raised_message = report.explicit.then(|| mask_values(&report.message));
         let has_own_message = top.is_some_and(|top| {
-            !names_a_guard(&top.name)
-                && top
-                    .frame
-                    .code
-                    .as_ref()
-                    .is_none_or(|code| code.contains(['"', '\'']))
+            let code = top.frame.code.as_ref();
+            !names_a_guard(&top.name) && code.is_none_or(|code| code.contains(['"', '\'']))
         });
-        let mut spots: Vec<BareFrame> = site.places.iter().map(BareFrame::of).collect();
+        let mut site_frames: Vec<BareFrame> = site.places.iter().map(BareFrame::of).collect();
         // Without debug information, a stack may name only the function that this one was inlined into.
-        if let Some(spot) = spots.first_mut().filter(|spot| spot.line.is_some())
+        if let Some(innermost) = site_frames
+            .first_mut()
+            .filter(|innermost| innermost.line.is_some())
             && report
                 .location
                 .as_ref()
@@ -118,38 +116,29 @@ impl Fingerprint {
             && !report
                 .stack
                 .iter()
-                .any(|frame| frame.line.is_some() && frame.file_name() == spot.file.as_deref())
+                .any(|frame| frame.line.is_some() && frame.file_name() == innermost.file.as_deref())
         {
-            spot.name = None;
-            spots.truncate(1);
+            innermost.name = None;
+            site_frames.truncate(1);
         }
         let is_access = site.family == Family::MemoryAccess;
         // Compilers number the copies of a variable that inlining makes.
-        let variable = report
-            .variable
-            .as_ref()
-            .filter(|_| is_access)
-            .and_then(|name| name.rsplit("::").next()?.split('.').next());
+        let variable = report.variable.as_ref().filter(|_| is_access);
+        let variable = variable.and_then(|name| name.rsplit("::").next()?.split('.').next());
+        let is_hang = site.family == Family::Of(Class::Timeout);
+        let depth = if is_hang { HANG_CALLERS } else { CALLERS };
         Self {
             key: FingerprintKey {
                 family: site.family.clone(),
                 scope: top
-                    .filter(|_| spots[0].name.is_some())
+                    .filter(|_| site_frames[0].name.is_some())
                     .and_then(Place::scope),
-                site: spots,
+                site: site_frames,
                 detail: site.detail.clone(),
                 owner: owner(examined, variable).filter(|_| is_access),
                 variable: variable.map(str::to_owned),
             },
-            stack: stack
-                .iter()
-                .take(if site.family == Family::Of(Class::Timeout) {
-                    HANG_CALLERS
-                } else {
-                    CALLERS
-                })
-                .map(BareFrame::of)
-                .collect(),
+            stack: stack.iter().take(depth).map(BareFrame::of).collect(),
             raised_message,
             has_own_message,
             lines_matter: site.lines_matter,
@@ -194,11 +183,8 @@ fn build(stack: &[Frame], own: &[Place]) -> Option<Build> {
     let entry = stack
         .iter()
         .rfind(|frame| frame.function.as_deref() == Some("_start"));
-    let frame = own
-        .iter()
-        .map(|place| &place.frame)
-        .chain(entry)
-        .find(|frame| frame.offset.is_some())?;
+    let mut frames = own.iter().map(|place| &place.frame).chain(entry);
+    let frame = frames.find(|frame| frame.offset.is_some())?;
     let layout = || {
         let offset = entry.and_then(|entry| entry.offset).unwrap_or(0);
         Build::Layout(hash_parts([

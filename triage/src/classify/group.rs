@@ -24,12 +24,8 @@ pub(super) fn assign_ids(fingerprints: &[&Fingerprint]) -> Vec<String> {
             let (compared, rest) = run.split_at(run.len().min(MAX_PER_KEY));
             followers.extend(rest.iter().map(|&follower| (follower, run[0])));
             if batch.len() + compared.len() > MAX_COMPARED {
-                join_groups(
-                    &std::mem::take(&mut batch),
-                    fingerprints,
-                    &survey,
-                    &mut group_of,
-                );
+                join_groups(&batch, fingerprints, &survey, &mut group_of);
+                batch.clear();
             }
             batch.extend(compared);
         }
@@ -46,13 +42,9 @@ fn survey_logs(fingerprints: &[&Fingerprint]) -> Survey {
     for fingerprint in fingerprints {
         survey.revisions.learn(fingerprint);
         if fingerprint.key.family != Family::Of(Class::Timeout) {
-            survey.shared_callers.extend(
-                fingerprint
-                    .stack
-                    .iter()
-                    .skip(1)
-                    .filter_map(|spot| spot.name.clone()),
-            );
+            for caller in fingerprint.stack.iter().skip(1) {
+                survey.shared_callers.extend(caller.name.clone());
+            }
         }
     }
     survey
@@ -113,15 +105,9 @@ fn join_groups(
             Likeness::Different => (apart[i][j], apart[j][i]) = (true, true),
             Likeness::Unknown => {}
             likeness => {
-                pairs.push((
-                    std::cmp::Reverse((
-                        likeness,
-                        a.raised_message == b.raised_message,
-                        shared_frames(a, b),
-                    )),
-                    j,
-                    i,
-                ));
+                let is_same_message = a.raised_message == b.raised_message;
+                let similarity = (likeness, is_same_message, shared_frames(a, b));
+                pairs.push((std::cmp::Reverse(similarity), j, i));
             }
         }
     }
@@ -154,7 +140,7 @@ fn label(fingerprints: &[&Fingerprint], group_of: &[usize]) -> Vec<String> {
         let site = &fingerprint.key.site;
         let known = site
             .iter()
-            .map(|spot| usize::from(spot.name.is_some()) * 2 + usize::from(spot.line.is_some()));
+            .map(|frame| usize::from(frame.name.is_some()) * 2 + usize::from(frame.line.is_some()));
         std::cmp::Reverse((known.sum::<usize>(), !fingerprint.key.detail.is_empty()))
     };
     let mut best: HashMap<usize, &Fingerprint> = HashMap::new();
@@ -175,12 +161,8 @@ fn label(fingerprints: &[&Fingerprint], group_of: &[usize]) -> Vec<String> {
     for (id, rivals) in by_id {
         let mut uses: HashMap<String, usize> = HashMap::new();
         for (fingerprint, group) in &rivals {
-            let lines: Vec<_> = fingerprint
-                .key
-                .site
-                .iter()
-                .map(|spot| (&spot.file, spot.line))
-                .collect();
+            let site = &fingerprint.key.site;
+            let lines: Vec<_> = site.iter().map(|frame| (&frame.file, frame.line)).collect();
             let mark = format!(
                 "{lines:?} {:?}",
                 fingerprint.key.owner.as_ref().map(|owner| &owner.name)
@@ -189,14 +171,11 @@ fn label(fingerprints: &[&Fingerprint], group_of: &[usize]) -> Vec<String> {
                 .entry(mark.clone())
                 .and_modify(|uses| *uses += 1)
                 .or_default();
-            labels.insert(
-                *group,
-                if rivals.len() == 1 {
-                    id.to_owned()
-                } else {
-                    hash_parts([id, &mark, &serial.to_string()])
-                },
-            );
+            let label = match rivals.len() {
+                1 => id.to_owned(),
+                _ => hash_parts([id, &mark, &serial.to_string()]),
+            };
+            labels.insert(*group, label);
         }
     }
     group_of.iter().map(|group| labels[group].clone()).collect()

@@ -93,12 +93,8 @@ impl<'a> Classifier<'a> {
     pub fn finish(self) -> Vec<Row> {
         let mut numbered: Vec<_> = self.fingerprints.iter().collect();
         numbered.sort_unstable_by_key(|(_, number)| **number);
-        let ids = group::assign_ids(
-            &numbered
-                .into_iter()
-                .map(|(fingerprint, _)| fingerprint)
-                .collect::<Vec<_>>(),
-        );
+        let fingerprints: Vec<_> = numbered.into_iter().map(|(key, _)| key).collect();
+        let ids = group::assign_ids(&fingerprints);
         self.rows
             .into_iter()
             .map(|(row, fingerprint)| Row {

@@ -37,14 +37,11 @@ impl Revisions {
             return;
         };
         let files = self.builds.entry(build.clone()).or_default();
-        for spot in &fingerprint.stack {
-            if let (Some(name), Some(file)) = (&spot.name, &spot.file) {
-                let line = files
-                    .entry(file.clone())
-                    .or_default()
-                    .entry(name.clone())
-                    .or_insert(spot.line);
-                *line = line.filter(|_| *line == spot.line);
+        for frame in &fingerprint.stack {
+            if let (Some(name), Some(file)) = (&frame.name, &frame.file) {
+                let functions = files.entry(file.clone()).or_default();
+                let line = functions.entry(name.clone()).or_insert(frame.line);
+                *line = line.filter(|_| *line == frame.line);
             }
         }
     }
@@ -70,12 +67,12 @@ impl Revisions {
             return LineMove::Unproven;
         };
         let upper = from_line.min(to_line);
-        let in_file = |spot: &&BareFrame| spot.file == from.file;
+        let in_file = |frame: &&BareFrame| frame.file == from.file;
         // An edit above a line moves every line below it too.
-        let is_anchored = a.stack.iter().filter(in_file).any(|spot| {
-            spot.line > Some(from_line.max(to_line))
+        let is_anchored = a.stack.iter().filter(in_file).any(|frame| {
+            frame.line > Some(from_line.max(to_line))
                 && b.stack.iter().any(|other| {
-                    (&other.name, &other.file, other.line) == (&spot.name, &spot.file, spot.line)
+                    (&other.name, &other.file, other.line) == (&frame.name, &frame.file, frame.line)
                 })
         });
         let builds = a.build.as_ref().zip(b.build.as_ref());
@@ -105,13 +102,9 @@ impl Revisions {
             || a.key.family == Family::Of(Class::AssertionFailure);
         // gcc and clang point at different parts of an expression, and only clang prints build ids.
         let is_same_compiler = builds.is_none_or(|(a, b)| discriminant(a) == discriminant(b));
-        if is_same_compiler
-            && from
-                .column
-                .zip(to.column)
-                .is_some_and(|(from, to)| from != to)
-            && !(is_uniform && alike >= 3)
-        {
+        let columns = from.column.zip(to.column);
+        let is_other_column = is_same_compiler && columns.is_some_and(|(from, to)| from != to);
+        if is_other_column && !(is_uniform && alike >= 3) {
             LineMove::Unproven
         } else if is_same_instruction
             || (is_uniform && (alike >= 3 || is_distinctive || distance.abs() > NEARBY_LINES))

@@ -10,6 +10,7 @@ use cgfuzz_base::text::{plural, printable};
 
 use crate::analysis::Analyzer;
 use crate::classify::{Classifier, Row};
+use crate::wording::prefixed;
 
 const MAX_LOG_BYTES: u64 = 256 << 20;
 /// The logs named under each bug in the table. The JSON names them all.
@@ -169,40 +170,19 @@ fn print_bugs(rows: &[Row], out: &mut impl Write) -> io::Result<()> {
     });
     for reports in &bugs {
         let row = reports[0];
-        let function = row
-            .function
-            .as_ref()
-            .map(|function| format!(" in {function}"))
-            .unwrap_or_default();
-        let place = row
-            .file
-            .as_ref()
-            .zip(row.line)
-            .map(|(file, line)| format!(" at {file}:{line}"))
-            .unwrap_or_default();
-        writeln!(
-            out,
-            "{}  {:8}  {}",
-            row.id,
-            row.severity,
-            printable(&format!("{}{function}{place}", row.class))
-        )?;
+        let function = prefixed(" in ", row.function.as_ref());
+        let place = row.file.as_ref().zip(row.line);
+        let place = place.map_or(String::new(), |(file, line)| format!(" at {file}:{line}"));
+        let title = format!("{}{function}{place}", row.class);
+        writeln!(out, "{}  {:8}  {}", row.id, row.severity, printable(&title))?;
         writeln!(out, "    {}", printable(&row.message))?;
         let mut logs: Vec<&str> = reports.iter().map(|row| row.source.as_str()).collect();
         logs.dedup();
         let more = if logs.len() > LOGS_SHOWN { ", ..." } else { "" };
         logs.truncate(LOGS_SHOWN);
-        writeln!(
-            out,
-            "    {}: {}{more}",
-            plural(reports.len(), "report"),
-            printable(&logs.join(", "))
-        )?;
+        let count = plural(reports.len(), "report");
+        writeln!(out, "    {count}: {}{more}", printable(&logs.join(", ")))?;
     }
-    writeln!(
-        out,
-        "{} in {}",
-        plural(bugs.len(), "bug"),
-        plural(rows.len(), "report")
-    )
+    let bugs = plural(bugs.len(), "bug");
+    writeln!(out, "{bugs} in {}", plural(rows.len(), "report"))
 }

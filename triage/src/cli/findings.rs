@@ -129,13 +129,8 @@ pub fn table(store: &Store, records: &[Record]) -> String {
             None => store.replay_command(&program, record),
         };
         let row = paint(&line(row), Colour::Red, colours && record.status.is_news());
-        let _ = writeln!(
-            text,
-            "{row}\n{:indent$}  {}",
-            "",
-            paint(&hint, Colour::Dim, colours),
-            indent = widths[0]
-        );
+        let hint = paint(&hint, Colour::Dim, colours);
+        let _ = writeln!(text, "{row}\n{:indent$}  {hint}", "", indent = widths[0]);
     }
     text + &tally(records) + &format!(" in {}\n", printable(&store.root().to_string_lossy()))
 }
@@ -148,11 +143,8 @@ pub fn announce(console: &mut Console, event: &Event) {
         Event::Failed(record) => (record, record.status, Colour::Dim),
         Event::Fixed(record) => (record, Status::Fixed, Colour::Green),
     };
-    console.announce(
-        &status.to_string(),
-        colour,
-        &format!("{} {} in {}", record.id, record.class, record.place()),
-    );
+    let title = format!("{} {} in {}", record.id, record.class, record.place());
+    console.announce(&status.to_string(), colour, &title);
 }
 
 /// Lets triage finish within `time`, showing its progress, and says what it had to leave.
@@ -169,10 +161,9 @@ pub fn conclude(
             _ => pipeline.wind_down(Some(Duration::ZERO)),
         }
         let is_over = pipeline.wait(TICK);
-        pipeline
-            .take_events()
-            .iter()
-            .for_each(|event| announce(console, event));
+        for event in &pipeline.take_events() {
+            announce(console, event);
+        }
         if is_over {
             break;
         }
@@ -185,10 +176,9 @@ pub fn conclude(
     }
     console.end_progress();
     let outcome = pipeline.finish();
-    pipeline
-        .take_events()
-        .iter()
-        .for_each(|event| announce(console, event));
+    for event in &pipeline.take_events() {
+        announce(console, event);
+    }
     let outcome = outcome?;
     let resume = format!(
         "`cgfuzz triage {}` goes on from here",

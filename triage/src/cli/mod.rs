@@ -54,11 +54,8 @@ pub fn main<Arguments: clap::Parser>(
                 Console::new().note("libFuzzer's flags have other names here; see --help");
             }
             let text = usage.to_string();
-            let paragraph: Vec<_> = text
-                .lines()
-                .map(str::trim)
-                .take_while(|line| !line.is_empty())
-                .collect();
+            let lines = text.lines().map(str::trim);
+            let paragraph: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             paragraph.join(" ").trim_start_matches("error: ").to_owned()
         }
     };

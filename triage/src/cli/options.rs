@@ -15,6 +15,7 @@ use crate::gate::FailOn;
 use crate::store::{Command, Store};
 use crate::subject::{self, DEFAULT_MEMORY, DEFAULT_TIMEOUT, Subject};
 use crate::trust::{self, Part, Trust};
+use crate::wording::prefixed;
 
 /// Below this no sanitized program starts.
 const LEAST_MEMORY: u64 = 16 << 20;
@@ -148,11 +149,8 @@ impl TargetOptions {
 
     /// Why a part of `spec` that these options did not give, arguments aside, cannot be trusted.
     fn objection(&self, trust: &Trust, spec: &Spec) -> Option<String> {
-        let names_function = self
-            .target
-            .as_deref()
-            .and_then(python::split_function)
-            .is_some();
+        let path = self.target.as_deref();
+        let names_function = path.and_then(python::split_function).is_some();
         let is_environment_active = std::env::var_os("VIRTUAL_ENV").is_some_and(|folder| {
             !folder.is_empty() && Path::new(&folder).join("bin/python").exists()
         });
@@ -175,12 +173,8 @@ impl TargetOptions {
             shlex::split(text)
                 .ok_or_else(|| anyhow::anyhow!("--cflags has an unclosed quote: {text}"))
         };
-        Ok(self
-            .cflags
-            .iter()
-            .map(split)
-            .collect::<Result<Vec<_>>>()?
-            .concat())
+        let lists: Result<Vec<_>> = self.cflags.iter().map(split).collect();
+        Ok(lists?.concat())
     }
 
     fn spec_over(&self, recorded: Option<&Command>) -> Spec {
@@ -213,6 +207,21 @@ impl TargetOptions {
         spec
     }
 
+    /// The limits that are given, or else the recorded ones, or else the defaults.
+    pub(super) fn limits(&self, recorded: Option<&Command>, default_timeout: Duration) -> Limits {
+        let timeout = recorded.map_or(default_timeout, Command::timeout);
+        let memory = recorded.map_or(DEFAULT_MEMORY, |command| command.memory_limit);
+        let timeout = self.timeout.unwrap_or(timeout);
+        Limits::new(timeout, self.memory_limit.unwrap_or(memory))
+    }
+
+    pub(super) fn ignored_frames(&self, recorded: Option<&Command>) -> Vec<String> {
+        match recorded {
+            Some(command) if self.ignore_frame.is_empty() => command.ignored_frames.clone(),
+            _ => self.ignore_frame.clone(),
+        }
+    }
+
     fn open_over(
         &self,
         console: &mut Console,
@@ -226,15 +235,7 @@ impl TargetOptions {
         let mut target = Target::open(&spec, &mut |what| {
             console.note(&format!("{shown} is {what}"))
         })?;
-        let timeout = self
-            .timeout
-            .or(recorded.map(Command::timeout))
-            .unwrap_or(DEFAULT_TIMEOUT);
-        let memory = self
-            .memory_limit
-            .or(recorded.map(|command| command.memory_limit))
-            .unwrap_or(DEFAULT_MEMORY);
-        let mut limits = Limits::new(timeout, memory);
+        let mut limits = self.limits(recorded, DEFAULT_TIMEOUT);
         limits.cancel = interrupts::listen();
         let reacts = target.detect_delivery(&limits, seeds)?;
         console.note(&format!("{shown} is {}", target.describe()));
@@ -246,43 +247,28 @@ impl TargetOptions {
                 .warn("--input and --crash-exit-code are for a program with a main, so they do nothing here");
         }
         let mut subject = Subject::new(name.to_owned(), target, limits);
-        let inherited = recorded
-            .filter(|_| self.ignore_frame.is_empty())
-            .map(|command| &command.ignored_frames);
-        subject
-            .ignored_frames
-            .clone_from(inherited.unwrap_or(&self.ignore_frame));
+        subject.ignored_frames = self.ignored_frames(recorded);
         trust::remember(&subject.to_any())?;
         Ok(subject)
     }
 }
 
 fn shell_words(words: &[String]) -> String {
-    words
-        .iter()
-        .map(|word| shell_word(word))
-        .collect::<Vec<_>>()
-        .join(" ")
+    let quoted: Vec<_> = words.iter().map(|word| shell_word(word)).collect();
+    quoted.join(" ")
 }
 
 /// The options that name this target, for a shell.
 fn to_options(spec: &Spec) -> String {
-    let function = spec
-        .python
-        .function
-        .as_ref()
-        .map(|name| format!(":{name}"))
-        .unwrap_or_default();
+    let function = prefixed(":", spec.python.function.as_ref());
     let mut words = vec![format!(
         "--target {}",
         shell_word(&format!("{}{function}", spec.path.display()))
     )];
     // `--cflags` splits its value as a shell does, so each flag is quoted for both.
-    words.extend(
-        spec.flags
-            .iter()
-            .map(|flag| format!("--cflags={}", shell_word(&shell_word(flag)))),
-    );
+    for flag in &spec.flags {
+        words.push(format!("--cflags={}", shell_word(&shell_word(flag))));
+    }
     words.extend(super::python::to_words(spec));
     if !spec.args.is_empty() {
         words.push(format!("-- {}", shell_words(&spec.args)));

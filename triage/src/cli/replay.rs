@@ -20,6 +20,7 @@ use crate::store::{
     self, DEFAULT_DIRECTORY, Index, Record, Reproducibility, Status, Store, TargetStatus,
 };
 use crate::subject::{AnyTarget, Subject};
+use crate::wording::prefixed;
 
 /// Runs of a finding that is known not to fail every time.
 const FLAKY_ATTEMPTS: u32 = 30;
@@ -152,14 +153,8 @@ pub fn run(args: &Args) -> Result<Exit> {
             findings: &bugs,
         })?;
     } else if found.is_empty() {
-        super::print(&format!(
-            "the input passed{}\n",
-            if made > 1 {
-                format!(" {made} times")
-            } else {
-                String::new()
-            }
-        ))?;
+        let times = (made > 1).then(|| format!(" {made} times"));
+        super::print(&format!("the input passed{}\n", times.unwrap_or_default()))?;
     } else {
         // Bugs that the run met on its way to the one that was asked for are only named.
         let is_wanted = |bug: &Bug| {
@@ -234,11 +229,8 @@ impl Args {
             in_target.status != Status::Fixed && in_target.command.is_some()
         };
         let open = || {
-            record
-                .main_target()
-                .into_iter()
-                .chain(&record.targets)
-                .find(is_open)
+            let mut candidates = record.main_target().into_iter().chain(&record.targets);
+            candidates.find(is_open)
         };
         named
             .or_else(open)
@@ -248,13 +240,9 @@ impl Args {
 
     /// Without `--target`, a file runs on the crash directory's target, if there is just one.
     fn open_for_file(&self, console: &mut Console, input: &[u8]) -> Result<Subject<AnyTarget>> {
-        let root = self
-            .what
-            .ancestors()
-            .skip(1)
-            .take(2)
-            .find(|folder| Store::is_at(folder))
-            .unwrap_or(&self.crashes);
+        let mut folders = self.what.ancestors().skip(1).take(2);
+        let root = folders.find(|folder| Store::is_at(folder));
+        let root = root.unwrap_or(&self.crashes);
         if let (false, Ok(store)) = (self.either_target().is_given(), Store::open(root)) {
             let targets = super::recorded::latest_commands(&store, &store.list()?.records);
             let mut fitting = targets.iter().filter(|(name, _)| {
@@ -288,34 +276,17 @@ fn bug<'a>(id: &'a str, diagnosis: &'a Diagnosis) -> Bug<'a> {
 }
 
 fn title(bug: &Bug) -> String {
-    let function = bug
-        .function
-        .map(|function| format!(" in {function}"))
-        .unwrap_or_default();
-    let place = bug
-        .file
-        .as_ref()
-        .zip(bug.line)
-        .map(|(file, line)| format!(" ({file}:{line})"))
-        .unwrap_or_default();
+    let function = prefixed(" in ", bug.function);
+    let place = bug.file.as_ref().zip(bug.line);
+    let place = place.map_or(String::new(), |(file, line)| format!(" ({file}:{line})"));
     format!("{} {}{function}{place}", bug.id, bug.class)
 }
 
 fn show(bug: &Bug, diagnosis: &Diagnosis) -> String {
-    let source = diagnosis
-        .source
-        .as_deref()
-        .map(|source| printable_lines(source) + "\n\n")
-        .unwrap_or_default();
-    let verdict = format!(
-        "{}; severity {}: {}",
-        title(bug),
-        bug.severity,
-        diagnosis.severity_reason
-    );
-    format!(
-        "{}\n\n{source}{}\n",
-        printable_lines(bug.report.trim()),
-        printable(&verdict)
-    )
+    let source = diagnosis.source.as_deref();
+    let source = source.map_or(String::new(), |source| printable_lines(source) + "\n\n");
+    let reason = &diagnosis.severity_reason;
+    let verdict = format!("{}; severity {}: {reason}", title(bug), bug.severity);
+    let report = printable_lines(bug.report.trim());
+    format!("{report}\n\n{source}{}\n", printable(&verdict))
 }

@@ -99,17 +99,11 @@ pub fn run(args: Args) -> Result<()> {
             root.display()
         ));
     }
-    let inputs: Vec<_> = listing
-        .records
-        .iter()
-        .flat_map(|record| store.damaged_contents(record))
-        .collect();
-    let damaged: Vec<_> = listing
-        .damaged
-        .iter()
-        .chain(&inputs)
-        .map(ToString::to_string)
-        .collect();
+    let mut damaged = listing.damaged;
+    for record in &listing.records {
+        damaged.extend(store.damaged_contents(record));
+    }
+    let damaged: Vec<_> = damaged.iter().map(ToString::to_string).collect();
     damaged.iter().for_each(|damage| console.warn(damage));
     if let count @ 1.. = store.waiting().len() {
         console.warn(&format!(

@@ -14,7 +14,7 @@ use cgfuzz_runner::Limits;
 
 use super::options::{TargetOptions, refusal};
 use crate::store::{Command, Store};
-use crate::subject::{self, AnyTarget, DEFAULT_MEMORY, Subject};
+use crate::subject::{self, AnyTarget, Subject};
 use crate::trust::{self, Part, Trust};
 
 /// A request may wait on a database, or on a first import.
@@ -105,24 +105,15 @@ impl ServiceOptions {
         spec.rate = self.rate.or(spec.rate);
         spec.no_agent |= self.no_agent;
         spec.allow_remote = self.allow_remote;
-        let mut given = self
-            .header
-            .iter()
-            .map(|line| Credential::header(line))
-            .collect::<Result<Vec<_>, _>>()?;
+        let headers = self.header.iter().map(|line| Credential::header(line));
+        let mut given = headers.collect::<Result<Vec<_>, _>>()?;
         if let Some(name) = &self.bearer_env {
-            given.push(Credential::new(
-                Carrier::Header,
-                "Authorization",
-                format!("Bearer {}", variable("--bearer-env", name)?),
-            ));
+            let value = format!("Bearer {}", variable("--bearer-env", name)?);
+            given.push(Credential::new(Carrier::Header, "Authorization", value));
         }
         if let Some(name) = &self.basic_env {
-            given.push(Credential::new(
-                Carrier::Basic,
-                "Authorization",
-                variable("--basic-env", name)?,
-            ));
+            let value = variable("--basic-env", name)?;
+            given.push(Credential::new(Carrier::Basic, "Authorization", value));
         }
         spec.credentials
             .retain(|earlier| !given.iter().any(|credential| credential.replaces(earlier)));
@@ -213,16 +204,12 @@ pub fn open(
 /// The options that name this service, for a shell.
 fn to_options(spec: &ServiceSpec) -> String {
     let mut words = vec![format!("--url {}", shell_word(&spec.url))];
-    words.extend(
-        spec.start
-            .iter()
-            .map(|command| format!("--start {}", shell_word(command))),
-    );
-    words.extend(
-        spec.coverage_host
-            .iter()
-            .map(|host| format!("--coverage-host {}", shell_word(host))),
-    );
+    if let Some(command) = &spec.start {
+        words.push(format!("--start {}", shell_word(command)));
+    }
+    if let Some(host) = &spec.coverage_host {
+        words.push(format!("--coverage-host {}", shell_word(host)));
+    }
     words.extend(spec.credentials.iter().filter_map(credential_option));
     words.join(" ")
 }
@@ -284,11 +271,8 @@ impl EitherTarget<'_> {
         if self.service.url.is_none() {
             return Ok(self.program.open(console, seeds)?.to_any());
         }
-        self.open_service(
-            console,
-            &self.name(&BTreeMap::new()).unwrap_or_default(),
-            None,
-        )
+        let name = self.name(&BTreeMap::new()).unwrap_or_default();
+        self.open_service(console, &name, None)
     }
 
     pub fn open_recorded(
@@ -338,27 +322,9 @@ impl EitherTarget<'_> {
         if self.service.url.is_none() || spec.start != self.service.start {
             console.note(&format!("running, as recorded: {}", to_options(&spec)));
         }
-        let timeout = self
-            .program
-            .timeout
-            .or(recorded.map(Command::timeout))
-            .unwrap_or(DEFAULT_TIMEOUT);
-        let memory = self
-            .program
-            .memory_limit
-            .or(recorded.map(|command| command.memory_limit));
-        let mut subject = open(
-            console,
-            name,
-            &spec,
-            Limits::new(timeout, memory.unwrap_or(DEFAULT_MEMORY)),
-        )?;
-        let inherited = recorded
-            .filter(|_| self.program.ignore_frame.is_empty())
-            .map(|command| &command.ignored_frames);
-        subject
-            .ignored_frames
-            .clone_from(inherited.unwrap_or(&self.program.ignore_frame));
+        let limits = self.program.limits(recorded, DEFAULT_TIMEOUT);
+        let mut subject = open(console, name, &spec, limits)?;
+        subject.ignored_frames = self.program.ignored_frames(recorded);
         Ok(subject.to_any())
     }
 }

@@ -35,11 +35,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let is_addition = args
-        .pattern
-        .as_ref()
-        .is_some_and(|pattern| pattern.contains('='))
-        && args.reason.is_some();
+    let has_conditions = args.pattern.as_ref().is_some_and(|text| text.contains('='));
+    let is_addition = has_conditions && args.reason.is_some();
     let mut store = if is_addition {
         Store::create(&args.crashes)?
     } else {
@@ -64,11 +61,8 @@ pub fn run(args: &Args) -> Result<()> {
             args.remove || args.reason.is_some(),
             "give --reason, so that the next reader knows why"
         );
-        let added = args
-            .reason
-            .as_ref()
-            .map(|reason| Suppression::new(&pattern, reason))
-            .transpose()?;
+        let suppress = |reason: &String| Suppression::new(&pattern, reason);
+        let added = args.reason.as_ref().map(suppress).transpose()?;
         store.edit_suppressions(|all| {
             all.retain(|one| one.pattern != pattern);
             all.extend(added);

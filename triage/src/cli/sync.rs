@@ -83,10 +83,9 @@ pub fn is_interrupted_again() -> impl Fn() -> bool {
 }
 
 pub fn show_warnings(remote: &Remote, console: &mut Console) {
-    remote
-        .take_warnings()
-        .iter()
-        .for_each(|warning| console.warn(warning));
+    for warning in &remote.take_warnings() {
+        console.warn(warning);
+    }
 }
 
 /// Merges the fleet's findings into the directory.

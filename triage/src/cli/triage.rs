@@ -164,10 +164,9 @@ impl TriageRun<'_> {
 
     fn gather(&mut self) -> Result<()> {
         let loose = self.store.scan_loose()?;
-        loose
-            .warnings()
-            .iter()
-            .for_each(|warning| self.console.warn(warning));
+        for warning in &loose.warnings() {
+            self.console.warn(warning);
+        }
         self.files = loose.files;
         for path in &self.args.import {
             let imported = import(self.store, path)?;
@@ -175,14 +174,12 @@ impl TriageRun<'_> {
                 self.console
                     .warn(&format!("{} holds nothing to import", path.display()));
             }
-            imported
-                .damaged
-                .iter()
-                .for_each(|damage| self.fail(damage.to_string()));
-            imported
-                .passed_over
-                .iter()
-                .for_each(|warning| self.console.warn(warning));
+            for damage in &imported.damaged {
+                self.fail(damage.to_string());
+            }
+            for warning in &imported.passed_over {
+                self.console.warn(warning);
+            }
             self.files.extend(imported.files);
         }
         self.files.sort();
@@ -313,9 +310,9 @@ impl TriageRun<'_> {
                 pipeline.try_finding(&record.id);
             }
         }
-        self.files
-            .iter()
-            .for_each(|path| pipeline.import(path.clone()));
+        for path in &self.files {
+            pipeline.import(path.clone());
+        }
     }
 
     /// The findings that no target was run for. With `--target`, those of other targets only count
@@ -348,11 +345,8 @@ impl TriageRun<'_> {
     }
 
     fn report(&mut self) -> Result<Exit> {
-        let mut errors: Vec<_> = self
-            .evidence
-            .iter()
-            .filter_map(|target| target.error.clone())
-            .collect();
+        let error_of = |target: &TargetEvidence| target.error.clone();
+        let mut errors: Vec<_> = self.evidence.iter().filter_map(error_of).collect();
         let builds = || self.evidence.iter().flat_map(|target| &target.builds);
         let untriaged = builds().map(|build| build.untriaged).sum();
         let mut targets = self.evidence.clone();
@@ -374,20 +368,12 @@ impl TriageRun<'_> {
             }
         }
         let undecided = verdict.targets.iter().flat_map(|target| &target.undecided);
-        errors.extend(
-            undecided
-                .filter(|finding| finding.is_blocking)
-                .map(ToString::to_string)
-                .chain(damage),
-        );
+        let blocking = undecided.filter(|finding| finding.is_blocking);
+        errors.extend(blocking.map(ToString::to_string).chain(damage));
         let not_crashing = self.not_crashing();
         if self.args.json {
-            let fixed = verdict
-                .targets
-                .iter()
-                .flat_map(|target| &target.fixed)
-                .map(|fixed| fixed.id.as_str())
-                .collect();
+            let fixed = verdict.targets.iter().flat_map(|target| &target.fixed);
+            let fixed = fixed.map(|finding| finding.id.as_str()).collect();
             let findings = findings::to_json(self.store, &records);
             super::print_json(&Output {
                 format: 1,
@@ -418,12 +404,10 @@ impl TriageRun<'_> {
                 .iter()
                 .all(|outcome| outcome.passed_files.binary_search(path).is_ok())
         };
-        let passed = self
-            .outcomes
-            .iter()
-            .take(1)
-            .flat_map(|outcome| &outcome.passed_files)
-            .filter(passed_all);
+        let Some(first) = self.outcomes.first() else {
+            return Vec::new();
+        };
+        let passed = first.passed_files.iter().filter(passed_all);
         passed.map(|path| path.display().to_string()).collect()
     }
 }
@@ -460,12 +444,9 @@ fn list_passed(paths: &[String]) -> String {
         return String::new();
     }
     let mut lines = vec![format!("{} did not crash:", plural(paths.len(), "file"))];
-    lines.extend(
-        paths
-            .iter()
-            .take(PASSED_SHOWN)
-            .map(|path| format!("  {}", printable(path))),
-    );
+    for path in paths.iter().take(PASSED_SHOWN) {
+        lines.push(format!("  {}", printable(path)));
+    }
     if paths.len() > PASSED_SHOWN {
         lines.push(format!(
             "  and {} more, which --json names",

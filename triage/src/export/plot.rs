@@ -46,22 +46,16 @@ fn round_up(value: f64) -> f64 {
 fn curve(title: &str, periods: &[Period], seconds: f64, value: fn(&Period) -> f64) -> Value {
     let top = round_up(periods.iter().map(value).fold(0.0, f64::max));
     let point = |time: f64, period: &Period| {
-        format!(
-            "{:.1},{:.1}",
-            WIDTH * time / seconds.max(1e-3),
-            HEIGHT * (1.0 - value(period) / top)
-        )
+        let x = WIDTH * time / seconds.max(1e-3);
+        let y = HEIGHT * (1.0 - value(period) / top);
+        format!("{x:.1},{y:.1}")
     };
     let ends = periods.iter().scan(0.0, |time, period| {
         *time += period.seconds;
         Some(point(*time, period))
     });
-    let points: Vec<_> = periods
-        .first()
-        .map(|first| point(0.0, first))
-        .into_iter()
-        .chain(ends)
-        .collect();
+    let start = periods.first().map(|first| point(0.0, first));
+    let points: Vec<_> = start.into_iter().chain(ends).collect();
     context! {
         title, points => points.join(" "), top => brief(top), half => brief(top / 2.0),
         last => periods.last().map(|period| brief(value(period))),

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::store::Record;
+use crate::store::{Record, checkout_of};
 
 pub(super) struct Repository {
     root: PathBuf,
@@ -13,28 +13,16 @@ impl Repository {
     pub fn here() -> Self {
         let here = Path::new(".").canonicalize().unwrap_or_default();
         Self {
-            root: here
-                .ancestors()
-                .find(|folder| folder.join(".git").exists())
-                .unwrap_or(&here)
-                .to_owned(),
+            root: checkout_of(&here),
         }
     }
 
     /// The path from the root, with links resolved, of a file that is there.
     pub fn find(&self, file: impl AsRef<Path>) -> Option<String> {
-        let real = file
-            .as_ref()
-            .canonicalize()
-            .or_else(|_| self.root.join(file).canonicalize())
-            .ok()?;
-        Some(
-            real.strip_prefix(&self.root)
-                .ok()
-                .filter(|_| real.is_file())?
-                .to_string_lossy()
-                .into_owned(),
-        )
+        let real = file.as_ref().canonicalize();
+        let real = real.or_else(|_| self.root.join(file).canonicalize()).ok()?;
+        let inside = real.strip_prefix(&self.root).ok()?;
+        real.is_file().then(|| inside.display().to_string())
     }
 
     /// Where a finding's alert goes. One outside the repository would not be shown, so a fault in a
@@ -53,16 +41,10 @@ impl Repository {
                 .iter()
                 .find_map(|frame| Some((self.find(frame.file.as_ref()?)?, frame.line)))
         };
+        // The file is not here, but its path may be that in another checkout.
         let absent = || {
-            Some((
-                record
-                    .file
-                    .as_ref()
-                    .filter(is_inward)?
-                    .trim_start_matches("./")
-                    .to_owned(),
-                record.line,
-            ))
+            let file = record.file.as_ref().filter(is_inward)?;
+            Some((file.trim_start_matches("./").to_owned(), record.line))
         };
         let mut commands = record
             .targets

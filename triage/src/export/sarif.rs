@@ -23,12 +23,9 @@ const MAX_RESULTS: usize = 5000;
 
 pub(super) fn log(export: &Export) -> Value {
     let repository = Repository::here();
-    let open: Vec<_> = export
-        .records
-        .iter()
-        .filter(|record| record.status.is_open())
-        .take(MAX_RESULTS)
-        .collect();
+    let is_open = |record: &&Record| record.status.is_open();
+    let open = export.records.iter().filter(is_open);
+    let open: Vec<_> = open.take(MAX_RESULTS).collect();
     let mut rules = BTreeMap::new();
     for record in &open {
         let worst = rules.entry(rule_id(record)).or_insert(record.severity);
@@ -156,13 +153,8 @@ fn result(export: &Export, record: &Record, repository: &Repository) -> Value {
         .rev()
         .filter_map(|frame| {
             let mut step = location(&repository.find(frame.file.as_ref()?)?, frame.line);
-            step["message"] = message(
-                frame
-                    .function
-                    .as_deref()
-                    .filter(|name| !name.is_empty())
-                    .unwrap_or("?"),
-            );
+            let function = frame.function.as_deref().filter(|name| !name.is_empty());
+            step["message"] = message(function.unwrap_or("?"));
             Some(json!({"location": step}))
         });
     let steps: Vec<_> = steps.collect();

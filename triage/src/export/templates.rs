@@ -38,13 +38,11 @@ pub(super) fn html(export: &Export) -> Result<String, Error> {
             .job
             .is_none_or(|job| job.targets.iter().any(|target| target.name == name))
     };
-    let histories = export
-        .store
-        .histories()
-        .into_iter()
-        .filter(|(name, _)| is_shown(name));
+    let mut histories = export.store.histories();
+    histories.retain(|name, _| is_shown(name));
     let plots: Value = histories
-        .map(|(name, periods)| plot::of_target(&name, &periods))
+        .iter()
+        .map(|(name, periods)| plot::of_target(name, periods))
         .collect();
     let facts = context! {
         plots, written => view::date(&crate::store::now()), version => env!("CARGO_PKG_VERSION"), ..common(export)
@@ -55,12 +53,8 @@ pub(super) fn html(export: &Export) -> Result<String, Error> {
 /// A suite for each target. A finding that several share is in its main target's.
 pub(super) fn junit(export: &Export) -> Result<String, Error> {
     let mut suites = BTreeMap::<String, (Option<Value>, Vec<Value>)>::new();
-    for (target, shown) in export
-        .job
-        .iter()
-        .flat_map(|job| &job.targets)
-        .zip(view::targets(export))
-    {
+    let targets = export.job.iter().flat_map(|job| &job.targets);
+    for (target, shown) in targets.zip(view::targets(export)) {
         suites.entry(target.name.clone()).or_default().0 = Some(shown);
     }
     for (record, shown) in export.records.iter().zip(view::findings(export)) {
@@ -90,8 +84,8 @@ pub(super) fn markdown(export: &Export) -> Result<String, Error> {
         if text.len() <= MARKDOWN_BYTES || rows == 0 {
             return Ok(text);
         }
-        rows = rows / 2;
-        details = details / 2;
+        rows /= 2;
+        details /= 2;
     }
 }
 

@@ -9,6 +9,7 @@ use super::Export;
 use super::repository::Repository;
 use crate::report::Frame;
 use crate::store::{Record, Store};
+use crate::wording::prefixed;
 
 pub(super) const FRAMES_SHOWN: usize = 40;
 const REPORT_LINES_SHOWN: usize = 200;
@@ -30,11 +31,8 @@ fn lines_of(text: &str) -> Vec<String> {
         .lines()
         .take(REPORT_LINES_SHOWN)
         .map(|line| line_of(&line.replace('\t', "    "), LINE));
-    let more = text
-        .lines()
-        .count()
-        .checked_sub(REPORT_LINES_SHOWN)
-        .filter(|&count| count > 0);
+    let hidden = text.lines().count().saturating_sub(REPORT_LINES_SHOWN);
+    let more = (hidden > 0).then_some(hidden);
     lines
         .chain(more.map(|count| format!("… and {count} more lines")))
         .collect()
@@ -47,33 +45,17 @@ pub(super) fn replay_command(store: &Store, record: &Record) -> String {
 
 pub(super) fn findings(export: &Export) -> Vec<Value> {
     let repository = Repository::here();
-    export
-        .records
-        .iter()
-        .map(|record| finding(export, record, &repository))
-        .collect()
+    let view = |record| finding(export, record, &repository);
+    export.records.iter().map(view).collect()
 }
 
 fn finding(export: &Export, record: &Record, repository: &Repository) -> Value {
-    let is_engine = |frame: &&Frame| {
-        frame
-            .function
-            .as_ref()
-            .is_some_and(|name| name.starts_with("cgfuzz_run_"))
-    };
-    let depth = record
-        .stack
-        .iter()
-        .take_while(|frame| !is_engine(frame))
-        .count();
+    let depth = record.program_frames().count();
     let frames = record.stack[..depth]
         .iter()
         .take(FRAMES_SHOWN)
         .map(|one| frame(one, repository));
-    let line = record
-        .line
-        .map(|line| format!(":{line}"))
-        .unwrap_or_default();
+    let line = prefixed(":", record.line);
     context! {
         id => record.id,
         class => line_of(&record.class, 100),
@@ -114,15 +96,10 @@ pub(super) fn date(time: &str) -> String {
 
 fn frame(frame: &Frame, repository: &Repository) -> Value {
     let own = frame.file.as_ref().and_then(|file| repository.find(file));
-    let line = frame
-        .line
-        .map(|line| format!(":{line}"))
-        .unwrap_or_default();
-    let place = own
-        .as_ref()
-        .or(frame.file.as_ref())
-        .map(|file| format!("{file}{line}"))
-        .or(frame.module.clone());
+    let line = prefixed(":", frame.line);
+    let file = own.as_ref().or(frame.file.as_ref());
+    let place = file.map(|file| format!("{file}{line}"));
+    let place = place.or(frame.module.clone());
     context! {
         function => line_of(frame.function.as_deref().unwrap_or("?"), 300),
         place => line_of(&place.unwrap_or_default(), 300),
@@ -145,12 +122,8 @@ fn input(store: &Store, record: &Record) -> Option<Value> {
                 '.'
             }
         };
-        format!(
-            "{:04x}  {:47}  {}",
-            number * 16,
-            hex.join(" "),
-            row.iter().map(letter).collect::<String>()
-        )
+        let text: String = row.iter().map(letter).collect();
+        format!("{:04x}  {:47}  {text}", number * 16, hex.join(" "))
     };
     Some(context! {
         hex => bytes.chunks(16).enumerate().map(row).collect::<Value>(),

@@ -225,11 +225,8 @@ pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Prob
     };
     let varies_by_content = |sign: fn(&Observation) -> Option<u64>| {
         finished.iter().any(|run| {
-            let same_size: Vec<_> = finished
-                .iter()
-                .copied()
-                .filter(|other| other.size == run.size)
-                .collect();
+            let mut same_size = finished.clone();
+            same_size.retain(|other| other.size == run.size);
             varies(sign, &same_size)
         })
     };

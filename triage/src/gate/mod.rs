@@ -230,11 +230,8 @@ pub fn judge(evidence: &Evidence) -> Verdict {
     for finding in &evidence.findings {
         by_build.entry(&finding.build).or_default().push(finding);
     }
-    let targets: Vec<_> = evidence
-        .targets
-        .iter()
-        .map(|target| judge_target(target, &by_build))
-        .collect();
+    let judge_one = |target| judge_target(target, &by_build);
+    let targets: Vec<_> = evidence.targets.iter().map(judge_one).collect();
     let fixed: BTreeSet<_> = targets.iter().flat_map(|target| &target.fixed).collect();
     let news = targets
         .iter()
@@ -249,19 +246,12 @@ pub fn judge(evidence: &Evidence) -> Verdict {
     let is_broken = |(target, verdict): &(&TargetEvidence, &TargetVerdict)| {
         target.error.is_some() || verdict.problem.is_some()
     };
-    let broken = evidence
-        .targets
-        .iter()
-        .zip(&targets)
-        .filter(is_broken)
-        .count();
+    let judged = evidence.targets.iter().zip(&targets);
+    let broken = judged.filter(is_broken).count();
     let waiting = sum(|target| target.waiting);
     let undecided = sum(|target| {
-        target
-            .undecided
-            .iter()
-            .filter(|finding| finding.is_blocking)
-            .count()
+        let is_blocking = |finding: &&Undecided| finding.is_blocking;
+        target.undecided.iter().filter(is_blocking).count()
     });
 
     let is_incomplete =
@@ -271,40 +261,20 @@ pub fn judge(evidence: &Evidence) -> Verdict {
         (false, 0, 0) => Exit::Passed,
         _ => Exit::Incomplete,
     };
-    let reasons = [
-        (
-            usize::from(evidence.is_interrupted),
-            "interrupted".to_owned(),
-        ),
-        (
-            broken,
-            format!(
-                "{broken} of {} could not be fuzzed",
-                plural(targets.len(), "target")
-            ),
-        ),
-        (
-            evidence.damaged,
-            format!("{} could not be read", plural(evidence.damaged, "record")),
-        ),
-        (
-            failing.len(),
-            format!("{} failed the gate", plural(failing.len(), "finding")),
-        ),
-        (
-            undecided,
-            format!("{} could not be re-checked", plural(undecided, "finding")),
-        ),
-        (
-            waiting,
-            format!("{} still to triage", plural(waiting, "crash")),
-        ),
+    let mut reasons = Vec::from_iter(evidence.is_interrupted.then(|| "interrupted".to_owned()));
+    if broken > 0 {
+        let all = plural(targets.len(), "target");
+        reasons.push(format!("{broken} of {all} could not be fuzzed"));
+    }
+    let counts = [
+        (evidence.damaged, "record", "could not be read"),
+        (failing.len(), "finding", "failed the gate"),
+        (undecided, "finding", "could not be re-checked"),
+        (waiting, "crash", "still to triage"),
     ];
-    let reasons: Vec<_> = reasons
-        .into_iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(_, text)| text)
-        .collect();
+    for (count, noun, what) in counts.into_iter().filter(|(count, ..)| *count > 0) {
+        reasons.push(format!("{} {what}", plural(count, noun)));
+    }
     Verdict {
         exit,
         reasons: reasons.join(", "),

@@ -21,11 +21,8 @@ pub(super) fn is_alike(record: &Record, now: &Diagnosis) -> bool {
 
 /// The text of the line that an excerpt marks as the fault.
 pub(super) fn faulting_line(record: &Record) -> Option<&str> {
-    let marked = record
-        .source
-        .as_ref()?
-        .lines()
-        .find(|line| line.starts_with('>'))?;
+    let excerpt = record.source.as_ref()?;
+    let marked = excerpt.lines().find(|line| line.starts_with('>'))?;
     Some(marked.split_once(" | ")?.1)
 }
 

@@ -37,11 +37,8 @@ impl PipelineContext {
     pub(super) fn reliable_finding(&self, seen: &Diagnosis) -> Option<String> {
         let id = {
             let state = lock(&self.state);
-            state
-                .index
-                .find(seen)
-                .filter(|id| state.hits.contains_key(*id))?
-                .to_owned()
+            let id = state.index.find(seen)?;
+            state.hits.contains_key(id).then(|| id.to_owned())?
         };
         let record = self.store.load(&id).ok()??;
         (record.targets.get(&self.subject.name)?.inputs[0].reproducibility
@@ -98,11 +95,8 @@ impl PipelineContext {
         // If the re-check did not reproduce the bug, this input replaces the one to replay.
         let is_needed = stored.reproducibility != Reproducibility::Never
             && lock(&self.state).not_reproduced.remove(&record.id);
-        let had = record
-            .targets
-            .get(&self.subject.name)
-            .into_iter()
-            .flat_map(|in_target| &in_target.inputs);
+        let before = record.targets.get(&self.subject.name);
+        let had = before.into_iter().flat_map(|in_target| &in_target.inputs);
         let is_damaged = |had: &&StoredInput| {
             matches!(
                 self.store.read_case(record, had),
@@ -117,12 +111,10 @@ impl PipelineContext {
         let in_target = in_target
             .or_insert_with(|| TargetStatus::new(status, self.subject.target.sanitizers()));
         in_target.inputs.retain(|had| !damaged.contains(had));
+        let is_less_reliable = |first: &StoredInput| stored.reproducibility < first.reproducibility;
         let goes_first = is_needed
             || in_target.status == Status::Fixed
-            || in_target
-                .inputs
-                .first()
-                .is_none_or(|first| stored.reproducibility < first.reproducibility);
+            || in_target.inputs.first().is_none_or(is_less_reliable);
         if goes_first {
             in_target.command = Some(self.command.clone());
             in_target.sanitizers = self.subject.target.sanitizers();

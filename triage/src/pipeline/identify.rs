@@ -99,12 +99,9 @@ impl Worker {
                     found.is_some_and(|record| record.status != Status::Suppressed)
                 })
             };
-            if matches!(source, CrashSource::Search { .. })
-                && !self.shared.search_has_found.load(Ordering::Relaxed)
-            {
-                self.shared
-                    .search_has_found
-                    .fetch_or(ids.iter().any(is_unsuppressed), Ordering::Relaxed);
+            let has_found = &self.shared.search_has_found;
+            if matches!(source, CrashSource::Search { .. }) && !has_found.load(Ordering::Relaxed) {
+                has_found.fetch_or(ids.iter().any(is_unsuppressed), Ordering::Relaxed);
             }
         }
         item.close();
@@ -135,10 +132,8 @@ impl Worker {
                 return Ok(());
             }
         };
-        if let (Some(_), Err(problem)) = (
-            self.shared.subject.target.service(),
-            Sequence::parse(&input),
-        ) {
+        let is_service = self.shared.subject.target.service().is_some();
+        if is_service && let Err(problem) = Sequence::parse(&input) {
             self.shared.warn(format!(
                 "{} is not a sequence of requests: {problem}",
                 path.display()
@@ -159,15 +154,12 @@ impl Worker {
             let id = self
                 .shared
                 .file(diagnosis, &case, Reproducibility::Always)?;
-            *lock(&self.shared.state).hits.entry(id).or_default() +=
-                u64::from(!path.starts_with(self.shared.store.root()));
+            // A loose file stays in the directory, so counting it would add a hit with every triage.
+            let is_imported = !path.starts_with(self.shared.store.root());
+            *lock(&self.shared.state).hits.entry(id).or_default() += u64::from(is_imported);
         }
-        if let Some(orphan) = self
-            .shared
-            .store
-            .as_orphan(path)
-            .filter(|_| !found.is_empty())
-        {
+        let orphan = self.shared.store.as_orphan(path);
+        if let Some(orphan) = orphan.filter(|_| !found.is_empty()) {
             orphan.close();
         } else if found.is_empty() {
             lock(&self.shared.state).passed_files.push(path.to_owned());
@@ -197,11 +189,11 @@ impl Worker {
                 alone => alone?,
             };
             for diagnosis in alone.iter() {
-                replayed.push(self.shared.file(
-                    diagnosis,
-                    &Case::alone(&case.input),
-                    Reproducibility::Always,
-                )?);
+                let lone = Case::alone(&case.input);
+                replayed.push(
+                    self.shared
+                        .file(diagnosis, &lone, Reproducibility::Always)?,
+                );
             }
             for (diagnosis, finding) in seen
                 .iter()
@@ -225,39 +217,27 @@ impl Worker {
                     .iter()
                     .zip(&replayed)
                     .find(|(diagnosis, _)| diagnosis.fatal);
-                lock(&self.shared.state).raw_stacks.settle(
-                    key,
-                    fatal.map(|(_, id)| id.clone()),
-                    fatal.is_none(),
-                );
+                let id = fatal.map(|(_, id)| id.clone());
+                let mut state = lock(&self.shared.state);
+                state.raw_stacks.settle(key, id, fatal.is_none());
             }
         }
         for report in reports {
             // Several reports of a run can merge into one bug. Only the one that gave the id is a hit.
-            let own = self
-                .shared
-                .analyzer
-                .diagnose(vec![report.clone()])
-                .pop()
-                .map(|diagnosis| diagnosis.id);
+            let own = self.shared.analyzer.diagnose(vec![report.clone()]).pop();
+            let own = own.map(|diagnosis| diagnosis.id);
             let index = seen
                 .iter()
                 .position(|diagnosis| Some(&diagnosis.id) == own.as_ref());
             let finding = index.and_then(|index| findings[index].clone());
             let wants_another =
                 index.is_some() && finding.as_ref().is_none_or(|found| !found.is_exact);
-            lock(&self.shared.state).raw_stacks.settle(
-                report.raw_key(),
-                finding.map(|found| found.id),
-                wants_another,
-            );
+            let id = finding.map(|found| found.id);
+            let mut state = lock(&self.shared.state);
+            state.raw_stacks.settle(report.raw_key(), id, wants_another);
         }
-        Ok(findings
-            .into_iter()
-            .flatten()
-            .map(|found| found.id)
-            .chain(replayed)
-            .collect())
+        let ids = findings.into_iter().flatten().map(|found| found.id);
+        Ok(ids.chain(replayed).collect())
     }
 
     /// A dead service that cgfuzz cannot restart allows no replay, but its death is still a finding.

@@ -131,13 +131,11 @@ impl Intake {
         failing: &Sequence,
     ) -> Result<()> {
         let history = earlier.requests.first().map(|_| earlier.to_bytes());
-        self.deposit(
-            &fault.to_failure(),
-            &Case {
-                history: history.as_deref().into_iter().collect(),
-                input: failing.to_bytes(),
-            },
-        )
+        let case = Case {
+            history: history.as_deref().into_iter().collect(),
+            input: failing.to_bytes(),
+        };
+        self.deposit(&fault.to_failure(), &case)
     }
 
     fn silence(&mut self, session: &mut Session, key: u32, raw_key: u64) {
@@ -176,11 +174,8 @@ impl Intake {
             failure: failure.clone(),
         };
         let item = store.deposit(&note, case)?;
-        let silenced = failure
-            .key
-            .filter(|_| failure.is_silenced)
-            .and_then(|key| self.silenced.get(&key))
-            .copied();
+        let silenced_key = failure.key.filter(|_| failure.is_silenced);
+        let silenced = silenced_key.and_then(|key| self.silenced.get(&key).copied());
         let copy = Arc::new((note.failure, Case::alone(&case.input)));
         queue.push(Task::Identify(CrashSource::Search {
             item,

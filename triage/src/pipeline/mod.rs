@@ -225,12 +225,8 @@ impl Pipeline {
         subject: &Subject<impl Clone + Into<AnyTarget>>,
         settings: Settings,
     ) -> Result<Self> {
-        Self::start_with(
-            store,
-            subject.to_any(),
-            settings,
-            Box::new(experiment::open),
-        )
+        let subject = subject.to_any();
+        Self::start_with(store, subject, settings, Box::new(experiment::open))
     }
 
     fn start_with(
@@ -293,11 +289,8 @@ impl Pipeline {
 
     /// Triages another build of the target too. Events, counts and the outcome then cover both.
     pub fn add_companion(&mut self, build: &Subject) -> Result<()> {
-        self.companions.push(Self::start(
-            &self.shared.store,
-            build,
-            self.shared.settings.clone(),
-        )?);
+        let companion = Self::start(self.store(), build, self.shared.settings.clone())?;
+        self.companions.push(companion);
         Ok(())
     }
 
@@ -379,7 +372,7 @@ impl Pipeline {
         self.builds().for_each(|build| build.queue.wind_down(time));
     }
 
-    /// Waits up to `patience` after `wind_down`, and says whether all is done or the time is up.
+    /// Waits up to `timeout` after `wind_down`, and says whether all is done or the time is up.
     pub fn wait(&self, timeout: Duration) -> bool {
         self.builds()
             .all(|build| build.queue.wait_until_done(timeout))
@@ -391,12 +384,8 @@ impl Pipeline {
         let mut outcome = self.finish_own()?;
         for other in others {
             let other = other?;
-            let ids: BTreeSet<_> = outcome
-                .findings
-                .iter()
-                .chain(&other.findings)
-                .map(|record| record.id.clone())
-                .collect();
+            let both = outcome.findings.iter().chain(&other.findings);
+            let ids: BTreeSet<_> = both.map(|record| record.id.clone()).collect();
             outcome.findings = self.shared.store.list()?.records;
             outcome.findings.retain(|record| ids.contains(&record.id));
             outcome.builds.extend(other.builds);
@@ -436,12 +425,9 @@ impl Pipeline {
             }
         }
         let is_ours = |record: &Record| {
-            hits.contains_key(&record.id)
-                || record.status.is_news()
-                    && record
-                        .targets
-                        .get(&subject.name)
-                        .is_some_and(|own| own.status.is_news())
+            let own = record.targets.get(&subject.name);
+            let is_news = record.status.is_news() && own.is_some_and(|own| own.status.is_news());
+            is_news || hits.contains_key(&record.id)
         };
         let records = store.list()?.records;
         for record in &records {

@@ -10,10 +10,10 @@ use super::identify::CrashSource;
 
 /// The most that one finding's minimizing may take.
 pub(super) const MINIMIZING_LIMIT: Duration = Duration::from_secs(30);
-/// While a search runs, minimizing may use this much time at once, and after that only `SHARE` of
+/// While a search runs, minimizing may use this much time at once, and after that only `SEARCH_SHARE` of
 /// the time that has passed.
 const HEAD_START: Duration = Duration::from_millis(300);
-const SHARE: f64 = 0.02;
+const SEARCH_SHARE: f64 = 0.02;
 /// The part of the triage time that minimizing may use; the rest is kept for replays.
 const MINIMIZING_PART: f64 = 0.7;
 /// A search waits while this many crashes are unidentified, which bounds the inbox.
@@ -55,12 +55,8 @@ struct Schedule {
 
 impl Schedule {
     fn open_in(&self, lane: usize) -> usize {
-        self.waiting[lane].len()
-            + self
-                .running
-                .iter()
-                .filter(|task| task.lane() == lane)
-                .count()
+        let running = self.running.iter().filter(|task| task.lane() == lane);
+        self.waiting[lane].len() + running.count()
     }
 
     fn open(&self) -> usize {
@@ -194,7 +190,7 @@ impl Queue {
         };
         let debt = spent
             .saturating_sub(HEAD_START)
-            .div_f64(SHARE)
+            .div_f64(SEARCH_SHARE)
             .saturating_sub(self.started.elapsed());
         let schedule = self.wait_while(debt, |schedule| {
             !schedule.is_winding_down && !schedule.is_closed
@@ -228,11 +224,8 @@ impl Queue {
 
     pub fn wait_until_done(&self, timeout: Duration) -> bool {
         let is_busy = |schedule: &mut Schedule| {
-            !schedule.is_closed
-                && schedule.open() > 0
-                && schedule
-                    .deadlines
-                    .is_none_or(|(_, end)| Instant::now() < end)
+            let has_time = |(_, end)| Instant::now() < end;
+            !schedule.is_closed && schedule.open() > 0 && schedule.deadlines.is_none_or(has_time)
         };
         !is_busy(&mut self.wait_while(timeout, is_busy))
     }

@@ -225,11 +225,8 @@ impl Worker {
         }
         let earlier =
             then.and_then(|then| Duration::try_from_secs_f64(then.timeout_seconds * 1.5).ok());
-        RunOptions::new(
-            self.confirming_options()
-                .timeout
-                .max(earlier.unwrap_or_default().min(LONGEST_EARLIER_LIMIT)),
-        )
+        let earlier = earlier.unwrap_or_default().min(LONGEST_EARLIER_LIMIT);
+        RunOptions::new(self.confirming_options().timeout.max(earlier))
     }
 
     /// Files the other bugs that a run showed, and says what the run is worth for this finding.
@@ -280,18 +277,13 @@ impl Worker {
         record: &Record,
         found: &'a [Diagnosis],
     ) -> Option<&'a Diagnosis> {
-        found
-            .iter()
-            .filter(|now| drift::is_alike(record, now))
-            .find(|now| {
-                let is_unknown = lock(&self.shared.state).index.find(now).is_none();
-                is_unknown
-                    && !self
-                        .shared
-                        .analyzer
-                        .lock()
-                        .has_other_line(now, |id| record.answers_to(id))
-            })
+        let is_unknown = |now| lock(&self.shared.state).index.find(now).is_none();
+        let has_stayed = |now| {
+            let mut analyzer = self.shared.analyzer.lock();
+            analyzer.has_other_line(now, |id| record.answers_to(id))
+        };
+        let mut alike = found.iter().filter(|now| drift::is_alike(record, now));
+        alike.find(|&now| is_unknown(now) && !has_stayed(now))
     }
 
     fn reopen(&self, id: &str, failing: &StoredInput, diagnosis: &Diagnosis) -> Result<()> {

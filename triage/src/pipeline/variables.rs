@@ -35,12 +35,8 @@ impl Worker {
         let all: Vec<_> = all.iter().map(String::as_str).collect();
         let fails_with = |set: &[&str]| {
             let unset = all.iter().filter(|name| !set.contains(name));
-            self.fails_without(
-                &record.id,
-                unset.map(|&name| name.to_owned()).collect(),
-                inputs,
-                options,
-            )
+            let unset = unset.map(|&name| name.to_owned()).collect();
+            self.fails_without(&record.id, unset, inputs, options)
         };
         if fails_with(&[])? {
             return Ok(BTreeMap::new());
@@ -63,19 +59,13 @@ impl Worker {
         });
         error.map_or(Ok(()), Err)?;
         // The environment's size moves the stack, and so can hide a bug too. Then any variable will do.
-        let others: Vec<_> = all
-            .iter()
-            .copied()
-            .filter(|name| !needed.items.contains(name))
-            .collect();
+        let mut others = all.clone();
+        others.retain(|name| !needed.items.contains(name));
         if !needed.is_minimal || fails_with(&others)? {
             return Ok(BTreeMap::new());
         }
-        Ok(needed
-            .items
-            .into_iter()
-            .filter_map(|name| Some((name.to_owned(), variable_hash(name)?)))
-            .collect())
+        let with_hash = |name: &str| Some((name.to_owned(), variable_hash(name)?));
+        Ok(needed.items.into_iter().filter_map(with_hash).collect())
     }
 
     fn fails_without(
@@ -115,9 +105,6 @@ fn named_by_service(names: Vec<String>, start: &str, record: &Record) -> BTreeMa
                 words.next() == Some(name)
             })
     };
-    names
-        .into_iter()
-        .filter(is_named)
-        .map(|name| (name, String::new()))
-        .collect()
+    let named = names.into_iter().filter(is_named);
+    named.map(|name| (name, String::new())).collect()
 }

@@ -87,11 +87,8 @@ impl fmt::Display for Address {
                     .iter()
                     .find(|(_, named)| named == provider)
                     .map_or("", |(name, _)| name);
-                write!(
-                    out,
-                    "{scheme}://{bucket}{}{prefix}",
-                    if prefix.is_empty() { "" } else { "/" }
-                )
+                let slash = if prefix.is_empty() { "" } else { "/" };
+                write!(out, "{scheme}://{bucket}{slash}{prefix}")
             }
         }
     }

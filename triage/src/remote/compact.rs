@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use cgfuzz_base::error::{Context, Result};
-use cgfuzz_base::files::{self, Durability};
+use cgfuzz_base::files;
 use serde::Serialize;
 
 use super::log::{Fetched, Log, Notice};
@@ -43,11 +43,8 @@ impl Snapshot {
         remote.identity()?;
         let mut log = Log::new(remote, folder);
         let notices = log.news()?;
-        let mut names: Vec<_> = notices
-            .iter()
-            .filter(|notice| !notice.is_damage)
-            .map(|notice| notice.pack.clone())
-            .collect();
+        let announced = notices.iter().filter(|notice| !notice.is_damage);
+        let mut names: Vec<_> = announced.map(|notice| notice.pack.clone()).collect();
         names.extend(log.stored_packs()?);
         let mut unique = HashSet::new();
         names.retain(|name| unique.insert(name.clone()));
@@ -103,18 +100,8 @@ impl Snapshot {
             .notices
             .iter()
             .filter(|notice| !notice.is_damage && self.read.contains(&notice.pack));
-        remote.delete_all(
-            &self
-                .read
-                .iter()
-                .map(|name| self.log.pack_key(name))
-                .collect::<Vec<_>>(),
-        )?;
-        remote.delete_all(
-            &replaced
-                .map(|notice| self.log.notice_key(notice))
-                .collect::<Vec<_>>(),
-        )?;
+        remote.delete_all(self.read.iter().map(|name| self.log.pack_key(name)))?;
+        remote.delete_all(replaced.map(|notice| self.log.notice_key(notice)))?;
         Ok(Compacted {
             packs_removed: self.read.len(),
             packs_written,
@@ -141,11 +128,7 @@ impl Compaction {
         let copy = scratch()?;
         let snapshot = Snapshot::take(remote, &corpus::folder_of(target), |pack| {
             for input in pack.items() {
-                files::write(
-                    &copy.path().join(files::content_name(input)),
-                    input,
-                    Durability::Written,
-                )?;
+                corpus::write_input(copy.path(), input)?;
             }
             Ok(true)
         })?;
@@ -163,11 +146,8 @@ impl Compaction {
 
     /// Makes `kept` the common corpus, together with what has come since `begin`.
     pub fn finish(self, kept: &[PathBuf]) -> Result<Compacted> {
-        self.snapshot.replace(
-            &self.remote,
-            kept.iter()
-                .map(|path| files::read_limited(path, MAX_ITEM_BYTES)),
-        )
+        let read = |path: &PathBuf| files::read_limited(path, MAX_ITEM_BYTES);
+        self.snapshot.replace(&self.remote, kept.iter().map(read))
     }
 }
 
@@ -185,13 +165,8 @@ impl Remote {
         })?;
         let listing = store.list()?;
         listing.damaged.into_iter().next().map_or(Ok(()), Err)?;
-        let compacted = snapshot.replace(
-            self,
-            listing
-                .records
-                .iter()
-                .map(|record| findings::encode(&store, record)),
-        )?;
+        let encode = |record| findings::encode(&store, record);
+        let compacted = snapshot.replace(self, listing.records.iter().map(encode))?;
         self.forget_old_runs()?;
         Ok(compacted)
     }

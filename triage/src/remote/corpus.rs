@@ -18,6 +18,12 @@ pub(super) fn folder_of(target: &str) -> String {
     format!("corpus/{target}")
 }
 
+/// Writes an input under its content name.
+pub(super) fn write_input(folder: &Path, input: &[u8]) -> Result<()> {
+    let path = folder.join(files::content_name(input));
+    files::write(&path, input, Durability::Written)
+}
+
 struct Folder {
     path: PathBuf,
     /// The marks of the files that have been read, so that none is read twice.
@@ -104,16 +110,7 @@ impl CommonCorpus {
     /// Writes every input that the folder lacks into it.
     pub fn download(&mut self) -> Result<()> {
         let folder = self.folder.path.clone();
-        self.receive(
-            || true,
-            |input, _| {
-                files::write(
-                    &folder.join(files::content_name(input)),
-                    input,
-                    Durability::Written,
-                )
-            },
-        )
+        self.receive(|| true, |input, _| write_input(&folder, input))
     }
 
     /// Learns what the remote has, and stores none of it.

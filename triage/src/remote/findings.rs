@@ -33,12 +33,9 @@ fn state_mark(record: &Record) -> Mark {
             "{name} {} {} {}",
             in_target.status, in_target.regressions, in_target.is_minimized
         ));
-        facts.extend(
-            in_target
-                .inputs
-                .iter()
-                .map(|stored| format!("{name} {}", stored.input)),
-        );
+        for stored in &in_target.inputs {
+            facts.push(format!("{name} {}", stored.input));
+        }
     }
     facts.sort();
     mark_of(facts.join("\n").as_bytes())
@@ -65,12 +62,8 @@ pub(super) fn encode(store: &Store, record: &Record) -> Result<Vec<u8>> {
     let mut data = record.clone();
     data.redact(&mut contents);
     for in_target in data.targets.values_mut() {
-        in_target.conditions = in_target
-            .command
-            .take()
-            .as_ref()
-            .map(Conditions::of)
-            .or(in_target.conditions.take());
+        in_target.conditions = Conditions::when_found(in_target);
+        in_target.command = None;
     }
     let json = serde_json::to_vec(&data).map_err(|cause| Error::Usage(cause.to_string()))?;
     let mut item = Vec::new();
@@ -95,11 +88,9 @@ fn decode(item: &[u8]) -> std::result::Result<(Record, HashMap<String, &[u8]>), 
         .filter(|json| json.len() <= MAX_RECORD_BYTES)
         .ok_or("it is malformed or too large")?;
     let record = Record::parse(json)?;
-    record
-        .targets
-        .keys()
-        .try_for_each(|name| check_name(name).map(drop))
-        .map_err(|_| "a target's name is not valid")?;
+    if record.targets.keys().any(|name| check_name(name).is_err()) {
+        return Err("a target's name is not valid".to_owned());
+    }
     let contents: HashMap<_, _> = parts[1..]
         .iter()
         .map(|&content| (content_name(content), content))

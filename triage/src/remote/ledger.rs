@@ -119,13 +119,9 @@ impl Ledger {
             .iter()
             .filter(|(_, pack_marks)| pack_marks.items.iter().all(|mark| here.contains(mark)));
         let held = held.map(|(pack, _)| pack.clone()).collect();
-        self.packs.insert(
-            REPLACED.to_owned(),
-            PackMarks {
-                details: replaced.into_iter().collect(),
-                ..PackMarks::default()
-            },
-        );
+        let mut marks = PackMarks::default();
+        marks.details.extend(replaced);
+        self.packs.insert(REPLACED.to_owned(), marks);
         self.save();
         held
     }
@@ -134,10 +130,7 @@ impl Ledger {
         self.marks = self.packs.values().flat_map(PackMarks::marks).collect();
         let lines =
             std::iter::once(line(&self.identity)).chain(self.packs.iter().map(|pack| line(&pack)));
-        let _ = files::write(
-            &self.path,
-            &lines.flatten().collect::<Vec<_>>(),
-            Durability::Written,
-        );
+        let bytes: Vec<u8> = lines.flatten().collect();
+        let _ = files::write(&self.path, &bytes, Durability::Written);
     }
 }

@@ -192,51 +192,35 @@ impl Link {
         subject: &Subject<impl Clone + Into<AnyTarget>>,
         settings: LinkSettings,
     ) -> Result<Self> {
-        let LinkSettings {
-            corpus,
-            max_size,
-            machine,
-            interval,
-            patience,
-        } = settings;
+        let sanitizers = subject.target.clone().into().sanitizers();
         let machine = Machine {
-            name: machine,
+            name: settings.machine,
             target: subject.name.clone(),
-            sanitizers: subject
-                .target
-                .clone()
-                .into()
-                .sanitizers()
-                .names()
-                .collect::<Vec<_>>()
-                .join(","),
-            interval_seconds: interval.as_secs_f64(),
+            sanitizers: sanitizers.names().collect::<Vec<_>>().join(","),
+            interval_seconds: settings.interval.as_secs_f64(),
             ..Machine::default()
         };
         let shared = Arc::new(Mutex::new(LinkState {
             machine,
             ..LinkState::default()
         }));
-        let arrivals = Arrivals::new(patience);
+        let arrivals = Arrivals::new(settings.patience);
         let rounds = SyncLoop {
             remote: remote.clone(),
-            corpus: CommonCorpus::new(remote, &subject.name, corpus)?,
+            corpus: CommonCorpus::new(remote, &subject.name, settings.corpus)?,
             findings: CommonFindings::new(remote, store),
             arrivals: arrivals.clone(),
-            max_size,
+            max_size: settings.max_size,
             has_joined: false,
             shared: Arc::clone(&shared),
         };
         let (end, orders) = mpsc::channel();
-        threads::spawn(move || rounds.run(interval, &orders))?;
-        let remote = remote.clone();
-        let store = store.clone();
-        let target = subject.name.clone();
+        threads::spawn(move || rounds.run(settings.interval, &orders))?;
         Ok(Self {
-            remote,
-            store,
-            target,
-            corpus: corpus.to_owned(),
+            remote: remote.clone(),
+            store: store.clone(),
+            target: subject.name.clone(),
+            corpus: settings.corpus.to_owned(),
             arrivals,
             shared,
             end,
@@ -282,11 +266,8 @@ impl Link {
             self.end.send(()).is_ok() && wait(patience, gives_up, || lock(&self.shared).has_ended);
         // The thread may be stuck, so what is unsent is read from the disk.
         let mut corpus = CommonCorpus::new(&self.remote, &self.target, &self.corpus)?;
-        let report = SyncReport::new(
-            &self.remote,
-            Some(&mut corpus),
-            &CommonFindings::new(&self.remote, &self.store),
-        )?;
+        let findings = CommonFindings::new(&self.remote, &self.store);
+        let report = SyncReport::new(&self.remote, Some(&mut corpus), &findings)?;
         let shared = lock(&self.shared);
         let error = if has_ended {
             shared.error.clone()

@@ -41,12 +41,8 @@ impl Notice {
     }
 
     fn name(&self) -> String {
-        format!(
-            "{:0DIGITS$}-{}{}",
-            self.number,
-            self.pack,
-            if self.is_damage { "-damaged" } else { "" }
-        )
+        let suffix = if self.is_damage { "-damaged" } else { "" };
+        format!("{:0DIGITS$}-{}{suffix}", self.number, self.pack)
     }
 }
 
@@ -96,11 +92,8 @@ impl Log {
     }
 
     fn look(&mut self) -> Result<()> {
-        let after = self
-            .head
-            .checked_sub(LOOK_BACK)
-            .map(|first| format!("{first:0DIGITS$}"))
-            .unwrap_or_default();
+        let first = self.head.checked_sub(LOOK_BACK);
+        let after = first.map_or(String::new(), |first| format!("{first:0DIGITS$}"));
         let listed = self.remote.list(&format!("{}/log", self.folder), &after)?;
         let notices: BTreeSet<_> = listed
             .iter()
@@ -115,12 +108,9 @@ impl Log {
                 .failure(format!("objects were deleted from {}", self.folder)));
         }
         self.fresh.extend(notices.difference(&self.recent).cloned());
-        self.known_damage.extend(
-            notices
-                .iter()
-                .filter(|notice| notice.is_damage)
-                .map(|notice| notice.pack.clone()),
-        );
+        for notice in notices.iter().filter(|notice| notice.is_damage) {
+            self.known_damage.insert(notice.pack.clone());
+        }
         self.recent = notices;
         Ok(())
     }
@@ -184,10 +174,7 @@ impl Log {
     /// The packs that exist, announced or not.
     pub fn stored_packs(&self) -> Result<Vec<String>> {
         let listed = self.remote.list(&format!("{}/packs", self.folder), "")?;
-        Ok(listed
-            .into_iter()
-            .map(|object| object.name)
-            .filter(|name| pack::is_name(name))
-            .collect())
+        let names = listed.into_iter().map(|object| object.name);
+        Ok(names.filter(|name| pack::is_name(name)).collect())
     }
 }

@@ -63,11 +63,8 @@ impl Remote {
             let (target, writer) = object.name.split_once('/').unwrap_or_default();
             check_name(target).is_ok() && is_content_name(writer)
         });
-        let latest = listed
-            .iter()
-            .map(|object| object.modified)
-            .max()
-            .unwrap_or(SystemTime::UNIX_EPOCH);
+        let latest = listed.iter().map(|object| object.modified).max();
+        let latest = latest.unwrap_or(SystemTime::UNIX_EPOCH);
         let latest = latest.min(SystemTime::now());
         Ok(listed.into_iter().partition(|object| {
             latest.duration_since(object.modified).unwrap_or_default() < REMEMBERED
@@ -91,23 +88,14 @@ impl Remote {
         };
         let mut sighted: Vec<_> = in_parallel(&runs, read)?.into_iter().flatten().collect();
         sighted.sort_by_cached_key(|seen| {
-            (
-                seen.machine.target.clone(),
-                seen.machine.name.clone(),
-                seen.last_seen,
-            )
+            let Machine { target, name, .. } = &seen.machine;
+            (target.clone(), name.clone(), seen.last_seen)
         });
         Ok(sighted)
     }
 
     pub(super) fn forget_old_runs(&self) -> Result<()> {
-        self.delete_all(
-            &self
-                .runs()?
-                .1
-                .iter()
-                .map(|object| format!("{FOLDER}/{}", object.name))
-                .collect::<Vec<_>>(),
-        )
+        let (_, old) = self.runs()?;
+        self.delete_all(old.iter().map(|object| format!("{FOLDER}/{}", object.name)))
     }
 }

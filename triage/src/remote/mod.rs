@@ -110,11 +110,8 @@ fn in_parallel<T: Sync, R: Send>(
             .collect();
         let mut results = Vec::new();
         for thread in threads {
-            results.extend(
-                thread
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
-            );
+            let joined = thread.join();
+            results.extend(joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
         }
         Ok(results)
     })
@@ -255,7 +252,7 @@ impl Remote {
         listed.map_err(|cause| self.failure(format!("cannot list {folder}: {cause}")))
     }
 
-    fn delete_all(&self, keys: &[String]) -> Result<()> {
+    fn delete_all(&self, keys: impl Iterator<Item = String>) -> Result<()> {
         let delete = |key: &String| {
             self.count(|traffic| traffic.deletes += 1);
             match self.0.backend.delete(key) {
@@ -265,6 +262,6 @@ impl Remote {
                 _ => Ok(()),
             }
         };
-        in_parallel(keys, delete).map(drop)
+        in_parallel(&keys.collect::<Vec<_>>(), delete).map(drop)
     }
 }

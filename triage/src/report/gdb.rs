@@ -50,14 +50,9 @@ pub(super) fn parse(first: &str, lines: &mut LineCursor) -> Option<Report> {
     if backtrace.frames.is_empty() {
         return name.map(|_| Report::without_stack(class.word(), first).with_role(Role::Fallback));
     }
-    let mut report = Report::new(
-        &class,
-        if has_signal {
-            first
-        } else {
-            "a backtrace without a signal"
-        },
-    );
+    let signal_line = has_signal.then_some(first);
+    let message = signal_line.unwrap_or("a backtrace without a signal");
+    let mut report = Report::new(&class, message);
     if has_signal {
         report.push_text(first);
     }
@@ -83,13 +78,10 @@ pub(super) fn parse(first: &str, lines: &mut LineCursor) -> Option<Report> {
             report.set_class(&Class::NullDereference);
         }
     }
-    Some(
-        report.with_role(if matches!(class, Class::Abort | Class::Unknown) {
-            Role::Death
-        } else {
-            Role::Whole
-        }),
-    )
+    if matches!(class, Class::Abort | Class::Unknown) {
+        report.role = Role::Death;
+    }
+    Some(report)
 }
 
 /// The crashing thread's backtrace, and the faulting address if `$_siginfo` was printed.
@@ -139,11 +131,8 @@ fn read_backtrace(first: &str, lines: &mut LineCursor) -> (Backtrace, Option<u64
             .split_once("si_addr = ")
             .or_else(|| line.split_once(" = (void *) "))
         {
-            fault_address = address
-                .split([',', ' ', '}'])
-                .next()
-                .and_then(parse_hex)
-                .or(fault_address);
+            let number = address.split([',', ' ', '}']).next();
+            fault_address = number.and_then(parse_hex).or(fault_address);
         } else {
             crashed = crashed.or_else(|| thread_in(line, "[Current thread is "));
             thread = thread_in(line, "Thread ")
@@ -176,16 +165,10 @@ fn parse_frame(text: &str) -> Frame {
         Some((address, rest)) => (Some(address), rest),
         None => (None, text),
     };
-    let (function, tail) = rest.split_at(
-        ARGUMENTS
-            .find(rest)
-            .map_or(rest.len(), |found| found.start()),
-    );
-    let mut frame = tail
-        .rsplit_once(") at ")
-        .map(|(_, place)| Frame::at(place))
-        .filter(|at| at.line.is_some())
-        .unwrap_or_default();
+    let name_end = ARGUMENTS.find(rest).map(|found| found.start());
+    let (function, tail) = rest.split_at(name_end.unwrap_or(rest.len()));
+    let place = tail.rsplit_once(") at ").map(|(_, place)| Frame::at(place));
+    let mut frame = place.filter(|at| at.line.is_some()).unwrap_or_default();
     if frame.file.is_none() {
         frame.module = tail
             .rsplit_once(") from ")
@@ -214,11 +197,8 @@ fn has_null_argument(frames: &[&str]) -> bool {
 /// Whether a backtrace ends in mid-recursion, because gdb or this parser cut it short.
 fn is_recursion(stack: &[Frame]) -> bool {
     let repeats = |frame: &Frame| {
-        stack
-            .iter()
-            .filter(|other| other.function == frame.function)
-            .count()
-            >= 3
+        let is_same = |other: &&Frame| other.function == frame.function;
+        stack.iter().filter(is_same).count() >= 3
     };
     let is_deep = stack.len() >= super::MAX_FRAMES;
     // Of a short backtrace, the fault itself must be in the recursion.

@@ -96,11 +96,8 @@ fn parse_exception(header: &str, lines: &mut LineCursor) -> Option<Report> {
             strays = 0;
             frames.extend(frame);
         } else if let Some(count) = trimmed.strip_prefix("[Previous line repeated ") {
-            let count = count
-                .split(' ')
-                .next()
-                .and_then(|count| count.parse().ok())
-                .unwrap_or(0);
+            let number = count.split(' ').next().unwrap_or_default();
+            let count = number.parse().unwrap_or(0);
             let last = frames.back().cloned();
             frames.extend(last.iter().cycle().take(MAX_REPEATS.min(count)).cloned());
         } else if indentation(line) <= margin
@@ -132,13 +129,9 @@ fn parse_exception(header: &str, lines: &mut LineCursor) -> Option<Report> {
     );
     report.python = exception.is_some();
     report.stack = frames.into_iter().rev().collect();
-    report.explicit = report
-        .stack
-        .first()
-        .and_then(|frame| frame.code.as_deref())
-        .is_some_and(|code| {
-            code == "raise" || code.starts_with("raise ") || code.contains(": raise ")
-        });
+    let code = report.stack.first().and_then(|frame| frame.code.as_deref());
+    let code = code.unwrap_or_default();
+    report.explicit = code == "raise" || code.starts_with("raise ") || code.contains(": raise ");
     report.push_text(HEADER);
     report.push_lines(
         text.iter()
@@ -151,11 +144,8 @@ fn parse_exception(header: &str, lines: &mut LineCursor) -> Option<Report> {
 /// Nothing marks the end of a message and its notes, so they are known only where the output or the link ends.
 fn rest_of_message<'a>(lines: &LineCursor<'a>) -> Vec<&'a str> {
     let is_link = |line: &str| CHAIN_LINKS.iter().any(|link| line.contains(link));
-    let mut rest: Vec<_> = lines
-        .clone()
-        .take_while(|line| !is_link(line))
-        .take(MAX_MESSAGE_LINES)
-        .collect();
+    let until_link = lines.clone().take_while(|line| !is_link(line));
+    let mut rest: Vec<_> = until_link.take(MAX_MESSAGE_LINES).collect();
     if rest.len() == MAX_MESSAGE_LINES || rest.iter().any(|line| starts_report(line)) {
         rest.clear();
     }
@@ -216,10 +206,9 @@ fn parse_group(lines: &mut LineCursor) -> Vec<Report> {
     let mut members: Vec<Report> = exceptions.flatten().collect();
     let Some(group) = group else { return members };
     for member in &mut members {
-        group
-            .stack
-            .iter()
-            .for_each(|frame| push_frame(&mut member.stack, frame.clone()));
+        for frame in &group.stack {
+            push_frame(&mut member.stack, frame.clone());
+        }
     }
     if members.is_empty() {
         vec![group]

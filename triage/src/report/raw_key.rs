@@ -103,15 +103,10 @@ impl Report {
                 level.hash(hasher);
             } else {
                 let lowest = level.into_iter().flatten().next();
-                lowest
-                    .map(|at| {
-                        (
-                            at.path,
-                            at.function,
-                            at.function.is_none().then_some(at.number.map(|n| n >> 7)),
-                        )
-                    })
-                    .hash(hasher);
+                if let Some(at) = lowest {
+                    let block = at.number.filter(|_| at.function.is_none()).map(|n| n >> 7);
+                    (at.path, at.function, block).hash(hasher);
+                }
                 return;
             }
         }

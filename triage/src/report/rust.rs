@@ -139,16 +139,9 @@ fn parse_frame(line: &str) -> Option<Frame> {
     let (number, rest) = line.split_once(": ")?;
     number.parse::<u32>().ok()?;
     let rest = rest.trim_start();
-    Some(
-        match rest
-            .split_once(" - ")
-            .and_then(|(address, name)| Some((parse_hex(address)?, name)))
-        {
-            Some((address, name)) => Frame {
-                address: Some(address),
-                ..Frame::default().named(name)
-            },
-            None => Frame::default().named(rest),
-        },
-    )
+    let (before, name) = rest.split_once(" - ").unwrap_or_default();
+    let address = parse_hex(before);
+    let mut frame = Frame::default().named(if address.is_some() { name } else { rest });
+    frame.address = address;
+    Some(frame)
 }

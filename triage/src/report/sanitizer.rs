@@ -161,17 +161,12 @@ fn leaks(header: &str, body: Body) -> Vec<Report> {
         report
     };
     let mut reports = Vec::new();
-    for section in body
-        .sections
-        .into_iter()
-        .filter(|s| s.title.starts_with(wanted))
-        .take(MAX_REPORTS)
-    {
+    let sections = body.sections.into_iter();
+    let leaked = sections.filter(|section| section.title.starts_with(wanted));
+    for section in leaked.take(MAX_REPORTS) {
         let mut report = leak(section.title.trim_end_matches(" allocated from:"));
         report.push_text("");
-        body.lines[section.lines]
-            .iter()
-            .for_each(|line| report.push_text(line));
+        report.push_lines(body.lines[section.lines].iter().copied());
         report.stack = section.frames;
         reports.push(report);
     }
@@ -216,23 +211,22 @@ const PHRASES: [(&str, &str); 16] = [
     ("data race", "data-race"),
 ];
 
+/// What follows the title in a headline.
+const TITLE_ENDS: &[&str] = &[
+    " on address ",
+    " (pid=",
+    " at pc ",
+    " on 0x",
+    " (pc ",
+    " on unknown address",
+];
+
 fn classify(tool: &str, headline: &str, body: &Body) -> Report {
     let word = first_word(headline);
     if word.len() > 2 && word.bytes().all(|byte| byte.is_ascii_uppercase()) && word != "CHECK" {
         return signal_report(word, headline, &body.prose);
     }
-    let title = [
-        " on address ",
-        " (pid=",
-        " at pc ",
-        " on 0x",
-        " (pc ",
-        " on unknown address",
-    ]
-    .iter()
-    .fold(headline, |title, end| {
-        title.split(end).next().unwrap_or(title)
-    });
+    let title = cut_at_any(headline, TITLE_ENDS);
     let class_word = match PHRASES
         .iter()
         .find(|(phrase, _)| headline.starts_with(phrase))
@@ -272,6 +266,12 @@ fn classify(tool: &str, headline: &str, body: &Body) -> Report {
     report
 }
 
+/// The start of `text`, before any of `ends`.
+fn cut_at_any<'a>(text: &'a str, ends: &[&str]) -> &'a str {
+    let cut = |text: &'a str, end: &&str| text.split(end).next().unwrap_or(text);
+    ends.iter().fold(text, cut)
+}
+
 fn first_word(text: &str) -> &str {
     text.split([' ', ':']).next().unwrap_or(text)
 }
@@ -288,11 +288,8 @@ fn signal_report(name: &str, headline: &str, prose: &[&str]) -> Report {
         return Report::new(&class, &format!("SIG{name}")).with_role(role);
     }
     // The processor gives no address for a pointer that is not canonical, and 0 is printed.
-    let address = headline
-        .split(' ')
-        .nth(4)
-        .and_then(parse_hex)
-        .filter(|_| !says("high value address"));
+    let address = headline.split(' ').nth(4).and_then(parse_hex);
+    let address = address.filter(|_| !says("high value address"));
     let is_null = name == "SEGV" && address.is_some_and(|address| address < ZERO_PAGE);
     let pc = headline
         .split_once("(pc ")
@@ -312,14 +309,10 @@ fn signal_report(name: &str, headline: &str, prose: &[&str]) -> Report {
     let place = address.map_or("an unknown address".to_owned(), |address| {
         format!("address {address:#x}")
     });
-    let mut report = Report::new(
-        &if is_null {
-            Class::NullDereference
-        } else {
-            class
-        },
-        &format!("SIG{name} {verb} {place}"),
-    );
+    let mut report = Report::new(&class, &format!("SIG{name} {verb} {place}"));
+    if is_null {
+        report.set_class(&Class::NullDereference);
+    }
     report.access = access;
     report
 }
@@ -354,14 +347,7 @@ fn describe_memory(report: &mut Report, prose: &[&str]) {
     let place = match (region, &report.variable) {
         (Some((_, place)), _) => {
             report.variable = place.split('\'').nth(1).map(str::to_owned);
-            format!(
-                ", {}",
-                place
-                    .split(" [0x")
-                    .next()
-                    .and_then(|p| p.split(" defined in").next())
-                    .unwrap_or(place)
-            )
+            format!(", {}", cut_at_any(place, &[" [0x", " defined in"]))
         }
         (None, Some(variable)) => format!(", at variable '{variable}'"),
         (None, None) => String::new(),
@@ -379,25 +365,20 @@ pub(super) fn parse_summary(line: &str) -> Option<Report> {
     let mut report = if rest.contains(" leaked in ") {
         Report::new(&Class::MemoryLeak, rest)
     } else {
-        classify(
-            tool,
-            if rest.starts_with("data race") {
-                "data race"
-            } else {
-                first_word(rest)
-            },
-            &Body::default(),
-        )
+        let is_race = rest.starts_with("data race");
+        let headline = if is_race {
+            "data race"
+        } else {
+            first_word(rest)
+        };
+        classify(tool, headline, &Body::default())
     };
     if let Some((place, function)) = rest
         .split_once(" in ")
         .filter(|_| report.class() != Class::MemoryLeak)
     {
-        let place = place
-            .rsplit(' ')
-            .next()
-            .filter(|place| !place.ends_with(')'))
-            .unwrap_or("");
+        let place = place.rsplit(' ').next().unwrap_or("");
+        let place = if place.ends_with(')') { "" } else { place };
         report.stack.push(Frame::at(place).named(function));
     }
     report.push_text(summary);

@@ -118,10 +118,7 @@ fn read_stack(report: &mut Report, lines: &mut LineCursor) {
                 continue;
             }
         }
-        notes
-            .drain(..)
-            .chain([line])
-            .for_each(|line| report.push_text(line));
+        report.push_lines(notes.drain(..).chain([line]));
         *lines = ahead.clone();
         if is_summary {
             return;

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::class::Class;
 use crate::report::{self, Report, mask_values};
+use crate::wording::prefixed;
 
 const MESSAGE_KEYS: [&str; 9] = [
     "error",
@@ -72,11 +73,9 @@ fn masked(message: &str, quoted: &[String]) -> String {
             message.replace_range(at..at + text.len(), " ");
         }
     }
-    mask_values(&message)
-        .split(' ')
-        .filter(|word| word.len() > 2)
-        .collect::<Vec<_>>()
-        .join(" ")
+    let masked = mask_values(&message);
+    let words: Vec<_> = masked.split(' ').filter(|word| word.len() > 2).collect();
+    words.join(" ")
 }
 
 /// A fault is keyed on the server's stack where there is one, else on operation, status and masked message.
@@ -88,47 +87,36 @@ pub fn report_of(fault: &Fault) -> Report {
     };
     let operation = &fault.operation;
     let mut excerpt = "";
-    let (class, headline, key) = match &fault.symptom {
+    // With the operation, this tells apart the faults that have no stack.
+    let mut key = String::new();
+    let (class, headline) = match &fault.symptom {
         Symptom::Status(status, body) => {
             let message = message_of(body);
             excerpt = &body[..body.floor_char_boundary(LONGEST_EXCERPT)];
             let shown = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
-            (
-                Class::ServerError,
-                format!("answered {status} {shown}"),
-                format!("{status} {}", masked(&message, &fault.quoted)),
-            )
+            key = format!("{status} {}", masked(&message, &fault.quoted));
+            (Class::ServerError, format!("answered {status} {shown}"))
         }
         Symptom::Dropped(cause) => (
             Class::DroppedConnection,
             format!("got no whole reply: {cause}"),
-            String::new(),
         ),
-        Symptom::Violation(status, rule) => (
-            Class::SpecViolation,
-            format!("answered {status}, but {rule}"),
-            format!("{status} {rule}"),
-        ),
+        Symptom::Violation(status, rule) => {
+            key = format!("{status} {rule}");
+            (
+                Class::SpecViolation,
+                format!("answered {status}, but {rule}"),
+            )
+        }
         Symptom::Died(Some(Fate::OutOfMemory)) => (
             Class::OutOfMemory,
             "took the service past --memory-limit".to_owned(),
-            String::new(),
         ),
         Symptom::Died(fate) => {
-            let how = fate
-                .map(|fate| format!(", which {fate}"))
-                .unwrap_or_default();
-            (
-                Class::ServiceDied,
-                format!("ended the service{how}"),
-                String::new(),
-            )
+            let how = prefixed(", which ", fate.as_ref());
+            (Class::ServiceDied, format!("ended the service{how}"))
         }
-        _ => (
-            Class::Timeout,
-            "got no reply within the limit".to_owned(),
-            String::new(),
-        ),
+        _ => (Class::Timeout, "got no reply within the limit".to_owned()),
     };
     let headline = format!("{operation} {}", headline.trim_end());
     let in_body = || match &fault.symptom {
@@ -169,23 +157,17 @@ fn strings_of(body: &str) -> String {
 pub(crate) fn doubt_about(sequence: &Sequence, run: &Run) -> Option<String> {
     let mut answered = sequence.requests.iter().zip(&run.replies);
     if let Some((request, reply)) = answered.find(|(_, reply)| reply.is_refusal()) {
-        return Some(format!(
-            "{} was answered {}",
-            request.operation(),
-            reply.status
-        ));
+        let operation = request.operation();
+        return Some(format!("{operation} was answered {}", reply.status));
     }
     // Rejecting the bad value is a fix, and also leaves later requests without their object.
     let is_rejected = run
         .replies
         .iter()
         .any(|reply| matches!(reply.status, 400 | 413 | 422));
-    let reached = run.replies.len()
-        + usize::from(
-            run.fault
-                .as_ref()
-                .is_some_and(|fault| !fault.symptom.has_reply()),
-        );
+    let fault = run.fault.as_ref();
+    let is_unanswered = fault.is_some_and(|fault| !fault.symptom.has_reply());
+    let reached = run.replies.len() + usize::from(is_unanswered);
     let unreached = sequence.requests.get(reached).filter(|_| !is_rejected)?;
     Some(format!(
         "the sequence did not get as far as {}",

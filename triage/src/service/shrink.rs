@@ -180,17 +180,12 @@ impl Shrinker<'_> {
         };
         if request.is_linked(slot) {
             self.edit(index, |request| {
-                request
-                    .values
-                    .pointer_mut(slot)
-                    .map(|unused| {
-                        *unused = if unused.is_string() {
-                            "".into()
-                        } else {
-                            0.into()
-                        }
-                    })
-                    .is_some()
+                match request.values.pointer_mut(slot) {
+                    Some(Value::String(unused)) => unused.clear(),
+                    Some(unused) => *unused = 0.into(),
+                    None => return false,
+                }
+                true
             });
             return;
         }
@@ -211,11 +206,8 @@ impl Shrinker<'_> {
             {
                 let all: Vec<_> = items.iter().collect();
                 minimize_list(&all, |remaining| {
-                    self.set(
-                        index,
-                        slot,
-                        remaining.iter().copied().cloned().collect::<Value>(),
-                    )
+                    let array: Value = remaining.iter().copied().cloned().collect();
+                    self.set(index, slot, array)
                 });
             }
             _ => {}
@@ -236,14 +228,10 @@ impl Shrinker<'_> {
         let letters: Vec<char> = text.replace(UNIQUE, UNIQUE_LETTER).chars().collect();
         minimize_list(&letters, |remaining| match remaining {
             [] => Verdict::Passes,
-            _ => self.set(
-                index,
-                slot,
-                remaining
-                    .iter()
-                    .collect::<String>()
-                    .replace(UNIQUE_LETTER, UNIQUE),
-            ),
+            _ => {
+                let text = String::from_iter(remaining);
+                self.set(index, slot, text.replace(UNIQUE_LETTER, UNIQUE))
+            }
         });
     }
 

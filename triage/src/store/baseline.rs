@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cgfuzz_base::error::{Context, Result};
-use cgfuzz_base::files::{self, Durability, content_name};
+use cgfuzz_base::error::Result;
+use cgfuzz_base::files::{self, content_name};
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, Store};
+use super::{Conditions, Store, write_json};
 
 const FOLDER: &str = "baseline";
 const MAX_BYTES: usize = 1 << 16;
@@ -42,11 +42,8 @@ pub struct CorpusUse {
 }
 
 fn hashed_names(folder: &Path) -> BTreeSet<String> {
-    let names = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.file_name());
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let names = entries.map(|entry| entry.file_name());
     let inputs = names.filter(|name| !name.as_encoded_bytes().starts_with(b"."));
     inputs
         .map(|name| content_name(name.as_encoded_bytes()))
@@ -56,11 +53,8 @@ fn hashed_names(folder: &Path) -> BTreeSet<String> {
 impl Baseline {
     fn is_of(&self, folder: &Path) -> bool {
         let names = hashed_names(folder);
-        let left = self
-            .corpus
-            .iter()
-            .filter(|name| names.contains(*name))
-            .count();
+        let is_left = |name: &&String| names.contains(*name);
+        let left = self.corpus.iter().filter(is_left).count();
         left * 4 > self.corpus.len() * 3
     }
 }
@@ -101,12 +95,6 @@ impl Store {
             corpus,
             folder: files::relative_to(&of.folder, &self.root),
         };
-        let folder = self.state(FOLDER);
-        let path = self.baseline_path(&of.target);
-        fs::create_dir_all(&folder).to("create", &folder)?;
-        let json = serde_json::to_vec(&baseline)
-            .map_err(std::io::Error::from)
-            .to("write", &path)?;
-        files::write(&path, &json, Durability::Written)
+        write_json(&self.baseline_path(&of.target), &baseline)
     }
 }

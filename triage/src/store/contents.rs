@@ -32,11 +32,8 @@ impl Store {
     /// Where the content named `name` belongs.
     pub(super) fn content_path(&self, record: &Record, name: &str) -> PathBuf {
         let is_history = || {
-            record
-                .targets
-                .values()
-                .flat_map(|e| &e.inputs)
-                .any(|stored| stored.history.as_deref() == Some(name))
+            let mut inputs = record.targets.values().flat_map(|own| &own.inputs);
+            inputs.any(|stored| stored.history.as_deref() == Some(name))
         };
         match name {
             _ if name == record.minimized => self.path(&record.id, "bin"),
@@ -84,24 +81,18 @@ impl Store {
                 other.input == stored.input && other.history == stored.history
             };
             match target.and_then(|(name, _)| current.targets.get(name)) {
-                Some(now) => self.read_stored_case(
-                    &current,
-                    now.inputs
-                        .iter()
-                        .find(|other| is_same(other))
-                        .unwrap_or(&now.inputs[0]),
-                ),
+                Some(now) => {
+                    let same = now.inputs.iter().find(|other| is_same(other));
+                    self.read_stored_case(&current, same.unwrap_or(&now.inputs[0]))
+                }
                 None => Err(damage),
             }
         })
     }
 
     fn read_stored_case(&self, record: &Record, stored: &StoredInput) -> Result<Case> {
-        let history = stored
-            .history
-            .as_ref()
-            .map(|name| self.read_content(record, name))
-            .transpose()?;
+        let read = |name: &String| self.read_content(record, name);
+        let history = stored.history.as_ref().map(read).transpose()?;
         let history = History::from_bytes(history.unwrap_or_default());
         Case {
             history,
@@ -141,11 +132,8 @@ impl Store {
         let mut part = record.clone();
         for in_target in part.targets.values_mut() {
             let is_intact = |stored: &StoredInput| {
-                stored
-                    .history
-                    .iter()
-                    .chain([&stored.input])
-                    .all(|name| intact.contains(name.as_str()))
+                let mut names = stored.history.iter().chain([&stored.input]);
+                names.all(|name| intact.contains(name.as_str()))
             };
             in_target.is_minimized &= is_intact(&in_target.inputs[0]);
             in_target.inputs.retain(is_intact);

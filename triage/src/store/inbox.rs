@@ -113,13 +113,9 @@ impl InboxItem {
     pub fn read(&self) -> Option<(CrashNote, Case)> {
         let history =
             History::from_bytes(files::read_input(&self.file("history")).unwrap_or_default());
-        Some((
-            self.note()?,
-            Case {
-                history,
-                input: files::read_input(&self.file("bin")).ok()?,
-            },
-        ))
+        let note = self.note()?;
+        let input = files::read_input(&self.file("bin")).ok()?;
+        Some((note, Case { history, input }))
     }
 
     /// The note goes last, so that a kill in between leaves nothing that looks like a loose input.

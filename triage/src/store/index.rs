@@ -20,11 +20,8 @@ pub(crate) struct Index {
 }
 
 fn stack_key(stack: &[Frame]) -> String {
-    hash_parts(
-        stack
-            .iter()
-            .map(|frame| format!("{:?}:{:?}", frame.function, frame.line)),
-    )
+    let describe = |frame: &Frame| format!("{:?}:{:?}", frame.function, frame.line);
+    hash_parts(stack.iter().map(describe))
 }
 
 impl Index {

@@ -30,10 +30,9 @@ impl Store {
     /// Hits that were counted here and have no writer yet become those of `writer`.
     pub fn merger<'a>(&'a self, writer: Option<&'a str>) -> Result<Merger<'a>> {
         let mut index = Index::default();
-        self.list()?
-            .records
-            .iter()
-            .for_each(|record| index.add(record));
+        for record in &self.list()?.records {
+            index.add(record);
+        }
         Ok(Merger {
             store: self,
             index,

@@ -70,10 +70,24 @@ pub(crate) fn project_path(file: &str) -> String {
     }
 }
 
+/// The git checkout that holds the folder, or else the folder itself.
+pub(crate) fn checkout_of(folder: &Path) -> PathBuf {
+    let checkout = folder.ancestors().find(|above| above.join(".git").exists());
+    checkout.unwrap_or(folder).to_owned()
+}
+
 /// Fails if a `ci` state holds a link where the job would read, write or prune. It comes from a cache.
 pub fn check_nightly_state(state: &Path) -> Result<()> {
     files::check_plain(&state.join(DEFAULT_DIRECTORY))?;
     files::check_plain_tree(&state.join("corpus"))
+}
+
+/// Writes a file of the directory's state, and makes its folder if need be.
+fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder).to("create", folder)?;
+    let json = serde_json::to_vec(value).map_err(std::io::Error::from);
+    files::write(path, &json.to("write", path)?, Durability::Written)
 }
 
 /// `3 findings (2 new, 1 known)`.
@@ -86,36 +100,24 @@ pub fn tally(records: &[Record]) -> String {
         Status::Fixed,
     ];
     let counts = statuses.map(|status| {
-        (
-            records
-                .iter()
-                .filter(|record| record.status == status)
-                .count(),
-            status,
-        )
+        let has_it = |record: &&Record| record.status == status;
+        (records.iter().filter(has_it).count(), status)
     });
     let parts: Vec<_> = counts
         .iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, status)| format!("{count} {status}"))
         .collect();
-    format!(
-        "{} ({})",
-        plural(records.len(), "finding"),
-        parts.join(", ")
-    )
+    let total = plural(records.len(), "finding");
+    format!("{total} ({})", parts.join(", "))
 }
 
 /// Open findings first, then by severity.
 pub fn sort(records: &mut [Record]) {
     records.sort_by_cached_key(|record| {
         let urgency = (record.status.min(Status::Known), record.severity);
-        (
-            std::cmp::Reverse(urgency),
-            record.file.clone(),
-            record.line,
-            record.id.clone(),
-        )
+        let place = (record.file.clone(), record.line);
+        (std::cmp::Reverse(urgency), place, record.id.clone())
     });
 }
 
@@ -170,11 +172,8 @@ impl Store {
         }
         files::remove_partial(root);
         // Always written, so that a directory that cannot be written fails now, not at the first bug.
-        files::write(
-            &store.state("format"),
-            format!("{FORMAT}\n").as_bytes(),
-            Durability::Written,
-        )?;
+        let format = format!("{FORMAT}\n").into_bytes();
+        files::write(&store.state("format"), &format, Durability::Written)?;
         let attributes = root.join(".gitattributes");
         if attributes.symlink_metadata().is_err() {
             files::write(&attributes, GIT_ATTRIBUTES.as_bytes(), Durability::Written)?;
@@ -297,21 +296,13 @@ impl Store {
 
     /// The one finding whose id, or else whose alias, starts with `prefix`.
     pub fn find(&self, prefix: &str) -> Result<Record> {
-        let mut ids: Vec<_> = self
-            .ids()?
-            .into_iter()
-            .filter(|id| id.starts_with(prefix))
-            .collect();
+        let mut ids = self.ids()?;
+        ids.retain(|id| id.starts_with(prefix));
         if ids.is_empty() {
             let has_alias =
                 |record: &Record| record.aliases.iter().any(|alias| alias.starts_with(prefix));
-            ids = self
-                .list()?
-                .records
-                .into_iter()
-                .filter(has_alias)
-                .map(|record| record.id)
-                .collect();
+            let records = self.list()?.records.into_iter();
+            ids = records.filter(has_alias).map(|record| record.id).collect();
         }
         let root = self.root.display();
         let missing = || {
@@ -355,12 +346,9 @@ impl Store {
     /// no other target keeps its inputs, without the command.
     pub(crate) fn forget_target(&self, name: &str) -> Result<usize> {
         let mut count = 0;
-        for listed in self
-            .list()?
-            .records
-            .iter()
-            .filter(|record| record.targets.contains_key(name))
-        {
+        let mut records = self.list()?.records;
+        records.retain(|record| record.targets.contains_key(name));
+        for listed in &records {
             let mut transaction = self.begin()?;
             let Some(mut record) = self.load(&listed.id)? else {
                 continue;
@@ -387,12 +375,8 @@ impl Store {
                 continue;
             };
             for (name, in_target) in &mut record.targets {
-                if in_target.status.is_news()
-                    && seen
-                        .targets
-                        .get(name)
-                        .is_some_and(|then| then.status.is_news())
-                {
+                let reported_as = seen.targets.get(name).map(|then| then.status);
+                if in_target.status.is_news() && reported_as.is_some_and(Status::is_news) {
                     in_target.status = Status::Known;
                 }
             }

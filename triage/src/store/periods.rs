@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
 
-use cgfuzz_base::error::{Context, Result};
-use cgfuzz_base::files::{self, Durability};
+use cgfuzz_base::error::Result;
+use cgfuzz_base::files;
 use serde::{Deserialize, Serialize};
 
-use super::Store;
+use super::{Store, write_json};
 
 const FOLDER: &str = "history";
 /// As many as a plot can show.
@@ -53,12 +54,13 @@ fn thin(periods: &mut Vec<Period>) {
 }
 
 impl Store {
+    fn history_path(&self, target: &str) -> PathBuf {
+        self.state(FOLDER).join(format!("{target}.json"))
+    }
+
     /// A history that cannot be read starts anew: it is only for plots.
     fn history(&self, target: &str) -> Vec<Period> {
-        let bytes = files::read_limited(
-            &self.state(FOLDER).join(format!("{target}.json")),
-            MAX_BYTES,
-        );
+        let bytes = files::read_limited(&self.history_path(target), MAX_BYTES);
         let mut periods: Vec<Period> =
             serde_json::from_slice(&bytes.unwrap_or_default()).unwrap_or_default();
         periods.retain(|period| (0.0..1e10).contains(&period.seconds));
@@ -72,13 +74,8 @@ impl Store {
             .flatten()
             .flatten();
         let names = entries.filter_map(|entry| {
-            Some(
-                entry
-                    .file_name()
-                    .to_str()?
-                    .strip_suffix(".json")?
-                    .to_owned(),
-            )
+            let name = entry.file_name().into_string().ok()?;
+            Some(name.strip_suffix(".json")?.to_owned())
         });
         names
             .map(|name| (name.clone(), self.history(&name)))
@@ -91,13 +88,7 @@ impl Store {
         let mut periods = self.history(target);
         periods.extend(more);
         thin(&mut periods);
-        let folder = self.state(FOLDER);
-        fs::create_dir_all(&folder).to("create", &folder)?;
-        let path = folder.join(format!("{target}.json"));
-        let json = serde_json::to_vec(&periods)
-            .map_err(std::io::Error::from)
-            .to("write", &path)?;
-        files::write(&path, &json, Durability::Written)
+        write_json(&self.history_path(target), &periods)
     }
 }
 

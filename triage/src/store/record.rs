@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::analysis::{Diagnosis, SIGNATURE_SCHEME, Severity};
 use crate::class::{Class, Family};
 use crate::report::Frame;
+use crate::wording::prefixed;
 
 pub const FORMAT: u64 = 1;
 
@@ -165,21 +166,14 @@ impl Conditions {
 
     /// Taken from the stored command, or else as another machine sent them.
     pub(crate) fn when_found(in_target: &TargetStatus) -> Option<Self> {
-        in_target
-            .command
-            .as_ref()
-            .map(Self::of)
-            .or_else(|| in_target.conditions.clone())
+        let from_command = in_target.command.as_ref().map(Self::of);
+        from_command.or_else(|| in_target.conditions.clone())
     }
 
     pub(crate) fn hash(arguments: &[String]) -> String {
         let arguments = super::redact::without_secrets(arguments);
-        content_name(
-            &arguments
-                .iter()
-                .flat_map(|word| word.bytes().chain([0]))
-                .collect::<Vec<_>>(),
-        )
+        let bytes = arguments.iter().flat_map(|word| word.bytes().chain([0]));
+        content_name(&bytes.collect::<Vec<_>>())
     }
 }
 
@@ -413,7 +407,7 @@ impl Record {
 
     /// The target whose input is `crash_<id>.bin`.
     pub fn main_target(&self) -> Option<(&String, &TargetStatus)> {
-        let goes_first = |in_target: &TargetStatus| {
+        let has_main_input = |in_target: &TargetStatus| {
             in_target
                 .inputs
                 .first()
@@ -422,12 +416,20 @@ impl Record {
         self.targets
             .iter()
             .rev()
-            .max_by_key(|(_, in_target)| (goes_first(in_target), in_target.command.is_some()))
+            .max_by_key(|(_, in_target)| (has_main_input(in_target), in_target.command.is_some()))
+    }
+
+    /// The stack without the frames of cgfuzz's runtime that called the target.
+    pub(crate) fn program_frames(&self) -> impl Iterator<Item = &Frame> {
+        self.stack.iter().take_while(|frame| {
+            let function = frame.function.as_deref().unwrap_or_default();
+            !function.starts_with("cgfuzz_run_")
+        })
     }
 
     /// `function (file:line)`, as far as those are known.
     pub fn place(&self) -> String {
-        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let line = prefixed(":", self.line);
         match (&self.function, &self.file) {
             (Some(function), Some(file)) => format!("{function} ({file}{line})"),
             (Some(function), None) => function.clone(),
@@ -446,10 +448,7 @@ impl Record {
         } else if !is_content_name(&record.id) || !record.contents().all(is_content_name) {
             Err("an id or a content name is not 16 hex digits".to_owned())
         } else if record.targets.is_empty()
-            || record
-                .targets
-                .values()
-                .any(|in_target| in_target.inputs.is_empty())
+            || record.targets.values().any(|own| own.inputs.is_empty())
         {
             Err("it has no input".to_owned())
         } else {

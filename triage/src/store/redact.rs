@@ -148,22 +148,15 @@ pub(super) fn conceal_history(secrets: &Secrets, bytes: &[u8]) -> Vec<u8> {
         .inputs()
         .map(|input| secrets.conceal_input(input))
         .collect();
-    inputs
-        .iter()
-        .map(AsRef::as_ref)
-        .collect::<History>()
-        .bytes()
-        .to_vec()
+    let concealed: History = inputs.iter().map(AsRef::as_ref).collect();
+    concealed.bytes().to_vec()
 }
 
 impl Case {
     /// A stored case as it was when it failed. The error names the variable that is missing.
     pub(crate) fn revealed(self) -> Result<Self> {
-        let inputs: cgfuzz_base::error::Result<Vec<_>> = self
-            .sequence()
-            .into_iter()
-            .map(secrets::reveal_input)
-            .collect();
+        let stored = self.sequence().into_iter();
+        let inputs: Result<Vec<_>> = stored.map(secrets::reveal_input).collect();
         Ok(Self::of_sequence(
             &inputs?.iter().map(Vec::as_slice).collect::<Vec<_>>(),
         ))

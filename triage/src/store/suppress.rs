@@ -130,12 +130,8 @@ impl Store {
 
     /// Derives a record's status from its targets' and from the suppressions.
     pub(super) fn derive_status(&self, record: &mut Record) {
-        record.status = record
-            .targets
-            .values()
-            .map(|in_target| in_target.status)
-            .max()
-            .unwrap_or(Status::New);
+        let statuses = record.targets.values().map(|in_target| in_target.status);
+        record.status = statuses.max().unwrap_or(Status::New);
         let suppression = self
             .suppressions
             .iter()

@@ -21,11 +21,8 @@ impl Store {
     pub(crate) fn begin(&self) -> Result<Transaction<'_>> {
         let path = self.state("lock");
         fs::create_dir_all(self.state("")).to("create", self.state(""))?;
-        let lock = File::options()
-            .create(true)
-            .append(true)
-            .open(&path)
-            .to("open", &path)?;
+        let lock = File::options().create(true).append(true).open(&path);
+        let lock = lock.to("open", &path)?;
         lock.lock().to("lock", &path)?;
         Ok(Transaction {
             store: self,
@@ -85,11 +82,8 @@ impl<'a> Transaction<'a> {
         record.redact(&mut self.staged);
         self.write_contents(record, before.as_ref())?;
         let text = writeup::render(store, record);
-        files::write(
-            &store.path(&record.id, "txt"),
-            text.as_bytes(),
-            Durability::Written,
-        )?;
+        let text_path = store.path(&record.id, "txt");
+        files::write(&text_path, text.as_bytes(), Durability::Written)?;
         let path = store.path(&record.id, "json");
         let mut json = serde_json::to_vec_pretty(record)
             .map_err(std::io::Error::from)

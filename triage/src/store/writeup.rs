@@ -5,7 +5,6 @@ use std::path::Path;
 use cgfuzz_base::text::{plural, printable, shell_word};
 
 use super::{DEFAULT_DIRECTORY, Record, Replays, Store};
-use crate::report::Frame;
 
 impl Store {
     /// The shell command that replays a finding, for a cgfuzz that is started as `program`.
@@ -47,16 +46,11 @@ fn describe(replays: Replays) -> String {
 }
 
 pub(super) fn render(store: &Store, record: &Record) -> String {
-    let reason = record
-        .suppression
-        .as_ref()
-        .map(|reason| format!(" ({reason})"))
-        .unwrap_or_default();
-    let sizes = format!(
-        "{}, minimized from {}",
-        plural(record.minimized_size, "byte"),
-        record.original_size
-    );
+    let reason = record.suppression.as_ref();
+    let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
+    let size = plural(record.minimized_size, "byte");
+    let sizes = format!("{size}, minimized from {}", record.original_size);
+    let targets: Vec<_> = record.targets.keys().cloned().collect();
     let facts = [
         ("id", record.id.clone()),
         (
@@ -64,55 +58,25 @@ pub(super) fn render(store: &Store, record: &Record) -> String {
             format!("{} ({})", record.severity, record.severity_reason),
         ),
         ("status", format!("{}{reason}", record.status)),
-        (
-            "targets",
-            record
-                .targets
-                .keys()
-                .cloned()
-                .collect::<Vec<_>>()
-                .join(", "),
-        ),
+        ("targets", targets.join(", ")),
         ("input", format!("crash_{}.bin, {sizes}", record.id)),
         ("replays", describe(record.replays)),
         ("reproducibility", record.reproducibility.to_string()),
         ("first seen", record.first_seen.clone()),
         ("replay with", store.replay_command("cgfuzz", record)),
     ];
-    let mut lines = vec![
-        format!("{} in {}", record.class, record.place()),
-        record.message.clone(),
-        String::new(),
-    ];
-    lines.extend(
-        facts
-            .iter()
-            .map(|(name, value)| format!("{:17}{value}", format!("{name}:"))),
-    );
-    // The report below has the runtime's frames too.
-    let is_start_up = |frame: &&Frame| {
-        frame
-            .function
-            .as_deref()
-            .is_some_and(|name| name.starts_with("cgfuzz_run_"))
-    };
-    let stack = record
-        .stack
-        .iter()
-        .take_while(|frame| !is_start_up(frame))
-        .enumerate()
-        .map(|(number, frame)| format!("#{number} {frame}"));
+    let title = format!("{} in {}", record.class, record.place());
+    let mut lines = vec![title, record.message.clone(), String::new()];
+    for (name, value) in facts {
+        lines.push(format!("{:17}{value}", format!("{name}:")));
+    }
+
+    let frames = record.program_frames().enumerate();
+    let stack = frames.map(|(number, frame)| format!("#{number} {frame}"));
+    let source = record.source.as_deref().unwrap_or_default();
     let sections = [
         ("Stack", stack.collect::<Vec<_>>()),
-        (
-            "Source",
-            record
-                .source
-                .iter()
-                .flat_map(|source| source.lines())
-                .map(str::to_owned)
-                .collect(),
-        ),
+        ("Source", source.lines().map(str::to_owned).collect()),
         ("Report", record.report.lines().map(str::to_owned).collect()),
     ];
     for (title, body) in sections.into_iter().filter(|(_, body)| !body.is_empty()) {

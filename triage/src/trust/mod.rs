@@ -51,25 +51,15 @@ impl Part<'_> {
                     .args
                     .iter()
                     .any(|word| words::names_relative_path(word));
-                json!([
-                    "arguments",
-                    full(&spec.path),
-                    spec.args,
-                    spec.input,
-                    names_files.then_some(here)
-                ])
+                let folder = names_files.then_some(here);
+                json!(["arguments", full(&spec.path), spec.args, spec.input, folder])
             }
             Self::Flags(spec) => json!(["flags", spec.flags, here]),
             Self::Python(spec) => json!(["python", python_of(spec).map(full)]),
             Self::Function(spec) => json!(["function", full(&spec.path), spec.python.function]),
             Self::Service(spec) => {
-                json!([
-                    "service",
-                    spec.url,
-                    spec.coverage_host,
-                    spec.start,
-                    spec.start.is_some().then_some(here)
-                ])
+                let folder = spec.start.is_some().then_some(here);
+                json!(["service", spec.url, spec.coverage_host, spec.start, folder])
             }
             Self::Credential(spec, credential) => json!(["credential", spec.url, credential]),
             Self::Description(spec) => {

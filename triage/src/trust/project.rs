@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use cgfuzz_base::files;
 
-use crate::store::{NIGHTLY_STATE, Store};
+use crate::store::{NIGHTLY_STATE, Store, checkout_of};
 
 /// Where packages install headers and libraries.
 const SYSTEM_FOLDERS: [&str; 5] = ["/usr", "/opt", "/lib", "/lib64", "/nix/store"];
@@ -54,11 +54,7 @@ impl Project {
                 .unwrap_or_else(|_| files::normalize(path))
         };
         let here = real(here);
-        let root = here
-            .ancestors()
-            .find(|folder| folder.join(".git").exists())
-            .unwrap_or(&here)
-            .to_owned();
+        let root = checkout_of(&here);
         let crashes = real(crashes);
         let beside = crashes.parent().unwrap_or(&crashes);
         let cached = if beside.ends_with(NIGHTLY_STATE) {
