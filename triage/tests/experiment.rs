@@ -44,7 +44,7 @@ fn each_case_of_a_batch_gets_a_fresh_process_and_a_trace_even_if_it_crashes() {
     let mut spec = Spec::default();
     spec.path = path;
     let target = Target::open(&spec, &mut |_| {}).unwrap();
-    let limits = Limits::new(Duration::from_secs(60), 2 << 30);
+    let limits = Limits::new(Duration::from_mins(1), 2 << 30);
     let mut options = RunOptions::new(limits.timeout);
     let subject = Subject::new("harness".to_owned(), target, limits).to_any();
     let mut experiment = experiment::open(&subject, &SharedAnalyzer::new(&subject).unwrap());

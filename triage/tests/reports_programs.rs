@@ -179,7 +179,7 @@ fn a_stripped_program_uses_its_debug_file_or_else_offsets() {
             Command::new("objcopy")
                 .args(args)
                 .current_dir(&build.folder),
-        )
+        );
     };
     objcopy(&[
         "--only-keep-debug",

@@ -123,7 +123,7 @@ pub(super) fn blank_out(text: &str, language: Language) -> (String, String) {
     let blank = |copy: &mut [u8]| {
         copy.iter_mut()
             .filter(|byte| **byte != b'\n')
-            .for_each(|byte| *byte = b' ')
+            .for_each(|byte| *byte = b' ');
     };
     let end_of = |from: usize, end: &[u8]| {
         memchr::memmem::find(&bytes[from..], end).map_or(bytes.len(), |at| from + at + end.len())

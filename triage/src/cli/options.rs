@@ -191,7 +191,7 @@ impl TargetOptions {
         }
         self.python.apply(&mut spec, self.target.is_some());
         if !self.args.is_empty() {
-            spec.args = self.args.clone();
+            spec.args.clone_from(&self.args);
             spec.input = None;
         }
         spec.input = self.input.or(spec.input);
@@ -233,7 +233,7 @@ impl TargetOptions {
         let spec = self.spec_over(recorded);
         let shown = spec.path.display();
         let mut target = Target::open(&spec, &mut |what| {
-            console.note(&format!("{shown} is {what}"))
+            console.note(&format!("{shown} is {what}"));
         })?;
         let mut limits = self.limits(recorded, DEFAULT_TIMEOUT);
         limits.cancel = interrupts::listen();

@@ -156,25 +156,8 @@ pub fn run(args: &Args) -> Result<Exit> {
         let times = (made > 1).then(|| format!(" {made} times"));
         super::print(&format!("the input passed{}\n", times.unwrap_or_default()))?;
     } else {
-        // Bugs that the run met on its way to the one that was asked for are only named.
-        let is_wanted = |bug: &Bug| {
-            finding
-                .as_ref()
-                .is_some_and(|(_, record)| record.id == bug.id)
-        };
-        let has_wanted = bugs.iter().any(is_wanted);
-        let (shown, named): (Vec<_>, Vec<_>) = bugs
-            .iter()
-            .zip(found.iter())
-            .partition(|(bug, _)| !has_wanted || is_wanted(bug));
-        let named = named
-            .iter()
-            .map(|(bug, _)| printable(&format!("also met: {}", title(bug))).into_owned() + "\n");
-        let shown: Vec<_> = shown
-            .iter()
-            .map(|(bug, diagnosis)| show(bug, diagnosis))
-            .collect();
-        super::print(&(shown.join("\n") + &named.collect::<String>()))?;
+        let wanted = finding.as_ref().map(|(_, record)| record.id.as_str());
+        super::print(&show_all(&bugs, &found, wanted))?;
     }
     Ok(if found.is_empty() {
         Exit::Passed
@@ -280,6 +263,22 @@ fn title(bug: &Bug) -> String {
     let place = bug.file.as_ref().zip(bug.line);
     let place = place.map_or(String::new(), |(file, line)| format!(" ({file}:{line})"));
     format!("{} {}{function}{place}", bug.id, bug.class)
+}
+
+/// If the finding that was asked for is among the bugs, the others are only named.
+fn show_all(bugs: &[Bug], diagnoses: &[Diagnosis], wanted: Option<&str>) -> String {
+    let wanted = wanted.filter(|&id| bugs.iter().any(|bug| bug.id == id));
+    let mut shown = Vec::new();
+    let mut named = String::new();
+    for (bug, diagnosis) in bugs.iter().zip(diagnoses) {
+        if wanted.is_none_or(|id| bug.id == id) {
+            shown.push(show(bug, diagnosis));
+        } else {
+            named += &printable(&format!("also met: {}", title(bug)));
+            named.push('\n');
+        }
+    }
+    shown.join("\n") + &named
 }
 
 fn show(bug: &Bug, diagnosis: &Diagnosis) -> String {

@@ -57,7 +57,7 @@ pub fn decide(
                     .and_modify(|in_target| in_target.status = Status::Fixed);
             })?;
             closed.into_iter().for_each(|record| {
-                super::findings::announce(console, &Event::Fixed(Box::new(record)))
+                super::findings::announce(console, &Event::Fixed(Box::new(record)));
             });
             has_closed = true;
         }

@@ -322,6 +322,7 @@ mod tests {
     }
 
     #[test]
+    #[expect(clippy::too_many_lines, reason = "one table of cases")]
     fn a_program_is_healthy_when_its_input_makes_a_difference() {
         let inert = || {
             Some(Problem::Inert {

@@ -27,6 +27,7 @@ fn one_finding_in_one_build() {
     use FailOn::{Any, Never, New};
     use Recheck::{Fails, Passes, Unknown};
     let sick = || Some(Problem::EveryInputFails);
+    let unclear = || Unknown(inconclusive());
     let table = [
         (Any, Status::Known, Fails, None, Failed, false),
         (New, Status::Known, Fails, None, Passed, false),
@@ -39,38 +40,10 @@ fn one_finding_in_one_build() {
         (New, Status::New, Fails, sick(), Failed, false),
         (New, Status::Known, Fails, sick(), Incomplete, false),
         (New, Status::New, Passes, sick(), Incomplete, false),
-        (
-            Any,
-            Status::Known,
-            Unknown(inconclusive()),
-            None,
-            Incomplete,
-            false,
-        ),
-        (
-            New,
-            Status::Known,
-            Unknown(inconclusive()),
-            None,
-            Passed,
-            false,
-        ),
-        (
-            New,
-            Status::New,
-            Unknown(inconclusive()),
-            None,
-            Failed,
-            false,
-        ),
-        (
-            Any,
-            Status::Fixed,
-            Unknown(inconclusive()),
-            None,
-            Passed,
-            false,
-        ),
+        (Any, Status::Known, unclear(), None, Incomplete, false),
+        (New, Status::Known, unclear(), None, Passed, false),
+        (New, Status::New, unclear(), None, Failed, false),
+        (Any, Status::Fixed, unclear(), None, Passed, false),
         (
             Never,
             Status::Known,
@@ -199,7 +172,7 @@ impl GeneratedJob {
                     .min(input.needed as usize - 1),
             ),
             1 if !input.ends.is_empty() => {
-                *which.get_mut(&mut input.ends) = RunEnd::Unclear(obstacle())
+                *which.get_mut(&mut input.ends) = RunEnd::Unclear(obstacle());
             }
             2 if is_complete && !input.ends.is_empty() => {
                 let end = which.get_mut(&mut input.ends);

@@ -59,7 +59,7 @@ impl PipelineContext {
         let before = transaction.load(&id)?;
         let mut record = before.clone().unwrap_or_else(|| {
             let mut record = Record::new(diagnosis, &stored.input, &case.input);
-            record.id = id.clone();
+            record.id.clone_from(&id);
             record.hits = 1;
             record
         });

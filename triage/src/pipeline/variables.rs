@@ -105,6 +105,6 @@ fn named_by_service(names: Vec<String>, start: &str, record: &Record) -> BTreeMa
                 words.next() == Some(name)
             })
     };
-    let named = names.into_iter().filter(is_named);
-    named.map(|name| (name, String::new())).collect()
+    let needed = names.into_iter().filter(is_named);
+    needed.map(|name| (name, String::new())).collect()
 }

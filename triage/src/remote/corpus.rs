@@ -164,7 +164,7 @@ impl CommonCorpus {
                     self.folder.marks.remove(&path);
                 }
                 Err(error) if path.exists() => {
-                    self.remote.warn(format!("an input is not shared: {error}"))
+                    self.remote.warn(format!("an input is not shared: {error}"));
                 }
                 Err(_) => {}
             }

@@ -247,7 +247,7 @@ impl Remote {
     fn list(&self, folder: &str, after: &str) -> Result<Vec<Listed>> {
         let listed = self.0.backend.list(folder, after);
         self.count(|traffic| {
-            traffic.lists += 1 + listed.as_ref().map_or(0, Vec::len) / KEYS_IN_A_PAGE
+            traffic.lists += 1 + listed.as_ref().map_or(0, Vec::len) / KEYS_IN_A_PAGE;
         });
         listed.map_err(|cause| self.failure(format!("cannot list {folder}: {cause}")))
     }

@@ -113,7 +113,7 @@ impl Node {
     fn change(&mut self, change: impl FnOnce(&mut TargetStatus)) -> &mut Self {
         self.store
             .update(&self.only_record().id, |record| {
-                change(record.targets.get_mut("t").unwrap())
+                change(record.targets.get_mut("t").unwrap());
             })
             .unwrap();
         self

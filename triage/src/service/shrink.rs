@@ -226,12 +226,12 @@ impl Shrinker<'_> {
             return;
         }
         let letters: Vec<char> = text.replace(UNIQUE, UNIQUE_LETTER).chars().collect();
-        minimize_list(&letters, |remaining| match remaining {
-            [] => Verdict::Passes,
-            _ => {
-                let text = String::from_iter(remaining);
-                self.set(index, slot, text.replace(UNIQUE_LETTER, UNIQUE))
+        minimize_list(&letters, |remaining| {
+            if remaining.is_empty() {
+                return Verdict::Passes;
             }
+            let text = String::from_iter(remaining);
+            self.set(index, slot, text.replace(UNIQUE_LETTER, UNIQUE))
         });
     }
 

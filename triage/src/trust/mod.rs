@@ -99,9 +99,9 @@ pub(crate) fn remember(subject: &Subject<AnyTarget>) -> Result<()> {
             Part::Function(spec),
         ]
     };
-    Ok(parts
+    parts
         .iter()
-        .try_for_each(|part| remembered::add(&part.fact()))?)
+        .try_for_each(|part| remembered::add(&part.fact()))
 }
 
 /// Judges the commands of one crash directory.
