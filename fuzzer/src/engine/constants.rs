@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::RangeInclusive;
 
 use cgfuzz_runner::Target;
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind};
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 const STRING_LENGTHS: RangeInclusive<usize> = 2..=32;
@@ -136,8 +137,7 @@ fn stretches_of_code<'a>(file: &object::File<'a>) -> Vec<(u64, &'a [u8], bool)> 
     stretches
 }
 
-/// What x86-64 code refers to. Instructions are recognised without decoding those around them, so a
-/// few of the results are noise.
+/// The addresses that x86-64 code takes, and the numbers that it compares with, in little endian.
 #[derive(Default)]
 struct CodeReferences {
     addresses: BTreeSet<u64>,
@@ -146,47 +146,43 @@ struct CodeReferences {
 
 impl CodeReferences {
     fn scan(&mut self, address: u64, code: &[u8]) {
-        for at in 0..code.len() {
-            let previous = code[at.saturating_sub(1)];
-            let (skipped, width) = match code[at..] {
-                // lea register, [rip + offset]
-                [0x48 | 0x4c, 0x8d, mode, a, b, c, d, ..] if mode & 0xc7 == 5 => {
-                    let next = address + at as u64 + 7;
-                    self.addresses
-                        .insert(next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()));
+        for instruction in Decoder::with_ip(64, code, address, DecoderOptions::NONE) {
+            let width = match (instruction.mnemonic(), instruction.op1_kind()) {
+                (Mnemonic::Lea, _) if instruction.is_ip_rel_memory_operand() => {
+                    self.addresses.insert(instruction.ip_rel_memory_address());
                     continue;
                 }
-                // movabs, which loads whatever is too long to be an operand
-                [0x48 | 0x49, 0xb8..=0xbf, ..] => (2, 8),
-                // cmp and xor with eax, unless the byte is the operand of the opcode before it
-                [0x3d | 0x35, ..] if !matches!(previous, 0x80..=0x8d) => (1, 4),
-                // cmp and xor with any register or memory
-                [0x81, mode, index, ..] if mode >> 3 & 7 >= 6 => {
-                    (2 + address_length(mode, index), 4)
-                }
+                // A number that is too long to be an operand of `cmp` is loaded into a register first.
+                (Mnemonic::Mov, OpKind::Immediate64) => 8,
+                (Mnemonic::Cmp | Mnemonic::Xor, OpKind::Immediate32 | OpKind::Immediate32to64) => 4,
+                (Mnemonic::Cmp | Mnemonic::Xor, OpKind::Immediate16) => 2,
                 _ => continue,
             };
-            let width = if previous == 0x66 { 2 } else { width };
-            if let Some(number) = code.get(at + skipped..at + skipped + width) {
-                let length = number
-                    .iter()
-                    .rposition(|&byte| byte != 0)
-                    .map_or(0, |last| last + 1);
-                self.numbers
-                    .extend((length > 1).then(|| number[..length].to_vec()));
+            let mut number = instruction.immediate(1).to_le_bytes()[..width].to_vec();
+            while number.pop_if(|byte| *byte == 0).is_some() {}
+            // Mutation finds a single byte by itself.
+            if number.len() > 1 {
+                self.numbers.insert(number);
             }
         }
     }
 }
 
-/// The bytes between an instruction's ModRM byte and its immediate operand.
-fn address_length(mode: u8, index: u8) -> usize {
-    let has_index = mode >> 6 != 3 && mode & 7 == 4;
-    let displacement = match mode >> 6 {
-        0 if mode & 7 == 5 || has_index && index & 7 == 5 => 4,
-        1 => 1,
-        2 => 4,
-        _ => 0,
-    };
-    usize::from(has_index) + displacement
+#[test]
+fn compared_numbers_and_taken_addresses_are_read_from_code() {
+    let code: [&[u8]; 6] = [
+        b"\x48\x8d\x3d\x10\0\0\0", // lea rdi, [rip + 0x10]
+        b"\x81\x7f\x04RIFF",       // cmp dword [rdi + 4], "RIFF"
+        b"\x66\x3dMZ",             // cmp ax, "MZ"
+        b"\x48\xb8magic!\0\0",     // movabs rax, "magic!"
+        b"\x3d\xc8\0\0\0",         // cmp eax, 200
+        b"\x05=abc",               // add eax, with the opcode of a cmp in its operand
+    ];
+    let mut references = CodeReferences::default();
+    references.scan(0x1000, &code.concat());
+    assert_eq!(Vec::from_iter(references.addresses), [0x1017]);
+    assert_eq!(
+        Vec::from_iter(references.numbers),
+        [&b"MZ"[..], b"RIFF", b"magic!"]
+    );
 }
