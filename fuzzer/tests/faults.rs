@@ -60,20 +60,24 @@ fn ctrl_c_and_sigterm_end_with_the_summary() {
 fn survives_kills(count: u64) {
     let project = Project::new();
     project.build("t", &many_bugs(), "--sanitize none");
-    let mut announced_at_all = 0;
     for round in 0..count {
         // A new directory now and then, so that kills keep landing in first writes too.
         let crashes = format!("crashes{}", round / 4);
         let mut child = project.spawn(&format!(
-            "run --target t --crashes {crashes} --workers 2 --timeout 60 --rng-seed {round}"
+            "run --target t --crashes {crashes} --workers 2 --timeout 60 --rng-seed {round} --time 120"
         ));
-        let mut stderr = read_until(&mut child, "fuzzing with");
+        let mut stderr = BufReader::new(read_until(&mut child, "fuzzing with"));
+        let mut said = String::new();
+        // The last kill in each directory waits for a finding, so that there is one to lose.
+        let must_find = round % 4 == 3;
+        while must_find && !said.contains("new: ") {
+            assert_ne!(stderr.read_line(&mut said).unwrap(), 0, "{said}");
+        }
         std::thread::sleep(Duration::from_micros(
             round.wrapping_mul(0x9e37_79b9_7f4a_7c15) % 300_000,
         ));
         signal(&child, Signal::KILL);
         child.wait().unwrap();
-        let mut said = String::new();
         stderr.read_to_string(&mut said).unwrap();
         wait_until("the target has ended", || project.leftovers().is_empty());
 
@@ -89,28 +93,25 @@ fn survives_kills(count: u64) {
                 .iter()
                 .all(|input| project.read(input).len() > 1)
         );
-        for id in said
+        let announced: Vec<_> = said
             .lines()
             .filter_map(|line| line.strip_prefix("new: ")?.get(..16))
-        {
+            .collect();
+        assert!(!must_find || !announced.is_empty(), "{said}");
+        for id in announced {
             assert!(
                 report.each("id").iter().any(|stored| stored == id),
                 "{id} is lost"
             );
-            announced_at_all += 1;
         }
     }
     let finished = project.cgfuzz(&format!(
         "triage crashes{} --target t --timeout 60 --json",
         (count - 1) / 4
     ));
-    assert!(
-        announced_at_all == 0
-            || finished
-                .each("reproducibility")
-                .iter()
-                .all(|verdict| verdict == "always")
-    );
+    let verdicts = finished.each("reproducibility");
+    assert!(!verdicts.is_empty());
+    assert!(verdicts.iter().all(|verdict| verdict == "always"));
     assert!(
         project
             .list(&format!("crashes{}/inbox", (count - 1) / 4))

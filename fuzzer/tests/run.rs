@@ -251,8 +251,10 @@ fn each_stop_option_stops_the_run() {
         &harness("if (size > 2 && data[2] == 'z') abort();"),
         "--sanitize none",
     );
+    // The status is left open, since a machine that stalls for the two seconds makes the run incomplete.
+    let timed = project.cgfuzz("run --target t --time 2 --timeout 10 --json");
+    assert_eq!(timed.json()["stop_reason"], "time");
     for (option, reason) in [
-        ("--time 2", "time"),
         ("--plateau 2000", "plateau"),
         ("--stop-on-first", "first-finding"),
     ] {
@@ -297,7 +299,9 @@ fn a_source_is_rebuilt_only_when_it_or_a_header_or_a_flag_changes() {
     );
     let builds = |options: &str| {
         project
-            .cgfuzz(&format!("run --target t.c --iterations 9 {options}"))
+            .cgfuzz(&format!(
+                "run --target t.c --iterations 9 --timeout 60 {options}"
+            ))
             .expect(0)
             .stderr
             .contains("building")
@@ -371,7 +375,7 @@ fn likely_mistakes_get_a_warning() {
     let project = Project::new();
     project.write("t.c", harness("sink = 1;"));
     project
-        .cgfuzz("run --target t.c --seed t.c --iterations 500")
+        .cgfuzz("run --target t.c --seed t.c --iterations 500 --timeout 60")
         .expect(2)
         .says("does not react")
         .says("use --seeds t.c");
@@ -450,7 +454,7 @@ fn gcc_tells_apart_two_ways_into_one_block() {
 fn a_target_shares_its_workers_processor_unless_it_starts_threads() {
     let source = |start: &str| {
         let body = format!(
-            "{start} cpu_set_t set; sched_getaffinity(0, sizeof set, &set); if (CPU_COUNT(&set) == 1) abort();"
+            "{start} usleep(1000); cpu_set_t set; sched_getaffinity(0, sizeof set, &set); if (CPU_COUNT(&set) == 1) abort();"
         );
         let head = "#define _GNU_SOURCE\n#include <pthread.h>\n#include <sched.h>\nvoid *idle(void *it) { return it; }";
         format!("{head}\n{}", harness(&body))
@@ -461,20 +465,21 @@ fn a_target_shares_its_workers_processor_unless_it_starts_threads() {
     project.build("threaded", &source(thread), "--sanitize none");
     let run = |line: &str| {
         project.command(&format!(
-            "run --json --fail-on never --stop-on-first --allow-inert {line}"
+            "run --json --fail-on never --stop-on-first --allow-inert --timeout 60 {line}"
         ))
     };
     let was_bound = |command: &mut Command| Ran::of(command).expect(0).json()["crashes"] != 0;
+    // Each input sleeps a millisecond, so 500 of them outlast the time after which a target is bound.
     let has_one_processor = rustix::thread::sched_getaffinity(None).unwrap().count() == 1;
     assert!(was_bound(&mut run(
-        "--target alone --time 100 --triage-time 0"
+        "--target alone --iterations 100000 --triage-time 0"
     )));
     assert_eq!(
-        was_bound(&mut run("--target threaded --time 0.5")),
+        was_bound(&mut run("--target threaded --iterations 500")),
         has_one_processor
     );
     assert_eq!(
-        was_bound(run("--target alone --time 0.5").env("CGFUZZ_NO_AFFINITY", "1")),
+        was_bound(run("--target alone --iterations 500").env("CGFUZZ_NO_AFFINITY", "1")),
         has_one_processor
     );
 }

@@ -90,4 +90,27 @@ mod tests {
         }
         assert!((1500..1990).contains(&paying_turns), "{paying_turns}");
     }
+
+    fn share_of_true(bandit: &Bandit<bool>) -> usize {
+        let mut rand = StdRand::with_seed(1);
+        (0..1000).filter(|_| bandit.choose(&mut rand)).count() / 10
+    }
+
+    #[test]
+    fn without_results_the_biases_decide() {
+        let percent = share_of_true(&Bandit::new([(false, 1.0), (true, 3.0)]));
+        assert!((70..80).contains(&percent), "{percent}");
+    }
+
+    #[test]
+    fn old_finds_fade_and_recent_ones_decide() {
+        let mut bandit = Bandit::new([(false, 1.0), (true, 1.0)]);
+        let second = Duration::from_secs(1);
+        bandit.record(false, second, 10_000.0);
+        for _ in 0..20 {
+            bandit.record(false, second, 0.0);
+            bandit.record(true, second, 20.0);
+        }
+        assert!(share_of_true(&bandit) > 90);
+    }
 }

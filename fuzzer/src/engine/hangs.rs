@@ -152,3 +152,63 @@ impl Hangs {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(1000);
+
+    /// A timeout in a loop that was called from `line`.
+    fn cut_short_at(line: u32) -> Failure {
+        let output = format!(
+            "==1==ERROR: libFuzzer: timeout after 1 seconds\n    #0 0x10 in spin /t.c:1:1\n    #1 0x20 in main /t.c:{line}:1\n"
+        );
+        Failure::new(Fate::TimedOut, output)
+    }
+
+    #[test]
+    fn the_limit_follows_the_parent_between_the_floor_and_the_timeout() {
+        let hangs = Hangs::new(TIMEOUT);
+        assert_eq!(hangs.limit(Duration::ZERO), FIRST_FLOOR);
+        assert_eq!(hangs.limit(Duration::from_secs(1)), Duration::from_secs(20));
+        assert_eq!(hangs.limit(TIMEOUT), TIMEOUT);
+    }
+
+    #[test]
+    fn a_place_has_one_suspect_and_none_once_it_has_hung() {
+        let mut hangs = Hangs::new(TIMEOUT);
+        assert!(!hangs.suspect(&cut_short_at(5), b"first"));
+        assert!(!hangs.suspect(&cut_short_at(5), b"second"));
+        let suspect = hangs.take_due().unwrap();
+        assert_eq!(suspect.input, b"first");
+        assert!(hangs.take_due().is_none());
+        hangs.judge(&suspect, Duration::from_secs(1), true);
+        assert!(hangs.suspect(&cut_short_at(5), b"third"));
+        assert!(hangs.take_due().is_none());
+    }
+
+    #[test]
+    fn a_false_alarm_raises_the_floor_and_puts_new_places_first() {
+        let mut hangs = Hangs::new(TIMEOUT);
+        hangs.suspect(&cut_short_at(5), b"quick");
+        let suspect = hangs.take_due().unwrap();
+        hangs.judge(&suspect, Duration::ZERO, false);
+        assert!(hangs.limit(Duration::ZERO) > FIRST_FLOOR);
+        hangs.suspect(&cut_short_at(5), b"old place");
+        hangs.suspect(&cut_short_at(6), b"new place");
+        assert_eq!(hangs.take_due().unwrap().input, b"new place");
+        assert!(hangs.take_rest().is_empty());
+    }
+
+    #[test]
+    fn suspects_that_there_is_no_time_for_are_left_to_triage() {
+        let mut hangs = Hangs::new(TIMEOUT);
+        hangs.suspect(&cut_short_at(5), b"hang");
+        hangs.suspect(&cut_short_at(6), b"waits");
+        let suspect = hangs.take_due().unwrap();
+        hangs.judge(&suspect, TIMEOUT, true);
+        assert!(hangs.take_due().is_none());
+        assert_eq!(hangs.take_rest()[0].input, b"waits");
+    }
+}

@@ -242,3 +242,76 @@ impl Scheduler<Input, State> for CostScheduler {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use libafl_bolts::rands::StdRand;
+
+    use super::*;
+
+    const QUICK: Duration = Duration::from_micros(10);
+
+    /// Each entry is given as the one edge that it takes, its size and its cost.
+    fn scheduler_of(entries: [(u32, usize, Duration); 2]) -> CostScheduler {
+        let mut scheduler = CostScheduler::new();
+        for (id, (edge, size, cost)) in entries.into_iter().enumerate() {
+            scheduler.entries.push(CorpusEntry {
+                size,
+                cost,
+                ..CorpusEntry::default()
+            });
+            scheduler.rate(CorpusId(id), [edge].into_iter());
+        }
+        scheduler
+    }
+
+    /// The percentage of the turns that go to the second entry.
+    fn share_of_second(mut scheduler: CostScheduler, edge_frequencies: [u32; 2]) -> usize {
+        scheduler.refresh(|edge| edge_frequencies[edge as usize]);
+        let mut rand = StdRand::with_seed(1);
+        (0..10_000)
+            .filter(|_| scheduler.sample(&mut rand) == CorpusId(1))
+            .count()
+            / 100
+    }
+
+    #[test]
+    fn the_entry_with_the_rarer_edge_gets_more_turns() {
+        let equals = || scheduler_of([(0, 10, QUICK), (1, 10, QUICK)]);
+        assert!((45..55).contains(&share_of_second(equals(), [1000, 1000])));
+        assert!(share_of_second(equals(), [1000, 1]) > 95);
+    }
+
+    #[test]
+    fn of_two_entries_with_one_edge_the_smaller_is_favoured_and_the_other_not_starved() {
+        let scheduler = scheduler_of([(0, 100, QUICK), (0, 10, QUICK)]);
+        assert!((85..95).contains(&share_of_second(scheduler, [1, 1])));
+    }
+
+    #[test]
+    fn a_slow_entry_gets_fewer_turns_and_so_the_same_time() {
+        let scheduler = scheduler_of([(0, 10, QUICK), (1, 10, TURN_TIME * 9)]);
+        assert!((8..12).contains(&share_of_second(scheduler, [1, 1])));
+    }
+
+    #[test]
+    fn time_without_a_find_lowers_the_weight_and_finds_restore_it() {
+        let share_after = |finds: usize| {
+            let mut scheduler = scheduler_of([(0, 10, QUICK), (1, 10, QUICK)]);
+            scheduler.charge(CorpusId(1), FATIGUE);
+            (0..finds).for_each(|_| scheduler.reward(CorpusId(1)));
+            share_of_second(scheduler, [1, 1])
+        };
+        assert!((30..36).contains(&share_after(0)));
+        assert!((47..53).contains(&share_after(10)));
+    }
+
+    #[test]
+    fn a_find_with_a_new_edge_goes_before_one_with_a_new_hit_count() {
+        let mut scheduler = scheduler_of([(0, 10, QUICK), (1, 10, QUICK)]);
+        scheduler.entry_mut(CorpusId(1)).new_edges = 1;
+        scheduler.schedule_soon(CorpusId(0));
+        scheduler.schedule_soon(CorpusId(1));
+        assert_eq!(scheduler.fresh, [1, 0]);
+    }
+}
