@@ -114,13 +114,8 @@ impl ServiceExecutor {
         progress.crashes += u64::from(exit == ExitKind::Crash);
         progress.timeouts += u64::from(exit == ExitKind::Timeout);
         for (request, reply) in sequence.requests.iter().zip(&run.replies) {
-            *progress
-                .tally
-                .statuses
-                .entry(request.operation())
-                .or_default()
-                .entry(reply.status)
-                .or_default() += 1;
+            let statuses = progress.tally.statuses.entry(request.operation());
+            *statuses.or_default().entry(reply.status).or_default() += 1;
         }
         Ok((run, exit))
     }
@@ -169,12 +164,8 @@ impl ServiceExecutor {
 /// sign that a request took another branch.
 fn outline(reply: &Reply) -> u64 {
     let mut hasher = DefaultHasher::new();
-    for (name, value) in reply
-        .json()
-        .and_then(Value::as_object)
-        .into_iter()
-        .flatten()
-    {
+    let members = reply.json().and_then(Value::as_object);
+    for (name, value) in members.into_iter().flatten() {
         (name, std::mem::discriminant(value), value.as_bool()).hash(&mut hasher);
         let words = value
             .as_str()

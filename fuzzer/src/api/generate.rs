@@ -3,7 +3,7 @@
 use cgfuzz_http::openapi::schema::{Shape, list};
 use cgfuzz_http::request::sequence::UNIQUE;
 use libafl_bolts::rands::{Rand, StdRand};
-use regex_syntax::hir::{Class, Hir, HirKind};
+use regex_syntax::hir::{Class, ClassUnicodeRange, Hir, HirKind};
 use serde_json::{Map, Value, json};
 
 use crate::random::RandExt;
@@ -166,12 +166,8 @@ impl<'a> Generator<'a> {
             1 if self.fill == Fill::Some => high.unwrap_or(offset * 1000.0),
             _ => low.filter(|low| *low > 0.0).unwrap_or(0.0) + offset,
         };
-        number(
-            steps
-                .min(high.unwrap_or(f64::MAX))
-                .max(low.unwrap_or(f64::MIN))
-                * step,
-        )
+        let steps = steps.min(high.unwrap_or(f64::MAX));
+        number(steps.max(low.unwrap_or(f64::MIN)) * step)
     }
 
     fn word(&mut self, length: usize) -> String {
@@ -186,28 +182,17 @@ impl<'a> Generator<'a> {
             .count("maxLength")
             .unwrap_or(LONGEST_TEXT)
             .min(LONGEST_TEXT);
-        if let Some(pattern) = shape
-            .text("pattern")
-            .filter(|pattern| pattern.len() < LONGEST_TEXT)
-            .and_then(|pattern| {
-                // In a description, as in JavaScript, these classes are ASCII.
-                regex_syntax::parse(
-                    &pattern
-                        .replace(r"\d", "[0-9]")
-                        .replace(r"\w", "[0-9A-Za-z_]"),
-                )
-                .ok()
-            })
-        {
+        let pattern = shape.text("pattern");
+        let pattern = pattern.filter(|pattern| pattern.len() < LONGEST_TEXT);
+        // In a description, as in JavaScript, these classes are ASCII.
+        let pattern =
+            pattern.map(|text| text.replace(r"\d", "[0-9]").replace(r"\w", "[0-9A-Za-z_]"));
+        if let Some(Ok(pattern)) = pattern.as_deref().map(regex_syntax::parse) {
             let mut text = String::new();
             for attempt in 0..8 {
                 text.clear();
-                self.matching(
-                    &pattern,
-                    if attempt % 2 == 0 { 6 } else { 2 * least + 2 },
-                    &mut text,
-                    &mut LONGEST_TEXT.clone(),
-                );
+                let spread = if attempt % 2 == 0 { 6 } else { 2 * least + 2 };
+                self.matching(&pattern, spread, &mut text, &mut LONGEST_TEXT.clone());
                 if (least..=most).contains(&text.chars().count()) {
                     break;
                 }
@@ -282,12 +267,8 @@ impl<'a> Generator<'a> {
                         .any(|range| (range.start()..=range.end()).contains(letter))
                 };
                 let printable: Vec<_> = (' '..='~').filter(holds).collect();
-                text.extend(
-                    self.rand.pick(&printable).copied().or(class
-                        .ranges()
-                        .first()
-                        .map(regex_syntax::hir::ClassUnicodeRange::start)),
-                );
+                let first = class.ranges().first().map(ClassUnicodeRange::start);
+                text.extend(self.rand.pick(&printable).copied().or(first));
             }
             HirKind::Repetition(repeat) => {
                 let count = (repeat.min as usize + self.rand.under(spread + 1))

@@ -174,8 +174,10 @@ impl Engine for ServiceEngine {
 
     fn statistics(&self) -> Statistics {
         let progress = lock(&self.campaign.progress);
-        let LineCount { covered, total } = progress.lines;
-        let kind = if total > 0 { "lines" } else { "none" };
+        let coverage = match progress.lines.total {
+            0 => Coverage::NONE,
+            _ => Coverage::of_lines(progress.lines),
+        };
         Statistics {
             turns: progress.turns,
             leak_check_problem: None,
@@ -185,12 +187,7 @@ impl Engine for ServiceEngine {
             workers: 1,
             rng_seed: self.campaign.rng_seed,
             corpus_size: progress.corpus_size,
-            coverage: Coverage {
-                kind,
-                covered,
-                total: Some(total).filter(|&total| total > 0),
-                lines: None,
-            },
+            coverage,
             mutants: progress.mutants,
             finds: 0,
             has_loaded: progress.has_loaded,

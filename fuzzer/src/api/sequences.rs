@@ -35,17 +35,10 @@ pub fn mutate(
         }
     }
     // A bad value that was stored shows only when something uses it.
-    if let Some(write) = sequence
-        .requests
-        .get(changed)
-        .filter(|request| request.is_write())
-        && composer
-            .rand
-            .one_in(if changed + 1 == sequence.requests.len() {
-                2
-            } else {
-                6
-            })
+    let is_last = changed + 1 == sequence.requests.len();
+    if let Some(write) = sequence.requests.get(changed)
+        && write.is_write()
+        && composer.rand.one_in(if is_last { 2 } else { 6 })
     {
         let mut readers = composer.relatives(&write.path);
         if !composer.rand.one_in(3) {

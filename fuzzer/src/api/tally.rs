@@ -73,12 +73,8 @@ impl ReplyTally {
 
     /// Whether there are replies, and all have this status.
     pub fn is_all(&self, wanted: u16) -> bool {
-        !self.statuses.is_empty()
-            && self
-                .statuses
-                .values()
-                .flat_map(BTreeMap::keys)
-                .all(|&status| status == wanted)
+        let mut statuses = self.statuses.values().flat_map(BTreeMap::keys);
+        !self.statuses.is_empty() && statuses.all(|&status| status == wanted)
     }
 
     /// A redirect counts as a success only where the description lists it, since it may lead to a login.
@@ -115,12 +111,8 @@ impl ReplyTally {
 
     /// Says what the service answered when nothing succeeded, and what to check.
     fn complaint(&self, description: &Description, url: &str) -> String {
-        let statuses: BTreeSet<u16> = self
-            .statuses
-            .values()
-            .flat_map(BTreeMap::keys)
-            .copied()
-            .collect();
+        let statuses = self.statuses.values().flat_map(BTreeMap::keys);
+        let statuses: BTreeSet<u16> = statuses.copied().collect();
         let advice = match (statuses.first(), description.base_path()) {
             (None, _) => {
                 return format!(
@@ -199,11 +191,9 @@ pub fn table(rows: &[OperationRow]) -> String {
             .iter()
             .map(|(status, count)| format!("{status}: {count}"))
             .collect();
-        cells.extend(
-            row.unreached
-                .first()
-                .map(|_| format!("never {}", printable(&row.unreached.join(", ")))),
-        );
+        if !row.unreached.is_empty() {
+            cells.push(format!("never {}", printable(&row.unreached.join(", "))));
+        }
         lines.push(format!("{name:width$}  {}", cells.join("  ")));
     }
     let succeeded = rows.iter().filter(|row| row.has_succeeded).count();

@@ -118,12 +118,8 @@ impl ServiceWorker {
             .iter()
             .try_for_each(|sequence| self.evaluate(sequence).map(drop))?;
         // A search that ends by a count could end before the common corpus has come.
-        let is_counted = self
-            .campaign
-            .stop
-            .iterations
-            .or(self.campaign.stop.plateau)
-            .is_some();
+        let stop = self.campaign.stop;
+        let is_counted = stop.iterations.or(stop.plateau).is_some();
         while is_counted
             && !self.campaign.is_stopped()
             && self.arrivals.as_ref().is_some_and(Arrivals::wait)
@@ -162,15 +158,9 @@ impl ServiceWorker {
     }
 
     fn take_in_arrivals(&mut self) -> Result<()> {
-        let inputs = self
-            .arrivals
-            .as_ref()
-            .map(|arrivals| arrivals.take(ARRIVALS_PER_TURN))
-            .unwrap_or_default();
-        for sequence in inputs
-            .iter()
-            .filter_map(|input| Sequence::parse(input).ok())
-        {
+        let arrivals = self.arrivals.as_ref();
+        let inputs = arrivals.map_or(Vec::new(), |arrivals| arrivals.take(ARRIVALS_PER_TURN));
+        for sequence in inputs.iter().flat_map(|input| Sequence::parse(input)) {
             if self.campaign.description.allows(&sequence) && self.may_send(&sequence) {
                 self.evaluate(&sequence)?;
             }
@@ -309,14 +299,12 @@ impl ServiceWorker {
                 Fill::Most,
             );
             let is_new = self.solver.is_first((operation, parent, name));
-            self.tasks.add(
-                if is_new {
-                    Priority::NewField
-                } else {
-                    Priority::Repeat
-                },
-                Task::Watch(fuller),
-            );
+            let priority = if is_new {
+                Priority::NewField
+            } else {
+                Priority::Repeat
+            };
+            self.tasks.add(priority, Task::Watch(fuller));
         }
         Ok(())
     }
@@ -370,15 +358,10 @@ impl ServiceWorker {
 
     fn check_counts(&self) {
         let stop = &self.campaign.stop;
-        if stop
-            .iterations
-            .is_some_and(|count| self.iterations >= count)
-        {
+        let since_find = self.iterations - self.last_find;
+        if self.iterations >= stop.iterations.unwrap_or(u64::MAX) {
             self.campaign.end(StopReason::Iterations);
-        } else if stop
-            .plateau
-            .is_some_and(|count| self.iterations - self.last_find >= count)
-        {
+        } else if stop.plateau.is_some_and(|count| since_find >= count) {
             self.campaign.end(StopReason::Plateau);
         }
     }
@@ -395,14 +378,8 @@ impl ServiceWorker {
     /// Puts a run through the feedback and the objective, and returns whether it joined the corpus.
     fn judge(&mut self, sequence: &Sequence, run: &Run, exit: ExitKind) -> Result<bool> {
         // What came after a missing link was never sent.
-        let input = SequenceInput(Sequence::new(
-            sequence
-                .requests
-                .iter()
-                .take(run.replies.len().max(1))
-                .cloned()
-                .collect(),
-        ));
+        let sent = sequence.requests.iter().take(run.replies.len().max(1));
+        let input = SequenceInput(Sequence::new(sent.cloned().collect()));
         let observers = &self.executor.observers;
         let (_, id) = self.fuzzer.evaluate_execution(
             &mut self.state,
@@ -427,11 +404,8 @@ impl ServiceWorker {
 
     /// Returns the lines that nothing had reached.
     fn reach(&mut self, lines: &[u32]) -> Vec<u32> {
-        let size = lines
-            .iter()
-            .max()
-            .map_or(0, |&last| last as usize + 1)
-            .max(self.is_line_reached.len());
+        let end = lines.iter().max().map_or(0, |&last| last as usize + 1);
+        let size = end.max(self.is_line_reached.len());
         self.is_line_reached.resize(size, false);
         let new: Vec<_> = lines
             .iter()
@@ -451,11 +425,8 @@ impl ServiceWorker {
         if !new.is_empty() {
             let bytes = stored_form(sequence);
             let name = if is_kept {
-                self.folder
-                    .path()
-                    .join(content_name(&bytes))
-                    .display()
-                    .to_string()
+                let path = self.folder.path().join(content_name(&bytes));
+                path.display().to_string()
             } else {
                 "a failing sequence".to_owned()
             };

@@ -105,16 +105,9 @@ pub fn harnesses(root: &Path) -> Vec<Harness> {
             .find(|name| taken.insert(name.clone()))
             .unwrap_or_default();
         let mut keys = tree.recipe(source, &name);
-        keys.extend(
-            tree.inputs(
-                source,
-                sources
-                    .iter()
-                    .filter(|other| folder(other) == folder(source))
-                    .count()
-                    == 1,
-            ),
-        );
+        let is_beside = |other: &&&PathBuf| folder(other) == folder(source);
+        let is_alone = sources.iter().filter(is_beside).count() == 1;
+        keys.extend(tree.inputs(source, is_alone));
         Harness {
             name,
             source: (*source).clone(),
@@ -188,19 +181,9 @@ impl SourceTree<'_> {
                 word(&text(package)),
                 word(stem(source))
             );
-            return vec![
-                ("build", build),
-                (
-                    "target",
-                    text(
-                        &package
-                            .join("target")
-                            .join(platform)
-                            .join("release")
-                            .join(stem(source)),
-                    ),
-                ),
-            ];
+            let programs = package.join("target").join(platform).join("release");
+            let program = text(&programs.join(stem(source)));
+            return vec![("build", build), ("target", program)];
         } else if Language::of(source).is_none() {
             return vec![("target", text(source))];
         }
@@ -222,16 +205,9 @@ impl SourceTree<'_> {
             .collect::<Vec<_>>()
             .join(" ");
         let program = format!("cgfuzz-build/{name}");
-        vec![
-            (
-                "build",
-                format!(
-                    "cgfuzz build {sources} -o {} -- {flags} -lm",
-                    word(&program)
-                ),
-            ),
-            ("target", program),
-        ]
+        let output = word(&program);
+        let build = format!("cgfuzz build {sources} -o {output} -- {flags} -lm");
+        vec![("build", build), ("target", program)]
     }
 
     /// Follows the includes. Returns the harness with each source that is named as one of its
@@ -255,12 +231,8 @@ impl SourceTree<'_> {
                     else {
                         continue;
                     };
-                    includes.extend(
-                        header
-                            .ancestors()
-                            .nth(named.iter().count())
-                            .map(Path::to_owned),
-                    );
+                    let include = header.ancestors().nth(named.iter().count());
+                    includes.extend(include.map(Path::to_owned));
                     header
                 };
                 if !seen.insert(header.clone()) {

@@ -16,23 +16,17 @@ pub fn text(report: &CoverageReport) -> String {
         )
     };
     let counted = |tally: LineTotals, file: &str| {
-        let [lines, covered, startup, seeds, fuzzing] = [
-            tally.total,
-            tally.covered,
-            tally.startup,
-            tally.seeds,
-            tally.fuzzing,
-        ]
-        .map(|count| count.to_string());
+        let LineTotals {
+            total,
+            covered,
+            startup,
+            seeds,
+            fuzzing,
+        } = tally;
+        let counts = [total, covered, startup, seeds, fuzzing].map(|count| count.to_string());
+        let [total, covered, startup, seeds, fuzzing] = counts.each_ref().map(String::as_str);
         row(
-            [
-                &lines,
-                &covered,
-                &tally.percent(),
-                &startup,
-                &seeds,
-                &fuzzing,
-            ],
+            [total, covered, &tally.percent(), startup, seeds, fuzzing],
             file,
         )
     };
@@ -40,23 +34,18 @@ pub fn text(report: &CoverageReport) -> String {
         ["lines", "covered", "", "start-up", "seeds", "fuzzing"],
         "file",
     )];
-    lines.extend(
-        report
-            .files()
-            .iter()
-            .map(|(_, file)| counted(file.tally(), &file.name)),
-    );
+    for (_, file) in report.files() {
+        lines.push(counted(file.tally(), &file.name));
+    }
     lines.push(counted(
         report.tally(),
         &format!("total, from {}", plural(report.inputs.len(), "input")),
     ));
 
     let unreached = report.largest_unreached(UNREACHED_SHOWN);
-    lines.extend(
-        unreached
-            .first()
-            .map(|_| "\nLargest unreached functions, in lines:".to_owned()),
-    );
+    if !unreached.is_empty() {
+        lines.push("\nLargest unreached functions, in lines:".to_owned());
+    }
     for found in unreached {
         lines.push(
             printable(&format!(
@@ -67,11 +56,9 @@ pub fn text(report: &CoverageReport) -> String {
         );
     }
     let failures = report.failures();
-    lines.extend(
-        failures
-            .first()
-            .map(|_| format!("\n{} failed:", plural(failures.len(), "input"))),
-    );
+    if !failures.is_empty() {
+        lines.push(format!("\n{} failed:", plural(failures.len(), "input")));
+    }
     for input in failures.iter().take(FAILURES_SHOWN) {
         lines.push(format!(
             "  {} {}",
@@ -79,11 +66,9 @@ pub fn text(report: &CoverageReport) -> String {
             input.failure.as_deref().unwrap_or_default()
         ));
     }
-    lines.extend(
-        failures
-            .get(FAILURES_SHOWN)
-            .map(|_| "  and more, which --json and --html list".to_owned()),
-    );
+    if failures.len() > FAILURES_SHOWN {
+        lines.push("  and more, which --json and --html list".to_owned());
+    }
     lines.push(format!("\n{}\n", report.method.explanation()));
     lines.join("\n")
 }

@@ -28,17 +28,14 @@ pub struct Bandit<T> {
 impl<T: Copy + PartialEq> Bandit<T> {
     /// Takes each choice with its bias.
     pub fn new(choices: impl IntoIterator<Item = (T, f64)>) -> Self {
-        Self {
-            arms: choices
-                .into_iter()
-                .map(|(choice, bias)| Arm {
-                    choice,
-                    bias,
-                    finds: 0.0,
-                    seconds: 0.0,
-                })
-                .collect(),
-        }
+        let arm = |(choice, bias)| Arm {
+            choice,
+            bias,
+            finds: 0.0,
+            seconds: 0.0,
+        };
+        let arms = choices.into_iter().map(arm).collect();
+        Self { arms }
     }
 
     pub fn choose(&self, rand: &mut impl Rand) -> T {

@@ -190,14 +190,11 @@ impl Campaign {
             .buckets
             .resize(session.edges().max(reached.buckets.len()), 0);
         reached.first_edge = session.first_edge();
-        reached.lines = reached
-            .lines
-            .take()
-            .or_else(|| ReachedLines::at_start_of(session));
-        let has_new_line = reached
-            .lines
-            .as_mut()
-            .is_some_and(|lines| lines.add(features));
+        if reached.lines.is_none() {
+            reached.lines = ReachedLines::at_start_of(session);
+        }
+        let lines = reached.lines.as_mut();
+        let has_new_line = lines.is_some_and(|lines| lines.add(features));
         let mut is_new = false;
         for &(edge, bucket) in features {
             let seen = &mut reached.buckets[edge as usize];
@@ -212,22 +209,19 @@ impl Campaign {
     }
 
     pub fn reached_lines(&self) -> Vec<(String, u32)> {
-        lock(&self.reached)
+        let reached = lock(&self.reached);
+        reached
             .lines
-            .as_ref()
-            .map(ReachedLines::listing)
-            .unwrap_or_default()
+            .iter()
+            .flat_map(ReachedLines::listing)
+            .collect()
     }
 
     /// Hands a find to the other workers.
     pub fn share(&self, finder: usize, input: &[u8]) {
         let input: Arc<[u8]> = input.into();
-        for (_, worker) in self
-            .workers
-            .iter()
-            .enumerate()
-            .filter(|&(number, _)| number != finder)
-        {
+        let workers = self.workers.iter().enumerate();
+        for (_, worker) in workers.filter(|&(number, _)| number != finder) {
             // A worker that has ended needs no more finds.
             let _ = worker.send(Arc::clone(&input));
         }
@@ -256,20 +250,9 @@ impl Campaign {
                 lines,
             }
         } else if self.target.has_lines() {
-            let LineCount { covered, total } = lines.unwrap_or_default();
-            Coverage {
-                kind: "lines",
-                covered,
-                total: Some(total),
-                lines: None,
-            }
+            Coverage::of_lines(lines.unwrap_or_default())
         } else {
-            Coverage {
-                kind: "none",
-                covered: 0,
-                total: None,
-                lines: None,
-            }
+            Coverage::NONE
         }
     }
 

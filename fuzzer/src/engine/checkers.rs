@@ -109,21 +109,17 @@ impl Checkers {
     ) -> Result<()> {
         let patterns = campaign.patterns.get_or_init(Patterns::new);
         // A sanitizer tells the cause of a crash, where the fast build shows only its effect.
-        let has_crashed = stop
-            .failure
-            .as_ref()
-            .is_some_and(|failure| failure.fate != Fate::TimedOut);
+        let fate = stop.failure.as_ref().map(|failure| failure.fate);
+        let has_crashed = fate.is_some_and(|fate| fate != Fate::TimedOut);
         let is_last_wanted = stop.is_novel || has_unseen_failure && has_crashed;
+        let mut is_wanted = |index: usize| {
+            let hash = is_hashed.then(|| fast.take_hash(index)).flatten();
+            hash.is_some_and(|hash| patterns.insert(hash)) || index == stop.index && is_last_wanted
+        };
+        let ran = stop.index + 1 - stop.executed..=stop.index;
         self.chosen.clear();
-        self.chosen.extend(
-            (stop.index + 1 - stop.executed..=stop.index).filter(|&index| {
-                let is_new = is_hashed
-                    && fast
-                        .take_hash(index)
-                        .is_some_and(|hash| patterns.insert(hash));
-                is_new || index == stop.index && is_last_wanted
-            }),
-        );
+        self.chosen.extend(ran.filter(|&index| is_wanted(index)));
+        let counts = &campaign.counts;
         let request = Request {
             ignore_coverage: true,
             ..Request::default()
@@ -134,23 +130,17 @@ impl Checkers {
             intake,
         } in &mut self.builds
         {
-            let mut inputs = self
-                .chosen
-                .iter()
-                .map(|&index| fast.input(index))
-                .peekable();
+            let inputs = self.chosen.iter().map(|&index| fast.input(index));
+            let mut inputs = inputs.peekable();
             while inputs.peek().is_some() {
                 session.begin_batch();
                 while inputs.next_if(|input| session.push(input)).is_some() {}
                 while let Some(stop) = hangs::run_or_suspect(session, &request, intake)? {
-                    campaign
-                        .counts
-                        .executions
-                        .fetch_add(stop.executed as u64, Relaxed);
+                    counts.executions.fetch_add(stop.executed as u64, Relaxed);
                     strict.follow(session, &stop, intake)?;
                     match stop.failure.as_ref().map(|failure| failure.fate) {
-                        Some(Fate::TimedOut) => campaign.counts.timeouts.fetch_add(1, Relaxed),
-                        Some(_) => campaign.counts.crashes.fetch_add(1, Relaxed),
+                        Some(Fate::TimedOut) => counts.timeouts.fetch_add(1, Relaxed),
+                        Some(_) => counts.crashes.fetch_add(1, Relaxed),
                         None => continue,
                     };
                     strict.record(session, &stop, intake)?;

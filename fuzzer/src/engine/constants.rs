@@ -37,14 +37,12 @@ impl Constants {
     pub fn of(target: &Target) -> Self {
         let mut constants = Self::default();
         if !target.logs_comparisons() {
-            for bytes in [&target.artifact.program]
-                .into_iter()
-                .chain(&target.artifact.libraries)
-                .flat_map(std::fs::read)
-            {
-                object::File::parse(bytes.as_slice())
-                    .iter()
-                    .for_each(|file| constants.add(file));
+            let artifact = &target.artifact;
+            let paths = [&artifact.program].into_iter().chain(&artifact.libraries);
+            for bytes in paths.flat_map(std::fs::read) {
+                if let Ok(file) = object::File::parse(bytes.as_slice()) {
+                    constants.add(&file);
+                }
             }
         }
         constants
@@ -80,12 +78,11 @@ impl Constants {
         });
         strings.sort_by_key(|&(is_guess, _)| is_guess);
         let mut seen = HashSet::new();
-        self.strings.extend(
-            strings
-                .into_iter()
-                .map(|(_, string)| string.to_vec())
-                .filter(|string| seen.insert(string.clone())),
-        );
+        for (_, string) in strings {
+            if seen.insert(string) {
+                self.strings.push(string.to_vec());
+            }
+        }
         for number in own.numbers {
             self.numbers
                 .extend([number.iter().rev().copied().collect(), number]);

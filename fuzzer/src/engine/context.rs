@@ -27,12 +27,8 @@ const BUCKET_WORTH: f64 = 0.25;
 
 pub fn with_input<T>(state: &State, id: CorpusId, read: impl FnOnce(&[u8]) -> T) -> T {
     let testcase = state.corpus().get(id).map(std::cell::RefCell::borrow).ok();
-    read(
-        testcase
-            .as_ref()
-            .and_then(|testcase| testcase.input().as_ref())
-            .map_or(&[], HasMutatorBytes::mutator_bytes),
-    )
+    let input = testcase.as_ref().and_then(|case| case.input().as_ref());
+    read(input.map_or(&[], HasMutatorBytes::mutator_bytes))
 }
 
 /// Where a batch's inputs come from, which decides what is done with one that is new.
@@ -147,6 +143,20 @@ impl Context<'_> {
         }
     }
 
+    /// Runs an input so that the session holds its comparisons. Returns whether it ran.
+    pub fn log_comparisons(&mut self, id: CorpusId, input: &[u8]) -> Result<bool> {
+        let mut request = self.request_for(id, TURN_TIME);
+        request.log_comparisons = true;
+        self.executor.begin(1);
+        self.executor.push(input);
+        Ok(self.run_batch(Origin::Mutant(None), &request)?.executed > 0)
+    }
+
+    /// Runs the pushed mutants of an entry, which should take about `time`.
+    pub fn run_mutants_of(&mut self, id: CorpusId, time: Duration) -> Result<BatchResult> {
+        self.run_batch(Origin::Mutant(Some(id)), &self.request_for(id, time))
+    }
+
     /// Runs the batch that has been pushed, until it ends or the request's slice does.
     pub fn run_batch(&mut self, origin: Origin, request: &Request) -> Result<BatchResult> {
         self.run_batch_with(origin, request, |_, _| {})
@@ -180,11 +190,9 @@ impl Context<'_> {
                 self.watch(origin);
                 total.has_shrunk = true;
             }
-            let is_overdue = matches!(origin, Origin::Mutant(_))
-                && request
-                    .slice
-                    .is_some_and(|slice| started.elapsed() >= slice);
-            if is_overdue || self.is_stopping() {
+            let is_mutant = matches!(origin, Origin::Mutant(_));
+            let is_overdue = |slice| started.elapsed() >= slice;
+            if is_mutant && request.slice.is_some_and(is_overdue) || self.is_stopping() {
                 break;
             }
         }
@@ -210,11 +218,8 @@ impl Context<'_> {
 
     fn shrink(&mut self, id: CorpusId, input: Vec<u8>) -> Result<()> {
         self.scheduler_mut().entry_mut(id).size = input.len();
-        self.state
-            .corpus()
-            .get(id)?
-            .borrow_mut()
-            .set_input(Input::new(input));
+        let testcase = self.state.corpus().get(id)?;
+        testcase.borrow_mut().set_input(Input::new(input));
         self.worker.storage.note_shrunk(id);
         Ok(())
     }
@@ -230,11 +235,9 @@ impl Context<'_> {
         if stop.failure.is_some()
             && self.judge(&input, exit_kind(stop))?.0 == ExecuteInputResult::Solution
         {
-            self.state
-                .solutions()
-                .last()
-                .map(|id| self.state.solutions_mut().remove(id))
-                .transpose()?;
+            if let Some(id) = self.state.solutions().last() {
+                self.state.solutions_mut().remove(id)?;
+            }
             worth = 1.0;
         }
         // An input that survives its undefined behaviour can still lead somewhere new.
@@ -242,11 +245,8 @@ impl Context<'_> {
             && let (_, Some(id)) = self.judge(&input, ExitKind::Ok)?
         {
             self.adopt(origin, id, input.mutator_bytes())?;
-            worth += if self.entry(id).new_edges > 0 {
-                1.0
-            } else {
-                BUCKET_WORTH
-            };
+            let has_new_edge = self.entry(id).new_edges > 0;
+            worth += if has_new_edge { 1.0 } else { BUCKET_WORTH };
         }
         if let Origin::Mutant(Some(parent)) = origin
             && worth > 0.0
@@ -261,28 +261,28 @@ impl Context<'_> {
         input: &Input,
         exit: ExitKind,
     ) -> Result<(ExecuteInputResult, Option<CorpusId>)> {
-        Ok(self.fuzzer.evaluate_execution(
+        let observers = &self.executor.observers;
+        let judged = self.fuzzer.evaluate_execution(
             self.state,
             self.manager,
             input,
-            &self.executor.observers,
+            observers,
             &exit,
             false,
-        )?)
+        );
+        Ok(judged?)
     }
 
     /// Records a new corpus entry: its coverage, its file, and its way to the other workers.
     fn adopt(&mut self, origin: Origin, id: CorpusId, input: &[u8]) -> Result<()> {
-        let own_features = &HasScheduler::<Input, State>::scheduler(self.fuzzer)
-            .entry(id)
-            .own_features;
+        let scheduler = HasScheduler::<Input, State>::scheduler(self.fuzzer);
+        let features = &scheduler.entry(id).own_features;
         let executor = &mut *self.executor;
-        own_features
-            .iter()
-            .for_each(|&(edge, bucket)| executor.session.mark_seen(edge, bucket));
-        executor
-            .campaign
-            .reach(own_features, &executor.session, executor.used());
+        for &(edge, bucket) in features {
+            executor.session.mark_seen(edge, bucket);
+        }
+        let used = executor.used();
+        executor.campaign.reach(features, &executor.session, used);
         if matches!(origin, Origin::Seed | Origin::Mutant(_)) {
             self.worker.storage.add(&executor.campaign, id, input)?;
         }
@@ -302,10 +302,8 @@ impl Context<'_> {
 
     /// Adds an input that brought no coverage.
     pub fn keep(&mut self, input: &[u8]) -> Result<CorpusId> {
-        let id = self
-            .state
-            .corpus_mut()
-            .add(Testcase::new(Input::new(input.to_vec())))?;
+        let testcase = Testcase::new(Input::new(input.to_vec()));
+        let id = self.state.corpus_mut().add(testcase)?;
         HasScheduler::<Input, State>::scheduler_mut(self.fuzzer).on_add(self.state, id)?;
         Ok(id)
     }

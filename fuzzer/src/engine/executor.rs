@@ -119,21 +119,14 @@ impl BatchExecutor {
             return Ok(None);
         };
         self.executed += stop.executed;
-        self.campaign
-            .counts
-            .executions
-            .fetch_add(stop.executed as u64, Relaxed);
+        let counts = &self.campaign.counts;
         let passes = stop.executed.saturating_sub(stop.failure.is_some().into());
-        self.campaign
-            .counts
-            .passes
-            .fetch_add(passes as u64, Relaxed);
+        counts.executions.fetch_add(stop.executed as u64, Relaxed);
+        counts.passes.fetch_add(passes as u64, Relaxed);
         let is_unseen = self.record_failure(&stop, request)?;
         let audited = self.audited.among(&stop);
-        self.strict.queue(
-            audited.clone().map(|index| self.session.input(index)),
-            self.is_claimed,
-        );
+        let inputs = audited.clone().map(|index| self.session.input(index));
+        self.strict.queue(inputs, self.is_claimed);
         self.strict
             .follow(&mut self.session, &stop, &mut self.intake)?;
         if let Some(checkers) = &mut self.checkers {
@@ -190,10 +183,9 @@ impl BatchExecutor {
 
     /// Leaves the possible hangs that the search had no time for to triage.
     pub fn hand_over_suspects(&mut self) -> Result<()> {
-        Ok(self
-            .hangs
-            .take_rest()
-            .iter()
-            .try_for_each(|suspect| self.intake.suspect(&suspect.failure, &suspect.input))?)
+        for suspect in self.hangs.take_rest() {
+            self.intake.suspect(&suspect.failure, &suspect.input)?;
+        }
+        Ok(())
     }
 }

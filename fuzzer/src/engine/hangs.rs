@@ -66,20 +66,12 @@ pub struct Hangs {
 /// A hash of where the input was when it was cut short: its callers, and only roughly the innermost
 /// frame, since a loop can be caught at any of its instructions.
 fn place_of(failure: &Failure) -> u64 {
-    let stack = report::parse(&failure.output)
-        .pop()
-        .map(|report| report.stack)
-        .unwrap_or_default();
-    let callers: Vec<_> = stack
-        .iter()
-        .skip(1)
-        .take(4)
-        .map(|frame| (frame.offset, frame.line))
-        .collect();
-    BuildHasherDefault::<DefaultHasher>::default().hash_one((
-        callers,
-        stack.first().map(|frame| frame.offset.map(|at| at >> 8)),
-    ))
+    let report = report::parse(&failure.output).pop();
+    let stack = report.map(|report| report.stack).unwrap_or_default();
+    let callers = stack.iter().skip(1).take(4);
+    let callers: Vec<_> = callers.map(|frame| (frame.offset, frame.line)).collect();
+    let innermost = stack.first().map(|frame| frame.offset.map(|at| at >> 8));
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((callers, innermost))
 }
 
 impl Hangs {

@@ -151,33 +151,16 @@ impl CostScheduler {
         let mut total = 0.0;
         self.cumulative_weights.clear();
         for (entry, led) in self.entries.iter().zip(rarest_led) {
-            let rarest_owned = entry
-                .own_features
-                .iter()
-                .take(8)
-                .map(|&(edge, _)| frequency(edge))
-                .min();
-            let rarity = surprise(
-                led.into_iter()
-                    .chain(rarest_owned)
-                    .min()
-                    .unwrap_or(commonest),
-            )
-            .powi(2);
-            let favour = if led.is_some() || entry.new_edges > 0 {
-                1.0
-            } else {
-                UNFAVOURED
-            };
-            let freshness = (1.0 + 3.0 * entry.idle.div_duration_f64(FATIGUE))
-                .sqrt()
-                .recip();
+            let own = entry.own_features.iter().take(8);
+            let rarest = own.map(|&(edge, _)| frequency(edge)).chain(led).min();
+            let rarity = surprise(rarest.unwrap_or(commonest)).powi(2);
+            let is_favoured = led.is_some() || entry.new_edges > 0;
+            let favour = if is_favoured { 1.0 } else { UNFAVOURED };
+            let fatigue = entry.idle.div_duration_f64(FATIGUE);
+            let freshness = (1.0 + 3.0 * fatigue).sqrt().recip();
             // A turn is at least one run, however long that takes.
-            let overrun = entry
-                .mutant_cost
-                .max(entry.cost)
-                .div_duration_f64(TURN_TIME)
-                .max(1.0);
+            let cost = entry.mutant_cost.max(entry.cost);
+            let overrun = cost.div_duration_f64(TURN_TIME).max(1.0);
             total += rarity * favour * freshness / overrun;
             self.cumulative_weights.push(total);
         }
@@ -188,37 +171,25 @@ impl CostScheduler {
     /// An entry at random, by weight.
     pub fn sample(&self, rand: &mut impl Rand) -> CorpusId {
         let point = rand.next_float() * self.cumulative_weights.last().unwrap_or(&0.0);
-        CorpusId(
-            self.cumulative_weights
-                .partition_point(|&sum| sum < point)
-                .min(self.entries.len() - 1),
-        )
+        let index = self.cumulative_weights.partition_point(|&sum| sum < point);
+        CorpusId(index.min(self.entries.len() - 1))
     }
 }
 
 impl Scheduler<Input, State> for CostScheduler {
     fn on_add(&mut self, state: &mut State, id: CorpusId) -> Result<(), Error> {
-        let discovery = state
-            .corpus()
-            .get(id)?
-            .borrow_mut()
-            .remove_metadata::<Discovery>();
-        let Discovery {
-            own_features,
-            new_edges,
-            edges,
-            cost,
-        } = *discovery.unwrap_or_default();
-        let size = with_input(state, id, <[u8]>::len);
+        let testcase = state.corpus().get(id)?;
+        let discovery = testcase.borrow_mut().remove_metadata::<Discovery>();
+        let discovery = *discovery.unwrap_or_default();
         self.entries.push(CorpusEntry {
-            own_features: own_features.into(),
-            new_edges,
-            size,
-            cost,
-            mutant_cost: cost,
+            own_features: discovery.own_features.into(),
+            new_edges: discovery.new_edges,
+            size: with_input(state, id, <[u8]>::len),
+            cost: discovery.cost,
+            mutant_cost: discovery.cost,
             ..CorpusEntry::default()
         });
-        self.rate(id, edges.into_iter());
+        self.rate(id, discovery.edges.into_iter());
         Ok(())
     }
 

@@ -28,6 +28,22 @@ pub struct LineCount {
 }
 
 impl Coverage {
+    pub const NONE: Self = Self {
+        kind: "none",
+        covered: 0,
+        total: None,
+        lines: None,
+    };
+
+    pub fn of_lines(lines: LineCount) -> Self {
+        Self {
+            kind: "lines",
+            covered: lines.covered,
+            total: Some(lines.total),
+            lines: None,
+        }
+    }
+
     /// The lines, whether they come alone or beside edges.
     pub fn lines(&self) -> Option<LineCount> {
         let alone = self.total.filter(|_| self.kind == "lines");
@@ -103,19 +119,12 @@ impl Statistics {
 impl fmt::Display for Statistics {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let speed = brief(self.executions as f64 / self.seconds.max(1e-6));
-        write!(
-            out,
-            "{} in {:.1} s ({speed}/s), ",
-            plural(self.executions as usize, "execution"),
-            self.seconds
-        )?;
+        let executions = plural(self.executions as usize, "execution");
+        let crashes = plural(self.crashes as usize, "crash");
+        let timeouts = plural(self.timeouts as usize, "timeout");
+        write!(out, "{executions} in {:.1} s ({speed}/s), ", self.seconds)?;
         write!(out, "{}, corpus {}, ", self.coverage, self.corpus_size)?;
-        write!(
-            out,
-            "{}, {}",
-            plural(self.crashes as usize, "crash"),
-            plural(self.timeouts as usize, "timeout")
-        )?;
+        write!(out, "{crashes}, {timeouts}")?;
         self.stop_reason
             .map_or(Ok(()), |reason| write!(out, "; {reason}"))
     }

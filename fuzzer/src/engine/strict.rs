@@ -125,10 +125,8 @@ impl StrictRuns {
         let is_new = leaks.iter().any(|leak| !self.traced_leaks.contains(leak));
         self.traced_leaks.extend(leaks);
         // The input itself may have reported something else besides.
-        let has_more = stop
-            .failure
-            .as_ref()
-            .is_some_and(|failure| failure.output.contains("runtime error:"));
+        let failure = stop.failure.as_ref();
+        let has_more = failure.is_some_and(|failure| failure.output.contains("runtime error:"));
         if is_new {
             search
                 .history(stop)
@@ -153,18 +151,12 @@ impl StrictRuns {
                 search.use_full_quarantine();
             }
             let took = self.run_again(search, stop.index..stop.index + 1, intake)?;
-            self.outgrown.spent += if stop.outgrew_quarantine {
-                took
-            } else {
-                Duration::ZERO
-            };
+            if stop.outgrew_quarantine {
+                self.outgrown.spent += took;
+            }
         }
-        if self
-            .samples
-            .as_ref()
-            .is_some_and(|samples| !samples.is_used_up())
-            && !survivors.is_empty()
-        {
+        let samples = self.samples.as_ref();
+        if samples.is_some_and(|samples| !samples.is_used_up()) && !survivors.is_empty() {
             let took = self.run_again(search, survivors, intake)?;
             self.samples
                 .iter_mut()
@@ -205,11 +197,8 @@ impl StrictRuns {
             .all(|index| session.push(search.input(index)));
         while let Some(stop) = session.run(&request)? {
             // These inputs were within the limit in the search, so it is the quarantine that filled up.
-            if stop
-                .failure
-                .as_ref()
-                .is_some_and(|failure| failure.fate != Fate::OutOfMemory)
-            {
+            let failure = stop.failure.as_ref();
+            if failure.is_some_and(|failure| failure.fate != Fate::OutOfMemory) {
                 intake.record(session, &stop)?;
             }
         }

@@ -27,17 +27,11 @@ use super::types::{Fuzzer, Manager, NewCoverage, State};
 fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
     let mut feedback = NewCoverage::new(EdgeFeedback::default(), LineFeedback::default());
     let mut objective = UnseenFailure;
-    let state = StdState::new(
-        StdRand::with_seed(rng_seed),
-        InMemoryCorpus::new(),
-        InMemoryCorpus::new(),
-        &mut feedback,
-        &mut objective,
-    )?;
-    Ok((
-        Fuzzer::new(CostScheduler::new(), feedback, objective),
-        state,
-    ))
+    let rand = StdRand::with_seed(rng_seed);
+    let corpus = InMemoryCorpus::new;
+    let state = StdState::new(rand, corpus(), corpus(), &mut feedback, &mut objective)?;
+    let fuzzer = Fuzzer::new(CostScheduler::new(), feedback, objective);
+    Ok((fuzzer, state))
 }
 
 pub fn run(

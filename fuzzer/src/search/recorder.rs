@@ -97,22 +97,12 @@ impl Recorder {
 
     /// Takes a sample, if one is due.
     pub fn tick(&mut self, statistics: &Statistics, findings: usize) {
-        let now = self.continued(statistics);
+        let mut now = self.continued(statistics);
+        now.stop_reason = None;
         if now.seconds - self.sampled.0 >= (now.seconds * GAP_SHARE).clamp(GAPS.0, GAPS.1) {
-            self.sample(
-                &Statistics {
-                    stop_reason: None,
-                    ..now
-                },
-                findings,
-            );
-            if self
-                .unsaved
-                .iter()
-                .map(|period| period.seconds)
-                .sum::<f64>()
-                >= SAVE_GAP
-            {
+            self.sample(&now, findings);
+            let unsaved_seconds: f64 = self.unsaved.iter().map(|period| period.seconds).sum();
+            if unsaved_seconds >= SAVE_GAP {
                 self.save();
             }
         }
@@ -174,10 +164,8 @@ impl Recorder {
     }
 
     fn save(&mut self) {
-        if let Err(error) = self
-            .store
-            .extend_history(&self.name, std::mem::take(&mut self.unsaved))
-        {
+        let periods = std::mem::take(&mut self.unsaved);
+        if let Err(error) = self.store.extend_history(&self.name, periods) {
             self.problem = Some(error.to_string());
         }
     }

@@ -92,11 +92,9 @@ impl PatchFinder {
             (comparison.right, comparison.left),
             (comparison.left, comparison.right),
         ];
-        for (found, wanted) in
-            directions
-                .into_iter()
-                .take(if comparison.left_is_constant { 1 } else { 2 })
-        {
+        // A constant cannot come from the input, so then only the other side is looked for.
+        let count = if comparison.left_is_constant { 1 } else { 2 };
+        for (found, wanted) in directions.into_iter().take(count) {
             if comparison.is_bytes {
                 search.bytes(found.bytes(), wanted.bytes());
             } else {
@@ -224,12 +222,8 @@ impl<D: RandExt> PatchSearch<'_, D> {
                 {
                     // Compilers turn `<= 40` into `< 41`.
                     let length = wanted - u64::from(self.rand.one_in(2));
-                    self.add(
-                        at,
-                        width,
-                        &encode(length)[..width],
-                        (wanted - found) as usize,
-                    );
+                    let padding = (wanted - found) as usize;
+                    self.add(at, width, &encode(length)[..width], padding);
                 }
             }
         }

@@ -49,14 +49,12 @@ impl Tokens {
     }
 
     pub fn add_constants(&mut self, constants: &Constants) {
-        constants
-            .strings
-            .iter()
-            .for_each(|string| self.add(STRINGS, string));
-        constants
-            .numbers
-            .iter()
-            .for_each(|number| self.add(NUMBERS, number));
+        for string in &constants.strings {
+            self.add(STRINGS, string);
+        }
+        for number in &constants.numbers {
+            self.add(NUMBERS, number);
+        }
     }
 
     /// Takes the constants from the comparisons that `input` led to.
@@ -77,13 +75,8 @@ impl Tokens {
                 }
             } else if comparison.left_is_constant {
                 let bytes = comparison.left.bytes();
-                self.add(
-                    NUMBERS,
-                    &bytes[..bytes
-                        .iter()
-                        .rposition(|&byte| byte != 0)
-                        .map_or(0, |last| last + 1)],
-                );
+                let last = bytes.iter().rposition(|&byte| byte != 0);
+                self.add(NUMBERS, &bytes[..last.map_or(0, |last| last + 1)]);
             }
         }
     }

@@ -7,12 +7,14 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_runner::Fate;
+
 use cgfuzz_runner::session::Request;
+use libafl::executors::ExitKind;
 use libafl::fuzzer::HasScheduler;
 
 use super::load::{run_all, run_arrivals};
 use crate::engine::context::{Context, Origin};
+use crate::engine::executor::exit_kind;
 use crate::engine::strict::StrictWork;
 use crate::engine::types::{Input, State};
 
@@ -21,12 +23,8 @@ const ARRIVALS_TIME: Duration = Duration::from_millis(100);
 
 pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> Result<()> {
     let finds: Vec<_> = finds_of_others.try_iter().collect();
-    run_all(
-        context,
-        Origin::Peer,
-        finds.iter().map(|find| &**find),
-        Request::default(),
-    )?;
+    let finds = finds.iter().map(|find| &**find);
+    run_all(context, Origin::Peer, finds, Request::default())?;
     take_in_arrivals(context)?;
     retry_suspect(context)?;
     context.executor.run_strictly(StrictWork::Now)?;
@@ -34,10 +32,8 @@ pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> 
     HasScheduler::<Input, State>::scheduler_mut(context.fuzzer)
         .refresh(|edge| session.frequency(edge));
     if context.worker.storage.is_flush_due() {
-        context
-            .worker
-            .storage
-            .flush(&context.executor.campaign, context.state)?;
+        let campaign = &context.executor.campaign;
+        context.worker.storage.flush(campaign, context.state)?;
     }
     Ok(())
 }
@@ -69,10 +65,7 @@ fn retry_suspect(context: &mut Context) -> Result<()> {
     context.executor.begin_unclaimed();
     context.executor.push(&suspect.input);
     let ran = context.run_batch_with(Origin::Mutant(None), &Request::traced(), |_, stop| {
-        has_hung = stop
-            .failure
-            .as_ref()
-            .is_some_and(|failure| failure.fate == Fate::TimedOut);
+        has_hung = exit_kind(stop) == ExitKind::Timeout;
     })?;
     context.executor.hangs.judge(&suspect, ran.time, has_hung);
     Ok(())

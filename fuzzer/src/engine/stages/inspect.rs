@@ -18,24 +18,17 @@ pub fn measure(context: &mut Context, id: CorpusId) -> Result<()> {
     context.executor.begin(1);
     context.executor.push(&input);
     // An entry that brought no coverage may be a seed that hangs, so it gets the short limit.
-    let timeout = context
-        .request_for(id, TURN_TIME)
-        .timeout
-        .filter(|_| context.entry(id).own_features.is_empty());
-    context.run_batch_with(
-        Origin::Mutant(Some(id)),
-        &Request {
-            timeout,
-            ..Request::traced()
-        },
-        |context, stop| {
-            let entry = context.scheduler_mut().entry_mut(id);
-            if stop.is_traced {
-                entry.cost = stop.elapsed;
-            }
-            entry.mutant_cost = stop.elapsed;
-        },
-    )?;
+    let mut request = Request::traced();
+    if context.entry(id).own_features.is_empty() {
+        request.timeout = context.request_for(id, TURN_TIME).timeout;
+    }
+    context.run_batch_with(Origin::Mutant(Some(id)), &request, |context, stop| {
+        let entry = context.scheduler_mut().entry_mut(id);
+        if stop.is_traced {
+            entry.cost = stop.elapsed;
+        }
+        entry.mutant_cost = stop.elapsed;
+    })?;
     Ok(())
 }
 

@@ -32,10 +32,8 @@ pub fn run_all<'a>(
     let mut inputs = inputs.peekable();
     while inputs.peek().is_some() && !context.is_stopping() {
         context.executor.begin_unclaimed();
-        while inputs
-            .next_if(|input| context.executor.push(input))
-            .is_some()
-        {}
+        let mut push = |input: &&[u8]| context.executor.push(input);
+        while inputs.next_if(&mut push).is_some() {}
         context.run_batch(origin, &request)?;
         context.executor.run_strictly(StrictWork::Now)?;
     }
@@ -60,18 +58,12 @@ fn run_long_ones_whole<'a>(
     inputs: impl Iterator<Item = &'a Vec<u8>>,
 ) -> Result<()> {
     let max_size = context.executor.campaign.max_size;
-    let long = inputs
-        .map(Vec::as_slice)
-        .filter(|input| input.len() > max_size);
-    run_all(
-        context,
-        Origin::Stored,
-        long,
-        Request {
-            ignore_coverage: true,
-            ..Request::default()
-        },
-    )
+    let long = inputs.filter(|input| input.len() > max_size);
+    let request = Request {
+        ignore_coverage: true,
+        ..Request::default()
+    };
+    run_all(context, Origin::Stored, long.map(Vec::as_slice), request)
 }
 
 /// Waits for the remote's corpus and runs it, if a count of mutants could end the search before it
@@ -115,19 +107,14 @@ pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Res
         run_common_corpus(context)?;
         let is_complete = !context.is_stopping();
         context.executor.run_strictly(StrictWork::AfterLoading)?;
-        context
-            .executor
-            .campaign
-            .counts
-            .has_loaded
-            .store(is_complete, Relaxed);
+        let counts = &context.executor.campaign.counts;
+        counts.has_loaded.store(is_complete, Relaxed);
     }
     if context.scheduler().len() == 0 {
         // Near a seed that crashes there are often other bugs, and inputs that pass.
-        seeds
-            .iter()
-            .take(CHOSEN_SEEDS)
-            .try_for_each(|seed| context.keep(cut(seed.as_slice())).map(drop))?;
+        for seed in seeds.iter().take(CHOSEN_SEEDS) {
+            context.keep(cut(seed.as_slice()))?;
+        }
         FALLBACKS
             .iter()
             .try_for_each(|input| keep_unless_it_fails(context, Origin::Seed, cut(input)))?;
@@ -154,10 +141,8 @@ fn keep_unless_it_fails(context: &mut Context, origin: Origin, input: &[u8]) -> 
     if has_passed && context.scheduler().len() == entries {
         let id = context.keep(input)?;
         if origin == Origin::Seed && !context.executor.campaign.has_coverage() {
-            context
-                .worker
-                .storage
-                .add(&context.executor.campaign, id, input)?;
+            let campaign = &context.executor.campaign;
+            context.worker.storage.add(campaign, id, input)?;
         }
     }
     Ok(())

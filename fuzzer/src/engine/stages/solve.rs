@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_runner::Fate;
-use cgfuzz_runner::session::{Comparison, Operand, Request};
+use cgfuzz_runner::session::{Comparison, Operand};
 use libafl::corpus::CorpusId;
 use libafl_bolts::rands::Rand;
 
@@ -110,10 +110,8 @@ impl SolveStage {
         let ran = context.run_batch_with(Origin::Mutant(Some(id)), &request, |_, stop| {
             let is_fatal =
                 |fate| !matches!(fate, Fate::Survived | Fate::TimedOut | Fate::OutOfMemory);
-            if stop
-                .failure
-                .as_ref()
-                .is_some_and(|failure| is_fatal(failure.fate))
+            let fate = stop.failure.as_ref().map(|failure| failure.fate);
+            if fate.is_some_and(is_fatal)
                 && let Some(&(patch, crashes @ ..RETRIES)) = waiting.get(stop.index)
             {
                 waiting.push_back((patch, crashes + 1));
@@ -150,10 +148,8 @@ impl SolveStage {
         if self.tries.len() >= REMEMBERED_GOALS {
             self.tries.clear();
         }
-        for met in comparisons
-            .iter()
-            .filter(|comparison| comparison.left == comparison.right)
-        {
+        let is_met = |comparison: &&Comparison| comparison.left == comparison.right;
+        for met in comparisons.iter().filter(is_met) {
             let tries = self.tries.entry(goal(met)).or_default();
             *tries = (*tries).max(MET);
         }
@@ -179,41 +175,23 @@ impl SolveStage {
     }
 
     fn log(&self, context: &mut Context, id: CorpusId) -> Result<Vec<Comparison>> {
-        if !context.executor.campaign.target.logs_comparisons() {
-            return Ok(Vec::new());
+        let can_log = context.executor.campaign.target.logs_comparisons();
+        if can_log && context.log_comparisons(id, &self.input)? {
+            return Ok(context.executor.session.comparisons());
         }
-        context.executor.begin(1);
-        context.executor.push(&self.input);
-        let ran = context.run_batch(
-            Origin::Mutant(None),
-            &Request {
-                log_comparisons: true,
-                ..context.request_for(id, TURN_TIME)
-            },
-        )?;
-        Ok(if ran.executed > 0 {
-            context.executor.session.comparisons()
-        } else {
-            Vec::new()
-        })
+        Ok(Vec::new())
     }
 }
 
 /// What tries are counted by: a site and the constant that it wants. A site that compares two
 /// variables has one goal.
 fn goal(comparison: &Comparison) -> (u32, Operand) {
-    let wanted = match comparison {
-        Comparison {
-            left_is_constant: true,
-            left,
-            ..
-        } => *left,
-        Comparison {
-            is_bytes: true,
-            right,
-            ..
-        } => *right,
-        _ => Operand::new(&[]),
+    let wanted = if comparison.left_is_constant {
+        comparison.left
+    } else if comparison.is_bytes {
+        comparison.right
+    } else {
+        Operand::new(&[])
     };
     (comparison.site, wanted)
 }

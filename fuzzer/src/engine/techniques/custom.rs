@@ -9,7 +9,7 @@ use cgfuzz_runner::{Fate, Session};
 use libafl::corpus::CorpusId;
 use libafl_bolts::rands::Rand;
 
-use super::{TimeBudget, log_comparisons, run_list};
+use super::{TimeBudget, run_list};
 use crate::engine::context::Context;
 use crate::engine::scheduler::TURN_TIME;
 
@@ -53,7 +53,7 @@ impl CustomMutator {
         }
         context.copy_input(id, &mut self.parent);
         // `LLVMFuzzerMutate` draws on the comparisons that were logged last.
-        if !log_comparisons(context, id, &self.parent)? {
+        if !context.log_comparisons(id, &self.parent)? {
             return Ok(None);
         }
         context.executor.begin_unclaimed();

@@ -18,7 +18,7 @@ use nautilus::Nautilus;
 use redqueen::RedQueen;
 use slack::Slack;
 
-use super::context::{Context, Origin};
+use super::context::Context;
 use super::executor::BatchExecutor;
 use super::mutators::Havoc;
 use super::scheduler::TURN_TIME;
@@ -49,9 +49,8 @@ impl Techniques {
         let campaign = &executor.campaign;
         let is_on = |technique| !campaign.disabled.contains(&technique);
         let custom = CustomMutator::of(&executor.session).filter(|_| is_on(Technique::Custom));
-        let nautilus = campaign
-            .grammar
-            .clone()
+        let grammar = campaign.grammar.clone();
+        let nautilus = grammar
             .filter(|_| is_on(Technique::Grammar))
             .map(Nautilus::new);
         let must_guess = nautilus.is_none() && !executor.session.has_custom_mutator();
@@ -99,22 +98,16 @@ impl Techniques {
         havoc: &Havoc,
     ) -> Result<Option<f64>> {
         let turn = match technique {
-            Technique::Custom => self
-                .custom
-                .as_mut()
-                .map(|custom| custom.perform(context, id)),
+            Technique::Custom => self.custom.as_mut().map(|it| it.perform(context, id)),
             Technique::Grammar => self
                 .nautilus
                 .as_mut()
-                .map(|nautilus| nautilus.perform(context, id).map(Some)),
+                .map(|it| it.perform(context, id).map(Some)),
             Technique::Grimoire => self
                 .grimoire
                 .as_mut()
-                .map(|grimoire| grimoire.perform(context, id, havoc)),
-            Technique::Redqueen => self
-                .redqueen
-                .as_mut()
-                .map(|redqueen| redqueen.perform(context, id)),
+                .map(|it| it.perform(context, id, havoc)),
+            Technique::Redqueen => self.redqueen.as_mut().map(|it| it.perform(context, id)),
             Technique::Slack => self.slack.as_mut().map(|slack| slack.perform(context, id)),
         };
         turn.unwrap_or(Ok(None))
@@ -158,23 +151,10 @@ fn run_list(
     let mut finds = 0.0;
     while !mutants.is_empty() && started.elapsed() < time * 4 && !context.is_stopping() {
         context.executor.begin(mutants.len());
-        let pushed = mutants
-            .iter()
-            .take_while(|mutant| context.executor.push(mutant))
-            .count();
-        finds += context
-            .run_batch(Origin::Mutant(Some(id)), &context.request_for(id, time))?
-            .finds;
+        let push = |mutant: &&Vec<u8>| context.executor.push(mutant);
+        let pushed = mutants.iter().take_while(push).count();
+        finds += context.run_mutants_of(id, time)?.finds;
         mutants = if pushed == 0 { &[] } else { &mutants[pushed..] };
     }
     Ok(finds)
-}
-
-/// Runs an input so that the session holds its comparisons. Returns whether it ran.
-fn log_comparisons(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<bool> {
-    let mut request = context.request_for(id, TURN_TIME);
-    request.log_comparisons = true;
-    context.executor.begin(1);
-    context.executor.push(input);
-    Ok(context.run_batch(Origin::Mutant(None), &request)?.executed > 0)
 }

@@ -24,7 +24,7 @@ use libafl::state::HasRand;
 use libafl_bolts::rands::Rand;
 
 use super::colorize::colorize;
-use super::{TimeBudget, log_comparisons, run_list, run_mutants};
+use super::{TimeBudget, run_list, run_mutants};
 use crate::engine::context::Context;
 use crate::engine::types::Input;
 use crate::random::RandExt;
@@ -196,7 +196,7 @@ fn is_loop_counter(values: &[CmpValues]) -> bool {
 
 fn log(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<ComparisonLog> {
     let mut log = ComparisonLog::new();
-    if log_comparisons(context, id, input)? {
+    if context.log_comparisons(id, input)? {
         for comparison in context.executor.session.comparisons() {
             let hits = log.entry(comparison.site).or_default();
             if hits.len() < HITS_PER_SITE {

@@ -108,13 +108,9 @@ fn probe(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<Range
     let own = hashes.next().flatten();
     let count = parts.len();
     let is_loose = |(part, hash): (_, Option<_>)| (own.is_some() && hash == own).then_some(part);
-    let loose: Vec<_> = parts.into_iter().zip(hashes).filter_map(is_loose).collect();
-    Ok((
-        if loose.len() * 3 > count * 2 {
-            Vec::new()
-        } else {
-            loose
-        },
-        ran.finds,
-    ))
+    let mut loose: Vec<_> = parts.into_iter().zip(hashes).filter_map(is_loose).collect();
+    if loose.len() * 3 > count * 2 {
+        loose.clear();
+    }
+    Ok((loose, ran.finds))
 }

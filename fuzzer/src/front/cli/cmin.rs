@@ -108,14 +108,9 @@ pub fn run(args: &Args) -> Result<Exit> {
         }
     }
     let mut found = None;
-    if let Some(Triage {
-        store, pipeline, ..
-    }) = triage
-    {
-        found = Some((
-            store,
-            findings::conclude(pipeline, Some(args.triage_time), &mut console)?.findings,
-        ));
+    if let Some(triage) = triage {
+        let outcome = findings::conclude(triage.pipeline, Some(args.triage_time), &mut console)?;
+        found = Some((triage.store, outcome.findings));
     }
     let compact = |(remote, compaction)| {
         compact(remote, compaction, &selection, found.as_ref(), &mut console)
@@ -148,13 +143,8 @@ fn compact(
         interrupts::count() == 0,
         "interrupted; the common corpus was left as it is"
     );
-    let compacted = compaction.finish(
-        &selection
-            .kept
-            .iter()
-            .map(|(path, _)| path.clone())
-            .collect::<Vec<_>>(),
-    )?;
+    let kept = selection.kept.iter().map(|(path, _)| path.clone());
+    let compacted = compaction.finish(&kept.collect::<Vec<_>>())?;
     remote.compact_findings()?;
     sync::show_warnings(remote, console);
     Ok(compacted)
@@ -183,12 +173,8 @@ impl Args {
             let real = folder.canonicalize().with_context(|| {
                 format!("cannot read the corpus {shown}; name it with --corpus")
             })?;
-            for (option, written) in self
-                .output
-                .iter()
-                .map(|output| ("--output", output))
-                .chain([("--crashes", &self.crashes)])
-            {
+            let output = self.output.iter().map(|output| ("--output", output));
+            for (option, written) in output.chain([("--crashes", &self.crashes)]) {
                 let written = std::path::absolute(written).unwrap_or_default();
                 let nearest = written
                     .ancestors()

@@ -40,16 +40,9 @@ fn page() -> Result<String> {
     man.render_title(&mut page)?;
     man.render_name_section(&mut page)?;
     man.render_synopsis_section(&mut page)?;
-    write!(
-        page,
-        ".SH DESCRIPTION\n{}",
-        verbatim(
-            &command
-                .get_after_help()
-                .map(ToString::to_string)
-                .unwrap_or_default()
-        )
-    )?;
+    let start = command.get_after_help().map(ToString::to_string);
+    let description = verbatim(&start.unwrap_or_default());
+    write!(page, ".SH DESCRIPTION\n{description}")?;
     for subcommand in command
         .get_subcommands()
         .filter(|subcommand| !subcommand.is_hide_set())
@@ -71,19 +64,11 @@ fn page() -> Result<String> {
         let mut parts = Vec::new();
         man.render_description_section(&mut parts)?;
         man.render_options_section(&mut parts)?;
-        page.extend(
-            String::from_utf8(parts)?
-                .replace(".SH DESCRIPTION\n", "")
-                .replace("\n.SH ", "\n.SS ")
-                .bytes(),
-        );
-        page.extend(
-            subcommand
-                .get_after_help()
-                .map(|examples| verbatim(&examples.to_string()))
-                .unwrap_or_default()
-                .bytes(),
-        );
+        let parts = String::from_utf8(parts)?.replace(".SH DESCRIPTION\n", "");
+        page.extend(parts.replace("\n.SH ", "\n.SS ").bytes());
+        if let Some(examples) = subcommand.get_after_help() {
+            page.extend(verbatim(&examples.to_string()).bytes());
+        }
     }
     Ok(String::from_utf8(page)?)
 }
