@@ -215,7 +215,8 @@ impl<'a> Composer<'a> {
         let Some(within) = collection(&request.path, slot).map(outline) else {
             return false;
         };
-        let (object, in_body) = (format!("{within}/{{}}"), child("/body", &last_key(slot)));
+        let object = format!("{within}/{{}}");
+        let in_body = child("/body", &last_key(slot));
         let is_maker = |template: &Request| match template.method.as_str() {
             "PUT" | "POST" if outline(&template.path) == object => {
                 template.operation() != request.operation()

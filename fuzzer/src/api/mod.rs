@@ -32,12 +32,11 @@ use cgfuzz_http::service::Service;
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::remote::Arrivals;
 use cgfuzz_triage::subject::Subject;
-
 use tally::ReplyTally;
 
 use crate::corpus::CorpusFolder;
 use crate::engine::{
-    Coverage, Engine, LineCount, Statistics, StopConditions, StopReason, join_worker,
+    CoverageCount, Engine, LineCount, Statistics, StopConditions, StopReason, join_worker,
 };
 
 /// A request that is under way when the time is up gets this long. If that is too short, triage sees
@@ -175,8 +174,8 @@ impl Engine for ServiceEngine {
     fn statistics(&self) -> Statistics {
         let progress = lock(&self.campaign.progress);
         let coverage = match progress.lines.total {
-            0 => Coverage::NONE,
-            _ => Coverage::of_lines(progress.lines),
+            0 => CoverageCount::NONE,
+            _ => CoverageCount::of_lines(progress.lines),
         };
         Statistics {
             turns: progress.turns,

@@ -18,13 +18,11 @@ mod target_run;
 mod turns;
 
 use std::collections::BTreeSet;
-
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
-
 use cgfuzz_base::interrupts;
 use cgfuzz_base::text::plural;
 use cgfuzz_triage::cli::verdict::{self, Decision};
@@ -49,6 +47,7 @@ struct Deadlines {
 
 impl Deadlines {
     fn new(started: Instant, time: Duration) -> Self {
+        // Each lies a share of the time before the end, but no more than so many seconds.
         let before_end = |share: f64, most: u64| {
             started + time.saturating_sub(time.mul_f64(share).min(Duration::from_secs(most)))
         };

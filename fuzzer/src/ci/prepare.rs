@@ -12,7 +12,6 @@ use rustix::process::Pid;
 
 use super::config::BuildCommands;
 use super::target_run::TargetRun;
-
 use super::{TICK, shell};
 use crate::search::FuzzTarget;
 

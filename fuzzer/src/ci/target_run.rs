@@ -13,7 +13,6 @@ use cgfuzz_triage::store::Store;
 
 use super::config::TargetConfig;
 use super::prune;
-
 use crate::engine::StopReason;
 use crate::search::{FuzzTarget, Health, Recorder, SearchFrame, StatsFile, Supervisor};
 

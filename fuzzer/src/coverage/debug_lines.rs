@@ -11,7 +11,7 @@ use gimli::{
 };
 use object::{Object, ObjectSection, SectionKind};
 
-use super::report::{CoverageReport, Function, Place};
+use super::report::{CoverageReport, Place, SourceFunction};
 
 type Reader<'data> = EndianSlice<'data, NativeEndian>;
 
@@ -127,7 +127,7 @@ impl LineReader<'_> {
     /// Gives each statement to the innermost function around it. An inlined call has no code of its
     /// own, so its line is reached with the code of what it calls.
     fn read_functions(&mut self, unit: UnitRef<Reader>, rows: &[(u64, Place)]) -> Result<()> {
-        let mut functions: Vec<(Option<Place>, Function)> = Vec::new();
+        let mut functions: Vec<(Option<Place>, SourceFunction)> = Vec::new();
         let mut owners: Vec<Option<usize>> = vec![None; rows.len()];
         let mut entries = unit.entries();
         while let Some(entry) = entries.next_dfs()? {
@@ -189,7 +189,7 @@ impl LineReader<'_> {
         &mut self,
         unit: UnitRef<Reader>,
         offset: UnitOffset,
-    ) -> (Option<Place>, Function) {
+    ) -> (Option<Place>, SourceFunction) {
         let chain: Vec<_> = std::iter::successors(unit.entry(offset).ok(), |entry| {
             match entry
                 .attr_value(gimli::DW_AT_abstract_origin)
@@ -214,7 +214,7 @@ impl LineReader<'_> {
         let symbol = symbol
             .map(|symbol| symbol.to_string_lossy().into_owned())
             .unwrap_or_default();
-        let function = Function {
+        let function = SourceFunction {
             symbol,
             lines: BTreeSet::new(),
         };

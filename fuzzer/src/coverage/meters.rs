@@ -9,7 +9,7 @@ use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Limits, Session, Target};
 
 use super::debug_lines;
-use super::report::{CoverageReport, Function, Method, Place};
+use super::report::{CoverageReport, Method, Place, SourceFunction};
 
 /// Turns what a session reports of an input into source lines.
 pub trait Meter {
@@ -61,7 +61,7 @@ fn start_gcov(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) 
         if let Some(start) = place(&function.start) {
             report.add_function(
                 start,
-                Function {
+                SourceFunction {
                     symbol: function.name.clone(),
                     lines: function.lines.clone(),
                 },

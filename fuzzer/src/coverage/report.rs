@@ -70,7 +70,7 @@ pub struct LineHit {
 }
 
 #[derive(Debug)]
-pub struct Function {
+pub struct SourceFunction {
     /// As the linker knows it.
     pub symbol: String,
 
@@ -84,7 +84,7 @@ pub struct File {
     /// Every executable line.
     pub lines: BTreeMap<u32, Option<LineHit>>,
     /// By first line, so that the instances of a template are one.
-    pub functions: BTreeMap<u32, Function>,
+    pub functions: BTreeMap<u32, SourceFunction>,
 }
 
 #[derive(Debug, Serialize)]
@@ -159,7 +159,7 @@ impl CoverageReport {
         self.files[file].lines.entry(line).or_default();
     }
 
-    pub fn add_function(&mut self, (file, first_line): Place, mut function: Function) {
+    pub fn add_function(&mut self, (file, first_line): Place, mut function: SourceFunction) {
         let lines = std::mem::take(&mut function.lines);
         if !lines.is_empty() {
             self.files[file]
@@ -241,7 +241,7 @@ impl CoverageReport {
             found.extend(unreached.map(|(&line, function)| (index, line, function)));
         }
         found.sort_by_key(|(_, _, function)| std::cmp::Reverse(function.lines.len()));
-        let describe = |(file_index, line, function): (usize, u32, &Function)| Unreached {
+        let describe = |(file_index, line, function): (usize, u32, &SourceFunction)| Unreached {
             function: self.files[file_index].name_of(function, line),
             file_index,
             file: self.files[file_index].name.clone(),
@@ -259,7 +259,7 @@ impl File {
     }
 
     /// The demangler gives up on some of the newest C++; the function's first line then stands in.
-    fn name_of(&self, function: &Function, line: u32) -> String {
+    fn name_of(&self, function: &SourceFunction, line: u32) -> String {
         let name = qualified_name(&function.symbol);
         let source = name
             .starts_with("_Z")
@@ -282,7 +282,7 @@ impl File {
         self.lines.get(&line).is_some_and(Option::is_some)
     }
 
-    pub fn has_entered(&self, function: &Function) -> bool {
+    pub fn has_entered(&self, function: &SourceFunction) -> bool {
         function.lines.iter().any(|&line| self.is_reached(line))
     }
 }

@@ -6,7 +6,7 @@ use cgfuzz_runner::target::python::SourceFile;
 use cgfuzz_runner::{Limits, Session, Target};
 
 use super::meters::{Meter, Started};
-use super::report::{CoverageReport, Function, Method, Place};
+use super::report::{CoverageReport, Method, Place, SourceFunction};
 
 #[derive(Default)]
 struct StatementMeter {
@@ -56,7 +56,7 @@ impl StatementMeter {
             if !body.is_empty() {
                 report.add_function(
                     (file, function.first_line),
-                    Function {
+                    SourceFunction {
                         symbol: function.name.clone(),
                         lines,
                     },

@@ -19,7 +19,7 @@ use super::constants::Constants;
 use super::iterations::IterationBudget;
 use super::lines::ReachedLines;
 use super::observer::Feature;
-use super::statistics::{Coverage, LineCount, Statistics};
+use super::statistics::{CoverageCount, LineCount, Statistics};
 use super::techniques::Technique;
 use crate::corpus::CorpusFolder;
 use crate::grammar::Grammar;
@@ -235,7 +235,7 @@ impl Campaign {
         std::mem::take(&mut lock(&self.warnings))
     }
 
-    fn coverage(&self) -> Coverage {
+    fn coverage(&self) -> CoverageCount {
         let reached = lock(&self.reached);
         let lines = reached.lines.as_ref().map(|lines| LineCount {
             covered: lines.covered(),
@@ -243,16 +243,16 @@ impl Campaign {
         });
         if self.target.has_edges() {
             let total = Some(reached.buckets.len().saturating_sub(reached.first_edge));
-            Coverage {
+            CoverageCount {
                 kind: "edges",
                 covered: reached.edges,
                 total,
                 lines,
             }
         } else if self.target.has_lines() {
-            Coverage::of_lines(lines.unwrap_or_default())
+            CoverageCount::of_lines(lines.unwrap_or_default())
         } else {
-            Coverage::NONE
+            CoverageCount::NONE
         }
     }
 

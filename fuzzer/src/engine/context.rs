@@ -1,4 +1,7 @@
 //! What a stage works with, and the one path by which a batch's results reach LibAFL.
+//!
+//! The target runs a batch of inputs by itself. It returns early with a `Stop` only at an input
+//! that needs attention: one that fails, has new coverage, or could replace its parent.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -76,7 +79,7 @@ impl WorkerState {
     }
 }
 
-pub struct Context<'a> {
+pub struct StageContext<'a> {
     pub fuzzer: &'a mut Fuzzer,
     pub executor: &'a mut BatchExecutor,
     pub state: &'a mut State,
@@ -84,7 +87,7 @@ pub struct Context<'a> {
     pub worker: &'a mut WorkerState,
 }
 
-impl Context<'_> {
+impl StageContext<'_> {
     pub fn scheduler(&self) -> &CostScheduler {
         HasScheduler::<Input, State>::scheduler(self.fuzzer)
     }
@@ -129,8 +132,8 @@ impl Context<'_> {
 
     /// How many mutants of the entry fill `time`.
     pub fn mutants_in(&self, id: CorpusId, time: Duration) -> usize {
-        (time.div_duration_f64(self.entry(id).mutant_cost.max(Duration::from_nanos(50))) as usize)
-            .max(1)
+        let cost = self.entry(id).mutant_cost.max(Duration::from_nanos(50));
+        (time.div_duration_f64(cost) as usize).max(1)
     }
 
     /// The request for mutants of the entry that should take about `time`.
@@ -157,7 +160,7 @@ impl Context<'_> {
         self.run_batch(Origin::Mutant(Some(id)), &self.request_for(id, time))
     }
 
-    /// Runs the batch that has been pushed, until it ends or the request's slice does.
+    /// Runs the batch that has been pushed, until it ends or the request's time slice is over.
     pub fn run_batch(&mut self, origin: Origin, request: &Request) -> Result<BatchResult> {
         self.run_batch_with(origin, request, |_, _| {})
     }
@@ -224,7 +227,8 @@ impl Context<'_> {
         Ok(())
     }
 
-    /// Puts a stop through the objective and the feedback, and returns what it is worth.
+    /// Puts the input at a stop through the objective and the feedback, and returns how much it
+    /// counts in `BatchResult::finds`.
     fn evaluate(&mut self, origin: Origin, stop: &Stop) -> Result<f64> {
         if stop.failure.is_none() && !stop.is_novel {
             return Ok(0.0);

@@ -9,7 +9,6 @@ use cgfuzz_runner::gcov::LineMap;
 use libafl::corpus::Testcase;
 use libafl::executors::ExitKind;
 use libafl::feedbacks::{Feedback, StateInitializer};
-
 use libafl::{Error, HasMetadata};
 use libafl_bolts::Named;
 

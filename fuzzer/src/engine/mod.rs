@@ -42,7 +42,7 @@ use cgfuzz_base::threads;
 use cgfuzz_triage::pipeline::Pipeline;
 pub use config::{SearchConfig, StopConditions, StopReason};
 pub(crate) use observer::named;
-pub use statistics::{Coverage, LineCount, Statistics};
+pub use statistics::{CoverageCount, LineCount, Statistics};
 pub use techniques::Technique;
 pub use worker::ignore_cancellation;
 

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use cgfuzz_base::text::plural;
 use cgfuzz_base::units::{brief, clock};
-
 use serde::Serialize;
 
 use super::config::StopReason;
 
 #[derive(Debug, Clone, Copy, Serialize)]
-pub struct Coverage {
+pub struct CoverageCount {
     /// `edges`, `lines` or `none`.
     pub kind: &'static str,
     pub covered: usize,
@@ -27,7 +26,7 @@ pub struct LineCount {
     pub total: usize,
 }
 
-impl Coverage {
+impl CoverageCount {
     pub const NONE: Self = Self {
         kind: "none",
         covered: 0,
@@ -54,7 +53,7 @@ impl Coverage {
     }
 }
 
-impl fmt::Display for Coverage {
+impl fmt::Display for CoverageCount {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.kind, self.total) {
             ("none", _) => out.write_str("no coverage"),
@@ -74,7 +73,7 @@ pub struct Statistics {
     pub workers: usize,
     pub rng_seed: u64,
     pub corpus_size: usize,
-    pub coverage: Coverage,
+    pub coverage: CoverageCount,
     /// Runs that neither failed nor were cut short.
     #[serde(skip)]
     pub passes: u64,

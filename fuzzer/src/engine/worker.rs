@@ -8,14 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use cgfuzz_triage::pipeline::Intake;
 use libafl::corpus::InMemoryCorpus;
-
 use libafl::state::StdState;
 use libafl_bolts::rands::StdRand;
 
 use super::affinity::CpuAffinity;
 use super::campaign::{Campaign, WorkerStart};
 use super::config::StopReason;
-use super::context::{Context, WorkerState};
+use super::context::{StageContext, WorkerState};
 use super::executor::BatchExecutor;
 use super::feedback::{EdgeFeedback, UnseenFailure};
 use super::lines::LineFeedback;
@@ -47,7 +46,7 @@ pub fn run(
     let rng_seed = campaign.rng_seed.wrapping_add((start.number as u64) << 40);
     let (mut fuzzer, mut state) = fuzzer_and_state(rng_seed)?;
     let mut worker = WorkerState::new(start.number);
-    let mut context = Context {
+    let mut context = StageContext {
         fuzzer: &mut fuzzer,
         executor: &mut executor,
         state: &mut state,
@@ -68,7 +67,7 @@ pub fn run(
 }
 
 /// Runs the starting inputs, and then gives entries their turns until the search stops.
-fn search(campaign: &Campaign, context: &mut Context, start: WorkerStart) -> Result<()> {
+fn search(campaign: &Campaign, context: &mut StageContext, start: WorkerStart) -> Result<()> {
     let mut stages = Stages::new(context.executor, start.finds_of_others);
     stages::load(context, &start.stored, &start.seeds)?;
     // The last worker to get here frees the starting inputs.

@@ -127,7 +127,8 @@ impl<'a> Cursor<'a> {
                 "brackets hold a class of bytes, as in [a-z]; for an optional part write (x)?",
             );
         }
-        let (is_negated, mut is_listed) = (self.take_here("^"), [false; 256]);
+        let is_negated = self.take_here("^");
+        let mut is_listed = [false; 256];
         while let Some(low) = self.byte_before(b']')? {
             let is_range = !self.rest.starts_with(b"-]") && self.take_here("-");
             let high = if is_range {
@@ -198,13 +199,13 @@ impl<'a> Cursor<'a> {
     }
 }
 
-struct Reader<'a> {
+struct EbnfParser<'a> {
     cursor: Cursor<'a>,
     rules: Rules,
 }
 
 pub fn parse(text: &[u8]) -> Result<Rules, LineError> {
-    let mut reader = Reader {
+    let mut parser = EbnfParser {
         cursor: Cursor {
             rest: text,
             line: 1,
@@ -212,23 +213,23 @@ pub fn parse(text: &[u8]) -> Result<Rules, LineError> {
         rules: Rules::default(),
     };
     loop {
-        while reader.cursor.take(";") {}
-        if reader.cursor.rest.is_empty() {
-            return Ok(reader.rules);
+        while parser.cursor.take(";") {}
+        if parser.cursor.rest.is_empty() {
+            return Ok(parser.rules);
         }
-        let Some((name, line)) = reader.cursor.head() else {
-            return reader
+        let Some((name, line)) = parser.cursor.head() else {
+            return parser
                 .cursor
                 .unexpected("a rule, as in name = \"text\" other");
         };
-        let name = reader.rules.name(&name, line);
-        for symbols in reader.alternatives(0)? {
-            reader.rules.add(name, symbols, line)?;
+        let name = parser.rules.name(&name, line);
+        for symbols in parser.alternatives(0)? {
+            parser.rules.add(name, symbols, line)?;
         }
     }
 }
 
-impl Reader<'_> {
+impl EbnfParser<'_> {
     fn alternatives(&mut self, depth: usize) -> Result<Vec<Vec<Symbol>>, LineError> {
         // A list that has each alternative on its own line often begins with a bar.
         self.cursor.take("|");

@@ -10,7 +10,6 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::files;
 use cgfuzz_base::files::scan::Scan;
 use cgfuzz_base::text::{plural, shell_word};
-
 use cgfuzz_triage::subject::Subject;
 
 use super::SearchOptions;

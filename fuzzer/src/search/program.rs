@@ -9,7 +9,6 @@ use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::gate::BuildEvidence;
 use cgfuzz_triage::gate::health::name_some;
 use cgfuzz_triage::pipeline::{Pipeline, Settings};
-
 use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;
 

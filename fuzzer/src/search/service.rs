@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::files::{self, MAX_INPUT};
 use cgfuzz_base::text::plural;
-
 use cgfuzz_http::openapi::description::Description;
 use cgfuzz_http::openapi::schema::TYPES;
 use cgfuzz_http::request::Sequence;
@@ -18,7 +17,6 @@ use cgfuzz_runner::Limits;
 use cgfuzz_triage::cli::service::{self, ServiceOptions};
 use cgfuzz_triage::gate::BuildEvidence;
 use cgfuzz_triage::pipeline::{Pipeline, Settings};
-
 use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;
 

@@ -7,13 +7,12 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-
 use cgfuzz_runner::session::Request;
 use libafl::executors::ExitKind;
 use libafl::fuzzer::HasScheduler;
 
 use super::load::{run_all, run_arrivals};
-use crate::engine::context::{Context, Origin};
+use crate::engine::context::{Origin, StageContext};
 use crate::engine::executor::exit_kind;
 use crate::engine::strict::StrictWork;
 use crate::engine::types::{Input, State};
@@ -21,7 +20,7 @@ use crate::engine::types::{Input, State};
 /// Other machines' inputs run for this long between two turns.
 const ARRIVALS_TIME: Duration = Duration::from_millis(100);
 
-pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> Result<()> {
+pub fn perform(context: &mut StageContext, finds_of_others: &Receiver<Arc<[u8]>>) -> Result<()> {
     let finds: Vec<_> = finds_of_others.try_iter().collect();
     let finds = finds.iter().map(|find| &**find);
     run_all(context, Origin::Peer, finds, Request::default())?;
@@ -38,7 +37,7 @@ pub fn perform(context: &mut Context, finds_of_others: &Receiver<Arc<[u8]>>) -> 
     Ok(())
 }
 
-fn take_in_arrivals(context: &mut Context) -> Result<()> {
+fn take_in_arrivals(context: &mut StageContext) -> Result<()> {
     let campaign = &context.executor.campaign;
     let has_loaded = campaign.counts.has_loaded.load(Relaxed);
     let Some(arrivals) = campaign.arrivals.clone().filter(|_| has_loaded) else {
@@ -54,7 +53,7 @@ fn take_in_arrivals(context: &mut Context) -> Result<()> {
 
 /// Runs an input that was cut short with the full timeout. It may be a hang, or a slow way to new
 /// coverage.
-fn retry_suspect(context: &mut Context) -> Result<()> {
+fn retry_suspect(context: &mut StageContext) -> Result<()> {
     if context.is_stopping() {
         return Ok(());
     }

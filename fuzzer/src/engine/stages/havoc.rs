@@ -9,7 +9,7 @@ use libafl::state::HasMaxSize;
 
 use super::solve::SolveStage;
 use crate::engine::bandit::Bandit;
-use crate::engine::context::{BatchResult, Context, Origin};
+use crate::engine::context::{BatchResult, StageContext};
 use crate::engine::mutators::{Havoc, Mix};
 use crate::engine::scheduler::TURN_TIME;
 use crate::engine::techniques::{Technique, Techniques};
@@ -37,6 +37,7 @@ pub struct HavocStage {
     stalled: Duration,
     parent: Vec<u8>,
     mutant: Vec<u8>,
+    /// The target has been told how often to sample edge frequencies, which is done once.
     is_sampling: bool,
 }
 
@@ -63,7 +64,7 @@ impl HavocStage {
 
     pub fn perform(
         &mut self,
-        context: &mut Context,
+        context: &mut StageContext,
         id: CorpusId,
         mutator: &mut Havoc,
         solve: &mut SolveStage,
@@ -100,10 +101,7 @@ impl HavocStage {
             // Other workers hold what is left of --iterations.
             std::thread::sleep(TURN_TIME);
         }
-        let ran = context.run_batch(
-            Origin::Mutant(Some(id)),
-            &context.request_for(id, TURN_TIME),
-        )?;
+        let ran = context.run_mutants_of(id, TURN_TIME)?;
         self.strategies
             .record(strategy, started.elapsed(), ran.finds);
         self.depths.record(depth, started.elapsed(), ran.finds);
@@ -111,11 +109,13 @@ impl HavocStage {
         Ok(())
     }
 
-    fn fill(&mut self, context: &mut Context, mutator: &mut Havoc, count: usize) {
+    /// Fills the batch with up to `count` mutants of `self.parent`.
+    fn fill(&mut self, context: &mut StageContext, mutator: &mut Havoc, count: usize) {
         context.executor.begin(count);
         loop {
             self.mutant.clone_from(&self.parent);
-            // Every step of a stack is run, so a deep mutant costs one mutation, as a shallow one does.
+            // The input is run after each mutation of a stack, so every run costs just one
+            // mutation.
             for step in 0..mutator.depth() {
                 mutator.step(context.state, &mut self.mutant, step == 0);
                 if !context.executor.push(&self.mutant) {
@@ -126,7 +126,7 @@ impl HavocStage {
     }
 
     /// Updates the cost of the entry's mutants and the size limit from a batch that has run.
-    fn learn(&mut self, context: &mut Context, id: CorpusId, ran: BatchResult) {
+    fn learn(&mut self, context: &mut StageContext, id: CorpusId, ran: BatchResult) {
         if ran.executed == 0 {
             return;
         }

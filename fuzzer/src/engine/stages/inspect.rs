@@ -4,7 +4,7 @@ use anyhow::Result;
 use cgfuzz_runner::session::Request;
 use libafl::corpus::CorpusId;
 
-use crate::engine::context::{Context, Origin};
+use crate::engine::context::{Origin, StageContext};
 use crate::engine::scheduler::TURN_TIME;
 
 /// Trimming stops at chunks of a sixteenth of the input. Havoc's deletions find the smaller cuts.
@@ -12,7 +12,7 @@ const FINEST_CHUNKS: usize = 16;
 const ROUNDS: usize = 24;
 
 /// Times the entry alone. Until now its cost was the mean of the batch that found it.
-pub fn measure(context: &mut Context, id: CorpusId) -> Result<()> {
+pub fn measure(context: &mut StageContext, id: CorpusId) -> Result<()> {
     let mut input = Vec::new();
     context.copy_input(id, &mut input);
     context.executor.begin(1);
@@ -34,7 +34,7 @@ pub fn measure(context: &mut Context, id: CorpusId) -> Result<()> {
 
 /// Deletes chunks of falling size. A result that still has the features that the entry brought
 /// replaces the entry.
-pub fn trim(context: &mut Context, id: CorpusId) -> Result<()> {
+pub fn trim(context: &mut StageContext, id: CorpusId) -> Result<()> {
     if context.entry(id).own_features.is_empty() || context.worker.well_formed.contains(&id) {
         return Ok(());
     }
@@ -58,10 +58,7 @@ pub fn trim(context: &mut Context, id: CorpusId) -> Result<()> {
                 break;
             }
         }
-        let ran = context.run_batch(
-            Origin::Mutant(Some(id)),
-            &context.request_for(id, TURN_TIME),
-        )?;
+        let ran = context.run_mutants_of(id, TURN_TIME)?;
         runs_left = runs_left.saturating_sub(ran.executed);
         if !ran.has_shrunk {
             chunk /= 2;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use cgfuzz_runner::session::Request;
 use cgfuzz_triage::remote::Arrivals;
 
-use crate::engine::context::{Context, Origin};
+use crate::engine::context::{Origin, StageContext};
 use crate::engine::scheduler::TURN_TIME;
 use crate::engine::strict::StrictWork;
 
@@ -19,7 +19,7 @@ const FALLBACKS: [&[u8]; 3] = [b"", b"0", b"fuzz 0123456789\n"];
 
 /// Runs inputs that were not mutated here, all of them, with the full time limit.
 pub fn run_all<'a>(
-    context: &mut Context,
+    context: &mut StageContext,
     origin: Origin,
     inputs: impl Iterator<Item = &'a [u8]>,
     request: Request,
@@ -41,7 +41,7 @@ pub fn run_all<'a>(
 }
 
 /// Runs a few of the inputs that have come from other machines. Returns whether there were any.
-pub fn run_arrivals(context: &mut Context, arrivals: &Arrivals) -> Result<bool> {
+pub fn run_arrivals(context: &mut StageContext, arrivals: &Arrivals) -> Result<bool> {
     let inputs = arrivals.take(ARRIVALS_AT_ONCE);
     let max_size = context.executor.campaign.max_size;
     run_long_ones_whole(context, inputs.iter())?;
@@ -54,7 +54,7 @@ pub fn run_arrivals(context: &mut Context, arrivals: &Arrivals) -> Result<bool> 
 
 /// The search only sees the start of an input past `--max-input-size`, and a bug may need the rest.
 fn run_long_ones_whole<'a>(
-    context: &mut Context,
+    context: &mut StageContext,
     inputs: impl Iterator<Item = &'a Vec<u8>>,
 ) -> Result<()> {
     let max_size = context.executor.campaign.max_size;
@@ -68,7 +68,7 @@ fn run_long_ones_whole<'a>(
 
 /// Waits for the remote's corpus and runs it, if a count of mutants could end the search before it
 /// has come. A search that only the clock ends runs those inputs as they come.
-fn run_common_corpus(context: &mut Context) -> Result<()> {
+fn run_common_corpus(context: &mut StageContext) -> Result<()> {
     let campaign = &context.executor.campaign;
     let Some(arrivals) = campaign
         .arrivals
@@ -83,7 +83,7 @@ fn run_common_corpus(context: &mut Context) -> Result<()> {
     Ok(())
 }
 
-pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Result<()> {
+pub fn load(context: &mut StageContext, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Result<()> {
     let max_size = context.executor.campaign.max_size;
     let cut = |input| <[u8]>::split_at(input, max_size.min(<[u8]>::len(input))).0;
     if context.worker.number == 0 {
@@ -127,7 +127,7 @@ pub fn load(context: &mut Context, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Res
 
 /// Runs an input and adds it to the corpus, even if it brings no coverage, unless it fails or is
 /// rejected.
-fn keep_unless_it_fails(context: &mut Context, origin: Origin, input: &[u8]) -> Result<()> {
+fn keep_unless_it_fails(context: &mut StageContext, origin: Origin, input: &[u8]) -> Result<()> {
     if context.is_stopping() {
         return Ok(());
     }

@@ -18,7 +18,7 @@ pub use load::load;
 use solve::SolveStage;
 
 use super::constants::Constants;
-use super::context::Context;
+use super::context::StageContext;
 use super::executor::BatchExecutor;
 use super::mutators::Havoc;
 use super::techniques::Techniques;
@@ -51,7 +51,7 @@ impl Stages {
         }
     }
 
-    pub fn take_turn(&mut self, context: &mut Context, id: CorpusId) -> Result<()> {
+    pub fn take_turn(&mut self, context: &mut StageContext, id: CorpusId) -> Result<()> {
         let started = Instant::now();
         if context.entry(id).turns == 0 {
             inspect::measure(context, id)?;

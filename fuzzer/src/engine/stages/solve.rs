@@ -9,13 +9,13 @@ use cgfuzz_runner::session::{Comparison, Operand};
 use libafl::corpus::CorpusId;
 use libafl_bolts::rands::Rand;
 
-use crate::engine::context::{BatchResult, Context, Origin};
+use crate::engine::context::{BatchResult, Origin, StageContext};
 use crate::engine::mutators::{Havoc, Patch, PatchFinder};
 use crate::engine::scheduler::TURN_TIME;
 use crate::engine::time_budget::TimeBudget;
 use crate::random::RandExt;
 
-/// An entry with a new edge gets this long for its patches; one with only a new hit count, a slice.
+/// An entry with a new edge gets this long to try its patches. Any other gets one turn's time.
 const NEW_EDGE_TIME: Duration = Duration::from_millis(6);
 /// If crashes or slow runs make that too short, it may go on for this long, as overtime.
 const LONGEST: Duration = Duration::from_millis(300);
@@ -53,7 +53,7 @@ impl SolveStage {
     /// Tries each patch on its own, for as long as there is time.
     pub fn first_turn(
         &mut self,
-        context: &mut Context,
+        context: &mut StageContext,
         id: CorpusId,
         mutator: &mut Havoc,
     ) -> Result<()> {
@@ -89,7 +89,7 @@ impl SolveStage {
     /// stopped by a bug that comes earlier, so it goes to the back, to be tried with another last byte.
     fn try_patches(
         &mut self,
-        context: &mut Context,
+        context: &mut StageContext,
         id: CorpusId,
         waiting: &mut VecDeque<(Patch, u8)>,
         time: Duration,
@@ -124,7 +124,7 @@ impl SolveStage {
     /// Gives the mutator the entry's patches, to stack with each other and with havoc.
     pub fn prepare(
         &mut self,
-        context: &mut Context,
+        context: &mut StageContext,
         id: CorpusId,
         mutator: &mut Havoc,
     ) -> Result<()> {
@@ -137,7 +137,7 @@ impl SolveStage {
     /// ones.
     fn find(
         &mut self,
-        context: &mut Context,
+        context: &mut StageContext,
         id: CorpusId,
         count: usize,
         mutator: &mut Havoc,
@@ -174,7 +174,7 @@ impl SolveStage {
         Ok(patches)
     }
 
-    fn log(&self, context: &mut Context, id: CorpusId) -> Result<Vec<Comparison>> {
+    fn log(&self, context: &mut StageContext, id: CorpusId) -> Result<Vec<Comparison>> {
         let can_log = context.executor.campaign.target.logs_comparisons();
         if can_log && context.log_comparisons(id, &self.input)? {
             return Ok(context.executor.session.comparisons());

@@ -8,7 +8,7 @@ use anyhow::Result;
 use cgfuzz_runner::session::Hashing;
 use libafl::corpus::CorpusId;
 
-use crate::engine::context::{Context, Origin};
+use crate::engine::context::{Origin, StageContext};
 use crate::random::RandExt;
 
 const TIME: Duration = Duration::from_millis(3);
@@ -27,7 +27,7 @@ fn recolor(byte: u8, rand: &mut impl RandExt) -> u8 {
 }
 
 /// Returns the colored input, and the worth of the finds made meanwhile.
-pub fn colorize(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<u8>, f64)> {
+pub fn colorize(context: &mut StageContext, id: CorpusId, input: &[u8]) -> Result<(Vec<u8>, f64)> {
     let paint: Vec<_> = input
         .iter()
         .map(|&byte| recolor(byte, context.rand()))

@@ -10,7 +10,7 @@ use libafl::corpus::CorpusId;
 use libafl_bolts::rands::Rand;
 
 use super::{TimeBudget, run_list};
-use crate::engine::context::Context;
+use crate::engine::context::StageContext;
 use crate::engine::scheduler::TURN_TIME;
 
 /// A mutator that crashes or hangs may waste this share of the time.
@@ -47,7 +47,7 @@ impl CustomMutator {
         if self.has_mutator { 30.0 } else { 1.0 }
     }
 
-    pub fn perform(&mut self, context: &mut Context, id: CorpusId) -> Result<Option<f64>> {
+    pub fn perform(&mut self, context: &mut StageContext, id: CorpusId) -> Result<Option<f64>> {
         if self.waste.is_used_up() {
             return Ok(None);
         }
@@ -73,7 +73,7 @@ impl CustomMutator {
         run_list(context, id, &mutants, TURN_TIME).map(Some)
     }
 
-    fn mutate(&mut self, context: &mut Context) -> Result<Vec<Vec<u8>>> {
+    fn mutate(&mut self, context: &mut StageContext) -> Result<Vec<Vec<u8>>> {
         let started = Instant::now();
         let seed = context.rand().next() as u32;
         let session = &mut context.executor.session;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use libafl::corpus::CorpusId;
 
-use crate::engine::context::Context;
+use crate::engine::context::StageContext;
 use crate::engine::scheduler::TURN_TIME;
 
 const TIME: Duration = Duration::from_millis(4);
@@ -73,7 +73,11 @@ fn insides(text: &[u8]) -> Vec<Range<usize>> {
 }
 
 /// The text with `None` for each byte that can go while the entry's own features stay.
-pub fn generalize(context: &mut Context, id: CorpusId, text: &[u8]) -> Result<Vec<Option<u8>>> {
+pub fn generalize(
+    context: &mut StageContext,
+    id: CorpusId,
+    text: &[u8],
+) -> Result<Vec<Option<u8>>> {
     let mut kept: Vec<_> = text.iter().copied().map(Some).collect();
     let mut runs_left = context.mutants_in(id, TIME).clamp(LEAST_RUNS, MOST_RUNS);
     let parts: Vec<_> = PASSES.iter().flat_map(|pass| pass.parts(text)).collect();
@@ -108,7 +112,7 @@ pub fn generalize(context: &mut Context, id: CorpusId, text: &[u8]) -> Result<Ve
 /// Runs the text without each part in turn, until one run keeps the entry's features or fails.
 /// Returns the index of the last part tried, and whether the features were kept.
 fn try_cuts<'a>(
-    context: &mut Context,
+    context: &mut StageContext,
     id: CorpusId,
     kept: &[Option<u8>],
     parts: impl Iterator<Item = &'a Range<usize>>,

@@ -16,7 +16,7 @@ use libafl_bolts::rands::{Rand, StdRand};
 
 use super::generalize::generalize;
 use super::run_mutants;
-use crate::engine::context::{Context, with_input};
+use crate::engine::context::{StageContext, with_input};
 use crate::engine::mutators::Havoc;
 use crate::engine::types::{Input, State};
 use crate::random::RandExt;
@@ -56,7 +56,7 @@ fn is_text(input: &[u8]) -> bool {
 
 impl Grimoire {
     /// Remembers a new entry, if it is a text with a new edge.
-    pub fn note(&mut self, context: &Context, id: CorpusId) {
+    pub fn note(&mut self, context: &StageContext, id: CorpusId) {
         if context.entry(id).new_edges > 0 && self.shapes.len() < MOST_ENTRIES {
             let text = with_input(context.state, id, |input| {
                 is_text(input).then(|| input.to_vec())
@@ -68,7 +68,7 @@ impl Grimoire {
 
     pub fn perform(
         &mut self,
-        context: &mut Context,
+        context: &mut StageContext,
         id: CorpusId,
         havoc: &Havoc,
     ) -> Result<Option<f64>> {

@@ -18,7 +18,7 @@ use nautilus::Nautilus;
 use redqueen::RedQueen;
 use slack::Slack;
 
-use super::context::Context;
+use super::context::StageContext;
 use super::executor::BatchExecutor;
 use super::mutators::Havoc;
 use super::scheduler::TURN_TIME;
@@ -80,7 +80,7 @@ impl Techniques {
     }
 
     /// Looks at an entry as it was found, before it is trimmed.
-    pub fn first_turn(&mut self, context: &mut Context, id: CorpusId) {
+    pub fn first_turn(&mut self, context: &mut StageContext, id: CorpusId) {
         if let Some(nautilus) = &mut self.nautilus {
             nautilus.learn(context, id);
         }
@@ -93,7 +93,7 @@ impl Techniques {
     pub fn perform(
         &mut self,
         technique: Technique,
-        context: &mut Context,
+        context: &mut StageContext,
         id: CorpusId,
         havoc: &Havoc,
     ) -> Result<Option<f64>> {
@@ -114,10 +114,10 @@ impl Techniques {
     }
 }
 
-/// Runs a slice's worth of mutants. `mutate` says whether it made one; since it can cost more than
-/// the target does, the time to make them is limited too.
+/// Runs one turn's worth of mutants. `mutate` returns whether it made one. Making a mutant can cost
+/// more than running it, so the time for that is limited too.
 fn run_mutants(
-    context: &mut Context,
+    context: &mut StageContext,
     id: CorpusId,
     mut mutate: impl FnMut(&mut State, &mut Vec<u8>) -> Result<bool>,
 ) -> Result<f64> {
@@ -132,17 +132,12 @@ fn run_mutants(
             break;
         }
     }
-    Ok(context
-        .run_batch(
-            Origin::Mutant(Some(id)),
-            &context.request_for(id, TURN_TIME),
-        )?
-        .finds)
+    Ok(context.run_mutants_of(id, TURN_TIME)?.finds)
 }
 
 /// Runs mutants that are ready, in as many batches as it takes, for up to about `time`.
 fn run_list(
-    context: &mut Context,
+    context: &mut StageContext,
     id: CorpusId,
     mut mutants: &[Vec<u8>],
     time: Duration,

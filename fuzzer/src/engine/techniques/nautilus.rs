@@ -17,7 +17,7 @@ use libafl::state::HasRand;
 use libafl_bolts::rands::StdRand;
 
 use super::run_mutants;
-use crate::engine::context::{Context, with_input};
+use crate::engine::context::{StageContext, with_input};
 use crate::grammar::Grammar;
 use crate::random::RandExt;
 
@@ -50,7 +50,7 @@ impl Nautilus {
     }
 
     /// The entry's tree, if it follows the grammar. It then never shrinks to an input that does not.
-    pub fn learn(&mut self, context: &mut Context, id: CorpusId) -> Option<Rc<Tree>> {
+    pub fn learn(&mut self, context: &mut StageContext, id: CorpusId) -> Option<Rc<Tree>> {
         let size = context.entry(id).size;
         if let Some((_, tree)) = self.trees.get(&id).filter(|(known, _)| *known == size) {
             return tree.clone();
@@ -68,7 +68,7 @@ impl Nautilus {
         tree
     }
 
-    pub fn perform(&mut self, context: &mut Context, id: CorpusId) -> Result<f64> {
+    pub fn perform(&mut self, context: &mut StageContext, id: CorpusId) -> Result<f64> {
         for _ in 0..DONORS {
             let donor = context.pick_donor();
             let tree = self.learn(context, donor);

@@ -11,7 +11,6 @@ use anyhow::Result;
 use cgfuzz_runner::session::{Comparison, Operand};
 use libafl::HasMetadata;
 use libafl::corpus::CorpusId;
-
 use libafl::mutators::{
     AflppRedQueen, I2SRandReplace, MultiMutator, MutationResult, Mutator, Tokens,
 };
@@ -20,12 +19,11 @@ use libafl::observers::{
 };
 use libafl::stages::TaintMetadata;
 use libafl::state::HasRand;
-
 use libafl_bolts::rands::Rand;
 
 use super::colorize::colorize;
 use super::{TimeBudget, run_list, run_mutants};
-use crate::engine::context::Context;
+use crate::engine::context::StageContext;
 use crate::engine::types::Input;
 use crate::random::RandExt;
 
@@ -58,7 +56,7 @@ impl RedQueen {
         }
     }
 
-    pub fn perform(&mut self, context: &mut Context, id: CorpusId) -> Result<Option<f64>> {
+    pub fn perform(&mut self, context: &mut StageContext, id: CorpusId) -> Result<Option<f64>> {
         let entry = context.entry(id);
         if entry.new_edges == 0
             || !(1..=LONGEST_INPUT).contains(&entry.size)
@@ -79,7 +77,7 @@ impl RedQueen {
         finds.map(Some)
     }
 
-    fn solve(&mut self, context: &mut Context, id: CorpusId, input: Vec<u8>) -> Result<f64> {
+    fn solve(&mut self, context: &mut StageContext, id: CorpusId, input: Vec<u8>) -> Result<f64> {
         let (colored, finds) = colorize(context, id, &input)?;
         let before = log(context, id, &input)?;
         let after = log(context, id, &colored)?;
@@ -128,7 +126,7 @@ impl RedQueen {
     }
 }
 
-fn replace_at_random(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<f64> {
+fn replace_at_random(context: &mut StageContext, id: CorpusId, input: &[u8]) -> Result<f64> {
     let mut sites: Vec<_> = log(context, id, input)?.into_values().collect();
     sites.sort_by_cached_key(|_| context.rand().next());
     let sites = sites.iter().take(SITES);
@@ -194,7 +192,7 @@ fn is_loop_counter(values: &[CmpValues]) -> bool {
             .any(|side| moves_by(side, 1) || moves_by(side, -1))
 }
 
-fn log(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<ComparisonLog> {
+fn log(context: &mut StageContext, id: CorpusId, input: &[u8]) -> Result<ComparisonLog> {
     let mut log = ComparisonLog::new();
     if context.log_comparisons(id, input)? {
         for comparison in context.executor.session.comparisons() {

@@ -13,7 +13,7 @@ use libafl::state::HasRand;
 use libafl_bolts::rands::Rand;
 
 use super::run_mutants;
-use crate::engine::context::{Context, Origin};
+use crate::engine::context::{Origin, StageContext};
 use crate::engine::scheduler::TURN_TIME;
 use crate::random::RandExt;
 
@@ -36,7 +36,7 @@ pub struct Slack {
 }
 
 impl Slack {
-    pub fn perform(&mut self, context: &mut Context, id: CorpusId) -> Result<Option<f64>> {
+    pub fn perform(&mut self, context: &mut StageContext, id: CorpusId) -> Result<Option<f64>> {
         let entry = context.entry(id);
         if entry.new_edges == 0 || entry.size == 0 {
             return Ok(None);
@@ -80,7 +80,11 @@ fn scatter(rand: &mut impl RandExt, loose: &[Range<usize>], mutant: &mut [u8]) {
 /// Returns the parts that can change without changing the edges taken, and the worth of the finds
 /// made meanwhile. It returns no parts if most are slack, since havoc does as well on such an
 /// input.
-fn probe(context: &mut Context, id: CorpusId, input: &[u8]) -> Result<(Vec<Range<usize>>, f64)> {
+fn probe(
+    context: &mut StageContext,
+    id: CorpusId,
+    input: &[u8],
+) -> Result<(Vec<Range<usize>>, f64)> {
     let affordable = context
         .mutants_in(id, TURN_TIME * 2)
         .clamp(FEWEST_PARTS, MOST_PARTS);

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use crate::ci::{self, BuildCommands, FinishedJob, JobConfig, TargetConfig, TargetRun};
 use crate::engine::StopConditions;
-use crate::front::toml::{self, ConfigFile, Settings};
+use crate::front::toml::{self, ConfigFile, JobSettings};
 use crate::search::TargetKind;
 
 const UNLIMITED: Duration = Duration::from_hours(24 * 365);
@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", default_value = toml::DEFAULT_FILE)]
     config: PathBuf,
     #[command(flatten)]
-    settings: Settings,
+    settings: JobSettings,
     /// Only this target; repeatable
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
@@ -65,7 +65,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     if args.check {
         return list(&config, args.json).map(|()| Exit::Passed);
     }
-    args.link.remote.open(IfMissing::Create)?; // a bad URL should not have to wait for the builds
+    // A bad URL is reported before the builds start.
+    args.link.remote.open(IfMissing::Create)?;
     let origin = env::current_dir().context("cannot find the working directory")?;
     let home = args
         .config
@@ -143,13 +144,13 @@ impl Args {
         Ok(targets.len() < names.len())
     }
 
-    fn settings_over(&self, configured: Settings, origin: &Path) -> Settings {
+    fn settings_over(&self, configured: JobSettings, origin: &Path) -> JobSettings {
         let given = &self.settings;
         let from_here = |path: &Option<PathBuf>| {
             path.as_ref()
                 .map(|path| files::shortest(&origin.join(path)))
         };
-        Settings {
+        JobSettings {
             time: given.time.or(configured.time),
             workers: given.workers.or(configured.workers),
             state: from_here(&given.state).or(configured.state),

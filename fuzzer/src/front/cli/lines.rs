@@ -10,7 +10,6 @@ use cgfuzz_base::units;
 use cgfuzz_runner::Delivery;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::cli::print;
-
 use cgfuzz_triage::store::Store;
 
 use crate::engine::{Statistics, StopConditions, StopReason};

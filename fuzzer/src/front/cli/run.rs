@@ -1,7 +1,6 @@
 //! `cgfuzz run`: fuzzes a target, and triages what is found.
 
 use anyhow::Result;
-
 use cgfuzz_triage::cli::sync::LinkOptions;
 use cgfuzz_triage::cli::{print, print_json};
 use cgfuzz_triage::gate::Exit;

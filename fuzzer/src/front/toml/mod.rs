@@ -28,7 +28,7 @@ const SOURCE_KEYS: [&str; 3] = ["sanitize", "cflags", "coverage"];
 
 // The top-level keys that the command line can override.
 #[derive(Debug, Clone, Default, clap::Args)]
-pub struct Settings {
+pub struct JobSettings {
     /// The whole job's time, with builds, triage and reports: 30m, 2h
     #[arg(long, value_name = "D", value_parser = units::positive_duration)]
     pub time: Option<Duration>,
@@ -85,7 +85,7 @@ struct SuppressKeys {
 
 #[derive(Debug)]
 pub struct ConfigFile {
-    pub settings: Settings,
+    pub settings: JobSettings,
     pub build: BuildCommands,
     pub targets: Vec<TargetConfig>,
     pub suppressions: Vec<Suppression>,
@@ -134,7 +134,7 @@ fn is_service(entries: &[KeyValue]) -> bool {
 }
 
 struct ConfigReader {
-    settings: Keys<Settings>,
+    settings: Keys<JobSettings>,
     build: Keys<BuildKeys>,
     policy: Keys<PolicyKeys>,
     program: Keys<ProgramFlags>,
