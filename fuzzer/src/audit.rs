@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use cgfuzz_base::error::Result;
 use cgfuzz_runner::session::{Leaks, Purpose, Request, Stop};
 use cgfuzz_runner::{Fate, Limits, Session, Target};
-use cgfuzz_triage::report;
+use cgfuzz_triage::{Class, report};
 
 /// Leaks are told apart by this many frames. With more, a recursive parser has thousands of them.
 const LEAK_FRAMES: usize = 8;
@@ -26,7 +26,7 @@ pub fn leaks_of(stop: &Stop) -> Vec<Leak> {
         .failure
         .iter()
         .flat_map(|failure| report::parse(&failure.output));
-    let leaks = reports.filter(|report| report.class == "memory-leak");
+    let leaks = reports.filter(|report| report.class() == Class::MemoryLeak);
     leaks
         .map(|leak| {
             leak.stack

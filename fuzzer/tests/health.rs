@@ -303,7 +303,7 @@ fn pruning_removes_only_files_that_cgfuzz_named() {
         project.write(
             &format!("corpus/h/{name}"),
             format!("a sample named {name}"),
-        )
+        );
     });
     let redundant = b"a long input that an earlier night has stored";
     project.write(

@@ -137,7 +137,7 @@ impl ServiceWorker {
                 match self.tasks.take() {
                     Some(Task::Try(sequence)) => self.try_mutant(&sequence)?,
                     Some(Task::Watch(sequence)) if !self.has_comparisons => {
-                        self.try_mutant(&sequence)?
+                        self.try_mutant(&sequence)?;
                     }
                     Some(Task::Watch(sequence)) => self.try_by(&sequence, Self::watch)?,
                     Some(Task::Study(entry)) => self.study(&entry)?,
@@ -259,7 +259,7 @@ impl ServiceWorker {
         for _ in 0..MUTANTS_PER_TURN {
             let mut mutant = parent.clone();
             self.compose(|composer, values| {
-                sequences::mutate(composer, values, &mut mutant, &other)
+                sequences::mutate(composer, values, &mut mutant, &other);
             });
             if mutant != parent {
                 self.try_mutant(&mutant)?;

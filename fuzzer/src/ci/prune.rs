@@ -36,7 +36,7 @@ pub fn remove_redundant(subject: &Subject, folder: &Path, cancel: &Cancel) -> Re
                 unmeasured.insert(path);
             }
             if cancel.is_set() {
-                Err(cgfuzz_base::error::Error::Cancelled.into())
+                Err(cgfuzz_base::error::Error::Cancelled)
             } else {
                 Ok(())
             }

@@ -57,7 +57,7 @@ pub fn end_descendants(parent: Pid) {
     let send = |signal: Signal| {
         move |process: u32| {
             _ = Pid::from_raw(process.cast_signed())
-                .map(|process| rustix::process::kill_process(process, signal))
+                .map(|process| rustix::process::kill_process(process, signal));
         }
     };
     // Each is stopped first, so that it starts no child between the listing and its end.

@@ -37,13 +37,18 @@ pub struct TargetRun {
 }
 
 impl TargetRun {
-    pub fn new(mut config: TargetConfig, state: &Path, store: &Store, stats: &StatsFile) -> Self {
+    pub fn new(
+        mut config: TargetConfig,
+        state: &Path,
+        store: &Store,
+        stats_file: &StatsFile,
+    ) -> Self {
         let own = state.join("corpus").join(&config.name);
         let prunable = (config.prunes && config.search.corpus.is_none()).then(|| own.clone());
         config.search.corpus.get_or_insert(own);
         Self {
             console: Console::named(&config.name),
-            recorder: Recorder::new(store, &config.name, Some(stats.clone())),
+            recorder: Recorder::new(store, &config.name, Some(stats_file.clone())),
             config,
             target: None,
             error: None,

@@ -96,6 +96,45 @@ fn findings(machine: &Project) -> usize {
         .count()
 }
 
+/// Every machine must have the same two findings, and a corpus that reaches the same lines.
+fn assert_all_see_the_same(server: &dyn Server, machines: &[Project], minimizer: &Project) {
+    let mut views = Vec::new();
+    for machine in machines.iter().chain([minimizer]) {
+        let report = Ran::of(&mut command(server, machine, "report --sync URL --json")).expect(0);
+        let facts = |finding: &Value| {
+            ["id", "status", "hits", "minimized_size"].map(|field| finding[field].to_string())
+        };
+        let mut findings: Vec<_> = report.findings().iter().map(facts).collect();
+        findings.sort();
+        // One build measures every machine's own corpus; the minimizer has only the common one.
+        let corpus = machine.path("corpus/t").display().to_string();
+        let sync = if std::ptr::eq(machine, minimizer) {
+            "--sync URL"
+        } else {
+            ""
+        };
+        let lines = Ran::of(&mut command(
+            server,
+            minimizer,
+            &format!("cov --target t.c --name t --corpus {corpus} --lcov lines {sync}"),
+        ));
+        lines.expect(0);
+        let missed: Vec<_> = minimizer
+            .text("lines")
+            .lines()
+            .filter(|line| line.starts_with("DA:") && line.ends_with(",0"))
+            .map(str::to_owned)
+            .collect();
+        views.push((findings, missed));
+    }
+    assert!(
+        views
+            .iter()
+            .all(|view| *view == views[0] && view.0.len() == 2),
+        "{views:#?}"
+    );
+}
+
 fn converge(server: &mut dyn Server) {
     let machines = ["none", "none", "address"].map(|sanitizers| {
         let machine = Project::new();
@@ -167,41 +206,7 @@ fn converge(server: &mut dyn Server) {
     let results = [one, two, three].map(Fuzzer::finish);
     assert_eq!(results[0]["coverage"], results[1]["coverage"]);
 
-    let mut views = Vec::new();
-    for machine in machines.iter().chain([&minimizer]) {
-        let report = Ran::of(&mut command(server, machine, "report --sync URL --json")).expect(0);
-        let facts = |finding: &Value| {
-            ["id", "status", "hits", "minimized_size"].map(|field| finding[field].to_string())
-        };
-        let mut findings: Vec<_> = report.findings().iter().map(facts).collect();
-        findings.sort();
-        // One build measures every machine's own corpus; the minimizer has only the common one.
-        let corpus = machine.path("corpus/t").display().to_string();
-        let sync = if std::ptr::eq(machine, &raw const minimizer) {
-            "--sync URL"
-        } else {
-            ""
-        };
-        let lines = Ran::of(&mut command(
-            server,
-            &minimizer,
-            &format!("cov --target t.c --name t --corpus {corpus} --lcov lines {sync}"),
-        ));
-        lines.expect(0);
-        let missed: Vec<_> = minimizer
-            .text("lines")
-            .lines()
-            .filter(|line| line.starts_with("DA:") && line.ends_with(",0"))
-            .map(str::to_owned)
-            .collect();
-        views.push((findings, missed));
-    }
-    assert!(
-        views
-            .iter()
-            .all(|view| *view == views[0] && view.0.len() == 2),
-        "{views:#?}"
-    );
+    assert_all_see_the_same(server, &machines, &minimizer);
 
     let status = Ran::of(&mut command(server, &minimizer, "sync URL --status --json"))
         .expect(0)

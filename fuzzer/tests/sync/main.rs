@@ -160,7 +160,7 @@ fn only_what_is_new_here_is_stored_and_none_of_it_is_sent_back() {
         donor.write(
             &format!("corpus/t/{number}"),
             format!("the same path {number}"),
-        )
+        );
     });
     donor.write("corpus/t/rare", "a-rare-input, with a tail to trim");
     donor.cgfuzz(&format!("sync {url} --name t")).expect(0);

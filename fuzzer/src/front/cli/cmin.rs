@@ -233,7 +233,7 @@ impl Args {
         let mut triage = None;
         let selection = cmin::select(&mut session, paths, keep, &mut |session, stop, done| {
             if session.limits().cancel.is_set() {
-                return Err(cgfuzz_base::error::Error::Cancelled.into());
+                return Err(cgfuzz_base::error::Error::Cancelled);
             } else if shown.elapsed() > PROGRESS_GAP {
                 shown = Instant::now();
                 console.progress(
