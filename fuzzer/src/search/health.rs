@@ -79,9 +79,13 @@ impl Health {
         // If some inputs failed and others passed, the target does react, whatever the checkup
         // saw.
         let is_mixed = statistics.crashes > 0 && statistics.passes > 0;
-        // A comparison with the last healthy run tells the user more than "does not react".
-        let own = own.filter(|problem| {
-            !matches!(problem, Problem::Inert { .. }) || !(is_mixed || collapse.is_some())
+        // A comparison with the last healthy run tells the user more than a bare "does not react",
+        // but less than one that quotes the program's own complaint.
+        let own = own.filter(|problem| match problem {
+            Problem::Inert { complaint } => {
+                !is_mixed && (collapse.is_none() || !complaint.is_empty())
+            }
+            _ => true,
         });
         let leaks = statistics
             .leak_check_problem
