@@ -11,7 +11,7 @@ use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Fate, Limits, Session, Spec, Target};
 
 /// The first byte chooses a crash, and a second byte of `+` takes a detour on the way to it.
-const HARNESS: &str = r#"
+const HARNESS: &str = r"
 #include <stdint.h>
 #include <stdlib.h>
 static volatile int sink, largest = 2147483647, *volatile nowhere;
@@ -26,7 +26,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (data[1] == '$') sink = 2;
   return 0;
 }
-"#;
+";
 
 const MAIN: &str = r"
 #include <unistd.h>
