@@ -4,9 +4,9 @@
 //! id, which no line number enters. An upload closes the alerts that it lacks, so all open findings are here.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use cgfuzz_base::secrets;
+use cgfuzz_base::text::{all_but, percent_encode_set};
 use serde_json::{Value, json};
 
 use super::Export;
@@ -109,14 +109,7 @@ fn message(text: &str) -> Value {
 }
 
 fn location(file: &str, line: Option<u32>) -> Value {
-    let mut uri = String::new();
-    for byte in file.bytes() {
-        if byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte) {
-            uri.push(byte.into());
-        } else {
-            let _ = write!(uri, "%{byte:02X}");
-        }
-    }
+    let uri = percent_encode_set(file, const { &all_but(b"-._~/") });
     let line = line.unwrap_or(1).max(1);
     json!({"physicalLocation": {
         "artifactLocation": {"uri": uri, "uriBaseId": "%SRCROOT%"},
