@@ -17,7 +17,9 @@ mod random;
 mod search;
 
 #[doc(hidden)]
-pub use {dictionary::parse as parse_dictionary, front::toml::parse as parse_config};
+pub use {
+    dictionary::parse as parse_dictionary, front::toml::parse as parse_config, grammar::Grammar,
+};
 
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {

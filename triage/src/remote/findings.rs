@@ -81,7 +81,7 @@ pub(super) fn encode(store: &Store, record: &Record) -> Result<Vec<u8>> {
     Ok(item)
 }
 
-fn decode(item: &[u8]) -> std::result::Result<(Record, HashMap<String, &[u8]>), String> {
+pub fn decode(item: &[u8]) -> std::result::Result<(Record, HashMap<String, &[u8]>), String> {
     let parts = pack::unframe(item).unwrap_or_default();
     let json = parts
         .first()

@@ -22,7 +22,7 @@ mod ledger;
 mod link;
 mod log;
 mod machines;
-mod pack;
+pub mod pack;
 #[cfg(test)]
 mod tests;
 
@@ -38,7 +38,7 @@ use cgfuzz_base::locking::lock;
 use cgfuzz_base::secrets;
 pub use compact::{Compacted, Compaction};
 pub use corpus::CommonCorpus;
-pub use findings::CommonFindings;
+pub use findings::{CommonFindings, decode as decode_finding};
 pub use link::{Link, LinkSettings, SyncReport, send_findings_within};
 pub use machines::{Machine, Progress, Sighted};
 use serde::{Deserialize, Serialize};

@@ -14,7 +14,7 @@ const MAX_ITEMS: usize = 1 << 16;
 const FULL_BYTES: usize = 4 << 20;
 const NAME_DIGITS: usize = 32;
 
-pub(super) fn name_of(bytes: &[u8]) -> String {
+pub fn name_of(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..NAME_DIGITS].to_owned()
 }
 
@@ -43,13 +43,13 @@ pub(super) fn unframe(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
 }
 
 #[derive(Debug)]
-pub(super) struct Pack {
+pub struct Pack {
     bytes: Vec<u8>,
     count: usize,
 }
 
 impl Pack {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             bytes: [FIRST_LINE, &random().to_le_bytes(), &random().to_le_bytes()].concat(),
             count: 0,
@@ -72,7 +72,7 @@ impl Pack {
         self.bytes.len() >= FULL_BYTES || self.count >= MAX_ITEMS
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.count
     }
 
