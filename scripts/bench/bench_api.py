@@ -31,7 +31,7 @@ PACKAGES = ["schemathesis", "coverage", "fastapi", "uvicorn", "flask", "kinto"]
 SERVICES = TARGETS / "services"
 LOGIN = "bench:password"
 ENVIRONMENT = {
-    "PYTHONPATH": f"{SERVICES}:{REPOSITORY / 'scripts'}",
+    "PYTHONPATH": f"{SERVICES}:{REPOSITORY / 'scripts/bench'}",
     "NO_PROXY": "*",
     "no_proxy": "*",
     "LOGIN": LOGIN,

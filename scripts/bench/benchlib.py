@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-REPOSITORY = Path(__file__).resolve().parent.parent
+REPOSITORY = Path(__file__).resolve().parents[2]
 TARGETS = REPOSITORY / "native_targets"
 CLANG = os.environ.get("CLANG", "clang-19")
 CLANGXX = CLANG.replace("clang", "clang++")

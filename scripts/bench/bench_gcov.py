@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 SEEDS = ["name=Ada+Lovelace", "path=%2Ftmp%2f", "50%"]
 ROUNDS = 3
 

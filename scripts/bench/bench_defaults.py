@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the bugs in scripts/planted under libFuzzer and under cgfuzz, each with its default settings.
+"""Runs the bugs in scripts/bench/planted under libFuzzer and under cgfuzz, each with its default settings.
 
 libFuzzer's program is built by clang with -fsanitize=fuzzer,address,undefined and no -O flag. cgfuzz builds
 the same source with clang and with gcc, and runs libFuzzer's program too. The status is 1 if cgfuzz misses a
