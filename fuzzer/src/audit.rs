@@ -137,7 +137,7 @@ impl Audit<'_, '_> {
     }
 
     fn run_alone(&mut self, input: &[u8]) -> Result<()> {
-        self.session.fork_afresh();
+        self.session.use_fresh_process();
         let request = Request {
             ignore_coverage: true,
             leaks: Leaks::AfterLastInput,
@@ -172,7 +172,7 @@ impl Audit<'_, '_> {
             leaks: Leaks::Never,
             ..Request::default()
         };
-        self.session.fork_afresh();
+        self.session.use_fresh_process();
         let mut done = 0;
         while done < inputs.len() {
             self.session.begin_batch();

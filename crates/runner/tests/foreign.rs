@@ -104,13 +104,13 @@ fn logs_needle(session: &mut Session) -> bool {
 
 /// "2" fails only after "1" in the same process.
 fn assert_state_is_tracked(session: &mut Session) {
-    session.fork_afresh();
+    session.use_fresh_process();
     assert!(failure(session, "1").is_none());
     let stop = session.run_one(b"2", &Request::default()).unwrap();
     assert!(stop.failure.is_some());
     assert_eq!(session.history(&stop).collect::<Vec<_>>(), [b"1"]);
     assert!(failure(session, "1").is_none());
-    session.fork_afresh();
+    session.use_fresh_process();
     assert!(failure(session, "2").is_none());
 }
 
@@ -302,7 +302,7 @@ fn both_afl_handshakes_bring_the_map_and_the_dictionary() {
         (0..97)
             .chain(98..300)
             .for_each(|edge| session.mark_seen(edge, 0xff));
-        session.fork_afresh();
+        session.use_fresh_process();
         session.begin_batch();
         assert!(
             ["b", "c", "a", "d", "1", "e", "2", "2", "f"]

@@ -194,8 +194,8 @@ impl StageContext<'_> {
                 total.has_shrunk = true;
             }
             let is_mutant = matches!(origin, Origin::Mutant(_));
-            let is_overdue = |slice| started.elapsed() >= slice;
-            if is_mutant && request.slice.is_some_and(is_overdue) || self.is_stopping() {
+            let is_slice_over = |slice| started.elapsed() >= slice;
+            if is_mutant && request.slice.is_some_and(is_slice_over) || self.is_stopping() {
                 break;
             }
         }

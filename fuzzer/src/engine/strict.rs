@@ -203,7 +203,7 @@ impl StrictRuns {
             }
         }
         if self.samples.is_none() {
-            session.fork_afresh();
+            session.use_fresh_process();
         }
         Ok(started.elapsed())
     }

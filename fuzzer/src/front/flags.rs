@@ -185,23 +185,11 @@ fn input_size(text: &str) -> Result<usize, String> {
 
 impl clap::ValueEnum for Technique {
     fn value_variants<'a>() -> &'a [Self] {
-        &[
-            Self::Custom,
-            Self::Grammar,
-            Self::Grimoire,
-            Self::Redqueen,
-            Self::Slack,
-        ]
+        &Self::ALL
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(match self {
-            Self::Custom => "custom",
-            Self::Grammar => "grammar",
-            Self::Grimoire => "grimoire",
-            Self::Redqueen => "redqueen",
-            Self::Slack => "slack",
-        }))
+        Some(PossibleValue::new(self.name()))
     }
 }
 

@@ -136,7 +136,7 @@ fn run_inputs(
     let mut failures = Vec::new();
 
     let mut rest = inputs;
-    session.fork_afresh();
+    session.use_fresh_process();
     while !rest.is_empty() {
         session.begin_batch();
         // Only the last input is traced, so it gets a request of its own.

@@ -139,11 +139,11 @@ impl Session {
             )?;
             self.add_lines(&mut stop, request)?;
             elapsed += stop.elapsed;
-            stop.is_overdue = request
+            stop.is_slice_over = request
                 .slice
                 .is_some_and(|slice| started.elapsed() >= slice);
             let is_notable =
-                stop.is_novel || stop.is_smaller || stop.is_overdue || stop.failure.is_some();
+                stop.is_novel || stop.is_smaller || stop.is_slice_over || stop.failure.is_some();
             if is_notable || request.stop_each || stop.index + 1 == self.log.len() {
                 return Ok(Stop { elapsed, ..stop });
             } else if self.limits.cancel.is_set() {

@@ -146,7 +146,7 @@ impl Session {
     }
 
     /// Gives the next input a process that has run no other.
-    pub fn fork_afresh(&mut self) {
+    pub fn use_fresh_process(&mut self) {
         self.log.forget_process();
     }
 
@@ -217,7 +217,7 @@ impl Session {
             is_rejected: outcome & protocol::REJECTED != 0,
             is_novel: is_traced && outcome & protocol::NOVEL != 0,
             is_smaller: is_traced && outcome & protocol::SMALLER != 0,
-            is_overdue: request
+            is_slice_over: request
                 .slice
                 .is_some_and(|slice| started.elapsed() >= slice),
             outgrew_quarantine: outcome & protocol::OUTGREW_QUARANTINE != 0,

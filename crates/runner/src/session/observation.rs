@@ -79,7 +79,7 @@ impl Session {
     }
 
     fn observe_once(&mut self, input: &[u8], timeout: Duration) -> Result<Observation> {
-        self.fork_afresh();
+        self.use_fresh_process();
         let request = Request {
             log_comparisons: true,
             leaks: Leaks::Never,

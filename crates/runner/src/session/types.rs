@@ -126,7 +126,7 @@ pub struct Stop {
     /// features.
     pub is_smaller: bool,
     /// `Request::slice` has passed.
-    pub is_overdue: bool,
+    pub is_slice_over: bool,
     /// The input freed more than the search's small ASan quarantine holds, which may hide a use
     /// after free.
     pub outgrew_quarantine: bool,

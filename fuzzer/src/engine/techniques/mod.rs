@@ -35,6 +35,26 @@ pub enum Technique {
     Slack,
 }
 
+impl Technique {
+    pub const ALL: [Self; 5] = [
+        Self::Custom,
+        Self::Grammar,
+        Self::Grimoire,
+        Self::Redqueen,
+        Self::Slack,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Custom => "custom",
+            Self::Grammar => "grammar",
+            Self::Grimoire => "grimoire",
+            Self::Redqueen => "redqueen",
+            Self::Slack => "slack",
+        }
+    }
+}
+
 /// The techniques that apply to this target and are not disabled.
 pub struct Techniques {
     custom: Option<CustomMutator>,
