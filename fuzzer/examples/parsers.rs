@@ -115,11 +115,12 @@ static PARSER: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::args().nth
 #[allow(unsafe_code)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn LLVMFuzzerTestOneInput(data: *const u8, size: usize) -> i32 {
-    // SAFETY: the engine passes a buffer of that size, which outlives the call.
-    PARSER(if size == 0 {
+    let input = if size == 0 {
         &[]
     } else {
+        // SAFETY: the engine passes a buffer of that size, which outlives the call.
         unsafe { std::slice::from_raw_parts(data, size) }
-    });
+    };
+    PARSER(input);
     0
 }

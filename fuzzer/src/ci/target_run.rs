@@ -76,7 +76,7 @@ impl TargetRun {
 
     /// Adds the outcome of one round of triage to the target's evidence.
     fn absorb(&mut self, outcome: Outcome) {
-        self.unminimized = outcome.unpolished;
+        self.unminimized = outcome.unminimized;
         if self.builds.is_empty() {
             self.builds = outcome.builds;
         } else {

@@ -141,7 +141,7 @@ impl<'a> SearchFrame<'a> {
             if let Some(recorder) = &mut self.recorder
                 && statistics.turns > 0
             {
-                recorder.tick(&statistics, pipeline.findings_met());
+                recorder.tick(&statistics, pipeline.findings_failed());
             }
             if let Some(supervisor) = &mut self.supervisor
                 && let Some(reason) = supervisor.watch(&statistics)
@@ -164,7 +164,7 @@ impl<'a> SearchFrame<'a> {
         let (statistics, output) = engine.finish()?;
         self.tend_link(&statistics, pipeline);
         if let Some(recorder) = &mut self.recorder {
-            recorder.finish(&statistics, pipeline.findings_met(), self.console);
+            recorder.finish(&statistics, pipeline.findings_failed(), self.console);
         }
         Ok((statistics, output))
     }
@@ -186,7 +186,7 @@ impl<'a> SearchFrame<'a> {
     fn tend_link(&mut self, statistics: &Statistics, pipeline: &Pipeline) {
         if let Some(link) = &self.link {
             link.tend(
-                fleet::progress(statistics, pipeline.findings_met()),
+                fleet::progress(statistics, pipeline.findings_failed()),
                 pipeline,
             );
             for warning in link.take_warnings() {
@@ -213,7 +213,7 @@ impl<'a> SearchFrame<'a> {
             .map(|count| statistics.executions as f64 / count.max(1) as f64);
         let done = by_time.into_iter().chain(by_count).reduce(f64::max);
         let speed = speedometer.update(statistics.executions);
-        let line = statistics.live_line(speed, pipeline.findings_met());
+        let line = statistics.live_line(speed, pipeline.findings_failed());
         self.console.progress(done, &line);
     }
 }

@@ -170,7 +170,7 @@ pub fn conclude(
         let (done, all) = pipeline.progress();
         let text = format!(
             "triage: {done} of {all} steps, {}",
-            plural(pipeline.findings_met(), "finding")
+            plural(pipeline.findings_failed(), "finding")
         );
         console.progress(Some(done as f64 / all.max(1) as f64), &text);
     }
@@ -190,10 +190,10 @@ pub fn conclude(
             plural(outcome.untriaged(), "crash")
         ));
     }
-    if outcome.unpolished > 0 {
+    if outcome.unminimized > 0 {
         console.warn(&format!(
             "{} may get smaller still; {resume}",
-            plural(outcome.unpolished, "input")
+            plural(outcome.unminimized, "input")
         ));
     }
     Ok(outcome)

@@ -97,7 +97,7 @@ pub struct Outcome {
     /// Why imported and loose files could not be run.
     pub unread_files: Vec<String>,
     /// Findings that there was no time to minimize to the end, or to replay.
-    pub unpolished: usize,
+    pub unminimized: usize,
 }
 
 impl Outcome {
@@ -341,7 +341,7 @@ impl Pipeline {
     }
 
     /// How many findings have failed in this run.
-    pub fn findings_met(&self) -> usize {
+    pub fn findings_failed(&self) -> usize {
         let mut ids = BTreeSet::new();
         self.builds()
             .for_each(|build| ids.extend(lock(&build.state).hits.keys().cloned()));
@@ -389,7 +389,7 @@ impl Pipeline {
             outcome.findings = self.shared.store.list()?.records;
             outcome.findings.retain(|record| ids.contains(&record.id));
             outcome.builds.extend(other.builds);
-            outcome.unpolished += other.unpolished;
+            outcome.unminimized += other.unminimized;
         }
         Ok(outcome)
     }
@@ -458,7 +458,7 @@ impl Pipeline {
         };
         state.passed_files.sort();
         Ok(Outcome {
-            unpolished: if self.shared.settings.minimizes {
+            unminimized: if self.shared.settings.minimizes {
                 findings.iter().filter(is_unminimized).count()
             } else {
                 0

@@ -42,7 +42,7 @@ pub struct Machine {
 
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Sighted {
+pub struct SeenMachine {
     pub machine: Machine,
     /// By the remote's clock, so a machine with a wrong one does no harm.
     pub last_seen: SystemTime,
@@ -72,7 +72,7 @@ impl Remote {
     }
 
     /// The recent runs of one target or of all, by target and name.
-    pub fn machines(&self, target: Option<&str>) -> Result<Vec<Sighted>> {
+    pub fn machines(&self, target: Option<&str>) -> Result<Vec<SeenMachine>> {
         self.identity()?;
         let mut runs = self.runs()?.0;
         runs.retain(|object| {
@@ -81,7 +81,7 @@ impl Remote {
         let read = |object: &Listed| {
             let bytes = self.get(&format!("{FOLDER}/{}", object.name), MAX_NOTE_BYTES)?;
             let machine = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-            Ok(machine.map(|machine| Sighted {
+            Ok(machine.map(|machine| SeenMachine {
                 machine,
                 last_seen: object.modified.max(SystemTime::UNIX_EPOCH),
             }))

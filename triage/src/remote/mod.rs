@@ -40,7 +40,7 @@ pub use compact::{Compacted, Compaction};
 pub use corpus::CommonCorpus;
 pub use findings::{CommonFindings, decode as decode_finding};
 pub use link::{Link, LinkSettings, SyncReport, send_findings_within};
-pub use machines::{Machine, Progress, Sighted};
+pub use machines::{Machine, Progress, SeenMachine};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u64 = 1;

@@ -10,7 +10,7 @@ use cgfuzz_base::units;
 use cgfuzz_triage::cli::{print, print_json, sync};
 use cgfuzz_triage::gate::Exit;
 use cgfuzz_triage::remote::{
-    Address, CommonCorpus, CommonFindings, IfMissing, Machine, Remote, Sighted, SyncReport,
+    Address, CommonCorpus, CommonFindings, IfMissing, Machine, Remote, SeenMachine, SyncReport,
 };
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Store};
 use cgfuzz_triage::subject;
@@ -142,9 +142,9 @@ struct MachineRow<'a> {
 
 impl<'a> MachineRow<'a> {
     fn new(
-        Sighted {
+        SeenMachine {
             machine, last_seen, ..
-        }: &'a Sighted,
+        }: &'a SeenMachine,
     ) -> Self {
         let last_seen = SystemTime::now().min(*last_seen);
         let age = last_seen.elapsed().unwrap_or_default();
@@ -199,8 +199,8 @@ impl<'a> MachineRow<'a> {
     }
 }
 
-fn show_status(sighted: &[Sighted], is_json: bool) -> Result<()> {
-    let rows: Vec<_> = sighted.iter().map(MachineRow::new).collect();
+fn show_status(machines: &[SeenMachine], is_json: bool) -> Result<()> {
+    let rows: Vec<_> = machines.iter().map(MachineRow::new).collect();
     if is_json {
         return print_json(&serde_json::json!({"format": 1, "machines": rows}));
     } else if rows.is_empty() {
