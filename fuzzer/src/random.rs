@@ -4,7 +4,7 @@ use libafl_bolts::rands::Rand;
 
 /// Random choices that take any bound, zero included.
 pub trait RandExt: Rand {
-    /// Below `bound`, or zero.
+    /// A uniformly random number below `bound`, or zero if `bound` is zero.
     #[inline]
     fn under(&mut self, bound: usize) -> usize {
         ((u128::from(self.next()) * bound as u128) >> 64) as usize

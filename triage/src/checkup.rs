@@ -17,7 +17,8 @@ use crate::gate::health::{self, Claim, Expectation, Problem};
 use crate::store::{CorpusUse, Reach, Store};
 use crate::subject::{AnyTarget, Subject};
 
-/// A healthy program shows it within a few inputs, so these only bound the work on a broken one.
+/// A healthy program reacts to its input within a few runs, so these limits only bound the work on a broken
+/// one.
 const SAMPLES: usize = 24;
 const MAX_HANGS: usize = 2;
 const TIME: Duration = Duration::from_secs(10);
@@ -48,7 +49,8 @@ pub fn sample_findings(store: &Store, build: &str) -> Result<Vec<Vec<u8>>> {
     Ok(inputs.take(SAMPLES).collect())
 }
 
-/// Two inputs of each length, which tells a reaction to the content from one to the length.
+/// Makes two different inputs of each length, so that a program which reacts to the content can be told from
+/// one which reacts only to the length.
 fn made_up_inputs() -> impl Iterator<Item = Vec<u8>> {
     let patterns: [&[u8]; 2] = [b"a1 {\"b\":[2,<c>]}\n", b"\x89\xff\x01\x7f0"];
     let pair =
@@ -72,7 +74,8 @@ pub fn program(
         return Ok(Some(Problem::LeaksUnchecked(problem)));
     }
     let has_coverage = target.has_edges() || target.has_lines();
-    // Python counts the code that runs at import too, so there a replay cannot be held to the total.
+    // Python's total includes code that runs only at import, which no input can reach. A total of zero keeps
+    // a replay of a few inputs from being blamed for reaching too little of it.
     let total = if target.plan.server == Server::Python && claim == Claim::Replayed {
         0
     } else {
@@ -85,7 +88,7 @@ pub fn program(
     let started = Instant::now();
     let mut seen = Vec::new();
     let mut hangs = 0;
-    // The empty input goes last, since many programs pass it before they do anything.
+    // The empty input goes last, since many programs return early on it without running the code under test.
     let samples = samples.iter().filter(|input| !input.is_empty()).cloned();
     for input in samples.chain(made_up_inputs()) {
         if hangs == MAX_HANGS {
@@ -144,7 +147,8 @@ pub fn without_search(
             vec![uninstrumented(target), from_runs, collapse]
         }
         AnyTarget::Service(target) => {
-            // No option says here which operations are excluded, so nothing is written.
+            // This command does not know which operations the user excluded from the search, so it sends only
+            // those corpus inputs that change no data.
             let only_reads = |input: &Vec<u8>| {
                 Sequence::parse(input)
                     .is_ok_and(|sequence| !sequence.requests.iter().any(Request::is_write))
@@ -156,7 +160,8 @@ pub fn without_search(
     Ok(health::first_unexcused(problems, subject.allows_inert))
 }
 
-/// Runs the corpus until it has reached enough of what it did in the last healthy run.
+/// Returns a problem if the corpus now reaches far fewer edges than in the last healthy run, which suggests
+/// that something stops inputs early. It stops running inputs as soon as enough edges are reached.
 fn collapse(
     target: &Target,
     limits: &Limits,
@@ -201,7 +206,8 @@ fn service(service: &Service, limits: &Limits, samples: &[Vec<u8>]) -> Result<Op
         let options = SendOptions::new(limits.timeout);
         Ok(service.run(sequence, &options, &Cancel::default())?.replies)
     };
-    // An error page may quote the path.
+    // Replies are compared without the words that hold a slash or a digit, because an error page may quote
+    // the path or a number that differs for each request.
     let outline = |reply: &Reply| {
         let body = String::from_utf8_lossy(&reply.body);
         let words = body

@@ -15,7 +15,8 @@ pub fn is_content_name(name: &str) -> bool {
             .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-/// The id and the extension in the name of a finding's file.
+/// Splits the name `crash_<id>.<extension>` of a finding's file. `bin` is the minimized input, `orig` the
+/// input as first found, `json` the record, `txt` its text for people, and `d` a folder of further inputs.
 pub fn split_name(name: &str) -> Option<(&str, &str)> {
     let (id, extension) = name.strip_prefix("crash_")?.split_once('.')?;
     (is_content_name(id) && ["bin", "orig", "json", "txt", "d"].contains(&extension))

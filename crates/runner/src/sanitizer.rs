@@ -108,11 +108,14 @@ impl Sanitizers {
         self.iter().map(Sanitizer::name)
     }
 
-    /// Whether a read or a computation can be reported although nothing uses its result.
+    /// Whether these sanitizers can report a read or a computation whose result is unused. The build must
+    /// then keep the optimizer from removing such code.
     pub(crate) fn checks_accesses(&self) -> bool {
         self.has(Sanitizer::Address) || self.has(Sanitizer::Undefined)
     }
 
+    /// Whether a sanitizer already intercepts `strcmp` and the like. If none does, the build has to wrap
+    /// those functions itself in order to log their arguments.
     pub(crate) fn intercept_comparisons(&self) -> bool {
         self.iter().any(Sanitizer::is_exclusive)
     }

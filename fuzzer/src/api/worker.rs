@@ -1,4 +1,6 @@
-//! The search itself: first every operation with what it needs, then guided tasks and random turns in alternation.
+//! The search of a service. It first sends every operation once, after the requests that it depends on. Then
+//! it alternates between queued tasks, which follow up on new entries and logged comparisons, and turns of
+//! random mutation.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -35,6 +37,7 @@ use crate::random::RandExt;
 const MUTANTS_PER_TURN: usize = 8;
 const TASKS_PER_TURN: usize = 6;
 const ARRIVALS_PER_TURN: usize = 32;
+/// At most this many missing optional values are tried for one new corpus entry.
 const MAX_ADDITIONS: usize = 64;
 
 struct ServiceWorker {
@@ -90,6 +93,7 @@ pub fn run(
         .tokens
         .iter()
         .for_each(|token| worker.values.add_token(&String::from_utf8_lossy(token)));
+    // The agent leaves out lines that an earlier search has seen, but this search must see them all again.
     campaign.service.unsettle_lines();
     worker.reach(&campaign.service.lines().startup);
     worker
@@ -117,7 +121,8 @@ impl ServiceWorker {
         stored
             .iter()
             .try_for_each(|sequence| self.evaluate(sequence).map(drop))?;
-        // A search that ends by a count could end before the common corpus has come.
+        // A search that is limited by a number of iterations could end before the corpus that other machines
+        // share has arrived, so it waits for that corpus first.
         let stop = self.campaign.stop;
         let is_counted = stop.iterations.or(stop.plateau).is_some();
         while is_counted
@@ -177,7 +182,8 @@ impl ServiceWorker {
         work(&mut composer, &mut self.values)
     }
 
-    /// The first pass also learns what replies hold, so the second can link what the first could not.
+    /// Sends every operation twice: with as few optional values as possible, and then with as many. The first
+    /// pass also learns what replies hold, so the second can fill more slots from earlier replies.
     fn try_every_operation(&mut self) -> Result<()> {
         for fill in [Fill::Least, Fill::Most] {
             for operation in 0..self.campaign.description.operations.len() {
@@ -312,6 +318,8 @@ impl ServiceWorker {
     /// Like `evaluate`, and queues the changes that the comparisons suggest.
     fn watch(&mut self, sequence: &Sequence) -> Result<bool> {
         let (run, exit) = self.executor.execute(sequence, true)?;
+        // The service compared real values, so the placeholders for unique values are filled in as they were
+        // sent.
         let seen = solve::spelled_out(sequence, &run.unique);
         run.comparisons
             .iter()
@@ -377,7 +385,8 @@ impl ServiceWorker {
 
     /// Puts a run through the feedback and the objective, and returns whether it joined the corpus.
     fn judge(&mut self, sequence: &Sequence, run: &Run, exit: ExitKind) -> Result<bool> {
-        // What came after a missing link was never sent.
+        // Sending stops at a request that needs a value which an earlier reply did not hold, so only the
+        // requests that were sent are kept.
         let sent = sequence.requests.iter().take(run.replies.len().max(1));
         let input = SequenceInput(Sequence::new(sent.cloned().collect()));
         let observers = &self.executor.observers;
@@ -389,7 +398,7 @@ impl ServiceWorker {
             &exit,
             false,
         )?;
-        // Triage has stored the solution.
+        // The failure has already gone to triage, so LibAFL's copy is dropped to save memory.
         if let Some(solution) = self.state.solutions().first() {
             self.state.solutions_mut().remove(solution)?;
         }
@@ -402,7 +411,7 @@ impl ServiceWorker {
         Ok(id.is_some())
     }
 
-    /// Returns the lines that nothing had reached.
+    /// Marks `lines` as reached, and returns those that had not been reached before.
     fn reach(&mut self, lines: &[u32]) -> Vec<u32> {
         let end = lines.iter().max().map_or(0, |&last| last as usize + 1);
         let size = end.max(self.is_line_reached.len());

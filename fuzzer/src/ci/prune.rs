@@ -42,6 +42,7 @@ pub fn remove_redundant(subject: &Subject, folder: &Path, cancel: &Cancel) -> Re
             }
         },
     )?;
+    // If no input reached any edge, the measurement itself has failed, so nothing is removed.
     let is_redundant = |path: &&PathBuf| {
         selection.edges > 0 && measured.contains(*path) && !unmeasured.contains(*path)
     };

@@ -13,14 +13,13 @@ use serde::{Deserialize, Serialize};
 use super::observer::{Feature, TraceObserver, named};
 use super::types::{Input, Manager, Observers, State};
 
-/// What a corpus entry brought. The scheduler takes it off the test case.
+/// The coverage that a new corpus entry brought. The feedbacks attach it to the test case, and the
+/// scheduler takes it from there.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[expect(
     clippy::unsafe_derive_deserialize,
     reason = "the unsafe method is LibAFL's registration"
 )]
-/// The coverage that a new corpus entry brought. The feedbacks attach it to the test case, and the
-/// scheduler takes it from there.
 pub struct Discovery {
     /// The features that no input had before it.
     pub own_features: Vec<Feature>,
@@ -28,6 +27,7 @@ pub struct Discovery {
     pub new_edges: usize,
     /// Every edge that it takes.
     pub edges: Vec<u32>,
+    /// The time of one run, as the mean over the inputs that ran in one go with it.
     pub cost: Duration,
 }
 

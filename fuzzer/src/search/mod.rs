@@ -81,14 +81,16 @@ impl SearchOptions {
 pub trait FuzzTarget: Send {
     fn name(&self) -> &str;
 
-    /// A program's builds, with the one that searches first. A service has none.
+    /// A program's builds. The first is the one that is fuzzed, and the others are those of `--check`. A
+    /// service has none.
     fn builds(&self) -> Vec<&Subject> {
         Vec::new()
     }
 
     fn start_triage(&self, options: &SearchOptions, store: &Store) -> Result<Pipeline>;
 
-    /// Re-checks the target's findings, searches, and triages. Nothing is acknowledged.
+    /// Re-checks the target's findings, searches, and triages. It does not mark new findings as known, since
+    /// that must wait until the caller has reported them.
     fn fuzz(&mut self, frame: SearchFrame) -> Result<SearchResult>;
 
     /// To be asked after the target's last search, with the statistics of all its searches.

@@ -24,10 +24,12 @@ pub(super) struct Revisions {
 pub(super) enum LineMove {
     /// Both come from the same text, so these are two lines.
     Impossible,
+    /// The evidence does not show whether this is one line that moved or two different lines.
     Unproven,
     /// The callers' lines moved with it.
     Likely,
-    /// The callers' lines moved with it, all by the same amount.
+    /// One line has almost surely moved: the callers' lines moved by the same amount, or the faulting
+    /// instruction is the same.
     Uniform,
 }
 
@@ -46,7 +48,8 @@ impl Revisions {
         }
     }
 
-    /// Whether some function at or below `line` is at the same place in both builds.
+    /// Whether some function at `line` or later in the file is at the same line in both builds. If so, no
+    /// lines were added or removed before it, so `line` cannot have moved.
     fn agree_down_to(&self, a: &Build, b: &Build, file: &str, line: u32) -> bool {
         let functions = |build| self.builds.get(build).and_then(|files| files.get(file));
         let (Some(a), Some(b)) = (functions(a), functions(b)) else {
@@ -68,7 +71,8 @@ impl Revisions {
         };
         let upper = from_line.min(to_line);
         let in_file = |frame: &&BareFrame| frame.file == from.file;
-        // An edit above a line moves every line below it too.
+        // An edit that moves a line moves all later lines too. So a later frame that is at the same line in
+        // both reports is an anchor, which shows that nothing moved.
         let is_anchored = a.stack.iter().filter(in_file).any(|frame| {
             frame.line > Some(from_line.max(to_line))
                 && b.stack.iter().any(|other| {
@@ -97,10 +101,12 @@ impl Revisions {
         let alike = moves.iter().filter(|(_, moved)| *moved == distance).count();
         let is_uniform = alike == moves.len() && alike >= 2;
         let is_same_instruction = a.instruction.is_some() && a.instruction == b.instruction;
+        // Source text, a message or an assertion identifies the failure by more than its line number.
         let is_distinctive = from.code.is_some()
             || a.raised_message.is_some()
             || a.key.family == Family::Of(Class::AssertionFailure);
-        // gcc and clang point at different parts of an expression, and only clang prints build ids.
+        // Columns are comparable only within one compiler, since gcc and clang point at different parts of an
+        // expression. Only clang prints build ids, so the kind of `Build` tells the compilers apart.
         let is_same_compiler = builds.is_none_or(|(a, b)| discriminant(a) == discriminant(b));
         let columns = from.column.zip(to.column);
         let is_other_column = is_same_compiler && columns.is_some_and(|(from, to)| from != to);
@@ -124,7 +130,8 @@ impl Revisions {
     }
 }
 
-/// Whether the callers below `line` moved at least about as far, as lines added above it make them.
+/// Whether every caller later in the file than `line` moved in the same direction and at least about as far.
+/// An edit before `line` would have moved them all.
 fn moved_along(moves: &[(u32, i64)], line: u32, distance: i64) -> bool {
     moves.iter().filter(|(at, _)| *at > line).all(|(_, moved)| {
         moved * distance.signum() >= (distance.abs() - NEARBY_LINES).max(NEARBY_LINES + 1)

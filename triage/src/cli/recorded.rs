@@ -10,7 +10,8 @@ pub(super) struct CommandGroup {
     /// The latest of them.
     pub command: Command,
     pub scope: Scope,
-    /// Whether it has anything to run besides fixed findings.
+    /// Whether it is an error if the command cannot be run. That is so unless it is an older command that has
+    /// only fixed findings to re-check.
     pub is_needed: bool,
 }
 

@@ -17,7 +17,8 @@ use crate::store::{Command, Store};
 use crate::subject::{self, AnyTarget, Subject};
 use crate::trust::{self, Part, Trust};
 
-/// A request may wait on a database, or on a first import.
+/// This is generous, because a request may wait for a database, or for the service to import a module on its
+/// first use.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 fn rate(text: &str) -> Result<f64, String> {
@@ -89,7 +90,7 @@ impl ServiceOptions {
         )))
     }
 
-    /// These options, over what a record says.
+    /// Starts from the recorded service, if there is one, and overrides it with the options that were given.
     pub fn spec_over(&self, recorded: Option<&ServiceSpec>) -> Result<ServiceSpec> {
         let mut spec = recorded.cloned().unwrap_or_default();
         if let Some(url) = &self.url {
@@ -121,8 +122,9 @@ impl ServiceOptions {
         Ok(spec)
     }
 
-    /// A recorded service without the parts that cannot be trusted. Those are left out with a warning if
-    /// `--url` was given, and are an error if it was not.
+    /// A recorded service without the parts that cannot be trusted, since a record may come from someone else
+    /// and names a command to run and secrets to send. Those parts are left out with a warning if `--url` was
+    /// given, and are an error if it was not.
     fn trusted_part(
         &self,
         console: &mut Console,
@@ -166,6 +168,7 @@ impl ServiceOptions {
                 trusted.credentials.push(credential.clone());
             }
         }
+        // The description is the file that describes the API, which replies are checked against.
         if leaves_out(Part::Description(&recorded), "description")? {
             trusted.check_against = None;
         }
@@ -173,7 +176,7 @@ impl ServiceOptions {
     }
 }
 
-/// Reaches or starts a service, and says what it was found to be.
+/// Connects to a service or starts it, and tells the user which it did and what coverage is available.
 pub fn open(
     console: &mut Console,
     name: &str,
@@ -214,7 +217,8 @@ fn to_options(spec: &ServiceSpec) -> String {
     words.join(" ")
 }
 
-/// Only `api` has options for a key in the query, since it takes the description to place one.
+/// The option that gives this credential. A key in the query string has none here: only `api` has options for
+/// one, because only the API's description says which parameter holds the key.
 fn credential_option(credential: &Credential) -> Option<String> {
     let Credential { name, value, .. } = credential;
     match credential.carrier {

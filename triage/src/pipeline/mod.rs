@@ -58,7 +58,7 @@ pub struct Settings {
 #[derive(Debug, Clone, Default)]
 pub struct Scope {
     pub findings: BTreeSet<String>,
-    /// The inputs of crashes in the inbox.
+    /// The inputs of crashes in the inbox, which is the folder where crashes wait for triage.
     pub waiting: BTreeSet<PathBuf>,
 }
 
@@ -92,7 +92,8 @@ pub struct Outcome {
     pub findings: Vec<Record>,
     /// For the gate, which alone closes findings. Each build's health is still to be filled in.
     pub builds: Vec<BuildEvidence>,
-    /// Imported and loose files that did not fail.
+    /// Imported and loose files that did not fail. A loose file is an input that lies in the crash directory
+    /// and belongs to no finding.
     pub passed_files: Vec<PathBuf>,
     /// Why imported and loose files could not be run.
     pub unread_files: Vec<String>,
@@ -114,7 +115,9 @@ struct State {
     hits: HashMap<String, u64>,
     /// The findings that this run created. Their records count the first hit already.
     created: BTreeSet<String>,
+    /// Which finding each report from the search turned out to be.
     answers: identify::Answers,
+    /// The search's crashes, counted by unsymbolized stack, so that a repeated one needs no triage.
     raw_stacks: RawStacks,
     rechecks: BTreeMap<String, Recheck>,
     /// The inputs of each finding that has passed its re-check, as they were then.
@@ -152,7 +155,8 @@ impl PipelineContext {
             .as_deref()
     }
 
-    /// The result is "no time" until the re-check has run, so one that is cut off closes nothing.
+    /// Queues a re-check. Its result is "no time" until it has run, so that a re-check which is cut off
+    /// cannot mark a finding as fixed.
     fn plan_recheck(&self, id: &str) {
         lock(&self.state)
             .rechecks
@@ -275,6 +279,7 @@ impl Pipeline {
             shared: Arc::clone(&shared),
             companions: Vec::new(),
         };
+        // There are at least two threads, since during a search one only minimizes and another does the rest.
         for number in 0..shared.settings.workers.max(2) {
             let worker = Worker {
                 shared: Arc::clone(&shared),
@@ -326,7 +331,8 @@ impl Pipeline {
         self.shared.queue.push(Task::Recheck(id.to_owned()));
     }
 
-    /// Learns of a record that was merged into the directory after the start.
+    /// Learns of a record that was merged into the directory after the start. If `rechecks` is true and this
+    /// target has the finding, it is re-checked too.
     pub fn learn(&self, record: &Record, rechecks: bool) {
         lock(&self.shared.state).index.add(record);
         if rechecks && record.targets.contains_key(&self.shared.subject.name) {

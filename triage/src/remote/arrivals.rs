@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use cgfuzz_base::locking::lock;
 
-/// No more packs are read while the search has this much still to run.
+/// Inputs come from the remote store in bundles called packs. No more packs are read while the search has
+/// this many bytes still to run.
 const WAITING_BYTES: usize = 64 << 20;
 const TICK: Duration = Duration::from_millis(5);
 
@@ -20,7 +21,8 @@ struct Waiting {
     /// How many inputs have come in all, including those that the search has taken.
     count: usize,
     is_closed: bool,
-    /// The first round, which reads the whole common corpus, has ended.
+    /// Whether the first exchange with the remote has ended. That one reads the whole corpus that the
+    /// machines share.
     has_caught_up: bool,
     /// A remote that has sent nothing for `patience` since `last_change` is not waited for.
     patience: Duration,
@@ -82,7 +84,8 @@ impl Arrivals {
         waiting.inputs.len()
     }
 
-    /// Whether to read another pack. The first round waits for room, so that it reads them all.
+    /// Whether to read another pack. If the queue is full, the first exchange waits for room, because it must
+    /// read the whole shared corpus. A later exchange returns false at once.
     pub(super) fn wait_for_room(&self) -> bool {
         loop {
             let waiting = lock(&self.0);

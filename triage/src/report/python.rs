@@ -16,7 +16,8 @@ const CHAIN_LINKS: [&str; 2] = [
 ];
 /// An exception's message and notes may run on for this many lines before the next link of a chain.
 const MAX_MESSAGE_LINES: usize = 30;
-/// Copies made of a frame that the traceback only counts: enough to show a recursion.
+/// Python shortens a recursion to "[Previous line repeated N times]". At most this many copies of that frame
+/// are put back, which is enough to show the recursion.
 const MAX_REPEATS: usize = 64;
 /// The outermost frames kept of a deep stack, which show who called a library that recurses.
 const OUTER_FRAMES: usize = 16;
@@ -39,6 +40,7 @@ pub(super) fn parse_traceback(header: &str, lines: &mut LineCursor) -> Vec<Repor
                 report.append_text(&cause);
             }
             own_text.lines().for_each(|line| report.push_text(line));
+            // `other` keeps the stack of the chain's first exception, which is the original cause.
             report.other = if cause.other.is_empty() {
                 cause.stack
             } else {
@@ -77,8 +79,11 @@ fn parse_exception(header: &str, lines: &mut LineCursor) -> Option<Report> {
     let mut frames: VecDeque<Frame> = VecDeque::new();
     let mut text = VecDeque::new();
     let mut exception = None;
+    // If a log has lost its indentation, the source line after a `File` line can look like an exception.
+    // These two say whether the last `File` line was indented, and whether its source line is still to come.
     let mut is_indented = true;
     let mut wants_code = false;
+    // This counts the lines since the last `File` line, so that a cut-off traceback cannot swallow the log.
     let mut strays = 0;
     while exception.is_none()
         && strays < MAX_MESSAGE_LINES
@@ -138,10 +143,12 @@ fn parse_exception(header: &str, lines: &mut LineCursor) -> Option<Report> {
             .map(|line| line.get(margin.min(indentation(line))..).unwrap_or(line)),
     );
     report.push_lines(rest_of_message(lines));
+    // `LastWords` means that this says why the process dies, so a notice of its death can be joined to it.
     Some(report.with_role(Role::LastWords))
 }
 
-/// Nothing marks the end of a message and its notes, so they are known only where the output or the link ends.
+/// The further lines of an exception's message and notes. Nothing marks their end, so they are taken only if
+/// the output ends, or a sentence from `CHAIN_LINKS` follows, within a few lines and before any other report.
 fn rest_of_message<'a>(lines: &LineCursor<'a>) -> Vec<&'a str> {
     let is_link = |line: &str| CHAIN_LINKS.iter().any(|link| line.contains(link));
     let until_link = lines.clone().take_while(|line| !is_link(line));
@@ -244,7 +251,8 @@ pub(super) fn parse_fault_handler(first: &str, lines: &mut LineCursor) -> Option
     while let Some(line) = lines.peek() {
         let trimmed = line.trim_start();
         if let Some(frame) = parse_frame(trimmed) {
-            // The runner's frames, and the command line that started it, tell the reader nothing.
+            // The frames of cgfuzz's Python runtime are left out, and so is the `<string>` frame of the
+            // `python -c` command that started it, since they say nothing about the bug.
             after_runner = trimmed.contains("/cgfuzz_runtime/")
                 || after_runner && trimmed.contains("\"<string>\"");
             if after_runner {

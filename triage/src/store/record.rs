@@ -24,6 +24,7 @@ pub const FORMAT: u64 = 1;
 pub enum Status {
     Fixed,
     Suppressed,
+    /// An earlier run has reported it, and it has not been shown to be fixed.
     Known,
     New,
     Regressed,
@@ -47,6 +48,7 @@ impl Status {
 pub enum Reproducibility {
     Always,
     Flaky,
+    /// It fails only after a history of earlier inputs in the same process.
     Stateful,
     Never,
 }
@@ -91,7 +93,7 @@ pub struct Command {
     /// Its path is relative to the working directory, if it lies below that.
     #[serde(flatten)]
     pub spec: Spec,
-    /// The same path, from the crash directory.
+    /// The target's path again, but relative to the crash directory.
     pub path_from_here: PathBuf,
     /// For a service, in place of the two above.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -103,6 +105,7 @@ pub struct Command {
     /// A hash of the user's `ASAN_OPTIONS` and the like, if any were set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sanitizer_options: Option<String>,
+    /// The target may pass its checkup although its coverage does not react to the input.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_inert: bool,
 }
@@ -181,6 +184,7 @@ impl Conditions {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StoredInput {
+    /// The content name of the input, which is a hash of its bytes. `history` is a content name too.
     pub input: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<String>,
@@ -200,6 +204,7 @@ pub struct TargetStatus {
     /// Dropped from a record that came from elsewhere, so that such a record cannot make cgfuzz run anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<Command>,
+    /// Stands in for `command` in a record that was imported or came from another machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conditions: Option<Conditions>,
     /// How often it has come back after a fix.
@@ -272,18 +277,22 @@ pub struct Record {
     pub original_size: usize,
     pub minimized_size: usize,
     pub hits: u64,
-    /// The part of `hits` that has been merged or shared, by who counted it, so that none counts twice.
+    /// How many of `hits` each writer has counted, as of the last time that the record was merged or shared.
+    /// A merge keeps each writer's larger count, so that no hit is counted twice.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub hits_by_writer: BTreeMap<String, u64>,
     pub first_seen: String,
     pub last_seen: String,
 
+    /// The version of the rules that made the id.
     pub signature_scheme: u32,
+    /// The group of classes that this one bug can show as, such as all faulty memory accesses.
     pub family: String,
     /// Other ids that this bug has had, for example after an edit of its line.
     #[serde(default)]
     pub aliases: Vec<String>,
-    /// Its ids on a machine without the source, which another bug of the function may share.
+    /// The ids that this bug gets on a machine without the source code. They are kept apart from `aliases`,
+    /// because another bug in the same function may get the same ones.
     #[serde(default)]
     pub sourceless_ids: Vec<String>,
     /// The content names of `crash_<id>.bin` and `crash_<id>.orig`.
@@ -292,6 +301,7 @@ pub struct Record {
     pub targets: BTreeMap<String, TargetStatus>,
 
     pub stack: Vec<Frame>,
+    /// Numbered source lines around the fault.
     pub source: Option<String>,
     pub report: String,
     /// Fields of a later release of the same format, kept as they are.

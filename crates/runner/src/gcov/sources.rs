@@ -1,4 +1,4 @@
-//! Finds the source files that notes name, and gives each a name for people.
+//! Finds the source files that gcov's notes (`.gcno` files) name, and gives each a name to show to the user.
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
@@ -15,6 +15,7 @@ pub struct SourceFile {
 /// The sources of all objects, each once, however the objects spell them.
 #[derive(Default)]
 pub(super) struct Sources {
+    /// For each source, its absolute path and its path as the compiler was given it.
     files: Vec<(PathBuf, PathBuf)>,
     numbers: HashMap<PathBuf, u32>,
 }

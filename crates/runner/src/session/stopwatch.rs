@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-/// A wait that overruns by more than this was not spent watching the target.
+/// If a wait lasts this much longer than it should, cgfuzz itself is taken to have been paused, and the wait
+/// counts as only one tick.
 const LONGEST_DELAY: Duration = Duration::from_millis(50);
 
 /// To be read after each wait of at most `tick`.

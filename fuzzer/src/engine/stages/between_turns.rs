@@ -51,8 +51,8 @@ fn take_in_arrivals(context: &mut StageContext) -> Result<()> {
     Ok(())
 }
 
-/// Runs an input that was cut short with the full timeout. It may be a hang, or a slow way to new
-/// coverage.
+/// Takes an input that the search stopped before the full timeout, and runs it again with all of that time.
+/// It may be a hang, or a slow way to new coverage.
 fn retry_suspect(context: &mut StageContext) -> Result<()> {
     if context.is_stopping() {
         return Ok(());
@@ -61,6 +61,7 @@ fn retry_suspect(context: &mut StageContext) -> Result<()> {
         return Ok(());
     };
     let mut has_hung = false;
+    // This is no new mutant, so the batch claims none of the iterations that the search may run.
     context.executor.begin_unclaimed();
     context.executor.push(&suspect.input);
     let ran = context.run_batch_with(Origin::Mutant(None), &Request::traced(), |_, stop| {

@@ -9,10 +9,12 @@ use libafl::corpus::CorpusId;
 use crate::engine::context::StageContext;
 use crate::engine::scheduler::TURN_TIME;
 
+/// The time to spend on one entry. It is turned into a number of runs within the two limits below.
 const TIME: Duration = Duration::from_millis(4);
 const LEAST_RUNS: usize = 16;
 const MOST_RUNS: usize = 256;
-/// A cut that keeps the coverage outdates the candidates after it, so batches are short.
+/// Batches are short, because once a cut is accepted, the rest of its batch was made from an outdated text
+/// and has to be made again.
 const BATCH: usize = 12;
 
 /// A way to choose the parts to try. They run from coarse to fine.
@@ -72,7 +74,8 @@ fn insides(text: &[u8]) -> Vec<Range<usize>> {
     parts
 }
 
-/// The text with `None` for each byte that can go while the entry's own features stay.
+/// The text with one `None` for each stretch that can be removed without losing the entry's own features,
+/// which are the edges and hit counts that it was the first to reach.
 pub fn generalize(
     context: &mut StageContext,
     id: CorpusId,
@@ -130,6 +133,7 @@ fn try_cuts<'a>(
     }
     let stop = context.executor.advance(&request)?;
     context.executor.end();
+    // `is_smaller` also means that the run had all the features that `generalize` told the session to watch.
     Ok(stop.map(|stop| (stop.index, stop.is_smaller && stop.failure.is_none())))
 }
 
