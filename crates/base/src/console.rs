@@ -1,5 +1,6 @@
-//! What goes to stderr: notes, warnings, and one live line. Off a terminal that line is printed
-//! now and then instead. All text is masked and escaped here, since much of it comes from the target.
+//! Writes notes, warnings and a progress line to stderr. On a terminal the progress line is redrawn in place,
+//! and elsewhere it is printed now and then. Secrets are masked and control characters are escaped here,
+//! since much of the text comes from the target.
 
 use std::collections::HashSet;
 use std::io::{self, IsTerminal, Write};
@@ -72,7 +73,7 @@ impl Console {
         }
     }
 
-    /// For one of several things that go on at once: each line starts with `name`, and none is live.
+    /// A console for one of several parallel tasks. Each line starts with `name`, and none is redrawn.
     pub fn named(name: &str) -> Self {
         let mut console = Self::new();
         console.is_terminal = false;
@@ -123,7 +124,7 @@ impl Console {
         }
     }
 
-    /// Updates the live line. `done` is the finished fraction of the work, if its total is known.
+    /// Updates the progress line. `done` is the finished fraction of the work, if its total is known.
     pub fn progress(&mut self, done: Option<f64>, text: &str) {
         if self.is_terminal {
             let live = self.live.get_or_insert_with(|| {
@@ -149,7 +150,6 @@ impl Console {
         }
     }
 
-    /// Takes the live line away.
     pub fn end_progress(&mut self) {
         if let Some(live) = self.live.take() {
             live.finish_and_clear();

@@ -9,7 +9,7 @@ use signal_hook::iterator::Signals;
 
 use crate::{Cancel, threads};
 
-/// `timeout` and many CI runners signal the process and then its group, which is one request.
+/// Signals this close together count as one: `timeout` and many CI runners signal a process, then its group.
 const SAME_REQUEST: Duration = Duration::from_millis(100);
 
 static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -21,7 +21,7 @@ pub fn listen() -> Cancel {
         let first = Cancel::default();
         let (registered, is_registered) = mpsc::channel::<()>();
         let flag = first.clone();
-        // The thread takes the signals itself, so that without a thread they keep their usual effect.
+        // The thread registers the handlers, so if it cannot be started the signals keep their usual effect.
         let _ = threads::spawn(move || {
             // With SIGXFSZ caught, a limit on file size is an error that can be reported.
             let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGXFSZ]) else {

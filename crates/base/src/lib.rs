@@ -1,7 +1,5 @@
-//! What every part of cgfuzz needs and no part of fuzzing: errors, files, text, the console, processes
-//! and secrets.
-//!
-//! This crate serves the `cgfuzz` binaries, and changes with them.
+//! Utilities that all of cgfuzz uses and that are not about fuzzing: errors, files, text, the console,
+//! processes and secrets. The crate is only for the `cgfuzz` binaries, and has no stable interface.
 
 mod cancel;
 pub mod console;

@@ -1,5 +1,4 @@
-//! Locks a mutex even if it is poisoned. The panic that poisoned it is reported where its thread is
-//! joined.
+//! Locks a mutex even if it is poisoned, since the panic is reported where its thread is joined.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -48,7 +48,7 @@ pub fn parent_of(process: u32) -> Option<u32> {
         .ok()
 }
 
-/// The bytes of memory that a process holds, not counting files and our shared mapping.
+/// A process's resident memory, without mapped files and the memory that it shares with cgfuzz.
 pub fn resident_bytes(process: u32) -> Option<u64> {
     let statm = fs::read_to_string(format!("/proc/{process}/statm")).ok()?;
     let mut pages = statm

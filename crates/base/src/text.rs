@@ -23,7 +23,7 @@ pub fn percent_encode_set(text: &str, encoded: &'static AsciiSet) -> String {
     utf8_percent_encode(text, encoded).to_string()
 }
 
-/// Leaves only what has no meaning anywhere in a URL.
+/// Encodes all but the characters that have no special meaning anywhere in a URL.
 pub fn percent_encode(text: &str) -> String {
     percent_encode_set(text, &const { all_but(b"-._~") })
 }
@@ -32,7 +32,7 @@ pub fn percent_decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-/// Controls, and the marks that reorder or break a line without being seen.
+/// Control characters, and the invisible Unicode marks that reorder or break a line.
 fn is_control_like(letter: char) -> bool {
     letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -53,7 +53,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
-/// The same for text of several lines, which keeps its line breaks.
+/// Like `printable`, but keeps line breaks and turns tabs into spaces.
 pub fn printable_lines(text: &str) -> String {
     text.lines()
         .map(|line| printable(&line.replace('\t', "    ")).into_owned())

@@ -1,4 +1,4 @@
-//! Starts threads. `std::thread::spawn` panics at the limit on processes, and here that is an error.
+//! Starts threads. At the limit on processes these return an error, where `std::thread::spawn` panics.
 
 use std::io;
 use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};

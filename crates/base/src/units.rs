@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// A hundred years: past any use, and safe to add to any instant.
+/// A hundred years is more than anyone needs, and can be added to an `Instant` without overflow.
 const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
 
 /// `1`, `0.5`, `500ms`, `10m`, `1h 30m`.

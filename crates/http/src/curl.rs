@@ -1,5 +1,5 @@
-//! A sequence as bash commands. A later one reads its values from an earlier reply, as cgfuzz does,
-//! and a secret appears only as its variable.
+//! Writes a sequence of requests as curl commands for bash. A later command reads its linked values from an
+//! earlier reply, as cgfuzz does, and a secret appears only as its variable.
 
 use std::fmt::Write;
 
@@ -14,12 +14,12 @@ use crate::service::ServiceSpec;
 
 pub const HEADING: &str = "\n\nTo reproduce, in bash:\n";
 const MOST_REQUESTS: usize = 50;
-/// Placeholders for what the shell fills in. They are all letters, so that no encoding changes
-/// them.
+/// Marks are placeholders for what the shell fills in. They are all letters, so no encoding changes them.
 const UNIQUE_MARK: &str = "cgfuzzUNIQUEmark";
 const LINK_MARK: &str = "cgfuzzLINKmark";
 const NEW_UNIQUE: &str = "unique=$(od -An -N5 -tx1 /dev/urandom | tr -d ' ' | tr 0-9 g-p)";
-/// `pick url|json|text POINTER REPLY`. Each is one line, so that it can be pasted however it is indented.
+/// The shell function `pick url|json|text POINTER REPLY`, which prints a value from a JSON reply. Each shell
+/// function is one line, so that it can be pasted however it is indented.
 const PICK: &str = concat!(
     r#"pick() { printf %s "${3##*$'\r\n\r\n'}" | python3 -c 'import functools, json, sys, urllib.parse as u; "#,
     r#"v = functools.reduce(lambda v, k: v[int(k) if type(v) is list else k.replace("~1", "/").replace("~0", "~")], "#,
@@ -31,7 +31,6 @@ const LAST_SEGMENT: &str = r#"location() { printf %s "$1" | tr -d '\r' | sed -n 
 /// A mark, and the shell's expression for it.
 type Filling = (String, String);
 
-/// A report's text, followed by the commands.
 pub fn append(report: &str, sequence: &Sequence, spec: &ServiceSpec) -> String {
     format!("{}{HEADING}{}", report.trim_end(), commands(sequence, spec))
 }
@@ -108,7 +107,7 @@ fn command(request: &Request, spec: &ServiceSpec) -> String {
             _ => wire.headers.push((name.clone(), value)),
         }
     }
-    // curl leaves out a header that is written `Name:`.
+    // curl leaves out a header that is written `Name:`, and sends an empty one for `Name;`.
     let header = |(name, value): &(String, String)| {
         if value.is_empty() {
             format!("{name};")

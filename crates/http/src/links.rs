@@ -1,5 +1,5 @@
-//! Which reply can supply which parameter. Descriptions often leave replies out, so this learns their
-//! fields from the service, and matches them by name: `id` from `POST /artists` serves `artist_id`.
+//! Works out which reply can supply which parameter. OpenAPI descriptions often omit replies, so their fields
+//! are learnt from the service and matched by name: `id` from `POST /artists` serves `artist_id`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -26,13 +26,11 @@ pub struct Source {
 
 pub struct Links {
     description: Arc<Description>,
-    /// For each operation, the JSON pointers at which its successful replies have had a string or a
-    /// number.
+    /// For each operation, the JSON pointers at which its successful replies had a string or a number.
     fields: Vec<BTreeSet<String>>,
     sources: HashMap<(usize, String), Arc<[Source]>>,
 }
 
-/// Lower case, letters and digits only.
 fn normalize_name(name: &str) -> String {
     name.chars()
         .filter(char::is_ascii_alphanumeric)
@@ -159,6 +157,7 @@ impl Links {
         let path = &producing.template.path;
         let name = normalize_name(field_name(slot));
         let within = collection(&consuming.template.path, slot);
+        // An operation whose own path needs this parameter cannot be the one to supply it.
         let needs_it_too = within
             .is_some_and(|within| outline(path).starts_with(&format!("{}/{{}}", outline(within))));
         if self.fields[producer].is_empty() || needs_it_too || producing.template.method == "DELETE"
@@ -166,6 +165,7 @@ impl Links {
             return Vec::new();
         }
         let singular = name.strip_suffix('s').unwrap_or(&name);
+        // The kind of object that the slot identifies, such as `artist` for `artist_id`.
         let owner = IDENTIFIERS
             .iter()
             .find_map(|end| singular.strip_suffix(end))

@@ -18,7 +18,8 @@ use crate::error::{Context, Error, Result};
 pub const MAX_INPUT: usize = 256 << 20;
 /// Starts the name of a file that is still being written.
 pub const PARTIAL: &str = ".cgfuzz-partial-";
-/// One of these is near the start of each kind of report: SARIF, JUnit, Markdown, findings and coverage as HTML.
+/// Texts by which cgfuzz recognizes its own SARIF, JUnit, Markdown and HTML reports. Each report has one of
+/// them in its first `REPORT_START` bytes.
 const REPORT_MARKS: [&str; 5] = [
     ": \"cgfuzz",
     "<testsuites name=\"cgfuzz\"",
@@ -96,7 +97,6 @@ pub fn remove_partial(folder: &Path) {
     }
 }
 
-/// Reads a file of at most `limit` bytes.
 pub fn read_limited(path: &Path, limit: usize) -> Result<Vec<u8>> {
     File::open(path)
         .and_then(|file| read_to_limit(file, limit))
@@ -121,7 +121,8 @@ pub fn read_input(path: &Path) -> Result<Vec<u8>> {
     read_limited(path, MAX_INPUT)
 }
 
-/// Reads a file that cgfuzz stored. It may have come from elsewhere, so a link or a pipe is damage.
+/// Reads a file that cgfuzz stored. It may have come from another machine, so a symbolic link or a pipe in
+/// its place is reported as damage.
 pub fn read_stored(path: &Path, limit: usize) -> Result<Vec<u8>> {
     check_kind(
         path,
@@ -216,7 +217,6 @@ pub fn normalize(path: &Path) -> PathBuf {
     }
 }
 
-/// The relative path from the folder `base` to `path`.
 pub fn relative_to(path: &Path, base: &Path) -> PathBuf {
     let path = normalize(path);
     let base = base.canonicalize().unwrap_or_else(|_| normalize(base));

@@ -35,7 +35,7 @@ struct Folder {
 enum EntryKind {
     Input,
     Folder,
-    /// What cgfuzz keeps beside the inputs, or a file that has just gone.
+    /// Ignored without a warning: cgfuzz's own state files, or a file that has just been deleted.
     Nothing,
     Skipped(&'static str),
 }
@@ -46,7 +46,7 @@ pub fn walk(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 impl Scan {
-    /// Links are followed, except those in a crash directory.
+    /// Symbolic links are followed, except in a folder where cgfuzz stores findings.
     pub fn of(path: &Path) -> Result<Self> {
         if !fs::metadata(path).to("read", path)?.is_dir() {
             return Ok(Self {
@@ -103,13 +103,13 @@ impl Scan {
         self.skipped.retain(|entry| is_wanted(&entry.path));
     }
 
+    /// Moves the files for which `applies` holds to the skipped ones, so that they get a warning.
     pub fn pass_over(&mut self, reason: &'static str, applies: impl Fn(&Path) -> bool) {
         let paths = self.files.extract_if(.., |path| applies(path));
         self.skipped
             .extend(paths.map(|path| Skipped { path, reason }));
     }
 
-    /// A warning for each entry that was skipped.
     pub fn warnings(&self) -> Vec<String> {
         let describe =
             |entry: &Skipped| format!("{} is not run: {}", entry.path.display(), entry.reason);
@@ -130,7 +130,8 @@ impl Scan {
     }
 }
 
-/// A finding's JSON record counts too, since a copy made with `*` lacks the `.cgfuzz` folder.
+/// A folder of findings is recognized by its `.cgfuzz` folder, or by a finding's JSON record, since a copy
+/// made with `*` lacks that folder.
 fn marks_crash_directory(entry: &DirEntry) -> bool {
     let name = entry.file_name();
     name == STATE || matches!(split_name(&name.to_string_lossy()), Some((_, "json")))

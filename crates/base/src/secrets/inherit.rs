@@ -7,8 +7,7 @@ use std::sync::Mutex;
 
 use crate::locking::lock;
 
-/// `CGFUZZ_TARGET_NAME` becomes `NAME` in a target, so that it can be given a credential of its
-/// own.
+/// A target gets `CGFUZZ_TARGET_NAME` as `NAME`, so that it can be given a credential of its own.
 const FOR_TARGET: &str = "CGFUZZ_TARGET_";
 
 static WITHHELD: Mutex<Vec<String>> = Mutex::new(Vec::new());

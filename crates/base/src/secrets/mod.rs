@@ -23,7 +23,7 @@ use sources::Secret;
 
 static KNOWN: LazyLock<RwLock<Arc<Secrets>>> = LazyLock::new(|| {
     let mut variables: Vec<_> = std::env::vars_os().collect();
-    // The first name of a value is the one that is shown, and must not depend on the shell's order.
+    // If two variables hold one secret, the first names it. That must not depend on the shell's order.
     variables.sort();
     let found = variables.iter().flat_map(|(name, value)| {
         sources::in_variable(&name.to_string_lossy(), &value.to_string_lossy())
@@ -55,13 +55,11 @@ pub fn learn_arguments(words: &[String]) {
     learn(sources::in_arguments(words));
 }
 
-/// `text` with `${NAME}` in the place of each known secret.
 pub fn mask(text: &str) -> String {
     known().mask(text)
 }
 
-/// These return an extended copy and leave the process-wide set alone, since their text may be
-/// untrusted.
+/// These return an extended copy and leave the process-wide set alone, since their text may be untrusted.
 impl Secrets {
     #[must_use]
     pub fn with_command(self: &Arc<Self>, command: &str) -> Arc<Self> {

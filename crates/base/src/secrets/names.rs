@@ -13,10 +13,12 @@ pub(super) enum Evidence {
 
 /// Words for a credential that also count as the end of a longer word, as in `PGPASSWORD`.
 const STEMS: &str = "password passwd passphrase secret token apikey accesskey secretkey privatekey";
+/// Words for a credential that count only as whole words.
 const WORDS: &str =
     "key pass pwd pw auth authorization credential credentials creds cookie pat jwt bearer";
 /// Alone, these are common in programs that handle no credential.
 const VAGUE: &str = "key token pass pw auth pat cookie";
+/// A name that ends in one of these is only `Evidence::Hinted`.
 const HINTS: &str = "secrets tokens keys passwords sig signature session sessionid salt";
 /// A name that ends in one of these tells about a credential, and does not hold it.
 const DESCRIPTIONS: &str = "file path dir sock socket url uri endpoint host name user username type kind \

@@ -11,7 +11,6 @@ use crate::files::MAX_INPUT;
 pub(super) const START: &str = "${cgfuzz-secret:";
 const LONGEST: usize = 256;
 
-/// The kind of text that holds a reference.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Holder {
     Command,
@@ -53,7 +52,7 @@ impl fmt::Display for Reference<'_> {
 }
 
 impl<'a> Reference<'a> {
-    /// Reads what follows `START`, and returns the rest too.
+    /// Parses the bytes after `START`. Returns the reference and the bytes after its closing brace.
     fn parse(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let end = bytes.iter().take(LONGEST).position(|&byte| byte == b'}')?;
         let mut fields = std::str::from_utf8(&bytes[..end]).ok()?.splitn(3, ':');
@@ -99,8 +98,8 @@ impl<'a> Reference<'a> {
         let bytes = bytes
             .get(self.piece.clone().unwrap_or(0..bytes.len()))
             .ok_or_else(missing)?;
-        // An input may come from anywhere and is stored again after it has run, so a reference must not be a
-        // way to copy out a variable, or a few bytes of one.
+        // An untrusted input could use a reference to copy a variable into a stored file. So the value is
+        // filled in only if storing the input would turn it into a reference again.
         if holder == Holder::Input
             && !super::known()
                 .conceal_input(bytes)
@@ -153,7 +152,7 @@ pub fn reveal_input(input: &[u8]) -> Result<Vec<u8>> {
     fill_in(input, Holder::Input)
 }
 
-/// Each reference in `text` to a whole secret as it is, with the name of its variable.
+/// Each reference in `text` to a whole, unencoded secret, with the name of its variable.
 pub fn plain_references(text: &str) -> impl Iterator<Item = (String, &str)> {
     let references = text
         .split(START)

@@ -24,12 +24,12 @@ const SHORTEST_REFERENCED_PIECE: usize = 16;
 /// How far back the start of a line or of a name is looked for.
 const LOOK_BACK: usize = 512;
 
-/// One spelling of one secret.
+/// One secret in one encoding, such as base64.
 struct Form {
     secret: usize,
     spelling: &'static str,
     bytes: Vec<u8>,
-    /// It may be met by chance, so it counts only where it stands as a word of its own.
+    /// The bytes could occur by chance, so they match only where they stand as a word of their own.
     is_word: bool,
 }
 
@@ -51,7 +51,7 @@ struct Match<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Scope {
     Text,
-    /// Text in which a common word is more likely the name of a function or a field.
+    /// cgfuzz's own tables and JSON, where a common word is more likely the name of a function or a field.
     Results,
     Command,
     Input,
@@ -63,7 +63,7 @@ pub struct Secrets {
     values: Vec<Secret>,
     forms: Vec<Form>,
     anchors: HashMap<[u8; ANCHOR], Vec<Anchor>>,
-    /// Whether any anchor has this hash, which spares most bytes the look-up.
+    /// For each hash, whether any anchor has it. This spares most positions the look-up in `anchors`.
     filter: Vec<bool>,
 }
 
@@ -79,8 +79,7 @@ fn anchors_of(bytes: &[u8]) -> impl Iterator<Item = (usize, [u8; ANCHOR])> {
 }
 
 impl Secrets {
-    /// This set with `found` added. A value keeps its first name, and a name that is taken gets a
-    /// number.
+    /// This set with `found` added. A value keeps its first name, and a name that is taken gets a number.
     pub(super) fn with(self: &Arc<Self>, mut found: Vec<Secret>) -> Arc<Self> {
         found.retain(|new| self.values.iter().all(|old| old.value != new.value));
         if found.is_empty() {
@@ -92,7 +91,7 @@ impl Secrets {
         };
         for mut secret in self.values.iter().cloned().chain(found) {
             if all.values.iter().all(|old| old.value != secret.value) {
-                // The name goes into JSON and shell commands, and must work as a variable's.
+                // The name goes into JSON and shell commands, so it must be valid as a variable's name.
                 secret.name = secret
                     .name
                     .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
@@ -265,7 +264,7 @@ impl Secrets {
         self.replace(text, Scope::Text)
     }
 
-    /// Like `mask`, for cgfuzz's own tables and JSON: a secret that is a common word is left there.
+    /// Like `mask`, for cgfuzz's own tables and JSON. A secret that is a common word is not masked.
     pub fn mask_results(&self, text: &str) -> String {
         self.replace_text(text, Scope::Results)
     }
@@ -296,12 +295,11 @@ impl Secrets {
         self.replace_text(command, Scope::Command)
     }
 
-    /// The same for an input, and [`reveal_input`](super::reveal_input).
+    /// Puts references in an input, which `reveal_input` fills in again.
     pub fn conceal_input<'a>(&self, input: &'a [u8]) -> Cow<'a, [u8]> {
         self.replace(input, Scope::Input)
     }
 
-    /// Whether an input holds a secret, or a piece of one.
     pub fn is_in_input(&self, input: &[u8]) -> bool {
         !self.find(input, Scope::Results).is_empty()
     }
@@ -313,7 +311,6 @@ impl Secrets {
         operand.len() >= SHORTEST && is_start() || !self.find(operand, Scope::Text).is_empty()
     }
 
-    /// Whether `bytes` hold the start of a secret.
     pub fn begins_in(&self, bytes: &[u8]) -> bool {
         let is_there = |value: &[u8]| {
             memchr::memmem::find(bytes, &value[..value.len().min(SHORTEST)]).is_some()

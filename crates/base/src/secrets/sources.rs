@@ -1,4 +1,4 @@
-//! Finds secrets in variables, commands and URLs, and passes over what is only named like one.
+//! Finds secrets in variables, commands and URLs, and ignores values that are only named like one.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -10,13 +10,14 @@ use super::names::{self, Evidence};
 use super::reference::START;
 use crate::text::percent_decode;
 
-/// Masking anything shorter would garble the text around it.
+/// The least length of a value that the user calls a credential. Masking a shorter one would garble text.
 pub(super) const SHORTEST_DECLARED: usize = 4;
+/// The least length of a value that only its name marks as a credential.
 pub(super) const SHORTEST: usize = 6;
 const LONGEST: usize = 16 << 10;
 /// Text of this length does not occur by chance, unless it is a word or a number.
 const DISTINCTIVE: usize = 8;
-/// The same length for a word or a number.
+/// A word or a number must be this long before it is taken not to occur by chance.
 const DISTINCTIVE_WORD: usize = 12;
 /// A run of base64 of this length in a key file is a part of the key.
 const KEY_LINE: usize = 40;
@@ -30,7 +31,8 @@ const PLACEHOLDERS: &str = "true false none null test enabled disabled required 
 pub(super) struct Secret {
     pub name: String,
     pub value: String,
-    /// A key file or a JWT, much of which it shares with every other. Its secret parts are listed apart.
+    /// A key file, a JWT or a value such as `Bearer ...`. Much of its text is the same in all of its kind, so
+    /// it matches only as a whole. Its secret parts are secrets of their own.
     pub is_structured: bool,
 }
 
@@ -52,7 +54,7 @@ fn has_variety(text: &[u8]) -> bool {
         .is_some()
 }
 
-/// Whether text that holds this cannot do so by chance.
+/// Whether `text` is long and varied enough that it will not occur by chance.
 pub(super) fn is_distinctive(text: &[u8]) -> bool {
     text.len() >= DISTINCTIVE
         && (text.len() >= DISTINCTIVE_WORD || !is_wordlike(text))
@@ -125,7 +127,7 @@ fn secrets_of(name: &str, value: &str, evidence: Evidence) -> Vec<Secret> {
     } else if is_jwt {
         value.rsplit('.').take(1).collect()
     } else {
-        // `user:password` and `session=id` are also met without their first part.
+        // The value in `user:password` or `session=id` may also appear on its own.
         scheme
             .or(value.split_once([':', '=']).map(|(_, rest)| rest))
             .into_iter()
@@ -138,8 +140,8 @@ fn secrets_of(name: &str, value: &str, evidence: Evidence) -> Vec<Secret> {
     }];
     for part in parts {
         let name = format!("{}_PART", name.trim_end_matches("_PART"));
-        // What follows `Bearer` or the like is a whole credential, and may have parts itself. No
-        // other part is split again.
+        // What follows `Bearer` is a whole credential and may have parts itself. No other part is split
+        // again.
         if scheme.is_some_and(|rest| !rest.contains(' ')) {
             found.extend(secrets_of(&name, part, evidence));
         } else if is_plausible(&name, part, evidence) {
@@ -153,7 +155,7 @@ fn secrets_of(name: &str, value: &str, evidence: Evidence) -> Vec<Secret> {
     found
 }
 
-/// A value that a command or a text labels as a credential.
+/// A value that follows a credential's name (its label), as in `--password x` or `API_KEY=x`.
 struct Labelled<'a> {
     label: &'a str,
     value: &'a str,
@@ -283,7 +285,7 @@ fn labelled(text: &str) -> impl Iterator<Item = Labelled<'_>> {
         if !is_assignment && !is_option || before.ends_with("${") || before.ends_with("://") {
             return None;
         }
-        // The label is judged first, since most are no credential's and a value may be long.
+        // Most labels name no credential, so the label is tried with a dummy before a long value is read.
         Labelled::new(label, ":")?;
         Some(Labelled {
             is_in_url: before.ends_with(['?', '&']),
@@ -325,7 +327,7 @@ pub(super) fn in_command(command: &str) -> Vec<Secret> {
 pub(super) fn in_arguments(words: &[String]) -> Vec<Secret> {
     let mut found = Vec::new();
     for (index, word) in words.iter().enumerate() {
-        // No shell reads an argument, so a value goes on to its end, whatever it holds.
+        // No shell splits an argument, so the value is all the rest of it, spaces and `;` included.
         let is_label = |label: &str| !label.contains(['/', ':', ' ', '{']);
         let whole = match (word.split_once('='), words.get(index + 1)) {
             (Some((label, value)), _) if is_label(label) => {
@@ -349,7 +351,8 @@ pub(super) fn in_arguments(words: &[String]) -> Vec<Secret> {
 }
 
 pub(super) fn in_text(text: &str) -> Vec<Secret> {
-    // Text may quote a made-up input, so only a variable, a URL's login and a header are believed.
+    // Text may quote a fuzzed input, so only an upper-case variable, a password in a URL and an Authorization
+    // header count.
     let is_setting = |found: &Labelled| {
         found.is_in_url && found.label == "password"
             || found.label.eq_ignore_ascii_case("authorization")

@@ -121,8 +121,8 @@ fn html(text: &str, quote: &str, apostrophe: &str) -> String {
     text.replace('"', quote).replace('\'', apostrophe)
 }
 
-/// The letters that `text` alone decides, in the base64 of something that has `offset` bytes before it.
-/// Basic authentication puts a user of any length before the password.
+/// The base64 characters that depend only on `text`, when `offset` other bytes are encoded before it. Basic
+/// authentication puts a user name of any length before the password.
 fn base64_after(offset: usize, text: &str) -> String {
     let encoded = STANDARD.encode([&[0, 0][..offset], text.as_bytes()].concat());
     encoded

@@ -23,7 +23,7 @@ const MAX_OPERATIONS: usize = 10_000;
 pub struct Operation {
     /// The request without its parameter values and body.
     pub template: Request,
-    /// The schema of a request's values: an object with a member for each place, and one for the body.
+    /// The schema of `Request::values`: an object with `path`, `query`, `header`, `cookie` and `body`.
     pub schema: Value,
     pub id: Option<String>,
     pub statuses: Vec<String>,
@@ -41,11 +41,11 @@ pub struct DeclaredLink {
 #[derive(Debug)]
 pub struct Description {
     pub document: Document,
-    /// An operation comes after those whose paths it extends, and a POST before the rest of its path.
+    /// Sorted by the number of path parameters. On one path, POST comes first and DELETE last.
     pub operations: Vec<Operation>,
     /// Each operation that cannot be built, and why.
     pub passed_over: Vec<String>,
-    /// Each `type` that no schema can have, and a place that leads to it.
+    /// Each invalid `type` in a schema, with the place in the description under which it was found.
     pub unknown_types: BTreeMap<String, String>,
     /// The operations that `--exclude` names.
     pub left_out: HashSet<String>,
@@ -150,7 +150,7 @@ impl Description {
         })
     }
 
-    /// How many operations there are, whatever their kinds of body.
+    /// The number of operations. One that takes several kinds of body counts once.
     pub fn count(&self) -> usize {
         self.operations
             .iter()
@@ -159,7 +159,7 @@ impl Description {
             .len()
     }
 
-    /// A stored or foreign sequence may have operations that are excluded here, and must then not be sent.
+    /// A stored or imported sequence may use an operation that is excluded here, and must then not be sent.
     pub fn allows(&self, sequence: &Sequence) -> bool {
         sequence
             .requests
@@ -179,7 +179,7 @@ impl Description {
         same.min_by_key(|&index| template(index).media_type != request.media_type)
     }
 
-    /// The path that the description puts before every operation's, and whether it names no host.
+    /// The prefix of every operation's path, and whether the description gives it without a host.
     pub fn base_path(&self) -> Option<(&str, bool)> {
         let root = &self.document.root;
         let url = root["basePath"]
@@ -213,7 +213,7 @@ impl Description {
     }
 }
 
-/// A pattern is an operation's id, a method, a path, or both of those; a final `*` stands for any rest.
+/// A pattern is an operationId, a method, a path, or `METHOD PATH`. A final `*` matches any ending.
 fn is_named(pattern: &str, template: &Request, operation: &Value) -> bool {
     let names = [
         &template.operation(),

@@ -14,9 +14,9 @@ use crate::request::sequence::plain;
 const MAX_BYTES: u64 = 32 << 20;
 const MAX_FILES: usize = 2000;
 const MAX_REFERENCE_CHAIN: usize = 64;
-/// The YAML scanner takes quadratic time in open brackets, so a hopeless count is refused before it.
+/// The YAML scanner's time is quadratic in the open brackets, so text with more is refused before parsing.
 const MAX_OPEN_BRACKETS: i64 = 2000;
-/// Further files become members of this list, so that every usable `$ref` is a JSON pointer.
+/// Files that a `$ref` names are put in a list under this key, so every usable `$ref` is a JSON pointer.
 const FILES_KEY: &str = "x-cgfuzz-files";
 
 #[derive(Debug)]
@@ -173,7 +173,7 @@ fn parse(text: &str) -> std::result::Result<Value, String> {
     if text.trim().is_empty() {
         return Err("it is empty".to_owned());
     }
-    // With a comment before it, it is still meant as JSON, and JSON's error is the one that helps.
+    // Text that starts with a `//` or `/*` comment is meant as JSON too, so JSON's error is the useful one.
     let is_json = ["{", "[", "//", "/*"]
         .iter()
         .any(|start| text.trim_start().starts_with(start));
@@ -190,7 +190,7 @@ fn parse(text: &str) -> std::result::Result<Value, String> {
         yaml_serde::from_str(text)
             .map(|Yaml(value)| value)
             .map_err(|cause| {
-                // The library's text leaves out a place at the very start.
+                // The library's message omits the position if the error is at the very start.
                 let is_at_start = cause.location().is_some_and(|place| place.index() == 0);
                 format!(
                     "{cause}{}",
@@ -208,7 +208,7 @@ fn parse(text: &str) -> std::result::Result<Value, String> {
     }
 }
 
-/// YAML as descriptions use it: with merges, with numbers as keys, and with limits past 64 bits.
+/// YAML read into a JSON value. It may have `<<` merges, numbers as keys, and integers over 64 bits.
 struct Yaml(Value);
 
 impl<'de> Deserialize<'de> for Yaml {

@@ -35,8 +35,7 @@ impl<'a> Shape<'a> {
             pending.push(document.follow(schema));
             pending.extend(list(&schema["allOf"]));
             for options in [list(&schema["oneOf"]), list(&schema["anyOf"])] {
-                // A `null` alternative only marks the value as optional, so the others are
-                // preferred.
+                // A `null` alternative only marks the value as optional, so the others are preferred.
                 let real: Vec<_> = options
                     .iter()
                     .filter(|option| option["type"] != "null")
@@ -173,7 +172,7 @@ impl<'a> Shape<'a> {
             })
     }
 
-    /// The lowest and the highest number, each with whether it is itself left out.
+    /// The minimum and the maximum, each with whether it is exclusive.
     pub fn bounds(&self) -> [Option<(f64, bool)>; 2] {
         [
             ("minimum", "exclusiveMinimum"),

@@ -1,4 +1,4 @@
-//! What is added to every request. A secret is only ever stored as the name of a variable.
+//! The credentials that are added to every request. A secret is stored only as the name of a variable.
 
 use base64::Engine;
 use cgfuzz_base::error::{Error, Result};
@@ -25,9 +25,9 @@ pub struct Credential {
     #[serde(rename = "in")]
     pub carrier: Carrier,
     pub name: String,
-    /// With `${NAME}` for an environment variable.
+    /// It may hold `${NAME}`, which stands for an environment variable.
     pub value: String,
-    /// A value from the command line, which stands in for the one variable in `value`.
+    /// A literal value from the command line. It is never stored, and fills in the one variable in `value`.
     #[serde(skip)]
     given: Option<String>,
 }
@@ -117,7 +117,6 @@ impl Credential {
     }
 }
 
-/// Credentials with their values filled in.
 pub(crate) struct FilledCredentials(Vec<Credential>);
 
 impl FilledCredentials {

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// In a string, this becomes as many random letters: the same all through one run, and new in the next.
+/// In a string, this is replaced by as many random letters, which are new for each run of a sequence.
 pub const UNIQUE: &str = "{{unique}}";
-/// As the source of a link, the last segment of the `Location` header.
+/// As a link's `from`, this means the last path segment of the reply's `Location` header.
 pub const LOCATION: &str = "location";
 /// The members of a request's values that hold parameters by name. The one other member is `body`.
 pub const PLACES: [&str; 4] = ["path", "query", "header", "cookie"];
@@ -40,7 +40,7 @@ pub struct Request {
     /// The fields of a multipart body that are uploads.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
-    /// For the query parameters and form fields whose lists do not repeat the name.
+    /// How to write a list in each query parameter or form field. Without an entry, the name is repeated.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub styles: BTreeMap<String, Style>,
 }
@@ -251,7 +251,6 @@ impl Sequence {
         Self { requests }
     }
 
-    /// The error says what is wrong, and where.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
         let sequence: Self = serde_json::from_slice(bytes).map_err(|cause| cause.to_string())?;

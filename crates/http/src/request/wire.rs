@@ -7,7 +7,7 @@ use cgfuzz_base::text::{all_but, percent_encode, percent_encode_set};
 use super::sequence::{Request, Style, plain};
 
 const BOUNDARY: &str = "cgfuzz-boundary";
-/// These steer the connection, so they are the client's to set.
+/// These control the connection and the body's format, so a request's values may not set them.
 const RESERVED_HEADERS: [&str; 9] = [
     "host",
     "content-length",
@@ -59,6 +59,7 @@ impl Encoding {
     }
 }
 
+/// Whether `name` is a token in HTTP's grammar, and so is valid as a header's name.
 pub(crate) fn is_token(name: &str) -> bool {
     !name.is_empty()
         && name

@@ -86,7 +86,7 @@ impl Address {
         let mut first_error = None;
         for address in &self.0 {
             match TcpStream::connect_timeout(address, CONNECT_TIME) {
-                // A free port in the ephemeral range can be given to the very socket that tries it.
+                // A socket that tries a free ephemeral port may be given that port, and connect to itself.
                 Ok(stream) if stream.local_addr().ok() == Some(*address) => {}
                 Ok(stream) => return Ok(stream),
                 Err(error) => first_error = first_error.or(Some(error)),

@@ -1,8 +1,9 @@
-//! The coverage agents of one service: the one at `--coverage-host`, or one in each Python process
-//! that `--start` led to. Ours name themselves in their dump, and only they get the further commands.
+//! The coverage agents of one service: the one at `--coverage-host`, or one injected into each Python process
+//! that `--start` led to. "Our" agent is cgfuzz's own. It names itself in its dump (its LCOV reply), and only
+//! it is sent commands other than `DUMP`.
 //!
-//! Compared values and tracebacks may hold anything, so our agent gives them only to its own user or for
-//! its token. One that cgfuzz injected has a new token, and begins by sending the first half of it.
+//! Compared values and tracebacks may hold secrets, so our agent gives them only to its own Unix user or to a
+//! client with its token. An injected agent gets a new token, and sends the first half of it as a greeting.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read};
@@ -21,16 +22,16 @@ const OUR_NAME: &[u8] = b"TN:cgfuzz_agent_1\n";
 const LOCKED_NAME: &[u8] = b"TN:cgfuzz_agent_locked\n";
 /// Like `DUMP`, but of the files that were sent before it lists only the lines that were hit.
 const HITS: u8 = 0x41;
-/// The age in microseconds of the latest exception that ended a request, a line break, and its traceback.
+/// Asks for the latest exception that ended a request: its age in microseconds, a line break, its traceback.
 const TRACEBACK: u8 = 0x42;
 const LOG_COMPARISONS: u8 = 0x43;
-/// A JSON list of pairs; it also ends the logging.
+/// Asks for the logged comparisons as a JSON list of pairs, and ends the logging.
 const COMPARISONS: u8 = 0x44;
-/// `HITS` is to leave out the lines of its last reply from now on, except while comparisons are logged.
+/// Tells the agent to omit the lines of its last `HITS` reply from later ones, unless it logs comparisons.
 const SETTLE: u8 = 0x45;
 /// Undoes every `SETTLE`.
 const UNSETTLE: u8 = 0x46;
-/// It is followed by the token's size, as a little-endian u32, and the token.
+/// Presents the token. The command is followed by the token's size, as a little-endian u32, and the token.
 const UNLOCK: u8 = 0x47;
 
 const TOKEN_VARIABLE: &str = "CGFUZZ_AGENT_TOKEN";
@@ -46,8 +47,7 @@ enum AgentSource {
     Injected(AgentListener),
 }
 
-/// The socket that injected agents connect to. Any local process can, so each must prove itself
-/// with the token.
+/// The socket that injected agents connect to. Any local process can, so each must show the token.
 struct AgentListener {
     listener: TcpListener,
     token: String,
@@ -263,7 +263,7 @@ impl Agent {
         Ok(dump)
     }
 
-    /// An agent may come up a moment after its service.
+    /// Connects and takes a first dump. It retries, since an agent may start a moment after its service.
     fn reach(host: &str, address: &Address, cancel: &Cancel) -> Result<(Self, Vec<u8>)> {
         let deadline = Instant::now() + Duration::from_secs(2);
         let stream = loop {
@@ -284,7 +284,7 @@ impl Agent {
                 (dump.starts_with(LOCKED_NAME), std::env::var(TOKEN_VARIABLE))
             {
                 unlock(&mut agent.channel, token.trim())?;
-                // The first dump had the lines of the start-up, and has reset them.
+                // The first dump is kept, since it held the start-up lines and reset their counters.
                 dump = [agent.dump()?, dump].concat();
             }
             Ok((agent, dump))

@@ -19,7 +19,7 @@ use crate::request::sequence::LOCATION;
 use crate::request::wire::Wire;
 
 const MAX_BODY: u64 = 1 << 20;
-/// Shorter than any common server keeps an idle connection.
+/// An idle connection is dropped after this time, which is before any common server would close it.
 const IDLE_TIME: Duration = Duration::from_secs(1);
 const RETRIES_AFTER_429: usize = 3;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
@@ -86,7 +86,6 @@ impl Reply {
     }
 }
 
-/// Why a request got no reply.
 #[derive(Debug)]
 pub(super) enum NoReply {
     /// The request cannot be written as HTTP, as when its URL is too long.
@@ -280,7 +279,7 @@ fn run(
     )
 }
 
-/// Seconds or a date. Anything else is taken for one second.
+/// Parses a `Retry-After` header, which holds seconds or a date. Anything else counts as one second.
 fn retry_after(text: &str) -> Duration {
     let seconds = text
         .trim()

@@ -21,19 +21,19 @@ use crate::request::credentials::FilledCredentials;
 use crate::request::sequence::{Request, Sequence, UNIQUE, plain, replace_text, walk};
 
 const START_TIME: Duration = Duration::from_mins(1);
-/// How long something else gets to bring back a service that cgfuzz did not start.
+/// How long to wait for a service that cgfuzz did not start to be restarted by something else.
 const RECOVERY_TIME: Duration = Duration::from_secs(10);
 const EXIT_TIME: Duration = Duration::from_secs(3);
 /// How long to wait for a traceback, since many servers log it after they have replied.
 const LOG_TIME: Duration = Duration::from_millis(200);
-/// After this many errors in a row without a traceback, an operation's is no longer waited for.
+/// After an operation fails this many times in a row without a traceback, cgfuzz stops waiting for one.
 const QUIET_ERRORS: u8 = 2;
 const STACK_MARKS: [&str; 3] = ["Traceback (most", "panicked at", "==ERROR"];
 const POLL: Duration = Duration::from_millis(10);
 /// A service that cgfuzz started is restarted after this many writes, which bounds its state and
 /// the history of a failure.
 const RESTART_WRITES: usize = 2000;
-/// Before that it runs for at least this many times as long as it took to start.
+/// That restart waits until the service has run for this many times as long as it took to start.
 const RESTART_FACTOR: u32 = 20;
 const MAX_QUOTED: usize = 64;
 const MAX_BODY_KEPT: usize = 16 << 10;
@@ -51,7 +51,6 @@ pub(super) struct Connection {
     is_unused: bool,
     pub startup_time: Duration,
     journal: Journal,
-    /// By operation, the errors in a row that left no traceback in the log.
     errors_without_traceback: HashMap<String, u8>,
 }
 

@@ -1,5 +1,5 @@
-//! Checks a reply against the description: its status, its media type, and the shape of its JSON.
-//! A complaint quotes no value, so that it is the same for every input.
+//! Checks a reply against the OpenAPI description: its status, its media type, and the shape of its JSON. The
+//! message for a violation quotes no value, so that it is the same for every input.
 
 use serde_json::Value;
 
@@ -65,7 +65,7 @@ pub(super) fn check(document: &Document, request: &Request, reply: &Reply) -> Op
         return None;
     }
     let Some(body) = reply.json() else {
-        // The parser has limits that JSON does not.
+        // Valid JSON can exceed the parser's limits on depth and numbers, which is no fault of the service.
         let cause = serde_json::from_slice::<Value>(&reply.body)
             .err()?
             .to_string();

@@ -1,5 +1,4 @@
-//! What a service did wrong. Like a program's failure, it is data for triage to classify, not an
-//! error.
+//! What a service did wrong. Like a program's failure, it is data for triage to classify, not an error.
 
 use cgfuzz_runner::session::{Failure, Fate};
 use serde::{Deserialize, Serialize};
@@ -37,8 +36,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// Wraps the fault as JSON in a `Failure`, so that it can be queued for triage like a program's
-    /// crash.
+    /// Wraps the fault as JSON in a `Failure`, so that it can be queued for triage like a program's crash.
     pub fn to_failure(&self) -> Failure {
         Failure::new(
             Fate::Reported,

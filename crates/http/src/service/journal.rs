@@ -1,5 +1,6 @@
-//! The writes that a service has taken since it started, as one sequence whose links say which
-//! request made each object. With it, a failure on a leftover object gets the requests that made it.
+//! The writes (POST, PUT and the like) that a service has received since it started, as one sequence whose
+//! links say which request made each object. A failure on a leftover, which is an object from an earlier run,
+//! can then be given the requests that made the object.
 
 use std::collections::HashMap;
 
@@ -32,7 +33,7 @@ impl Journal {
         self.runs += 1;
         let mut moved = vec![None; sent.len()];
         for (index, (request, reply)) in sent.iter().zip(replies).enumerate() {
-            // A request that failed may have changed something first.
+            // A write that got a 5xx is kept, since it may have changed something before it failed.
             if !request.is_write() || (400..500).contains(&reply.status) {
                 continue;
             }
@@ -103,7 +104,7 @@ impl Journal {
         let mut tail = sequence.requests[..sent.len()].to_vec();
         let mut is_needed = vec![false; own];
         for (request, sent) in tail.iter_mut().zip(sent) {
-            // What a read returned may be a leftover too.
+            // A value from a GET's reply may name a leftover too, so a link to its creator is preferred.
             let (read, made) = request
                 .links
                 .drain(..)
@@ -129,6 +130,7 @@ impl Journal {
             return Sequence::new(sequence.requests[..sent.len()].to_vec());
         }
         let writes = &self.writes.requests;
+        // This adds the writes that use a needed object, and the next loop adds all that those depend on.
         for index in 0..own {
             is_needed[index] |= writes[index].links.iter().any(|link| is_needed[link.reply]);
         }

@@ -1,4 +1,4 @@
-//! The client of WuppieFuzz's protocol, LCOV over TCP, and the lines that its replies tell of.
+//! A client for the coverage protocol of the WuppieFuzz fuzzer, LCOV over TCP, and a table of source lines.
 //!
 //! A request is `01 C0 C0 10 07`, a command, `01`, and whether to reset. A reply is any number of
 //! blocks (`11`, a little-endian u32 size, the text; or `01 C1 C0`), and then `20`.
@@ -34,13 +34,12 @@ impl Channel {
         })
     }
 
-    /// Sends a command and returns the text of the reply. `timeout` is for the whole reply, however
-    /// it is split.
+    /// Sends a command and returns the text of the reply. `timeout` is for the whole reply.
     pub fn ask(&mut self, command: u8, timeout: Duration) -> io::Result<Vec<u8>> {
         self.ask_with(command, &[], timeout)
     }
 
-    /// The same for a command of our agent's that is followed by an argument.
+    /// Like `ask`, with an argument after the command. Only cgfuzz's own agent takes one.
     pub fn ask_with(
         &mut self,
         command: u8,
@@ -96,8 +95,8 @@ impl Channel {
                 self.stream
                     .get_ref()
                     .set_read_timeout(Some(left.ok_or_else(late)?))?;
-                // An agent that replies in several writes would otherwise wait 40 ms for our ACK.
-                // For one that does not, a prompt ACK is a packet more on every sequence.
+                // An agent that replies in several writes would otherwise wait 40 ms for our delayed ACK. The
+                // first read goes without, since for a reply in one write it only costs an extra packet.
                 if std::mem::replace(&mut self.is_midway, true) {
                     let _ = rustix::net::sockopt::set_tcp_quickack(self.stream.get_ref(), true);
                 }
@@ -133,7 +132,7 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// Takes in a dump, and returns the lines that it says were hit. Only `SF` and `DA` count.
+    /// Reads LCOV text (only `SF` and `DA` records), and returns the lines hit as indices in `places`.
     pub fn read(&mut self, dump: &[u8]) -> Vec<u32> {
         let mut file = None;
         let mut hit = Vec::new();

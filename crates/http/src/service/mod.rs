@@ -51,13 +51,13 @@ pub struct ServiceSpec {
     pub instrument: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub credentials: Vec<Credential>,
-    /// Requests a second.
+    /// The most requests to send in a second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate: Option<f64>,
-    /// The description that replies must keep to.
+    /// The OpenAPI description that replies are checked against.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check_against: Option<PathBuf>,
-    /// Never stored: no file can give this consent.
+    /// Allows hosts other than loopback. It is never stored, so that no file can consent for the user.
     #[serde(skip)]
     pub allow_remote: bool,
 }
@@ -86,7 +86,6 @@ impl ServiceSpec {
     }
 }
 
-/// How to run a sequence.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct SendOptions<'a> {
@@ -136,8 +135,7 @@ pub struct Run {
 
 struct SharedService {
     spec: ServiceSpec,
-    /// Held while waiting for `connection`. That makes the lock fair, so the search cannot starve
-    /// triage.
+    /// Held while waiting for `connection`. That makes the lock fair, so the search cannot starve triage.
     queue: Mutex<()>,
     connection: Mutex<Connection>,
 }
@@ -203,7 +201,6 @@ impl Service {
         self.lock_connection().agents.lines.clone()
     }
 
-    /// How long a restart takes.
     pub fn restart_time(&self) -> Duration {
         if self.can_restart() {
             self.lock_connection().startup_time

@@ -14,7 +14,7 @@ use cgfuzz_runner::session::process::{Process, scratch_path};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(25);
 const MAX_WATCHED: usize = 256;
-/// The outer shell stays, so that it holds the keeper's channel whatever the command closes.
+/// The outer shell stays alive, so it keeps the socket to cgfuzz open even if the command closes its copy.
 const SCRIPT: &str = r#"cd "$1" && /bin/sh -c "$2" >&2; exit $?"#;
 
 struct Watched {
@@ -76,7 +76,7 @@ impl ServiceProcess {
         while watched.fate.is_none() {
             let left = deadline.saturating_duration_since(Instant::now());
             if !watched.process.wait(left.min(WATCH_INTERVAL)) {
-                // The shell tells of a signal by adding 128.
+                // The shell reports death by a signal as the exit status 128 plus the signal's number.
                 watched.fate = Some(
                     match watched
                         .process
@@ -113,7 +113,7 @@ impl ServiceProcess {
 }
 
 impl Drop for ServiceProcess {
-    /// The port is free when this returns, even if the watcher holds a reference.
+    /// Ends the service and frees its port now, even if the `watch` thread holds a reference.
     fn drop(&mut self) {
         lock(&self.watched).take();
     }

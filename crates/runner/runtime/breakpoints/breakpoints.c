@@ -50,7 +50,7 @@ static void replace(uintptr_t address, instruction expected, instruction wanted)
   __builtin___clear_cache((char *)address, (char *)address + sizeof wanted);
 }
 
-/* The runtime patches some of libFuzzer's functions, and then protects their pages again. */
+/* The page is made writable again, since the runtime write-protects those where it patches libFuzzer. */
 static void remove_breakpoint(uintptr_t address, instruction original) {
   if (*(volatile instruction *)address != TRAP) return;
   syscall(SYS_mprotect, address & -page_size, page_size, PROT_READ | PROT_WRITE | PROT_EXEC);
@@ -88,7 +88,7 @@ static void cgfuzz_on_trap(int number, siginfo_t *info, void *context) {
   }
 }
 
-/* Spares each new child of a fork server the breakpoints that an earlier one hit. */
+/* Runs before each fork, so that a fork server's new child skips the breakpoints that earlier ones hit. */
 static void remove_spent_breakpoints(void) {
   static uint64_t removed;
   if (removed == table->hits) return;

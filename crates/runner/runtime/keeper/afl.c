@@ -24,14 +24,14 @@ enum {
   MAX_DICTIONARY = 1 << 24,
 };
 
-/* The hello of AFL++ up to 4.10c is a word of options; plain AFL's means nothing. */
+/* The hello is the fork server's first word. Up to AFL++ 4.10c it holds options; in plain AFL, nothing. */
 #define OLD_ENABLED 0x80000001u
 #define OLD_MAP_SIZE 0x40000000u
 #define OLD_DICTIONARY 0x10000000u
 #define OLD_SHARED_INPUT 0x01000000u
 #define OLD_ERROR 0xf800008fu
 #define OLD_RESERVED 0x0f000000u /* all set by 2.x, where they meant nothing */
-/* From 4.20c on it is a version, and the options follow. */
+/* From AFL++ 4.20c on, the hello holds a version, and the options follow it. */
 #define NEW_HELLO 0x41464c00u
 #define NEW_MAP_SIZE 0x1u
 #define NEW_SHARED_INPUT 0x2u
@@ -104,7 +104,7 @@ static void start_server(const char *program, char **argv, int memory) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(to_server[0], COMMAND_FD);
     dup2(from_server[1], STATUS_FD);
-    dup2(memory, CGFUZZ_MEMORY_FD); /* through which the preloaded library cuts known crashes short */
+    dup2(memory, CGFUZZ_MEMORY_FD); /* the preloaded library needs it to skip reports of known crashes */
     setenv("CGFUZZ_GUEST", "1", 1);
     cgfuzz_apply_preload();
     execv(program, argv);
@@ -117,7 +117,7 @@ static void start_server(const char *program, char **argv, int memory) {
   signal(SIGPIPE, SIG_IGN);
 }
 
-/* Saved beside the working folder, where `Session::dictionary` reads it. */
+/* Saves AFL++'s automatic dictionary beside the working folder, where `Session::dictionary` reads it. */
 static void receive_dictionary(void) {
   const uint32_t size = receive_word();
   if (size > MAX_DICTIONARY) refuse("offers a dictionary of size", size);
@@ -162,7 +162,8 @@ static uint32_t shake_hands(void) {
 
 /* ---- Inputs ---- */
 
-/* Returns when the program stops or ends, by which time it may have gone on to later inputs. */
+/* Runs the input at `offset` in the input log, and returns when the program stops or ends. By then a
+   persistent program may have run later inputs of the batch too (see afl_loop.c). */
 static uint32_t run_from(uint32_t offset) {
   volatile struct cgfuzz_control *control = cgfuzz_control;
   const bool replaces_child = waiting_child && control->flags & CGFUZZ_FRESH && control->index == control->first;

@@ -175,7 +175,7 @@ static pid_t launch(char **argv) {
   return target;
 }
 
-/* A worker may be bound to one processor just now, and a target that counts them must see them all. */
+/* The cgfuzz thread that started us may be pinned to one processor, but a target must see them all. */
 static void take_processors_of_main_thread(void) {
   cpu_set_t allowed;
   if (sched_getaffinity(getppid(), sizeof allowed, &allowed) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
@@ -200,8 +200,7 @@ int main(int argc, char **argv) {
   close(CGFUZZ_MEMORY_FD);
   if (target > 0) watch(target, signals);
 
-  /* The children of each killed process are reparented to the keeper, so this repeats until none is
-     left. */
+  /* The children of each killed process are reparented to the keeper, so this repeats until none is left. */
   do end_children(0, 0);
   while (wait(NULL) > 0 || errno == EINTR);
   remove_folder(argv[1]);

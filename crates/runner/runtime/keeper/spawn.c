@@ -1,4 +1,4 @@
-/* Starts the program anew for each input: the way to run what takes no preloaded library. */
+/* Starts the program anew for each input. This is for programs that cannot take a preloaded library. */
 #include "keeper.h"
 
 #include <errno.h>

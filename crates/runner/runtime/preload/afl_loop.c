@@ -1,5 +1,5 @@
-/* Batches for AFL++'s persistent mode. Its loop stops the process after each input, which costs four
-   context switches. This takes the place of that stop, and hands the loop its next input at once. */
+/* Batches for AFL++'s persistent mode. Its loop calls raise(SIGSTOP) after each input, which costs four
+   context switches. This file intercepts that call, and hands the loop its next input at once. */
 #include "afl.h"
 #include "preload.h"
 
@@ -18,7 +18,7 @@ static void *attach(const char *variable) {
   return memory == (void *)-1 ? NULL : memory;
 }
 
-/* Before any signal handler can need it. */
+/* The real `raise` is looked up at load time, before any signal handler can need it. */
 __attribute__((constructor)) static void find_raise(void) { real_raise = dlsym(RTLD_NEXT, "raise"); }
 
 void cgfuzz_join_afl_loop(void) {

@@ -1,4 +1,4 @@
-/* Reads sections and symbols from the file of a loaded module. The loader vouches for neither. */
+/* Reads sections and symbols from a module's file, with bounds checks, since the loader checks neither. */
 #include "preload.h"
 
 #include <fcntl.h>
@@ -26,7 +26,7 @@ bool cgfuzz_open_elf(struct cgfuzz_elf *elf, const char *path, uintptr_t base) {
 
 void cgfuzz_close_elf(struct cgfuzz_elf *elf) { syscall(SYS_munmap, elf->bytes, elf->size); }
 
-/* Not strcmp, which a sanitizer intercepts. */
+/* This avoids strcmp, which a sanitizer intercepts. With `is_whole`, the texts must be equal. */
 static bool starts_with(const char *text, const char *start, bool is_whole) {
   while (*start && *text == *start) text++, start++;
   return !*start && !(is_whole && *text);

@@ -32,6 +32,7 @@ static void emit_far_jump(struct code *code, void *destination) {
   emit(code, (uintptr_t)destination, 8);
 }
 
+/* Emits code that returns at once while `*gate` is false. */
 static void emit_gate(struct code *code, const bool *gate) {
   emit(code, 0xa0, 1); /* movabs gate, %al */
   emit(code, (uintptr_t)gate, 8);

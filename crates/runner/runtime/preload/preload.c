@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* For the lean library, which has no start files. */
+/* The variant of this library for AFL programs is linked without the start files, which define this. */
 __attribute__((weak, visibility("hidden"))) void *__dso_handle = &__dso_handle;
 
 static cgfuzz_main_fn *program_main;
@@ -25,7 +25,7 @@ static int cgfuzz_main(int argc, char **argv, char **envp) {
   restore_preload();
   cgfuzz_find_program();
   if (!cgfuzz_attach() || cgfuzz_take_over()) return program_main(argc, argv, environ);
-  /* gcov counts a stock program's constructors in every run, so its counters are never reset here. */
+  /* Outside cgfuzz, gcov counts the constructors in every run, so the counters are never reset here. */
   if (cgfuzz_control->delivery != CGFUZZ_HARNESS) cgfuzz_program.__gcov_reset = NULL;
   void *volatile block = malloc(1); /* the heap is set up once, not in every child */
   free(block);

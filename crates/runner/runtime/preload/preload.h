@@ -8,7 +8,7 @@
 
 #pragma GCC visibility push(hidden)
 
-/* elf.c: the file behind a loaded module, for what the loader does not map. */
+/* elf.c: a loaded module's file, which has the sections and symbols that the loader does not map. */
 struct cgfuzz_elf {
   const char *bytes;
   size_t size;
@@ -29,8 +29,8 @@ const ElfW(Shdr) *cgfuzz_find_section(const struct cgfuzz_elf *elf, const char *
 void cgfuzz_find_symbols(const struct cgfuzz_elf *elf, struct cgfuzz_symbol *wanted, size_t count);
 size_t cgfuzz_count_symbols(const struct cgfuzz_elf *elf, const uint8_t *start, size_t size);
 
-/* patch.c: makes a function of the executable jump to `ours`. With a `gate`, it may return at once
-   while that is false. Returns false if the function is too short. */
+/* patch.c: makes a function of the executable jump to `ours`. With a `gate`, the function may instead return
+   at once while `*gate` is false. Returns false if the function is too short to patch. */
 bool cgfuzz_redirect(const struct cgfuzz_elf *program, const struct cgfuzz_symbol *function, void *ours,
                      const bool *gate);
 

@@ -6,7 +6,7 @@
 
 #define COUNT(array) (sizeof array / sizeof *array)
 
-/* Of use only while comparisons are logged. */
+/* These do nothing useful unless comparisons are being logged, so they are gated by `cgfuzz_logging`. */
 #define COMPARISON_CALLBACKS(X)                                                                    \
   X(__sanitizer_cov_trace_cmp1) X(__sanitizer_cov_trace_const_cmp1)                                \
   X(__sanitizer_cov_trace_cmp2) X(__sanitizer_cov_trace_const_cmp2)                                \
@@ -37,13 +37,13 @@ static const struct redirection asan_hook = {"__asan_on_error", cgfuzz_on_asan_e
 #define PLAIN(name) {#name, name, NULL},
 static const struct redirection callbacks[] = {
     COMPARISON_CALLBACKS(GATED) OTHER_CALLBACKS(PLAIN)
-    /* These feed only libFuzzer's value profile. */
+    /* These feed only libFuzzer's value profile, so they are sent to a callback that does nothing. */
     {"__sanitizer_cov_trace_div4", __sanitizer_cov_trace_pc_indir, &cgfuzz_logging},
     {"__sanitizer_cov_trace_div8", __sanitizer_cov_trace_pc_indir, &cgfuzz_logging},
     {"__sanitizer_cov_trace_gep", __sanitizer_cov_trace_pc_indir, &cgfuzz_logging},
 };
 
-/* Returns how many of them the program defines and has room in. */
+/* Returns how many of the listed functions the program defines and could be patched. */
 static size_t redirect_all(const struct cgfuzz_elf *program, const struct redirection *list, size_t count) {
   struct cgfuzz_symbol theirs[COUNT(callbacks)];
   for (size_t i = 0; i < count; i++) theirs[i] = (struct cgfuzz_symbol){.name = list[i].name};
@@ -54,7 +54,7 @@ static size_t redirect_all(const struct cgfuzz_elf *program, const struct redire
   return done;
 }
 
-/* An executable exports few of these; the loader has found the rest. */
+/* Looks up CGFUZZ_PROGRAM_FUNCTIONS in the symbol table, since the loader finds only exported ones. */
 static void find_unexported(const struct cgfuzz_elf *program) {
 #define WANTED(result, function, parameters) {.name = #function},
   struct cgfuzz_symbol wanted[] = {CGFUZZ_PROGRAM_FUNCTIONS(WANTED)}, *next = wanted;

@@ -8,13 +8,13 @@
 
 enum { CGFUZZ_AFL_MAX_INPUT = 1 << 20 }; /* AFL++'s own limit, which its drivers count on */
 
-/* The segment for input in shared memory. AFL++ knows only the first two fields. */
+/* The shared memory through which AFL++ takes its input. AFL++ knows only the first two fields. */
 struct cgfuzz_afl_segment {
   uint32_t size;
   uint8_t input[CGFUZZ_AFL_MAX_INPUT];
   uint32_t is_used, map_size;
-  uint32_t offset;  /* in the log, of the record that runs */
-  uint32_t outcome; /* of that input, if the program has judged it itself */
+  uint32_t offset;  /* where the running input's record is in the input log (CGFUZZ_LOG) */
+  uint32_t outcome; /* that input's cgfuzz_outcome bits, if afl_loop.c has worked them out, or else 0 */
 };
 
 static inline const uint32_t *cgfuzz_record_at(uint32_t offset) {
@@ -30,7 +30,6 @@ static inline void cgfuzz_afl_deliver(struct cgfuzz_afl_segment *segment, uint32
   memcpy(segment->input, record + 1, segment->size);
 }
 
-/* Whether the batch goes on after an input with this outcome. */
 static inline bool cgfuzz_goes_on(uint32_t index, uint32_t outcome) {
   return !(outcome & ~(uint32_t)CGFUZZ_TRACED) && index + 1 < cgfuzz_control->count &&
          !(cgfuzz_control->flags & CGFUZZ_STOP_EACH) && !cgfuzz_control->stop;

@@ -1,4 +1,4 @@
-/* The target's end of the protocol: the mapping, the socket and the loop over a batch. */
+/* The target's end of the protocol in protocol.h: the shared memory, the socket and the loop over a batch. */
 #include "runtime.h"
 
 #include <errno.h>
@@ -17,7 +17,7 @@ void cgfuzz_exit(int status) {
   for (;;) syscall(SYS_exit_group, status);
 }
 
-/* runtime_errors.rs turns this line into an error, so that it is never taken for the input's doing. */
+/* runtime_errors.rs turns the printed line into an error, so that the input is never blamed for it. */
 void cgfuzz_give_up(const char *why) {
   dprintf(fcntl(CGFUZZ_REPORT_FD, F_GETFD) < 0 ? STDERR_FILENO : CGFUZZ_REPORT_FD, "\ncgfuzz runtime: %s\n", why);
   if (cgfuzz_control) cgfuzz_control->gave_up = CGFUZZ_VERSION;
@@ -74,6 +74,7 @@ bool cgfuzz_attach(void) {
   return true;
 }
 
+/* Wakes cgfuzz by writing one byte to the socket. */
 bool cgfuzz_ring(void) {
   long sent;
   do sent = syscall(SYS_sendto, CGFUZZ_CHANNEL_FD, "", (size_t)1, MSG_NOSIGNAL, NULL, 0);

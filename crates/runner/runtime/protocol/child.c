@@ -36,7 +36,7 @@ void cgfuzz_deliver(const uint8_t *data, size_t size) {
   }
 }
 
-/* On the heap at its exact size, so that a sanitizer sees a read past its end. */
+/* Copies the input to the heap at its exact size, so that a sanitizer sees a read past its end. */
 char *cgfuzz_argument(const uint8_t *data, size_t size) {
   const size_t longest = 128 * 1024 - 1; /* the kernel's limit for one argument */
   char *argument = strndup((const char *)data, size < longest ? size : longest);

@@ -78,6 +78,7 @@ static const uint8_t *counter_of(uint32_t edge) {
   return NULL;
 }
 
+/* Loads the watched features. An input under `watch_below` bytes that has them all gets CGFUZZ_SMALLER. */
 void cgfuzz_prepare_watch(void) {
   watched_count = cgfuzz_control->watched;
   watch_below = watched_count && watched_count <= CGFUZZ_MAX_WATCHED ? cgfuzz_control->watch_below : 0;
