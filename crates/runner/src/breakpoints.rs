@@ -1,7 +1,7 @@
 //! Tells which addresses of a running target were ever executed, whatever its instrumentation.
 //!
-//! This is the table that `runtime/breakpoints/breakpoints.c` maps. Each breakpoint fires once, so it costs
-//! nothing after that, and it names only the first input to reach it.
+//! This module writes the table of addresses that `runtime/breakpoints/breakpoints.c` maps in the target.
+//! Each breakpoint fires once, so it costs nothing after that, and only the first input to reach it is seen.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -96,7 +96,7 @@ impl Breakpoints {
     }
 }
 
-/// Adds what plants the breakpoints, if the target has any, to the environment that starts it.
+/// If the target has breakpoints, adds the variables that preload the planting library and name the table.
 pub(crate) fn add_to(
     environment: &mut Vec<(&'static str, OsString)>,
     target: &Target,

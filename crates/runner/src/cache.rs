@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use cgfuzz_base::error::{Context, Error, Result};
 use rustix::fs::{Access, StatVfsMountFlags};
 
-/// A file that the binary carries.
+/// A file that cgfuzz holds in memory, usually from its own executable, and writes to the cache on demand.
 #[derive(Clone, Copy)]
 pub(crate) struct Embedded {
     /// Relative to the folder that it is unpacked in.
@@ -29,6 +29,7 @@ macro_rules! compiled {
 
 pub(crate) static KEEPER: Embedded = compiled!("cgfuzz-keeper");
 pub(crate) static PRELOAD: Embedded = compiled!("cgfuzz-preload.so");
+/// `PRELOAD` with fewer mappings and destructors, each of which slows every child of AFL's fork server.
 pub(crate) static LEAN_PRELOAD: Embedded = compiled!("cgfuzz-preload-lean.so");
 pub(crate) static BREAKPOINTS: Embedded = compiled!("cgfuzz-breakpoints.so");
 pub(crate) static RUNTIME: Embedded = compiled!("cgfuzz-runtime.o");

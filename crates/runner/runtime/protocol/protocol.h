@@ -1,11 +1,10 @@
 /* The batch protocol: one shared mapping, and a socket that only wakes the other side.
    Mirrored by src/protocol.rs, whose test compares the two.
 
-   cgfuzz appends inputs to the log, describes a run of them, increments `request` and rings,
-   which is to write one byte to the socket. The target runs them until one needs attention, fills in
-   the answer, copies `request` to `answered` and rings back.
-
-   All state is in the mapping, so a spurious or lost ring changes nothing. */
+   cgfuzz appends inputs to the log (CGFUZZ_LOG), says which of them to run, increments `request` and rings,
+   which is to write one byte to the socket. The target copies `request` to `accepted`, runs inputs until one
+   needs attention, fills in the answer, copies `accepted` to `answered` and rings back. All state is in the
+   mapping, so a spurious or lost ring changes nothing. */
 #ifndef CGFUZZ_PROTOCOL_H
 #define CGFUZZ_PROTOCOL_H
 
@@ -36,7 +35,7 @@ enum {
 
 /* Offsets in the mapping, which is sparse. From SEEN on, the target can only read. */
 enum {
-  CGFUZZ_OWN_OPTIONS = 1 << 19,  /* the texts that options.c lists */
+  CGFUZZ_OWN_OPTIONS = 1 << 19,  /* the program's built-in sanitizer options; see options.c */
   CGFUZZ_HASHES = 1 << 20,       /* u32 per input of the batch */
   CGFUZZ_TRACE_STARTS = 2 << 20, /* u32 per trace block: its first edge */
   CGFUZZ_TRACE_BLOCKS = 6 << 20, /* the hit-count bucket of each edge in the block */
@@ -56,19 +55,19 @@ enum cgfuzz_ability {
   CGFUZZ_CAN_CROSS_OVER = 2,
   CGFUZZ_LEAK_CHECK_BROKEN = 4,
   CGFUZZ_USED_THREADS = 8,
-  CGFUZZ_CAN_CHECK_LEAKS = 16, /* it takes CGFUZZ_ONLY_CHECK */
-  CGFUZZ_LEAKS_AT_START = 32,  /* and has printed the report */
-  CGFUZZ_HAD_THREADS = 64,     /* at the start, so that report may list what their stacks hold */
+  CGFUZZ_CAN_CHECK_LEAKS = 16, /* the target accepts requests with CGFUZZ_ONLY_CHECK */
+  CGFUZZ_LEAKS_AT_START = 32,  /* start-up itself leaked, and the target has printed the report */
+  CGFUZZ_HAD_THREADS = 64,     /* threads ran at start-up, so that report may list blocks they still use */
 };
 
 enum cgfuzz_flag {
   CGFUZZ_FRESH = 1,           /* start from a new process */
   CGFUZZ_STOP_EACH = 2,       /* answer after every input, with its trace */
   CGFUZZ_NO_COVERAGE = 4,     /* new coverage is no reason to answer */
-  CGFUZZ_LOG_COMPARISONS = 8, /* of the last input run */
+  CGFUZZ_LOG_COMPARISONS = 8, /* log comparisons; only those of the last input run are kept */
   CGFUZZ_HASH_COUNTS = 16,    /* hash each input's edges and buckets */
   CGFUZZ_HASH_EDGES = 32,     /* the same without the buckets */
-  CGFUZZ_CHECK_LEAKS = 64,    /* after the last input, whatever it costs, and at no other time */
+  CGFUZZ_CHECK_LEAKS = 64,    /* check for leaks after the last input, whatever it costs, and only then */
   CGFUZZ_MUTATE = 128,        /* mutate the records and run nothing */
   CGFUZZ_DUMP_LINES = 256,    /* a harness writes its gcov counters after each input */
   CGFUZZ_NO_LEAKS = 512,      /* never check for leaks */
@@ -78,11 +77,11 @@ enum cgfuzz_flag {
 
 enum cgfuzz_outcome {
   CGFUZZ_NOVEL = 1,
-  CGFUZZ_SMALLER = 2,  /* shorter than `watch_below`, with every watched feature */
+  CGFUZZ_SMALLER = 2,  /* the input is shorter than `watch_below`, yet has every feature in `watch` */
   CGFUZZ_REJECTED = 4, /* the harness returned -1 */
   CGFUZZ_REPORTED = 8, /* a sanitizer reported something that the process survived */
-  CGFUZZ_DIED = 16,    /* `status` says how */
-  CGFUZZ_TRACED = 32,  /* the trace is this input's */
+  CGFUZZ_DIED = 16,    /* the process ended, and `status` is its wait status */
+  CGFUZZ_TRACED = 32,  /* the trace in the mapping belongs to this input */
   CGFUZZ_RETIRED = 64, /* the next input starts in a new process */
   CGFUZZ_GOES_ON = 128, /* with CGFUZZ_DIED: a known exception ended the input, but not the process */
   CGFUZZ_OUTGREW_QUARANTINE = 256, /* the input may have been given a block that it had freed */
@@ -104,7 +103,7 @@ struct cgfuzz_control {
   /* Set by cgfuzz before the target starts. */
   uint32_t version;
   uint32_t delivery;
-  uint32_t input_argument; /* index in argv of an input that is an argument */
+  uint32_t input_argument; /* with CGFUZZ_ARGUMENT, the index in argv that receives the input */
   uint32_t malloc_limit_mb;
   uint32_t first_edge; /* the features below it come from gcov, and cgfuzz fills them in */
 
@@ -118,9 +117,9 @@ struct cgfuzz_control {
   uint32_t request;
   uint32_t flags;
   uint32_t first, count; /* inputs first..count of the batch */
-  uint32_t offset;       /* of the first one's record in the log */
+  uint32_t offset;       /* where the record of input `first` starts in the log */
   uint32_t sample_mask;  /* an input counts in the frequencies when its number has none of these bits */
-  uint32_t watched, watch_below;
+  uint32_t watched, watch_below; /* how much of `watch` is in use, and the size for CGFUZZ_SMALLER */
   uint32_t mutation_seed, mutation_max_size;
   uint32_t stop;      /* answer after the input that is running */
   uint32_t interrupt; /* why CGFUZZ_INTERRUPT_SIGNAL came */
@@ -132,26 +131,26 @@ struct cgfuzz_control {
   uint32_t status;
   uint32_t trace_blocks;
   uint32_t comparisons, mutants;
-  uint32_t crash_key;   /* of a fatal error's raw stack; 0 for none */
+  uint32_t crash_key;   /* a hash of a fatal error's unsymbolized stack, or 0 */
   uint32_t crash_known; /* it was in `known_crashes`, so no report was printed */
   uint32_t microseconds;
-  uint32_t read_stdin; /* with CGFUZZ_STOP_EACH: whether a `main` did */
+  uint32_t read_stdin; /* with CGFUZZ_STOP_EACH: whether the program's `main` read from stdin */
 
   /* State that outlives the target's short-lived children. */
   uint32_t inputs_run;
   uint32_t leak_check_due_ms;
 
-  uint32_t crash_statuses[8];          /* a bit per exit status of a `main` */
-  uint32_t watch[CGFUZZ_MAX_WATCHED];  /* edge << 8 | bucket */
+  uint32_t crash_statuses[8];          /* a bit for each exit status of a `main` that counts as a crash */
+  uint32_t watch[CGFUZZ_MAX_WATCHED];  /* the features that a smaller input must keep: edge << 8 | bucket */
   uint32_t known_crashes[CGFUZZ_KNOWN_SLOTS]; /* a key sits in slot key % CGFUZZ_KNOWN_SLOTS */
 
   /* Set by the target. New fields go last, so that a program built earlier finds its own in place. */
   uint32_t gave_up;       /* CGFUZZ_VERSION once the runtime itself has failed, and printed why */
-  uint32_t in_leak_check; /* the time that passes is not the input's */
+  uint32_t in_leak_check; /* a leak check is running, whose time must not count against the input */
   uint32_t has_suspects;  /* an input has changed the set of live blocks since the last leak check */
   uint32_t is_reporting;  /* the running input has begun a report that it can survive */
 
-  /* Set by cgfuzz before the target starts: the settings that it has made cheaper, or 0. */
+  /* Set by cgfuzz before the target starts: the ASan settings that it has lowered for speed, or 0. */
   uint32_t quarantine_mb;
   uint32_t fake_stack_log;
 

@@ -19,7 +19,7 @@
 
 #pragma GCC visibility push(hidden)
 
-/* What the program and its sanitizers may or may not define: result, name, parameters. */
+/* Optional functions of the program and its sanitizers. In `cgfuzz_program`, a missing one is NULL. */
 #define CGFUZZ_PROGRAM_FUNCTIONS(X)                                                                \
   X(int, LLVMFuzzerTestOneInput, (const uint8_t *, size_t))                                        \
   X(int, LLVMFuzzerInitialize, (int *, char ***))                                                  \
@@ -144,7 +144,7 @@ void cgfuzz_watch_undefined(void);
 void cgfuzz_mark_undefined(void);
 
 /* server.c */
-extern bool cgfuzz_may_write_input; /* libFuzzer forbids that, and AFL++ does not */
+extern bool cgfuzz_may_write_input; /* AFL++ lets a harness change its input, and libFuzzer does not */
 bool cgfuzz_is_single_threaded(void);
 void cgfuzz_find_program(void);
 _Noreturn void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv);

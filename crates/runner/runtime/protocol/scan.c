@@ -55,7 +55,7 @@ static bool scan_portably(struct cgfuzz_trace *trace, uint8_t *counters, uint32_
 
 #define LOAD(address) _mm256_loadu_si256((const __m256i *)(address))
 
-/* Without a branch, which would be mispredicted: a zero block is written, then overwritten. */
+/* To avoid a mispredicted branch, even an all-zero block is written to the trace; the next overwrites it. */
 #define TAKE_X86(offset, load, clear)                                                              \
   do {                                                                                             \
     __m256i counts = load;                                                                         \
@@ -73,7 +73,7 @@ static bool scan_portably(struct cgfuzz_trace *trace, uint8_t *counters, uint32_
   TAKE_X86(offset, LOAD(counters + (offset)),                                                      \
            _mm256_storeu_si256((__m256i *)(counters + (offset)), _mm256_setzero_si256()))
 
-/* For a module of less than one block, whose neighbours must not be touched. */
+/* Takes 8 counters, for a module with less than a block of them: memory next to it must not be cleared. */
 #define TAKE_WORD(offset)                                                                          \
   TAKE_X86(offset, _mm256_set_epi64x(0, 0, 0, (long long)*(unaligned_word *)(counters + (offset))), \
            *(unaligned_word *)(counters + (offset)) = 0)

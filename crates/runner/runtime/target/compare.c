@@ -5,11 +5,11 @@
 
 enum {
   SITES = 1 << 14,
-  PER_SITE = 32, /* loops compare at one site without end */
+  PER_SITE = 32, /* the most entries for one comparison in the code, so that a loop cannot fill the log */
   CAPACITY = CGFUZZ_MAX_COMPARISONS,
 };
 
-/* Exported because code from gcc tests it before the call (counters.s). */
+/* Exported because counters.s makes gcc's code test it before calling a comparison callback. */
 CGFUZZ_EXPORT bool cgfuzz_logging;
 
 static uint8_t site_hits[SITES];

@@ -1,4 +1,4 @@
-/* Reports what no sanitizer reports, in the sanitizers' format, and cuts repeats short.
+/* Reports what no sanitizer reports, in the sanitizers' format, and skips the report of a known crash.
 
    Printing a report costs several times as much as the fork that follows it. So a fatal error first
    hashes its raw stack, and if cgfuzz already has a report under that key, the process just exits. */
@@ -123,7 +123,7 @@ static void begin_report(const char *kind) {
 static void cgfuzz_exit_if_known(uint64_t key) {
   volatile struct cgfuzz_control *control = cgfuzz_control;
   if (!control || control->crash_key) return;
-  /* The child of AFL's fork server can crash before it has been named. */
+  /* The child of AFL's fork server can crash before its id is stored in `control->child`. */
   if (control->child && control->child != (uint32_t)syscall(SYS_getpid)) return;
   control->crash_key = 1; /* unwinding a smashed stack can fault, and must not be tried twice */
   cgfuzz_unwind(KEY_FRAMES);
@@ -154,7 +154,7 @@ CGFUZZ_EXPORT void cgfuzz_on_asan_error(void) {
   cgfuzz_exit_if_known(mix_heap_stack(key, program->__asan_get_free_stack));
 }
 
-/* Weak, so that a program with its own still links; the linker is then told to prefer ours. */
+/* Weak, so that a program that defines this hook still links. cgfuzz's --defsym then selects ours. */
 CGFUZZ_EXPORT __attribute__((weak, alias("cgfuzz_on_asan_error"))) void __asan_on_error(void);
 
 void cgfuzz_report(const char *before, uint64_t number, const char *after) {
@@ -205,7 +205,7 @@ static struct fault describe_fault(const ucontext_t *context) {
 static void cgfuzz_report_signal(int slot, const siginfo_t *info, struct fault fault) {
   const int number = fatal_signals[slot].number;
   const bool is_access = (number == SIGSEGV || number == SIGBUS) && info->si_code > 0;
-  /* The kernel gives no address for a pointer that is not canonical, which is no null pointer. */
+  /* For a non-canonical pointer the kernel gives address 0, which must not look like a null dereference. */
   const uintptr_t address = info->si_code == SI_KERNEL ? UINTPTR_MAX : is_access ? (uintptr_t)info->si_addr : fault.instruction;
   const bool overflowed = is_access && address + 4096 - fault.stack_pointer < 4096 + 0xffff;
   const char *kind = overflowed ? "stack-overflow" : fatal_signals[slot].name;

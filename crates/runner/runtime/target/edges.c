@@ -8,9 +8,9 @@ CGFUZZ_EXPORT void __sanitizer_cov_pcs_init(const uintptr_t *start, const uintpt
 CGFUZZ_EXPORT void __sanitizer_cov_trace_pc_indir(uintptr_t callee) { (void)callee; }
 CGFUZZ_EXPORT __attribute__((weak, tls_model("initial-exec"))) __thread uintptr_t __sancov_lowest_stack;
 
-/* gcc's calls become inline counters in the assembler (counters.s). This serves objects that were
-   assembled without that file: it hashes the caller, relative to this module so that ASLR does not
-   move it. The map joins the scan only once something uses it. */
+/* counters.s turns gcc's calls of this function into inline counters, so only objects that were assembled
+   without that file get here. A counter is chosen by a hash of the caller's address, taken relative to this
+   module so that ASLR does not change it. The counters are scanned only after the first call. */
 CGFUZZ_EXPORT void __sanitizer_cov_trace_pc(void) {
   static uint8_t counters[1 << 16];
   static bool added;

@@ -16,7 +16,7 @@ static bool is_traced(void) { return traced_process && traced_process == syscall
 void cgfuzz_begin_failure_trace(void) {
   traced_process = syscall(SYS_getpid);
   cgfuzz_control->outcome = 0; /* the trace is still that of the input before */
-  /* MSan and TSan have no other hook. */
+  /* MSan and TSan have no hook for a report other than the death callback. */
   if (cgfuzz_program.__sanitizer_set_death_callback) cgfuzz_program.__sanitizer_set_death_callback(cgfuzz_trace_crash);
 }
 
@@ -26,7 +26,7 @@ void cgfuzz_end_failure_trace(void) {
   cgfuzz_control->outcome = CGFUZZ_TRACED;
 }
 
-/* For a report after which the input may or may not go on. */
+/* Saves the trace and leaves tracing on, for a report that the input may survive. */
 void cgfuzz_trace_so_far(void) {
   static bool is_busy; /* several threads can crash at once */
   if (!is_traced() || __atomic_exchange_n(&is_busy, true, __ATOMIC_ACQUIRE)) return;

@@ -30,8 +30,8 @@ uint32_t cgfuzz_check_leaks(void) {
   return leaked ? CGFUZZ_REPORTED : 0;
 }
 
-/* Passes the report on, and has later checks leave out the blocks that it lists. It lists them once cgfuzz,
-   told of a leak at start-up, has started the program again with report_objects=1. */
+/* Prints the report of a leak at start-up, and makes later checks ignore the blocks that it lists. LSan lists
+   addresses only with report_objects=1, so cgfuzz restarts the program with that option after such a leak. */
 static void ignore_listed_blocks(FILE *report) {
   static char line[8192];
   rewind(report);
@@ -42,7 +42,7 @@ static void ignore_listed_blocks(FILE *report) {
 }
 
 /* The check dies under a debugger or where ptrace is forbidden, and a leak during start-up would be
-   blamed on every input. So a child tries it once. */
+   blamed on every input. So a throwaway child runs one check before any input, to detect both. */
 void cgfuzz_prepare_leak_checks(void) {
   static int status;
   volatile struct cgfuzz_control *control = cgfuzz_control;

@@ -15,7 +15,8 @@ int __wrap_main(int argc, char **argv, char **envp) {
   return __real_main(argc, argv, envp);
 }
 
-/* `cgfuzz cc` links this as __lsan_is_turned_off: a build's own tools leak, and must not fail it. */
+/* `cgfuzz cc` links this as __lsan_is_turned_off, so that a leak in a tool that a build compiles and runs
+   does not fail that build. */
 CGFUZZ_EXPORT int cgfuzz_ignores_leaks(void) {
   return !cgfuzz_control && !cgfuzz_program.LLVMFuzzerTestOneInput && !getenv("LSAN_OPTIONS");
 }

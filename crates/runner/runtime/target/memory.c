@@ -1,5 +1,5 @@
 /* Watches what an input does to a sanitizer's heap and fake stack: it may allocate too much, leave a
-   block alive, or outgrow a setting that the search has made cheap. */
+   block alive, or outgrow ASan's quarantine or fake stack, which the search shrinks for speed. */
 #include "runtime.h"
 
 /* ASan has a pool of frames for each power of two from 64 bytes to 64 KiB. */
@@ -14,9 +14,9 @@ static size_t reuse_after = SIZE_MAX;
 /* Asking for a block's size is slow, so frees are only measured once an input has allocated this much. */
 static size_t measure_after = SIZE_MAX;
 
-/* Of the running input. Threads may race here, which at worst costs a needless check. */
+/* The heap use of the running input. Threads may race here, which at worst costs a needless check. */
 static struct heap_use {
-  uintptr_t address_sum; /* zero if the same blocks are alive as before it */
+  uintptr_t address_sum; /* zero if the same blocks are alive as before the input */
   size_t kept_blocks;
   size_t allocated, freed;
   bool may_have_reused;

@@ -8,7 +8,7 @@ static uint64_t random_state = 1;
 
 static size_t below(size_t bound) { return cgfuzz_mix(random_state += 0x9e3779b97f4a7c15u, 0x632be59bd9b4e019u) % bound; }
 
-/* Writes one side of the comparisons logged last over the other, or anywhere if it is not there. */
+/* Picks a logged comparison and writes one operand where `data` holds the other, or else at random. */
 static void write_operand(uint8_t *data, size_t size) {
   const uint32_t logged = cgfuzz_control ? cgfuzz_control->comparisons : 0;
   if (!logged) return;
@@ -56,7 +56,7 @@ CGFUZZ_EXPORT __attribute__((weak)) size_t LLVMFuzzerMutate(uint8_t *data, size_
   return size;
 }
 
-/* Up to four mutations in a row. A mutator declines with a size of zero, and may leave anything behind. */
+/* Up to four mutations in a row. A mutator declines by returning 0, and may leave garbage in the buffer. */
 static size_t mutate_repeatedly(uint8_t *mutant, size_t size, size_t max_size) {
   for (size_t left = 1 + below(1 + below(4)); left; left--) {
     if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(4);
@@ -77,7 +77,7 @@ void cgfuzz_mutate_batch(void) {
   size_t other_size = 0;
   random_state = control->mutation_seed;
   control->mutants = 0;
-  if (program->__lsan_disable) program->__lsan_disable(); /* or the next input would be blamed for their leaks */
+  if (program->__lsan_disable) program->__lsan_disable(); /* or an input is blamed for a mutator's leak */
   for (uint32_t index = control->first; mutant && index < control->count; index++) {
     if (cgfuzz_record_size(max_size) > (size_t)(end - out) || (control->stop && control->mutants)) break;
     control->index = index;

@@ -26,10 +26,10 @@ static cgfuzz_main_fn *program_main;
 static int program_argc;
 static char **program_argv;
 static struct sigaction program_child_action;
-static intptr_t sanitizer_fd; /* a descriptor of its own, since gcc's UBSan closes it at its first report */
+static intptr_t sanitizer_fd; /* a copy of CGFUZZ_REPORT_FD, as gcc's UBSan closes it at its first report */
 
 static pid_t input_process;     /* in a process that runs inputs, its id */
-static bool was_forked;  /* by the program, from such a process */
+static bool was_forked;  /* true in a process that the program itself has forked from that one */
 static size_t main_input_size;
 
 static void cgfuzz_on_fork(void) { was_forked = true; }
@@ -41,8 +41,8 @@ CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
 /* An older C library cannot tell, and then the program is assumed to have one thread. */
 bool cgfuzz_is_single_threaded(void) { return !&__libc_single_threaded || __libc_single_threaded; }
 
-/* Fork handlers guard locks against other threads. ASan's walk megabytes of tables, which triples the
-   cost of a fork, so without threads they are left out. TSan has to see every fork. */
+/* pthread_atfork handlers only guard locks against other threads, and ASan's handlers triple the cost of a
+   fork by walking megabytes of tables. So without threads, _Fork skips them. TSan has to see every fork. */
 static pid_t cgfuzz_fork(void) {
   const bool is_alone = _Fork && &__libc_single_threaded && __libc_single_threaded && !cgfuzz_program.__tsan_init;
   cgfuzz_mark_undefined();
@@ -80,7 +80,7 @@ static void cgfuzz_dump_lines(void) {
 
 static bool must_retire; /* the child exits after this request */
 
-/* Not by memcmp, whose operands a sanitizer would log. */
+/* This avoids memcmp, whose operands a sanitizer would log as a comparison of the target's. */
 static bool differs(const volatile uint8_t *one, const uint8_t *other, size_t size) {
   for (size_t i = 0; i < size; i++)
     if (one[i] != other[i]) return true;
@@ -112,7 +112,7 @@ static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
   if (result == -1) outcome = CGFUZZ_TRACED | CGFUZZ_REJECTED;
   if (flags & CGFUZZ_DUMP_LINES) cgfuzz_dump_lines();
   outcome |= cgfuzz_judge_memory(outcome);
-  must_retire = outcome & CGFUZZ_REPORTED; /* each later check would report the same blocks */
+  must_retire = outcome & CGFUZZ_REPORTED; /* later leak checks would report the same leak again */
   if (__builtin_expect(wrote_input, 0) && !must_retire) {
     cgfuzz_report("fuzz target overwrites its const input (", size, " bytes)");
     cgfuzz_exit(CGFUZZ_REPORT_STATUS);
@@ -198,7 +198,7 @@ static void cgfuzz_on_exit(int status, void *unused) {
   control->outcome = outcome | take_sanitizer_report();
 }
 
-/* These skip the exit handlers, and would lose the input's coverage. */
+/* The C library's _exit and _Exit skip exit handlers and would lose the coverage, so these replace them. */
 CGFUZZ_EXPORT void _exit(int status) {
   cgfuzz_on_exit(status, NULL);
   cgfuzz_exit(status);

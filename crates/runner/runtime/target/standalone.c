@@ -1,5 +1,5 @@
 /* The `main` of a harness run by hand or under a debugger: it runs each file named, or stdin.
-   It is linked from an archive, so a program's own `main` comes first. */
+   It is linked from an archive, so it is used only if the program has no `main` of its own. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>

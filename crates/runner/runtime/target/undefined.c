@@ -13,13 +13,13 @@
 
 enum { PER_CHILD = 16, MAX_SITES = 1024, REPORTS_TO_KNOW = 8, UNMARKED_EVERY = 16 };
 
-/* As the compilers lay it out. The mark is a column of all ones. */
+/* UBSan's SourceLocation, as the compilers lay it out. A site is marked as reported by column UINT32_MAX. */
 struct location {
   const char *file;
   uint32_t line, column;
 };
 
-/* Shared with the children. The server only ever compares what it reads here. */
+/* The sites that a child has reported, in shared memory. The server compares `file` but never follows it. */
 static struct {
   uint32_t count;
   struct location locations[PER_CHILD];

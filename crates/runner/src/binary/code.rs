@@ -21,7 +21,7 @@ const STRING_COMPARISONS: [&str; 6] = [
     "strcasecmp",
     "strncasecmp",
 ];
-/// The bytes of `endbr64` and a jump with a prefix, rounded up.
+/// The size of a stub in the procedure linkage table: `endbr64` and a jump with a prefix, rounded up.
 const LONGEST_STUB: u64 = 12;
 
 /// A function, under one of its names.
@@ -87,7 +87,7 @@ impl<'data> Code<'data> {
                 is_weak: found.is_weak(),
                 is_from_toolchain: toolchain::is_toolchain_function(name),
             };
-            // A sanitizer's `malloc` is known by its other name, `__interceptor_malloc`.
+            // Any toolchain alias counts: a sanitizer's `malloc` is also `__interceptor_malloc`.
             functions
                 .entry(symbol.address)
                 .or_insert(symbol)
@@ -130,7 +130,6 @@ impl<'data> Code<'data> {
         }
     }
 
-    /// Up to `size` bytes of code.
     fn bytes_at(&self, address: u64, size: u64) -> &'data [u8] {
         let Some((start, bytes)) = self.sections.range(..=address).next_back() else {
             return &[];

@@ -84,7 +84,7 @@ impl<'data> Elf<'data> {
         self.symbols.get(symbol).is_some_and(Option::is_some)
     }
 
-    /// Whether the definition is more than a library's placeholder.
+    /// Whether the symbol has a definition that is not weak, as a library's default would be.
     pub fn defines_strongly(&self, symbol: &str) -> bool {
         self.file
             .symbol_by_name(symbol)
@@ -181,7 +181,7 @@ impl<'data> Elf<'data> {
             .map(|(_, address)| *address)
             .collect::<Option<HashSet<u64>>>()
         else {
-            return true; // one is imported
+            return true; // a handler is imported, which it would not be unless something called it
         };
         let Some(text) = self
             .file

@@ -30,7 +30,7 @@ impl Image {
         &self.name
     }
 
-    /// A path that still leads to the image, if its name no longer does.
+    /// If the program's file was replaced or deleted, returns a path in `/proc` to the original, open file.
     pub fn stand_in(&self) -> Option<PathBuf> {
         let identity = |found: fs::Metadata| (found.dev(), found.ino());
         let is_replaced =

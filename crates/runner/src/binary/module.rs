@@ -20,7 +20,8 @@ const COUNTERS_FOR_A_DECISION: usize = 3;
 pub(crate) struct Decisions(usize);
 
 impl Decisions {
-    /// Glue checks what each call returns, and may choose among the calls by a byte of the input.
+    /// `calls` counts the calls into uninstrumented code. Glue may check what each returns, and may choose
+    /// among them by a byte of the input.
     pub fn could_be_glue(self, calls: usize) -> bool {
         self.0 <= 2 * calls + 2
     }
@@ -114,10 +115,10 @@ impl Module {
         module.command_lines = lines
             .map(|line| String::from_utf8_lossy(line).into_owned())
             .collect();
-        // Without its symbols, most of a module's functions are not seen.
+        // Most functions of a stripped module cannot be seen, so any counter is taken as enough.
         module.has_instrumented_library = module.has_counters && elf.symbol_table().is_none();
         // A sanitizer's runtime imports `dlopen` and the like itself, so only calls from
-        // instrumented code count where there is any.
+        // instrumented code count, unless the module has no such code.
         module.runs_other_code = if module.has_counters {
             bodies.values().any(|body| body.runs_other_code)
         } else {

@@ -69,7 +69,8 @@ fn is_toolchain_mangled(mangled: &str) -> bool {
             .any(|prefix| name.starts_with(prefix))
 }
 
-/// Cargo instruments every crate alike, so a Rust function without counters is the standard library's.
+/// Whether the name ends in the hash of Rust's legacy mangling. Cargo instruments every crate alike, so such
+/// a function without counters is the standard library's.
 pub(super) fn is_rust(name: &str) -> bool {
     let hash = name
         .strip_suffix('E')

@@ -1,5 +1,4 @@
-//! Reads a compiler's command line: what it produces, and which arguments conflict with cgfuzz's
-//! flags.
+//! Reads a compiler's command line: what it produces, and which arguments conflict with cgfuzz's flags.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -17,8 +16,8 @@ const TAKE_A_VALUE: &str = "-o -x -I -L -l -D -U -A -B -T -u -e -z -G -F -MF -MT
     -dumpbase-ext -dumpdir -wrapper -specs -rpath -resource-dir --param --sysroot --output --config \
     --serialize-diagnostics -serialize-diagnostics --include -cxx-isystem -iwithsysroot -dependency-file";
 
-/// `-pipe`, `-flto` and `-fno-plt` would hide gcc's calls from `counters.s`; sanitizers need dynamic
-/// linking; the rest would cost stacks and names.
+/// Options to remove. `-pipe`, `-flto` and `-fno-plt` would keep `counters.s` from inlining gcc's coverage
+/// calls, sanitizers need dynamic linking, cgfuzz replaces libFuzzer, and the rest would spoil stack traces.
 const DROPPED: &str = "-pipe -flto -fno-plt -fwhole-program -fwhole-program-vtables -static -static-pie -s -g0 \
     -fomit-frame-pointer -lFuzzer -lFuzzingEngine";
 const DROPPED_PREFIXES: &str = "-flto= -fsanitize-coverage= -D_FORTIFY_SOURCE -Wp,-D_FORTIFY_SOURCE \
@@ -49,7 +48,7 @@ pub(super) enum Product {
 
 #[derive(Debug, Default)]
 pub(super) struct Arguments {
-    /// The words that stay, with response files read in.
+    /// The arguments that are passed on to the compiler, with response files (`@file`) expanded.
     pub kept: Vec<OsString>,
     /// The sanitizers switched on (true) and off, in order. libFuzzer's are among them, but not in `kept`.
     pub sanitizers: Vec<(String, bool)>,
@@ -156,7 +155,7 @@ impl Arguments {
             if word == b"defs" && kept.pop_if(|last| *last == b"-z").is_some() {
                 continue;
             }
-            // `-Wl,-z -Wl,defs`
+            // The option may also be split over two arguments, as `-Wl,-z -Wl,defs`.
             if word == b"defs"
                 && kept.len() == 1
                 && self.kept.pop_if(|last| *last == "-Wl,-z").is_some()

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::{Recipe, fingerprint};
 use crate::cache;
 
-/// A run that is still going may need its build again, so only builds unused for this long go.
+/// A run that is still going may need its build again, so a build is deleted only once unused this long.
 const KEPT_UNUSED: Duration = Duration::from_hours(7 * 24);
-/// What changes a build without showing in the preprocessed source.
+/// Environment variables that change a build without showing in the preprocessed source.
 const VARIABLES: [&str; 5] = [
     "LIBRARY_PATH",
     "LD_RUN_PATH",
@@ -105,7 +105,7 @@ fn touch(path: &Path) {
     let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
 }
 
-/// Housekeeping, so errors do not matter.
+/// Deletes the builds that have gone unused for `KEPT_UNUSED`. This only saves space, so errors are ignored.
 fn remove_unused(builds: &Path) {
     let list = |folder: &Path| {
         fs::read_dir(folder)

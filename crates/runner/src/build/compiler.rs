@@ -12,10 +12,10 @@ use crate::cache;
 
 /// Debian and Ubuntu install these as `clang-N`, often without a plain `clang`.
 const CLANG_VERSIONS: std::ops::RangeInclusive<u32> = 11..=30;
-/// Counts the cgfuzz processes above a compiler, which may turn out to be `cgfuzz cc` again.
+/// This variable counts a process's cgfuzz ancestors, to detect a `CC` that leads back to `cgfuzz cc`.
 const NESTING: &str = "CGFUZZ_NESTING";
 const MAX_NESTING: u32 = 2;
-/// Sanitizer runtimes can be installed without a trace on `PATH`, so a choice is not kept for long.
+/// How long the choice of a compiler is cached. It is short, as `PATH` does not show a new sanitizer runtime.
 const CACHE_TIME: Duration = Duration::from_mins(10);
 
 pub(super) fn nesting() -> u32 {

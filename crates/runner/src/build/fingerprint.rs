@@ -17,8 +17,8 @@ use super::arguments::read_response_files;
 /// Assembler directives that read a file which the preprocessor's output does not show.
 const UNTRACKED: [&str; 2] = [".incbin", ".include"];
 
-/// The sources as the preprocessor sees them now, the files that the flags name, and each place where a
-/// library could be found. `None` if that is not all that the compile reads, or cannot be told.
+/// Hashes the preprocessed sources, the files that the flags name, and each file that a `-l` could mean.
+/// Returns `None` if preprocessing fails, or if the compile may read other files too.
 pub(super) fn of_inputs(recipe: &Recipe) -> Result<Option<blake3::Hash>> {
     let Some(text) = recipe.preprocessed()? else {
         return Ok(None);
@@ -53,7 +53,7 @@ fn has_directive(text: &[u8], directive: &str) -> bool {
     })
 }
 
-/// A file that is missing counts too, so that its arrival is a change.
+/// Hashes the files' contents. A missing file counts too, so the hash changes when that file appears.
 pub(super) fn of_files(paths: &[PathBuf]) -> blake3::Hash {
     let mut hasher = Hasher::new();
     for path in paths

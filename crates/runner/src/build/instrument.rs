@@ -21,7 +21,7 @@ const STRING_COMPARISONS: &[&str] = &[
     "memmem",
 ];
 
-/// An optimizer that knows these deletes a block that is never read, and the bug with it.
+/// These get `-fno-builtin`, or the optimizer would delete a block that is never read, and the bug with it.
 const ALLOCATORS: &[&str] = &[
     "malloc",
     "calloc",
@@ -81,7 +81,7 @@ const CLANG: &[&str] = &[
     "-simplifycfg-hoist-common=false",
 ];
 
-/// Whether a recorded command line is one of ours that neither asks for the sanitizer nor opts out of one.
+/// Whether an object's recorded flags show that cgfuzz built it without this sanitizer or `-fno-sanitize=`.
 pub(crate) fn omits_sanitizer(command_line: &str, name: &str) -> bool {
     let has = |flag: &str| command_line.split(' ').any(|word| word == flag);
     let is_ours = has("-fno-builtin-strndup") && (has(GCC[0]) || has(CLANG[1]));
@@ -97,7 +97,7 @@ pub(crate) fn omits_sanitizer(command_line: &str, name: &str) -> bool {
 #[non_exhaustive]
 pub struct Instrumentation {
     pub sanitizers: Sanitizers,
-    /// gcov's line counters, besides the edges.
+    /// Whether to add gcov's line counters besides the edge counters.
     pub lines: bool,
 }
 
@@ -121,8 +121,8 @@ impl Instrumentation {
                 .names()
                 .map(|name| format!("-fsanitize={name}").into()),
         );
-        // A null dereference stays a fault. In clang this flag turns off UBSan's check of an offset from
-        // null, so there `keep_alive` does its job.
+        // This flag keeps a null dereference from being optimized away. In clang it also turns off UBSan's
+        // check of an offset from null, so there `keep_alive` sets a function attribute instead.
         if !(compiler.is_clang() && self.sanitizers.has(Sanitizer::Undefined)) {
             flags.push("-fno-delete-null-pointer-checks".into());
         }
@@ -160,7 +160,7 @@ impl Instrumentation {
         ))
     }
 
-    /// What precedes the program's own objects when an executable is linked.
+    /// The flags that precede the program's own objects when an executable is linked.
     pub fn link_flags_before(&self) -> Result<Vec<OsString>> {
         // Shared libraries find the runtime's callbacks among the executable's exports.
         let mut flags = vec![
@@ -182,7 +182,6 @@ impl Instrumentation {
         Ok(flags)
     }
 
-    /// What follows the program's own objects when an executable is linked.
     pub fn link_flags_after(&self, compiler: &Compiler) -> Result<Vec<OsString>> {
         let mut flags = vec![
             "-x".into(),

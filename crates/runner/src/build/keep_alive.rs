@@ -11,7 +11,7 @@ use std::io::{self, BufRead, Write};
 const KEEP: &str = "call void @llvm.sideeffect()";
 const DECLARATION: &str = "declare void @llvm.sideeffect()";
 
-/// Copies a module of clang's `major` version from `input` to `output`.
+/// Copies a module's IR to `output` with the added calls. `major` is the version of the clang that made it.
 pub(super) fn rewrite(input: impl BufRead, output: &mut impl Write, major: u32) -> io::Result<()> {
     let mut module = Rewriter::new(major);
     let mut is_declared = false;
@@ -32,7 +32,7 @@ pub(super) fn rewrite(input: impl BufRead, output: &mut impl Write, major: u32) 
 #[derive(Default)]
 struct Local {
     has_array: bool,
-    /// `memcpy` has filled it, and the optimizer will make a plain read of that.
+    /// `memcpy` has filled it, so a read of it may be optimized into a read of the source, which can fail.
     is_copied_to: bool,
 }
 
@@ -44,9 +44,9 @@ struct Rewriter {
     array_types: HashSet<String>,
     /// The current function's variables.
     locals: Vec<Local>,
-    /// The pointers that are known to lie within one of those, each with its index.
+    /// The pointers that are known to point into one of `locals`, each with that variable's index.
     pointers: HashMap<String, usize>,
-    /// How many names this has made up.
+    /// How many IR names `new_name` has generated.
     names: usize,
 }
 
@@ -73,7 +73,7 @@ impl Rewriter {
         if line.starts_with("define ") {
             self.locals.clear();
             self.pointers.clear();
-            // A null dereference stays a fault. The flag for this would also turn off a check of UBSan's.
+            // This attribute keeps null dereferences. clang's flag for it would also disable a UBSan check.
             return writeln!(
                 output,
                 "{}",
@@ -81,7 +81,7 @@ impl Rewriter {
             );
         }
         if line.starts_with("attributes #") {
-            // This attribute allows the optimizer to drop a `new` and its `delete`.
+            // `builtin` is removed, since it allows the optimizer to drop a `new` and its `delete`.
             return writeln!(output, "{}", line.replacen(" builtin ", " ", 1));
         }
         writeln!(output, "{line}")?;
@@ -96,7 +96,7 @@ impl Rewriter {
     }
 
     fn note_type(&mut self, name: &str, definition: &str) {
-        // clang pads a class with an array at its end, and then packs it.
+        // A byte array at the end of a packed type is clang's padding, not an array of the program's.
         let is_padded = definition.starts_with("type <{") && definition.ends_with(" x i8] }>");
         let fields = definition
             .trim_start_matches("type ")
@@ -253,7 +253,7 @@ impl Rewriter {
     }
 }
 
-/// The C library declares `strlen`, `memchr` and their like pure, so a call goes if its result is unused.
+/// The C library declares `strlen`, `memchr` and their like pure, so a call with an unused result is dropped.
 fn type_of_string_function(operands: &str) -> Option<&str> {
     let (result, callee) = operands.split_once('(')?.0.rsplit_once(" @")?;
     let kind = result.rsplit(' ').next()?;

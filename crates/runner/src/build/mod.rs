@@ -117,8 +117,7 @@ impl Recipe {
         for source in &self.sources {
             is_source |= Some(source.canonicalize().to("read the source file", source)?) == written;
         }
-        // In `-o parser.c harness.c` the program's name was forgotten, and `parser.c` is a source
-        // too.
+        // An existing C or C++ file is refused too: in `-o parser.c harness.c`, the output was forgotten.
         if is_source || Language::of(output).is_some() && output.exists() {
             return Err(Error::Usage(format!(
                 "-o {} would overwrite a source file",
@@ -148,7 +147,7 @@ impl Recipe {
         .concat())
     }
 
-    /// gcov's notes land beside the object, so with them the object goes beside the program.
+    /// The `.gcno` file is written beside the object, so in a gcov build the object goes beside the program.
     fn object_path(&self, scratch: &Path, output: &Path, source: &Path, number: usize) -> PathBuf {
         let mut path = if self.instrumentation.lines {
             output.into()
@@ -213,7 +212,6 @@ impl Recipe {
     }
 }
 
-/// What a compiler that succeeded has printed.
 struct Printed {
     stdout: String,
     stderr: String,

@@ -17,7 +17,7 @@ use super::arguments::{join_response, read_response_files, takes_a_value};
 use super::{Compiler, Language, keep_alive};
 use crate::sanitizer::Sanitizers;
 
-/// With these, clang generates no code, or its first step writes files that are named after the output.
+/// These rule out two steps: clang generates no code, or the first step would misname its extra output files.
 const SINGLE_STEP_OPTIONS: &str = "-E -M -MM -MJ -fsyntax-only --precompile --analyze -emit-llvm -emit-ast -### \
     --coverage -coverage -ftest-coverage -gsplit-dwarf -save-temps -fmodule-output -emit-pch";
 
@@ -33,19 +33,18 @@ pub(super) struct SecondStep {
     pub words: Vec<OsString>,
     /// What the first step printed.
     pub warnings: Vec<u8>,
-    /// Holds the IR.
+    /// The temporary folder with the IR files, which is deleted when this is dropped.
     _folder: TempDir,
 }
 
 /// A C or C++ input.
 struct SourceArgument {
-    /// Its place among the words.
+    /// Its index in the command line.
     at: usize,
-    /// As the last `-x` before it says.
+    /// The value of the last `-x` before it, or `none`.
     language: OsString,
 }
 
-/// A command line, taken apart.
 #[derive(Default)]
 struct CommandLine {
     sources: Vec<SourceArgument>,
@@ -111,7 +110,7 @@ impl CommandLine {
         is_optimized && !self.sources.is_empty() && !flags().any(|flag| forbids(&flag))
     }
 
-    /// The first step has no output file, from which clang would take the names in a rule for make.
+    /// Names the `-MD` file and its make target, which clang cannot derive: the first step writes to stdout.
     fn dependency_flags(&self, source: &Path) -> Vec<OsString> {
         let object = || Path::new(source.file_name().unwrap_or_default()).with_extension("o");
         let output = self.output.clone().unwrap_or_else(object);
@@ -126,7 +125,7 @@ impl CommandLine {
     }
 }
 
-/// The virtual file system is described in JSON, and only redirects what is a file.
+/// Whether this is a C or C++ source that the virtual file system can redirect: a file with a UTF-8 path.
 fn is_source(word: &OsStr, language: &OsStr) -> bool {
     let path = Path::new(word);
     let is_c = if language == "none" {

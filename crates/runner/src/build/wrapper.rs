@@ -113,7 +113,7 @@ fn instrument(
         words.push("-O2".into());
     }
     words.extend(instrumentation.compile_flags(compiler)?);
-    // The macros of `counters.s` expect gcc's own AT&T syntax. Without them the runtime hashes calls.
+    // `counters.s` only works on gcc's own AT&T output. Without it, the runtime's `edges.c` counts the edges.
     if (arguments.has_assembly() || arguments.has("-masm=intel"))
         && let Some(at) = words.iter().position(|word| word == "-Xassembler")
     {
@@ -167,8 +167,8 @@ fn instrument(
     Ok(words)
 }
 
-/// The command line adds to our list, and never replaces it: a build may name a sanitizer when it
-/// compiles and not when it links, and both steps must agree.
+/// The sanitizers of `CGFUZZ_SANITIZE`, adjusted by the command line. The command line never replaces the
+/// list: a build may name a sanitizer when it compiles and not when it links, and both steps must agree.
 fn sanitizers(arguments: &Arguments) -> Result<Sanitizers> {
     let ours = Sanitizers::from_environment()?;
     let asked = |name: &str| {

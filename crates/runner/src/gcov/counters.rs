@@ -14,7 +14,7 @@ pub struct Counters<'data> {
 pub(super) struct FunctionCounters<'data> {
     pub key: [u32; 3],
     pub len: usize,
-    /// Empty if all are zero.
+    /// The counters, 8 bytes each. It is empty if all of them are zero.
     bytes: &'data [u8],
 }
 

@@ -1,4 +1,4 @@
-//! Finds the objects that count lines in a program and its libraries, and the notes of each.
+//! Finds the objects with gcov counters in a program and its libraries, and their notes (`.gcno` files).
 //!
 //! Compilers disagree on how to name these files, so no name is derived: the path of each `.gcda` is
 //! compiled into the program, and its notes have the same stem and stamp.
@@ -51,7 +51,7 @@ impl Instrumented {
         if let Some(map) = self.map.get() {
             return Ok(map.clone());
         }
-        // Counters would land outside the private folder, on top of someone's own.
+        // A path that leads out of the `GCOV_PREFIX` folder could overwrite someone else's counters.
         let escapes = |object: &&ObjectFile| super::normalize(&object.counters).starts_with("..");
         if let Some(object) = self.objects.iter().find(escapes) {
             return Err(Error::Gcov {
@@ -65,7 +65,7 @@ impl Instrumented {
 }
 
 fn objects_in(module: &Path, bytes: &[u8]) -> Vec<ObjectFile> {
-    // Both compilers' runtimes read this variable; without one, `.gcda` is just a string.
+    // The gcov runtimes of gcc and clang both hold this name. Without it, a `.gcda` is just a string.
     if memmem::find(bytes, b"GCOV_PREFIX\0").is_none() {
         return Vec::new();
     }
@@ -111,8 +111,8 @@ fn unmangle(stem: &Path) -> PathBuf {
     }
 }
 
-/// Notes are where the compiler left them, or have moved together with the module: then some tail of
-/// their path leads to them from a folder around it.
+/// Looks for the `.gcno` file where the compiler wrote it. In case the build has been moved, it also tries
+/// each tail of that path below each folder that contains the module.
 fn find_notes(stem: &Path, module: &Path, bytes: &[u8]) -> PathBuf {
     let original = stem.with_added_extension("gcno");
     let parts: Vec<_> = original.iter().skip(1).collect();

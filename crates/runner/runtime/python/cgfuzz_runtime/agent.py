@@ -1,8 +1,8 @@
 """The coverage agent of a service: LCOV over TCP, as WuppieFuzz speaks it, and some commands of our own.
 
-It runs on a thread of its own. Probes add to one set, which is safe from any thread or task. Once the
-search has seen a line, its mark is settled: it stays in the set and is no longer reported. So the size of
-the set alone shows whether anything new was hit.
+It runs on a thread of its own. Each probe adds its mark (see probes.py) to one set, which is safe from any
+thread or task. Once the search has seen a line, the line's mark is "settled": it stays in the set and is no
+longer reported. So the size of the set alone shows whether anything new was hit.
 """
 
 import json
@@ -43,7 +43,7 @@ class Agent:
         self._connection: socket.socket | None = None
         self._access = Access()
         self._trusted: set[socket.socket] = set()
-        # For each counter, its file's path and its record when hit.
+        # For each counter, its file's path and the LCOV line that reports it as hit.
         self._places: dict[int, tuple[str, str]] = {}
         self._files_sent = 0
 
@@ -57,7 +57,7 @@ class Agent:
 
     def connect(self, port: int) -> None:
         if self._connection:
-            self._connection.close()  # the parent's, after a fork
+            self._connection.close()  # after a fork, this is the parent's connection
         with suppress(OSError):
             self._connection = socket.create_connection((LOOPBACK, port))
             self._connection.sendall(self._access.greeting())
@@ -89,7 +89,7 @@ class Agent:
             return self._answer(command, resets)
         if command != DUMP:
             return ""
-        # Another user's LCOV client gets line numbers, unless that would take them from a search.
+        # An untrusted client may dump line coverage, but not while a search could lose hits to its reset.
         if self._trusted or self._connection:
             return LOCKED_NAME
         return LOCKED_NAME + self._answer(DUMP, resets).removeprefix(NAME)
@@ -136,7 +136,7 @@ class Agent:
         return not has_new_marks and self._files_sent == len(self._importer.files)
 
     def _dump(self, first_file: int, resets: bool) -> str:
-        """Every line of the files from `first_file` on, and of the earlier ones the lines that were hit."""
+        """Returns LCOV with every line of the files from `first_file` on, and earlier files' hit lines."""
         marks = self._last_sent = self._hits.copy() if self._is_logging else self._hits - self._settled
         if resets:
             self._hits.difference_update(marks)

@@ -9,7 +9,7 @@ from hmac import compare_digest
 GREETING_BYTES = 32
 LONGEST_TOKEN = 1024
 ESTABLISHED = "01"
-# How the kernel's table of IPv6 sockets begins an IPv4 address.
+# The prefix of an IPv4-mapped address, as /proc/net/tcp6 writes it.
 MAPPED = "0" * 16 + f"{int.from_bytes(bytes([0, 0, 255, 255]), sys.byteorder):08X}"
 
 
@@ -24,7 +24,7 @@ def user_behind(connection: socket.socket) -> int | None:
     for table, prefix in (("tcp", ""), ("tcp6", MAPPED)):
         with suppress(OSError), open(f"/proc/net/{table}", encoding="ascii") as rows:
             for fields in map(str.split, rows):
-                # A socket that is closing is listed as root's.
+                # Only an established socket counts, since one that is closing is listed as root's.
                 if fields[1:4] == [prefix + theirs, prefix + ours, ESTABLISHED]:
                     return int(fields[7])
     return None

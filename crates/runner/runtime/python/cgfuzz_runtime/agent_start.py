@@ -52,7 +52,7 @@ def at_startup() -> None:
 def run_script() -> None:
     del sys.argv[0]
     path = os.path.abspath(sys.argv[0])
-    # Reloaders start the program again from these.
+    # A framework's auto-reloader restarts the program from `orig_argv`, so our `-c` is taken out of it.
     sys.orig_argv = sys.orig_argv[: -len(sys.argv) - 2] + sys.argv
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.path.dirname(os.path.realpath(path))

@@ -66,7 +66,7 @@ class Atheris:
         return list(args)
 
     def fuzz(self) -> NoReturn:
-        """Serves from here, so that whatever the harness has set up around this call stays in place."""
+        """Runs the fork server inside this call, so that what the harness set up around it stays active."""
         if self._setup is None:
             raise RuntimeError("atheris.Setup() must be called before atheris.Fuzz()")
         self._serve(*self._setup)

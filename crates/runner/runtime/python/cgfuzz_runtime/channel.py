@@ -35,7 +35,7 @@ class Channel:
             exit_now(0)
 
     def await_request(self) -> None:
-        """Ends the process once cgfuzz is gone."""
+        """Waits for a new request, or ends the process if cgfuzz is gone."""
         while self.words[p.AT_REQUEST] == self.words[p.AT_ACCEPTED]:
             try:
                 if not os.read(p.CHANNEL_FD, 64):
@@ -59,7 +59,7 @@ class Channel:
             exit_now(127)
 
     def records(self) -> Iterator[tuple[int, int, bytes]]:
-        """The request's inputs, each after its index and its offset in the log."""
+        """Yields the index, the offset in the log and the bytes of each input of the request."""
         offset, log, log_words = self.words[p.AT_OFFSET], self.log, self.log_words
         for index in range(self.words[p.AT_FIRST], self.words[p.AT_COUNT]):
             end = offset + 4 + log_words[offset >> 2]
@@ -87,7 +87,7 @@ def pack_comparisons(comparisons: Iterable[Compared]) -> bytes:
 
 @lru_cache(maxsize=1 << 14)
 def _operands(left: Value, right: Value) -> tuple[bool, bytes, bytes] | None:
-    """Whether the values are strings, and both as the engine reads them."""
+    """Returns `is_bytes`, `left` and `right` of a cgfuzz_comparison, or None if the values fit none."""
     if not isinstance(left, int) and not isinstance(right, int):
         one, other = encode(left)[: p.OPERAND_BYTES], encode(right)[: p.OPERAND_BYTES]
         return len(one) != 1 or len(other) != 1, one, other
@@ -103,5 +103,5 @@ def _operands(left: Value, right: Value) -> tuple[bool, bytes, bytes] | None:
     return None
 
 
-# Taken before the target's own calls are redirected.
+# The real `os._exit`, saved before server.py replaces it to catch the target's calls.
 exit_now = os._exit

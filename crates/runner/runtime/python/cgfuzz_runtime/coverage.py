@@ -17,8 +17,8 @@ from .probes import counter_of, mark_of
 BUCKETS = bytes([0, 1, 2, 4] + [8] * 4 + [16] * 8 + [32] * 16 + [64] * 96 + [128])
 MAX_COUNT = len(BUCKETS) - 1
 MAX_CACHED = 1 << 17
-# A new branch is always noticed. A new hit count takes four times as long to look for, so once that many
-# inputs in a row have had nothing new, only some of the long traces are counted.
+# A new branch is always noticed. A new hit count takes four times as long to look for, so after
+# ALWAYS_COUNTED inputs in a row with nothing new, only one long trace in COUNT_EVERY has its hits counted.
 ALWAYS_COUNTED = 4
 COUNT_EVERY = 16
 LONG_TRACE = 64
@@ -30,7 +30,7 @@ TRIM_ABOVE = 1 << 19
 
 
 def keep_bounded(hits: list[int]) -> None:
-    """Starts a timer, which a fork does not inherit, that drops hits past the last bucket."""
+    """Starts a timer that cuts each mark's repeats to MAX_COUNT. A forked child must call this again."""
 
     def trim(*_: object) -> None:
         size = len(hits)
@@ -145,11 +145,10 @@ class Judge:
         return True
 
     def write_failure_trace(self) -> None:
-        """Writes the trace of an input that failed, and so was not judged."""
         self.write_trace()
 
     def write_trace(self) -> None:
-        """Of the input that ran last."""
+        """Writes the trace of the input that ran last to shared memory."""
         blocks: dict[int, bytearray] = {}
         for mark, count in Counter(self._hits).items():
             number, place = divmod(counter_of(mark), p.BLOCK)

@@ -15,11 +15,11 @@ RUNTIME = os.path.dirname(__file__) + os.sep
 KEY_PLACES = 16
 KEY_EXCEPTIONS = 16
 RECURSION_REPEATS = 3
-LONGEST_PART = 4000  # of a message, which may quote the whole input
+LONGEST_PART = 4000  # characters kept of each part of a traceback, since a message may quote the input
 HEADER = re.compile(r"[ |+]*(Exception Group )?Traceback \(most recent call last\):\n")
 REPORT_START = re.compile(r"(\(most recent call \w+\)|Fatal Python error|Sanitizer|==ERROR|: runtime error):")
 MISSING_RUNTIME = re.compile(r"undefined symbol: _*(sanitizer_cov|asan_|ubsan_|cgfuzz_)")
-ALL_FRAMES = 1 << 30  # whatever sys.tracebacklimit says
+ALL_FRAMES = 1 << 30  # an explicit limit, which overrides the target's sys.tracebacklimit
 
 
 def write(text: str) -> None:
@@ -69,7 +69,7 @@ def report(error: BaseException) -> None:
 
 
 def _defused(part: str) -> str:
-    """A message may quote the input, or a traceback of its own, and must not be read as the next report."""
+    """Alters text that looks like the start of a report, since a message may quote the input or a report."""
     if not HEADER.fullmatch(part):
         part = REPORT_START.sub(r"\1 :", part)
     return part if len(part) < LONGEST_PART else part[:LONGEST_PART] + "...\n"
@@ -83,7 +83,7 @@ def report_exit(status: int) -> None:
 
 def watch(has_sanitizer: bool) -> None:
     """`faulthandler` prints from within the signal, so a stack comes even while C code is running."""
-    faulthandler.unregister(p.INTERRUPT_SIGNAL)  # or it would not take the signal back
+    faulthandler.unregister(p.INTERRUPT_SIGNAL)  # otherwise a second `register` would not reinstall it
     signal.signal(p.INTERRUPT_SIGNAL, lambda *_: write("SUMMARY: cgfuzz: timeout\n"))
     faulthandler.register(p.INTERRUPT_SIGNAL, p.REPORT_FD, all_threads=False, chain=True)
     faulthandler.register(p.CALLER_SIGNAL, p.REPORT_FD, all_threads=False)

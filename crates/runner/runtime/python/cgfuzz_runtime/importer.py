@@ -70,7 +70,7 @@ class Importer:
         instrumenter = Instrumenter(self._by_line, first_site=crc32(tokens.encode(name)))
         module: ast.Module = instrumenter.visit(tree)
         if is_target and not self._by_line and module.body:
-            instrumenter.enter(module.body)  # or a script without branches would keep none of its seeds
+            instrumenter.enter(module.body)  # with no probe at all, a script would keep none of its seeds
         file = InstrumentedFile(name, path, 0, instrumenter.lines, instrumenter.functions)
         file = file._replace(first=self.allocate(file))
         instrumenter.number_from(file.first)
@@ -80,7 +80,7 @@ class Importer:
 
 
 def ignore_bytecode() -> None:
-    """Python trusts a .pyc file after an edit that keeps the source's size and its time in seconds."""
+    """Compiles the user's modules anew: a .pyc file hides a same-size edit made within the same second."""
 
     def may_be_edited(_name: str, path: str) -> bool:
         return not path.startswith(STANDARD_LIBRARY) and "-packages/" not in path

@@ -14,7 +14,7 @@ from .values import WATCHED_METHODS
 
 Node = TypeVar("Node", bound=ast.AST)
 
-# Code may read annotations as text, and patterns allow no calls.
+# These fields get no probes: a program may read its annotations as text, and `case` patterns allow no calls.
 UNTOUCHED_FIELDS = frozenset({"annotation", "returns", "type_params", "pattern", "ctx", "op", "ops"})
 # Each watched comparison holds two copies of its operands, so nesting them doubles the code.
 MAX_NESTING = 3
@@ -32,7 +32,7 @@ def placed(node: Node, at: Any) -> Node:
 
 def call(owner: str, method: str, arguments: list[ast.expr], at: ast.AST) -> ast.expr:
     function = placed(ast.Attribute(placed(ast.Name(owner, LOAD), at), method, LOAD), at)
-    # A method call counts as being on the line where its name ends, which for an `if` is in its body.
+    # Python puts a method call on the line where the name ends. With the span of a whole `if`, that is wrong.
     function.end_lineno, function.end_col_offset = function.lineno, function.col_offset
     return placed(ast.Call(function, arguments, []), at)
 
@@ -51,7 +51,7 @@ def preamble_size(body: list[ast.stmt]) -> int:
 
 
 def soon_branches(statements: Iterable[ast.stmt]) -> bool:
-    """Whether they come to a branch before any call. Its probes then tell that they ran."""
+    """Whether a branch comes before any call. If so, its probes show that these statements ran."""
     for node in statements:
         if isinstance(node, ast.If | ast.While | ast.For | ast.AsyncFor):
             return not isinstance(node, ast.If) or not isinstance(node.test, ast.Constant)
@@ -68,7 +68,7 @@ class Instrumenter:
 
     def __init__(self, by_line: bool, first_site: int) -> None:
         self.by_line = by_line
-        self.lines: list[int] = []  # of each probe
+        self.lines: list[int] = []  # the source line of each probe
         self.functions: list[tuple[str, int, int]] = []  # name, first line, last line
         self._marks: list[ast.Constant] = []
         self._guards: set[ast.AST] = set()
@@ -128,7 +128,7 @@ class Instrumenter:
         body[start:] = probed
 
     def _note_guards(self, body: list[ast.stmt]) -> None:
-        """In a run of `if ...: return`, a later one's probes tell that the earlier tests failed."""
+        """Notes each `if ...: return` that needs no `else` probe, because another branch soon follows."""
         for at, node in enumerate(body, 1):
             if (
                 isinstance(node, ast.If)

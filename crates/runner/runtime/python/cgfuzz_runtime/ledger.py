@@ -1,6 +1,6 @@
 """A file that all processes of one target share with cgfuzz (target/python/ledger.rs).
 
-A module may be imported late, by one input in one worker, and must get the same counters in all.
+It assigns counters to modules: one that an input imports late must get the same counters in every process.
 Each line is a kind and its fields, divided by tabs; a path comes last, in hexadecimal.
 """
 
@@ -22,7 +22,7 @@ class Ledger:
             file.write(_line(kind, *fields))
 
     def add_library(self, path: str) -> bool:
-        """Returns whether it was new."""
+        """Records an instrumented C library, and returns whether it was not recorded yet."""
         entry = _line("library", os.fsencode(path).hex())
         with open(self._path, "r+b", buffering=0) as file:
             return entry not in file.read() and bool(file.write(entry))

@@ -27,7 +27,7 @@ NAME_IT = "name the function to call, as FILE.py:FUNCTION, or give --input if th
 
 
 def setting(name: str) -> str:
-    """Taken out of the environment, which the target's own children inherit."""
+    """Reads a setting and removes it from the environment, so the target's children do not inherit it."""
     return os.environ.pop(f"CGFUZZ_PYTHON_{name}", "")
 
 
@@ -89,7 +89,7 @@ class Loader:
         refuse(f"the file ended without calling atheris.Fuzz(); {NAME_IT}")
 
     def _set_path(self) -> None:
-        """As for `python FILE`. The root of the file's package and the user's folder come last."""
+        """Starts `sys.path` with the package's root or the file's folder. The user's folder comes last."""
         root = os.path.dirname(self.path)
         sys.path.insert(0, root)
         while os.path.isfile(os.path.join(root, "__init__.py")) and os.path.basename(root).isidentifier():
@@ -119,7 +119,7 @@ class Loader:
             self.importer.install()
 
     def _on_library(self, path: str) -> None:
-        """Ends here if the library is new, for cgfuzz to start again with what it needs."""
+        """Exits at a new instrumented C library, so that cgfuzz can restart with the runtime it needs."""
         if self.ledger.add_library(path):
             exit_now(SETUP_STATUS)
 
@@ -187,7 +187,7 @@ def _check_signature(function: Harness, name: str) -> None:
         inspect.signature(function, follow_wrapped=False).bind(b"")
     except TypeError as error:
         refuse(f"{name} must take the input as its one argument: {error}")
-    except ValueError:  # a built-in function may not tell
+    except ValueError:  # a built-in function may have no signature to check
         pass
 
 

@@ -40,7 +40,7 @@ def _examples(source: str | bytes, flags: int) -> tuple[str | bytes, ...]:
 
 
 class Walk:
-    """One way through a pattern. The first takes each optional part once."""
+    """Makes one text from a parsed pattern, seeded by `number`. Walk 0 takes optional parts once."""
 
     def __init__(self, number: int) -> None:
         self._number = self._state = number

@@ -1,6 +1,7 @@
 """The names that instrumented code uses, and the numbers that it reports.
 
-A probe is `__cgfuzz_hits__.append(MARK)`. The names are builtins, so no module's namespace changes.
+A probe is the call `__cgfuzz_hits__.append(MARK)` that instrument.py inserts, and its mark is its counter's
+number, scrambled. The names are builtins, so no module's namespace changes.
 """
 
 import builtins
@@ -12,7 +13,7 @@ HITS = "__cgfuzz_hits__"
 VALUES = "__cgfuzz_values__"
 LOGGING = "__cgfuzz_logging__"
 
-# One digit of a Python integer, which adds and hashes much faster than two.
+# CPython stores integers in 30-bit digits, and adds and hashes those of one digit much faster.
 MARK_BITS = 30
 MARKS = 1 << MARK_BITS
 FACTORS = (0x1E3779B9, 0x2545F491, 0x3F58476D)
@@ -26,10 +27,8 @@ class Sink(Protocol):
 
 
 def sink_into(marks: set[int]) -> Sink:
-    """A sink that keeps each mark once, for a process that runs for long.
-
-    It is a class, since the interpreter calls a class's attribute far faster than a subclass's method.
-    """
+    """Makes `append` add to the set, so that a long-running process keeps each mark only once."""
+    # Python calls a class's attribute far faster than a method of a subclass of `set`.
     return cast(Sink, type("Reached", (), {"append": marks.add}))
 
 

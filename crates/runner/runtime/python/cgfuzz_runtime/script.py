@@ -19,13 +19,13 @@ def new_main(path: str, package: str) -> ModuleType:
 
 
 def load_imports(statements: list[ast.stmt], names: dict[str, object], path: str) -> None:
-    """Runs the imports once, so that every child has them. The rest runs only where an import needs it."""
+    """Runs the imports before the fork, for all children. Other statements run only if an import needs it."""
 
     def execute(statement: ast.stmt) -> None:
         exec(compile(ast.Module([statement], []), path, "exec", dont_inherit=True), names)
 
     def attempt(statement: ast.stmt) -> bool:
-        with suppress(Exception, SystemExit):  # it may need an input
+        with suppress(Exception, SystemExit):  # the statement may fail because there is no input yet
             execute(statement)
             return True
         return False

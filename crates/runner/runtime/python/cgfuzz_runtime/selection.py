@@ -16,7 +16,7 @@ SUPPORT_NAMES = """
     threading traceback types typing unittest warnings
 """
 SUPPORT_MODULES = frozenset(SUPPORT_NAMES.split())
-# Loaded before any program is, and never a second time.
+# The interpreter loads these before any program, so they are never dropped from `sys.modules` and reloaded.
 INTERPRETERS_OWN = frozenset(
     {"abc", "codecs", "encodings", "importlib", "io", "os", "site", "stat", "threading"}
 )
@@ -28,19 +28,19 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 class Selection:
-    """By default all but the standard library, and of that the packages which the target's file imports."""
+    """By default, takes all modules outside the standard library, and standard ones the target imports."""
 
     def __init__(self, only: list[str], never: list[str]) -> None:
         self.only = only
         self.never = never
         self.named_by_target: set[str] = set()
-        self.takes_standard = False  # as after atheris.instrument_all()
+        self.takes_standard = False  # true if the target calls atheris.instrument_all()
         self._included: list[str] = []
         self._block: list[str] | None = None
 
     @contextmanager
     def block(self, include: list[str], exclude: list[str]) -> Iterator[None]:
-        """As atheris.instrument_imports(): all that is imported within it, or only the included packages."""
+        """Implements atheris.instrument_imports(): selects all imports in the block, or only `include`."""
         outer, self._block = self._block, [name.partition(".")[0] for name in include]
         self._included += self._block
         self.never += exclude
@@ -86,7 +86,7 @@ class Selection:
 def _exists(name: str) -> bool:
     try:
         return name in sys.modules or find_spec(name) is not None
-    except ModuleNotFoundError:  # the package that would hold it
+    except ModuleNotFoundError:  # its parent package is missing
         return False
 
 

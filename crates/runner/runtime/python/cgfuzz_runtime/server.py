@@ -47,7 +47,7 @@ class Server:
         self._log_bytes = 0
         self._logged: bytes | None = None  # the running input, if its comparisons are wanted
         self._child = 0
-        self._was_forked = False  # by the target
+        self._was_forked = False  # true in a process that the target's own code has forked
         # Whether an exception could be the fault of an earlier input: of one that raised, or of any run of
         # a script, which expects a process of its own.
         self._has_leftover_state = False
@@ -81,7 +81,7 @@ class Server:
                 channel.answer(p.DIED | words[p.AT_OUTCOME] & p.TRACED)
 
     def _fork(self) -> int:
-        """A shortage of processes may pass, so this waits for half a second in all."""
+        """Forks, and retries for half a second in all, since a shortage of processes may pass."""
         for tries in range(FORK_RETRIES):
             with suppress(OSError):
                 return os.fork()
@@ -172,7 +172,7 @@ class Server:
         self._channel.add_comparisons(self._logs[data])
 
     def _fail(self, error: BaseException, index: int, offset: int) -> int:
-        """A known exception costs no fork. A new one is rerun in a fresh child if state may be left over."""
+        """Survives a known exception. A new one is rerun in a new child if earlier inputs may be to blame."""
         words = self._words
         if self._was_forked:
             exit_now(exit_status(error) if isinstance(error, SystemExit) else 1)
@@ -196,7 +196,6 @@ class Server:
         exit_now(p.REPORT_STATUS)
 
     def _trace_failure(self) -> int:
-        """Writes the trace of the input that has just failed, if it is wanted. Returns TRACED or 0."""
         if not (self.always_traces_failures or self._words[p.AT_FLAGS] & p.TRACE_FAILURES):
             return 0
         self._judge.write_failure_trace()

@@ -68,7 +68,7 @@ def _is_main_guard(node: ast.stmt) -> bool:
 
 
 def preamble(tree: ast.Module) -> list[ast.stmt]:
-    """A script up to the last import that it is sure to make, those at the start of its `main` included."""
+    """Returns a script's statements up to its last unconditional import, also one that begins its `main`."""
     flat: list[ast.stmt] = []
     for outer in tree.body:
         for node in outer.body if isinstance(outer, ast.If) and _is_main_guard(outer) else [outer]:
@@ -94,7 +94,7 @@ def imports(node: ast.stmt) -> bool:
 
 
 def path_setting(statements: list[ast.stmt]) -> list[ast.stmt]:
-    """Those that may change where imports look, and the assignments before them."""
+    """Returns the statements that may change where imports look, and the assignments before them."""
     early = _up_to_last(statements, _may_set_path)
     return [node for node in early if isinstance(node, ast.Assign | ast.AnnAssign) or _may_set_path(node)]
 

@@ -1,4 +1,4 @@
-"""Finds the exception behind a 500.
+"""Finds the exception that made a service reply with HTTP status 500.
 
 A framework makes its error reply, or logs, while it is still handling the exception. So the hooks
 only look at what is being handled when one of those calls is made, and change nothing.
@@ -12,7 +12,7 @@ import traceback
 from contextlib import suppress
 from typing import Any
 
-# By module, a class and its method.
+# For each module, the class and the method to wrap, which run when a reply or a log entry is made.
 HOOKS = {
     "aiohttp.web_response": ("StreamResponse", "__init__"),
     "django.http.response": ("HttpResponseBase", "__init__"),
@@ -55,7 +55,7 @@ class Tracebacks:
         return hooked
 
     def latest(self) -> str:
-        """Its age in microseconds, a line break, and its traceback."""
+        """Returns the latest exception's age in microseconds, a line break, and its traceback."""
         if not (latest := self._latest):
             return ""
         moment, error = latest

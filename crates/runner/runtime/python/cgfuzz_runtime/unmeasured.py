@@ -39,7 +39,7 @@ class ModuleSurvey:
     def report(self, target: ast.Module) -> None:
         self._selection.named_by_target = source.imported_packages(target)
         opened = list(self._opened)
-        # One file stands for each package, which may have dozens.
+        # Only one file is reported for each package, which may have dozens.
         unmeasured = {path: path for path in opened if not self._ledger.has_library(path)}
         has_native_counters = len(unmeasured) < len(set(opened))
         sources = []
@@ -75,7 +75,7 @@ class ModuleSurvey:
 
 
 def _is_glue(target: ast.Module, sources: list[bytes]) -> bool:
-    """Code that raises on a condition of its own has something to test."""
+    """Whether the Python code only passes the input on. A target with a conditional `raise` does more."""
     conditions = [node for node in ast.walk(target) if isinstance(node, DECISIONS)]
     if any(isinstance(part, ast.Raise) for node in conditions for part in ast.walk(node)):
         return False

@@ -20,10 +20,10 @@ MATCHES = frozenset({"match", "fullmatch", "search"})
 WATCHED_METHODS = SEARCHES | PREFIXES | SUFFIXES | MATCHES | {"get"}
 
 LONGEST = 64
-PER_SITE = 16  # different values; a loop compares at one site without end
+PER_SITE = 16  # the most different values kept for one comparison in the source, which may be in a loop
 LOOKS_PER_SITE = 128
 MEMBERS = 48
-LATER_MEMBERS = 4  # of a container, for each value at a site but the first
+LATER_MEMBERS = 4  # after a site's first value, each is paired with only this many members of a container
 CAPACITY = 4096
 COLLECTIONS = (tuple, list, set, frozenset, dict)
 
@@ -32,7 +32,7 @@ class Compared(NamedTuple):
     site: int
     found: Value
     wanted: Value
-    is_constant: bool  # `wanted` is the program's own; otherwise either side may come from the input
+    is_constant: bool  # `wanted` is a constant of the program; otherwise either side may come from the input
 
 
 def plain(value: Any) -> Value | None:
