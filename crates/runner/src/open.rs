@@ -1,4 +1,4 @@
-//! From what the user named to a target: a source file is built, and a Python file is loaded once.
+//! Turns a `Spec` into a `Target`. A source file is built, and a Python file is loaded to inspect it.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -18,11 +18,11 @@ const INSPECTION_TIMEOUT: Duration = Duration::from_secs(1);
 const INSPECTION_MEMORY: u64 = 16 << 30;
 
 impl Target {
-    /// Looks at the target, and builds it if it is a source file. `on_build` is told before a compile.
+    /// Examines the target, and builds it if it is a source file. `on_build` is called before compiling.
     pub fn open(spec: &Spec, on_build: &mut dyn FnMut(&str)) -> Result<Self> {
         let mut spec = spec.clone();
         for words in [&mut spec.args, &mut spec.flags] {
-            // A record holds a reference in the place of each secret.
+            // A finding's record stores each secret as the name of a variable, so the values are put back.
             *words = words
                 .iter()
                 .map(|word| cgfuzz_base::secrets::reveal(word))
@@ -112,8 +112,8 @@ impl Target {
         loop {
             target.python = Some(python.clone());
             let started = Session::start(&target, limits.clone(), Purpose::Triage).map(drop);
-            // The runtime exits before it loads an instrumented extension that is new to the
-            // ledger, so that it can be started again with that extension's sanitizers preloaded.
+            // When the runtime meets an instrumented C extension that the ledger does not list, it adds it
+            // and exits. It is then started again with that extension's sanitizers preloaded.
             let libraries = python.ledger.libraries();
             if libraries.len() == target.artifact.libraries.len() || started.is_ok() {
                 started?;

@@ -1,4 +1,4 @@
-//! Adds a request to a sequence, together with the requests that make what it needs.
+//! Adds a request to a sequence, after the requests that create the objects that it refers to.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::generate::{Fill, Generator};
 use crate::random::RandExt;
 
 pub const LONGEST_SEQUENCE: usize = 12;
-/// A request may need an object that needs another, to this depth.
+/// The longest chain of requests in which each creates an object that the next one needs.
 const DEEPEST_NEED: usize = 4;
 const MAX_PARENTS: usize = 32;
 
@@ -89,7 +89,7 @@ impl<'a> Composer<'a> {
         missing
     }
 
-    /// Adds one of the values that `missing` names.
+    /// Generates a value for one of the parameters or fields that `missing` has returned, and adds it.
     pub fn add_member(
         &mut self,
         operation: usize,
@@ -140,7 +140,7 @@ impl<'a> Composer<'a> {
             request.values = Value::Null;
         }
         let mut slots = request.slots();
-        // An outer object comes before what is within it.
+        // Path parameters are filled first, from left to right, since an outer object holds the inner ones.
         slots.sort_by_key(|slot| collection(&request.path, slot).map_or(usize::MAX, str::len));
         for slot in slots {
             if request
@@ -169,8 +169,7 @@ impl<'a> Composer<'a> {
     ) {
         let may_add =
             depth < DEEPEST_NEED && sequence.requests.len() + depth + 1 < LONGEST_SEQUENCE;
-        // Each optional value makes it likelier that the service refuses the object, so most get
-        // none.
+        // Each optional value makes the service likelier to refuse the new object, so most get none.
         let fill = if fill == Fill::Some && self.rand.one_in(3) {
             Fill::Some
         } else {
@@ -203,8 +202,8 @@ impl<'a> Composer<'a> {
         }
     }
 
-    /// For an API whose client names its objects: makes one by a PUT to its path or a POST with its
-    /// name. Returns whether the API has such an operation.
+    /// For an API in which the client chooses an object's name: creates the object by a PUT or POST, and
+    /// makes `slot` refer to it. Returns whether the API has such an operation.
     fn name_object(
         &mut self,
         sequence: &mut Sequence,
@@ -258,7 +257,7 @@ impl<'a> Composer<'a> {
         true
     }
 
-    /// Picks a source at random, by weight.
+    /// Picks at random, by weight, one of the reply fields that could fill a slot.
     fn choose<'s>(&mut self, sources: &'s Arc<[Source]>) -> Option<&'s Source> {
         let mut point = self
             .rand
@@ -272,7 +271,8 @@ impl<'a> Composer<'a> {
     }
 }
 
-/// Points a path parameter at the object that an earlier request has named in the same place.
+/// Gives a path parameter the value that an earlier request used after the same path prefix, so that both
+/// address one object. Returns whether there was such a request.
 fn share_object(sequence: &Sequence, request: &mut Request, slot: &str) -> bool {
     let Some(within) = collection(&request.path, slot).map(outline) else {
         return false;

@@ -20,7 +20,8 @@ use serde_json::Value;
 use super::parts::{Observers, ServiceFeature};
 use super::{GRACE, ServiceCampaign};
 
-/// Replies that differ without end, as those that echo their input, must not fill the corpus.
+/// At most this many kinds of reply (see `outline`) count as features for each operation and status, so that
+/// replies that vary endlessly, such as echoes of the input, cannot fill the corpus.
 const OUTLINES_PER_STATUS: usize = 8;
 /// The share of the search's time that the hangs and deaths of one operation may take.
 const OUTAGE_SHARE: f64 = 0.1;
@@ -73,8 +74,7 @@ impl ServiceExecutor {
         let mut options = SendOptions::new(campaign.timeout);
         options.logs_comparisons = logs_comparisons;
         options.wants_case = &wants_case;
-        // The agent may leave out lines that it has reported before, unless the comparisons are
-        // logged.
+        // The agent may leave out lines that it has reported before, unless the comparisons are logged.
         options.settles_lines = !logs_comparisons;
         let started = Instant::now();
         let run = campaign.service.run(sequence, &options, &campaign.cancel);
@@ -160,8 +160,8 @@ impl ServiceExecutor {
     }
 }
 
-/// A reply's fields and their types, and the start of an error's text. Without an agent this is the only
-/// sign that a request took another branch.
+/// Hashes a reply's field names and types, and the start of an error's text. Without an agent this is the
+/// only sign that a request took another branch.
 fn outline(reply: &Reply) -> u64 {
     let mut hasher = DefaultHasher::new();
     let members = reply.json().and_then(Value::as_object);

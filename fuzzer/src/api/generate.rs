@@ -15,12 +15,12 @@ const DEPTH: usize = 6;
 const BUDGET: usize = 500;
 /// The most characters in one string.
 pub const LONGEST_TEXT: usize = 5000;
-/// A second object with the same value in such a field is often refused.
+/// A field whose name ends like this gets a unique value, because services often refuse a duplicate.
 const UNIQUE_NAMES: [&str; 9] = [
     "name", "id", "key", "slug", "login", "code", "title", "sku", "user",
 ];
 
-/// How much of what is optional goes into a value.
+/// How many of the optional fields and parameters are generated: none, about half, or all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fill {
     Least,
@@ -43,7 +43,7 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// `name` is that of the field or the parameter.
+    /// Generates a value for the schema `shape`. `name` is the name of its field or parameter.
     pub fn value(&mut self, shape: &Shape, name: &str, depth: usize) -> Value {
         self.budget = self.budget.saturating_sub(1);
         if let Some(value) = shape
@@ -184,7 +184,7 @@ impl<'a> Generator<'a> {
             .min(LONGEST_TEXT);
         let pattern = shape.text("pattern");
         let pattern = pattern.filter(|pattern| pattern.len() < LONGEST_TEXT);
-        // In a description, as in JavaScript, these classes are ASCII.
+        // In OpenAPI, as in JavaScript, `\d` and `\w` match only ASCII.
         let pattern =
             pattern.map(|text| text.replace(r"\d", "[0-9]").replace(r"\w", "[0-9A-Za-z_]"));
         if let Some(Ok(pattern)) = pattern.as_deref().map(regex_syntax::parse) {
@@ -217,7 +217,8 @@ impl<'a> Generator<'a> {
         self.word(length)
     }
 
-    /// Hosts and addresses are reserved ones, since a service may connect to what it is given.
+    /// Generates a string of an OpenAPI `format`. It uses only reserved hosts and addresses, since a service
+    /// may connect to what it is given.
     fn formatted(&mut self, format: &str) -> Option<String> {
         let date = format!(
             "{}-{:02}-{:02}",

@@ -39,11 +39,10 @@ use crate::engine::{
     CoverageCount, Engine, LineCount, Statistics, StopConditions, StopReason, join_worker,
 };
 
-/// A request that is under way when the time is up gets this long. If that is too short, triage sees
-/// whether it is a hang.
+/// A request that is still running when the search's time is up gets this much longer. If it has not finished
+/// by then, triage checks whether it is a hang.
 const GRACE: Duration = Duration::from_millis(300);
 
-/// All that a search of a service needs.
 pub struct ServiceSearchConfig {
     pub description: Arc<Description>,
     pub folder: CorpusFolder,
@@ -56,7 +55,6 @@ pub struct ServiceSearchConfig {
     pub stop: StopConditions,
 }
 
-/// What the search has done and reached so far.
 #[derive(Default)]
 pub struct ServiceProgress {
     executions: u64,
@@ -99,8 +97,7 @@ impl ServiceCampaign {
     }
 }
 
-/// It has one worker, since a service's coverage cannot be told apart by request if several are
-/// under way.
+/// The engine has one worker, since coverage cannot be attributed to a request while several are running.
 pub struct ServiceEngine {
     campaign: Arc<ServiceCampaign>,
     thread: JoinHandle<Result<()>>,

@@ -1,5 +1,4 @@
-//! LibAFL's parts for a search over sequences of requests: input, observer, feedbacks and
-//! scheduler.
+//! LibAFL's parts for a search over sequences of requests: input, observer, feedbacks and scheduler.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -41,7 +40,7 @@ pub enum ServiceFeature {
     Line(u32),
     /// An operation, and a status that it gave.
     Status(usize, u16),
-    /// An operation that succeeded, and then one on the same object with its status.
+    /// A write operation that succeeded, a later operation on the same object, and the later one's status.
     Step(usize, usize, u16),
     /// An operation, and a hash of the field names and types in a reply.
     Outline(usize, u64),
@@ -50,7 +49,7 @@ pub enum ServiceFeature {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RunObserver {
     pub features: Vec<ServiceFeature>,
-    /// It ended in a fault that triage has not been given before.
+    /// Whether the run ended in a fault that triage has not been given before.
     pub is_unseen_fault: bool,
 }
 

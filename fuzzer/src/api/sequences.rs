@@ -7,12 +7,13 @@ use super::generate::Fill;
 use super::values::ValueMutator;
 use crate::random::RandExt;
 
-/// Servers drop a connection over a far longer request, and rightly.
+/// Limits in bytes on all bodies of a sequence, and on one request's URL and headers. Servers rightly drop
+/// the connection if a request is far longer.
 const LARGEST_SEQUENCE: usize = 48 << 10;
 const LONGEST_HEAD: usize = 7000;
 const DEEPEST_VALUE: usize = 40;
 
-/// `other` is another entry of the corpus.
+/// Applies one to four mutations. `other` is another corpus entry, whose requests may be appended.
 pub fn mutate(
     composer: &mut Composer,
     values: &mut ValueMutator,
@@ -34,7 +35,7 @@ pub fn mutate(
             values.mutate(composer, &mut sequence.requests[changed]);
         }
     }
-    // A bad value that was stored shows only when something uses it.
+    // A bad value that was stored shows only when it is used, so a related request may follow a write.
     let is_last = changed + 1 == sequence.requests.len();
     if let Some(write) = sequence.requests.get(changed)
         && write.is_write()
@@ -79,8 +80,7 @@ fn restructure(composer: &mut Composer, sequence: &mut Sequence, at: usize, othe
     *sequence = sequence.select(&order);
 }
 
-/// Links a random value to a random field of an earlier reply, which finds links that the names do
-/// not suggest.
+/// Links a random slot to a random field of an earlier reply, to find links that names do not suggest.
 fn link(composer: &mut Composer, sequence: &mut Sequence, at: usize) {
     let reply = composer.rand.under(at);
     let Some(producer) = composer.description.find(&sequence.requests[reply]) else {

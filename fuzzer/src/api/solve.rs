@@ -1,4 +1,4 @@
-//! Uses what the service's code compared: where a request carried one operand, it tries the other.
+//! Solves the service's logged comparisons: where a request holds one operand, the other is tried there.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::tasks::Priority;
 
-/// Tries that were made, so that what every request compares is not tried again for every entry.
+/// Remembers past attempts, so that a comparison that every request makes is not retried for every entry.
 #[derive(Default)]
 pub struct Solver {
     tried: HashSet<u64>,
@@ -17,10 +17,10 @@ pub struct Solver {
 
 const MAX_TRIED: usize = 1 << 18;
 const MAX_CANDIDATES: usize = 128;
-/// A shorter operand is in most values by chance.
+/// An operand shorter than this occurs in most values by chance, so a match on it gets a lower priority.
 const TELLING_LENGTH: usize = 3;
 
-/// What `old` becomes, if the code found `found` in it and wanted `wanted`.
+/// Returns the values to try in place of `old`, given that the service compared `found` with `wanted`.
 fn replacements(old: &Value, found: &str, wanted: &str) -> Vec<Value> {
     let text = plain(old);
     match (old, wanted.parse::<i64>()) {
@@ -38,7 +38,7 @@ fn replacements(old: &Value, found: &str, wanted: &str) -> Vec<Value> {
                 .chain(ends)
                 .collect()
         }
-        // A prefix longer than the value, or a length.
+        // The service may have compared the string's length, so strings of the wanted length are tried.
         (Value::String(_), Ok(length @ 0..=4096)) if found == text.chars().count().to_string() => {
             [0, 1]
                 .into_iter()

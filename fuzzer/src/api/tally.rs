@@ -16,7 +16,7 @@ use crate::coverage::{CoverageReport, MeasuredInput, Method, Phase};
 pub struct Replies {
     /// The operations that succeeded at least once.
     pub operations: Reach,
-    /// If none did, what was answered, and what to check.
+    /// If no operation succeeded, a message that says what the service answered and what to check.
     pub complaint: Option<String>,
 }
 
@@ -109,7 +109,6 @@ impl ReplyTally {
         }
     }
 
-    /// Says what the service answered when nothing succeeded, and what to check.
     fn complaint(&self, description: &Description, url: &str) -> String {
         let statuses = self.statuses.values().flat_map(BTreeMap::keys);
         let statuses: BTreeSet<u16> = statuses.copied().collect();

@@ -11,24 +11,24 @@ const CAPACITY: usize = 4096;
 /// Why a task is worth doing, with the most urgent first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
-    /// A whole value that the code wanted, and that no field of this name has been given.
+    /// A value that the service compared a field with, and that no field of this name has been given yet.
     NewValue,
     NewEntry,
-    /// An optional parameter or field that its operation has not been given on its own.
+    /// An optional parameter or field that has not yet been added, by itself, to a request of its operation.
     NewField,
-    /// A value that the code wanted, in another operation than before or as part of a longer text.
+    /// Like `NewValue`, but already tried in another operation, or based on a match of few characters.
     Variation,
-    /// What was tried before, in a sequence that runs other lines.
+    /// A change that was tried before, but in another sequence.
     Repeat,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Task {
-    /// Run it.
+    /// Run the sequence.
     Try(Sequence),
-    /// Run it, and log what the code compares.
+    /// Run the sequence, and log what the service compares.
     Watch(Sequence),
-    /// Watch a new corpus entry, and add each optional value that it lacks.
+    /// Do `Watch` for a new corpus entry, and queue a copy of it for each optional value that it lacks.
     Study(Sequence),
 }
 

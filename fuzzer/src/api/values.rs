@@ -1,4 +1,4 @@
-//! Mutates one value of a request: within its schema, at its edges, against its type, and as bytes.
+//! Mutates one value of a request: to another valid value, a boundary value or a wrong type, or bytewise.
 
 use cgfuzz_http::openapi::schema::Shape;
 use cgfuzz_http::request::Request;
@@ -102,7 +102,7 @@ impl ValueMutator {
         }
     }
 
-    /// Changes, removes or adds one value. A slot is the JSON pointer of a value in the request.
+    /// Changes, removes or adds one value.
     pub fn mutate(&mut self, composer: &mut Composer, request: &mut Request) {
         let Some(operation) = composer.description.find(request) else {
             return;

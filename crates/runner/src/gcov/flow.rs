@@ -19,7 +19,7 @@ pub(super) struct Graph {
     blocks: usize,
     arcs: Vec<Arc>,
     counted: Vec<u32>,
-    /// A leaf block and its unknown arc, in the order of solving.
+    /// The order of solving. Each step is a leaf block and the index of its one unknown arc.
     steps: Vec<(u32, u32)>,
 }
 
@@ -53,7 +53,7 @@ impl Flow {
 }
 
 impl Graph {
-    /// Every arc's ends are below `blocks`.
+    /// `blocks` is the number of basic blocks. Both ends of every arc must be less than it.
     pub fn new(blocks: usize, arcs: Vec<Arc>) -> Self {
         let (counted, unknown): (Vec<u32>, Vec<u32>) =
             (0..arcs.len() as u32).partition(|&number| arcs[number as usize].is_counted);

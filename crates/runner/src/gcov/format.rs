@@ -1,8 +1,8 @@
-//! What `.gcno` and `.gcda` files share: the header, records and strings, in each writer's layout.
+//! The header, records and strings that `.gcno` and `.gcda` files share, in each compiler's layout.
 
 pub(super) const FUNCTION: u32 = 0x0100_0000;
 
-/// What is wrong with a gcov file. Each message follows the file's name.
+/// What is wrong with a gcov file. Each message is printed after the file's name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Defect {
@@ -33,7 +33,7 @@ pub(super) struct Reader<'data> {
 }
 
 impl<'data> Reader<'data> {
-    /// Reads the common header, and returns the stamp that pairs notes with counters.
+    /// Reads the header, and returns the stamp that a `.gcno` and a `.gcda` of the same build share.
     pub fn open(bytes: &'data [u8], magic: [u8; 4]) -> Parsed<(Self, u32)> {
         let mut reader = Self {
             rest: bytes,

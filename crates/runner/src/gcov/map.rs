@@ -54,7 +54,7 @@ pub(crate) struct Object {
 struct Solver {
     graph: Graph,
     first_arc: u32,
-    /// A block, and a line that is reached if it runs.
+    /// Pairs of a block and the index in `LineMap::lines` of a line that is reached if the block runs.
     lines: Vec<(u32, u32)>,
 }
 
@@ -63,7 +63,7 @@ struct Solver {
 pub(crate) struct Reached {
     /// Indices in `LineMap::lines`, possibly repeated.
     pub lines: Vec<u32>,
-    /// Each arc that was taken, and how often.
+    /// For each arc that was taken, its number in the whole program and how often it was taken.
     pub arcs: Vec<(u32, i64)>,
     flow: Flow,
 }

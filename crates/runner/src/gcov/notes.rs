@@ -11,12 +11,13 @@ use super::format::{Defect, FUNCTION, Parsed, Reader};
 const BLOCKS: u32 = 0x0141_0000;
 const ARCS: u32 = 0x0143_0000;
 const LINES: u32 = 0x0145_0000;
+/// The flag of an arc that is on the flow graph's spanning tree, and therefore has no counter.
 const ON_TREE: u32 = 1;
 
 #[derive(Debug, Default)]
 pub struct Notes {
     pub(super) stamp: u32,
-    /// Where the compiler ran, if it says so.
+    /// The compiler's working directory, if the file records it.
     pub(super) folder: Option<PathBuf>,
     /// Source files as the compiler named them. Functions and lines refer to them by index.
     pub(super) files: Vec<PathBuf>,
@@ -42,7 +43,7 @@ pub(super) struct BlockLine {
     pub block: u32,
     pub file: usize,
     pub line: u32,
-    /// It is the highest of the block's lines in this file.
+    /// Whether this is the highest of the block's lines in this source file.
     ends_block: bool,
 }
 
@@ -75,7 +76,7 @@ impl Notes {
                 .map_err(|_| Defect::Damaged)?;
         }
         let mut notes = parser.notes;
-        // When clang writes a newer gcc's layout, it leaves the folder out.
+        // This applies only to gcc's files. When clang writes a newer gcc's layout, it leaves the folder out.
         if file.major == 8 || notes.folder.is_some() {
             notes.keep_lines_as_gcov_does();
         }
@@ -196,7 +197,7 @@ impl<'data> Parser<'data> {
         Ok(())
     }
 
-    /// Runs of line numbers, each ended by a zero and the name of the next run's file.
+    /// Reads a block's line numbers. They come in runs, each ended by a zero and the next run's file name.
     fn lines(&mut self, mut record: Reader<'data>) -> Parsed<()> {
         let block = self.block(&mut record)?;
         let mut file = self.function()?.file;

@@ -1,7 +1,7 @@
 //! The private `.gcda` files that a target writes its gcov counters to, emptied after each input.
 //!
-//! Each is a link to a memory file of ours: on a disk, rewriting a truncated file forces a flush,
-//! and a memory file leaves nothing behind however cgfuzz ends.
+//! Each is a symlink to a memfd of cgfuzz's, for two reasons: on a disk, rewriting a truncated file forces a
+//! flush, and a memfd leaves nothing behind however cgfuzz ends.
 
 use std::fs::{self, File};
 use std::io;
@@ -20,7 +20,7 @@ const LARGEST_FILE: usize = 256 << 20;
 
 struct CounterFile {
     path: PathBuf,
-    /// `None` where descriptors ran short or `/proc` is closed to us: then the file is on disk.
+    /// The memfd. If descriptors ran short or `/proc` is inaccessible, it is `None` and the file is on disk.
     memory: Option<File>,
 }
 
@@ -60,7 +60,7 @@ impl CounterFiles {
         Ok(())
     }
 
-    /// Replaces `reached` with what the files stand for, and empties them.
+    /// Sets `reached` to the lines and arcs that the files show to have run, and empties the files.
     pub fn collect(&mut self, reached: &mut Reached) -> Result<()> {
         reached.clear();
         let mut has_read = false;
@@ -101,7 +101,7 @@ impl CounterFiles {
 }
 
 impl CounterFile {
-    /// Returns how much of the buffer the file fills.
+    /// Reads the file into `buffer`, which grows as needed, and returns the number of bytes read.
     fn read(&self, buffer: &mut Vec<u8>) -> io::Result<usize> {
         let opened;
         let file = if let Some(memory) = &self.memory {
@@ -123,7 +123,7 @@ impl CounterFile {
         }
     }
 
-    /// The runtime adds to the counters that it finds, and takes an empty file for a new one.
+    /// gcov's library adds to the counts already in a file, so emptying the file resets them to zero.
     fn empty(&self) {
         let _ = match &self.memory {
             Some(memory) => memory.set_len(0),

@@ -14,8 +14,8 @@ const PROBES: [&[u8]; 4] = [
 const SEEDS_TRIED: usize = 4;
 
 impl Target {
-    /// Settles the delivery of a `main` for which none was given. Returns false if the program
-    /// reacted to none, which leaves it on stdin.
+    /// Chooses how a `main` gets its input, unless the user has said so. Returns false, and chooses stdin, if
+    /// the program reacted to none of the ways.
     pub fn detect_delivery(&mut self, limits: &Limits, seeds: &[&[u8]]) -> Result<bool> {
         if self.is_harness() || self.spec.input.is_some() {
             return Ok(true);

@@ -1,4 +1,4 @@
-//! What the search reads from the target and tells it: traces, comparisons, frequencies, mutants.
+//! Exchanges the search's data with the target: traces, comparisons, edge frequencies and custom mutants.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -68,7 +68,7 @@ impl Session {
         control.watch_below.set(size as u32);
     }
 
-    /// Counts one input in `interval`, a power of two, in the frequencies.
+    /// Makes only one input in every `interval`, a power of two, count towards `frequency`.
     pub fn sample_frequencies(&mut self, interval: u32) {
         self.memory.control().sample_mask.set(interval - 1);
     }
@@ -78,7 +78,7 @@ impl Session {
         self.memory.words(protocol::FREQUENCIES, self.edges)[edge as usize].get()
     }
 
-    /// Takes the hash of the trace of the batch's input `index`; `None` if it left no trace.
+    /// Returns and clears the trace hash of the batch's input `index`. It is `None` if there was no trace.
     pub fn take_hash(&mut self, index: usize) -> Option<u32> {
         let slot = &self.memory.words(protocol::HASHES, protocol::MAX_BATCH)[index];
         let hash = slot.get();
@@ -128,9 +128,8 @@ impl Session {
         self.memory.control().abilities.get() & protocol::CAN_CROSS_OVER != 0
     }
 
-    /// Puts the batch through the harness's own mutators, in place of running it. The stop has a
-    /// failure if a mutator crashed; the mutants made before that still count. Of the request, only
-    /// the limits of time apply.
+    /// Passes the batch to the harness's custom mutators instead of running it. If a mutator crashes, the
+    /// `Stop` has a failure and the earlier mutants are still returned. Only the request's time limits apply.
     pub fn mutate_batch(
         &mut self,
         seed: u32,
@@ -161,7 +160,7 @@ fn remove_secrets(comparisons: &mut Vec<Comparison>, secrets: &Secrets) {
     if secrets.is_empty() {
         return;
     }
-    // A loop compares a secret a byte or a word at a time, so each side of such a site is read as a text.
+    // A loop may compare a secret piece by piece, so each site's operands are joined before the check.
     let mut sides = HashMap::<u32, [Vec<u8>; 2]>::new();
     for comparison in comparisons
         .iter()

@@ -9,7 +9,7 @@ use cgfuzz_base::files::MAX_INPUT;
 use super::Purpose;
 use crate::protocol::{LOG, MAX_BATCH, SEEN, SIZE, record_size};
 
-/// The bytes of inputs in one lap.
+/// The log wraps around once it holds this many bytes.
 const LAP: usize = 24 << 20;
 /// The search's first process is replaced after one lap, so that its whole history is kept. Each
 /// process that lives that long is followed by one that may live this many times as long.
@@ -73,7 +73,7 @@ impl InputLog {
         self.end = self.offset_of(self.next);
         self.starts.clear();
         self.next = 0;
-        // A lap may run over, so that its inputs can be checked for leaks first.
+        // A lap may grow to twice its size while it waits for its inputs to be checked for leaks.
         let is_lap_over = self.end
             > if self.may_begin_lap || purpose == Purpose::Strict {
                 LAP
@@ -133,7 +133,7 @@ impl InputLog {
         self.starts.len() >= MAX_BATCH || self.end - self.offset_of(0) >= BATCH_BYTES
     }
 
-    /// Cuts an input at `MAX_INPUT`. The batch must not be full.
+    /// Appends an input, truncated to `MAX_INPUT` bytes. The batch must not be full.
     #[inline]
     pub fn push(&mut self, host_area: &mut [u8], input: &[u8]) {
         const { assert!(2 * LAP + BATCH_BYTES + record_size(MAX_INPUT) <= SIZE - LOG) };
@@ -155,7 +155,7 @@ impl InputLog {
         input_at(log_area(host_area), self.starts[index] as usize)
     }
 
-    /// Notes that the next input is about to run, and says whether it needs a new process.
+    /// Notes that the next input is about to run, and returns whether it needs a new process.
     pub fn note_next_run(&mut self) -> bool {
         let is_fresh = self.process_start.is_none();
         let offset = self.offset_of(self.next);
@@ -185,7 +185,8 @@ impl InputLog {
         self.process_start
     }
 
-    /// What is left of the previous lap, then the inputs from the record at `start` up to the batch's input `index`.
+    /// Returns a process's history: what has not been overwritten of the previous lap, then the inputs from
+    /// the offset `start` up to, but not including, the batch's input `index`.
     pub fn between<'a>(
         &self,
         host_area: &'a [u8],

@@ -64,7 +64,7 @@ impl Session {
         Ok(stop)
     }
 
-    /// Checks all inputs that the current process has run. The stop's own input is empty, and has not run.
+    /// Checks the current process for leaks. The `Stop` points to an empty placeholder input that never ran.
     pub fn check_leaks(&mut self) -> Result<Option<Stop>> {
         if !self.has_ability(protocol::CAN_CHECK_LEAKS) || self.process.is_none() {
             return Ok(None);

@@ -1,9 +1,8 @@
 //! Coverage from gcov's counters, for a target that has them.
 //!
-//! Such a target runs one input for each request and writes its counters. They are solved here and
-//! join the input's trace, so that novelty, hashes and frequencies mean the same as for edges. The
-//! first features of a trace are then the lines; gcov's arcs follow where there is no edge map, and
-//! the edges come last.
+//! Such a target runs one input per request and writes its counters. They are turned into lines and arcs,
+//! which are added to the input's trace and then treated like edges. A feature is an index in that trace: the
+//! lines come first, then gcov's arcs if the target has no edge counters, and then the edges.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -18,7 +17,7 @@ use crate::gcov::{LineMap, Reached};
 use crate::protocol::{self, BLOCK};
 use crate::target::Target;
 
-/// Half of the map is left to the edges.
+/// gcov's lines and arcs may take at most half of the coverage map. The rest is for edges.
 const MAX_FEATURES: usize = protocol::MAX_EDGES / 2;
 
 pub(super) struct LineCoverage {
@@ -82,7 +81,7 @@ impl LineCoverage {
     }
 }
 
-/// The same buckets as the runtime's.
+/// Turns a hit count into its one-bit bucket, in the same way as the runtime.
 fn bucket(count: i64) -> u8 {
     match count {
         ..=2 => count as u8,
@@ -94,8 +93,8 @@ fn bucket(count: i64) -> u8 {
 }
 
 impl Session {
-    /// The target's lines, unless it has none or this session is for triage. A line's index there is
-    /// its feature in a trace.
+    /// The target's source lines, if it has gcov counters and this session is for the search. A line's index
+    /// in the map is also its feature in a trace.
     pub fn line_map(&self) -> Option<&Arc<LineMap>> {
         self.lines.as_ref().map(|lines| &lines.map)
     }
@@ -113,7 +112,7 @@ impl Session {
         self.lines.as_ref().map_or(&[], |lines| &lines.at_startup)
     }
 
-    /// Called once the target has started.
+    /// Sets up the counter files of a target that has just started, and notes its start-up lines.
     pub(super) fn attach_lines(&mut self) -> Result<()> {
         let Some(lines) = &mut self.lines else {
             return Ok(());
@@ -205,8 +204,8 @@ impl Session {
         Ok(())
     }
 
-    /// Checks the features given to `Session::watch`. The runtime cannot, since it does not see
-    /// gcov's.
+    /// Whether the input is shorter than the size given to `Session::watch` and has all watched features.
+    /// This is checked here because the runtime cannot see the features that come from gcov.
     fn is_smaller(&self, index: usize) -> bool {
         let control = self.memory.control();
         let watched = &control.watch[..(control.watched.get() as usize).min(protocol::MAX_WATCHED)];

@@ -11,7 +11,8 @@ use rustix::mm::{MapFlags, ProtFlags};
 
 use crate::protocol::{Control, SEEN, SIZE};
 
-/// Relaxed loads and stores. The release and acquire on `request` and `answered` order them.
+/// Relaxed loads and stores. They are ordered by the release and acquire operations on the control block's
+/// `request` and `answered` fields.
 pub(super) trait Word {
     fn get(&self) -> u32;
     fn set(&self, value: u32);
@@ -36,7 +37,7 @@ pub(super) struct SharedMemory {
 unsafe impl Send for SharedMemory {}
 
 impl SharedMemory {
-    /// A memory file has no name, so nothing is left of it however its users end.
+    /// The mapping is a memfd, so nothing is left behind however cgfuzz and the target end.
     pub fn new() -> io::Result<Self> {
         let file =
             rustix::fs::memfd_create("cgfuzz", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
@@ -74,7 +75,6 @@ impl SharedMemory {
         unsafe { slice::from_raw_parts(self.base.add(offset).cast().as_ptr(), count) }
     }
 
-    /// A copy of bytes that the target wrote.
     pub fn copy(&self, offset: usize, size: usize) -> Vec<u8> {
         let mut bytes: Vec<u8> = self
             .words(offset, size.div_ceil(4))

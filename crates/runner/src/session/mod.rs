@@ -41,7 +41,6 @@ use watchdog::RequestEnd;
 use crate::protocol;
 use crate::target::Target;
 
-/// How often to check whether the target has filled its scratch folder.
 const SCRATCH_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Session {
@@ -57,7 +56,7 @@ pub struct Session {
     options: SanitizerOptions,
     startup_output: String,
     log: InputLog,
-    /// The log offset of the first input that ran in the same process as the last `Stop`'s.
+    /// The log offset at which the history of the last `Stop`'s input begins.
     history_start: usize,
     requests: u32,
     /// When the last request was sent.
@@ -150,20 +149,19 @@ impl Session {
         self.log.forget_process();
     }
 
-    /// Ends the target, so that the next input starts it anew from its file.
+    /// Ends the target and its fork server, so that the next input executes the program anew.
     pub fn restart(&mut self) {
         self.process = None;
         self.log.forget_process();
     }
 
-    /// Runs one input as a batch of its own.
     pub fn run_one(&mut self, input: &[u8], request: &Request) -> Result<Stop> {
         self.begin_batch();
         self.push(input);
         Ok(self.run(request)?.unwrap_or_default())
     }
 
-    /// Runs the batch on from where it stopped. Returns `None` if nothing was left of it.
+    /// Continues the batch from where it last stopped. Returns `None` if all of its inputs have run.
     pub fn run(&mut self, request: &Request) -> Result<Option<Stop>> {
         let first = self.log.next;
         if first >= self.log.len() {
@@ -243,7 +241,8 @@ impl Session {
         if is_fatal || outcome & protocol::RETIRED != 0 {
             self.log.forget_process();
         } else if fate == Some(Fate::Survived) {
-            // UBSan reports a site once in a process, and another caller of it can be another bug.
+            // UBSan reports each site only once per process, so the process is replaced: the same site may be
+            // another bug when it is reached from another caller.
             self.log.end_process_after_lap();
         }
         if matches!(ending, RequestEnd::Answered | RequestEnd::Interrupted(_)) {
@@ -265,7 +264,7 @@ impl Session {
         Ok((process, ending))
     }
 
-    /// The batch's input that runs, or ran last.
+    /// The index in the batch of the input that is running, or that ran last.
     fn running_index(&self) -> usize {
         (self.memory.control().index.get() as usize).clamp(self.log.next, self.log.len() - 1)
     }
@@ -341,7 +340,7 @@ impl Session {
         }
     }
 
-    /// From now on, a crash with this key ends without printing its report.
+    /// From now on, a crash whose `Failure::key` is `key` ends without printing its report.
     pub fn silence(&mut self, key: u32) {
         self.memory.control().known_crashes[key as usize % protocol::KNOWN_SLOTS].set(key);
     }
@@ -367,7 +366,7 @@ impl Session {
         self.memory.control().abilities.get() & ability != 0
     }
 
-    /// Gives up the search's small quarantine, for a target whose inputs keep outgrowing it.
+    /// Restarts with ASan's full quarantine, for a target whose inputs free more than the small one holds.
     pub fn use_full_quarantine(&mut self) {
         self.facts.needs_full_quarantine = true;
         self.restart();

@@ -26,13 +26,13 @@ pub struct Observation {
     pub size: usize,
     pub ending: InputEnd,
     pub trace: Option<u64>,
-    /// How many edges the trace has.
+    /// The number of edges that the input reached.
     pub reached: usize,
     pub comparisons: Option<u64>,
     pub output: Option<u64>,
     /// A `main` was seen to read its standard input or its input file.
     pub has_read: bool,
-    /// The first line that it wrote to stderr.
+    /// The first line that the target wrote to stderr.
     pub complaint: String,
 }
 
@@ -54,7 +54,7 @@ impl Session {
                 ..first
             });
         }
-        // The first run has made the file, if the input goes in one.
+        // The first run has created the input file, if there is one, so the second can watch for reads.
         let watcher = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
             .ok()
             .filter(|watcher| {

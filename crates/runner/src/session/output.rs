@@ -6,16 +6,15 @@ use memchr::memmem;
 
 const HEAD: usize = 128 << 10;
 const TAIL: usize = 384 << 10;
-/// The middle is thinned out whenever this much has been added to it.
+/// Whenever this many more bytes have arrived, all but reports is dropped between the head and the tail.
 const STEP: usize = 128 << 10;
 /// A longer report loses its start. This must not exceed `HEAD` or `TAIL`.
 const LONGEST_REPORT: usize = 128 << 10;
 const LONGEST_SUMMARY: usize = 4096;
-/// The room for reports from the middle.
+/// About this many bytes of reports are kept from between the head and the tail.
 const REPORTS: usize = 1 << 20;
 
-/// A report's last line has `SUMMARY` and then one of `TOOLS`. Its first line has one of
-/// `HEADINGS`.
+/// A report's last line has `SUMMARY` and then one of `TOOLS`. Its first line has one of `HEADINGS`.
 const SUMMARY: &[u8] = b"SUMMARY: ";
 const TOOLS: [&[u8]; 2] = [b"Sanitizer: ", b"cgfuzz: "];
 const HEADINGS: [&[u8]; 3] = [b": runtime error: ", b"==ERROR: ", b"WARNING: "];
@@ -43,7 +42,7 @@ impl Output {
         }
     }
 
-    /// Drops what lies between the part that stays and the tail, except reports.
+    /// Drops everything but reports from between the tail and the kept part (the head and saved reports).
     fn thin_out(&mut self) {
         let start = HEAD + self.saved;
         let tail = self.bytes.len() - TAIL;
@@ -68,7 +67,7 @@ impl Output {
     pub fn text(&self) -> String {
         let (early, late) = self.bytes.split_at(self.bytes.len().min(HEAD + self.saved));
         let bytes = [early, gap(self.dropped).as_bytes(), late].concat();
-        // Secrets go before anything reads the text, so that no id, message or file depends on one.
+        // Secrets are masked before anything reads the text, so that no id, message or file depends on one.
         String::from_utf8_lossy(&cgfuzz_base::secrets::known().mask_bytes(&bytes)).into_owned()
     }
 }
@@ -81,7 +80,8 @@ fn gap(dropped: usize) -> String {
     }
 }
 
-/// The reports whose summary is `within`, as whole lines. A program's own errors have no such summary.
+/// Finds the reports whose summary line lies in `within`, and returns the range of each in whole lines. Error
+/// messages that the program prints itself have no such summary, so they are skipped.
 fn reports(bytes: &[u8], within: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     let mut earliest = 0;
     memmem::find_iter(&bytes[within.clone()], SUMMARY).filter_map(move |found| {

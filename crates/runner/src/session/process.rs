@@ -1,4 +1,4 @@
-//! One running target under its keeper (`runtime/keeper/keeper.c`): its pipes, its scratch folder, its end.
+//! Starts a target under its keeper (`runtime/keeper/keeper.c`), talks to it, and ends it.
 
 use std::fs;
 use std::io::{self, IoSlice, Read};
@@ -34,8 +34,7 @@ const SCRATCH_BYTES: u64 = 256 << 20;
 
 pub struct Process {
     keeper: Child,
-    /// Closing this makes the keeper end the target. The keeper sends the target's wait status on
-    /// it.
+    /// Closing this makes the keeper end the target. The keeper sends the target's wait status on it.
     keeper_socket: UnixStream,
     /// Each side writes a byte to this to wake the other.
     channel: UnixStream,
@@ -108,14 +107,12 @@ impl Process {
         })
     }
 
-    /// Tells the target that a request is ready. A failure means that it is gone, which `wait`
-    /// finds out.
+    /// Tells the target that a request is ready. If the target is gone, `wait` will find that out.
     pub fn wake(&self) {
         let _ = rustix::net::send(&self.channel, &[0], SendFlags::NOSIGNAL);
     }
 
-    /// Waits up to `timeout` for the target to signal, and collects its output. Returns false once
-    /// it is gone.
+    /// Waits up to `timeout` for the target to wake us, and collects its output. Returns false if it is gone.
     pub fn wait(&mut self, timeout: Duration) -> bool {
         let mut events = [
             PollFd::new(&self.channel, PollFlags::IN),
@@ -158,12 +155,12 @@ impl Process {
         told.ok().map(|()| i32::from_ne_bytes(status))
     }
 
-    /// The process that the keeper started.
+    /// The id of the process that the keeper started, which is normally the target's fork server.
     pub fn server(&self) -> Option<u32> {
         processes::children_of(self.keeper.id()).first().copied()
     }
 
-    /// Signals a process, provided that it is ours: its id comes from memory that the target can write.
+    /// Signals a process only if it descends from the keeper, since the target could have overwritten its id.
     #[allow(unsafe_code)]
     pub fn signal(&self, process: u32, signal: i32) {
         let mut ancestors =
@@ -181,7 +178,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.keeper_socket.shutdown(Shutdown::Both);
-        // The target may have stopped the keeper.
+        // The target may have paused the keeper with a signal, and then the wait would never end.
         let _ = rustix::process::kill_process(
             rustix::process::Pid::from_child(&self.keeper),
             rustix::process::Signal::CONT,
@@ -190,7 +187,8 @@ impl Drop for Process {
     }
 }
 
-/// Another thread's child may hold a just-unpacked keeper open for writing until it execs.
+/// Retries on `ETXTBSY`: a child that another thread has forked may hold the newly unpacked keeper open for
+/// writing until that child calls `exec`.
 fn spawn_with_retries(command: &mut Command) -> io::Result<Child> {
     let started = Instant::now();
     loop {
@@ -219,7 +217,6 @@ fn send_descriptors(socket: &UnixStream, descriptors: &[BorrowedFd]) -> io::Resu
     Ok(())
 }
 
-/// Whether the target has left more in its scratch folder than is reasonable to keep.
 pub(super) fn is_scratch_overfull(scratch: &Path) -> bool {
     let mut entries = 0;
     let mut bytes = 0;

@@ -1,5 +1,4 @@
-//! Tells failures of the machine or of cgfuzz's runtime, which are errors, from failures of an
-//! input.
+//! Tells failures of the machine or of cgfuzz's runtime, which are errors, from failures of an input.
 
 use cgfuzz_base::error::{Error, Result};
 
@@ -11,7 +10,7 @@ use crate::protocol;
 
 const FEWER_PROCESSES: &str = "raise the limit on processes (`ulimit -u`), or use fewer --workers";
 const MORE_SPACE: &str = "free some space, or set TMPDIR to a folder that has some";
-/// What to do about each cause, by the C library's words for it.
+/// Pairs of a `strerror` text and the advice to give for it.
 const FIXES: [(&str, &str); 6] = [
     ("Resource temporarily unavailable", FEWER_PROCESSES),
     ("No space left on device", MORE_SPACE),
@@ -46,7 +45,7 @@ impl Session {
         }
     }
 
-    /// A target that cannot write its temporary files takes other paths, and may pass for that alone.
+    /// Fails if the disk is full. A target that cannot write temporary files may skip the code with the bug.
     pub(super) fn check_scratch_space(&self) -> Result<()> {
         let Some(folder) = self.scratch.parent() else {
             return Ok(());
@@ -94,7 +93,7 @@ impl Session {
                 self.runtime_error(format!("Leak{complaint}; mend that file or its name")),
             );
         }
-        // A fault while the check reads the heap is the doing of the input that damaged the heap.
+        // If the check caught a signal, the input has corrupted the heap, so it is the input's failure.
         let has_failed = output.contains("LeakSanitizer has encountered a fatal error")
             && !output.contains("caught signal");
         has_failed
@@ -110,7 +109,7 @@ impl Session {
         request: &Request,
         flags: u32,
     ) -> Result<(Process, RequestEnd)> {
-        // A keeper that was killed has left its folder.
+        // A keeper that was killed could not remove its scratch folder.
         let _ = std::fs::remove_dir_all(&self.scratch);
         self.log.next = self.running_index();
         if matches!(fate, Fate::Signaled(_) | Fate::TimedOut) {

@@ -10,7 +10,7 @@ use crate::protocol::REPORT_STATUS;
 use crate::sanitizer::Sanitizer;
 use crate::target::{Server, Target};
 
-/// Each sanitizer reads its own variable, and they override one another, so all get what is required.
+/// The variables can override one another, so the settings that cgfuzz requires are put in all of them.
 const VARIABLES: [&str; 5] = [
     "ASAN_OPTIONS",
     "LSAN_OPTIONS",
@@ -18,7 +18,8 @@ const VARIABLES: [&str; 5] = [
     "TSAN_OPTIONS",
     "UBSAN_OPTIONS",
 ];
-/// The options for each variable and three lists of suppressions, as `runtime/target/options.c` gives them.
+/// The number of texts that `runtime/target/options.c` copies from the program: its built-in options for each
+/// of `VARIABLES`, and then three lists of suppressions.
 pub(crate) const BUILT_IN_TEXTS: usize = VARIABLES.len() + 3;
 /// The settings that name a file, which the target would look for in its scratch folder.
 const PATHS: [&str; 4] = [
@@ -28,16 +29,16 @@ const PATHS: [&str; 4] = [
     "external_symbolizer_path",
 ];
 
-/// ASan's own quarantine, and the search's, which keeps a long-lived process in the processor's cache.
+/// ASan's default quarantine, and the search's smaller one, which keeps the heap in the processor's cache.
 const FULL_QUARANTINE_MB: u32 = 256;
 const CHEAP_QUARANTINE_MB: u32 = 8;
-/// With its red zones a quarantine takes several times its size, so it gets this part of the memory limit.
+/// The quarantine is at most the memory limit divided by this, since red zones multiply its real size.
 const QUARANTINE_SHARE: u64 = 8;
-/// A sixteenth of ASan's own. Every exception walks the whole fake stack.
+/// The search's fake stack is a sixteenth of ASan's default, because every exception walks all of it.
 const CHEAP_FAKE_STACK_LOG: u32 = 16;
 const FULL_STACK_DEPTH: u32 = 30;
 const CHEAP_STACK_DEPTH: u32 = 4;
-/// Ends a frame's address and starts its name, when the sanitizer has to look names up.
+/// Separates a frame's address from its function's name, when the sanitizer symbolizes its own reports.
 const NAME_MARK: &str = " named ";
 
 /// What a session has learnt about its program, which changes the options for its next start.
@@ -51,11 +52,10 @@ pub(crate) struct ProgramFacts {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct SanitizerOptions {
     pub variables: Vec<(&'static str, OsString)>,
-    /// This and the next are `Some` where cgfuzz has made the setting smaller for the sake of
-    /// speed.
+    /// This field and the next are `Some` if cgfuzz has made the setting smaller for the sake of speed.
     pub cheap_quarantine_mb: Option<u32>,
     pub cheap_fake_stack_log: Option<u32>,
-    /// Suppressions match names, so with any of them the sanitizer must look names up itself.
+    /// Whether the sanitizer symbolizes stacks itself. It must if there are suppressions, which match names.
     pub symbolizes: bool,
 }
 
@@ -98,7 +98,7 @@ fn parse_with_includes(text: &str) -> Vec<Setting> {
     settings
 }
 
-/// The text with an absolute path for each file that it names and that exists here.
+/// Rewrites a list of options so that each existing file that it names has an absolute path.
 fn make_paths_absolute(text: &str) -> String {
     let anchored = |Setting { name, value }: Setting| {
         let is_here = PATHS.contains(&name.as_str()) && Path::new(&value).is_file();
@@ -186,7 +186,7 @@ impl SanitizerOptions {
             .fold(depth, u32::max);
         let wants_exit_check =
             !values("leak_check_at_exit").any(|value| matches!(value, "0" | "no" | "false"));
-        // These programs have no runtime of ours at their exit to make the check.
+        // In these programs cgfuzz's runtime does not check for leaks, so LeakSanitizer does at exit.
         let checks_at_exit = wants_exit_check
             && purpose != Purpose::Search
             && matches!(target.plan.server, Server::Afl | Server::Keeper);
@@ -218,7 +218,7 @@ impl SanitizerOptions {
                 "UBSAN_OPTIONS" => "report_error_type=1",
                 _ => "",
             };
-            // Without the runtime's hook, only the process's death can tell of undefined behaviour.
+            // Unless the runtime hooks UBSan's reports, one is noticed only if it ends the process.
             let halts = u8::from(variable != "UBSAN_OPTIONS" || !target.traits.survives_reports);
             let required = format!("{required}:halt_on_error={halts}");
             let parts = [OsStr::new(ours), &chosen.text, OsStr::new(&required)];
@@ -229,7 +229,8 @@ impl SanitizerOptions {
         options
     }
 
-    /// Notes which settings are cheap, and returns cgfuzz's defaults for what nobody has chosen.
+    /// Returns cgfuzz's ASan defaults for the options that neither the program nor the user has set, and
+    /// records which of them it has made smaller for speed.
     fn choose_for_asan(
         &mut self,
         target: &Target,
@@ -239,13 +240,12 @@ impl SanitizerOptions {
         chosen: &ChosenOptions,
     ) -> String {
         let mut defaults = vec!["print_legend=0".to_owned()];
-        // The compilers' defaults for this check differ, and a finding must not depend on the
-        // compiler.
+        // Compilers differ in their default for this check, and a finding must not depend on the compiler.
         if !chosen.mentions("detect_stack_use_after_return") {
             defaults.push("detect_stack_use_after_return=1".to_owned());
         }
-        // Our -rdynamic, and loading a library into Python, can join two globals that are apart elsewhere.
-        // So only a pair of different sizes is an error there.
+        // Linking with -rdynamic, or loading a library into Python, can merge two globals that are normally
+        // separate. Level 1 reports such a pair only if their sizes differ.
         if matches!(target.plan.server, Server::Linked | Server::Python)
             && !chosen.mentions("detect_odr_violation")
         {

@@ -19,7 +19,7 @@ use crate::target::{Delivery, Server};
 
 /// Start-up may take this long, or ten times the limit for one input if that is more.
 const STARTUP_LIMIT: Duration = Duration::from_secs(20);
-/// Instrumenting a large package takes long.
+/// Python gets longer, because it instruments modules as it imports them, which is slow for a large package.
 const PYTHON_STARTUP_LIMIT: Duration = Duration::from_mins(2);
 /// Under high-entropy ASLR an older sanitizer fails about one start in four.
 const ATTEMPTS: usize = 12;
@@ -77,7 +77,8 @@ impl Session {
         SanitizerOptions::new(&self.target, &self.limits, self.purpose, &self.facts)
     }
 
-    /// Returns whether the program has turned out to need other options than it was started with.
+    /// Reads the program's built-in sanitizer options, and returns whether it must restart with other
+    /// options.
     fn learn_from_start(&mut self) -> bool {
         for (slot, text) in self.facts.built_in_options.iter_mut().enumerate() {
             let bytes = self.memory.copy(
@@ -133,7 +134,7 @@ impl Session {
         }
     }
 
-    /// Returns what became of a target that did not get ready.
+    /// Waits for the target to start. Returns `None` once it is ready, or its fate if it failed to get there.
     fn await_ready(&self, process: &mut Process) -> Result<Option<Fate>> {
         let limit = if self.target.plan.server == Server::Python {
             PYTHON_STARTUP_LIMIT
@@ -168,8 +169,7 @@ impl Session {
     }
 }
 
-/// Whether the sanitizer died during its own set-up, as older ones do by chance under high-entropy
-/// ASLR.
+/// Whether the sanitizer died during its own set-up, as older ones do by chance under high-entropy ASLR.
 fn may_be_aslr(fate: Fate, output: &str) -> bool {
     let signs = [
         "DEADLYSIGNAL",

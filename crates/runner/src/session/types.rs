@@ -1,4 +1,4 @@
-//! What a session is asked, and what it answers.
+//! The types of a session's requests and results.
 
 use std::fmt;
 use std::time::Duration;
@@ -52,8 +52,7 @@ pub enum Hashing {
 /// When to run LeakSanitizer's check.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Leaks {
-    /// After an input that changed the set of live heap blocks, if the time budget for checks
-    /// allows.
+    /// After an input that changed the set of live heap blocks, if the time budget for checks allows.
     #[default]
     Sometimes,
     AfterLastInput,
@@ -73,7 +72,7 @@ pub struct Request {
     pub trace_failures: bool,
     pub hashing: Option<Hashing>,
     pub leaks: Leaks,
-    /// Replaces the session's limit for one input.
+    /// Overrides `Limits::timeout` for this request.
     pub timeout: Option<Duration>,
     /// Once this time has passed, stop as soon as the running input has finished.
     pub slice: Option<Duration>,
@@ -116,29 +115,26 @@ pub struct Stop {
     pub executed: usize,
     /// The time that they took, measured inside the target.
     pub elapsed: Duration,
-    /// The session's trace is this input's, and the harness did not reject the input.
+    /// `Session::trace` holds this input's trace, and the harness did not reject the input.
     pub is_traced: bool,
     /// The harness returned -1.
     pub is_rejected: bool,
     /// The input reached an edge or a hit count that is not in `Session::seen`.
     pub is_novel: bool,
-    /// The input is shorter than the size given to `Session::watch`, and has all the watched
-    /// features.
+    /// The input is shorter than the size given to `Session::watch`, and has all the watched features.
     pub is_smaller: bool,
     /// `Request::slice` has passed.
     pub is_slice_over: bool,
-    /// The input freed more than the search's small ASan quarantine holds, which may hide a use
-    /// after free.
+    /// The input freed more than the search's small ASan quarantine holds, which may hide a use after free.
     pub outgrew_quarantine: bool,
-    /// The input wrapped around the search's small ASan fake stack, which may hide a use after
-    /// return.
+    /// The input wrapped around the search's small ASan fake stack, which may hide a use after return.
     pub outgrew_fake_stack: bool,
     /// The failure has a leak, which an earlier input of the same process may have caused.
     pub leak_may_be_older: bool,
     pub failure: Option<Failure>,
 }
 
-/// What became of the process. This decides whether an input failed; its output only says how.
+/// How the process ended. The fate decides whether an input failed, and the output only adds details.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -180,7 +176,7 @@ impl fmt::Display for Fate {
 #[non_exhaustive]
 pub struct Failure {
     pub fate: Fate,
-    /// Stderr since the run began or last stopped, bounded.
+    /// What the target wrote to stderr since the run began or last stopped. Very long output is shortened.
     pub output: String,
     /// A hash of a fatal error's raw stack, valid in this session.
     #[serde(skip)]
@@ -229,12 +225,13 @@ impl Operand {
     }
 }
 
-/// A comparison that the target made while they were being logged.
+/// One comparison from the log that `Request::log_comparisons` turns on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Comparison {
     /// Identifies the comparing instruction.
     pub site: u32,
+    /// Whether the operands are byte strings rather than integers.
     pub is_bytes: bool,
     pub left_is_constant: bool,
     pub left: Operand,

@@ -13,18 +13,17 @@ use super::stopwatch::Stopwatch;
 use super::{Fate, Purpose, Request, Session};
 use crate::protocol;
 
-/// The longest gap between two looks at the target.
+/// The target's time and memory are checked at least this often.
 const TICK: Duration = Duration::from_millis(10);
-/// How long the server may take to notice that its child was killed, before it is given up too.
+/// How long the fork server may take to notice that its child was killed, before it is restarted too.
 const SERVER_GRACE: Duration = Duration::from_secs(3);
 /// How long an input may take to print its stack. It never does if it blocks the signal.
 const STACK_GRACE: Duration = Duration::from_millis(200);
 /// A leak check reads the whole heap, and may have to look up symbols.
 const LEAK_CHECK_LIMIT: Duration = Duration::from_mins(1);
-/// Triage takes this many stacks of a hang, whose common part names the loop.
+/// Triage samples the stack of a hang this many times. The frames that all samples share locate the loop.
 const HANG_SAMPLES: usize = 24;
 
-/// How the wait for a request ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum RequestEnd {
     Answered,
@@ -32,7 +31,7 @@ pub(super) enum RequestEnd {
     Interrupted(Fate),
     /// The watchdog killed the input's process, and the target must be started anew.
     Lost(Fate),
-    /// The server is gone, or a process was stopped. That may have come from outside.
+    /// The fork server is gone, or a process was paused. The cause may be the input or something outside.
     Disturbed(Fate),
 }
 
@@ -117,11 +116,10 @@ impl Session {
         if taken < timeout {
             return false;
         }
-        // The extra time never shrinks, or the input would time out as soon as a long leak check
-        // ended.
+        // The extra time never shrinks, or the input would time out as soon as a long leak check ended.
         running.extra_time = running.extra_time.max(self.extra_time());
-        // Killing an input loses its process's state, so one that was only waiting for a processor
-        // gets the full limit.
+        // Killing an input loses its process's state. So under the search's shortened timeout, an input that
+        // was mostly waiting for a processor gets the user's full timeout.
         let used = running
             .used_before
             .and_then(|before| Some(processor_time(child)?.saturating_sub(before)));
@@ -174,7 +172,7 @@ impl Session {
         processes::resident_bytes(self.memory.control().child.get()) > Some(self.limits.memory)
     }
 
-    /// Memory can also pile up over many quick inputs.
+    /// Checks the memory limit after an answer too, because memory can pile up over many quick inputs.
     fn check_memory_after(&mut self, process: &Process, now: Instant) -> RequestEnd {
         let has_failed =
             self.memory.control().outcome.get() & (protocol::DIED | protocol::REPORTED) != 0;
@@ -215,7 +213,7 @@ impl Session {
         RequestEnd::Interrupted(fate)
     }
 
-    /// Asks for a stack, and returns whether the output holds `count` of them in time.
+    /// Signals the input to print its stack, and returns whether the output holds `count` stacks in time.
     fn sample_stack(&self, process: &mut Process, child: u32, count: usize) -> bool {
         process.signal(child, protocol::INTERRUPT_SIGNAL);
         let deadline = Instant::now() + STACK_GRACE;

@@ -23,8 +23,7 @@ use crate::gcov::Instrumented;
 
 const HARNESS: &str = "LLVMFuzzerTestOneInput";
 
-/// A program that is ready to run: what the user named, the file that this led to, and how to run
-/// it.
+/// A program that is ready to run: what the user named, the file that this led to, and how to run it.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Target {
@@ -96,7 +95,6 @@ impl Target {
         Ok(())
     }
 
-    /// Whether the target tells which edges an input took.
     pub fn has_edges(&self) -> bool {
         self.plan.coverage.edges
     }
@@ -132,12 +130,11 @@ impl Target {
         self.plan.coverage.lines
     }
 
-    /// Whether the target can log the operands of its comparisons.
     pub fn logs_comparisons(&self) -> bool {
         self.plan.coverage.comparisons
     }
 
-    /// What the target was taken for, in words.
+    /// Describes for the user what kind of target cgfuzz has recognised.
     pub fn describe(&self) -> String {
         let origin = if let Some(python) = &self.python {
             python.origin()

@@ -25,7 +25,6 @@ pub enum Server {
     Python,
 }
 
-/// Where an input enters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Entry {
     /// A function that takes bytes, such as `LLVMFuzzerTestOneInput`.
@@ -44,7 +43,6 @@ pub enum Reset {
     Exec,
 }
 
-/// The kinds of coverage that a run reports.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Coverage {
     pub edges: bool,
@@ -55,7 +53,7 @@ pub struct Coverage {
 }
 
 impl RunPlan {
-    /// With the reset that is usual for the server and the entry, and no coverage.
+    /// Makes a plan with no coverage, and with the reset that is usual for this server and entry.
     pub(crate) fn new(server: Server, entry: Entry) -> Self {
         let reset = match (server, entry) {
             (Server::Keeper, _) => Reset::Exec,
@@ -70,7 +68,7 @@ impl RunPlan {
         }
     }
 
-    /// With edges, and with comparisons unless AFL's fork server runs the inputs.
+    /// Turns on edge coverage, and also comparison logging unless AFL's fork server runs the inputs.
     pub(crate) fn with_edges(mut self) -> Self {
         self.coverage.edges = true;
         self.coverage.comparisons = self.server != Server::Afl;
@@ -83,8 +81,8 @@ impl RunPlan {
         self.entry == Entry::Main && self.server != Server::Afl
     }
 
-    /// Whether the program would write gcov's counters after each input. The linked runtime always has
-    /// it do so. Otherwise they are written at a normal exit, which AFL's children may skip.
+    /// Whether a `--coverage` build of the program would write gcov's counters after each input. The linked
+    /// runtime ensures that. Otherwise they are written at a normal exit, which AFL's children may skip.
     pub(crate) fn writes_line_counters(self) -> bool {
         self.server == Server::Linked || self.entry == Entry::Main && self.server != Server::Afl
     }

@@ -6,7 +6,7 @@ use crate::binary::elf::Elf;
 /// The function to which libFuzzer's `main`, or a program's own, hands the harness.
 const LIBFUZZER_DRIVER: &str = "_ZN6fuzzer12FuzzerDriverEPiPPPcPFiPKhmE";
 const RUST_PANIC_STATUS: u8 = 101;
-/// libFuzzer's status for a huge allocation, which no flag of its changes.
+/// libFuzzer's exit status after a huge allocation. None of its flags can change it.
 const LIBFUZZER_OUT_OF_MEMORY_STATUS: u8 = 71;
 
 /// What a program's file shows about it, besides its `RunPlan`.
@@ -19,9 +19,9 @@ pub(crate) struct Traits {
     /// The runtime can hook UBSan's reports, so UBSan need not end the process to make one noticed.
     pub survives_reports: bool,
     pub crash_statuses: &'static [u8],
-    /// The program starts its AFL++ fork server itself.
+    /// The program uses AFL++'s deferred mode, in which it chooses when its fork server starts.
     pub is_deferred: bool,
-    /// Why a libFuzzer binary cannot be taken over, and what to do about it.
+    /// Why cgfuzz's runtime cannot replace the driver of this libFuzzer binary, and what to do about it.
     pub takeover_obstacle: Option<&'static str>,
 }
 

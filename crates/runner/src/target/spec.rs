@@ -66,7 +66,7 @@ pub struct Spec {
     pub coverage: bool,
     #[serde(skip_serializing_if = "python::Options::is_empty")]
     pub python: python::Options,
-    /// Environment variables that the target is not to inherit, in an experiment.
+    /// Environment variables that triage hides from the target in an experiment.
     #[serde(skip)]
     pub unset_variables: Vec<String>,
 }

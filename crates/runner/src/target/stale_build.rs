@@ -11,7 +11,7 @@ use crate::sanitizer::Sanitizers;
 const VARIABLE: &str = "CGFUZZ_SANITIZE";
 
 impl Target {
-    /// Fails if `commands`, which have run since `started`, left a program that lacks sanitizers they ask for.
+    /// Fails if the build `commands`, begun at `started`, left an old program without their sanitizers.
     pub fn check_built_by(&self, commands: &[String], started: SystemTime) -> Result<()> {
         let Some(setting) = &self.artifact.setting else {
             return Ok(());
@@ -46,7 +46,7 @@ impl Target {
     }
 }
 
-/// What each assignment in a script or a Makefile gives the variable.
+/// The value of each assignment to `VARIABLE` in a script or a Makefile, or `None` if it cannot be parsed.
 fn assigned_lists(text: &str) -> impl Iterator<Item = Option<Sanitizers>> {
     let assignments = text
         .split(VARIABLE)

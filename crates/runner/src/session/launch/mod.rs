@@ -21,7 +21,7 @@ pub struct Launch {
     pub program: PathBuf,
     pub argv: Vec<OsString>,
     pub environment: Vec<(&'static str, OsString)>,
-    /// The index in `argv` of an input that is an argument.
+    /// The index in `argv` at which the input goes, if it is delivered as an argument.
     pub input_argument: usize,
 }
 
@@ -47,7 +47,7 @@ impl Launch {
             ("GCOV_PREFIX", scratch.join("gcov").into()),
             ("GCOV_PREFIX_STRIP", "0".into()),
             ("LLVM_PROFILE_FILE", "/dev/null".into()),
-            // Symbols are bound once in the server, not in every child.
+            // Symbols are then bound once in the fork server, not again in every child.
             ("LD_BIND_NOW", "1".into()),
             ("LIBC_FATAL_STDERR_", "1".into()),
             // Rust's own backtrace is slow, and needed only where the runtime cannot take one.
@@ -101,7 +101,7 @@ impl Launch {
         Ok(launch)
     }
 
-    /// Has the keeper take these variables from the target, except for those that are set here.
+    /// Tells the keeper to remove these variables from the target's environment, unless cgfuzz sets them.
     fn unset(&mut self, names: &[String]) {
         let is_inherited = |name: &&str| self.environment.iter().all(|(ours, _)| ours != name);
         let names: Vec<_> = names
@@ -187,9 +187,9 @@ fn arguments(target: &Target, limits: &Limits, input_file: &Path) -> (Vec<OsStri
     )
 }
 
-/// The target runs in a scratch folder, so an argument that names a file here, alone or after
-/// `--option=`, gets its absolute path. A bare word that only matches a folder is more likely a
-/// subcommand, and stays.
+/// The target runs in a scratch folder, so an argument that is a relative path, alone or after `--option=`,
+/// is made absolute. A bare word that only matches a folder is more likely a subcommand, and is left as it
+/// is.
 fn make_path_absolute(word: &str) -> OsString {
     let split = if word.starts_with('-') {
         word.find('=').map(|at| at + 1)

@@ -68,7 +68,7 @@ impl Python {
                 options.no_instrument.join(" ").into(),
             ),
             ("CGFUZZ_PYTHON_EXPECT", options.expect.join(" ").into()),
-            // The order of a set must be the same in every worker and every replay.
+            // Python's sets must iterate in the same order in every worker and every replay.
             (
                 "PYTHONHASHSEED",
                 env::var_os("PYTHONHASHSEED").unwrap_or_else(|| "0".into()),
@@ -93,7 +93,7 @@ impl Python {
                 .chain(users.clone()),
         );
         let sanitizers = self.extensions.sanitizers();
-        // The interpreter never frees all that it holds.
+        // Leak checks are turned off, because the interpreter never frees all of its memory.
         for (_, options) in environment
             .iter_mut()
             .filter(|(name, _)| name.ends_with("SAN_OPTIONS"))

@@ -1,4 +1,4 @@
-//! What must be loaded into the interpreter before C extensions built by `cgfuzz cc` can be.
+//! Finds the libraries that must be preloaded into Python for C extensions built by `cgfuzz cc` to load.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -103,8 +103,7 @@ fn clang_version(comment: &[u8]) -> Option<u32> {
         .ok()
 }
 
-/// clang does not link a shared library to its sanitizer's runtime, so the compiler is asked where
-/// that is.
+/// clang does not link a shared library to its sanitizer's runtime, so the compiler is asked for its path.
 fn clang_library(version: u32, sanitizer: &str) -> Option<PathBuf> {
     let compilers = [
         Some(format!("clang-{version}").into()),
@@ -129,7 +128,7 @@ fn clang_library(version: u32, sanitizer: &str) -> Option<PathBuf> {
     })
 }
 
-/// gcc links a library to its sanitizers, which the loader can then find by name.
+/// Returns the names of the sanitizer runtimes that gcc has linked the library to.
 fn gcc_libraries(library: &Path) -> Vec<OsString> {
     let bytes = fs::read(library).unwrap_or_default();
     let names = object::File::parse(&*bytes)

@@ -17,13 +17,13 @@ const VERSION_SCRIPT: &str = "import sys; name = getattr(getattr(sys, 'implement
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Interpreter {
-    /// Absolute, and past any shim whose choice depends on the working directory.
+    /// The absolute path of the real executable, not of a shim whose choice depends on the working directory.
     pub path: PathBuf,
     version: (u32, u32),
 }
 
 impl Interpreter {
-    /// `--python`, else the active virtual environment, else the recorded one, else `python3`.
+    /// Uses `--python`, else the active virtual environment, else the one in `options`, else `python3`.
     pub(crate) fn choose(options: &mut Options) -> Result<Self> {
         if let Some(named) = &options.interpreter {
             options.environment = None;

@@ -21,7 +21,7 @@ pub(crate) struct Ledger(OwnedFd);
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct StatementMap {
-    /// In the order of their features.
+    /// The files, sorted by `SourceFile::first`. Each statement has a coverage counter, called its feature.
     pub files: Vec<SourceFile>,
     /// The features that ran before the first input.
     pub at_startup: Vec<u32>,
@@ -79,7 +79,7 @@ impl Ledger {
             .collect()
     }
 
-    /// The files of the chosen modules that cannot be instrumented.
+    /// The files of modules that were selected for instrumentation, but cannot be instrumented.
     pub fn unmeasured(&self) -> BTreeSet<PathBuf> {
         self.text()
             .lines()
@@ -87,7 +87,7 @@ impl Ledger {
             .collect()
     }
 
-    /// Whether the modules that can be instrumented do little more than call those.
+    /// Whether the instrumented modules do little more than call the `unmeasured` ones.
     pub fn is_glue(&self) -> bool {
         self.text().lines().any(|line| line == "glue")
     }

@@ -19,14 +19,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Target, Uninstrumented};
 
-/// What the user can say about a Python target.
+/// The user's options for a Python target.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Options {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interpreter: Option<PathBuf>,
-    /// The virtual environment that was active, for a replay without one.
+    /// The virtual environment that was active. It is recorded so that a replay can use it if none is active.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,7 +88,7 @@ pub fn recognises(path: &Path) -> bool {
 }
 
 impl Target {
-    /// A copy of a Python target whose features are its statements; `None` for any other target.
+    /// A copy of a Python target that counts statements instead of branches. It is `None` for other targets.
     pub fn with_python_lines(&self) -> Result<Option<Self>> {
         let Some(python) = self.python.clone() else {
             return Ok(None);

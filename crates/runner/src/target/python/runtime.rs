@@ -1,4 +1,4 @@
-//! The Python package that the binary carries.
+//! Embeds the Python package `cgfuzz_runtime` in the binary, and unpacks it into the cache.
 
 use std::path::PathBuf;
 
@@ -50,7 +50,8 @@ pub fn runtime_folder() -> Result<PathBuf> {
     cache::unpack(MODULES)
 }
 
-/// The same with a `sitecustomize.py` that starts the agent, for a service's `PYTHONPATH`.
+/// Like `runtime_folder`, with a `sitecustomize.py` that starts the agent. It is for a service's
+/// `PYTHONPATH`.
 pub fn agent_folder() -> Result<PathBuf> {
     let bytes = include_bytes!("../../../runtime/python/sitecustomize.py");
     cache::unpack(

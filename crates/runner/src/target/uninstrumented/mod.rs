@@ -28,7 +28,7 @@ pub struct Uninstrumented {
 }
 
 impl Target {
-    /// `None` if all is instrumented but the system's libraries, or if the target has no edge counters at all.
+    /// Returns `None` if only system libraries lack instrumentation, or if the target has no edge counters.
     pub fn uninstrumented(&self) -> Option<Uninstrumented> {
         if let Some(python) = &self.python {
             return python.uninstrumented();
@@ -65,7 +65,7 @@ impl Target {
         modules.any(|path| Module::read(path, None).is_none_or(|module| module.runs_other_code))
     }
 
-    /// Names the objects that `cgfuzz cc` made under a setting without one of this program's sanitizers.
+    /// Describes the module's objects that `cgfuzz cc` compiled without one of the program's sanitizers.
     fn unsanitized(&self, module: &Module) -> Option<String> {
         let is_missing = |name: &&str| {
             module
@@ -92,8 +92,7 @@ struct Part {
     calls: usize,
 }
 
-/// Lists the uninstrumented parts, and decides whether they are the code under test. `modules[0]`
-/// is the program.
+/// Lists the uninstrumented parts, and decides if they are the code under test. `modules[0]` is the program.
 fn find_parts(modules: &[Module], search: &OriginFinder) -> Option<Uninstrumented> {
     let mut parts = parts_within(modules, search);
     let decisions: Decisions = modules.iter().map(|module| module.decisions).sum();
@@ -103,7 +102,8 @@ fn find_parts(modules: &[Module], search: &OriginFinder) -> Option<Uninstrumente
     }
     let calls = parts.iter().map(|part| part.calls).sum();
     let may_be_glue = !has_library && decisions.could_be_glue(calls);
-    // Nearly every program uses a library of the system, so there it takes more to call the rest glue.
+    // Glue is instrumented code with few branches for the number of calls that it makes into the parts.
+    // Nearly every program calls a system library, so the test is stricter if those are the only parts.
     let only_system = parts.iter().all(|part| part.origin.is_system_library);
     let is_glue = may_be_glue && (!only_system || decisions.is_surely_glue(calls));
     if !(only_system && may_be_glue) {
@@ -119,7 +119,7 @@ fn find_parts(modules: &[Module], search: &OriginFinder) -> Option<Uninstrumente
     })
 }
 
-/// The calls that `modules` make to functions of those names in other modules.
+/// Counts the places in `modules` that call an imported function with one of these names.
 fn calls_to(names: &HashSet<String>, modules: &[Module]) -> usize {
     let imports = modules.iter().flat_map(|module| &module.imports);
     imports
@@ -184,7 +184,7 @@ fn system_libraries(modules: &[Module], search: &OriginFinder) -> Vec<Part> {
         .collect()
 }
 
-/// A path as the user would write it.
+/// Shows a path relative to the working directory, if it lies below it.
 pub(super) fn shown(path: &Path) -> String {
     let here = fs::canonicalize(".").unwrap_or_default();
     path.strip_prefix(here)

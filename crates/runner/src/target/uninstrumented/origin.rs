@@ -18,7 +18,7 @@ use crate::binary::libraries;
 use crate::binary::module::{Function, Module};
 use crate::target::Target;
 
-/// The search for objects and archives ends after so many entries of folders.
+/// The search for objects and archives gives up after this many directory entries.
 const MAX_ENTRIES: usize = 50_000;
 const SYSTEM_ARCHIVES: &str = "/usr/lib/x86_64-linux-gnu";
 const BUILD_FILES: [&str; 4] = ["Makefile", "makefile", "GNUmakefile", "build.ninja"];
@@ -35,12 +35,11 @@ const THIRD_PARTY: [&str; 8] = [
     "sdk",
 ];
 
-/// The file that some uninstrumented code came from.
 #[derive(Debug, Clone)]
 pub(super) struct Origin {
     pub name: String,
     pub is_system_library: bool,
-    /// The project's own build makes it.
+    /// Whether the user's own project builds this file.
     pub is_built_by_project: bool,
     /// The same build has also made instrumented code, so this file is left over from an earlier,
     /// plain build.
@@ -119,7 +118,7 @@ impl OriginFinder {
         origin
     }
 
-    /// Whether the folder lies above the target or the user, or below them and not among third-party code.
+    /// Whether the folder contains one of `project_folders`, or lies in one and is not third-party code.
     fn is_in_project(&self, folder: &Path) -> bool {
         let is_own = |below: &Path| {
             !below.iter().any(|name| {
@@ -133,8 +132,7 @@ impl OriginFinder {
         })
     }
 
-    /// Finds where each function came from. Leaves out those written in assembler, and those that
-    /// opt out of instrumentation.
+    /// Finds where each function came from, except those in assembler or that opt out of instrumentation.
     pub fn origins<'a>(
         &self,
         module: &Module,
@@ -175,7 +173,8 @@ impl OriginFinder {
                 wanted.remove(name.as_str());
             }
         }
-        // A static function that is called from instrumented code lies in an instrumented file.
+        // The remaining functions are named by debug information, or else by their symbol. A static one is
+        // then skipped: instrumented code calls it, so its file is instrumented.
         origins.extend(wanted.into_values().filter_map(|function| {
             match sources.get(&function.address) {
                 Some(DebugSource::File(path)) => Some((function, Origin::named(shown(path)))),
@@ -196,7 +195,7 @@ fn describe(function: &Function, module: &Module) -> String {
     )
 }
 
-/// The rules of the build that makes `path` with the compiler that it is given, if there is one beside it.
+/// Reads the Makefile or Ninja file beside `path`. Returns `None` if a recipe hard-codes a plain compiler.
 fn build_rules(path: &Path) -> Option<String> {
     let rules = BUILD_FILES
         .iter()
@@ -204,7 +203,7 @@ fn build_rules(path: &Path) -> Option<String> {
     let mut programs = rules
         .lines()
         .filter_map(|line| line.strip_prefix('\t')?.split_whitespace().next());
-    // Such a build means to leave something uninstrumented.
+    // A build that calls a plain compiler by name is taken to leave that code uninstrumented on purpose.
     let names_a_compiler =
         programs.any(|program| PLAIN_COMPILERS.contains(&program.trim_start_matches('@')));
     (!names_a_compiler).then_some(rules)
@@ -221,7 +220,6 @@ fn has_rule(rules: &str, path: &Path) -> bool {
         || made.any(|targets| targets.split_whitespace().any(|target| target == name))
 }
 
-/// Whether some object, archive or shared library in the folder is instrumented.
 fn has_instrumented(folder: &Path) -> bool {
     let files = list(folder).filter(|path| is_linker_input(path) || is_shared(path));
     files
@@ -290,7 +288,8 @@ struct ObjectSummary {
     defines: Vec<String>,
 }
 
-/// An archive whose index has none of the `wanted` functions is not read, unless none are wanted.
+/// Summarizes an object file, or each member of an archive. An archive whose index has none of the `wanted`
+/// functions is skipped, unless `wanted` is empty.
 fn read_objects(path: &Path, wanted: &BTreeMap<&str, &Function>) -> Vec<ObjectSummary> {
     let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else {
         return Vec::new();
