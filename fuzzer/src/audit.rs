@@ -18,7 +18,7 @@ const GROUP_BYTES: usize = 16 << 20;
 
 /// The innermost frames of the stack that allocated a leaked block.
 pub type Leak = Vec<Option<u64>>;
-/// Takes a failure while the session still holds its input and history.
+/// A callback for each failure. It is called while the session still holds the input and its history.
 pub type OnFailure<'a> = &'a mut dyn FnMut(&mut Session, &Stop) -> Result<()>;
 
 pub fn leaks_of(stop: &Stop) -> Vec<Leak> {
@@ -38,7 +38,7 @@ pub fn leaks_of(stop: &Stop) -> Vec<Leak> {
         .collect()
 }
 
-/// Whether the process ended in the stop's input.
+/// Whether the process died while it ran the stop's input.
 pub fn has_died(stop: &Stop) -> bool {
     stop.failure
         .as_ref()
@@ -48,7 +48,7 @@ pub fn has_died(stop: &Stop) -> bool {
 pub struct Auditor {
     target: Target,
     limits: Limits,
-    /// Started for the first input.
+    /// `None` until there is an input to run.
     session: Option<Session>,
     waiting: Vec<Vec<u8>>,
     waiting_bytes: usize,
@@ -84,7 +84,7 @@ impl Auditor {
         self.waiting.len() >= GROUP_INPUTS || self.waiting_bytes >= GROUP_BYTES
     }
 
-    /// Runs the inputs that wait. Returns whether any of them leaked.
+    /// Runs the inputs that were pushed since the last call. Returns whether any of them leaked.
     pub fn run(&mut self, on_failure: OnFailure) -> Result<bool> {
         if self.waiting.is_empty() {
             return Ok(false);
@@ -165,7 +165,7 @@ impl Audit<'_, '_> {
         Ok(())
     }
 
-    /// Returns the place of the input that ended the process, if any did.
+    /// Returns the index of the input that killed the process, if any did.
     fn run_in_one_process(&mut self, inputs: &[Vec<u8>]) -> Result<Option<usize>> {
         let request = Request {
             ignore_coverage: true,
@@ -191,8 +191,8 @@ impl Audit<'_, '_> {
         Ok(None)
     }
 
-    /// Checks the process that has just run `group`, and halves the group until each leak has its
-    /// input.
+    /// Checks the process that has just run `group` for leaks, and halves the group until each leak is traced
+    /// to one input.
     fn pin_leaks(&mut self, group: &[Vec<u8>]) -> Result<()> {
         let leaks = self
             .session

@@ -20,7 +20,7 @@ pub fn folder_of(target_name: &str, chosen: Option<&Path>) -> PathBuf {
     chosen.map_or_else(|| Path::new("corpus").join(target_name), Path::to_owned)
 }
 
-/// Reads inputs. One that has gone since it was listed, as another run's can, is passed over.
+/// Reads inputs. A file that has vanished since it was listed is skipped: another run may have removed it.
 pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
     let mut inputs = Vec::new();
     let mut total = 0;
@@ -42,7 +42,7 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
     Ok(inputs)
 }
 
-/// Reads a service's seeds. A dotfile that is no sequence, such as `.gitkeep`, is only named.
+/// Reads a service's seeds. A dotfile that does not parse, such as `.gitkeep`, only causes a warning.
 pub fn read_sequences(root: &Path, console: &mut Console) -> Result<Vec<Sequence>> {
     let scan = Scan::of(root)?;
     scan.warnings()
@@ -101,7 +101,6 @@ impl CorpusFolder {
         ))
     }
 
-    /// A sentence on each thing in the folder that is no input.
     pub fn passed_over(&self) -> &[String] {
         &self.passed_over
     }
@@ -114,7 +113,7 @@ impl CorpusFolder {
         self.inherited.len() + self.written.len()
     }
 
-    /// Returns the input's name, for `release`.
+    /// Writes the input to the folder unless it is there already. Returns its name, to pass to `release`.
     pub fn add(&mut self, input: &[u8]) -> Result<String> {
         let name = content_name(input);
         // A corpus is committed and shared, so an input that holds a secret lives for this run only.

@@ -73,7 +73,7 @@ fn parse_entry(line: &[u8]) -> Result<Vec<u8>, String> {
         let byte;
         (byte, rest) = match rest {
             [] => return Err("the closing quote is missing, or text follows it".to_owned()),
-            // As in libFuzzer, a quote needs no backslash, so one ends the token only if the line ends too.
+            // As in libFuzzer, a quote may be unescaped, so only one at the end or before a comment closes.
             [b'"', after @ ..]
                 if after.is_empty()
                     || is_end(after) && (!line.ends_with(b"\"") || after[0] == b' ') =>

@@ -18,13 +18,13 @@ pub struct JobConfig {
     pub reports: PathBuf,
     /// `None` puts the statistics among the reports.
     pub stats: Option<PathBuf>,
-    /// The commands that serve all targets.
+    /// The build commands that run once, before those of each target.
     pub build: BuildCommands,
     pub targets: Vec<TargetConfig>,
     pub suppressions: Vec<Suppression>,
     /// The repository has more targets than this job runs.
     pub is_partial: bool,
-    /// The job only runs what is stored.
+    /// The job only replays stored inputs, and does not fuzz.
     pub is_replay: bool,
 }
 
@@ -39,7 +39,7 @@ pub struct TargetConfig {
     pub name: String,
     pub build: BuildCommands,
     pub kind: TargetKind,
-    /// Its stop conditions count over all of the target's turns, and its workers are the most that it gets.
+    /// The stop conditions apply to the sum of the target's turns, and `workers` is an upper limit.
     pub search: SearchOptions,
     /// Whether inputs that add no coverage are removed from its corpus at the end.
     pub prunes: bool,

@@ -49,7 +49,7 @@ static RUST_HARNESS: LazyLock<Regex> =
 pub struct Harness {
     pub name: String,
     pub source: PathBuf,
-    /// The keys of its table, in order.
+    /// The keys and values to write for this target in the configuration file, in order.
     pub keys: Vec<(&'static str, String)>,
 }
 
@@ -164,7 +164,7 @@ impl SourceTree<'_> {
         }
     }
 
-    /// The keys that build the harness and name its program.
+    /// The configuration keys that say how to build the harness and where its program is.
     fn recipe(&self, source: &Path, name: &str) -> Vec<(&'static str, String)> {
         let word = |text: &str| shell_word(text).into_owned();
         if source
@@ -210,8 +210,8 @@ impl SourceTree<'_> {
         vec![("build", build), ("target", program)]
     }
 
-    /// Follows the includes. Returns the harness with each source that is named as one of its
-    /// headers is, and the folders that those headers are found from.
+    /// Follows the harness's includes. Returns the sources to compile, which are the harness and, for each
+    /// header `x.h`, a source such as `x.c`. Also returns the folders to pass with `-I`.
     fn companions(&self, harness: &Path) -> (Vec<PathBuf>, BTreeSet<PathBuf>) {
         let mut sources = vec![harness.to_owned()];
         let mut includes = BTreeSet::new();
@@ -276,7 +276,8 @@ impl SourceTree<'_> {
             .cloned()
     }
 
-    /// The seeds and the dictionary, under the names that projects and OSS-Fuzz give them.
+    /// Looks for seeds and a dictionary under the names that projects and OSS-Fuzz give them. A plain `seeds`
+    /// folder counts only if the harness `is_alone` in its folder.
     fn inputs(&self, source: &Path, is_alone: bool) -> Vec<(&'static str, String)> {
         let stem = stem(source);
         let first = |names: &[String], fits: fn(&Path) -> bool| {

@@ -16,7 +16,7 @@ pub const REPORTS: [(Format, &str); 4] = [
     (Format::Html, "index.html"),
 ];
 pub const STATS: &str = "stats.jsonl";
-/// Tells a suppression that the configuration owns from one that `cgfuzz suppress` made.
+/// This suffix on its reason marks a suppression as coming from the configuration, not `cgfuzz suppress`.
 const CONFIGURED: &str = " (configured)";
 
 /// Makes a folder if it is missing, with a `.gitignore` that keeps it out of version control.

@@ -47,7 +47,7 @@ struct Deadlines {
 
 impl Deadlines {
     fn new(started: Instant, time: Duration) -> Self {
-        // Each lies a share of the time before the end, but no more than so many seconds.
+        // A deadline lies `share` of the job's time before its end, but at most `most` seconds before it.
         let before_end = |share: f64, most: u64| {
             started + time.saturating_sub(time.mul_f64(share).min(Duration::from_secs(most)))
         };
@@ -58,7 +58,6 @@ impl Deadlines {
     }
 }
 
-/// A job whose reports are written.
 pub struct FinishedJob {
     pub verdict: Verdict,
     pub result: JobResult,
@@ -185,7 +184,7 @@ fn job_result(runs: &[TargetRun], verdict: &Verdict, is_replay: bool) -> JobResu
 }
 
 impl FinishedJob {
-    /// Makes the findings of this job's builds known, if the gate allows it.
+    /// Marks this job's findings as reported, so that they are no longer new, if the verdict allows it.
     pub fn acknowledge(mut self) -> Result<Exit> {
         if self.verdict.may_acknowledge() {
             for record in &mut self.records {

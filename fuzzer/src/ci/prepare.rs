@@ -1,5 +1,5 @@
-//! Gets the targets ready: the build commands one at a time, since they share a tree, then the
-//! compiling and recognising of targets in parallel.
+//! Gets the targets ready. Build commands run one at a time, since they share a source tree. Then the targets
+//! are opened in parallel, which compiles them if need be and detects their kind.
 
 use std::collections::HashMap;
 use std::thread::{self, JoinHandle};
@@ -18,8 +18,7 @@ use crate::search::FuzzTarget;
 /// Without a `build-timeout`, one target's build may take this share of the time that is left, so
 /// that one that hangs leaves the others some.
 const BUILD_SHARE: f64 = 0.6;
-/// For this many ticks, the processes of a thread that is past its limit are killed so that it
-/// ends.
+/// When opening a target times out, its processes are killed once a tick, for at most this many ticks.
 const ENDING_TICKS: usize = 100;
 
 /// The time for a build: its own timeout, or else `share` of the time until `end`.
@@ -108,7 +107,7 @@ fn open_all(runs: &mut [TargetRun], cores: usize, share: f64, end: Instant) {
     }
 }
 
-/// A thread that may be stuck in a compiler, so it is not waited for past its limit.
+/// A thread that opens one target. It may be stuck in a compiler, so it is not waited for past `limit`.
 struct Opening<'a> {
     run: &'a mut TargetRun,
     thread: Option<JoinHandle<Result<Box<dyn FuzzTarget>>>>,

@@ -8,16 +8,15 @@
 
 /// The weight of a target that has just found something; one that has long found nothing has 1.
 const BEST_WEIGHT: f64 = 8.0;
-/// The shortest turn, as a part of an even share.
+/// The shortest turn, as a fraction of `Schedule::even_share`.
 const TURN_PART: f64 = 1.0 / 3.0;
-/// A later turn lasts at least this many times its start-up.
+/// Once every target has had a turn, a turn lasts at least this many times its start-up cost.
 const TURN_PER_START: f64 = 10.0;
-/// What a start-up costs besides running the corpus.
+/// The seconds that starting a turn is assumed to cost besides running the corpus.
 const START_OVERHEAD: f64 = 0.1;
-/// The part of its slot that a first turn may search; the rest is for triage.
+/// While targets await their first turn, a turn searches for this part of its time; the rest is for triage.
 const SEARCH_PART: f64 = 0.7;
 
-/// What the schedule knows of one target.
 #[derive(Debug, Clone, Default)]
 struct TargetShare {
     max_workers: usize,
@@ -41,7 +40,7 @@ struct Turn {
     started: f64,
     /// The turn must be over by then while other targets still wait for their first.
     slot_end: f64,
-    /// When it began to mutate, and when it last reported.
+    /// When it began to mutate, and when it last reported. `None` while it still runs the corpus.
     loaded: Option<(f64, f64)>,
     is_ending: bool,
 }
@@ -52,8 +51,7 @@ impl TargetShare {
         1.0 + (BEST_WEIGHT - 1.0) * recency * recency
     }
 
-    /// The processor time that it has had, for its weight. The target with the lowest gets the next
-    /// turn.
+    /// The processor time that it has had, divided by its weight. The lowest gets the next turn.
     fn standing(&self, now: f64) -> f64 {
         let used = self.used
             + self
@@ -104,7 +102,6 @@ impl Schedule {
             }
     }
 
-    /// How many targets have not had a turn.
     fn unstarted(&self) -> usize {
         self.shares.iter().filter(|share| share.turns == 0).count()
     }
@@ -137,7 +134,7 @@ impl Schedule {
             .filter(move |(_, share)| is_waiting(share))
     }
 
-    /// The workers that a target is due: one, and of the spare processors its share by weight.
+    /// How many workers a target should have: one, plus a share of the spare processors by its weight.
     fn due(&self, index: usize) -> usize {
         let mut due: Vec<usize> = self
             .shares
@@ -206,7 +203,7 @@ impl Schedule {
         let share = &self.shares[index];
         let left = self.left(now);
         let slot_is_up = now - turn.started >= (turn.slot_end - turn.started) * SEARCH_PART;
-        // A first turn gets its least time even if that leaves none for pruning.
+        // A first turn gets its minimum time even if that leaves none for pruning.
         let is_owed = share.turns == 1 && share.searched < self.even_share() * TURN_PART;
         if now >= self.span || left <= 0.0 && !is_owed || slot_is_up && self.unstarted() > 0 {
             return true;
@@ -247,7 +244,7 @@ impl Schedule {
                 && turns().any(|(other, turn)| self.due(other) > turn.workers)
     }
 
-    /// How long a turn may hold its processors for triage. What it leaves is taken up later.
+    /// How long a turn may hold its processors for triage. Triage that does not fit is finished later.
     pub fn triage_time(&self, index: usize, now: f64) -> f64 {
         let slot = self.shares[index]
             .turn
@@ -277,8 +274,9 @@ mod tests {
 
     const STEP: f64 = 0.05;
 
-    /// Plays a night on which the first `growing` targets never stop finding coverage, and returns the
-    /// processor seconds that each spent mutating. The last retires at `retirement`.
+    /// Simulates a job in which the first `growing` targets keep finding coverage and a corpus takes `load`
+    /// seconds to run. The last target stops at `retirement`. Returns each one's processor seconds of
+    /// mutating.
     fn play(
         targets: usize,
         cores: usize,

@@ -19,7 +19,7 @@ use super::TICK;
 
 /// How much of the end of a failed command's output is shown.
 const SHOWN_BYTES: usize = 6000;
-/// A daemon that has left the process group may hold the output open for ever.
+/// How long to wait for a failed command's last output, since a daemon may hold the pipe open for ever.
 const OUTPUT_PATIENCE: Duration = Duration::from_millis(200);
 
 /// A process group whose leader kills it once our end of a pipe closes, which happens even if
@@ -52,7 +52,7 @@ impl Drop for Group {
     }
 }
 
-/// Ends all that a process or a thread of ours has started, whichever group it is in now.
+/// Kills every descendant of one of our processes or threads, even those that left the process group.
 pub fn end_descendants(parent: Pid) {
     let send = |signal: Signal| {
         move |process: u32| {

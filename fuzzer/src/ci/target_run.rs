@@ -1,4 +1,4 @@
-//! One target through a job: its turns, the triage that they leave, and the pruning of its corpus.
+//! One target's state during a job: its turns, its unfinished triage, and the pruning of its corpus.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -74,7 +74,6 @@ impl TargetRun {
         self.builds.iter().map(|build| build.untriaged).sum()
     }
 
-    /// Adds the outcome of one round of triage to the target's evidence.
     fn absorb(&mut self, outcome: Outcome) {
         self.unminimized = outcome.unminimized;
         if self.builds.is_empty() {
@@ -87,8 +86,8 @@ impl TargetRun {
         }
     }
 
-    /// Fuzzes for at most `time`. Returns whether the target is done for this job: its own limits
-    /// count over all its turns.
+    /// Fuzzes for at most `time`. Returns whether the target is done for this job, because it failed or met
+    /// one of its own stop conditions, which count over all its turns.
     pub fn take_turn(
         &mut self,
         store: &Store,

@@ -16,7 +16,7 @@ use crate::search::Supervisor;
 
 /// A step of triage may take this share of the time that is left, so that the next has some.
 const TRIAGE_SHARE: f64 = 0.6;
-/// The share if every target has a processor of its own, so that only pruning follows.
+/// Replaces `TRIAGE_SHARE` if every target has a processor of its own, since then only pruning follows.
 const UNSHARED_TRIAGE: f64 = 0.85;
 const INTERNAL_ERROR: &str = "cgfuzz hit an internal error; what it found is stored";
 

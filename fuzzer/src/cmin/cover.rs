@@ -1,8 +1,8 @@
 //! Chooses few and small inputs that together have every feature of all of them.
 //!
-//! Set cover is NP-hard, so this is the greedy choice, framed by the steps that repair its usual
-//! mistakes: first the inputs that no cover can do without, last the removal of inputs that later
-//! choices made redundant, and the exchange of each input for the smallest that can stand in for it.
+//! Set cover is NP-hard, so this is a heuristic. It first takes each input that alone has some feature, and
+//! then chooses greedily. Last it drops the inputs that later choices made redundant, and exchanges each of
+//! the others for the smallest input that can replace it.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
@@ -22,9 +22,9 @@ pub struct Cover {
     candidates: Vec<Candidate>,
     /// A hash of each set of features, since only the first input with that set can be chosen.
     distinct: HashSet<blake3::Hash>,
-    /// By the caller's feature: its number here plus one, or zero.
+    /// For each of the caller's feature ids, its new number plus one, or zero if it has not appeared.
     numbers: Vec<u32>,
-    /// By number: the first candidate that has the feature, and how many do.
+    /// For each new number, the first candidate that has the feature, and how many candidates have it.
     holders: Vec<(usize, u32)>,
     /// Scratch space for `add`, all zero between its calls.
     words: Vec<u64>,
@@ -122,7 +122,7 @@ impl Cover {
         chosen.dedup();
         chosen.iter().for_each(|&at| take(at, &mut covered));
 
-        // A gain only ever falls, so it is counted again only when its old value reaches the top.
+        // A candidate's gain only ever falls, so it is recounted only when it reaches the top of the heap.
         let mut queue: BinaryHeap<_> = (0..self.candidates.len())
             .map(|at| (gain(at, &covered), Reverse(at)))
             .collect();

@@ -30,7 +30,7 @@ impl Keep {
         let bucket = bit.trailing_zeros() as usize;
         let buckets = match self {
             Self::Edges => 0..=0,
-            // A count stands in for all lower ones.
+            // An input with a high hit count also covers all the lower buckets of that edge.
             Self::HighestCounts => 0..=bucket,
             Self::AllCounts => bucket..=bucket,
         };
@@ -38,19 +38,19 @@ impl Keep {
     }
 }
 
-/// What to do with each file. Together the first two lists hold them all, smallest first.
+/// Every file is in either `kept` or `dropped`, with its size. Both lists have the smallest first.
 #[derive(Debug, Default)]
 pub struct Selection {
     pub kept: Vec<(PathBuf, u64)>,
-    /// Files that add nothing, or that fail, with their sizes.
+    /// Files that add no coverage, or that fail.
     pub dropped: Vec<(PathBuf, u64)>,
     /// How many different inputs failed.
     pub failed: usize,
     pub edges: usize,
 }
 
-/// Runs the files, which it only reads. `on_stop` hears of each, with the number run so far, and is
-/// where failures go to triage.
+/// Runs the files and chooses those to keep, without changing any. `on_stop` is called after each file and
+/// each failed audit, with the number of files run so far, so that the caller can triage failures.
 pub fn select(
     session: &mut Session,
     paths: Vec<PathBuf>,

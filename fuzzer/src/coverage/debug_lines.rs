@@ -124,8 +124,8 @@ impl LineReader<'_> {
         Ok(found)
     }
 
-    /// Gives each statement to the innermost function around it. An inlined call has no code of its
-    /// own, so its line is reached with the code of what it calls.
+    /// Assigns each statement to the innermost function around it. An inlined call has no code of its own, so
+    /// the line of the call counts as reached when the inlined code begins.
     fn read_functions(&mut self, unit: UnitRef<Reader>, rows: &[(u64, Place)]) -> Result<()> {
         let mut functions: Vec<(Option<Place>, SourceFunction)> = Vec::new();
         let mut owners: Vec<Option<usize>> = vec![None; rows.len()];
@@ -172,7 +172,7 @@ impl LineReader<'_> {
         Ok(())
     }
 
-    /// The line that two attributes of an entry name.
+    /// The source line that a DWARF entry gives in its attributes `file` and `line`.
     fn attributed(
         &mut self,
         unit: UnitRef<Reader>,
@@ -235,7 +235,7 @@ fn number(entry: &DebuggingInformationEntry<Reader>, name: gimli::DwAt) -> Optio
 fn file_path(unit: UnitRef<Reader>, index: u64) -> Option<PathBuf> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
-    // Folder zero is the compiler's own.
+    // Directory index zero means the compilation directory, which `comp_dir` supplies below.
     let folder = file
         .directory(header)
         .filter(|_| file.directory_index() != 0);

@@ -25,7 +25,7 @@ struct SourceRow {
 pub fn render(report: &CoverageReport, title: &str) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_trim_blocks(true);
-    // The name's ending turns escaping on.
+    // minijinja escapes HTML because the template's name ends in `.html`.
     environment.add_template("coverage.html", include_str!("page.html"))?;
     let files = report.files();
     let reaches = files
@@ -70,7 +70,7 @@ fn tally(tally: LineTotals) -> Value {
     context! { percent => tally.percent(), ..Value::from_serialize(tally) }
 }
 
-/// Every line of the source, then the executable lines that a changed or missing source lacks.
+/// A row for every line of the source, then for executable lines past its end if it changed or is missing.
 fn rows(file: &File, source: &str) -> Vec<SourceRow> {
     let beyond = file
         .lines

@@ -38,7 +38,7 @@ pub fn start(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) -
 }
 
 struct Gcov {
-    /// By the session's index of each line; `None` in a file that is not wanted.
+    /// The source line for each of the session's line indices; `None` if its file is not wanted.
     places: Vec<Option<Place>>,
 }
 
@@ -84,7 +84,7 @@ impl Meter for Gcov {
         if session.target().plan.server == Server::Linked {
             return Ok(self.places(session.startup_lines().iter().copied()));
         }
-        // A stock program writes its counters only at exit, so an empty input has to stand in.
+        // Without our runtime, counters are written only at exit, so an empty input stands in for start-up.
         let stop = session.run_one(b"", &Request::traced())?;
         Ok(self
             .after(session, &stop)?
@@ -107,7 +107,7 @@ impl Meter for Gcov {
 /// reach it.
 struct BreakpointMeter {
     breakpoints: Breakpoints,
-    /// By the number of each breakpoint.
+    /// The source lines of each breakpoint, indexed by its number.
     places: Vec<Vec<Place>>,
     at_startup: Vec<Place>,
 }

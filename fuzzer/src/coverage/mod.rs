@@ -1,4 +1,4 @@
-//! A corpus's line coverage: measured in the way that the target allows, and shown in three forms.
+//! Measures a corpus's line coverage, and shows it as a summary, an HTML page or an LCOV file.
 
 mod debug_lines;
 pub mod html;

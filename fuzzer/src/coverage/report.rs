@@ -59,19 +59,17 @@ pub enum Phase {
 /// A file's index in the report, and a line's number.
 pub type Place = (usize, u32);
 
-/// How a line was reached.
 #[derive(Debug, Clone, Copy)]
 pub struct LineHit {
     pub phase: Phase,
     /// The index of an input that reaches the line; `None` at start-up.
     pub example: Option<usize>,
-    /// How many inputs reach it.
     pub inputs: u32,
 }
 
 #[derive(Debug)]
 pub struct SourceFunction {
-    /// As the linker knows it.
+    /// The function's name, still mangled.
     pub symbol: String,
 
     pub lines: BTreeSet<u32>,
@@ -81,9 +79,9 @@ pub struct SourceFunction {
 pub struct File {
     pub path: PathBuf,
     pub name: String,
-    /// Every executable line.
+    /// Every executable line, with `None` if nothing has reached it.
     pub lines: BTreeMap<u32, Option<LineHit>>,
-    /// By first line, so that the instances of a template are one.
+    /// Keyed by first line, so that all instances of a template count as one function.
     pub functions: BTreeMap<u32, SourceFunction>,
 }
 
@@ -100,7 +98,7 @@ pub struct MeasuredInput {
     pub failure: Option<String>,
 }
 
-/// Counts of lines. The last three divide `covered` by what reached them first.
+/// Counts of lines. The last three fields split `covered` by what reached each line first.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct LineTotals {
     pub covered: usize,

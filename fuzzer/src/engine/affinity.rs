@@ -10,10 +10,10 @@ use cgfuzz_base::processes;
 use rustix::process::{Pid, getpid};
 use rustix::thread::{gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-/// How long they stay on one processor, and how long they are then free to move.
+/// A worker and its target stay on one processor for `BOUND`, and are then free to move for `FREE`.
 const BOUND: Duration = Duration::from_millis(250);
 const FREE: Duration = Duration::from_millis(4);
-/// A target may have left any number of processes.
+/// At most this many threads are moved, since a target may have left any number of processes behind.
 const MOST_THREADS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,19 +38,19 @@ impl CpuAffinity {
             is_on: is_possible && std::env::var_os("CGFUZZ_NO_AFFINITY").is_none(),
             hold: Binding::Untouched,
             has_seen_threads: false,
-            // Most targets that start threads show it before they are first bound.
+            // The first binding is delayed, so that a target that starts threads has usually done so by then.
             next_change: Instant::now() + BOUND / 4,
         }
     }
 
-    /// Binds or frees the worker and its target, if that is due. Threads on one processor would
-    /// hide their races, so a target that has used any stays free.
+    /// Binds or frees the worker and its target, if that is due. A target that has ever used threads stays
+    /// free, because running them all on one processor would hide their races.
     pub fn tend(&mut self, target_uses_threads: bool) {
         self.has_seen_threads |= target_uses_threads;
         if !self.is_on || Instant::now() < self.next_change {
             return;
         }
-        // The main thread is never bound, so it has what the user allows, also after a later `taskset`.
+        // The main thread is never bound, so its mask is what the user allows, even after a later `taskset`.
         let Ok(mut wanted) = sched_getaffinity(Some(getpid())) else {
             return;
         };
@@ -64,7 +64,7 @@ impl CpuAffinity {
             wanted.clear();
             wanted.set(sched_getcpu());
         }
-        // Letting go is repeated, since a thread can start while it is done.
+        // The mask is set again even if already freed, since a thread that started meanwhile may be bound.
         if self.hold != Binding::Untouched {
             family()
                 .into_iter()

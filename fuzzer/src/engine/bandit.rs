@@ -1,5 +1,4 @@
-//! A multi-armed bandit, which shares time among ways to mutate by what each has lately found per
-//! second.
+//! A multi-armed bandit that shares time among ways to mutate, by their recent finds per second.
 
 use std::time::Duration;
 
@@ -26,7 +25,6 @@ pub struct Bandit<T> {
 }
 
 impl<T: Copy + PartialEq> Bandit<T> {
-    /// Takes each choice with its bias.
     pub fn new(choices: impl IntoIterator<Item = (T, f64)>) -> Self {
         let arm = |(choice, bias)| Arm {
             choice,

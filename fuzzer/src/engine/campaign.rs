@@ -50,7 +50,7 @@ pub struct Counts {
 /// The coverage of all workers together.
 #[derive(Default)]
 struct SharedCoverage {
-    /// The buckets that any worker has seen, by edge.
+    /// For each edge, a bit for every hit-count bucket that any worker has seen.
     buckets: Vec<u8>,
     /// The features below this index are gcov lines, and the rest are edges.
     first_edge: usize,
@@ -62,8 +62,8 @@ struct SharedCoverage {
 pub struct Campaign {
     pub target: Target,
     pub limits: Limits,
-    /// The limits of strict runs. They are cancelled later, so that the last finds still get such a
-    /// run.
+    /// The limits of strict runs. They are cancelled later than `limits`, so the last finds are still
+    /// audited.
     pub strict_limits: Limits,
     /// Why one of the builds cannot be checked for leaks, and what to do about it.
     leak_check_problem: OnceLock<String>,
@@ -147,7 +147,7 @@ impl Campaign {
         self.target.has_edges() || self.target.has_lines()
     }
 
-    /// Starts one worker's process of a build.
+    /// Starts a session of `build` for one worker. The first problem with leak checking becomes a warning.
     pub fn start_session(&self, build: &Target) -> Result<Session> {
         let session = Session::start(build, self.limits.clone(), Purpose::Search)?;
         if let Some(problem) = session.leak_check_problem()
@@ -171,7 +171,7 @@ impl Campaign {
         self.stop_reason.get().copied()
     }
 
-    /// Ends a claim of `granted` mutants, of which `used` ran, and stops the search if that was the last.
+    /// Reports that `used` of the `granted` mutants ran, and stops the search if `budget` is now spent.
     pub fn settle(&self, granted: usize, used: usize) {
         // A quick worker must not end the search while the first is still at the starting inputs.
         if let Some(reason) = self.budget.settle(granted, used)
@@ -217,7 +217,6 @@ impl Campaign {
             .collect()
     }
 
-    /// Hands a find to the other workers.
     pub fn share(&self, finder: usize, input: &[u8]) {
         let input: Arc<[u8]> = input.into();
         let workers = self.workers.iter().enumerate();

@@ -14,8 +14,8 @@ use super::campaign::Campaign;
 use super::hangs;
 use super::strict::{StrictRuns, StrictWork};
 
-/// The set takes 16 MB. It is emptied when an eighth full, so that at most one new pattern in eight
-/// is mistaken for a known one.
+/// The size of the bit set in `Patterns`, which takes 16 MB. It is emptied when an eighth full, so that at
+/// most one new pattern in eight is mistaken for a known one.
 const PATTERN_BITS: usize = 1 << 27;
 
 /// A pattern is the set of edges that an input takes. These are the hashes of the patterns that any
@@ -98,7 +98,8 @@ impl Checkers {
             .try_for_each(|build| build.strict.run(due, &mut build.session, &mut build.intake))
     }
 
-    /// Checks what `fast` ran up to `stop`. `is_hashed` says that it hashed each input's edges.
+    /// Runs again, on each checking build, the inputs up to `stop` that had a new pattern, new coverage or a
+    /// new crash on `fast`. `is_hashed` says whether `fast` recorded a hash of each input's edges.
     pub fn check(
         &mut self,
         campaign: &Campaign,

@@ -56,8 +56,7 @@ impl Constants {
                 if is_runtime { &mut runtime } else { &mut own }.scan(address, code);
             }
         }
-        // Each string comes with whether it is a guess, which is one that no code was seen to
-        // refer to.
+        // Each string is paired with `is_guess`, which is true unless the target's code takes its address.
         let mut strings = Vec::new();
         for (mut address, data) in contents(file, |name, _| name.starts_with(".rodata")) {
             for run in data.split(|&byte| byte == 0) {
@@ -105,7 +104,7 @@ fn contents<'a>(
         .collect()
 }
 
-/// The code, cut where each function begins, and whether that function is a runtime's.
+/// Splits the code into functions: each one's address, its bytes, and whether `RUNTIMES` matches its name.
 fn stretches_of_code<'a>(file: &object::File<'a>) -> Vec<(u64, &'a [u8], bool)> {
     let is_runtime = |name: &str| RUNTIMES.iter().any(|start| name.starts_with(start));
     let functions = file

@@ -48,12 +48,11 @@ pub enum Origin {
     Mutant(Option<CorpusId>),
 }
 
-/// The outcome of one batch.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct BatchResult {
     pub executed: usize,
     pub time: Duration,
-    /// An input with a new edge or an unseen failure counts one, and one with a new hit count less.
+    /// The sum of 1 for each input with a new edge or a new failure, and `BUCKET_WORTH` for a new hit count.
     pub finds: f64,
     /// A shorter mutant has replaced its parent.
     pub has_shrunk: bool,
@@ -116,7 +115,7 @@ impl StageContext<'_> {
         Ok(id)
     }
 
-    /// Another entry to take parts from.
+    /// Picks an entry at random, by weight, for mutations to copy parts from.
     pub fn pick_donor(&mut self) -> CorpusId {
         HasScheduler::<Input, State>::scheduler(self.fuzzer).sample(self.state.rand_mut())
     }
@@ -130,7 +129,7 @@ impl StageContext<'_> {
         self.executor.campaign.stop_reason().is_some()
     }
 
-    /// How many mutants of the entry fill `time`.
+    /// How many mutants of the entry are expected to run in `time`.
     pub fn mutants_in(&self, id: CorpusId, time: Duration) -> usize {
         let cost = self.entry(id).mutant_cost.max(Duration::from_nanos(50));
         (time.div_duration_f64(cost) as usize).max(1)
@@ -235,7 +234,7 @@ impl StageContext<'_> {
         }
         let input = Input::new(self.executor.session.input(stop.index).to_vec());
         let mut worth = 0.0;
-        // Triage has stored the failure already, so LibAFL need not keep it as a solution.
+        // LibAFL only tells whether the failure is new. Triage has stored it, so LibAFL's copy is removed.
         if stop.failure.is_some()
             && self.judge(&input, exit_kind(stop))?.0 == ExecuteInputResult::Solution
         {
@@ -277,7 +276,7 @@ impl StageContext<'_> {
         Ok(judged?)
     }
 
-    /// Records a new corpus entry: its coverage, its file, and its way to the other workers.
+    /// Marks a new entry's coverage as seen and, as its origin requires, stores it and shares it.
     fn adopt(&mut self, origin: Origin, id: CorpusId, input: &[u8]) -> Result<()> {
         let scheduler = HasScheduler::<Input, State>::scheduler(self.fuzzer);
         let features = &scheduler.entry(id).own_features;
@@ -304,7 +303,7 @@ impl StageContext<'_> {
         Ok(())
     }
 
-    /// Adds an input that brought no coverage.
+    /// Adds an input to the worker's corpus although it brought no new coverage.
     pub fn keep(&mut self, input: &[u8]) -> Result<CorpusId> {
         let testcase = Testcase::new(Input::new(input.to_vec()));
         let id = self.state.corpus_mut().add(testcase)?;

@@ -1,5 +1,4 @@
-//! Runs batches on the target, counts them, and hands every failure to triage before anything else
-//! can happen to it.
+//! Runs batches on the target, counts the runs, and hands every failure to triage at once.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,7 +28,7 @@ pub struct BatchExecutor {
     /// How many inputs the batch may hold, and how many of them have run.
     room: usize,
     executed: usize,
-    /// Whether the batch holds mutants, which count towards `--iterations`.
+    /// Whether the batch holds mutants, for which `room` was claimed from the budget of `--iterations`.
     is_claimed: bool,
 }
 
@@ -74,7 +73,7 @@ impl BatchExecutor {
         self.is_claimed = true;
     }
 
-    /// Begins a batch of inputs that were not mutated here.
+    /// Begins a batch of inputs that this worker did not mutate, which do not count towards `--iterations`.
     pub fn begin_unclaimed(&mut self) {
         self.end();
         self.session.begin_batch();
@@ -181,7 +180,7 @@ impl BatchExecutor {
             .map_or(Ok(()), |checkers| checkers.run_strictly(due))
     }
 
-    /// Leaves the possible hangs that the search had no time for to triage.
+    /// Hands triage the suspected hangs that the search had no time to run to the full timeout.
     pub fn hand_over_suspects(&mut self) -> Result<()> {
         for suspect in self.hangs.take_rest() {
             self.intake.suspect(&suspect.failure, &suspect.input)?;

@@ -17,7 +17,7 @@ use super::time_budget::TimeBudget;
 
 /// A mutant is cut short at this many times its parent's time.
 const SLOWDOWN: u32 = 20;
-/// No mutant is cut short sooner than this. It grows on a machine that proves slow.
+/// The starting value of `Hangs::floor`, the shortest time limit for a mutant. It grows on a slow machine.
 const FIRST_FLOOR: Duration = Duration::from_millis(20);
 /// The share of the search's time for running suspects to the full timeout.
 const SHARE: f64 = 0.03;
@@ -29,8 +29,8 @@ const REMEMBERED_PLACES: usize = 4096;
 /// A batch lasts milliseconds, so one that has run this long when the search ends is stuck in an input.
 const STUCK: Duration = Duration::from_millis(200);
 
-/// Runs the session's batch on. If the end of the search finds it stuck, the input goes to triage,
-/// which has the time to see whether it is a hang.
+/// Continues the session's batch. If the search ends while the target is stuck in an input, that input goes
+/// to triage, which has the time to see whether it is a hang.
 pub fn run_or_suspect(
     session: &mut Session,
     request: &Request,
@@ -58,7 +58,7 @@ pub struct Hangs {
     timeout: Duration,
     floor: Duration,
     suspects: Vec<Suspect>,
-    /// For each place, how many of its suspects ended in time, or `None` once one has hung.
+    /// For each place (see `place_of`), how many of its suspects ended in time, or `None` once one has hung.
     cleared: HashMap<u64, Option<u32>>,
     time_budget: TimeBudget,
 }
@@ -120,7 +120,7 @@ impl Hangs {
         is_due.then(|| self.suspects.remove(0))
     }
 
-    /// Learns from a suspect that ran for `took`.
+    /// Records the result of running a suspect again with the full timeout.
     pub fn judge(&mut self, suspect: &Suspect, took: Duration, has_hung: bool) {
         self.time_budget.spent += took;
         if self.cleared.len() >= REMEMBERED_PLACES {
@@ -129,13 +129,12 @@ impl Hangs {
         let cleared = self.cleared.entry(suspect.place).or_insert(Some(0));
         *cleared = cleared.filter(|_| !has_hung).map(|count| count + 1);
         if took < self.floor / 2 {
-            // The input is quick, so a busy machine or a leak check had held it up, and will do so
-            // again.
+            // The input is quick, so a busy machine or a leak check had delayed it, and will delay others.
             self.floor = self.floor.mul_f64(1.5).min(self.timeout);
         }
     }
 
-    /// The suspects from places that were never looked into.
+    /// Takes a few of the waiting suspects, from places where none has yet been run to the full timeout.
     pub fn take_rest(&mut self) -> Vec<Suspect> {
         self.suspects
             .drain(..)

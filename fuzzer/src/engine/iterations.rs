@@ -9,9 +9,8 @@ use super::config::{StopConditions, StopReason};
 #[derive(Default)]
 pub struct IterationBudget {
     stop: StopConditions,
-    /// The mutants that have run.
     done: AtomicU64,
-    /// Those, plus the ones that workers are about to run.
+    /// The mutants that have run, plus those that workers are about to run.
     claimed: AtomicU64,
     /// How many mutants had run when the coverage last grew.
     last_find: AtomicU64,
@@ -66,7 +65,7 @@ impl IterationBudget {
         (done >= limit).then_some(reason)
     }
 
-    /// Starts the plateau anew, at a find that came `ahead` mutants into an unsettled claim.
+    /// Restarts the count for `--plateau`. `ahead` mutants of the finder's batch are not yet in `done`.
     pub fn note_find(&self, ahead: usize, has_new_line: bool) {
         if has_new_line || !self.stop.plateau_counts_only_lines {
             self.last_find

@@ -1,4 +1,4 @@
-//! Source lines as a guide beside the edges, for a target with gcov's counters.
+//! Uses source lines as coverage feedback in addition to edges, for a target with gcov's counters.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -65,8 +65,7 @@ pub struct ReachedLines {
 }
 
 impl ReachedLines {
-    /// Starts with the lines that ran before the first input. `None` if the target has no gcov
-    /// lines.
+    /// Starts with the lines that ran before the first input. `None` if the target has no gcov lines.
     pub fn at_start_of(session: &Session) -> Option<Self> {
         let indices = session.startup_lines().iter().copied().collect();
         Some(Self {

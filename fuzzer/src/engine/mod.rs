@@ -46,14 +46,14 @@ pub use statistics::{CoverageCount, LineCount, Statistics};
 pub use techniques::Technique;
 pub use worker::ignore_cancellation;
 
-/// After a stop, an input that is running gets its time limit to show what it is, up to this.
+/// When the search ends, a running input gets twice its time limit to finish or hang, but at most this.
 const LONGEST_GRACE: Duration = Duration::from_secs(2);
-/// The strict runs of the last finds get this long.
+/// When the search ends, the strict runs of its last finds get this long before they are cancelled.
 const STRICT_GRACE: Duration = Duration::from_secs(10);
 
 /// A search that is running on other threads, on a program or on a service.
 pub trait Engine {
-    /// What it leaves besides its statistics.
+    /// What the search returns besides its statistics.
     type Output;
 
     fn elapsed(&self) -> Duration;

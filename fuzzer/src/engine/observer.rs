@@ -11,16 +11,16 @@ use serde::{Deserialize, Serialize};
 /// An edge, and the one-bit bucket of its hit count.
 pub type Feature = (u32, u8);
 
-/// It lists what the input reached, so its cost follows the input and not the target's size.
+/// Holds lists rather than a whole coverage map, so that its cost does not grow with the target's size.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct TraceObserver {
     /// Empty if the input left no trace: it crashed, or the harness rejected it.
     pub features: Vec<Feature>,
     /// The gcov lines that it reached, by their index in the target's line map.
     pub lines: Vec<u32>,
-    /// The mean time of the inputs that ran in one go with it.
+    /// The mean time of the inputs that ran since the previous stop, this one included.
     pub cost: Duration,
-    /// The input failed with a raw stack that no input of this run had shown.
+    /// The input failed with a stack, before symbolization, that no other input of this search had shown.
     pub is_unseen_failure: bool,
 }
 

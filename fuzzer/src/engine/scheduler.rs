@@ -26,7 +26,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(10);
 const REFRESH_FACTOR: u32 = 50;
 /// An entry's weight halves once this much time has been spent on it without a find.
 const FATIGUE: Duration = Duration::from_millis(8);
-/// The weight of an entry that brought no edge and is the best for none, where others have 1.
+/// The factor on the weight of an entry that brought no new edge and is not the best for any edge.
 const UNFAVOURED: f64 = 0.1;
 
 #[derive(Debug, Default)]
@@ -41,7 +41,7 @@ pub struct CorpusEntry {
     /// The mean time of one of its mutants, with their crashes and hangs.
     pub mutant_cost: Duration,
     pub turns: u32,
-    /// The time spent on it, which each of its finds halves.
+    /// The time spent on it without success: each turn adds to it, and each find halves it.
     idle: Duration,
 }
 
@@ -99,7 +99,7 @@ impl CostScheduler {
         }
     }
 
-    /// Lets the entry compete for being the best for each of `edges`.
+    /// Makes the entry the best for each of `edges` whose best entry so far has a greater burden.
     fn rate(&mut self, id: CorpusId, edges: impl Iterator<Item = u32>) {
         let burden = self.entries[id.0].burden();
         for edge in edges {
@@ -115,7 +115,6 @@ impl CostScheduler {
         }
     }
 
-    /// Notes that the entry had a turn of this length.
     pub fn charge(&mut self, id: CorpusId, time: Duration) {
         let entry = &mut self.entries[id.0];
         entry.turns += 1;
@@ -144,7 +143,7 @@ impl CostScheduler {
             *rarest = Some(rarest.map_or(count, |rarest| rarest.min(count)));
             commonest = commonest.max(count);
         }
-        // It grows by one each time that an edge is half as frequent.
+        // The score of an edge: 1 for the commonest, and 1 more for each halving of the frequency.
         let surprise = |count: u32| {
             1.0 + ((f64::from(commonest) + 1.0) / (f64::from(count.min(commonest)) + 1.0)).log2()
         };
@@ -158,7 +157,7 @@ impl CostScheduler {
             let favour = if is_favoured { 1.0 } else { UNFAVOURED };
             let fatigue = entry.idle.div_duration_f64(FATIGUE);
             let freshness = (1.0 + 3.0 * fatigue).sqrt().recip();
-            // A turn is at least one run, however long that takes.
+            // An entry whose single run outlasts a turn gets fewer turns, so that it takes no more time.
             let cost = entry.mutant_cost.max(entry.cost);
             let overrun = cost.div_duration_f64(TURN_TIME).max(1.0);
             total += rarity * favour * freshness / overrun;

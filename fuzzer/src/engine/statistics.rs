@@ -15,7 +15,7 @@ pub struct CoverageCount {
     pub kind: &'static str,
     pub covered: usize,
     pub total: Option<usize>,
-    /// For a target that has them besides its edges.
+    /// The line coverage, for a target that has gcov lines as well as edges.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lines: Option<LineCount>,
 }

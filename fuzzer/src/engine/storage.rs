@@ -17,7 +17,7 @@ use super::types::State;
 const FLUSH_INTERVAL: Duration = Duration::from_secs(20);
 
 pub struct CorpusWriter {
-    /// The files of the entries that this worker found.
+    /// The file name of each entry that this worker stored.
     names: HashMap<CorpusId, String>,
     shrunk: HashSet<CorpusId>,
     flushed: Instant,

@@ -22,10 +22,11 @@ use super::campaign::Campaign;
 use super::time_budget::TimeBudget;
 use crate::audit::{self, Auditor, Leak};
 
-/// Finds wait this long for their leak check, or this many times as long as the last group took.
+/// Audits are this far apart, or `AUDIT_GAP_FACTOR` times as long as the last one took if that is more.
 const AUDIT_GAP: Duration = Duration::from_secs(1);
 const AUDIT_GAP_FACTOR: u32 = 50;
 const LONGEST_AUDIT_GAP: Duration = Duration::from_secs(30);
+/// The time budgets for the table's last two rows: a share of the search's time, plus an advance on it.
 const SAMPLE_SHARE: f64 = 0.02;
 const SAMPLE_ADVANCE: Duration = Duration::from_millis(50);
 const OUTGROWN_SHARE: f64 = 0.02;
@@ -53,11 +54,11 @@ impl Audited {
 /// Which strict runs and leak checks to make.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StrictWork {
-    /// What has waited long enough.
+    /// Only the work that is due by now.
     Now,
-    /// Every input that waits for its audit.
+    /// Also audit every waiting input, due or not.
     AfterLoading,
-    /// Those, and a leak check of all that the search's process has run.
+    /// Audit every waiting input, and check the search's own process for leaks.
     AtEnd,
 }
 
@@ -72,12 +73,12 @@ pub struct StrictRuns {
     /// libFuzzer always tries the empty input, which mutation seldom makes.
     wants_empty_input: bool,
     limits: Limits,
-    /// The process for samples and for inputs that outgrew a setting, once there has been one.
+    /// The strict session for samples, and for inputs that outgrew ASan's quarantine or fake stack.
     long_lived: Option<Session>,
     /// Only one worker takes samples, since a full quarantine holds hundreds of megabytes.
     samples: Option<TimeBudget>,
     outgrown: TimeBudget,
-    /// The leaks that the search's process has reported for no input in particular.
+    /// Leaks from the search's process that an audit has already tried to trace to an input.
     traced_leaks: HashSet<Leak>,
 }
 
@@ -146,7 +147,7 @@ impl StrictRuns {
     pub fn follow(&mut self, search: &mut Session, stop: &Stop, intake: &mut Intake) -> Result<()> {
         let survivors = survivors(stop);
         if (stop.outgrew_quarantine || stop.outgrew_fake_stack) && survivors.contains(&stop.index) {
-            // The runtime rations the inputs that outgrow the fake stack, so none of those is passed over.
+            // The runtime limits how often it flags the fake stack, so only the quarantine needs a budget.
             if stop.outgrew_quarantine && self.outgrown.is_used_up() {
                 search.use_full_quarantine();
             }
@@ -196,7 +197,7 @@ impl StrictRuns {
             .into_iter()
             .all(|index| session.push(search.input(index)));
         while let Some(stop) = session.run(&request)? {
-            // These inputs were within the limit in the search, so it is the quarantine that filled up.
+            // These inputs kept to the memory limit in the search, so an excess is due to the quarantine.
             let failure = stop.failure.as_ref();
             if failure.is_some_and(|failure| failure.fate != Fate::OutOfMemory) {
                 intake.record(session, &stop)?;
@@ -229,7 +230,7 @@ impl StrictRuns {
         Ok(())
     }
 
-    /// Runs the inputs that wait for it. Returns whether any of them leaked.
+    /// Audits the queued inputs. Returns whether any of them leaked.
     fn audit(&mut self, intake: &mut Intake) -> Result<bool> {
         let started = Instant::now();
         let has_leaked = self

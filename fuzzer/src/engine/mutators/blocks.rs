@@ -11,8 +11,7 @@ pub fn open_gap(input: &mut Vec<u8>, at: usize, size: usize) -> &mut [u8] {
     &mut input[at..at + size]
 }
 
-/// A random offset to insert at. The end is favoured, since a parser often stops there for lack of
-/// input.
+/// A random offset to insert at. The end is favoured, since a parser often stops there for lack of input.
 #[inline]
 pub fn insertion_point(rand: &mut impl RandExt, input: &[u8]) -> usize {
     if rand.one_in(8) {

@@ -20,7 +20,7 @@ use crate::random::RandExt;
 
 /// How many other entries a turn takes blocks from.
 const DONORS: usize = 4;
-/// A mutation that does not apply is replaced by another, but not for ever.
+/// How many mutations one step tries before it gives up, since some do not apply to a given input.
 const SPARE_TRIES: usize = 8;
 
 /// Which mutations a turn favours.
@@ -114,7 +114,7 @@ const WEIGHTS: [(Mutation, [u8; 4]); 29] = [
 
 pub struct Havoc {
     pub tokens: Tokens,
-    /// For `Mix::Comparisons`; their offsets are those of the current parent.
+    /// The patches that `Mix::Comparisons` applies. Their offsets refer to the entry that is being mutated.
     pub patches: Vec<Patch>,
     /// For each mix, its mutations, each as often as its weight.
     menus: [Vec<Mutation>; 4],

@@ -9,7 +9,7 @@ use crate::random::RandExt;
 
 /// A value that the input holds in more places than this is tried in a random few of them.
 const PLACES: usize = 4;
-/// A compared value up to this much below the input's size is taken to be that size, less a header.
+/// A compared value at most this far below the input's size is taken to be that size minus a header.
 const LONGEST_HEADER: u64 = 16;
 const LONGEST_PADDING: u64 = 1 << 16;
 
@@ -39,7 +39,7 @@ impl Patch {
 }
 
 pub struct PatchFinder {
-    /// The byte values in the input, which rule most searches out.
+    /// Which byte values the input holds. Most operands have a byte that it lacks, and need no search.
     present: [bool; 256],
     /// The pairs of operands that have been looked for in this input.
     done: HashSet<(Operand, Operand)>,
@@ -172,7 +172,7 @@ impl<D: RandExt> PatchSearch<'_, D> {
     /// in decimal, or as its own length.
     fn integer(&mut self, found: u64, wanted: u64, size: usize) {
         let before = self.patches.len();
-        // A wide match is the likelier one, and makes the narrow ones needless.
+        // A wide match is more likely the real field, so narrower widths are tried only if none is found.
         for width in [8, 4, 3, 2, 1].into_iter().filter(|&width| width <= size) {
             if fits(found, size, width) && fits(wanted, size, width) {
                 self.binary(found, wanted, width);

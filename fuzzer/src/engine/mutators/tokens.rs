@@ -10,8 +10,7 @@ use crate::engine::constants::Constants;
 use crate::random::RandExt;
 
 const MOST_HARVESTED: usize = 4096;
-/// A site that compares more strings than this has no constants: both its sides come from the
-/// input.
+/// A comparison site gives at most this many strings. One with more is taken to compare no constants.
 const MOST_PER_SITE: usize = 256;
 
 #[derive(Default)]

@@ -98,7 +98,7 @@ impl HavocStage {
         mutator.prepare(mix, depth, |donor| context.copy_donor(donor));
         self.fill(context, mutator, count);
         if context.executor.session.batch_len() == 0 {
-            // Other workers hold what is left of --iterations.
+            // Other workers have claimed all that is left of --iterations, so wait instead of spinning.
             std::thread::sleep(TURN_TIME);
         }
         let ran = context.run_mutants_of(id, TURN_TIME)?;
@@ -114,8 +114,7 @@ impl HavocStage {
         context.executor.begin(count);
         loop {
             self.mutant.clone_from(&self.parent);
-            // The input is run after each mutation of a stack, so every run costs just one
-            // mutation.
+            // Every step of a stack is run as a mutant of its own, so each run costs only one mutation.
             for step in 0..mutator.depth() {
                 mutator.step(context.state, &mut self.mutant, step == 0);
                 if !context.executor.push(&self.mutant) {

@@ -24,7 +24,7 @@ pub fn run_all<'a>(
     inputs: impl Iterator<Item = &'a [u8]>,
     request: Request,
 ) -> Result<()> {
-    // The time slice only makes the target return now and then, so that a stop is noticed.
+    // The time slice only makes the target return now and then, so that the end of the search is noticed.
     let request = Request {
         slice: Some(TURN_TIME * 50),
         ..request
@@ -52,7 +52,7 @@ pub fn run_arrivals(context: &mut StageContext, arrivals: &Arrivals) -> Result<b
     Ok(!inputs.is_empty())
 }
 
-/// The search only sees the start of an input past `--max-input-size`, and a bug may need the rest.
+/// Runs inputs longer than `--max-input-size` uncut, since the search cuts them and a bug may need the rest.
 fn run_long_ones_whole<'a>(
     context: &mut StageContext,
     inputs: impl Iterator<Item = &'a Vec<u8>>,
@@ -66,8 +66,8 @@ fn run_long_ones_whole<'a>(
     run_all(context, Origin::Stored, long.map(Vec::as_slice), request)
 }
 
-/// Waits for the remote's corpus and runs it, if a count of mutants could end the search before it
-/// has come. A search that only the clock ends runs those inputs as they come.
+/// Waits for the corpus that other machines share and runs it, if `--iterations` or `--plateau` could end the
+/// search before it arrives. Any other search runs those inputs as they come.
 fn run_common_corpus(context: &mut StageContext) -> Result<()> {
     let campaign = &context.executor.campaign;
     let Some(arrivals) = campaign

@@ -23,7 +23,6 @@ use super::executor::BatchExecutor;
 use super::mutators::Havoc;
 use super::techniques::Techniques;
 
-/// The stages share one havoc mutator.
 pub struct Stages {
     finds_of_others: Receiver<Arc<[u8]>>,
     mutator: Havoc,

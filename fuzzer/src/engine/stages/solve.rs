@@ -17,7 +17,7 @@ use crate::random::RandExt;
 
 /// An entry with a new edge gets this long to try its patches. Any other gets one turn's time.
 const NEW_EDGE_TIME: Duration = Duration::from_millis(6);
-/// If crashes or slow runs make that too short, it may go on for this long, as overtime.
+/// If crashes or slow runs delay an entry with a new edge, it may go into overtime, up to this total.
 const LONGEST: Duration = Duration::from_millis(300);
 /// The share of the search's time for the overtime of all entries.
 const OVERTIME_SHARE: f64 = 0.1;
@@ -31,7 +31,7 @@ const REMEMBERED_GOALS: usize = 1 << 16;
 const MET: u32 = 64;
 
 pub struct SolveStage {
-    /// How often a value has been tried at a site, so that the untried come first.
+    /// How often each `goal` has been tried, so that untried comparisons come first.
     tries: HashMap<(u32, Operand), u32>,
     finder: PatchFinder,
     input: Vec<u8>,
@@ -85,8 +85,8 @@ impl SolveStage {
         Ok(())
     }
 
-    /// Runs one batch from the front of `waiting`. A patch that ends in a crash may only have been
-    /// stopped by a bug that comes earlier, so it goes to the back, to be tried with another last byte.
+    /// Runs one batch from the front of `waiting`. A patch that ends in a crash may only have been stopped by
+    /// a bug that comes earlier, so it goes to the back, to be tried again with a random byte appended.
     fn try_patches(
         &mut self,
         context: &mut StageContext,
@@ -133,8 +133,7 @@ impl SolveStage {
         Ok(())
     }
 
-    /// Logs the entry's comparisons, and returns about `count` patches, mostly for the least tried
-    /// ones.
+    /// Logs the entry's comparisons, and returns about `count` patches, mostly for the least tried ones.
     fn find(
         &mut self,
         context: &mut StageContext,
@@ -183,8 +182,8 @@ impl SolveStage {
     }
 }
 
-/// What tries are counted by: a site and the constant that it wants. A site that compares two
-/// variables has one goal.
+/// The key under which a comparison's tries are counted: its site and the value that it wants. All
+/// comparisons of two integer variables at one site share a key.
 fn goal(comparison: &Comparison) -> (u32, Operand) {
     let wanted = if comparison.left_is_constant {
         comparison.left

@@ -26,7 +26,7 @@ fn recolor(byte: u8, rand: &mut impl RandExt) -> u8 {
     first + ((usize::from(byte - first) + 1 + rand.under(count - 1)) % count) as u8
 }
 
-/// Returns the colored input, and the worth of the finds made meanwhile.
+/// Returns the colored input, and the finds made meanwhile, counted as in `BatchResult::finds`.
 pub fn colorize(context: &mut StageContext, id: CorpusId, input: &[u8]) -> Result<(Vec<u8>, f64)> {
     let paint: Vec<_> = input
         .iter()
