@@ -17,7 +17,7 @@ use super::scheduler::CostScheduler;
 pub type Input = BytesInput;
 pub type State = StdState<InMemoryCorpus<Input>, Input, StdRand, InMemoryCorpus<Input>>;
 pub type Observers = (TraceObserver, ());
-/// Workers are threads and share through the campaign, so there are no events to manage.
+/// Workers are threads that share their finds through `Campaign`, so LibAFL's events are not needed.
 pub type Manager = NopEventManager;
 pub type NewCoverage = EagerOrFeedback<EdgeFeedback, LineFeedback>;
 pub type Fuzzer =

@@ -33,6 +33,7 @@ fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
     Ok((fuzzer, state))
 }
 
+/// `intake` takes this worker's failures to triage, and `checking` does so for each `--check` build.
 pub fn run(
     campaign: &Arc<Campaign>,
     start: WorkerStart,

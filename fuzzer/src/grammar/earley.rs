@@ -11,7 +11,7 @@ const MOST_ITEMS: usize = 400_000;
 const MOST_NODES: usize = 1 << 16;
 const NONE: u32 = u32::MAX;
 
-/// What the texts of a rule or a name can begin with.
+/// The FIRST set of a rule or a nonterminal: a bit for each byte that its texts can begin with.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 struct Beginnings {
     bytes: [u64; 4],
@@ -49,17 +49,17 @@ impl Beginnings {
 
 pub struct Parser {
     rules: Rules,
-    /// By name: its rules.
+    /// For each nonterminal (called a name here), the numbers of its rules with their FIRST sets.
     alternatives: Vec<Vec<(u32, Beginnings)>>,
 }
 
-/// A rule that has been matched from `origin` up to its symbol `dot`, and the first way to do that.
+/// A rule matched from input position `origin` up to its symbol `dot`. Only the first derivation is kept.
 #[derive(Debug, Clone, Copy)]
 struct Item {
     rule: u32,
     dot: u32,
     origin: u32,
-    /// The item with one symbol less, and the finished item for that symbol if it is a name.
+    /// The item before the last symbol was matched, and that symbol's finished item if it is a name.
     previous: u32,
     child: u32,
 }
@@ -70,11 +70,11 @@ struct Chart<'a> {
     items: Vec<Item>,
     /// By position: the items that end there and are still to be looked at.
     agenda: Vec<Vec<u32>>,
-    /// By position: a name, and an item that needs it there.
+    /// For each position, the items whose next symbol there is a name, each with that name.
     waiting: Vec<Vec<(usize, u32)>>,
     /// By name: the last position where it was predicted, and the item that matched it empty there.
     predicted: Vec<(usize, u32)>,
-    /// The items that finished names have led to at this position.
+    /// The (rule, dot, origin) of each item advanced over a name at this position, to avoid duplicates.
     advanced: HashSet<(u32, u32, u32)>,
     steps: usize,
 }
@@ -103,7 +103,7 @@ impl Parser {
         }
     }
 
-    /// The rules of a tree that spells `input`, each before those of its children.
+    /// The rule numbers of a parse tree of `input`, in preorder.
     pub fn parse(&self, input: &[u8]) -> Option<Vec<usize>> {
         if input.len() > MOST_NODES {
             return None;

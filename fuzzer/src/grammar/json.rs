@@ -42,7 +42,7 @@ pub fn parse(text: &[u8]) -> Result<Rules, LineError> {
     Ok(rules)
 }
 
-/// Where each inner array begins, in valid JSON.
+/// The line on which each inner array begins. `text` must be valid JSON.
 fn lines_of_pairs(text: &[u8]) -> Vec<usize> {
     let mut starts = Vec::new();
     let mut line = 1;

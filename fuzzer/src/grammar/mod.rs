@@ -45,12 +45,12 @@ impl Grammar {
         })
     }
 
-    /// The first rule's name.
+    /// The start symbol, which is the nonterminal of the first rule.
     pub fn start() -> NTermId {
         rules::START.into()
     }
 
-    /// A tree that spells `input`, unless there is none or it takes too long to find.
+    /// A parse tree of `input`, unless there is none or it takes too long to find.
     pub fn parse(&self, input: &[u8]) -> Option<Tree> {
         let rules = self
             .parser

@@ -1,4 +1,4 @@
-//! A grammar as plain alternatives, which both file formats come down to.
+//! A grammar as plain BNF rules, which both file formats are turned into. A "name" is a nonterminal.
 
 use std::collections::HashMap;
 
@@ -8,8 +8,8 @@ use cgfuzz_base::text::printable;
 pub type LineError = (usize, String);
 
 pub const START: usize = 0;
-/// The most nodes in a name's smallest tree. Nautilus generates by recursion, and its set-up time
-/// grows with the square of this.
+/// A limit on the nodes in each nonterminal's smallest tree. Nautilus generates by recursion, and its set-up
+/// time grows with the square of this.
 pub const LARGEST_LEAST_TREE: usize = 1000;
 const MOST_RULES: usize = 20_000;
 const LONGEST_TEXT: usize = 4096;
@@ -28,7 +28,7 @@ pub struct Rule {
 
 #[derive(Debug)]
 struct Name {
-    /// `None` for one that stands for a group, a repetition or a class.
+    /// The name in the file, or `None` if it was made up for a group, a repetition or a class of bytes.
     written: Option<String>,
     /// The line of its first rule, or of its first use while it has none.
     line: usize,
@@ -51,7 +51,7 @@ impl Rules {
         self.names.len()
     }
 
-    /// The number of the nonterminal that is written so, which is added if it is new.
+    /// The number of the nonterminal with this name, which is added if it is new.
     pub fn name(&mut self, written: &str, line: usize) -> usize {
         *self.numbers.entry(written.to_owned()).or_insert_with(|| {
             self.names.push(Name {
@@ -107,7 +107,7 @@ impl Rules {
                     format!("a text can have at most {LONGEST_TEXT} bytes; split it"),
                 ));
             }
-            // Nautilus's notation cannot spell every text with these, except as a rule of its own.
+            // Nautilus's rule syntax cannot escape these bytes in every text, so such a text gets a rule.
             if !is_alone && text.iter().any(|byte| b"{}\\".contains(byte)) {
                 *symbol = self.choice(vec![vec![symbol.clone()]], line)?;
             }

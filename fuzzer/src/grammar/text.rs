@@ -1,4 +1,4 @@
-//! The grammar format for people: EBNF, with the spellings that its dialects have.
+//! Parses grammars in EBNF, and accepts the notations of several of its dialects.
 
 use super::rules::{LineError, Rules, Symbol};
 
@@ -7,7 +7,8 @@ const LARGEST_COUNT: usize = 256;
 /// The signs between a rule's name and its body. The longest come first, since some begin with
 /// others.
 const DEFINES: [&str; 6] = ["::=", ":=", "->", "<-", "=", ":"];
-/// Nautilus looks at every alternative of a name to choose one, so a large class has two levels.
+/// Nautilus looks at every alternative of a nonterminal to choose one, so a class with more bytes than this
+/// is split into a choice of smaller classes.
 const CLASS_WIDTH: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -72,7 +73,7 @@ impl<'a> Cursor<'a> {
         })
     }
 
-    /// A name and the sign that defines it, and their line.
+    /// Reads the start of a rule, such as `name ::=`, and returns the name and its line.
     fn head(&mut self) -> Option<(String, usize)> {
         let mut ahead = *self;
         let head = (ahead.name()?, ahead.line);

@@ -1,4 +1,4 @@
-//! `--check`: the further builds of a target that inputs are checked on.
+//! `--check`: slower builds of a target, usually with sanitizers, that rerun inputs with a new set of edges.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ fn sanitizers_in(check: &Path) -> Option<Sanitizers> {
     check.to_str().filter(|_| !check.is_file())?.parse().ok()
 }
 
-/// Opens the build that searches, and those that check.
+/// Returns the build that is fuzzed, and the builds of `--check`.
 pub fn open_builds(
     options: &TargetOptions,
     checks: &[PathBuf],

@@ -15,10 +15,10 @@ use cgfuzz_triage::subject::{AnyTarget, Subject};
 
 use crate::engine::Statistics;
 
-/// The search starts after this long, whether or not the fleet's findings have come.
+/// The search starts after this long, whether or not the other machines' findings have arrived.
 const FIRST_WAIT: Duration = Duration::from_secs(2);
 
-/// Starts exchanging, if the options name a remote.
+/// Starts syncing with the remote in the background, if the options name one.
 pub fn join(
     options: &LinkOptions,
     subject: &Subject<impl Clone + Into<AnyTarget>>,

@@ -36,7 +36,6 @@ pub trait Supervisor {
 pub struct SearchResult {
     pub statistics: Statistics,
     pub triage: Outcome,
-    /// What was exchanged with the remote, if there is one.
     pub sync: Option<SyncReport>,
 }
 
@@ -67,7 +66,7 @@ impl<'a> SearchFrame<'a> {
         }
     }
 
-    /// Starts exchanging, if the options name a remote. Returns the inputs that will come from it.
+    /// Starts syncing, if the options name a remote. Returns the inputs that will come from it.
     pub(super) fn join_remote(
         &mut self,
         subject: &Subject<impl Clone + Into<AnyTarget>>,
@@ -120,14 +119,13 @@ impl<'a> SearchFrame<'a> {
         fleet::leave(link, patience, triage, self.console).map(Some)
     }
 
-    /// Returns when the engine has ended.
     fn supervise<E: Engine>(
         &mut self,
         engine: E,
         pipeline: &Pipeline,
     ) -> Result<(Statistics, E::Output)> {
         let mut speedometer = Speedometer::default();
-        // The time that a build took must not make the first progress line due at once.
+        // This restarts the progress timer, or a long build would make the first line due at once.
         self.console.end_progress();
         let deadline = self.options.stop.time.unwrap_or(Duration::MAX);
         let time_left = || deadline.saturating_sub(engine.elapsed());
@@ -137,7 +135,7 @@ impl<'a> SearchFrame<'a> {
             }
             let statistics = engine.statistics();
             self.tend_link(&statistics, pipeline);
-            // Until the corpus has been run, the coverage is only on its way back to what it was.
+            // No sample is taken while the stored corpus is being run, since its coverage is not new.
             if let Some(recorder) = &mut self.recorder
                 && statistics.turns > 0
             {

@@ -19,9 +19,9 @@ const CONVINCING_FINDS: usize = 16;
 const FAIR_SEARCH: u64 = 128;
 const SEEDS_SAMPLED: usize = 8;
 
-/// Why the search of each of a target's builds shows nothing about it, if so.
+/// For each build of a target, the reason why the search did not really test it, if there is one.
 pub struct Health {
-    /// One for each build, with the one that searched first.
+    /// One for each build: first the one that was fuzzed, then those of `--check`.
     problems: Vec<Option<Problem>>,
     corpus: CorpusUse,
     reach: Option<Reach>,
@@ -79,8 +79,8 @@ impl Health {
         // If some inputs failed and others passed, the target does react, whatever the checkup
         // saw.
         let is_mixed = statistics.crashes > 0 && statistics.passes > 0;
-        // A comparison with the last healthy run tells the user more than a bare "does not react",
-        // but less than one that quotes the program's own complaint.
+        // "Does not react" is dropped in favour of a collapse in coverage, which tells the user more, unless
+        // it quotes an error message that the program printed.
         let own = own.filter(|problem| match problem {
             Problem::Inert { complaint } => {
                 !is_mixed && (collapse.is_none() || !complaint.is_empty())
@@ -146,7 +146,6 @@ impl Health {
             .then(|| Problem::collapsed(now, then, unit, &self.corpus))
     }
 
-    /// Adds each build's problem to the evidence that triage has gathered.
     pub fn add_to(&self, builds: &mut [BuildEvidence]) {
         for (build, problem) in builds.iter_mut().zip(&self.problems) {
             build.problem.clone_from(problem);

@@ -28,7 +28,7 @@ pub struct ProgramOptions {
 }
 
 pub struct ProgramTarget {
-    /// The build that searches.
+    /// The build that is fuzzed.
     pub subject: Subject,
     /// The builds of `--check`.
     pub checking: Vec<Subject>,

@@ -64,7 +64,7 @@ struct StatsLine<'a> {
     findings: usize,
 }
 
-/// Records one target through any number of searches, and counts on from one to the next.
+/// Records one target's statistics through any number of searches, with totals that carry over.
 pub struct Recorder {
     store: Store,
     name: String,
@@ -74,7 +74,7 @@ pub struct Recorder {
     /// The seconds and executions of the last sample.
     sampled: (f64, u64),
     unsaved: Vec<Period>,
-    /// Why a write failed.
+    /// The last error in writing statistics, which `finish` shows as a warning.
     problem: Option<String>,
 }
 
@@ -95,7 +95,6 @@ impl Recorder {
         self.total.as_ref()
     }
 
-    /// Takes a sample, if one is due.
     pub fn tick(&mut self, statistics: &Statistics, findings: usize) {
         let mut now = self.continued(statistics);
         now.stop_reason = None;

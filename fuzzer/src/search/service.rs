@@ -52,7 +52,7 @@ pub struct ServiceTarget {
     pub description: Arc<Description>,
     /// What the last search reached.
     pub progress: ServiceProgress,
-    /// Those of the search in which the most operations succeeded.
+    /// The summary of replies from the search in which the most operations succeeded.
     best_replies: Option<Replies>,
     excluded: Vec<String>,
     seeds: Vec<Sequence>,
@@ -137,7 +137,6 @@ impl ApiOptions {
 }
 
 impl ServiceTarget {
-    /// Opens the corpus, and puts together what the engine needs.
     fn configure(
         &self,
         options: &SearchOptions,

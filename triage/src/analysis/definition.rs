@@ -115,7 +115,8 @@ fn indented_body(code: &str, prefix: &Range<usize>, parameters_end: usize) -> Op
     Some(start..start + first + inside.map(str::len).sum::<usize>() - 1)
 }
 
-/// The text with spaces for comments, and the same with spaces inside literals too.
+/// Returns two copies of `text` with its byte offsets: one with comments replaced by spaces, and one with the
+/// contents of string and character literals replaced too.
 pub(super) fn blank_out(text: &str, language: Language) -> (String, String) {
     let bytes = text.as_bytes();
     let mut uncommented = bytes.to_vec();
@@ -161,7 +162,7 @@ fn literal_end(bytes: &[u8], start: usize, language: Language) -> Option<usize> 
     if language == Language::Python && bytes[start..].starts_with(&[quote; 3]) {
         return memchr::memmem::find(&bytes[start + 3..], &[quote; 3]).map(|at| start + at + 5);
     }
-    // A lone apostrophe is a lifetime or a digit separator.
+    // A character literal is short. An apostrophe that is not closed soon is a lifetime or a digit separator.
     let limit = match (quote, language) {
         (b'\'', Language::C | Language::Rust) if bytes.get(start + 1) == Some(&b'\\') => 12,
         (b'\'', Language::C | Language::Rust) => 3,

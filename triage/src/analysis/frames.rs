@@ -138,7 +138,7 @@ impl FrameRules {
             .any(|pattern| texts.iter().any(|text| pattern.matches(text)))
     }
 
-    /// The frames that are not the platform's or the engine's, innermost first.
+    /// The frames that are neither a runtime's nor a fuzzing engine's, innermost first, up to the harness.
     pub fn places(&mut self, stack: &[Frame]) -> Vec<Place> {
         let mut places: Vec<Place> = Vec::new();
         let mut called_engine = false;
@@ -153,7 +153,7 @@ impl FrameRules {
             }
             let is_harness = &*place.name == "LLVMFuzzerTestOneInput";
             match places.last_mut() {
-                // Python 3.12 stopped giving comprehensions a frame.
+                // Python 3.12 gives comprehensions no frame, so older versions' are merged with the caller.
                 Some(last) if is_comprehension(&last.name) && last.frame.file == frame.file => {
                     last.name = place.name;
                 }

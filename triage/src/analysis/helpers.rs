@@ -25,12 +25,12 @@ macro_rules! pattern {
 
 pattern!(WORD, r"[A-Za-z_][A-Za-z0-9_]*");
 pattern!(LOOP, r"(?-u:\b)(for|while|loop)(?-u:\b)");
-// `i < count` and `count--`, with the name of the count.
+// Matches a loop's bound, as in `i < count`, `..count` or `count--`, and captures the count's name.
 pattern!(
     COUNTED,
     r"(?:[^<]< *|\.\.)([A-Za-z_][A-Za-z0-9_]*) *[;){]|\(([A-Za-z_][A-Za-z0-9_]*)--"
 );
-// An allocation, a local array or container, or a pointer made from a constant.
+// Matches memory of the function's own: an allocation, a local array or container, or a constant pointer.
 pattern!(
     OWN_MEMORY,
     r"(?x-u) alloca?\s*\( | dup\s*\( | \bnew\b | \bvec! | \b(vector|array)\s*< | \bmake_
@@ -55,7 +55,7 @@ pub(super) enum HelperKind {
     Access,
     /// Ends the program or raises, always or on a condition that it is given.
     Failure,
-    /// Hands on the memory that it allocates.
+    /// Returns or stores the memory that it allocates.
     Allocation,
     /// Is only a thin layer over an allocator or over `free`.
     Wrapping,
@@ -177,6 +177,7 @@ impl Function<'_> {
         indexes_parameter || self.is_method() || (self.language != Language::Python && uses_pointer)
     }
 
+    /// Whether the faulting line is reached on every call: no condition and no `return` comes in its way.
     fn always_fails(&self) -> bool {
         let previous = self.before.trim_end();
         let is_outermost = if self.language == Language::Python {
@@ -193,6 +194,7 @@ impl Function<'_> {
         is_outermost && !mentions(self.before, "return") && !CONDITION.is_match(self.line)
     }
 
+    /// Whether the function is a short check of what it is given, with no rule of its own.
     fn is_guard(&self) -> bool {
         let is_told_what = self.parameter_names().next().is_some() || self.is_method();
         self.statements() <= MAX_ACCESSOR_STATEMENTS

@@ -64,15 +64,16 @@ impl From<Error> for cgfuzz_base::error::Error {
 pub struct Diagnosis {
     /// 16 hex digits that name the bug.
     pub id: String,
-    /// The id that a machine without the source computes, if that is another.
+    /// The id that a machine without the source code computes for this bug, if it differs from `id`.
     pub aliases: Vec<String>,
-    /// For a use after free, the id that an overflow at the same place has.
+    /// For a use after free, the id that a heap overflow at the same place would have. An access out of
+    /// bounds can land in a freed block, so the two may be one bug.
     #[serde(skip)]
     pub(crate) overflow_id: Option<String>,
     /// The frames that `id` is made of.
     #[serde(skip)]
     pub(crate) site: Site,
-    /// What `class` has in common with the other classes that this bug can show as.
+    /// The name of the group of classes that this one bug can show as. It is part of the id.
     pub family: String,
     pub class: String,
     pub message: String,
@@ -126,7 +127,7 @@ impl Analyzer {
         })
     }
 
-    /// For a program that is running now: what happens to its file or its sources later changes no id.
+    /// Ties the analyzer to a running program, so that a later rebuild or source edit changes no id.
     pub(crate) fn of_running(mut self, image: &cgfuzz_runner::target::Image) -> Self {
         self.symbolizer.image = Some(image.clone());
         self.sources.built_before = Some(std::time::SystemTime::now());
@@ -216,7 +217,7 @@ impl Analyzer {
         }
         explain_abort(&mut report);
         if report.explicit && !self.is_raised_by_the_program(&report) {
-            // One call to a library may fail in several ways, and is still one bug.
+            // A library raised this. One call to it may fail in several ways, and is still one bug.
             report.explicit = false;
             report.detail.clear();
         }
@@ -296,7 +297,7 @@ impl Diagnosis {
         self.site.places.iter().filter_map(Place::function)
     }
 
-    /// Whether this is undefined behaviour on the line that `later` is then reported for.
+    /// Whether this is a UBSan report on the same line as `later`, so that the two count as one bug.
     pub(crate) fn leads_to(&self, later: &Self) -> bool {
         self.sanitizer() == Some(Sanitizer::Undefined)
             && self.line.is_some()

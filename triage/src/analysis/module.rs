@@ -75,7 +75,7 @@ impl Module {
                 })
             })
             .collect();
-        // Of several names for one address, an interceptor's shows whose code it is; else take the plainest.
+        // Of an address's names, keep an interceptor's, which marks sanitizer code, or else the shortest.
         symbols.sort_by_cached_key(|symbol| {
             let is_interceptor = symbol.name.starts_with("__interceptor_");
             (symbol.start, !is_interceptor, symbol.name.len())
@@ -160,7 +160,7 @@ fn load_dwarf(elf: &Elf) -> Option<gimli::Dwarf<Reader>> {
         RunTimeEndian::Big
     };
     gimli::Dwarf::load(|id| {
-        // Where variables live is often most of the debug information, and is of no use here.
+        // The locations of variables are often most of the debug information, and are of no use here.
         let section = elf
             .section_by_name(id.name())
             .filter(|_| !id.name().starts_with(".debug_loc"));

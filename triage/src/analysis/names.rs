@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-/// Demanglers recurse, and take long over names that no compiler would write.
+/// Longer symbols are left mangled, since a demangler recurses and can be slow on a made-up name.
 const MAX_MANGLED_BYTES: usize = 8192;
 
 /// A function's scopes and name, without return type, arguments, template parameters, clone
@@ -243,7 +243,7 @@ pub(super) fn names_a_failure(name: &str) -> bool {
         )
 }
 
-/// Whether a name suggests that its function fails on behalf of its callers.
+/// Whether a name suggests that its function fails on behalf of its callers, as `expect` and `die` do.
 pub(crate) fn names_a_guard(name: &str) -> bool {
     const WORDS: &str = "err reject complain expect need demand at get take unwrap";
     names_an_accessor(name) || names_a_failure(name) || has_word(name, WORDS)

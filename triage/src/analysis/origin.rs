@@ -44,9 +44,9 @@ static RUNTIME_FILE: LazyLock<Regex> = LazyLock::new(|| {
         r"(^|/)(glibc|musl)(-[0-9A-Za-z._-]+)?/",
         r"^(\.\.?/)*(libio|stdio-common|wcsmbs|stdlib|malloc|assert)/",
         r"(^|/)(([almt]|ub|hwa)san_[a-z_]+\.(cpp|cc|inc|h)(\.o)?|sanitizer_(common|allocator|stacktrace)[a-z_.]*)$",
-        // Rust's.
+        // Rust's standard library.
         r"^/rustc/|^/rust/deps/|/rustlib/src/|(^|/)library/(std|core|alloc|panic_[a-z]+|test|backtrace)/",
-        // CPython's, and code that it generates.
+        // CPython's sources, and code that it generates.
         r"(^|^\.\./|/(Python-3[0-9a-z.]*|cpython[0-9a-z.-]*|python[0-9.-]*)/)(Python|Objects|Modules|Include|Programs)/",
         r"/include/python3|^<(frozen |string>)",
     ])
@@ -67,7 +67,7 @@ static RUNTIME_FUNCTION: LazyLock<Regex> = LazyLock::new(|| {
     ])
 });
 
-/// Reserved and well-known names, which prove nothing where the source file is the program's.
+/// Names that suggest a runtime's function, unless the frame's source file is the program's own.
 static LIKELY_RUNTIME_FUNCTION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&[
         r"^__|^_?Py[A-Z_]|^pthread_|^operator (new|delete)|^rust_(panic|begin_unwind|oom)|^([almt]|ub)san_",
@@ -206,7 +206,6 @@ fn origin_of_source(file: &str) -> Origin {
     }
 }
 
-/// Whether a function is where a harness or a program starts.
 pub(crate) fn is_entry_point(name: &str) -> bool {
     matches!(
         name,

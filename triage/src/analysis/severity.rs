@@ -6,7 +6,7 @@ use crate::class::Severity::{Critical, High, Low, Medium};
 use crate::class::{Class, Harm, SERVICE_FAILS};
 use crate::report::{Access, HEAP_CORRUPTION, Report};
 
-/// The table of classes has the answer, unless the report's details give a better one.
+/// Returns the severity and its reason: those listed for the class, unless the report's details say more.
 pub(super) fn assess(report: &Report) -> Harm {
     let class = report.class();
     let facts = class.facts();

@@ -30,14 +30,15 @@ pub(super) fn id(site: &Site, mut sources: Option<&mut Sources>) -> String {
         has_exact_line |= index == 0 && position.is_some();
         parts.push(position.unwrap_or_default());
     }
-    // One line is one bug, whether it read or wrote and whatever its message quoted.
+    // With a known line, the detail (read or write, or the message) is left out: one line is one bug.
     if !has_exact_line {
         parts.push(site.detail.clone());
     }
     hash_parts(parts)
 }
 
-/// Which line of its function a frame is on, in the most lasting terms available.
+/// Identifies a frame's line in the way that best survives edits: by its text, else by its distance from the
+/// start of its function, else by its number.
 fn position(place: &Place, sources: Option<&mut Sources>) -> Option<String> {
     if let Some(line) = sources.and_then(|sources| sources.line(place)) {
         return Some(line.identity.clone());

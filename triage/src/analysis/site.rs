@@ -10,6 +10,7 @@ use super::source::Sources;
 use crate::class::{Class, Family};
 use crate::report::{Access, Report};
 
+/// A helper, such as `read_u16` or `xmalloc`, only does what its caller asks, so the caller joins the id.
 /// Helpers may call helpers, up to this many frames in all.
 const MAX_CHAIN: usize = 4;
 /// Without its source, a fault this close to a function's first line is taken for an accessor's.
@@ -32,7 +33,7 @@ pub(crate) struct OwnStacks {
 /// A site is the few frames that identify a bug. Its id is their hash.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Site {
-    /// What the class has in common with the others that the same bug can show as.
+    /// The group of classes that this one bug can show as.
     pub family: Family,
     pub places: Vec<Place>,
     /// False where the line at which the failure was noticed is a matter of chance.
@@ -85,7 +86,7 @@ impl OwnStacks {
                 top.frame.line = location.frame.line;
                 top.frame.column = location.frame.column;
             }
-            // In a stripped program, the message is all that does not change with each build.
+            // In a stripped program, only the place that the message names stays the same across builds.
             Some(top) if top.frame.function.is_none() => self.fault = vec![location],
             Some(top) if top.name == location.name => *top = location,
             _ => self.fault.insert(0, location),
@@ -102,7 +103,7 @@ impl OwnStacks {
     }
 }
 
-/// The outer frames that every sample of a hang shares.
+/// The outer frames that all samples share. A sample is a stack taken at one moment of a hang.
 fn common_to_all(mut samples: Vec<Vec<Place>>) -> Vec<Place> {
     samples.retain(|sample| !sample.is_empty());
     let Some(first) = samples.first() else {
@@ -114,7 +115,7 @@ fn common_to_all(mut samples: Vec<Vec<Place>>) -> Vec<Place> {
     };
     let mut start = first.len() - samples.iter().map(shared_with).min().unwrap_or(0);
     if start == first.len() {
-        // Deep stacks are cut off at their outer end.
+        // No outer frame is shared, as when deep stacks are cut off, so take the innermost one in all.
         let is_in_all = |place: &Place| {
             samples
                 .iter()
@@ -122,7 +123,7 @@ fn common_to_all(mut samples: Vec<Vec<Place>>) -> Vec<Place> {
         };
         start = first.iter().position(is_in_all).unwrap_or(0);
     }
-    // How deep all samples of a recursion reach is chance; where it was entered is not.
+    // The depth of a recursion is chance, so start at the outermost frame of a function that repeats.
     let repeats = |place: &Place| {
         let is_same = |other: &&Place| other.name == place.name;
         first[start..].iter().filter(is_same).count() > 1
@@ -285,7 +286,7 @@ impl SiteChooser<'_> {
         if is_entry_point(&top.name) {
             places.extend(stacks.library.first().cloned());
         }
-        // One handler may wrap exceptions from anywhere.
+        // One handler may wrap exceptions from anywhere, so the place of the cause joins the id.
         let cause = stacks.other.first().filter(|cause| cause.name != top.name);
         places.extend(cause.cloned());
         places
@@ -321,7 +322,7 @@ impl SiteChooser<'_> {
         let mut chain = Vec::new();
         for (depth, place) in stack.iter().take(MAX_CHAIN).enumerate() {
             chain.push(place.clone());
-            // Where a wrapper frees twice, it is on both stacks, but called from two lines.
+            // A wrapper that frees twice is on both stacks too, but is called from two lines, so go on.
             let in_other = other
                 .iter()
                 .position(|candidate| candidate.name == place.name);
@@ -355,7 +356,7 @@ impl SiteChooser<'_> {
         if let Some(helper_kinds) = line.as_ref().and_then(|line| line.helper_kinds.as_ref()) {
             return helper_kinds.is(kind);
         }
-        // Nothing is known of a stripped frame, not even whether it is a sanitizer's.
+        // A stripped frame counts as a helper, since it may even be a sanitizer's.
         let is_stripped = place.frame.function.is_none() && place.frame.file.is_none();
         let is_near_start = place
             .lines_into_function()

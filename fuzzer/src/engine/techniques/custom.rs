@@ -41,8 +41,8 @@ impl CustomMutator {
         })
     }
 
-    /// Its share of the turns. That is large for a mutator, since such a harness seldom accepts
-    /// other inputs.
+    /// This technique's starting weight in the choice of a turn's technique. It is large if there is a custom
+    /// mutator, since such a harness seldom accepts other inputs.
     pub fn bias(&self) -> f64 {
         if self.has_mutator { 30.0 } else { 1.0 }
     }
@@ -52,10 +52,11 @@ impl CustomMutator {
             return Ok(None);
         }
         context.copy_input(id, &mut self.parent);
-        // `LLVMFuzzerMutate` draws on the comparisons that were logged last.
+        // The harness may call `LLVMFuzzerMutate`, which uses the comparisons that were logged last.
         if !context.log_comparisons(id, &self.parent)? {
             return Ok(None);
         }
+        // This batch holds parents, not mutants, so it does not count towards `--iterations`.
         context.executor.begin_unclaimed();
         for number in 0..context.mutants_in(id, TURN_TIME).max(DONOR_INTERVAL + 1) {
             let is_donor = number % DONOR_INTERVAL == 1;

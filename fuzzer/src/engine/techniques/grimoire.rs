@@ -26,6 +26,7 @@ const MOST_ENTRIES: usize = 8192;
 /// Most mutants may be only this much longer than their parent, since long ones mostly just cost
 /// time.
 const USUAL_GROWTH: usize = 192;
+/// How many of havoc's tokens the mutators are given in each turn.
 const TOKENS: usize = 32;
 
 enum GrimoireForm {
@@ -37,7 +38,7 @@ enum GrimoireForm {
 #[derive(Default)]
 pub struct Grimoire {
     shapes: HashMap<CorpusId, GrimoireForm>,
-    /// The mutators draw fragments from a state's corpus, so they get one that has nothing else.
+    /// LibAFL's mutators draw fragments from a state's corpus, so this state holds only fragments.
     fragments: Option<State>,
     extend: GrimoireExtensionMutator<Input>,
     nest: GrimoireRecursiveReplacementMutator<Input>,

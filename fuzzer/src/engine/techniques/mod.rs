@@ -27,7 +27,6 @@ use super::types::State;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Technique {
-    /// The harness's own mutators.
     Custom,
     Grammar,
     Grimoire,
@@ -84,8 +83,8 @@ impl Techniques {
         }
     }
 
-    /// Each technique with its share of the turns at the start, where each mix of havoc has about
-    /// 1.
+    /// Each technique with its starting weight in the choice of what a turn does. For scale, each of havoc's
+    /// mixes of mutations has a weight of about 1.
     pub fn offered(&self) -> impl Iterator<Item = (Technique, f64)> {
         let offers = [
             self.custom
@@ -109,7 +108,8 @@ impl Techniques {
         }
     }
 
-    /// Returns what the turn's finds are worth, or `None` if the technique has no use for this turn.
+    /// Gives the entry one turn of `technique`. Returns the worth of the finds (1 for an input with a new
+    /// edge, less for a new hit count), or `None` if the technique does not apply just now.
     pub fn perform(
         &mut self,
         technique: Technique,
@@ -155,7 +155,7 @@ fn run_mutants(
     Ok(context.run_mutants_of(id, TURN_TIME)?.finds)
 }
 
-/// Runs mutants that are ready, in as many batches as it takes, for up to about `time`.
+/// Runs ready-made mutants in batches of about `time` each, and starts no batch after four times that.
 fn run_list(
     context: &mut StageContext,
     id: CorpusId,

@@ -49,7 +49,8 @@ impl Nautilus {
         }
     }
 
-    /// The entry's tree, if it follows the grammar. It then never shrinks to an input that does not.
+    /// Parses the entry, and returns its tree if it follows the grammar. Such an entry is marked as well
+    /// formed, so that it is never shrunk to an input that breaks the grammar.
     pub fn learn(&mut self, context: &mut StageContext, id: CorpusId) -> Option<Rc<Tree>> {
         let size = context.entry(id).size;
         if let Some((_, tree)) = self.trees.get(&id).filter(|(known, _)| *known == size) {
@@ -80,7 +81,7 @@ impl Nautilus {
             .learn(context, id)
             .or_else(|| context.rand().pick(&self.donors).cloned());
         let mut mutator = TreeMutator::new(&self.grammar, parent.as_deref(), &self.donors);
-        // These mutants follow the grammar, so a smaller one may take the entry's place.
+        // The mark is lifted for this turn: these mutants follow the grammar, so one may replace the entry.
         let is_well_formed = context.worker.well_formed.remove(&id);
         let finds = run_mutants(context, id, |state, mutant| {
             mutator.write_mutant(state.rand_mut(), mutant)?;

@@ -35,10 +35,10 @@ const MOST_MUTANTS: usize = 512;
 /// The most comparison sites that the mutators are given, and the most hits of each.
 const SITES: usize = 256;
 const HITS_PER_SITE: usize = 8;
-/// RedQueen tries each comparison at each offset and cannot be interrupted; this is a few milliseconds.
+/// A limit on comparisons times offsets, since RedQueen cannot be interrupted. It takes a few milliseconds.
 const MOST_TRIES: usize = 100_000;
 
-/// Comparisons by site.
+/// The logged comparisons by site, which is the place in the target's code that made them.
 type ComparisonLog = BTreeMap<u32, Vec<Comparison>>;
 
 pub struct RedQueen {
@@ -119,7 +119,7 @@ impl RedQueen {
             .filter(|mutant| *mutant != input)
             .map(Input::into_inner)
             .collect();
-        // The tokens that RedQueen collects would pile up, and havoc harvests its own.
+        // RedQueen's tokens would pile up in the state, and havoc collects its own anyway.
         drop(context.state.remove_metadata::<Tokens>());
         mutants.dedup();
         Ok(finds + run_list(context, id, &mutants, TIME)?)
@@ -145,7 +145,8 @@ fn replace_at_random(context: &mut StageContext, id: CorpusId, input: &[u8]) -> 
     })
 }
 
-/// AFL++'s header of a site. From the lowest bit: six of hits, five of width less one, one of kind.
+/// Packs AFL++'s CmpLog header. From the lowest bit up, it has six bits for the number of hits, five for the
+/// operands' width minus one, and one that is set if they are byte strings.
 fn header(hits: &[Comparison], width: usize) -> AflppCmpLogHeader {
     let bits = hits.len() | (width - 1) << 6 | usize::from(hits[0].is_bytes) << 11;
     AflppCmpLogHeader::new_with_raw_value(bits as u16)

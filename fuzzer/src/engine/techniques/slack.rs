@@ -1,7 +1,7 @@
-//! Changes only an entry's slack: the bytes that its path does not depend on.
+//! Changes only an entry's slack: the bytes that can change without changing the edges that it takes.
 //!
-//! A condition on several computed values needs several bytes changed at once, and in an input that is
-//! mostly syntax, havoc seldom manages that without breaking the way there.
+//! A condition on several computed values needs several bytes changed at once. In an input that is mostly
+//! syntax, havoc seldom manages that without breaking the syntax that leads to the condition.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -17,7 +17,7 @@ use crate::engine::context::{Origin, StageContext};
 use crate::engine::scheduler::TURN_TIME;
 use crate::random::RandExt;
 
-/// An input is cut into between `FEWEST_PARTS` and this many parts, and each is changed in turn.
+/// To find its slack, an input is cut into at most this many parts, and each is changed in turn.
 const MOST_PARTS: usize = 128;
 const FEWEST_PARTS: usize = 16;
 const MOST_CHANGES: usize = 8;

@@ -45,7 +45,7 @@ struct ApiJson<'a> {
     requests: u64,
     operations: &'a [tally::OperationRow],
     passed_over: &'a [String],
-    /// For each source file, its lines by what reached them first.
+    /// The line coverage of each source file, in the form that `cgfuzz cov --json` gives it.
     files: Value,
 }
 

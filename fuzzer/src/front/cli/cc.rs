@@ -24,7 +24,7 @@ Environment:
   CGFUZZ_SANITIZE        address,undefined (the default), memory, thread or none
 ";
 
-/// Runs the command if it is one of these two. They come before the parser, since every word after
+/// Runs the command if it is `cc` or `c++`. This happens before clap parses anything, since every word after
 /// them is the compiler's, `--help`, `--version` and `--json` included.
 pub fn intercept() -> Option<ExitCode> {
     let mut words = env::args_os().skip(1);

@@ -119,7 +119,7 @@ fn enter(folder: &Path) -> Result<()> {
 }
 
 impl Args {
-    /// Returns whether `--only` left any out.
+    /// Applies the command line to the configured targets, and returns whether `--only` left any out.
     fn select(&self, targets: &mut Vec<TargetConfig>) -> Result<bool> {
         let names: Vec<_> = targets.iter().map(|target| target.name.clone()).collect();
         for name in &self.only {
@@ -144,6 +144,7 @@ impl Args {
         Ok(targets.len() < names.len())
     }
 
+    /// Lets the command line override the file. Its paths are relative to `origin`, the user's directory.
     fn settings_over(&self, configured: JobSettings, origin: &Path) -> JobSettings {
         let given = &self.settings;
         let from_here = |path: &Option<PathBuf>| {

@@ -62,7 +62,7 @@ pub struct Args {
     target: TargetOptions,
 }
 
-/// It is started by the first input that fails, so that a clean corpus leaves no crash directory.
+/// Triage starts at the first input that fails, so that a clean corpus leaves no crash directory.
 struct Triage {
     store: Store,
     pipeline: Pipeline,
@@ -132,7 +132,7 @@ fn compact(
     found: Option<&(Store, Vec<Record>)>,
     console: &mut Console,
 ) -> Result<Compacted> {
-    // An input that fails leaves the corpus, so it must be among the findings first.
+    // An input that fails is dropped from the remote's corpus, so its finding must be sent first.
     if let Some((store, _)) = found {
         ensure!(
             sync::send_findings(remote, store, console)?,

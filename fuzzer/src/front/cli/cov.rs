@@ -158,7 +158,7 @@ pub(super) fn save(console: &Console, path: &Path, text: &str) -> Result<()> {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
     }
-    // Replacing a link, a pipe or a device such as /dev/stdout would not be writing to it.
+    // `files::write` replaces the file, which is wrong for a link, a pipe or a device such as /dev/stdout.
     if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
         fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     } else {

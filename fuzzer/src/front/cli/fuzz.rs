@@ -63,7 +63,7 @@ pub struct RunJson<'a> {
     statistics: &'a Statistics,
     #[serde(skip_serializing_if = "Option::is_none")]
     sync: Option<&'a SyncReport>,
-    /// Why the run shows nothing about the target.
+    /// Why the run did not really test the target, if it did not.
     problem: Option<&'a str>,
     findings: Vec<Finding<'a>>,
     /// The ids of stored findings that no longer fail.
@@ -73,7 +73,7 @@ pub struct RunJson<'a> {
     untriaged: usize,
 }
 
-/// One target's run, judged, with its fixed findings closed.
+/// One target's search with the gate's verdict. The findings that it showed to be fixed are already closed.
 pub struct JudgedRun<'a> {
     store: &'a Store,
     options: &'a SearchOptions,

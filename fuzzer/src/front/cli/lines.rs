@@ -155,7 +155,6 @@ pub fn run(args: Args) -> Result<()> {
     print(&format!("{}\n{}\n", listing.len(), listing.join(", ")))
 }
 
-/// Prints the lines of `--show`.
 struct ProgressPrinter {
     shown_lines: usize,
     shown_at: Instant,

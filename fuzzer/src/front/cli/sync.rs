@@ -16,7 +16,7 @@ use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Store};
 use cgfuzz_triage::subject;
 use serde::Serialize;
 
-/// A machine is silent once it has missed this many rounds, and this long besides.
+/// A machine is shown as silent once it was last seen over this many sync intervals plus `SLACK_SECONDS` ago.
 const MISSED_ROUNDS: f64 = 3.0;
 const SLACK_SECONDS: f64 = 5.0;
 

@@ -33,7 +33,6 @@ pub fn entries<'a>(table: &'a DeTable<'a>) -> Vec<KeyValue<'a>> {
     table.iter().map(entry).collect()
 }
 
-/// Removes the entry for `key`, and returns it.
 pub fn take<'a>(entries: &mut Vec<KeyValue<'a>>, key: &str) -> Option<KeyValue<'a>> {
     entries
         .iter()
@@ -72,7 +71,7 @@ impl<'a> KeyValue<'a> {
         }
     }
 
-    /// The words that say the same on a command line.
+    /// The command-line arguments that mean the same as this key and value.
     fn words(&self, option: &Arg) -> Result<Vec<String>, Mistake> {
         let key = self.key;
         let value_name = option
@@ -226,7 +225,7 @@ fn explain(error: &clap::Error, entries: &[KeyValue], at: usize) -> Mistake {
     }
 }
 
-/// Refuses the first entry whose key is not in `known`. `elsewhere` may know where that key belongs.
+/// Refuses the first entry whose key is not in `known`. `elsewhere` may give advice on where it belongs.
 pub fn check_known(
     entries: &[KeyValue],
     known: &[&str],

@@ -1,4 +1,4 @@
-//! Learns the secrets that are written in a configuration, before any of its commands is printed.
+//! Registers the secrets in a configuration, so that they are masked when its commands are printed.
 
 use cgfuzz_base::secrets::{learn_arguments, learn_command};
 use cgfuzz_http::request::credentials::Credential;
@@ -16,7 +16,7 @@ pub(super) fn learn(config: &ConfigFile) {
         for option in parts.next().unwrap_or_default() {
             match option.split_once('=') {
                 Some(("--start" | "--url" | "--cflags", command)) => learn_command(command),
-                // Reading a header learns its value. One that is malformed is reported when it is used.
+                // Parsing a header registers its value. A malformed one is reported when it is used.
                 Some(("--header", line)) => drop(Credential::header(line)),
                 _ => {}
             }
