@@ -5,7 +5,7 @@
 pub struct History(Vec<u8>);
 
 impl History {
-    /// A file that was cut short yields the inputs that are whole.
+    /// The bytes are not checked. If they were cut short, `inputs` yields only the complete inputs.
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
         Self(bytes)
     }

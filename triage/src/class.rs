@@ -1,7 +1,7 @@
 //! The classes of failure, in one table with all that the rules know about each.
 //!
-//! Reports, diagnoses and records store a class as its word. Rules parse that word with
-//! [`Class::of`], and match on the result.
+//! Reports, diagnoses and records store a class as its "word", a string such as `heap-buffer-overflow`. Code
+//! that depends on the class parses that word with [`Class::of`], and matches on the result.
 
 use std::fmt;
 
@@ -41,7 +41,7 @@ pub(crate) enum Limit {
     Memory,
 }
 
-/// The classes that one bug can show as. Its word is part of a finding's id.
+/// A group of classes that one bug can show as. A finding's id uses the family's word, not the class's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Family {
     /// A faulty access, whose class depends on where it happens to land.
@@ -69,10 +69,10 @@ impl Family {
     }
 }
 
-/// One row of the table.
+/// What is known about one class: its row in the `classes!` table below.
 #[derive(Default)]
 pub(crate) struct Facts {
-    /// `None` where the class alone does not tell.
+    /// `None` if the class alone does not determine the severity.
     pub harm: Option<Harm>,
     /// Replaces `harm` if the faulty access was a write.
     pub harm_of_write: Option<Harm>,
@@ -239,7 +239,7 @@ classes! {
     Unreachable "unreachable" => harm(Medium, OMITTED_CODE),
     MissingReturn "missing-return" => harm(Medium, OMITTED_CODE),
 
-    // The Python exceptions that some rule treats in a way of their own.
+    // Python exceptions have a row only if some code matches on them. `error` is `struct.error`.
     RecursionError "RecursionError" => harm(Medium, NO_STACK).family(Recursion),
     MemoryError "MemoryError" => harm(Low, NO_MEMORY),
     AssertionError "AssertionError" => row(),

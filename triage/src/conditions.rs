@@ -133,7 +133,7 @@ fn file_hash(path: &Path) -> Option<String> {
 }
 
 impl BuildStamp {
-    /// `stack` adds the plug-ins and the system's libraries that the bug showed in.
+    /// `program` is the program's hash. The shared libraries that appear in the bug's `stack` are hashed too.
     pub(crate) fn new(program: &str, stack: &[Frame]) -> Self {
         let mut modules: Vec<_> = stack
             .iter()

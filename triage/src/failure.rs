@@ -31,7 +31,7 @@ pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {
         .into_iter()
         .partition(|found| found.fatal);
     if !target.artifact.sanitizers.has(Sanitizer::Undefined) && failure.fate != Fate::Survived {
-        // Only UBSan reports and goes on, so without it these are the program's own output.
+        // Only UBSan prints non-fatal reports, so in a build without it these are the program's own output.
         reports.clear();
     }
     let last_of = |class: Class| fatal.iter().rfind(|found| found.class() == class).cloned();

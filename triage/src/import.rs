@@ -17,7 +17,7 @@ pub struct Imported {
     /// The findings that were merged from another crash directory.
     pub findings: Vec<String>,
     pub damaged: Vec<Error>,
-    /// A sentence on each thing that is there but is no input.
+    /// A warning for each thing under the path that was skipped because it is not an input.
     pub passed_over: Vec<String>,
 }
 

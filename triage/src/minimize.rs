@@ -1,12 +1,13 @@
-//! Delta debugging: makes a failing input small, then plain, while a predicate says that it is
-//! still the same failure. Every step keeps the predicate true, so it can stop at any time.
+//! Delta debugging: shrinks a failing input and overwrites its irrelevant bytes, while a predicate says that
+//! it is still the same failure. Every step keeps the predicate true, so it can stop at any time.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
 /// What a byte that does not matter becomes, so that the ones that do stand out.
 pub const FILLER: u8 = b'0';
-/// Syntax often goes only in pairs or short groups, which are tried at every offset of a small input.
+/// Some syntax, such as `()`, can only be deleted as a whole. So in an input of up to `SMALL_INPUT` bytes,
+/// each run of up to `LONGEST_GROUP` bytes is tried at every offset.
 const SMALL_INPUT: usize = 64;
 const LONGEST_GROUP: usize = 8;
 /// The coarse first pass stops at this many chunks, so that the costly fine passes get a smaller input.
@@ -54,7 +55,7 @@ impl<T: Copy + PartialEq, P: FnMut(&[T]) -> Verdict> Reducer<T, P> {
         self.attempt([&self.best[..range.start], &self.best[range.end..]].concat())
     }
 
-    /// Finds by bisection how much of the end can go, which costs little and often takes most.
+    /// Finds by bisection how much of the end can be cut. That takes few runs and often removes the most.
     fn truncate(&mut self) -> Step {
         if self.best.is_empty() || self.attempt(Vec::new())? {
             return Ok(());
@@ -69,13 +70,13 @@ impl<T: Copy + PartialEq, P: FnMut(&[T]) -> Verdict> Reducer<T, P> {
         Ok(())
     }
 
-    /// From the end, so that a deletion does not move what is still to be tried.
+    /// Tries to delete `size` items at every `step`. It works backwards, so a deletion moves nothing untried.
     fn delete_each(&mut self, size: usize, step: usize) -> Step {
         let mut end = self.best.len();
         let mut refused = None;
         while end >= size {
             let start = end - size;
-            // Taking either of two equal neighbours leaves the same input.
+            // If this chunk equals the one that could not just be deleted, the candidate would be the same.
             let is_repeat = refused == Some(end)
                 && self.best.get(end..end + size) == Some(&self.best[start..end]);
             if is_repeat || !self.delete(start..end)? {

@@ -12,7 +12,7 @@ use super::frames::Place;
 use super::helpers::HelperKinds;
 use super::names::Name;
 
-/// Larger files count as not at hand. SQLite's amalgamation has 9 MiB.
+/// A larger file is treated as missing. For scale, SQLite's amalgamation has 9 MiB.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 const MAX_CACHED_BYTES: usize = 256 << 20;
 const MAX_CACHED_LINES: usize = 100_000;
@@ -24,8 +24,8 @@ const MAX_SHOWN_CHARS: usize = 200;
 struct SourceFile {
     language: Language,
     text: String,
-    /// The text without comments, and `code` without the contents of literals either. All three
-    /// have the same length.
+    /// `text` with its comments blanked out. `code` also blanks out literals. Offsets are the same in all
+    /// three.
     uncommented: String,
     code: String,
     line_starts: Vec<usize>,
@@ -33,14 +33,14 @@ struct SourceFile {
 
 /// What the source says about one frame's line.
 pub(super) struct SourceLine {
-    /// The line without spacing and comments, and whatever else sets it apart within its function.
+    /// What stands for the line in a finding's id: its text without spacing and comments. If it has at most
+    /// one word or repeats an earlier line of the function, the condition before it and a count are added.
     pub identity: String,
-    /// What kind of function it is in, where the definition was found.
+    /// The ways in which the enclosing function looks like a mere helper, if its definition was found.
     pub helper_kinds: Option<HelperKinds>,
     pub excerpt: String,
 }
 
-/// What to look for in a source file.
 #[derive(Clone, Copy)]
 pub(crate) enum LineQuery<'a> {
     /// A line of an excerpt, which may have been cut.
@@ -191,7 +191,8 @@ impl SourceFile {
     fn describe(&self, place: &Place, number: u32) -> Option<SourceLine> {
         let span = self.span(number)?;
         let definition = Definition::around(&self.code, self.language, &place.name, span.clone());
-        // Lambdas and functions made by macros are not found by name, but neither is a function that moved.
+        // Give up if the file changed after the build. A missing definition does not prove that, since
+        // lambdas and functions made by macros are never found, so the file's date is checked too.
         let quoted = place.frame.code.as_deref();
         let is_quoted_otherwise = quoted.is_some_and(|code| code != self.text[span.clone()].trim());
         if is_quoted_otherwise || (definition.is_none() && is_newer_than_module(place)) {
@@ -221,8 +222,8 @@ impl SourceFile {
             .filter_map(text_of)
             .filter(|line| !line.is_empty())
             .collect();
-        // A bare `abort();` says nothing, so the condition that leads to it is taken too. Counting
-        // equal lines would do, but then fixing one bug would hand its id to the next.
+        // A bare `abort();` does not identify a bug, so the condition that leads to it is included. If equal
+        // lines were only numbered, fixing one bug would hand its id to the next.
         let words = text
             .split(|c: char| !c.is_alphanumeric() && c != '_')
             .filter(|word| word.starts_with(char::is_alphabetic) || word.starts_with('_'));

@@ -22,13 +22,13 @@ struct Loaded {
 #[derive(Default)]
 pub(super) struct Symbolizer {
     modules: HashMap<(String, Option<u64>), Loaded>,
-    /// The target, which is read from here even if it has been rebuilt since.
+    /// The target's executable, held open so that its symbols can be read even after a rebuild replaces it.
     pub image: Option<Image>,
     pub warnings: Vec<String>,
 }
 
 impl Symbolizer {
-    /// Replaces each raw frame with the frames at its address.
+    /// Replaces each `module+offset` frame with the source frames at that address, inlined calls included.
     pub fn symbolize(&mut self, stack: &mut Vec<Frame>) {
         for frame in std::mem::take(stack) {
             match self.resolve(&frame) {

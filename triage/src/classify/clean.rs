@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use cgfuzz_base::text::decode;
 use regex::Regex;
 
-/// Longer text before a report's first line is other output, not a prefix.
+/// If more text than this precedes a report on its first line, it is other output and not a log prefix.
 const MAX_PREFIX_BYTES: usize = 300;
 
 fn pattern(text: &str) -> Regex {
@@ -88,7 +88,7 @@ fn strip_prefixes(lines: &[&str]) -> String {
             continue;
         };
         let prefix = line[..anchor.start()].trim();
-        // Bars and indentation before a traceback may be an exception group's own.
+        // Python prints an exception group's tracebacks behind a margin of `|`, which is not a log prefix.
         let is_gutter =
             |rest: &str| rest.is_empty() || (anchor.as_str().contains("Traceback") && rest == "|");
         let is_explained = strip_like(&line[..anchor.start()], prefix_sample)
@@ -117,8 +117,8 @@ fn strip_prefixes(lines: &[&str]) -> String {
     out
 }
 
-/// The rest of `line` after a prefix shaped like `model`: the same but for numbers and padding,
-/// and in a prefix that has numbers, for words too (a weekday, a level, a stream).
+/// Strips from `line` a prefix shaped like `prefix_sample`. Padding may differ. If the sample has a digit, as
+/// a timestamp does, its numbers and words (a weekday, a level, a stream) may differ too.
 fn strip_like<'a>(line: &'a str, prefix_sample: &str) -> Option<&'a str> {
     let split_word = |text: &str| {
         text.find(|c: char| !c.is_alphanumeric())

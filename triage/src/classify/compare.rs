@@ -8,7 +8,7 @@ use super::revisions::{LineMove, Revisions};
 use crate::analysis::is_entry_point;
 use crate::class::{Class, Family};
 
-/// Stacks that agree this far are one bug, whoever allocated the memory.
+/// Stacks whose innermost functions agree to this depth are one bug, whoever allocated the memory.
 const DECISIVE_FRAMES: usize = 3;
 
 /// How surely two reports are one bug. Later variants are surer.
@@ -21,7 +21,7 @@ pub(super) enum Likeness {
     Compatible,
     /// Their lines differ, as they would after an edit further up in the file.
     Moved,
-    /// The same, and all the lines differ by one amount.
+    /// Like `Moved`, but all the lines differ by the same amount.
     MovedUniformly,
     Same,
 }
@@ -61,7 +61,8 @@ pub(super) fn compare(a: &Fingerprint, b: &Fingerprint, survey: &Survey) -> Like
     }
 }
 
-/// Whether the details rule out one bug. One instruction is one bug, whatever else it reported.
+/// Whether the reports' details, variables or scopes show that they are two bugs. They never do if both have
+/// the same faulting instruction and the same stack.
 fn contradict(a: &Fingerprint, b: &Fingerprint) -> bool {
     let is_same_instruction =
         a.instruction.is_some() && a.instruction == b.instruction && a.stack == b.stack;
@@ -133,7 +134,8 @@ fn compare_sites(a: &Fingerprint, b: &Fingerprint, survey: &Survey) -> Likeness 
     likeness
 }
 
-/// A function that overruns the buffers of two owners is their helper, and shows two bugs.
+/// Compares who owns the overrun buffers. If a function such as a copy routine overruns buffers of two
+/// different owners, it is taken for a mere helper, and each owner has a bug of its own.
 fn compare_owners(a: &Fingerprint, b: &Fingerprint) -> Likeness {
     let (Some(owner_a), Some(owner_b)) = (&a.key.owner, &b.key.owner) else {
         return if a.key.owner == b.key.owner {
@@ -163,6 +165,7 @@ fn compare_owners(a: &Fingerprint, b: &Fingerprint) -> Likeness {
     }
 }
 
+/// Compares two stack overflows by the functions that make up their recursion.
 fn compare_cycles(a: &[BareFrame], b: &[BareFrame]) -> Likeness {
     let within = |few: &[BareFrame], many: &[BareFrame]| {
         few.iter().all(|frame| {
@@ -182,7 +185,8 @@ fn compare_cycles(a: &[BareFrame], b: &[BareFrame]) -> Likeness {
     }
 }
 
-/// Each log caught its hang at one instant, in the loop or in anything that the loop calls.
+/// Compares two hangs. Each stack is a snapshot, taken in the endless loop or in anything that it calls, so
+/// one bug can show different innermost frames.
 fn compare_hangs(a: &Fingerprint, b: &Fingerprint, survey: &Survey) -> Likeness {
     let from_outermost = a.stack.iter().rev().zip(b.stack.iter().rev());
     let outer = from_outermost.take_while(|(a, b)| a.name == b.name).count();

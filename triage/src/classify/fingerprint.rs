@@ -6,7 +6,7 @@ use crate::analysis::{Examined, Place, hash_parts, names_a_guard};
 use crate::class::{Class, Family};
 use crate::report::{Frame, mask_values};
 
-/// Callers kept as evidence. A hang needs its whole path.
+/// How many frames of the stack are kept for comparing. Hangs are compared from the outermost frame inwards.
 const CALLERS: usize = 6;
 const HANG_CALLERS: usize = 64;
 
@@ -26,7 +26,7 @@ pub(super) struct BareFrame {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Build {
     Id(u64),
-    /// A path and the offset of its entry point, which a rebuild may leave as they were.
+    /// Without a build id: a hash of the binary's path and entry offset, which a rebuild may leave unchanged.
     Layout(String),
 }
 
@@ -35,7 +35,7 @@ pub(super) enum Build {
 pub(super) struct Owner {
     /// The innermost function that both the access and the allocation are in, or else a global's name.
     pub name: Arc<str>,
-    /// Which of its buffers, where the owner itself made the faulting call.
+    /// The buffer's variable or line of allocation. Set only if the owner itself made the faulting call.
     pub buffer: Option<String>,
 }
 
@@ -43,6 +43,7 @@ pub(super) struct Owner {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct FingerprintKey {
     pub family: Family,
+    /// The few frames that identify the bug, innermost first.
     pub site: Vec<BareFrame>,
     /// The class or module of the site's first function, where the report gives it.
     pub scope: Option<String>,
@@ -54,9 +55,9 @@ pub(super) struct FingerprintKey {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Fingerprint {
     pub key: FingerprintKey,
-    /// The own frames of the stack that the site was taken from.
+    /// The stack that the site was taken from, with only the frames of the program's own code.
     pub stack: Vec<BareFrame>,
-    /// The masked message of a `raise`, `throw` or `panic!`.
+    /// The message of a `raise`, `throw` or `panic!`, with the values in it masked.
     pub raised_message: Option<String>,
     /// Whether that message is written where it is raised, rather than passed in by a caller.
     pub has_own_message: bool,

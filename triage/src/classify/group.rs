@@ -8,8 +8,8 @@ use super::fingerprint::Fingerprint;
 use crate::analysis::hash_parts;
 use crate::class::{Class, Family};
 
-/// Comparing is by pairs. These bounds keep its cost in proportion to the number of logs: further
-/// fingerprints with the same key follow the first, and a crowded function is taken in parts.
+/// Comparing every pair is quadratic, so two bounds keep the cost linear. Fingerprints beyond `MAX_PER_KEY`
+/// with one key join the first one's group uncompared, and a bucket is compared `MAX_COMPARED` at a time.
 const MAX_PER_KEY: usize = 16;
 const MAX_COMPARED: usize = 256;
 

@@ -1,7 +1,7 @@
 //! Classifies saved logs and groups their reports into bugs. Nothing is run or stored.
 //!
-//! Logs come without their source, and from many builds. So where an id would use a line's text,
-//! grouping compares the reports with each other: their lines, callers and allocations.
+//! A finding's id normally uses the text of the faulting source line, but logs come without their source and
+//! from many builds. So the reports are compared with each other instead, by lines, callers and allocations.
 
 mod clean;
 mod compare;
@@ -58,6 +58,7 @@ impl<'a> Classifier<'a> {
         for report in report::parse(&clean::clean(log)) {
             let examined = self.analyzer.examine(report);
             let diagnosis = &examined.diagnosis;
+            // A fatal report on the line that UBSan has just reported is the same bug.
             let follows = previous
                 .take()
                 .is_some_and(|previous| diagnosis.fatal && previous.leads_to(diagnosis));

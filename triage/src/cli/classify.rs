@@ -13,7 +13,7 @@ use crate::classify::{Classifier, Row};
 use crate::wording::prefixed;
 
 const MAX_LOG_BYTES: u64 = 256 << 20;
-/// The logs named under each bug in the table. The JSON names them all.
+/// How many logs the table names under each bug. The JSON names them all.
 const LOGS_SHOWN: usize = 3;
 
 /// Classify and group saved crash reports; nothing is run or stored

@@ -1,4 +1,4 @@
-//! Findings as results: the JSON object, the table, and the wait for triage that precedes them.
+//! Prints findings as JSON or as a table, and waits for triage to finish before that.
 
 use std::fmt::Write;
 use std::io::IsTerminal;
@@ -135,7 +135,7 @@ pub fn table(store: &Store, records: &[Record]) -> String {
     text + &tally(records) + &format!(" in {}\n", printable(&store.root().to_string_lossy()))
 }
 
-/// Each finding is announced once, although it fails again each time that `ci` runs its target.
+/// Prints one event of the triage pipeline: a warning, or a finding that failed or was fixed.
 pub fn announce(console: &mut Console, event: &Event) {
     let (record, status, colour) = match event {
         Event::Warning(text) => return console.warn(text),
@@ -147,7 +147,7 @@ pub fn announce(console: &mut Console, event: &Event) {
     console.announce(&status.to_string(), colour, &title);
 }
 
-/// Lets triage finish within `time`, showing its progress, and says what it had to leave.
+/// Lets triage finish within `time`, showing its progress, and warns of any work that is left undone.
 pub fn conclude(
     mut pipeline: Pipeline,
     time: Option<Duration>,

@@ -32,7 +32,7 @@ pub fn main<Arguments: clap::Parser>(
     let wants_json = std::env::args_os()
         .take_while(|word| word != "--")
         .any(|word| word == "--json");
-    // A panic has printed its message. It is cgfuzz's own failure, and gets the status of one.
+    // The panic hook has already printed the message. Turning the panic into an error makes the status 2.
     let run = |arguments| {
         std::panic::catch_unwind(AssertUnwindSafe(|| run(arguments))).unwrap_or_else(|_| {
             Err(anyhow::anyhow!(
@@ -83,7 +83,7 @@ fn has_libfuzzer_flag() -> bool {
         .any(|word| is_one(&word.to_string_lossy()))
 }
 
-/// An error with its causes. The stack of a target that died at start-up gets its functions and lines.
+/// Formats an error with its causes. A raw stack in it, from a target that died at start-up, is symbolized.
 pub fn describe(error: &anyhow::Error) -> String {
     let text = secrets::mask(&format!("{error:#}"));
     if text.contains("#0 0x") {
@@ -93,7 +93,7 @@ pub fn describe(error: &anyhow::Error) -> String {
     }
 }
 
-/// Writes a result to stdout. A reader that has left, as `head` does, is no error.
+/// Writes a result to stdout, with secrets masked. A closed pipe, as with `| head`, is not an error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     write_result(&secrets::known().mask_results(text))
 }

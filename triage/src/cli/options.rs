@@ -92,8 +92,8 @@ impl TargetOptions {
             .or_else(|| self.target.as_deref().map(subject::default_name))
     }
 
-    /// Opens the target that was given, and says what it was taken for. `seeds` help to find out
-    /// how it takes its input.
+    /// Opens the target of `--target`, and prints what kind of target it is. `seeds` help to detect how it
+    /// takes its input.
     pub fn open(&self, console: &mut Console, seeds: &[&[u8]]) -> Result<Subject> {
         ensure!(
             self.target.is_some(),
@@ -102,8 +102,8 @@ impl TargetOptions {
         self.open_over(console, &self.name().unwrap_or_default(), None, seeds)
     }
 
-    /// Opens a target as a record describes it, except for what these options say. Anyone may have
-    /// written the record, so what is taken from it must be trusted, and is printed first.
+    /// Opens the target that a record describes, with these options overriding the record. Anyone may have
+    /// written the record, so what is taken from it must pass the trust check, and is printed first.
     pub fn open_recorded(
         &self,
         console: &mut Console,
@@ -129,7 +129,8 @@ impl TargetOptions {
                 self.target.is_some(),
                 refusal(name, &objection, &to_options(&spec))
             );
-            // No option can say that there are no arguments, so a target that is named runs without them.
+            // The command line cannot ask for an empty list of arguments, so a target that `--target` names
+            // runs without the untrusted ones instead of being refused.
             console.warn(&format!(
                 "the recorded arguments are left out, since {objection}; to use them, add -- {}",
                 shell_words(&spec.args)
@@ -147,7 +148,7 @@ impl TargetOptions {
         self.open_over(console, name, Some(&recorded), &[])
     }
 
-    /// Why a part of `spec` that these options did not give, arguments aside, cannot be trusted.
+    /// Why a part of `spec` that came from the record cannot be trusted. The caller checks the arguments.
     fn objection(&self, trust: &Trust, spec: &Spec) -> Option<String> {
         let path = self.target.as_deref();
         let names_function = path.and_then(python::split_function).is_some();
@@ -177,6 +178,7 @@ impl TargetOptions {
         Ok(lists?.concat())
     }
 
+    /// The recorded spec, or else the default one, overridden by these options.
     fn spec_over(&self, recorded: Option<&Command>) -> Spec {
         let mut spec = recorded
             .map(|command| command.spec.clone())
@@ -276,7 +278,7 @@ fn to_options(spec: &Spec) -> String {
     words.join(" ")
 }
 
-/// The error for a recorded command that must be asked for. `options` would ask for it.
+/// The error for a recorded command that is not trusted. The user can still run it by passing `options`.
 pub(super) fn refusal(name: &str, objection: &str, options: &str) -> anyhow::Error {
     anyhow::anyhow!(
         "the recorded command was not run: you have not run it here before, and {objection}. Read it, and \

@@ -46,7 +46,7 @@ fn module_pattern(text: &str) -> Result<String, &'static str> {
 }
 
 impl PythonOptions {
-    /// Lays these options over what a record says.
+    /// Overrides the Python settings in `spec`, which may come from a record, with the given options.
     pub(super) fn apply(&self, spec: &mut Spec, is_path_given: bool) {
         if let Some((file, function)) = python::split_function(&spec.path) {
             spec.path = file;
@@ -67,7 +67,7 @@ impl PythonOptions {
         }
     }
 
-    /// Whether a record chooses a program to run that these options did not.
+    /// Whether `spec` has an interpreter or a virtual environment that these options did not name.
     pub(super) fn is_exceeded_by(&self, spec: &Spec) -> bool {
         spec.python.interpreter != self.interpreter || spec.python.environment.is_some()
     }

@@ -22,7 +22,7 @@ use crate::store::{
 use crate::subject::{AnyTarget, Subject};
 use crate::wording::prefixed;
 
-/// Runs of a finding that is known not to fail every time.
+/// The default number of attempts for a finding that is known not to fail every time.
 const FLAKY_ATTEMPTS: u32 = 30;
 
 /// Run one input and show its symbolized report; the exit status is 1 if it fails

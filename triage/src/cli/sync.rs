@@ -1,4 +1,4 @@
-//! `--sync`, and what commands say about it.
+//! The `--sync` options, and helpers that exchange findings with the remote store and print the outcome.
 
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ impl LinkOptions {
         self.machine.clone().unwrap_or_else(host)
     }
 
-    /// Tells the fleet which findings have been reported, so that the next run does not call them new.
+    /// Tells other machines which findings have been reported, so that the next run does not call them new.
     pub fn send_reported(&self, store: &Store, console: &mut Console) -> Result<()> {
         let Some(remote) = self.remote.open(IfMissing::Create)? else {
             return Ok(());
@@ -88,7 +88,7 @@ pub fn show_warnings(remote: &Remote, console: &mut Console) {
     }
 }
 
-/// Merges the fleet's findings into the directory.
+/// Merges the remote's findings into the crash directory.
 pub fn receive_findings(remote: &Remote, store: &Store, console: &mut Console) -> Result<()> {
     let received = CommonFindings::new(remote, store).receive(drop);
     show_warnings(remote, console);
@@ -108,7 +108,6 @@ pub fn describe(report: &SyncReport) -> String {
     )
 }
 
-/// Says what is unsent, if anything is.
 pub fn warn_of_unsent(report: &SyncReport, console: &mut Console) {
     if report.unsent_inputs + report.unsent_findings > 0 {
         console.warn(&format!(

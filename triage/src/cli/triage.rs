@@ -1,4 +1,5 @@
-//! `cgfuzz triage`: triages what is waiting, loose or imported, and re-checks every finding.
+//! `cgfuzz triage`: re-checks every finding, and triages three kinds of input: crashes that a search left in
+//! the crash directory's inbox, "loose" files in that directory that belong to no finding, and `--import`s.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -25,7 +26,7 @@ use crate::remote::IfMissing;
 use crate::store::{DEFAULT_DIRECTORY, Record, Store};
 use crate::subject::{AnyTarget, Subject};
 
-/// The files that did not fail are all in the JSON; a terminal gets this many.
+/// How many of the files that did not fail are listed in the text output. The JSON lists them all.
 const PASSED_SHOWN: usize = 20;
 
 /// Triage what is waiting, loose or imported, and re-check every finding
@@ -84,7 +85,6 @@ struct Output<'a> {
     errors: &'a [String],
 }
 
-/// The state of one `cgfuzz triage` command.
 struct TriageRun<'a> {
     args: &'a Args,
     store: &'a Store,
@@ -100,7 +100,7 @@ struct TriageRun<'a> {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    // A machine with findings may be the first to use a remote. For any other, a missing remote is a typo.
+    // A machine that has findings may create the remote. Otherwise a missing remote is taken for a typo.
     let has_own = !args.import.is_empty() || args.root().exists();
     let remote = args.remote.open(if has_own {
         IfMissing::Create
@@ -248,7 +248,8 @@ impl TriageRun<'_> {
         Ok(())
     }
 
-    /// `takes_extra` gives it the files, and the findings of other targets that it should try.
+    /// Triages one target. With `takes_extra`, it also runs the loose and imported files, and those findings
+    /// of other targets that `offer_extra` picks.
     fn triage(
         &mut self,
         mut subject: Subject<AnyTarget>,
@@ -278,7 +279,7 @@ impl TriageRun<'_> {
         let mut builds = outcome.builds.clone();
         for build in &mut builds {
             if build.claim() == Claim::Fixed || !outcome.passed_files.is_empty() {
-                // An input that passes means something only on a healthy build.
+                // A passing input proves nothing unless inputs reach this build's code, so check that.
                 let passed = outcome.passed_files.iter().take(PASSED_SHOWN);
                 let samples = passed
                     .filter_map(|path| cgfuzz_base::files::read_input(path).ok())
@@ -315,8 +316,8 @@ impl TriageRun<'_> {
         }
     }
 
-    /// The findings that no target was run for. With `--target`, those of other targets only count
-    /// while they are new or regressed.
+    /// Evidence for the findings that were not re-checked, so that the gate still sees them. With `--target`,
+    /// those of other targets count only while they are new or regressed.
     fn not_rechecked(&self) -> Result<Vec<BuildEvidence>> {
         let checked: BTreeSet<_> = (self.evidence.iter().flat_map(|target| &target.builds))
             .flat_map(|build| build.rechecks.keys().map(|id| (id, &build.name)))

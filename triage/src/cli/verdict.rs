@@ -25,8 +25,8 @@ pub struct Decision {
     pub damage: Vec<String>,
 }
 
-/// Judges, closes what is fixed, and says what stays open. It acknowledges nothing, since that must wait
-/// until the findings have been printed.
+/// Gets the gate's verdict, closes the fixed findings, and prints why others stay open. It does not mark new
+/// findings as known (`Store::acknowledge`), since that must wait until they have been printed.
 pub fn decide(
     store: &Store,
     targets: Vec<TargetEvidence>,

@@ -54,7 +54,7 @@ pub fn open(subject: &Subject<AnyTarget>, analyzer: &SharedAnalyzer) -> Box<dyn 
 #[non_exhaustive]
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct RunOptions {
-    /// For one input.
+    /// The time limit for each input, not for the whole case.
     pub timeout: Duration,
     pub checks_leaks: bool,
     /// Start the program from its file, as a user's own command would, not from the fork server.
@@ -82,9 +82,9 @@ impl RunOptions {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct CaseResult {
-    /// How its last failure ended; `None` if nothing failed.
+    /// How the process ended at the case's last failure; `None` if nothing failed.
     pub fate: Option<Fate>,
-    /// One for each bug that it showed.
+    /// One for each bug that the case showed.
     pub diagnoses: Arc<[Diagnosis]>,
     /// A program's stderr, which may lack its last bytes if nothing failed. For a service, what it
     /// printed during the failing request.
@@ -114,7 +114,6 @@ pub struct Trace {
     pub comparisons: Vec<Operands>,
 }
 
-/// The two sides of one comparison.
 #[derive(Debug)]
 pub struct Operands {
     /// Which comparison in the code it was. A service's agent does not say.

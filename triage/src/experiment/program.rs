@@ -22,9 +22,9 @@ pub(super) struct ProgramExperiment {
     limits: Limits,
     analyzer: SharedAnalyzer,
     session: Option<(Session, Purpose)>,
-    /// In quick runs the target is told not to print a crash again. This has its report, by crash key.
+    /// Quick runs tell the target not to print a known crash again. This keeps its report, by `Failure::key`.
     silenced: HashMap<u32, Report>,
-    /// The diagnoses of quick runs, by the raw keys of their reports.
+    /// Caches the diagnoses of quick runs, by `Report::raw_key` (a hash of a report before symbolizing).
     diagnosed: HashMap<Vec<u64>, Arc<[Diagnosis]>>,
 }
 
@@ -126,7 +126,7 @@ impl ProgramExperiment {
     }
 }
 
-/// Ends at the first failure that the process does not survive. Fills in the output and the trace.
+/// Runs the inputs in order until the process dies. Fills in the output and the trace of `result`.
 fn run_inputs(
     session: &mut Session,
     inputs: &[&[u8]],

@@ -75,7 +75,7 @@ impl<'a> Export<'a> {
         }
     }
 
-    /// Without a job's gate, every open finding is a failure.
+    /// Whether to show the finding as a failure. Without a job's verdict, every open finding is one.
     fn fails(&self, record: &Record) -> bool {
         self.job.map_or(record.status.is_open(), |job| {
             job.failing.contains(&record.id)

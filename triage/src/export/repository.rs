@@ -17,7 +17,7 @@ impl Repository {
         }
     }
 
-    /// The path from the root, with links resolved, of a file that is there.
+    /// A file's path relative to the repository, with links resolved; `None` if it is missing or outside.
     pub fn find(&self, file: impl AsRef<Path>) -> Option<String> {
         let real = file.as_ref().canonicalize();
         let real = real.or_else(|_| self.root.join(file).canonicalize()).ok()?;
@@ -41,7 +41,7 @@ impl Repository {
                 .iter()
                 .find_map(|frame| Some((self.find(frame.file.as_ref()?)?, frame.line)))
         };
-        // The file is not here, but its path may be that in another checkout.
+        // The file is missing here, but its relative path may be right in another checkout.
         let absent = || {
             let file = record.file.as_ref().filter(is_inward)?;
             Some((file.trim_start_matches("./").to_owned(), record.line))

@@ -1,7 +1,8 @@
 //! SARIF 2.1.0, as GitHub's code scanning reads it.
 //!
-//! An alert lasts while its rule, file and `primaryLocationLineHash` do, so that hash is the finding's
-//! id, which no line number enters. An upload closes the alerts that it lacks, so all open findings are here.
+//! GitHub identifies an alert by its rule, file and `primaryLocationLineHash`. That hash is set to the
+//! finding's id, which does not depend on line numbers. An upload closes every alert that it omits, so all
+//! open findings are listed.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +19,7 @@ use crate::store::{Record, Status};
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
-/// Code scanning shows no more.
+/// GitHub's code scanning shows at most this many results.
 const MAX_RESULTS: usize = 5000;
 
 pub(super) fn log(export: &Export) -> Value {
@@ -54,7 +55,7 @@ pub(super) fn log(export: &Export) -> Value {
     json!({"$schema": SCHEMA, "version": "2.1.0", "runs": [run]})
 }
 
-/// A Python program names its own classes, so only the letters of a name are kept.
+/// The class as a rule id. A Python exception can have any name, so unusual characters become `-`.
 fn rule_id(record: &Record) -> String {
     let letters = record.class.chars().take(100).map(|c| {
         if c.is_alphanumeric() || "_.".contains(c) {

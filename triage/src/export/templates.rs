@@ -31,7 +31,7 @@ fn common(export: &Export) -> Value {
     }
 }
 
-// For `.html` and `.xml`, the name's ending turns escaping on.
+// minijinja escapes values by itself when the template's name ends in `.html` or `.xml`.
 pub(super) fn html(export: &Export) -> Result<String, Error> {
     let is_shown = |name: &str| {
         export
@@ -89,7 +89,7 @@ pub(super) fn markdown(export: &Export) -> Result<String, Error> {
     }
 }
 
-/// Character references mean the same in Markdown, in its tables and in the HTML within it.
+/// Escapes markup as `&#N;`, which works alike in Markdown text, in its tables and in embedded HTML.
 fn escape_markdown(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     let is_word = |letter: Option<char>| letter.is_some_and(char::is_alphanumeric);

@@ -14,6 +14,7 @@ use crate::wording::prefixed;
 pub(super) const FRAMES_SHOWN: usize = 40;
 const REPORT_LINES_SHOWN: usize = 200;
 const BYTES_SHOWN: usize = 1024;
+/// The most characters that are shown of one line.
 const LINE: usize = 500;
 
 /// One line of at most `limit` letters, all of which XML allows.

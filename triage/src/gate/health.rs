@@ -1,4 +1,4 @@
-//! Whether a run shows anything about a build. Health is evidence that inputs reach the code.
+//! Checks that inputs reach a build's code. If they do not, a run without failures proves nothing.
 
 use std::fmt;
 
@@ -12,11 +12,11 @@ const TRIVIAL_SIZE: usize = 8;
 /// Runs that reach under an eighth of the edges, and miss over 32, have hardly entered the program.
 const SHALLOW_DIVISOR: usize = 8;
 const SHALLOW_MIN_UNREACHED: usize = 32;
-/// A loss of fewer edges or operations is too little to tell a broken set-up by.
+/// Coverage must drop by at least this many edges, or operations of a service, to count as collapsed.
 const LEAST_LOSS: usize = 2;
 const PARTS_NAMED: usize = 5;
 
-/// Why a run shows nothing about a build.
+/// Why a run without failures proves nothing about a build.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Problem {
     NoInputRan,
@@ -62,11 +62,11 @@ impl Problem {
         }
     }
 
-    /// Whether `--allow-inert` says that this is how the target is meant to be.
+    /// Whether this is a problem that `--allow-inert` excuses.
     pub fn is_inertness(&self) -> bool {
         match self {
             Self::Inert { .. } | Self::Uninstrumented { .. } | Self::Collapsed { .. } => true,
-            // With these a shell says that it could not start the program.
+            // A shell exits with 126 or 127 when it cannot start the program, which is never intended.
             Self::EndsAlike { status, .. } => !matches!(status, 126 | 127),
             _ => false,
         }
@@ -176,7 +176,7 @@ pub fn name_some(parts: &[String]) -> String {
 /// What is needed to judge the observed runs of a program.
 #[derive(Debug, Clone, Copy)]
 pub struct Expectation {
-    /// How many edges or lines it has; `None` for a blind target.
+    /// How many edges or lines the program has; `None` for a target without coverage.
     pub coverage: Option<usize>,
     pub claim: Claim,
 }
@@ -189,7 +189,7 @@ pub enum Claim {
     Replayed,
     /// A finding is fixed.
     Fixed,
-    /// It was fuzzed, so its coverage has had a fair chance to react.
+    /// The program was fuzzed, so its coverage has had a fair chance to react.
     Searched,
 }
 
@@ -200,7 +200,7 @@ impl Claim {
     }
 }
 
-/// Judges a program by a few runs.
+/// Judges from a few runs whether inputs reach a program's code. Returns `None` if they do.
 pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Problem> {
     let (finished, stopped): (Vec<_>, Vec<_>) = seen
         .iter()
@@ -233,7 +233,7 @@ pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Prob
     let compares_content = varies_by_content(|run| run.comparisons);
     let complaint = longest.complaint.clone();
     if varies(|run| run.trace, &finished) {
-        // A check of the length in front of a failed set-up makes the coverage react too.
+        // Varying coverage is not enough: a program may check the input's length and then fail to set up.
         let reached = finished.iter().map(|run| run.reached).max().unwrap_or(0);
         let is_shallow = expectation.coverage.is_some_and(|total| {
             total > (reached * SHALLOW_DIVISOR).max(reached + SHALLOW_MIN_UNREACHED)
@@ -254,7 +254,7 @@ pub fn of_program(seen: &[Observation], expectation: Expectation) -> Option<Prob
         let InputEnd::Finished(status) = longest.ending else {
             return None;
         };
-        // A shell says so when it cannot start a program, and a pipe may hide its status.
+        // A pipeline can hide the shell's status for a program that did not start, so its message counts too.
         let is_not_started = |run: &&Observation| {
             matches!(run.ending, InputEnd::Finished(126 | 127))
                 || [": not found", ": command not found"]

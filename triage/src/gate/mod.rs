@@ -1,5 +1,5 @@
-//! The one gate of `run`, `api`, `triage` and `ci`: from evidence to the exit status, the reasons for it, and
-//! what may be closed, pruned and acknowledged.
+//! The gate that `run`, `api`, `triage` and `ci` share. From a job's evidence it decides the exit status,
+//! which findings are closed or acknowledged (no longer new), and which corpora may be pruned.
 //!
 //! ```text
 //! runs of a finding's inputs -> recheck: Fails, Passes or Unknown --+
@@ -7,8 +7,8 @@
 //! stored findings, inbox, damage, policy ---------------------------+
 //! ```
 //!
-//! All three steps are pure functions. "Passed" and "fixed" are claims that need evidence, so taking
-//! evidence away never turns red into green, or open into fixed.
+//! All three steps are pure functions. "Passed" and "fixed" are claims that need evidence, so taking evidence
+//! away never makes a failing job pass, or an open finding fixed.
 
 pub mod health;
 mod recheck;
@@ -25,7 +25,7 @@ pub use recheck::{Doubt, InputRuns, Recheck, RunEnd};
 use crate::class::{Class, Limit};
 use crate::store::{Record, Status};
 
-/// How a command that did its job ends. One that could not returns an error, which is status 2.
+/// A command's exit status. A command that returns an error also exits with status 2.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     Passed = 0,
@@ -109,7 +109,7 @@ pub struct BuildEvidence {
     pub problem: Option<Problem>,
     /// By id, each finding that was due for a re-check or that failed in the job.
     pub rechecks: BTreeMap<String, Recheck>,
-    /// Crashes that are still in the inbox.
+    /// How many crashes still wait for triage in the crash directory's inbox.
     pub untriaged: usize,
 }
 
@@ -159,7 +159,6 @@ pub struct Evidence {
     pub is_interrupted: bool,
 }
 
-/// A finding in one build.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FindingIn {
     pub id: String,
@@ -218,7 +217,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// Whether the job's findings count as reported. A job that was not done may be red for another
+    /// Whether the job's new findings may be marked as known. An incomplete job may have failed for another
     /// reason, or be read by nobody, so its findings stay new.
     pub fn may_acknowledge(&self) -> bool {
         self.exit != Exit::Incomplete

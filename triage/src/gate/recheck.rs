@@ -18,7 +18,7 @@ pub enum Doubt {
     Obstacle(String),
     /// The inputs ran, but in a way that could not have shown the bug.
     Inconclusive(String),
-    /// It needs this operation of a service, which the user has taken out of the job.
+    /// The finding needs this operation of a service, which the user has excluded from the job.
     Excluded(String),
     /// None of its inputs has ever shown the bug outside the search.
     NeverFailed,
@@ -39,12 +39,11 @@ impl fmt::Display for Doubt {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum RunEnd {
     SameBug,
-    /// It got past the place of the bug.
+    /// The run got past the place of the bug without showing it.
     Clean,
     Unclear(Doubt),
 }
 
-/// The runs of one stored input.
 #[derive(Debug, Clone)]
 pub struct InputRuns {
     /// The clean runs that it takes to rule out luck.
@@ -75,7 +74,7 @@ impl Recheck {
         }
     }
 
-    /// What two re-checks of one build say together.
+    /// Combines two re-checks. The later one wins, unless it had no time or the earlier one failed.
     #[must_use]
     pub fn then(self, later: Self) -> Self {
         if self == Self::Fails || later == Self::Unknown(Doubt::NoTime) {

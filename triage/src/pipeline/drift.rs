@@ -26,9 +26,9 @@ pub(super) fn faulting_line(record: &Record) -> Option<&str> {
     Some(marked.split_once(" | ")?.1)
 }
 
-/// Whether a run that ended at `now` had got past the place of a stored stack. `then` starts at the frame
-/// with the fault, whose line read as `faulting_line`. Lines may have moved since, so `find` looks them up
-/// in today's source; without that, nothing is known.
+/// Whether a run that failed with the stack `now` had got past the place of the stored stack `then`. `then`
+/// starts at the faulting frame, whose source text was `faulting_line`. Lines may have moved since, so `find`
+/// looks them up in today's source. If it cannot, the answer is false.
 pub(super) fn is_past(
     then: &[Frame],
     faulting_line: Option<&str>,

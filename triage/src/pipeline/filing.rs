@@ -86,7 +86,7 @@ impl PipelineContext {
 
     /// Adds an input to this target's part of the record. Returns whether it is now the one to replay.
     fn add_input(&self, record: &mut Record, stored: StoredInput) -> bool {
-        // A bug that is known through one target is no news in another.
+        // A bug that is already known in one target does not count as new in another.
         let is_known = record
             .targets
             .values()
@@ -183,8 +183,8 @@ impl PipelineContext {
                 .map(|program| BuildStamp::new(program, &diagnosis.stack));
             in_target.check_of.clone_from(&self.subject.check_of);
             in_target.is_forgotten = false;
-            // It has failed with the variables as they are now, so any that is gone was not needed,
-            // and of any that has changed the value does not matter.
+            // The finding has just failed in today's environment. So a recorded variable that is now unset is
+            // not needed, and one that has changed may have any value, which an empty hash stands for.
             in_target.variables.retain(|name, hash| {
                 let now = variable_hash(name);
                 if now.as_ref() != Some(hash) {

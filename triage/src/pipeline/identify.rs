@@ -1,4 +1,5 @@
-//! Finds out which bugs a crash is: alone if it can, else by trying again, else with its history.
+//! Finds out which findings a crash belongs to. It replays the input by itself, then repeatedly in case it is
+//! flaky, and then after the inputs that preceded it in the same process.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ use crate::failure::outside_signal;
 
 use crate::store::{InboxItem, MAX_STORED_INPUTS, Reproducibility, Status};
 
-/// A crash that fails one run in three is missed once in 3,000 times.
+/// With this many tries, a crash that shows in one run of three is missed once in 3,000 times.
 const FLAKY_TRIES: usize = 20;
 const STATEFUL_TRIES: usize = 2;
 const RETRY_TIME: Duration = Duration::from_secs(3);
@@ -34,7 +35,7 @@ pub(super) enum CrashSource {
     Search {
         item: InboxItem,
         silenced: Option<u64>,
-        /// Another process may take the crash from the inbox first, and this run must still report it.
+        /// The crash itself, since another process may take it from the inbox and this run must report it.
         copy: Arc<(Failure, Case)>,
     },
     /// Left by an earlier run.
@@ -54,8 +55,8 @@ struct Identified {
     is_exact: bool,
 }
 
-/// Memory errors can stand in for each other, and for whatever follows from the garbage they read:
-/// where a wild access lands depends on what the process did before.
+/// A replay that ends in a memory error may be the search's bug even if the two reports differ, because where
+/// a wild access lands, and what follows from the garbage it reads, depends on what the process did before.
 fn is_memory_error(diagnosis: &Diagnosis) -> bool {
     diagnosis.fatal
         && (diagnosis.sanitizer() == Some(Sanitizer::Address) || diagnosis.class() == Class::Segv)
@@ -108,8 +109,8 @@ impl Worker {
         Ok(())
     }
 
-    /// A run that was ended from outside, or whose report was lost, is the machine's doing unless it
-    /// happens again.
+    /// Runs the input, and once more if the run was killed from outside or its report was lost. Such a
+    /// failure is blamed on the machine unless it happens again.
     fn run_twice_if_disturbed(
         &mut self,
         input: &[u8],
@@ -154,7 +155,7 @@ impl Worker {
             let id = self
                 .shared
                 .file(diagnosis, &case, Reproducibility::Always)?;
-            // A loose file stays in the directory, so counting it would add a hit with every triage.
+            // A file in the crash directory stays there, so counting it would add a hit at every triage.
             let is_imported = !path.starts_with(self.shared.store.root());
             *lock(&self.shared.state).hits.entry(id).or_default() += u64::from(is_imported);
         }
@@ -167,7 +168,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Returns the findings that the crash is.
+    /// Returns the ids of the findings that the crash belongs to, and files those that are new.
     fn identify_crash(
         &mut self,
         failure: &Failure,
@@ -330,7 +331,8 @@ impl Worker {
             case.history = History::from_bytes(history.repeat(2));
             tries = 1;
         }
-        // A slow moment, or memory that harmless inputs piled up, is the machine's doing and no bug.
+        // A hang or a stackless out-of-memory that does not repeat is not filed as a bug. It is blamed on a
+        // slow machine, or on memory that harmless inputs piled up.
         if is_hang || seen.class() == Class::OutOfMemory && seen.stack.is_empty() {
             return Ok(None);
         }

@@ -22,7 +22,7 @@ use crate::service;
 use crate::store::CrashNote;
 use crate::subject::AnyTarget;
 
-/// Past this many raw stacks, those that have been triaged are forgotten, which keeps memory flat.
+/// Past this many unsymbolized ("raw") stacks, the triaged ones are forgotten, which bounds the memory.
 const REMEMBERED: usize = 1 << 16;
 
 #[derive(Debug, Default)]
@@ -69,7 +69,7 @@ impl RawStacks {
 
 pub struct Intake {
     shared: Arc<PipelineContext>,
-    /// The crashes that the target no longer prints: from its own key for each to the report's raw key.
+    /// For each crash that the target no longer prints, maps its `Failure::key` to its `Report::raw_key`.
     silenced: HashMap<u32, u64>,
 }
 
@@ -81,7 +81,6 @@ impl Intake {
         }
     }
 
-    /// The target whose failures it takes.
     pub fn target(&self) -> &AnyTarget {
         &self.shared.subject.target
     }
@@ -112,8 +111,8 @@ impl Intake {
         Ok(true)
     }
 
-    /// Takes an input that was cut short well before the limit, and that the search had no time to run
-    /// to its end. It is a finding only if it fails in triage.
+    /// Takes a possible hang: an input that the search stopped well before the time limit, and had no time to
+    /// run to its end. It is a finding only if it fails in triage.
     pub fn suspect(&self, failure: &Failure, input: &[u8]) -> Result<()> {
         self.deposit(failure, &Case::alone(input))
     }

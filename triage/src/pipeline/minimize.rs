@@ -26,7 +26,7 @@ const MAX_TRIES: u32 = 30;
 /// A candidate that takes this many times as long as the input, and at least this long, is given up.
 const SLOWDOWN: u32 = 20;
 const MIN_CANDIDATE_TIMEOUT: Duration = Duration::from_millis(250);
-/// Candidates for a hang are judged by a tenth of the limit, and the result by the whole.
+/// While a hang is minimized, the time limit is divided by this. The final replays use the whole limit.
 const HANG_FRACTION: u32 = 10;
 /// Thousands of replays may be asked for, and the results of a batch are all in memory at once.
 const REPLAYS_PER_BATCH: usize = 16;
@@ -59,7 +59,7 @@ impl MeasuredCase {
 
     fn reproducibility(&self, earlier: Reproducibility) -> Reproducibility {
         match self.failure_rate() {
-            // It did fail once when it was filed.
+            // No run failed now, but the input did fail once, when it was filed.
             0.0 if earlier == Reproducibility::Always => Reproducibility::Flaky,
             0.0 => earlier,
             _ if !self.case.history.is_empty() => Reproducibility::Stateful,
@@ -251,7 +251,7 @@ impl Worker {
         if let Some(variables) = &measured.variables {
             in_target.variables.clone_from(variables);
         }
-        // The input as found stays too, since a fix that only stops the minimized one is no fix.
+        // The unminimized input is kept too, so that a patch which only stops the minimized one is not a fix.
         if earlier.history.is_none()
             && (earlier.input == record.original || earlier.stack != stored.stack)
         {

@@ -24,7 +24,7 @@ pub(super) struct Minimizer<'a> {
     pub options: RunOptions,
     /// How often a candidate runs before it counts as passing.
     pub tries: u32,
-    /// How long the latest run took. It is charged before the next one starts.
+    /// How long the latest run took. It is charged to the queue's time budget before the next run starts.
     pub last_run: Duration,
     pub time_used: Duration,
     /// The ids of the other bugs that candidates have shown.
@@ -44,7 +44,7 @@ impl Minimizer<'_> {
             }
             None => self.minimize_inputs(case),
         };
-        // A finding that has had all the time that one can get would gain nothing from another try.
+        // Minimizing also counts as finished at the limit for one finding, since a retry would get no longer.
         let is_finished = is_minimal || self.time_used >= MINIMIZING_LIMIT;
         self.error.map_or(Ok((smaller, is_finished)), Err)
     }

@@ -10,8 +10,7 @@ use super::identify::CrashSource;
 
 /// The most that one finding's minimizing may take.
 pub(super) const MINIMIZING_LIMIT: Duration = Duration::from_secs(30);
-/// While a search runs, minimizing may use this much time at once, and after that only `SEARCH_SHARE` of
-/// the time that has passed.
+/// While a search runs, minimizing may use `HEAD_START` plus `SEARCH_SHARE` of the time that has passed.
 const HEAD_START: Duration = Duration::from_millis(300);
 const SEARCH_SHARE: f64 = 0.02;
 /// The part of the triage time that minimizing may use; the rest is kept for replays.
@@ -46,6 +45,7 @@ struct Schedule {
     waiting: [VecDeque<Task>; 3],
     running: Vec<Task>,
     done: usize,
+    /// No search is running any more, so the remaining tasks may use all the workers.
     is_winding_down: bool,
     is_closed: bool,
     /// When minimizing ends, and when everything does.
@@ -197,7 +197,7 @@ impl Queue {
         });
         let fair_share = schedule.deadlines.map_or(MINIMIZING_LIMIT, |(end, _)| {
             let rounds = schedule.open_in(MINIMIZE).div_ceil(self.workers).max(1) as u32;
-            // Most findings need far less than an even share, so each may take two.
+            // Most findings need far less than an even share of the time left, so each may take twice that.
             let left = end.saturating_duration_since(Instant::now());
             if left.is_zero() {
                 left
