@@ -23,7 +23,7 @@ pub struct Subject<T = Target> {
     pub target: T,
     pub limits: Limits,
     pub ignored_frames: Vec<String>,
-    /// For a build of `--check`, the name of the target that it checks.
+    /// If this is an extra build that `--check` asked for, the name of the fuzzed target that it checks.
     pub check_of: Option<String>,
     /// `--allow-inert`: the gate may pass it although its coverage does not react to the input.
     pub allows_inert: bool,
@@ -96,7 +96,7 @@ fn is_name_letter(letter: char) -> bool {
     letter.is_alphanumeric() || "._-+".contains(letter)
 }
 
-/// A name becomes a folder's, here and on a remote.
+/// Checks that a target's name is safe to use as a folder's name, both locally and on a remote.
 pub fn check_name(name: &str) -> Result<String, String> {
     if !name.is_empty()
         && name.len() <= LONGEST_NAME
@@ -165,7 +165,7 @@ impl Subject<AnyTarget> {
 }
 
 impl Command {
-    /// The target where it is today. The crash directory may have moved with it, or without it.
+    /// The target's spec, with its path corrected if it has moved together with the crash directory.
     pub fn locate(&self, store: &Store) -> Spec {
         let mut spec = self.spec.clone();
         let beside = store.root().join(&self.path_from_here);

@@ -1,5 +1,5 @@
-//! Runs a stored finding's inputs on today's build. One that fails is stored at once; whether one that
-//! does not is fixed is for the gate to say.
+//! Runs a stored finding's inputs on today's build. If one still fails, the record is updated at once. If
+//! none does, the gate decides later whether the finding is fixed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ use crate::store::{Conditions, Record, Reproducibility, Status, StoredInput, Tar
 
 /// A flaky finding whose rate was never measured is taken to fail this rarely.
 const UNKNOWN_RATE: f64 = 0.02;
-/// A record may come from anywhere, so the timeout that is taken over from it is capped.
+/// A re-check reuses the timeout stored in the record. Anyone may have written that, so it is capped.
 const LONGEST_EARLIER_LIMIT: Duration = Duration::from_mins(10);
 
 fn clean_runs_needed(stored: &StoredInput, attempts: u32) -> u32 {
@@ -51,7 +51,7 @@ impl Worker {
         let Some(in_target) = own.or(record.main_target().map(|(_, in_target)| in_target)) else {
             return Ok(());
         };
-        // Once fixed, one run of each input is enough to watch for its return.
+        // If the finding is already fixed, one run of each input is enough to notice a regression.
         let attempts = if in_target.status == Status::Fixed {
             1
         } else {
@@ -96,7 +96,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Why inputs that pass here and now do not show that the bug is gone, if so.
+    /// The reason, if there is one, why passing inputs do not prove that the bug is gone.
     fn changed_conditions(&self, record: &Record, in_target: &TargetStatus) -> Option<Doubt> {
         if in_target
             .inputs
@@ -229,7 +229,7 @@ impl Worker {
         RunOptions::new(self.confirming_options().timeout.max(earlier))
     }
 
-    /// Files the other bugs that a run showed, and says what the run is worth for this finding.
+    /// Records any other bugs that a run showed, and says whether the run counts as a pass for this finding.
     fn file_others(&self, record: &Record, case: &Case, result: CaseResult) -> Result<RunEnd> {
         let reproducibility = if case.history.is_empty() {
             Reproducibility::Always
@@ -318,7 +318,7 @@ impl Worker {
         shared.save_failed(&mut transaction, &mut record, Some(&before), diagnosis)
     }
 
-    /// The bug shows under today's command too, so a later pass under that command proves a fix.
+    /// Stores today's command with the finding. The bug shows under it too, so a later pass proves a fix.
     fn adopt_command(&self, in_target: &mut TargetStatus, class: &Class) {
         let mut command = self.shared.command.clone();
         if let Some(earlier) = &in_target.command {

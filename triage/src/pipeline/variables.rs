@@ -18,7 +18,7 @@ const MAX_RUNS: usize = 60;
 const MAX_SOURCE_BYTES: usize = 4 << 20;
 
 impl Worker {
-    /// The variables, each with the hash of its value. `inputs` must show the bug in every run.
+    /// Maps each variable that the bug needs to the hash of its value. `inputs` must fail in every run.
     pub(super) fn needed_variables(
         &self,
         record: &Record,
@@ -58,7 +58,8 @@ impl Worker {
             }
         });
         error.map_or(Ok(()), Err)?;
-        // The environment's size moves the stack, and so can hide a bug too. Then any variable will do.
+        // The environment's size shifts the stack, which can hide a bug too. If the other variables bring the
+        // bug out as well, it needs none in particular.
         let mut others = all.clone();
         others.retain(|name| !needed.items.contains(name));
         if !needed.is_minimal || fails_with(&others)? {
@@ -87,8 +88,8 @@ impl Worker {
     }
 }
 
-/// A service is too slow to start for such runs, so the variables are those that its command or the
-/// faulting file names. Ports and tokens change from run to run, so their values are not compared.
+/// A service starts too slowly to try it without each variable, so this takes those that its start command or
+/// the faulting file mentions. No values are kept, since ports and tokens change from run to run.
 fn named_by_service(names: Vec<String>, start: &str, record: &Record) -> BTreeMap<String, String> {
     let source = record
         .file

@@ -1,4 +1,4 @@
-//! The URL of a remote.
+//! The URL of a remote: the bucket or directory through which machines share inputs and findings.
 
 use std::fmt;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! Replaces many packs with few, while other machines go on reading and writing.
+//! Replaces many packs (bundles of inputs or findings) with few, while other machines read and write.
 //!
 //! A compaction deletes only packs that it has read, and only once their replacement is announced. So
 //! a pack that comes meanwhile stays, a reader that misses one finds its replacement later in the log,
@@ -34,7 +34,7 @@ struct Snapshot {
 }
 
 impl Snapshot {
-    /// `take` says whether it could use all of a pack; if not, the pack stays.
+    /// Passes every pack in `folder` to `take`. If that returns false, the pack will not be deleted.
     fn take(
         remote: &Remote,
         folder: &str,
@@ -95,7 +95,7 @@ impl Snapshot {
                 packs_written += 1;
             }
         }
-        // Notices of damage stay, for a machine that has the lost items and is away.
+        // Damage notices are kept, so that a machine that is offline now can still resend the lost items.
         let replaced = self
             .notices
             .iter()
@@ -109,7 +109,7 @@ impl Snapshot {
     }
 }
 
-/// A copy of a target's common corpus, from which the caller chooses what to keep.
+/// A local copy of the corpus that machines share for a target, from which the caller chooses what to keep.
 pub struct Compaction {
     remote: Remote,
     snapshot: Snapshot,
@@ -144,7 +144,7 @@ impl Compaction {
         self.copy.path()
     }
 
-    /// Makes `kept` the common corpus, together with what has come since `begin`.
+    /// Replaces the shared corpus with `kept`. Inputs that were uploaded since `begin` stay too.
     pub fn finish(self, kept: &[PathBuf]) -> Result<Compacted> {
         let read = |path: &PathBuf| files::read_limited(path, MAX_ITEM_BYTES);
         self.snapshot.replace(&self.remote, kept.iter().map(read))
@@ -152,7 +152,7 @@ impl Compaction {
 }
 
 impl Remote {
-    /// Leaves one record for each finding, and forgets the runs of long ago.
+    /// Merges the remote's records into one for each finding, and deletes the status objects of old runs.
     pub fn compact_findings(&self) -> Result<Compacted> {
         let folder = scratch()?;
         let store = Store::create(folder.path())?;

@@ -1,7 +1,7 @@
-//! Exchanges a corpus folder's inputs with the common corpus.
+//! Syncs a local corpus folder with the common corpus, which all machines share through the remote.
 //!
-//! What is to be sent is whatever the folder holds and the ledger lacks, so the finds of a run that
-//! was killed, or that could not reach the remote, go out with the next.
+//! An input is sent if the folder holds it and the ledger (the local list of what the remote has) does not.
+//! So the finds of a run that was killed, or could not reach the remote, go out with the next run.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -18,7 +18,6 @@ pub(super) fn folder_of(target: &str) -> String {
     format!("corpus/{target}")
 }
 
-/// Writes an input under its content name.
 pub(super) fn write_input(folder: &Path, input: &[u8]) -> Result<()> {
     let path = folder.join(files::content_name(input));
     files::write(&path, input, Durability::Written)
@@ -26,7 +25,7 @@ pub(super) fn write_input(folder: &Path, input: &[u8]) -> Result<()> {
 
 struct Folder {
     path: PathBuf,
-    /// The marks of the files that have been read, so that none is read twice.
+    /// The content hashes of the files that have been read, so that none is read twice.
     marks: HashMap<PathBuf, Mark>,
 }
 
@@ -113,7 +112,7 @@ impl CommonCorpus {
         self.receive(|| true, |input, _| write_input(&folder, input))
     }
 
-    /// Learns what the remote has, and stores none of it.
+    /// Notes in the ledger which inputs the remote has, without saving them.
     pub fn survey(&mut self) -> Result<()> {
         self.receive(|| true, |_, _| Ok(()))
     }
@@ -123,7 +122,7 @@ impl CommonCorpus {
         self.receive(
             || arrivals.wait_for_room(),
             |input, pack_marks| {
-                // The search runs a long input whole, and stores its start, which must not be sent back.
+                // The search stores only the first `max_size` bytes. They must not be sent back as new.
                 if input.len() > max_size {
                     pack_marks.details.push(mark_of(&input[..max_size]));
                 }
@@ -145,7 +144,7 @@ impl CommonCorpus {
             .collect())
     }
 
-    /// To be called after receiving, which tells what the remote has.
+    /// Uploads the inputs that the remote lacks. Receive first, so that the ledger is up to date.
     pub fn send(&mut self) -> Result<()> {
         let mut paths = self.unsent()?.into_iter().peekable();
         let mut draft = Draft::new();

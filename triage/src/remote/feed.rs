@@ -10,8 +10,8 @@ use super::log::{Fetched, Log, Notice};
 use super::pack::Pack;
 use super::{PARALLEL_REQUESTS, Remote, in_parallel};
 
-/// A machine that finds this many new packs in a round puts off sending its own. A fleet of any size
-/// therefore writes about this many packs in a round.
+/// A machine that finds this many new packs in one sync puts off sending its own. However many machines there
+/// are, they therefore write about this many packs in each sync interval.
 const CROWDED_PACKS: usize = 32;
 
 pub(super) struct Feed {
@@ -21,7 +21,7 @@ pub(super) struct Feed {
     log: Log,
     /// The identity of the remote when it was first polled. If that changes, the fields below start anew.
     remote_identity: Option<String>,
-    /// Packs that are read, queued or our own.
+    /// The names of the packs that are already read, are queued in `unread`, or were sent by this machine.
     handled: HashSet<String>,
     unread: VecDeque<String>,
     /// The contents of the first few packs of `unread`.
@@ -33,7 +33,7 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    /// `local` is the folder for the ledger.
+    /// `folder` is the folder on the remote, and `local` the one on this machine that holds the ledger.
     pub fn new(remote: &Remote, folder: &str, local: &Path) -> Self {
         Self {
             ledger: Ledger::open(local, &format!("{}/{folder}", remote.url())),
@@ -49,7 +49,8 @@ impl Feed {
         }
     }
 
-    /// Learns of new packs. `here` gives the marks of what this machine has, and is asked only at first.
+    /// Queues the newly announced packs. `here` gives the hashes of what this machine has. It is called only
+    /// on the first poll, and again if the remote was recreated.
     pub fn poll(&mut self, here: impl FnOnce(&Ledger) -> Result<HashSet<Mark>>) -> Result<()> {
         let identity = self.remote.identity()?;
         if self.remote_identity.as_ref() == Some(&identity) {
@@ -132,7 +133,7 @@ impl Feed {
     }
 }
 
-/// A pack that is being filled, and what the ledger will say of it.
+/// A pack that is being filled, and the hashes to enter in the ledger once it is sent.
 pub(super) struct Draft {
     pub pack: Pack,
     pub pack_marks: PackMarks,

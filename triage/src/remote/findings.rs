@@ -1,6 +1,6 @@
-//! Exchanges a crash directory's findings with those of the fleet.
+//! Syncs a crash directory's findings with those that other machines have sent to the remote.
 //!
-//! An item of a pack is a record and then the contents that it names, each after its size. A record
+//! Each item of a pack is a record's JSON followed by its input files, each prefixed with its size. A record
 //! is sent when this machine has changed it, never because a merge did.
 
 use std::collections::{HashMap, HashSet};
@@ -45,6 +45,7 @@ fn hit_mark(id: &str, writer: &str, hits: u64) -> Mark {
     mark_of(format!("{id} {writer} {hits}").as_bytes())
 }
 
+/// The hashes that tell whether the remote has this version of a record: its hit counts and its state.
 fn details(record: &Record) -> impl Iterator<Item = Mark> {
     let hits = record
         .hits_by_writer
@@ -53,7 +54,7 @@ fn details(record: &Record) -> impl Iterator<Item = Mark> {
     hits.chain([state_mark(record)])
 }
 
-/// The record as an item, without its commands and without secrets.
+/// Encodes a record and its inputs as one item of a pack, leaving out its commands and any secrets.
 pub(super) fn encode(store: &Store, record: &Record) -> Result<Vec<u8>> {
     let mut contents = HashMap::new();
     for name in record.contents().collect::<HashSet<_>>() {
@@ -138,7 +139,7 @@ impl CommonFindings {
         }
     }
 
-    /// Merges what others have sent, and gives `show` each record as it then is.
+    /// Merges the records that other machines have sent, and passes each merged record to `show`.
     pub fn receive(&mut self, mut show: impl FnMut(Record)) -> Result<()> {
         let remote = &self.remote;
         let store = &self.store;
@@ -191,12 +192,12 @@ impl CommonFindings {
         Ok(records)
     }
 
-    /// To be called after `receive`, which tells what the remote has.
+    /// Uploads the records that have changed here. Call `receive` first, so that the ledger is up to date.
     pub fn send(&mut self) -> Result<()> {
         self.send_all(self.unsent()?)
     }
 
-    /// While many machines are writing, this sends only the findings that the fleet lacks.
+    /// While many machines are writing, this sends only findings that are new to the remote.
     pub(super) fn send_unless_crowded(&mut self) -> Result<()> {
         let mut records = self.unsent()?;
         records.retain(|record| !self.feed.is_crowded() || !self.feed.ledger.has(id_mark(record)));

@@ -12,7 +12,7 @@ use cgfuzz_base::files::{self, Durability, content_name};
 use serde::{Deserialize, Serialize};
 
 const MAX_BYTES: usize = 1 << 30;
-/// The marks of the packs that compactions have replaced are listed under this name.
+/// The name of a made-up pack, which keeps the marks of the packs that compactions have deleted.
 const REPLACED: &str = "replaced";
 
 /// A hash of one thing that a remote can have: an input, a finding's id, or a state of a finding.
@@ -27,7 +27,7 @@ pub(super) fn mark_of(bytes: &[u8]) -> Mark {
 pub(super) struct PackMarks {
     /// Its inputs or findings. While this machine has them all, the pack need not be read again.
     pub items: Vec<Mark>,
-    /// What else the pack makes it needless to send, such as a finding's status and hits.
+    /// Marks of other things that need not be sent because of this pack, such as a finding's status and hits.
     pub details: Vec<Mark>,
 }
 
@@ -87,15 +87,15 @@ impl Ledger {
         self.packs.insert(pack, pack_marks);
     }
 
-    /// The pack is lost, so what only it held is to be sent again.
+    /// Forgets a damaged pack, so that the items that no other pack holds are sent again.
     pub fn forget(&mut self, pack: &str) {
         if self.packs.remove(pack).is_some() {
             self.save();
         }
     }
 
-    /// Drops what no longer matters, given the packs that the remote has and the marks of what is here.
-    /// Returns the packs that need no reading.
+    /// Drops outdated entries, given the packs that the remote has `announced` and the marks of what is
+    /// `here`. Returns the packs that need not be read, because this machine has all their items.
     pub fn reconcile(
         &mut self,
         identity: &str,

@@ -1,4 +1,4 @@
-//! Keeps a search in touch with a remote, from a thread of its own.
+//! Syncs a running search's inputs and findings with a remote, in rounds, on a background thread.
 //!
 //! Nothing waits for that thread without a deadline, and it holds no lock while it makes a request, so
 //! a remote that hangs costs the search nothing.
@@ -21,7 +21,7 @@ use crate::subject::{AnyTarget, Subject};
 
 const TICK: Duration = Duration::from_millis(10);
 
-/// How an exchange went.
+/// What syncing with a remote transferred, and what is still unsent.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct SyncReport {
@@ -55,7 +55,7 @@ impl SyncReport {
 #[derive(Default)]
 struct LinkState {
     machine: Machine,
-    /// Merged records, and whether each was there before this run.
+    /// Records merged from the remote, each with whether it came in the first sync and so predates this run.
     merged: Vec<(Record, bool)>,
     /// The first attempt to receive findings has ended, with or without success.
     has_tried: bool,
@@ -70,6 +70,7 @@ struct SyncLoop {
     findings: CommonFindings,
     arrivals: Arrivals,
     max_size: usize,
+    /// Whether findings have been received successfully at least once.
     has_joined: bool,
     shared: Arc<Mutex<LinkState>>,
 }
@@ -165,7 +166,7 @@ pub fn send_findings_within(
 }
 
 pub struct LinkSettings<'a> {
-    /// The search's corpus folder, and its longest input.
+    /// The search's corpus folder.
     pub corpus: &'a Path,
     pub max_size: usize,
     pub machine: String,
@@ -235,7 +236,7 @@ impl Link {
         self.remote.take_warnings()
     }
 
-    /// Waits for the fleet's findings, so that triage files their bugs under the ids that they have there.
+    /// Waits for other machines' findings, so that triage gives a bug that they know the same id.
     pub fn wait_for_findings(&self, patience: Duration, gives_up: &dyn Fn() -> bool) {
         wait(patience, gives_up, || lock(&self.shared).has_tried);
         lock(&self.shared).merged.clear(); // a pipeline starts by reading the directory
@@ -254,7 +255,7 @@ impl Link {
             .for_each(|(record, predates_run)| pipeline.learn(record, *predates_run));
     }
 
-    /// Has one more round, which sends all that is left, and waits for it up to `patience`.
+    /// Has the sync thread send all that is left in one last round, and waits for it up to `patience`.
     pub fn finish(&self, patience: Duration, gives_up: &dyn Fn() -> bool) -> Result<SyncReport> {
         if let left @ 1.. = self.arrivals.close() {
             let inputs = plural(left, "input");
@@ -281,7 +282,7 @@ impl Link {
         })
     }
 
-    /// Brings a run's findings up to date with the fleet. One that failed here is not fixed, whoever says so.
+    /// Reloads a run's findings after syncing. One that failed here stays open even if others call it fixed.
     pub fn refresh(&self, findings: &mut Vec<Record>) -> Result<()> {
         for finding in findings.iter_mut() {
             let current = self.store.update(&finding.id, |record| {

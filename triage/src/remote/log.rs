@@ -1,9 +1,9 @@
-//! The packs of one folder, and the order in which they were announced.
+//! The packs in one folder of a remote, and the log of numbered notices that announces them to readers.
 //!
-//! A writer numbers its announcement one past the highest that it has seen, so several may share a
-//! number. A reader lists from `LOOK_BACK` numbers before the highest that it has seen, which is one
-//! request however much came earlier. A writer that was slow could land behind that, so it lists once
-//! more after writing, and announces again if the log has moved on by half as much.
+//! A writer numbers its notice one past the highest that it has seen, so several may share a number. A reader
+//! lists from `LOOK_BACK` numbers before the highest that it has seen, which takes one request however long
+//! the log is. Readers could miss a slow writer's notice, so the writer lists once more after writing, and
+//! announces again if the log has moved on by half of `LOOK_BACK`.
 
 use std::collections::BTreeSet;
 
@@ -48,7 +48,7 @@ impl Notice {
 
 pub(super) enum Fetched {
     Whole(Pack),
-    /// A compaction has replaced it, with packs that were announced before it went.
+    /// A compaction has deleted the pack, after announcing the packs that replace it.
     Gone,
     Damaged,
 }
@@ -115,7 +115,7 @@ impl Log {
         Ok(())
     }
 
-    /// Returns the pack's name once every reader is sure to learn of it.
+    /// Uploads and announces a pack. Returns its name once every reader is sure to learn of it.
     pub fn publish(&mut self, pack: &Pack) -> Result<String> {
         let name = pack::name_of(pack.bytes());
         self.remote.put(&self.pack_key(&name), pack.bytes())?;
@@ -147,7 +147,7 @@ impl Log {
             .failure("other machines write faster than this one can follow; raise --sync-interval"))
     }
 
-    /// Reads twice before it calls a pack damaged, since the fault may have been on the way.
+    /// Downloads a pack. It tries twice before calling one damaged, since the transfer may be at fault.
     pub fn fetch(&self, name: &str) -> Result<Fetched> {
         for _ in 0..2 {
             let Some(bytes) = self.remote.get(&self.pack_key(name), MAX_PACK_BYTES)? else {

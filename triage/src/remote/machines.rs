@@ -1,4 +1,4 @@
-//! What each run says of itself, for the status view.
+//! The progress that each run uploads to the remote, and the reading of it for the status view.
 
 use std::time::{Duration, SystemTime};
 
@@ -44,7 +44,7 @@ pub struct Machine {
 #[non_exhaustive]
 pub struct SeenMachine {
     pub machine: Machine,
-    /// By the remote's clock, so a machine with a wrong one does no harm.
+    /// This is by the remote's clock, so it is right even if the machine's own clock is wrong.
     pub last_seen: SystemTime,
 }
 
@@ -56,7 +56,7 @@ impl Remote {
         )
     }
 
-    /// The recent runs, and the others.
+    /// Lists the runs' status objects, split into recent ones and old ones.
     fn runs(&self) -> Result<(Vec<Listed>, Vec<Listed>)> {
         let mut listed = self.list(FOLDER, "")?;
         listed.retain(|object| {
@@ -71,7 +71,7 @@ impl Remote {
         }))
     }
 
-    /// The recent runs of one target or of all, by target and name.
+    /// The recent runs of one target or of all, sorted by target and machine name.
     pub fn machines(&self, target: Option<&str>) -> Result<Vec<SeenMachine>> {
         self.identity()?;
         let mut runs = self.runs()?.0;

@@ -8,8 +8,9 @@
 //! machines/TARGET/WRITER            what each run last said of itself
 //! ```
 //!
-//! Nothing here needs a lock, a conditional write or a clock. What is read is data: it is checked
-//! against its hash and limited in size, and no local path is ever made from it but a content name.
+//! A pack is a bundle of inputs or findings, and a writer is one cgfuzz process. Nothing here needs a lock, a
+//! conditional write or a clock. What is read is untrusted: it is checked against its hash and limited in
+//! size, and the only local file names made from it are content hashes.
 
 mod address;
 mod arrivals;
@@ -44,6 +45,7 @@ pub use machines::{Machine, Progress, SeenMachine};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u64 = 1;
+/// The size limit for the small JSON objects: `format`, and each run's status.
 const MAX_NOTE_BYTES: usize = 16 << 10;
 /// Object stores list this many keys in one request.
 const KEYS_IN_A_PAGE: usize = 1000;
@@ -65,7 +67,7 @@ pub struct Traffic {
     pub findings_sent: usize,
 }
 
-/// Whether a remote that does not exist yet is made, or is a mistake.
+/// Whether a remote that does not exist yet is created, or is reported as an error.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum IfMissing {
     Create,
@@ -153,7 +155,7 @@ impl Remote {
         std::mem::take(&mut lock(&self.0.warnings))
     }
 
-    /// Names this process among all that ever write to the remote.
+    /// A random id that tells this process from all others that ever write to the remote.
     fn writer(&self) -> &str {
         &self.0.writer
     }
@@ -174,7 +176,7 @@ impl Remote {
         }
     }
 
-    /// Tells this remote from an earlier one at the same address, and checks its format.
+    /// The random id that tells this remote from an earlier one at the same address. Also checks the format.
     fn identity(&self) -> Result<String> {
         if let Some(identity) = lock(&self.0.identity).clone() {
             return Ok(identity);

@@ -1,4 +1,5 @@
-//! A pack: a first line, 16 random bytes, then items, each after its size as a little-endian u32.
+//! A pack bundles inputs or findings into one object of a remote. It holds a header line, 16 random bytes,
+//! and then the items, each prefixed with its size as a little-endian u32.
 //!
 //! The random bytes give every pack a name of its own. A compaction can therefore delete the packs
 //! that it has read, and never one that somebody has written since with the same items.
@@ -62,7 +63,7 @@ impl Pack {
         (name_of(&bytes) == name).then_some(Self { bytes, count })
     }
 
-    /// For a pack that is not full, and an item within `MAX_ITEM_BYTES`.
+    /// The caller must ensure that the pack is not full, and that the item is within `MAX_ITEM_BYTES`.
     pub fn push(&mut self, item: &[u8]) {
         frame(&mut self.bytes, item);
         self.count += 1;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// One frame of a stack. A report gives whichever parts it knows.
+/// Each field is `None` where the report does not give it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -65,7 +65,6 @@ impl Frame {
         self
     }
 
-    /// The last part of the source file's path.
     pub(crate) fn file_name(&self) -> Option<&str> {
         self.file.as_deref().map(base_name)
     }

@@ -201,7 +201,7 @@ fn is_recursion(stack: &[Frame]) -> bool {
         stack.iter().filter(is_same).count() >= 3
     };
     let is_deep = stack.len() >= super::MAX_FRAMES;
-    // Of a short backtrace, the fault itself must be in the recursion.
+    // In a short backtrace, the innermost frame must be part of the recursion too.
     let ends = [
         stack.last(),
         if is_deep { stack.last() } else { stack.first() },

@@ -44,7 +44,7 @@ const PHRASES: &[(&str, Class)] = &[
     ("has overflowed its stack", Class::StackOverflow),
 ];
 
-/// The detail of an abort by an allocator that found its own records overwritten.
+/// The `Report::detail` of an abort by an allocator that found its own metadata overwritten.
 pub(crate) const HEAP_CORRUPTION: &str = "heap corruption";
 
 pub(super) fn parse(line: &str, lines: &mut LineCursor) -> Option<Report> {

@@ -22,7 +22,7 @@ pub(super) enum Dialect {
     Shell,
 }
 
-/// Text that a report's first line contains. The parser of that dialect decides whether it is one.
+/// For each format, text that a report's first line contains. Its parser decides if a match is a report.
 const MARKERS: &[(Dialect, &[&str])] = &[
     (Dialect::Summary, &["SUMMARY: "]),
     (
@@ -117,7 +117,7 @@ pub(super) fn starts_report(line: &str) -> bool {
 pub(super) struct ReportStart<'a> {
     pub format: Dialect,
     pub line: &'a str,
-    /// Lines since the end of the last report, counted no further than is of interest.
+    /// The number of lines since the end of the last report. It is exact only up to `MAX_GAP_LINES`.
     pub gap: usize,
 }
 
@@ -142,7 +142,7 @@ impl<'a> LineCursor<'a> {
         let marker = ANY_MARKER.find_at(self.text, self.position)?;
         let before = &self.text.as_bytes()[self.position..marker.start()];
         let line_start = self.position + memchr::memrchr(b'\n', before).map_or(0, |at| at + 1);
-        // A flood without a newline must not push the marker past the end of the cut line.
+        // Long lines are cut, so start at most 4096 bytes before the marker to keep it in the line.
         self.position = line_start.max(
             self.text
                 .floor_char_boundary(marker.start().saturating_sub(4096)),

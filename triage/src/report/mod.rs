@@ -35,7 +35,7 @@ const FRAMES_OVER_BUDGET: usize = 12;
 const MAX_SAMPLES: usize = 64;
 const MAX_MESSAGE_BYTES: usize = 500;
 pub(crate) const MAX_TEXT_BYTES: usize = 128 * 1024;
-/// How far apart a message and the abort that it announces may be printed.
+/// The most lines between a message, such as a failed assertion, and the report of the abort after it.
 const MAX_GAP_LINES: usize = 40;
 const MAX_PYTHON_GAP_LINES: usize = 8;
 
@@ -58,9 +58,9 @@ pub struct Report {
     pub text: String,
     /// The sanitizer without which this failure goes unseen.
     pub(crate) sanitizer: Option<String>,
-    /// The place that the message itself names.
+    /// The source location that the message itself names, as an assertion's or UBSan's does.
     pub(crate) location: Option<Frame>,
-    /// What tells two failures of one function apart when their lines cannot.
+    /// Text that tells two failures in one function apart when their source lines cannot.
     pub(crate) detail: String,
     pub(crate) access: Option<Access>,
     /// The program chose to fail here: `raise`, `throw` or `panic!`.
@@ -74,7 +74,7 @@ pub struct Report {
     pub(crate) variable: Option<String>,
     /// The other access of a race, or the cause of a chained exception.
     pub(crate) other: Vec<Frame>,
-    /// Further stacks of the same hang.
+    /// Further stacks that were sampled during the same hang.
     pub(crate) samples: Vec<Vec<Frame>>,
     /// The request that a service failed on, as `GET /notes/{id}`.
     pub(crate) operation: Option<String>,
@@ -130,7 +130,7 @@ impl Report {
         report
     }
 
-    /// Python prints the same stack whichever limit was passed.
+    /// Turns a timeout into an out-of-memory report. Python prints the same stack for either limit.
     pub(crate) fn into_out_of_memory(self, message: &str) -> Self {
         Self {
             class: Class::OutOfMemory.word().to_owned(),
@@ -184,7 +184,7 @@ impl Report {
         self.push_lines(other.text.lines());
     }
 
-    /// Takes in the piece printed `gap` lines later if it tells of the same failure, or hands it back.
+    /// Merges `next`, printed `gap` lines later, into this report if it is the same failure. Else returns it.
     fn absorb(&mut self, mut next: Self, gap: usize) -> Option<Self> {
         if gap > MAX_GAP_LINES && next.role != Role::Echo {
             return Some(next);

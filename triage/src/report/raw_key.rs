@@ -6,8 +6,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::{Frame, Report};
 use crate::class::Class;
 
-/// Distinct frames that count. Unoptimized C++ containers and `abort` put up to ten frames above the
-/// program's own, and Rust's panic machinery more than twenty.
+/// How many distinct frames go into the key. Unoptimized C++ containers and `abort` put up to ten frames
+/// above the program's own, and Rust's panic machinery more than twenty.
 const DEPTH: usize = 16;
 const PANIC_DEPTH: usize = 40;
 /// A frame that is on a stack this often is part of the recursion, not of a call made at its tip.
@@ -87,7 +87,7 @@ impl Report {
         hasher.finish()
     }
 
-    /// The outer frames that all samples share, and roughly where the next one is.
+    /// Hashes the outer frames that all stacks of a hang share, and the rough position of the next frame.
     fn hash_hang(&self, hasher: &mut DefaultHasher) {
         let stacks = || {
             self.samples

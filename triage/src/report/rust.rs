@@ -7,8 +7,8 @@ use crate::class::Class;
 
 const MAX_MESSAGE_LINES: usize = 30;
 
-/// Panics that the language and its library raise, by the start of their messages, with a name for
-/// each kind. Any other message is the program's own.
+/// Panics that Rust and its standard library raise: the start of the message, and a name for that kind of
+/// panic. An empty name stands for the message without its values. Any other message is the program's own.
 const BUILT_IN: &[(&str, &str)] = &[
     ("index out of bounds", "index"),
     ("range start index", "index range"),

@@ -176,7 +176,7 @@ fn leaks(header: &str, body: Body) -> Vec<Report> {
     reports
 }
 
-/// Headlines that do not start with the word that the summary would give.
+/// Headlines whose first word is not the name of the error's class, each with that name.
 const PHRASES: [(&str, &str); 16] = [
     ("attempting double-free", "double-free"),
     ("attempting free on address", "bad-free"),
@@ -211,7 +211,7 @@ const PHRASES: [(&str, &str); 16] = [
     ("data race", "data-race"),
 ];
 
-/// What follows the title in a headline.
+/// Text that ends the title of a headline, where addresses or a process id begin.
 const TITLE_ENDS: &[&str] = &[
     " on address ",
     " (pid=",
@@ -335,7 +335,7 @@ fn describe_memory(report: &mut Report, prose: &[&str]) {
         } else if let Some((_, place)) = line.split_once(" is located ")
             && let Ok(distance) = first_word(place).parse::<u64>()
         {
-            // Between two globals, the one before was overrun more likely than the next underrun.
+            // Between two globals, an overflow of the first is more likely than an underflow of the second.
             let is_underrun = place.contains("to the left") || place.contains("bytes before");
             let distance = distance.saturating_add(if is_underrun { 1 << 20 } else { 0 });
             if region.is_none_or(|(nearest, _)| distance < nearest) {

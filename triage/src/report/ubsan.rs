@@ -10,7 +10,7 @@ use crate::class::Class;
 /// Notes and a memory dump come between the message and its stack.
 const MAX_NOTE_LINES: usize = 8;
 
-/// The first phrase that a message contains gives the word of its class.
+/// Phrases, each with the name of a class. The first phrase that a message contains gives its class.
 const CLASSES: &[(&str, &str)] = &[
     ("unsigned integer overflow", "unsigned-integer-overflow"),
     ("signed integer overflow", "signed-integer-overflow"),

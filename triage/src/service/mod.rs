@@ -78,7 +78,8 @@ fn masked(message: &str, quoted: &[String]) -> String {
     words.join(" ")
 }
 
-/// A fault is keyed on the server's stack where there is one, else on operation, status and masked message.
+/// Builds the report of a service's fault. Faults are told apart by the server's stack trace if there is one,
+/// and otherwise by the operation, the status and the masked message.
 pub fn report_of(fault: &Fault) -> Report {
     let stack_in = |text: &str| {
         report::parse(text)
@@ -145,7 +146,7 @@ pub fn report_of(fault: &Fault) -> Report {
     report
 }
 
-/// A debug mode may put the traceback in a JSON string.
+/// All strings of a JSON body, joined by newlines. A server in debug mode may put its traceback in one.
 fn strings_of(body: &str) -> String {
     let json = serde_json::from_str(body).unwrap_or(Value::Null);
     let mut strings = Vec::new();
@@ -153,14 +154,14 @@ fn strings_of(body: &str) -> String {
     strings.join("\n")
 }
 
-/// Why a run that did not show a bug is no evidence that the bug is gone, if so.
+/// The reason, if there is one, why a run that did not show a bug does not prove that the bug is gone.
 pub(crate) fn doubt_about(sequence: &Sequence, run: &Run) -> Option<String> {
     let mut answered = sequence.requests.iter().zip(&run.replies);
     if let Some((request, reply)) = answered.find(|(_, reply)| reply.is_refusal()) {
         let operation = request.operation();
         return Some(format!("{operation} was answered {}", reply.status));
     }
-    // Rejecting the bad value is a fix, and also leaves later requests without their object.
+    // Rejecting the bad value counts as a fix, even though the later requests then cannot be sent.
     let is_rejected = run
         .replies
         .iter()

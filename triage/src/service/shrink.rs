@@ -1,9 +1,9 @@
 //! Minimizes a sequence: first its requests, then their values.
 //!
-//! A restart takes as long as a thousand requests, so candidates first run without one. Each must fail
-//! twice in a row, which rules out a failure that its own leftovers undo. The result then runs after a
-//! restart. If it passes there, it depended on earlier candidates, and shrinking starts over with a
-//! restart for each step.
+//! Restarting the service takes as long as a thousand requests, so candidates first run without a restart.
+//! Each must fail twice in a row, which rules out a failure that the state left by its first run prevents.
+//! The result then runs after a restart. If it passes there, it depended on state from earlier candidates,
+//! and shrinking starts over with a restart for each step.
 
 use std::collections::HashSet;
 
@@ -14,9 +14,9 @@ use serde_json::Value;
 use crate::case::Case;
 use crate::minimize::{Verdict, minimize_list};
 
-/// An id that no earlier sequence has made.
+/// A value for ids, so large that no earlier sequence will have created an object with it.
 const ABSENT: u32 = 999_999_999;
-/// Stands for [`UNIQUE`] while characters are deleted, so that it stays whole.
+/// One character that replaces the [`UNIQUE`] placeholder while text is shortened, so that it stays whole.
 const UNIQUE_LETTER: &str = "\u{10fffd}";
 
 /// The inputs of a case as one sequence.
@@ -50,7 +50,7 @@ pub(crate) fn minimize(
         let (best, is_minimal) = shrink(&whole, &mut |candidate| {
             fails_in(&[false, false], candidate)
         });
-        // When time is up, the replays that follow are the judge.
+        // If time ran out before this check, keep the result. The replays after minimizing will test it.
         if !can_restart || fails_in(&[true], &best.to_bytes()) != Verdict::Passes {
             return (Case::alone(&best.to_bytes()), is_minimal);
         }
@@ -83,7 +83,7 @@ fn shrink(sequence: &Sequence, judge: &mut dyn FnMut(&[u8]) -> Verdict) -> (Sequ
     }
 }
 
-/// A value of the same form that names no object.
+/// An id of the same form as `value` that no object of the service is expected to have.
 fn absent(value: &Value) -> Value {
     match value.as_str() {
         Some(text) if text.len() > ABSENT.to_string().len() && !text.contains(UNIQUE) => {
@@ -246,7 +246,7 @@ impl Shrinker<'_> {
         let (mut passing, Some(mut failing)) = (0_i64, number) else {
             return;
         };
-        // A number that must be exact shows so at once.
+        // If one step towards zero already passes, the exact number matters, so bisection is skipped.
         if self.set(index, slot, failing - failing.signum()) != Verdict::Fails {
             return;
         }

@@ -1,4 +1,4 @@
-//! What each target's corpus reached in its last healthy run.
+//! The coverage that each target's corpus reached in its last healthy run, for later runs to compare with.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -25,7 +25,7 @@ pub struct Reach {
 struct Baseline {
     #[serde(flatten)]
     reach: Reach,
-    /// A hash of the target's arguments, since with others it is meant to do something else.
+    /// A hash of the target's arguments. With other arguments, its coverage is not comparable.
     arguments: String,
     /// Hashes of the names of some files, by which the same corpus is recognised wherever it lies.
     corpus: Vec<String>,

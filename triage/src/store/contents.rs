@@ -1,4 +1,5 @@
-//! A finding's inputs. Each is named by its content, so one that was changed on its way here is noticed.
+//! Reads a finding's contents: its inputs and their histories. Each is named by its hash, so a file that was
+//! changed on its way here is noticed.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -10,7 +11,7 @@ use cgfuzz_base::files::{self, MAX_INPUT, content_name};
 use super::{Record, Store, StoredInput};
 use crate::case::{Case, History};
 
-/// Reads the file at `path` if it holds the content `name`.
+/// Reads the file at `path`, and fails unless its hash is `name`.
 pub(super) fn read_intact(path: &Path, name: &str) -> Result<Vec<u8>> {
     let problem = match files::read_stored(path, MAX_INPUT) {
         Ok(bytes) if content_name(&bytes) == name => return Ok(bytes),
@@ -29,7 +30,6 @@ pub(super) fn read_intact(path: &Path, name: &str) -> Result<Vec<u8>> {
 }
 
 impl Store {
-    /// Where the content named `name` belongs.
     pub(super) fn content_path(&self, record: &Record, name: &str) -> PathBuf {
         let is_history = || {
             let mut inputs = record.targets.values().flat_map(|own| &own.inputs);
@@ -45,7 +45,7 @@ impl Store {
         }
     }
 
-    /// Where a change puts the old `.bin` before it replaces it.
+    /// Where a transaction keeps a copy of the old `.bin` while it replaces that file.
     pub(super) fn spare_path(&self, record: &Record, name: &str) -> PathBuf {
         self.path(&record.id, "d").join(format!("{name}.bin"))
     }

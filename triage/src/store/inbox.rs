@@ -49,7 +49,7 @@ impl Store {
             self.inbox()
                 .join(content_name(&[&json, input.as_ref()].concat())),
         );
-        // The input goes first: without its note it is still triaged, as a loose file.
+        // The input is written first: without its note, it is still triaged like a file that a user added.
         files::write(&item.file("bin"), &input, Durability::Written)?;
         files::write(&item.file("json"), &json, Durability::Written)?;
         if !case.history.is_empty() {
@@ -59,7 +59,7 @@ impl Store {
         Ok(item)
     }
 
-    /// What is waiting, with its notes.
+    /// The crashes in the inbox, each with its note.
     pub(crate) fn waiting(&self) -> Vec<(InboxItem, CrashNote)> {
         let paths = files::walk(&self.inbox()).unwrap_or_default();
         let notes = paths.iter().filter(|path| {
@@ -72,7 +72,7 @@ impl Store {
             .collect()
     }
 
-    /// The item for a loose file, if that is an input whose process was killed before it wrote the note.
+    /// The inbox item for a file without a note, if cgfuzz wrote the file and was killed before the note.
     pub(crate) fn as_orphan(&self, path: &Path) -> Option<InboxItem> {
         self.is_deposited(path)
             .then(|| InboxItem(path.with_extension("")))
@@ -118,7 +118,7 @@ impl InboxItem {
         Some((note, Case { history, input }))
     }
 
-    /// The note goes last, so that a kill in between leaves nothing that looks like a loose input.
+    /// Deletes the item. The note goes last, so that a kill leaves no input that looks like one a user added.
     pub fn close(&self) {
         for extension in ["bin", "history", "json"] {
             let _ = fs::remove_file(self.file(extension));

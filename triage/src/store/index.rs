@@ -11,9 +11,9 @@ use crate::report::Frame;
 pub(crate) struct Index {
     /// From each id and alias to the finding's id.
     exact: HashMap<String, String>,
-    /// From an id without the source, to each finding that has it and that finding's line.
+    /// Maps an id computed without source code to each finding that has it, with that finding's line.
     sourceless: HashMap<String, Vec<(String, Option<u32>)>>,
-    /// The lines of the findings that were made without the source.
+    /// Maps the id of each finding that was recorded without source code to its line.
     made_sourceless: HashMap<String, Option<u32>>,
     /// From the hash of the faulting stack of each use after free to the finding's id.
     freed_uses: HashMap<String, String>,
@@ -59,8 +59,8 @@ impl Index {
             .or_else(|| self.find_stray_access(diagnosis))
     }
 
-    /// An access that is known to go out of bounds can land in any freed block, so there the place of
-    /// the free does not make another bug.
+    /// Matches a use after free to a stored one with the same faulting stack, if an overflow is known there
+    /// too. An out-of-bounds access can land in any freed block, so a different free is not a different bug.
     fn find_stray_access(&self, diagnosis: &Diagnosis) -> Option<&str> {
         self.exact.get(diagnosis.overflow_id.as_ref()?)?;
         self.freed_uses
@@ -68,7 +68,7 @@ impl Index {
             .map(String::as_str)
     }
 
-    /// The finding that a record from elsewhere is.
+    /// The id of the local finding that is the same bug as a record from another crash directory or machine.
     pub fn find_record(&self, record: &Record) -> Option<&str> {
         let mut ids = std::iter::once(&record.id).chain(&record.aliases);
         ids.find_map(|id| self.find_by(id, &record.sourceless_ids, record.line))

@@ -1,5 +1,5 @@
-//! Takes in a record from another crash directory or another machine. Doing it twice changes nothing,
-//! and in any order it ends with the same status, the same smallest input and the same count of hits.
+//! Merges in a record from another crash directory or machine. Doing it twice changes nothing, and any order
+//! of merges ends with the same status, the same smallest input and the same count of hits.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -10,10 +10,10 @@ use super::{Index, Record, Status, Store, StoredInput, TargetStatus};
 
 /// Each target keeps at most this many inputs with a finding.
 pub(crate) const MAX_STORED_INPUTS: usize = 5;
-/// A record keeps the counts of the writers with the most hits, which bounds its size.
+/// A record counts hits for each writer (a cgfuzz process). Only this many of the highest counts are kept.
 const COUNTED_WRITERS: usize = 10_000;
 
-/// Merges any number of records, and finds the local one under whichever id each has.
+/// Merges records into a store, matching each to the local finding by any of its ids.
 pub struct Merger<'a> {
     store: &'a Store,
     index: Index,
@@ -60,7 +60,7 @@ impl Store {
 }
 
 impl Merger<'_> {
-    /// `read` gives the contents that the record names. Its commands are dropped: it is only data.
+    /// `read` gives an input's bytes by its hash. The record's commands are dropped, as they are untrusted.
     pub fn merge(
         &mut self,
         mut foreign: Record,
@@ -136,7 +136,7 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
             .or_insert_with(|| foreign.clone());
         unite_targets(in_target, foreign, sizes);
     }
-    // A bug that is known through one target is no news in another.
+    // A bug that was already reported for one target does not count as new in another.
     if ours
         .targets
         .values()
@@ -169,7 +169,7 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
         ours.minimized_size = theirs.minimized_size;
         ours.reproducibility = theirs.reproducibility;
         ours.replays = theirs.replays;
-        // The description follows the input, unless only ours quotes the source.
+        // Take the description that goes with the better input, unless only ours quotes the source code.
         if theirs.source.is_some() || ours.source.is_none() {
             ours.class = theirs.class;
             ours.message = theirs.message;

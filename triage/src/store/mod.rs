@@ -60,7 +60,7 @@ pub struct Listing {
     pub damaged: Vec<Error>,
 }
 
-/// A source file's path as people know it: relative, if it lies under the working directory.
+/// A source file's path for display: relative, if it lies under the working directory.
 pub(crate) fn project_path(file: &str) -> String {
     let path = Path::new(file);
     if path.is_absolute() && path.exists() {
@@ -76,7 +76,8 @@ pub(crate) fn checkout_of(folder: &Path) -> PathBuf {
     checkout.unwrap_or(folder).to_owned()
 }
 
-/// Fails if a `ci` state holds a link where the job would read, write or prune. It comes from a cache.
+/// Fails if the state folder of `cgfuzz ci` has a symbolic link where the job would read, write or prune.
+/// That folder is restored from a CI cache, so it is not trusted.
 pub fn check_nightly_state(state: &Path) -> Result<()> {
     files::check_plain(&state.join(DEFAULT_DIRECTORY))?;
     files::check_plain_tree(&state.join("corpus"))
@@ -90,7 +91,7 @@ fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
     files::write(path, &json.to("write", path)?, Durability::Written)
 }
 
-/// `3 findings (2 new, 1 known)`.
+/// Counts records by status, as in `3 findings (2 new, 1 known)`.
 pub fn tally(records: &[Record]) -> String {
     let statuses = [
         Status::Regressed,
@@ -187,7 +188,7 @@ impl Store {
         let state = self.root.join(STATE);
         files::check_plain(&state)?;
         for entry in fs::read_dir(&state).into_iter().flatten().flatten() {
-            // What was set aside may be a link, and is never read again.
+            // `damaged` holds the files of broken findings. They may be links, but are never read again.
             if entry.file_name() == "damaged" {
                 files::check_plain(&entry.path())?;
             } else {
@@ -197,7 +198,6 @@ impl Store {
         files::check_plain_tree(&self.inbox())
     }
 
-    /// Whether `path` is a crash directory of ours.
     pub fn is_at(path: &Path) -> bool {
         path.join(STATE).join("format").is_file()
     }
@@ -225,7 +225,7 @@ impl Store {
         &self.root
     }
 
-    /// A file of the directory's own state.
+    /// The path of one of cgfuzz's bookkeeping files in the crash directory, such as `lock` or `format`.
     pub fn state(&self, name: &str) -> PathBuf {
         self.root.join(STATE).join(name)
     }
@@ -320,12 +320,12 @@ impl Store {
         }
     }
 
-    /// Files that people put in the directory or its inbox.
+    /// The loose files: those in the directory or its inbox that belong to no finding or waiting crash.
     pub fn loose_files(&self) -> Result<Vec<PathBuf>> {
         Ok(self.scan_loose()?.files)
     }
 
-    /// The loose files, and what is in their place but cannot be run, such as a link.
+    /// Finds the loose files, and also the entries among them that cannot be run, such as symbolic links.
     pub fn scan_loose(&self) -> Result<Scan> {
         let is_loose = |path: &Path| {
             let inside = path.strip_prefix(&self.root).unwrap_or(path);
@@ -342,8 +342,8 @@ impl Store {
         Ok(scan)
     }
 
-    /// Takes a target that is gone off its findings, and returns how many it had. A finding that has
-    /// no other target keeps its inputs, without the command.
+    /// Removes a target that no longer exists from its findings, and returns how many it had. A finding that
+    /// has no other target keeps its inputs, without the command.
     pub(crate) fn forget_target(&self, name: &str) -> Result<usize> {
         let mut count = 0;
         let mut records = self.list()?.records;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Store, write_json};
 
 const FOLDER: &str = "history";
-/// As many as a plot can show.
+/// The most periods kept for a target, which is as many as a plot can show.
 const KEPT_PERIODS: usize = 240;
 const MAX_BYTES: usize = 1 << 20;
 

@@ -13,7 +13,7 @@ use super::{Command, Record};
 use crate::case::{Case, History};
 
 impl Command {
-    /// `known`, and the secrets that are written in this command.
+    /// Returns `known` together with the secrets that are written in this command.
     fn add_secrets_to(&self, known: &Arc<Secrets>) -> Arc<Secrets> {
         let secrets = known
             .with_arguments(&self.spec.args)
@@ -23,7 +23,7 @@ impl Command {
         texts.fold(secrets, |secrets, text| secrets.with_command(text))
     }
 
-    /// Makes the secrets known that an earlier release stored in it, before it is shown or run.
+    /// Registers any secrets that an older cgfuzz stored in this command, before it is shown or run.
     pub(crate) fn learn_secrets(&self) {
         secrets::learn_arguments(&self.spec.args);
         secrets::learn_arguments(&self.spec.flags);
@@ -34,7 +34,7 @@ impl Command {
         }
     }
 
-    /// Puts references in the place of secrets. Opening the target fills them in again.
+    /// Replaces each secret with a reference to it, which is filled in again when the target is opened.
     #[must_use]
     pub(crate) fn concealed(mut self) -> Self {
         let secrets = self.add_secrets_to(&secrets::known());
@@ -48,7 +48,7 @@ impl Command {
     }
 }
 
-/// Arguments with one mark for every secret, so that their hash neither depends on one nor tells of it.
+/// Replaces every secret in the arguments with a NUL, so that their hash neither depends on nor reveals one.
 pub(super) fn without_secrets(arguments: &[String]) -> Vec<String> {
     let secrets = secrets::known().with_arguments(arguments);
     let anonymous = |word: &String| {
@@ -73,10 +73,10 @@ impl Record {
         })
     }
 
-    /// Masks all that the target or its source has put in the record. Its commands can still run.
+    /// Masks secrets in all text that came from the target or its source. The commands are left runnable.
     pub(crate) fn mask_text(&mut self) {
-        // A report may show by itself that something is a secret, which this process need not know.
-        // The requests at its end are left out of that: the search made them up, passwords included.
+        // A label in the report can mark a value as a secret, even one that this process does not know. The
+        // curl commands at its end are not searched for labels, since the fuzzer made up their values.
         let printed = self.report.split(curl::HEADING).next().unwrap_or_default();
         let secrets = self
             .secrets()
@@ -130,7 +130,7 @@ impl Record {
                     .iter_mut()
                     .for_each(|history| conceal(history, true));
             }
-            // A stored input that was revealed and filed again now has its old name, and would be listed twice.
+            // An input that was filed again with its secrets filled in is now a duplicate of the stored one.
             in_target.inputs.dedup_by(|later, earlier| {
                 later.input == earlier.input && later.history == earlier.history
             });
@@ -153,7 +153,7 @@ pub(super) fn conceal_history(secrets: &Secrets, bytes: &[u8]) -> Vec<u8> {
 }
 
 impl Case {
-    /// A stored case as it was when it failed. The error names the variable that is missing.
+    /// Fills a stored case's secrets back in. The error names the environment variable that is missing.
     pub(crate) fn revealed(self) -> Result<Self> {
         let stored = self.sequence().into_iter();
         let inputs: Result<Vec<_>> = stored.map(secrets::reveal_input).collect();

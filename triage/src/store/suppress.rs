@@ -89,7 +89,7 @@ fn matches_glob(glob: &str, text: &str) -> bool {
 }
 
 impl Store {
-    /// Those kept in the directory.
+    /// The suppressions that are saved in the crash directory, without those from a configuration.
     pub fn stored_suppressions(&self) -> Result<Vec<Suppression>> {
         let path = self.state(FILE);
         match files::read_limited(&path, MAX_RECORD_BYTES) {
@@ -101,7 +101,7 @@ impl Store {
         }
     }
 
-    /// Changes those kept in the directory, and the records that they apply to.
+    /// Edits the saved suppressions, and rewrites the records that this affects.
     pub fn edit_suppressions(&mut self, edit: impl FnOnce(&mut Vec<Suppression>)) -> Result<()> {
         let before = self.clone();
         let mut transaction = before.begin()?;

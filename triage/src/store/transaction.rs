@@ -13,7 +13,7 @@ use super::{Record, Store, writeup};
 pub(crate) struct Transaction<'a> {
     store: &'a Store,
     staged: HashMap<String, Vec<u8>>,
-    /// The kernel lets go of it when the process ends, however that happens.
+    /// The kernel releases the lock when the process ends, however that happens.
     _lock: File,
 }
 
@@ -38,7 +38,7 @@ impl<'a> Transaction<'a> {
         self.store = store;
     }
 
-    /// Offers a content that the record may name, and returns that name.
+    /// Holds an input or a history for `commit` to write if the record refers to it. Returns its hash.
     pub fn stage(&mut self, bytes: &[u8]) -> String {
         let name = content_name(bytes);
         self.staged.insert(name.clone(), bytes.to_vec());
@@ -128,7 +128,7 @@ impl<'a> Transaction<'a> {
             && read_intact(&bin, &record.minimized).is_ok();
         if !is_current && is_at_hand(&record.minimized) {
             let size = read(&record.minimized)?.len();
-            // Until the new record is written the old one holds, so a kill must leave its input somewhere.
+            // The old record is valid until the new one is written, so keep its input in case of a kill.
             if let Some(old) = before
                 .filter(|old| old.minimized != old.original && old.minimized != record.minimized)
                 && is_at_hand(&old.minimized)

@@ -1,4 +1,4 @@
-//! `crash_<id>.txt`: a finding, for people.
+//! Renders `crash_<id>.txt`, the description of a finding for people to read.
 
 use std::path::Path;
 

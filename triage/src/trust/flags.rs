@@ -19,11 +19,10 @@ const SETTINGS: &str = "-std --std -stdlib -march -mcpu -mtune -mfpmath -mcmodel
 const LINKER_SWITCHES: &str = "--as-needed --no-as-needed --gc-sections --start-group --end-group \
     --whole-archive --no-whole-archive --allow-multiple-definition --export-dynamic -E --no-undefined \
     -Bstatic -Bdynamic -z now relro defs muldefs noexecstack";
-/// Functions that a macro could put in the place of one that is given the input.
+/// Names that can run code. A `-D` macro could put one in the place of a function that is given the input.
 const LAUNCHERS: &str = "system popen execl execle execlp execv execve execvp execvpe fexecve posix_spawn \
     posix_spawnp dlopen wordexp syscall asm __asm __asm__ _Pragma";
 
-/// What an option's value is.
 #[derive(Clone, Copy)]
 enum Value {
     Folder,
@@ -163,7 +162,7 @@ fn is_harmless_for_linker(list: &str, project: &Project) -> bool {
     true
 }
 
-/// A source file, an object or a library. A linker would read any other file as a script.
+/// Whether the word is a permitted source file, object or library. A linker reads other files as scripts.
 fn is_own_input(word: &str, project: &Project) -> bool {
     let path = Path::new(word);
     let extension = path.extension().unwrap_or_default().to_string_lossy();

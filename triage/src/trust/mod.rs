@@ -35,6 +35,7 @@ pub(crate) enum Part<'a> {
     /// Where a service and its agent listen, and what starts it.
     Service(&'a ServiceSpec),
     Credential(&'a ServiceSpec, &'a Credential),
+    /// The file with the API description that replies are checked against.
     Description(&'a ServiceSpec),
 }
 
@@ -79,7 +80,7 @@ fn python_of(spec: &Spec) -> Option<&Path> {
 
 /// Notes that this user has run the target, so that its records need no options later.
 pub(crate) fn remember(subject: &Subject<AnyTarget>) -> Result<()> {
-    // It must have the form that records hold. Which crash directory is named does not matter for that.
+    // Use the command as a record stores it, so that the two match. Any crash directory will do for that.
     let command = subject.command(&Store::at(Path::new(".")));
     let parts: Vec<_> = if let Some(spec) = &command.service {
         let credentials = spec
@@ -160,7 +161,7 @@ impl Trust {
                 _ => Some("any service could be listening at its address".to_owned()),
             },
             Part::Credential(_, credential) => credential.pieces().iter().find_map(|piece| match piece {
-                // Such a variable is only ever set for cgfuzz to send.
+                // A `CGFUZZ_HEADER_` variable is only ever set for cgfuzz to send, so it is allowed.
                 Piece::Variable(name) if !name.starts_with("CGFUZZ_HEADER_") => {
                     Some(format!("it would send the environment variable {name}"))
                 }

@@ -112,7 +112,7 @@ impl Project {
                 .is_some_and(|real| real.starts_with(&self.root))
     }
 
-    /// The same, without the tools that a package manager has put there, such as `.venv/bin/pip`.
+    /// Like `has`, but false for what a package manager has installed there, such as `.venv/bin/pip`.
     pub fn owns(&self, path: &Path) -> bool {
         let holds_packages =
             |folder: &Path| folder.ends_with("node_modules") || folder.join("pyvenv.cfg").exists();

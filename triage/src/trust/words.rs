@@ -1,4 +1,4 @@
-//! Judges the words that a recorded program would be given.
+//! Judges whether a recorded command's arguments could start another program or reach outside the project.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use super::project::{Project, is_executable, is_on_search_path};
 
 const MAX_SOURCE_BYTES: usize = 32 << 20;
 
-/// Programs whose names are usual subcommands and formats too, and which start no other.
+/// Programs that start no other program, and whose names are also common as subcommands or format names.
 const HARMLESS_PROGRAMS: &str = "as base32 base64 bzip2 cat cmp col column compress convert cut date diff dir \
     dump echo expand expr factor false file fmt fold gzip head hexdump id identify import info join json link \
     list lz4 lzma nl od paste print printf raw reset seq size sort split stat strings sum tail test tr true \
@@ -58,7 +58,7 @@ fn is_plain(word: &str, project: &Project) -> bool {
         .next()
         .filter(|name| name.starts_with('-'))
         .unwrap_or_default();
-    // `-la` is more likely two options than an option and a program, so a joined value counts only as a path.
+    // `-la` is more likely two options than `-l` with a program `a`, so only an attached path counts.
     let is_joined_word = |value: &str| !value.contains('/') && name.get(2..) == Some(value);
     word.chars()
         .all(|letter| letter.is_alphanumeric() || "_-+=.,/:@%".contains(letter))

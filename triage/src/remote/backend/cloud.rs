@@ -20,7 +20,7 @@ use crate::remote::address::Provider;
 /// Enough for the largest pack at about half a megabyte a second.
 const REQUEST_LIMIT: Duration = Duration::from_mins(2);
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
-/// The next round tries again anyway, so a request gives up soon.
+/// The most retries of a request, and the most time for them. Both are low, as the next sync tries again.
 const RETRIES: (usize, Duration) = (3, Duration::from_secs(10));
 const MAX_LISTED: usize = 2_000_000;
 

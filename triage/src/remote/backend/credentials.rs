@@ -1,7 +1,7 @@
-//! Decides what a cloud client is told, before one exists.
+//! Chooses and checks the environment variables that configure a cloud storage client.
 //!
-//! Left without credentials, every client of `object_store` asks the instance's metadata address for
-//! some. So a client is built only from settings that name a source, unless the user chose otherwise.
+//! Without credentials, a client of `object_store` asks the cloud instance's metadata service for some. So no
+//! client is built unless the variables give credentials, or the user gave `--instance-credentials`.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use cgfuzz_base::secrets;
 use super::SECRET_WORDS;
 use crate::remote::address::Provider;
 
-/// Variables that together are credentials, and Azure's name for their kind.
+/// The variables that make up one kind of credentials and, for Azure, its `AZURE_CREDENTIAL_TYPE`.
 type CredentialKind = (&'static [&'static str], &'static str);
 
 const S3: &[CredentialKind] = &[
@@ -50,7 +50,7 @@ const INSTANCE_WORDS: [&str; 6] = [
 ];
 const LONGEST_MESSAGE: usize = 400;
 
-/// Values by the upper-case names of their variables. There is no `Debug`, so none is printed.
+/// Maps variables' names to their values. It has no `Debug`, so that no secret is printed by accident.
 pub(super) struct CloudVariables(BTreeMap<String, String>);
 
 impl CloudVariables {
@@ -67,7 +67,7 @@ impl CloudVariables {
         let is_allowed = |name: &str| {
             uses_instance_credentials || !INSTANCE_WORDS.iter().any(|word| name.contains(word))
         };
-        // CI services set a secret that is missing to nothing, and one from a file often ends in a newline.
+        // CI services give an unset secret as an empty string, and one from a file often ends in a newline.
         let mut values: BTreeMap<_, _> = variables
             .map(|(name, value)| (name, value.trim().to_owned()))
             .filter(|(name, value)| {
@@ -135,7 +135,7 @@ impl CloudVariables {
             .map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
-    /// A client's or a server's message, short and without secrets or the queries that may hold them.
+    /// Shortens an error message, and removes secrets and the query strings of URLs, which may hold some.
     pub fn redact(message: &str) -> String {
         let message = secrets::mask(message);
         // What follows the code of an XML error can quote the signed request.

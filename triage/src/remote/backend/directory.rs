@@ -13,13 +13,13 @@ use super::{Backend, Listed};
 pub(super) struct Directory(pub PathBuf);
 
 impl Directory {
-    /// A share that is not mounted must not pass for an empty one.
+    /// Fails if the directory cannot be read, so that an unmounted share is not mistaken for an empty one.
     fn check_root(&self) -> io::Result<()> {
         fs::read_dir(&self.0).map(drop).map_err(io::Error::other)
     }
 
-    /// Anyone who shares the directory can put a link in a folder's place, to be read, written and
-    /// deleted through with this user's rights.
+    /// Fails if a folder on the path is a symbolic link. Anyone who shares the directory could plant one, and
+    /// so make cgfuzz read, write and delete elsewhere with this user's rights.
     fn check_folders(&self, folder: &Path) -> io::Result<()> {
         let mut steps = folder
             .ancestors()
@@ -41,7 +41,7 @@ impl Directory {
 }
 
 impl Backend for Directory {
-    /// Makes the last folder only, for the same reason.
+    /// Creates no parent folders, since a missing parent may be a share that is not mounted.
     fn create(&self) -> io::Result<()> {
         match fs::create_dir(&self.0) {
             Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),

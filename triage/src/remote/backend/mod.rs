@@ -1,4 +1,4 @@
-//! Where the objects are kept. Keys are made by cgfuzz alone, with `/` between their parts.
+//! The storage behind a remote: a directory or a bucket. Keys come from cgfuzz alone, and are split by `/`.
 
 #[cfg(feature = "cloud")]
 mod cloud;
@@ -16,18 +16,18 @@ use super::Address;
 const CLOUD_PREFIXES: [&str; 3] = ["AWS_", "GOOGLE_", "AZURE_"];
 /// Parts of the names of variables that hold a cloud's credentials.
 const SECRET_WORDS: [&str; 3] = ["KEY", "SECRET", "TOKEN"];
-/// Parts of the names of those that say where to get some.
+/// Parts of the names of variables that say where to get credentials.
 const SOURCE_WORDS: [&str; 4] = ["CREDENTIALS", "SERVICE_ACCOUNT", "ROLE_ARN", "CLIENT_ID"];
 
 pub(super) struct Listed {
-    /// The key, less the folder that was listed.
+    /// The object's key, relative to the folder that was listed.
     pub name: String,
-    /// By the store's clock.
+    /// When it was last written, by the storage's clock rather than this machine's.
     pub modified: SystemTime,
 }
 
 pub(super) trait Backend: Send + Sync {
-    /// Makes the place itself, where that can be done.
+    /// Creates the remote's root directory. A bucket has to exist already.
     fn create(&self) -> io::Result<()> {
         Ok(())
     }
