@@ -158,7 +158,7 @@ impl Audit<'_, '_> {
                 [input] => self.run_alone(input)?,
                 _ => match self.run_in_one_process(group)? {
                     Some(fatal) => groups.extend([&group[fatal + 1..], &group[..fatal]]),
-                    None => self.pin_leaks(group)?,
+                    None => self.trace_leaks_to_inputs(group)?,
                 },
             }
         }
@@ -193,7 +193,7 @@ impl Audit<'_, '_> {
 
     /// Checks the process that has just run `group` for leaks, and halves the group until each leak is traced
     /// to one input.
-    fn pin_leaks(&mut self, group: &[Vec<u8>]) -> Result<()> {
+    fn trace_leaks_to_inputs(&mut self, group: &[Vec<u8>]) -> Result<()> {
         let leaks = self
             .session
             .check_leaks()?
@@ -203,13 +203,13 @@ impl Audit<'_, '_> {
         self.has_leaked |= !leaks.is_empty();
         let (early, late) = group.split_at(group.len() / 2);
         for half in [early, late] {
-            if !self.has_pinned(&leaks) {
+            if !self.are_all_traced(&leaks) {
                 self.run_group(half)?;
             }
         }
         // A leak that is left needs inputs from both halves, so it is reported with all of them as
         // its history.
-        if !self.has_pinned(&leaks) && self.run_in_one_process(group)?.is_none() {
+        if !self.are_all_traced(&leaks) && self.run_in_one_process(group)?.is_none() {
             self.session
                 .check_leaks()?
                 .map_or(Ok(()), |stop| self.report(&stop))?;
@@ -218,7 +218,7 @@ impl Audit<'_, '_> {
         Ok(())
     }
 
-    fn has_pinned(&self, leaks: &[Leak]) -> bool {
+    fn are_all_traced(&self, leaks: &[Leak]) -> bool {
         leaks.iter().all(|leak| self.pinned.contains(leak))
     }
 }

@@ -116,7 +116,7 @@ impl Sanitizers {
 
     /// Whether a sanitizer already intercepts `strcmp` and the like. If none does, the build has to wrap
     /// those functions itself in order to log their arguments.
-    pub(crate) fn intercept_comparisons(&self) -> bool {
+    pub(crate) fn intercepts_comparisons(&self) -> bool {
         self.iter().any(Sanitizer::is_exclusive)
     }
 }

@@ -15,7 +15,7 @@ use crate::random::RandExt;
 
 pub const LONGEST_SEQUENCE: usize = 12;
 /// The longest chain of requests in which each creates an object that the next one needs.
-const DEEPEST_NEED: usize = 4;
+const MAX_DEPENDENCY_DEPTH: usize = 4;
 const MAX_PARENTS: usize = 32;
 
 pub struct Composer<'a> {
@@ -168,7 +168,7 @@ impl<'a> Composer<'a> {
         depth: usize,
     ) {
         let may_add =
-            depth < DEEPEST_NEED && sequence.requests.len() + depth + 1 < LONGEST_SEQUENCE;
+            depth < MAX_DEPENDENCY_DEPTH && sequence.requests.len() + depth + 1 < LONGEST_SEQUENCE;
         // Each optional value makes the service likelier to refuse the new object, so most get none.
         let fill = if fill == Fill::Some && self.rand.one_in(3) {
             Fill::Some
@@ -185,7 +185,7 @@ impl<'a> Composer<'a> {
         if may_add
             && !is_made
             && (chosen.is_none() || !self.rand.one_in(4))
-            && self.name_object(sequence, request, slot, depth)
+            && self.create_named_object(sequence, request, slot, depth)
         {
             return;
         }
@@ -204,7 +204,7 @@ impl<'a> Composer<'a> {
 
     /// For an API in which the client chooses an object's name: creates the object by a PUT or POST, and
     /// makes `slot` refer to it. Returns whether the API has such an operation.
-    fn name_object(
+    fn create_named_object(
         &mut self,
         sequence: &mut Sequence,
         request: &mut Request,
@@ -247,7 +247,7 @@ impl<'a> Composer<'a> {
                     sequence,
                     maker,
                     Fill::Least,
-                    DEEPEST_NEED.max(depth + 1) - 1,
+                    MAX_DEPENDENCY_DEPTH.max(depth + 1) - 1,
                 )
             });
         if let Some(name) = sequence.requests[made].values.pointer(&in_body) {

@@ -9,8 +9,8 @@ use crate::random::RandExt;
 
 /// Limits in bytes on all bodies of a sequence, and on one request's URL and headers. Servers rightly drop
 /// the connection if a request is far longer.
-const LARGEST_SEQUENCE: usize = 48 << 10;
-const LONGEST_HEAD: usize = 7000;
+const MAX_BODY_BYTES_PER_SEQUENCE: usize = 48 << 10;
+const MAX_URL_AND_HEADER_BYTES: usize = 7000;
 const DEEPEST_VALUE: usize = 40;
 
 /// Applies one to four mutations. `other` is another corpus entry, whose requests may be appended.
@@ -110,8 +110,8 @@ pub fn is_within_limits(sequence: &Sequence) -> bool {
             .map(|(_, value)| value)
             .chain(&wire.cookies);
         total += wire.body.map_or(0, |body| body.len());
-        wire.target.len() + headers.map(String::len).sum::<usize>() <= LONGEST_HEAD
-            && total <= LARGEST_SEQUENCE
+        wire.target.len() + headers.map(String::len).sum::<usize>() <= MAX_URL_AND_HEADER_BYTES
+            && total <= MAX_BODY_BYTES_PER_SEQUENCE
             && request
                 .slots()
                 .iter()

@@ -18,7 +18,7 @@ pub struct Solver {
 const MAX_TRIED: usize = 1 << 18;
 const MAX_CANDIDATES: usize = 128;
 /// An operand shorter than this occurs in most values by chance, so a match on it gets a lower priority.
-const TELLING_LENGTH: usize = 3;
+const MIN_DISTINCTIVE_LENGTH: usize = 3;
 
 /// Returns the values to try in place of `old`, given that the service compared `found` with `wanted`.
 fn replacements(old: &Value, found: &str, wanted: &str) -> Vec<Value> {
@@ -57,7 +57,7 @@ fn replacements(old: &Value, found: &str, wanted: &str) -> Vec<Value> {
 }
 
 /// The sequence as the service saw it, with `word` in place of each placeholder for a unique value.
-pub fn spelled_out(sequence: &Sequence, word: &str) -> Sequence {
+pub fn with_unique_filled_in(sequence: &Sequence, word: &str) -> Sequence {
     let mut fixed = sequence.clone();
     for request in &mut fixed.requests {
         cgfuzz_http::request::sequence::replace_text(&mut request.values, UNIQUE, word);
@@ -110,7 +110,7 @@ impl Solver {
                     {
                         continue;
                     }
-                    let is_telling = is_whole || found.len() >= TELLING_LENGTH;
+                    let is_telling = is_whole || found.len() >= MIN_DISTINCTIVE_LENGTH;
                     let priority = if !self.is_first((&operation, &slot, wanted, is_telling)) {
                         Priority::Repeat
                     } else if is_telling && self.is_first((&slot, wanted)) {

@@ -94,7 +94,7 @@ pub fn run(
         .iter()
         .for_each(|token| worker.values.add_token(&String::from_utf8_lossy(token)));
     // The agent leaves out lines that an earlier search has seen, but this search must see them all again.
-    campaign.service.unsettle_lines();
+    campaign.service.report_all_lines_again();
     worker.reach(&campaign.service.lines().startup);
     worker
         .search(&config.sequences)
@@ -320,7 +320,7 @@ impl ServiceWorker {
         let (run, exit) = self.executor.execute(sequence, true)?;
         // The service compared real values, so the placeholders for unique values are filled in as they were
         // sent.
-        let seen = solve::spelled_out(sequence, &run.unique);
+        let seen = solve::with_unique_filled_in(sequence, &run.unique);
         run.comparisons
             .iter()
             .for_each(|(_, wanted)| self.values.add_token(wanted));

@@ -39,7 +39,7 @@ struct Turn {
     workers: usize,
     started: f64,
     /// The turn must be over by then while other targets still wait for their first.
-    slot_end: f64,
+    first_turn_deadline: f64,
     /// When it began to mutate, and when it last reported. `None` while it still runs the corpus.
     loaded: Option<(f64, f64)>,
     is_ending: bool,
@@ -163,13 +163,14 @@ impl Schedule {
             .due(index)
             .min(free.saturating_sub(self.waiting(now).count() - 1))
             .max(1);
-        let slot_end = now + self.left(now) / self.unstarted().div_ceil(self.cores).max(1) as f64;
+        let first_turn_deadline =
+            now + self.left(now) / self.unstarted().div_ceil(self.cores).max(1) as f64;
         let share = &mut self.shares[index];
         share.turns += 1;
         share.turn = Some(Turn {
             workers,
             started: now,
-            slot_end,
+            first_turn_deadline,
             loaded: None,
             is_ending: false,
         });
@@ -202,7 +203,8 @@ impl Schedule {
     fn should_end(&self, index: usize, turn: Turn, now: f64) -> bool {
         let share = &self.shares[index];
         let left = self.left(now);
-        let slot_is_up = now - turn.started >= (turn.slot_end - turn.started) * SEARCH_PART;
+        let slot_is_up =
+            now - turn.started >= (turn.first_turn_deadline - turn.started) * SEARCH_PART;
         // A first turn gets its minimum time even if that leaves none for pruning.
         let is_owed = share.turns == 1 && share.searched < self.even_share() * TURN_PART;
         if now >= self.span || left <= 0.0 && !is_owed || slot_is_up && self.unstarted() > 0 {
@@ -249,7 +251,7 @@ impl Schedule {
         let slot = self.shares[index]
             .turn
             .filter(|_| self.unstarted() > 0)
-            .map(|turn| turn.slot_end - now);
+            .map(|turn| turn.first_turn_deadline - now);
         let usual = if self.left(now) > 0.0 {
             self.even_share() * TURN_PART
         } else {

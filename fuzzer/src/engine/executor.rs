@@ -68,13 +68,13 @@ impl BatchExecutor {
 
     /// Begins a batch of up to `wanted` mutated inputs, or fewer near the end of the search.
     pub fn begin(&mut self, wanted: usize) {
-        self.begin_unclaimed();
+        self.begin_uncounted();
         self.room = self.campaign.budget.claim(wanted);
         self.is_claimed = true;
     }
 
     /// Begins a batch of inputs that this worker did not mutate, which do not count towards `--iterations`.
-    pub fn begin_unclaimed(&mut self) {
+    pub fn begin_uncounted(&mut self) {
         self.end();
         self.session.begin_batch();
         self.room = usize::MAX;

@@ -13,12 +13,12 @@ const NONE: u32 = u32::MAX;
 
 /// The FIRST set of a rule or a nonterminal: a bit for each byte that its texts can begin with.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-struct Beginnings {
+struct FirstSet {
     bytes: [u64; 4],
     can_be_empty: bool,
 }
 
-impl Beginnings {
+impl FirstSet {
     fn add_bytes_of(&mut self, other: &Self) {
         self.bytes
             .iter_mut()
@@ -50,7 +50,7 @@ impl Beginnings {
 pub struct Parser {
     rules: Rules,
     /// For each nonterminal (called a name here), the numbers of its rules with their FIRST sets.
-    alternatives: Vec<Vec<(u32, Beginnings)>>,
+    alternatives: Vec<Vec<(u32, FirstSet)>>,
 }
 
 /// A rule matched from input position `origin` up to its symbol `dot`. Only the first derivation is kept.
@@ -81,11 +81,11 @@ struct Chart<'a> {
 
 impl Parser {
     pub fn new(rules: Rules) -> Self {
-        let mut of_names = vec![Beginnings::default(); rules.name_count()];
+        let mut of_names = vec![FirstSet::default(); rules.name_count()];
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             for rule in rules.all().iter().rev().chain(rules.all()) {
-                let mut joined = Beginnings::of_rule(&rule.symbols, &of_names);
+                let mut joined = FirstSet::of_rule(&rule.symbols, &of_names);
                 let known = of_names[rule.name];
                 joined.add_bytes_of(&known);
                 joined.can_be_empty |= known.can_be_empty;
@@ -95,7 +95,7 @@ impl Parser {
         }
         let mut alternatives = vec![Vec::new(); rules.name_count()];
         for (rule, number) in rules.all().iter().zip(0..) {
-            alternatives[rule.name].push((number, Beginnings::of_rule(&rule.symbols, &of_names)));
+            alternatives[rule.name].push((number, FirstSet::of_rule(&rule.symbols, &of_names)));
         }
         Self {
             rules,

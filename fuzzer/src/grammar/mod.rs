@@ -90,7 +90,7 @@ fn to_nautilus(rules: &Rules) -> Context {
         }
         context.add_rule(&name, &format);
     }
-    context.initialize(rules::LARGEST_LEAST_TREE);
+    context.initialize(rules::MAX_SMALLEST_TREE);
     context
 }
 

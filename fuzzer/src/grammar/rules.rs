@@ -10,7 +10,7 @@ pub type LineError = (usize, String);
 pub const START: usize = 0;
 /// A limit on the nodes in each nonterminal's smallest tree. Nautilus generates by recursion, and its set-up
 /// time grows with the square of this.
-pub const LARGEST_LEAST_TREE: usize = 1000;
+pub const MAX_SMALLEST_TREE: usize = 1000;
 const MOST_RULES: usize = 20_000;
 const LONGEST_TEXT: usize = 4096;
 
@@ -92,10 +92,10 @@ impl Rules {
         line: usize,
     ) -> Result<(), LineError> {
         symbols.retain(|symbol| *symbol != Symbol::Text(Vec::new()));
-        if symbols.len() > LARGEST_LEAST_TREE {
+        if symbols.len() > MAX_SMALLEST_TREE {
             return Err((
                 line,
-                format!("an alternative can have at most {LARGEST_LEAST_TREE} parts"),
+                format!("an alternative can have at most {MAX_SMALLEST_TREE} parts"),
             ));
         }
         let is_alone = symbols.len() == 1;
@@ -153,8 +153,8 @@ impl Rules {
             let advice = "give it an alternative that does not lead back to it";
             return Err((name.line, format!("{} never ends; {advice}", name.shown())));
         }
-        if let Some(name) = culprit(|size| size > Some(LARGEST_LEAST_TREE)) {
-            let problem = format!("takes over {LARGEST_LEAST_TREE} rules at its shortest");
+        if let Some(name) = culprit(|size| size > Some(MAX_SMALLEST_TREE)) {
+            let problem = format!("takes over {MAX_SMALLEST_TREE} rules at its shortest");
             return Err((
                 name.line,
                 format!("{} {problem}; give it a shorter alternative", name.shown()),
@@ -177,7 +177,7 @@ impl Rules {
                 let Some(below) = children.sum::<Option<usize>>() else {
                     continue;
                 };
-                let size = below.min(LARGEST_LEAST_TREE) + 1;
+                let size = below.min(MAX_SMALLEST_TREE) + 1;
                 if sizes[rule.name].is_none_or(|known| size < known) {
                     sizes[rule.name] = Some(size);
                     has_changed = true;

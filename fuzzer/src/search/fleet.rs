@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use cgfuzz_base::console::Console;
 use cgfuzz_base::interrupts;
-use cgfuzz_triage::cli::sync::{self, LinkOptions};
+use cgfuzz_triage::cli::sync::{self, SyncOptions};
 use cgfuzz_triage::pipeline::Outcome;
 use cgfuzz_triage::remote::{IfMissing, Link, LinkSettings, Progress, SyncReport};
 use cgfuzz_triage::store::Store;
@@ -20,7 +20,7 @@ const FIRST_WAIT: Duration = Duration::from_secs(2);
 
 /// Starts syncing with the remote in the background, if the options name one.
 pub fn join(
-    options: &LinkOptions,
+    options: &SyncOptions,
     subject: &Subject<impl Clone + Into<AnyTarget>>,
     store: &Store,
     corpus: &Path,

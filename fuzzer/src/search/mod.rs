@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
-use cgfuzz_triage::cli::sync::LinkOptions;
+use cgfuzz_triage::cli::sync::SyncOptions;
 use cgfuzz_triage::gate::{BuildEvidence, FailOn, Policy};
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::store::Store;
@@ -46,7 +46,7 @@ pub struct SearchOptions {
     /// The target may pass although its coverage does not react to the input.
     pub allows_inert: bool,
     /// How to exchange inputs and findings with other machines.
-    pub link: Option<LinkOptions>,
+    pub link: Option<SyncOptions>,
 }
 
 impl Default for SearchOptions {

@@ -63,7 +63,7 @@ impl OwnStacks {
             let own_places = |sample: &Vec<_>| rules.own_places(sample);
             let mut samples: Vec<_> = report.samples.iter().map(own_places).collect();
             samples.insert(0, std::mem::take(&mut stacks.fault));
-            stacks.fault = common_to_all(samples);
+            stacks.fault = frames_shared_by_samples(samples);
         }
         stacks
     }
@@ -104,7 +104,7 @@ impl OwnStacks {
 }
 
 /// The outer frames that all samples share. A sample is a stack taken at one moment of a hang.
-fn common_to_all(mut samples: Vec<Vec<Place>>) -> Vec<Place> {
+fn frames_shared_by_samples(mut samples: Vec<Vec<Place>>) -> Vec<Place> {
     samples.retain(|sample| !sample.is_empty());
     let Some(first) = samples.first() else {
         return Vec::new();

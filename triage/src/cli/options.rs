@@ -141,7 +141,7 @@ impl TargetOptions {
         if self.target.is_none()
             || spec.args != self.args
             || spec.flags != self.flags()?
-            || self.python.is_exceeded_by(&spec)
+            || self.python.differs_in_interpreter(&spec)
         {
             console.note(&format!("running, as recorded: {}", to_options(&spec)));
         }

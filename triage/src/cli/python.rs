@@ -68,7 +68,7 @@ impl PythonOptions {
     }
 
     /// Whether `spec` has an interpreter or a virtual environment that these options did not name.
-    pub(super) fn is_exceeded_by(&self, spec: &Spec) -> bool {
+    pub(super) fn differs_in_interpreter(&self, spec: &Spec) -> bool {
         spec.python.interpreter != self.interpreter || spec.python.environment.is_some()
     }
 }

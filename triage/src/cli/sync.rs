@@ -35,7 +35,7 @@ impl RemoteOptions {
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Many machines")]
 #[non_exhaustive]
-pub struct LinkOptions {
+pub struct SyncOptions {
     #[command(flatten)]
     pub remote: RemoteOptions,
     /// The time between exchanges
@@ -49,7 +49,7 @@ pub struct LinkOptions {
     pub machine: Option<String>,
 }
 
-impl LinkOptions {
+impl SyncOptions {
     pub fn machine(&self) -> String {
         let host = || {
             std::fs::read_to_string("/proc/sys/kernel/hostname")

@@ -248,13 +248,13 @@ impl TriageRun<'_> {
         Ok(())
     }
 
-    /// Triages one target. With `takes_extra`, it also runs the loose and imported files, and those findings
-    /// of other targets that `offer_extra` picks.
+    /// Triages one target. With `runs_files_and_foreign_findings`, it also runs the loose and imported files, and those findings
+    /// of other targets that `queue_files_and_foreign_findings` picks.
     fn triage(
         &mut self,
         mut subject: Subject<AnyTarget>,
         scope: Option<Scope>,
-        takes_extra: bool,
+        runs_files_and_foreign_findings: bool,
     ) -> Result<()> {
         let args = self.args;
         subject.allows_inert |= args.health.allow_inert;
@@ -266,8 +266,8 @@ impl TriageRun<'_> {
         settings.minimizes = !args.no_minimize;
         settings.scope = scope;
         let pipeline = Pipeline::start(self.store, &subject, settings)?;
-        if takes_extra {
-            self.offer_extra(&subject.name, &pipeline);
+        if runs_files_and_foreign_findings {
+            self.queue_files_and_foreign_findings(&subject.name, &pipeline);
         }
         let time = args
             .triage_time
@@ -289,13 +289,13 @@ impl TriageRun<'_> {
             }
         }
         self.add_evidence(None, builds);
-        if takes_extra {
+        if runs_files_and_foreign_findings {
             self.outcomes.push(outcome);
         }
         Ok(())
     }
 
-    fn offer_extra(&mut self, name: &str, pipeline: &Pipeline) {
+    fn queue_files_and_foreign_findings(&mut self, name: &str, pipeline: &Pipeline) {
         let is_own = |record: &Record| record.targets.contains_key(name);
         // No finding or file belongs to this target, so it was named to try the findings of others.
         let is_stranger = !self.records.iter().any(is_own) && self.files.is_empty();

@@ -26,7 +26,7 @@ impl Experiment for ServiceExperiment {
         let traces = options.traces && self.service.has_lines();
         if traces {
             // Otherwise the agent leaves out the lines that a search has seen.
-            self.service.unsettle_lines();
+            self.service.report_all_lines_again();
         }
         let started = Instant::now();
         let run = self.service.run(&sequence, &sending, &self.cancel)?;

@@ -13,7 +13,7 @@ const TRIVIAL_SIZE: usize = 8;
 const SHALLOW_DIVISOR: usize = 8;
 const SHALLOW_MIN_UNREACHED: usize = 32;
 /// Coverage must drop by at least this many edges, or operations of a service, to count as collapsed.
-const LEAST_LOSS: usize = 2;
+const MIN_COVERAGE_DROP: usize = 2;
 const PARTS_NAMED: usize = 5;
 
 /// Why a run without failures proves nothing about a build.
@@ -63,7 +63,7 @@ impl Problem {
     }
 
     /// Whether this is a problem that `--allow-inert` excuses.
-    pub fn is_inertness(&self) -> bool {
+    pub fn is_excused_by_allow_inert(&self) -> bool {
         match self {
             Self::Inert { .. } | Self::Uninstrumented { .. } | Self::Collapsed { .. } => true,
             // A shell exits with 126 or 127 when it cannot start the program, which is never intended.
@@ -81,7 +81,7 @@ pub fn first_unexcused(
     candidates
         .into_iter()
         .flatten()
-        .find(|problem| !(allows_inert && problem.is_inertness()))
+        .find(|problem| !(allows_inert && problem.is_excused_by_allow_inert()))
 }
 
 fn quoted(complaint: &str) -> String {
@@ -157,7 +157,7 @@ impl fmt::Display for Problem {
                  inputs, or if they no longer fit the code, move {corpus} away"
             ),
         }?;
-        if self.is_inertness() {
+        if self.is_excused_by_allow_inert() {
             out.write_str(". If it is meant to be so, give allow-inert")?;
         }
         Ok(())
@@ -282,7 +282,7 @@ impl Reach {
             [self.covered, self.total, then.covered, then.total].map(|count| count as u128);
         let is_same_code = total <= total_then * 2 && total_then <= total * 2;
         let has_lost_count =
-            covered * 2 <= covered_then && covered + LEAST_LOSS as u128 <= covered_then;
+            covered * 2 <= covered_then && covered + MIN_COVERAGE_DROP as u128 <= covered_then;
         is_same_code && has_lost_count && covered * total_then * 2 <= covered_then * total
     }
 }

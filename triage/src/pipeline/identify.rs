@@ -27,7 +27,7 @@ const FLAKY_TRIES: usize = 20;
 const STATEFUL_TRIES: usize = 2;
 const RETRY_TIME: Duration = Duration::from_secs(3);
 /// A history of this many bytes may have been cut short, and can still be stored after doubling.
-const CUT_HISTORY: std::ops::Range<usize> = 20 << 20..110 << 20;
+const TRUNCATED_HISTORY_BYTES: std::ops::Range<usize> = 20 << 20..110 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum CrashSource {
@@ -323,7 +323,10 @@ impl Worker {
                     .map(Some);
             }
             let history = case.history.bytes();
-            if is_hang || !CUT_HISTORY.contains(&history.len()) || result.elapsed >= RETRY_TIME {
+            if is_hang
+                || !TRUNCATED_HISTORY_BYTES.contains(&history.len())
+                || result.elapsed >= RETRY_TIME
+            {
                 break;
             }
             // A long-lived process hands over only its latest inputs. If the bug needs state to pile

@@ -71,7 +71,7 @@ struct SyncLoop {
     arrivals: Arrivals,
     max_size: usize,
     /// Whether findings have been received successfully at least once.
-    has_joined: bool,
+    has_received_findings: bool,
     shared: Arc<Mutex<LinkState>>,
 }
 
@@ -110,13 +110,13 @@ impl SyncLoop {
     }
 
     fn exchange_findings(&mut self, is_last: bool) -> Result<()> {
-        let predates_run = !self.has_joined;
+        let predates_run = !self.has_received_findings;
         let received = self
             .findings
             .receive(|record| lock(&self.shared).merged.push((record, predates_run)));
         lock(&self.shared).has_tried = true;
         received?;
-        self.has_joined = true;
+        self.has_received_findings = true;
         if is_last {
             self.findings.send()
         } else {
@@ -212,7 +212,7 @@ impl Link {
             findings: CommonFindings::new(remote, store),
             arrivals: arrivals.clone(),
             max_size: settings.max_size,
-            has_joined: false,
+            has_received_findings: false,
             shared: Arc::clone(&shared),
         };
         let (end, orders) = mpsc::channel();

@@ -7,7 +7,7 @@ use cgfuzz_base::files::is_content_name;
 use serde::{Deserialize, Serialize};
 
 use super::backend::Listed;
-use super::{MAX_NOTE_BYTES, Remote, in_parallel};
+use super::{MAX_JSON_OBJECT_BYTES, Remote, in_parallel};
 use crate::subject::check_name;
 
 const FOLDER: &str = "machines";
@@ -79,7 +79,7 @@ impl Remote {
             target.is_none_or(|target| object.name.split('/').next() == Some(target))
         });
         let read = |object: &Listed| {
-            let bytes = self.get(&format!("{FOLDER}/{}", object.name), MAX_NOTE_BYTES)?;
+            let bytes = self.get(&format!("{FOLDER}/{}", object.name), MAX_JSON_OBJECT_BYTES)?;
             let machine = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
             Ok(machine.map(|machine| SeenMachine {
                 machine,

@@ -46,7 +46,7 @@ use serde::{Deserialize, Serialize};
 
 const FORMAT: u64 = 1;
 /// The size limit for the small JSON objects: `format`, and each run's status.
-const MAX_NOTE_BYTES: usize = 16 << 10;
+const MAX_JSON_OBJECT_BYTES: usize = 16 << 10;
 /// Object stores list this many keys in one request.
 const KEYS_IN_A_PAGE: usize = 1000;
 const PARALLEL_REQUESTS: usize = 8;
@@ -181,7 +181,7 @@ impl Remote {
         if let Some(identity) = lock(&self.0.identity).clone() {
             return Ok(identity);
         }
-        let label = match self.get("format", MAX_NOTE_BYTES)? {
+        let label = match self.get("format", MAX_JSON_OBJECT_BYTES)? {
             Some(bytes) => serde_json::from_slice(&bytes).map_err(|_| {
                 self.failure(
                     "its object `format` is damaged; delete that, and the next run writes it again",

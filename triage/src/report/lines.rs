@@ -91,7 +91,7 @@ static ANY_MARKER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&markers.join("|")).expect("the markers are escaped")
 });
 
-fn format_of(marker: &str) -> Option<Dialect> {
+fn dialect_of_marker(marker: &str) -> Option<Dialect> {
     MARKERS
         .iter()
         .find(|(_, all)| all.contains(&marker))
@@ -103,7 +103,7 @@ pub(super) fn starts_report(line: &str) -> bool {
     let Some(marker) = ANY_MARKER.find(line) else {
         return false;
     };
-    match format_of(marker.as_str()) {
+    match dialect_of_marker(marker.as_str()) {
         Some(Dialect::Sanitizer) => line.contains("ERROR: ") || line.contains("WARNING: "),
         Some(Dialect::Gdb) => marker.as_str() != "#0  ",
         Some(Dialect::LastWords) => {
@@ -157,7 +157,7 @@ impl<'a> LineCursor<'a> {
                 .count()
         };
         Some(ReportStart {
-            format: format_of(marker.as_str())?,
+            format: dialect_of_marker(marker.as_str())?,
             line: self.next()?,
             gap,
         })

@@ -14,9 +14,9 @@ pub(crate) struct Index {
     /// Maps an id computed without source code to each finding that has it, with that finding's line.
     sourceless: HashMap<String, Vec<(String, Option<u32>)>>,
     /// Maps the id of each finding that was recorded without source code to its line.
-    made_sourceless: HashMap<String, Option<u32>>,
+    lines_of_sourceless_findings: HashMap<String, Option<u32>>,
     /// From the hash of the faulting stack of each use after free to the finding's id.
-    freed_uses: HashMap<String, String>,
+    use_after_free_by_stack: HashMap<String, String>,
 }
 
 fn stack_key(stack: &[Frame]) -> String {
@@ -38,14 +38,15 @@ impl Index {
             sharers.push((record.id.clone(), record.line));
         }
         if record.family() == Family::Of(Class::HeapUseAfterFree) {
-            self.freed_uses
+            self.use_after_free_by_stack
                 .entry(stack_key(&record.stack))
                 .or_insert_with(|| record.id.clone());
         }
         if record.sourceless_ids.is_empty() {
-            self.made_sourceless.insert(record.id.clone(), record.line);
+            self.lines_of_sourceless_findings
+                .insert(record.id.clone(), record.line);
         } else {
-            self.made_sourceless.remove(&record.id);
+            self.lines_of_sourceless_findings.remove(&record.id);
         }
     }
 
@@ -63,7 +64,7 @@ impl Index {
     /// too. An out-of-bounds access can land in any freed block, so a different free is not a different bug.
     fn find_stray_access(&self, diagnosis: &Diagnosis) -> Option<&str> {
         self.exact.get(diagnosis.overflow_id.as_ref()?)?;
-        self.freed_uses
+        self.use_after_free_by_stack
             .get(&stack_key(&diagnosis.stack))
             .map(String::as_str)
     }
@@ -78,7 +79,7 @@ impl Index {
         let stored_without_source = || {
             let mut known = sourceless_ids
                 .iter()
-                .filter_map(|id| self.made_sourceless.get_key_value(id));
+                .filter_map(|id| self.lines_of_sourceless_findings.get_key_value(id));
             known
                 .find(|(_, line)| **line == seen_line)
                 .map(|(id, _)| id)

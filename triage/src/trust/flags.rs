@@ -55,7 +55,7 @@ pub(super) fn first_doubtful<'a>(flags: &'a [String], project: &Project) -> Opti
             Some(("", kind)) => rest.next().is_some_and(|value| kind.allows(value, project)),
             Some((value, kind)) => kind.allows(value, project),
             None if flag.starts_with('-') => is_harmless_option(flag, project),
-            None => is_own_input(flag, project),
+            None => is_allowed_input_file(flag, project),
         };
         if !is_harmless {
             return Some(flag);
@@ -163,7 +163,7 @@ fn is_harmless_for_linker(list: &str, project: &Project) -> bool {
 }
 
 /// Whether the word is a permitted source file, object or library. A linker reads other files as scripts.
-fn is_own_input(word: &str, project: &Project) -> bool {
+fn is_allowed_input_file(word: &str, project: &Project) -> bool {
     let path = Path::new(word);
     let extension = path.extension().unwrap_or_default().to_string_lossy();
     (Language::of(path).is_some() || lists("o a so s S", &extension) || word.contains(".so."))

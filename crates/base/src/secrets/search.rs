@@ -311,7 +311,7 @@ impl Secrets {
         operand.len() >= SHORTEST && is_start() || !self.find(operand, Scope::Text).is_empty()
     }
 
-    pub fn begins_in(&self, bytes: &[u8]) -> bool {
+    pub fn has_secret_prefix(&self, bytes: &[u8]) -> bool {
         let is_there = |value: &[u8]| {
             memchr::memmem::find(bytes, &value[..value.len().min(SHORTEST)]).is_some()
         };

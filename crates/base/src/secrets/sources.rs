@@ -23,7 +23,7 @@ const DISTINCTIVE_WORD: usize = 12;
 const KEY_LINE: usize = 40;
 const MOST_IN_ONE_TEXT: usize = 256;
 /// The variable for a secret that was written into a command starts with this.
-const GIVEN: &str = "CGFUZZ_SECRET_";
+const COMMAND_SECRET_PREFIX: &str = "CGFUZZ_SECRET_";
 const PLACEHOLDERS: &str = "true false none null test enabled disabled required optional default unknown \
     undefined example changeme password secret testing masked redacted always cgfuzz";
 
@@ -321,7 +321,9 @@ pub(super) fn in_credential(name: &str, value: &str) -> Vec<Secret> {
 pub(super) fn in_command(command: &str) -> Vec<Secret> {
     // The shell fills in `$name`, so that is no value.
     let literal = labelled(command).filter(|found| !found.value.starts_with('$'));
-    literal.flat_map(|found| found.secrets(GIVEN)).collect()
+    literal
+        .flat_map(|found| found.secrets(COMMAND_SECRET_PREFIX))
+        .collect()
 }
 
 pub(super) fn in_arguments(words: &[String]) -> Vec<Secret> {
@@ -344,7 +346,7 @@ pub(super) fn in_arguments(words: &[String]) -> Vec<Secret> {
             whole
                 .into_iter()
                 .chain(labelled(word))
-                .flat_map(|found| found.secrets(GIVEN)),
+                .flat_map(|found| found.secrets(COMMAND_SECRET_PREFIX)),
         );
     }
     found
@@ -363,6 +365,6 @@ pub(super) fn in_text(text: &str) -> Vec<Secret> {
     labelled(text)
         .filter(is_setting)
         .filter(Labelled::is_convincing)
-        .flat_map(|found| found.secrets(GIVEN))
+        .flat_map(|found| found.secrets(COMMAND_SECRET_PREFIX))
         .collect()
 }

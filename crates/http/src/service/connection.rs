@@ -27,7 +27,7 @@ const EXIT_TIME: Duration = Duration::from_secs(3);
 /// How long to wait for a traceback, since many servers log it after they have replied.
 const LOG_TIME: Duration = Duration::from_millis(200);
 /// After an operation fails this many times in a row without a traceback, cgfuzz stops waiting for one.
-const QUIET_ERRORS: u8 = 2;
+const MAX_TRACEBACK_MISSES: u8 = 2;
 const STACK_MARKS: [&str; 3] = ["Traceback (most", "panicked at", "==ERROR"];
 const POLL: Duration = Duration::from_millis(10);
 /// A service that cgfuzz started is restarted after this many writes, which bounds its state and
@@ -329,8 +329,8 @@ impl Connection {
             .errors_without_traceback
             .entry(request.operation())
             .or_default();
-        let is_expected =
-            *errors_without_traceback < QUIET_ERRORS && (asks_agent || self.process.is_some());
+        let is_expected = *errors_without_traceback < MAX_TRACEBACK_MISSES
+            && (asks_agent || self.process.is_some());
         let deadline = Instant::now()
             + if is_expected {
                 LOG_TIME

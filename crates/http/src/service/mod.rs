@@ -185,7 +185,7 @@ impl Service {
     }
 
     /// Makes runs report every line again, for a new search.
-    pub fn unsettle_lines(&self) {
+    pub fn report_all_lines_again(&self) {
         self.lock_connection().agents.unsettle();
     }
 

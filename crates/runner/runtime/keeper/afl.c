@@ -201,7 +201,7 @@ static void run_batch(void) {
   cgfuzz_prepare_watch();
   control->index = control->first;
   uint32_t outcome = run_from(control->offset);
-  while (cgfuzz_goes_on(control->index, outcome)) {
+  while (cgfuzz_batch_continues(control->index, outcome)) {
     control->index++;
     outcome = run_from(segment->offset + (uint32_t)cgfuzz_record_size(*cgfuzz_record_at(segment->offset)));
   }
@@ -222,7 +222,7 @@ static _Noreturn void serve(void) {
     cgfuzz_accept();
     run_batch();
     cgfuzz_answer();
-    cgfuzz_ring();
+    cgfuzz_wake_peer();
   }
   cgfuzz_exit(0);
 }

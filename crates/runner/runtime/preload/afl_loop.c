@@ -41,7 +41,7 @@ static int end_input(void) {
     cgfuzz_prepare_watch();
   }
   const uint32_t size = *cgfuzz_record_at(segment->offset), outcome = cgfuzz_judge_coverage(size);
-  if (!(is_in_batch = cgfuzz_goes_on(cgfuzz_control->index, outcome))) {
+  if (!(is_in_batch = cgfuzz_batch_continues(cgfuzz_control->index, outcome))) {
     segment->outcome = outcome;
     return real_raise(SIGSTOP);
   }

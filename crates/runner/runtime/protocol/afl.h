@@ -30,7 +30,7 @@ static inline void cgfuzz_afl_deliver(struct cgfuzz_afl_segment *segment, uint32
   memcpy(segment->input, record + 1, segment->size);
 }
 
-static inline bool cgfuzz_goes_on(uint32_t index, uint32_t outcome) {
+static inline bool cgfuzz_batch_continues(uint32_t index, uint32_t outcome) {
   return !(outcome & ~(uint32_t)CGFUZZ_TRACED) && index + 1 < cgfuzz_control->count &&
          !(cgfuzz_control->flags & CGFUZZ_STOP_EACH) && !cgfuzz_control->stop;
 }

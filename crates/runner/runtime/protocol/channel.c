@@ -75,7 +75,7 @@ bool cgfuzz_attach(void) {
 }
 
 /* Wakes cgfuzz by writing one byte to the socket. */
-bool cgfuzz_ring(void) {
+bool cgfuzz_wake_peer(void) {
   long sent;
   do sent = syscall(SYS_sendto, CGFUZZ_CHANNEL_FD, "", (size_t)1, MSG_NOSIGNAL, NULL, 0);
   while (sent == -1 && errno == EINTR);
@@ -84,7 +84,7 @@ bool cgfuzz_ring(void) {
 
 void cgfuzz_announce(void) {
   __atomic_store_n(&cgfuzz_control->ready, CGFUZZ_VERSION, __ATOMIC_RELEASE);
-  if (!cgfuzz_ring()) cgfuzz_fail("the program closed the descriptor that leads to cgfuzz");
+  if (!cgfuzz_wake_peer()) cgfuzz_fail("the program closed the descriptor that leads to cgfuzz");
 }
 
 bool cgfuzz_await_request(void) {
@@ -127,7 +127,7 @@ void cgfuzz_serve(cgfuzz_input_fn *run) {
     cgfuzz_accept();
     cgfuzz_run_batch(run);
     cgfuzz_answer();
-    cgfuzz_ring();
+    cgfuzz_wake_peer();
   }
   cgfuzz_exit(0);
 }

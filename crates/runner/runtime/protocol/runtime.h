@@ -70,7 +70,7 @@ extern volatile struct cgfuzz_control *cgfuzz_control;
 #define CGFUZZ_AREA(type, offset) ((type *)((char *)cgfuzz_control + (offset)))
 bool cgfuzz_attach(void);
 void cgfuzz_announce(void);
-bool cgfuzz_ring(void);
+bool cgfuzz_wake_peer(void);
 bool cgfuzz_await_request(void);
 void cgfuzz_accept(void);
 void cgfuzz_answer(void);

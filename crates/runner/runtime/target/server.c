@@ -134,7 +134,7 @@ static _Noreturn void cgfuzz_serve_in_child(void) {
     if (must_retire) cgfuzz_control->outcome |= CGFUZZ_RETIRED;
     note_threads();
     cgfuzz_answer();
-    if (must_retire || !cgfuzz_ring() || !cgfuzz_await_request() || cgfuzz_control->flags & CGFUZZ_FRESH)
+    if (must_retire || !cgfuzz_wake_peer() || !cgfuzz_await_request() || cgfuzz_control->flags & CGFUZZ_FRESH)
       cgfuzz_exit(0);
     cgfuzz_accept();
   }
@@ -153,7 +153,7 @@ static _Noreturn void cgfuzz_serve_harness(void) {
       control->outcome = cgfuzz_outcome_of_death();
       cgfuzz_answer();
     }
-    cgfuzz_ring();
+    cgfuzz_wake_peer();
   }
   cgfuzz_exit(0);
 }

@@ -129,7 +129,7 @@ impl Instrumentation {
         if !compiler.is_clang() && self.sanitizers.checks_accesses() {
             flags.extend(GCC_KEEP_ALIVE.iter().map(OsString::from));
         }
-        if self.sanitizers.intercept_comparisons() {
+        if self.sanitizers.intercepts_comparisons() {
             // Fortified functions go around the sanitizer's interceptors.
             flags.push("-U_FORTIFY_SOURCE".into());
         }
@@ -198,7 +198,7 @@ impl Instrumentation {
 
     /// What an executable or a shared library needs to log string comparisons.
     pub fn comparison_wrappers(&self) -> Result<Vec<OsString>> {
-        if self.sanitizers.intercept_comparisons() {
+        if self.sanitizers.intercepts_comparisons() {
             return Ok(Vec::new());
         }
         let wraps = STRING_COMPARISONS

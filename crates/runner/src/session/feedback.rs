@@ -171,7 +171,7 @@ fn remove_secrets(comparisons: &mut Vec<Comparison>, secrets: &Secrets) {
             text.extend(operand.bytes().iter().take_while(|&&byte| byte != 0));
         }
     }
-    sides.retain(|_, texts| texts.iter().any(|text| secrets.begins_in(text)));
+    sides.retain(|_, texts| texts.iter().any(|text| secrets.has_secret_prefix(text)));
     comparisons.retain(|one| {
         !sides.contains_key(&one.site)
             && !secrets.is_in_operand(one.left.bytes())

@@ -13,7 +13,7 @@ from cgfuzz_runtime import importer, probes, values  # noqa: E402
 mode, globs, *tests = sys.argv[1:]
 reached = set()
 probes.connect(probes.sink_into(reached), values.Recorder())
-probes.make_room()
+probes.reserve_probe_frames()
 probes.log_values(mode == "values")
 hook = importer.Importer(
     lambda name, _: any(fnmatch.fnmatchcase(name, glob) for glob in globs.split(",")), by_line=mode == "lines"

@@ -62,7 +62,7 @@ fn retry_suspect(context: &mut StageContext) -> Result<()> {
     };
     let mut has_hung = false;
     // This is no new mutant, so the batch claims none of the iterations that the search may run.
-    context.executor.begin_unclaimed();
+    context.executor.begin_uncounted();
     context.executor.push(&suspect.input);
     let ran = context.run_batch_with(Origin::Mutant(None), &Request::traced(), |_, stop| {
         has_hung = exit_kind(stop) == ExitKind::Timeout;

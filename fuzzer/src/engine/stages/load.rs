@@ -11,7 +11,7 @@ use crate::engine::scheduler::TURN_TIME;
 use crate::engine::strict::StrictWork;
 
 /// Up to this many seeds are all kept: the user chose them, and they may differ where coverage cannot see.
-const CHOSEN_SEEDS: usize = 256;
+const MAX_SEEDS_ALL_KEPT: usize = 256;
 /// Other machines' inputs run in groups of this many.
 const ARRIVALS_AT_ONCE: usize = 64;
 /// Tried in turn when nothing else gives the corpus an entry.
@@ -31,7 +31,7 @@ pub fn run_all<'a>(
     };
     let mut inputs = inputs.peekable();
     while inputs.peek().is_some() && !context.is_stopping() {
-        context.executor.begin_unclaimed();
+        context.executor.begin_uncounted();
         let mut push = |input: &&[u8]| context.executor.push(input);
         while inputs.next_if(&mut push).is_some() {}
         context.run_batch(origin, &request)?;
@@ -95,7 +95,7 @@ pub fn load(context: &mut StageContext, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -
         let mut inputs: Vec<&[u8]> = inputs.iter().map(|input| cut(input.as_slice())).collect();
         inputs.sort_by_key(|input| (input.len(), *input));
         inputs.dedup();
-        if is_blind || origin == Origin::Seed && inputs.len() <= CHOSEN_SEEDS {
+        if is_blind || origin == Origin::Seed && inputs.len() <= MAX_SEEDS_ALL_KEPT {
             inputs
                 .iter()
                 .try_for_each(|input| keep_unless_it_fails(context, origin, input))?;
@@ -112,7 +112,7 @@ pub fn load(context: &mut StageContext, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -
     }
     if context.scheduler().len() == 0 {
         // Near a seed that crashes there are often other bugs, and inputs that pass.
-        for seed in seeds.iter().take(CHOSEN_SEEDS) {
+        for seed in seeds.iter().take(MAX_SEEDS_ALL_KEPT) {
             context.keep(cut(seed.as_slice()))?;
         }
         FALLBACKS
@@ -133,7 +133,7 @@ fn keep_unless_it_fails(context: &mut StageContext, origin: Origin, input: &[u8]
     }
     let entries = context.scheduler().len();
     let mut has_passed = false;
-    context.executor.begin_unclaimed();
+    context.executor.begin_uncounted();
     context.executor.push(input);
     context.run_batch_with(origin, &Request::traced(), |_, stop| {
         has_passed = stop.failure.is_none() && !stop.is_rejected;

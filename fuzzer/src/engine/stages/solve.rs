@@ -28,7 +28,7 @@ const MOST_PATCHES: usize = 2048;
 const REMEMBERED_GOALS: usize = 1 << 16;
 /// A comparison that some input has satisfied counts as tried this often, so that others come
 /// first.
-const MET: u32 = 64;
+const TRIES_IF_SATISFIED: u32 = 64;
 
 pub struct SolveStage {
     /// How often each `goal` has been tried, so that untried comparisons come first.
@@ -150,7 +150,7 @@ impl SolveStage {
         let is_met = |comparison: &&Comparison| comparison.left == comparison.right;
         for met in comparisons.iter().filter(is_met) {
             let tries = self.tries.entry(goal(met)).or_default();
-            *tries = (*tries).max(MET);
+            *tries = (*tries).max(TRIES_IF_SATISFIED);
         }
         comparisons.retain(|comparison| comparison.left != comparison.right);
         comparisons.sort_by_cached_key(|comparison| {

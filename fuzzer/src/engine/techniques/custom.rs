@@ -57,7 +57,7 @@ impl CustomMutator {
             return Ok(None);
         }
         // This batch holds parents, not mutants, so it does not count towards `--iterations`.
-        context.executor.begin_unclaimed();
+        context.executor.begin_uncounted();
         for number in 0..context.mutants_in(id, TURN_TIME).max(DONOR_INTERVAL + 1) {
             let is_donor = number % DONOR_INTERVAL == 1;
             if is_donor {

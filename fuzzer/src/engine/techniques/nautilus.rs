@@ -27,7 +27,7 @@ const SPARE_NODES: usize = 128;
 const REMEMBERED_NODES: usize = 1 << 20;
 const DONORS: usize = 4;
 /// How many random nodes are tried in the search for a subtree of the wanted nonterminal.
-const LOOKS: usize = 48;
+const SUBTREE_TRIES: usize = 48;
 
 pub struct Nautilus {
     grammar: Arc<Grammar>,
@@ -163,7 +163,7 @@ impl<'a> TreeMutator<'a> {
             _ => None,
         };
         if let Some(source) = source
-            && let Some(other) = (0..LOOKS)
+            && let Some(other) = (0..SUBTREE_TRIES)
                 .map(|_| any_node(rand, source))
                 .find(|&other| other != node && source.get_nonterm_id(other, rules) == name)
         {

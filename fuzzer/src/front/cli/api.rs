@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use cgfuzz_base::console::Console;
-use cgfuzz_triage::cli::sync::LinkOptions;
+use cgfuzz_triage::cli::sync::SyncOptions;
 use cgfuzz_triage::cli::{print, print_json};
 use cgfuzz_triage::gate::Exit;
 use serde::Serialize;
@@ -35,7 +35,7 @@ pub struct Args {
     #[command(flatten)]
     api: ApiFlags,
     #[command(flatten)]
-    link: LinkOptions,
+    link: SyncOptions,
 }
 
 #[derive(Serialize)]

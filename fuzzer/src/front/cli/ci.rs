@@ -10,7 +10,7 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::files;
 use cgfuzz_base::secrets::mask;
 use cgfuzz_base::text::{printable, printable_lines, shell_word};
-use cgfuzz_triage::cli::sync::LinkOptions;
+use cgfuzz_triage::cli::sync::SyncOptions;
 use cgfuzz_triage::cli::{findings, print, print_json};
 use cgfuzz_triage::gate::{Exit, FailOn, TargetVerdict};
 use cgfuzz_triage::remote::IfMissing;
@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    link: LinkOptions,
+    link: SyncOptions,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {

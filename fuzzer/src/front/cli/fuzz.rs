@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cgfuzz_base::console::Console;
 use cgfuzz_triage::cli::findings::{self, Finding};
-use cgfuzz_triage::cli::sync::LinkOptions;
+use cgfuzz_triage::cli::sync::SyncOptions;
 use cgfuzz_triage::cli::verdict::{self, Decision};
 use cgfuzz_triage::gate::{Exit, TargetEvidence, TargetVerdict, Verdict};
 use cgfuzz_triage::remote::{IfMissing, SyncReport};
@@ -34,7 +34,7 @@ pub struct OutputOptions {
 /// Opens a target with `open`, fuzzes and judges it, and has `print` show the result.
 pub fn fuzz<T: FuzzTarget>(
     mut options: SearchOptions,
-    link: LinkOptions,
+    link: SyncOptions,
     output: &OutputOptions,
     open: impl FnOnce(&SearchOptions, &mut Console) -> Result<T>,
     print: impl FnOnce(T, &JudgedRun, &Console) -> Result<()>,

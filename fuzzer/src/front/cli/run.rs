@@ -1,7 +1,7 @@
 //! `cgfuzz run`: fuzzes a target, and triages what is found.
 
 use anyhow::Result;
-use cgfuzz_triage::cli::sync::LinkOptions;
+use cgfuzz_triage::cli::sync::SyncOptions;
 use cgfuzz_triage::cli::{print, print_json};
 use cgfuzz_triage::gate::Exit;
 
@@ -21,7 +21,7 @@ pub struct Args {
     #[command(flatten)]
     program: ProgramFlags,
     #[command(flatten)]
-    link: LinkOptions,
+    link: SyncOptions,
 }
 
 pub fn run(args: Args) -> Result<Exit> {

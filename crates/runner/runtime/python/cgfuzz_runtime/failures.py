@@ -65,10 +65,10 @@ def report(error: BaseException) -> None:
     if trace is None and not isinstance(error, SyntaxError):
         trace = error.__traceback__
     parts = traceback.format_exception(type(error), error, trace, limit=ALL_FRAMES)
-    write("\n" + "".join(map(_defused, parts)))
+    write("\n" + "".join(map(_escape_report_markers, parts)))
 
 
-def _defused(part: str) -> str:
+def _escape_report_markers(part: str) -> str:
     """Alters text that looks like the start of a report, since a message may quote the input or a report."""
     if not HEADER.fullmatch(part):
         part = REPORT_START.sub(r"\1 :", part)

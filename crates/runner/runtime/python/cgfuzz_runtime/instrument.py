@@ -50,7 +50,7 @@ def preamble_size(body: list[ast.stmt]) -> int:
     return size
 
 
-def soon_branches(statements: Iterable[ast.stmt]) -> bool:
+def branches_before_any_call(statements: Iterable[ast.stmt]) -> bool:
     """Whether a branch comes before any call. If so, its probes show that these statements ran."""
     for node in statements:
         if isinstance(node, ast.If | ast.While | ast.For | ast.AsyncFor):
@@ -133,7 +133,7 @@ class Instrumenter:
             if (
                 isinstance(node, ast.If)
                 and isinstance(node.body[-1], JUMPS)
-                and soon_branches(islice(body, at, None))
+                and branches_before_any_call(islice(body, at, None))
             ):
                 self._guards.add(node)
 
@@ -162,7 +162,7 @@ class Instrumenter:
 
     def enter(self, body: list[ast.stmt]) -> None:
         start = preamble_size(body)
-        if not soon_branches(body[start:]):
+        if not branches_before_any_call(body[start:]):
             body.insert(start, self._statement(body[min(start, len(body) - 1)]))
 
     def _watch(self, node: Any) -> Any:

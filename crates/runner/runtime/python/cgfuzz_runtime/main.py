@@ -111,10 +111,10 @@ class Loader:
             native.on_instrumented_library(self._on_library)
         if self.is_measured:
             probes.connect(self.hits, self.values)
-            probes.make_room()
+            probes.reserve_probe_frames()
             coverage.keep_bounded(self.hits)
             self.selection.named_by_target = source.imported_packages(tree)
-            self.selection.takes_standard = source.calls_atheris(tree, "instrument_all")
+            self.selection.instruments_standard_library = source.calls_atheris(tree, "instrument_all")
             self.selection.forget_loaded()
             self.importer.install()
 

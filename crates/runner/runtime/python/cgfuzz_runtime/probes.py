@@ -55,7 +55,7 @@ def connect(hits: Sink, values: object) -> None:
     vars(builtins).update({HITS: hits, VALUES: values, LOGGING: False})
 
 
-def make_room() -> None:
+def reserve_probe_frames() -> None:
     """Keeps the recursion limit above the one that the program sees, so that no probe is what exceeds it."""
     set_limit, limit = sys.setrecursionlimit, sys.getrecursionlimit()
 

@@ -17,7 +17,7 @@ SUPPORT_NAMES = """
 """
 SUPPORT_MODULES = frozenset(SUPPORT_NAMES.split())
 # The interpreter loads these before any program, so they are never dropped from `sys.modules` and reloaded.
-INTERPRETERS_OWN = frozenset(
+NEVER_RELOADED = frozenset(
     {"abc", "codecs", "encodings", "importlib", "io", "os", "site", "stat", "threading"}
 )
 
@@ -34,7 +34,7 @@ class Selection:
         self.only = only
         self.never = never
         self.named_by_target: set[str] = set()
-        self.takes_standard = False  # true if the target calls atheris.instrument_all()
+        self.instruments_standard_library = False  # true if the target calls atheris.instrument_all()
         self._included: list[str] = []
         self._block: list[str] | None = None
 
@@ -64,7 +64,7 @@ class Selection:
         is_named, is_in_block = package in self.named_by_target, self._block is not None
         if package in SUPPORT_MODULES:
             return is_named and is_in_block
-        return is_named or is_in_block or self.takes_standard
+        return is_named or is_in_block or self.instruments_standard_library
 
     def unknown(self) -> list[str]:
         """The modules that the user chose and that cannot be imported."""
@@ -77,7 +77,7 @@ class Selection:
         for name, module in list(sys.modules.items()):
             path, package = getattr(module, "__file__", None) or "", name.partition(".")[0]
             is_named = bool(self.only) or package in self.named_by_target
-            is_shared = package in INTERPRETERS_OWN or package in SUPPORT_MODULES - chosen
+            is_shared = package in NEVER_RELOADED or package in SUPPORT_MODULES - chosen
             is_source = path.endswith(".py") and getattr(module.__spec__, "origin", None) != "frozen"
             if is_named and is_source and not is_shared and self.wants(name, path):
                 del sys.modules[name]
@@ -95,7 +95,7 @@ def forget_shadowed(folder: str) -> None:
     for name, module in list(sys.modules.items()):
         package = name.partition(".")[0]
         is_file = getattr(getattr(sys.modules.get(package, module), "__spec__", None), "has_location", False)
-        if is_file and package not in INTERPRETERS_OWN and package in sys.stdlib_module_names:
+        if is_file and package not in NEVER_RELOADED and package in sys.stdlib_module_names:
             own = os.path.join(folder, package)
             if os.path.isfile(own + ".py") or os.path.isfile(os.path.join(own, "__init__.py")):
                 del sys.modules[name]
