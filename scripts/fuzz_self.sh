@@ -1,7 +1,7 @@
 #!/bin/bash
 # Fuzzes cgfuzz's own parsers with `cgfuzz ci`. Any finding makes the exit status 1.
 #
-#   scripts/fuzz_self.sh [TIME]     40 seconds by default, after the build
+#   scripts/fuzz_self.sh [TIME]     60 seconds by default, after the build
 set -euo pipefail
 
 # Cargo calls this script back for the workspace's crates, so only those are instrumented, and the
@@ -37,4 +37,4 @@ ln -sfn "$PWD/fuzzer/tests/sync/format_1/findings/packs" "$work/pack-seeds"
 ln -sfn "$PWD/fuzzer/tests/formats/state-1/cgfuzz-state/corpus/service" "$work/request-seeds"
 mkdir -p "$work/openapi-seeds"
 cp native_targets/services/openapi.yaml fuzzer/tests/formats/state-1/openapi.json "$work/openapi-seeds"
-exec "$target/debug/cgfuzz" ci --config "$work/cgfuzz.toml" --time "${1:-40}"
+exec "$target/debug/cgfuzz" ci --config "$work/cgfuzz.toml" --time "${1:-60}"
