@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use cgfuzz_base::error::Result;
-use cgfuzz_runner::session::{Leaks, Purpose, Request, Stop};
+use cgfuzz_runner::session::{Leaks, Purpose, RunRequest, Stop};
 use cgfuzz_runner::{Fate, Limits, Session, Target};
 use cgfuzz_triage::{Class, report};
 
@@ -138,10 +138,10 @@ impl Audit<'_, '_> {
 
     fn run_alone(&mut self, input: &[u8]) -> Result<()> {
         self.session.use_fresh_process();
-        let request = Request {
+        let request = RunRequest {
             ignore_coverage: true,
             leaks: Leaks::AfterLastInput,
-            ..Request::default()
+            ..RunRequest::default()
         };
         let stop = self.session.run_one(input, &request)?;
         self.has_leaked |= !leaks_of(&stop).is_empty();
@@ -167,10 +167,10 @@ impl Audit<'_, '_> {
 
     /// Returns the index of the input that killed the process, if any did.
     fn run_in_one_process(&mut self, inputs: &[Vec<u8>]) -> Result<Option<usize>> {
-        let request = Request {
+        let request = RunRequest {
             ignore_coverage: true,
             leaks: Leaks::Never,
-            ..Request::default()
+            ..RunRequest::default()
         };
         self.session.use_fresh_process();
         let mut done = 0;

@@ -13,7 +13,8 @@ use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Limits, Session, Target};
 
 use crate::class::Class;
-use crate::gate::health::{self, Claim, Expectation, Problem};
+use crate::gate::health::{self, Claim, Expectation};
+use crate::gate::problem::{Problem, first_unexcused};
 use crate::store::{CorpusUse, Reach, Store};
 use crate::subject::{AnyTarget, Subject};
 
@@ -157,7 +158,7 @@ pub fn without_search(
             vec![service(target, &subject.limits, &samples)?]
         }
     };
-    Ok(health::first_unexcused(problems, subject.allows_inert))
+    Ok(first_unexcused(problems, subject.allows_inert))
 }
 
 /// Returns a problem if the corpus now reaches far fewer edges than in the last healthy run, which suggests
@@ -172,9 +173,9 @@ fn collapse(
         return Ok(None);
     };
     let mut session = Session::start(target, limits.clone(), Purpose::Search)?;
-    let request = session::Request {
+    let request = session::RunRequest {
         ignore_coverage: true,
-        ..session::Request::traced()
+        ..session::RunRequest::traced()
     };
     let mut edges = HashSet::new();
     let mut paths = files::walk(&corpus.folder)?.into_iter();

@@ -16,7 +16,7 @@ const IDENTIFIERS: [&str; 7] = ["id", "uuid", "key", "slug", "name", "code", "to
 
 /// A field in one operation's replies that may supply a parameter of another.
 #[derive(Debug, Clone)]
-pub struct Source {
+pub struct LinkSource {
     pub operation: usize,
     /// A JSON pointer into the reply, or `LOCATION`.
     pub from: String,
@@ -28,7 +28,7 @@ pub struct Links {
     description: Arc<Description>,
     /// For each operation, the JSON pointers at which its successful replies had a string or a number.
     fields: Vec<BTreeSet<String>>,
-    sources: HashMap<(usize, String), Arc<[Source]>>,
+    sources: HashMap<(usize, String), Arc<[LinkSource]>>,
 }
 
 fn normalize_name(name: &str) -> String {
@@ -131,7 +131,7 @@ impl Links {
     }
 
     /// The replies that may hold the value for one of an operation's slots.
-    pub fn sources(&mut self, operation: usize, slot: &str) -> Arc<[Source]> {
+    pub fn sources(&mut self, operation: usize, slot: &str) -> Arc<[LinkSource]> {
         let name = normalize_name(field_name(slot));
         if !slot.starts_with("/path/")
             && !IDENTIFIERS
@@ -151,7 +151,7 @@ impl Links {
         Arc::clone(&self.sources[&key])
     }
 
-    fn sources_in(&self, producer: usize, consumer: usize, slot: &str) -> Vec<Source> {
+    fn sources_in(&self, producer: usize, consumer: usize, slot: &str) -> Vec<LinkSource> {
         let producing = &self.description.operations[producer];
         let consuming = &self.description.operations[consumer];
         let path = &producing.template.path;
@@ -224,7 +224,7 @@ impl Links {
                 } else {
                     2
                 } / from.matches('/').count().max(1).pow(3);
-            Some(Source {
+            Some(LinkSource {
                 operation: producer,
                 from: from.clone(),
                 weight: weight.max(1),

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
-use cgfuzz_http::service::lcov::{Channel, DUMP, Lines, MAX_REPLY};
+use cgfuzz_http::service::lcov::{Channel, DUMP, LineTable, MAX_REPLY};
 use proptest::prelude::*;
 
 const PATIENCE: Duration = Duration::from_mins(1);
@@ -51,7 +51,7 @@ fn a_reply_may_come_in_blocks_and_a_byte_at_a_time() {
             stream.write_all(&[byte])
         })
     });
-    let mut lines = Lines::default();
+    let mut lines = LineTable::default();
     assert_eq!(lines.read(&text.unwrap()), [0]);
     assert_eq!(
         (lines.files, lines.places),
@@ -71,7 +71,7 @@ fn a_huge_reply_loses_no_line() {
     ]
     .concat();
     assert_eq!(
-        Lines::default()
+        LineTable::default()
             .read(&dump(PATIENCE, |stream| stream.write_all(&bytes)).unwrap())
             .len(),
         300_000
@@ -116,7 +116,7 @@ proptest! {
 
     #[test]
     fn any_text_gives_known_lines_and_the_same_again(text in "((SF:.{0,3}|DA:[-0-9]{0,11},[-0-9a-z.]{0,3}|end_of_record|.{0,5})\r?\n){0,20}") {
-        let mut lines = Lines::default();
+        let mut lines = LineTable::default();
         let hit = lines.read(text.as_bytes());
         prop_assert!(hit.iter().all(|&line| (line as usize) < lines.places.len()));
         prop_assert_eq!(lines.read(text.as_bytes()), hit);

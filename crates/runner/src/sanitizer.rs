@@ -72,7 +72,7 @@ impl Sanitizers {
         Self(BTreeSet::new())
     }
 
-    pub(crate) fn those(mut is_present: impl FnMut(Sanitizer) -> bool) -> Self {
+    pub(crate) fn matching(mut is_present: impl FnMut(Sanitizer) -> bool) -> Self {
         Self(
             Sanitizer::ALL
                 .into_iter()

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use cgfuzz_runner::build::Recipe;
-use cgfuzz_runner::session::{Purpose, Request};
+use cgfuzz_runner::session::{Purpose, RunRequest};
 use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Fate, Limits, Session, Spec, Target};
 
@@ -59,10 +59,10 @@ struct Traced {
 }
 
 fn trace_crash(session: &mut Session, input: [u8; 2]) -> Traced {
-    let request = Request {
+    let request = RunRequest {
         trace_failures: true,
         log_comparisons: true,
-        ..Request::traced()
+        ..RunRequest::traced()
     };
     let stop = session.run_one(&input, &request).unwrap();
     assert!(stop.is_traced && !stop.is_novel, "{input:?}: {stop:?}");
@@ -93,14 +93,16 @@ fn assert_crashes_are_traced(path: &Path, server: Server, crashes: &str) {
         assert!(!direct.operands.contains(&b'$'.into()));
 
         // Neither an earlier input nor a silenced report changes the trace.
-        let passed = session.run_one(b"-$", &Request::traced()).unwrap();
+        let passed = session.run_one(b"-$", &RunRequest::traced()).unwrap();
         assert!(passed.failure.is_none());
         if let Some(key) = direct.key {
             session.silence(key);
         }
         assert_eq!(trace_crash(&mut session, [crash, b'-']).edges, direct.edges);
 
-        let unasked = session.run_one(&[crash, b'-'], &Request::traced()).unwrap();
+        let unasked = session
+            .run_one(&[crash, b'-'], &RunRequest::traced())
+            .unwrap();
         assert!(unasked.failure.is_some() && !unasked.is_traced);
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use cgfuzz_runner::session::{Purpose, Request};
+use cgfuzz_runner::session::{Purpose, RunRequest};
 use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Delivery, Failure, Fate, Limits, Session, Spec, Target};
 use tempfile::TempDir;
@@ -38,7 +38,7 @@ fn start(target: &Target) -> Session {
 
 fn failure(session: &mut Session, input: &str) -> Option<Failure> {
     session
-        .run_one(input.as_bytes(), &Request::default())
+        .run_one(input.as_bytes(), &RunRequest::default())
         .unwrap()
         .failure
 }
@@ -57,7 +57,7 @@ fn fails_with(session: &mut Session, input: &str, text: &str) -> Failure {
 
 fn trace(session: &mut Session, input: &str) -> Vec<(u32, u8)> {
     let stop = session
-        .run_one(input.as_bytes(), &Request::traced())
+        .run_one(input.as_bytes(), &RunRequest::traced())
         .unwrap();
     assert!(
         stop.is_traced && stop.failure.is_none(),
@@ -76,9 +76,9 @@ fn assert_edges_follow_input(session: &mut Session) {
 }
 
 fn assert_hang_is_survived(session: &mut Session) -> Failure {
-    let hasty = Request {
+    let hasty = RunRequest {
         timeout: Some(Duration::from_millis(500)),
-        ..Request::default()
+        ..RunRequest::default()
     };
     let hang = session.run_one(b"h", &hasty).unwrap().failure.unwrap();
     assert_eq!(hang.fate, Fate::TimedOut);
@@ -90,9 +90,9 @@ fn logs_needle(session: &mut Session) -> bool {
     session
         .run_one(
             b"abcdef",
-            &Request {
+            &RunRequest {
                 log_comparisons: true,
-                ..Request::default()
+                ..RunRequest::default()
             },
         )
         .unwrap();
@@ -106,7 +106,7 @@ fn logs_needle(session: &mut Session) -> bool {
 fn assert_state_is_tracked(session: &mut Session) {
     session.use_fresh_process();
     assert!(failure(session, "1").is_none());
-    let stop = session.run_one(b"2", &Request::default()).unwrap();
+    let stop = session.run_one(b"2", &RunRequest::default()).unwrap();
     assert!(stop.failure.is_some());
     assert_eq!(session.history(&stop).collect::<Vec<_>>(), [b"1"]);
     assert!(failure(session, "1").is_none());
@@ -164,7 +164,7 @@ fn a_libfuzzer_binary_keeps_its_libraries_its_mutator_and_its_own_main() {
     assert_edges_follow_input(&mut session);
     session.begin_batch();
     session.push(b"some input");
-    let (mutants, stop) = session.mutate_batch(1, 64, &Request::default()).unwrap();
+    let (mutants, stop) = session.mutate_batch(1, 64, &RunRequest::default()).unwrap();
     assert!(
         stop.failure.is_none() && mutants[0].starts_with(b"!"),
         "{stop:?} {mutants:?}"
@@ -309,7 +309,7 @@ fn both_afl_handshakes_bring_the_map_and_the_dictionary() {
                 .iter()
                 .all(|input| session.push(input.as_bytes()))
         );
-        let stops = std::iter::from_fn(|| session.run(&Request::default()).unwrap());
+        let stops = std::iter::from_fn(|| session.run(&RunRequest::default()).unwrap());
         let told: Vec<_> = stops
             .map(|stop| (stop.index, stop.is_novel, stop.failure.is_some()))
             .collect();
@@ -333,9 +333,9 @@ fn a_broken_afl_fork_server_hangs_nothing() {
     let (_folder, target) = build("cc $SRC/afl_mock.c -o target");
     let mut session = start(&target);
     assert_eq!(failure(&mut session, "k").unwrap().fate, Fate::Signaled(9));
-    let hasty = Request {
+    let hasty = RunRequest {
         timeout: Some(Duration::from_millis(200)),
-        ..Request::default()
+        ..RunRequest::default()
     };
     assert_eq!(
         session.run_one(b"s", &hasty).unwrap().failure.unwrap().fate,
@@ -409,9 +409,9 @@ fn a_rust_panic_comes_with_the_stack_that_raised_it() {
 fn an_afl_fork_server_gives_the_edges_of_a_crash() {
     let (_folder, target) = build("afl-clang-fast -O0 $SRC/reader.c -o target");
     let mut session = start(&target);
-    let request = Request {
+    let request = RunRequest {
         trace_failures: true,
-        ..Request::traced()
+        ..RunRequest::traced()
     };
     let usual = trace(&mut session, "a");
     let stop = session.run_one(b"z", &request).unwrap();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use cgfuzz_base::error::Result;
 use cgfuzz_runner::build::Recipe;
 use cgfuzz_runner::gcov::{Counters, LineMap, Notes};
-use cgfuzz_runner::session::{Hashing, Purpose, Request};
+use cgfuzz_runner::session::{Hashing, Purpose, RunRequest};
 use cgfuzz_runner::{Delivery, Limits, Session, Spec, Target};
 use proptest::prelude::*;
 use tempfile::TempDir;
@@ -63,7 +63,7 @@ fn file_name(path: &Path) -> String {
 
 fn ours(session: &mut Session, input: &str) -> Verdicts {
     let stop = session
-        .run_one(input.as_bytes(), &Request::traced())
+        .run_one(input.as_bytes(), &RunRequest::traced())
         .unwrap();
     let reached: BTreeSet<u32> = session
         .trace()
@@ -200,9 +200,9 @@ fn a_batch_stops_only_for_something_new() {
     );
     let mut stops = Vec::new();
     while let Some(stop) = session
-        .run(&Request {
+        .run(&RunRequest {
             hashing: Some(Hashing::Edges),
-            ..Request::default()
+            ..RunRequest::default()
         })
         .unwrap()
     {
@@ -296,7 +296,7 @@ fn bad_notes_are_named_with_the_fix() {
             "gcc --coverage -c words.c; gcc --coverage -o prog main.c words.o; {damage}"
         ));
         let run = start(&folder.path().join("prog"))
-            .and_then(|mut it| it.run_one(b"a", &Request::traced()));
+            .and_then(|mut it| it.run_one(b"a", &RunRequest::traced()));
         let message = run.unwrap_err().to_string();
         assert!(
             message.contains("/words.gcno ") && message.contains(expected),
@@ -313,7 +313,7 @@ fn truncated_counters_are_named() {
     let folder = build(&format!("{limit}; gcc --coverage -o small small.c"));
     let mut session = start(&folder.path().join("small")).unwrap();
     let message = session
-        .run_one(b"a", &Request::traced())
+        .run_one(b"a", &RunRequest::traced())
         .unwrap_err()
         .to_string();
     assert!(

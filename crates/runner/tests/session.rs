@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cgfuzz_runner::session::{Purpose, Request, Stop};
+use cgfuzz_runner::session::{Purpose, RunRequest, Stop};
 use cgfuzz_runner::{Delivery, Fate, Limits, Session, Spec, Target};
 
 const HARNESS: &str = r#"
@@ -37,7 +37,7 @@ fn open(source: &str) -> (tempfile::TempDir, Target) {
     (folder, target)
 }
 
-fn run_all(session: &mut Session, inputs: &[&str], request: &Request) -> Vec<Stop> {
+fn run_all(session: &mut Session, inputs: &[&str], request: &RunRequest) -> Vec<Stop> {
     session.begin_batch();
     assert!(inputs.iter().all(|input| session.push(input.as_bytes())));
     let mut stops = Vec::new();
@@ -61,7 +61,7 @@ fn a_batch_stops_for_news_and_goes_on_after_a_crash() {
     let stops = run_all(
         &mut session,
         &["a", "b", "r", "o", "c", "u", "d"],
-        &Request::default(),
+        &RunRequest::default(),
     );
     let told: Vec<_> = stops
         .iter()
@@ -96,13 +96,13 @@ fn a_silenced_crash_prints_nothing() {
     let (_folder, target) = open(HARNESS);
     let mut session = Session::start(&target, limits(), Purpose::Search).unwrap();
     let first = session
-        .run_one(b"o", &Request::default())
+        .run_one(b"o", &RunRequest::default())
         .unwrap()
         .failure
         .unwrap();
     session.silence(first.key.unwrap());
     let second = session
-        .run_one(b"o", &Request::default())
+        .run_one(b"o", &RunRequest::default())
         .unwrap()
         .failure
         .unwrap();
@@ -116,9 +116,9 @@ fn a_silenced_crash_prints_nothing() {
 fn a_hang_is_ended_with_its_stack() {
     let (_folder, target) = open(HARNESS);
     let mut session = Session::start(&target, limits(), Purpose::Triage).unwrap();
-    let hasty = Request {
+    let hasty = RunRequest {
         timeout: Some(Duration::from_millis(500)),
-        ..Request::default()
+        ..RunRequest::default()
     };
     let failure = session.run_one(b"h", &hasty).unwrap().failure.unwrap();
     assert_eq!(failure.fate, Fate::TimedOut);
@@ -129,7 +129,7 @@ fn a_hang_is_ended_with_its_stack() {
     );
     assert!(
         session
-            .run_one(b"a", &Request::default())
+            .run_one(b"a", &RunRequest::default())
             .unwrap()
             .failure
             .is_none()
@@ -143,9 +143,9 @@ fn comparisons_are_logged_on_request() {
     session
         .run_one(
             b"abcdef",
-            &Request {
+            &RunRequest {
                 log_comparisons: true,
-                ..Request::default()
+                ..RunRequest::default()
             },
         )
         .unwrap();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cgfuzz_http::links::{Links, Source, collection, outline};
+use cgfuzz_http::links::{LinkSource, Links, collection, outline};
 use cgfuzz_http::openapi::description::Description;
 use cgfuzz_http::openapi::schema::Shape;
 use cgfuzz_http::request::sequence::{child, last_key};
@@ -258,7 +258,7 @@ impl<'a> Composer<'a> {
     }
 
     /// Picks at random, by weight, one of the reply fields that could fill a slot.
-    fn choose<'s>(&mut self, sources: &'s Arc<[Source]>) -> Option<&'s Source> {
+    fn choose<'s>(&mut self, sources: &'s Arc<[LinkSource]>) -> Option<&'s LinkSource> {
         let mut point = self
             .rand
             .under(sources.iter().map(|source| source.weight).sum());

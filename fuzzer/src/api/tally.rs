@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use cgfuzz_base::text::printable;
-use cgfuzz_http::openapi::description::{Description, Operation};
-use cgfuzz_http::service::lcov::Lines;
+use cgfuzz_http::openapi::description::Description;
+use cgfuzz_http::openapi::operation::Operation;
+use cgfuzz_http::service::lcov::LineTable;
 use cgfuzz_triage::store::Reach;
 use serde::Serialize;
 
@@ -138,7 +139,7 @@ impl ReplyTally {
         )
     }
 
-    pub fn into_report(self, lines: &Lines) -> CoverageReport {
+    pub fn into_report(self, lines: &LineTable) -> CoverageReport {
         let mut report = CoverageReport::new(Method::Agent);
         let files: Vec<_> = lines
             .files

@@ -27,8 +27,8 @@ pub enum Task {
     /// Run the sequence.
     Try(Sequence),
     /// Run the sequence, and log what the service compares.
-    Watch(Sequence),
-    /// Do `Watch` for a new corpus entry, and queue a copy of it for each optional value that it lacks.
+    LogComparisons(Sequence),
+    /// Do `LogComparisons` for a new corpus entry, and queue a copy of it for each optional value that it lacks.
     Study(Sequence),
 }
 

@@ -141,10 +141,12 @@ impl ServiceWorker {
             for _ in 0..TASKS_PER_TURN {
                 match self.tasks.take() {
                     Some(Task::Try(sequence)) => self.try_mutant(&sequence)?,
-                    Some(Task::Watch(sequence)) if !self.has_comparisons => {
+                    Some(Task::LogComparisons(sequence)) if !self.has_comparisons => {
                         self.try_mutant(&sequence)?;
                     }
-                    Some(Task::Watch(sequence)) => self.try_by(&sequence, Self::watch)?,
+                    Some(Task::LogComparisons(sequence)) => {
+                        self.try_by(&sequence, Self::log_comparisons)?
+                    }
                     Some(Task::Study(entry)) => self.study(&entry)?,
                     None => break,
                 }
@@ -280,7 +282,7 @@ impl ServiceWorker {
     /// one that is refused would hide the others.
     fn study(&mut self, entry: &Sequence) -> Result<()> {
         if self.has_comparisons && self.may_send(entry) {
-            self.watch(entry)?;
+            self.log_comparisons(entry)?;
         }
         let last = entry.requests.len() - 1;
         let Some(operation) = self.campaign.description.find(&entry.requests[last]) else {
@@ -310,13 +312,13 @@ impl ServiceWorker {
             } else {
                 Priority::Repeat
             };
-            self.tasks.add(priority, Task::Watch(fuller));
+            self.tasks.add(priority, Task::LogComparisons(fuller));
         }
         Ok(())
     }
 
     /// Like `evaluate`, and queues the changes that the comparisons suggest.
-    fn watch(&mut self, sequence: &Sequence) -> Result<bool> {
+    fn log_comparisons(&mut self, sequence: &Sequence) -> Result<bool> {
         let (run, exit) = self.executor.execute(sequence, true)?;
         // The service compared real values, so the placeholders for unique values are filled in as they were
         // sent.

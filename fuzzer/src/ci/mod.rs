@@ -27,7 +27,7 @@ use cgfuzz_base::interrupts;
 use cgfuzz_base::text::plural;
 use cgfuzz_triage::cli::verdict::{self, Decision};
 use cgfuzz_triage::export::{Export, JobResult, TargetResult};
-use cgfuzz_triage::gate::{Exit, Verdict};
+use cgfuzz_triage::gate::{Exit, JobVerdict};
 use cgfuzz_triage::store::{Record, Store};
 pub use config::{BuildCommands, JobConfig, TargetConfig};
 use folders::{REPORTS, STATS, clear_reports, open_store};
@@ -59,7 +59,7 @@ impl Deadlines {
 }
 
 pub struct FinishedJob {
-    pub verdict: Verdict,
+    pub verdict: JobVerdict,
     pub result: JobResult,
     pub runs: Vec<TargetRun>,
     pub records: Vec<Record>,
@@ -168,7 +168,7 @@ fn target_result(run: &TargetRun) -> TargetResult {
     result
 }
 
-fn job_result(runs: &[TargetRun], verdict: &Verdict, is_replay: bool) -> JobResult {
+fn job_result(runs: &[TargetRun], verdict: &JobVerdict, is_replay: bool) -> JobResult {
     let work = if is_replay { "replayed" } else { "fuzzed" };
     let mut job = JobResult::default();
     job.verdict = match verdict.exit {

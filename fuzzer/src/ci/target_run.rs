@@ -6,7 +6,7 @@ use std::time::Duration;
 use cgfuzz_base::console::Console;
 use cgfuzz_base::{Cancel, interrupts};
 use cgfuzz_triage::cli::{describe, findings};
-use cgfuzz_triage::gate::health::Problem;
+use cgfuzz_triage::gate::problem::Problem;
 use cgfuzz_triage::gate::{BuildEvidence, Doubt, Recheck, TargetEvidence};
 use cgfuzz_triage::pipeline::Outcome;
 use cgfuzz_triage::store::Store;
@@ -14,7 +14,7 @@ use cgfuzz_triage::store::Store;
 use super::config::TargetConfig;
 use super::prune;
 use crate::engine::StopReason;
-use crate::search::{FuzzTarget, Health, Recorder, SearchFrame, StatsFile, Supervisor};
+use crate::search::{FuzzTarget, Health, Recorder, SearchDriver, StatsFile, Supervisor};
 
 pub struct TargetRun {
     pub config: TargetConfig,
@@ -114,10 +114,10 @@ impl TargetRun {
         options.workers = workers;
         options.rng_seed = options.rng_seed.map(|seed| seed.wrapping_add(self.turns));
         self.turns += 1;
-        let mut frame = SearchFrame::new(&options, store, &mut self.console);
-        frame.recorder = Some(&mut self.recorder);
-        frame.supervisor = Some(supervisor);
-        match target.fuzz(frame) {
+        let mut driver = SearchDriver::new(&options, store, &mut self.console);
+        driver.recorder = Some(&mut self.recorder);
+        driver.supervisor = Some(supervisor);
+        match target.fuzz(driver) {
             Ok(result) => {
                 let statistics = result.statistics;
                 self.absorb(result.triage);

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use cgfuzz_base::error::{Context, Result};
 use cgfuzz_base::files;
 use cgfuzz_runner::Session;
-use cgfuzz_runner::session::{Leaks, Request, Stop};
+use cgfuzz_runner::session::{Leaks, RunRequest, Stop};
 use cover::Cover;
 
 use crate::audit::{self, Auditor};
@@ -61,10 +61,10 @@ pub fn select(
     let mut inputs = paths.into_iter().map(sized).collect::<Result<Vec<_>>>()?;
     inputs.sort();
     // The auditor checks for leaks, so these runs need not.
-    let request = Request {
+    let request = RunRequest {
         ignore_coverage: true,
         leaks: Leaks::Never,
-        ..Request::traced()
+        ..RunRequest::traced()
     };
     let mut failed = HashSet::new();
     let mut auditor = Auditor::new(session.target(), session.limits().clone());

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cgfuzz_runner::breakpoints::Breakpoints;
-use cgfuzz_runner::session::{Purpose, Request, Stop};
+use cgfuzz_runner::session::{Purpose, RunRequest, Stop};
 use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Limits, Session, Target};
 
@@ -85,7 +85,7 @@ impl Meter for Gcov {
             return Ok(self.places(session.startup_lines().iter().copied()));
         }
         // Without our runtime, counters are written only at exit, so an empty input stands in for start-up.
-        let stop = session.run_one(b"", &Request::traced())?;
+        let stop = session.run_one(b"", &RunRequest::traced())?;
         Ok(self
             .after(session, &stop)?
             .into_iter()

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cgfuzz_base::files;
-use cgfuzz_runner::session::{Leaks, Request};
+use cgfuzz_runner::session::{Leaks, RunRequest};
 use cgfuzz_runner::{Fate, Limits, Target};
 use cgfuzz_triage::analysis::{is_engine_file, is_runtime_file};
 
@@ -55,9 +55,9 @@ pub fn measure(
         !is_engine_file(&path) && (has_runtime_files || !is_runtime_file(&path))
     };
     let (mut session, mut meter, mut report) = meters::start(target, limits, &wanted)?;
-    let request = Request {
+    let request = RunRequest {
         leaks: Leaks::Never,
-        ..Request::traced()
+        ..RunRequest::traced()
     };
     for (phase, source) in inputs {
         let bytes = source.read()?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
-use cgfuzz_runner::session::{Request, Stop};
+use cgfuzz_runner::session::{RunRequest, Stop};
 use cgfuzz_runner::{Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
 use cgfuzz_triage::subject::AnyTarget;
@@ -121,9 +121,9 @@ impl Checkers {
         self.chosen.clear();
         self.chosen.extend(ran.filter(|&index| is_wanted(index)));
         let counts = &campaign.counts;
-        let request = Request {
+        let request = RunRequest {
             ignore_coverage: true,
-            ..Request::default()
+            ..RunRequest::default()
         };
         for CheckingBuild {
             session,

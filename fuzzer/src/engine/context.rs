@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_base::locking::lock;
-use cgfuzz_runner::session::{Request, Stop};
+use cgfuzz_runner::session::{RunRequest, Stop};
 use libafl::corpus::{Corpus, CorpusId, HasCurrentCorpusId, Testcase};
 use libafl::executors::ExitKind;
 use libafl::fuzzer::{ExecuteInputResult, ExecutionProcessor, HasScheduler};
@@ -136,12 +136,12 @@ impl StageContext<'_> {
     }
 
     /// The request for mutants of the entry that should take about `time`.
-    pub fn request_for(&self, id: CorpusId, time: Duration) -> Request {
+    pub fn request_for(&self, id: CorpusId, time: Duration) -> RunRequest {
         let timeout = self.executor.hangs.limit(self.entry(id).cost);
-        Request {
+        RunRequest {
             timeout: Some(timeout),
             slice: Some(time.max(TURN_TIME) * OVERRUN),
-            ..Request::default()
+            ..RunRequest::default()
         }
     }
 
@@ -160,7 +160,7 @@ impl StageContext<'_> {
     }
 
     /// Runs the batch that has been pushed, until it ends or the request's time slice is over.
-    pub fn run_batch(&mut self, origin: Origin, request: &Request) -> Result<BatchResult> {
+    pub fn run_batch(&mut self, origin: Origin, request: &RunRequest) -> Result<BatchResult> {
         self.run_batch_with(origin, request, |_, _| {})
     }
 
@@ -168,7 +168,7 @@ impl StageContext<'_> {
     pub fn run_batch_with(
         &mut self,
         origin: Origin,
-        request: &Request,
+        request: &RunRequest,
         mut look: impl FnMut(&mut Self, &Stop),
     ) -> Result<BatchResult> {
         let started = Instant::now();
@@ -185,7 +185,7 @@ impl StageContext<'_> {
             total.finds += self.evaluate(origin, &stop)?;
             look(self, &stop);
             if let Origin::Mutant(Some(parent)) = origin
-                && stop.is_smaller
+                && stop.matches_watch
                 && stop.failure.is_none()
             {
                 self.shrink(parent, self.executor.session.input(stop.index).to_vec())?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use cgfuzz_runner::session::{Hashing, Request, Stop};
+use cgfuzz_runner::session::{Hashing, RunRequest, Stop};
 use cgfuzz_runner::{Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
 use libafl::executors::ExitKind;
@@ -103,12 +103,12 @@ impl BatchExecutor {
     }
 
     /// Runs the batch on to the next input that needs attention, and fills the observers for it.
-    pub fn advance(&mut self, request: &Request) -> Result<Option<Stop>> {
+    pub fn advance(&mut self, request: &RunRequest) -> Result<Option<Stop>> {
         let hashes_for_checkers = self.checkers.is_some() && request.hashing.is_none();
         let hashing = request
             .hashing
             .or(hashes_for_checkers.then_some(Hashing::Edges));
-        let request_with_hashes = Request {
+        let request_with_hashes = RunRequest {
             hashing,
             ..*request
         };
@@ -150,7 +150,7 @@ impl BatchExecutor {
     }
 
     /// Counts a failure and hands it to triage. Returns whether it is one not seen before.
-    fn record_failure(&mut self, stop: &Stop, request: &Request) -> Result<bool> {
+    fn record_failure(&mut self, stop: &Stop, request: &RunRequest) -> Result<bool> {
         let Some(failure) = &stop.failure else {
             return Ok(false);
         };

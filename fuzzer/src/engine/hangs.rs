@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_base::error::Error;
-use cgfuzz_runner::session::{Request, Stop};
+use cgfuzz_runner::session::{RunRequest, Stop};
 use cgfuzz_runner::{Failure, Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
 use cgfuzz_triage::report;
@@ -33,7 +33,7 @@ const STUCK: Duration = Duration::from_millis(200);
 /// to triage, which has the time to see whether it is a hang.
 pub fn run_or_suspect(
     session: &mut Session,
-    request: &Request,
+    request: &RunRequest,
     intake: &Intake,
 ) -> Result<Option<Stop>> {
     let started = Instant::now();

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_runner::session::{Leaks, Purpose, Request, Stop};
+use cgfuzz_runner::session::{Leaks, Purpose, RunRequest, Stop};
 use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Fate, Limits, Session};
 use cgfuzz_triage::pipeline::Intake;
@@ -187,10 +187,10 @@ impl StrictRuns {
         } else {
             Leaks::AfterLastInput
         };
-        let request = Request {
+        let request = RunRequest {
             ignore_coverage: true,
             leaks,
-            ..Request::default()
+            ..RunRequest::default()
         };
         session.begin_batch();
         inputs

@@ -9,7 +9,7 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::interrupts;
 use cgfuzz_triage::cli::sync::{self, SyncOptions};
 use cgfuzz_triage::pipeline::Outcome;
-use cgfuzz_triage::remote::{IfMissing, Link, LinkSettings, Progress, SyncReport};
+use cgfuzz_triage::remote::{IfMissing, Progress, SyncReport, Syncer, SyncerSettings};
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::subject::{AnyTarget, Subject};
 
@@ -25,20 +25,20 @@ pub fn join(
     store: &Store,
     corpus: &Path,
     max_size: usize,
-) -> Result<Option<Link>> {
+) -> Result<Option<Syncer>> {
     let Some(remote) = options.remote.open(IfMissing::Create)? else {
         return Ok(None);
     };
-    let settings = LinkSettings {
+    let settings = SyncerSettings {
         corpus,
         max_size,
         machine: options.machine(),
         interval: options.sync_interval,
         patience: options.sync_timeout,
     };
-    let link = Link::start(&remote, store, subject, settings)?;
-    link.wait_for_findings(FIRST_WAIT, &|| interrupts::count() > 0);
-    Ok(Some(link))
+    let syncer = Syncer::start(&remote, store, subject, settings)?;
+    syncer.wait_for_findings(FIRST_WAIT, &|| interrupts::count() > 0);
+    Ok(Some(syncer))
 }
 
 pub fn progress(statistics: &Statistics, findings: usize) -> Progress {
@@ -55,14 +55,15 @@ pub fn progress(statistics: &Statistics, findings: usize) -> Progress {
 
 /// Makes the last exchange, and updates the run's findings with what other machines know of them.
 pub fn leave(
-    link: &Link,
+    syncer: &Syncer,
     patience: Duration,
     outcome: &mut Outcome,
     console: &mut Console,
 ) -> Result<SyncReport> {
-    let report = link.finish(patience, &sync::is_interrupted_again())?;
-    link.refresh(&mut outcome.findings)?;
-    link.take_warnings()
+    let report = syncer.finish(patience, &sync::is_interrupted_again())?;
+    syncer.refresh(&mut outcome.findings)?;
+    syncer
+        .take_warnings()
         .iter()
         .for_each(|warning| console.warn(warning));
     match &report.error {

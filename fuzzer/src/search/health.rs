@@ -4,7 +4,8 @@
 use anyhow::Result;
 use cgfuzz_triage::checkup;
 use cgfuzz_triage::gate::BuildEvidence;
-use cgfuzz_triage::gate::health::{Claim, Problem, first_unexcused};
+use cgfuzz_triage::gate::health::Claim;
+use cgfuzz_triage::gate::problem::{Problem, first_unexcused};
 use cgfuzz_triage::store::{CorpusUse, Reach, Store};
 use cgfuzz_triage::subject::Subject;
 

@@ -1,8 +1,8 @@
 //! One target, fuzzed and triaged: what `run`, `api` and `lines` do once, and `ci` for each turn.
 
 mod checks;
+mod driver;
 mod fleet;
-mod frame;
 mod health;
 mod inputs;
 mod program;
@@ -19,7 +19,7 @@ use cgfuzz_triage::gate::{BuildEvidence, FailOn, Policy};
 use cgfuzz_triage::pipeline::Pipeline;
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::subject::Subject;
-pub use frame::{SearchFrame, SearchResult, Supervisor};
+pub use driver::{SearchDriver, SearchResult, Supervisor};
 pub use health::Health;
 pub use inputs::InputOptions;
 pub use program::{ProgramOptions, ProgramTarget};
@@ -46,7 +46,7 @@ pub struct SearchOptions {
     /// The target may pass although its coverage does not react to the input.
     pub allows_inert: bool,
     /// How to exchange inputs and findings with other machines.
-    pub link: Option<SyncOptions>,
+    pub sync: Option<SyncOptions>,
 }
 
 impl Default for SearchOptions {
@@ -60,7 +60,7 @@ impl Default for SearchOptions {
             triage_time: Duration::from_mins(1),
             policy: Policy::new(FailOn::Any),
             allows_inert: false,
-            link: None,
+            sync: None,
         }
     }
 }
@@ -91,7 +91,7 @@ pub trait FuzzTarget: Send {
 
     /// Re-checks the target's findings, searches, and triages. It does not mark new findings as known, since
     /// that must wait until the caller has reported them.
-    fn fuzz(&mut self, frame: SearchFrame) -> Result<SearchResult>;
+    fn fuzz(&mut self, driver: SearchDriver) -> Result<SearchResult>;
 
     /// To be asked after the target's last search, with the statistics of all its searches.
     fn health(

@@ -7,13 +7,13 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::text::plural;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::gate::BuildEvidence;
-use cgfuzz_triage::gate::health::name_some;
+use cgfuzz_triage::gate::problem::name_some;
 use cgfuzz_triage::pipeline::{Pipeline, Settings};
 use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;
 
 use super::inputs::{InputOptions, Inputs};
-use super::{FuzzTarget, Health, SearchFrame, SearchOptions, SearchResult, checks};
+use super::{FuzzTarget, Health, SearchDriver, SearchOptions, SearchResult, checks};
 use crate::engine::{ProgramEngine, SearchConfig, Statistics, StopConditions};
 
 /// If none of this many seeds follows the grammar, the user is warned.
@@ -94,14 +94,14 @@ impl FuzzTarget for ProgramTarget {
         Ok(pipeline)
     }
 
-    fn fuzz(&mut self, mut frame: SearchFrame) -> Result<SearchResult> {
+    fn fuzz(&mut self, mut driver: SearchDriver) -> Result<SearchResult> {
         let subject = &self.subject;
         let mut config = self
             .inputs
-            .configure(subject, frame.options, frame.console)?;
-        config.arrivals = frame.join_remote(subject, config.folder.path(), config.max_size)?;
-        let is_quiet = frame.is_quiet;
-        let (result, reached_lines) = frame.run(self, |pipeline, console| {
+            .configure(subject, driver.options, driver.console)?;
+        config.arrivals = driver.join_remote(subject, config.folder.path(), config.max_size)?;
+        let is_quiet = driver.is_quiet;
+        let (result, reached_lines) = driver.run(self, |pipeline, console| {
             if !is_quiet {
                 announce(&config, console);
             }

@@ -20,7 +20,7 @@ use cgfuzz_triage::pipeline::{Pipeline, Settings};
 use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;
 
-use super::{FuzzTarget, Health, SearchFrame, SearchOptions, SearchResult};
+use super::{FuzzTarget, Health, SearchDriver, SearchOptions, SearchResult};
 use crate::api::tally::Replies;
 use crate::api::{ServiceEngine, ServiceProgress, ServiceSearchConfig};
 use crate::corpus::{self, CorpusFolder};
@@ -180,17 +180,17 @@ impl FuzzTarget for ServiceTarget {
         Ok(Pipeline::start(store, &self.subject, settings)?)
     }
 
-    fn fuzz(&mut self, mut frame: SearchFrame) -> Result<SearchResult> {
-        let mut config = self.configure(frame.options, frame.console)?;
-        frame.console.note(&format!(
+    fn fuzz(&mut self, mut driver: SearchDriver) -> Result<SearchResult> {
+        let mut config = self.configure(driver.options, driver.console)?;
+        driver.console.note(&format!(
             "fuzzing {}, from {} in {} (--rng-seed {})",
             plural(self.description.count(), "operation"),
             plural(config.sequences.len(), "sequence"),
             config.folder.path().display(),
             config.rng_seed,
         ));
-        config.arrivals = frame.join_remote(&self.subject, config.folder.path(), MAX_INPUT)?;
-        let (result, progress) = frame.run(self, |pipeline, _| {
+        config.arrivals = driver.join_remote(&self.subject, config.folder.path(), MAX_INPUT)?;
+        let (result, progress) = driver.run(self, |pipeline, _| {
             ServiceEngine::start(&self.subject, config, pipeline)
         })?;
         let url = &self.subject.target.spec().url;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use cgfuzz_base::console::Console;
 
-use crate::gate::{self, Evidence, StoredFinding, TargetEvidence, Verdict};
+use crate::gate::{self, Evidence, JobVerdict, StoredFinding, TargetEvidence};
 use crate::pipeline::Event;
 use crate::store::{Record, Status, Store};
 
@@ -18,7 +18,7 @@ pub struct HealthOptions {
 }
 
 pub struct Decision {
-    pub verdict: Verdict,
+    pub verdict: JobVerdict,
     /// The whole crash directory, once the fixed findings are closed.
     pub records: Vec<Record>,
     /// Why records could not be read.

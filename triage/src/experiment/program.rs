@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use cgfuzz_base::error::Result;
-use cgfuzz_runner::session::{Comparison, Leaks, Purpose, Request};
+use cgfuzz_runner::session::{Comparison, Leaks, Purpose, RunRequest};
 use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Failure, Fate, Limits, Session, Target};
 
@@ -145,7 +145,7 @@ fn run_inputs(
         rest = &rest[offered.take_while(|input| session.push(input)).count()..];
         let traces = options.traces && rest.is_empty();
         let checks_leaks = options.checks_leaks && rest.is_empty();
-        let request = Request {
+        let request = RunRequest {
             ignore_coverage: true,
             timeout: Some(options.timeout),
             leaks: if checks_leaks {
@@ -156,7 +156,7 @@ fn run_inputs(
             stop_each: traces,
             trace_failures: traces,
             log_comparisons: traces,
-            ..Request::default()
+            ..RunRequest::default()
         };
         while let Some(stop) = session.run(&request)? {
             result.trace = (traces && stop.is_traced).then(|| trace_of(session));

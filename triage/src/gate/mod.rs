@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! runs of a finding's inputs -> recheck: Fails, Passes or Unknown --+
-//! runs of a build            -> health: a Problem, or none ---------+-> judge -> Verdict
+//! runs of a build            -> health: a Problem, or none ---------+-> judge -> JobVerdict
 //! stored findings, inbox, damage, policy ---------------------------+
 //! ```
 //!
@@ -11,6 +11,7 @@
 //! away never makes a failing job pass, or an open finding fixed.
 
 pub mod health;
+pub mod problem;
 mod recheck;
 #[cfg(test)]
 mod tests;
@@ -19,7 +20,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use cgfuzz_base::text::plural;
-use health::{Claim, Problem};
+use health::Claim;
+use problem::Problem;
 pub use recheck::{Doubt, InputRuns, Recheck, RunEnd};
 
 use crate::class::{Class, Limit};
@@ -206,7 +208,7 @@ pub struct TargetVerdict {
 }
 
 #[derive(Debug, Clone)]
-pub struct Verdict {
+pub struct JobVerdict {
     pub exit: Exit,
     /// Why the job did not pass; empty if it did.
     pub reasons: String,
@@ -216,7 +218,7 @@ pub struct Verdict {
     pub targets: Vec<TargetVerdict>,
 }
 
-impl Verdict {
+impl JobVerdict {
     /// Whether the job's new findings may be marked as known. An incomplete job may have failed for another
     /// reason, or be read by nobody, so its findings stay new.
     pub fn may_acknowledge(&self) -> bool {
@@ -224,7 +226,7 @@ impl Verdict {
     }
 }
 
-pub fn judge(evidence: &Evidence) -> Verdict {
+pub fn judge(evidence: &Evidence) -> JobVerdict {
     let mut by_build: BTreeMap<&str, Vec<&StoredFinding>> = BTreeMap::new();
     for finding in &evidence.findings {
         by_build.entry(&finding.build).or_default().push(finding);
@@ -274,7 +276,7 @@ pub fn judge(evidence: &Evidence) -> Verdict {
     for (count, noun, what) in counts.into_iter().filter(|(count, ..)| *count > 0) {
         reasons.push(format!("{} {what}", plural(count, noun)));
     }
-    Verdict {
+    JobVerdict {
         exit,
         reasons: reasons.join(", "),
         failing,

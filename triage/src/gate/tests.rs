@@ -126,7 +126,7 @@ struct GeneratedJob {
 }
 
 impl GeneratedJob {
-    fn judge(&self) -> Verdict {
+    fn judge(&self) -> JobVerdict {
         let numbered = || self.findings.iter().enumerate();
         let build = |number: usize| BuildEvidence {
             name: number.to_string(),

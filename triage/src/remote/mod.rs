@@ -20,10 +20,10 @@ mod corpus;
 mod feed;
 mod findings;
 mod ledger;
-mod link;
 mod log;
 mod machines;
 pub mod pack;
+mod syncer;
 #[cfg(test)]
 mod tests;
 
@@ -40,9 +40,9 @@ use cgfuzz_base::secrets;
 pub use compact::{Compacted, Compaction};
 pub use corpus::CommonCorpus;
 pub use findings::{CommonFindings, decode as decode_finding};
-pub use link::{Link, LinkSettings, SyncReport, send_findings_within};
 pub use machines::{Machine, Progress, SeenMachine};
 use serde::{Deserialize, Serialize};
+pub use syncer::{SyncReport, Syncer, SyncerSettings, send_findings_within};
 
 const FORMAT: u64 = 1;
 /// The size limit for the small JSON objects: `format`, and each run's status.

@@ -2,4 +2,5 @@
 
 pub mod description;
 pub mod document;
+pub mod operation;
 pub mod schema;

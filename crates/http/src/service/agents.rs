@@ -15,7 +15,7 @@ use cgfuzz_base::{Cancel, secrets};
 
 use super::address::Address;
 use super::client::sleep_until;
-use super::lcov::{Channel, DUMP, Lines};
+use super::lcov::{Channel, DUMP, LineTable};
 
 const OUR_NAME: &[u8] = b"TN:cgfuzz_agent_1\n";
 /// The name that our agent gives to another user who has not sent the token.
@@ -118,7 +118,7 @@ struct Agent {
 pub(super) struct Agents {
     source: AgentSource,
     connected: Vec<Agent>,
-    pub lines: Lines,
+    pub lines: LineTable,
 }
 
 impl Agents {
@@ -126,7 +126,7 @@ impl Agents {
         Self {
             source,
             connected: Vec::new(),
-            lines: Lines::default(),
+            lines: LineTable::default(),
         }
     }
 

@@ -121,7 +121,7 @@ impl Channel {
 /// Every executable line that an agent has named, numbered in the order met.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
-pub struct Lines {
+pub struct LineTable {
     pub files: Vec<String>,
     /// An index in `files`, and a line's number.
     pub places: Vec<(u32, u32)>,
@@ -131,7 +131,7 @@ pub struct Lines {
     indices: HashMap<(u32, u32), u32>,
 }
 
-impl Lines {
+impl LineTable {
     /// Reads LCOV text (only `SF` and `DA` records), and returns the lines hit as indices in `places`.
     pub fn read(&mut self, dump: &[u8]) -> Vec<u32> {
         let mut file = None;

@@ -197,7 +197,7 @@ impl Service {
         self.lock_connection().agents.has_ours()
     }
 
-    pub fn lines(&self) -> lcov::Lines {
+    pub fn lines(&self) -> lcov::LineTable {
         self.lock_connection().agents.lines.clone()
     }
 

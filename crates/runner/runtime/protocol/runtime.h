@@ -141,7 +141,7 @@ void cgfuzz_mutate_batch(void);
 
 /* undefined.c */
 void cgfuzz_watch_undefined(void);
-void cgfuzz_mark_undefined(void);
+void cgfuzz_silence_known_undefined(void);
 
 /* server.c */
 extern bool cgfuzz_may_write_input; /* AFL++ lets a harness change its input, and libFuzzer does not */

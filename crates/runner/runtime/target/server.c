@@ -45,7 +45,7 @@ bool cgfuzz_is_single_threaded(void) { return !&__libc_single_threaded || __libc
    fork by walking megabytes of tables. So without threads, _Fork skips them. TSan has to see every fork. */
 static pid_t cgfuzz_fork(void) {
   const bool is_alone = _Fork && &__libc_single_threaded && __libc_single_threaded && !cgfuzz_program.__tsan_init;
-  cgfuzz_mark_undefined();
+  cgfuzz_silence_known_undefined();
   pid_t child = cgfuzz_fork_retrying(is_alone ? _Fork : fork);
   if (child > 0) return child;
   was_forked = false;

@@ -83,7 +83,7 @@ static void count_report(struct location location) {
   if (++sites[at].reports == REPORTS_TO_KNOW) dl_iterate_phdr(find_records, &sites[at].location);
 }
 
-void cgfuzz_mark_undefined(void) {
+void cgfuzz_silence_known_undefined(void) {
   if (!reported) return;
   for (uint32_t i = 0; i < reported->count && i < PER_CHILD; i++) count_report(reported->locations[i]);
   reported->count = 0;

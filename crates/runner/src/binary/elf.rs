@@ -147,7 +147,7 @@ impl<'data> Elf<'data> {
     }
 
     pub fn sanitizers(&self) -> Sanitizers {
-        Sanitizers::those(|sanitizer| {
+        Sanitizers::matching(|sanitizer| {
             self.mentions(&format!("cgfuzz_sanitizer_{sanitizer}"))
                 || match sanitizer {
                     Sanitizer::Address => self.mentions("__asan_init"),

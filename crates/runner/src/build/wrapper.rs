@@ -180,7 +180,7 @@ fn sanitizers(arguments: &Arguments) -> Result<Sanitizers> {
     };
     let exclusive = ["address", "memory", "thread", "hwaddress"];
     let has_asked_for_one = exclusive.iter().any(|name| asked(name) == Some(true));
-    Ok(Sanitizers::those(|sanitizer| {
+    Ok(Sanitizers::matching(|sanitizer| {
         let is_displaced = sanitizer.is_exclusive() && has_asked_for_one;
         asked(sanitizer.name())
             .unwrap_or_else(|| ours.iter().any(|listed| listed == sanitizer) && !is_displaced)

@@ -8,7 +8,7 @@ use cgfuzz_base::error::Result;
 use cgfuzz_base::secrets::{self, Secrets};
 
 use super::memory::Word;
-use super::{Comparison, Request, Session, Stop};
+use super::{Comparison, RunRequest, Session, Stop};
 use crate::protocol::{self, BLOCK, COMPARISON_SIZE, record_size};
 
 const MAX_DICTIONARY: u64 = 1 << 24;
@@ -134,7 +134,7 @@ impl Session {
         &mut self,
         seed: u32,
         max_size: usize,
-        request: &Request,
+        request: &RunRequest,
     ) -> Result<(Vec<Vec<u8>>, Stop)> {
         let area = protocol::FREQUENCIES - protocol::MUTANTS;
         let control = self.memory.control();

@@ -3,7 +3,7 @@
 use cgfuzz_base::error::Result;
 
 use super::memory::Word;
-use super::{Failure, Fate, Leaks, Purpose, Request, Session, Stop};
+use super::{Failure, Fate, Leaks, Purpose, RunRequest, Session, Stop};
 use crate::protocol;
 
 impl Session {
@@ -33,7 +33,7 @@ impl Session {
 
     /// Reports a leak at start-up as a failure of the empty input, so that it can be stored and
     /// replayed like any other.
-    pub(super) fn add_leak_at_start(&self, stop: &mut Stop, request: &Request) {
+    pub(super) fn add_leak_at_start(&self, stop: &mut Stop, request: &RunRequest) {
         let is_checked = request.leaks == Leaks::AfterLastInput && self.purpose != Purpose::Search;
         if !is_checked
             || !self.leaks_at_start()
@@ -74,7 +74,7 @@ impl Session {
             return Ok(None);
         }
         self.push(b"");
-        let stop = self.exchange(&Request::default(), protocol::ONLY_CHECK)?;
+        let stop = self.exchange(&RunRequest::default(), protocol::ONLY_CHECK)?;
         Ok(stop.leak_may_be_older.then_some(stop))
     }
 }

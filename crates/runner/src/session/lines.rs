@@ -12,7 +12,7 @@ use cgfuzz_base::error::{Error, Result};
 
 use super::counter_files::CounterFiles;
 use super::memory::Word;
-use super::{Fate, Hashing, Purpose, Request, Session, Stop};
+use super::{Fate, Hashing, Purpose, RunRequest, Session, Stop};
 use crate::gcov::{LineMap, Reached};
 use crate::protocol::{self, BLOCK};
 use crate::target::Target;
@@ -128,7 +128,7 @@ impl Session {
 
     /// Runs the batch one input at a time, and stops where the runtime would if it could see gcov's
     /// coverage.
-    pub(super) fn run_with_lines(&mut self, request: &Request) -> Result<Stop> {
+    pub(super) fn run_with_lines(&mut self, request: &RunRequest) -> Result<Stop> {
         let started = Instant::now();
         let mut elapsed = Duration::ZERO;
         loop {
@@ -142,7 +142,7 @@ impl Session {
                 .slice
                 .is_some_and(|slice| started.elapsed() >= slice);
             let is_notable =
-                stop.is_novel || stop.is_smaller || stop.is_slice_over || stop.failure.is_some();
+                stop.is_novel || stop.matches_watch || stop.is_slice_over || stop.failure.is_some();
             if is_notable || request.stop_each || stop.index + 1 == self.log.len() {
                 return Ok(Stop { elapsed, ..stop });
             } else if self.limits.cancel.is_set() {
@@ -152,7 +152,7 @@ impl Session {
         }
     }
 
-    fn add_lines(&mut self, stop: &mut Stop, request: &Request) -> Result<()> {
+    fn add_lines(&mut self, stop: &mut Stop, request: &RunRequest) -> Result<()> {
         let Some(lines) = &mut self.lines else {
             return Ok(());
         };
@@ -200,13 +200,13 @@ impl Session {
             let slot = &memory.words(protocol::HASHES, protocol::MAX_BATCH)[stop.index];
             slot.set((slot.get() ^ hash as u32) | 1);
         }
-        stop.is_smaller = self.is_smaller(stop.index);
+        stop.matches_watch = self.matches_watch(stop.index);
         Ok(())
     }
 
     /// Whether the input is shorter than the size given to `Session::watch` and has all watched features.
     /// This is checked here because the runtime cannot see the features that come from gcov.
-    fn is_smaller(&self, index: usize) -> bool {
+    fn matches_watch(&self, index: usize) -> bool {
         let control = self.memory.control();
         let watched = &control.watch[..(control.watched.get() as usize).min(protocol::MAX_WATCHED)];
         if watched.is_empty() || self.input(index).len() >= control.watch_below.get() as usize {

@@ -34,7 +34,7 @@ use process::Process;
 pub use sanitizers::users_sanitizer_settings;
 use sanitizers::{ProgramFacts, SanitizerOptions};
 pub use types::{
-    Comparison, Failure, Fate, Hashing, Leaks, Limits, Operand, Purpose, Request, Stop,
+    Comparison, Failure, Fate, Hashing, Leaks, Limits, Operand, Purpose, RunRequest, Stop,
 };
 use watchdog::RequestEnd;
 
@@ -155,14 +155,14 @@ impl Session {
         self.log.forget_process();
     }
 
-    pub fn run_one(&mut self, input: &[u8], request: &Request) -> Result<Stop> {
+    pub fn run_one(&mut self, input: &[u8], request: &RunRequest) -> Result<Stop> {
         self.begin_batch();
         self.push(input);
         Ok(self.run(request)?.unwrap_or_default())
     }
 
     /// Continues the batch from where it last stopped. Returns `None` if all of its inputs have run.
-    pub fn run(&mut self, request: &Request) -> Result<Option<Stop>> {
+    pub fn run(&mut self, request: &RunRequest) -> Result<Option<Stop>> {
         let first = self.log.next;
         if first >= self.log.len() {
             return Ok(None);
@@ -178,7 +178,7 @@ impl Session {
     }
 
     /// Sends one request and interprets its answer.
-    fn exchange(&mut self, request: &Request, flags: u32) -> Result<Stop> {
+    fn exchange(&mut self, request: &RunRequest, flags: u32) -> Result<Stop> {
         let (mut process, ending) = match self.attempt(request, flags)? {
             (process, RequestEnd::Disturbed(fate)) => {
                 drop(process);
@@ -214,7 +214,7 @@ impl Session {
             is_traced,
             is_rejected: outcome & protocol::REJECTED != 0,
             is_novel: is_traced && outcome & protocol::NOVEL != 0,
-            is_smaller: is_traced && outcome & protocol::SMALLER != 0,
+            matches_watch: is_traced && outcome & protocol::SMALLER != 0,
             is_slice_over: request
                 .slice
                 .is_some_and(|slice| started.elapsed() >= slice),
@@ -252,7 +252,7 @@ impl Session {
     }
 
     /// Sends one request and waits for its end. After an error the target is started anew.
-    fn attempt(&mut self, request: &Request, flags: u32) -> Result<(Process, RequestEnd)> {
+    fn attempt(&mut self, request: &RunRequest, flags: u32) -> Result<(Process, RequestEnd)> {
         let mut process = match self.process.take() {
             Some(process) => process,
             None => self.launch()?,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use cgfuzz_base::error::Result;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::{Fate, Leaks, Request, Session};
+use super::{Fate, Leaks, RunRequest, Session};
 
 const LONGEST_COMPLAINT: usize = 200;
 
@@ -80,11 +80,11 @@ impl Session {
 
     fn observe_once(&mut self, input: &[u8], timeout: Duration) -> Result<Observation> {
         self.use_fresh_process();
-        let request = Request {
+        let request = RunRequest {
             log_comparisons: true,
             leaks: Leaks::Never,
             timeout: Some(timeout),
-            ..Request::traced()
+            ..RunRequest::traced()
         };
         let stop = self.run_one(input, &request)?;
         let is_main = !self.target.is_harness();

@@ -5,7 +5,7 @@ use cgfuzz_base::error::{Error, Result};
 use super::memory::Word;
 use super::process::Process;
 use super::watchdog::RequestEnd;
-use super::{Failure, Fate, Request, Session};
+use super::{Failure, Fate, RunRequest, Session};
 use crate::protocol;
 
 const FEWER_PROCESSES: &str = "raise the limit on processes (`ulimit -u`), or use fewer --workers";
@@ -106,7 +106,7 @@ impl Session {
     pub(super) fn rerun_after_disturbance(
         &mut self,
         fate: Fate,
-        request: &Request,
+        request: &RunRequest,
         flags: u32,
     ) -> Result<(Process, RequestEnd)> {
         // A keeper that was killed could not remove its scratch folder.

@@ -62,7 +62,7 @@ pub enum Leaks {
 /// How to run a batch. The default stops at new coverage and at failures.
 #[derive(Debug, Clone, Copy, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
-pub struct Request {
+pub struct RunRequest {
     /// Stop after every input, so that its trace can be read.
     pub stop_each: bool,
     pub ignore_coverage: bool,
@@ -78,7 +78,7 @@ pub struct Request {
     pub slice: Option<Duration>,
 }
 
-impl Request {
+impl RunRequest {
     pub fn traced() -> Self {
         Self {
             stop_each: true,
@@ -122,8 +122,8 @@ pub struct Stop {
     /// The input reached an edge or a hit count that is not in `Session::seen`.
     pub is_novel: bool,
     /// The input is shorter than the size given to `Session::watch`, and has all the watched features.
-    pub is_smaller: bool,
-    /// `Request::slice` has passed.
+    pub matches_watch: bool,
+    /// `RunRequest::slice` has passed.
     pub is_slice_over: bool,
     /// The input freed more than the search's small ASan quarantine holds, which may hide a use after free.
     pub outgrew_quarantine: bool,
@@ -225,7 +225,7 @@ impl Operand {
     }
 }
 
-/// One comparison from the log that `Request::log_comparisons` turns on.
+/// One comparison from the log that `RunRequest::log_comparisons` turns on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Comparison {

@@ -10,7 +10,7 @@ use cgfuzz_base::processes;
 use super::memory::Word;
 use super::process::Process;
 use super::stopwatch::Stopwatch;
-use super::{Fate, Purpose, Request, Session};
+use super::{Fate, Purpose, RunRequest, Session};
 use crate::protocol;
 
 /// The target's time and memory are checked at least this often.
@@ -53,7 +53,7 @@ impl Session {
     pub(super) fn supervise(
         &mut self,
         process: &mut Process,
-        request: &Request,
+        request: &RunRequest,
     ) -> Result<RequestEnd> {
         let timeout = request.timeout.unwrap_or(self.limits.timeout);
         let tick = TICK

@@ -7,7 +7,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_runner::session::Request;
+use cgfuzz_runner::session::RunRequest;
 use libafl::executors::ExitKind;
 use libafl::fuzzer::HasScheduler;
 
@@ -23,7 +23,7 @@ const ARRIVALS_TIME: Duration = Duration::from_millis(100);
 pub fn perform(context: &mut StageContext, finds_of_others: &Receiver<Arc<[u8]>>) -> Result<()> {
     let finds: Vec<_> = finds_of_others.try_iter().collect();
     let finds = finds.iter().map(|find| &**find);
-    run_all(context, Origin::Peer, finds, Request::default())?;
+    run_all(context, Origin::Peer, finds, RunRequest::default())?;
     take_in_arrivals(context)?;
     retry_suspect(context)?;
     context.executor.run_strictly(StrictWork::Now)?;
@@ -64,7 +64,7 @@ fn retry_suspect(context: &mut StageContext) -> Result<()> {
     // This is no new mutant, so the batch claims none of the iterations that the search may run.
     context.executor.begin_uncounted();
     context.executor.push(&suspect.input);
-    let ran = context.run_batch_with(Origin::Mutant(None), &Request::traced(), |_, stop| {
+    let ran = context.run_batch_with(Origin::Mutant(None), &RunRequest::traced(), |_, stop| {
         has_hung = exit_kind(stop) == ExitKind::Timeout;
     })?;
     context.executor.hangs.judge(&suspect, ran.time, has_hung);

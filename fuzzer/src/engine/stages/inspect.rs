@@ -1,7 +1,7 @@
 //! The start of an entry's first turn: measures its time, and trims it.
 
 use anyhow::Result;
-use cgfuzz_runner::session::Request;
+use cgfuzz_runner::session::RunRequest;
 use libafl::corpus::CorpusId;
 
 use crate::engine::context::{Origin, StageContext};
@@ -18,7 +18,7 @@ pub fn measure(context: &mut StageContext, id: CorpusId) -> Result<()> {
     context.executor.begin(1);
     context.executor.push(&input);
     // An entry that brought no coverage may be a seed that hangs, so it gets the short limit.
-    let mut request = Request::traced();
+    let mut request = RunRequest::traced();
     if context.entry(id).own_features.is_empty() {
         request.timeout = context.request_for(id, TURN_TIME).timeout;
     }

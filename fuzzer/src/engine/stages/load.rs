@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use cgfuzz_runner::session::Request;
+use cgfuzz_runner::session::RunRequest;
 use cgfuzz_triage::remote::Arrivals;
 
 use crate::engine::context::{Origin, StageContext};
@@ -22,10 +22,10 @@ pub fn run_all<'a>(
     context: &mut StageContext,
     origin: Origin,
     inputs: impl Iterator<Item = &'a [u8]>,
-    request: Request,
+    request: RunRequest,
 ) -> Result<()> {
     // The time slice only makes the target return now and then, so that the end of the search is noticed.
-    let request = Request {
+    let request = RunRequest {
         slice: Some(TURN_TIME * 50),
         ..request
     };
@@ -48,7 +48,7 @@ pub fn run_arrivals(context: &mut StageContext, arrivals: &Arrivals) -> Result<b
     let cut = inputs
         .iter()
         .map(|input| &input[..input.len().min(max_size)]);
-    run_all(context, Origin::Remote, cut, Request::default())?;
+    run_all(context, Origin::Remote, cut, RunRequest::default())?;
     Ok(!inputs.is_empty())
 }
 
@@ -59,9 +59,9 @@ fn run_long_ones_whole<'a>(
 ) -> Result<()> {
     let max_size = context.executor.campaign.max_size;
     let long = inputs.filter(|input| input.len() > max_size);
-    let request = Request {
+    let request = RunRequest {
         ignore_coverage: true,
-        ..Request::default()
+        ..RunRequest::default()
     };
     run_all(context, Origin::Stored, long.map(Vec::as_slice), request)
 }
@@ -100,7 +100,7 @@ pub fn load(context: &mut StageContext, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -
                 .iter()
                 .try_for_each(|input| keep_unless_it_fails(context, origin, input))?;
         } else {
-            run_all(context, origin, inputs.into_iter(), Request::default())?;
+            run_all(context, origin, inputs.into_iter(), RunRequest::default())?;
         }
     }
     if context.worker.number == 0 {
@@ -135,7 +135,7 @@ fn keep_unless_it_fails(context: &mut StageContext, origin: Origin, input: &[u8]
     let mut has_passed = false;
     context.executor.begin_uncounted();
     context.executor.push(input);
-    context.run_batch_with(origin, &Request::traced(), |_, stop| {
+    context.run_batch_with(origin, &RunRequest::traced(), |_, stop| {
         has_passed = stop.failure.is_none() && !stop.is_rejected;
     })?;
     if has_passed && context.scheduler().len() == entries {

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cgfuzz_runner::session::Request;
+use cgfuzz_runner::session::RunRequest;
 use cgfuzz_runner::{Fate, Session};
 use libafl::corpus::CorpusId;
 use libafl_bolts::rands::Rand;
@@ -80,10 +80,10 @@ impl CustomMutator {
         let session = &mut context.executor.session;
         let campaign = &context.executor.campaign;
         self.timeout = self.timeout.min(campaign.limits.timeout);
-        let request = Request {
+        let request = RunRequest {
             timeout: Some(self.timeout),
             slice: Some(TURN_TIME * 2),
-            ..Request::default()
+            ..RunRequest::default()
         };
         let (mut mutants, stop) = session.mutate_batch(seed, campaign.max_size, &request)?;
         self.has_worked |= !mutants.is_empty();

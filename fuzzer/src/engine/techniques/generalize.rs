@@ -133,8 +133,8 @@ fn try_cuts<'a>(
     }
     let stop = context.executor.advance(&request)?;
     context.executor.end();
-    // `is_smaller` also means that the run had all the features that `generalize` told the session to watch.
-    Ok(stop.map(|stop| (stop.index, stop.is_smaller && stop.failure.is_none())))
+    // `matches_watch` also means that the run had all the features that `generalize` told the session to watch.
+    Ok(stop.map(|stop| (stop.index, stop.matches_watch && stop.failure.is_none())))
 }
 
 #[test]

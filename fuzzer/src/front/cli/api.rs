@@ -35,7 +35,7 @@ pub struct Args {
     #[command(flatten)]
     api: ApiFlags,
     #[command(flatten)]
-    link: SyncOptions,
+    sync: SyncOptions,
 }
 
 #[derive(Serialize)]
@@ -97,5 +97,5 @@ pub fn run(args: Args) -> Result<Exit> {
             judged.table()
         ))
     };
-    fuzz(search, args.link, &args.output, open, show)
+    fuzz(search, args.sync, &args.output, open, show)
 }

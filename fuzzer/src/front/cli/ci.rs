@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    link: SyncOptions,
+    sync: SyncOptions,
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
@@ -66,7 +66,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         return list(&config, args.json).map(|()| Exit::Passed);
     }
     // A bad URL is reported before the builds start.
-    args.link.remote.open(IfMissing::Create)?;
+    args.sync.remote.open(IfMissing::Create)?;
     let origin = env::current_dir().context("cannot find the working directory")?;
     let home = args
         .config
@@ -110,7 +110,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     enter(&home)?;
     let store = finished.store.clone();
     let exit = finished.acknowledge()?;
-    args.link.send_reported(&store, &mut console)?;
+    args.sync.send_reported(&store, &mut console)?;
     Ok(exit)
 }
 
@@ -139,7 +139,7 @@ impl Args {
                     ..StopConditions::default()
                 };
             }
-            search.link = Some(self.link.clone());
+            search.sync = Some(self.sync.clone());
         }
         Ok(targets.len() < names.len())
     }

@@ -8,14 +8,14 @@ use cgfuzz_base::console::Console;
 use cgfuzz_triage::cli::findings::{self, Finding};
 use cgfuzz_triage::cli::sync::SyncOptions;
 use cgfuzz_triage::cli::verdict::{self, Decision};
-use cgfuzz_triage::gate::{Exit, TargetEvidence, TargetVerdict, Verdict};
+use cgfuzz_triage::gate::{Exit, JobVerdict, TargetEvidence, TargetVerdict};
 use cgfuzz_triage::remote::{IfMissing, SyncReport};
 use cgfuzz_triage::store::{DEFAULT_DIRECTORY, Record, Status, Store};
 use serde::Serialize;
 
 use crate::engine::Statistics;
 use crate::search::{
-    FuzzTarget, Health, Recorder, SearchFrame, SearchOptions, SearchResult, StatsFile,
+    FuzzTarget, Health, Recorder, SearchDriver, SearchOptions, SearchResult, StatsFile,
 };
 
 #[derive(Debug, clap::Args)]
@@ -34,7 +34,7 @@ pub struct OutputOptions {
 /// Opens a target with `open`, fuzzes and judges it, and has `print` show the result.
 pub fn fuzz<T: FuzzTarget>(
     mut options: SearchOptions,
-    link: SyncOptions,
+    sync: SyncOptions,
     output: &OutputOptions,
     open: impl FnOnce(&SearchOptions, &mut Console) -> Result<T>,
     print: impl FnOnce(T, &JudgedRun, &Console) -> Result<()>,
@@ -42,14 +42,14 @@ pub fn fuzz<T: FuzzTarget>(
     let mut console = Console::new();
     let stats = output.stats.as_deref().map(StatsFile::open).transpose()?;
     // A bad URL is reported before the target is built or started.
-    link.remote.open(IfMissing::Create)?;
-    options.link = Some(link);
+    sync.remote.open(IfMissing::Create)?;
+    options.sync = Some(sync);
     let mut target = open(&options, &mut console)?;
     let store = Store::create(&output.crashes)?;
     let mut recorder = Recorder::new(&store, target.name(), stats);
-    let mut frame = SearchFrame::new(&options, &store, &mut console);
-    frame.recorder = Some(&mut recorder);
-    let result = target.fuzz(frame)?;
+    let mut driver = SearchDriver::new(&options, &store, &mut console);
+    driver.recorder = Some(&mut recorder);
+    let result = target.fuzz(driver)?;
     let health = target.health(&options, &result.statistics, &result.triage.builds, &store)?;
     let judged = JudgedRun::judge(&store, &options, result, &health, &mut console)?;
     print(target, &judged, &console)?;
@@ -79,7 +79,7 @@ pub struct JudgedRun<'a> {
     options: &'a SearchOptions,
     pub statistics: Statistics,
     sync: Option<SyncReport>,
-    verdict: Verdict,
+    verdict: JobVerdict,
     findings: Vec<Record>,
     untriaged: usize,
 }
@@ -167,10 +167,10 @@ impl<'a> JudgedRun<'a> {
         if self.verdict.may_acknowledge() {
             self.store.acknowledge(&self.findings)?;
         }
-        if let Some(link) = &self.options.link
+        if let Some(sync) = &self.options.sync
             && self.sync.as_ref().is_some_and(|sync| sync.error.is_none())
         {
-            link.send_reported(self.store, console)?;
+            sync.send_reported(self.store, console)?;
         }
         Ok(self.verdict.exit)
     }

@@ -15,7 +15,7 @@ use cgfuzz_triage::store::Store;
 use crate::engine::{Statistics, StopConditions, StopReason};
 use crate::front::flags::InputFlags;
 use crate::search::{
-    FuzzTarget, InputOptions, ProgramTarget, SearchFrame, SearchOptions, Supervisor,
+    FuzzTarget, InputOptions, ProgramTarget, SearchDriver, SearchOptions, Supervisor,
 };
 
 /// The seeds, if the user gives none.
@@ -122,11 +122,11 @@ pub fn run(args: Args) -> Result<()> {
         shown_lines: 0,
         shown_at: Instant::now(),
     });
-    let mut frame = SearchFrame::new(&options, &store, &mut console);
-    frame.is_quiet = true;
-    frame.finishes_triage = args.crashes.is_some();
-    frame.supervisor = progress.as_mut().map(|printer| printer as _);
-    let statistics = program.fuzz(frame)?.statistics;
+    let mut driver = SearchDriver::new(&options, &store, &mut console);
+    driver.is_quiet = true;
+    driver.finishes_triage = args.crashes.is_some();
+    driver.supervisor = progress.as_mut().map(|printer| printer as _);
+    let statistics = program.fuzz(driver)?.statistics;
     if let Some(printer) = &mut progress {
         printer.show(&statistics);
     }

@@ -21,14 +21,14 @@ pub struct Args {
     #[command(flatten)]
     program: ProgramFlags,
     #[command(flatten)]
-    link: SyncOptions,
+    sync: SyncOptions,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
     let (program, search) = args.program.into_options();
     fuzz(
         search,
-        args.link,
+        args.sync,
         &args.output,
         |search, console| program.open(search, console),
         |_, judged, _| {

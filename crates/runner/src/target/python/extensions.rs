@@ -89,7 +89,7 @@ impl Extensions {
     }
 
     pub fn sanitizers(&self) -> Sanitizers {
-        Sanitizers::those(|name| self.sanitizers.contains(&name))
+        Sanitizers::matching(|name| self.sanitizers.contains(&name))
     }
 }
 

@@ -53,7 +53,7 @@ impl SyncReport {
 }
 
 #[derive(Default)]
-struct LinkState {
+struct SyncerState {
     machine: Machine,
     /// Records merged from the remote, each with whether it came in the first sync and so predates this run.
     merged: Vec<(Record, bool)>,
@@ -72,7 +72,7 @@ struct SyncLoop {
     max_size: usize,
     /// Whether findings have been received successfully at least once.
     has_received_findings: bool,
-    shared: Arc<Mutex<LinkState>>,
+    shared: Arc<Mutex<SyncerState>>,
 }
 
 impl SyncLoop {
@@ -165,7 +165,7 @@ pub fn send_findings_within(
     result.flatten().unwrap_or_else(|| Err(too_late(remote)))
 }
 
-pub struct LinkSettings<'a> {
+pub struct SyncerSettings<'a> {
     /// The search's corpus folder.
     pub corpus: &'a Path,
     pub max_size: usize,
@@ -176,22 +176,22 @@ pub struct LinkSettings<'a> {
     pub patience: Duration,
 }
 
-pub struct Link {
+pub struct Syncer {
     remote: Remote,
     store: Store,
     target: String,
     corpus: PathBuf,
     arrivals: Arrivals,
-    shared: Arc<Mutex<LinkState>>,
+    shared: Arc<Mutex<SyncerState>>,
     end: Sender<()>,
 }
 
-impl Link {
+impl Syncer {
     pub fn start(
         remote: &Remote,
         store: &Store,
         subject: &Subject<impl Clone + Into<AnyTarget>>,
-        settings: LinkSettings,
+        settings: SyncerSettings,
     ) -> Result<Self> {
         let sanitizers = subject.target.clone().into().sanitizers();
         let machine = Machine {
@@ -201,9 +201,9 @@ impl Link {
             interval_seconds: settings.interval.as_secs_f64(),
             ..Machine::default()
         };
-        let shared = Arc::new(Mutex::new(LinkState {
+        let shared = Arc::new(Mutex::new(SyncerState {
             machine,
-            ..LinkState::default()
+            ..SyncerState::default()
         }));
         let arrivals = Arrivals::new(settings.patience);
         let rounds = SyncLoop {

@@ -1,5 +1,5 @@
 //! The steps that every search goes through: join the remote, start triage, supervise the engine,
-//! finish triage, and leave the remote. The frame owns the deadline, the signals and all printing.
+//! finish triage, and leave the remote. The driver owns the deadline, the signals and all printing.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::interrupts;
 use cgfuzz_triage::cli::findings;
 use cgfuzz_triage::pipeline::{Outcome, Pipeline};
-use cgfuzz_triage::remote::{Arrivals, Link, SyncReport};
+use cgfuzz_triage::remote::{Arrivals, SyncReport, Syncer};
 use cgfuzz_triage::store::Store;
 use cgfuzz_triage::subject::{AnyTarget, Subject};
 
@@ -39,7 +39,7 @@ pub struct SearchResult {
     pub sync: Option<SyncReport>,
 }
 
-pub struct SearchFrame<'a> {
+pub struct SearchDriver<'a> {
     pub options: &'a SearchOptions,
     pub store: &'a Store,
     pub console: &'a mut Console,
@@ -49,10 +49,10 @@ pub struct SearchFrame<'a> {
     pub is_quiet: bool,
     /// If false, triage is dropped when the engine ends, and its outcome is empty.
     pub finishes_triage: bool,
-    link: Option<Link>,
+    syncer: Option<Syncer>,
 }
 
-impl<'a> SearchFrame<'a> {
+impl<'a> SearchDriver<'a> {
     pub fn new(options: &'a SearchOptions, store: &'a Store, console: &'a mut Console) -> Self {
         Self {
             options,
@@ -62,7 +62,7 @@ impl<'a> SearchFrame<'a> {
             supervisor: None,
             is_quiet: false,
             finishes_triage: true,
-            link: None,
+            syncer: None,
         }
     }
 
@@ -73,10 +73,10 @@ impl<'a> SearchFrame<'a> {
         corpus: &Path,
         max_size: usize,
     ) -> Result<Option<Arrivals>> {
-        if let Some(options) = &self.options.link {
-            self.link = fleet::join(options, subject, self.store, corpus, max_size)?;
+        if let Some(options) = &self.options.sync {
+            self.syncer = fleet::join(options, subject, self.store, corpus, max_size)?;
         }
-        Ok(self.link.as_ref().map(Link::arrivals))
+        Ok(self.syncer.as_ref().map(Syncer::arrivals))
     }
 
     /// Runs the engine that `start` makes, with triage beside it and after it.
@@ -111,12 +111,12 @@ impl<'a> SearchFrame<'a> {
     }
 
     fn leave_remote(&mut self, triage: &mut Outcome) -> Result<Option<SyncReport>> {
-        let (Some(link), Some(options)) = (&self.link, &self.options.link) else {
+        let (Some(syncer), Some(options)) = (&self.syncer, &self.options.sync) else {
             return Ok(None);
         };
         let time_left = self.time_left().max(LEAST_SYNC_TIME);
         let patience = options.sync_timeout.min(time_left);
-        fleet::leave(link, patience, triage, self.console).map(Some)
+        fleet::leave(syncer, patience, triage, self.console).map(Some)
     }
 
     fn supervise<E: Engine>(
@@ -182,12 +182,12 @@ impl<'a> SearchFrame<'a> {
     }
 
     fn tend_link(&mut self, statistics: &Statistics, pipeline: &Pipeline) {
-        if let Some(link) = &self.link {
-            link.tend(
+        if let Some(syncer) = &self.syncer {
+            syncer.tend(
                 fleet::progress(statistics, pipeline.findings_failed()),
                 pipeline,
             );
-            for warning in link.take_warnings() {
+            for warning in syncer.take_warnings() {
                 self.console.warn(&warning);
             }
         }
