@@ -21,6 +21,7 @@ const IN_TARGET: &[&str] = &[
     "target/memory",
     "target/mutate",
     "target/options",
+    "target/reads",
     "target/server",
     "target/undefined",
 ];

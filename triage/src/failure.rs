@@ -24,6 +24,11 @@ pub(crate) fn outside_signal(failure: &Failure) -> Option<i32> {
     .find(|&signal| failure.fate == Fate::Signaled(signal))
 }
 
+/// The end of what the program itself printed in the run that had these failures.
+pub(crate) fn printed_by_program(_failures: &[Failure]) -> String {
+    String::new()
+}
+
 /// The reports of a failure. A target can print anything, so the way in which its process ended decides
 /// the kind of failure, and the output only supplies the details.
 pub fn reports_of(failure: &Failure, target: &Target) -> Vec<Report> {

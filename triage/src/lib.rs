@@ -14,6 +14,8 @@ pub mod report;
 #[doc(hidden)]
 pub mod case;
 #[doc(hidden)]
+pub mod cause;
+#[doc(hidden)]
 pub mod checkup;
 #[doc(hidden)]
 pub mod cli;
@@ -28,8 +30,10 @@ pub mod gate;
 pub mod import;
 #[doc(hidden)]
 pub mod pipeline;
+mod provenance;
 #[doc(hidden)]
 pub mod remote;
+mod replay;
 #[doc(hidden)]
 pub mod service;
 #[doc(hidden)]

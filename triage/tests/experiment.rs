@@ -57,6 +57,7 @@ fn each_case_of_a_batch_gets_a_fresh_process_and_a_trace_even_if_it_crashes() {
     );
 
     options.traces = true;
+    options.logs_comparisons = true;
     let results = experiment
         .run(&[&[b"open"], &[b"boom"], &[b"open", b"boom"]], options)
         .unwrap();

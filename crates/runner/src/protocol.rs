@@ -15,12 +15,19 @@ pub const OPTIONS_SLOT: usize = 4096;
 pub const MAX_COMPARISONS: usize = 1 << 14;
 pub const OPERAND_BYTES: usize = 32;
 pub const COMPARISON_SIZE: usize = 8 + 2 * OPERAND_BYTES;
+pub const MAX_READS: usize = 1 << 14;
+pub const MAX_READ_STACKS: usize = 1024;
+pub const READ_FRAMES: usize = 16;
+pub const READ_STACK_SIZE: usize = 24 + 16 * READ_FRAMES;
+pub const MAX_READ_MODULES: usize = 16;
+pub const MODULE_PATH: usize = 4096;
 
 pub const OWN_OPTIONS: usize = 1 << 19;
 pub const HASHES: usize = 1 << 20;
 pub const TRACE_STARTS: usize = 2 << 20;
 pub const TRACE_BLOCKS: usize = 6 << 20;
 pub const COMPARISONS: usize = 24 << 20;
+pub const READS: usize = 51 << 19;
 pub const MUTANTS: usize = 26 << 20;
 pub const FREQUENCIES: usize = 40 << 20;
 pub const SEEN: usize = 105 << 20;
@@ -52,6 +59,7 @@ pub const DUMP_LINES: u32 = 256;
 pub const NO_LEAKS: u32 = 512;
 pub const ONLY_CHECK: u32 = 1024;
 pub const TRACE_FAILURES: u32 = 2048;
+pub const LOG_READS: u32 = 4096;
 
 pub const NOVEL: u32 = 1;
 pub const SMALLER: u32 = 2;
@@ -100,7 +108,8 @@ control_block! {
     crash_known, microseconds, read_stdin,
     inputs_run, leak_check_due_ms;
     crash_statuses: 8, watch: MAX_WATCHED, known_crashes: KNOWN_SLOTS;
-    gave_up, in_leak_check, has_suspects, is_reporting, quarantine_mb, fake_stack_log
+    gave_up, in_leak_check, has_suspects, is_reporting, quarantine_mb, fake_stack_log,
+    last_traced_report
 }
 
 #[cfg(test)]
@@ -120,6 +129,8 @@ mod tests {
         }
         // Each constant's Rust expression is also a C expression.
         checks += "#define OPERAND_BYTES CGFUZZ_OPERAND_BYTES\n";
+        checks += "#define READ_FRAMES CGFUZZ_READ_FRAMES\n";
+        checks += "#define CGFUZZ_READ_STACK_SIZE sizeof(struct cgfuzz_read_stack)\n";
         checks += "#define CGFUZZ_COMPARISON_SIZE sizeof(struct cgfuzz_comparison)\n";
         for line in include_str!("protocol.rs")
             .lines()

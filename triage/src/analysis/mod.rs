@@ -2,6 +2,7 @@
 //!
 //! An id depends on one report, its modules and their sources, and never on the reports seen before.
 
+mod call_sites;
 mod definition;
 mod frames;
 mod helpers;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::class::Severity;
 use crate::class::{Class, Family};
 use crate::report::{Frame, Report, sanitizer_named};
+pub(crate) use call_sites::CallSite;
 use frames::FrameRules;
 pub(crate) use frames::Place;
 pub(crate) use names::names_a_guard;
@@ -95,6 +97,41 @@ pub struct Diagnosis {
     pub source: Option<String>,
     /// The sanitizer needed to see this bug: `address`, `undefined`, `memory`, `thread` or `leak`.
     pub sanitizer: Option<String>,
+    /// The report's further stacks, such as where the memory was allocated and freed.
+    #[serde(default)]
+    pub other_stacks: Vec<OtherStack>,
+    /// The end of what the program itself printed, if the diagnosis comes from a run.
+    #[serde(default)]
+    pub output: String,
+}
+
+/// A stack of a report other than the faulting one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OtherStack {
+    /// What happened there, such as `allocated` or `freed`.
+    pub event: String,
+    /// Symbolized, innermost first.
+    pub frames: Vec<Frame>,
+}
+
+impl OtherStack {
+    pub(crate) const ALLOCATED: &str = "allocated";
+    pub(crate) const FREED: &str = "freed";
+
+    fn all_of(report: &Report) -> Vec<Self> {
+        let stacks = [
+            (Self::FREED, &report.freed),
+            (Self::ALLOCATED, &report.allocated),
+        ];
+        let present = stacks.into_iter().filter(|(_, frames)| !frames.is_empty());
+        present
+            .map(|(event, frames)| Self {
+                event: event.to_owned(),
+                frames: frames.clone(),
+            })
+            .collect()
+    }
 }
 
 /// A diagnosis, with the evidence behind it.
@@ -267,6 +304,8 @@ impl Analyzer {
                 .and_then(|place| self.sources.line(place))
                 .map(|line| line.excerpt.clone()),
             sanitizer: report.sanitizer.clone(),
+            other_stacks: OtherStack::all_of(&report),
+            output: String::new(),
             family: site.family.word().to_owned(),
             site,
         };

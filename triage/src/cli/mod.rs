@@ -1,6 +1,7 @@
 //! The commands that need no fuzzing engine, and what all commands share.
 
 pub mod classify;
+pub mod explain;
 pub mod findings;
 pub mod options;
 pub mod python;

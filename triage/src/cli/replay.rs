@@ -13,12 +13,10 @@ use super::service::{EitherTarget, ServiceOptions};
 use crate::analysis::{Diagnosis, Severity};
 use crate::case::Case;
 use crate::conditions::changed_variable;
-use crate::experiment::{self, CaseResult, RunOptions, SharedAnalyzer};
 use crate::gate::Exit;
+use crate::replay::replay;
 use crate::report::Frame;
-use crate::store::{
-    self, DEFAULT_DIRECTORY, Index, Record, Reproducibility, Status, Store, TargetStatus,
-};
+use crate::store::{self, DEFAULT_DIRECTORY, Record, Reproducibility, Status, Store, TargetStatus};
 use crate::subject::{AnyTarget, Subject};
 use crate::wording::prefixed;
 
@@ -75,10 +73,8 @@ struct Output<'a> {
 pub fn run(args: &Args) -> Result<Exit> {
     let mut console = Console::new();
     let finding = args.finding()?;
-    let mut index = Index::default();
     let mut attempts = 1;
     let (subject, case) = if let Some((store, record)) = &finding {
-        index.add(record);
         let (name, in_target) = args.chosen_target(record);
         let stored = &in_target.inputs[0];
         if stored.reproducibility != Reproducibility::Always {
@@ -106,8 +102,6 @@ pub fn run(args: &Args) -> Result<Exit> {
             Case::alone(&input),
         )
     };
-    let analyzer = SharedAnalyzer::new(&subject)?;
-    let mut experiment = experiment::open(&subject, &analyzer);
     let inputs = case.sequence();
     if inputs.len() > 1 {
         console.note(&format!(
@@ -115,16 +109,21 @@ pub fn run(args: &Args) -> Result<Exit> {
             inputs.len() - 1
         ));
     }
-    let mut result = CaseResult::default();
-    let mut made = 0;
-    while result.diagnoses.is_empty() && made < args.reproduction_attempts.unwrap_or(attempts) {
-        result = experiment.run_case(&inputs, RunOptions::new(subject.limits.timeout))?;
-        made += 1;
-    }
+    let records = finding
+        .as_ref()
+        .map_or(&[][..], |(_, record)| std::slice::from_ref(record));
+    let result = replay(
+        &subject,
+        &case,
+        records,
+        args.reproduction_attempts.unwrap_or(attempts),
+    )?;
+    let made = result.attempts;
     let found = result.diagnoses;
-    for warning in analyzer.lock().take_warnings() {
-        console.warn(&warning);
-    }
+    result
+        .warnings
+        .iter()
+        .for_each(|warning| console.warn(warning));
     let in_target = finding
         .as_ref()
         .filter(|_| found.is_empty())
@@ -143,7 +142,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     }
     let bugs: Vec<_> = found
         .iter()
-        .map(|diagnosis| bug(index.resolve(diagnosis), diagnosis))
+        .map(|diagnosis| bug(&diagnosis.id, diagnosis))
         .collect();
     if args.json {
         super::print_json(&Output {

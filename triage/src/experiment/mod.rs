@@ -10,6 +10,7 @@ use cgfuzz_base::error::Result;
 use cgfuzz_base::locking::lock;
 use cgfuzz_base::secrets;
 use cgfuzz_runner::Fate;
+use cgfuzz_runner::session::ReadLog;
 
 use crate::analysis::{Analyzer, Diagnosis};
 use crate::class::Class;
@@ -64,6 +65,14 @@ pub struct RunOptions {
     pub is_quick: bool,
     /// Fill in [`CaseResult::trace`].
     pub traces: bool,
+    /// With `traces`: end the trace at this report of undefined behaviour, counted from 1.
+    pub last_traced_report: Option<u32>,
+    /// With `traces`: fill in [`Trace::comparisons`].
+    pub logs_comparisons: bool,
+    /// With `traces`: fill in [`Trace::reads`]. The run can then fail in ways that a normal one does not.
+    pub logs_reads: bool,
+    /// Run in the last case's process if that case passed, which saves a fork but keeps its state.
+    pub reuses_process: bool,
 }
 
 impl RunOptions {
@@ -75,6 +84,10 @@ impl RunOptions {
             is_from_scratch: false,
             is_quick: false,
             traces: false,
+            last_traced_report: None,
+            logs_comparisons: false,
+            logs_reads: false,
+            reuses_process: false,
         }
     }
 }
@@ -111,7 +124,11 @@ impl CaseResult {
 pub struct Trace {
     /// The numbers of a program's edges, or of a service's lines.
     pub edges: Vec<u32>,
+    /// For each of `edges`, the bucket of its hit count. A higher count has a higher bucket.
+    pub buckets: Vec<u8>,
     pub comparisons: Vec<Operands>,
+    /// Empty for a target whose reads cannot be logged, such as Python code or a service.
+    pub reads: ReadLog,
 }
 
 #[derive(Debug)]

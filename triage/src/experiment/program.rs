@@ -12,7 +12,7 @@ use cgfuzz_runner::{Failure, Fate, Limits, Session, Target};
 use super::{CaseResult, Experiment, Operands, RunOptions, SharedAnalyzer, Trace};
 use crate::analysis::Diagnosis;
 use crate::class::Class;
-use crate::failure::{LOST_REPORT, outside_signal, reports_of};
+use crate::failure::{LOST_REPORT, outside_signal, printed_by_program, reports_of};
 use crate::report::Report;
 
 const MAX_CACHED_CRASHES: usize = 512;
@@ -22,6 +22,8 @@ pub(super) struct ProgramExperiment {
     limits: Limits,
     analyzer: SharedAnalyzer,
     session: Option<(Session, Purpose)>,
+    /// Whether the last case left its process alive and without a report.
+    is_process_reusable: bool,
     /// Quick runs tell the target not to print a known crash again. This keeps its report, by `Failure::key`.
     silenced: HashMap<u32, Report>,
     /// Caches the diagnoses of quick runs, by `Report::raw_key` (a hash of a report before symbolizing).
@@ -47,10 +49,14 @@ impl Experiment for ProgramExperiment {
             self.silenced.clear();
             session.end_silence();
         }
+        if !(options.reuses_process && self.is_process_reusable) {
+            session.use_fresh_process();
+        }
         let started = Instant::now();
         let mut result = CaseResult::default();
         let failures = run_inputs(&mut session, inputs, options, &mut result)?;
         result.elapsed = started.elapsed();
+        self.is_process_reusable = failures.is_empty() && !options.logs_reads;
         let reports = self.reports(&failures, &mut session, options.is_quick);
         self.session = Some((session, purpose));
         let is_lost = reports.iter().any(|report| report.message == LOST_REPORT);
@@ -60,6 +66,12 @@ impl Experiment for ProgramExperiment {
         };
         result.fate = failures.last().map(|failure| failure.fate);
         result.diagnoses = self.diagnose(reports, options.is_quick);
+        if let Some(diagnoses) = Arc::get_mut(&mut result.diagnoses) {
+            // Only diagnoses that are not shared with the cache belong to this very run.
+            for diagnosis in diagnoses {
+                diagnosis.output = printed_by_program(&failures);
+            }
+        }
         Ok(result)
     }
 
@@ -77,6 +89,7 @@ impl ProgramExperiment {
             limits,
             analyzer,
             session: None,
+            is_process_reusable: false,
             silenced: HashMap::new(),
             diagnosed: HashMap::new(),
         }
@@ -136,7 +149,6 @@ fn run_inputs(
     let mut failures = Vec::new();
 
     let mut rest = inputs;
-    session.use_fresh_process();
     while !rest.is_empty() {
         session.begin_batch();
         // Only the last input is traced, so it gets a request of its own.
@@ -155,11 +167,13 @@ fn run_inputs(
             },
             stop_each: traces,
             trace_failures: traces,
-            log_comparisons: traces,
+            last_traced_report: options.last_traced_report,
+            log_comparisons: traces && (options.logs_comparisons || options.logs_reads),
+            log_reads: traces && options.logs_reads,
             ..RunRequest::default()
         };
         while let Some(stop) = session.run(&request)? {
-            result.trace = (traces && stop.is_traced).then(|| trace_of(session));
+            result.trace = (traces && stop.is_traced).then(|| trace_of(session, options));
             let Some(failure) = stop.failure else {
                 result.output += &session.output();
                 continue;
@@ -175,14 +189,18 @@ fn run_inputs(
     Ok(failures)
 }
 
-fn trace_of(session: &Session) -> Trace {
+fn trace_of(session: &mut Session, options: RunOptions) -> Trace {
     let operands = |comparison: &Comparison| Operands {
         site: Some(comparison.site),
         left: comparison.left.bytes().to_vec(),
         right: comparison.right.bytes().to_vec(),
     };
+    let (edges, buckets) = session.trace().unzip();
+    let comparisons = options.logs_comparisons.then(|| session.comparisons());
     Trace {
-        edges: session.trace().map(|(edge, _)| edge).collect(),
-        comparisons: session.comparisons().iter().map(operands).collect(),
+        edges,
+        buckets,
+        comparisons: comparisons.iter().flatten().map(operands).collect(),
+        reads: session.take_reads(),
     }
 }

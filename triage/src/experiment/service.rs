@@ -7,6 +7,7 @@ use cgfuzz_base::error::{Error, Result};
 use cgfuzz_http::curl;
 use cgfuzz_http::service::{SendOptions, Service, Symptom};
 use cgfuzz_runner::Fate;
+use cgfuzz_runner::session::ReadLog;
 
 use super::{CaseResult, Experiment, Operands, RunOptions, SharedAnalyzer, Trace};
 use crate::service::{doubt_about, report_of, shrink};
@@ -22,7 +23,7 @@ impl Experiment for ServiceExperiment {
         let sequence = shrink::joined(inputs).map_err(Error::NotASequence)?;
         let mut sending = SendOptions::new(options.timeout);
         sending.is_fresh = !options.is_quick;
-        sending.logs_comparisons = options.traces;
+        sending.logs_comparisons = options.logs_comparisons;
         let traces = options.traces && self.service.has_lines();
         if traces {
             // Otherwise the agent leaves out the lines that a search has seen.
@@ -52,6 +53,8 @@ impl Experiment for ServiceExperiment {
             diagnoses: diagnoses.into(),
             output: run.fault.map(|fault| fault.log).unwrap_or_default(),
             trace: traces.then(|| Trace {
+                buckets: vec![1; run.lines.len()],
+                reads: ReadLog::default(),
                 edges: run.lines,
                 comparisons: run.comparisons.into_iter().map(operands).collect(),
             }),

@@ -8,6 +8,7 @@ use super::{Event, PipelineContext};
 use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::conditions::variable_hash;
+use crate::provenance::BuildOrigin;
 use crate::store::{
     self, BuildStamp, MAX_STORED_INPUTS, Record, Replays, Reproducibility, Status, StoredInput,
     TargetStatus, Transaction,
@@ -181,6 +182,9 @@ impl PipelineContext {
             in_target.build = self
                 .program_hash()
                 .map(|program| BuildStamp::new(program, &diagnosis.stack));
+            let origin = self.origin.get_or_init(|| BuildOrigin::of(&self.subject));
+            in_target.provenance.clone_from(&origin.provenance);
+            record.revision.clone_from(&origin.revision);
             in_target.check_of.clone_from(&self.subject.check_of);
             in_target.is_forgotten = false;
             // The finding has just failed in today's environment. So a recorded variable that is now unset is
@@ -196,6 +200,14 @@ impl PipelineContext {
         if is_first || before != Some(record) {
             record.last_seen = store::now();
             transaction.commit(record)?;
+        }
+        if is_first && self.settings.minimizes {
+            let task = Task::Explain(record.id.clone());
+            // An explanation from an earlier build is renewed only if time is left.
+            match record.explanation() {
+                None => self.queue.push_first(task),
+                Some(_) => self.queue.push(task),
+            }
         }
         let mut state = lock(&self.state);
         state.index.add(record);

@@ -5,11 +5,13 @@
 //!           known bug gets that finding's id
 //! identify  a crash: reproduce it, and store it under its signature at once
 //! minimize  a stored finding: minimize its input, and replay it in fresh processes
+//! explain   a minimized finding: vary its input, to learn where its cause is
 //! ```
 //!
 //! Each step leaves the crash directory whole, so whatever is cut off is picked up by a later run.
 
 mod drift;
+mod explain;
 mod filing;
 mod identify;
 mod intake;
@@ -38,6 +40,7 @@ use queue::{Queue, Task};
 use crate::analysis::Diagnosis;
 use crate::experiment::{self, CaseResult, Experiment, RunOptions, SharedAnalyzer};
 use crate::gate::{BuildEvidence, Doubt, Recheck};
+use crate::provenance::BuildOrigin;
 use crate::store::{self, Command, Index, Record, Store, StoredInput};
 use crate::subject::{AnyTarget, Subject};
 
@@ -146,6 +149,7 @@ struct PipelineContext {
     state: Mutex<State>,
     search_has_found: AtomicBool,
     program_hash: OnceLock<Option<String>>,
+    origin: OnceLock<BuildOrigin>,
 }
 
 impl PipelineContext {
@@ -198,6 +202,7 @@ impl Worker {
                 Task::Recheck(id) => self.recheck(id),
                 Task::Identify(source) => self.identify(source),
                 Task::Minimize(id) => self.minimize_and_replay(id),
+                Task::Explain(id) => self.explain(id),
             };
             let warnings = shared.analyzer.lock().take_warnings();
             for warning in warnings {
@@ -254,6 +259,7 @@ impl Pipeline {
             state: Mutex::default(),
             search_has_found: AtomicBool::new(false),
             program_hash: OnceLock::new(),
+            origin: OnceLock::new(),
         });
         let name = &shared.subject.name;
         let scope = shared.settings.scope.as_ref();

@@ -23,12 +23,14 @@ pub(super) enum Task {
     Recheck(String),
     Identify(CrashSource),
     Minimize(String),
+    Explain(String),
 }
 
 // Each kind of task waits in a lane of its own, and the lowest number goes first.
 const RECHECK: usize = 0;
 const IDENTIFY: usize = 1;
 const MINIMIZE: usize = 2;
+const EXPLAIN: usize = 3;
 
 impl Task {
     fn lane(&self) -> usize {
@@ -36,13 +38,14 @@ impl Task {
             Self::Recheck(_) => RECHECK,
             Self::Identify(_) => IDENTIFY,
             Self::Minimize(_) => MINIMIZE,
+            Self::Explain(_) => EXPLAIN,
         }
     }
 }
 
 #[derive(Default)]
 struct Schedule {
-    waiting: [VecDeque<Task>; 3],
+    waiting: [VecDeque<Task>; 4],
     running: Vec<Task>,
     done: usize,
     /// No search is running any more, so the remaining tasks may use all the workers.
@@ -67,9 +70,9 @@ impl Schedule {
     /// waits for the other. After it, any thread takes any task. Nothing starts before the re-checks end.
     fn next_for(&mut self, thread: usize, workers: usize) -> Option<Task> {
         let lanes = match thread {
-            _ if self.is_winding_down && self.running.len() < workers => RECHECK..MINIMIZE + 1,
+            _ if self.is_winding_down && self.running.len() < workers => RECHECK..EXPLAIN + 1,
             0 if !self.is_winding_down
-                || self.running.iter().all(|task| task.lane() == MINIMIZE) =>
+                || self.running.iter().all(|task| task.lane() >= MINIMIZE) =>
             {
                 RECHECK..MINIMIZE
             }
@@ -77,8 +80,11 @@ impl Schedule {
             _ => return None,
         };
         let are_rechecks_done = self.open_in(RECHECK) == 0;
+        let is_rest_done = self.open() == self.open_in(EXPLAIN);
         lanes
             .filter(|&lane| lane == RECHECK || are_rechecks_done)
+            // Explaining comes last, since it needs each finding's final input and the ids of all the others.
+            .filter(|&lane| lane != EXPLAIN || is_rest_done)
             .find_map(|lane| {
                 let place = self.waiting[lane]
                     .iter()
@@ -154,6 +160,11 @@ impl Queue {
                 lane.push_back(task);
             }
         });
+    }
+
+    /// Puts the task before the others of its kind.
+    pub fn push_first(&self, task: Task) {
+        self.change(|schedule| schedule.waiting[task.lane()].push_front(task));
     }
 
     /// Blocks until there is a task for this thread, or none will come.

@@ -129,6 +129,9 @@ impl Record {
 }
 
 fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Record {
+    if (&theirs.last_seen, &theirs.revision) > (&ours.last_seen, &ours.revision) {
+        ours.revision.clone_from(&theirs.revision);
+    }
     for (name, foreign) in &theirs.targets {
         let in_target = ours
             .targets
@@ -180,8 +183,11 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
             ours.stack = theirs.stack;
             ours.source = theirs.source;
             ours.report = theirs.report;
+            ours.other_stacks = theirs.other_stacks;
+            ours.output = theirs.output;
         }
     }
+    ours.unite_explanations(theirs.explanation);
     for id in theirs.sourceless_ids {
         if !ours.sourceless_ids.contains(&id) {
             ours.sourceless_ids.push(id);
@@ -233,6 +239,9 @@ fn unite_targets(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashMap
         )
     };
     let goes_first = rank(theirs) < rank(ours);
+    if ours.provenance.is_none() {
+        ours.provenance.clone_from(&theirs.provenance);
+    }
     let includes =
         |all: &TargetStatus, part: &TargetStatus| all.sanitizers.includes(&part.sanitizers);
     // An input that fails in another kind of build, or after a fix, may do so where ours does not.

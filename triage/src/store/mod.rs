@@ -3,10 +3,12 @@
 
 mod baseline;
 mod contents;
+mod explanation;
 mod inbox;
 mod index;
 mod merge;
 mod periods;
+mod provenance;
 mod record;
 mod redact;
 mod suppress;
@@ -25,11 +27,13 @@ use cgfuzz_base::files::scan::Scan;
 use cgfuzz_base::files::{self, Durability};
 use cgfuzz_base::names::{STATE, split_name};
 use cgfuzz_base::text::plural;
+pub use explanation::{ByteChange, Explanation, Relation, Suspect};
 pub(crate) use inbox::{CrashNote, InboxItem};
 pub(crate) use index::Index;
 pub(crate) use merge::MAX_STORED_INPUTS;
 pub use merge::{Merged, Merger};
 pub use periods::Period;
+pub use provenance::Provenance;
 pub(crate) use record::now;
 pub use record::{
     BuildStamp, Command, Conditions, FORMAT, Record, Replays, Reproducibility, Status, StoredInput,

@@ -10,7 +10,8 @@ use cgfuzz_http::service::ServiceSpec;
 use cgfuzz_runner::{Delivery, Sanitizers, Spec};
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::{Diagnosis, SIGNATURE_SCHEME, Severity};
+use super::{Explanation, Provenance};
+use crate::analysis::{Diagnosis, OtherStack, SIGNATURE_SCHEME, Severity};
 use crate::class::{Class, Family};
 use crate::report::Frame;
 use crate::wording::prefixed;
@@ -221,6 +222,9 @@ pub struct TargetStatus {
     pub check_of: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build: Option<BuildStamp>,
+    /// How the build that it last failed in was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
     /// The environment variables that the bug needs, each with a short hash of its value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, String>,
@@ -242,6 +246,7 @@ impl TargetStatus {
             is_minimized: false,
             check_of: None,
             build: None,
+            provenance: None,
             variables: BTreeMap::new(),
             is_forgotten: false,
         }
@@ -304,6 +309,17 @@ pub struct Record {
     /// Numbered source lines around the fault.
     pub source: Option<String>,
     pub report: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_stacks: Vec<OtherStack>,
+    /// The end of what the target printed on its failing run.
+    #[serde(default)]
+    pub output: String,
+    /// The commit that it was last seen on.
+    #[serde(default)]
+    pub revision: Option<String>,
+    /// What experiments have shown of its cause. Read it through [`Self::explanation`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) explanation: Option<Explanation>,
     /// Fields of a later release of the same format, kept as they are.
     #[serde(flatten)]
     pub extra: BTreeMap<String, serde_json::Value>,
@@ -346,6 +362,10 @@ impl Record {
             stack: Vec::new(),
             source: None,
             report: String::new(),
+            other_stacks: Vec::new(),
+            output: String::new(),
+            revision: None,
+            explanation: None,
             extra: BTreeMap::new(),
         };
         record.describe(diagnosis);
@@ -375,6 +395,8 @@ impl Record {
         self.stack = seen.stack;
         self.source = seen.source;
         self.report = seen.text;
+        self.other_stacks = seen.other_stacks;
+        self.output = seen.output;
         self.signature_scheme = SIGNATURE_SCHEME;
     }
 

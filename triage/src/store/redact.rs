@@ -9,7 +9,7 @@ use cgfuzz_base::secrets::{self, Secrets};
 use cgfuzz_http::curl;
 use cgfuzz_http::service::ServiceSpec;
 
-use super::{Command, Record};
+use super::{Command, Explanation, Provenance, Record};
 use crate::case::{Case, History};
 
 impl Command {
@@ -81,13 +81,22 @@ impl Record {
         let secrets = self
             .secrets()
             .with_labelled(printed)
+            .with_labelled(&self.output)
             .with_labelled(&self.message);
-        let quoted_code = self
-            .stack
+        let other_frames = self
+            .other_stacks
             .iter_mut()
-            .filter_map(|frame| frame.code.as_mut());
-        let texts = [&mut self.message, &mut self.report]
+            .flat_map(|stack| &mut stack.frames);
+        let frames = self.stack.iter_mut().chain(other_frames);
+        let quoted_code = frames.filter_map(|frame| frame.code.as_mut());
+        let provenances = self
+            .targets
+            .values_mut()
+            .filter_map(|in_target| in_target.provenance.as_mut());
+        let texts = [&mut self.message, &mut self.report, &mut self.output]
             .into_iter()
+            .chain(self.explanation.iter_mut().flat_map(Explanation::texts_mut))
+            .chain(provenances.flat_map(Provenance::texts_mut))
             .chain(&mut self.source);
         for text in texts.chain(&mut self.suppression).chain(quoted_code) {
             *text = secrets.mask(text);

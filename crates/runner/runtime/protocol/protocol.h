@@ -31,6 +31,11 @@ enum {
   CGFUZZ_OPTIONS_SLOT = 4096, /* bytes for each text in CGFUZZ_OWN_OPTIONS */
   CGFUZZ_MAX_COMPARISONS = 1 << 14,
   CGFUZZ_OPERAND_BYTES = 32,
+  CGFUZZ_MAX_READS = 1 << 14,
+  CGFUZZ_MAX_READ_STACKS = 1024,
+  CGFUZZ_READ_FRAMES = 16,
+  CGFUZZ_MAX_READ_MODULES = 16,
+  CGFUZZ_MODULE_PATH = 4096,
 };
 
 /* Offsets in the mapping, which is sparse. From SEEN on, the target can only read. */
@@ -40,6 +45,7 @@ enum {
   CGFUZZ_TRACE_STARTS = 2 << 20, /* u32 per trace block: its first edge */
   CGFUZZ_TRACE_BLOCKS = 6 << 20, /* the hit-count bucket of each edge in the block */
   CGFUZZ_COMPARISONS = 24 << 20, /* struct cgfuzz_comparison */
+  CGFUZZ_READS = 51 << 19,       /* struct cgfuzz_read_log */
   CGFUZZ_MUTANTS = 26 << 20,     /* the records that a custom mutator made */
   CGFUZZ_FREQUENCIES = 40 << 20, /* u32 per edge: how many sampled inputs hit it */
   CGFUZZ_SEEN = 105 << 20,       /* u8 per edge: the buckets seen so far */
@@ -73,6 +79,7 @@ enum cgfuzz_flag {
   CGFUZZ_NO_LEAKS = 512,      /* never check for leaks */
   CGFUZZ_ONLY_CHECK = 1024,   /* check for leaks and run nothing */
   CGFUZZ_TRACE_FAILURES = 2048, /* an input that crashes leaves its trace up to the crash */
+  CGFUZZ_LOG_READS = 4096,      /* with the flag above and CGFUZZ_LOG_COMPARISONS: log where the input is read */
 };
 
 enum cgfuzz_outcome {
@@ -98,6 +105,22 @@ struct cgfuzz_comparison {
   uint8_t left_size, right_size; /* in bytes; integers are little-endian */
   uint8_t left[CGFUZZ_OPERAND_BYTES], right[CGFUZZ_OPERAND_BYTES];
 };
+
+struct cgfuzz_read_log {
+  uint32_t count, stack_count, module_count, padding;
+  char modules[CGFUZZ_MAX_READ_MODULES][CGFUZZ_MODULE_PATH]; /* the program's own path is empty */
+  struct cgfuzz_read_stack {
+    uint8_t code[16]; /* the reading instruction, which tells how many bytes it read */
+    uint64_t depth;
+    struct cgfuzz_read_frame {
+      uint64_t module, offset;
+    } frames[CGFUZZ_READ_FRAMES];
+  } stacks[CGFUZZ_MAX_READ_STACKS];
+  struct cgfuzz_read {
+    uint32_t offset, stack;
+  } reads[CGFUZZ_MAX_READS];
+};
+_Static_assert(CGFUZZ_READS + sizeof(struct cgfuzz_read_log) <= CGFUZZ_MUTANTS, "the log of reads fits its area");
 
 struct cgfuzz_control {
   /* Set by cgfuzz before the target starts. */
@@ -153,6 +176,9 @@ struct cgfuzz_control {
   /* Set by cgfuzz before the target starts: the ASan settings that it has lowered for speed, or 0. */
   uint32_t quarantine_mb;
   uint32_t fake_stack_log;
+
+  /* Part of a request with CGFUZZ_TRACE_FAILURES: the trace ends at this report of UBSan's, counted from 1. */
+  uint32_t last_traced_report;
 
   uint32_t sightings[CGFUZZ_RARITY_SLOTS]; /* how often each pattern of memory use was seen, by its hash */
 };

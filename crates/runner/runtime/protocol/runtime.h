@@ -121,8 +121,8 @@ bool cgfuzz_report_panic(void);
 
 /* failure_trace.c: the trace of an input that does not return. */
 void cgfuzz_begin_failure_trace(void);
-void cgfuzz_end_failure_trace(void);
-void cgfuzz_trace_so_far(void);
+uint32_t cgfuzz_end_failure_trace(size_t input_size);
+void cgfuzz_trace_report(void);
 void cgfuzz_trace_crash(void);
 uint32_t cgfuzz_outcome_of_death(void);
 
@@ -138,6 +138,15 @@ uint32_t cgfuzz_judge_memory(uint32_t outcome);
 
 /* mutate.c */
 void cgfuzz_mutate_batch(void);
+
+/* reads.c: where the program reads its input. `copy` is the block that a harness is given, or NULL. */
+extern bool cgfuzz_logs_reads;
+uint8_t *cgfuzz_allocate_for_reads(size_t size);
+void cgfuzz_start_reads(const uint8_t *data, size_t size, const uint8_t *copy);
+void cgfuzz_stop_reads(void);
+void cgfuzz_note_block(const volatile void *start, size_t size);
+void cgfuzz_forget_block(const volatile void *start);
+void cgfuzz_find_copies(void);
 
 /* undefined.c */
 void cgfuzz_watch_undefined(void);

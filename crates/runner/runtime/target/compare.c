@@ -27,6 +27,7 @@ void cgfuzz_start_comparisons(void) {
 void cgfuzz_stop_comparisons(void) { cgfuzz_logging = false; }
 
 static struct cgfuzz_comparison *new_entry(uintptr_t caller, uint64_t operands_hash) {
+  if (cgfuzz_logs_reads) cgfuzz_find_copies();
   const uint32_t site = (uint32_t)cgfuzz_mix(0, caller - (uintptr_t)site_hits);
   const uint32_t identity = (uint32_t)cgfuzz_mix(operands_hash, site), count = cgfuzz_control->comparisons;
   if (site_hits[site % SITES] >= PER_SITE || count >= CAPACITY || recent[identity % CAPACITY] == identity) return NULL;

@@ -31,6 +31,7 @@ static void cgfuzz_on_malloc(const volatile void *block, size_t size) {
   heap.kept_blocks++;
   heap.allocated += size;
   heap.may_have_reused |= heap.freed > reuse_after;
+  if (__builtin_expect(cgfuzz_logs_reads, 0)) cgfuzz_note_block(block, size);
   if (__builtin_expect(size >= malloc_limit, 0)) {
     cgfuzz_report("out-of-memory (malloc(", size, "))");
     cgfuzz_exit(CGFUZZ_REPORT_STATUS);
@@ -41,6 +42,7 @@ static void cgfuzz_on_free(const volatile void *block) {
   if (!block) return;
   heap.address_sum -= cgfuzz_mix((uintptr_t)block, 0);
   heap.kept_blocks--;
+  if (__builtin_expect(cgfuzz_logs_reads, 0)) cgfuzz_forget_block(block);
   /* This hook runs before ASan has judged the pointer, and a bad one has no size. */
   if (__builtin_expect(heap.allocated > measure_after, 0) && cgfuzz_program.__sanitizer_get_ownership(block))
     heap.freed += cgfuzz_program.__sanitizer_get_allocated_size(block);

@@ -70,6 +70,11 @@ static uint32_t take_sanitizer_report(void) {
   return CGFUZZ_REPORTED;
 }
 
+static inline uint32_t judge_coverage(uint32_t flags, size_t input_size) {
+  const bool traces_failures = __builtin_expect(flags & CGFUZZ_TRACE_FAILURES, 0);
+  return traces_failures ? cgfuzz_end_failure_trace(input_size) : cgfuzz_judge_coverage(input_size);
+}
+
 static void cgfuzz_dump_lines(void) {
   if (!cgfuzz_program.__gcov_dump || !cgfuzz_program.__gcov_reset) return;
   cgfuzz_program.__gcov_dump();
@@ -92,7 +97,8 @@ static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
   const uint32_t flags = cgfuzz_control->flags;
   cgfuzz_begin_input();
 
-  uint8_t *copy = malloc(size); /* at its exact size, so that a sanitizer sees a read past its end */
+  /* The copy has the input's exact size, so that a sanitizer sees a read past its end. */
+  uint8_t *copy = __builtin_expect(flags & CGFUZZ_LOG_READS, 0) ? cgfuzz_allocate_for_reads(size) : malloc(size);
   if (!copy) cgfuzz_fail("cannot copy the input");
   memcpy(copy, data, size);
   if (program->__msan_unpoison) {
@@ -101,14 +107,15 @@ static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
   }
   if (__builtin_expect(flags & CGFUZZ_TRACE_FAILURES, 0)) cgfuzz_begin_failure_trace();
   if (flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_start_comparisons();
+  if (__builtin_expect(flags & CGFUZZ_LOG_READS, 0)) cgfuzz_start_reads(data, size, copy);
   const int result = program->LLVMFuzzerTestOneInput(copy, size);
   if (__builtin_expect(was_forked, 0)) cgfuzz_exit(0);
   if (flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_stop_comparisons();
+  if (__builtin_expect(flags & CGFUZZ_LOG_READS, 0)) cgfuzz_stop_reads();
   const bool wrote_input = !cgfuzz_may_write_input && differs(copy, data, size);
   free(copy);
 
-  uint32_t outcome = cgfuzz_judge_coverage(size);
-  if (__builtin_expect(flags & CGFUZZ_TRACE_FAILURES, 0)) cgfuzz_end_failure_trace();
+  uint32_t outcome = judge_coverage(flags, size);
   if (result == -1) outcome = CGFUZZ_TRACED | CGFUZZ_REJECTED;
   if (flags & CGFUZZ_DUMP_LINES) cgfuzz_dump_lines();
   outcome |= cgfuzz_judge_memory(outcome);
@@ -170,6 +177,7 @@ static uint32_t cgfuzz_run_main(const uint8_t *data, size_t size) {
     if (control->delivery == CGFUZZ_ARGUMENT) program_argv[control->input_argument] = cgfuzz_argument(data, size);
     if (control->flags & CGFUZZ_TRACE_FAILURES) cgfuzz_begin_failure_trace();
     if (control->flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_start_comparisons();
+    if (control->flags & CGFUZZ_LOG_READS) cgfuzz_start_reads(data, size, NULL);
     if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
     cgfuzz_begin_input();
     exit(program_main(program_argc, program_argv, environ));
@@ -192,8 +200,7 @@ static void cgfuzz_on_exit(int status, void *unused) {
   }
   cgfuzz_stop_comparisons();
   note_threads();
-  uint32_t outcome = cgfuzz_judge_coverage(main_input_size);
-  if (control->flags & CGFUZZ_TRACE_FAILURES) cgfuzz_end_failure_trace();
+  uint32_t outcome = judge_coverage(control->flags, main_input_size);
   outcome |= cgfuzz_judge_memory(outcome);
   control->outcome = outcome | take_sanitizer_report();
 }

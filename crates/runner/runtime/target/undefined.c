@@ -46,7 +46,7 @@ void cgfuzz_watch_undefined(void) {
 CGFUZZ_EXPORT void __ubsan_on_report(void) {
   cgfuzz_sanitizer_reported = true;
   if (cgfuzz_control) cgfuzz_control->is_reporting = true;
-  cgfuzz_trace_so_far(); /* gcc's UBSan is a library of its own, which calls no death callback of ASan's */
+  cgfuzz_trace_report(); /* gcc's UBSan is a library of its own, which calls no death callback of ASan's */
   if (!reported) return;
   const char *kind, *message;
   char *address;

@@ -1,6 +1,6 @@
 //! Decodes machine code to find the addresses that its instructions refer to.
 
-use iced_x86::{Code, Decoder, DecoderOptions};
+use iced_x86::{Code, Decoder, DecoderOptions, MemorySize};
 
 /// An address that one instruction uses, and what for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +35,21 @@ pub(super) fn address_uses(code: &[u8], start: u64) -> impl Iterator<Item = Addr
             _ => operand.map(AddressUse::Memory),
         }
     })
+}
+
+/// How many bytes of memory the x86-64 instruction at the start of `code` accesses. A vector counts
+/// as the smallest one, of 16 bytes.
+pub(crate) fn bytes_accessed(code: &[u8]) -> usize {
+    match Decoder::new(64, code, DecoderOptions::NONE)
+        .decode()
+        .memory_size()
+    {
+        MemorySize::UInt8 | MemorySize::Int8 | MemorySize::Unknown => 1,
+        MemorySize::UInt16 | MemorySize::Int16 => 2,
+        MemorySize::UInt32 | MemorySize::Int32 | MemorySize::Float32 => 4,
+        MemorySize::UInt64 | MemorySize::Int64 | MemorySize::Float64 => 8,
+        _ => 16,
+    }
 }
 
 /// Whether `code`, built for this machine and loaded at `start`, directly calls a wanted address.

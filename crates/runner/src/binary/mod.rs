@@ -3,7 +3,7 @@
 mod code;
 pub mod elf;
 pub mod image;
-mod instructions;
+pub(crate) mod instructions;
 pub mod libraries;
 pub mod module;
 pub mod toolchain;

@@ -14,6 +14,7 @@ mod memory;
 mod observation;
 mod output;
 pub mod process;
+mod reads;
 mod runtime_errors;
 mod sanitizers;
 mod startup;
@@ -31,6 +32,7 @@ use lines::LineCoverage;
 use memory::{SharedMemory, Word};
 pub use observation::{InputEnd, Observation};
 use process::Process;
+pub use reads::{CodeAddress, Read, ReadLog};
 pub use sanitizers::users_sanitizer_settings;
 use sanitizers::{ProgramFacts, SanitizerOptions};
 pub use types::{
@@ -257,6 +259,11 @@ impl Session {
             Some(process) => process,
             None => self.launch()?,
         };
+        let last_traced_report = request.last_traced_report.unwrap_or(0);
+        self.memory
+            .control()
+            .last_traced_report
+            .set(last_traced_report);
         self.send(&mut process, flags);
         let ending = self.supervise(&mut process, request)?;
         self.check_runtime(&mut process)

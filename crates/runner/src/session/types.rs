@@ -70,6 +70,12 @@ pub struct RunRequest {
     /// Keep the trace of an input up to its crash. `Stop::is_traced` says whether that worked: it
     /// does not for a hang, for a process that was killed, or for a crash of Python itself.
     pub trace_failures: bool,
+    /// With `trace_failures`: end the trace at this report of UBSan's, counted from 1. The process must
+    /// be replaced afterwards.
+    pub last_traced_report: Option<u32>,
+    /// With `trace_failures` and `log_comparisons`: fill the log that `Session::take_reads` returns. The run
+    /// may then behave differently, and the process must be replaced afterwards.
+    pub log_reads: bool,
     pub hashing: Option<Hashing>,
     pub leaks: Leaks,
     /// Overrides `Limits::timeout` for this request.
@@ -92,6 +98,7 @@ impl RunRequest {
             | when(self.ignore_coverage, protocol::NO_COVERAGE)
             | when(self.log_comparisons, protocol::LOG_COMPARISONS)
             | when(self.trace_failures, protocol::TRACE_FAILURES)
+            | when(self.log_reads, protocol::LOG_READS)
             | when(self.hashing == Some(Hashing::Edges), protocol::HASH_EDGES)
             | when(
                 self.hashing == Some(Hashing::EdgesAndCounts),

@@ -16,7 +16,7 @@ mod run;
 mod sync;
 
 use anyhow::Result;
-use cgfuzz_triage::cli::{classify, replay, report, suppress, triage};
+use cgfuzz_triage::cli::{classify, explain, replay, report, suppress, triage};
 use cgfuzz_triage::gate::Exit;
 
 /// A coverage-guided fuzzer that returns a list of distinct bugs: classified, minimized, replayed and remembered
@@ -30,6 +30,7 @@ pub enum Command {
     Api(Box<api::Args>),
     Triage(triage::Args),
     Replay(replay::Args),
+    Explain(explain::Args),
     Report(report::Args),
     Suppress(suppress::Args),
     Classify(classify::Args),
@@ -58,6 +59,7 @@ pub fn dispatch(command: Command) -> Result<Exit> {
         Command::Api(args) => api::run(*args),
         Command::Triage(args) => triage::run(&args),
         Command::Replay(args) => replay::run(&args),
+        Command::Explain(args) => explain::run(&args).map(passed),
         Command::Report(args) => report::run(args).map(passed),
         Command::Suppress(args) => suppress::run(&args).map(passed),
         Command::Classify(args) => classify::run(args).map(passed),
