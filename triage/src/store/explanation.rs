@@ -24,10 +24,26 @@ pub struct Explanation {
     pub debug: serde_json::Value,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// Other values for some neighbouring bytes of an input.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ByteChange {
     pub offset: usize,
-    pub value: u8,
+    pub bytes: Vec<u8>,
+}
+
+impl ByteChange {
+    pub fn offsets(&self) -> std::ops::Range<usize> {
+        self.offset..self.offset.saturating_add(self.bytes.len())
+    }
+
+    /// The changed input. Bytes past its end are left out, since a record can hold anything.
+    pub fn apply(&self, input: &[u8]) -> Vec<u8> {
+        let mut changed = input.to_vec();
+        for (old, new) in changed.iter_mut().skip(self.offset).zip(&self.bytes) {
+            *old = *new;
+        }
+        changed
+    }
 }
 
 /// A place where the fix may belong.
