@@ -1,4 +1,4 @@
-//! Prints findings as JSON or as a table, and waits for triage to finish before that.
+//! Prints findings as a table, and waits for triage to finish before that.
 
 use std::fmt::Write;
 use std::io::IsTerminal;
@@ -9,69 +9,13 @@ use cgfuzz_base::console::{Colour, Console, has_colours, paint};
 use cgfuzz_base::error::Result;
 use cgfuzz_base::interrupts;
 use cgfuzz_base::text::{plural, printable, shell_word};
-use serde::Serialize;
 
-use crate::analysis::Severity;
 use crate::pipeline::{Event, Outcome, Pipeline};
-use crate::store::{Record, Replays, Reproducibility, Status, Store, tally};
+use crate::store::{Record, Status, Store, tally};
 
 /// Triage gets this long after a first interrupt.
 const INTERRUPTED_TRIAGE: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(100);
-
-#[derive(Debug, Serialize)]
-#[non_exhaustive]
-pub struct Finding<'a> {
-    id: &'a str,
-    class: &'a str,
-    function: Option<&'a str>,
-    file: Option<&'a str>,
-    line: Option<u32>,
-    message: &'a str,
-    severity: Severity,
-    severity_reason: &'a str,
-    status: Status,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    suppression: Option<&'a str>,
-    reproducibility: Reproducibility,
-    replays: Replays,
-    input: String,
-    original_size: usize,
-    minimized_size: usize,
-    hits: u64,
-    targets: Vec<&'a String>,
-    first_seen: &'a str,
-    last_seen: &'a str,
-    replay: String,
-}
-
-/// The findings in the shape that every command's JSON gives them.
-pub fn to_json<'a>(store: &Store, records: &'a [Record]) -> Vec<Finding<'a>> {
-    let program = program_name();
-    let finding = |record: &'a Record| Finding {
-        id: &record.id,
-        class: &record.class,
-        function: record.function.as_deref(),
-        file: record.file.as_deref(),
-        line: record.line,
-        message: &record.message,
-        severity: record.severity,
-        severity_reason: &record.severity_reason,
-        status: record.status,
-        suppression: record.suppression.as_deref(),
-        reproducibility: record.reproducibility,
-        replays: record.replays,
-        input: store.path(&record.id, "bin").display().to_string(),
-        original_size: record.original_size,
-        minimized_size: record.minimized_size,
-        hits: record.hits,
-        targets: record.targets.keys().collect(),
-        first_seen: &record.first_seen,
-        last_seen: &record.last_seen,
-        replay: store.replay_command(&program, record),
-    };
-    records.iter().map(finding).collect()
-}
 
 /// How this user starts cgfuzz, so that a printed command can be pasted.
 pub fn program_name() -> String {

@@ -3,6 +3,7 @@
 pub mod classify;
 pub mod explain;
 pub mod findings;
+pub mod json;
 pub mod options;
 pub mod python;
 mod recorded;

@@ -7,7 +7,8 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::text::plural;
 use serde::Serialize;
 
-use super::findings::{self, Finding};
+use super::findings;
+use super::json::Findings;
 use super::sync::{self, RemoteOptions};
 use crate::export::{Export, Format};
 use crate::remote::IfMissing;
@@ -54,7 +55,8 @@ pub struct Args {
 #[derive(Serialize)]
 struct Output<'a> {
     format: u32,
-    findings: Vec<Finding<'a>>,
+    #[serde(flatten)]
+    findings: Findings<'a>,
     damaged: Vec<String>,
 }
 
@@ -126,7 +128,7 @@ pub fn run(args: Args) -> Result<()> {
     } else if args.json {
         super::print_json(&Output {
             format: 1,
-            findings: findings::to_json(&store, &listing.records),
+            findings: Findings::new(&store, &listing.records),
             damaged,
         })
     } else {

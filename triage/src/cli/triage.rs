@@ -11,7 +11,8 @@ use cgfuzz_base::text::{plural, printable, shell_word};
 use cgfuzz_base::{interrupts, units};
 use serde::Serialize;
 
-use super::findings::{self, Finding};
+use super::findings;
+use super::json::Findings;
 use super::options::{TargetOptions, TriageOptions};
 use super::recorded::{self, CommandGroup};
 use super::service::{EitherTarget, ServiceOptions};
@@ -76,7 +77,8 @@ pub struct Args {
 #[derive(Serialize)]
 struct Output<'a> {
     format: u32,
-    findings: Vec<Finding<'a>>,
+    #[serde(flatten)]
+    findings: Findings<'a>,
     not_crashing: Vec<String>,
     untriaged: usize,
     /// The ids of the findings that no longer fail.
@@ -375,7 +377,7 @@ impl TriageRun<'_> {
         if self.args.json {
             let fixed = verdict.targets.iter().flat_map(|target| &target.fixed);
             let fixed = fixed.map(|finding| finding.id.as_str()).collect();
-            let findings = findings::to_json(self.store, &records);
+            let findings = Findings::new(self.store, &records);
             super::print_json(&Output {
                 format: 1,
                 findings,

@@ -5,17 +5,26 @@ use std::path::Path;
 use cgfuzz_base::text::{plural, printable, shell_word};
 
 use super::{DEFAULT_DIRECTORY, Record, Replays, Store};
+use crate::analysis::OtherStack;
+use crate::report::Frame;
 
 impl Store {
-    /// The shell command that replays a finding, for a cgfuzz that is started as `program`.
-    pub fn replay_command(&self, program: &str, record: &Record) -> String {
-        let mut command = format!("{} replay {}", shell_word(program), record.id);
-        if self.root != Path::new(DEFAULT_DIRECTORY) {
-            command = format!(
-                "{command} --crashes={}",
-                shell_word(&self.root.to_string_lossy())
-            );
+    /// The shell command `subcommand` for a finding here, for a cgfuzz that is started as `program`.
+    fn command_for(&self, program: &str, subcommand: &str, record: &Record) -> String {
+        let command = format!("{} {subcommand} {}", shell_word(program), record.id);
+        if self.root == Path::new(DEFAULT_DIRECTORY) {
+            return command;
         }
+        let root = self.root.to_string_lossy();
+        format!("{command} --crashes={}", shell_word(&root))
+    }
+
+    pub fn explain_command(&self, program: &str, record: &Record) -> String {
+        self.command_for(program, "explain", record)
+    }
+
+    pub fn replay_command(&self, program: &str, record: &Record) -> String {
+        let mut command = self.command_for(program, "replay", record);
         if record
             .targets
             .values()
@@ -25,6 +34,34 @@ impl Store {
         }
         command
     }
+}
+
+impl OtherStack {
+    /// As in `Freed at`.
+    pub(crate) fn heading(&self) -> String {
+        let mut letters = self.event.chars();
+        let first = letters.next().into_iter().flat_map(char::to_uppercase);
+        first.chain(letters).collect::<String>() + " at"
+    }
+
+    /// Its frames up to the first of cgfuzz's runtime. That one stays, since the input is allocated there.
+    pub(crate) fn program_frames(&self) -> &[Frame] {
+        let is_ours = |frame: &Frame| {
+            let function = frame.function.as_deref().unwrap_or_default();
+            function.starts_with("cgfuzz_run_")
+        };
+        let last = self.frames.iter().position(is_ours);
+        last.map_or(&self.frames, |last| &self.frames[..=last])
+    }
+
+    pub(crate) fn lines(&self) -> Vec<String> {
+        numbered(self.program_frames().iter())
+    }
+}
+
+fn numbered<'a>(frames: impl Iterator<Item = &'a Frame>) -> Vec<String> {
+    let line = |(number, frame)| format!("#{number} {frame}");
+    frames.enumerate().map(line).collect()
 }
 
 fn describe(replays: Replays) -> String {
@@ -63,22 +100,27 @@ pub(super) fn render(store: &Store, record: &Record) -> String {
         ("replays", describe(record.replays)),
         ("reproducibility", record.reproducibility.to_string()),
         ("first seen", record.first_seen.clone()),
+        ("revision", record.revision.clone().unwrap_or_default()),
         ("replay with", store.replay_command("cgfuzz", record)),
+        ("explain with", store.explain_command("cgfuzz", record)),
     ];
     let title = format!("{} in {}", record.class, record.place());
     let mut lines = vec![title, record.message.clone(), String::new()];
-    for (name, value) in facts {
+    for (name, value) in facts.into_iter().filter(|(_, value)| !value.is_empty()) {
         lines.push(format!("{:17}{value}", format!("{name}:")));
     }
 
-    let frames = record.program_frames().enumerate();
-    let stack = frames.map(|(number, frame)| format!("#{number} {frame}"));
+    let lines_of = |text: &str| text.lines().map(str::to_owned).collect();
     let source = record.source.as_deref().unwrap_or_default();
-    let sections = [
-        ("Stack", stack.collect::<Vec<_>>()),
-        ("Source", source.lines().map(str::to_owned).collect()),
-        ("Report", record.report.lines().map(str::to_owned).collect()),
-    ];
+    let mut sections = vec![("Stack".to_owned(), numbered(record.program_frames()))];
+    for stack in &record.other_stacks {
+        sections.push((stack.heading(), stack.lines()));
+    }
+    sections.extend([
+        ("Source".to_owned(), lines_of(source)),
+        ("Output".to_owned(), lines_of(&record.output)),
+        ("Report".to_owned(), lines_of(&record.report)),
+    ]);
     for (title, body) in sections.into_iter().filter(|(_, body)| !body.is_empty()) {
         lines.extend([String::new(), format!("{title}:")]);
         lines.extend(

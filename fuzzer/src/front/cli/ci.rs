@@ -10,6 +10,7 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::files;
 use cgfuzz_base::secrets::mask;
 use cgfuzz_base::text::{printable, printable_lines, shell_word};
+use cgfuzz_triage::cli::json::Findings;
 use cgfuzz_triage::cli::sync::SyncOptions;
 use cgfuzz_triage::cli::{findings, print, print_json};
 use cgfuzz_triage::gate::{Exit, FailOn, TargetVerdict};
@@ -237,11 +238,12 @@ fn report(
     let rows = runs.iter().zip(&result.targets);
     if json {
         let rows = rows.zip(&finished.verdict.targets);
+        let Findings { causes, findings } = Findings::new(store, records);
         return print_json(&json!({
             "format": 1, "verdict": result.verdict, "seconds": started.elapsed().as_secs_f64(),
             "executions": result.targets.iter().map(|target| target.executions).sum::<u64>(),
             "targets": rows.map(|((run, row), verdict)| target_json(run, verdict, row.corpus_size)).collect::<Value>(),
-            "findings": findings::to_json(store, records), "failing": result.failing, "reports": reports.to_string_lossy(),
+            "causes": causes, "findings": findings, "failing": result.failing, "reports": reports.to_string_lossy(),
         }));
     }
     let width = result

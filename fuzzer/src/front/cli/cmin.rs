@@ -12,6 +12,7 @@ use cgfuzz_base::text::{plural, printable};
 use cgfuzz_base::{interrupts, units};
 use cgfuzz_runner::Session;
 use cgfuzz_runner::session::Purpose;
+use cgfuzz_triage::cli::json::Findings;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::cli::sync::{self, RemoteOptions};
 use cgfuzz_triage::cli::{findings, print, print_json};
@@ -275,11 +276,12 @@ impl Args {
         let inputs = kept + selection.dropped.len();
         let input_bytes = kept_bytes + bytes(&selection.dropped);
         if self.json {
+            let found = found.map(|(store, records)| Findings::new(store, records));
+            let Findings { causes, findings } = found.unwrap_or_default();
             return print_json(&serde_json::json!({
                 "format": 1, "inputs": inputs, "input_bytes": input_bytes, "kept": kept, "kept_bytes": kept_bytes,
                 "edges": selection.edges, "failed": selection.failed, "output": output,
-                "sync": compacted,
-                "findings": found.map(|(store, records)| findings::to_json(store, records)).unwrap_or_default(),
+                "sync": compacted, "causes": causes, "findings": findings,
             }));
         }
         if let Some((store, records)) = found {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
-use cgfuzz_triage::cli::findings::{self, Finding};
+use cgfuzz_triage::cli::findings;
+use cgfuzz_triage::cli::json::Findings;
 use cgfuzz_triage::cli::sync::SyncOptions;
 use cgfuzz_triage::cli::verdict::{self, Decision};
 use cgfuzz_triage::gate::{Exit, JobVerdict, TargetEvidence, TargetVerdict};
@@ -65,7 +66,8 @@ pub struct RunJson<'a> {
     sync: Option<&'a SyncReport>,
     /// Why the run did not really test the target, if it did not.
     problem: Option<&'a str>,
-    findings: Vec<Finding<'a>>,
+    #[serde(flatten)]
+    findings: Findings<'a>,
     /// The ids of stored findings that no longer fail.
     fixed: BTreeSet<&'a str>,
     /// The ids of those that neither failed nor could be shown fixed.
@@ -133,7 +135,7 @@ impl<'a> JudgedRun<'a> {
             statistics: &self.statistics,
             sync: self.sync.as_ref(),
             problem: target.problem.as_deref(),
-            findings: findings::to_json(self.store, &self.findings),
+            findings: Findings::new(self.store, &self.findings),
             fixed: target
                 .fixed
                 .iter()

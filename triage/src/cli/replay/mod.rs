@@ -1,24 +1,21 @@
 //! `cgfuzz replay`: runs one input and shows its symbolized report.
 
+mod shown;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::files;
-use cgfuzz_base::text::{printable, printable_lines};
-use serde::Serialize;
 
 use super::options::TargetOptions;
 use super::service::{EitherTarget, ServiceOptions};
-use crate::analysis::{Diagnosis, Severity};
 use crate::case::Case;
 use crate::conditions::changed_variable;
 use crate::gate::Exit;
 use crate::replay::replay;
-use crate::report::Frame;
-use crate::store::{self, DEFAULT_DIRECTORY, Record, Reproducibility, Status, Store, TargetStatus};
+use crate::store::{DEFAULT_DIRECTORY, Record, Reproducibility, Status, Store, TargetStatus};
 use crate::subject::{AnyTarget, Subject};
-use crate::wording::prefixed;
 
 /// The default number of attempts for a finding that is known not to fail every time.
 const FLAKY_ATTEMPTS: u32 = 30;
@@ -47,27 +44,6 @@ pub struct Args {
     target: TargetOptions,
     #[command(flatten)]
     service: ServiceOptions,
-}
-
-#[derive(Serialize)]
-struct Bug<'a> {
-    id: &'a str,
-    class: &'a str,
-    function: Option<&'a str>,
-    file: Option<String>,
-    line: Option<u32>,
-    severity: Severity,
-    message: &'a str,
-    stack: &'a [Frame],
-    report: &'a str,
-}
-
-#[derive(Serialize)]
-struct Output<'a> {
-    format: u32,
-    failed: bool,
-    attempts: u32,
-    findings: &'a [Bug<'a>],
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
@@ -109,13 +85,16 @@ pub fn run(args: &Args) -> Result<Exit> {
             inputs.len() - 1
         ));
     }
-    let records = finding
-        .as_ref()
-        .map_or(&[][..], |(_, record)| std::slice::from_ref(record));
+    let records = match &finding {
+        Some((store, _)) => store.list()?.records,
+        None => args.store_for_file().map_or(Ok(Vec::new()), |store| {
+            store.list().map(|listing| listing.records)
+        })?,
+    };
     let result = replay(
         &subject,
         &case,
-        records,
+        &records,
         args.reproduction_attempts.unwrap_or(attempts),
     )?;
     let made = result.attempts;
@@ -140,23 +119,14 @@ pub fn run(args: &Args) -> Result<Exit> {
         (Some(doubt), None) => console.warn(&doubt),
         (None, _) => {}
     }
-    let bugs: Vec<_> = found
-        .iter()
-        .map(|diagnosis| bug(&diagnosis.id, diagnosis))
-        .collect();
     if args.json {
-        super::print_json(&Output {
-            format: 1,
-            failed: !found.is_empty(),
-            attempts: made,
-            findings: &bugs,
-        })?;
+        super::print_json(&shown::Output::new(&found, &records, made))?;
     } else if found.is_empty() {
         let times = (made > 1).then(|| format!(" {made} times"));
         super::print(&format!("the input passed{}\n", times.unwrap_or_default()))?;
     } else {
         let wanted = finding.as_ref().map(|(_, record)| record.id.as_str());
-        super::print(&show_all(&bugs, &found, wanted))?;
+        super::print(&shown::text(&found, wanted))?;
     }
     Ok(if found.is_empty() {
         Exit::Passed
@@ -220,12 +190,16 @@ impl Args {
             .expect("a record that was parsed has a target")
     }
 
-    /// Without `--target`, a file runs on the crash directory's target, if there is just one.
-    fn open_for_file(&self, console: &mut Console, input: &[u8]) -> Result<Subject<AnyTarget>> {
+    /// The crash directory that holds the file, or else the one that is named, if that exists.
+    fn store_for_file(&self) -> Option<Store> {
         let mut folders = self.what.ancestors().skip(1).take(2);
         let root = folders.find(|folder| Store::is_at(folder));
-        let root = root.unwrap_or(&self.crashes);
-        if let (false, Ok(store)) = (self.either_target().is_given(), Store::open(root)) {
+        Store::open(root.unwrap_or(&self.crashes)).ok()
+    }
+
+    /// Without `--target`, a file runs on the crash directory's target, if there is just one.
+    fn open_for_file(&self, console: &mut Console, input: &[u8]) -> Result<Subject<AnyTarget>> {
+        if let (false, Some(store)) = (self.either_target().is_given(), self.store_for_file()) {
             let targets = super::recorded::latest_commands(&store, &store.list()?.records);
             let mut fitting = targets.iter().filter(|(name, _)| {
                 self.target
@@ -241,50 +215,4 @@ impl Args {
         }
         self.either_target().open(console, &[input])
     }
-}
-
-fn bug<'a>(id: &'a str, diagnosis: &'a Diagnosis) -> Bug<'a> {
-    Bug {
-        id,
-        class: &diagnosis.class,
-        function: diagnosis.function.as_deref(),
-        file: diagnosis.file.as_deref().map(store::project_path),
-        line: diagnosis.line,
-        severity: diagnosis.severity,
-        message: &diagnosis.message,
-        stack: &diagnosis.stack,
-        report: &diagnosis.text,
-    }
-}
-
-fn title(bug: &Bug) -> String {
-    let function = prefixed(" in ", bug.function);
-    let place = bug.file.as_ref().zip(bug.line);
-    let place = place.map_or(String::new(), |(file, line)| format!(" ({file}:{line})"));
-    format!("{} {}{function}{place}", bug.id, bug.class)
-}
-
-/// If the finding that was asked for is among the bugs, the others are only named.
-fn show_all(bugs: &[Bug], diagnoses: &[Diagnosis], wanted: Option<&str>) -> String {
-    let wanted = wanted.filter(|&id| bugs.iter().any(|bug| bug.id == id));
-    let mut shown = Vec::new();
-    let mut named = String::new();
-    for (bug, diagnosis) in bugs.iter().zip(diagnoses) {
-        if wanted.is_none_or(|id| bug.id == id) {
-            shown.push(show(bug, diagnosis));
-        } else {
-            named += &printable(&format!("also met: {}", title(bug)));
-            named.push('\n');
-        }
-    }
-    shown.join("\n") + &named
-}
-
-fn show(bug: &Bug, diagnosis: &Diagnosis) -> String {
-    let source = diagnosis.source.as_deref();
-    let source = source.map_or(String::new(), |source| printable_lines(source) + "\n\n");
-    let reason = &diagnosis.severity_reason;
-    let verdict = format!("{}; severity {}: {reason}", title(bug), bug.severity);
-    let report = printable_lines(bug.report.trim());
-    format!("{report}\n\n{source}{}\n", printable(&verdict))
 }
