@@ -1,17 +1,15 @@
-//! Prints findings as a table, and waits for triage to finish before that.
+//! Tells of findings as triage makes them, and waits for it to finish.
 
-use std::fmt::Write;
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cgfuzz_base::console::{Colour, Console, has_colours, paint};
+use cgfuzz_base::console::{Colour, Console};
 use cgfuzz_base::error::Result;
 use cgfuzz_base::interrupts;
-use cgfuzz_base::text::{plural, printable, shell_word};
+use cgfuzz_base::text::{plural, shell_word};
 
 use crate::pipeline::{Event, Outcome, Pipeline};
-use crate::store::{Record, Status, Store, tally};
+use crate::store::Status;
 
 /// Triage gets this long after a first interrupt.
 const INTERRUPTED_TRIAGE: Duration = Duration::from_secs(5);
@@ -27,56 +25,6 @@ pub fn program_name() -> String {
         return "cgfuzz".to_owned();
     }
     invoked.with_file_name("cgfuzz").display().to_string()
-}
-
-/// A row for each finding, with its replay command under it.
-pub fn table(store: &Store, records: &[Record]) -> String {
-    if records.is_empty() {
-        return "no findings\n".to_owned();
-    }
-    let header = ["STATUS", "SEVERITY", "CLASS", "BYTES", "REPLAYS", "PLACE"].map(str::to_owned);
-    let row = |record: &Record| {
-        [
-            record.status.to_string(),
-            record.severity.to_string(),
-            printable(&record.class).into_owned(),
-            format!("{} -> {}", record.original_size, record.minimized_size),
-            format!(
-                "{}/{} {}",
-                record.replays.crashes, record.replays.attempts, record.reproducibility
-            ),
-            printable(&record.place()).into_owned(),
-        ]
-    };
-    let rows: Vec<_> = records.iter().map(row).collect();
-    let widths: [usize; 6] = std::array::from_fn(|column| {
-        rows.iter()
-            .chain([&header])
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    });
-    let line = |row: &[String; 6]| {
-        let cells: Vec<_> = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
-        cells.join("  ").trim_end().to_owned()
-    };
-    let colours = has_colours(std::io::stdout().is_terminal());
-    let program = program_name();
-    let mut text = line(&header) + "\n";
-    for (record, row) in records.iter().zip(&rows) {
-        let hint = match &record.suppression {
-            Some(reason) => printable(reason).into_owned(),
-            None => store.replay_command(&program, record),
-        };
-        let row = paint(&line(row), Colour::Red, colours && record.status.is_news());
-        let hint = paint(&hint, Colour::Dim, colours);
-        let _ = writeln!(text, "{row}\n{:indent$}  {hint}", "", indent = widths[0]);
-    }
-    text + &tally(records) + &format!(" in {}\n", printable(&store.root().to_string_lossy()))
 }
 
 /// Prints one event of the triage pipeline: a warning, or a finding that failed or was fixed.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::findings::program_name;
-use crate::analysis::Severity;
+use crate::analysis::{OtherStack, Severity};
 use crate::cause::{self, Cause};
 use crate::store::{Record, Replays, Reproducibility, Status, Store, Suspect};
 
@@ -58,6 +58,8 @@ pub struct FindingJson<'a> {
     last_seen: &'a str,
     revision: Option<&'a str>,
     output: &'a str,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    other_stacks: &'a [OtherStack],
     replay: String,
 }
 
@@ -104,6 +106,7 @@ impl<'a> FindingJson<'a> {
             last_seen: &record.last_seen,
             revision: record.revision.as_deref(),
             output: &record.output,
+            other_stacks: &record.other_stacks,
             replay: store.replay_command(&program_name(), record),
         }
     }

@@ -12,6 +12,7 @@ pub mod report;
 pub mod service;
 pub mod suppress;
 pub mod sync;
+mod table;
 pub mod triage;
 pub mod verdict;
 
@@ -24,8 +25,10 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::secrets;
 use cgfuzz_base::text::printable_lines;
 use serde::Serialize;
+pub use table::table;
 
 use crate::gate::Exit;
+use crate::store::{Record, Store};
 
 /// Parses the command line, runs it, and maps the result to the exit status.
 pub fn main<Arguments: clap::Parser>(
@@ -93,6 +96,17 @@ pub fn describe(error: &anyhow::Error) -> String {
     } else {
         text
     }
+}
+
+/// The finding that the user means: by its id or the start of that, also as it stands in a file's name.
+fn find(store: &Store, id: &str) -> anyhow::Result<Record> {
+    let id = id.to_ascii_lowercase();
+    let id = id.strip_prefix("crash_").unwrap_or(&id);
+    anyhow::ensure!(
+        !id.is_empty(),
+        "the id is empty; `cgfuzz report` lists the ids"
+    );
+    Ok(store.find(id)?)
 }
 
 /// Writes a result to stdout, with secrets masked. A closed pipe, as with `| head`, is not an error.

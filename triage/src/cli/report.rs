@@ -1,5 +1,6 @@
 //! `cgfuzz report`: lists or exports a crash directory's findings, and runs nothing.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -7,20 +8,21 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::text::plural;
 use serde::Serialize;
 
-use super::findings;
 use super::json::Findings;
 use super::sync::{self, RemoteOptions};
+use crate::cause;
 use crate::export::{Export, Format};
 use crate::remote::IfMissing;
-use crate::store::{DEFAULT_DIRECTORY, Store};
+use crate::store::{DEFAULT_DIRECTORY, Record, Store};
 
-/// List the findings, or export them as SARIF, JUnit, Markdown or HTML; nothing is run
+/// List the causes and their findings, or export them as SARIF, JUnit, Markdown or HTML; nothing is run
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(after_help = "\
 Examples:
   cgfuzz report
   cgfuzz report nightly/crashes --json
+  cgfuzz report --only 9f2c --markdown issue.md
   cgfuzz report --html report.html --sarif findings.sarif
   cgfuzz report --markdown - >> \"$GITHUB_STEP_SUMMARY\"")]
 pub struct Args {
@@ -30,6 +32,9 @@ pub struct Args {
     /// The same as DIR
     #[arg(long, value_name = "DIR", conflicts_with = "directory")]
     crashes: Option<PathBuf>,
+    /// Only the cause of this finding, by its id or the start of that; repeatable
+    #[arg(long, value_name = "ID")]
+    only: Vec<String>,
     /// Write the open findings as SARIF 2.1.0, for code scanning; each FILE can be -, for stdout
     #[arg(long, value_name = "FILE")]
     sarif: Option<PathBuf>,
@@ -94,12 +99,15 @@ pub fn run(args: Args) -> Result<()> {
         sync::receive_findings(&remote, &Store::create(&root)?, &mut console)?;
     }
     let store = Store::open(&root)?;
-    let listing = store.list()?;
+    let mut listing = store.list()?;
     if listing.records.is_empty() && !Store::is_at(&root) {
         console.warn(&format!(
             "no run has written to {}; is it the crash directory?",
             root.display()
         ));
+    }
+    if !args.only.is_empty() {
+        keep_causes_of(&args.only, &store, &mut listing.records)?;
     }
     let mut damaged = listing.damaged;
     for record in &listing.records {
@@ -132,6 +140,26 @@ pub fn run(args: Args) -> Result<()> {
             damaged,
         })
     } else {
-        super::print(&findings::table(&store, &listing.records))
+        super::print(&super::table(&store, &listing.records))
     }
+}
+
+/// Keeps the findings that share a cause with one of `ids`.
+fn keep_causes_of(ids: &[String], store: &Store, records: &mut Vec<Record>) -> Result<()> {
+    let mut named = HashSet::new();
+    for id in ids {
+        named.insert(super::find(store, id)?.id);
+    }
+    let mut kept = HashSet::new();
+    for cause in cause::group(records) {
+        if cause
+            .findings
+            .iter()
+            .any(|record| named.contains(&record.id))
+        {
+            kept.extend(cause.findings.iter().map(|record| record.id.clone()));
+        }
+    }
+    records.retain(|record| kept.contains(&record.id));
+    Ok(())
 }

@@ -392,7 +392,7 @@ impl TriageRun<'_> {
                 list_passed(&not_crashing)
             ))?;
         } else {
-            super::print(&(list_passed(&not_crashing) + &findings::table(self.store, &records)))?;
+            super::print(&(list_passed(&not_crashing) + &super::table(self.store, &records)))?;
         }
         if verdict.may_acknowledge() {
             self.store.acknowledge(&records)?;

@@ -3,6 +3,7 @@
 //! Nearly every word in a record comes from the target. `view` makes it printable and bounds its
 //! length; each format then escapes it in its own way.
 
+mod input;
 mod plot;
 mod repository;
 mod sarif;
@@ -17,6 +18,7 @@ use std::path::Path;
 use cgfuzz_base::error::{Context, Result};
 use cgfuzz_base::files::{self, Durability};
 use serde::Serialize;
+pub(crate) use view::{line_of, suspect_place};
 
 use crate::store::{Record, Store};
 

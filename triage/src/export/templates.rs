@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use cgfuzz_base::secrets;
+use cgfuzz_base::text::plural;
 use minijinja::{Environment, Error, Value, context};
 
-use super::{Export, plot, view};
+use super::view::{self, Views};
+use super::{Export, plot};
 use crate::store::tally;
 
 /// GitHub refuses a job summary of more than 1 MiB.
@@ -14,20 +16,25 @@ const MARKDOWN_BYTES: usize = 1_000_000;
 const MARKDOWN_ROWS: usize = 200;
 const MARKDOWN_DETAILS: usize = 20;
 
-fn environment() -> Environment<'static> {
+pub(super) fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_trim_blocks(true);
     environment.set_keep_trailing_newline(true);
     environment
 }
 
-fn common(export: &Export) -> Value {
+fn common(export: &Export, views: &Views) -> Value {
+    let tally = match views.causes.len() {
+        0 => "No findings".to_owned(),
+        count => format!("{}, {}", plural(count, "cause"), tally(export.records)),
+    };
     context! {
         verdict => export.job.map(|job| secrets::mask(&job.verdict)),
         has_passed => export.job.is_some_and(|job| job.has_passed),
-        tally => if export.records.is_empty() { "No findings".to_owned() } else { tally(export.records) },
+        tally,
         targets => view::targets(export),
-        findings => view::findings(export),
+        causes => views.causes,
+        findings => views.findings.iter().map(|(_, shown)| shown.clone()).collect::<Value>(),
     }
 }
 
@@ -45,7 +52,8 @@ pub(super) fn html(export: &Export) -> Result<String, Error> {
         .map(|(name, periods)| plot::of_target(name, periods))
         .collect();
     let facts = context! {
-        plots, written => view::date(&crate::store::now()), version => env!("CARGO_PKG_VERSION"), ..common(export)
+        plots, written => view::date(&crate::store::now()), version => env!("CARGO_PKG_VERSION"),
+        ..common(export, &view::of_causes(export))
     };
     environment().render_named_str("page.html", include_str!("page.html"), facts)
 }
@@ -57,17 +65,18 @@ pub(super) fn junit(export: &Export) -> Result<String, Error> {
     for (target, shown) in targets.zip(view::targets(export)) {
         suites.entry(target.name.clone()).or_default().0 = Some(shown);
     }
-    for (record, shown) in export.records.iter().zip(view::findings(export)) {
+    let views = view::of_causes(export);
+    for (record, shown) in &views.findings {
         let name = record
             .main_target()
             .map(|(name, _)| name.clone())
             .unwrap_or_default();
-        suites.entry(name).or_default().1.push(shown);
+        suites.entry(name).or_default().1.push(shown.clone());
     }
     let suites = suites.into_iter().map(
         |(name, (run, findings))| context! { name => view::line_of(&name, 120), run, findings },
     );
-    let facts = context! { suites => suites.collect::<Value>(), ..common(export) };
+    let facts = context! { suites => suites.collect::<Value>(), ..common(export, &views) };
     environment().render_named_str("junit.xml", include_str!("junit.xml"), facts)
 }
 
@@ -75,7 +84,7 @@ pub(super) fn markdown(export: &Export) -> Result<String, Error> {
     let mut environment = environment();
     environment
         .set_formatter(|out, _, value| Ok(out.write_str(&escape_markdown(&value.to_string()))?));
-    let common = common(export);
+    let common = common(export, &view::of_causes(export));
     let mut rows = MARKDOWN_ROWS;
     let mut details = MARKDOWN_DETAILS;
     loop {

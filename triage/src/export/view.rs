@@ -5,20 +5,23 @@ use cgfuzz_base::text::{plural, printable};
 use cgfuzz_base::units::{brief, clock};
 use minijinja::{Value, context};
 
-use super::Export;
 use super::repository::Repository;
+use super::{Export, input};
+use crate::analysis::OtherStack;
+use crate::cause::{self, Cause};
 use crate::report::Frame;
-use crate::store::{Record, Store};
+use crate::store::{Record, Store, Suspect};
 use crate::wording::prefixed;
 
 pub(super) const FRAMES_SHOWN: usize = 40;
+pub(super) const STACKS_SHOWN: usize = 8;
 const REPORT_LINES_SHOWN: usize = 200;
-const BYTES_SHOWN: usize = 1024;
+pub(super) const SUSPECTS_SHOWN: usize = 10;
 /// The most characters that are shown of one line.
 const LINE: usize = 500;
 
 /// One line of at most `limit` letters, all of which XML allows.
-pub(super) fn line_of(text: &str, limit: usize) -> String {
+pub(crate) fn line_of(text: &str, limit: usize) -> String {
     let cut = text
         .char_indices()
         .nth(limit)
@@ -39,23 +42,72 @@ fn lines_of(text: &str) -> Vec<String> {
         .collect()
 }
 
+/// Like `lines_of`, for a text whose end matters most.
+pub(super) fn last_lines_of(text: &str) -> Vec<String> {
+    let lines: Vec<_> = text.lines().collect();
+    lines_of(&lines[lines.len().saturating_sub(REPORT_LINES_SHOWN)..].join("\n"))
+}
+
+/// `function (file:line)`, as far as those are known.
+pub(crate) fn suspect_place(suspect: &Suspect) -> String {
+    let line = prefixed(":", suspect.line);
+    let file = suspect.file.as_ref().map(|file| format!("({file}{line})"));
+    format!("{}{}", suspect.function, prefixed(" ", file))
+}
+
 /// Exports are read on other machines, where the path of this cgfuzz means nothing.
 pub(super) fn replay_command(store: &Store, record: &Record) -> String {
     store.replay_command("cgfuzz", record)
 }
 
-pub(super) fn findings(export: &Export) -> Vec<Value> {
-    let repository = Repository::here();
-    let view = |record| finding(export, record, &repository);
-    export.records.iter().map(view).collect()
+pub(super) struct Views<'a> {
+    pub causes: Vec<Value>,
+    /// In the order of their causes.
+    pub findings: Vec<(&'a Record, Value)>,
 }
 
-fn finding(export: &Export, record: &Record, repository: &Repository) -> Value {
+pub(super) fn of_causes<'a>(export: &Export<'a>) -> Views<'a> {
+    let repository = Repository::here();
+    let mut causes = Vec::new();
+    let mut findings = Vec::new();
+    for one in cause::group(export.records) {
+        let heading = cause(export.store, &one);
+        let view = |record: &&Record| {
+            context! { cause => heading.clone(), ..finding(export, record, &repository) }
+        };
+        let own: Vec<_> = one.findings.iter().map(view).collect();
+        causes.push(context! { findings => own.clone(), ..heading });
+        findings.extend(one.findings.into_iter().zip(own));
+    }
+    Views { causes, findings }
+}
+
+/// A cause without its findings.
+pub(super) fn cause(store: &Store, cause: &Cause) -> Value {
+    let suspect = |suspect: &Suspect| {
+        let line = prefixed(":", suspect.line);
+        context! {
+            function => line_of(&suspect.function, 200),
+            location => suspect.file.as_ref().map(|file| line_of(file, 300) + &line),
+            place => line_of(&suspect_place(suspect), LINE),
+            reason => line_of(&suspect.reason, LINE),
+            source => lines_of(suspect.source.as_deref().unwrap_or_default()),
+        }
+    };
+    context! {
+        id => cause.leader().id,
+        size => cause.findings.len(),
+        is_open => cause.findings.iter().any(|record| record.status.is_open()),
+        evidence => line_of(&cause.evidence, LINE),
+        suspects => cause.suspects.iter().take(SUSPECTS_SHOWN).map(suspect).collect::<Value>(),
+        explain => line_of(&store.explain_command("cgfuzz", cause.leader()), 4096),
+    }
+}
+
+pub(super) fn finding(export: &Export, record: &Record, repository: &Repository) -> Value {
     let depth = record.program_frames().count();
-    let frames = record.stack[..depth]
-        .iter()
-        .take(FRAMES_SHOWN)
-        .map(|one| frame(one, repository));
+    let faulting = stack("Stack", &record.stack[..depth], repository);
+    let other = |one: &OtherStack| stack(&one.heading(), one.program_frames(), repository);
     let line = prefixed(":", record.line);
     context! {
         id => record.id,
@@ -81,11 +133,13 @@ fn finding(export: &Export, record: &Record, repository: &Repository) -> Value {
         first_seen => date(&record.first_seen),
         last_seen => date(&record.last_seen),
         replay => line_of(&replay_command(export.store, record), 4096),
-        stack => frames.collect::<Value>(),
-        more_frames => depth.saturating_sub(FRAMES_SHOWN),
+        revision => record.revision.as_ref().map(|revision| line_of(revision, 64)),
+        stack => faulting,
+        other_stacks => record.other_stacks.iter().take(STACKS_SHOWN).map(other).collect::<Value>(),
+        output => last_lines_of(&record.output),
         source => lines_of(record.source.as_deref().unwrap_or_default()),
         report => lines_of(&record.report),
-        input => input(export.store, record),
+        input => input::view(export.store, record),
     }
 }
 
@@ -93,6 +147,15 @@ pub(super) fn date(time: &str) -> String {
     let time = line_of(time, 40).replace('T', " ");
     time.get(..16)
         .map_or_else(|| time.clone(), |minute| format!("{minute} UTC"))
+}
+
+fn stack(heading: &str, frames: &[Frame], repository: &Repository) -> Value {
+    let shown = frames.iter().take(FRAMES_SHOWN);
+    context! {
+        heading => line_of(heading, 100),
+        frames => shown.map(|one| frame(one, repository)).collect::<Value>(),
+        more => frames.len().saturating_sub(FRAMES_SHOWN),
+    }
 }
 
 fn frame(frame: &Frame, repository: &Repository) -> Value {
@@ -106,33 +169,6 @@ fn frame(frame: &Frame, repository: &Repository) -> Value {
         place => line_of(&place.unwrap_or_default(), 300),
         is_own => own.is_some(),
     }
-}
-
-/// The start of the minimized input, as rows of a hex dump and as text.
-fn input(store: &Store, record: &Record) -> Option<Value> {
-    let stored = store.read_content(record, &record.minimized).ok()?;
-    let mut bytes = record.secrets().conceal_input(&stored).into_owned();
-    let is_whole = bytes.len() <= BYTES_SHOWN;
-    bytes.truncate(BYTES_SHOWN);
-    let row = |(number, row): (usize, &[u8])| {
-        let hex: Vec<_> = row.iter().map(|byte| format!("{byte:02x}")).collect();
-        let letter = |&byte: &u8| {
-            if (b' '..=b'~').contains(&byte) {
-                char::from(byte)
-            } else {
-                '.'
-            }
-        };
-        let text: String = row.iter().map(letter).collect();
-        format!("{:04x}  {:47}  {text}", number * 16, hex.join(" "))
-    };
-    Some(context! {
-        hex => bytes.chunks(16).enumerate().map(row).collect::<Value>(),
-        text => bytes.split_inclusive(|&byte| byte == b'\n').map(|line| line.escape_ascii().to_string()).collect::<Value>(),
-        escaped => line_of(&bytes.escape_ascii().to_string(), 200),
-        percent_encoded => is_whole.then(|| bytes.iter().map(|byte| format!("%{byte:02x}")).collect::<Vec<_>>().concat()),
-        is_whole,
-    })
 }
 
 pub(super) fn targets(export: &Export) -> Vec<Value> {

@@ -12,7 +12,7 @@ use cgfuzz_base::secrets::mask;
 use cgfuzz_base::text::{printable, printable_lines, shell_word};
 use cgfuzz_triage::cli::json::Findings;
 use cgfuzz_triage::cli::sync::SyncOptions;
-use cgfuzz_triage::cli::{findings, print, print_json};
+use cgfuzz_triage::cli::{print, print_json, table};
 use cgfuzz_triage::gate::{Exit, FailOn, TargetVerdict};
 use cgfuzz_triage::remote::IfMissing;
 use cgfuzz_triage::store::{NIGHTLY_STATE, Store};
@@ -267,7 +267,7 @@ fn report(
             .unwrap_or_default();
         format!("{:width$}  {}\n", row.name, printable(&text))
     });
-    let table = findings::table(store, records);
+    let table = table(store, records);
     let reports = reports.to_string_lossy();
     print(&format!(
         "{}\n{table}\n{}; the reports are in {}\n",

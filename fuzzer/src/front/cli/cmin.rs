@@ -15,7 +15,7 @@ use cgfuzz_runner::session::Purpose;
 use cgfuzz_triage::cli::json::Findings;
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::cli::sync::{self, RemoteOptions};
-use cgfuzz_triage::cli::{findings, print, print_json};
+use cgfuzz_triage::cli::{findings, print, print_json, table};
 use cgfuzz_triage::gate::Exit;
 use cgfuzz_triage::pipeline::{Intake, Pipeline, Settings};
 use cgfuzz_triage::remote::{Compacted, Compaction, IfMissing, Remote};
@@ -288,7 +288,7 @@ impl Args {
             print(&format!(
                 "{} failed\n{}",
                 plural(selection.failed, "input"),
-                findings::table(store, records)
+                table(store, records)
             ))?;
         }
         print(&format!(

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
-use cgfuzz_triage::cli::findings;
 use cgfuzz_triage::cli::json::Findings;
 use cgfuzz_triage::cli::sync::SyncOptions;
+use cgfuzz_triage::cli::table;
 use cgfuzz_triage::cli::verdict::{self, Decision};
 use cgfuzz_triage::gate::{Exit, JobVerdict, TargetEvidence, TargetVerdict};
 use cgfuzz_triage::remote::{IfMissing, SyncReport};
@@ -156,7 +156,7 @@ impl<'a> JudgedRun<'a> {
         if self.findings.is_empty() && self.verdict.exit == Exit::Incomplete {
             return format!("incomplete: {}\n", self.verdict.reasons);
         }
-        findings::table(self.store, &self.findings)
+        table(self.store, &self.findings)
     }
 
     /// Once the findings have been printed, marks them as known, here and on the remote.
