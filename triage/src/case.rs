@@ -1,5 +1,7 @@
 //! What it takes to show a bug: an input, and for a stateful bug the inputs that ran before it.
 
+use cgfuzz_runner::MemorySetup;
+
 /// Inputs in order. The bytes are also the file format: a little-endian u32 size before each input.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct History(Vec<u8>);
@@ -45,14 +47,18 @@ impl<'a> FromIterator<&'a [u8]> for History {
 pub struct Case {
     pub history: History,
     pub input: Vec<u8>,
+    /// For a bug that rests on uninitialized memory or on the heap's layout.
+    pub memory: MemorySetup,
 }
 
 impl Case {
     pub fn alone(input: &[u8]) -> Self {
-        Self {
-            history: History::default(),
-            input: input.to_vec(),
-        }
+        Self::of_sequence(&[input])
+    }
+
+    #[must_use]
+    pub fn with_memory(self, memory: MemorySetup) -> Self {
+        Self { memory, ..self }
     }
 
     /// The last of `inputs` is the one that fails.
@@ -63,6 +69,7 @@ impl Case {
         Self {
             history: earlier.iter().copied().collect(),
             input: input.to_vec(),
+            memory: MemorySetup::default(),
         }
     }
 

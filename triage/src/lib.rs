@@ -28,6 +28,7 @@ pub mod export;
 pub mod gate;
 #[doc(hidden)]
 pub mod import;
+mod oracle;
 #[doc(hidden)]
 pub mod pipeline;
 mod provenance;

@@ -14,7 +14,10 @@ pub mod breakpoints;
 pub mod build;
 mod cache;
 #[doc(hidden)]
+pub mod edge_map;
+#[doc(hidden)]
 pub mod gcov;
+mod memory_setup;
 mod open;
 mod protocol;
 #[doc(hidden)]
@@ -25,6 +28,8 @@ pub mod session;
 #[doc(hidden)]
 pub mod target;
 
+#[doc(hidden)]
+pub use memory_setup::MemorySetup;
 #[doc(hidden)]
 pub use sanitizer::{Sanitizer, Sanitizers};
 #[doc(hidden)]

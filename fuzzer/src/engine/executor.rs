@@ -110,6 +110,7 @@ impl BatchExecutor {
             .or(hashes_for_checkers.then_some(Hashing::Edges));
         let request_with_hashes = RunRequest {
             hashing,
+            trace_failures: request.trace_failures || self.intake.wants_traces(),
             ..*request
         };
         let Some(stop) =

@@ -9,8 +9,8 @@ use std::time::Duration;
 use cgfuzz_base::error::Result;
 use cgfuzz_base::locking::lock;
 use cgfuzz_base::secrets;
-use cgfuzz_runner::Fate;
 use cgfuzz_runner::session::ReadLog;
+use cgfuzz_runner::{Fate, MemorySetup};
 
 use crate::analysis::{Analyzer, Diagnosis};
 use crate::class::Class;
@@ -73,6 +73,8 @@ pub struct RunOptions {
     pub logs_reads: bool,
     /// Run in the last case's process if that case passed, which saves a fork but keeps its state.
     pub reuses_process: bool,
+    /// The case's own setup. A program restarts when it changes.
+    pub memory: MemorySetup,
 }
 
 impl RunOptions {
@@ -88,7 +90,13 @@ impl RunOptions {
             logs_comparisons: false,
             logs_reads: false,
             reuses_process: false,
+            memory: MemorySetup::default(),
         }
+    }
+
+    #[must_use]
+    pub fn with_memory(self, memory: MemorySetup) -> Self {
+        Self { memory, ..self }
     }
 }
 

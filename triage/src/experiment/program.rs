@@ -45,6 +45,7 @@ impl Experiment for ProgramExperiment {
             }
             _ => Session::start(&self.target, self.limits.clone(), purpose)?,
         };
+        session.set_memory_setup(options.memory);
         if !options.is_quick && !self.silenced.is_empty() {
             self.silenced.clear();
             session.end_silence();

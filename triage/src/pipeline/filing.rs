@@ -10,8 +10,8 @@ use crate::case::Case;
 use crate::conditions::variable_hash;
 use crate::provenance::BuildOrigin;
 use crate::store::{
-    self, BuildStamp, MAX_STORED_INPUTS, Record, Replays, Reproducibility, Status, StoredInput,
-    TargetStatus, Transaction,
+    self, AtOracle, BuildStamp, MAX_STORED_INPUTS, Record, Replays, Reproducibility, Status,
+    StoredInput, TargetStatus, Transaction,
 };
 
 pub(super) fn stack_name(diagnosis: &Diagnosis) -> String {
@@ -30,6 +30,7 @@ pub(super) fn stage_case(
         stack: stack_name(diagnosis),
         reproducibility,
         failure_rate: None,
+        memory: case.memory,
     }
 }
 
@@ -47,21 +48,30 @@ impl PipelineContext {
             .then_some(id)
     }
 
-    /// Stores that `case` showed this bug, and returns the finding's id.
+    /// Stores that `case` showed this bug, and returns the finding's id. At an oracle the caller names the
+    /// finding, with what a new record is to say of the oracle.
     pub(super) fn file(
         &self,
+        at_oracle: Option<(&str, AtOracle)>,
         diagnosis: &Diagnosis,
         case: &Case,
         reproducibility: Reproducibility,
     ) -> Result<String> {
         let mut transaction = self.store.begin()?;
-        let id = lock(&self.state).index.resolve(diagnosis).to_owned();
+        let (id, oracle) = match at_oracle {
+            Some((id, oracle)) => (id.to_owned(), Some(oracle)),
+            None => (lock(&self.state).index.resolve(diagnosis).to_owned(), None),
+        };
         let stored = stage_case(&mut transaction, diagnosis, case, reproducibility);
         let before = transaction.load(&id)?;
         let mut record = before.clone().unwrap_or_else(|| {
             let mut record = Record::new(diagnosis, &stored.input, &case.input);
             record.id.clone_from(&id);
             record.hits = 1;
+            record.oracle = oracle;
+            if record.is_behind_another() {
+                record.sourceless_ids.clear();
+            }
             record
         });
         record.learn_ids(diagnosis);
@@ -112,7 +122,7 @@ impl PipelineContext {
         let in_target = in_target
             .or_insert_with(|| TargetStatus::new(status, self.subject.target.sanitizers()));
         in_target.inputs.retain(|had| !damaged.contains(had));
-        let is_less_reliable = |first: &StoredInput| stored.reproducibility < first.reproducibility;
+        let is_less_reliable = |first: &StoredInput| stored.rank() < first.rank();
         let goes_first = is_needed
             || in_target.status == Status::Fixed
             || in_target.inputs.first().is_none_or(is_less_reliable);

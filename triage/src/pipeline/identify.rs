@@ -1,5 +1,5 @@
 //! Finds out which findings a crash belongs to. It replays the input by itself, then repeatedly in case it is
-//! flaky, and then after the inputs that preceded it in the same process.
+//! flaky, then with its memory set up in other ways, and then after the inputs that preceded it in the same process.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -41,6 +41,8 @@ pub(super) enum CrashSource {
     /// Left by an earlier run.
     Inbox(InboxItem),
     File(PathBuf),
+    /// The repeats of a crash at an oracle that wait in memory.
+    Candidates,
 }
 
 /// By the id of a report from the search: the finding that it turned out to be, and the hashes of the
@@ -57,7 +59,7 @@ struct Identified {
 
 /// A replay that ends in a memory error may be the search's bug even if the two reports differ, because where
 /// a wild access lands, and what follows from the garbage it reads, depends on what the process did before.
-fn is_memory_error(diagnosis: &Diagnosis) -> bool {
+pub(super) fn is_memory_error(diagnosis: &Diagnosis) -> bool {
     diagnosis.fatal
         && (diagnosis.sanitizer() == Some(Sanitizer::Address) || diagnosis.class() == Class::Segv)
 }
@@ -82,6 +84,7 @@ impl Worker {
     pub(super) fn identify(&mut self, source: &CrashSource) -> Result<()> {
         let (item, silenced, copy) = match source {
             CrashSource::File(path) => return self.identify_file(path),
+            CrashSource::Candidates => return self.work_on_an_oracle(),
             CrashSource::Inbox(item) => (item, None, None),
             CrashSource::Search {
                 item,
@@ -106,6 +109,8 @@ impl Worker {
             }
         }
         item.close();
+        // Repeats of the crash may have waited to hear whether it is at an oracle.
+        self.shared.plan_oracle_work();
         Ok(())
     }
 
@@ -152,9 +157,7 @@ impl Worker {
             }
         }
         for diagnosis in found.iter() {
-            let id = self
-                .shared
-                .file(diagnosis, &case, Reproducibility::Always)?;
+            let id = self.file(diagnosis, &case, Reproducibility::Always)?;
             // A file in the crash directory stays there, so counting it would add a hit at every triage.
             let is_imported = !path.starts_with(self.shared.store.root());
             *lock(&self.shared.state).hits.entry(id).or_default() += u64::from(is_imported);
@@ -191,10 +194,7 @@ impl Worker {
             };
             for diagnosis in alone.iter() {
                 let lone = Case::alone(&case.input);
-                replayed.push(
-                    self.shared
-                        .file(diagnosis, &lone, Reproducibility::Always)?,
-                );
+                replayed.push(self.file(diagnosis, &lone, Reproducibility::Always)?);
             }
             for (diagnosis, finding) in seen
                 .iter()
@@ -211,7 +211,7 @@ impl Worker {
                     ));
                     continue;
                 }
-                *finding = self.reproduce(diagnosis, case, &alone)?;
+                *finding = self.reproduce(diagnosis, case, &alone, &replayed)?;
             }
             if let Some(key) = silenced {
                 let fatal = alone
@@ -242,13 +242,12 @@ impl Worker {
     }
 
     /// A dead service that cgfuzz cannot restart allows no replay, but its death is still a finding.
-    fn file_service_death(&self, seen: &[Diagnosis], case: &Case) -> Result<()> {
+    fn file_service_death(&mut self, seen: &[Diagnosis], case: &Case) -> Result<()> {
         let mut ends = seen
             .iter()
             .filter(|seen| matches!(seen.class(), Class::ServiceDied | Class::Timeout));
         ends.try_for_each(|end| {
-            self.shared
-                .file(end, &Case::alone(&case.input), Reproducibility::Never)
+            self.file(end, &Case::alone(&case.input), Reproducibility::Never)
                 .map(drop)
         })
     }
@@ -271,16 +270,18 @@ impl Worker {
     }
 
     /// Finds or makes the finding for what the search has `seen`. `alone` is what the input showed
-    /// when it ran by itself, which has been filed already.
+    /// when it ran by itself, which has been filed already, under `ids`.
     fn reproduce(
         &mut self,
         seen: &Diagnosis,
         case: &Case,
         alone: &[Diagnosis],
+        ids: &[String],
     ) -> Result<Option<Identified>> {
-        if let Some(again) = same_bug(seen, alone) {
+        let same = same_bug(seen, alone);
+        if let Some((again, id)) = alone.iter().zip(ids).find(|(again, _)| same == Some(again)) {
             let mut state = lock(&self.shared.state);
-            let id = state.index.resolve(again).to_owned();
+            let id = id.clone();
             let is_exact =
                 again.id == seen.id || again.class() == Class::Timeout || again.line == seen.line;
             if is_exact {
@@ -300,27 +301,24 @@ impl Worker {
         }))
     }
 
-    /// Files a crash that its input did not repeat: as flaky, as stateful, or as never reproduced.
+    /// Files a crash that its input did not repeat: as flaky, with a memory setup, as stateful, or as never reproduced.
     fn file_unreliable(&mut self, seen: &Diagnosis, case: &Case) -> Result<Option<String>> {
         let lone = Case::alone(&case.input);
         let is_hang = seen.class() == Class::Timeout;
         if !is_hang
             && let Some(again) = same_bug(seen, &self.retry(seen, &lone, FLAKY_TRIES)?.diagnoses)
         {
-            return self
-                .shared
-                .file(again, &lone, Reproducibility::Flaky)
-                .map(Some);
+            return self.file(again, &lone, Reproducibility::Flaky).map(Some);
+        }
+        if let Some((again, lone)) = self.alone_with_memory_setup(seen, &case.input)? {
+            return self.file(&again, &lone, Reproducibility::Always).map(Some);
         }
         let mut case = case.clone();
         let mut tries = STATEFUL_TRIES;
         while !case.history.is_empty() {
             let result = self.retry(seen, &case, tries)?;
             if let Some(again) = same_bug(seen, &result.diagnoses) {
-                return self
-                    .shared
-                    .file(again, &case, Reproducibility::Stateful)
-                    .map(Some);
+                return self.file(again, &case, Reproducibility::Stateful).map(Some);
             }
             let history = case.history.bytes();
             if is_hang
@@ -339,9 +337,7 @@ impl Worker {
         if is_hang || seen.class() == Class::OutOfMemory && seen.stack.is_empty() {
             return Ok(None);
         }
-        self.shared
-            .file(seen, &lone, Reproducibility::Never)
-            .map(Some)
+        self.file(seen, &lone, Reproducibility::Never).map(Some)
     }
 
     /// Runs the case until it shows the bug, or the tries or the time are used up. Returns the last run.

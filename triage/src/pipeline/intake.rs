@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cgfuzz_base::error::Result;
@@ -17,6 +18,7 @@ use super::identify::CrashSource;
 use super::queue::Task;
 use crate::case::Case;
 use crate::failure::reports_of;
+use crate::oracle::Edges;
 use crate::report::Report;
 use crate::service;
 use crate::store::CrashNote;
@@ -57,6 +59,21 @@ impl RawStacks {
         stack.again_at = wants_another.then_some(stack.hits * 2);
     }
 
+    pub fn finding(&self, key: u64) -> Option<&str> {
+        self.0.get(&key)?.id.as_deref()
+    }
+
+    pub fn is_triaged(&self, key: u64) -> bool {
+        self.0.get(&key).is_none_or(|stack| stack.is_triaged)
+    }
+
+    /// Takes back a hit that belongs to another finding than the stack's.
+    fn uncount(&mut self, key: u64) {
+        if let Some(stack) = self.0.get_mut(&key) {
+            stack.hits = stack.hits.saturating_sub(1);
+        }
+    }
+
     /// Moves the hits to the findings that they belong to.
     pub fn credit(&mut self, hits: &mut HashMap<String, u64>) {
         for stack in self.0.values_mut() {
@@ -65,6 +82,18 @@ impl RawStacks {
             }
         }
     }
+}
+
+/// The edges that the search's passing inputs have taken, numbered as in triage.
+fn passing_edges(session: &Session) -> Vec<u32> {
+    let seen = session
+        .seen()
+        .get(session.first_edge()..)
+        .unwrap_or_default();
+    let numbered = (0..).zip(seen);
+    numbered
+        .filter_map(|(edge, &buckets)| (buckets != 0).then_some(edge))
+        .collect()
 }
 
 pub struct Intake {
@@ -98,17 +127,74 @@ impl Intake {
             _ => {}
         }
         if !self.count(&keys) {
+            if let Some(&key) = keys.last().filter(|_| failure.key.is_some()) {
+                self.sift(key, session, stop);
+            }
             return Ok(false);
+        }
+        // A strict run's session has seen no coverage.
+        let passing = passing_edges(session);
+        if !passing.is_empty() {
+            lock(&self.shared.state).candidates.passing_edges = passing;
         }
         let case = Case {
             history: session.history(stop).collect(),
-            input: session.input(stop.index).to_vec(),
+            ..Case::alone(session.input(stop.index))
         };
         self.deposit(failure, &case)?;
         while !self.shared.queue.wait_for_room(Duration::from_millis(50))
             && !session.limits().cancel.is_set()
         {}
         Ok(true)
+    }
+
+    /// Whether the search is to keep the trace of each crash, which makes every run a little slower.
+    pub fn wants_traces(&self) -> bool {
+        self.shared.traces_failures.load(Ordering::Relaxed)
+    }
+
+    /// Keeps a repeated crash as a candidate if it is, or may be, at an oracle, and its path is a new one.
+    fn sift(&self, key: u64, session: &Session, stop: &Stop) {
+        let mut guard = lock(&self.shared.state);
+        let state = &mut *guard;
+        let first = state.oracle_of_stack(key);
+        let input = session.input(stop.index);
+        let Some(sieve) = first.and_then(|first| state.candidates.sieve(first)) else {
+            if first.is_some() || !state.raw_stacks.is_triaged(key) {
+                state.candidates.add(key, input, None, Edges::new());
+            }
+            return;
+        };
+        if !stop.is_traced || sieve.marks.is_empty() {
+            return;
+        }
+        let offset = session.first_edge() as u32;
+        let edges: Edges = session
+            .trace()
+            .filter_map(|(edge, _)| edge.checked_sub(offset))
+            .collect();
+        if let Some(id) = sieve.claimant(&edges) {
+            if let Some(hits) = state.hits.get_mut(id) {
+                *hits += 1;
+                state.raw_stacks.uncount(key);
+            }
+            return;
+        }
+        let is_unexplained = sieve.is_unexplained(&edges);
+        let has_passed = |edge: u32| session.seen()[(edge + offset) as usize] != 0;
+        let is_novel =
+            |&edge: &u32| !sieve.tried.contains(&edge) && (is_unexplained || !has_passed(edge));
+        let novel: Edges = edges.iter().copied().filter(is_novel).collect();
+        if !novel.is_empty() && state.candidates.add(key, input, Some(edges), novel) {
+            state.candidates.passing_edges = passing_edges(session);
+        }
+        let is_due = !state.candidates.is_scheduled
+            && !state.candidates.waiting.is_empty()
+            && state.candidates.has_time();
+        drop(guard);
+        if is_due {
+            self.shared.plan_oracle_work();
+        }
     }
 
     /// Takes a possible hang: an input that the search stopped well before the time limit, and had no time to
@@ -132,7 +218,7 @@ impl Intake {
         let history = earlier.requests.first().map(|_| earlier.to_bytes());
         let case = Case {
             history: history.as_deref().into_iter().collect(),
-            input: failing.to_bytes(),
+            ..Case::alone(&failing.to_bytes())
         };
         self.deposit(&fault.to_failure(), &case)
     }

@@ -87,15 +87,36 @@ impl Worker {
             return Ok(());
         };
         let stored = &in_target.inputs[0];
-        let Ok(case) = shared.store.read_case(&record, stored) else {
+        let Ok(mut case) = shared.store.read_case(&record, stored) else {
             return Ok(());
         };
         drop(store_lock);
 
         let mut measured = self.measure(&record, &case)?;
+        // An earlier release kept the history of a crash that only needs a memory setup.
+        if let Some(seen) = measured
+            .diagnosis
+            .as_ref()
+            .filter(|_| !case.history.is_empty())
+            && let Some((again, lone)) = self.alone_with_memory_setup(seen, &case.input)?
+            && again.id == seen.id
+        {
+            case = lone;
+            measured = self.measure(&record, &case)?;
+        }
         let is_reliable = measured.failed_runs == measured.runs;
         if shared.settings.minimizes {
-            self.minimize(id, &mut measured)?;
+            let isolated = match measured.diagnosis.as_ref().filter(|_| is_reliable) {
+                Some(diagnosis) => self.isolated_input(&record, diagnosis)?,
+                None => None,
+            };
+            match isolated {
+                Some(input) => {
+                    measured.case = Case::alone(&input);
+                    measured.is_minimized = true;
+                }
+                None => self.minimize(id, &mut measured)?,
+            }
         }
         self.replay(id, &mut measured)?;
         // The minimizer's quick runs share a fork server. If they misled it, the input stays as it was.
@@ -107,17 +128,21 @@ impl Worker {
             self.replay(id, &mut measured)?;
         }
         if is_reliable && measured.replays.crashes == measured.replays.attempts {
-            let options = RunOptions::new(self.measuring_timeout(&record));
+            let options =
+                RunOptions::new(self.measuring_timeout(&record)).with_memory(measured.case.memory);
             let variables = self.needed_variables(&record, &measured.case.sequence(), options)?;
             measured.variables = Some(variables);
         }
-        self.store_result(id, &stored.input, &measured)
+        self.store_result(id, &stored.input, &measured)?;
+        self.examine_again(&record);
+        Ok(())
     }
 
     fn measure(&mut self, record: &Record, case: &Case) -> Result<MeasuredCase> {
         let options = RunOptions {
             checks_leaks: record.class() == Class::MemoryLeak,
             is_quick: self.shared.subject.target.service().is_none(),
+            memory: case.memory,
             ..RunOptions::new(self.measuring_timeout(record))
         };
         let started = Instant::now();
@@ -179,6 +204,7 @@ impl Worker {
             options: RunOptions {
                 checks_leaks: class == Class::MemoryLeak,
                 is_quick: true,
+                memory: measured.case.memory,
                 ..RunOptions::new(timeout)
             },
             tries: match measured.failure_rate() {
@@ -198,7 +224,7 @@ impl Worker {
     }
 
     fn replay(&mut self, id: &str, measured: &mut MeasuredCase) -> Result<()> {
-        let mut options = self.confirming_options();
+        let mut options = self.confirming_options().with_memory(measured.case.memory);
         options.is_from_scratch = true;
         if measured.diagnosis.as_ref().map(Diagnosis::class) == Some(Class::Timeout) {
             options.timeout = self.shared.subject.limits.timeout;

@@ -75,7 +75,8 @@ impl Minimizer<'_> {
             }
         }
         let sequence: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
-        (Case::of_sequence(&sequence), is_minimal)
+        let smaller = Case::of_sequence(&sequence).with_memory(case.memory);
+        (smaller, is_minimal)
     }
 
     fn verdict(&mut self, inputs: &[&[u8]]) -> Verdict {
@@ -131,9 +132,10 @@ impl Minimizer<'_> {
                     continue;
                 }
             }
-            self.worker
-                .shared
-                .file(other, &Case::alone(input), Reproducibility::Always)?;
+            let case = self
+                .worker
+                .simplest_case(other, input, self.options.memory)?;
+            self.worker.file(other, &case, Reproducibility::Always)?;
         }
         Ok(())
     }

@@ -10,13 +10,16 @@
 //!
 //! Each step leaves the crash directory whole, so whatever is cut off is picked up by a later run.
 
+mod candidates;
 mod drift;
 mod explain;
 mod filing;
 mod identify;
 mod intake;
+mod memory;
 mod minimize;
 mod minimizer;
+mod oracles;
 mod queue;
 mod recheck;
 #[cfg(test)]
@@ -40,6 +43,7 @@ use queue::{Queue, Task};
 use crate::analysis::Diagnosis;
 use crate::experiment::{self, CaseResult, Experiment, RunOptions, SharedAnalyzer};
 use crate::gate::{BuildEvidence, Doubt, Recheck};
+use crate::oracle::{EdgePlaces, Oracle};
 use crate::provenance::BuildOrigin;
 use crate::store::{self, Command, Index, Record, Store, StoredInput};
 use crate::subject::{AnyTarget, Subject};
@@ -122,6 +126,7 @@ struct State {
     answers: identify::Answers,
     /// The search's crashes, counted by unsymbolized stack, so that a repeated one needs no triage.
     raw_stacks: RawStacks,
+    candidates: candidates::Candidates,
     rechecks: BTreeMap<String, Recheck>,
     /// The inputs of each finding that has passed its re-check, as they were then.
     passed_inputs: HashMap<String, Vec<StoredInput>>,
@@ -148,6 +153,11 @@ struct PipelineContext {
     queue: Queue,
     state: Mutex<State>,
     search_has_found: AtomicBool,
+    edge_places: EdgePlaces,
+    /// By the id of the first finding at each. An oracle is locked before the store and the state.
+    oracles: Mutex<HashMap<String, Arc<Mutex<Oracle>>>>,
+    /// A finding at an oracle is known, so the search is to trace its crashes.
+    traces_failures: AtomicBool,
     program_hash: OnceLock<Option<String>>,
     origin: OnceLock<BuildOrigin>,
 }
@@ -181,13 +191,13 @@ struct Worker {
 }
 
 impl Worker {
-    /// The diagnosis in `result` that belongs to the finding `id`.
+    /// The diagnosis in `result` that is at the place of the finding `id`.
     fn diagnosis_of<'a>(&self, id: &str, result: &'a CaseResult) -> Option<&'a Diagnosis> {
         let state = lock(&self.shared.state);
         result
             .diagnoses
             .iter()
-            .find(|diagnosis| state.index.resolve(diagnosis) == id)
+            .find(|diagnosis| state.index.resolve(diagnosis) == state.index.first_at_place(id))
     }
 
     /// The time limit is longer than the search's, so that an input which is only slow is no timeout.
@@ -252,6 +262,9 @@ impl Pipeline {
             store: store.clone(),
             command: subject.command(store),
             queue: Queue::new(settings.workers),
+            edge_places: EdgePlaces::new(&subject.target, &analyzer),
+            oracles: Mutex::default(),
+            traces_failures: AtomicBool::new(false),
             analyzer,
             open_experiment,
             subject,
@@ -408,6 +421,7 @@ impl Pipeline {
 
     fn finish_own(&mut self) -> Result<Outcome> {
         self.stop();
+        self.shared.warn_of_waiting_candidates();
         let PipelineContext {
             store,
             subject,
@@ -424,6 +438,7 @@ impl Pipeline {
             created,
             rechecks,
             passed_inputs,
+            candidates,
             ..
         } = &mut *state;
         raw_stacks.credit(hits);
@@ -459,7 +474,10 @@ impl Pipeline {
             name: subject.name.clone(),
             problem: None,
             rechecks: std::mem::take(rechecks),
-            untriaged: queue.unidentified(),
+            // Candidates are repeats of a known crash, and are not in the inbox.
+            untriaged: queue
+                .unidentified()
+                .saturating_sub(candidates.is_scheduled.into()),
         };
         let findings: Vec<_> = records.into_iter().filter(is_ours).collect();
         let is_unminimized = |record: &&Record| {
@@ -493,6 +511,8 @@ impl Pipeline {
                 lock(&self.shared.state).error.get_or_insert(error);
             }
         }
+        // This ends the processes of their experiments.
+        lock(&self.shared.oracles).clear();
     }
 }
 

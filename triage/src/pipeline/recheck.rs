@@ -65,12 +65,16 @@ impl Worker {
             };
             match shared.store.read_case(&record, stored) {
                 Ok(case) => match self.run_until_decided(&record, in_target, &case, &mut runs)? {
-                    Some(diagnosis) if own.is_some() => return self.reopen(id, stored, &diagnosis),
-                    Some(mut diagnosis) => {
-                        id.clone_into(&mut diagnosis.id);
-                        return shared
-                            .file(&diagnosis, &case, stored.reproducibility)
-                            .map(drop);
+                    Some(diagnosis) => {
+                        if own.is_some() {
+                            self.reopen(id, stored, &diagnosis)?;
+                        } else {
+                            let mut named = diagnosis.clone();
+                            named.id = lock(&shared.state).index.first_at_place(id).to_owned();
+                            let finding = record.oracle.clone().map(|oracle| (id, oracle));
+                            shared.file(finding, &named, &case, stored.reproducibility)?;
+                        }
+                        return self.look_behind(&record, in_target, &diagnosis);
                     }
                     None => {}
                 },
@@ -184,9 +188,10 @@ impl Worker {
         let earlier_conditions = Conditions::when_found(in_target);
         let inputs = case.sequence();
         let options = self.options_for(record, earlier_conditions.as_ref());
+        let options = options.with_memory(case.memory);
         let has_less_memory = earlier_conditions
             .is_some_and(|then| self.shared.subject.limits.memory < then.memory_limit);
-        while runs.ends.len() < runs.needed as usize
+        'runs: while runs.ends.len() < runs.needed as usize
             && runs.ends.iter().all(|end| *end == RunEnd::Clean)
         {
             let mut result = CaseResult::default();
@@ -197,6 +202,10 @@ impl Worker {
                 if let Some(own) =
                     own.or_else(|| self.same_bug_with_new_id(record, &result.diagnoses))
                 {
+                    if self.fails_by_another_bug(record, own, case)? {
+                        runs.ends.push(RunEnd::Clean);
+                        continue 'runs;
+                    }
                     runs.ends.push(RunEnd::SameBug);
                     return Ok(Some(own.clone()));
                 }
@@ -230,7 +239,7 @@ impl Worker {
     }
 
     /// Records any other bugs that a run showed, and says whether the run counts as a pass for this finding.
-    fn file_others(&self, record: &Record, case: &Case, result: CaseResult) -> Result<RunEnd> {
+    fn file_others(&mut self, record: &Record, case: &Case, result: CaseResult) -> Result<RunEnd> {
         let reproducibility = if case.history.is_empty() {
             Reproducibility::Always
         } else {
@@ -238,7 +247,12 @@ impl Worker {
         };
         let mut end = result.doubt.map_or(RunEnd::Clean, inconclusive);
         for other in result.diagnoses.iter() {
-            let id = self.shared.file(other, case, reproducibility)?;
+            let simplest = if case.memory.is_default() {
+                case.clone()
+            } else {
+                self.simplest_case(other, &case.input, case.memory)?
+            };
+            let id = self.file(other, &simplest, reproducibility)?;
             if self.may_hide(other, record) {
                 end = inconclusive(format!(
                     "its input now ends at {id} ({}), which may hide it",
@@ -280,7 +294,7 @@ impl Worker {
         let is_unknown = |now| lock(&self.shared.state).index.find(now).is_none();
         let has_stayed = |now| {
             let mut analyzer = self.shared.analyzer.lock();
-            analyzer.has_other_line(now, |id| record.answers_to(id))
+            analyzer.has_other_line(now, |id| record.is_at(id))
         };
         let mut alike = found.iter().filter(|now| drift::is_alike(record, now));
         alike.find(|&now| is_unknown(now) && !has_stayed(now))

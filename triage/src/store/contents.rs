@@ -97,6 +97,7 @@ impl Store {
         Case {
             history,
             input: self.read_content(record, &stored.input)?,
+            memory: stored.memory,
         }
         .revealed()
     }

@@ -115,7 +115,12 @@ impl InboxItem {
             History::from_bytes(files::read_input(&self.file("history")).unwrap_or_default());
         let note = self.note()?;
         let input = files::read_input(&self.file("bin")).ok()?;
-        Some((note, Case { history, input }))
+        let case = Case {
+            history,
+            input,
+            ..Case::default()
+        };
+        Some((note, case))
     }
 
     /// Deletes the item. The note goes last, so that a kill leaves no input that looks like one a user added.

@@ -1,6 +1,6 @@
 //! Finds the finding that a diagnosis belongs to, whichever of its ids the diagnosis has.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::Record;
 use crate::analysis::{Diagnosis, hash_parts};
@@ -17,6 +17,10 @@ pub(crate) struct Index {
     lines_of_sourceless_findings: HashMap<String, Option<u32>>,
     /// From the hash of the faulting stack of each use after free to the finding's id.
     use_after_free_by_stack: HashMap<String, String>,
+    /// For each finding that was found behind another at an oracle, the id of the first one there.
+    behind: BTreeMap<String, String>,
+    /// From the other ids that the places of those findings have had to that id.
+    oracle_aliases: HashMap<String, String>,
 }
 
 fn stack_key(stack: &[Frame]) -> String {
@@ -31,6 +35,18 @@ impl Index {
             self.exact
                 .entry(alias.clone())
                 .or_insert_with(|| record.id.clone());
+        }
+        if let Some(oracle) = record
+            .oracle
+            .as_ref()
+            .filter(|_| record.is_behind_another())
+        {
+            self.behind.insert(record.id.clone(), oracle.first.clone());
+            for alias in &oracle.aliases {
+                self.oracle_aliases
+                    .insert(alias.clone(), oracle.first.clone());
+            }
+            return;
         }
         for id in &record.sourceless_ids {
             let sharers = self.sourceless.entry(id.clone()).or_default();
@@ -50,6 +66,36 @@ impl Index {
         }
     }
 
+    /// The id that a diagnosis of the finding `id` resolves to. It differs for one behind another.
+    pub fn first_at_place<'a>(&'a self, id: &'a str) -> &'a str {
+        self.behind.get(id).map_or(id, |first| self.own_id(first))
+    }
+
+    fn own_id<'a>(&'a self, id_or_alias: &'a str) -> &'a str {
+        self.exact
+            .get(id_or_alias)
+            .map_or(id_or_alias, String::as_str)
+    }
+
+    /// The finding `first`, and those behind it.
+    pub fn findings_at(&self, first: &str) -> Vec<String> {
+        let behind = self.behind.keys().map(String::as_str);
+        let behind = behind.filter(|id| self.first_at_place(id) == first);
+        [first]
+            .into_iter()
+            .chain(behind)
+            .map(str::to_owned)
+            .collect()
+    }
+
+    /// The local id of the first finding at the place of a record from elsewhere.
+    pub fn first_at_place_of<'a>(&'a self, record: &'a Record) -> &'a str {
+        match self.find_record(record) {
+            Some(id) => self.first_at_place(id),
+            None => self.own_id(record.first_at_place()),
+        }
+    }
+
     /// The finding's id; for a bug that has none yet, the id that it will get.
     pub fn resolve<'a>(&'a self, diagnosis: &'a Diagnosis) -> &'a str {
         self.find(diagnosis).unwrap_or(&diagnosis.id)
@@ -58,6 +104,7 @@ impl Index {
     pub fn find(&self, diagnosis: &Diagnosis) -> Option<&str> {
         self.find_by(&diagnosis.id, &diagnosis.aliases, diagnosis.line)
             .or_else(|| self.find_stray_access(diagnosis))
+            .or_else(|| Some(self.own_id(self.oracle_aliases.get(&diagnosis.id)?)))
     }
 
     /// Matches a use after free to a stored one with the same faulting stack, if an overflow is known there

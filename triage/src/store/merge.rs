@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use cgfuzz_base::error::Result;
 
-use super::{Index, Record, Status, Store, StoredInput, TargetStatus};
+use super::{AtOracle, Index, Record, Status, Store, StoredInput, TargetStatus, share_a_branch};
 
 /// Each target keeps at most this many inputs with a finding.
 pub(crate) const MAX_STORED_INPUTS: usize = 5;
@@ -72,6 +72,9 @@ impl Merger<'_> {
             .values_mut()
             .for_each(|in_target| in_target.command = None);
         foreign.claim_hits(None);
+        if let Some(ours) = self.same_bug_at_oracle(&foreign) {
+            foreign.become_part_of(&ours);
+        }
         let before = transaction.load(self.index.find_record(&foreign).unwrap_or(&foreign.id))?;
         let mut sizes = HashMap::new();
         for name in foreign
@@ -106,6 +109,24 @@ impl Merger<'_> {
         self.index.add(&after);
         Ok(Merged { before, after })
     }
+
+    /// Two machines can find the bugs at an oracle in different orders, and so give them different ids. This
+    /// is the local finding with the record's branches, if that is not the one with its id.
+    fn same_bug_at_oracle(&self, foreign: &Record) -> Option<Record> {
+        if foreign.branches().is_empty() {
+            return None;
+        }
+        let ids = self
+            .index
+            .findings_at(self.index.first_at_place_of(foreign));
+        let here = ids.iter().filter_map(|id| self.store.load(id).ok()?);
+        let alike: Vec<_> = here
+            .filter(|ours| share_a_branch(ours.branches(), foreign.branches()))
+            .collect();
+        let namesake = self.index.find_record(foreign);
+        let has_namesake = alike.iter().any(|ours| Some(ours.id.as_str()) == namesake);
+        alike.into_iter().next().filter(|_| !has_namesake)
+    }
 }
 
 impl Record {
@@ -132,12 +153,15 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
     if (&theirs.last_seen, &theirs.revision) > (&ours.last_seen, &ours.revision) {
         ours.revision.clone_from(&theirs.revision);
     }
+    // The next re-check gives a second bug at an oracle a finding of its own, if its input is kept until then.
+    let may_be_another_bug =
+        !theirs.branches().is_empty() && !share_a_branch(ours.branches(), theirs.branches());
     for (name, foreign) in &theirs.targets {
         let in_target = ours
             .targets
             .entry(name.clone())
             .or_insert_with(|| foreign.clone());
-        unite_targets(in_target, foreign, sizes);
+        unite_targets(in_target, foreign, sizes, may_be_another_bug);
     }
     // A bug that was already reported for one target does not count as new in another.
     if ours
@@ -167,7 +191,16 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
             record.minimized.clone(),
         )
     };
-    if rank(&theirs) < rank(&ours) {
+    let has_better_input = rank(&theirs) < rank(&ours);
+    if let Some(oracle) = theirs
+        .oracle
+        .filter(|_| has_better_input || ours.oracle.is_none())
+    {
+        ours.oracle
+            .get_or_insert_with(|| AtOracle::new(&ours.id, None))
+            .branches = oracle.branches;
+    }
+    if has_better_input {
         ours.minimized = theirs.minimized;
         ours.minimized_size = theirs.minimized_size;
         ours.reproducibility = theirs.reproducibility;
@@ -221,19 +254,20 @@ fn lifecycle_order(in_target: &TargetStatus) -> (u32, Reverse<Status>) {
     (in_target.regressions, Reverse(in_target.status))
 }
 
-fn unite_targets(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashMap<String, usize>) {
+fn unite_targets(
+    ours: &mut TargetStatus,
+    theirs: &TargetStatus,
+    sizes: &HashMap<String, usize>,
+    may_be_another_bug: bool,
+) {
     let size = |name: &String| sizes.get(name).copied().unwrap_or(usize::MAX / 2);
     let rank = |in_target: &TargetStatus| {
-        let StoredInput {
-            input,
-            history,
-            reproducibility,
-            ..
-        } = &in_target.inputs[0];
+        let first = &in_target.inputs[0];
+        let StoredInput { input, history, .. } = first;
         let bytes = size(input) + history.as_ref().map_or(0, size);
         (
             Reverse(in_target.regressions),
-            *reproducibility,
+            first.rank(),
             bytes,
             input.clone(),
         )
@@ -245,7 +279,8 @@ fn unite_targets(ours: &mut TargetStatus, theirs: &TargetStatus, sizes: &HashMap
     let includes =
         |all: &TargetStatus, part: &TargetStatus| all.sanitizers.includes(&part.sanitizers);
     // An input that fails in another kind of build, or after a fix, may do so where ours does not.
-    let adds_evidence = ours.sanitizers != theirs.sanitizers
+    let adds_evidence = may_be_another_bug
+        || ours.sanitizers != theirs.sanitizers
         || ours.status == Status::Fixed && theirs.status != Status::Fixed;
     if includes(theirs, ours) || goes_first && !includes(ours, theirs) {
         ours.sanitizers = theirs.sanitizers.clone();

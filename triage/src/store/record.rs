@@ -7,10 +7,10 @@ use std::time::SystemTime;
 
 use cgfuzz_base::files::{content_name, is_content_name};
 use cgfuzz_http::service::ServiceSpec;
-use cgfuzz_runner::{Delivery, Sanitizers, Spec};
+use cgfuzz_runner::{Delivery, MemorySetup, Sanitizers, Spec};
 use serde::{Deserialize, Serialize};
 
-use super::{Explanation, Provenance};
+use super::{AtOracle, Explanation, Provenance};
 use crate::analysis::{Diagnosis, OtherStack, SIGNATURE_SCHEME, Severity};
 use crate::class::{Class, Family};
 use crate::report::Frame;
@@ -195,6 +195,16 @@ pub struct StoredInput {
     /// The share of runs that fail, as measured, if that is not all of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure_rate: Option<f64>,
+    /// What the memory must be like for it to fail.
+    #[serde(default, skip_serializing_if = "MemorySetup::is_default")]
+    pub memory: MemorySetup,
+}
+
+impl StoredInput {
+    /// Lower is better: it fails more reliably, or without a memory setup.
+    pub(crate) fn rank(&self) -> (Reproducibility, bool) {
+        (self.reproducibility, !self.memory.is_default())
+    }
 }
 
 /// A finding in one target.
@@ -320,6 +330,9 @@ pub struct Record {
     /// What experiments have shown of its cause. Read it through [`Self::explanation`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) explanation: Option<Explanation>,
+    /// Set if it fails at a harness's own check of a result, which other bugs can fail at too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oracle: Option<AtOracle>,
     /// Fields of a later release of the same format, kept as they are.
     #[serde(flatten)]
     pub extra: BTreeMap<String, serde_json::Value>,
@@ -366,6 +379,7 @@ impl Record {
             output: String::new(),
             revision: None,
             explanation: None,
+            oracle: None,
             extra: BTreeMap::new(),
         };
         record.describe(diagnosis);
@@ -386,7 +400,7 @@ impl Record {
         let seen = diagnosis.clone();
         self.class = seen.class;
         self.family = seen.family;
-        self.message = seen.message;
+        self.message = seen.message + &self.route();
         self.function = seen.function;
         self.line = seen.line;
         self.file = seen.file.map(|file| crate::store::project_path(&file));
@@ -402,6 +416,17 @@ impl Record {
 
     /// Remembers the ids of the diagnosis, so that the record is found under them too.
     pub(crate) fn learn_ids(&mut self, diagnosis: &Diagnosis) {
+        // The ids of a place belong to its first finding.
+        if let Some(oracle) = self
+            .oracle
+            .as_mut()
+            .filter(|oracle| oracle.first != self.id)
+        {
+            if oracle.first != diagnosis.id && !oracle.aliases.contains(&diagnosis.id) {
+                oracle.aliases.push(diagnosis.id.clone());
+            }
+            return;
+        }
         if !self.answers_to(&diagnosis.id) && !self.sourceless_ids.contains(&diagnosis.id) {
             self.aliases.push(diagnosis.id.clone());
         }
@@ -477,7 +502,10 @@ impl Record {
         record.mask_text();
         if record.format != FORMAT {
             Err(format!("its format is {}", record.format))
-        } else if !is_content_name(&record.id) || !record.contents().all(is_content_name) {
+        } else if !is_content_name(&record.id)
+            || !is_content_name(record.first_at_place())
+            || !record.contents().all(is_content_name)
+        {
             Err("an id or a content name is not 16 hex digits".to_owned())
         } else if record.targets.is_empty()
             || record.targets.values().any(|own| own.inputs.is_empty())

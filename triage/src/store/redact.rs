@@ -93,9 +93,14 @@ impl Record {
             .targets
             .values_mut()
             .filter_map(|in_target| in_target.provenance.as_mut());
+        let branches = self
+            .oracle
+            .iter_mut()
+            .flat_map(|oracle| oracle.branches.iter_mut().flatten());
         let texts = [&mut self.message, &mut self.report, &mut self.output]
             .into_iter()
             .chain(self.explanation.iter_mut().flat_map(Explanation::texts_mut))
+            .chain(branches.filter_map(|branch| branch.source.as_mut()))
             .chain(provenances.flat_map(Provenance::texts_mut))
             .chain(&mut self.source);
         for text in texts.chain(&mut self.suppression).chain(quoted_code) {
@@ -166,9 +171,8 @@ impl Case {
     pub(crate) fn revealed(self) -> Result<Self> {
         let stored = self.sequence().into_iter();
         let inputs: Result<Vec<_>> = stored.map(secrets::reveal_input).collect();
-        Ok(Self::of_sequence(
-            &inputs?.iter().map(Vec::as_slice).collect::<Vec<_>>(),
-        ))
+        let case = Self::of_sequence(&inputs?.iter().map(Vec::as_slice).collect::<Vec<_>>());
+        Ok(case.with_memory(self.memory))
     }
 }
 
@@ -184,7 +188,7 @@ mod tests {
         assert!(!String::from_utf8_lossy(&stored).contains("madeUp"));
         let read = Case {
             history: History::from_bytes(stored),
-            input: case.input.clone(),
+            ..case.clone()
         };
         assert_eq!(read.revealed().unwrap(), case);
     }

@@ -24,6 +24,7 @@ fn put(store: &Store, message: &str, inputs: &[Vec<u8>]) -> Record {
         stack: content_name(input),
         reproducibility: Reproducibility::Always,
         failure_rate: None,
+        memory: cgfuzz_runner::MemorySetup::default(),
     };
     let stored: Vec<_> = inputs.iter().map(keep).collect();
     let before = transaction.load(&diagnosis.id).unwrap();

@@ -1,6 +1,10 @@
 /* Watches what an input does to a sanitizer's heap and fake stack: it may allocate too much, leave a
-   block alive, or outgrow ASan's quarantine or fake stack, which the search shrinks for speed. */
+   block alive, or outgrow ASan's quarantine or fake stack, which the search shrinks for speed.
+   For triage, it also fills the memory that an input finds uninitialized. */
 #include "runtime.h"
+
+#include <malloc.h>
+#include <stdlib.h>
 
 /* ASan has a pool of frames for each power of two from 64 bytes to 64 KiB. */
 enum { FRAME_CLASSES = 11, SMALLEST_FRAME_LOG = 6 };
@@ -48,8 +52,48 @@ static void cgfuzz_on_free(const volatile void *block) {
     heap.freed += cgfuzz_program.__sanitizer_get_allocated_size(block);
 }
 
+/* ---- Filling (see memory_setup.rs) ---- */
+
+enum { FILLED_STACK_BYTES = 256 << 10 };
+
+static bool fills_stack_of_main;
+static uint8_t stack_fill;
+static int (*harness)(const uint8_t *, size_t);
+
+/* glibc fills a block with the complement of the value's low byte, and takes 0 to mean that it is not to. */
+__attribute__((constructor(101))) static void cgfuzz_fill_heap(void) {
+#ifdef M_PERTURB
+  const char *fill = getenv("CGFUZZ_HEAP_FILL");
+  if (fill) mallopt(M_PERTURB, 0x100 | (uint8_t)~atoi(fill));
+#endif
+}
+
+/* The next function that the caller calls gets this frame's memory for its own. */
+__attribute__((noinline)) static void cgfuzz_fill_stack(void) {
+  volatile uint64_t frame[FILLED_STACK_BYTES / 8];
+  for (size_t i = 0; i < sizeof frame / sizeof *frame; i++) frame[i] = stack_fill * 0x0101010101010101u;
+}
+
+static int cgfuzz_run_on_filled_stack(const uint8_t *data, size_t size) {
+  cgfuzz_fill_stack();
+  return harness(data, size);
+}
+
+static void cgfuzz_prepare_stack_fill(void) {
+  const char *fill = getenv("CGFUZZ_STACK_FILL");
+  if (!fill) return;
+  stack_fill = (uint8_t)atoi(fill);
+  fills_stack_of_main = cgfuzz_control->delivery != CGFUZZ_HARNESS;
+  if (fills_stack_of_main) return;
+  harness = cgfuzz_program.LLVMFuzzerTestOneInput;
+  cgfuzz_program.LLVMFuzzerTestOneInput = cgfuzz_run_on_filled_stack;
+}
+
+/* ---- Judging an input ---- */
+
 void cgfuzz_watch_memory(void) {
   const struct cgfuzz_program *program = &cgfuzz_program;
+  cgfuzz_prepare_stack_fill();
   if (!program->__sanitizer_install_malloc_and_free_hooks) return;
   if (cgfuzz_control->malloc_limit_mb) malloc_limit = (size_t)cgfuzz_control->malloc_limit_mb << 20;
   if (cgfuzz_control->quarantine_mb && program->__sanitizer_get_ownership && program->__sanitizer_get_allocated_size) {
@@ -64,7 +108,10 @@ void cgfuzz_watch_memory(void) {
   cgfuzz_prepare_leak_checks();
 }
 
-void cgfuzz_begin_input(void) { heap = (struct heap_use){0}; }
+void cgfuzz_begin_input(void) {
+  heap = (struct heap_use){0};
+  if (__builtin_expect(fills_stack_of_main, 0)) cgfuzz_fill_stack();
+}
 
 static bool is_rare(uint64_t hash) {
   const uint32_t sightings = ++cgfuzz_control->sightings[hash % CGFUZZ_RARITY_SLOTS];

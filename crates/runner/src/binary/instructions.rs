@@ -37,6 +37,17 @@ pub(super) fn address_uses(code: &[u8], start: u64) -> impl Iterator<Item = Addr
     })
 }
 
+/// The address of each x86-64 instruction in `code` that reads or writes a fixed address, with that address.
+pub(super) fn memory_operands(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> + '_ {
+    let decoder = Decoder::with_ip(64, code, start, DecoderOptions::NONE);
+    decoder
+        .into_iter()
+        .filter(|instruction| {
+            instruction.is_ip_rel_memory_operand() && instruction.code() != Code::Lea_r64_m
+        })
+        .map(|instruction| (instruction.ip(), instruction.ip_rel_memory_address()))
+}
+
 /// How many bytes of memory the x86-64 instruction at the start of `code` accesses. A vector counts
 /// as the smallest one, of 16 bytes.
 pub(crate) fn bytes_accessed(code: &[u8]) -> usize {

@@ -5,7 +5,8 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::{Limits, Purpose};
+use super::{Limits, Purpose, Session};
+use crate::memory_setup::MemorySetup;
 use crate::protocol::REPORT_STATUS;
 use crate::sanitizer::Sanitizer;
 use crate::target::{Server, Target};
@@ -47,6 +48,7 @@ pub(crate) struct ProgramFacts {
     pub built_in_options: [String; BUILT_IN_TEXTS],
     pub leaks_at_start: bool,
     pub needs_full_quarantine: bool,
+    pub memory: MemorySetup,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -226,7 +228,23 @@ impl SanitizerOptions {
                 .variables
                 .push((variable, parts.join(OsStr::new(":"))));
         }
+        options.add_memory_setup(target, facts.memory);
         options
+    }
+
+    /// The setup comes last in its variable, since the bug that it is for shows under no other.
+    fn add_memory_setup(&mut self, target: &Target, setup: MemorySetup) {
+        let has_asan = target.artifact.sanitizers.has(Sanitizer::Address);
+        let wanted = setup.variables(has_asan).into_iter();
+        for (name, value) in wanted.chain(setup.stack_variable()) {
+            let ours = self.variables.iter().position(|(other, _)| *other == name);
+            let earlier = match ours {
+                Some(place) => Some(self.variables.remove(place).1),
+                None => env::var_os(name).filter(|_| name == "GLIBC_TUNABLES"),
+            };
+            let parts: Vec<_> = earlier.into_iter().chain([value.into()]).collect();
+            self.variables.push((name, parts.join(OsStr::new(":"))));
+        }
     }
 
     /// Returns cgfuzz's ASan defaults for the options that neither the program nor the user has set, and
@@ -276,6 +294,16 @@ impl SanitizerOptions {
             ));
         }
         defaults.join(":")
+    }
+}
+
+impl Session {
+    /// Runs the next inputs under this setup. The target restarts if it had another.
+    pub fn set_memory_setup(&mut self, setup: MemorySetup) {
+        if self.facts.memory != setup {
+            self.facts.memory = setup;
+            self.restart();
+        }
     }
 }
 

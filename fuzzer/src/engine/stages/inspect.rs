@@ -4,6 +4,7 @@ use anyhow::Result;
 use cgfuzz_runner::session::RunRequest;
 use libafl::corpus::CorpusId;
 
+use crate::audit::has_died;
 use crate::engine::context::{Origin, StageContext};
 use crate::engine::scheduler::TURN_TIME;
 
@@ -24,7 +25,7 @@ pub fn measure(context: &mut StageContext, id: CorpusId) -> Result<()> {
     }
     context.run_batch_with(Origin::Mutant(Some(id)), &request, |context, stop| {
         let entry = context.scheduler_mut().entry_mut(id);
-        if stop.is_traced {
+        if stop.is_traced && !has_died(stop) {
             entry.cost = stop.elapsed;
         }
         entry.mutant_cost = stop.elapsed;

@@ -1,0 +1,249 @@
+//! The experiments that reduce a failing input to the edges that its failure needs.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use cgfuzz_base::error::Result;
+
+use super::marks::{Edges, Mark, Passing};
+use super::places::EdgePlaces;
+use crate::experiment::{Experiment, RunOptions};
+use crate::minimize::{FILLER, Verdict, minimize_bytes};
+
+/// An input that is not minimal by then says nothing about which bug it shows.
+const MINIMIZING_TIME: Duration = Duration::from_secs(10);
+/// A changed input that takes this many times as long as the first, and at least this long, is given up.
+const SLOWDOWN: u32 = 20;
+const MIN_TIMEOUT: Duration = Duration::from_millis(250);
+/// In a longer input, only this many bytes are varied.
+const VARIED_BYTES: usize = 48;
+/// How many further changes are tried in search of a passing input with a mark, and for how long at most.
+const CHALLENGES: usize = 600;
+const CHALLENGE_TIME: Duration = Duration::from_secs(5);
+
+pub(super) enum Run {
+    Passes,
+    /// It fails at the oracle, with these edges.
+    Fails(Edges),
+    /// It fails elsewhere, is rejected, or leaves no trace.
+    Unclear,
+}
+
+/// A minimal failing input.
+pub(super) struct Path {
+    pub input: Vec<u8>,
+    pub edges: Edges,
+    /// Those of its edges, outside the oracle's own code, that all the failing variants of the input take.
+    pub needed: Edges,
+}
+
+/// Runs inputs on today's build, and remembers the paths of those that pass.
+pub(super) struct Tracer {
+    pub experiment: Box<dyn Experiment>,
+    pub places: EdgePlaces,
+    /// The id that a failure at the oracle gets in this build.
+    pub failure: String,
+    /// The functions that are running when it fails.
+    pub on_stack: HashSet<String>,
+    pub time_limit: Duration,
+    pub slowest_failure: Option<Duration>,
+    pub passing: Passing,
+}
+
+impl Tracer {
+    /// Runs an input that came from outside, with the whole time limit.
+    pub fn run_whole(&mut self, input: &[u8]) -> Result<Run> {
+        self.run_within(input, self.time_limit)
+    }
+
+    fn run(&mut self, input: &[u8]) -> Result<Run> {
+        let limit = self.slowest_failure.unwrap_or(self.time_limit) * SLOWDOWN;
+        self.run_within(input, limit.max(MIN_TIMEOUT).min(self.time_limit))
+    }
+
+    fn run_within(&mut self, input: &[u8], timeout: Duration) -> Result<Run> {
+        let options = RunOptions {
+            checks_leaks: false,
+            is_quick: true,
+            traces: true,
+            ..RunOptions::new(timeout)
+        };
+        let result = self.experiment.run_case(&[input], options)?;
+        let Some(trace) = result.trace.filter(|_| result.disturbance.is_none()) else {
+            return Ok(Run::Unclear);
+        };
+        let edges = trace.edges.into_iter().collect();
+        Ok(match result.diagnoses.iter().find(|found| found.fatal) {
+            Some(fatal) if fatal.id == self.failure => {
+                if timeout == self.time_limit {
+                    self.slowest_failure = self.slowest_failure.max(Some(result.elapsed));
+                }
+                Run::Fails(edges)
+            }
+            Some(_) => Run::Unclear,
+            None => {
+                self.passing.add(&edges);
+                Run::Passes
+            }
+        })
+    }
+
+    /// Whether the edge is in the code under test. The oracle's own code can fail in several ways for one bug.
+    pub fn is_under_test(&self, edge: u32) -> bool {
+        self.places.site(edge).is_some_and(|site| {
+            !site.is_entry_point
+                && !self.on_stack.contains(&site.function)
+                && !site.compares_or_prints()
+        })
+    }
+
+    pub fn mark_of(&self, needed: &Edges) -> Mark {
+        let is_exit = |edge: &u32| {
+            !self.passing.takes(*edge)
+                && self
+                    .places
+                    .site(*edge)
+                    .is_some_and(|site| site.is_error_exit())
+        };
+        let exits = needed.iter().copied().filter(is_exit).collect();
+        self.passing.mark_of(needed, &exits)
+    }
+
+    /// Minimizes a failing input while its edges stay acceptable. `None` if that takes too long.
+    pub fn minimize(
+        &mut self,
+        input: &[u8],
+        mut edges: Edges,
+        accepts: impl Fn(&Edges) -> bool,
+    ) -> Result<Option<(Vec<u8>, Edges)>> {
+        let started = Instant::now();
+        let mut error = None;
+        let smallest = minimize_bytes(input, |candidate| match self.run(candidate) {
+            Ok(_) if started.elapsed() > MINIMIZING_TIME => Verdict::Stop,
+            Ok(Run::Fails(taken)) if accepts(&taken) => {
+                edges = taken;
+                Verdict::Fails
+            }
+            Ok(_) => Verdict::Passes,
+            Err(cause) => {
+                error = Some(cause);
+                Verdict::Stop
+            }
+        });
+        error.map_or(
+            Ok(smallest.is_minimal.then_some((smallest.items, edges))),
+            Err,
+        )
+    }
+
+    /// Varies each byte of a minimal input, to tell the edges of its bug from those that merely follow from it.
+    /// A variant that has one of the marks in `others` shows another bug, and is left out.
+    pub fn vary(&mut self, input: Vec<u8>, edges: Edges, others: &[Mark]) -> Result<Path> {
+        let mut needed = edges.clone();
+        needed.retain(|&edge| self.is_under_test(edge));
+        if needed.is_empty() {
+            return Ok(Path {
+                input,
+                edges,
+                needed,
+            });
+        }
+        let mut groups = vec![insertions(&input, input.len()), insertions(&input, 0)];
+        let first_change = groups.len();
+        groups.extend(varied_offsets(&input).map(|offset| changes(&input, offset)));
+        let mut next_values = Vec::new();
+        for (number, group) in groups.iter().enumerate() {
+            let mut failing = Vec::new();
+            let mut passes = 0;
+            for (place, variant) in group.iter().enumerate() {
+                match self.run(variant)? {
+                    Run::Fails(taken) if !others.iter().any(|mark| mark.is_in(&taken)) => {
+                        if number >= first_change && place < NEXT_VALUES {
+                            next_values.push(taken.clone());
+                        }
+                        failing.push(taken);
+                    }
+                    Run::Passes => passes += 1,
+                    Run::Fails(_) | Run::Unclear => {}
+                }
+            }
+            // Where nearly any byte will do, the variants all show this bug. Where the byte decides, one that
+            // still fails may have hit on another.
+            if failing.len() > 3 * passes {
+                for taken in &failing {
+                    needed.retain(|edge| taken.contains(edge));
+                }
+            }
+        }
+        // If the next value fails too and has no mark, a range of values fails, whatever branch they take.
+        for mut taken in next_values {
+            taken.retain(|&edge| self.is_under_test(edge));
+            if self.mark_of(&taken) == Mark::None {
+                needed.retain(|edge| taken.contains(edge));
+            }
+        }
+        Ok(Path {
+            input,
+            edges,
+            needed,
+        })
+    }
+
+    /// Tries many more variants of an input, so that an edge is not taken for failing-only by chance.
+    pub fn challenge(&mut self, input: &[u8]) -> Result<()> {
+        let started = Instant::now();
+        // The same input gets the same variants on every machine.
+        let mut hasher = blake3::Hasher::new();
+        let mut random = hasher.update(input).finalize_xof();
+        for _ in (0..CHALLENGES).take_while(|_| started.elapsed() < CHALLENGE_TIME) {
+            let mut choices = [0; 13];
+            random.fill(&mut choices);
+            let mut variant = input.to_vec();
+            let edits = choices[1..].as_chunks().0.iter();
+            for &[kind, high, low, value] in edits.take(usize::from(choices[0] % 3) + 1) {
+                let offset = usize::from(u16::from_be_bytes([high, low])) % (variant.len() + 1);
+                match (kind % 4, variant.get_mut(offset)) {
+                    (0, Some(byte)) => *byte = value,
+                    (1, Some(byte)) => *byte ^= 1 << (value % 8),
+                    (2, Some(_)) => drop(variant.remove(offset)),
+                    _ => variant.insert(offset, value),
+                }
+            }
+            self.run(&variant)?;
+        }
+        Ok(())
+    }
+}
+
+/// The first changes of a byte are to the value above it and the one below.
+const NEXT_VALUES: usize = 2;
+const ORDINARY_BYTES: [u8; 5] = [FILLER, b'a', b'x', 0x00, 0xe1];
+
+/// The bytes that minimizing had to keep come first, and then filler from all over the input.
+fn varied_offsets(input: &[u8]) -> impl Iterator<Item = usize> {
+    let (kept, filler): (Vec<_>, Vec<_>) = (0..input.len()).partition(|&at| input[at] != FILLER);
+    let spread = |offsets: Vec<usize>, most: usize| {
+        let step = offsets.len().div_ceil(most).max(1);
+        offsets.into_iter().rev().step_by(step)
+    };
+    spread(kept, VARIED_BYTES * 3 / 4).chain(spread(filler, VARIED_BYTES / 4))
+}
+
+fn changes(input: &[u8], offset: usize) -> Vec<Vec<u8>> {
+    let old = input[offset];
+    let next = [old.wrapping_add(1), old.wrapping_sub(1)];
+    let others = ORDINARY_BYTES.into_iter().filter(|&byte| byte != old);
+    let (before, after) = (&input[..offset], &input[offset + 1..]);
+    let changed = next
+        .into_iter()
+        .chain(others)
+        .map(|byte| [before, &[byte], after].concat());
+    changed.chain([[before, after].concat()]).collect()
+}
+
+fn insertions(input: &[u8], offset: usize) -> Vec<Vec<u8>> {
+    let (before, after) = input.split_at(offset);
+    ORDINARY_BYTES
+        .map(|byte| [before, &[byte], after].concat())
+        .into()
+}

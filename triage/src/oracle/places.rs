@@ -1,0 +1,128 @@
+//! The source line of each edge, and what kind of code it is.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use cgfuzz_base::locking::lock;
+use cgfuzz_base::secrets;
+use cgfuzz_runner::edge_map::{EdgeMap, EdgePlace};
+use regex::Regex;
+
+use crate::analysis::{CallSite, hash_parts};
+use crate::experiment::SharedAnalyzer;
+use crate::report::Frame;
+use crate::store::{self, Branch};
+use crate::subject::AnyTarget;
+
+/// Functions that an assertion calls to compare its two sides, or to print them.
+static COMPARES_OR_PRINTS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(^|_)(eq|ne|equals?|same)(_|$)|[a-z](Eq|Equals?)$|^(Equal|operator(==|!=|<<))|^(fmt|__repr__|__str__|hexdump)$",
+    )
+});
+/// Functions that may do the same, and may also be the code under test.
+static MAY_REPORT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)err|fail|dump|report|compare|check|verify"));
+/// A line that gives up, or that only ends a block.
+static GIVES_UP: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?x-u) \b(goto|raise|throw|except|catch)\b | (?i:err|fail|invalid) | \?; | ^[\ \t{}]*$
+        | \breturn\b [\ (]* (\(\w+\)\ *)? (-[0-9]|0\ *;|NULL|nullptr|[fF]alse|None)",
+    )
+});
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("a fixed pattern")
+}
+
+/// The text of the line that an excerpt marks, without a comment at its end.
+pub(super) fn marked_line(excerpt: Option<&str>) -> Option<&str> {
+    let marked = excerpt?.lines().find(|line| line.starts_with('>'))?;
+    let text = marked.split_once(" | ")?.1;
+    let comments = [" //", "/*", "  #"].map(|start| text.find(start));
+    Some(text[..comments.into_iter().flatten().min().unwrap_or(text.len())].trim())
+}
+
+impl CallSite {
+    pub(super) fn compares_or_prints(&self) -> bool {
+        COMPARES_OR_PRINTS.is_match(&self.function)
+    }
+
+    pub(super) fn is_error_exit(&self) -> bool {
+        MAY_REPORT.is_match(&self.function)
+            || marked_line(self.source.as_deref()).is_some_and(|text| GIVES_UP.is_match(text))
+    }
+
+    pub(super) fn to_branch(&self) -> Branch {
+        let position = match marked_line(self.source.as_deref()) {
+            Some(text) => text.split_whitespace().collect(),
+            None => self.line.unwrap_or(0).to_string(),
+        };
+        Branch {
+            key: hash_parts([&self.function, &position]),
+            function: self.function.clone(),
+            file: self.file.as_deref().map(store::project_path),
+            line: self.line,
+            source: self.source.as_deref().map(secrets::mask),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Cache {
+    map: Option<EdgeMap>,
+    sites: HashMap<u32, Option<Arc<CallSite>>>,
+}
+
+/// Reads the program's code when it is first asked, and is shared by all of a target's threads.
+#[derive(Clone)]
+pub(crate) struct EdgePlaces {
+    target: AnyTarget,
+    analyzer: SharedAnalyzer,
+    cache: Arc<Mutex<Cache>>,
+}
+
+impl EdgePlaces {
+    pub fn new(target: &AnyTarget, analyzer: &SharedAnalyzer) -> Self {
+        Self {
+            target: target.clone(),
+            analyzer: analyzer.clone(),
+            cache: Arc::default(),
+        }
+    }
+
+    /// The innermost line of the program's own source at an edge of an experiment's trace.
+    pub fn site(&self, edge: u32) -> Option<Arc<CallSite>> {
+        let AnyTarget::Program(target) = &self.target else {
+            return None;
+        };
+        let Cache { map, sites } = &mut *lock(&self.cache);
+        let look_up = || {
+            let frame = match map.get_or_insert_with(|| EdgeMap::of(target)).place(edge)? {
+                EdgePlace::Code { module, offset } => Frame {
+                    module: Some(module.display().to_string()),
+                    offset: Some(offset),
+                    ..Frame::default()
+                },
+                EdgePlace::Python {
+                    file,
+                    line,
+                    function,
+                } => Frame {
+                    file: Some(file.display().to_string()),
+                    line: Some(line),
+                    function: Some(function),
+                    ..Frame::default()
+                },
+            };
+            let innermost = self
+                .analyzer
+                .lock()
+                .call_sites(vec![frame])
+                .into_iter()
+                .next();
+            innermost.map(Arc::new)
+        };
+        sites.entry(edge).or_insert_with(look_up).clone()
+    }
+}
