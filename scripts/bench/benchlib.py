@@ -58,12 +58,13 @@ class Library:
         return CLANG if self.source.suffix == ".c" else CLANGXX
 
 
-def parser(description: str | None, seconds: float) -> argparse.ArgumentParser:
-    """The options that every benchmark has."""
+def parser(description: str | None, seconds: float | None = None) -> argparse.ArgumentParser:
+    """The options that every benchmark has, and `--seconds` if its runs are timed."""
     options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     options.add_argument("--cgfuzz", type=absolute, default=REPOSITORY / "target/release/cgfuzz")
     options.add_argument("--work", type=absolute, default=REPOSITORY / "target/bench", help="for builds")
-    options.add_argument("--seconds", type=float, default=seconds, help="of each run")
+    if seconds is not None:
+        options.add_argument("--seconds", type=float, default=seconds, help="of each run")
     return options
 
 
