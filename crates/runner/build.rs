@@ -16,6 +16,7 @@ const IN_TARGET: &[&str] = &[
     "target/compare",
     "target/crash",
     "target/edges",
+    "target/exceptions",
     "target/failure_trace",
     "target/leaks",
     "target/memory",
@@ -23,6 +24,7 @@ const IN_TARGET: &[&str] = &[
     "target/options",
     "target/reads",
     "target/server",
+    "target/stdout",
     "target/undefined",
 ];
 const PRELOAD: &[&str] = &[

@@ -152,6 +152,7 @@ macro_rules! classes {
                     Self::Other(word) if word.ends_with("-param-overlap") => {
                         harm(Medium, "a copy between overlapping ranges garbles data").family(MemoryAccess)
                     }
+                    Self::Other(_) if self.is_signal() => harm(Medium, STOPS),
                     Self::Other(_) => row(),
                 }
             }
@@ -243,6 +244,7 @@ classes! {
     RecursionError "RecursionError" => harm(Medium, NO_STACK).family(Recursion),
     MemoryError "MemoryError" => harm(Low, NO_MEMORY),
     AssertionError "AssertionError" => row(),
+    SystemExit "SystemExit" => row(),
     IndexError "IndexError" => row(),
     KeyError "KeyError" => row(),
     StructError "error" => row(),
@@ -258,6 +260,15 @@ impl Class {
         self.facts()
             .family
             .unwrap_or_else(|| Family::of(self.word()))
+    }
+
+    /// Whether it is named after a signal that has no other class, as `sigpipe` and `sig34` are.
+    pub(crate) fn is_signal(&self) -> bool {
+        let name = self.word().strip_prefix("sig").unwrap_or_default();
+        !name.is_empty()
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
     }
 
     /// Whether the run went over `--timeout` or `--memory-limit`.

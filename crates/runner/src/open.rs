@@ -95,6 +95,7 @@ impl Target {
             ledger,
             extensions: Extensions::default(),
             entry: String::new(),
+            standard_files: Arc::default(),
         };
         let mut target = Self {
             artifact: Artifact::script(file, &spec.path)?,
@@ -124,6 +125,7 @@ impl Target {
             target.artifact.sanitizers = python.extensions.sanitizers();
         }
         python.entry = python.ledger.entry();
+        python.standard_files = Arc::new(python.ledger.standard_files());
         python.mode = Mode::Branches;
         if !python.entry.is_empty() {
             target.plan.entry = Entry::Harness;

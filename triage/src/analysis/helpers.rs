@@ -10,11 +10,14 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::definition::{Definition, Language};
+use super::names::names_a_check;
 
 /// Enough for an accessor that assembles four bytes one statement at a time.
 const MAX_ACCESSOR_STATEMENTS: usize = 6;
 /// Enough for a call, a check with its message and exit, and a return.
 const MAX_WRAPPER_STATEMENTS: usize = 5;
+/// Enough to format a message, consult a log level or a handler, and fail.
+const MAX_REPORTER_STATEMENTS: usize = 20;
 
 macro_rules! pattern {
     ($name:ident, $pattern:literal) => {
@@ -55,6 +58,9 @@ pub(super) enum HelperKind {
     Access,
     /// Ends the program or raises, always or on a condition that it is given.
     Failure,
+    /// Is a short function that its name or its format argument shows to be a `Failure`, whatever its
+    /// conditions are.
+    Reporting,
     /// Returns or stores the memory that it allocates.
     Allocation,
     /// Is only a thin layer over an allocator or over `free`.
@@ -77,7 +83,13 @@ struct Function<'a> {
 }
 
 impl HelperKinds {
-    pub fn of(definition: &Definition, code: &str, language: Language, line: Range<usize>) -> Self {
+    pub fn of(
+        name: &str,
+        definition: &Definition,
+        code: &str,
+        language: Language,
+        line: Range<usize>,
+    ) -> Self {
         let within = |at: usize| at.clamp(definition.body.start, definition.body.end);
         let part = |range: Range<usize>| code.get(range).unwrap_or("");
         let function = Function {
@@ -94,6 +106,7 @@ impl HelperKinds {
                 HelperKind::Failure,
                 function.always_fails() || function.is_guard(),
             ),
+            (HelperKind::Reporting, function.is_reporter(name)),
             (HelperKind::Allocation, !function.keeps_allocation()),
             (HelperKind::Wrapping, function.is_wrapper()),
         ];
@@ -201,6 +214,12 @@ impl Function<'_> {
             && is_told_what
             && !LOOP.is_match(self.body)
             && !OWN_RULE.is_match(self.body)
+    }
+
+    fn is_reporter(&self, name: &str) -> bool {
+        let takes_format = self.language == Language::C
+            && (self.parameters.ends_with("...") || mentions(self.parameters, "va_list"));
+        self.statements() <= MAX_REPORTER_STATEMENTS && (takes_format || names_a_check(name))
     }
 
     /// Whether the line allocates into a local pointer that is neither returned nor stored.

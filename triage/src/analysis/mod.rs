@@ -4,11 +4,14 @@
 
 mod call_sites;
 mod definition;
+mod earlier_scheme;
 mod frames;
 mod helpers;
 mod module;
 mod names;
 mod origin;
+mod other_stacks;
+mod rethrow;
 mod severity;
 mod signature;
 mod site;
@@ -22,15 +25,17 @@ pub use crate::class::Severity;
 use crate::class::{Class, Family};
 use crate::report::{Frame, Report, sanitizer_named};
 pub(crate) use call_sites::CallSite;
+pub(crate) use earlier_scheme::Outline;
 use frames::FrameRules;
 pub(crate) use frames::Place;
 pub(crate) use names::names_a_guard;
 #[doc(hidden)]
 pub use names::qualified_name;
-pub(crate) use origin::is_entry_point;
 #[doc(hidden)]
 pub use origin::{is_engine_file, is_runtime_file};
+pub(crate) use origin::{is_entry_point, is_library_source};
 
+pub use other_stacks::OtherStack;
 pub use signature::SIGNATURE_SCHEME;
 pub(crate) use signature::hash_parts;
 use site::SiteChooser;
@@ -72,6 +77,9 @@ pub struct Diagnosis {
     /// bounds can land in a freed block, so the two may be one bug.
     #[serde(skip)]
     pub(crate) overflow_id: Option<String>,
+    /// The first signature scheme may have given this bug another id.
+    #[serde(skip)]
+    pub(crate) has_another_first_id: bool,
     /// The frames that `id` is made of.
     #[serde(skip)]
     pub(crate) site: Site,
@@ -103,35 +111,6 @@ pub struct Diagnosis {
     /// The end of what the program itself printed, if the diagnosis comes from a run.
     #[serde(default)]
     pub output: String,
-}
-
-/// A stack of a report other than the faulting one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct OtherStack {
-    /// What happened there, such as `allocated` or `freed`.
-    pub event: String,
-    /// Symbolized, innermost first.
-    pub frames: Vec<Frame>,
-}
-
-impl OtherStack {
-    pub(crate) const ALLOCATED: &str = "allocated";
-    pub(crate) const FREED: &str = "freed";
-
-    fn all_of(report: &Report) -> Vec<Self> {
-        let stacks = [
-            (Self::FREED, &report.freed),
-            (Self::ALLOCATED, &report.allocated),
-        ];
-        let present = stacks.into_iter().filter(|(_, frames)| !frames.is_empty());
-        present
-            .map(|(event, frames)| Self {
-                event: event.to_owned(),
-                frames: frames.clone(),
-            })
-            .collect()
-    }
 }
 
 /// A diagnosis, with the evidence behind it.
@@ -248,31 +227,31 @@ impl Analyzer {
             &mut report.freed,
             &mut report.allocated,
             &mut report.other,
+            &mut report.thrown,
         ];
-        for stack in stacks.into_iter().chain(&mut report.samples) {
+        let further = report.samples.iter_mut().chain(&mut report.earlier_panics);
+        for stack in stacks.into_iter().chain(further) {
             self.symbolizer.symbolize(stack);
         }
         explain_abort(&mut report);
+        rethrow::move_to_origin(&mut report);
         if report.explicit && !self.is_raised_by_the_program(&report) {
             // A library raised this. One call to it may fail in several ways, and is still one bug.
             report.explicit = false;
             report.detail.clear();
         }
         let stacks = OwnStacks::of(&report, &mut self.rules);
-        let sourceless_site = SiteChooser { sources: None }.site(&report, &stacks);
-        let site = SiteChooser {
-            sources: Some(&mut self.sources),
-        }
-        .site(&report, &stacks);
+        let sourceless_site = SiteChooser::new(None).site(&report, &stacks);
+        let mut with_source = SiteChooser::new(Some(&mut self.sources));
+        let site = with_source.site(&report, &stacks);
+        let has_another_first_id =
+            with_source.has_gone_further || earlier_scheme::has_another_first_id(&report, &stacks);
         let id = signature::id(&site, Some(&mut self.sources));
         let alias = Some(signature::id(&sourceless_site, None)).filter(|alias| *alias != id);
         let overflow_id = (site.family == Family::Of(Class::HeapUseAfterFree)).then(|| {
             let mut overflow = report.clone();
             overflow.set_class(&Class::HeapBufferOverflow);
-            let site = SiteChooser {
-                sources: Some(&mut self.sources),
-            }
-            .site(&overflow, &stacks);
+            let site = SiteChooser::new(Some(&mut self.sources)).site(&overflow, &stacks);
             signature::id(&site, Some(&mut self.sources))
         });
         let culprit = stacks.culprit(&site);
@@ -282,6 +261,7 @@ impl Analyzer {
             id,
             aliases: alias.into_iter().collect(),
             overflow_id,
+            has_another_first_id,
             class: report.class.clone(),
             message: report.message.clone(),
             severity,

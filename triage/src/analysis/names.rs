@@ -243,6 +243,11 @@ pub(super) fn names_a_failure(name: &str) -> bool {
         )
 }
 
+/// Whether a name says that its function checks what it is given, or reports a failure.
+pub(super) fn names_a_check(name: &str) -> bool {
+    names_a_failure(name) || has_word(name, "expect unwrap eq equal equals same")
+}
+
 /// Whether a name suggests that its function fails on behalf of its callers, as `expect` and `die` do.
 pub(crate) fn names_a_guard(name: &str) -> bool {
     const WORDS: &str = "err reject complain expect need demand at get take unwrap";

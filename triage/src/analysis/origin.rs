@@ -12,7 +12,8 @@ use crate::report::{Frame, base_name};
 pub(crate) enum Origin {
     /// The program's source, which includes header-only libraries.
     Own,
-    /// An installed Python package or a crate from a registry, which may be what is being fuzzed.
+    /// An installed Python package, a measured module of its standard library or a crate from a registry,
+    /// which may be what is being fuzzed.
     Dependency,
     /// Python's standard library, or a system library other than the C and C++ ones.
     Library,
@@ -124,6 +125,11 @@ pub fn is_engine_file(path: &str) -> bool {
     ENGINE_FILE.is_match(path)
 }
 
+/// Whether a source file belongs to Python's standard library.
+pub(crate) fn is_library_source(path: &str) -> bool {
+    origin_of_source(path) == Origin::Library
+}
+
 pub(super) fn is_system_module(path: &str) -> bool {
     ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"]
         .iter()
@@ -159,7 +165,9 @@ pub(super) fn origin(frame: &Frame, name: &Name) -> Origin {
         if RUNTIME_FILE.is_match(file) || (may_be_glibc && is_libc_name) {
             return Origin::Runtime;
         }
-        if frame.line.is_some() {
+        if frame.is_measured {
+            return Origin::Dependency;
+        } else if frame.line.is_some() {
             return origin_of_source(file);
         }
     }

@@ -6,7 +6,7 @@ use super::site::Site;
 use super::source::{Sources, without_spacing};
 
 /// The version of the rules that make ids. Raise it with any change that alters an id.
-pub const SIGNATURE_SCHEME: u32 = 1;
+pub const SIGNATURE_SCHEME: u32 = 2;
 
 /// The first 16 hex digits of the BLAKE3 hash of `parts`.
 pub(crate) fn hash_parts<T: AsRef<str>>(parts: impl IntoIterator<Item = T>) -> String {
@@ -34,6 +34,7 @@ pub(super) fn id(site: &Site, mut sources: Option<&mut Sources>) -> String {
     if !has_exact_line {
         parts.push(site.detail.clone());
     }
+    parts.extend(site.variable.clone());
     hash_parts(parts)
 }
 

@@ -13,6 +13,8 @@ use crate::report::{Access, Report};
 /// A helper, such as `read_u16` or `xmalloc`, only does what its caller asks, so the caller joins the id.
 /// Helpers may call helpers, up to this many frames in all.
 const MAX_CHAIN: usize = 4;
+/// A logging library takes more calls than that to get from a failed check to `abort`.
+const MAX_FAILURE_CHAIN: usize = 8;
 /// Without its source, a fault this close to a function's first line is taken for an accessor's.
 const ACCESSOR_LINES: u32 = 2;
 const RECURSION_REPEATS: usize = 3;
@@ -40,6 +42,8 @@ pub(crate) struct Site {
     pub lines_matter: bool,
     /// What sets bugs in one function apart when their lines cannot.
     pub detail: String,
+    /// The local variable that was never initialized. A report may give only its function's first line.
+    pub variable: Option<String>,
 }
 
 impl OwnStacks {
@@ -183,10 +187,19 @@ fn quotes_a_lookup(place: &Place, caller: &Place) -> bool {
 
 /// Chooses frames with the help of the source, where that is given and can be read.
 pub(super) struct SiteChooser<'a> {
-    pub sources: Option<&'a mut Sources>,
+    sources: Option<&'a mut Sources>,
+    /// It has passed over a helper at which the first signature scheme stopped.
+    pub has_gone_further: bool,
 }
 
-impl SiteChooser<'_> {
+impl<'a> SiteChooser<'a> {
+    pub fn new(sources: Option<&'a mut Sources>) -> Self {
+        Self {
+            sources,
+            has_gone_further: false,
+        }
+    }
+
     pub fn site(&mut self, report: &Report, stacks: &OwnStacks) -> Site {
         let family = family(report, stacks);
         let innermost = || stacks.fault.iter().take(1).cloned().collect::<Vec<_>>();
@@ -205,7 +218,19 @@ impl SiteChooser<'_> {
                     .find(|cycle| !cycle.is_empty());
                 found.unwrap_or_else(innermost)
             }
+            _ if report.is_place_arbitrary => Vec::new(),
             _ if !lines_matter => innermost(),
+            Family::Of(Class::UseOfUninitializedValue) => {
+                let created = [&stacks.allocated, &stacks.freed]
+                    .into_iter()
+                    .find(|stack| !stack.is_empty());
+                let created = self.chain(
+                    created.map_or(&[], Vec::as_slice),
+                    HelperKind::Wrapping,
+                    false,
+                );
+                [self.fault_site(report, &family, stacks), created].concat()
+            }
             Family::Of(Class::HeapUseAfterFree) => self.free_site(&stacks.freed, &stacks.fault),
             Family::Of(Class::DoubleFree) => [
                 self.free_site(&stacks.fault, &stacks.freed),
@@ -221,7 +246,7 @@ impl SiteChooser<'_> {
             }
             _ => self.fault_site(report, &family, stacks),
         };
-        if places.is_empty() {
+        if places.is_empty() && !report.is_place_arbitrary {
             places.extend(stacks.library.first().cloned());
         }
         let detail = match report.access {
@@ -229,7 +254,9 @@ impl SiteChooser<'_> {
             Some(Access::Write) if family == Family::MemoryAccess => "write".to_owned(),
             _ => report.detail.clone(),
         };
+        let is_uninitialized = family == Family::Of(Class::UseOfUninitializedValue);
         Site {
+            variable: report.variable.clone().filter(|_| is_uninitialized),
             family,
             places,
             lines_matter,
@@ -267,6 +294,17 @@ impl SiteChooser<'_> {
             Family::Of(Class::Panic) if report.detail.starts_with("assertion") => {
                 self.chain(&stacks.fault, HelperKind::Failure, false)
             }
+            Family::Of(Class::Panic) if report.detail.starts_with("unwrap") => {
+                self.chain(&stacks.fault, HelperKind::Reporting, false)
+            }
+            Family::Of(Class::SystemExit) => {
+                let chain = self.chain(&stacks.fault, HelperKind::Failure, false);
+                self.has_gone_further |= chain.len() > 1;
+                chain
+            }
+            Family::Of(class) if class.is_signal() => {
+                self.chain(&stacks.fault, HelperKind::Failure, false)
+            }
             _ if is_access => self.chain(&stacks.fault, HelperKind::Access, false),
             _ => vec![top.clone()],
         };
@@ -287,8 +325,11 @@ impl SiteChooser<'_> {
             places.extend(stacks.library.first().cloned());
         }
         // One handler may wrap exceptions from anywhere, so the place of the cause joins the id.
-        let cause = stacks.other.first().filter(|cause| cause.name != top.name);
-        places.extend(cause.cloned());
+        let is_elsewhere =
+            |cause: &Place| (&cause.name, cause.frame.line) != (&top.name, top.frame.line);
+        if stacks.other.first().is_some_and(is_elsewhere) {
+            places.extend(self.chain(&stacks.other, HelperKind::Failure, false));
+        }
         places
     }
 
@@ -296,8 +337,14 @@ impl SiteChooser<'_> {
     /// the innermost counts as a helper when its source is not at hand.
     fn chain(&mut self, stack: &[Place], kind: HelperKind, presumed: bool) -> Vec<Place> {
         let mut chain = Vec::new();
-        for (depth, place) in stack.iter().take(MAX_CHAIN).enumerate() {
+        let longest = if kind == HelperKind::Failure {
+            MAX_FAILURE_CHAIN
+        } else {
+            MAX_CHAIN
+        };
+        for (depth, place) in stack.iter().take(longest).enumerate() {
             chain.push(place.clone());
+            self.has_gone_further |= depth >= MAX_CHAIN;
             let kind = if kind == HelperKind::Allocation && depth > 0 {
                 HelperKind::Wrapping
             } else {
@@ -354,7 +401,14 @@ impl SiteChooser<'_> {
             .as_mut()
             .and_then(|sources| sources.line(place));
         if let Some(helper_kinds) = line.as_ref().and_then(|line| line.helper_kinds.as_ref()) {
-            return helper_kinds.is(kind);
+            let reports = match kind {
+                HelperKind::Failure => !helper_kinds.is(kind),
+                _ => kind == HelperKind::Reporting,
+            } && helper_kinds.is(HelperKind::Reporting);
+            self.has_gone_further |= reports;
+            return reports || helper_kinds.is(kind);
+        } else if kind == HelperKind::Reporting {
+            return false;
         }
         // A stripped frame counts as a helper, since it may even be a sanitizer's.
         let is_stripped = place.frame.function.is_none() && place.frame.file.is_none();
@@ -364,7 +418,7 @@ impl SiteChooser<'_> {
         let is_hinted = match kind {
             HelperKind::Access => is_near_start || names_an_accessor(&place.name),
             HelperKind::Failure => names_a_failure(&place.name),
-            HelperKind::Allocation | HelperKind::Wrapping => false,
+            HelperKind::Reporting | HelperKind::Allocation | HelperKind::Wrapping => false,
         };
         presumed || is_stripped || is_hinted
     }

@@ -200,8 +200,9 @@ impl SourceFile {
         }
         Some(SourceLine {
             identity: self.identity(number, definition.as_ref())?,
-            helper_kinds: definition
-                .map(|definition| HelperKinds::of(&definition, &self.code, self.language, span)),
+            helper_kinds: definition.map(|definition| {
+                HelperKinds::of(&place.name, &definition, &self.code, self.language, span)
+            }),
             excerpt: self.excerpt(number),
         })
     }

@@ -36,6 +36,9 @@ pub struct Frame {
     /// The line on which the function's definition starts.
     #[serde(skip)]
     pub(crate) function_line: Option<u32>,
+    /// It is in Python's standard library, and yet is the code under test.
+    #[serde(skip)]
+    pub(crate) is_measured: bool,
 }
 
 impl Frame {

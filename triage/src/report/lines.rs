@@ -117,6 +117,8 @@ pub(super) fn starts_report(line: &str) -> bool {
 pub(super) struct ReportStart<'a> {
     pub format: Dialect,
     pub line: &'a str,
+    /// Where that line starts in the text.
+    pub position: usize,
     /// The number of lines since the end of the last report. It is exact only up to `MAX_GAP_LINES`.
     pub gap: usize,
 }
@@ -158,9 +160,14 @@ impl<'a> LineCursor<'a> {
         };
         Some(ReportStart {
             format: dialect_of_marker(marker.as_str())?,
+            position: self.position,
             line: self.next()?,
             gap,
         })
+    }
+
+    pub fn position(&self) -> usize {
+        self.position
     }
 
     pub fn mark_report_end(&mut self) {

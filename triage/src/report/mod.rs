@@ -7,12 +7,15 @@ mod gdb;
 mod last_words;
 mod lines;
 mod mask;
+mod own_output;
 mod python;
 mod raw_key;
 mod rust;
 mod sanitizer;
 mod signal;
 mod ubsan;
+
+use std::ops::Range;
 
 use cgfuzz_runner::{Sanitizer, Sanitizers};
 use serde::{Deserialize, Serialize};
@@ -24,6 +27,7 @@ pub(crate) use frame::{base_name, parse_sanitizer_frame};
 pub(crate) use last_words::HEAP_CORRUPTION;
 use lines::{Dialect, LineCursor};
 pub(crate) use mask::mask_values;
+pub(crate) use own_output::report_ranges;
 
 /// Reports past this many in one text are not read.
 pub const MAX_REPORTS: usize = 100_000;
@@ -70,10 +74,18 @@ pub struct Report {
     pub(crate) freed: Vec<Frame>,
     /// Where the memory came from: an allocation, or the frame that holds the variable.
     pub(crate) allocated: Vec<Frame>,
-    /// The stack or global variable that was overrun.
+    /// The stack or global variable that was overrun, or never initialized.
     pub(crate) variable: Option<String>,
     /// The other access of a race, or the cause of a chained exception.
     pub(crate) other: Vec<Frame>,
+    /// Where the C++ exception that was being handled was first thrown, if `stack` no longer shows it.
+    pub(crate) thrown: Vec<Frame>,
+    /// The Rust panics that were caught before this failure, latest first.
+    pub(crate) earlier_panics: Vec<Vec<Frame>>,
+    /// Once analysis has made `stack` an exception's origin: where it was passed on, earliest first.
+    pub(crate) rethrows: Vec<Vec<Frame>>,
+    /// A timer's signal has stopped running code, so the stack is a matter of chance.
+    pub(crate) is_place_arbitrary: bool,
     /// Further stacks that were sampled during the same hang.
     pub(crate) samples: Vec<Vec<Frame>>,
     /// The request that a service failed on, as `GET /notes/{id}`.
@@ -118,16 +130,22 @@ impl Report {
 
     /// A report for a process that a signal ended silently.
     pub fn from_signal(number: i32) -> Self {
-        let mut report = match signal::name(number) {
-            Some(name) => {
-                Self::without_stack(signal::class(name).word(), &format!("killed by SIG{name}"))
-            }
-            None => {
-                Self::without_stack(Class::Unknown.word(), &format!("killed by signal {number}"))
-            }
-        };
+        let name = signal::name(number);
+        let class = signal::class_of_death(&name);
+        let mut report = Self::without_stack(class.word(), &format!("killed by SIG{name}"));
         report.detail = format!("signal {number}");
         report
+    }
+
+    /// Turns a timeout into a death by this signal. Python prints the same stack for either.
+    pub(crate) fn into_signal(self, number: i32) -> Self {
+        let silent = Self::from_signal(number);
+        Self {
+            is_place_arbitrary: ["sigalrm", "sigprof", "sigxcpu"].contains(&silent.class.as_str()),
+            stack: self.stack,
+            text: format!("{}{}", silent.text, self.text),
+            ..silent
+        }
     }
 
     /// Turns a timeout into an out-of-memory report. Python prints the same stack for either limit.
@@ -209,6 +227,9 @@ impl Report {
                 self.role = Role::Whole;
                 if self.stack.is_empty() {
                     self.stack = std::mem::take(&mut next.stack);
+                    self.thrown = std::mem::take(&mut next.thrown);
+                    self.other.append(&mut next.other);
+                    self.earlier_panics = std::mem::take(&mut next.earlier_panics);
                 } else {
                     // The abort's stack would only repeat the one already printed.
                     return None;
@@ -238,8 +259,19 @@ impl Report {
 
 /// Every report in a program's output, in order.
 pub fn parse(text: &str) -> Vec<Report> {
+    let reports = parse_with_spans(text).into_iter();
+    reports.map(|(report, _)| report).collect()
+}
+
+/// A part of the text that one parser has read.
+struct Span {
+    dialect: Dialect,
+    range: Range<usize>,
+}
+
+fn parse_with_spans(text: &str) -> Vec<(Report, Vec<Span>)> {
     let mut lines = LineCursor::new(text);
-    let mut reports: Vec<Report> = Vec::new();
+    let mut reports: Vec<(Report, Vec<Span>)> = Vec::new();
     let mut fallback = None;
     let mut frames = 0;
     while reports.len() < MAX_REPORTS
@@ -257,18 +289,24 @@ pub fn parse(text: &str) -> Vec<Report> {
                 continue;
             }
             let separate = match reports.last_mut() {
-                Some(last) => last.absorb(piece, gap),
+                Some((last, _)) => last.absorb(piece, gap),
                 None => Some(piece),
             };
-            reports.extend(separate);
+            reports.extend(separate.map(|report| (report, Vec::new())));
+            if let Some((_, spans)) = reports.last_mut() {
+                spans.push(Span {
+                    dialect: start.format,
+                    range: start.position..lines.position(),
+                });
+            }
             lines.mark_report_end();
             gap = usize::MAX;
         }
     }
-    if !reports.iter().any(|report| report.fatal) {
-        reports.extend(fallback);
+    if !reports.iter().any(|(report, _)| report.fatal) {
+        reports.extend(fallback.map(|report| (report, Vec::new())));
     }
-    for report in &mut reports {
+    for (report, _) in &mut reports {
         report.role = Role::Whole;
     }
     reports

@@ -69,6 +69,8 @@ impl Report {
         };
         if !cycle.is_empty() {
             cycle.hash(&mut hasher);
+        } else if self.is_place_arbitrary {
+            // Its class says all that there is.
         } else if !self.samples.is_empty() {
             self.hash_hang(&mut hasher);
         } else if self.stack.is_empty() && self.location.is_none() {
@@ -83,6 +85,12 @@ impl Report {
             let mut pair = [distinct(&self.stack, depth), distinct(&self.other, depth)];
             pair.sort_unstable();
             (pair, distinct(&self.freed, depth)).hash(&mut hasher);
+            for origin in self.earlier_panics.iter().chain([&self.thrown]) {
+                distinct(origin, PANIC_DEPTH).hash(&mut hasher);
+            }
+            if self.class() == Class::UseOfUninitializedValue {
+                (distinct(&self.allocated, depth), &self.variable).hash(&mut hasher);
+            }
         }
         hasher.finish()
     }

@@ -4,13 +4,19 @@ use cgfuzz_runner::Sanitizer;
 
 use super::frame::{parse_hex, parse_sanitizer_frame};
 use super::lines::{LineCursor, starts_report};
-use super::{Access, Frame, MAX_REPORTS, Report, Role, one_line, push_frame, signal};
+use super::{Access, Frame, MAX_REPORTS, MAX_SAMPLES, Report, Role, one_line, push_frame, signal};
 use crate::class::Class;
 
 /// A report that was cut off ends after this many lines without a frame.
 const MAX_PROSE_LINES: usize = 120;
 /// Faults below this address went through a null pointer.
 pub(super) const ZERO_PAGE: u64 = 4096;
+
+/// What `runtime/target/crash.c` prints above the stacks that lead to an abort, and after a signal's name.
+const THROWN_TITLE: &str = "The exception was thrown here:";
+const CAUSE_TITLE: &str = "It was thrown while handling one from here:";
+const PANIC_TITLE: &str = "An earlier panic began here:";
+const ARBITRARY_POINT: &str = " at an arbitrary point";
 
 /// A stack, with the line that introduces it.
 struct Section<'a> {
@@ -41,10 +47,26 @@ pub(super) fn parse(line: &str, lines: &mut LineCursor) -> Vec<Report> {
     body.lines.iter().for_each(|line| report.push_text(line));
     describe_memory(&mut report, &body.prose);
     for (index, Section { title, frames, .. }) in body.sections.into_iter().enumerate() {
-        let slot = if title.starts_with("freed by") {
+        let is_origin = title.starts_with("Uninitialized value was created by")
+            || title.ends_with("marked as uninitialized")
+            || title.starts_with("Member fields were destroyed");
+        if is_origin {
+            report.variable = title.split('\'').nth(1).map(str::to_owned);
+        }
+        let slot = if title.starts_with("freed by") || title.ends_with("by a heap deallocation") {
             &mut report.freed
-        } else if title.contains("allocated by") || title.contains("is located in stack of") {
+        } else if is_origin
+            || title.contains("allocated by")
+            || title.contains("is located in stack of")
+        {
             &mut report.allocated
+        } else if title == THROWN_TITLE {
+            &mut report.thrown
+        } else if title == CAUSE_TITLE {
+            &mut report.other
+        } else if title == PANIC_TITLE && report.earlier_panics.len() < MAX_SAMPLES {
+            report.earlier_panics.push(frames);
+            continue;
         } else if index == 0 {
             &mut report.stack
         } else if index == 1
@@ -223,6 +245,11 @@ const TITLE_ENDS: &[&str] = &[
 
 fn classify(tool: &str, headline: &str, body: &Body) -> Report {
     let word = first_word(headline);
+    if let Some(name) = word.strip_prefix("SIG").filter(|_| tool == "cgfuzz") {
+        let mut report = Report::new(&signal::class_of_death(name), &format!("killed by {word}"));
+        report.is_place_arbitrary = headline.ends_with(ARBITRARY_POINT);
+        return report;
+    }
     if word.len() > 2 && word.bytes().all(|byte| byte.is_ascii_uppercase()) && word != "CHECK" {
         return signal_report(word, headline, &body.prose);
     }
@@ -278,7 +305,7 @@ fn first_word(text: &str) -> &str {
 
 fn signal_report(name: &str, headline: &str, prose: &[&str]) -> Report {
     let says = |words: &str| prose.iter().any(|line| line.contains(words));
-    let class = signal::class(name);
+    let class = signal::class_of_death(name);
     if class != Class::Segv {
         let role = if class == Class::DivideByZero {
             Role::Whole

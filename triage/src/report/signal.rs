@@ -3,29 +3,53 @@
 use super::{Report, Role};
 use crate::class::Class;
 
-/// Linux's numbers on x86-64 and AArch64, with the words that `strsignal` has for them.
-const SIGNALS: [(i32, &str, &str); 14] = [
-    (1, "HUP", "hangup"),
-    (2, "INT", "interrupt"),
-    (3, "QUIT", "quit"),
+/// The signals that a log can name as a crash: Linux's numbers on x86-64 and AArch64, with the words that `strsignal` has for them.
+const CRASHES: [(i32, &str, &str); 7] = [
     (4, "ILL", "illegal instruction"),
     (5, "TRAP", "trace/breakpoint trap"),
     (6, "ABRT", "aborted"),
     (7, "BUS", "bus error"),
     (8, "FPE", "floating point exception"),
-    (9, "KILL", "killed"),
     (11, "SEGV", "segmentation fault"),
-    (13, "PIPE", "broken pipe"),
-    (15, "TERM", "terminated"),
     (24, "XCPU", "cpu time limit exceeded"),
-    (31, "SYS", "bad system call"),
+];
+/// The other signals that end a process by default.
+const OTHERS: [(i32, &str); 16] = [
+    (1, "HUP"),
+    (2, "INT"),
+    (3, "QUIT"),
+    (9, "KILL"),
+    (10, "USR1"),
+    (12, "USR2"),
+    (13, "PIPE"),
+    (14, "ALRM"),
+    (15, "TERM"),
+    (16, "STKFLT"),
+    (25, "XFSZ"),
+    (26, "VTALRM"),
+    (27, "PROF"),
+    (29, "IO"),
+    (30, "PWR"),
+    (31, "SYS"),
 ];
 
-pub(super) fn name(number: i32) -> Option<&'static str> {
-    SIGNALS
-        .iter()
-        .find(|signal| signal.0 == number)
-        .map(|signal| signal.1)
+/// Its name without `SIG`. A real-time signal goes by its number, as in gdb.
+pub(super) fn name(number: i32) -> String {
+    let crashes = CRASHES.iter().map(|&(number, name, _)| (number, name));
+    let found = crashes.chain(OTHERS).find(|signal| signal.0 == number);
+    found.map_or_else(|| number.to_string(), |signal| signal.1.to_owned())
+}
+
+/// The class of a signal that is known to have ended the program. Unless it is a crash, that is its name.
+pub(super) fn class_of_death(name: &str) -> Class {
+    let is_signal = name == "XCPU"
+        || OTHERS.iter().any(|signal| signal.1 == name)
+        || name.parse::<u8>().is_ok();
+    if is_signal {
+        Class::of(&format!("sig{}", name.to_ascii_lowercase()))
+    } else {
+        class(name)
+    }
 }
 
 /// The class of a signal, named without its `SIG`.
@@ -45,9 +69,8 @@ pub(super) fn named_in(line: &str) -> Option<(i32, &'static str)> {
     let lower = line
         .to_ascii_lowercase()
         .replace("floating-point", "floating point");
-    SIGNALS
+    CRASHES
         .iter()
-        .filter(|(_, name, _)| class(name) != Class::Unknown)
         .find(|(_, name, words)| lower.contains(words) || line.contains(&format!("SIG{name}")))
         .map(|&(number, name, _)| (number, name))
 }
@@ -64,6 +87,7 @@ pub(super) fn parse_notice(line: &str) -> Option<Report> {
         || line.ends_with("] Aborted");
     is_notice.then(|| {
         Report {
+            class: class(name).word().to_owned(),
             text: format!("{}\n", line.trim()),
             ..Report::from_signal(number)
         }

@@ -20,6 +20,7 @@ CGFUZZ_EXPORT void cgfuzz_guest_start(void) {
   if (on_death) on_death(cgfuzz_show_caller);
   setenv("CGFUZZ_SERVE", "1", 1);
   cgfuzz_attach();
+  cgfuzz_watch_exceptions();
   cgfuzz_sanitizer_reported = false;
   cgfuzz_start_coverage();
 }

@@ -119,6 +119,19 @@ void cgfuzz_report(const char *before, uint64_t number, const char *after);
 void cgfuzz_note_panic(void);
 bool cgfuzz_report_panic(void);
 
+/* exceptions.c: where C++ exceptions were thrown. */
+enum { CGFUZZ_STACK_FRAMES = 64 };
+struct cgfuzz_stack {
+  int count;
+  uintptr_t frames[CGFUZZ_STACK_FRAMES];
+};
+/* The first throws of the exception that this thread is handling, and of the one that led to it. Or NULL. */
+struct cgfuzz_handled {
+  const struct cgfuzz_stack *thrown, *cause;
+};
+void cgfuzz_watch_exceptions(void);
+struct cgfuzz_handled cgfuzz_handled_exception(void);
+
 /* failure_trace.c: the trace of an input that does not return. */
 void cgfuzz_begin_failure_trace(void);
 uint32_t cgfuzz_end_failure_trace(size_t input_size);
@@ -147,6 +160,10 @@ void cgfuzz_stop_reads(void);
 void cgfuzz_note_block(const volatile void *start, size_t size);
 void cgfuzz_forget_block(const volatile void *start);
 void cgfuzz_find_copies(void);
+
+/* stdout.c */
+void cgfuzz_watch_stdout(void);
+void cgfuzz_flush_stdout(void);
 
 /* undefined.c */
 void cgfuzz_watch_undefined(void);

@@ -26,7 +26,7 @@ void cgfuzz_start_comparisons(void) {
 
 void cgfuzz_stop_comparisons(void) { cgfuzz_logging = false; }
 
-static struct cgfuzz_comparison *new_entry(uintptr_t caller, uint64_t operands_hash) {
+static struct cgfuzz_comparison *cgfuzz_new_entry(uintptr_t caller, uint64_t operands_hash) {
   if (cgfuzz_logs_reads) cgfuzz_find_copies();
   const uint32_t site = (uint32_t)cgfuzz_mix(0, caller - (uintptr_t)site_hits);
   const uint32_t identity = (uint32_t)cgfuzz_mix(operands_hash, site), count = cgfuzz_control->comparisons;
@@ -39,9 +39,9 @@ static struct cgfuzz_comparison *new_entry(uintptr_t caller, uint64_t operands_h
   return entry;
 }
 
-__attribute__((noinline)) static void log_integers(uintptr_t caller, uint64_t left, uint64_t right, uint8_t size,
+__attribute__((noinline)) static void cgfuzz_log_integers(uintptr_t caller, uint64_t left, uint64_t right, uint8_t size,
                                                    bool left_is_constant) {
-  struct cgfuzz_comparison *entry = new_entry(caller, cgfuzz_mix(cgfuzz_mix(1, left), right));
+  struct cgfuzz_comparison *entry = cgfuzz_new_entry(caller, cgfuzz_mix(cgfuzz_mix(1, left), right));
   if (!entry) return;
   entry->is_bytes = false;
   entry->left_is_constant = left_is_constant;
@@ -51,20 +51,20 @@ __attribute__((noinline)) static void log_integers(uintptr_t caller, uint64_t le
 }
 
 /* Volatile, so that the compiler does not turn the loop into a call that a sanitizer intercepts. */
-static uint8_t copy_operand(uint8_t *to, const volatile uint8_t *from, size_t size, bool is_string, uint64_t *hash) {
+static uint8_t cgfuzz_copy_operand(uint8_t *to, const volatile uint8_t *from, size_t size, bool is_string, uint64_t *hash) {
   uint8_t length = 0;
   for (; length < size && length < CGFUZZ_OPERAND_BYTES && !(is_string && !from[length]); length++)
     *hash = cgfuzz_mix(*hash, to[length] = from[length]);
   return length;
 }
 
-__attribute__((noinline)) static void log_bytes(uintptr_t caller, const void *left, size_t left_size,
+__attribute__((noinline)) static void cgfuzz_log_bytes(uintptr_t caller, const void *left, size_t left_size,
                                                 const void *right, size_t right_size, bool is_string) {
   struct cgfuzz_comparison copy = {.is_bytes = true};
   uint64_t hash = 2;
-  copy.left_size = copy_operand(copy.left, left, left_size, is_string, &hash);
-  copy.right_size = copy_operand(copy.right, right, right_size, is_string, &hash);
-  struct cgfuzz_comparison *entry = copy.left_size || copy.right_size ? new_entry(caller, hash) : NULL;
+  copy.left_size = cgfuzz_copy_operand(copy.left, left, left_size, is_string, &hash);
+  copy.right_size = cgfuzz_copy_operand(copy.right, right, right_size, is_string, &hash);
+  struct cgfuzz_comparison *entry = copy.left_size || copy.right_size ? cgfuzz_new_entry(caller, hash) : NULL;
   if (!entry) return;
   copy.site = entry->site;
   *entry = copy;
@@ -72,10 +72,10 @@ __attribute__((noinline)) static void log_bytes(uintptr_t caller, const void *le
 
 #define INTEGER_CALLBACKS(size, type)                                                              \
   CGFUZZ_EXPORT void __sanitizer_cov_trace_cmp##size(type left, type right) {                      \
-    if (LOGGING) log_integers(CGFUZZ_CALLER, left, right, size, false);                            \
+    if (LOGGING) cgfuzz_log_integers(CGFUZZ_CALLER, left, right, size, false);                            \
   }                                                                                                \
   CGFUZZ_EXPORT void __sanitizer_cov_trace_const_cmp##size(type left, type right) {                \
-    if (LOGGING) log_integers(CGFUZZ_CALLER, left, right, size, true);                             \
+    if (LOGGING) cgfuzz_log_integers(CGFUZZ_CALLER, left, right, size, true);                             \
   }
 INTEGER_CALLBACKS(1, uint8_t)
 INTEGER_CALLBACKS(2, uint16_t)
@@ -85,13 +85,13 @@ INTEGER_CALLBACKS(8, uint64_t)
 #define FLOAT_CALLBACK(name, type, bits_type)                                                      \
   CGFUZZ_EXPORT void name(type left, type right) {                                                 \
     union { type value; bits_type bits; } a = {left}, b = {right};                                 \
-    if (LOGGING) log_integers(CGFUZZ_CALLER, a.bits, b.bits, sizeof(type), false);                 \
+    if (LOGGING) cgfuzz_log_integers(CGFUZZ_CALLER, a.bits, b.bits, sizeof(type), false);                 \
   }
 FLOAT_CALLBACK(__sanitizer_cov_trace_cmpf, float, uint32_t)
 FLOAT_CALLBACK(__sanitizer_cov_trace_cmpd, double, uint64_t)
 
 /* `cases` holds their count, their width in bits, then the values. Each case is a site of its own. */
-__attribute__((noinline)) static void log_switch(uintptr_t caller, uint64_t value, const uint64_t *cases) {
+__attribute__((noinline)) static void cgfuzz_log_switch(uintptr_t caller, uint64_t value, const uint64_t *cases) {
   const uint32_t site = (uint32_t)cgfuzz_mix(0, caller);
   const uint32_t identity = (uint32_t)cgfuzz_mix(value, site);
   if (site_hits[site % SITES] >= PER_SITE / 4 || recent[identity % CAPACITY] == identity) return;
@@ -99,18 +99,18 @@ __attribute__((noinline)) static void log_switch(uintptr_t caller, uint64_t valu
   recent[identity % CAPACITY] = identity;
   const uint8_t size = cases[1] <= 8 ? 1 : cases[1] <= 16 ? 2 : cases[1] <= 32 ? 4 : 8;
   for (uint64_t i = 0; i < cases[0] && i < 256; i++)
-    log_integers(caller + ((i + 1) << 32), cases[2 + i], value, size, true);
+    cgfuzz_log_integers(caller + ((i + 1) << 32), cases[2 + i], value, size, true);
 }
 
 CGFUZZ_EXPORT void __sanitizer_cov_trace_switch(uint64_t value, const uint64_t *cases) {
-  if (LOGGING) log_switch(CGFUZZ_CALLER, value, cases);
+  if (LOGGING) cgfuzz_log_switch(CGFUZZ_CALLER, value, cases);
 }
 
 /* Sanitizers call these from their interceptors; without one, wrappers.c does. */
 #define HOOK(name, parameters, left_size, right_size, is_string)                                   \
   CGFUZZ_EXPORT void __sanitizer_weak_hook_##name parameters {                                     \
     (void)result;                                                                                  \
-    if (LOGGING) log_bytes((uintptr_t)caller, left, left_size, right, right_size, is_string);      \
+    if (LOGGING) cgfuzz_log_bytes((uintptr_t)caller, left, left_size, right, right_size, is_string);      \
   }
 #define OPERANDS void *caller, const void *left, const void *right
 HOOK(memcmp, (OPERANDS, size_t size, int result), size, size, false)

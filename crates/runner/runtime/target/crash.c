@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <link.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -15,6 +16,7 @@
 enum {
   REPORT_FRAMES = 200,
   KEY_FRAMES = 32, /* a Rust panic is some 20 frames above the code that raised it */
+  KEPT_PANICS = 4,
 };
 
 volatile bool cgfuzz_sanitizer_reported;
@@ -30,8 +32,11 @@ static struct sigaction earlier_actions[FATAL_SIGNALS];
 static char program_path[4096];
 static uintptr_t frames[REPORT_FRAMES];
 static int frame_count, frame_limit;
-static bool holds_panic;  /* `frames` is the stack of the last Rust panic */
 static bool keeps_frames; /* the next report prints `frames` as they are */
+
+/* The latest Rust panics. A panic that is caught may be resumed, or passed on by `join().unwrap()`. */
+static struct cgfuzz_stack panics[KEPT_PANICS];
+static unsigned panic_count;
 
 /* ---- Stacks ---- */
 
@@ -46,10 +51,33 @@ static _Unwind_Reason_Code cgfuzz_take_frame(struct _Unwind_Context *context, vo
 
 static void cgfuzz_unwind(int limit) {
   if (keeps_frames) return;
-  holds_panic = false;
   frame_count = 0;
   frame_limit = limit;
   _Unwind_Backtrace(cgfuzz_take_frame, NULL);
+}
+
+/* The Rust panic that came `age` panics before the latest, or NULL. */
+static const struct cgfuzz_stack *past_panic(unsigned age) {
+  return age < panic_count && age < KEPT_PANICS ? &panics[(panic_count - 1 - age) % KEPT_PANICS] : NULL;
+}
+
+/* Whether `frames` ends in `stack`, as it does when an exception finds no handler and nothing is unwound. */
+static bool is_still_on_stack(const struct cgfuzz_stack *stack) {
+  for (int start = 0; start < frame_count; start++) {
+    int same = 1; /* the first frame is __cxa_throw, which has moved on to another call */
+    while (same < stack->count && start + same <= frame_count && frames[start + same - 1] == stack->frames[same]) same++;
+    if (same == stack->count || (same > 2 && start + same > frame_count)) return true;
+  }
+  return false;
+}
+
+/* Whether an exception or a panic began somewhere that the present stack does not show. */
+static bool cgfuzz_has_lost_origin(void) {
+  const struct cgfuzz_handled handled = cgfuzz_handled_exception();
+  if (handled.cause || past_panic(0)) return true;
+  if (!handled.thrown) return false;
+  cgfuzz_unwind(REPORT_FRAMES);
+  return !is_still_on_stack(handled.thrown);
 }
 
 /* ---- Output, safe in a signal handler ---- */
@@ -93,25 +121,44 @@ static int put_module(struct dl_phdr_info *module, size_t size, void *address) {
   return 0;
 }
 
-static void cgfuzz_finish_report(const char *kind) {
-  cgfuzz_unwind(REPORT_FRAMES);
-  for (int i = 0; i < frame_count; i++) {
+static void put_frames(const uintptr_t *addresses, int count) {
+  for (int i = 0; i < count; i++) {
     put("    #");
     put_number((uint64_t)i, 10);
     put(" 0x");
-    put_number(frames[i], 16);
+    put_number(addresses[i], 16);
     put("  (");
-    if (!dl_iterate_phdr(put_module, (void *)frames[i])) put("<unknown module>");
+    if (!dl_iterate_phdr(put_module, (void *)addresses[i])) put("<unknown module>");
     put(")");
     end_line();
   }
   end_line();
+}
+
+/* report/sanitizer.rs knows these stacks by their titles. */
+static void put_stack(const char *title, const struct cgfuzz_stack *stack) {
+  if (!stack || !stack->count) return;
+  put(title);
+  end_line();
+  put_frames(stack->frames, stack->count);
+}
+
+static void cgfuzz_finish_report(const char *kind, bool shows_origins) {
+  cgfuzz_unwind(REPORT_FRAMES);
+  put_frames(frames, frame_count);
+  if (shows_origins) {
+    const struct cgfuzz_handled handled = cgfuzz_handled_exception();
+    if (handled.thrown && !is_still_on_stack(handled.thrown)) put_stack("The exception was thrown here:", handled.thrown);
+    put_stack("It was thrown while handling one from here:", handled.cause);
+    for (unsigned age = keeps_frames; past_panic(age); age++) put_stack("An earlier panic began here:", past_panic(age));
+  }
   put("SUMMARY: cgfuzz: ");
   for (; *kind && *kind != ' '; kind++) put((char[]){*kind, 0});
   end_line();
 }
 
 static void begin_report(const char *kind) {
+  cgfuzz_flush_stdout();
   line_length = 0;
   end_line(); /* the program's own output may have stopped in mid-line */
   begin_line("ERROR: cgfuzz: ");
@@ -119,6 +166,11 @@ static void begin_report(const char *kind) {
 }
 
 /* ---- Repeats ---- */
+
+static uint64_t mix_stack(uint64_t key, const struct cgfuzz_stack *stack) {
+  for (int i = 0; stack && i < stack->count && i < KEY_FRAMES; i++) key = cgfuzz_mix(key, stack->frames[i]);
+  return key;
+}
 
 static void cgfuzz_exit_if_known(uint64_t key) {
   volatile struct cgfuzz_control *control = cgfuzz_control;
@@ -128,6 +180,9 @@ static void cgfuzz_exit_if_known(uint64_t key) {
   control->crash_key = 1; /* unwinding a smashed stack can fault, and must not be tried twice */
   cgfuzz_unwind(KEY_FRAMES);
   for (int i = 0; i < frame_count; i++) key = cgfuzz_mix(key, frames[i]);
+  const struct cgfuzz_handled handled = cgfuzz_handled_exception();
+  key = mix_stack(mix_stack(key, handled.thrown), handled.cause);
+  for (unsigned age = 0; past_panic(age); age++) key = mix_stack(key, past_panic(age));
   uint32_t short_key = (uint32_t)key | 1u << 31;
   control->crash_key = short_key;
   if (control->known_crashes[short_key % CGFUZZ_KNOWN_SLOTS] != short_key) return;
@@ -148,6 +203,7 @@ static uint64_t mix_heap_stack(uint64_t key, size_t (*get)(void *, void **, size
 CGFUZZ_EXPORT void cgfuzz_on_asan_error(void) {
   const struct cgfuzz_program *program = &cgfuzz_program;
   cgfuzz_trace_crash();
+  cgfuzz_flush_stdout();
   if (!program->__asan_get_report_address || !program->__asan_get_report_address()) return;
   uint64_t key = (uintptr_t)program->__asan_get_report_description();
   key = mix_heap_stack(key, program->__asan_get_alloc_stack);
@@ -164,7 +220,7 @@ void cgfuzz_report(const char *before, uint64_t number, const char *after) {
   put_number(number, 10);
   put(after);
   end_line();
-  cgfuzz_finish_report(before);
+  cgfuzz_finish_report(before, true);
 }
 
 /* ---- Rust panics, which may yet be caught ---- */
@@ -172,14 +228,17 @@ void cgfuzz_report(const char *before, uint64_t number, const char *after) {
 void cgfuzz_note_panic(void) {
   static bool is_busy; /* several threads can panic at once */
   if (__atomic_exchange_n(&is_busy, true, __ATOMIC_ACQUIRE)) return;
-  cgfuzz_unwind(REPORT_FRAMES);
-  holds_panic = true;
+  cgfuzz_unwind(CGFUZZ_STACK_FRAMES);
+  struct cgfuzz_stack *panic = &panics[panic_count++ % KEPT_PANICS];
+  for (panic->count = 0; panic->count < frame_count; panic->count++) panic->frames[panic->count] = frames[panic->count];
   __atomic_store_n(&is_busy, false, __ATOMIC_RELEASE);
 }
 
 /* Reports the last panic as the abort that it would be in a fuzzing build. */
 bool cgfuzz_report_panic(void) {
-  if (!holds_panic) return false;
+  const struct cgfuzz_stack *panic = past_panic(0);
+  if (!panic) return false;
+  for (frame_count = 0; frame_count < panic->count; frame_count++) frames[frame_count] = panic->frames[frame_count];
   keeps_frames = true;
   cgfuzz_report("ABRT on unknown address 0x", 0, "");
   return true;
@@ -190,15 +249,16 @@ bool cgfuzz_report_panic(void) {
 struct fault {
   uintptr_t instruction, stack_pointer;
   const char *access; /* or NULL */
+  bool was_waiting;   /* the signal has interrupted a system call */
 };
 
 static struct fault describe_fault(const ucontext_t *context) {
 #if defined(__x86_64__)
   const greg_t *registers = context->uc_mcontext.gregs;
   return (struct fault){(uintptr_t)registers[REG_RIP], (uintptr_t)registers[REG_RSP],
-                        registers[REG_ERR] & 2 ? "WRITE" : "READ"};
+                        registers[REG_ERR] & 2 ? "WRITE" : "READ", registers[REG_RAX] == -EINTR};
 #elif defined(__aarch64__)
-  return (struct fault){context->uc_mcontext.pc, context->uc_mcontext.sp, NULL};
+  return (struct fault){context->uc_mcontext.pc, context->uc_mcontext.sp, NULL, (long)context->uc_mcontext.regs[0] == -EINTR};
 #endif
 }
 
@@ -219,7 +279,7 @@ static void cgfuzz_report_signal(int slot, const siginfo_t *info, struct fault f
     put(" memory access.");
     end_line();
   }
-  cgfuzz_finish_report(kind);
+  cgfuzz_finish_report(kind, number == SIGABRT);
 }
 
 static void cgfuzz_on_fatal_signal(int number, siginfo_t *info, void *context) {
@@ -229,13 +289,56 @@ static void cgfuzz_on_fatal_signal(int number, siginfo_t *info, void *context) {
   const bool near_null = info->si_code != SI_KERNEL && (uintptr_t)info->si_addr < 4096;
   cgfuzz_trace_crash();
   cgfuzz_exit_if_known((uint64_t)number * 2 + (number == SIGSEGV && near_null));
-  if (cgfuzz_program.__sanitizer_print_stack_trace && earlier->sa_flags & SA_SIGINFO) {
+  cgfuzz_flush_stdout();
+  /* A sanitizer's report says more, except about where an exception came from. */
+  if (cgfuzz_program.__sanitizer_print_stack_trace && earlier->sa_flags & SA_SIGINFO &&
+      !(number == SIGABRT && cgfuzz_has_lost_origin())) {
     earlier->sa_sigaction(number, info, context);
     return;
   }
   cgfuzz_report_signal(slot, info, describe_fault(context));
   signal(number, SIG_DFL);
   raise(number);
+}
+
+/* The other signals that end a process by default. The real-time ones do too, and go by their numbers. */
+static const char *const ending_signals[] = {
+    [SIGHUP] = "SIGHUP",   [SIGINT] = "SIGINT",   [SIGQUIT] = "SIGQUIT",     [SIGUSR1] = "SIGUSR1",
+    [SIGUSR2] = "SIGUSR2", [SIGPIPE] = "SIGPIPE", [SIGALRM] = "SIGALRM",     [SIGTERM] = "SIGTERM",
+    [SIGXCPU] = "SIGXCPU", [SIGXFSZ] = "SIGXFSZ", [SIGVTALRM] = "SIGVTALRM", [SIGPROF] = "SIGPROF",
+    [SIGIO] = "SIGIO",     [SIGPWR] = "SIGPWR",   [SIGSTKFLT] = "SIGSTKFLT"};
+enum { NAMED_SIGNALS = sizeof ending_signals / sizeof *ending_signals };
+static pid_t first_process;
+
+static void cgfuzz_on_ending_signal(int number, siginfo_t *info, void *context) {
+  const pid_t self = (pid_t)syscall(SYS_getpid);
+  /* A process that the program has forked may be meant to end by a signal. */
+  const bool runs_input = cgfuzz_control ? !cgfuzz_control->child || cgfuzz_control->child == (uint32_t)self : self == first_process;
+  const bool was_sent = info->si_code == SI_USER || info->si_code == SI_TKILL || info->si_code == SI_QUEUE;
+  if (runs_input && (!was_sent || info->si_pid == self)) {
+    const char numbered[] = {'S', 'I', 'G', (char)('0' + number / 10), (char)('0' + number % 10), 0};
+    const char *name = number < NAMED_SIGNALS ? ending_signals[number] : numbered;
+    cgfuzz_trace_crash();
+    cgfuzz_exit_if_known((uint64_t)number * 2);
+    begin_report(name);
+    if (!was_sent && !describe_fault(context).was_waiting) put(" at an arbitrary point");
+    end_line();
+    cgfuzz_finish_report(name, false);
+  }
+  signal(number, SIG_DFL);
+  raise(number);
+}
+
+/* A signal that the program ignores or handles is left as it is. */
+static void catch_ending_signals(void) {
+  static struct sigaction ending = {.sa_sigaction = cgfuzz_on_ending_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+  static struct sigaction current;
+  first_process = getpid();
+  sigfillset(&ending.sa_mask);
+  for (int number = 1; number < CGFUZZ_CALLER_SIGNAL; number++) {
+    const bool ends = number < NAMED_SIGNALS ? ending_signals[number] != NULL : number >= SIGRTMIN;
+    if (ends && sigaction(number, NULL, &current) == 0 && current.sa_handler == SIG_DFL) sigaction(number, &ending, NULL);
+  }
 }
 
 static void cgfuzz_on_interrupt(int number) {
@@ -245,7 +348,7 @@ static void cgfuzz_on_interrupt(int number) {
   const char *kind = is_memory ? "out-of-memory (resident memory over the limit)" : "timeout";
   begin_report(kind);
   end_line();
-  cgfuzz_finish_report(kind);
+  cgfuzz_finish_report(kind, false);
   errno = saved;
 }
 
@@ -271,4 +374,8 @@ void cgfuzz_catch_crashes(void) {
       sigaction(fatal_signals[slot].number, &fatal, &earlier_actions[slot]);
   }
   sigaction(CGFUZZ_INTERRUPT_SIGNAL, &interrupt, NULL);
+  /* Python raises KeyboardInterrupt only if it finds SIGINT untouched, and its runtime takes its own stacks. */
+  if (!getenv("CGFUZZ_PYTHON_MODE")) catch_ending_signals();
+  cgfuzz_watch_exceptions();
+  cgfuzz_watch_stdout();
 }

@@ -136,6 +136,10 @@ impl Instrumentation {
         if self.sanitizers.has(Sanitizer::Undefined) {
             flags.push("-fsanitize=float-cast-overflow".into());
         }
+        if self.sanitizers.has(Sanitizer::Memory) {
+            // Level 2 would also record each store of the value, which is slower and no part of an id.
+            flags.push("-fsanitize-memory-track-origins=1".into());
+        }
         if self.lines {
             flags.push("--coverage".into());
         }

@@ -13,12 +13,14 @@ mod lines;
 mod memory;
 mod observation;
 mod output;
+mod pipes;
 pub mod process;
 mod reads;
 mod runtime_errors;
 mod sanitizers;
 mod startup;
 mod stopwatch;
+mod transcript;
 mod types;
 mod watchdog;
 
@@ -35,6 +37,7 @@ use process::Process;
 pub use reads::{CodeAddress, Read, ReadLog};
 pub use sanitizers::users_sanitizer_settings;
 use sanitizers::{ProgramFacts, SanitizerOptions};
+pub use transcript::{Passage, Stream};
 pub use types::{
     Comparison, Failure, Fate, Hashing, Leaks, Limits, Operand, Purpose, RunRequest, Stop,
 };
@@ -44,6 +47,8 @@ use crate::protocol;
 use crate::target::Target;
 
 const SCRATCH_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// Reading this much of a target's stdout can take a noticeable part of an input's time.
+const COSTLY_STDOUT: usize = 256 << 10;
 
 pub struct Session {
     target: Target,
@@ -57,6 +62,8 @@ pub struct Session {
     /// The options that the running process was started with.
     options: SanitizerOptions,
     startup_output: String,
+    /// False if the target's stdout goes to `/dev/null`.
+    reads_stdout: bool,
     log: InputLog,
     /// The log offset at which the history of the last `Stop`'s input begins.
     history_start: usize,
@@ -81,6 +88,7 @@ impl Session {
             facts: ProgramFacts::default(),
             options: SanitizerOptions::default(),
             startup_output: String::new(),
+            reads_stdout: purpose == Purpose::Triage,
             log: InputLog::default(),
             history_start: 0,
             requests: 0,
@@ -187,6 +195,15 @@ impl Session {
                 self.log.forget_process();
                 self.rerun_after_disturbance(fate, request, flags)?
             }
+            // The search discards stdout, so an input must not time out only because it is read here.
+            (process, RequestEnd::Interrupted(Fate::TimedOut))
+                if process.pipes.stdout_size > COSTLY_STDOUT =>
+            {
+                drop(process);
+                self.log.forget_process();
+                self.reads_stdout = false;
+                return self.exchange(request, flags);
+            }
             undisturbed => undisturbed,
         };
         let started = self.sent;
@@ -264,6 +281,7 @@ impl Session {
             .control()
             .last_traced_report
             .set(last_traced_report);
+        process.begin_run(request.keeps_transcript);
         self.send(&mut process, flags);
         let ending = self.supervise(&mut process, request)?;
         self.check_runtime(&mut process)
@@ -298,7 +316,6 @@ impl Session {
         ] {
             cleared.set(0);
         }
-        process.output.clear();
         self.sent = Instant::now();
         self.requests = self.requests.wrapping_add(1);
         control.request.store(self.requests, Ordering::Release);
@@ -309,6 +326,9 @@ impl Session {
         process.drain();
         let control = self.memory.control();
         let mut failure = Failure::new(fate, self.readable(process.output.text()));
+        if let Some(transcript) = &process.transcript {
+            failure.transcript = transcript.passages();
+        }
         // When memory has grown over a great many inputs, the last one's stack says nothing about
         // the cause.
         if fate == Fate::OutOfMemory && self.purpose != Purpose::Triage && self.log.has_wrapped() {

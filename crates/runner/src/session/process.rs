@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -16,18 +16,15 @@ use cgfuzz_base::error::{Context, Result};
 use cgfuzz_base::processes::{self, parent_of};
 use cgfuzz_base::secrets;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
 use super::launch::Launch;
 use super::output::Output;
+use super::pipes::Pipes;
+use super::transcript::{Stream, Transcript};
 use crate::cache;
 
-/// Room for what a talkative target prints during one batch, so that printing does not wake us.
-const PIPE_SIZE: usize = 256 << 10;
-/// The most that one wake-up reads, so that endless output cannot keep a deadline from being seen.
-const DRAINED_AT_ONCE: usize = 16 * PIPE_SIZE;
 /// A scratch folder with more than this is replaced.
 const SCRATCH_ENTRIES: usize = 4096;
 const SCRATCH_BYTES: u64 = 256 << 20;
@@ -38,10 +35,10 @@ pub struct Process {
     keeper_socket: UnixStream,
     /// Each side writes a byte to this to wake the other.
     channel: UnixStream,
-    stderr: ChildStderr,
-    /// The target prints so much that its output must wake us, or it would block on a full pipe.
-    is_flooding: bool,
-    buffer: Vec<u8>,
+    pub(super) pipes: Pipes,
+    /// Both streams since `begin_run`, if that asked for them.
+    pub(super) transcript: Option<Transcript>,
+    /// What it has written to stderr.
     pub output: Output,
 }
 
@@ -87,24 +84,29 @@ impl Process {
         command
             .envs(launch.environment.iter().cloned())
             .env_remove("LD_PRELOAD");
-        command
-            .stdin(OwnedFd::from(far_keeper_socket))
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped());
-        let mut keeper = spawn_with_retries(&mut command)?;
-        let stderr = keeper.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        rustix::fs::fcntl_setfl(&stderr, OFlags::NONBLOCK)?;
-        let _ = rustix::pipe::fcntl_setpipe_size(&stderr, PIPE_SIZE); // a smaller pipe only costs speed
-        let buffer = vec![0; 64 << 10];
+        command.stdin(OwnedFd::from(far_keeper_socket));
+        let pipes = Pipes::connect(&mut command, launch.reads_stdout())?;
+        let keeper = spawn_with_retries(&mut command)?;
         Ok(Self {
             keeper,
             keeper_socket,
             channel,
-            stderr,
-            is_flooding: false,
-            buffer,
+            pipes,
+            transcript: None,
             output: Output::default(),
         })
+    }
+
+    /// Forgets what has been printed so far.
+    pub(super) fn begin_run(&mut self, keeps_transcript: bool) {
+        self.pipes.end_lockstep();
+        if keeps_transcript {
+            self.drain();
+            self.pipes.start_lockstep();
+        }
+        self.transcript = keeps_transcript.then(Transcript::default);
+        self.pipes.stdout_size = 0;
+        self.output.clear();
     }
 
     /// Tells the target that a request is ready. If the target is gone, `wait` will find that out.
@@ -114,11 +116,10 @@ impl Process {
 
     /// Waits up to `timeout` for the target to wake us, and collects its output. Returns false if it is gone.
     pub fn wait(&mut self, timeout: Duration) -> bool {
-        let mut events = [
-            PollFd::new(&self.channel, PollFlags::IN),
-            PollFd::new(&self.stderr, PollFlags::IN),
-        ];
-        let watched = if self.is_flooding { 2 } else { 1 };
+        let ([stdout, stderr], is_urgent) = self.pipes.watched();
+        let mut events = [self.channel.as_fd(), stdout, stderr]
+            .map(|end| PollFd::from_borrowed_fd(end, PollFlags::IN));
+        let watched = if is_urgent { events.len() } else { 1 };
         let _ = rustix::event::poll(
             &mut events[..watched],
             Timespec::try_from(timeout).ok().as_ref(),
@@ -128,20 +129,19 @@ impl Process {
                 rustix::io::read(&self.channel, &mut [0; 64]),
                 Ok(1..) | Err(Errno::AGAIN | Errno::INTR)
             );
-        self.is_flooding = self.drain() >= self.buffer.len();
+        self.drain();
         is_alive
     }
 
-    pub fn drain(&mut self) -> usize {
-        let mut drained = 0;
-        while let Ok(size @ 1..) = self.stderr.read(&mut self.buffer) {
-            self.output.push(&self.buffer[..size]);
-            drained += size;
-            if size < self.buffer.len() || drained >= DRAINED_AT_ONCE {
-                break;
+    pub fn drain(&mut self) {
+        self.pipes.drain(|stream, bytes| {
+            if stream == Stream::Stderr {
+                self.output.push(bytes);
             }
-        }
-        drained
+            if let Some(transcript) = &mut self.transcript {
+                transcript.push(stream, bytes);
+            }
+        });
     }
 
     /// The wait status of a target that is gone, if the keeper lived to tell it.

@@ -1,5 +1,6 @@
 //! Starts the target and waits until it is ready for inputs.
 
+use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -34,13 +35,10 @@ impl Session {
             self.scratch = process::scratch_path();
             self.check_scratch_space()?;
             self.options = self.sanitizer_options();
-            let launch = Launch::new(
-                &self.target,
-                &self.limits,
-                self.purpose,
-                &self.options,
-                &self.scratch,
-            )?;
+            let mut launch = self.launch_in(&self.scratch)?;
+            if self.reads_stdout {
+                launch.read_stdout();
+            }
             self.configure(&launch);
             let mut process = Process::spawn(&launch, &self.scratch, self.memory.file())?;
             let fate = self.await_ready(&mut process)?;
@@ -71,6 +69,17 @@ impl Session {
             }
             attempts += 1;
         }
+    }
+
+    /// How this session starts its target, if `scratch` is the scratch folder.
+    pub fn launch_in(&self, scratch: &Path) -> Result<Launch> {
+        Launch::new(
+            &self.target,
+            &self.limits,
+            self.purpose,
+            &self.options,
+            scratch,
+        )
     }
 
     fn sanitizer_options(&self) -> SanitizerOptions {

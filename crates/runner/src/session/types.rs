@@ -6,6 +6,7 @@ use std::time::Duration;
 use cgfuzz_base::Cancel;
 use serde::{Deserialize, Serialize};
 
+use super::Passage;
 use crate::protocol::{self, OPERAND_BYTES};
 
 #[derive(Debug, Clone)]
@@ -76,6 +77,8 @@ pub struct RunRequest {
     /// With `trace_failures` and `log_comparisons`: fill the log that `Session::take_reads` returns. The run
     /// may then behave differently, and the process must be replaced afterwards.
     pub log_reads: bool,
+    /// Fill in `Failure::transcript`. It has stdout only in a session for triage.
+    pub keeps_transcript: bool,
     pub hashing: Option<Hashing>,
     pub leaks: Leaks,
     /// Overrides `Limits::timeout` for this request.
@@ -185,6 +188,9 @@ pub struct Failure {
     pub fate: Fate,
     /// What the target wrote to stderr since the run began or last stopped. Very long output is shortened.
     pub output: String,
+    /// With `RunRequest::keeps_transcript`: the end of stdout and stderr, in the order written.
+    #[serde(skip)]
+    pub transcript: Vec<Passage>,
     /// A hash of a fatal error's raw stack, valid in this session.
     #[serde(skip)]
     pub key: Option<u32>,
@@ -198,6 +204,7 @@ impl Failure {
         Self {
             fate,
             output,
+            transcript: Vec::new(),
             key: None,
             is_silenced: false,
         }

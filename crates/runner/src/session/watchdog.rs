@@ -188,6 +188,7 @@ impl Session {
         let control = self.memory.control();
         let child = control.child.get();
         let is_hang = fate == Fate::TimedOut;
+        process.pipes.end_lockstep(); // the stacks must come quickly
         control.interrupt.set(if is_hang {
             protocol::TIMEOUT
         } else {

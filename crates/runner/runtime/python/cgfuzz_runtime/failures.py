@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections import Counter
+from contextlib import suppress
 from types import TracebackType
 
 from . import protocol as p
@@ -20,12 +21,20 @@ HEADER = re.compile(r"[ |+]*(Exception Group )?Traceback \(most recent call last
 REPORT_START = re.compile(r"(\(most recent call \w+\)|Fatal Python error|Sanitizer|==ERROR|: runtime error):")
 MISSING_RUNTIME = re.compile(r"undefined symbol: _*(sanitizer_cov|asan_|ubsan_|cgfuzz_)")
 ALL_FRAMES = 1 << 30  # an explicit limit, which overrides the target's sys.tracebacklimit
+# These end a process by default, and leave no stack. SIGVTALRM does too, but the runtime uses it.
+ENDING_SIGNALS = "HUP INT QUIT USR1 USR2 PIPE ALRM TERM XCPU XFSZ PROF IO PWR"
 
 
 def write(text: str) -> None:
     data = text.encode("utf-8", "backslashreplace")
     while data:
         data = data[os.write(p.REPORT_FD, data) :]
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):  # the target may have closed or replaced it
+            stream.flush()
 
 
 def key(error: BaseException) -> int:
@@ -39,10 +48,18 @@ def key(error: BaseException) -> int:
             # The frame that hit the limit varies by chance, so only the frames of the cycle count.
             places = sorted(place for place, count in Counter(places).items() if count >= RECURSION_REPEATS)
         parts.append((type(error).__qualname__, *list(dict.fromkeys(reversed(places)))[:KEY_PLACES]))
-        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        cause = _reveal_cause(error)
         pending += [cause] if cause is not None else []
         pending += members(error)
     return hash(tuple(parts)) & 0xFFFFFFFF | 1 << 31
+
+
+def _reveal_cause(error: BaseException) -> BaseException | None:
+    """Undoes a `raise ... from None` that hides a failure in another function, which may be any of many."""
+    context = error.__context__
+    if error.__cause__ is None and context is not None and context.__traceback__ and context.__traceback__.tb_next:
+        error.__suppress_context__ = False
+    return error.__cause__ or (None if error.__suppress_context__ else context)
 
 
 def members(error: BaseException) -> tuple[BaseException, ...]:
@@ -58,6 +75,7 @@ def _own(trace: TracebackType | None) -> TracebackType | None:
 
 
 def report(error: BaseException) -> None:
+    _flush_output()
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000))
     if isinstance(error, ImportError) and MISSING_RUNTIME.search(str(error.msg)):
         error.msg += " (for cgfuzz to prepare for this extension, import it at the top of the target's file)"
@@ -76,9 +94,18 @@ def _escape_report_markers(part: str) -> str:
 
 
 def report_exit(status: int) -> None:
+    _flush_output()
     write(f"\n=={os.getpid()}==ERROR: cgfuzz: unexpected-exit (status {status})\n\n")
     write("SUMMARY: cgfuzz: unexpected-exit\nCalled from Python:\n")
     faulthandler.dump_traceback(p.REPORT_FD, all_threads=False)
+
+
+def watch_ending_signals() -> None:
+    """Prints the stack before such a signal takes effect, unless the target ignores or handles it."""
+    for name in ENDING_SIGNALS.split():
+        number = signal.Signals[f"SIG{name}"]
+        if signal.getsignal(number) == signal.SIG_DFL:
+            faulthandler.register(number, p.REPORT_FD, all_threads=False, chain=True)
 
 
 def watch(has_sanitizer: bool) -> None:

@@ -34,7 +34,7 @@ class Ledger:
     def tell_unmeasured(self, path: str) -> None:
         self.tell("unmeasured", os.fsencode(path).hex())
 
-    def allocate(self, measured: InstrumentedFile, with_lines: bool) -> int:
+    def allocate(self, measured: InstrumentedFile) -> int:
         count, path = len(measured.lines), os.fsencode(measured.path).hex()
         with open(self._path, "a+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -49,10 +49,8 @@ class Ledger:
                 raise ImportError(
                     f"over {MAX_EDGES // 2} branches to count; choose modules with --instrument"
                 )
-            entries = [_line("file", end, count, path)]
-            if with_lines:
-                entries.append(_line("lines", *measured.lines))
-                entries += [_line("function", *function) for function in measured.functions]
+            entries = [_line("file", end, count, path), _line("lines", *measured.lines)]
+            entries += [_line("function", *function) for function in measured.functions]
             file.write(b"".join(entries))
             return end
 
@@ -73,6 +71,6 @@ class SharedImporter(Importer):
         self._ledger.tell_unmeasured(path)
 
     def allocate(self, file: InstrumentedFile) -> int:
-        first = self._ledger.allocate(file, self._by_line)
+        first = self._ledger.allocate(file)
         self._words[AT_EDGES] = max(self._words[AT_EDGES], first + len(file.lines))
         return first

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -105,6 +106,8 @@ class Loader:
     def _prepare(self, tree: ast.Module) -> None:
         sys.dont_write_bytecode = True
         ignore_bytecode()
+        if "CGFUZZ_READS_STDOUT" in os.environ and isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)  # keeps its lines in order with those of stderr
         failures.watch(has_sanitizer="address" in self.sanitizers)
         self.atheris.install()
         if self.mode == "inspect":
@@ -153,6 +156,9 @@ class Loader:
             self.ledger.tell("entry", entry)
         if self.survey:
             self.survey.report(self.tree)
+            self.selection.instruments_standard_library = source.calls_atheris(self.tree, "instrument_all")
+            for path in self.selection.standard_files():
+                self.ledger.tell("standard", os.fsencode(path).hex())
         if self.mode == "lines":
             self.ledger.tell("startup", *set(map(probes.counter_of, self.hits)))
         self._save_tokens()
@@ -162,6 +168,7 @@ class Loader:
         if self.sanitizers and self.mode != "lines":
             judge = native.NativeJudge(self.channel, self.hits, lambda: self.importer.counters)
         failures.watch(has_sanitizer="address" in self.sanitizers)  # the target may have set its own handlers
+        failures.watch_ending_signals()
         sys.stdout.flush()
         program = Program(run, self.expected, mutators, is_script=not entry)
         server = Server(self.channel, program, judge, self.hits, self.values)

@@ -66,6 +66,19 @@ class Selection:
             return is_named and is_in_block
         return is_named or is_in_block or self.instruments_standard_library
 
+    def standard_files(self) -> Iterator[str]:
+        """The source files of the standard library that are instrumented if the target imports them."""
+        named = {pattern.partition(".")[0] for pattern in self.only}
+        for package in sys.stdlib_module_names:
+            root = STANDARD_LIBRARY + package
+            if package not in named and not self.wants(package, root):
+                continue
+            inside = (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
+            for path in (root + ".py", *inside):
+                name = path[len(STANDARD_LIBRARY) : -len(".py")].replace(os.sep, ".")
+                if path.endswith(".py") and self.wants(name.removesuffix(".__init__"), path):
+                    yield path
+
     def unknown(self) -> list[str]:
         """The modules that the user chose and that cannot be imported."""
         names = (".".join(takewhile(str.isidentifier, pattern.split("."))) for pattern in self.only)

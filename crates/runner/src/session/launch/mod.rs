@@ -14,6 +14,9 @@ use crate::cache;
 use crate::protocol::{MAX_EDGES, REPORT_STATUS};
 use crate::target::{Delivery, FILE_PLACEHOLDER, Server, Target};
 
+/// Tells the runtime that cgfuzz reads the target's stdout, so that it must not stay in a buffer.
+const READS_STDOUT: &str = "CGFUZZ_READS_STDOUT";
+
 pub struct Launch {
     /// How the keeper runs the program: `exec` if it serves the protocol itself, `afl` through its
     /// AFL fork server, or `spawn` anew for each input.
@@ -99,6 +102,16 @@ impl Launch {
         }
         launch.unset(&target.spec.unset_variables);
         Ok(launch)
+    }
+
+    pub(super) fn read_stdout(&mut self) {
+        self.environment.push((READS_STDOUT, "1".into()));
+    }
+
+    pub(super) fn reads_stdout(&self) -> bool {
+        self.environment
+            .iter()
+            .any(|(name, _)| *name == READS_STDOUT)
     }
 
     /// Tells the keeper to remove these variables from the target's environment, unless cgfuzz sets them.

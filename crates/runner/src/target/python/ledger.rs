@@ -87,6 +87,14 @@ impl Ledger {
             .collect()
     }
 
+    /// The files of the standard library that are selected for instrumentation.
+    pub fn standard_files(&self) -> BTreeSet<PathBuf> {
+        self.text()
+            .lines()
+            .filter_map(|line| decode_path(line.strip_prefix("standard\t")?))
+            .collect()
+    }
+
     /// Whether the instrumented modules do little more than call the `unmeasured` ones.
     pub fn is_glue(&self) -> bool {
         self.text().lines().any(|line| line == "glue")

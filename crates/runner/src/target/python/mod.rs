@@ -5,6 +5,7 @@ mod interpreter;
 mod ledger;
 pub(crate) mod runtime;
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -62,6 +63,8 @@ pub(crate) struct Python {
     pub extensions: Extensions,
     /// The function that takes the input; empty for a script.
     pub entry: String,
+    /// The files of the standard library whose coverage is measured.
+    pub standard_files: Arc<BTreeSet<PathBuf>>,
 }
 
 pub fn is_source(path: &Path) -> bool {
@@ -104,7 +107,13 @@ impl Target {
         }))
     }
 
-    /// The files that a target from `with_python_lines` has imported so far.
+    /// Whether this is a file of Python's standard library whose coverage is measured.
+    pub fn measures_standard_file(&self, path: &Path) -> bool {
+        let python = self.python.as_ref();
+        python.is_some_and(|python| python.standard_files.contains(path))
+    }
+
+    /// The files that a Python target has imported so far, with the line of each counter.
     pub fn python_lines(&self) -> StatementMap {
         self.python
             .as_ref()
