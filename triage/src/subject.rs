@@ -27,6 +27,8 @@ pub struct Subject<T = Target> {
     pub check_of: Option<String>,
     /// `--allow-inert`: the gate may pass it although its coverage does not react to the input.
     pub allows_inert: bool,
+    /// The commands of `cgfuzz.toml` that built it. A record shows them, and nothing runs them from there.
+    pub build_commands: Vec<String>,
 }
 
 /// Either kind of target. A search knows which it has, and triage takes both.
@@ -119,6 +121,7 @@ impl<T: Clone + Into<AnyTarget>> Subject<T> {
             ignored_frames: Vec::new(),
             check_of: None,
             allows_inert: false,
+            build_commands: Vec::new(),
         }
     }
 
@@ -130,6 +133,7 @@ impl<T: Clone + Into<AnyTarget>> Subject<T> {
             ignored_frames: self.ignored_frames.clone(),
             check_of: self.check_of.clone(),
             allows_inert: self.allows_inert,
+            build_commands: self.build_commands.clone(),
         }
     }
 }

@@ -3,6 +3,12 @@
 /// The folder in which a crash directory keeps its own state.
 pub const STATE: &str = ".cgfuzz";
 
+/// Marks the folder of an exported finding. Of its other files only `EXPORTED_INPUT` is an input.
+pub const EXPORT_MANIFEST: &str = "cgfuzz-export.json";
+pub const EXPORTED_INPUT: &str = "input.bin";
+/// The folder with the inputs that must run before that of a stateful finding.
+pub const EXPORTED_HISTORY: &str = "earlier";
+
 /// A name of 16 hex digits, made by hashing the bytes.
 pub fn content_name(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..16].to_owned()

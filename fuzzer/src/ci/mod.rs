@@ -31,6 +31,7 @@ use cgfuzz_triage::gate::{Exit, JobVerdict};
 use cgfuzz_triage::store::{Record, Store};
 pub use config::{BuildCommands, JobConfig, TargetConfig};
 use folders::{REPORTS, STATS, clear_reports, open_store};
+pub use prepare::build_now;
 pub use target_run::TargetRun;
 
 use crate::search::StatsFile;

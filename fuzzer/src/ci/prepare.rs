@@ -42,6 +42,12 @@ fn run_commands(build: &BuildCommands, limit: Duration, console: &Console) -> Re
     Ok(())
 }
 
+/// Runs a build outside a job, where only its own timeout limits it.
+pub fn build_now(build: &BuildCommands, console: &Console) -> Result<(), String> {
+    interrupts::listen();
+    run_commands(build, build.timeout.unwrap_or(Duration::MAX), console)
+}
+
 /// Builds and opens every target. Each is then either usable or has an error.
 pub fn all(
     shared: &BuildCommands,

@@ -2,6 +2,7 @@
 
 pub mod classify;
 pub mod explain;
+pub mod export;
 pub mod findings;
 pub mod json;
 pub mod options;

@@ -82,6 +82,9 @@ pub struct TargetOptions {
     /// The target's arguments; @@ stands for the input file
     #[arg(last = true, value_name = "ARGS", help_heading = "Target")]
     pub args: Vec<String>,
+    /// The commands of `cgfuzz.toml` that build it.
+    #[arg(skip)]
+    pub build_commands: Vec<String>,
 }
 
 impl TargetOptions {
@@ -250,6 +253,7 @@ impl TargetOptions {
         }
         let mut subject = Subject::new(name.to_owned(), target, limits);
         subject.ignored_frames = self.ignored_frames(recorded);
+        subject.build_commands.clone_from(&self.build_commands);
         trust::remember(&subject.to_any())?;
         Ok(subject)
     }
@@ -279,12 +283,24 @@ fn to_options(spec: &Spec) -> String {
 }
 
 /// The error for a recorded command that is not trusted. The user can still run it by passing `options`.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the recorded command was not run: you have not run it here before, and {objection}. Read it, and \
+     give these options or your own:\n  --name {} {options}",
+    shell_word(name)
+)]
+pub(super) struct Refusal {
+    name: String,
+    objection: String,
+    options: String,
+}
+
 pub(super) fn refusal(name: &str, objection: &str, options: &str) -> anyhow::Error {
-    anyhow::anyhow!(
-        "the recorded command was not run: you have not run it here before, and {objection}. Read it, and \
-         give these options or your own:\n  --name {} {options}",
-        shell_word(name)
-    )
+    anyhow::Error::new(Refusal {
+        name: name.to_owned(),
+        objection: objection.to_owned(),
+        options: options.to_owned(),
+    })
 }
 
 /// How findings are confirmed and judged.

@@ -13,7 +13,7 @@ use super::sync::{self, RemoteOptions};
 use crate::cause;
 use crate::export::{Export, Format};
 use crate::remote::IfMissing;
-use crate::store::{DEFAULT_DIRECTORY, Record, Store};
+use crate::store::{Record, Store};
 
 /// List the causes and their findings, or export them as SARIF, JUnit, Markdown or HTML; nothing is run
 #[derive(Debug, clap::Args)]
@@ -26,7 +26,7 @@ Examples:
   cgfuzz report --html report.html --sarif findings.sarif
   cgfuzz report --markdown - >> \"$GITHUB_STEP_SUMMARY\"")]
 pub struct Args {
-    /// The crash directory [default: crashes]
+    /// The crash directory [default: crashes, or else that of cgfuzz.toml]
     #[arg(value_name = "DIR")]
     directory: Option<PathBuf>,
     /// The same as DIR
@@ -65,7 +65,7 @@ struct Output<'a> {
     damaged: Vec<String>,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args, default_crashes: &Path) -> Result<()> {
     let mut console = Console::new();
     let wanted = [
         (Format::Sarif, args.sarif),
@@ -94,7 +94,7 @@ pub fn run(args: Args) -> Result<()> {
     let root = args
         .directory
         .or(args.crashes)
-        .unwrap_or_else(|| DEFAULT_DIRECTORY.into());
+        .unwrap_or_else(|| default_crashes.to_owned());
     if let Some(remote) = args.remote.open(IfMissing::Refuse)? {
         sync::receive_findings(&remote, &Store::create(&root)?, &mut console)?;
     }

@@ -1,11 +1,13 @@
-//! Findings for other tools and for people: SARIF, JUnit, Markdown and one HTML page.
+//! Findings for other tools and for people: SARIF, JUnit, Markdown, one HTML page, and a folder to hand over.
 //!
 //! Nearly every word in a record comes from the target. `view` makes it printable and bounds its
 //! length; each format then escapes it in its own way.
 
+mod handover;
 mod input;
 mod plot;
 mod repository;
+mod reproduce;
 mod sarif;
 mod templates;
 mod view;
@@ -17,6 +19,7 @@ use std::path::Path;
 
 use cgfuzz_base::error::{Context, Result};
 use cgfuzz_base::files::{self, Durability};
+pub(crate) use handover::Handover;
 use serde::Serialize;
 pub(crate) use view::{line_of, suspect_place};
 

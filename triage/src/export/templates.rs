@@ -16,7 +16,7 @@ const MARKDOWN_BYTES: usize = 1_000_000;
 const MARKDOWN_ROWS: usize = 200;
 const MARKDOWN_DETAILS: usize = 20;
 
-pub(super) fn environment() -> Environment<'static> {
+fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_trim_blocks(true);
     environment.set_keep_trailing_newline(true);
@@ -96,6 +96,11 @@ pub(super) fn markdown(export: &Export) -> Result<String, Error> {
         rows /= 2;
         details /= 2;
     }
+}
+
+/// An exported finding's README. It is also read as plain text, so it has no escapes.
+pub(super) fn readme(facts: Value) -> Result<String, Error> {
+    environment().render_named_str("readme.md", include_str!("readme.md"), facts)
 }
 
 /// Escapes markup as `&#N;`, which works alike in Markdown text, in its tables and in embedded HTML.

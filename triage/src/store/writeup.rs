@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use cgfuzz_base::text::{plural, printable, shell_word};
+use cgfuzz_runner::Sanitizer;
 
-use super::{DEFAULT_DIRECTORY, Record, Replays, Store};
+use super::{DEFAULT_DIRECTORY, Record, Replays, Store, TargetStatus};
 use crate::analysis::OtherStack;
 use crate::report::Frame;
 
@@ -17,6 +18,10 @@ impl Store {
         }
         let root = self.root.to_string_lossy();
         format!("{command} --crashes={}", shell_word(&root))
+    }
+
+    pub(crate) fn write_up(&self, record: &Record) -> String {
+        render(self, record)
     }
 
     pub fn explain_command(&self, program: &str, record: &Record) -> String {
@@ -33,6 +38,15 @@ impl Store {
             command += " --target TARGET";
         }
         command
+    }
+}
+
+impl TargetStatus {
+    /// A sentence on the state of memory that its input needs, if that needs any.
+    pub(crate) fn memory_advice(&self) -> Option<String> {
+        self.inputs[0]
+            .memory
+            .advice(self.sanitizers.has(Sanitizer::Address))
     }
 }
 
@@ -88,6 +102,24 @@ pub(super) fn render(store: &Store, record: &Record) -> String {
     let size = plural(record.minimized_size, "byte");
     let sizes = format!("{size}, minimized from {}", record.original_size);
     let targets: Vec<_> = record.targets.keys().cloned().collect();
+    let provenance = record
+        .main_target()
+        .and_then(|(_, in_target)| in_target.provenance.clone());
+    let provenance = provenance.unwrap_or_default();
+    let revision = match (&record.revision, provenance.revision_caveat) {
+        (Some(commit), Some(caveat)) => format!("{commit} ({caveat})"),
+        (None, Some(caveat)) => format!("not known ({caveat})"),
+        (commit, None) => commit.clone().unwrap_or_default(),
+    };
+    let is_inferred = provenance.is_inferred && !provenance.is_configured;
+    let build_title = if is_inferred {
+        "Build, inferred from the program"
+    } else {
+        "Build"
+    };
+    let memory = record
+        .main_target()
+        .and_then(|(_, in_target)| in_target.memory_advice());
     let facts = [
         ("id", record.id.clone()),
         (
@@ -99,8 +131,10 @@ pub(super) fn render(store: &Store, record: &Record) -> String {
         ("input", format!("crash_{}.bin, {sizes}", record.id)),
         ("replays", describe(record.replays)),
         ("reproducibility", record.reproducibility.to_string()),
+        ("memory", memory.unwrap_or_default()),
         ("first seen", record.first_seen.clone()),
-        ("revision", record.revision.clone().unwrap_or_default()),
+        ("revision", revision),
+        ("compiler", provenance.compiler.unwrap_or_default()),
         ("replay with", store.replay_command("cgfuzz", record)),
         ("explain with", store.explain_command("cgfuzz", record)),
     ];
@@ -119,6 +153,10 @@ pub(super) fn render(store: &Store, record: &Record) -> String {
     sections.extend([
         ("Source".to_owned(), lines_of(source)),
         ("Output".to_owned(), lines_of(&record.output)),
+        (
+            build_title.to_owned(),
+            lines_of(&provenance.build_command.unwrap_or_default()),
+        ),
         ("Report".to_owned(), lines_of(&record.report)),
     ]);
     for (title, body) in sections.into_iter().filter(|(_, body)| !body.is_empty()) {

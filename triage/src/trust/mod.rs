@@ -125,6 +125,11 @@ impl Trust {
             .filter(|_| !remembered::contains(&part.fact()))
     }
 
+    /// Whether the file is the project's own, and not one that came with a crash directory.
+    pub fn is_of_project(&self, file: &Path) -> bool {
+        self.project.owns(file)
+    }
+
     fn risk(&self, part: Part) -> Option<String> {
         let project = &self.project;
         let foreign = |path: &Path| {

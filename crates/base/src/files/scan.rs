@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::{PARTIAL, is_content_name};
 use crate::error::{Context, Result};
-use crate::names::{STATE, split_name};
+use crate::names::{EXPORT_MANIFEST, EXPORTED_HISTORY, EXPORTED_INPUT, STATE, split_name};
 
 /// A folder of thousands of broken links must not fill the terminal.
 const MAX_WARNINGS: usize = 20;
@@ -35,7 +35,7 @@ struct Folder {
 enum EntryKind {
     Input,
     Folder,
-    /// Ignored without a warning: cgfuzz's own state files, or a file that has just been deleted.
+    /// Ignored without a warning: cgfuzz's own state files and notes, or a file that has just been deleted.
     Nothing,
     Skipped(&'static str),
 }
@@ -80,9 +80,21 @@ impl Scan {
                 .and_then(Iterator::collect)
                 .to("read", &folder.path)?;
             let follows_links = folder.follows_links && !entries.iter().any(marks_crash_directory);
+            let is_export = entries
+                .iter()
+                .any(|entry| entry.file_name() == EXPORT_MANIFEST);
             for entry in entries {
                 let path = entry.path();
-                match classify(&entry, follows_links)? {
+                let kind = match entry.file_name() {
+                    name if !is_export || name == EXPORTED_INPUT => {
+                        classify(&entry, follows_links)?
+                    }
+                    name if name == EXPORTED_HISTORY => EntryKind::Skipped(
+                        "its finding needs these inputs in order in one process, so this run does not test for that; the README has a command that does",
+                    ),
+                    _ => EntryKind::Nothing,
+                };
+                match kind {
                     EntryKind::Input => scan.files.push(path),
                     EntryKind::Folder => folders.push(Folder {
                         path,

@@ -16,8 +16,11 @@ mod run;
 mod sync;
 
 use anyhow::Result;
-use cgfuzz_triage::cli::{classify, explain, replay, report, suppress, triage};
+use cgfuzz_triage::cli::replay::{self, Configuration};
+use cgfuzz_triage::cli::{classify, explain, export, report, suppress, triage};
 use cgfuzz_triage::gate::Exit;
+
+use super::toml::ConfigurationHere;
 
 /// A coverage-guided fuzzer that returns a list of distinct bugs: classified, minimized, replayed and remembered
 #[derive(Debug, clap::Parser)]
@@ -32,6 +35,7 @@ pub enum Command {
     Replay(replay::Args),
     Explain(explain::Args),
     Report(report::Args),
+    Export(export::Args),
     Suppress(suppress::Args),
     Classify(classify::Args),
     Agent(agent::Args),
@@ -54,13 +58,15 @@ pub enum Command {
 
 pub fn dispatch(command: Command) -> Result<Exit> {
     let passed = |()| Exit::Passed;
+    let here = ConfigurationHere::read;
     match command {
         Command::Run(args) => run::run(*args),
         Command::Api(args) => api::run(*args),
         Command::Triage(args) => triage::run(&args),
-        Command::Replay(args) => replay::run(&args),
+        Command::Replay(args) => replay::run(&args, &here()),
         Command::Explain(args) => explain::run(&args).map(passed),
-        Command::Report(args) => report::run(args).map(passed),
+        Command::Report(args) => report::run(args, here().crash_directory()).map(passed),
+        Command::Export(args) => export::run(&args, here().crash_directory()).map(passed),
         Command::Suppress(args) => suppress::run(&args).map(passed),
         Command::Classify(args) => classify::run(args).map(passed),
         Command::Agent(args) => agent::run(&args).map(passed),

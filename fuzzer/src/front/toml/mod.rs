@@ -1,6 +1,7 @@
 //! `cgfuzz.toml`. Its keys are the fields of the clap structs here and in `flags`, so a flag that
 //! is added to one of them is a key with nothing more to do.
 
+mod here;
 pub(super) mod keys;
 mod secrets;
 
@@ -13,6 +14,7 @@ use cgfuzz_runner::build::Language;
 use cgfuzz_triage::store::Suppression;
 use cgfuzz_triage::subject;
 use clap::ArgAction;
+pub use here::ConfigurationHere;
 use keys::{KeyValue, Keys, Mistake, check_known, take};
 use toml::de::DeTable;
 
@@ -166,7 +168,7 @@ impl ConfigReader {
                 .then_some("put it under [defaults] or a target"),
         })?;
         let settings = self.settings.parse(&top, &[], 0)?;
-        let build = self.build.parse(&top, &[], 0)?.into();
+        let build: BuildCommands = self.build.parse(&top, &[], 0)?.into();
         self.suppress(take(&mut top, "suppress"), None)?;
         let defaults = take(&mut top, "defaults")
             .map(|table| self.defaults(table))
@@ -185,10 +187,17 @@ impl ConfigReader {
         } else if let Some(extra) = tables.get(MAX_TARGETS) {
             return Err(extra.problem(format!("a file can have at most {MAX_TARGETS} targets")));
         }
-        let targets = tables
+        let mut targets: Vec<_> = tables
             .iter()
             .map(|table| self.target(table, &defaults))
             .collect::<Result<_, _>>()?;
+        for target in &mut targets {
+            if let TargetKind::Program(program) = &mut target.kind {
+                let commands = build.commands.iter().chain(&target.build.commands);
+                program.target.build_commands =
+                    commands.map(|command| command.trim().to_owned()).collect();
+            }
+        }
         Ok(ConfigFile {
             settings,
             build,

@@ -1,20 +1,22 @@
 //! `cgfuzz replay`: runs one input and shows its symbolized report.
 
 mod shown;
+mod target;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::files;
+pub use target::Configuration;
 
 use super::options::TargetOptions;
 use super::service::{EitherTarget, ServiceOptions};
 use crate::case::Case;
 use crate::conditions::changed_variable;
 use crate::gate::Exit;
-use crate::replay::replay;
-use crate::store::{DEFAULT_DIRECTORY, Record, Reproducibility, Status, Store, TargetStatus};
+use crate::replay::{Replayed, replay, tell_apart};
+use crate::store::{Record, Reproducibility, Status, Store, TargetStatus};
 use crate::subject::{AnyTarget, Subject};
 
 /// The default number of attempts for a finding that is known not to fail every time.
@@ -31,9 +33,9 @@ pub struct Args {
     /// A finding's id, or its start, or an input file
     #[arg(value_name = "ID_OR_FILE")]
     what: PathBuf,
-    /// The crash directory
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_DIRECTORY)]
-    crashes: PathBuf,
+    /// The crash directory [default: crashes, or else that of cgfuzz.toml]
+    #[arg(long, value_name = "DIR")]
+    crashes: Option<PathBuf>,
     /// Runs to try until one fails [default: 1, and 30 for a flaky finding]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     reproduction_attempts: Option<u32>,
@@ -46,93 +48,92 @@ pub struct Args {
     service: ServiceOptions,
 }
 
-pub fn run(args: &Args) -> Result<Exit> {
+/// What is to be run.
+struct Chosen<'a> {
+    subject: Subject<AnyTarget>,
+    case: Case,
+    /// The named finding's part for this target.
+    in_target: Option<&'a TargetStatus>,
+}
+
+pub fn run(args: &Args, configuration: &dyn Configuration) -> Result<Exit> {
     let mut console = Console::new();
-    let finding = args.finding()?;
-    let mut attempts = 1;
-    let (subject, case) = if let Some((store, record)) = &finding {
-        let (name, in_target) = args.chosen_target(record);
-        let stored = &in_target.inputs[0];
-        if stored.reproducibility != Reproducibility::Always {
-            attempts = FLAKY_ATTEMPTS;
-        }
-        let case = store.read_case(record, stored)?;
-        let subject = match &in_target.command {
-            Some(command) => {
-                args.either_target()
-                    .open_recorded(&mut console, name, store, command)?
-            }
-            None if args.either_target().is_given() => {
-                args.either_target().open(&mut console, &[])?
-            }
-            None => bail!(
-                "{} came from elsewhere, without a command; give --target",
-                record.id
-            ),
-        };
-        (subject, case)
-    } else {
-        let input = files::read_input(&args.what)?;
-        (
-            args.open_for_file(&mut console, &input)?,
-            Case::alone(&input),
-        )
+    let crashes = args
+        .crashes
+        .as_deref()
+        .unwrap_or(configuration.crash_directory());
+    let (store, record) = match args.finding(crashes)? {
+        Some((store, record)) => (Some(store), Some(record)),
+        None => (args.store_for_file(crashes), None),
     };
-    let inputs = case.sequence();
-    if inputs.len() > 1 {
-        console.note(&format!(
-            "this bug needs {} earlier inputs, which run first",
-            inputs.len() - 1
-        ));
-    }
-    let records = match &finding {
-        Some((store, _)) => store.list()?.records,
-        None => args.store_for_file().map_or(Ok(Vec::new()), |store| {
-            store.list().map(|listing| listing.records)
-        })?,
+    let listing = store.as_ref().map(Store::list).transpose()?;
+    let records = listing.unwrap_or_default().records;
+    let chosen = match store.as_ref().zip(record.as_ref()) {
+        Some((store, record)) => args.choose_finding(&mut console, configuration, store, record)?,
+        None => args.choose_file(&mut console, configuration, store.as_ref(), &records)?,
     };
-    let result = replay(
-        &subject,
-        &case,
-        &records,
-        args.reproduction_attempts.unwrap_or(attempts),
-    )?;
-    let made = result.attempts;
-    let found = result.diagnoses;
-    result
-        .warnings
-        .iter()
-        .for_each(|warning| console.warn(warning));
-    let in_target = finding
-        .as_ref()
-        .filter(|_| found.is_empty())
-        .map(|(_, record)| args.chosen_target(record).1);
-    if let Some(change) = in_target.and_then(|in_target| changed_variable(&in_target.variables)) {
-        bail!("cannot tell whether it still fails: {change}");
+    let mut result = chosen.replay(&mut console, &records, args.reproduction_attempts)?;
+    if let Some(store) = &store {
+        tell_apart(&chosen.subject, store, &chosen.case, &mut result)?;
     }
-    match (result.doubt.filter(|_| found.is_empty()), &finding) {
-        (Some(doubt), Some(_)) => {
-            bail!(
-                "cannot tell whether it still fails: {doubt}; check the credentials and the service"
-            )
-        }
-        (Some(doubt), None) => console.warn(&doubt),
-        (None, _) => {}
-    }
+    let found = &result.diagnoses;
+    let wanted = record.as_ref().map(|record| record.id.as_str());
     if args.json {
-        super::print_json(&shown::Output::new(&found, &records, made))?;
+        super::print_json(&shown::Output::new(found, &records, result.attempts))?;
     } else if found.is_empty() {
-        let times = (made > 1).then(|| format!(" {made} times"));
+        let times = (result.attempts > 1).then(|| format!(" {} times", result.attempts));
         super::print(&format!("the input passed{}\n", times.unwrap_or_default()))?;
     } else {
-        let wanted = finding.as_ref().map(|(_, record)| record.id.as_str());
-        super::print(&shown::text(&found, wanted))?;
+        super::print(&shown::text(found, wanted))?;
     }
     Ok(if found.is_empty() {
         Exit::Passed
     } else {
         Exit::Failed
     })
+}
+
+impl Chosen<'_> {
+    /// Fails if a finding passes in a way that shows nothing.
+    fn replay(
+        &self,
+        console: &mut Console,
+        records: &[Record],
+        attempts: Option<u32>,
+    ) -> Result<Replayed> {
+        if let count @ 1.. = self.case.history.inputs().count() {
+            console.note(&format!(
+                "this bug needs {count} earlier inputs, which run first"
+            ));
+        }
+        let in_target = self.in_target;
+        if let Some(advice) = in_target.and_then(TargetStatus::memory_advice) {
+            console.note(&advice);
+        }
+        let is_flaky =
+            in_target.is_some_and(|own| own.inputs[0].reproducibility != Reproducibility::Always);
+        let attempts = attempts.unwrap_or(if is_flaky { FLAKY_ATTEMPTS } else { 1 });
+        let result = replay(&self.subject, &self.case, records, attempts)?;
+        result
+            .warnings
+            .iter()
+            .for_each(|warning| console.warn(warning));
+        if !result.diagnoses.is_empty() {
+            return Ok(result);
+        }
+        if let Some(change) = in_target.and_then(|in_target| changed_variable(&in_target.variables))
+        {
+            bail!("cannot tell whether it still fails: {change}");
+        }
+        if let Some(doubt) = &result.doubt {
+            ensure!(
+                in_target.is_none(),
+                "cannot tell whether it still fails: {doubt}; check the credentials and the service"
+            );
+            console.warn(doubt);
+        }
+        Ok(result)
+    }
 }
 
 impl Args {
@@ -144,7 +145,7 @@ impl Args {
     }
 
     /// The finding that is meant: by its id, or by the path of its `.bin`.
-    fn finding(&self) -> Result<Option<(Store, Record)>> {
+    fn finding(&self, crashes: &Path) -> Result<Option<(Store, Record)>> {
         let name = self.what.file_name().unwrap_or_default().to_string_lossy();
         if self.what.exists() {
             let (Some((id, "bin" | "json" | "txt")), Some(folder)) =
@@ -167,7 +168,7 @@ impl Args {
                 self.what.display()
             );
         }
-        let store = Store::open(&self.crashes)?;
+        let store = Store::open(crashes)?;
         let record = store.find(id)?;
         Ok(Some((store, record)))
     }
@@ -190,29 +191,71 @@ impl Args {
             .expect("a record that was parsed has a target")
     }
 
-    /// The crash directory that holds the file, or else the one that is named, if that exists.
-    fn store_for_file(&self) -> Option<Store> {
+    /// The crash directory that holds the file, or else `crashes`, if that exists.
+    fn store_for_file(&self, crashes: &Path) -> Option<Store> {
         let mut folders = self.what.ancestors().skip(1).take(2);
         let root = folders.find(|folder| Store::is_at(folder));
-        Store::open(root.unwrap_or(&self.crashes)).ok()
+        Store::open(root.unwrap_or(crashes)).ok()
+    }
+
+    fn choose_finding<'a>(
+        &self,
+        console: &mut Console,
+        configuration: &dyn Configuration,
+        store: &Store,
+        record: &'a Record,
+    ) -> Result<Chosen<'a>> {
+        let (name, in_target) = self.chosen_target(record);
+        let command = in_target.command.as_ref();
+        let case = store.read_case(record, &in_target.inputs[0])?;
+        let recorded = target::Recorded {
+            store,
+            name,
+            check_of: in_target.check_of.as_deref(),
+            command,
+        };
+        Ok(Chosen {
+            subject: recorded.open(console, self.either_target(), configuration)?,
+            case,
+            in_target: Some(in_target),
+        })
     }
 
     /// Without `--target`, a file runs on the crash directory's target, if there is just one.
-    fn open_for_file(&self, console: &mut Console, input: &[u8]) -> Result<Subject<AnyTarget>> {
-        if let (false, Some(store)) = (self.either_target().is_given(), self.store_for_file()) {
-            let targets = super::recorded::latest_commands(&store, &store.list()?.records);
-            let mut fitting = targets.iter().filter(|(name, _)| {
-                self.target
-                    .name
-                    .as_ref()
-                    .is_none_or(|wanted| wanted == *name)
-            });
-            if let (Some((name, command)), None) = (fitting.next(), fitting.next()) {
-                return self
-                    .either_target()
-                    .open_recorded(console, name, &store, command);
+    fn choose_file(
+        &self,
+        console: &mut Console,
+        configuration: &dyn Configuration,
+        store: Option<&Store>,
+        records: &[Record],
+    ) -> Result<Chosen<'static>> {
+        let input = files::read_input(&self.what)?;
+        let store = store.filter(|_| !self.either_target().is_given());
+        let mut targets = store
+            .map(|store| super::recorded::latest_commands(store, records))
+            .unwrap_or_default();
+        targets.retain(|name, _| {
+            self.target
+                .name
+                .as_ref()
+                .is_none_or(|wanted| wanted == name)
+        });
+        let subject = match store.zip(targets.first_key_value()) {
+            Some((store, (name, command))) if targets.len() == 1 => {
+                let recorded = target::Recorded {
+                    store,
+                    name,
+                    check_of: None,
+                    command: Some(command),
+                };
+                recorded.open(console, self.either_target(), configuration)?
             }
-        }
-        self.either_target().open(console, &[input])
+            _ => self.either_target().open(console, &[&input])?,
+        };
+        Ok(Chosen {
+            subject,
+            case: Case::alone(&input),
+            in_target: None,
+        })
     }
 }
