@@ -159,6 +159,10 @@ fn an_export_runs_a_prebuilt_main_and_python_and_holds_no_secret() {
     follow_readme(&project, &format!("out/{id}"))
         .expect(1)
         .says("IndexError");
+    project
+        .cgfuzz(&format!("replay {id} --gdb"))
+        .expect(2)
+        .says("compiled programs");
 }
 
 #[test]
@@ -199,6 +203,10 @@ fn a_fresh_clone_builds_what_its_own_configuration_says_and_nothing_that_a_recor
     assert!(!again.stderr.contains("building"));
     assert_eq!(id_of(&again.only_finding()), id);
 
+    let mut without_gdb = project.command(&format!("replay {id} --gdb"));
+    Ran::of(without_gdb.env("PATH", "/nonexistent"))
+        .expect(2)
+        .says("needs gdb");
     fs::remove_dir_all(project.path("bin")).unwrap();
     project.write(
         "cgfuzz.toml",
@@ -273,4 +281,84 @@ fn the_revision_is_the_commit_that_the_code_came_from() {
     git("commit -am second");
     assert_eq!(seen("library/h.c").0, git("rev-parse HEAD"));
     assert_eq!(seen("outside").0, Value::Null);
+}
+
+/// What gdb answers to `commands`, which are piped in once it has stopped.
+fn under_gdb(project: &Project, id: &str, commands: &str) -> String {
+    project.write("commands", format!("echo ANSWERS\\n\n{commands}\n"));
+    let mut replay = project.command(&format!("replay {id} --gdb"));
+    let ran = Ran::of(replay.stdin(File::open(project.path("commands")).unwrap())).expect(1);
+    project.assert_nothing_is_left();
+    let answers = ran.stdout.split_once("ANSWERS");
+    answers
+        .unwrap_or_else(|| panic!("{}{}", ran.stdout, ran.stderr))
+        .1
+        .to_owned()
+}
+
+#[test]
+#[ignore = "needs gdb"]
+fn gdb_stops_in_the_frame_of_the_finding() {
+    let project = Project::new();
+    let body = format!(
+        "{OVERFLOW}\n{STATEFUL}\nif (size && data[0] == 'U') {{\nsink = data[0] + 2147483647;\nsink = 1 << data[0];\n}}\n\
+         assert(!size || data[0] != 'A');\nif (size && data[0] == 'L') sink = !malloc(5);"
+    );
+    project.write("h.c", harness(&body));
+    let seeds = "--seed O --seed U --seed A --seed a --seed b --seed L";
+    let ran = project
+        .cgfuzz(&format!("run --target h.c {seeds} {ONCE} --json"))
+        .expect(1);
+    for (class, code) in [
+        ("heap-buffer-overflow", "block[size + 1]"),
+        ("signed-integer-overflow", "2147483647"),
+        ("invalid-shift", "1 << data[0]"),
+        ("assertion-failure", "assert("),
+        ("abort", "armed"),
+    ] {
+        let answers = under_gdb(&project, &id_in(&ran, class), "frame");
+        assert!(answers.contains(code), "{class}: {answers}");
+    }
+    let leak = id_in(&ran, "memory-leak");
+    project
+        .cgfuzz(&format!("replay {leak} --gdb"))
+        .expect(2)
+        .says("no moment of failure");
+}
+
+#[test]
+#[ignore = "needs gdb"]
+fn gdb_gets_the_arguments_and_the_input_as_a_replay_does() {
+    let project = Project::new();
+    let main = "#include <stdio.h>\n#include <string.h>\nint main(int argc, char **argv) {\n\
+                int letter = argc == 2 ? getchar() : argv[2][0] == '/' ? fgetc(fopen(argv[2], \"r\")) : argv[2][0];\n\
+                if (letter == '$' && !strcmp(argv[1], \"it's;*\")) *(volatile int *)0 = letter;\n}";
+    project.build("tool", main, "--sanitize none -- -O0");
+    for how in ["stdin", "file", "arg"] {
+        let run = format!(
+            "run --target tool --name {how} --input {how} --seed $ {ONCE} --json -- it's;*"
+        );
+        let id = id_in(&project.cgfuzz(&run).expect(1), "null-dereference");
+        let answers = under_gdb(
+            &project,
+            &format!("{id} --name {how}"),
+            "print letter\nrun\nprint letter + 1",
+        );
+        assert!(
+            answers.contains("= 36") && answers.contains("= 37"),
+            "{how}: {answers}"
+        );
+    }
+
+    let rust = "fn pick(all: &[u8]) -> u8 {\n    all[usize::from(all[0])]\n}\n\
+                fn main() { let mut all = Vec::new(); std::io::copy(&mut std::io::stdin(), &mut all).unwrap();\n\
+                if all.starts_with(b\"R\") { pick(&all); } }";
+    project.write("panics.rs", rust);
+    Ran::of(project.program("rustc").args(["-g", "panics.rs"])).expect(0);
+    project.write("found/input", "R");
+    let ran = project
+        .cgfuzz("triage --target panics --input stdin --import found --timeout 20 --json")
+        .expect(1);
+    let answers = under_gdb(&project, &id_in(&ran, "panic"), "frame");
+    assert!(answers.contains("all[usize::from(all[0])]"), "{answers}");
 }

@@ -1,6 +1,6 @@
 //! Ctrl-C and SIGTERM: the first ends the search, the second ends triage, the third ends cgfuzz.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use crate::{Cancel, threads};
 const SAME_REQUEST: Duration = Duration::from_millis(100);
 
 static COUNT: AtomicUsize = AtomicUsize::new(0);
+static IGNORES_CTRL_C: AtomicBool = AtomicBool::new(false);
 
 /// Starts listening, and returns a flag that the first interrupt sets.
 pub fn listen() -> Cancel {
@@ -29,7 +30,10 @@ pub fn listen() -> Cancel {
             };
             drop(registered);
             let mut last: Option<Instant> = None;
-            for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+            let counts = |&signal: &i32| {
+                signal == SIGTERM || signal == SIGINT && !IGNORES_CTRL_C.load(Ordering::Relaxed)
+            };
+            for signal in signals.forever().filter(counts) {
                 if last
                     .replace(Instant::now())
                     .is_none_or(|last| last.elapsed() > SAME_REQUEST)
@@ -45,6 +49,12 @@ pub fn listen() -> Cancel {
         first
     };
     FIRST.get_or_init(start).clone()
+}
+
+/// From now on only SIGTERM counts, since the terminal belongs to an interactive program.
+pub fn leave_ctrl_c_to_child() {
+    listen();
+    IGNORES_CTRL_C.store(true, Ordering::Relaxed);
 }
 
 pub fn count() -> usize {

@@ -1,5 +1,6 @@
 //! `cgfuzz replay`: runs one input and shows its symbolized report.
 
+mod gdb;
 mod shown;
 mod target;
 
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::files;
+use gdb::Debugger;
 pub use target::Configuration;
 
 use super::options::TargetOptions;
@@ -28,6 +30,7 @@ const FLAKY_ATTEMPTS: u32 = 30;
 #[command(after_help = "\
 Examples:
   cgfuzz replay 9f2c                       a finding, by the start of its id
+  cgfuzz replay 9f2c --gdb                 the same run, stopped at the fault
   cgfuzz replay input.bin --target ./fuzz  any file")]
 pub struct Args {
     /// A finding's id, or its start, or an input file
@@ -36,6 +39,9 @@ pub struct Args {
     /// The crash directory [default: crashes, or else that of cgfuzz.toml]
     #[arg(long, value_name = "DIR")]
     crashes: Option<PathBuf>,
+    /// Run it under gdb, and stop at the fault
+    #[arg(long, conflicts_with = "json")]
+    gdb: bool,
     /// Runs to try until one fails [default: 1, and 30 for a flaky finding]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     reproduction_attempts: Option<u32>,
@@ -72,6 +78,10 @@ pub fn run(args: &Args, configuration: &dyn Configuration) -> Result<Exit> {
         Some((store, record)) => args.choose_finding(&mut console, configuration, store, record)?,
         None => args.choose_file(&mut console, configuration, store.as_ref(), &records)?,
     };
+    let debugger = args
+        .gdb
+        .then(|| Debugger::new(&chosen.subject, &chosen.case));
+    let debugger = debugger.transpose()?;
     let mut result = chosen.replay(&mut console, &records, args.reproduction_attempts)?;
     if let Some(store) = &store {
         tell_apart(&chosen.subject, store, &chosen.case, &mut result)?;
@@ -83,6 +93,16 @@ pub fn run(args: &Args, configuration: &dyn Configuration) -> Result<Exit> {
     } else if found.is_empty() {
         let times = (result.attempts > 1).then(|| format!(" {} times", result.attempts));
         super::print(&format!("the input passed{}\n", times.unwrap_or_default()))?;
+    } else if let Some(debugger) = debugger {
+        let place = found.iter().position(|bug| Some(bug.id.as_str()) == wanted);
+        let place = place.unwrap_or(found.len() - 1);
+        let bug = &found[place];
+        console.note(&format!(
+            "running it under gdb, up to {}: {}",
+            shown::title(bug),
+            bug.message
+        ));
+        debugger.stop_at(found, place)?;
     } else {
         super::print(&shown::text(found, wanted))?;
     }
@@ -207,6 +227,11 @@ impl Args {
     ) -> Result<Chosen<'a>> {
         let (name, in_target) = self.chosen_target(record);
         let command = in_target.command.as_ref();
+        // This is told before the service is started, or found to be down.
+        ensure!(
+            !self.gdb || command.is_none_or(|command| command.service.is_none()),
+            gdb::NO_SERVICE
+        );
         let case = store.read_case(record, &in_target.inputs[0])?;
         let recorded = target::Recorded {
             store,
