@@ -216,6 +216,27 @@ fn one_bug_with_many_consequences_stays_one_row_through_edits() {
 }
 
 #[test]
+fn a_corpus_entry_that_used_to_pass_shows_a_second_bug_that_has_no_branch() {
+    let code = "
+        static int lookup(const uint8_t *table, uint8_t letter) { return table[letter]; }
+        int LLVMFuzzerTestOneInput(const uint8_t *d, size_t n) {
+          static const uint8_t table[256] = {['q'] = 1, ['w'] = SECOND};
+          assert(n != 1 || lookup(table, d[0]) == 0);
+          return 0;
+        }";
+    let project = Project::new();
+    let mut statuses = Vec::new();
+    for second in ["SECOND 0", "SECOND 0 + 0", "SECOND 1", "SECOND 1"] {
+        write(&project, &[second], code);
+        let options =
+            "--target t.c --sanitize none --seed w --seed q --corpus corpus --iterations 2000";
+        statuses.push(night(&project, options).status.unwrap());
+    }
+    assert_eq!(statuses, [1, 0, 1, 0]);
+    assert_eq!(inputs(&rows(&project, "crashes")), ["q", "w"]);
+}
+
+#[test]
 fn two_machines_that_met_the_bugs_in_another_order_end_with_two_findings() {
     let project = Project::new();
     write(&project, &["CHECK check", "TAB", "RETURN"], ESCAPES);

@@ -125,6 +125,10 @@ impl BatchExecutor {
         counts.passes.fetch_add(passes as u64, Relaxed);
         let is_unseen = self.record_failure(&stop, request)?;
         let audited = self.audited.among(&stop);
+        let smaller_entry = (stop.matches_watch && stop.failure.is_none()).then_some(stop.index);
+        for index in audited.clone().chain(smaller_entry) {
+            self.intake.note_corpus_entry(self.session.input(index));
+        }
         let inputs = audited.clone().map(|index| self.session.input(index));
         self.strict.queue(inputs, self.is_claimed);
         self.strict

@@ -148,6 +148,11 @@ impl Intake {
         Ok(true)
     }
 
+    /// Takes an input that has passed and joins the corpus.
+    pub fn note_corpus_entry(&self, input: &[u8]) {
+        lock(&self.shared.state).corpus.add(input);
+    }
+
     /// Whether the search is to keep the trace of each crash, which makes every run a little slower.
     pub fn wants_traces(&self) -> bool {
         self.shared.traces_failures.load(Ordering::Relaxed)
@@ -155,10 +160,14 @@ impl Intake {
 
     /// Keeps a repeated crash as a candidate if it is, or may be, at an oracle, and its path is a new one.
     fn sift(&self, key: u64, session: &Session, stop: &Stop) {
+        let input = session.input(stop.index);
+        if self.shared.passed_earlier().has(input) {
+            lock(&self.shared.state).candidates.add_first(key, input);
+            return self.shared.plan_oracle_work();
+        }
         let mut guard = lock(&self.shared.state);
         let state = &mut *guard;
         let first = state.oracle_of_stack(key);
-        let input = session.input(stop.index);
         let Some(sieve) = first.and_then(|first| state.candidates.sieve(first)) else {
             if first.is_some() || !state.raw_stacks.is_triaged(key) {
                 state.candidates.add(key, input, None, Edges::new());

@@ -45,7 +45,7 @@ use crate::experiment::{self, CaseResult, Experiment, RunOptions, SharedAnalyzer
 use crate::gate::{BuildEvidence, Doubt, Recheck};
 use crate::oracle::{EdgePlaces, Oracle};
 use crate::provenance::BuildOrigin;
-use crate::store::{self, Command, Index, Record, Store, StoredInput};
+use crate::store::{self, Command, Index, PassedInputs, Record, Store, StoredInput};
 use crate::subject::{AnyTarget, Subject};
 
 #[derive(Debug, Clone)]
@@ -127,6 +127,8 @@ struct State {
     /// The search's crashes, counted by unsymbolized stack, so that a repeated one needs no triage.
     raw_stacks: RawStacks,
     candidates: candidates::Candidates,
+    /// The inputs that have joined the search's corpus.
+    corpus: PassedInputs,
     rechecks: BTreeMap<String, Recheck>,
     /// The inputs of each finding that has passed its re-check, as they were then.
     passed_inputs: HashMap<String, Vec<StoredInput>>,
@@ -158,6 +160,7 @@ struct PipelineContext {
     oracles: Mutex<HashMap<String, Arc<Mutex<Oracle>>>>,
     /// A finding at an oracle is known, so the search is to trace its crashes.
     traces_failures: AtomicBool,
+    passed_earlier: OnceLock<Arc<PassedInputs>>,
     program_hash: OnceLock<Option<String>>,
     origin: OnceLock<BuildOrigin>,
 }
@@ -264,6 +267,7 @@ impl Pipeline {
             queue: Queue::new(settings.workers),
             edge_places: EdgePlaces::new(&subject.target, &analyzer),
             oracles: Mutex::default(),
+            passed_earlier: OnceLock::new(),
             traces_failures: AtomicBool::new(false),
             analyzer,
             open_experiment,
@@ -422,6 +426,7 @@ impl Pipeline {
     fn finish_own(&mut self) -> Result<Outcome> {
         self.stop();
         self.shared.warn_of_waiting_candidates();
+        self.shared.store_passed_inputs();
         let PipelineContext {
             store,
             subject,

@@ -6,92 +6,13 @@ use std::time::Instant;
 
 use cgfuzz_base::error::Result;
 use cgfuzz_base::locking::lock;
-use cgfuzz_base::text::plural;
 
+use super::Worker;
 use super::candidates::{Candidate, Watched};
-use super::identify::CrashSource;
-use super::queue::Task;
-use super::{PipelineContext, State, Worker};
 use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::oracle::{Attribution, Oracle, oracle_functions};
 use crate::store::{AtOracle, Record, Reproducibility, Status, TargetStatus};
-
-impl State {
-    /// The oracle that crashes with this raw stack are at, as the id of its first finding.
-    pub(super) fn oracle_of_stack(&self, raw_key: u64) -> Option<&str> {
-        let first = self.index.first_at_place(self.raw_stacks.finding(raw_key)?);
-        self.candidates.oracles.contains_key(first).then_some(first)
-    }
-
-    /// Whether a candidate is still worth an experiment, or may turn out to be.
-    fn wants(&self, candidate: &Candidate) -> bool {
-        let Some(first) = self.oracle_of_stack(candidate.raw_key) else {
-            return !self.raw_stacks.is_triaged(candidate.raw_key);
-        };
-        match (self.candidates.sieve(first), &candidate.edges) {
-            (None, _) => true,
-            (Some(sieve), None) => !sieve.marks.is_empty(),
-            (Some(sieve), Some(edges)) => {
-                sieve.claimant(edges).is_none()
-                    && candidate
-                        .novel
-                        .iter()
-                        .any(|edge| !sieve.tried.contains(edge))
-            }
-        }
-    }
-
-    fn drop_unwanted_candidates(&mut self) {
-        let mut waiting = std::mem::take(&mut self.candidates.waiting);
-        waiting.retain(|candidate| self.wants(candidate));
-        self.candidates.waiting = waiting;
-    }
-
-    /// An oracle that needs work, with the place of the candidate to try there, if there is one.
-    fn next_oracle_work(&self) -> Option<(String, Option<usize>)> {
-        let mut oracles = self.candidates.oracles.iter();
-        if let Some((first, _)) = oracles.find(|(_, watched)| watched.sieve.is_none()) {
-            return Some((first.clone(), None));
-        }
-        let mut waiting = self.candidates.waiting.iter().enumerate();
-        let next = waiting.find_map(|(place, candidate)| {
-            Some((
-                self.oracle_of_stack(candidate.raw_key)?.to_owned(),
-                Some(place),
-            ))
-        });
-        next.filter(|_| self.candidates.has_time())
-    }
-}
-
-impl PipelineContext {
-    /// Queues a task if an oracle needs work and none is queued yet.
-    pub(super) fn plan_oracle_work(&self) {
-        let mut state = lock(&self.state);
-        state.drop_unwanted_candidates();
-        if !state.candidates.is_scheduled && state.next_oracle_work().is_some() {
-            state.candidates.is_scheduled = true;
-            self.queue.push(Task::Identify(CrashSource::Candidates));
-        }
-    }
-
-    /// Says so if a further bug may have gone unseen for lack of time.
-    pub(super) fn warn_of_waiting_candidates(&self) {
-        let mut state = lock(&self.state);
-        state.drop_unwanted_candidates();
-        let waiting = std::mem::take(&mut state.candidates.waiting);
-        let traced = waiting.iter().filter(|candidate| candidate.edges.is_some());
-        let count = traced.count();
-        drop(state);
-        if count > 0 {
-            self.warn(format!(
-                "there was no time to examine {} that reached a known assertion by a new path",
-                plural(count, "input")
-            ));
-        }
-    }
-}
 
 impl Worker {
     /// The oracle that `diagnosis` fails at, if it is at one. `first` is the id of the first finding there.
@@ -102,14 +23,16 @@ impl Worker {
         }
         let on_stack = oracle_functions(diagnosis, &shared.analyzer)?;
         let open = || {
-            Arc::new(Mutex::new(Oracle::new(
+            let mut oracle = Oracle::new(
                 first,
                 diagnosis,
                 on_stack,
                 (shared.open_experiment)(&shared.subject, &shared.analyzer),
                 shared.edge_places.clone(),
                 self.confirming_options().timeout,
-            )))
+            );
+            oracle.passed_earlier = Arc::clone(shared.passed_earlier());
+            Arc::new(Mutex::new(oracle))
         };
         let mut oracles = lock(&shared.oracles);
         Some(Arc::clone(

@@ -78,7 +78,7 @@ impl Record {
     pub(super) fn route(&self) -> String {
         match self.branches().first() {
             _ if !self.is_behind_another() => String::new(),
-            None => ", by no branch of its own".to_owned(),
+            None => ", by a further bug".to_owned(),
             Some(branch) => {
                 let line = prefixed(":", branch.line);
                 let place = branch.file.as_ref().map(|file| format!(" ({file}{line})"));
