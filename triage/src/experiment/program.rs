@@ -170,6 +170,7 @@ fn run_inputs(
             trace_failures: traces,
             last_traced_report: options.last_traced_report,
             log_comparisons: traces && (options.logs_comparisons || options.logs_reads),
+            keeps_transcript: !options.is_quick,
             log_reads: traces && options.logs_reads,
             ..RunRequest::default()
         };

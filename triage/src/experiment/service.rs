@@ -6,10 +6,11 @@ use cgfuzz_base::Cancel;
 use cgfuzz_base::error::{Error, Result};
 use cgfuzz_http::curl;
 use cgfuzz_http::service::{SendOptions, Service, Symptom};
-use cgfuzz_runner::Fate;
 use cgfuzz_runner::session::ReadLog;
+use cgfuzz_runner::{Failure, Fate};
 
 use super::{CaseResult, Experiment, Operands, RunOptions, SharedAnalyzer, Trace};
+use crate::failure::printed_by_program;
 use crate::service::{doubt_about, report_of, shrink};
 
 pub(super) struct ServiceExperiment {
@@ -37,6 +38,11 @@ impl Experiment for ServiceExperiment {
             .diagnose(run.fault.iter().map(report_of).collect());
         for diagnosis in &mut diagnoses {
             diagnosis.text = curl::append(&diagnosis.text, &sequence, self.service.spec());
+            let log = run
+                .fault
+                .iter()
+                .map(|fault| Failure::new(Fate::Survived, fault.log.clone()));
+            diagnosis.output = printed_by_program(&log.collect::<Vec<_>>());
         }
         let operands = |(left, right): (String, String)| Operands {
             site: None,

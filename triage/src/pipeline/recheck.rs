@@ -291,6 +291,14 @@ impl Worker {
         record: &Record,
         found: &'a [Diagnosis],
     ) -> Option<&'a Diagnosis> {
+        // New rules may give two stored findings one id. Each stays open for as long as its input fails.
+        let outline = record.outline();
+        let is_renamed = |now: &&Diagnosis| {
+            record.answers_to(&now.id) || outline.as_ref().is_some_and(|outline| outline.fits(now))
+        };
+        if let Some(renamed) = found.iter().find(is_renamed) {
+            return Some(renamed);
+        }
         let is_unknown = |now| lock(&self.shared.state).index.find(now).is_none();
         let has_stayed = |now| {
             let mut analyzer = self.shared.analyzer.lock();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::Record;
-use crate::analysis::{Diagnosis, hash_parts};
+use crate::analysis::{Diagnosis, Outline, hash_parts};
 use crate::class::{Class, Family};
 use crate::report::Frame;
 
@@ -21,6 +21,8 @@ pub(crate) struct Index {
     behind: BTreeMap<String, String>,
     /// From the other ids that the places of those findings have had to that id.
     oracle_aliases: HashMap<String, String>,
+    /// By id, the findings that have no id of today's signature scheme yet.
+    outlines: BTreeMap<String, Outline>,
 }
 
 fn stack_key(stack: &[Frame]) -> String {
@@ -58,6 +60,10 @@ impl Index {
                 .entry(stack_key(&record.stack))
                 .or_insert_with(|| record.id.clone());
         }
+        match record.outline() {
+            Some(outline) => self.outlines.insert(record.id.clone(), outline),
+            None => self.outlines.remove(&record.id),
+        };
         if record.sourceless_ids.is_empty() {
             self.lines_of_sourceless_findings
                 .insert(record.id.clone(), record.line);
@@ -105,6 +111,10 @@ impl Index {
         self.find_by(&diagnosis.id, &diagnosis.aliases, diagnosis.line)
             .or_else(|| self.find_stray_access(diagnosis))
             .or_else(|| Some(self.own_id(self.oracle_aliases.get(&diagnosis.id)?)))
+            .or_else(|| {
+                let mut outlines = self.outlines.iter();
+                Some(outlines.find(|(_, outline)| outline.fits(diagnosis))?.0)
+            })
     }
 
     /// Matches a use after free to a stored one with the same faulting stack, if an overflow is known there

@@ -11,7 +11,7 @@ use cgfuzz_runner::{Delivery, MemorySetup, Sanitizers, Spec};
 use serde::{Deserialize, Serialize};
 
 use super::{AtOracle, Explanation, Provenance};
-use crate::analysis::{Diagnosis, OtherStack, SIGNATURE_SCHEME, Severity};
+use crate::analysis::{Diagnosis, OtherStack, Outline, SIGNATURE_SCHEME, Severity};
 use crate::class::{Class, Family};
 use crate::report::Frame;
 use crate::wording::prefixed;
@@ -299,7 +299,7 @@ pub struct Record {
     pub first_seen: String,
     pub last_seen: String,
 
-    /// The version of the rules that made the id.
+    /// The version of the rules that made its latest id or alias.
     pub signature_scheme: u32,
     /// The group of classes that this one bug can show as, such as all faulty memory accesses.
     pub family: String,
@@ -411,11 +411,11 @@ impl Record {
         self.report = seen.text;
         self.other_stacks = seen.other_stacks;
         self.output = seen.output;
-        self.signature_scheme = SIGNATURE_SCHEME;
     }
 
     /// Remembers the ids of the diagnosis, so that the record is found under them too.
     pub(crate) fn learn_ids(&mut self, diagnosis: &Diagnosis) {
+        self.signature_scheme = SIGNATURE_SCHEME;
         // The ids of a place belong to its first finding.
         if let Some(oracle) = self
             .oracle
@@ -435,6 +435,12 @@ impl Record {
                 self.sourceless_ids.push(id.clone());
             }
         }
+    }
+
+    /// What identifies its bug as long as none of its ids was made by today's rules.
+    pub(crate) fn outline(&self) -> Option<Outline> {
+        (self.signature_scheme < SIGNATURE_SCHEME)
+            .then(|| Outline::new(self.class(), &self.message, &self.stack))
     }
 
     pub fn answers_to(&self, id: &str) -> bool {
