@@ -237,6 +237,35 @@ fn a_corpus_entry_that_used_to_pass_shows_a_second_bug_that_has_no_branch() {
 }
 
 #[test]
+fn a_bug_that_only_skips_code_is_told_from_one_with_a_branch() {
+    let code = r"
+        static size_t copy(const uint8_t *in, size_t n, uint8_t *out) {
+          size_t k = 0;
+          for (size_t i = 0; i < n; i++)
+            switch (in[i]) {
+              case '\t': out[k++] = ' '; break;
+              case '\r': break;
+              case '\n': out[k++] = '\n'; break;
+              default: out[k++] = in[i];
+            }
+          return k;
+        }
+        int LLVMFuzzerTestOneInput(const uint8_t *d, size_t n) {
+          uint8_t out[64];
+          assert(n > 64 || (copy(d, n, out) == n && !memcmp(d, out, n)));
+          return 0;
+        }";
+    let project = Project::new();
+    write(&project, &[], code);
+    project.write("files/1", "a\tb");
+    project.write("files/2", "a\rb");
+    project
+        .cgfuzz("triage --target t.c --sanitize none --import files")
+        .expect(1);
+    assert_eq!(inputs(&rows(&project, "crashes")), ["\t", "\r"]);
+}
+
+#[test]
 fn two_machines_that_met_the_bugs_in_another_order_end_with_two_findings() {
     let project = Project::new();
     write(&project, &["CHECK check", "TAB", "RETURN"], ESCAPES);

@@ -122,6 +122,9 @@ impl Oracle {
             Mark::ErrorExits(_) | Mark::Pair(..) => {
                 marks.iter().all(|(_, known)| *known != Mark::None)
             }
+            Mark::None if path.only_skips => marks
+                .iter()
+                .all(|(_, known)| matches!(known, Mark::Branches(_))),
             Mark::None => marks.is_empty(),
         };
         if is_distinct {

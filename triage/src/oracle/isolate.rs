@@ -16,11 +16,7 @@ impl Oracle {
         let avoids_others = |taken: &Edges| !others.iter().any(|mark| mark.is_in(taken));
         // A bug without a mark cannot be avoided, so then the input has to keep an edge that is suspect.
         let keeps_a_suspect = others.contains(&Mark::None);
-        let mut path = Path {
-            input: input.to_vec(),
-            needed: Edges::new(),
-            edges,
-        };
+        let mut path = Path::unexamined(input.to_vec(), edges);
         for round in 0..MAX_ROUNDS {
             let is_suspect = |&edge: &u32| {
                 !self.tracer.passing.takes(edge)
@@ -29,8 +25,7 @@ impl Oracle {
             };
             let suspects: Edges = path.edges.iter().copied().filter(is_suspect).collect();
             if keeps_a_suspect && suspects.is_empty() {
-                path.needed.clear();
-                return Ok(Some(path));
+                return Ok(Some(Path::unexamined(path.input, path.edges)));
             }
             let accepts = |taken: &Edges| {
                 avoids_others(taken) && !(keeps_a_suspect && taken.is_disjoint(&suspects))

@@ -144,7 +144,7 @@ impl Oracle {
     fn examine(&mut self, input: &[u8], is_minimized: bool) -> Result<Today> {
         let edges = match self.tracer.run_whole(input)? {
             Run::Fails(edges) => edges,
-            Run::Passes => return Ok(Today::Passes),
+            Run::Passes(_) => return Ok(Today::Passes),
             Run::Unclear => return Ok(Today::Unclear),
         };
         let path = if is_minimized {

@@ -22,7 +22,7 @@ const CHALLENGES: usize = 600;
 const CHALLENGE_TIME: Duration = Duration::from_secs(5);
 
 pub(super) enum Run {
-    Passes,
+    Passes(Edges),
     /// It fails at the oracle, with these edges.
     Fails(Edges),
     /// It fails elsewhere, is rejected, or leaves no trace.
@@ -35,6 +35,19 @@ pub(super) struct Path {
     pub edges: Edges,
     /// Those of its edges, outside the oracle's own code, that all the failing variants of the input take.
     pub needed: Edges,
+    /// It only skips code that its passing neighbours run. With gcc, an empty `case` has no edge of its own.
+    pub only_skips: bool,
+}
+
+impl Path {
+    pub fn unexamined(input: Vec<u8>, edges: Edges) -> Self {
+        Self {
+            input,
+            edges,
+            needed: Edges::new(),
+            only_skips: false,
+        }
+    }
 }
 
 /// Runs inputs on today's build, and remembers the paths of those that pass.
@@ -83,7 +96,7 @@ impl Tracer {
             Some(_) => Run::Unclear,
             None => {
                 self.passing.add(&edges);
-                Run::Passes
+                Run::Passes(edges)
             }
         })
     }
@@ -142,12 +155,11 @@ impl Tracer {
         let mut needed = edges.clone();
         needed.retain(|&edge| self.is_under_test(edge));
         if needed.is_empty() {
-            return Ok(Path {
-                input,
-                edges,
-                needed,
-            });
+            return Ok(Path::unexamined(input, edges));
         }
+        let under_test = needed.clone();
+        let mut has_longer_neighbour = false;
+        let mut has_neighbour_within = false;
         let mut groups = vec![insertions(&input, input.len()), insertions(&input, 0)];
         let first_change = groups.len();
         groups.extend(varied_offsets(&input).map(|offset| changes(&input, offset)));
@@ -163,7 +175,15 @@ impl Tracer {
                         }
                         failing.push(taken);
                     }
-                    Run::Passes => passes += 1,
+                    Run::Passes(taken) => {
+                        passes += 1;
+                        if variant.len() == input.len() {
+                            has_longer_neighbour |= taken.is_superset(&under_test);
+                            has_neighbour_within |= taken
+                                .difference(&edges)
+                                .all(|&edge| !self.is_under_test(edge));
+                        }
+                    }
                     Run::Fails(_) | Run::Unclear => {}
                 }
             }
@@ -186,6 +206,7 @@ impl Tracer {
             input,
             edges,
             needed,
+            only_skips: has_longer_neighbour && !has_neighbour_within,
         })
     }
 

@@ -17,8 +17,9 @@ use crate::store::PassedInputs;
 /// The most that may wait with one raw stack, and the most bytes that may wait in all.
 const MAX_PER_STACK: usize = 128;
 const MAX_BYTES: usize = 32 << 20;
-/// The most inputs that used to pass that are tried in one run.
-const MAX_REGRESSIONS: usize = 64;
+/// In one run, this many inputs that used to pass are tried, and as many that no known bug accounts for,
+/// although they have no new edge.
+const MAX_WITHOUT_NEW_EDGE: usize = 64;
 /// The experiments may take `HEAD_START` plus `SHARE` of the time that has passed.
 const HEAD_START: Duration = Duration::from_secs(10);
 const SHARE: f64 = 0.05;
@@ -26,7 +27,7 @@ const SHARE: f64 = 0.05;
 pub(super) struct Candidate {
     pub raw_key: u64,
     pub input: Vec<u8>,
-    /// `None` until the search knows that the crash is at an oracle, and traces it.
+    /// `None` if it was not chosen for its edges, as before the search knows that the crash is at an oracle.
     pub edges: Option<Edges>,
     /// The edges that it was chosen for.
     pub novel: Edges,
@@ -50,6 +51,7 @@ pub(super) struct Candidates {
     pub spent: Duration,
     started: Instant,
     regressions: usize,
+    unexplained: usize,
 }
 
 impl Default for Candidates {
@@ -62,6 +64,7 @@ impl Default for Candidates {
             spent: Duration::ZERO,
             started: Instant::now(),
             regressions: 0,
+            unexplained: 0,
         }
     }
 }
@@ -77,7 +80,7 @@ impl Candidates {
 
     /// Puts an input that used to pass before the others. It is the best evidence of a further bug.
     pub fn add_first(&mut self, raw_key: u64, input: &[u8]) {
-        if self.regressions < MAX_REGRESSIONS
+        if self.regressions < MAX_WITHOUT_NEW_EDGE
             && self.waiting.iter().all(|other| other.input != input)
         {
             self.regressions += 1;
@@ -87,6 +90,15 @@ impl Candidates {
                 edges: None,
                 novel: Edges::new(),
             });
+        }
+    }
+
+    /// Keeps one input at a time that has no new edge, and that no known bug accounts for.
+    pub fn add_unexplained(&mut self, raw_key: u64, input: &[u8]) {
+        if self.unexplained < MAX_WITHOUT_NEW_EDGE && self.waiting.is_empty() && !self.is_scheduled
+        {
+            self.unexplained += 1;
+            self.add(raw_key, input, None, Edges::new());
         }
     }
 

@@ -193,7 +193,7 @@ impl PipelineContext {
                 .program_hash()
                 .map(|program| BuildStamp::new(program, &diagnosis.stack));
             let origin = self.origin.get_or_init(|| BuildOrigin::of(&self.subject));
-            in_target.provenance.clone_from(&origin.provenance);
+            in_target.provenance = origin.provenance_after(in_target.provenance.take());
             record.revision.clone_from(&origin.revision);
             in_target.check_of.clone_from(&self.subject.check_of);
             in_target.is_forgotten = false;

@@ -194,7 +194,9 @@ impl Intake {
         let is_novel =
             |&edge: &u32| !sieve.tried.contains(&edge) && (is_unexplained || !has_passed(edge));
         let novel: Edges = edges.iter().copied().filter(is_novel).collect();
-        if !novel.is_empty() && state.candidates.add(key, input, Some(edges), novel) {
+        if novel.is_empty() && is_unexplained {
+            state.candidates.add_unexplained(key, input);
+        } else if !novel.is_empty() && state.candidates.add(key, input, Some(edges), novel) {
             state.candidates.passing_edges = passing_edges(session);
         }
         let is_due = !state.candidates.is_scheduled
