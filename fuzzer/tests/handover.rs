@@ -352,7 +352,7 @@ fn gdb_gets_the_arguments_and_the_input_as_a_replay_does() {
 
     let rust = "fn pick(all: &[u8]) -> u8 {\n    all[usize::from(all[0])]\n}\n\
                 fn main() { let mut all = Vec::new(); std::io::copy(&mut std::io::stdin(), &mut all).unwrap();\n\
-                if all.starts_with(b\"R\") { pick(&all); } }";
+                if all.starts_with(b\"R\") { let _ = std::panic::catch_unwind(|| panic!()); pick(&all); } }";
     project.write("panics.rs", rust);
     Ran::of(project.program("rustc").args(["-g", "panics.rs"])).expect(0);
     project.write("found/input", "R");

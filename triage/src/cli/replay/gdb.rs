@@ -19,10 +19,10 @@ use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Delivery, Limits, Sanitizer, Session, Target};
 use rustix::process::{Pid, Signal};
 
+use super::gdb_script;
 use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::class::Class;
-use crate::report::Frame;
 use crate::subject::{AnyTarget, Subject};
 
 /// A harness gets its inputs as arguments, and the kernel limits the size of those.
@@ -83,7 +83,7 @@ impl<'a> Debugger<'a> {
 
     /// Returns when gdb ends. `found` are the bugs of a replay, in order, and `wanted` is the place of one.
     pub fn stop_at(&self, found: &[Diagnosis], wanted: usize) -> Result<()> {
-        let script = self.script(found, wanted)?;
+        let script = gdb_script::new(self.target, self.limits, found, wanted)?;
         let scratch = tempfile::Builder::new().prefix("cgfuzz-gdb-").tempdir();
         let scratch = scratch.to("make a folder in", std::env::temp_dir())?;
         let folder = std::path::absolute(scratch.path())?;
@@ -160,94 +160,6 @@ impl<'a> Debugger<'a> {
         gdb.arg("--args").arg(&launch.program).args(arguments);
         Ok(gdb)
     }
-
-    /// The commands for gdb. No text of a record's or of the target's gets into them.
-    fn script(&self, found: &[Diagnosis], wanted: usize) -> Result<String> {
-        let inputs = if self.target.is_harness() {
-            "../all/*"
-        } else {
-            ""
-        };
-        // `TMPDIR` is the scratch folder's `work`, as in a replay.
-        let wrapper =
-            format!("cd \"$TMPDIR\" && echo $$ >../pid && exec \"$@\" {inputs} <../stdin");
-        Ok(format!(
-            "set language c\n\
-             set breakpoint pending on\n\
-             set pagination off\n\
-             set confirm off\n\
-             set print thread-events off\n\
-             set exec-wrapper /bin/sh -c '{wrapper}' sh\n\
-             {}\n\
-             run\n\
-             if $_isvoid($_exitcode) && $_isvoid($_exitsignal)\n\
-             backtrace 24\n\
-             {}\n\
-             else\n\
-             echo The program has ended without this fault. It may need a fork, another try, or a check that only cgfuzz makes.\\n\n\
-             end\n\
-             set language auto\n",
-            self.breakpoint(found, wanted)?,
-            frame_selection(&found[wanted]).unwrap_or_default()
-        ))
-    }
-
-    /// What makes gdb stop at the bug, if no signal does.
-    fn breakpoint(&self, found: &[Diagnosis], wanted: usize) -> Result<String> {
-        let bug = &found[wanted];
-        let is_undefined =
-            |bug: &&Diagnosis| !bug.fatal && bug.sanitizer.as_deref() == Some("undefined");
-        let has_asan = self.target.artifact.sanitizers.has(Sanitizer::Address);
-        Ok(match Class::of(&bug.class) {
-            Class::MemoryLeak => bail!(
-                "a leak has no moment of failure to stop at; without --gdb, the report shows where the memory was allocated"
-            ),
-            Class::OutOfMemory if !has_asan => bail!(
-                "only AddressSanitizer can stop a run under gdb at its memory limit; give --target a build that has it"
-            ),
-            // The count starts anew with each `run`.
-            _ if is_undefined(&bug) => format!(
-                "define hook-run\nset $reports = 0\nend\nbreak __ubsan_on_report\ncondition $bpnum ++$reports == {}",
-                found[..=wanted].iter().filter(is_undefined).count()
-            ),
-            // A panic that aborts is stopped by its signal.
-            Class::Panic => "break _Unwind_RaiseException".to_owned(),
-            Class::UnexpectedExit => "break exit\nbreak _exit".to_owned(),
-            // The clock starts once gdb has loaded the program, which can take longer than the limit.
-            Class::Timeout => format!(
-                "tbreak __libc_start_main\ncommands\nsilent\n\
-                 shell (sleep {:.3}; kill -INT \"$(cat \"$TMPDIR\"/../pid)\") </dev/null >/dev/null 2>&1 &\n\
-                 continue\nend",
-                self.limits.timeout.as_secs_f64()
-            ),
-            // gdb passes a timer's signal on without a stop.
-            _ if bug.message.contains("SIGALRM") => "handle SIGALRM stop".to_owned(),
-            _ => String::new(),
-        })
-    }
 }
 
 pub const NO_SERVICE: &str = "--gdb is for programs; start the service in a debugger yourself, and replay the finding with --url";
-
-/// Selects the finding's own frame, which lies below those of the sanitizer and the C library. It is known by its
-/// address within a page, which does not depend on where its module is loaded.
-fn frame_selection(bug: &Diagnosis) -> Option<String> {
-    let is_own =
-        |frame: &Frame| frame.file.is_some() && frame.file == bug.file && frame.line == bug.line;
-    let place = bug.stack.iter().position(is_own)?;
-    let offset = bug.stack[place].offset?;
-    let inner = bug.stack[..place].iter().rev();
-    let inlined = inner
-        .take_while(|frame| frame.offset == Some(offset))
-        .count();
-    // A report has the address of a call, and gdb the one after it.
-    let distance = if cfg!(target_arch = "x86_64") { 1 } else { 4 };
-    Some(format!(
-        "set $level = 0\n\
-         set $fault = -1\n\
-         frame apply 256 -q -s set $fault = $fault < 0 && ((long) $pc - {offset} & 0xfff) <= {distance} ? $level : $fault, $level++\n\
-         if $fault >= 0\n\
-         frame level $fault + {inlined}\n\
-         end"
-    ))
-}

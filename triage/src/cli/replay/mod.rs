@@ -1,6 +1,7 @@
 //! `cgfuzz replay`: runs one input and shows its symbolized report.
 
 mod gdb;
+mod gdb_script;
 mod shown;
 mod target;
 
