@@ -29,7 +29,7 @@ use cgfuzz_base::files::scan::Scan;
 use cgfuzz_base::files::{self, Durability};
 use cgfuzz_base::names::{STATE, split_name};
 use cgfuzz_base::text::plural;
-pub use explanation::{ByteChange, Explanation, Relation, Suspect};
+pub use explanation::*;
 pub(crate) use inbox::{CrashNote, InboxItem};
 pub(crate) use index::Index;
 pub(crate) use merge::MAX_STORED_INPUTS;
