@@ -184,8 +184,8 @@ const MISCHIEF: &[(&str, &str)] = &[
     ),
     ("_exit(0);", "unexpected-exit"),
     ("execl(\"/bin/true\", \"true\", NULL);", "unexpected-exit"),
-    ("kill(0, SIGKILL);", "unknown"),
-    ("kill(getppid(), SIGKILL); pause();", "unknown"),
+    ("kill(0, SIGKILL);", "sigkill"),
+    ("kill(getppid(), SIGKILL); pause();", "sigkill"),
     ("raise(SIGSTOP);", "timeout"),
     (
         "sigset_t all; sigfillset(&all); sigprocmask(SIG_BLOCK, &all, NULL); for (;;) sink++;",

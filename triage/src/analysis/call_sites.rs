@@ -4,7 +4,9 @@ use super::Analyzer;
 use super::helpers::HelperKind;
 use super::names::{names_an_accessor, names_an_allocator};
 use super::origin::is_entry_point;
-use crate::report::Frame;
+use super::signature::hash_parts;
+use super::source::without_spacing;
+use crate::report::{Frame, base_name};
 
 /// One frame of the program's own source.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,10 +17,36 @@ pub(crate) struct CallSite {
     pub line: Option<u32>,
     /// The function only reads, writes or allocates what its caller asks for.
     pub is_helper: bool,
+    /// Its name says that it is such a helper, as `get16` and `xmalloc` do.
+    pub is_primitive: bool,
     /// The function is a harness or a `main`.
     pub is_entry_point: bool,
     /// Numbered source lines around `line`.
     pub source: Option<String>,
+}
+
+impl CallSite {
+    /// A hash of the function's name and the line's text, which survives edits to other lines.
+    pub fn key(&self) -> String {
+        let marked = self
+            .source
+            .iter()
+            .flat_map(|source| source.lines())
+            .find(|line| line.starts_with('>'));
+        let position = match marked.and_then(|line| line.split_once(" | ")) {
+            Some((_, text)) => without_spacing(text),
+            None => self.line.unwrap_or(0).to_string(),
+        };
+        hash_parts([&self.function, &position])
+    }
+
+    /// `function (file:line)`, as far as those are known.
+    pub fn place(&self) -> String {
+        match (self.file.as_deref().map(base_name), self.line) {
+            (Some(file), Some(line)) => format!("{} ({file}:{line})", self.function),
+            _ => self.function.clone(),
+        }
+    }
 }
 
 impl Analyzer {
@@ -40,6 +68,7 @@ impl Analyzer {
                 CallSite {
                     function: place.name.to_string(),
                     is_helper,
+                    is_primitive: names_an_accessor(&place.name) || names_an_allocator(&place.name),
                     is_entry_point: is_entry_point(&place.name),
                     source: line.map(|line| line.excerpt.clone()),
                     file: place.frame.file,

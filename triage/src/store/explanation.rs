@@ -1,5 +1,7 @@
 //! What experiments on a finding's input have shown of its cause, as the record keeps it.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::Record;
@@ -20,8 +22,13 @@ pub struct Explanation {
     pub nearest_passing: Option<ByteChange>,
     /// Best first.
     pub suspects: Vec<Suspect>,
-    pub relations: Vec<Relation>,
-    pub debug: serde_json::Value,
+    /// Where the program reads the bytes that matter.
+    pub fields: Vec<Field>,
+    /// The other findings that the same input shows.
+    pub companions: Vec<Companion>,
+    /// The ids of the failures that other sizes in the deciding bytes lead to. Not all need be findings.
+    pub turns_into: Vec<String>,
+    pub fault: FaultPlace,
 }
 
 /// Other values for some neighbouring bytes of an input.
@@ -32,7 +39,7 @@ pub struct ByteChange {
 }
 
 impl ByteChange {
-    pub fn offsets(&self) -> std::ops::Range<usize> {
+    pub fn offsets(&self) -> Range<usize> {
         self.offset..self.offset.saturating_add(self.bytes.len())
     }
 
@@ -57,12 +64,65 @@ pub struct Suspect {
     pub reason: String,
     /// Numbered source lines around `line`.
     pub source: Option<String>,
+    /// How strongly. It means something only beside the weights of other suspects.
+    pub weight: u32,
 }
 
-/// What the experiments on one finding showed of another.
+/// Bytes of the input that the program reads at one place. Two inputs can have the same field at different
+/// offsets, so it is known by that place.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Relation {
+pub struct Field {
+    /// A hash of the reading line and its callers.
+    pub key: String,
+    /// The reading line, as `function (file:line)`.
+    pub reader: String,
+    pub offsets: Vec<usize>,
+    pub role: Role,
+    pub lean: Lean,
+    /// Set if the input failed with no other value there, as is so for a tag or a magic number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_value: Option<u8>,
+}
+
+/// How directly a byte bears on a failure, by how little of the path changes when it removes it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    MostDeciding,
+    Deciding,
+    Contributing,
+}
+
+/// On which side of the passing values a failing byte lies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lean {
+    TooLarge,
+    TooSmall,
+    Neither,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Companion {
     pub finding: String,
+    /// Whether it is reported before this finding.
+    pub is_earlier: bool,
+    /// Whether changes to the deciding bytes that remove this finding remove that one too.
+    pub goes_along: bool,
+}
+
+/// Where a failure happens, as hashes that can be compared with those of another finding.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FaultPlace {
+    /// The name of the innermost function that is no helper.
+    pub function: Option<String>,
+    /// That function's line.
+    pub line: Option<String>,
+    /// The lines that called that function.
+    pub callers: Option<String>,
+    /// The line that allocated the memory.
+    pub allocation: Option<String>,
 }
 
 impl Explanation {
@@ -84,10 +144,19 @@ impl Record {
             .filter(|found| found.input == self.minimized)
     }
 
-    /// Takes another machine's explanation if it is of this record's input, and this record has none.
+    /// Takes a newer explanation, unless that shows nothing and the stored one does.
+    pub(crate) fn renew_explanation(&mut self, newer: Explanation) {
+        let older = self.explanation.replace(newer);
+        self.unite_explanations(older);
+    }
+
+    /// Takes another machine's explanation if it is of this record's input, and tells more than this one's.
     pub(super) fn unite_explanations(&mut self, theirs: Option<Explanation>) {
-        if self.explanation().is_none() {
-            self.explanation = theirs.filter(|found| found.input == self.minimized);
+        let rank = |found: &Explanation| {
+            (found.input == self.minimized).then_some(found.obstacle.is_none())
+        };
+        if theirs.as_ref().and_then(rank) > self.explanation.as_ref().and_then(rank) {
+            self.explanation = theirs;
         }
     }
 }

@@ -26,6 +26,11 @@ enum {
   /* A copy may lack this many bytes at either end, which a harness has taken as its options. */
   MAX_LEFT_OUT = 16,
   MIN_COPY = 4,
+  /* A block is looked at after each of its first comparisons, since most copies are made at once. After that
+     it is looked at now and then, for as long as a loop that copies byte by byte could take. */
+  EAGER_LOOKS = 32,
+  LOOK_INTERVAL = 64,
+  COMPARISONS_PER_BYTE = 16,
   /* Other data shares the pages, and each access to it costs two signals too. */
   MAX_FAULTS = 2 * CGFUZZ_MAX_READS,
   STACK_SLOTS = 4 * CGFUZZ_MAX_READ_STACKS,
@@ -35,6 +40,7 @@ struct block {
   uintptr_t start;
   size_t size;
   size_t offset; /* in a copy, the input's offset of its first byte */
+  size_t age;    /* in a candidate, the comparisons since it was allocated */
 };
 
 static const uint8_t *input;
@@ -70,7 +76,7 @@ void cgfuzz_stop_reads(void) {
 
 void cgfuzz_note_block(const volatile void *start, size_t size) {
   if (size >= MIN_COPY && size + MAX_LEFT_OUT >= input_size)
-    candidates[candidate_count++ % MAX_BLOCKS] = (struct block){(uintptr_t)start, size, 0};
+    candidates[candidate_count++ % MAX_BLOCKS] = (struct block){.start = (uintptr_t)start, .size = size};
 }
 
 void cgfuzz_forget_block(const volatile void *start) {
@@ -95,6 +101,8 @@ static bool is_on_protected_page(uintptr_t address) {
 void cgfuzz_find_copies(void) {
   for (struct block *block = candidates; block < candidates + MAX_BLOCKS; block++) {
     if (!block->size) continue;
+    if (++block->age > EAGER_LOOKS + COMPARISONS_PER_BYTE * input_size) block->size = 0;
+    if (!block->size || (block->age > EAGER_LOOKS && block->age % LOOK_INTERVAL)) continue;
     const bool is_protected = is_on_protected_page(block->start) || is_on_protected_page(block->start + block->size - 1);
     if (is_protected) protect_copies(PROT_READ | PROT_WRITE);
     const volatile uint8_t *bytes = (const uint8_t *)block->start;
@@ -103,7 +111,7 @@ void cgfuzz_find_copies(void) {
       while (equal < block->size && offset + equal < input_size && bytes[equal] == input[offset + equal]) equal++;
       if (equal < MIN_COPY || 2 * equal < input_size || equal + MAX_LEFT_OUT < input_size) continue;
       block->size = 0;
-      add_copy((struct block){block->start, equal, offset});
+      add_copy((struct block){.start = block->start, .size = equal, .offset = offset});
     }
     /* A block beside a copy gets one look, since each costs two system calls. */
     if (is_protected) {
@@ -236,7 +244,7 @@ void cgfuzz_start_reads(const uint8_t *data, size_t size, const uint8_t *copy) {
   sigaction(SIGSEGV, &fault, &earlier_fault_action);
   sigaction(SIGTRAP, &step, &earlier_trap_action);
   cgfuzz_logs_reads = true;
-  if (copy) add_copy((struct block){(uintptr_t)copy, size, 0});
+  if (copy) add_copy((struct block){.start = (uintptr_t)copy, .size = size});
 }
 
 #else
