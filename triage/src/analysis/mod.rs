@@ -234,7 +234,7 @@ impl Analyzer {
             self.symbolizer.symbolize(stack);
         }
         explain_abort(&mut report);
-        rethrow::move_to_origin(&mut report);
+        rethrow::move_to_origin(&mut report, &mut self.rules);
         if report.explicit && !self.is_raised_by_the_program(&report) {
             // A library raised this. One call to it may fail in several ways, and is still one bug.
             report.explicit = false;

@@ -2,18 +2,24 @@
 
 use std::mem::{replace, take};
 
+use super::frames::FrameRules;
 use crate::class::Class;
 use crate::report::{Frame, Report};
 
 /// The stacks must have been symbolized.
-pub(super) fn move_to_origin(report: &mut Report) {
-    let thrown = take(&mut report.thrown);
+pub(super) fn move_to_origin(report: &mut Report, rules: &mut FrameRules) {
+    let mut thrown = take(&mut report.thrown);
+    // The runtime keeps only the inner frames of a throw, and all of those may be a library's.
+    if rules.own_places(&thrown).is_empty() {
+        thrown.clear();
+    }
     match report.class() {
         Class::UncaughtException => {
             move_to(report, thrown);
             // `std::throw_with_nested` only wraps the exception that it is handling.
-            let wrappers = ["std::_Nested_exception<", "std::__nested<", "::__nested<"];
-            if wrappers.iter().any(|name| report.message.contains(name)) {
+            let wrappers = ["std::_Nested_exception<", "::__nested<"];
+            let is_nested = wrappers.iter().any(|name| report.message.contains(name));
+            if is_nested && !rules.own_places(&report.other).is_empty() {
                 let nested = take(&mut report.other);
                 move_to(report, nested);
             }

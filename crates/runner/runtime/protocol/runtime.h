@@ -11,6 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <unwind.h>
 
 #include "protocol.h"
 
@@ -130,6 +131,7 @@ struct cgfuzz_handled {
   const struct cgfuzz_stack *thrown, *cause;
 };
 void cgfuzz_watch_exceptions(void);
+void cgfuzz_note_throw(const struct _Unwind_Exception *unwind, uintptr_t caller);
 struct cgfuzz_handled cgfuzz_handled_exception(void);
 
 /* failure_trace.c: the trace of an input that does not return. */

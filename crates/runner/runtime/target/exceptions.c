@@ -7,7 +7,6 @@
 
 #include <dlfcn.h>
 #include <link.h>
-#include <stdlib.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -16,9 +15,9 @@
 
 enum {
   KEPT_THROWS = 128, /* an exception that is held while more are thrown loses its stack */
-  SEARCH_FRAMES = 16,
+  THROW_FRAMES = 32,
   CACHE_SETS = 64,
-  CACHE_WAYS = 8,
+  CACHE_WAYS = 32,
 };
 
 /* What precedes a thrown object, by the Itanium C++ ABI. libc++abi puts two more words in front. */
@@ -35,8 +34,8 @@ struct exception {
 /* Its first field points to the header of the exception that this thread is handling. */
 CGFUZZ_EXPORT __attribute__((weak)) char **__cxa_get_globals(void);
 
+static bool is_watching; /* false outside cgfuzz, and in a program without C++ */
 static _Unwind_Reason_Code (*raise_exception)(struct _Unwind_Exception *);
-static int frame_limit;
 
 static struct throw {
   const struct exception *exception;
@@ -49,14 +48,14 @@ static uint64_t throw_count;
 /* ---- Stacks ---- */
 
 /* Unwinding for a stack would add half to the cost of a throw, and a parser may throw on most inputs. So
-   the search remembers where on the stack each return address was, and only checks that they are there again. */
+   this remembers where on the stack each return address was, and only checks that they are there again. */
 static struct cached_stack {
   uintptr_t top;
   int count;
   struct {
     const uintptr_t *slot;
     uintptr_t address;
-  } frames[SEARCH_FRAMES];
+  } frames[THROW_FRAMES];
 } cache[CACHE_SETS][CACHE_WAYS];
 
 struct walk {
@@ -76,7 +75,7 @@ static _Unwind_Reason_Code cgfuzz_take_thrower(struct _Unwind_Context *context, 
     walk->cached->count = stack->count + 1;
   }
   stack->frames[stack->count++] = address - 1;
-  return stack->count < frame_limit ? _URC_NO_REASON : _URC_END_OF_STACK;
+  return stack->count < THROW_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
 static bool recall(const struct cached_stack *cached, uintptr_t top, struct cgfuzz_stack *stack) {
@@ -95,7 +94,7 @@ static void cgfuzz_take_stack(struct cgfuzz_stack *stack, uintptr_t caller) {
   struct walk walk = {caller, stack, NULL};
   stack->count = 0;
 #ifdef __x86_64__ /* elsewhere a return address has no fixed place in its frame */
-  const bool uses_cache = frame_limit == SEARCH_FRAMES && !__atomic_exchange_n(&is_cache_busy, true, __ATOMIC_ACQUIRE);
+  const bool uses_cache = !__atomic_exchange_n(&is_cache_busy, true, __ATOMIC_ACQUIRE);
 #else
   const bool uses_cache = false;
 #endif
@@ -139,7 +138,8 @@ static const struct throw *find_first_throw(const struct exception *second, bool
   return first->caught_object ? find_header(first) : NULL;
 }
 
-static void cgfuzz_note_throw(const struct _Unwind_Exception *unwind, uintptr_t caller) {
+void cgfuzz_note_throw(const struct _Unwind_Exception *unwind, uintptr_t caller) {
+  if (!is_watching) return;
   const uint64_t vendor = unwind->exception_class >> 8;
   const bool is_gnu = vendor == 0x474e5543432b2b; /* "GNUCC++" */
   if (!is_gnu && vendor != 0x434c4e47432b2b) return; /* "CLNGC++" */
@@ -174,6 +174,9 @@ struct cgfuzz_handled cgfuzz_handled_exception(void) {
 
 /* ---- Imports ---- */
 
+/* linked.c defines this, since it sees the executable's own throws. */
+__attribute__((weak, visibility("hidden"))) extern const bool cgfuzz_wraps_throws;
+
 static const char raise_name[] = "_Unwind_RaiseException";
 
 /* This avoids strcmp, which a sanitizer intercepts. */
@@ -194,6 +197,7 @@ static void replace_import(void **slot, const ElfW(Phdr) *read_only, uintptr_t b
 
 static int replace_imports(struct dl_phdr_info *module, size_t size, void *unused) {
   (void)size, (void)unused;
+  if (!*module->dlpi_name && &cgfuzz_wraps_throws) return 0;
   const uintptr_t base = module->dlpi_addr;
   const ElfW(Phdr) *read_only = NULL;
   const ElfW(Dyn) *entry = NULL;
@@ -225,8 +229,9 @@ static int replace_imports(struct dl_phdr_info *module, size_t size, void *unuse
 
 /* It may be called again, for the modules that have been loaded since. */
 void cgfuzz_watch_exceptions(void) {
-  if (!__cxa_get_globals) return;
-  frame_limit = getenv("CGFUZZ_SEARCHES") ? SEARCH_FRAMES : CGFUZZ_STACK_FRAMES;
+  is_watching = __cxa_get_globals;
+  if (!is_watching) return;
   if (!raise_exception) raise_exception = dlsym(RTLD_DEFAULT, raise_name);
   if (raise_exception) dl_iterate_phdr(replace_imports, NULL);
+  else dlerror(); /* the unwinder is linked statically, and the program must not see the error */
 }

@@ -15,6 +15,16 @@ int __wrap_main(int argc, char **argv, char **envp) {
   return __real_main(argc, argv, envp);
 }
 
+/* A C++ library that is linked statically imports nothing that exceptions.c could replace. */
+__attribute__((visibility("hidden"))) const bool cgfuzz_wraps_throws = true;
+_Unwind_Reason_Code __real__Unwind_RaiseException(struct _Unwind_Exception *unwind);
+
+/* Exported, because the linker also sends a shared library's references here when it checks them. */
+CGFUZZ_EXPORT _Unwind_Reason_Code __wrap__Unwind_RaiseException(struct _Unwind_Exception *unwind) {
+  cgfuzz_note_throw(unwind, CGFUZZ_CALLER);
+  return __real__Unwind_RaiseException(unwind);
+}
+
 /* `cgfuzz cc` links this as __lsan_is_turned_off, so that a leak in a tool that a build compiles and runs
    does not fail that build. */
 CGFUZZ_EXPORT int cgfuzz_ignores_leaks(void) {

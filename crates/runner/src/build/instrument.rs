@@ -170,6 +170,7 @@ impl Instrumentation {
         let mut flags = vec![
             cache::RUNTIME.path()?.into(),
             "-Wl,--wrap=main".into(),
+            "-Wl,--wrap=_Unwind_RaiseException".into(),
             "-rdynamic".into(),
         ];
         flags.extend(
