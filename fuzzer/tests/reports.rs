@@ -159,6 +159,7 @@ fn the_exports_agree_with_the_findings() {
         "[(3, 3), (2, 2), (1, 1)]\n"
     );
     let page = project.text("out/f.html");
+    let page = page.replace("<mark>", "").replace("</mark>", "");
     assert!(
         page.contains("69 6e 68 65 72 69 74 3d")
             && page.contains("harmless")
@@ -176,6 +177,130 @@ fn the_exports_agree_with_the_findings() {
         .cgfuzz("report --html records.c/page.html")
         .expect(2)
         .says("records.c");
+}
+
+/// One unchecked count that fails in two places, and a use after free that has nothing to do with it.
+const TWO_BUGS: &str = r#"#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+static volatile int sink;
+__attribute__((noipa)) static int read_count(const uint8_t *header) {
+  return header[1];
+}
+__attribute__((noipa)) static int scale(int count) {
+  return count * 0x1000000;
+}
+__attribute__((noipa)) static void fill(char *row, int count) {
+  for (int i = 0; i < count; i++) row[i] = 1;
+}
+__attribute__((noipa)) static char *open_row(void) { return malloc(8); }
+__attribute__((noipa)) static void close_row(char *row) { free(row); }
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  if (size == 2 && data[0] == 'C') {
+    char row[127];
+    int count = read_count(data);
+    sink = scale(count);
+    fill(row, count);
+  }
+  if (size == 1 && data[0] == 'F') {
+    char *row = open_row();
+    close_row(row);
+    fputs("closed the row\n", stderr);
+    sink = row[0];
+  }
+  return 0;
+}
+"#;
+
+fn two_bugs() -> (Project, Ran) {
+    let project = Project::new();
+    project.write("h.c", TWO_BUGS);
+    project.write("seeds/count", b"C\xf0");
+    let run = "run --target h.c --seeds seeds --seed F --iterations 0 --timeout 20 --json";
+    let ran = project.cgfuzz(run).expect(1);
+    project.cgfuzz(EXPORT).expect(0);
+    (project, ran)
+}
+
+#[test]
+fn every_format_leads_with_causes_and_has_all_that_the_failure_said() {
+    let (project, ran) = two_bugs();
+    let causes = ran.json()["causes"].clone();
+    let size = |cause: &&Value| cause["findings"].as_array().unwrap().len();
+    let [count, freed] = [2, 1].map(|wanted| {
+        let found = causes
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|cause| size(cause) == wanted);
+        found.unwrap_or_else(|| panic!("{causes}"))
+    });
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let table = project.cgfuzz("report").expect(0).stdout;
+    assert_eq!(
+        table
+            .lines()
+            .filter(|line| line.starts_with("known "))
+            .count(),
+        3
+    );
+    assert!(
+        table.contains("\ncause 2 of 2: ")
+            && table.ends_with("\n3 findings (3 known) in crashes\n")
+    );
+    for shown in FILES.map(|file| project.text(file)).iter().chain([&table]) {
+        assert!(shown.contains(&text(&count["evidence"])[1..]), "{shown}");
+        assert!(
+            shown.contains(&format!("cgfuzz explain {}", text(&count["id"]))),
+            "{shown}"
+        );
+        assert!(shown.contains("read_count"), "{shown}");
+    }
+    let freed = text(&freed["id"]);
+    let others = [
+        project.text(&format!("crashes/crash_{freed}.txt")),
+        project.cgfuzz(&format!("replay {freed}")).expect(1).stdout,
+        ran.stdout,
+    ];
+    for shown in FILES.map(|file| project.text(file)).iter().chain(&others) {
+        for said in ["closed the row", "open_row", "close_row"] {
+            assert!(shown.contains(said), "no {said} in {shown}");
+        }
+    }
+    let page = project.text("out/f.html");
+    assert!(page.contains("The nearest input that passes") && page.contains("return header[1];"));
+    assert!(
+        regex::Regex::new("0000  43 <mark>..</mark>")
+            .unwrap()
+            .is_match(&page),
+        "{page}"
+    );
+
+    let only = format!("report --only {}", &text(&count["findings"][1])[..8]);
+    let listed = project.cgfuzz(&format!("{only} --json")).expect(0);
+    assert_eq!(listed.json()["causes"], Value::from(vec![count.clone()]));
+    assert_eq!(
+        listed.each("cause"),
+        [text(&count["id"]), text(&count["id"])]
+    );
+    let sarif = project
+        .cgfuzz(&format!("{only} --sarif -"))
+        .expect(0)
+        .json();
+    let results = sarif["runs"][0]["results"].as_array().unwrap();
+    let related = &results[1]["relatedLocations"][0]["physicalLocation"];
+    assert_eq!(
+        (results.len(), &related["region"]["startLine"]),
+        (2, &count["suspects"][0]["line"])
+    );
+    let both = project
+        .cgfuzz(&format!("{only} --only {freed} --json"))
+        .expect(0);
+    assert_eq!(both.findings().len(), 3);
+    project
+        .cgfuzz("report --only none")
+        .expect(2)
+        .says("is not a finding");
 }
 
 #[test]
@@ -249,6 +374,7 @@ fn sarif_passes_its_schema() {
     let targets = "[targets.records]\ntarget = \"records.c\"\nseed = \"inherit=\"\niterations = 1\n[targets.gone]\ntarget = \"gone\"";
     project.write("cgfuzz.toml", targets);
     project.cgfuzz("ci --time 10m").expect(2);
+    project.write("causes.sarif", two_bugs().0.read("out/f.sarif"));
     project.write("empty/README", "");
     project.cgfuzz("report empty --sarif empty.sarif").expect(0);
     project.write(
@@ -260,6 +386,7 @@ fn sarif_passes_its_schema() {
     for (file, status) in [
         ("out/f.sarif", 0),
         ("cgfuzz-reports/findings.sarif", 0),
+        ("causes.sarif", 0),
         ("empty.sarif", 0),
         ("wrong.sarif", 1),
     ] {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::error::Context;
-use cgfuzz_base::names::EXPORT_MANIFEST;
+use cgfuzz_base::names::{EXPORT_MANIFEST, EXPORTED_HISTORY, EXPORTED_INPUT};
 use cgfuzz_base::secrets;
 use cgfuzz_base::text::printable;
 use serde_json::{Value, json};
@@ -90,15 +90,6 @@ pub fn run(args: &Args, default_crashes: &Path) -> Result<()> {
         for caveat in &exported.handover.caveats {
             console.warn(&format!("{id}: {caveat}"));
         }
-        if exported
-            .record
-            .main_target()
-            .is_some_and(|(_, in_target)| in_target.provenance.is_none())
-        {
-            console.warn(&format!(
-                "{id}: Its build is not recorded. `cgfuzz triage` records it, if it still fails."
-            ));
-        }
     }
     if args.json {
         return super::print_json(&document(&store, &all, &args.output));
@@ -126,11 +117,7 @@ fn document(store: &Store, all: &[Exported], output: &Path) -> Value {
             .and_then(|(_, in_target)| in_target.provenance.clone());
         let provenance = provenance.unwrap_or_default();
         let folder = output.join(&record.id);
-        finding["input"] = json!(
-            folder
-                .join(cgfuzz_base::names::EXPORTED_INPUT)
-                .to_string_lossy()
-        );
+        finding["input"] = json!(folder.join(EXPORTED_INPUT).to_string_lossy());
         finding["folder"] = json!(folder.to_string_lossy());
         finding["compiler"] = json!(provenance.compiler);
         finding["build_command"] = json!(provenance.build_command);
@@ -159,7 +146,7 @@ impl Exported<'_> {
     /// Names every file, since the user is about to send them to someone.
     fn summary(&self) -> String {
         let shown = |name: &Path| match name.parent() {
-            Some(folder) if folder == cgfuzz_base::names::EXPORTED_HISTORY => {
+            Some(folder) if folder == EXPORTED_HISTORY => {
                 format!("{}/", folder.display())
             }
             _ => name.display().to_string(),

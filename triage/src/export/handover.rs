@@ -15,7 +15,7 @@ use super::reproduce::{DRIVER, Reproduction};
 use super::view::{self, line_of};
 use super::{Export, templates};
 use crate::case::History;
-use crate::cause::Cause;
+use crate::cause::{Cause, describe_bytes};
 use crate::class::Class;
 use crate::store::{Record, Reproducibility, Store, TargetStatus};
 use crate::trust::Trust;
@@ -51,10 +51,12 @@ impl Handover {
         let others = cause.findings.iter().filter(|other| other.id != record.id);
         let title =
             |other: &&Record| line_of(&format!("{} in {}", other.class, other.place()), 500);
+        let deciding = record.explanation().map(|found| &found.deciding_bytes);
         let facts = context! {
             f => view::finding(&Export::new(store, &[]), record, &Repository::here()),
             cause => view::cause(store, cause),
             others => others.map(title).collect::<Value>(),
+            deciding_bytes => deciding.filter(|bytes| !bytes.is_empty()).map(|bytes| describe_bytes(bytes)),
             caveats => handover.caveats,
             source,
             has_history => in_target.inputs[0].history.is_some(),
@@ -153,6 +155,12 @@ impl Handover {
                 command.memory_limit >> 20
             )),
             _ => {}
+        }
+        if in_target.provenance.is_none() && command.service.is_none() {
+            self.caveats.push(
+                "Its build is not recorded. `cgfuzz triage` records it, if it still fails."
+                    .to_owned(),
+            );
         }
         let arguments = command.spec.args.join(" ");
         for (_, name) in secrets::plain_references(&arguments) {
