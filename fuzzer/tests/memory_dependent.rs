@@ -47,7 +47,8 @@ fn garbage_on_the_heap_is_replaced_by_a_fill_that_travels_with_the_finding() {
     let finding = search(&project, HEAP, "--sanitize none");
     assert_fails_alone(&project, &finding, &json!({"heap_fill": 255}));
     let id = finding["id"].as_str().unwrap();
-    project.cgfuzz(&format!("replay {id}")).expect(1);
+    let replayed = project.cgfuzz(&format!("replay {id}")).expect(1);
+    replayed.says("heap memory filled with 0xff; outside cgfuzz, set GLIBC_TUNABLES=");
 
     let import = "triage other --target bug.c --sanitize none --import crashes --json";
     let imported = project.cgfuzz(import).expect(1).only_finding();
@@ -81,11 +82,29 @@ fn asan_is_told_to_fill_all_of_a_large_block() {
 
 #[test]
 fn garbage_on_the_stack_is_replaced_by_a_fill() {
-    for sanitizers in ["none", "address"] {
+    // No usual fill has the second value, which only the program's comparison gives away.
+    for (sanitizers, byte) in [("address", 0xff), ("none", 0x37)] {
         let project = Project::new();
-        let finding = search(&project, STACK, &format!("--sanitize {sanitizers}"));
-        assert_fails_alone(&project, &finding, &json!({"stack_fill": 255}));
+        let body = STACK.replace("0xff", &byte.to_string());
+        let finding = search(&project, &body, &format!("--sanitize {sanitizers}"));
+        assert_fails_alone(&project, &finding, &json!({"stack_fill": byte}));
     }
+}
+
+#[test]
+fn a_read_of_freed_memory_fails_alone_with_blocks_far_apart() {
+    let project = Project::new();
+    // A fresh process keeps freed memory mapped. After `W` it is given back at once.
+    let body = "
+        if (size && data[0] == 'W') mallopt(M_TRIM_THRESHOLD, 0), mallopt(M_TOP_PAD, 0);
+        if (!size || data[0] != 'R') return 0;
+        char *volatile block = malloc(100000);
+        free(block);
+        sink = block[90000];";
+    project.write("bug.c", format!("#include <malloc.h>\n{}", harness(body)));
+    let line = "run --target bug.c --sanitize none --seed W --seed Rest --iterations 1 --json";
+    let finding = project.cgfuzz(line).expect(1).only_finding();
+    assert_fails_alone(&project, &finding, &json!({"layout": "spread"}));
 }
 
 #[test]

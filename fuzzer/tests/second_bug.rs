@@ -282,8 +282,13 @@ fn two_machines_that_met_the_bugs_in_another_order_end_with_two_findings() {
     triage("third --import there --import files/1");
     let before = rows(&project, "here");
     assert_eq!(inputs(&before), ["\t", "\r"]);
-    triage("here --import third");
+    std::fs::create_dir(project.path("remote")).unwrap();
+    let sync = format!("--sync file://{}", project.path("remote").display());
+    triage(&format!("third {sync}"));
+    triage(&format!("here {sync}"));
     assert_eq!(rows(&project, "here"), before);
+    triage(&format!("third {sync}"));
+    assert_eq!(inputs(&rows(&project, "third")), ["\t", "\r"]);
     // Here both directories have one finding, with the same id, for different bugs.
     triage("fourth --import files/1");
     triage("fourth --import there");

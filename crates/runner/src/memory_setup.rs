@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Zero, minus one, a small number, the largest and the smallest signed bytes, and text.
+/// Minus one, zero, one, the largest and the smallest signed bytes, text, and a small count.
 const FILLS: [u8; 7] = [0xff, 0x00, 0x01, 0x7f, 0x80, 0x41, 0x10];
 /// ASan fills only the start of a block. A huge one is left alone, since filling it would make it resident.
 const FILLED_BYTES: usize = 64 << 20;
@@ -34,13 +34,18 @@ pub struct MemorySetup {
 }
 
 impl MemorySetup {
-    /// The setups that are worth a try, the likeliest first.
-    pub fn all() -> impl Iterator<Item = Self> {
-        let filled = FILLS.map(|byte| Self {
+    /// Fills both the heap and the stack.
+    pub fn filled(byte: u8) -> Self {
+        Self {
             heap_fill: Some(byte),
             stack_fill: Some(byte),
             layout: None,
-        });
+        }
+    }
+
+    /// The setups that are worth a try with any program, the likeliest first.
+    pub fn usual() -> impl Iterator<Item = Self> {
+        let filled = FILLS.map(Self::filled);
         let laid_out = [HeapLayout::Spread, HeapLayout::Reused].map(|layout| Self {
             layout: Some(layout),
             ..Self::default()

@@ -59,7 +59,12 @@ impl Oracle {
         let has_input = |bug: &&Bug| bug.paths().iter().any(|path| path.input == input);
         let sieve = self.sieve();
         let owner = self.bugs.iter().find(has_input).map(|bug| bug.id.as_str());
-        if let Some(id) = owner.or_else(|| sieve.claimant(&edges)) {
+        // Part of a mark may only follow from its bug, which does not outweigh that the input used to pass.
+        let is_regression = self.has_passed_beside_known_bugs(input)
+            && !sieve.marks.iter().any(|(_, mark)| {
+                mark.claims(&edges) && mark.edges().iter().all(|edge| edges.contains(edge))
+            });
+        if let Some(id) = owner.or_else(|| sieve.claimant(&edges).filter(|_| !is_regression)) {
             return Ok(Attribution::Known(id.to_owned()));
         }
         let is_blind = self
@@ -68,7 +73,7 @@ impl Oracle {
             .any(|bug| matches!(bug.today, Today::Unclear));
         let path = if is_blind || self.bugs.len() >= MAX_FINDINGS {
             None
-        } else if self.has_passed_beside_known_bugs(input) {
+        } else if is_regression {
             let path = self.isolate_regression(input, edges)?;
             let attribution = self.further_bug(&path);
             self.tried.extend(&path.edges);

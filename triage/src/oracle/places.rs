@@ -51,6 +51,30 @@ impl CallSite {
     pub(super) fn is_error_exit(&self) -> bool {
         MAY_REPORT.is_match(&self.function)
             || marked_line(self.source.as_deref()).is_some_and(|text| GIVES_UP.is_match(text))
+            || self.chooses_an_exit()
+    }
+
+    /// clang puts an edge on the line of its condition, and not on the `return` that it leads to.
+    fn chooses_an_exit(&self) -> bool {
+        let excerpt = self.source.as_deref().unwrap_or_default().lines();
+        let from_mark = excerpt.skip_while(|line| !line.starts_with('>'));
+        let lines: Vec<_> = from_mark
+            .filter_map(|line| Some(line.split_once(" | ")?.1.trim()))
+            .collect();
+        let leaves = |line: &&str| {
+            ["return", "goto", "raise", "throw"]
+                .iter()
+                .any(|word| line.starts_with(word))
+        };
+        let [condition, rest @ ..] = &lines[..] else {
+            return false;
+        };
+        condition.starts_with("if")
+            && !condition.contains(';')
+            && rest.first().is_some_and(leaves)
+            && rest
+                .iter()
+                .any(|line| leaves(line) && GIVES_UP.is_match(line))
     }
 
     pub(super) fn to_branch(&self) -> Branch {

@@ -59,7 +59,7 @@ struct Identified {
 
 /// A replay that ends in a memory error may be the search's bug even if the two reports differ, because where
 /// a wild access lands, and what follows from the garbage it reads, depends on what the process did before.
-pub(super) fn is_memory_error(diagnosis: &Diagnosis) -> bool {
+fn is_memory_error(diagnosis: &Diagnosis) -> bool {
     diagnosis.fatal
         && (diagnosis.sanitizer() == Some(Sanitizer::Address) || diagnosis.class() == Class::Segv)
 }

@@ -5,14 +5,16 @@ use cgfuzz_runner::MemorySetup;
 use cgfuzz_runner::target::Server;
 
 use super::Worker;
-use super::identify::is_memory_error;
 use crate::analysis::Diagnosis;
 use crate::case::Case;
-use crate::class::Class;
+use crate::class::{Class, Family};
+use crate::experiment::RunOptions;
 use crate::subject::AnyTarget;
 
 /// A setup must show the bug this often in a row, so that it gets no credit for a flaky one.
 const CONFIRMATIONS: usize = 3;
+/// How many fills are tried besides the usual ones.
+const COMPARED_BYTES: usize = 8;
 
 /// Other garbage can make the same function fault on another line. A fault elsewhere is not taken for the
 /// crash, which may then be a stateful bug of its own.
@@ -20,7 +22,10 @@ fn is_same_crash(seen: &Diagnosis, again: &Diagnosis) -> bool {
     let is_near = again.function.is_some() && again.function == seen.function;
     again.id == seen.id
         || is_near && again.line == seen.line
-        || is_near && is_memory_error(again) && is_memory_error(seen)
+        || is_near
+            && [seen, again]
+                .iter()
+                .all(|one| one.family() == Family::MemoryAccess)
 }
 
 impl Worker {
@@ -36,7 +41,51 @@ impl Worker {
         if !is_native || seen.class() == Class::Timeout {
             return Ok(None);
         }
-        for setup in MemorySetup::all() {
+        if let Some(found) = self.first_that_shows(seen, input, MemorySetup::usual())? {
+            return Ok(Some(found));
+        }
+        let compared = self.bytes_compared_with_garbage(input)?;
+        self.first_that_shows(seen, input, compared.into_iter().map(MemorySetup::filled))
+    }
+
+    /// Fills memory with a byte that the input lacks, and sees what the program compares that with.
+    fn bytes_compared_with_garbage(&mut self, input: &[u8]) -> Result<Vec<u8>> {
+        let probe = (0x5b..0x7f)
+            .find(|byte| !input.contains(byte))
+            .unwrap_or(0x5b);
+        let options = RunOptions {
+            traces: true,
+            logs_comparisons: true,
+            memory: MemorySetup::filled(probe),
+            ..self.confirming_options()
+        };
+        let trace = match self.experiment.run_case(&[input], options) {
+            Err(Error::Startup { .. }) => None,
+            result => result?.trace,
+        };
+        let is_garbage = |side: &[u8]| {
+            side.first() == Some(&probe) && side.iter().all(|&byte| byte == probe || byte == 0)
+        };
+        let mut bytes = Vec::new();
+        for sides in trace.iter().flat_map(|trace| &trace.comparisons) {
+            for (one, other) in [(&sides.left, &sides.right), (&sides.right, &sides.left)] {
+                let wanted = other
+                    .first()
+                    .filter(|byte| is_garbage(one) && !bytes.contains(*byte));
+                bytes.extend(wanted.copied());
+            }
+        }
+        bytes.truncate(COMPARED_BYTES);
+        Ok(bytes)
+    }
+
+    fn first_that_shows(
+        &mut self,
+        seen: &Diagnosis,
+        input: &[u8],
+        setups: impl Iterator<Item = MemorySetup>,
+    ) -> Result<Option<(Diagnosis, Case)>> {
+        for setup in setups {
             let Some(again) = self.always_shows(seen, input, setup)? else {
                 continue;
             };

@@ -28,6 +28,7 @@ fn id_mark(record: &Record) -> Mark {
 fn state_mark(record: &Record) -> Mark {
     let mut facts = vec![format!("{} {}", record.id, record.minimized)];
     facts.extend(record.aliases.iter().cloned());
+    facts.extend(record.branches().iter().map(|branch| branch.key.clone()));
     for (name, in_target) in &record.targets {
         facts.push(format!(
             "{name} {} {} {}",

@@ -192,10 +192,11 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
         )
     };
     let has_better_input = rank(&theirs) < rank(&ours);
-    if let Some(oracle) = theirs
+    let is_unexamined = ours
         .oracle
-        .filter(|_| has_better_input || ours.oracle.is_none())
-    {
+        .as_ref()
+        .is_none_or(|oracle| oracle.branches.is_none());
+    if let Some(oracle) = theirs.oracle.filter(|_| has_better_input || is_unexamined) {
         ours.oracle
             .get_or_insert_with(|| AtOracle::new(&ours.id, None))
             .branches = oracle.branches;
