@@ -270,7 +270,7 @@ fn every_format_leads_with_causes_and_has_all_that_the_failure_said() {
     let page = project.text("out/f.html");
     assert!(page.contains("The nearest input that passes") && page.contains("return header[1];"));
     assert!(
-        regex::Regex::new("0000  43 <mark>..</mark>")
+        regex::Regex::new("   0  43 <mark>..</mark>")
             .unwrap()
             .is_match(&page),
         "{page}"
@@ -301,6 +301,22 @@ fn every_format_leads_with_causes_and_has_all_that_the_failure_said() {
         .cgfuzz("report --only none")
         .expect(2)
         .says("is not a finding");
+}
+
+#[test]
+fn many_causes_of_which_nothing_is_known_share_a_heading() {
+    let project = Project::new();
+    let lines = (1..=5).map(|size| format!("assert(size != {size});\n"));
+    project.write("h.c", harness(&lines.collect::<Vec<_>>().concat()));
+    (1..=5).for_each(|size| project.write(&format!("found/{size}"), "x".repeat(size)));
+    let triage = "triage --target h.c --import found --no-minimize --timeout 20";
+    let table = project.cgfuzz(triage).expect(1).stdout;
+    let starting = |start| table.lines().filter(|line| line.starts_with(start)).count();
+    assert_eq!(
+        ["new ", "cause", "causes 1 to 5 of 5"].map(starting),
+        [5, 1, 1],
+        "{table}"
+    );
 }
 
 #[test]

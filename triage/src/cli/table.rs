@@ -1,5 +1,6 @@
 //! The table of causes, with a row for each of their findings.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::io::IsTerminal;
 
@@ -13,6 +14,8 @@ use crate::store::{Record, Store, tally};
 
 const HEADER: [&str; 6] = ["STATUS", "SEVERITY", "CLASS", "BYTES", "REPLAYS", "PLACE"];
 const SUSPECTS_SHOWN: usize = 3;
+/// More causes than this with the same evidence and no suspect share one heading.
+const MAX_REPEATS: usize = 4;
 
 struct Table<'a> {
     store: &'a Store,
@@ -42,11 +45,24 @@ pub fn table(store: &Store, records: &[Record]) -> String {
     };
     table.text = table.aligned(&HEADER.map(str::to_owned)) + "\n";
     let causes = cause::group(records);
-    for (number, cause) in (1..).zip(&causes) {
-        table.add_cause(cause, &format!("cause {number} of {}", causes.len()));
-        for record in &cause.findings {
-            table.add_finding(record);
-        }
+    let count = causes.len();
+    let (alone, alike) = set_apart_alike(&causes);
+    for (number, cause) in (1..).zip(&alone) {
+        table.add_cause(cause, &format!("cause {number} of {count}"));
+        cause
+            .findings
+            .iter()
+            .for_each(|record| table.add_finding(record));
+    }
+    let mut shown = alone.len();
+    for (evidence, records) in alike {
+        let last = shown + records.len();
+        table.add_heading(
+            &format!("causes {} to {last} of {count}, one in each row", shown + 1),
+            evidence,
+        );
+        records.iter().for_each(|record| table.add_finding(record));
+        shown = last;
     }
     let root = store.root().to_string_lossy();
     format!(
@@ -55,6 +71,24 @@ pub fn table(store: &Store, records: &[Record]) -> String {
         tally(records),
         printable(&root)
     )
+}
+
+/// Takes out the many causes of which the same is said and nothing more, as when triage ran out of time. They
+/// are returned by their evidence.
+fn set_apart_alike<'a>(
+    causes: &'a [Cause],
+) -> (Vec<&'a Cause<'a>>, BTreeMap<&'a str, Vec<&'a Record>>) {
+    let is_bare = |cause: &Cause| cause.findings.len() == 1 && cause.suspects.is_empty();
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for cause in causes.iter().filter(|cause| is_bare(cause)) {
+        alike
+            .entry(cause.evidence.as_str())
+            .or_default()
+            .push(cause.leader());
+    }
+    alike.retain(|_, records| records.len() > MAX_REPEATS);
+    let is_alone = |cause: &&Cause| !is_bare(cause) || !alike.contains_key(cause.evidence.as_str());
+    (causes.iter().filter(is_alone).collect(), alike)
 }
 
 fn cells(record: &Record) -> [String; 6] {
@@ -84,9 +118,13 @@ impl Table<'_> {
         let _ = writeln!(self.text, "{:indent$}  {line}", "", indent = self.widths[0]);
     }
 
-    fn add_cause(&mut self, cause: &Cause, label: &str) {
+    fn add_heading(&mut self, label: &str, evidence: &str) {
         let label = paint(label, Colour::Yellow, self.has_colours);
-        let _ = writeln!(self.text, "\n{label}: {}", line_of(&cause.evidence, 500));
+        let _ = writeln!(self.text, "\n{label}: {}", line_of(evidence, 500));
+    }
+
+    fn add_cause(&mut self, cause: &Cause, label: &str) {
+        self.add_heading(label, &cause.evidence);
         // Nobody is going to look for the fix of a cause that is fixed or suppressed.
         if !cause.findings.iter().any(|record| record.status.is_open()) {
             return;

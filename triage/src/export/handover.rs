@@ -49,8 +49,12 @@ impl Handover {
         handover.add("report.txt", store.write_up(record).as_bytes());
 
         let others = cause.findings.iter().filter(|other| other.id != record.id);
-        let title =
-            |other: &&Record| line_of(&format!("{} in {}", other.class, other.place()), 500);
+        let title = |other: &&Record| {
+            line_of(
+                &format!("{} {} in {}", other.id, other.class, other.place()),
+                500,
+            )
+        };
         let deciding = record.explanation().map(|found| &found.deciding_bytes);
         let facts = context! {
             f => view::finding(&Export::new(store, &[]), record, &Repository::here()),

@@ -51,6 +51,7 @@ pub(super) fn view(store: &Store, record: &Record) -> Option<Value> {
     Some(context! {
         hex => hex_dump(&bytes, &rows, &marks),
         text => as_text(&bytes, &rows, &marks),
+        is_text => is_text(&bytes),
         has_marks => !marks.is_empty(),
         escaped => format!("{quoted}{}", if bytes.len() > QUOTED_BYTES { "…" } else { "" }),
         percent_encoded => percent_encoded(&bytes),
@@ -70,6 +71,12 @@ fn nearest_passing(input: &[u8], change: &ByteChange) -> Value {
         text => as_text(&bytes, &rows, &marks),
         percent_encoded => percent_encoded(&bytes),
     }
+}
+
+/// Whether it is worth showing as text too.
+fn is_text(bytes: &[u8]) -> bool {
+    let is_letter = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    bytes.iter().filter(is_letter).count() * 2 >= bytes.len()
 }
 
 fn percent_encoded(bytes: &[u8]) -> Option<String> {
@@ -109,13 +116,14 @@ fn spans(
 }
 
 fn hex_dump(bytes: &[u8], rows: &BTreeSet<usize>, marks: &BTreeSet<usize>) -> MarkedText {
-    let digits = format!("{:x}", bytes.len()).len().max(4);
+    // The offsets are decimal, as in a cause's evidence.
+    let digits = bytes.len().to_string().len().max(4);
     let mut dump = MarkedText::default();
     for (span, follows_gap) in spans(bytes.len(), rows) {
         if follows_gap {
             dump.push("…\n", false);
         }
-        dump.push(&format!("{:0digits$x} ", span.start), false);
+        dump.push(&format!("{:digits$} ", span.start), false);
         for at in span.clone() {
             let is_marked = marks.contains(&at);
             dump.push(
@@ -170,7 +178,7 @@ mod tests {
         let dump = hex_dump(&bytes, &rows, &marks).0;
         let marked = dump.iter().filter(|piece| piece.is_marked);
         assert!(marked.map(|piece| &piece.text).eq(["3c", "<", "41", "A"]));
-        assert!(dump[0].text.contains("\n…\n10fe0  00 00"));
+        assert!(dump[0].text.contains("\n…\n69600  00 00"));
 
         let everywhere = (0..bytes.len()).collect();
         assert_eq!(rows_to_show(bytes.len(), &everywhere).len(), MAX_ROWS);

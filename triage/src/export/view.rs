@@ -9,7 +9,7 @@ use super::repository::Repository;
 use super::{Export, input};
 use crate::analysis::OtherStack;
 use crate::cause::{self, Cause};
-use crate::report::Frame;
+use crate::report::{Frame, base_name};
 use crate::store::{Record, Store, Suspect};
 use crate::wording::prefixed;
 
@@ -163,7 +163,8 @@ fn frame(frame: &Frame, repository: &Repository) -> Value {
     let line = prefixed(":", frame.line);
     let file = own.as_ref().or(frame.file.as_ref());
     let place = file.map(|file| format!("{file}{line}"));
-    let place = place.or(frame.module.clone());
+    let module = frame.module.as_deref().map(base_name);
+    let place = place.or(module.map(str::to_owned));
     context! {
         function => line_of(frame.function.as_deref().unwrap_or("?"), 300),
         place => line_of(&place.unwrap_or_default(), 300),
