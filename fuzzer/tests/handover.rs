@@ -170,7 +170,7 @@ fn a_fresh_clone_builds_what_its_own_configuration_says_and_nothing_that_a_recor
     let project = Project::new();
     project.write("h.c", harness(OVERFLOW));
     let config = "state = 'kept'\nbuild = 'mkdir -p bin'\n\
-                  [targets.h]\nbuild = 'cgfuzz build h.c -o bin/h'\ntarget = 'bin/h'\nseed = 'O'\ntimeout = 20\n\
+                  [targets.h]\nbuild = 'cgfuzz build h.c -o bin/h'\ntarget = 'bin/h'\nseed = 'O'\ntimeout = 20\nargs = ['--exec']\n\
                   [targets.other]\nbuild = 'touch other-was-built'\ntarget = 'h.c'\n";
     project.write("cgfuzz.toml", config);
     let finding = project
@@ -178,6 +178,7 @@ fn a_fresh_clone_builds_what_its_own_configuration_says_and_nothing_that_a_recor
         .expect(1)
         .only_finding();
     let id = id_of(&finding);
+    project.cgfuzz("triage kept/crashes").expect(1);
     let record = format!("kept/crashes/crash_{id}.json");
     assert!(
         project
@@ -192,8 +193,9 @@ fn a_fresh_clone_builds_what_its_own_configuration_says_and_nothing_that_a_recor
     );
 
     fs::remove_dir_all(project.path("bin")).unwrap();
-    let replayed = project
-        .cgfuzz(&format!("replay {id} --json"))
+    // In another cache the recorded argument has never been run, so only the configuration vouches for it.
+    let mut replay = project.command(&format!("replay {id} --json"));
+    let replayed = Ran::of(replay.env("CGFUZZ_CACHE", project.path("cache")))
         .expect(1)
         .says("building: cgfuzz build");
     assert_eq!(replayed.json()["causes"][0]["findings"][0], id);

@@ -249,7 +249,7 @@ fn every_format_leads_with_causes_and_has_all_that_the_failure_said() {
             && table.ends_with("\n3 findings (3 known) in crashes\n")
     );
     for shown in FILES.map(|file| project.text(file)).iter().chain([&table]) {
-        assert!(shown.contains(&text(&count["evidence"])[1..]), "{shown}");
+        assert!(shown.contains(&text(&count["evidence"])), "{shown}");
         assert!(
             shown.contains(&format!("cgfuzz explain {}", text(&count["id"]))),
             "{shown}"

@@ -231,7 +231,7 @@ fn build_view(
         is_inferred => provenance.is_inferred,
         is_service => reproduction.is_none(),
         requests => requests.map(|(_, requests)| lines(requests.trim())),
-        from_source => reproduction.and_then(Reproduction::from_source).map(|commands| lines(&commands.join("\n"))),
+        from_source => reproduction.and_then(Reproduction::compiled_anew).map(|commands| lines(&commands.join("\n"))),
         as_built => reproduction.and_then(Reproduction::as_built).as_deref().map(lines),
     }
 }

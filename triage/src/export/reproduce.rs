@@ -60,7 +60,7 @@ impl<'a> Reproduction<'a> {
     }
 
     /// Compiles the target, and runs it. `None` if no command for that is known.
-    pub fn from_source(&self) -> Option<Vec<String>> {
+    pub fn compiled_anew(&self) -> Option<Vec<String>> {
         let mut build = self.plain_build()?.to_owned();
         if self.needs_driver() {
             build = format!("{build} \"$D\"/{DRIVER}");

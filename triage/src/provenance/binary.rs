@@ -1,5 +1,6 @@
 //! What a program's file records of its own build: the compiler, the sources and some of the flags.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -45,9 +46,7 @@ impl BuildInfo {
         let sections = gimli::DwarfSections::load(|id| {
             let is_needed = !id.name().starts_with(".debug_loc");
             let section = elf.section_by_name(id.name()).filter(|_| is_needed);
-            section.map_or(Ok(Default::default()), |section| {
-                section.uncompressed_data()
-            })
+            section.map_or(Ok(Cow::default()), |section| section.uncompressed_data())
         });
         let sections = sections.ok()?;
         let dwarf = sections.borrow(|section| Reader::new(section, LittleEndian));

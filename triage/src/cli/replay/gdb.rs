@@ -5,7 +5,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
@@ -46,17 +46,15 @@ impl<'a> Debugger<'a> {
         };
         ensure!(
             target.plan.server != Server::Python,
-            "--gdb is for compiled programs; `cgfuzz export` writes a command for this finding that `python3 -m pdb` can run"
+            "--gdb is for compiled programs; `cgfuzz export` writes a plain `python3` command for a finding, which stops at a breakpoint()"
         );
         let program = &target.artifact.program;
-        let mut start = [0; 2];
-        std::io::Read::read_exact(
-            &mut fs::File::open(program).to("read", program)?,
-            &mut start,
-        )
-        .to("read", program)?;
+        let mut magic = [0; 2];
+        fs::File::open(program)
+            .and_then(|mut file| file.read_exact(&mut magic))
+            .to("read", program)?;
         ensure!(
-            &start != b"#!",
+            &magic != b"#!",
             "gdb cannot run a script; give --target the program that {} starts",
             target.spec.path.display()
         );
@@ -69,7 +67,7 @@ impl<'a> Debugger<'a> {
             "this bug needs more than {MAX_INPUTS} inputs, which is too many for --gdb; `cgfuzz triage` may shorten them"
         );
         match Command::new("gdb").arg("--version").output() {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!("--gdb needs gdb, and there is none on the PATH; install it")
             }
             answer => answer.context("cannot start gdb")?,

@@ -47,14 +47,14 @@ impl<'a> Output<'a> {
         for diagnosis in found {
             let id = &diagnosis.id;
             let known = causes.iter().find(|cause| cause.findings.contains(id));
-            let cause = known.map(|cause| cause.id.clone()).unwrap_or_else(|| {
+            let known = known.map(|cause| cause.id.clone());
+            if known.is_none() {
                 causes.push(unexamined(id));
-                id.clone()
-            });
+            }
             let record = stored.iter().find(|record| record.id == *id);
             findings.push(Bug {
                 id,
-                cause,
+                cause: known.unwrap_or_else(|| id.clone()),
                 class: &diagnosis.class,
                 function: diagnosis.function.as_deref(),
                 file: diagnosis.file.as_deref().map(store::project_path),
