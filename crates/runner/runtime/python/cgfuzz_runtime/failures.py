@@ -57,7 +57,12 @@ def key(error: BaseException) -> int:
 def _reveal_cause(error: BaseException) -> BaseException | None:
     """Undoes a `raise ... from None` that hides a failure in another function, which may be any of many."""
     context = error.__context__
-    if error.__cause__ is None and context is not None and context.__traceback__ and context.__traceback__.tb_next:
+    if (
+        error.__cause__ is None
+        and context is not None
+        and context.__traceback__
+        and context.__traceback__.tb_next
+    ):
         error.__suppress_context__ = False
     return error.__cause__ or (None if error.__suppress_context__ else context)
 
