@@ -194,7 +194,7 @@ fn a_panic_that_is_passed_on_keeps_its_place_and_its_output() {
 #[test]
 fn a_second_bug_behind_a_shared_helper_is_a_new_finding() {
     let project = Project::new();
-    let helpers = r#"
+    let helpers = "
         #include <stdarg.h>
         #include <stdio.h>
         #include <stdlib.h>
@@ -209,7 +209,7 @@ fn a_second_bug_behind_a_shared_helper_is_a_new_finding() {
         static void expect_text(const char *found, const char *wanted) {
           if (strcmp(found, wanted) != 0) abort();
         }
-    "#;
+    ";
     let body = r#"
         if (size && data[0] == 'A') say(3, "no header");
         if (size && data[0] == 'B') say(3, "no body");

@@ -49,6 +49,10 @@ const MAX_PYTHON_GAP_LINES: usize = 8;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts about one failure"
+)]
 pub struct Report {
     /// The kind of failure, such as `heap-buffer-overflow` or `KeyError`.
     pub class: String,

@@ -30,7 +30,7 @@ struct Pipe {
 
 pub(super) struct Pipes {
     /// Stdout, if it is read, and then stderr.
-    pipes: Vec<Pipe>,
+    open: Vec<Pipe>,
     /// In lockstep: the epoll instance, and how many more writes are read in order.
     lockstep: Option<(OwnedFd, usize)>,
     /// The target prints so much that it would block on a full pipe unless its output wakes us.
@@ -69,19 +69,19 @@ impl Pipe {
 
 impl Pipes {
     pub fn connect(command: &mut Command, reads_stdout: bool) -> io::Result<Self> {
-        let mut pipes = Vec::new();
+        let mut open = Vec::new();
         if reads_stdout {
             let (pipe, far_end) = Pipe::new(Stream::Stdout)?;
             command.stdout(far_end);
-            pipes.push(pipe);
+            open.push(pipe);
         } else {
             command.stdout(Stdio::null());
         }
         let (pipe, far_end) = Pipe::new(Stream::Stderr)?;
         command.stderr(far_end);
-        pipes.push(pipe);
+        open.push(pipe);
         Ok(Self {
-            pipes,
+            open,
             lockstep: None,
             is_flooding: false,
             is_narrow: false,
@@ -92,19 +92,19 @@ impl Pipes {
 
     /// The descriptors of stdout and stderr, or stderr twice, and whether output on them must wake us.
     pub fn watched(&self) -> ([BorrowedFd<'_>; 2], bool) {
-        let ends = [0, self.pipes.len() - 1].map(|at| self.pipes[at].reader.as_fd());
+        let ends = [0, self.open.len() - 1].map(|at| self.open[at].reader.as_fd());
         let is_urgent = self.is_flooding || self.is_narrow || self.lockstep.is_some();
         (ends, is_urgent)
     }
 
     /// The pipes must be empty. Where the system does not allow a lockstep, only the order is less exact.
     pub fn start_lockstep(&mut self) {
-        if self.pipes.len() < 2 {
+        if self.open.len() < 2 {
             return;
         }
         let start = || {
             let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-            for (at, pipe) in (0..).zip(&self.pipes) {
+            for (at, pipe) in (0..).zip(&self.open) {
                 pipe.hold_single_writes(true)?;
                 let events = epoll::EventFlags::IN | epoll::EventFlags::ET;
                 epoll::add(&epoll, &pipe.reader, epoll::EventData::new_u64(at), events)?;
@@ -124,7 +124,7 @@ impl Pipes {
     }
 
     fn widen(&mut self) {
-        for pipe in &self.pipes {
+        for pipe in &self.open {
             self.is_narrow |= pipe.hold_single_writes(false).is_err();
         }
     }
@@ -148,8 +148,8 @@ impl Pipes {
         }
         self.is_flooding = false;
         // A read stops short at the end of a write that a lockstep has left. Otherwise a short one is the last.
-        let least_before_more = if self.pipes.len() > 1 { 1 } else { READ_SIZE };
-        for at in 0..self.pipes.len() {
+        let least_before_more = if self.open.len() > 1 { 1 } else { READ_SIZE };
+        for at in 0..self.open.len() {
             let mut drained = 0;
             while drained < DRAINED_AT_ONCE {
                 let size = self.read(at, &mut take);
@@ -163,7 +163,7 @@ impl Pipes {
     }
 
     fn read(&mut self, at: usize, take: &mut impl FnMut(Stream, &[u8])) -> usize {
-        let pipe = &mut self.pipes[at];
+        let pipe = &mut self.open[at];
         let size = pipe.reader.read(&mut self.buffer).unwrap_or(0);
         if pipe.stream == Stream::Stdout {
             self.stdout_size += size;

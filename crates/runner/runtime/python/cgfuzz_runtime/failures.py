@@ -105,12 +105,21 @@ def report_exit(status: int) -> None:
     faulthandler.dump_traceback(p.REPORT_FD, all_threads=False)
 
 
+def _untouched_signals() -> list[signal.Signals]:
+    numbers = (signal.Signals[f"SIG{name}"] for name in ENDING_SIGNALS.split())
+    return [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+
+
 def watch_ending_signals() -> None:
     """Prints the stack before such a signal takes effect, unless the target ignores or handles it."""
-    for name in ENDING_SIGNALS.split():
-        number = signal.Signals[f"SIG{name}"]
-        if signal.getsignal(number) == signal.SIG_DFL:
-            faulthandler.register(number, p.REPORT_FD, all_threads=False, chain=True)
+    for number in _untouched_signals():
+        faulthandler.register(number, p.REPORT_FD, all_threads=False, chain=True)
+
+
+def unwatch_ending_signals() -> None:
+    """For a process that the target has forked, which may be meant to end by a signal."""
+    for number in _untouched_signals():
+        faulthandler.unregister(number)
 
 
 def watch(has_sanitizer: bool) -> None:

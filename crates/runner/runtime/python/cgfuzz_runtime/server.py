@@ -97,6 +97,7 @@ class Server:
             self._child = os.getpid()
             os.setpgid(0, 0)  # so that a signal to its own group does not reach the server
             os.register_at_fork(after_in_child=lambda: setattr(self, "_was_forked", True))
+            os.register_at_fork(after_in_child=failures.unwatch_ending_signals)
             vars(os)["_exit"] = self._on_exit
             coverage.keep_bounded(self._hits)
             while True:
