@@ -70,6 +70,7 @@ impl<'a> Neighbourhood<'a> {
                 _ if distance == least => Role::MostDeciding,
                 // Each tag on the way to the fault has just one value, and only the last says much about it.
                 _ if !trials.has_other_failing_value => return None,
+                _ if distance <= least + EDGE => Role::MostDeciding,
                 _ if distance <= deciding_limit => Role::Deciding,
                 _ if distance <= contributing_limit => Role::Contributing,
                 _ => return None,
@@ -139,6 +140,7 @@ impl<'a> Neighbourhood<'a> {
                     finding: id.clone(),
                     is_earlier: place < own_place,
                     goes_along: gone > 0 && 2 * gone >= near.len(),
+                    is_independent: gone == 0,
                 }
             })
             .collect()

@@ -8,7 +8,7 @@ use cgfuzz_base::secrets;
 
 use super::deciding::{EDGE, Neighbourhood};
 use super::neighbours::{Sighting, Trial, explore};
-use super::readers::{self, key_of, without_helpers};
+use super::readers::{self, without_helpers};
 use super::suspects::{self, Leads};
 use crate::analysis::{CallSite, Diagnosis, OtherStack};
 use crate::case::Case;
@@ -93,7 +93,8 @@ impl Examiner<'_> {
         let logged = self.experiment.run_case(&[input], up_to_fault)?.trace;
         let reads = logged.map(|trace| trace.reads).unwrap_or_default();
 
-        let mut trial = NeighbourRuns::new(self, options, path, whole.elapsed);
+        let timeout = self.neighbour_timeout(input, id, options, whole.elapsed)?;
+        let mut trial = NeighbourRuns::new(self, RunOptions { timeout, ..options }, path);
         let neighbours = explore(
             input,
             id,
@@ -117,6 +118,11 @@ impl Examiner<'_> {
             .collect();
         let leads = Leads {
             fault: &fault,
+            fault_macro: self
+                .analyzer
+                .lock()
+                .macro_at(&own.stack)
+                .filter(|_| own.class().is_arithmetic()),
             other_stacks: &other_stacks,
             fields: &fields,
             branches: record.branches(),
@@ -145,6 +151,27 @@ impl Examiner<'_> {
         let mut diagnoses = survived.flat_map(|report| self.analyzer.diagnose(vec![report]));
         let place = diagnoses.position(|one| one.id == own.id || one.leads_to(own))?;
         Some(place as u32 + 1)
+    }
+
+    /// A program may run on for long after the undefined behaviour that is the finding. Its neighbours need not.
+    fn neighbour_timeout(
+        &mut self,
+        input: &[u8],
+        id: &str,
+        options: RunOptions,
+        usual: Duration,
+    ) -> Result<Duration> {
+        if usual * SLOWDOWN > MIN_TIMEOUT {
+            let hurried = RunOptions {
+                timeout: MIN_TIMEOUT / SLOWDOWN,
+                ..options
+            };
+            let result = self.experiment.run_case(&[input], hurried)?;
+            if result.diagnoses.iter().all(|one| (self.resolve)(one) != id) {
+                return Ok((usual * SLOWDOWN).min(options.timeout));
+            }
+        }
+        Ok(MIN_TIMEOUT.min(options.timeout))
     }
 
     /// The neighbours shared processes, so the one that is shown to the user must pass in a fresh one too.
@@ -185,7 +212,11 @@ fn fault_place(leads: &Leads) -> FaultPlace {
     FaultPlace {
         function: Some(line.function.clone()),
         line: Some(line.key()),
-        callers: key_of(&callers[..callers.len().min(CALLERS_COMPARED)]),
+        calls: callers
+            .iter()
+            .take(CALLERS_COMPARED)
+            .map(CallSite::key)
+            .collect(),
         allocation: allocation.map(CallSite::key),
     }
 }
@@ -206,12 +237,10 @@ impl<'a, 'target> NeighbourRuns<'a, 'target> {
         examiner: &'a mut Examiner<'target>,
         mut options: RunOptions,
         path: Option<&Trace>,
-        usual: Duration,
     ) -> Self {
         options.is_quick = true;
         // A leak check would blame a neighbour for what an earlier one in its process left.
         options.reuses_process = !options.checks_leaks;
-        options.timeout = (usual * SLOWDOWN).max(MIN_TIMEOUT).min(options.timeout);
         Self {
             examiner,
             options,

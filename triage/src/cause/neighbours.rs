@@ -195,14 +195,12 @@ impl Explorer<'_> {
         Some(())
     }
 
-    /// A huge width times a huge height overflows whichever single byte changes. So each run of bytes that do not
-    /// matter alone is made small as a whole, and then narrowed from both ends.
+    /// A huge width times a huge height overflows whichever single byte changes. So each run of bytes that keep
+    /// the finding when zeroed alone is zeroed as a whole, and then narrowed from both ends.
     fn find_joint_changes(&mut self) -> Option<()> {
-        let mut others: Vec<_> = self
-            .mattering
-            .iter()
-            .map(|&offset| offset..offset + 1)
-            .collect();
+        let is_zero_enough = |offset: &&usize| self.tried.get(&(**offset, vec![0])) == Some(&true);
+        let alone = self.mattering.iter().filter(is_zero_enough);
+        let mut others: Vec<_> = alone.map(|&offset| offset..offset + 1).collect();
         others.extend(self.skipped.iter().cloned());
         others.sort_by_key(|range| range.start);
         let starts = std::iter::once(0).chain(others.iter().map(|range| range.end));

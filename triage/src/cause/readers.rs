@@ -31,8 +31,8 @@ pub(super) fn without_helpers(stack: &[CallSite]) -> &[CallSite] {
 }
 
 /// A hash that stays the same from build to build, as long as these lines are not edited.
-pub(super) fn key_of(lines: &[CallSite]) -> Option<String> {
-    (!lines.is_empty()).then(|| hash_parts(lines.iter().map(CallSite::key)))
+fn key_of(lines: &[CallSite]) -> String {
+    hash_parts(lines.iter().take(FRAMES_IN_KEY).map(CallSite::key))
 }
 
 /// A field, with the stack that read it.
@@ -73,7 +73,7 @@ pub(super) fn fields(
         let lines = without_helpers(stack);
         let effect = effects[&offset];
         let field = Field {
-            key: key_of(&lines[..lines.len().min(FRAMES_IN_KEY)]).unwrap_or_default(),
+            key: key_of(lines),
             reader: lines[0].place(),
             offsets: vec![offset],
             role: effect.role,

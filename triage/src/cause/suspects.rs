@@ -14,17 +14,21 @@ const FAILING_ONLY_BRANCH: u32 = 300;
 const FAULT: u32 = 100;
 const FREE: u32 = 90;
 const READ: u32 = 70;
-const ALLOCATION: u32 = 50;
+const MACRO: u32 = 60;
+const ALLOCATION: u32 = 45;
 /// For the function that called the faulting one. Each further caller has a third of the one before.
-const CALL: u32 = 45;
-const CALLERS_WEIGHED: usize = 3;
-/// A harness only passes the input on, so it is named last.
-const ENTRY_POINT_DIVISOR: u32 = 20;
+const CALL: u32 = 50;
+const CALLERS_WEIGHED: usize = 2;
+/// A harness only passes the input on, so for anything but failing it is named only if nothing else is.
+const ENTRY_POINT: u32 = 1;
+const FAULT_IN_ENTRY_POINT: u32 = 30;
 pub(super) const MAX_SUSPECTS: usize = 5;
 
 /// What points at the suspects of one finding. Stacks are innermost first.
 pub(super) struct Leads<'a> {
     pub fault: &'a [CallSite],
+    /// The macro that the failing expression comes from.
+    pub fault_macro: Option<CallSite>,
     /// Each with its event, as in [`OtherStack`].
     pub other_stacks: &'a [(&'a str, Vec<CallSite>)],
     pub fields: &'a [ReadField],
@@ -43,7 +47,18 @@ pub(super) fn of_finding(leads: &Leads) -> Vec<Suspect> {
             weight: FAILING_ONLY_BRANCH / rank,
         });
     }
-    roles.extend(acting(leads.fault, "fails here", FAULT));
+    let mut failing = acting(leads.fault, "fails here", FAULT);
+    // A harness that fails is a suspect too, though a weak one, since it may only be checking a result.
+    failing
+        .iter_mut()
+        .for_each(|role| role.weight = role.weight.max(FAULT_IN_ENTRY_POINT));
+    roles.extend(failing);
+    roles.extend(
+        leads
+            .fault_macro
+            .iter()
+            .map(|site| suspect(site, "expands to the failing expression", MACRO)),
+    );
     let mut weight = CALL;
     for pair in without_helpers(leads.fault)
         .windows(2)
@@ -56,15 +71,21 @@ pub(super) fn of_finding(leads: &Leads) -> Vec<Suspect> {
         ));
         weight /= 3;
     }
+    let faulting = without_helpers(leads.fault).first().map(|site| &site.function);
     for (event, stack) in leads.other_stacks {
         let (reason, weight) = match *event {
             OtherStack::FREED => ("frees the memory".to_owned(), FREE),
             OtherStack::ALLOCATED => ("allocates the memory".to_owned(), ALLOCATION),
             event => (format!("{event} here"), ALLOCATION),
         };
-        roles.extend(acting(stack, &reason, weight));
+        // Most functions allocate their own buffers, which makes the faulting one no more suspect.
+        let is_elsewhere = |role: &Suspect| *event != OtherStack::ALLOCATED || faulting != Some(&role.function);
+        roles.extend(acting(stack, &reason, weight).into_iter().filter(is_elsewhere));
     }
     roles.extend(reading(leads.fields));
+    if roles.iter().any(|role| role.weight > ENTRY_POINT) {
+        roles.retain(|role| role.weight > ENTRY_POINT);
+    }
     combine(roles)
 }
 
@@ -115,7 +136,7 @@ fn suspect(site: &CallSite, reason: &str, weight: u32) -> Suspect {
         reason: reason.to_owned(),
         source: site.source.clone(),
         weight: if site.is_entry_point {
-            weight / ENTRY_POINT_DIVISOR
+            weight.min(ENTRY_POINT)
         } else {
             weight
         },

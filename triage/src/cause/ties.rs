@@ -135,14 +135,17 @@ impl<'a> Examined<'a> {
         // A function that fails on one line for two callers is doing their bidding, so each may have a bug.
         let is_same_failure = is_same_function
             && is_same_family
-            && (ours.callers == theirs.callers
+            && (ours.calls == theirs.calls
                 || ours.line != theirs.line && self.record.class == other.record.class);
         let related = self.shared_field(other, Role::Contributing, false);
 
         if let Some(companion) = self.companion(other) {
             // A later failure may be one that has a cause of its own, which this input happens to meet too.
-            let is_bound = companion.is_earlier || is_same_function || related.is_some();
-            if companion.goes_along && is_bound {
+            let is_bound = companion.is_earlier || related.is_some();
+            let is_one_statement =
+                ours.line.is_some() && theirs.calls.first() == ours.line.as_ref();
+            let is_close = is_same_function || is_one_statement;
+            if companion.goes_along && is_bound || !companion.is_independent && is_close {
                 return Some((Rule::GoTogether, None));
             }
             let field = self.shared_field(other, Role::Deciding, true);
@@ -237,7 +240,7 @@ pub(super) fn is_consequence(explanation: &Explanation) -> bool {
 
 impl Class {
     /// Whether it is one of UBSan's checks of a number's range.
-    fn is_arithmetic(&self) -> bool {
+    pub(super) fn is_arithmetic(&self) -> bool {
         [
             "signed-integer-overflow",
             "float-cast-overflow",

@@ -107,8 +107,11 @@ pub struct Companion {
     pub finding: String,
     /// Whether it is reported before this finding.
     pub is_earlier: bool,
-    /// Whether changes to the deciding bytes that remove this finding remove that one too.
+    /// Whether most changes to the deciding bytes that remove this finding remove that one too.
     pub goes_along: bool,
+    /// Whether none of them does.
+    #[serde(default)]
+    pub is_independent: bool,
 }
 
 /// Where a failure happens, as hashes that can be compared with those of another finding.
@@ -119,8 +122,8 @@ pub struct FaultPlace {
     pub function: Option<String>,
     /// That function's line.
     pub line: Option<String>,
-    /// The lines that called that function.
-    pub callers: Option<String>,
+    /// The lines that called that function, innermost first.
+    pub calls: Vec<String>,
     /// The line that allocated the memory.
     pub allocation: Option<String>,
 }
