@@ -71,7 +71,9 @@ pub(super) fn of_finding(leads: &Leads) -> Vec<Suspect> {
         ));
         weight /= 3;
     }
-    let faulting = without_helpers(leads.fault).first().map(|site| &site.function);
+    let faulting = without_helpers(leads.fault)
+        .first()
+        .map(|site| &site.function);
     for (event, stack) in leads.other_stacks {
         let (reason, weight) = match *event {
             OtherStack::FREED => ("frees the memory".to_owned(), FREE),
@@ -79,8 +81,13 @@ pub(super) fn of_finding(leads: &Leads) -> Vec<Suspect> {
             event => (format!("{event} here"), ALLOCATION),
         };
         // Most functions allocate their own buffers, which makes the faulting one no more suspect.
-        let is_elsewhere = |role: &Suspect| *event != OtherStack::ALLOCATED || faulting != Some(&role.function);
-        roles.extend(acting(stack, &reason, weight).into_iter().filter(is_elsewhere));
+        let is_elsewhere =
+            |role: &Suspect| *event != OtherStack::ALLOCATED || faulting != Some(&role.function);
+        roles.extend(
+            acting(stack, &reason, weight)
+                .into_iter()
+                .filter(is_elsewhere),
+        );
     }
     roles.extend(reading(leads.fields));
     if roles.iter().any(|role| role.weight > ENTRY_POINT) {

@@ -64,7 +64,7 @@ pub fn dispatch(command: Command) -> Result<Exit> {
         Command::Api(args) => api::run(*args),
         Command::Triage(args) => triage::run(&args),
         Command::Replay(args) => replay::run(&args, &here()),
-        Command::Explain(args) => explain::run(&args).map(passed),
+        Command::Explain(args) => explain::run(&args, here().crash_directory()).map(passed),
         Command::Report(args) => report::run(args, here().crash_directory()).map(passed),
         Command::Export(args) => export::run(&args, here().crash_directory()).map(passed),
         Command::Suppress(args) => suppress::run(&args).map(passed),

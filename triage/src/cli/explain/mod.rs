@@ -2,7 +2,7 @@
 
 mod text;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cgfuzz_base::console::Console;
@@ -15,7 +15,7 @@ use super::options::TargetOptions;
 use super::service::{EitherTarget, ServiceOptions};
 use crate::cause::{self, Examiner};
 use crate::experiment::{self, SharedAnalyzer};
-use crate::store::{ByteChange, DEFAULT_DIRECTORY, Index, Record, Status, Store, Suspect};
+use crate::store::{ByteChange, Index, Record, Status, Store, Suspect};
 
 /// Show the bytes that decide a finding, the nearest input that passes, and where the fix likely belongs
 #[derive(Debug, clap::Args)]
@@ -57,15 +57,10 @@ struct Explained<'a> {
     listed: Findings<'a>,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args, default_crashes: &Path) -> Result<()> {
     let mut console = Console::new();
-    let store = Store::open(
-        args.crashes
-            .as_deref()
-            .unwrap_or(DEFAULT_DIRECTORY.as_ref()),
-    )?;
-    let id = args.id.to_ascii_lowercase();
-    let mut record = store.find(id.strip_prefix("crash_").unwrap_or(&id))?;
+    let store = Store::open(args.crashes.as_deref().unwrap_or(default_crashes))?;
+    let mut record = super::find(&store, &args.id)?;
     let input = store.read_content(&record, &record.minimized)?;
     let mut records = store.list()?.records;
     let note = args.examine_if_due(&store, &mut record, &records, &mut console)?;
