@@ -6,7 +6,15 @@ mod services;
 use common::{Project, Ran, harness, repository};
 use serde_json::{Value, json};
 
-const SEEDS: &str = "--seed PACKS0000000 --seed PACKF0000000 --seed PACKL0000000 --iterations 0";
+const SEEDS: &str = "--seeds seeds --iterations 0";
+
+/// The example, with a seed for each of its findings. Only the first two have too large a count.
+fn add_pack(project: &Project) {
+    project.copy_example("pack.c");
+    project.write("seeds/sum", "PACKS0000000");
+    project.write("seeds/fill", "PACKF0000000");
+    project.write("seeds/look_up", "PACKL000\0\0\0\x01");
+}
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap()
@@ -51,7 +59,7 @@ fn explain(project: &Project, id: &str) -> Value {
 
 fn one_field_behind_two_findings(project: &Project) {
     let remote = format!("file://{}", project.path("remote").display());
-    project.copy_example("pack.c");
+    add_pack(project);
     let ran = project
         .cgfuzz(&format!(
             "run --target pack.c {SEEDS} --sync {remote} --json"
@@ -122,7 +130,7 @@ fn two_bugs_in_one_function_and_one_buffer_stay_two_causes() {
 #[test]
 fn the_reader_is_found_in_a_copy_of_the_input_that_a_main_has_read() {
     let project = Project::new();
-    project.copy_example("pack.c");
+    add_pack(&project);
     let main = "#include <stdio.h>
         int main(void) {
           uint8_t *copy = malloc(64);

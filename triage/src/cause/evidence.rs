@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::readers::field_offsets;
 use super::ties::{Rule, Tie};
 use super::{obstacle, usable_explanation};
 use crate::store::{Lean, Record};
 
 const RANGES_NAMED: usize = 4;
-const CLAUSES: usize = 3;
+const CLAUSES: usize = 2;
 
 /// Ascending offsets in words, as in `bytes 4 and 12 to 15`.
 pub fn describe_bytes(offsets: &[usize]) -> String {
@@ -61,7 +62,7 @@ pub(super) fn sentence(findings: &[&Record], ties: &[Tie], records: &[Record]) -
         ));
     }
     if groups.len() > CLAUSES {
-        clauses.push("the others are tied to these in such ways".to_owned());
+        clauses.push("like evidence ties the rest to these".to_owned());
     }
     clauses.join("; ")
 }
@@ -86,8 +87,11 @@ fn of_one(record: &Record) -> String {
 fn predicate(tie: &Tie, record: &Record) -> String {
     let explanation = usable_explanation(record);
     let deciding = explanation.map_or(&[][..], |found| &found.deciding_bytes);
-    let offsets = tie.field.map_or(deciding, |field| &field.offsets);
-    let bytes = format!("{} of {}", describe_bytes(offsets), record.id);
+    let offsets = match explanation.zip(tie.field) {
+        Some((found, field)) => field_offsets(&found.fields, field),
+        None => deciding.to_vec(),
+    };
+    let bytes = format!("{} of {}", describe_bytes(&offsets), record.id);
     let function = explanation.and_then(|found| found.fault.function.as_deref());
     let function = function.unwrap_or("one function");
     let Some(field) = tie.field else {

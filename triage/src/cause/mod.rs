@@ -166,9 +166,9 @@ fn suspects_of(findings: &[&Record]) -> Vec<Suspect> {
                 weight: suspect.weight.div_ceil(divisor),
                 ..suspect.clone()
             };
-            // A reason may name offsets or a callee, which are those of one finding.
-            if record.id != findings[0].id {
-                role.reason = format!("{}, for {}", role.reason, record.id);
+            // Offsets are those of one input, which is the leader's unless another is named.
+            if role.reason.starts_with(suspects::READS) && record.id != findings[0].id {
+                role.reason = format!("{} of {}", role.reason, record.id);
             }
             roles.push(role);
         }

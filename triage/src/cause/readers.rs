@@ -8,7 +8,7 @@ use super::deciding::ByteEffect;
 use crate::analysis::{CallSite, hash_parts};
 use crate::experiment::SharedAnalyzer;
 use crate::report::Frame;
-use crate::store::Field;
+use crate::store::{Field, Role};
 
 /// A field is known by its reading line and two callers, since one line may parse every number of a format.
 const FRAMES_IN_KEY: usize = 3;
@@ -33,6 +33,20 @@ pub(super) fn without_helpers(stack: &[CallSite]) -> &[CallSite] {
 /// A hash that stays the same from build to build, as long as these lines are not edited.
 fn key_of(lines: &[CallSite]) -> String {
     hash_parts(lines.iter().take(FRAMES_IN_KEY).map(CallSite::key))
+}
+
+/// The offsets, ascending, of `field` and of the deciding bytes that are read at the same place.
+pub(super) fn field_offsets<'a>(
+    fields: impl IntoIterator<Item = &'a Field>,
+    field: &Field,
+) -> Vec<usize> {
+    let least = field.role.max(Role::Deciding);
+    let parts = fields
+        .into_iter()
+        .filter(|part| part.key == field.key && part.role <= least);
+    let mut offsets: Vec<_> = parts.flat_map(|part| part.offsets.clone()).collect();
+    offsets.sort_unstable();
+    offsets
 }
 
 /// A field, with the stack that read it.

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::describe_bytes;
-use super::readers::{ReadField, without_helpers};
+use super::readers::{ReadField, field_offsets, without_helpers};
 use crate::analysis::{CallSite, OtherStack};
 use crate::store::{Branch, Role, Suspect, project_path};
 
@@ -14,6 +14,8 @@ const FAILING_ONLY_BRANCH: u32 = 300;
 const FAULT: u32 = 100;
 const FREE: u32 = 90;
 const READ: u32 = 70;
+/// A byte that fails with just one value may merely choose the code that has the bug.
+const READ_OF_TAG: u32 = 32;
 const MACRO: u32 = 60;
 const ALLOCATION: u32 = 45;
 /// For the function that called the faulting one. Each further caller has a third of the one before.
@@ -22,7 +24,9 @@ const CALLERS_WEIGHED: usize = 2;
 /// A harness only passes the input on, so for anything but failing it is named only if nothing else is.
 const ENTRY_POINT: u32 = 1;
 const FAULT_IN_ENTRY_POINT: u32 = 30;
-pub(super) const MAX_SUSPECTS: usize = 5;
+const MAX_SUSPECTS: usize = 5;
+/// How the reason of a suspect that reads deciding bytes starts.
+pub(super) const READS: &str = "reads";
 
 /// What points at the suspects of one finding. Stacks are innermost first.
 pub(super) struct Leads<'a> {
@@ -78,7 +82,7 @@ pub(super) fn of_finding(leads: &Leads) -> Vec<Suspect> {
         let (reason, weight) = match *event {
             OtherStack::FREED => ("frees the memory".to_owned(), FREE),
             OtherStack::ALLOCATED => ("allocates the memory".to_owned(), ALLOCATION),
-            event => (format!("{event} here"), ALLOCATION),
+            event => (format!("is at the report's \"{event}\" stack"), ALLOCATION),
         };
         // Most functions allocate their own buffers, which makes the faulting one no more suspect.
         let is_elsewhere =
@@ -98,41 +102,55 @@ pub(super) fn of_finding(leads: &Leads) -> Vec<Suspect> {
 
 /// Each function that reads deciding bytes, the first with the most weight.
 fn reading(fields: &[ReadField]) -> Vec<Suspect> {
-    let deciding = || {
-        fields
-            .iter()
-            .filter(|read| read.field.role <= Role::Deciding)
-    };
     let mut functions = BTreeSet::new();
     let mut roles = Vec::new();
-    for read in deciding() {
-        if functions.insert(&without_helpers(&read.stack)[0].function) {
-            let on_that_line = deciding().filter(|other| other.field.key == read.field.key);
-            let offsets: BTreeSet<_> = on_that_line
-                .flat_map(|other| &other.field.offsets)
-                .copied()
-                .collect();
-            let reason = format!("reads {}", describe_bytes(&Vec::from_iter(offsets)));
-            roles.extend(acting(&read.stack, &reason, READ / functions.len() as u32));
+    for read in fields
+        .iter()
+        .filter(|read| read.field.role <= Role::Deciding)
+    {
+        let from_reader = without_helpers(&read.stack);
+        if !functions.insert(&from_reader[0].function) {
+            continue;
         }
+        let offsets = field_offsets(fields.iter().map(|read| &read.field), &read.field);
+        let reason = format!("{READS} {}", describe_bytes(&offsets));
+        let full = if read.field.only_value.is_some() {
+            READ_OF_TAG
+        } else {
+            READ
+        };
+        let weight = full / functions.len() as u32;
+        roles.push(suspect(&from_reader[0], &reason, weight));
+        roles.extend(helper_in(&read.stack).map(|helper| suspect(helper, &reason, weight * 2 / 3)));
     }
     roles
 }
 
-/// The function that does something, or has a helper do it. The helper is a weaker suspect, unless its name says
-/// that it is as plain as `get16` or `xmalloc`.
+/// The function that does something. If that is a helper, the function that it works for comes second.
 fn acting(stack: &[CallSite], reason: &str, weight: u32) -> Vec<Suspect> {
-    let from_actor = without_helpers(stack);
-    let helper = stack[..stack.len() - from_actor.len()]
-        .iter()
-        .find(|helper| !helper.is_primitive);
-    let actor = from_actor
-        .first()
-        .map(|actor| suspect(actor, reason, weight));
-    actor
-        .into_iter()
-        .chain(helper.map(|helper| suspect(helper, reason, weight * 2 / 3)))
-        .collect()
+    let Some(client) = without_helpers(stack).first() else {
+        return Vec::new();
+    };
+    match helper_in(stack) {
+        Some(helper) => {
+            let calls = format!(
+                "calls {}, which {}",
+                helper.function,
+                reason.trim_end_matches(" here")
+            );
+            vec![
+                suspect(helper, reason, weight),
+                suspect(client, &calls, weight * 2 / 3),
+            ]
+        }
+        None => vec![suspect(client, reason, weight)],
+    }
+}
+
+/// The innermost helper, other than those whose names say that they are as plain as `get16` or `xmalloc`.
+fn helper_in(stack: &[CallSite]) -> Option<&CallSite> {
+    let helpers = &stack[..stack.len() - without_helpers(stack).len()];
+    helpers.iter().find(|helper| !helper.is_primitive)
 }
 
 fn suspect(site: &CallSite, reason: &str, weight: u32) -> Suspect {
