@@ -266,6 +266,41 @@ fn a_bug_that_only_skips_code_is_told_from_one_with_a_branch() {
 }
 
 #[test]
+fn a_range_of_values_that_fails_on_several_branches_is_one_bug() {
+    let code = r#"
+        #include <stdio.h>
+        static uint8_t pack(uint8_t byte) {
+          static volatile int kind;
+          if (byte >= 0xf0)
+            kind = 1;
+          else if (byte >= 0xe0)
+            kind = 2;
+          return byte & 0x7f;
+        }
+        static void write_out(const uint8_t *bytes, size_t n) {
+          for (size_t i = 0; i < n; i++)
+            if (bytes[i] & 1)
+              fputs("odd", stderr);
+            else
+              fputs("even\n", stdout);
+        }
+        int LLVMFuzzerTestOneInput(const uint8_t *d, size_t n) {
+          if (n && pack(d[0]) != d[0]) {
+            write_out(d, n);
+            abort();
+          }
+          return 0;
+        }"#;
+    let project = Project::new();
+    write(&project, &[], code);
+    for byte in [0xf8_u8, 0xe8, 0x90, 0x91] {
+        project.write(&format!("files/{}", 255 - byte), [byte]);
+    }
+    let line = "triage --target t.c --sanitize none --import files --json";
+    project.cgfuzz(line).expect(1).only_finding();
+}
+
+#[test]
 fn two_machines_that_met_the_bugs_in_another_order_end_with_two_findings() {
     let project = Project::new();
     write(&project, &["CHECK check", "TAB", "RETURN"], ESCAPES);

@@ -6,7 +6,7 @@ use cgfuzz_base::files::content_name;
 use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::experiment::{self, CaseResult, RunOptions, SharedAnalyzer};
-use crate::oracle::{Attribution, EdgePlaces, Oracle, oracle_functions};
+use crate::oracle::{Attribution, EdgePlaces, Oracle, calls_at_oracle};
 use crate::store::{Index, Record, Store};
 use crate::subject::{AnyTarget, Subject};
 
@@ -84,7 +84,7 @@ pub(crate) fn tell_apart(
     else {
         return Ok(());
     };
-    let Some(on_stack) = oracle_functions(own, &analyzer) else {
+    let Some(on_stack) = calls_at_oracle(own, &analyzer) else {
         return Ok(());
     };
     let places = EdgePlaces::new(&subject.target, &analyzer);

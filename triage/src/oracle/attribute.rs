@@ -115,7 +115,11 @@ impl Oracle {
             Mark::Branches(_) | Mark::Pair(..) => true,
             // Any number of bugs can end in the same error.
             Mark::ErrorExits(_) => !has_branches,
-            Mark::None => mark.claims(&known.edges),
+            Mark::None => {
+                let theirs = self.tracer.mark_of(&known.needed);
+                let lines = [&mark, &theirs].map(|mark| self.tracer.failing_only_lines(mark));
+                mark.claims(&known.edges) || !lines[0].is_disjoint(&lines[1])
+            }
         };
         if let Some(bug) = self.bugs.iter().find(|bug| bug.paths().iter().any(is_same)) {
             return Attribution::Known(bug.id.clone());

@@ -61,7 +61,10 @@ pub(super) struct Passing {
 }
 
 impl Passing {
-    pub fn add(&mut self, edges: &Edges) {
+    /// Returns the edges that no path has had before.
+    pub fn add(&mut self, edges: &Edges) -> Vec<u32> {
+        let is_new = |edge: &u32| !self.paths_by_edge.contains_key(edge);
+        let new_edges = edges.iter().copied().filter(is_new).collect();
         let number = self.hashes.len();
         if number >= MAX_PATHS {
             self.in_search.extend(edges);
@@ -75,6 +78,7 @@ impl Passing {
                 bits[number / 64] |= 1 << (number % 64);
             }
         }
+        new_edges
     }
 
     pub fn add_from_search(&mut self, edges: impl IntoIterator<Item = u32>) {

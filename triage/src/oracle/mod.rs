@@ -14,7 +14,7 @@ mod places;
 mod recognise;
 mod sieve;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,10 +24,10 @@ pub(crate) use marks::Edges;
 use marks::Mark;
 use paths::{Path, Run, Tracer};
 pub(crate) use places::EdgePlaces;
-pub(crate) use recognise::oracle_functions;
+pub(crate) use recognise::calls_at_oracle;
 pub(crate) use sieve::Sieve;
 
-use crate::analysis::{Diagnosis, hash_parts};
+use crate::analysis::{CallSite, Diagnosis, hash_parts};
 use crate::experiment::Experiment;
 use crate::store::{Branch, PassedInputs, Record, Reproducibility, Store, share_a_branch};
 
@@ -72,11 +72,11 @@ pub(crate) struct Oracle {
 }
 
 impl Oracle {
-    /// `on_stack` is what [`oracle_functions`] gave for `diagnosis`.
+    /// `on_stack` is what [`calls_at_oracle`] gave for `diagnosis`.
     pub fn new(
         first: &str,
         diagnosis: &Diagnosis,
-        on_stack: HashSet<String>,
+        on_stack: Vec<CallSite>,
         experiment: Box<dyn Experiment>,
         places: EdgePlaces,
         time_limit: Duration,
@@ -91,6 +91,7 @@ impl Oracle {
                 time_limit,
                 slowest_failure: None,
                 passing: marks::Passing::default(),
+                passed_lines: HashMap::new(),
             },
             bugs: Vec::new(),
             tried: HashSet::new(),
@@ -173,7 +174,9 @@ impl Oracle {
             };
             let now = self.branches_of(path);
             let has_taken_over = |other: &Bug| {
-                !other.paths().is_empty()
+                let is_taken =
+                    |theirs: &Path| self.tracer.mark_of(&theirs.needed).is_in(&path.edges);
+                other.paths().iter().any(is_taken)
                     && share_a_branch(&now, other.recorded.as_deref().unwrap_or_default())
             };
             if !share_a_branch(&now, recorded) && self.bugs.iter().any(has_taken_over) {
@@ -235,12 +238,16 @@ impl Oracle {
 
     fn branches_of(&self, path: &Path) -> Vec<Branch> {
         let mark = self.tracer.mark_of(&path.needed);
-        let sites = mark
-            .edges()
-            .iter()
-            .filter_map(|&edge| self.tracer.places.site(edge));
-        let mut branches: Vec<_> = sites.map(|site| site.to_branch()).collect();
-        branches.sort_by_key(|branch| (branch.line.is_none(), branch.file.clone(), branch.line));
+        let edges = mark.edges().iter();
+        let mut sites: Vec<_> = edges
+            .filter_map(|&edge| self.tracer.places.site(edge))
+            .collect();
+        // A line that passing runs touch too, as in an inlined helper, says less about the bug.
+        sites.sort_by_key(|site| {
+            let is_vague = self.tracer.has_passed_line(site);
+            (site.line.is_none(), is_vague, site.file.clone(), site.line)
+        });
+        let mut branches: Vec<_> = sites.iter().map(|site| site.to_branch()).collect();
         let mut keys = HashSet::new();
         branches.retain(|branch| keys.insert(branch.key.clone()));
         branches.truncate(MAX_BRANCHES);

@@ -1,12 +1,13 @@
 //! The experiments that reduce a failing input to the edges that its failure needs.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use cgfuzz_base::error::Result;
 
 use super::marks::{Edges, Mark, Passing};
 use super::places::EdgePlaces;
+use crate::analysis::CallSite;
 use crate::experiment::{Experiment, RunOptions};
 use crate::minimize::{FILLER, Verdict, minimize_bytes};
 
@@ -17,6 +18,9 @@ const SLOWDOWN: u32 = 20;
 const MIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// In a longer input, only this many bytes are varied.
 const VARIED_BYTES: usize = 48;
+/// What a byte is changed to, besides the values next to its own.
+const ORDINARY_BYTES: [u8; 5] = [FILLER, b'a', b'x', 0x00, 0xe1];
+const WALKED_VALUES: usize = 512;
 /// How many further changes are tried in search of a passing input with a mark, and for how long at most.
 const CHALLENGES: usize = 600;
 const CHALLENGE_TIME: Duration = Duration::from_secs(5);
@@ -56,11 +60,13 @@ pub(super) struct Tracer {
     pub places: EdgePlaces,
     /// The id that a failure at the oracle gets in this build.
     pub failure: String,
-    /// The functions that are running when it fails.
-    pub on_stack: HashSet<String>,
+    /// The calls that are running when it fails.
+    pub on_stack: Vec<CallSite>,
     pub time_limit: Duration,
     pub slowest_failure: Option<Duration>,
     pub passing: Passing,
+    /// For each function that a passing run has entered, the lines of the edges that it took.
+    pub passed_lines: HashMap<String, HashSet<Option<u32>>>,
 }
 
 impl Tracer {
@@ -95,7 +101,13 @@ impl Tracer {
             }
             Some(_) => Run::Unclear,
             None => {
-                self.passing.add(&edges);
+                let new_edges = self.passing.add(&edges).into_iter();
+                for site in new_edges.filter_map(|edge| self.places.site(edge)) {
+                    self.passed_lines
+                        .entry(site.function.clone())
+                        .or_default()
+                        .insert(site.line);
+                }
                 Run::Passes(edges)
             }
         })
@@ -105,9 +117,43 @@ impl Tracer {
     pub fn is_under_test(&self, edge: u32) -> bool {
         self.places.site(edge).is_some_and(|site| {
             !site.is_entry_point
-                && !self.on_stack.contains(&site.function)
+                && self
+                    .on_stack
+                    .iter()
+                    .all(|call| call.function != site.function)
                 && !site.compares_or_prints()
+                && !self.reports_the_failure(&site)
         })
+    }
+
+    /// Whether the function runs only once the check has failed, as one that prints the input does.
+    fn reports_the_failure(&self, site: &CallSite) -> bool {
+        if self.passed_lines.is_empty() || self.passed_lines.contains_key(&site.function) {
+            return false;
+        }
+        let call = format!("{}(", site.function);
+        let mut around_check = self
+            .on_stack
+            .iter()
+            .filter_map(|caller| caller.source.as_ref());
+        site.may_print() || around_check.any(|lines| lines.contains(&call))
+    }
+
+    /// The source lines of a mark that no passing run has touched. Each inlined copy of one has its own edges.
+    pub fn failing_only_lines(&self, mark: &Mark) -> HashSet<(String, u32)> {
+        let sites = mark
+            .edges()
+            .iter()
+            .filter_map(|&edge| self.places.site(edge));
+        let unpassed = sites.filter(|site| !self.has_passed_line(site));
+        unpassed
+            .filter_map(|site| Some((site.function.clone(), site.line?)))
+            .collect()
+    }
+
+    pub fn has_passed_line(&self, site: &CallSite) -> bool {
+        let lines = self.passed_lines.get(&site.function);
+        lines.is_some_and(|lines| lines.contains(&site.line))
     }
 
     pub fn mark_of(&self, needed: &Edges) -> Mark {
@@ -152,37 +198,25 @@ impl Tracer {
     /// Varies each byte of a minimal input, to tell the edges of its bug from those that merely follow from it.
     /// A variant that has one of the marks in `others` shows another bug, and is left out.
     pub fn vary(&mut self, input: Vec<u8>, edges: Edges, others: &[Mark]) -> Result<Path> {
-        let mut needed = edges.clone();
-        needed.retain(|&edge| self.is_under_test(edge));
-        if needed.is_empty() {
+        if !edges.iter().any(|&edge| self.is_under_test(edge)) {
             return Ok(Path::unexamined(input, edges));
         }
-        let under_test = needed.clone();
-        let mut has_longer_neighbour = false;
-        let mut has_neighbour_within = false;
-        let mut groups = vec![insertions(&input, input.len()), insertions(&input, 0)];
-        let first_change = groups.len();
-        groups.extend(varied_offsets(&input).map(|offset| changes(&input, offset)));
-        let mut next_values = Vec::new();
-        for (number, group) in groups.iter().enumerate() {
+        let mut needed = edges.clone();
+        let mut passing_changes = Vec::new();
+        let mut deciding = Vec::new();
+        let added = [input.len(), 0].map(|offset| (None, insertions(&input, offset)));
+        let changed = varied_offsets(&input).map(|offset| (Some(offset), changes(&input, offset)));
+        for (offset, variants) in added.into_iter().chain(changed) {
             let mut failing = Vec::new();
             let mut passes = 0;
-            for (place, variant) in group.iter().enumerate() {
-                match self.run(variant)? {
+            for variant in variants {
+                match self.run(&variant)? {
                     Run::Fails(taken) if !others.iter().any(|mark| mark.is_in(&taken)) => {
-                        if number >= first_change && place < NEXT_VALUES {
-                            next_values.push(taken.clone());
-                        }
-                        failing.push(taken);
+                        failing.push(taken)
                     }
                     Run::Passes(taken) => {
                         passes += 1;
-                        if variant.len() == input.len() {
-                            has_longer_neighbour |= taken.is_superset(&under_test);
-                            has_neighbour_within |= taken
-                                .difference(&edges)
-                                .all(|&edge| !self.is_under_test(edge));
-                        }
+                        passing_changes.extend((variant.len() == input.len()).then_some(taken));
                     }
                     Run::Fails(_) | Run::Unclear => {}
                 }
@@ -190,24 +224,55 @@ impl Tracer {
             // Where nearly any byte will do, the variants all show this bug. Where the byte decides, one that
             // still fails may have hit on another.
             if failing.len() > 3 * passes {
-                for taken in &failing {
-                    needed.retain(|edge| taken.contains(edge));
-                }
+                needed.retain(|edge| failing.iter().all(|taken| taken.contains(edge)));
+            } else if !failing.is_empty() {
+                deciding.extend(offset);
             }
         }
-        // If the next value fails too and has no mark, a range of values fails, whatever branch they take.
-        for mut taken in next_values {
-            taken.retain(|&edge| self.is_under_test(edge));
-            if self.mark_of(&taken) == Mark::None {
-                needed.retain(|edge| taken.contains(edge));
-            }
-        }
+        needed.retain(|&edge| self.is_under_test(edge));
+        self.walk_ranges(&input, &deciding, &mut needed)?;
+        let adds_code = |taken: &Edges| {
+            taken
+                .difference(&edges)
+                .any(|&edge| self.is_under_test(edge))
+        };
+        let has_all_code = |taken: &Edges| {
+            !edges
+                .difference(taken)
+                .any(|&edge| self.is_under_test(edge))
+        };
+        let only_skips =
+            passing_changes.iter().all(adds_code) && passing_changes.iter().any(has_all_code);
         Ok(Path {
             input,
             edges,
             needed,
-            only_skips: has_longer_neighbour && !has_neighbour_within,
+            only_skips,
         })
+    }
+
+    /// Counts each of these bytes up and down for as long as the input fails. If that leads to a value without
+    /// a mark, a whole range fails whatever branch it takes, and the branches are not needed.
+    fn walk_ranges(&mut self, input: &[u8], offsets: &[usize], needed: &mut Edges) -> Result<()> {
+        let mut runs = 0;
+        for (&offset, step) in offsets
+            .iter()
+            .flat_map(|offset| [(offset, 1), (offset, -1)])
+        {
+            let mut variant = input.to_vec();
+            while runs < WALKED_VALUES && self.mark_of(needed) != Mark::None {
+                runs += 1;
+                variant[offset] = variant[offset].wrapping_add_signed(step);
+                let Run::Fails(mut taken) = self.run(&variant)? else {
+                    break;
+                };
+                taken.retain(|&edge| self.is_under_test(edge));
+                if self.mark_of(&taken) == Mark::None {
+                    needed.retain(|edge| taken.contains(edge));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Tries many more variants of an input, so that an edge is not taken for failing-only by chance.
@@ -235,10 +300,6 @@ impl Tracer {
         Ok(())
     }
 }
-
-/// The first changes of a byte are to the value above it and the one below.
-const NEXT_VALUES: usize = 2;
-const ORDINARY_BYTES: [u8; 5] = [FILLER, b'a', b'x', 0x00, 0xe1];
 
 /// The bytes that minimizing had to keep come first, and then filler from all over the input.
 fn varied_offsets(input: &[u8]) -> impl Iterator<Item = usize> {

@@ -48,6 +48,13 @@ impl CallSite {
         COMPARES_OR_PRINTS.is_match(&self.function)
     }
 
+    pub(super) fn may_print(&self) -> bool {
+        let name = self.function.to_ascii_lowercase();
+        ["print", "dump", "report", "show"]
+            .iter()
+            .any(|word| name.contains(word))
+    }
+
     pub(super) fn is_error_exit(&self) -> bool {
         MAY_REPORT.is_match(&self.function)
             || marked_line(self.source.as_deref()).is_some_and(|text| GIVES_UP.is_match(text))

@@ -1,19 +1,17 @@
 //! Tells a harness's own check from a failure inside the code under test.
 
-use std::collections::HashSet;
-
-use crate::analysis::Diagnosis;
+use crate::analysis::{CallSite, Diagnosis};
 use crate::class::Class;
 use crate::experiment::SharedAnalyzer;
 
 /// A failure that is more calls than this below the harness's entry is in the code under test.
 const MAX_DEPTH: usize = 4;
 
-/// If the diagnosis is of a failure at an oracle, the functions that are running when it fails.
-pub(crate) fn oracle_functions(
+/// If the diagnosis is of a failure at an oracle, the calls that are running when it fails.
+pub(crate) fn calls_at_oracle(
     diagnosis: &Diagnosis,
     analyzer: &SharedAnalyzer,
-) -> Option<HashSet<String>> {
+) -> Option<Vec<CallSite>> {
     let is_deliberate = match diagnosis.class() {
         Class::Abort
         | Class::AssertionFailure
@@ -45,5 +43,5 @@ pub(crate) fn oracle_functions(
     let callers = &sites[chain.count().saturating_sub(1)..];
     let is_oracle =
         callers.len() <= MAX_DEPTH && callers.iter().all(|site| site.file == *harness_file);
-    is_oracle.then(|| sites.iter().map(|site| site.function.clone()).collect())
+    is_oracle.then_some(sites)
 }

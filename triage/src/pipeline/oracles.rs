@@ -11,7 +11,7 @@ use super::Worker;
 use super::candidates::{Candidate, Watched};
 use crate::analysis::Diagnosis;
 use crate::case::Case;
-use crate::oracle::{Attribution, Oracle, oracle_functions};
+use crate::oracle::{Attribution, Oracle, calls_at_oracle};
 use crate::store::{AtOracle, Record, Reproducibility, Status, TargetStatus};
 
 impl Worker {
@@ -21,7 +21,7 @@ impl Worker {
         if shared.subject.target.service().is_some() {
             return None;
         }
-        let on_stack = oracle_functions(diagnosis, &shared.analyzer)?;
+        let on_stack = calls_at_oracle(diagnosis, &shared.analyzer)?;
         let open = || {
             let mut oracle = Oracle::new(
                 first,
