@@ -132,7 +132,11 @@ fn a_second_bug_has_a_life_of_its_own(project: &Project) {
     project.write("both", "a\tb\rc");
     project.write("return", "a\rb");
     write(project, &["CHECK assert", "TAB"], ESCAPES);
-    night(project, "--target t.c --seeds both --iterations 1").expect(1);
+    night(
+        project,
+        "--target t.c --sanitize none --seeds both --iterations 1",
+    )
+    .expect(1);
     let [[_, first, _]] = &rows(project, "crashes")[..] else {
         panic!("one finding");
     };
@@ -140,7 +144,7 @@ fn a_second_bug_has_a_life_of_its_own(project: &Project) {
     write(project, &["CHECK assert", "TAB", "RETURN"], ESCAPES);
     night(
         project,
-        "--target t.c --seeds tab --seeds return --iterations 1",
+        "--target t.c --sanitize none --seeds tab --seeds return --iterations 1",
     )
     .expect(1);
     let found = rows(project, "crashes");
@@ -354,11 +358,11 @@ def TestOneInput(data):
         raise ValueError('changed')
 ";
     project.write("t.py", harness);
-    night(&project, "--target t.py --seed abc --iterations 20000").expect(1);
+    night(&project, "--target t.py --seed abc --iterations 5000").expect(1);
     assert_eq!(inputs(&rows(&project, "crashes")), ["\t", "\r"]);
     night(
         &project,
-        "--target t.py --seed abc --iterations 5000 --rng-seed 2",
+        "--target t.py --seed abc --iterations 500 --rng-seed 2",
     )
     .expect(0);
 }

@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::binary::counters::counting_instructions;
+use crate::binary::counters::{Counting, counting_instructions};
 use crate::target::python::StatementMap;
 use crate::target::{Server, Target};
 
 #[derive(Debug)]
 pub enum EdgePlace {
-    /// The instruction at `offset` in an executable or a shared library.
-    Code { module: PathBuf, offset: u64 },
+    /// Instructions of an executable or a shared library.
+    Code { module: PathBuf, counting: Counting },
     Python {
         file: PathBuf,
         line: u32,
@@ -21,8 +21,8 @@ pub enum EdgePlace {
 /// Holds for the traces of a session that is not a search's, which may count gcov's lines before the edges.
 pub struct EdgeMap {
     target: Target,
-    /// In the order in which their counters are numbered, each with the address that belongs to each counter.
-    modules: Vec<(PathBuf, Vec<Option<u64>>)>,
+    /// In the order in which their counters are numbered, each with the instruction of each counter.
+    modules: Vec<(PathBuf, Vec<Option<Counting>>)>,
     statements: StatementMap,
 }
 
@@ -63,10 +63,10 @@ impl EdgeMap {
         }
         let mut index = edge as usize;
         for (module, instructions) in &self.modules {
-            if let Some(&offset) = instructions.get(index) {
+            if let Some(&counting) = instructions.get(index) {
                 return Some(EdgePlace::Code {
                     module: module.clone(),
-                    offset: offset?,
+                    counting: counting?,
                 });
             }
             index -= instructions.len();

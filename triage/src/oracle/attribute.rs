@@ -73,16 +73,10 @@ impl Oracle {
             .any(|bug| matches!(bug.today, Today::Unclear));
         let path = if is_blind || self.bugs.len() >= MAX_FINDINGS {
             None
-        } else if is_regression {
-            let path = self.isolate_regression(input, edges)?;
-            let attribution = self.further_bug(&path);
-            self.tried.extend(&path.edges);
-            self.remember(&attribution, path);
-            return Ok(attribution);
         } else {
             self.isolate(input, edges.clone())?
         };
-        let Some(path) = path else {
+        let Some(mut path) = path else {
             self.tried.extend(edges);
             return Ok(self.likeliest());
         };
@@ -90,6 +84,10 @@ impl Oracle {
         if matches!(attribution, Attribution::New { .. }) {
             self.tracer.challenge(&path.input)?;
             attribution = self.compare(&path);
+        }
+        if is_regression && self.failing().any(|bug| bug.id == attribution.id()) {
+            path = self.isolate_regression(input, edges.clone())?;
+            attribution = self.further_bug(&path);
         }
         // Edges that minimizing has dropped may belong to yet another bug, so they are still open.
         let is_cleared =
@@ -118,7 +116,15 @@ impl Oracle {
             Mark::None => {
                 let theirs = self.tracer.mark_of(&known.needed);
                 let lines = [&mark, &theirs].map(|mark| self.tracer.failing_only_lines(mark));
-                mark.claims(&known.edges) || !lines[0].is_disjoint(&lines[1])
+                let has_copy = |&edge: &u32| {
+                    theirs
+                        .edges()
+                        .iter()
+                        .any(|&other| self.tracer.are_copies(edge, other))
+                };
+                mark.claims(&known.edges)
+                    || mark.edges().iter().any(has_copy)
+                    || !lines[0].is_disjoint(&lines[1])
             }
         };
         if let Some(bug) = self.bugs.iter().find(|bug| bug.paths().iter().any(is_same)) {
@@ -180,6 +186,8 @@ impl Oracle {
     fn remember(&mut self, attribution: &Attribution, path: Path) {
         let id = attribution.id();
         let mark = self.tracer.mark_of(&path.needed);
+        // A guess must not give a bug a mark, by which it would then claim other inputs.
+        let is_guess = matches!(attribution, Attribution::Likeliest(_)) && mark != Mark::None;
         let is_repeat = self
             .sieve()
             .marks
@@ -191,7 +199,7 @@ impl Oracle {
             .find(|bug| bug.id == id)
             .map(|bug| &mut bug.today)
         {
-            Some(Today::Fails(_)) if is_repeat => {}
+            Some(Today::Fails(_)) if is_repeat || is_guess => {}
             Some(Today::Fails(paths)) => paths.push(path),
             Some(today) => *today = Today::Fails(vec![path]),
             None => self.bugs.push(Bug {

@@ -9,7 +9,7 @@ use super::marks::{Edges, Mark, Passing};
 use super::places::EdgePlaces;
 use crate::analysis::CallSite;
 use crate::experiment::{Experiment, RunOptions};
-use crate::minimize::{FILLER, Verdict, minimize_bytes};
+use crate::minimize::{FILLER, Verdict, minimize_bytes, minimize_list};
 
 /// An input that is not minimal by then says nothing about which bug it shows.
 const MINIMIZING_TIME: Duration = Duration::from_secs(10);
@@ -168,16 +168,18 @@ impl Tracer {
         self.passing.mark_of(needed, &exits)
     }
 
-    /// Minimizes a failing input while its edges stay acceptable. `None` if that takes too long.
+    /// Minimizes a failing input while its edges stay acceptable. Unless it `may_fill`, it only deletes.
+    /// `None` if that takes too long.
     pub fn minimize(
         &mut self,
         input: &[u8],
         mut edges: Edges,
+        may_fill: bool,
         accepts: impl Fn(&Edges) -> bool,
     ) -> Result<Option<(Vec<u8>, Edges)>> {
         let started = Instant::now();
         let mut error = None;
-        let smallest = minimize_bytes(input, |candidate| match self.run(candidate) {
+        let verdict = |candidate: &[u8]| match self.run(candidate) {
             Ok(_) if started.elapsed() > MINIMIZING_TIME => Verdict::Stop,
             Ok(Run::Fails(taken)) if accepts(&taken) => {
                 edges = taken;
@@ -188,7 +190,12 @@ impl Tracer {
                 error = Some(cause);
                 Verdict::Stop
             }
-        });
+        };
+        let smallest = if may_fill {
+            minimize_bytes(input, verdict)
+        } else {
+            minimize_list(input, verdict)
+        };
         error.map_or(
             Ok(smallest.is_minimal.then_some((smallest.items, edges))),
             Err,
@@ -196,7 +203,7 @@ impl Tracer {
     }
 
     /// Varies each byte of a minimal input, to tell the edges of its bug from those that merely follow from it.
-    /// A variant that has one of the marks in `others` shows another bug, and is left out.
+    /// A variant that takes a branch of the marks in `others` shows another bug, and is left out.
     pub fn vary(&mut self, input: Vec<u8>, edges: Edges, others: &[Mark]) -> Result<Path> {
         if !edges.iter().any(|&edge| self.is_under_test(edge)) {
             return Ok(Path::unexamined(input, edges));
@@ -204,6 +211,7 @@ impl Tracer {
         let mut needed = edges.clone();
         let mut passing_changes = Vec::new();
         let mut deciding = Vec::new();
+        let mut family = Vec::new();
         let added = [input.len(), 0].map(|offset| (None, insertions(&input, offset)));
         let changed = varied_offsets(&input).map(|offset| (Some(offset), changes(&input, offset)));
         for (offset, variants) in added.into_iter().chain(changed) {
@@ -211,7 +219,11 @@ impl Tracer {
             let mut passes = 0;
             for variant in variants {
                 match self.run(&variant)? {
-                    Run::Fails(taken) if !others.iter().any(|mark| mark.is_in(&taken)) => {
+                    Run::Fails(taken)
+                        if !others.iter().any(|mark| {
+                            matches!(mark, Mark::Branches(_)) && mark.is_in(&taken)
+                        }) =>
+                    {
                         failing.push(taken)
                     }
                     Run::Passes(taken) => {
@@ -224,12 +236,17 @@ impl Tracer {
             // Where nearly any byte will do, the variants all show this bug. Where the byte decides, one that
             // still fails may have hit on another.
             if failing.len() > 3 * passes {
-                needed.retain(|edge| failing.iter().all(|taken| taken.contains(edge)));
+                family.append(&mut failing);
             } else if !failing.is_empty() {
                 deciding.extend(offset);
             }
         }
-        needed.retain(|&edge| self.is_under_test(edge));
+        needed.retain(|&edge| {
+            self.is_under_test(edge)
+                && family
+                    .iter()
+                    .all(|taken| self.has_or_has_a_copy(taken, edge))
+        });
         self.walk_ranges(&input, &deciding, &mut needed)?;
         let adds_code = |taken: &Edges| {
             taken
@@ -249,6 +266,18 @@ impl Tracer {
             needed,
             only_skips,
         })
+    }
+
+    /// An unrolled loop has several copies of a branch, and the position in the input decides which one runs.
+    fn has_or_has_a_copy(&self, taken: &Edges, edge: u32) -> bool {
+        let is_copy = |&other: &u32| !self.passing.takes(other) && self.are_copies(edge, other);
+        taken.contains(&edge) || !self.passing.takes(edge) && taken.iter().any(is_copy)
+    }
+
+    pub fn are_copies(&self, one: u32, other: u32) -> bool {
+        self.places
+            .origin(one)
+            .is_some_and(|origin| Some(origin) == self.places.origin(other))
     }
 
     /// Counts each of these bytes up and down for as long as the input fails. If that leads to a value without

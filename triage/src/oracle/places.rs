@@ -9,8 +9,9 @@ use cgfuzz_runner::edge_map::{EdgeMap, EdgePlace};
 use regex::Regex;
 
 use crate::analysis::{CallSite, hash_parts};
+use crate::class::Class;
 use crate::experiment::SharedAnalyzer;
-use crate::report::Frame;
+use crate::report::{Frame, Report};
 use crate::store::{self, Branch};
 use crate::subject::AnyTarget;
 
@@ -102,7 +103,10 @@ impl CallSite {
 #[derive(Default)]
 struct Cache {
     map: Option<EdgeMap>,
+    /// Each with whether it counts equal operands, which sets it apart from a block in the same column.
+    frames: HashMap<u32, (Frame, bool)>,
     sites: HashMap<u32, Option<Arc<CallSite>>>,
+    origins: HashMap<u32, Option<String>>,
 }
 
 /// Reads the program's code when it is first asked, and is shared by all of a target's threads.
@@ -127,33 +131,73 @@ impl EdgePlaces {
         let AnyTarget::Program(target) = &self.target else {
             return None;
         };
-        let Cache { map, sites } = &mut *lock(&self.cache);
+        let Cache {
+            map, sites, frames, ..
+        } = &mut *lock(&self.cache);
         let look_up = || {
-            let frame = match map.get_or_insert_with(|| EdgeMap::of(target)).place(edge)? {
-                EdgePlace::Code { module, offset } => Frame {
+            let place = map.get_or_insert_with(|| EdgeMap::of(target)).place(edge)?;
+            let is_equality =
+                matches!(&place, EdgePlace::Code { counting, .. } if counting.counts_equality);
+            let frame = self.frame_at(place);
+            frames.insert(edge, (frame.clone(), is_equality));
+            self.innermost(frame).map(Arc::new)
+        };
+        sites.entry(edge).or_insert_with(look_up).clone()
+    }
+
+    /// A hash of an edge's line and column, and of the calls that it is inlined into. Its copies in an unrolled
+    /// loop have the same.
+    pub(super) fn origin(&self, edge: u32) -> Option<String> {
+        self.site(edge)?;
+        let Cache {
+            frames, origins, ..
+        } = &mut *lock(&self.cache);
+        let look_up = || {
+            let mut report = Report::without_stack(Class::Unknown.word(), "");
+            let (frame, is_equality) = frames.get(&edge)?;
+            report.stack.push(frame.clone());
+            let stack = self.analyzer.lock().examine(report).report.stack;
+            let positions = stack
+                .iter()
+                .map(|frame| format!("{:?}", (&frame.file, frame.line, frame.column)));
+            stack
+                .first()?
+                .column
+                .map(|_| hash_parts(positions.chain([is_equality.to_string()])))
+        };
+        origins.entry(edge).or_insert_with(look_up).clone()
+    }
+
+    fn innermost(&self, frame: Frame) -> Option<CallSite> {
+        let calls = self.analyzer.lock().call_sites(vec![frame]);
+        calls.into_iter().next()
+    }
+
+    fn frame_at(&self, place: EdgePlace) -> Frame {
+        match place {
+            EdgePlace::Code { module, counting } => {
+                let at = |offset| Frame {
                     module: Some(module.display().to_string()),
                     offset: Some(offset),
                     ..Frame::default()
-                },
-                EdgePlace::Python {
-                    file,
-                    line,
-                    function,
-                } => Frame {
-                    file: Some(file.display().to_string()),
-                    line: Some(line),
-                    function: Some(function),
-                    ..Frame::default()
-                },
-            };
-            let innermost = self
-                .analyzer
-                .lock()
-                .call_sites(vec![frame])
-                .into_iter()
-                .next();
-            innermost.map(Arc::new)
-        };
-        sites.entry(edge).or_insert_with(look_up).clone()
+                };
+                let own = self.innermost(at(counting.instruction));
+                let has_line = own.is_some_and(|call| call.line.is_some());
+                at(counting
+                    .branch
+                    .filter(|_| !has_line)
+                    .unwrap_or(counting.instruction))
+            }
+            EdgePlace::Python {
+                file,
+                line,
+                function,
+            } => Frame {
+                file: Some(file.display().to_string()),
+                line: Some(line),
+                function: Some(function),
+                ..Frame::default()
+            },
+        }
     }
 }

@@ -1,33 +1,72 @@
 //! Finds the instruction that increments each edge counter of a module.
 
+use std::collections::HashMap;
+
 use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSection, SectionKind};
+use object::{Architecture, Endianness, Object, ObjectSection, SectionKind};
 
-use super::instructions::memory_operands;
+use super::instructions::{Step, steps};
+use crate::protocol::MAX_EDGES;
 
-/// For each counter in order, the address of an x86-64 instruction that refers to it, if there is one.
-pub(crate) fn counting_instructions(module: &[u8]) -> Vec<Option<u64>> {
+#[derive(Debug, Clone, Copy)]
+pub struct Counting {
+    pub instruction: u64,
+    /// The conditional jump that leads straight to it. A block that clang has added only to count an edge has
+    /// no source line, and that jump does.
+    pub branch: Option<u64>,
+    /// It counts how often the sides of a comparison are equal, as `counters.s` has gcc's code do.
+    pub counts_equality: bool,
+}
+
+/// For each counter in order, the x86-64 instruction that refers to it, if there is one.
+pub(crate) fn counting_instructions(module: &[u8]) -> Vec<Option<Counting>> {
     let Ok(elf) = ElfFile64::<Endianness>::parse(module) else {
         return Vec::new();
     };
     let Some(counters) = elf.section_by_name("__sancov_cntrs") else {
         return Vec::new();
     };
-    let count = (counters.size() as usize).min(crate::protocol::MAX_EDGES);
-    let mut instructions = vec![None; count];
-    if elf.architecture() != object::Architecture::X86_64 {
-        return instructions;
+    let mut found = vec![None; (counters.size() as usize).min(MAX_EDGES)];
+    if elf.architecture() != Architecture::X86_64 {
+        return found;
     }
-    for section in elf.sections() {
-        let (SectionKind::Text, Ok(code)) = (section.kind(), section.data()) else {
+    let all_steps = || {
+        let text = elf
+            .sections()
+            .filter(|section| section.kind() == SectionKind::Text);
+        text.flat_map(|section| steps(section.data().unwrap_or_default(), section.address()))
+    };
+    let mut counter_at = HashMap::new();
+    for (instruction, step) in all_steps() {
+        let Step::Access {
+            address,
+            adds_register,
+        } = step
+        else {
             continue;
         };
-        for (instruction, operand) in memory_operands(code, section.address()) {
-            let index = operand.wrapping_sub(counters.address()) as usize;
-            if let Some(slot) = instructions.get_mut(index) {
-                slot.get_or_insert(instruction);
+        let index = address.wrapping_sub(counters.address()) as usize;
+        if let Some(slot @ None) = found.get_mut(index) {
+            *slot = Some(Counting {
+                instruction,
+                branch: None,
+                counts_equality: adds_register,
+            });
+            counter_at.insert(instruction, index);
+        }
+    }
+    for (jump, step) in all_steps() {
+        let Step::Branch(destinations) = step else {
+            continue;
+        };
+        for &index in destinations
+            .iter()
+            .filter_map(|address| counter_at.get(address))
+        {
+            if let Some(counting) = &mut found[index] {
+                counting.branch.get_or_insert(jump);
             }
         }
     }
-    instructions
+    found
 }

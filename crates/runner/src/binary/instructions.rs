@@ -1,6 +1,6 @@
 //! Decodes machine code to find the addresses that its instructions refer to.
 
-use iced_x86::{Code, Decoder, DecoderOptions, MemorySize};
+use iced_x86::{Code, Decoder, DecoderOptions, MemorySize, OpKind};
 
 /// An address that one instruction uses, and what for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,15 +37,35 @@ pub(super) fn address_uses(code: &[u8], start: u64) -> impl Iterator<Item = Addr
     })
 }
 
-/// The address of each x86-64 instruction in `code` that reads or writes a fixed address, with that address.
-pub(super) fn memory_operands(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> + '_ {
+/// What an instruction does, as far as that tells where a counter belongs.
+pub(super) enum Step {
+    /// It reads or writes a fixed address.
+    Access { address: u64, adds_register: bool },
+    /// A conditional jump, with the two addresses at which it can go on.
+    Branch([u64; 2]),
+}
+
+/// The accesses and branches of x86-64 `code` that is loaded at `start`, each with its own address.
+pub(super) fn steps(code: &[u8], start: u64) -> impl Iterator<Item = (u64, Step)> + '_ {
     let decoder = Decoder::with_ip(64, code, start, DecoderOptions::NONE);
-    decoder
-        .into_iter()
-        .filter(|instruction| {
-            instruction.is_ip_rel_memory_operand() && instruction.code() != Code::Lea_r64_m
-        })
-        .map(|instruction| (instruction.ip(), instruction.ip_rel_memory_address()))
+    decoder.into_iter().filter_map(|instruction| {
+        let step = match instruction.code() {
+            Code::INVALID
+            | Code::Lea_r64_m
+            | Code::Call_rel32_64
+            | Code::Jmp_rel32_64
+            | Code::Jmp_rel8_64 => return None,
+            _ if instruction.is_ip_rel_memory_operand() => Step::Access {
+                address: instruction.ip_rel_memory_address(),
+                adds_register: instruction.code() == Code::Add_rm8_r8,
+            },
+            _ if instruction.op0_kind() == OpKind::NearBranch64 => {
+                Step::Branch([instruction.next_ip(), instruction.near_branch64()])
+            }
+            _ => return None,
+        };
+        Some((instruction.ip(), step))
+    })
 }
 
 /// How many bytes of memory the x86-64 instruction at the start of `code` accesses. A vector counts
