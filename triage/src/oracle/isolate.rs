@@ -43,7 +43,7 @@ impl Oracle {
             // A mark counts only in an input that is as small as that mark allows.
             match self.tracer.mark_of(&path.needed) {
                 Mark::Branches(branches) if keeps_a_suspect => {
-                    suspects = branches.into_iter().collect()
+                    suspects = branches.into_iter().collect();
                 }
                 _ => return Ok(Some(path)),
             }

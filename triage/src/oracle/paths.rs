@@ -72,20 +72,24 @@ pub(super) struct Tracer {
 impl Tracer {
     /// Runs an input that came from outside, with the whole time limit.
     pub fn run_whole(&mut self, input: &[u8]) -> Result<Run> {
-        self.run_within(input, self.time_limit)
+        self.run_with(input, RunOptions::new(self.time_limit))
     }
 
     fn run(&mut self, input: &[u8]) -> Result<Run> {
-        let limit = self.slowest_failure.unwrap_or(self.time_limit) * SLOWDOWN;
-        self.run_within(input, limit.max(MIN_TIMEOUT).min(self.time_limit))
+        self.run_with(input, self.options_for_variants())
     }
 
-    fn run_within(&mut self, input: &[u8], timeout: Duration) -> Result<Run> {
+    fn options_for_variants(&self) -> RunOptions {
+        let limit = self.slowest_failure.unwrap_or(self.time_limit) * SLOWDOWN;
+        RunOptions::new(limit.max(MIN_TIMEOUT).min(self.time_limit))
+    }
+
+    fn run_with(&mut self, input: &[u8], options: RunOptions) -> Result<Run> {
         let options = RunOptions {
             checks_leaks: false,
             is_quick: true,
             traces: true,
-            ..RunOptions::new(timeout)
+            ..options
         };
         let result = self.experiment.run_case(&[input], options)?;
         let Some(trace) = result.trace.filter(|_| result.disturbance.is_none()) else {
@@ -94,7 +98,7 @@ impl Tracer {
         let edges = trace.edges.into_iter().collect();
         Ok(match result.diagnoses.iter().find(|found| found.fatal) {
             Some(fatal) if fatal.id == self.failure => {
-                if timeout == self.time_limit {
+                if options.timeout == self.time_limit {
                     self.slowest_failure = self.slowest_failure.max(Some(result.elapsed));
                 }
                 Run::Fails(edges)
@@ -224,7 +228,7 @@ impl Tracer {
                             matches!(mark, Mark::Branches(_)) && mark.is_in(&taken)
                         }) =>
                     {
-                        failing.push(taken)
+                        failing.push(taken);
                     }
                     Run::Passes(taken) => {
                         passes += 1;
@@ -307,6 +311,11 @@ impl Tracer {
     /// Tries many more variants of an input, so that an edge is not taken for failing-only by chance.
     pub fn challenge(&mut self, input: &[u8]) -> Result<()> {
         let started = Instant::now();
+        // Only passes are of interest here, so what earlier inputs leave behind cannot mislead.
+        let options = RunOptions {
+            reuses_process: true,
+            ..self.options_for_variants()
+        };
         // The same input gets the same variants on every machine.
         let mut hasher = blake3::Hasher::new();
         let mut random = hasher.update(input).finalize_xof();
@@ -324,7 +333,7 @@ impl Tracer {
                     _ => variant.insert(offset, value),
                 }
             }
-            self.run(&variant)?;
+            self.run_with(&variant, options)?;
         }
         Ok(())
     }

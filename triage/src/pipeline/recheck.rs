@@ -64,20 +64,17 @@ impl Worker {
                 ends: Vec::new(),
             };
             match shared.store.read_case(&record, stored) {
-                Ok(case) => match self.run_until_decided(&record, in_target, &case, &mut runs)? {
-                    Some(diagnosis) => {
-                        if own.is_some() {
-                            self.reopen(id, stored, &diagnosis)?;
-                        } else {
-                            let mut named = diagnosis.clone();
-                            named.id = lock(&shared.state).index.first_at_place(id).to_owned();
-                            let finding = record.oracle.clone().map(|oracle| (id, oracle));
-                            shared.file(finding, &named, &case, stored.reproducibility)?;
+                Ok(case) => {
+                    if let Some(diagnosis) =
+                        self.run_until_decided(&record, in_target, &case, &mut runs)?
+                    {
+                        match own {
+                            Some(_) => self.reopen(id, stored, &diagnosis)?,
+                            None => self.add_this_target(&record, stored, &case, &diagnosis)?,
                         }
                         return self.look_behind(&record, in_target, &diagnosis);
                     }
-                    None => {}
-                },
+                }
                 Err(damage) => runs
                     .ends
                     .push(RunEnd::Unclear(Doubt::Obstacle(damage.to_string()))),
@@ -98,6 +95,28 @@ impl Worker {
             state.rechecks.insert(id.to_owned(), recheck);
         }
         Ok(())
+    }
+
+    /// Files another target's finding for this one, in which its input has failed too.
+    fn add_this_target(
+        &self,
+        record: &Record,
+        stored: &StoredInput,
+        case: &Case,
+        diagnosis: &Diagnosis,
+    ) -> Result<()> {
+        let mut named = diagnosis.clone();
+        lock(&self.shared.state)
+            .index
+            .first_at_place(&record.id)
+            .clone_into(&mut named.id);
+        let finding = record
+            .oracle
+            .clone()
+            .map(|oracle| (record.id.as_str(), oracle));
+        self.shared
+            .file(finding, &named, case, stored.reproducibility)
+            .map(drop)
     }
 
     /// The reason, if there is one, why passing inputs do not prove that the bug is gone.
