@@ -257,11 +257,7 @@ impl Tracer {
                 .difference(&edges)
                 .any(|&edge| self.is_under_test(edge))
         };
-        let has_all_code = |taken: &Edges| {
-            !edges
-                .difference(taken)
-                .any(|&edge| self.is_under_test(edge))
-        };
+        let has_all_code = |taken: &Edges| taken.is_superset(&needed);
         let only_skips =
             passing_changes.iter().all(adds_code) && passing_changes.iter().any(has_all_code);
         Ok(Path {
