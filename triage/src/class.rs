@@ -81,6 +81,8 @@ pub(crate) struct Facts {
     /// The limit that the run went over. Such a failure depends on the options and on the machine's
     /// load, so the pipeline repeats the run, and the gate can be told to let it pass.
     pub limit: Option<Limit>,
+    /// A number left its range. That is mended where it is computed, more often than where it is read.
+    pub is_arithmetic: bool,
     /// `None` for a class that has a family of its own.
     family: Option<Family>,
 }
@@ -109,6 +111,11 @@ impl Facts {
 
     fn limit(mut self, limit: Limit) -> Self {
         self.limit = Some(limit);
+        self
+    }
+
+    fn arithmetic(mut self) -> Self {
+        self.is_arithmetic = true;
         self
     }
 
@@ -229,12 +236,14 @@ classes! {
     AssertionFailure "assertion-failure" => harm(Medium, STOPS).cwe(617),
     Panic "panic" => harm(Medium, STOPS).cwe(248),
     UncaughtException "uncaught-exception" => harm(Medium, STOPS).cwe(248),
-    DivideByZero "divide-by-zero" => harm(Medium, STOPS).cwe(369),
+    DivideByZero "divide-by-zero" => harm(Medium, STOPS).arithmetic().cwe(369),
     UnexpectedExit "unexpected-exit" => harm(Low, "an input makes the program exit"),
     Unknown "unknown" => row(),
 
     // Most of UBSan's checks need no row, since the sanitizer alone decides their severity.
-    SignedIntegerOverflow "signed-integer-overflow" => row().cwe(190),
+    SignedIntegerOverflow "signed-integer-overflow" => row().arithmetic().cwe(190),
+    FloatCastOverflow "float-cast-overflow" => row().arithmetic(),
+    InvalidShift "invalid-shift" => row().arithmetic(),
     DynamicTypeMismatch "dynamic-type-mismatch" => harm(High, WRONG_TYPE),
     CfiBadType "cfi-bad-type" => harm(High, WRONG_TYPE),
     Unreachable "unreachable" => harm(Medium, OMITTED_CODE),
@@ -269,6 +278,10 @@ impl Class {
             && name
                 .bytes()
                 .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+    }
+
+    pub(crate) fn is_arithmetic(&self) -> bool {
+        self.facts().is_arithmetic
     }
 
     /// Whether the run went over `--timeout` or `--memory-limit`.

@@ -96,6 +96,7 @@ fn predicate(tie: &Tie, record: &Record) -> String {
     let function = function.unwrap_or("one function");
     let Some(field) = tie.field else {
         return match tie.rule {
+            Rule::SameStatement => format!("show in one run, at one statement of {function}"),
             Rule::TurnsInto => {
                 format!("fail in {function}, and other values in {bytes} turn one into another")
             }

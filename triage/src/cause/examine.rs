@@ -1,27 +1,23 @@
 //! Runs the experiments on one finding, and makes its explanation of what they show.
 
-use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cgfuzz_base::error::{Error, Result};
 use cgfuzz_base::secrets;
+use cgfuzz_runner::session::ReadLog;
 
-use super::deciding::{EDGE, Neighbourhood};
-use super::neighbours::{Sighting, Trial, explore};
+use super::deciding::Neighbourhood;
+use super::neighbour_runs::NeighbourRuns;
+use super::neighbours::{Neighbour, explore};
 use super::readers::{self, without_helpers};
 use super::suspects::{self, Leads};
 use crate::analysis::{CallSite, Diagnosis, OtherStack};
 use crate::case::Case;
 use crate::class::Class;
-use crate::experiment::{CaseResult, Experiment, RunOptions, SharedAnalyzer, Trace};
+use crate::experiment::{CaseResult, Experiment, RunOptions, SharedAnalyzer};
 use crate::report;
-use crate::store::{ByteChange, Explanation, FaultPlace, Record};
+use crate::store::{ByteChange, Companion, Explanation, FaultPlace, Record};
 
-/// The budget for one finding's neighbours. A passing run costs 1, and a failing one more, for its fork and its
-/// report. The time is only a bound for slow targets, so that most results do not depend on the machine.
-const MAX_COST: u32 = 6000;
-const COST_OF_FAILURE: u32 = 8;
-const MAX_TIME: Duration = Duration::from_secs(5);
 /// A neighbour that takes this many times as long as the input, and at least this long, is given up.
 const SLOWDOWN: u32 = 10;
 const MIN_TIMEOUT: Duration = Duration::from_millis(200);
@@ -42,11 +38,41 @@ pub(crate) struct Examiner<'a> {
     pub program_hash: Option<&'a str>,
 }
 
+/// A run of a stored input that showed the finding `id`.
+struct FailingRun<'a> {
+    id: &'a str,
+    input: &'a [u8],
+    options: RunOptions,
+    result: CaseResult,
+    /// The finding of each of the result's diagnoses.
+    shown: Vec<String>,
+    own: Diagnosis,
+}
+
+/// What varying a failing input gave.
+struct Variants {
+    neighbours: Vec<Neighbour>,
+    /// Of the unchanged input, as is the length.
+    reads: ReadLog,
+    path_length: usize,
+}
+
+impl FailingRun<'_> {
+    fn neighbourhood<'a>(&'a self, variants: &'a Variants) -> Neighbourhood<'a> {
+        Neighbourhood::new(
+            self.input,
+            self.id,
+            &variants.neighbours,
+            variants.path_length,
+        )
+    }
+}
+
 impl Examiner<'_> {
-    /// `case` must be the record's minimized input. The only error is that the run was cancelled: any other
-    /// becomes the explanation's obstacle, since a cause is a view and must not fail a job.
-    pub fn examine(&mut self, record: &Record, case: &Case) -> Result<Explanation> {
-        let mut explanation = match self.try_to_examine(record, case) {
+    /// `cases` are the record's stored ones, with the minimized input first. The only error is that the run was
+    /// cancelled: any other becomes the explanation's obstacle, since a cause is a view and must not fail a job.
+    pub fn examine(&mut self, record: &Record, cases: &[Case]) -> Result<Explanation> {
+        let mut explanation = match self.try_to_examine(record, cases) {
             Err(Error::Cancelled) => return Err(Error::Cancelled),
             Err(error) => with_obstacle(&format!(
                 "the experiments on its input could not be run: {error}"
@@ -58,57 +84,22 @@ impl Examiner<'_> {
         Ok(explanation)
     }
 
-    fn try_to_examine(&mut self, record: &Record, case: &Case) -> Result<Explanation> {
-        let input = case.input.as_slice();
-        if secrets::known().is_in_input(input) {
+    fn try_to_examine(&mut self, record: &Record, cases: &[Case]) -> Result<Explanation> {
+        let case = &cases[0];
+        if secrets::known().is_in_input(&case.input) {
             return Ok(with_obstacle(
                 "its input holds a secret, so it was not varied",
             ));
         }
-        let id = record.first_at_place();
-        let mut options = RunOptions::new(self.timeout).with_memory(case.memory);
-        options.checks_leaks = record.class() == Class::MemoryLeak;
-        options.traces = true;
-        let whole = self.experiment.run_case(&[input], options)?;
-        let shown: Vec<_> = whole.diagnoses.iter().map(self.resolve).collect();
-        let Some(own) = shown
-            .iter()
-            .position(|one| one == id)
-            .map(|place| &whole.diagnoses[place])
-        else {
+        let Some(run) = self.run_unchanged(record, case)? else {
             return Ok(with_obstacle(
                 "its input did not fail in the experiments' own run, so they show nothing",
             ));
         };
-
-        let mut up_to_fault = options;
-        up_to_fault.last_traced_report = self.report_number(&whole, own);
-        let shortened = match up_to_fault.last_traced_report {
-            Some(_) => self.experiment.run_case(&[input], up_to_fault)?.trace,
-            None => None,
-        };
-        let path = shortened.as_ref().or(whole.trace.as_ref());
-        up_to_fault.logs_reads = true;
-        up_to_fault.timeout += TIME_TO_LOG_READS;
-        let logged = self.experiment.run_case(&[input], up_to_fault)?.trace;
-        let reads = logged.map(|trace| trace.reads).unwrap_or_default();
-
-        let timeout = self.neighbour_timeout(input, id, options, whole.elapsed)?;
-        let mut trial = NeighbourRuns::new(self, RunOptions { timeout, ..options }, path);
-        let neighbours = explore(
-            input,
-            id,
-            &readers::last_read_times(&reads, input.len()),
-            &mut trial,
-        );
-        trial.error.map_or(Ok(()), Err)?;
-        let neighbourhood = Neighbourhood::new(
-            input,
-            id,
-            &neighbours,
-            path.map_or(0, |path| path.edges.len()),
-        );
-        let fields = readers::fields(&reads, &neighbourhood.effects, self.analyzer);
+        let variants = self.vary(&run)?;
+        let neighbourhood = run.neighbourhood(&variants);
+        let fields = readers::fields(&variants.reads, &neighbourhood.effects, self.analyzer);
+        let own = &run.own;
         let call_sites = |frames: &Vec<_>| self.analyzer.lock().call_sites(frames.clone());
         let fault = call_sites(&own.stack);
         let other_stacks: Vec<_> = own
@@ -129,17 +120,110 @@ impl Examiner<'_> {
         };
         let mut explanation = Explanation {
             deciding_bytes: neighbourhood.deciding_bytes().collect(),
-            nearest_passing: self.confirm_passing(input, &neighbourhood, options)?,
+            nearest_passing: self.confirm_passing(&case.input, &neighbourhood, run.options)?,
             suspects: suspects::of_finding(&leads),
             fault: fault_place(&leads),
-            companions: neighbourhood.companions(&shown),
-            turns_into: neighbourhood.turns_into(&shown),
+            companions: neighbourhood.companions(&run.shown),
+            turns_into: neighbourhood.turns_into(&run.shown),
             fields: fields.into_iter().map(|read| read.field).collect(),
             ..Explanation::default()
         };
+        explanation
+            .companions
+            .extend(self.further_companions(record, &cases[1..], &run.shown)?);
         explanation.companions.truncate(MAX_IDS_KEPT);
         explanation.turns_into.truncate(MAX_IDS_KEPT);
         Ok(explanation)
+    }
+
+    /// `None` if the case does not show the finding.
+    fn run_unchanged<'a>(
+        &mut self,
+        record: &'a Record,
+        case: &'a Case,
+    ) -> Result<Option<FailingRun<'a>>> {
+        let id = record.first_at_place();
+        let mut options = RunOptions::new(self.timeout).with_memory(case.memory);
+        options.checks_leaks = record.class() == Class::MemoryLeak;
+        options.traces = true;
+        let result = self.experiment.run_case(&[&case.input], options)?;
+        let shown: Vec<_> = result.diagnoses.iter().map(self.resolve).collect();
+        let own = shown
+            .iter()
+            .position(|one| one == id)
+            .map(|place| result.diagnoses[place].clone());
+        Ok(own.map(|own| FailingRun {
+            id,
+            input: &case.input,
+            options,
+            result,
+            shown,
+            own,
+        }))
+    }
+
+    fn vary(&mut self, run: &FailingRun) -> Result<Variants> {
+        let FailingRun {
+            id, input, options, ..
+        } = *run;
+        let mut up_to_fault = options;
+        up_to_fault.last_traced_report = self.report_number(&run.result, &run.own);
+        let shortened = match up_to_fault.last_traced_report {
+            Some(_) => self.experiment.run_case(&[input], up_to_fault)?.trace,
+            None => None,
+        };
+        let path = shortened.as_ref().or(run.result.trace.as_ref());
+        up_to_fault.logs_reads = true;
+        up_to_fault.timeout += TIME_TO_LOG_READS;
+        let logged = self.experiment.run_case(&[input], up_to_fault)?.trace;
+        let reads = logged.map(|trace| trace.reads).unwrap_or_default();
+
+        let timeout = self.neighbour_timeout(input, id, options, run.result.elapsed)?;
+        let mut trial = NeighbourRuns::new(
+            self.experiment,
+            self.resolve,
+            RunOptions { timeout, ..options },
+            path,
+        );
+        let neighbours = explore(
+            input,
+            id,
+            &readers::last_read_times(&reads, input.len()),
+            &mut trial,
+        );
+        trial.error.map_or(Ok(()), Err)?;
+        Ok(Variants {
+            neighbours,
+            reads,
+            path_length: path.map_or(0, |path| path.edges.len()),
+        })
+    }
+
+    /// Minimizing drops whatever else an input shows. So the first of the other stored inputs that has a further
+    /// failure in the same function is varied too. Failures elsewhere are too often other bugs to be worth that.
+    fn further_companions(
+        &mut self,
+        record: &Record,
+        cases: &[Case],
+        known: &[String],
+    ) -> Result<Vec<Companion>> {
+        for case in cases.iter().filter(|case| case.history.is_empty()) {
+            let Some(run) = self.run_unchanged(record, case)? else {
+                continue;
+            };
+            let mut failures = run.shown.iter().zip(run.result.diagnoses.iter());
+            if failures.any(|(id, other)| !known.contains(id) && other.function == run.own.function)
+            {
+                let mut companions = run.neighbourhood(&self.vary(&run)?).companions(&run.shown);
+                companions.retain(|companion| !known.contains(&companion.finding));
+                // The minimized input fails without them, so this finding does not follow from any.
+                companions
+                    .iter_mut()
+                    .for_each(|companion| companion.is_earlier = false);
+                return Ok(companions);
+            }
+        }
+        Ok(Vec::new())
     }
 
     /// Which of the run's reports of undefined behaviour is the finding's, counted from 1. The program ran on
@@ -218,77 +302,5 @@ fn fault_place(leads: &Leads) -> FaultPlace {
             .map(CallSite::key)
             .collect(),
         allocation: allocation.map(CallSite::key),
-    }
-}
-
-/// Runs neighbours quickly, and measures each against the failing input's path.
-struct NeighbourRuns<'a, 'target> {
-    examiner: &'a mut Examiner<'target>,
-    options: RunOptions,
-    /// The bucket of each edge on the path. It is `None` for a target that gives no trace.
-    path: Option<HashMap<u32, u8>>,
-    cost: u32,
-    started: Instant,
-    error: Option<Error>,
-}
-
-impl<'a, 'target> NeighbourRuns<'a, 'target> {
-    fn new(
-        examiner: &'a mut Examiner<'target>,
-        mut options: RunOptions,
-        path: Option<&Trace>,
-    ) -> Self {
-        options.is_quick = true;
-        // A leak check would blame a neighbour for what an earlier one in its process left.
-        options.reuses_process = !options.checks_leaks;
-        Self {
-            examiner,
-            options,
-            path: path.map(|path| {
-                path.edges
-                    .iter()
-                    .copied()
-                    .zip(path.buckets.iter().copied())
-                    .collect()
-            }),
-            cost: 0,
-            started: Instant::now(),
-            error: None,
-        }
-    }
-
-    fn distance(&self, result: &CaseResult) -> Option<u32> {
-        let Some(path) = &self.path else {
-            return (!result.shows(&Class::Timeout)).then_some(0);
-        };
-        let trace = result.trace.as_ref()?;
-        let mut distance = EDGE * path.len() as u32;
-        for (edge, bucket) in trace.edges.iter().zip(&trace.buckets) {
-            let kept = path
-                .get(edge)
-                .map_or(0, |failing| EDGE - u32::from(bucket < failing));
-            distance = distance.saturating_sub(kept);
-        }
-        Some(distance)
-    }
-}
-
-impl Trial for NeighbourRuns<'_, '_> {
-    fn run(&mut self, input: &[u8]) -> Option<Sighting> {
-        if self.spent() >= 1.0 {
-            return None;
-        }
-        let result = self.examiner.experiment.run_case(&[input], self.options);
-        let result = result.map_err(|error| self.error = Some(error)).ok()?;
-        self.cost += result.fate.map_or(1, |_| COST_OF_FAILURE);
-        Some(Sighting {
-            findings: result.diagnoses.iter().map(self.examiner.resolve).collect(),
-            distance: self.distance(&result),
-        })
-    }
-
-    fn spent(&self) -> f64 {
-        let of_time = self.started.elapsed().div_duration_f64(MAX_TIME);
-        of_time.max(f64::from(self.cost) / f64::from(MAX_COST))
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! examine     runs the experiments on one finding, and makes the `Explanation` that its record keeps:
-//!   neighbours  varies the input
+//!   neighbours  varies the input, and `neighbour_runs` runs the variants
 //!   deciding    concludes which bytes decide the failure
 //!   readers     finds the lines that read them
 //!   suspects    ranks the places for a fix
@@ -15,6 +15,7 @@
 mod deciding;
 mod evidence;
 mod examine;
+mod neighbour_runs;
 mod neighbours;
 mod readers;
 mod suspects;
@@ -24,11 +25,13 @@ mod ties;
 
 use std::collections::BTreeMap;
 
+use cgfuzz_base::error::Result;
 pub use evidence::describe_bytes;
 pub(crate) use examine::Examiner;
 
+use crate::case::Case;
 use crate::class::Class;
-use crate::store::{Explanation, Record, Reproducibility, Suspect};
+use crate::store::{Explanation, Record, Reproducibility, Store, Suspect, TargetStatus};
 
 /// A finding that follows from another points at the fix this many times less.
 const CONSEQUENCE_DIVISOR: u32 = 3;
@@ -88,6 +91,15 @@ pub(crate) fn is_due(record: &Record, program_hash: Option<&str>) -> bool {
     let is_current =
         |found: &Explanation| found.obstacle.is_none() && found.program.as_deref() == program_hash;
     obstacle(record).is_none() && !record.explanation().is_some_and(is_current)
+}
+
+/// The cases for [`Examiner::examine`]. Only the first is needed, so any other that is damaged is left out.
+pub(crate) fn cases(store: &Store, record: &Record, in_target: &TargetStatus) -> Result<Vec<Case>> {
+    let first = store.read_case(record, &in_target.inputs[0])?;
+    let others = in_target.inputs[1..]
+        .iter()
+        .flat_map(|stored| store.read_case(record, stored));
+    Ok(std::iter::once(first).chain(others).collect())
 }
 
 /// Every record is in exactly one cause. The causes come in the order of their first records in `records`.

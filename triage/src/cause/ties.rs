@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::class::Class;
 use crate::store::{Companion, Explanation, Field, Record, Role, Status};
 
 /// A finding is compared with at most this many earlier ones that have the same function or field, which keeps
@@ -19,6 +18,8 @@ pub(super) enum Rule {
     GoTogether,
     /// The same field decides both, and is wrong in the same way.
     SameField,
+    /// In one run, a statement has undefined behaviour, and then the function that it calls fails.
+    SameStatement,
     /// They depend on one field, and overrun the same buffer.
     SameBuffer,
     /// They depend on one field, and fail in the same way in one function.
@@ -108,7 +109,8 @@ fn candidates(examined: &[Examined]) -> BTreeSet<(usize, usize)> {
 
 fn tie<'a>(one: Examined<'a>, other: Examined<'a>) -> Option<Tie<'a>> {
     let is_fixed = |finding: Examined| finding.record.status == Status::Fixed;
-    // A fix that removed one and not the other has shown them to be two bugs, and so has a split at an oracle.
+    // They are two bugs if a fix removed only one. So are two findings with the same `first_at_place`: they
+    // fail at one oracle, and have separate records only because triage has told them apart.
     if is_fixed(one) != is_fixed(other)
         || one.record.first_at_place() == other.record.first_at_place()
     {
@@ -132,7 +134,7 @@ impl<'a> Examined<'a> {
         let (ours, theirs) = (&self.explanation.fault, &other.explanation.fault);
         let is_same_function = ours.function.is_some() && ours.function == theirs.function;
         let is_same_family = self.record.family() == other.record.family();
-        // A function that fails on one line for two callers is doing their bidding, so each may have a bug.
+        // Failures on one line with different callers may be two bugs, since each caller may pass a bad argument.
         let is_same_failure = is_same_function
             && is_same_family
             && (ours.calls == theirs.calls
@@ -142,11 +144,15 @@ impl<'a> Examined<'a> {
         if let Some(companion) = self.companion(other) {
             // A later failure may be one that has a cause of its own, which this input happens to meet too.
             let is_bound = companion.is_earlier || related.is_some();
-            let is_one_statement =
-                ours.line.is_some() && theirs.calls.first() == ours.line.as_ref();
-            let is_close = is_same_function || is_one_statement;
-            if companion.goes_along && is_bound || !companion.is_independent && is_close {
+
+            if companion.goes_along && is_bound || !companion.is_independent && is_same_function {
                 return Some((Rule::GoTogether, None));
+            }
+            if !companion.is_earlier
+                && ours.line.is_some()
+                && theirs.calls.first() == ours.line.as_ref()
+            {
+                return Some((Rule::SameStatement, None));
             }
             let field = self.shared_field(other, Role::Deciding, true);
             if let Some(field) = field.or(related.filter(|_| is_same_function)) {
@@ -202,7 +208,7 @@ impl<'a> Examined<'a> {
     }
 
     /// A field that has at least this role in both. Two different values of a tag lead to different code, so they
-    /// do not make it shared.
+    /// do not make it shared. With `needs_same_lean`, it must be too large in both, too small in both, or neither.
     fn shared_field(self, other: Self, least: Role, needs_same_lean: bool) -> Option<&'a Field> {
         self.fields(least).find(|ours| {
             other.fields(least).any(|theirs| {
@@ -216,7 +222,7 @@ impl<'a> Examined<'a> {
         })
     }
 
-    /// Whether the same fields decide both most, and neither has a further one unless the other has no further one.
+    /// Whether both have the same most deciding fields, and the deciding fields of one include all of the other's.
     fn has_the_fields_of(self, other: Self) -> bool {
         let kinds = |one: Self, least| -> BTreeSet<_> {
             one.fields(least)
@@ -236,17 +242,4 @@ pub(super) fn is_consequence(explanation: &Explanation) -> bool {
         .companions
         .iter()
         .any(|companion| companion.is_earlier && companion.goes_along)
-}
-
-impl Class {
-    /// Whether it is one of UBSan's checks of a number's range.
-    pub(super) fn is_arithmetic(&self) -> bool {
-        [
-            "signed-integer-overflow",
-            "float-cast-overflow",
-            "invalid-shift",
-            "divide-by-zero",
-        ]
-        .contains(&self.word())
-    }
 }

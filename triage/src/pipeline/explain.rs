@@ -5,6 +5,7 @@ use cgfuzz_base::locking::lock;
 
 use super::Worker;
 use crate::cause::{self, Examiner};
+use crate::store::TargetStatus;
 
 impl Worker {
     pub(super) fn explain(&mut self, id: &str) -> Result<()> {
@@ -15,11 +16,14 @@ impl Worker {
         };
         // An explanation is of the record's `.bin`, which may be another target's input.
         let in_target = record.targets.get(&shared.subject.name);
-        let stored = in_target.map(|in_target| &in_target.inputs[0]);
-        let stored = stored.filter(|stored| {
-            stored.input == record.minimized && cause::is_due(&record, shared.program_hash())
-        });
-        let Some(Ok(case)) = stored.map(|stored| shared.store.read_case(&record, stored)) else {
+        let is_due = |in_target: &&TargetStatus| {
+            in_target.inputs[0].input == record.minimized
+                && cause::is_due(&record, shared.program_hash())
+        };
+        let Some(Ok(cases)) = in_target
+            .filter(is_due)
+            .map(|in_target| cause::cases(&shared.store, &record, in_target))
+        else {
             return Ok(());
         };
         let mut examiner = Examiner {
@@ -29,7 +33,7 @@ impl Worker {
             timeout,
             program_hash: shared.program_hash(),
         };
-        let explanation = examiner.examine(&record, &case)?;
+        let explanation = examiner.examine(&record, &cases)?;
         shared
             .store
             .update(id, |record| record.renew_explanation(explanation))?;

@@ -149,7 +149,7 @@ impl Args {
         if !cause::is_due(record, program_hash.as_deref()) {
             return Ok(None);
         }
-        let case = store.read_case(record, &in_target.inputs[0])?;
+        let cases = cause::cases(store, record, in_target)?;
         let mut index = Index::default();
         all.iter().for_each(|listed| index.add(listed));
         let analyzer = SharedAnalyzer::new(&subject)?;
@@ -161,7 +161,7 @@ impl Args {
             timeout: subject.limits.timeout.mul_f64(1.5),
             program_hash: program_hash.as_deref(),
         };
-        let explanation = examiner.examine(record, &case)?;
+        let explanation = examiner.examine(record, &cases)?;
         let note = explanation.obstacle.clone();
         record.renew_explanation(explanation.clone());
         if let Err(error) = store.update(&record.id, |stored| stored.renew_explanation(explanation))
