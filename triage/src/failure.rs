@@ -21,10 +21,19 @@ pub(crate) fn outside_signal(failure: &Failure) -> Option<i32> {
     let Fate::Signaled(signal) = failure.fate else {
         return None;
     };
-    // The runtime reports only a signal that is the program's own doing. But a limit on processor time
-    // may be the job runner's, and counts all the inputs that a process has run.
+    // The runtime reports only a signal that the process itself has caused. But a handler may raise a job
+    // runner's request to stop again, and a limit on processor time counts all the inputs that a process has run.
     let is_reported = failure.is_silenced || failure.output.contains("==ERROR: cgfuzz: SIG");
-    let is_own = is_reported && signal != Signal::XCPU.as_raw() || signal == Signal::SYS.as_raw();
+    let may_be_passed_on = [
+        Signal::TERM,
+        Signal::INT,
+        Signal::HUP,
+        Signal::QUIT,
+        Signal::XCPU,
+    ]
+    .map(Signal::as_raw)
+    .contains(&signal);
+    let is_own = is_reported && !may_be_passed_on || signal == Signal::SYS.as_raw();
     (Report::from_signal(signal).class().is_signal() && !is_own).then_some(signal)
 }
 

@@ -145,7 +145,7 @@ impl ServiceWorker {
                         self.try_mutant(&sequence)?;
                     }
                     Some(Task::LogComparisons(sequence)) => {
-                        self.try_by(&sequence, Self::log_comparisons)?
+                        self.try_by(&sequence, Self::log_comparisons)?;
                     }
                     Some(Task::Study(entry)) => self.study(&entry)?,
                     None => break,

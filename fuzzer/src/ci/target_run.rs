@@ -29,8 +29,8 @@ pub struct TargetRun {
     /// How many inputs pruning removed.
     pub pruned: usize,
     pub turns: u64,
-    /// How many findings still wait to be minimized or replayed.
-    unminimized: usize,
+    /// How many findings still wait to be minimized, replayed or explained.
+    unfinished: usize,
     /// The corpus, if it is to be pruned. One that the user named never is, since it may be in
     /// version control.
     prunable: Option<PathBuf>,
@@ -56,7 +56,7 @@ impl TargetRun {
             health: None,
             pruned: 0,
             turns: 0,
-            unminimized: 0,
+            unfinished: 0,
             prunable,
         }
     }
@@ -75,7 +75,7 @@ impl TargetRun {
     }
 
     fn absorb(&mut self, outcome: Outcome) {
-        self.unminimized = outcome.unminimized;
+        self.unfinished = outcome.unminimized + outcome.unexplained;
         if self.builds.is_empty() {
             self.builds = outcome.builds;
         } else {
@@ -143,7 +143,7 @@ impl TargetRun {
         let mut rechecks = self.builds.iter().flat_map(|build| build.rechecks.values());
         let has_unchecked = self.builds.is_empty()
             || rechecks.any(|recheck| *recheck == Recheck::Unknown(Doubt::NoTime));
-        self.is_usable() && (self.untriaged() + self.unminimized > 0 || has_unchecked)
+        self.is_usable() && (self.untriaged() + self.unfinished > 0 || has_unchecked)
     }
 
     pub fn finish_triage(&mut self, store: &Store, workers: usize, time: Duration) {

@@ -33,7 +33,7 @@ impl Outline {
     /// Whether the first scheme would have stored `diagnosis` with this outline, and under another id.
     pub fn fits(&self, diagnosis: &Diagnosis) -> bool {
         let class = diagnosis.class();
-        if !diagnosis.has_another_first_id {
+        if !diagnosis.may_differ_in_first_scheme {
             return false;
         } else if class.is_signal() && self.functions.is_empty() {
             // Most signals were known only by their numbers.
@@ -78,12 +78,14 @@ fn functions(stack: &[Frame]) -> Vec<(String, Option<String>)> {
 }
 
 /// Whether a rule that the first scheme lacked applies to this report.
-pub(super) fn has_another_first_id(report: &Report, stacks: &OwnStacks) -> bool {
+pub(super) fn may_differ_in_first_scheme(report: &Report, stacks: &OwnStacks) -> bool {
     let class = report.class();
+    // A measured frame is in Python's standard library, and yet is the code under test.
     let is_measured = |place: &Place| place.frame.is_measured;
     class.is_signal()
         || class == Class::UseOfUninitializedValue
         || !report.rethrows.is_empty()
+        // Outside races and lock-order inversions, `other` is a stack such as a chained exception's cause.
         || !report.other.is_empty() && !matches!(class, Class::DataRace | Class::LockOrderInversion)
         || stacks.fault.iter().any(is_measured)
 }

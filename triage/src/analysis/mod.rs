@@ -79,7 +79,7 @@ pub struct Diagnosis {
     pub(crate) overflow_id: Option<String>,
     /// The first signature scheme may have given this bug another id.
     #[serde(skip)]
-    pub(crate) has_another_first_id: bool,
+    pub(crate) may_differ_in_first_scheme: bool,
     /// The frames that `id` is made of.
     #[serde(skip)]
     pub(crate) site: Site,
@@ -244,8 +244,8 @@ impl Analyzer {
         let sourceless_site = SiteChooser::new(None).site(&report, &stacks);
         let mut with_source = SiteChooser::new(Some(&mut self.sources));
         let site = with_source.site(&report, &stacks);
-        let has_another_first_id =
-            with_source.has_gone_further || earlier_scheme::has_another_first_id(&report, &stacks);
+        let may_differ_in_first_scheme = with_source.has_gone_further
+            || earlier_scheme::may_differ_in_first_scheme(&report, &stacks);
         let id = signature::id(&site, Some(&mut self.sources));
         let alias = Some(signature::id(&sourceless_site, None)).filter(|alias| *alias != id);
         let overflow_id = (site.family == Family::Of(Class::HeapUseAfterFree)).then(|| {
@@ -261,7 +261,7 @@ impl Analyzer {
             id,
             aliases: alias.into_iter().collect(),
             overflow_id,
-            has_another_first_id,
+            may_differ_in_first_scheme,
             class: report.class.clone(),
             message: report.message.clone(),
             severity,

@@ -66,6 +66,9 @@ pub(crate) fn obstacle(record: &Record) -> Option<&'static str> {
         _ if record.class() == Class::Timeout => {
             "it is a timeout, so no line fails and each experiment would take the whole time limit"
         }
+        _ if record.class() == Class::OutOfMemory && record.message.contains("resident") => {
+            "its memory grows past the limit, so no line fails and each experiment would fill that memory"
+        }
         Reproducibility::Flaky => {
             "it fails only in some runs, so a changed input that passes would prove nothing"
         }

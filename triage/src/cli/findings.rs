@@ -88,5 +88,11 @@ pub fn conclude(
             plural(outcome.unminimized, "input")
         ));
     }
+    if outcome.unexplained > 0 {
+        console.warn(&format!(
+            "there was no time to look for the cause of {}; {resume}",
+            plural(outcome.unexplained, "finding")
+        ));
+    }
     Ok(outcome)
 }

@@ -41,6 +41,7 @@ use intake::RawStacks;
 use queue::{Queue, Task};
 
 use crate::analysis::Diagnosis;
+use crate::cause;
 use crate::experiment::{self, CaseResult, Experiment, RunOptions, SharedAnalyzer};
 use crate::gate::{BuildEvidence, Doubt, Recheck};
 use crate::oracle::{EdgePlaces, Oracle};
@@ -106,6 +107,8 @@ pub struct Outcome {
     pub unread_files: Vec<String>,
     /// Findings that there was no time to minimize to the end, or to replay.
     pub unminimized: usize,
+    /// Findings for which there was no time to run the experiments on their cause.
+    pub unexplained: usize,
 }
 
 impl Outcome {
@@ -419,6 +422,7 @@ impl Pipeline {
             outcome.findings.retain(|record| ids.contains(&record.id));
             outcome.builds.extend(other.builds);
             outcome.unminimized += other.unminimized;
+            outcome.unexplained += other.unexplained;
         }
         Ok(outcome)
     }
@@ -492,7 +496,13 @@ impl Pipeline {
                 .is_some_and(|own| !own.is_minimized)
         };
         state.passed_files.sort();
+        let is_unexplained = |record: &&Record| {
+            queue.has_waiting(&Task::Explain(record.id.clone()))
+                && record.explanation().is_none()
+                && cause::obstacle(record).is_none()
+        };
         Ok(Outcome {
+            unexplained: findings.iter().filter(is_unexplained).count(),
             unminimized: if self.shared.settings.minimizes {
                 findings.iter().filter(is_unminimized).count()
             } else {

@@ -250,6 +250,10 @@ impl Queue {
         (schedule.done, schedule.done + schedule.open())
     }
 
+    pub fn has_waiting(&self, task: &Task) -> bool {
+        lock(&self.schedule).waiting[task.lane()].contains(task)
+    }
+
     pub fn unidentified(&self) -> usize {
         lock(&self.schedule).open_in(IDENTIFY)
     }

@@ -49,6 +49,7 @@ struct Lap {
     end: usize,
 }
 
+/// `host_area` is the part of the shared memory that only cgfuzz writes. It starts at the offset `SEEN`.
 fn log_area(host_area: &[u8]) -> &[u8] {
     &host_area[LOG - SEEN..]
 }

@@ -28,6 +28,7 @@ impl Session {
 
     /// Whether the program leaks before its first input. No input is blamed for that except the empty one.
     pub fn leaks_at_start(&self) -> bool {
+        // If threads ran at start-up, the report may list blocks that they still use.
         self.has_ability(protocol::LEAKS_AT_START) && !self.has_ability(protocol::HAD_THREADS)
     }
 
@@ -56,6 +57,7 @@ impl Session {
         if !self.log.is_lap_over() {
             return Ok(None);
         }
+        // `has_suspects` says that an input has changed the set of live heap blocks since the last check.
         // An input can also leak by overwriting a pointer, without allocating. Only the check at
         // the end of the process finds that.
         let is_due = self.memory.control().has_suspects.get() != 0 || self.log.is_final_lap();

@@ -103,7 +103,8 @@ impl Session {
     }
 
     fn configure(&mut self, launch: &Launch) {
-        self.end_silence(); // the keys hold addresses, which may differ now
+        // Known crashes print no report. They are known by a hash of stack addresses, which may differ now.
+        self.end_silence();
         let control = self.memory.control();
         control.version.set(protocol::VERSION);
         control.delivery.set(match self.target.spec.input {

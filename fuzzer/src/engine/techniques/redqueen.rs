@@ -56,6 +56,7 @@ impl RedQueen {
         }
     }
 
+    /// Returns the weighted count of finds, as in `BatchResult::finds`, or `None` if it skipped the entry.
     pub fn perform(&mut self, context: &mut StageContext, id: CorpusId) -> Result<Option<f64>> {
         let entry = context.entry(id);
         if entry.new_edges == 0
