@@ -105,7 +105,6 @@ fn predicate(tie: &Tie, record: &Record) -> String {
     };
     let read = format!("that {} reads ({bytes})", field.reader);
     match (tie.rule, field.lean) {
-        (Rule::SameBuffer, _) => format!("misuse the same memory, and depend on the field {read}"),
         (Rule::SameFunction, _) => {
             format!("fail alike in {function}, and depend on the field {read}")
         }

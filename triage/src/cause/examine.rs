@@ -11,7 +11,7 @@ use super::neighbour_runs::NeighbourRuns;
 use super::neighbours::{Neighbour, explore};
 use super::readers::{self, without_helpers};
 use super::suspects::{self, Leads};
-use crate::analysis::{CallSite, Diagnosis, OtherStack};
+use crate::analysis::{CallSite, Diagnosis};
 use crate::case::Case;
 use crate::class::Class;
 use crate::experiment::{CaseResult, Experiment, RunOptions, SharedAnalyzer};
@@ -36,6 +36,8 @@ pub(crate) struct Examiner<'a> {
     pub resolve: &'a dyn Fn(&Diagnosis) -> String,
     pub timeout: Duration,
     pub program_hash: Option<&'a str>,
+    /// The time for one input's neighbours, if triage has too little left for their full budget.
+    pub hurry: Option<Duration>,
 }
 
 /// A run of a stored input that showed the finding `id`.
@@ -55,6 +57,7 @@ struct Variants {
     /// Of the unchanged input, as is the length.
     reads: ReadLog,
     path_length: usize,
+    is_hurried: bool,
 }
 
 impl FailingRun<'_> {
@@ -119,10 +122,11 @@ impl Examiner<'_> {
             branches: record.branches(),
         };
         let mut explanation = Explanation {
+            is_hurried: variants.is_hurried,
             deciding_bytes: neighbourhood.deciding_bytes().collect(),
             nearest_passing: self.confirm_passing(&case.input, &neighbourhood, run.options)?,
             suspects: suspects::of_finding(&leads),
-            fault: fault_place(&leads),
+            fault: fault_place(&fault),
             companions: neighbourhood.companions(&run.shown),
             turns_into: neighbourhood.turns_into(&run.shown),
             fields: fields.into_iter().map(|read| read.field).collect(),
@@ -185,14 +189,17 @@ impl Examiner<'_> {
             RunOptions { timeout, ..options },
             path,
         );
+        trial.time = self.hurry.unwrap_or(trial.time).min(trial.time);
         let neighbours = explore(
             input,
             id,
             &readers::last_read_times(&reads, input.len()),
             &mut trial,
         );
+        let is_hurried = self.hurry == Some(trial.time) && trial.is_short_of_time();
         trial.error.map_or(Ok(()), Err)?;
         Ok(Variants {
+            is_hurried,
             neighbours,
             reads,
             path_length: path.map_or(0, |path| path.edges.len()),
@@ -284,15 +291,10 @@ fn with_obstacle(sentence: &str) -> Explanation {
     }
 }
 
-fn fault_place(leads: &Leads) -> FaultPlace {
-    let Some((line, callers)) = without_helpers(leads.fault).split_first() else {
+fn fault_place(fault: &[CallSite]) -> FaultPlace {
+    let Some((line, callers)) = without_helpers(fault).split_first() else {
         return FaultPlace::default();
     };
-    let allocation = leads
-        .other_stacks
-        .iter()
-        .find(|(event, _)| *event == OtherStack::ALLOCATED);
-    let allocation = allocation.and_then(|(_, stack)| without_helpers(stack).first());
     FaultPlace {
         function: Some(line.function.clone()),
         line: Some(line.key()),
@@ -301,6 +303,5 @@ fn fault_place(leads: &Leads) -> FaultPlace {
             .take(CALLERS_COMPARED)
             .map(CallSite::key)
             .collect(),
-        allocation: allocation.map(CallSite::key),
     }
 }

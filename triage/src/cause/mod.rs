@@ -91,8 +91,9 @@ pub(crate) fn usable_explanation(record: &Record) -> Option<&Explanation> {
 
 /// Whether the experiments have yet to run on this finding with the program that has this hash.
 pub(crate) fn is_due(record: &Record, program_hash: Option<&str>) -> bool {
-    let is_current =
-        |found: &Explanation| found.obstacle.is_none() && found.program.as_deref() == program_hash;
+    let is_current = |found: &Explanation| {
+        found.obstacle.is_none() && !found.is_hurried && found.program.as_deref() == program_hash
+    };
     obstacle(record).is_none() && !record.explanation().is_some_and(is_current)
 }
 

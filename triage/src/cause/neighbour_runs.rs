@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use cgfuzz_base::error::Error;
 
 use super::deciding::EDGE;
-use super::neighbours::{Sighting, Trial};
+use super::neighbours::{SCREENING_SHARE, Sighting, Trial};
 use crate::analysis::Diagnosis;
 use crate::class::Class;
 use crate::experiment::{CaseResult, Experiment, RunOptions, Trace};
 
 /// The budget for one finding's neighbours. A passing run costs 1, and a failing one more, for its fork and its
 /// report. The time is only a bound for slow targets, so that most results do not depend on the machine.
-const MAX_COST: u32 = 6000;
+const MAX_COST: u32 = 5000;
 const COST_OF_FAILURE: u32 = 8;
 const MAX_TIME: Duration = Duration::from_secs(5);
 
@@ -25,6 +25,8 @@ pub(super) struct NeighbourRuns<'a> {
     path: Option<HashMap<u32, u8>>,
     cost: u32,
     started: Instant,
+    /// The most time that the runs may take.
+    pub time: Duration,
     /// What ended the runs, if not the budget.
     pub error: Option<Error>,
 }
@@ -52,8 +54,14 @@ impl<'a> NeighbourRuns<'a> {
             }),
             cost: 0,
             started: Instant::now(),
+            time: MAX_TIME,
             error: None,
         }
+    }
+
+    /// Whether the time, and not the number of runs, has made the search leave something out.
+    pub fn is_short_of_time(&self) -> bool {
+        self.started.elapsed().div_duration_f64(self.time) > SCREENING_SHARE
     }
 
     fn distance(&self, result: &CaseResult) -> Option<u32> {
@@ -87,7 +95,7 @@ impl Trial for NeighbourRuns<'_> {
     }
 
     fn spent(&self) -> f64 {
-        let of_time = self.started.elapsed().div_duration_f64(MAX_TIME);
+        let of_time = self.started.elapsed().div_duration_f64(self.time);
         of_time.max(f64::from(self.cost) / f64::from(MAX_COST))
     }
 }

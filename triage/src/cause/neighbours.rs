@@ -13,7 +13,7 @@ const BYTES_REFINED: usize = 12;
 /// Every byte that matters is tried with this many values, besides those that showed that it does.
 const VALUES_SCREENED: usize = 2;
 /// The first and the second step end at these shares of the budget, so that some is left for the third.
-const SCREENING_SHARE: f64 = 0.65;
+pub(super) const SCREENING_SHARE: f64 = 0.65;
 const JOINT_SHARE: f64 = 0.8;
 /// A run of bytes that matter only together is searched from this length down.
 const LONGEST_JOINT_CHANGE: usize = 64;
@@ -62,12 +62,14 @@ struct Explorer<'a> {
     neighbours: Vec<Neighbour>,
     /// The offsets at which a change of that one byte has removed the finding.
     mattering: Vec<usize>,
+    /// For each offset, whether it is among the unread bytes, which can all be overwritten at once.
+    is_idle: Vec<bool>,
     /// The ranges that there was no budget to look at.
     skipped: Vec<Range<usize>>,
 }
 
 /// The variants of `input` that were tried to learn which bytes decide the finding `id`. `urgency` ranks the
-/// offsets, and the most urgent go first in case that the budget runs out.
+/// offsets, and the most urgent go first in case that the budget runs out. It is 0 for a byte not seen to be read.
 pub(super) fn explore(
     input: &[u8],
     id: &str,
@@ -81,10 +83,12 @@ pub(super) fn explore(
         tried: HashMap::new(),
         neighbours: Vec::new(),
         mattering: Vec::new(),
+        is_idle: vec![false; input.len()],
         skipped: Vec::new(),
     };
     explorer
-        .find_mattering(0..input.len(), urgency)
+        .find_idle(urgency)
+        .and_then(|()| explorer.find_mattering(0..input.len(), urgency))
         .and_then(|()| explorer.find_joint_changes())
         .and_then(|()| explorer.refine());
     explorer.neighbours
@@ -138,9 +142,34 @@ impl Explorer<'_> {
         Some(removes)
     }
 
+    /// The log of reads may lack some, so the bytes that it does not have are tested too, but all at once.
+    fn find_idle(&mut self, urgency: &[usize]) -> Option<()> {
+        for filler in [0, 0xff] {
+            let keep_read =
+                |(&byte, &urgency): (&u8, &usize)| if urgency > 0 { byte } else { filler };
+            if self.removes(
+                0,
+                self.input.iter().zip(urgency).map(keep_read).collect(),
+                false,
+            )? {
+                return Some(());
+            }
+        }
+        if urgency.iter().any(|&urgency| urgency > 0) {
+            self.is_idle = urgency.iter().map(|&urgency| urgency == 0).collect();
+        }
+        Some(())
+    }
+
+    fn is_all_idle(&self, range: Range<usize>) -> bool {
+        !self.is_idle[range].contains(&false)
+    }
+
     /// Halves the range until single bytes are left, and passes over any part that can be overwritten at once.
     fn find_mattering(&mut self, range: Range<usize>, urgency: &[usize]) -> Option<()> {
-        if self.trial.spent() > SCREENING_SHARE {
+        if self.is_all_idle(range.clone()) {
+            return Some(());
+        } else if self.trial.spent() > SCREENING_SHARE {
             self.skipped.push(range);
             return Some(());
         }
@@ -212,7 +241,10 @@ impl Explorer<'_> {
             if self.trial.spent() > JOINT_SHARE {
                 break;
             }
-            if end - start < 2 || !self.removes(start, vec![0; end - start], false)? {
+            if end - start < 2
+                || self.is_all_idle(start..end)
+                || !self.removes(start, vec![0; end - start], false)?
+            {
                 continue;
             }
             let mut step = (end - start).next_power_of_two() / 2;

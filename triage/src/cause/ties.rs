@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::store::{Companion, Explanation, Field, Record, Role, Status};
+use crate::class::Family;
+use crate::store::{Companion, Explanation, Field, Lean, Record, Role, Status};
 
 /// A finding is compared with at most this many earlier ones that have the same function or field, which keeps
 /// the time linear.
@@ -20,8 +21,6 @@ pub(super) enum Rule {
     SameField,
     /// In one run, a statement has undefined behaviour, and then the function that it calls fails.
     SameStatement,
-    /// They depend on one field, and overrun the same buffer.
-    SameBuffer,
     /// They depend on one field, and fail in the same way in one function.
     SameFunction,
     /// Other values of one's deciding bytes give the other, in the same function.
@@ -87,7 +86,7 @@ fn candidates(examined: &[Examined]) -> BTreeSet<(usize, usize)> {
             .chain(turns_into);
         let named = named.filter_map(|id| by_id.get(id));
         pairs.extend(named.map(|&other| (position.min(other), position.max(other))));
-        let places = [None, fault.function.as_ref(), fault.allocation.as_ref()];
+        let places = [None, fault.function.as_ref()];
         let keys: BTreeSet<_> = fields
             .iter()
             .flat_map(|field| places.map(|place| (&field.key, place)))
@@ -144,7 +143,6 @@ impl<'a> Examined<'a> {
         if let Some(companion) = self.companion(other) {
             // A later failure may be one that has a cause of its own, which this input happens to meet too.
             let is_bound = companion.is_earlier || related.is_some();
-
             if companion.goes_along && is_bound || !companion.is_independent && is_same_function {
                 return Some((Rule::GoTogether, None));
             }
@@ -171,13 +169,7 @@ impl<'a> Examined<'a> {
                 return Some((Rule::SameField, Some(field)));
             }
         }
-        if related.is_some()
-            && ours.allocation.is_some()
-            && ours.allocation == theirs.allocation
-            && is_same_family
-        {
-            Some((Rule::SameBuffer, related))
-        } else if related.is_some() && is_same_failure {
+        if related.is_some() && is_same_failure {
             Some((Rule::SameFunction, related))
         } else {
             let turns_into_other = self
@@ -200,11 +192,14 @@ impl<'a> Examined<'a> {
         is_consequence(self.explanation)
     }
 
+    /// A byte that is neither too large nor too small may only move memory about. That decides whether a sanitizer
+    /// sees a bad access, and says nothing of its cause.
     fn fields(self, least: Role) -> impl Iterator<Item = &'a Field> {
-        self.explanation
-            .fields
-            .iter()
-            .filter(move |field| field.role <= least)
+        let is_access = self.record.family() == Family::MemoryAccess;
+        let counts = move |field: &&Field| {
+            field.role <= least && !(is_access && field.lean == Lean::Neither)
+        };
+        self.explanation.fields.iter().filter(counts)
     }
 
     /// A field that has at least this role in both. Two different values of a tag lead to different code, so they

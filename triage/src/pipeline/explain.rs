@@ -32,6 +32,7 @@ impl Worker {
             resolve: &|diagnosis| lock(&shared.state).index.resolve(diagnosis).to_owned(),
             timeout,
             program_hash: shared.program_hash(),
+            hurry: shared.queue.time_to_explain(),
         };
         let explanation = examiner.examine(&record, &cases)?;
         shared

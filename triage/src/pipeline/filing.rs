@@ -212,12 +212,10 @@ impl PipelineContext {
             transaction.commit(record)?;
         }
         if is_first && self.settings.minimizes {
-            let task = Task::Explain(record.id.clone());
-            // An explanation from an earlier build is renewed only if time is left.
-            match record.explanation() {
-                None => self.queue.push_first(task),
-                Some(_) => self.queue.push(task),
-            }
+            self.queue.push(match record.explanation() {
+                None => Task::Explain(record.id.clone()),
+                Some(_) => Task::ExplainAgain(record.id.clone()),
+            });
         }
         let mut state = lock(&self.state);
         state.index.add(record);

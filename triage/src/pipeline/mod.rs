@@ -218,7 +218,7 @@ impl Worker {
                 Task::Recheck(id) => self.recheck(id),
                 Task::Identify(source) => self.identify(source),
                 Task::Minimize(id) => self.minimize_and_replay(id),
-                Task::Explain(id) => self.explain(id),
+                Task::Explain(id) | Task::ExplainAgain(id) => self.explain(id),
             };
             let warnings = shared.analyzer.lock().take_warnings();
             for warning in warnings {

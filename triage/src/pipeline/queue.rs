@@ -13,8 +13,11 @@ pub(super) const MINIMIZING_LIMIT: Duration = Duration::from_secs(30);
 /// While a search runs, minimizing may use `HEAD_START` plus `SEARCH_SHARE` of the time that has passed.
 const HEAD_START: Duration = Duration::from_millis(300);
 const SEARCH_SHARE: f64 = 0.02;
-/// The part of the triage time that minimizing may use; the rest is kept for replays.
-const MINIMIZING_PART: f64 = 0.7;
+/// The part of the triage time that minimizing may use; the rest is kept for replays and for explaining.
+const MINIMIZING_PART: f64 = 0.5;
+/// The part of a finding's time to be explained that goes to varying its input. Less than the minimum shows little.
+const NEIGHBOURS_PART: f64 = 0.85;
+const MIN_EXPLAINING: Duration = Duration::from_millis(150);
 /// A search waits while this many crashes are unidentified, which bounds the inbox.
 const MAX_UNIDENTIFIED: usize = 64;
 
@@ -24,6 +27,8 @@ pub(super) enum Task {
     Identify(CrashSource),
     Minimize(String),
     Explain(String),
+    /// For a finding that has an explanation, which may be of an earlier build.
+    ExplainAgain(String),
 }
 
 // Each kind of task waits in a lane of its own, and the lowest number goes first.
@@ -31,6 +36,7 @@ const RECHECK: usize = 0;
 const IDENTIFY: usize = 1;
 const MINIMIZE: usize = 2;
 const EXPLAIN: usize = 3;
+const EXPLAIN_AGAIN: usize = 4;
 
 impl Task {
     fn lane(&self) -> usize {
@@ -39,13 +45,14 @@ impl Task {
             Self::Identify(_) => IDENTIFY,
             Self::Minimize(_) => MINIMIZE,
             Self::Explain(_) => EXPLAIN,
+            Self::ExplainAgain(_) => EXPLAIN_AGAIN,
         }
     }
 }
 
 #[derive(Default)]
 struct Schedule {
-    waiting: [VecDeque<Task>; 4],
+    waiting: [VecDeque<Task>; 5],
     running: Vec<Task>,
     done: usize,
     /// No search is running any more, so the remaining tasks may use all the workers.
@@ -70,7 +77,7 @@ impl Schedule {
     /// waits for the other. After it, any thread takes any task. Nothing starts before the re-checks end.
     fn next_for(&mut self, thread: usize, workers: usize) -> Option<Task> {
         let lanes = match thread {
-            _ if self.is_winding_down && self.running.len() < workers => RECHECK..EXPLAIN + 1,
+            _ if self.is_winding_down && self.running.len() < workers => RECHECK..EXPLAIN_AGAIN + 1,
             0 if !self.is_winding_down
                 || self.running.iter().all(|task| task.lane() >= MINIMIZE) =>
             {
@@ -80,11 +87,11 @@ impl Schedule {
             _ => return None,
         };
         let are_rechecks_done = self.open_in(RECHECK) == 0;
-        let is_rest_done = self.open() == self.open_in(EXPLAIN);
+        let is_rest_done = self.open() == self.open_in(EXPLAIN) + self.open_in(EXPLAIN_AGAIN);
         lanes
             .filter(|&lane| lane == RECHECK || are_rechecks_done)
             // Explaining comes last, since it needs each finding's final input and the ids of all the others.
-            .filter(|&lane| lane != EXPLAIN || is_rest_done)
+            .filter(|&lane| lane < EXPLAIN || is_rest_done)
             .find_map(|lane| {
                 let place = self.waiting[lane]
                     .iter()
@@ -162,9 +169,15 @@ impl Queue {
         });
     }
 
-    /// Puts the task before the others of its kind.
-    pub fn push_first(&self, task: Task) {
-        self.change(|schedule| schedule.waiting[task.lane()].push_front(task));
+    /// An even share of the time left for each finding that has no explanation, if triage has a deadline.
+    pub fn time_to_explain(&self) -> Option<Duration> {
+        let schedule = lock(&self.schedule);
+        let left = schedule
+            .deadlines?
+            .1
+            .saturating_duration_since(Instant::now());
+        let rounds = schedule.open_in(EXPLAIN).div_ceil(self.workers).max(1) as u32;
+        Some((left / rounds).mul_f64(NEIGHBOURS_PART).max(MIN_EXPLAINING))
     }
 
     /// Blocks until there is a task for this thread, or none will come.

@@ -16,6 +16,8 @@ pub struct Explanation {
     pub program: Option<String>,
     /// Why the experiments showed nothing, as a sentence.
     pub obstacle: Option<String>,
+    /// Triage had too little time for all the experiments, so a later run repeats them.
+    pub is_hurried: bool,
     /// The offsets, ascending, of the bytes whose change removes the failure and little else.
     pub deciding_bytes: Vec<usize>,
     /// The change that makes the input pass with the least change to its path.
@@ -124,8 +126,6 @@ pub struct FaultPlace {
     pub line: Option<String>,
     /// The lines that called that function, innermost first.
     pub calls: Vec<String>,
-    /// The line that allocated the memory.
-    pub allocation: Option<String>,
 }
 
 impl Explanation {
@@ -147,7 +147,7 @@ impl Record {
             .filter(|found| found.input == self.minimized)
     }
 
-    /// Takes a newer explanation, unless that shows nothing and the stored one does.
+    /// Takes a newer explanation, unless the stored one tells more.
     pub(crate) fn renew_explanation(&mut self, newer: Explanation) {
         let older = self.explanation.replace(newer);
         self.unite_explanations(older);
@@ -156,7 +156,7 @@ impl Record {
     /// Takes another machine's explanation if it is of this record's input, and tells more than this one's.
     pub(super) fn unite_explanations(&mut self, theirs: Option<Explanation>) {
         let rank = |found: &Explanation| {
-            (found.input == self.minimized).then_some(found.obstacle.is_none())
+            (found.input == self.minimized).then_some((found.obstacle.is_none(), !found.is_hurried))
         };
         if theirs.as_ref().and_then(rank) > self.explanation.as_ref().and_then(rank) {
             self.explanation = theirs;

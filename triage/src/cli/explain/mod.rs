@@ -160,6 +160,7 @@ impl Args {
             resolve: &|diagnosis| index.resolve(diagnosis).to_owned(),
             timeout: subject.limits.timeout.mul_f64(1.5),
             program_hash: program_hash.as_deref(),
+            hurry: None,
         };
         let explanation = examiner.examine(record, &cases)?;
         let note = explanation.obstacle.clone();
