@@ -160,6 +160,7 @@ impl<'a> Examined<'a> {
         if let Some(field) = self.shared_field(other, Role::MostDeciding, true)
             && !self.is_consequence()
             && !other.is_consequence()
+            && self.shares_most_fields(other)
         {
             // Arithmetic is mended where it overflows, so the same number can be behind several such bugs.
             let has_local_fix = [self, other]
@@ -215,6 +216,18 @@ impl<'a> Examined<'a> {
                         .is_none_or(|(one, another)| one == another)
             })
         })
+    }
+
+    /// Whether the two share at least half of the fields that decide either most. Where many fields decide a
+    /// failure equally, one that is shared may be a count that the whole format depends on.
+    fn shares_most_fields(self, other: Self) -> bool {
+        let keys = |one: Self| -> BTreeSet<_> {
+            one.fields(Role::MostDeciding)
+                .map(|field| &field.key)
+                .collect()
+        };
+        let (ours, theirs) = (keys(self), keys(other));
+        2 * ours.intersection(&theirs).count() >= ours.union(&theirs).count()
     }
 
     /// Whether both have the same most deciding fields, and the deciding fields of one include all of the other's.
