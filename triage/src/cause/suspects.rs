@@ -16,7 +16,7 @@ const FREE: u32 = 90;
 const READ: u32 = 70;
 /// A byte that fails with just one value may merely choose the code that has the bug.
 const READ_OF_TAG: u32 = 32;
-const MACRO: u32 = 60;
+const MACRO: u32 = 75;
 const ALLOCATION: u32 = 45;
 /// For the function that called the faulting one. Each further caller has a third of the one before.
 const CALL: u32 = 50;
