@@ -54,6 +54,7 @@ def collect(builds: Builds, folder: Path, count: int, seconds: float, core: int)
 
 class Bench:
     def __init__(self, builds: Builds, scratch: Path, core: int, limit: float) -> None:
+        self.afl_tmin = builds.peer("afl/afl-tmin")
         self.cgfuzz, self.scratch, self.core, self.limit = builds.cgfuzz_path, scratch, core, limit
         self.ours, self.libfuzzer = builds.cgfuzz(LIBRARY, "clang"), builds.libfuzzer(LIBRARY)
         self.afl = builds.afl(LIBRARY, cmplog=False)
@@ -94,7 +95,7 @@ class Bench:
 
     def by_afl(self, path: Path, output: Path) -> float:
         limit: list[Word] = ["timeout", "--signal=INT", self.limit]
-        return self.run(*limit, "afl-tmin", "-i", path, "-o", output, "--", self.afl, env=Afl.env).seconds
+        return self.run(*limit, self.afl_tmin, "-i", path, "-o", output, "--", self.afl, env=Afl.env).seconds
 
     def by_libfuzzer(self, path: Path, output: Path) -> float:
         """It has no end of its own: it stops when one round has tried this many inputs in vain."""
@@ -160,7 +161,7 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=10, help="of files to give to each minimizer")
     parser.add_argument("--limit", type=float, default=10, help="seconds for one file of the sample")
     options = parser.parse_args()
-    builds, core = Builds(options.work / "builds", options.cgfuzz), benchlib.cores()[0]
+    builds, core = Builds(options.work, options.cgfuzz), benchlib.cores()[0]
     folder = options.work / "triage-crashes"
     files = collect(builds, folder, options.files, options.seconds, core)
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,7 @@
 """What the benchmarks share: options, cached builds, pinned runs and tables."""
 
 import argparse
+import hashlib
 import json
 import os
 import re
@@ -54,8 +55,17 @@ class Library:
         return (self.folder / "flags").read_text().split()
 
     @property
+    def is_large(self) -> bool:
+        """A large library is built from a crate's source. A small one is a header of a Debian package."""
+        return (self.folder / "crate.json").exists()
+
+    @property
+    def is_c(self) -> bool:
+        return self.source.suffix == ".c"
+
+    @property
     def clang(self) -> str:
-        return CLANG if self.source.suffix == ".c" else CLANGXX
+        return CLANG if self.is_c else CLANGXX
 
 
 def parser(description: str | None, seconds: float | None = None) -> argparse.ArgumentParser:
@@ -109,6 +119,19 @@ def build_once(output: Path, command: Sequence[Word], env: Mapping[str, str] | N
         split = words.index("--") if "--" in words else len(words)
         run([*words[:split], "-o", output, *words[split:]], env=env)
     return output
+
+
+def unpacked_crate(name: str, version: str) -> Path:
+    home = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"))
+    pattern = f"registry/src/*/{name}-{version}"
+    if not any(home.glob(pattern)):
+        # `cargo info` unpacks the crate. Outside a workspace it does not look at our own dependencies.
+        run(["cargo", "info", f"{name}@{version}"], cwd=Path(tempfile.gettempdir()))
+    return next(home.glob(pattern))
+
+
+def digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:10]
 
 
 def fuzz(cgfuzz: Path, options: Sequence[Word], on: Sequence[int]) -> dict[str, Any]:

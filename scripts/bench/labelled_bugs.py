@@ -10,7 +10,6 @@ patches/BUG.ed  where the fixes are kept: the new lines alone, in the form of `d
 
 import hashlib
 import json
-import os
 import re
 import sys
 import tempfile
@@ -49,7 +48,7 @@ class LabelledLibrary:
         """The unpacked crate or Debian package."""
         name, version = self.source["package"], self.source["version"]
         if self.source["registry"] == "crates":
-            return unpacked_crate(name, version)
+            return benchlib.unpacked_crate(name, version)
         return unpacked_debian_package(name, version, self.work / "packages")
 
     def build(self, cgfuzz: Path, fixed: Collection[str] = ()) -> Path:
@@ -90,15 +89,6 @@ class LabelledLibrary:
                     replaced.add(index)
                     lines[index] = new
         return b"".join(line + more for line, more in zip(lines, added, strict=True))
-
-
-def unpacked_crate(name: str, version: str) -> Path:
-    home = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"))
-    pattern = f"registry/src/*/{name}-{version}"
-    if not any(home.glob(pattern)):
-        # `cargo info` unpacks the crate. Outside a workspace it does not look at our own dependencies.
-        benchlib.run(["cargo", "info", f"{name}@{version}"], cwd=Path(tempfile.gettempdir()))
-    return next(home.glob(pattern))
 
 
 def unpacked_debian_package(name: str, version: str, packages: Path) -> Path:

@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
-"""Race cgfuzz against libFuzzer and AFL++ on the libraries in native_targets/libraries.
+"""Race cgfuzz against libFuzzer, AFL++, honggfuzz and LibAFL on the libraries in native_targets/libraries.
 
 Each run has one core, ASan, and the same seeds, limits and time. One llvm-cov build counts the
 branches of every corpus, and one triage groups everyone's crashes. Each trial's result is a file in
 WORK/results, so the same command resumes, and the table shows every label that has been run.
+peers.sh builds the peers.
 
-  race.py                                                    everything
-  race.py --libraries stb_image,fmt --seconds 300 --trials 1
-  race.py --fuzzers cgfuzz --label plain --options='--disable grimoire'
+  race.py                                                    the large libraries
+  race.py --libraries small --seconds 30
+  race.py --planted --seconds 120                            with the bugs of each planted.txt
+  race.py --fuzzers cgfuzz --label plain --options='--disable syntax'
   race.py --fuzzers cgfuzz --again                           after a change to cgfuzz
 """
 
@@ -27,18 +29,18 @@ import benchlib
 from benchlib import Library
 from racing import plot, results
 from racing.builds import Builds
-from racing.fuzzers import Afl, Cgfuzz, Fuzzer, LibFuzzer
+from racing.fuzzers import PEERS, Cgfuzz, Fuzzer
 from racing.judge import BranchCounter, distinct_bugs
-from racing.results import PEERS, Result
+from racing.results import Result
 from racing.trial import run_trial
 
 COMPILERS = {"cgfuzz": "clang", "cgfuzz-gcc": "gcc"}
 FUZZERS = [*COMPILERS, *PEERS]
-LIBRARIES = sorted(path.parent.name for path in benchlib.TARGETS.glob("libraries/*/package"))
+LIBRARIES = sorted(path.parent.name for path in benchlib.TARGETS.glob("libraries/*/flags"))
+LARGE = [name for name in LIBRARIES if Library(name).is_large]
+GROUPS = {"large": LARGE, "small": [name for name in LIBRARIES if name not in LARGE]}
 NOTES = """
-Branches and bugs: median (range). MB: the fuzzer and its children, typically. Hangs do not count as bugs.
-AFL++ is compiled by the clang that its passes were built for. Debian's build leaves functions with `__cxx`
-in their mangled name uninstrumented, which handicaps it on nlohmann_json and tinyobjloader."""
+Branches and bugs: median (range). MB: the fuzzer and its children, typically. Hangs do not count as bugs."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,9 @@ class Job:
 class Race:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
-        self.builds = Builds(arguments.work / "builds", arguments.cgfuzz)
-        self.results: Path = arguments.work / "results" / f"{arguments.seconds:g}s"
+        self.builds = Builds(arguments.work, arguments.cgfuzz, arguments.peers, arguments.planted)
+        self.heat = f"{arguments.seconds:g}s{'-planted' * arguments.planted}"
+        self.results: Path = arguments.work / "results" / self.heat
         self.free_cores: SimpleQueue[int] = SimpleQueue()
         for core in arguments.cores:
             self.free_cores.put(core)
@@ -84,7 +87,7 @@ class Race:
     def fuzzer(self, library: Library, name: str) -> Fuzzer:
         if name in COMPILERS:
             return Cgfuzz(self.builds, library, COMPILERS[name], shlex.split(self.arguments.options))
-        return LibFuzzer(self.builds, library) if name == "libfuzzer" else Afl(self.builds, library)
+        return PEERS[name](self.builds, library)
 
     def build(self, library: Library) -> None:
         self.builds.judge(library)
@@ -108,10 +111,8 @@ class Race:
 
     def measure(self, job: Job, core: int) -> Result:
         library, seconds = job.library, self.arguments.seconds
-        fuzzer, folder = (
-            self.fuzzer(library, job.fuzzer),
-            self.arguments.work / f"runs/{seconds:g}s" / job.name,
-        )
+        fuzzer = self.fuzzer(library, job.fuzzer)
+        folder = self.arguments.work / "runs" / self.heat / job.name
         shutil.rmtree(folder, ignore_errors=True)
         record = run_trial(fuzzer, seconds, job.trial, folder, core)
         snapshots = [(0.0, sorted(library.seeds.iterdir())), *record.snapshots]
@@ -153,9 +154,12 @@ def some_of(known: Sequence[str]) -> Callable[[str], list[str]]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = benchlib.parser(__doc__, seconds=30)
+    parser = benchlib.parser(__doc__, seconds=60)
     cores = [str(core) for core in benchlib.cores()]
-    parser.add_argument("--libraries", type=some_of(LIBRARIES), default=LIBRARIES, help=",".join(LIBRARIES))
+    known = [*GROUPS, *LIBRARIES]
+    parser.add_argument("--libraries", type=some_of(known), default=["large"], help=",".join(known))
+    parser.add_argument("--planted", action="store_true", help="build the libraries with their planted bugs")
+    parser.add_argument("--peers", type=benchlib.absolute, help="where peers.sh built them")
     parser.add_argument("--fuzzers", type=some_of(FUZZERS), default=FUZZERS, help=",".join(FUZZERS))
     parser.add_argument("--cores", type=some_of(cores), default=cores, help="to run on, one fuzzer on each")
     parser.add_argument("--trials", type=int, default=3)
@@ -167,6 +171,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--plot", type=benchlib.absolute, help="the SVG file to write")
     arguments = parser.parse_args()
     arguments.cores = [int(core) for core in arguments.cores]
+    arguments.libraries = [name for word in arguments.libraries for name in GROUPS.get(word, [word])]
     if arguments.options and not arguments.label:
         parser.error("--options needs a --label, to keep its results apart")
     if arguments.only != "report" and not arguments.cgfuzz.is_file():

@@ -8,7 +8,8 @@ from statistics import median
 
 from benchlib import table
 
-PEERS = ("libfuzzer", "afl")
+from .fuzzers import PEERS
+
 TIE = 0.02
 
 
@@ -55,7 +56,7 @@ def spread(values: Sequence[int]) -> str:
 
 
 def standing(trials: Sequence[Result], field: Field) -> str:
-    """Against the better peer's final median, and when that was first reached."""
+    """Against the best peer's final median, and when that was first reached."""
     best = max((median_curve(field[peer])[-1] for peer in PEERS if peer in field), default=0)
     if trials[0].fuzzer in PEERS or not best:
         return ""
@@ -69,7 +70,7 @@ def standing(trials: Sequence[Result], field: Field) -> str:
 
 
 def markdown(results: Sequence[Result]) -> str:
-    header = ["Library", "Fuzzer", "Trials", "Branches", "To the better peer", "Bugs", "Runs a second", "MB"]
+    header = ["Library", "Fuzzer", "Trials", "Branches", "To the best peer", "Bugs", "Runs a second", "MB"]
     rows = [
         [
             library,
