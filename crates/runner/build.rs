@@ -23,6 +23,7 @@ const IN_TARGET: &[&str] = &[
     "target/mutate",
     "target/options",
     "target/reads",
+    "target/scores",
     "target/server",
     "target/stdout",
     "target/undefined",

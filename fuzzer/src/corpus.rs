@@ -5,41 +5,96 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::error::{Context, Error};
 use cgfuzz_base::files::scan::Scan;
 use cgfuzz_base::files::{self, Durability, content_name};
 use cgfuzz_http::request::Sequence;
 
-/// Starting inputs are held in memory, so there is a limit to their total size.
-const MAX_TOTAL_BYTES: usize = 4 << 30;
+/// A seed or a stored input. A file is read only when it is needed, so a large corpus takes little memory.
+#[derive(Debug, Clone)]
+pub struct StartingInput {
+    /// Its content name.
+    pub name: String,
+    pub size: usize,
+    /// Its first bytes, by which inputs of one size are put in order.
+    head: Vec<u8>,
+    source: Source,
+}
+
+#[derive(Debug, Clone)]
+enum Source {
+    Text(Vec<u8>),
+    File(PathBuf),
+}
+
+impl StartingInput {
+    pub fn of_text(text: &[u8]) -> Self {
+        Self {
+            name: content_name(text),
+            size: text.len(),
+            head: head_of(text),
+            source: Source::Text(text.to_vec()),
+        }
+    }
+
+    /// Reads each file once, so that one that cannot be read is an error before anything runs.
+    pub fn of_files(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let mut inputs = Vec::new();
+        for path in paths {
+            inputs.extend(read_if_there(path)?.map(|bytes| Self {
+                name: content_name(&bytes),
+                size: bytes.len(),
+                head: head_of(&bytes),
+                source: Source::File(path.clone()),
+            }));
+        }
+        Ok(inputs)
+    }
+
+    /// Short inputs run first, and those of one size in the order of their bytes.
+    pub fn rank(&self) -> (usize, &[u8], &str) {
+        (self.size, &self.head, &self.name)
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match &self.source {
+            Source::Text(_) => None,
+            Source::File(path) => Some(path),
+        }
+    }
+
+    /// `None` if its file is gone.
+    pub fn read(&self) -> Result<Option<Vec<u8>>> {
+        match &self.source {
+            Source::Text(text) => Ok(Some(text.clone())),
+            Source::File(path) => read_if_there(path),
+        }
+    }
+}
+
+fn head_of(bytes: &[u8]) -> Vec<u8> {
+    bytes[..bytes.len().min(32)].to_vec()
+}
+
+/// The contents of those inputs whose files are still there.
+pub fn contents<'a>(inputs: impl IntoIterator<Item = &'a StartingInput>) -> Result<Vec<Vec<u8>>> {
+    let read = inputs.into_iter().map(StartingInput::read);
+    read.filter_map(Result::transpose).collect()
+}
+
+/// A file may vanish after it was listed, since another run may remove it.
+fn read_if_there(path: &Path) -> Result<Option<Vec<u8>>> {
+    match files::read_input(path) {
+        Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        read => Ok(Some(read?)),
+    }
+}
 
 /// The corpus folder of a target: the one that the user chose, or else `corpus/NAME`.
 pub fn folder_of(target_name: &str, chosen: Option<&Path>) -> PathBuf {
     chosen.map_or_else(|| Path::new("corpus").join(target_name), Path::to_owned)
-}
-
-/// Reads inputs. A file that has vanished since it was listed is skipped: another run may have removed it.
-pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
-    let mut inputs = Vec::new();
-    let mut total = 0;
-    for path in paths {
-        match files::read_input(path) {
-            Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {}
-            read => {
-                let input = read?;
-                total += input.len();
-                inputs.push(input);
-            }
-        }
-        ensure!(
-            total <= MAX_TOTAL_BYTES,
-            "the inputs up to {} hold over 4 GiB; name fewer or smaller ones",
-            path.display()
-        );
-    }
-    Ok(inputs)
 }
 
 /// Reads a service's seeds. A dotfile that does not parse, such as `.gitkeep`, only causes a warning.
@@ -79,16 +134,16 @@ pub struct CorpusFolder {
 
 impl CorpusFolder {
     /// Makes the folder if need be, and returns it with its inputs, smallest first.
-    pub fn open(path: &Path) -> Result<(Self, Vec<Vec<u8>>)> {
+    pub fn open(path: &Path) -> Result<(Self, Vec<StartingInput>)> {
         fs::create_dir_all(path).to("create the corpus folder", path)?;
         rustix::fs::access(path, rustix::fs::Access::WRITE_OK)
             .to("write in the corpus folder", path)?;
         files::remove_partial(path);
         let scan = Scan::of(path)?;
-        let mut inputs = read_all(&scan.files)?;
+        let mut inputs = StartingInput::of_files(&scan.files)?;
         let mut inherited = HashSet::new();
-        inputs.retain(|input| inherited.insert(content_name(input)));
-        inputs.sort_by_key(Vec::len);
+        inputs.retain(|input| inherited.insert(input.name.clone()));
+        inputs.sort_by_key(|input| input.size);
         let passed_over = scan.warnings();
         Ok((
             Self {
@@ -131,6 +186,13 @@ impl CorpusFolder {
         }
         *self.written.entry(name.clone()).or_default() += 1;
         Ok(name)
+    }
+
+    /// The file that `add` wrote under this name, if it wrote one.
+    pub fn file_of(&self, name: &str) -> Option<PathBuf> {
+        self.written
+            .contains_key(name)
+            .then(|| self.path.join(name))
     }
 
     /// Undoes one `add`, when a smaller input has taken over from that one.

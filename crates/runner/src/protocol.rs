@@ -21,6 +21,8 @@ pub const READ_FRAMES: usize = 16;
 pub const READ_STACK_SIZE: usize = 24 + 16 * READ_FRAMES;
 pub const MAX_READ_MODULES: usize = 16;
 pub const MODULE_PATH: usize = 4096;
+pub const SCORE_SLOTS: usize = 1 << 17;
+pub const MAX_SCORES: usize = 1 << 14;
 
 pub const OWN_OPTIONS: usize = 1 << 19;
 pub const HASHES: usize = 1 << 20;
@@ -30,7 +32,9 @@ pub const COMPARISONS: usize = 24 << 20;
 pub const READS: usize = 51 << 19;
 pub const MUTANTS: usize = 26 << 20;
 pub const FREQUENCIES: usize = 40 << 20;
+pub const SCORES: usize = 104 << 20;
 pub const SEEN: usize = 105 << 20;
+pub const RECORDS: usize = 121 << 20;
 pub const LOG: usize = 122 << 20;
 pub const SIZE: usize = 448 << 20;
 
@@ -46,6 +50,8 @@ pub const USED_THREADS: u32 = 8;
 pub const CAN_CHECK_LEAKS: u32 = 16;
 pub const LEAKS_AT_START: u32 = 32;
 pub const HAD_THREADS: u32 = 64;
+pub const CAN_SCORE: u32 = 128;
+pub const MERGES_CASES: u32 = 256;
 
 pub const FRESH: u32 = 1;
 pub const STOP_EACH: u32 = 2;
@@ -60,6 +66,7 @@ pub const NO_LEAKS: u32 = 512;
 pub const ONLY_CHECK: u32 = 1024;
 pub const TRACE_FAILURES: u32 = 2048;
 pub const LOG_READS: u32 = 4096;
+pub const SCORE: u32 = 8192;
 
 pub const NOVEL: u32 = 1;
 pub const SMALLER: u32 = 2;
@@ -72,6 +79,14 @@ pub const GOES_ON: u32 = 128;
 pub const OUTGREW_QUARANTINE: u32 = 256;
 pub const OUTGREW_FAKE_STACK: u32 = 512;
 pub const LEAK_MAY_BE_OLDER: u32 = 1024;
+pub const BROKE_RECORD: u32 = 2048;
+
+pub const NEARNESS: u32 = 0;
+pub const MATCHES: u32 = 1;
+pub const DEPTH: u32 = 2;
+pub const CONTEXT: u32 = 3;
+pub const CASES: u32 = 4;
+pub const MEASURES: usize = 5;
 
 pub const TIMEOUT: u32 = 0;
 pub const OUT_OF_MEMORY: u32 = 1;
@@ -109,7 +124,7 @@ control_block! {
     inputs_run, leak_check_due_ms;
     crash_statuses: 8, watch: MAX_WATCHED, known_crashes: KNOWN_SLOTS;
     gave_up, in_leak_check, has_suspects, is_reporting, quarantine_mb, fake_stack_log,
-    last_traced_report
+    last_traced_report, comparison_seed, measure, scores
 }
 
 #[cfg(test)]

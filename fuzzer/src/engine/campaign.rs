@@ -19,18 +19,20 @@ use super::constants::Constants;
 use super::iterations::IterationBudget;
 use super::lines::ReachedLines;
 use super::observer::Feature;
+use super::progress::Progress;
 use super::statistics::{CoverageCount, LineCount, Statistics};
 use super::techniques::Technique;
-use crate::corpus::CorpusFolder;
+use crate::corpus::{CorpusFolder, StartingInput};
 use crate::grammar::Grammar;
 
-pub type SharedInputs = Arc<[Vec<u8>]>;
+pub type SharedInputs = Arc<[StartingInput]>;
 
 /// What one worker begins with. The inputs are freed once every worker has run them.
 pub struct WorkerStart {
     pub number: usize,
     pub stored: SharedInputs,
     pub seeds: SharedInputs,
+    pub progress: Arc<Progress>,
     pub finds_of_others: Receiver<Arc<[u8]>>,
 }
 
@@ -69,7 +71,7 @@ pub struct Campaign {
     leak_check_problem: OnceLock<String>,
     pub tokens: Vec<Vec<u8>>,
     pub grammar: Option<Arc<Grammar>>,
-    pub disabled: Vec<Technique>,
+    disabled: Vec<Technique>,
     /// This and `patterns` are made by the first worker that needs them.
     pub constants: OnceLock<Constants>,
     pub patterns: OnceLock<Patterns>,
@@ -86,6 +88,8 @@ pub struct Campaign {
     /// The channels on which each worker gets the finds of the others.
     workers: Vec<Sender<Arc<[u8]>>>,
     warnings: Mutex<Vec<String>>,
+    /// What the workers that have ended have learnt.
+    progress: Mutex<Option<Progress>>,
 }
 
 /// Stops the search when a worker ends, which matters if it ends by an error or a panic.
@@ -101,6 +105,7 @@ impl Campaign {
     pub fn new(config: SearchConfig) -> (Arc<Self>, Vec<WorkerStart>) {
         let stored = SharedInputs::from(config.stored);
         let seeds = SharedInputs::from(config.seeds);
+        let progress = Arc::new(config.progress);
         let (workers, starts) = (0..config.workers)
             .map(|number| {
                 let (sender, finds_of_others) = mpsc::channel();
@@ -108,6 +113,7 @@ impl Campaign {
                     number,
                     stored: Arc::clone(&stored),
                     seeds: Arc::clone(&seeds),
+                    progress: Arc::clone(&progress),
                     finds_of_others,
                 };
                 (sender, start)
@@ -139,8 +145,13 @@ impl Campaign {
             reached: Mutex::default(),
             workers,
             warnings: Mutex::default(),
+            progress: Mutex::default(),
         };
         (Arc::new(campaign), starts)
+    }
+
+    pub fn uses(&self, technique: Technique) -> bool {
+        !self.disabled.contains(&technique)
     }
 
     pub fn has_coverage(&self) -> bool {
@@ -224,6 +235,24 @@ impl Campaign {
             // A worker that has ended needs no more finds.
             let _ = worker.send(Arc::clone(&input));
         }
+    }
+
+    pub fn workers(&self) -> usize {
+        self.workers.len()
+    }
+
+    pub fn add_progress(&self, of_worker: Progress) {
+        match &mut *lock(&self.progress) {
+            Some(progress) => progress.merge(of_worker),
+            none => *none = Some(of_worker),
+        }
+    }
+
+    /// `None` if no entry has had a turn, so that a run that only replays leaves the stored progress as it is.
+    pub fn take_progress(&self) -> Option<Progress> {
+        lock(&self.progress)
+            .take()
+            .filter(|_| self.budget.done() > 0 && self.counts.has_loaded.load(Relaxed))
     }
 
     pub fn warn(&self, warning: &str) {

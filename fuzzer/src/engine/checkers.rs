@@ -1,8 +1,15 @@
-//! `--check`: several builds in one search, as in the SAND paper. The fast build searches, and only
-//! an input that takes a new set of edges goes through the slower builds with sanitizers.
+//! `--check`: several builds in one search, as in the SAND paper. The fast build searches, and an input that takes a
+//! new set of edges also goes through the slower builds with sanitizers.
+//!
+//! Two things are added to the paper's way, since it misses bugs that a search under the sanitizer finds:
+//!
+//! - A bug can depend on a value and not on the path. So whole batches are checked too, for a share of the time.
+//! - The fast build survives most bad reads. An input with one must not join the corpus, or its mutants would all
+//!   end at that bug in the checking build, and hide every bug behind it.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use anyhow::Result;
 use cgfuzz_runner::session::{RunRequest, Stop};
@@ -13,10 +20,15 @@ use cgfuzz_triage::subject::AnyTarget;
 use super::campaign::Campaign;
 use super::hangs;
 use super::strict::{StrictRuns, StrictWork};
+use super::time_budget::TimeBudget;
+use crate::audit::has_died;
 
 /// The size of the bit set in `Patterns`, which takes 16 MB. It is emptied when an eighth full, so that at
 /// most one new pattern in eight is mistaken for a known one.
 const PATTERN_BITS: usize = 1 << 27;
+
+/// Whole batches are checked for as long as the checking builds have had less than this share of the time.
+const LEAST_SHARE: f64 = 0.3;
 
 /// A pattern is the set of edges that an input takes. These are the hashes of the patterns that any
 /// worker has had checked.
@@ -62,6 +74,7 @@ pub struct Checkers {
     builds: Vec<CheckingBuild>,
     /// The indices in the fast build's batch of the inputs to check.
     chosen: Vec<usize>,
+    least_time: TimeBudget,
 }
 
 impl Checkers {
@@ -80,6 +93,7 @@ impl Checkers {
         Ok((!builds.is_empty()).then_some(Self {
             builds,
             chosen: Vec::new(),
+            least_time: TimeBudget::new(LEAST_SHARE),
         }))
     }
 
@@ -99,7 +113,8 @@ impl Checkers {
     }
 
     /// Runs again, on each checking build, the inputs up to `stop` that had a new pattern, new coverage or a
-    /// new crash on `fast`. `is_hashed` says whether `fast` recorded a hash of each input's edges.
+    /// new crash on `fast`. `is_hashed` says whether `fast` recorded a hash of each input's edges. Returns whether
+    /// the last input killed some checking build.
     pub fn check(
         &mut self,
         campaign: &Campaign,
@@ -107,24 +122,31 @@ impl Checkers {
         stop: &Stop,
         is_hashed: bool,
         has_unseen_failure: bool,
-    ) -> Result<()> {
+    ) -> Result<bool> {
+        let started = Instant::now();
         let patterns = campaign.patterns.get_or_init(Patterns::new);
         // A sanitizer tells the cause of a crash, where the fast build shows only its effect.
         let fate = stop.failure.as_ref().map(|failure| failure.fate);
         let has_crashed = fate.is_some_and(|fate| fate != Fate::TimedOut);
-        let is_last_wanted = stop.is_novel || has_unseen_failure && has_crashed;
+        let is_last_wanted = stop.is_novel
+            || stop.broke_record
+            || stop.matches_watch
+            || has_unseen_failure && has_crashed;
+        let has_time = !self.least_time.is_used_up();
         let mut is_wanted = |index: usize| {
             let hash = is_hashed.then(|| fast.take_hash(index)).flatten();
-            hash.is_some_and(|hash| patterns.insert(hash)) || index == stop.index && is_last_wanted
+            hash.is_some_and(|hash| patterns.insert(hash) || has_time)
+                || index == stop.index && is_last_wanted
         };
         let ran = stop.index + 1 - stop.executed..=stop.index;
         self.chosen.clear();
         self.chosen.extend(ran.filter(|&index| is_wanted(index)));
-        let counts = &campaign.counts;
+        let (counts, last) = (&campaign.counts, fast.input(stop.index));
         let request = RunRequest {
             ignore_coverage: true,
             ..RunRequest::default()
         };
+        let mut is_last_fatal = false;
         for CheckingBuild {
             session,
             strict,
@@ -138,6 +160,7 @@ impl Checkers {
                 while inputs.next_if(|input| session.push(input)).is_some() {}
                 while let Some(stop) = hangs::run_or_suspect(session, &request, intake)? {
                     counts.executions.fetch_add(stop.executed as u64, Relaxed);
+                    is_last_fatal |= has_died(&stop) && session.input(stop.index) == last;
                     strict.follow(session, &stop, intake)?;
                     match stop.failure.as_ref().map(|failure| failure.fate) {
                         Some(Fate::TimedOut) => counts.timeouts.fetch_add(1, Relaxed),
@@ -148,6 +171,7 @@ impl Checkers {
                 }
             }
         }
-        Ok(())
+        self.least_time.spent += started.elapsed();
+        Ok(is_last_fatal)
     }
 }

@@ -8,8 +8,9 @@ use cgfuzz_runner::{Limits, Target};
 use cgfuzz_triage::remote::Arrivals;
 use serde::Serialize;
 
+use super::progress::Progress;
 use super::techniques::Technique;
-use crate::corpus::CorpusFolder;
+use crate::corpus::{CorpusFolder, StartingInput};
 use crate::grammar::Grammar;
 
 /// All that a search of a program needs, with the files read and the defaults filled in.
@@ -18,8 +19,10 @@ pub struct SearchConfig {
     pub limits: Limits,
     pub folder: CorpusFolder,
     /// The inputs that the corpus folder holds.
-    pub stored: Vec<Vec<u8>>,
-    pub seeds: Vec<Vec<u8>>,
+    pub stored: Vec<StartingInput>,
+    pub seeds: Vec<StartingInput>,
+    /// What the last search of this target had learnt.
+    pub progress: Progress,
     /// The inputs that other machines find while the search runs.
     pub arrivals: Option<Arrivals>,
     pub tokens: Vec<Vec<u8>>,

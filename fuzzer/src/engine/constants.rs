@@ -1,16 +1,23 @@
-//! Tokens from a program's file, for a target that cannot log its comparisons: the strings in its
-//! read-only data, and on x86-64 the numbers that its code compares with.
+//! Tokens from a program's file: the strings in its read-only data, in their order. For a target that cannot
+//! log its comparisons, on x86-64, also the numbers that its code compares with.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
-use std::ops::RangeInclusive;
+use std::fs;
+use std::ops::{Range, RangeInclusive};
 
 use cgfuzz_runner::Target;
+use cgfuzz_runner::target::Server;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind};
-use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::{
+    Architecture, Object, ObjectSection, ObjectSymbol, ReadCache, SectionKind, SymbolKind,
+};
 
 const STRING_LENGTHS: RangeInclusive<usize> = 2..=32;
 /// Only this much of each section is read, so that a huge program does not delay the start.
 const MOST_BYTES: usize = 32 << 20;
+/// Strings that are further apart than this many bytes say nothing of each other.
+const NEAR: u64 = 2048;
 /// Prefixes of the functions of sanitizers, gcov and fuzzing engines, whose constants no input
 /// needs.
 const RUNTIMES: [&str; 11] = [
@@ -27,6 +34,8 @@ const RUNTIMES: [&str; 11] = [
     "mangle_path",
 ];
 
+type File<'a> = object::File<'a, &'a ReadCache<fs::File>>;
+
 #[derive(Debug, Default)]
 pub struct Constants {
     pub strings: Vec<Vec<u8>>,
@@ -36,29 +45,76 @@ pub struct Constants {
 impl Constants {
     pub fn of(target: &Target) -> Self {
         let mut constants = Self::default();
-        if !target.logs_comparisons() {
-            let artifact = &target.artifact;
-            let paths = [&artifact.program].into_iter().chain(&artifact.libraries);
-            for bytes in paths.flat_map(std::fs::read) {
-                if let Ok(file) = object::File::parse(bytes.as_slice()) {
-                    constants.add(&file);
-                }
+        let artifact = &target.artifact;
+        // A Python target's program is the interpreter. Its runtime collects the target's own strings.
+        let program = (target.plan.server != Server::Python).then_some(&artifact.program);
+        let paths = program.into_iter().chain(&artifact.libraries);
+        // Most of a large program's file is debug information, so only the sections that are needed are read.
+        for cache in paths.flat_map(fs::File::open).map(ReadCache::new) {
+            if let Ok(file) = object::File::parse(&cache) {
+                constants.add(&file);
             }
+        }
+        if target.logs_comparisons() {
+            constants.numbers.clear();
         }
         constants
     }
 
-    fn add(&mut self, file: &object::File) {
+    fn add(&mut self, file: &File) {
         let mut own = CodeReferences::default();
         let mut runtime = CodeReferences::default();
+        let counters = file.section_by_name("__sancov_cntrs");
+        let counters =
+            counters.map(|section| section.address()..section.address() + section.size());
         if file.architecture() == Architecture::X86_64 {
-            for (address, code, is_runtime) in stretches_of_code(file) {
-                if is_runtime { &mut runtime } else { &mut own }.scan(address, code);
+            for (address, code, has_runtime_name) in stretches_of_code(file) {
+                let function = CodeReferences::of(address, code, counters.as_ref());
+                // A runtime's static functions have names like any others, but they count no edges.
+                let is_own = if counters.is_some() {
+                    function.counts_edges
+                } else {
+                    !has_runtime_name
+                };
+                if is_own { &mut own } else { &mut runtime }.add(function);
             }
         }
+        // Some strings have no reference of their own, as in a list that is one long literal. The strings of one library lie together, so such a string is
+        // taken to be the runtime's if the nearest that code refers to, before it and after it, both are.
+        let is_among_runtime = |address: u64| {
+            let before =
+                |code: &CodeReferences| code.addresses.range(..=address).next_back().copied();
+            let after = |code: &CodeReferences| {
+                code.addresses
+                    .range(address..)
+                    .next()
+                    .map(|&at| Reverse(at))
+            };
+            before(&runtime) > before(&own)
+                && after(&runtime) > after(&own)
+                && address - before(&runtime).unwrap_or(0) < NEAR
+        };
         // Each string is paired with `is_guess`, which is true unless the target's code takes its address.
         let mut strings = Vec::new();
-        for (mut address, data) in contents(file, |name, _| name.starts_with(".rodata")) {
+        let read_only = contents(file, |name, _| name.starts_with(".rodata"));
+        // The strings that data points to come first, in the order of the pointers, so that a table stays together.
+        let mut pointers: Vec<_> = file.dynamic_relocations().into_iter().flatten().collect();
+        pointers.sort_by_key(|&(place, _)| place);
+        for address in pointers
+            .iter()
+            .map(|(_, pointer)| pointer.addend().cast_unsigned())
+        {
+            let rest = read_only
+                .iter()
+                .find_map(|(start, data)| data.get(address.checked_sub(*start)? as usize..));
+            let string = rest.and_then(|rest| {
+                rest[..rest.len().min(STRING_LENGTHS.end() + 1)]
+                    .split(|&byte| byte == 0)
+                    .next()
+            });
+            strings.extend(string.map(|string| (true, string)));
+        }
+        for (mut address, data) in read_only {
             for run in data.split(|&byte| byte == 0) {
                 // A string can follow other data directly, and the linker stores "ink" as the end of "link".
                 let end = address + run.len() as u64;
@@ -67,15 +123,17 @@ impl Constants {
                     .range(address..end)
                     .map(|start| &run[(start - address) as usize..]);
                 strings.extend(inner.map(|string| (false, string)));
-                strings.extend((!runtime.addresses.contains(&address)).then_some((true, run)));
+                strings
+                    .extend((run.len() > 1 && !is_among_runtime(address)).then_some((true, run)));
                 address = end + 1;
             }
         }
         let is_readable = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
         strings.retain(|&(is_guess, string)| {
-            STRING_LENGTHS.contains(&string.len()) && (!is_guess || string.iter().all(is_readable))
+            STRING_LENGTHS.contains(&string.len())
+                && !is_asan_note(string)
+                && (!is_guess || string.iter().all(is_readable))
         });
-        strings.sort_by_key(|&(is_guess, _)| is_guess);
         let mut seen = HashSet::new();
         for (_, string) in strings {
             if seen.insert(string) {
@@ -89,11 +147,17 @@ impl Constants {
     }
 }
 
+/// ASan names each string literal, and describes each stack frame, as in `2 32 8 3 end 64 4 5 count`.
+fn is_asan_note(string: &[u8]) -> bool {
+    let is_frame = matches!(
+        string,
+        [b'1'..=b'9', b' ', b'3', b'2', b' ', ..] | [b'1'..=b'9', b' ', b'4', b'8', b' ', ..]
+    );
+    is_frame || string.starts_with(b".str") || string.starts_with(b"*.LC")
+}
+
 /// The address and the bytes of each section that is `wanted` by its name and kind.
-fn contents<'a>(
-    file: &object::File<'a>,
-    wanted: fn(&str, SectionKind) -> bool,
-) -> Vec<(u64, &'a [u8])> {
+fn contents<'a>(file: &File<'a>, wanted: fn(&str, SectionKind) -> bool) -> Vec<(u64, &'a [u8])> {
     let sections = file
         .sections()
         .filter(|section| wanted(section.name().unwrap_or_default(), section.kind()));
@@ -105,7 +169,7 @@ fn contents<'a>(
 }
 
 /// Splits the code into functions: each one's address, its bytes, and whether `RUNTIMES` matches its name.
-fn stretches_of_code<'a>(file: &object::File<'a>) -> Vec<(u64, &'a [u8], bool)> {
+fn stretches_of_code<'a>(file: &File<'a>) -> Vec<(u64, &'a [u8], bool)> {
     let is_runtime = |name: &str| RUNTIMES.iter().any(|start| name.starts_with(start));
     let functions = file
         .symbols()
@@ -138,14 +202,26 @@ fn stretches_of_code<'a>(file: &object::File<'a>) -> Vec<(u64, &'a [u8], bool)> 
 struct CodeReferences {
     addresses: BTreeSet<u64>,
     numbers: BTreeSet<Vec<u8>>,
+    counts_edges: bool,
 }
 
 impl CodeReferences {
-    fn scan(&mut self, address: u64, code: &[u8]) {
+    fn add(&mut self, other: Self) {
+        self.addresses.extend(other.addresses);
+        self.numbers.extend(other.numbers);
+    }
+
+    /// `counters` is where the program has its edge counters.
+    fn of(address: u64, code: &[u8], counters: Option<&Range<u64>>) -> Self {
+        let mut found = Self::default();
         for instruction in Decoder::with_ip(64, code, address, DecoderOptions::NONE) {
+            found.counts_edges |= instruction.is_ip_rel_memory_operand()
+                && counters.is_some_and(|counters| {
+                    counters.contains(&instruction.ip_rel_memory_address())
+                });
             let width = match (instruction.mnemonic(), instruction.op1_kind()) {
                 (Mnemonic::Lea, _) if instruction.is_ip_rel_memory_operand() => {
-                    self.addresses.insert(instruction.ip_rel_memory_address());
+                    found.addresses.insert(instruction.ip_rel_memory_address());
                     continue;
                 }
                 // A number that is too long to be an operand of `cmp` is loaded into a register first.
@@ -158,9 +234,10 @@ impl CodeReferences {
             while number.pop_if(|byte| *byte == 0).is_some() {}
             // Mutation finds a single byte by itself.
             if number.len() > 1 {
-                self.numbers.insert(number);
+                found.numbers.insert(number);
             }
         }
+        found
     }
 }
 
@@ -174,8 +251,7 @@ fn compared_numbers_and_taken_addresses_are_read_from_code() {
         b"\x3d\xc8\0\0\0",         // cmp eax, 200
         b"\x05=abc",               // add eax, with the opcode of a cmp in its operand
     ];
-    let mut references = CodeReferences::default();
-    references.scan(0x1000, &code.concat());
+    let references = CodeReferences::of(0x1000, &code.concat(), None);
     assert_eq!(Vec::from_iter(references.addresses), [0x1017]);
     assert_eq!(
         Vec::from_iter(references.numbers),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use cgfuzz_runner::session::{Hashing, RunRequest, Stop};
+use cgfuzz_runner::session::{Hashing, Leaks, RunRequest, Stop};
 use cgfuzz_runner::{Fate, Session};
 use cgfuzz_triage::pipeline::Intake;
 use libafl::executors::ExitKind;
@@ -12,6 +12,7 @@ use libafl::executors::ExitKind;
 use super::campaign::Campaign;
 use super::checkers::Checkers;
 use super::hangs::{self, Hangs};
+use super::observer::Feature;
 use super::strict::{Audited, StrictRuns, StrictWork};
 use super::types::Observers;
 
@@ -23,6 +24,8 @@ pub struct BatchExecutor {
     /// Which inputs of the current batch get a strict run.
     pub audited: Audited,
     strict: StrictRuns,
+    /// Started by the first call of `trace_in_fresh_process`.
+    spare: Option<Session>,
     intake: Intake,
     checkers: Option<Checkers>,
     /// How many inputs the batch may hold, and how many of them have run.
@@ -48,11 +51,13 @@ impl BatchExecutor {
         intake: Intake,
         checking: Vec<Intake>,
     ) -> Result<Self> {
-        let session = campaign.start_session(&campaign.target)?;
+        let mut session = campaign.start_session(&campaign.target)?;
+        session.sample_frequencies(8);
         campaign.reach(&[], &session, 0);
 
         Ok(Self {
             strict: StrictRuns::new(campaign, &session, worker),
+            spare: None,
             audited: Audited::Finds,
             session,
             campaign: Arc::clone(campaign),
@@ -113,7 +118,7 @@ impl BatchExecutor {
             trace_failures: request.trace_failures || self.intake.wants_traces(),
             ..*request
         };
-        let Some(stop) =
+        let Some(mut stop) =
             hangs::run_or_suspect(&mut self.session, &request_with_hashes, &self.intake)?
         else {
             return Ok(None);
@@ -135,19 +140,26 @@ impl BatchExecutor {
             .follow(&mut self.session, &stop, &mut self.intake)?;
         if let Some(checkers) = &mut self.checkers {
             checkers.queue(&self.session, audited, self.is_claimed);
-
-            checkers.check(
+            let is_fatal = checkers.check(
                 &self.campaign,
                 &mut self.session,
                 &stop,
                 hashes_for_checkers,
                 is_unseen,
             )?;
+            if is_fatal && self.is_claimed {
+                stop.is_novel = false;
+                stop.broke_record = false;
+                stop.matches_watch = false;
+            }
         }
         let (observer, ()) = &mut self.observers;
         observer.is_unseen_failure = is_unseen;
         observer.clear_trace();
-        if stop.is_novel || stop.is_traced && request.stop_each {
+        if stop.broke_record {
+            observer.records = self.session.broken_records();
+        }
+        if stop.is_novel || stop.broke_record || stop.is_traced && request.stop_each {
             observer.read_trace(&self.session);
             observer.cost = stop.elapsed / stop.executed as u32;
         }
@@ -175,6 +187,25 @@ impl BatchExecutor {
         }
         self.strict
             .record(&mut self.session, stop, &mut self.intake)
+    }
+
+    /// The features of an input that is the first of its process. It runs in a session of its own, so that the
+    /// search's process keeps its history.
+    pub fn trace_in_fresh_process(&mut self, input: &[u8]) -> Result<Vec<Feature>> {
+        let session = match &mut self.spare {
+            Some(session) => session,
+            none => none.insert(self.campaign.start_session(&self.campaign.target)?),
+        };
+        session.use_fresh_process();
+        let request = RunRequest {
+            leaks: Leaks::Never,
+            ..RunRequest::traced()
+        };
+        let stop = session.run_one(input, &request)?;
+        if stop.failure.is_some() {
+            self.intake.record(session, &stop)?;
+        }
+        Ok(session.trace().filter(|_| stop.is_traced).collect())
     }
 
     /// Makes the strict runs and leak checks of every build that are `due`. It ends the batch.

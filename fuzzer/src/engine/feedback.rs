@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use cgfuzz_runner::session::Score;
 use libafl::corpus::Testcase;
 use libafl::executors::ExitKind;
 use libafl::feedbacks::{Feedback, StateInitializer};
@@ -25,9 +26,11 @@ pub struct Discovery {
     pub own_features: Vec<Feature>,
     /// How many of them are edges that were never taken.
     pub new_edges: usize,
-    /// Every edge that it takes.
-    pub edges: Vec<u32>,
-    /// The time of one run, as the mean over the inputs that ran in one go with it.
+    /// All of its features.
+    pub trace: Vec<Feature>,
+    /// The scores with which it beat every input before it.
+    pub records: Vec<Score>,
+    /// The time of one run.
     pub cost: Duration,
 }
 
@@ -82,14 +85,31 @@ impl Feedback<Manager, Input, Observers, State> for EdgeFeedback {
             self.seen.resize(self.seen.len().max(edge as usize + 1), 0);
             self.seen[edge as usize] |= bucket;
         }
-        let edges = observer.features.iter().map(|&(edge, _)| edge).collect();
         testcase.add_metadata(Discovery {
             own_features,
             new_edges,
-            edges,
+            trace: observer.features.clone(),
+            records: observer.records.clone(),
             cost: observer.cost,
         });
         Ok(())
+    }
+}
+
+/// Keeps an input that has broken a record. The target has already compared its scores with the best ones.
+#[derive(Debug, Default)]
+pub struct RecordFeedback;
+
+impl Feedback<Manager, Input, Observers, State> for RecordFeedback {
+    fn is_interesting(
+        &mut self,
+        _: &mut State,
+        _: &mut Manager,
+        _: &Input,
+        (observer, ()): &Observers,
+        exit: &ExitKind,
+    ) -> Result<bool, Error> {
+        Ok(*exit == ExitKind::Ok && !observer.records.is_empty())
     }
 }
 
@@ -110,7 +130,8 @@ impl Feedback<Manager, Input, Observers, State> for UnseenFailure {
     }
 }
 
-named!(EdgeFeedback => "new edges", UnseenFailure => "unseen failure");
+named!(EdgeFeedback => "new edges", RecordFeedback => "broken record", UnseenFailure => "unseen failure");
 
 impl<S> StateInitializer<S> for EdgeFeedback {}
+impl<S> StateInitializer<S> for RecordFeedback {}
 impl<S> StateInitializer<S> for UnseenFailure {}

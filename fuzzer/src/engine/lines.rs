@@ -44,7 +44,7 @@ impl Feedback<Manager, Input, Observers, State> for LineFeedback {
     ) -> Result<(), Error> {
         let discovery = testcase.metadata_or_insert_with(Discovery::default);
         for &line in &observer.lines {
-            discovery.edges.push(line);
+            discovery.trace.push((line, 1));
             if self.seen.insert(line) {
                 discovery.own_features.push((line, 1));
                 discovery.new_edges += 1;

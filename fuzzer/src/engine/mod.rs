@@ -7,21 +7,30 @@
 //!                                         +-> triage
 //! ```
 
+mod admission;
 mod affinity;
 mod bandit;
+mod calibration;
 mod campaign;
 mod checkers;
+mod climb;
 mod config;
 mod constants;
 mod context;
+mod entry;
 mod executor;
 mod feedback;
+mod goals;
 mod hangs;
 mod iterations;
 mod lines;
 mod mutators;
 mod observer;
+mod pace;
+mod progress;
+mod ratings;
 mod scheduler;
+mod solver;
 mod stages;
 mod statistics;
 mod storage;
@@ -29,6 +38,7 @@ mod strict;
 mod techniques;
 mod time_budget;
 mod types;
+mod weights;
 mod worker;
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -42,6 +52,7 @@ use cgfuzz_base::threads;
 use cgfuzz_triage::pipeline::Pipeline;
 pub use config::{SearchConfig, StopConditions, StopReason};
 pub(crate) use observer::named;
+pub use progress::Progress;
 pub use statistics::{CoverageCount, LineCount, Statistics};
 pub use techniques::Technique;
 pub use worker::ignore_cancellation;
@@ -70,6 +81,12 @@ pub fn join_worker(thread: JoinHandle<Result<()>>) -> Result<()> {
     thread
         .join()
         .map_err(|_| anyhow!("the search hit an internal error; what it found is stored"))?
+}
+
+pub struct ProgramOutput {
+    /// The gcov lines that were reached, by file name and number.
+    pub reached_lines: Vec<(String, u32)>,
+    pub progress: Option<Progress>,
 }
 
 pub struct ProgramEngine {
@@ -109,8 +126,7 @@ impl ProgramEngine {
 }
 
 impl Engine for ProgramEngine {
-    /// The gcov lines that were reached, by file name and number.
-    type Output = Vec<(String, u32)>;
+    type Output = ProgramOutput;
 
     fn elapsed(&self) -> Duration {
         self.started.elapsed()
@@ -155,6 +171,10 @@ impl Engine for ProgramEngine {
         for thread in self.threads {
             join_worker(thread?)?;
         }
-        Ok((statistics, self.campaign.reached_lines()))
+        let output = ProgramOutput {
+            reached_lines: self.campaign.reached_lines(),
+            progress: self.campaign.take_progress(),
+        };
+        Ok((statistics, output))
     }
 }

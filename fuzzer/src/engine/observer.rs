@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use cgfuzz_runner::Session;
+use cgfuzz_runner::session::Score;
 use libafl::observers::Observer;
 use libafl_bolts::Named;
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,8 @@ pub struct TraceObserver {
     pub features: Vec<Feature>,
     /// The gcov lines that it reached, by their index in the target's line map.
     pub lines: Vec<u32>,
+    /// The scores with which it broke records of the turn's measure.
+    pub records: Vec<Score>,
     /// The mean time of the inputs that ran since the previous stop, this one included.
     pub cost: Duration,
     /// The input failed with a stack, before symbolization, that no other input of this search had shown.
@@ -28,11 +31,17 @@ impl TraceObserver {
     pub fn clear_trace(&mut self) {
         self.features.clear();
         self.lines.clear();
+        self.records.clear();
+    }
+
+    pub fn all_features(&self) -> impl Iterator<Item = Feature> {
+        let lines = self.lines.iter().map(|&line| (line, 1));
+        self.features.iter().copied().chain(lines)
     }
 
     /// A session numbers its lines first, and its edges after them.
     pub fn read_trace(&mut self, session: &Session) {
-        self.features.extend(session.trace());
+        self.features = session.trace().collect();
         if let Some(map) = session.line_map() {
             let is_line = |&mut (index, _): &mut Feature| (index as usize) < map.lines.len();
             let lines = self.features.extract_if(.., is_line);

@@ -4,174 +4,172 @@
 //! LibAFL's power schedules do not fit: they count path frequencies on evaluated inputs, and a batch
 //! hides nearly all of its inputs from LibAFL. Here the target samples edge frequencies itself.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use cgfuzz_runner::session::Measure;
 use libafl::corpus::{Corpus, CorpusId};
 use libafl::schedulers::Scheduler;
 use libafl::state::{HasCorpus, HasRand};
 use libafl::{Error, HasMetadata};
 use libafl_bolts::rands::Rand;
 
-use super::context::with_input;
+use super::entry::CorpusEntry;
 use super::feedback::Discovery;
-use super::observer::Feature;
+use super::ratings::Ratings;
+use super::storage::with_input;
 use super::types::{Input, State};
+use super::weights;
 use crate::random::RandExt;
 
-/// The time that one turn of an entry gets.
-pub const TURN_TIME: Duration = Duration::from_millis(1);
 /// Weights are recomputed no more often than this, nor for more than a fiftieth of the time.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(10);
 const REFRESH_FACTOR: u32 = 50;
-/// An entry's weight halves once this much time has been spent on it without a find.
-const FATIGUE: Duration = Duration::from_millis(8);
-/// The factor on the weight of an entry that brought no new edge and is not the best for any edge.
-const UNFAVOURED: f64 = 0.1;
+/// A measure may keep this many entries more than the edges do. Past that, its most tired ones are culled.
+const SPARE_ENTRIES: usize = 256;
 
-#[derive(Debug, Default)]
-pub struct CorpusEntry {
-    /// The features that it was the first to have. A shorter input may replace it only if it has
-    /// them too.
-    pub own_features: Box<[Feature]>,
-    pub new_edges: usize,
-    pub size: usize,
-    /// The time of one run of the entry.
-    pub cost: Duration,
-    /// The mean time of one of its mutants, with their crashes and hangs.
-    pub mutant_cost: Duration,
-    pub turns: u32,
-    /// The time spent on it without success: each turn adds to it, and each find halves it.
-    idle: Duration,
+/// The entries that are kept for one reason: for their edges, or for their records on one measure.
+#[derive(Default)]
+struct Pool {
+    /// Finds that have not had a turn, the latest last.
+    fresh: Vec<usize>,
+    /// Each entry, with the sum of its weight and of those before it.
+    weighted: Vec<(usize, f64)>,
 }
 
-impl CorpusEntry {
-    /// Lower is better: small and fast.
-    fn burden(&self) -> f64 {
-        (self.cost.as_secs_f64() + 1e-6) * (self.size + 8) as f64
+impl Pool {
+    fn add(&mut self, id: usize, weight: f64) {
+        self.weighted.push((id, self.total() + weight));
+    }
+
+    fn total(&self) -> f64 {
+        self.weighted.last().map_or(0.0, |&(_, sum)| sum)
+    }
+
+    fn draw(&self, rand: &mut impl Rand) -> Option<usize> {
+        let point = rand.next_float() * self.total();
+        let index = self.weighted.partition_point(|&(_, sum)| sum < point);
+        self.weighted.get(index).map(|&(id, _)| id)
     }
 }
 
-#[derive(Debug)]
+fn pool_of(measure: Option<Measure>) -> usize {
+    measure.map_or(0, |measure| 1 + measure as usize)
+}
+
 pub struct CostScheduler {
-    /// By corpus id; entries are replaced, never removed.
-    entries: Vec<CorpusEntry>,
-    /// For each edge, the entry with the least burden that takes it.
-    best: Vec<Option<u32>>,
-    /// The edges that have a best entry, so that a refresh need not walk the whole map.
-    reached: Vec<u32>,
-    /// Finds that have not had a turn.
-    fresh: VecDeque<usize>,
-    cumulative_weights: Vec<f64>,
+    pub ratings: Ratings,
+    pools: [Pool; 1 + Measure::ALL.len()],
+    /// The measure on which the current turn's mutants are scored.
+    pub measure: Option<Measure>,
     refresh_due: Instant,
 }
 
 impl CostScheduler {
     pub fn new() -> Self {
         Self {
-            entries: Vec::new(),
-            best: Vec::new(),
-            reached: Vec::new(),
-            fresh: VecDeque::new(),
-            cumulative_weights: Vec::new(),
+            ratings: Ratings::default(),
+            pools: Default::default(),
+            measure: None,
             refresh_due: Instant::now(),
         }
     }
 
+    /// How many entries there have been, culled ones included.
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.ratings.entries.len()
     }
 
     pub fn entry(&self, id: CorpusId) -> &CorpusEntry {
-        &self.entries[id.0]
+        &self.ratings.entries[id.0]
     }
 
     pub fn entry_mut(&mut self, id: CorpusId) -> &mut CorpusEntry {
-        &mut self.entries[id.0]
+        &mut self.ratings.entries[id.0]
     }
 
-    /// Gives a find its first turn soon, while its surroundings are unexplored.
+    /// Gives a find its first turn soon, while its surroundings are unexplored. A new hit count does not
+    /// earn that, since an interpreter has thousands of them.
     pub fn schedule_soon(&mut self, id: CorpusId) {
-        if self.entries[id.0].new_edges > 0 {
-            self.fresh.push_front(id.0);
-        } else {
-            self.fresh.push_back(id.0);
+        let entry = &self.ratings.entries[id.0];
+        if entry.new_edges > 0 || entry.measure.is_some() {
+            self.pools[pool_of(entry.measure)].fresh.push(id.0);
         }
     }
 
-    /// Makes the entry the best for each of `edges` whose best entry so far has a greater burden.
-    fn rate(&mut self, id: CorpusId, edges: impl Iterator<Item = u32>) {
-        let burden = self.entries[id.0].burden();
-        for edge in edges {
-            self.best
-                .resize(self.best.len().max(edge as usize + 1), None);
-            let best = &mut self.best[edge as usize];
-            if best.is_none() {
-                self.reached.push(edge);
-            }
-            if best.is_none_or(|rival| burden < self.entries[rival as usize].burden()) {
-                *best = Some(id.0 as u32);
-            }
-        }
+    /// Notes a turn of the entry that took `turns` times as long as a usual one.
+    pub fn charge(&mut self, id: CorpusId, turns: f64) {
+        let entry = self.entry_mut(id);
+        entry.turns = entry.turns.saturating_add(1);
+        entry.idle += turns;
     }
 
-    pub fn charge(&mut self, id: CorpusId, time: Duration) {
-        let entry = &mut self.entries[id.0];
-        entry.turns += 1;
-        entry.idle += time;
+    /// Notes that a mutant of the entry was a find of this worth.
+    pub fn reward(&mut self, id: CorpusId, worth: f64) {
+        self.entry_mut(id).idle *= 0.5_f64.powf(worth);
     }
 
-    /// Notes that a mutant of the entry was a find.
-    pub fn reward(&mut self, id: CorpusId) {
-        self.entries[id.0].idle /= 2;
-    }
-
-    /// Recomputes the weights if that is due, from how often each edge has been taken.
-    pub fn refresh(&mut self, frequency: impl Fn(u32) -> u32) {
+    /// Recomputes the weights if that is due.
+    pub fn refresh(&mut self, turn: Duration, seen: &[u8], frequency: impl Fn(u32) -> u32) {
         let started = Instant::now();
-        if started < self.refresh_due && !self.cumulative_weights.is_empty() {
+        if started < self.refresh_due && !self.pools[0].weighted.is_empty() {
             return;
         }
-        // For each entry, the frequency of the rarest edge that it is the best for.
-        let mut rarest_led = vec![None::<u32>; self.entries.len()];
-        let mut commonest = 1;
-        for &edge in &self.reached {
-            let (count, Some(best)) = (frequency(edge), self.best[edge as usize]) else {
-                continue;
-            };
-            let rarest = &mut rarest_led[best as usize];
-            *rarest = Some(rarest.map_or(count, |rarest| rarest.min(count)));
-            commonest = commonest.max(count);
+        self.pools.iter_mut().for_each(|pool| pool.weighted.clear());
+        for (id, weight) in weights::of_entries(&self.ratings, turn, seen, frequency) {
+            self.pools[pool_of(self.ratings.entries[id].measure)].add(id, weight);
         }
-        // The score of an edge: 1 for the commonest, and 1 more for each halving of the frequency.
-        let surprise = |count: u32| {
-            1.0 + ((f64::from(commonest) + 1.0) / (f64::from(count.min(commonest)) + 1.0)).log2()
-        };
-        let mut total = 0.0;
-        self.cumulative_weights.clear();
-        for (entry, led) in self.entries.iter().zip(rarest_led) {
-            let own = entry.own_features.iter().take(8);
-            let rarest = own.map(|&(edge, _)| frequency(edge)).chain(led).min();
-            let rarity = surprise(rarest.unwrap_or(commonest)).powi(2);
-            let is_favoured = led.is_some() || entry.new_edges > 0;
-            let favour = if is_favoured { 1.0 } else { UNFAVOURED };
-            let fatigue = entry.idle.div_duration_f64(FATIGUE);
-            let freshness = (1.0 + 3.0 * fatigue).sqrt().recip();
-            // An entry whose single run outlasts a turn gets fewer turns, so that it takes no more time.
-            let cost = entry.mutant_cost.max(entry.cost);
-            let overrun = cost.div_duration_f64(TURN_TIME).max(1.0);
-            total += rarity * favour * freshness / overrun;
-            self.cumulative_weights.push(total);
-        }
+        self.keep_measures_to_budget();
         self.refresh_due =
             Instant::now() + REFRESH_INTERVAL.max(started.elapsed() * REFRESH_FACTOR);
     }
 
-    /// An entry at random, by weight.
+    fn keep_measures_to_budget(&mut self) {
+        let budget = self.pools[0].weighted.len() + SPARE_ENTRIES;
+        for pool in self.pools[1..]
+            .iter()
+            .filter(|pool| pool.weighted.len() > budget)
+        {
+            let mut ids: Vec<_> = pool.weighted.iter().map(|&(id, _)| id).collect();
+            let idle = |id: &usize| self.ratings.entries[*id].idle;
+            ids.sort_by(|one, other| idle(one).total_cmp(&idle(other)).then(other.cmp(one)));
+            ids[budget..].iter().for_each(|&id| self.ratings.cull(id));
+        }
+    }
+
+    /// An entry of the edges' pool at random, by weight.
     pub fn sample(&self, rand: &mut impl Rand) -> CorpusId {
-        let point = rand.next_float() * self.cumulative_weights.last().unwrap_or(&0.0);
-        let index = self.cumulative_weights.partition_point(|&sum| sum < point);
-        CorpusId(index.min(self.entries.len() - 1))
+        let latest = || {
+            self.ratings
+                .entries
+                .iter()
+                .rposition(|entry| !entry.is_culled)
+        };
+        CorpusId(self.draw(0, rand).or_else(latest).unwrap_or(0))
+    }
+
+    /// Entries may have been culled since the last refresh, so this makes a few draws.
+    fn draw(&self, pool: usize, rand: &mut impl Rand) -> Option<usize> {
+        let mut drawn = (0..8).filter_map(|_| self.pools[pool].draw(rand));
+        drawn.find(|&id| !self.ratings.entries[id].is_culled)
+    }
+
+    fn take_fresh(&mut self, pool: usize) -> Option<usize> {
+        let entries = &self.ratings.entries;
+        let mut fresh = std::iter::from_fn(|| self.pools[pool].fresh.pop());
+        fresh.find(|&id| !entries[id].is_culled && entries[id].turns == 0)
+    }
+
+    /// Half of a measure's turns start from its own entries, and the others look for new records.
+    fn choose(&mut self, rand: &mut impl Rand) -> CorpusId {
+        let pool = if rand.one_in(2) {
+            pool_of(self.measure)
+        } else {
+            0
+        };
+        let takes_fresh = pool == pool_of(self.measure) && rand.one_in(2);
+        let fresh = takes_fresh.then(|| self.take_fresh(pool)).flatten();
+        let chosen = fresh.or_else(|| self.draw(pool, rand));
+        chosen.map_or_else(|| self.sample(rand), CorpusId)
     }
 }
 
@@ -180,25 +178,23 @@ impl Scheduler<Input, State> for CostScheduler {
         let testcase = state.corpus().get(id)?;
         let discovery = testcase.borrow_mut().remove_metadata::<Discovery>();
         let discovery = *discovery.unwrap_or_default();
-        self.entries.push(CorpusEntry {
-            own_features: discovery.own_features.into(),
+        let is_for_records = discovery.own_features.is_empty() && !discovery.records.is_empty();
+        self.ratings.add(CorpusEntry {
+            measure: self.measure.filter(|_| is_for_records),
+            own_features: discovery.own_features,
             new_edges: discovery.new_edges,
             size: with_input(state, id, <[u8]>::len),
             cost: discovery.cost,
             mutant_cost: discovery.cost,
             ..CorpusEntry::default()
         });
-        self.rate(id, discovery.edges.into_iter());
+        self.ratings.rate(id.0, &discovery.trace);
+        self.ratings.award(id.0, &discovery.records);
         Ok(())
     }
 
     fn next(&mut self, state: &mut State) -> Result<CorpusId, Error> {
-        let fresh = if state.rand_mut().one_in(2) {
-            self.fresh.pop_front()
-        } else {
-            None
-        };
-        let id = fresh.map_or_else(|| self.sample(state.rand_mut()), CorpusId);
+        let id = self.choose(state.rand_mut());
         self.set_current_scheduled(state, Some(id))?;
         Ok(id)
     }
@@ -220,34 +216,40 @@ mod tests {
     use super::*;
 
     const QUICK: Duration = Duration::from_micros(10);
+    const TURN: Duration = Duration::from_millis(1);
 
-    /// Each entry is given as the one edge that it takes, its size and its cost.
+    /// Each entry is given as the one edge that it takes, its size and its cost. It owns a hit count of that edge.
     fn scheduler_of(entries: [(u32, usize, Duration); 2]) -> CostScheduler {
         let mut scheduler = CostScheduler::new();
         for (id, (edge, size, cost)) in entries.into_iter().enumerate() {
-            scheduler.entries.push(CorpusEntry {
+            let feature = (edge, 1 << id);
+            scheduler.ratings.add(CorpusEntry {
+                own_features: vec![feature],
                 size,
                 cost,
                 ..CorpusEntry::default()
             });
-            scheduler.rate(CorpusId(id), [edge].into_iter());
+            scheduler.ratings.rate(id, &[feature]);
         }
         scheduler
     }
 
+    fn equals() -> CostScheduler {
+        scheduler_of([(0, 10, QUICK), (1, 10, QUICK)])
+    }
+
     /// The percentage of the turns that go to the second entry.
     fn share_of_second(mut scheduler: CostScheduler, edge_frequencies: [u32; 2]) -> usize {
-        scheduler.refresh(|edge| edge_frequencies[edge as usize]);
+        scheduler.refresh(TURN, &[], |edge| edge_frequencies[edge as usize]);
         let mut rand = StdRand::with_seed(1);
         (0..10_000)
-            .filter(|_| scheduler.sample(&mut rand) == CorpusId(1))
+            .filter(|_| scheduler.choose(&mut rand) == CorpusId(1))
             .count()
             / 100
     }
 
     #[test]
     fn the_entry_with_the_rarer_edge_gets_more_turns() {
-        let equals = || scheduler_of([(0, 10, QUICK), (1, 10, QUICK)]);
         assert!((45..55).contains(&share_of_second(equals(), [1000, 1000])));
         assert!(share_of_second(equals(), [1000, 1]) > 95);
     }
@@ -259,17 +261,31 @@ mod tests {
     }
 
     #[test]
-    fn a_slow_entry_gets_fewer_turns_and_so_the_same_time() {
-        let scheduler = scheduler_of([(0, 10, QUICK), (1, 10, TURN_TIME * 9)]);
-        assert!((8..12).contains(&share_of_second(scheduler, [1, 1])));
+    fn an_entry_beside_unreached_code_or_with_a_longer_path_gets_more_turns() {
+        let mut scheduler = scheduler_of([(0, 10, QUICK), (20, 10, QUICK)]);
+        let seen = [[1; 21].as_slice(), &[0; 20]].concat();
+        scheduler.refresh(TURN, &seen, |_| 1);
+        let [(_, first), (_, both)] = scheduler.pools[0].weighted[..] else {
+            panic!()
+        };
+        assert!(both - first > first * 4.0);
+        let mut scheduler = equals();
+        scheduler.entry_mut(CorpusId(1)).edges = 100;
+        assert!(share_of_second(scheduler, [1, 1]) > 85);
     }
 
     #[test]
-    fn time_without_a_find_lowers_the_weight_and_finds_restore_it() {
+    fn a_slow_entry_gets_fewer_turns() {
+        let scheduler = scheduler_of([(0, 10, QUICK), (1, 10, TURN * 9)]);
+        assert!(share_of_second(scheduler, [1, 1]) < 12);
+    }
+
+    #[test]
+    fn turns_without_a_find_lower_the_weight_and_finds_restore_it() {
         let share_after = |finds: usize| {
-            let mut scheduler = scheduler_of([(0, 10, QUICK), (1, 10, QUICK)]);
-            scheduler.charge(CorpusId(1), FATIGUE);
-            (0..finds).for_each(|_| scheduler.reward(CorpusId(1)));
+            let mut scheduler = equals();
+            scheduler.charge(CorpusId(1), weights::FATIGUE);
+            (0..finds).for_each(|_| scheduler.reward(CorpusId(1), 1.0));
             share_of_second(scheduler, [1, 1])
         };
         assert!((30..36).contains(&share_after(0)));
@@ -277,11 +293,27 @@ mod tests {
     }
 
     #[test]
-    fn a_find_with_a_new_edge_goes_before_one_with_a_new_hit_count() {
-        let mut scheduler = scheduler_of([(0, 10, QUICK), (1, 10, QUICK)]);
-        scheduler.entry_mut(CorpusId(1)).new_edges = 1;
-        scheduler.schedule_soon(CorpusId(0));
-        scheduler.schedule_soon(CorpusId(1));
-        assert_eq!(scheduler.fresh, [1, 0]);
+    fn an_entry_that_is_kept_for_a_record_gets_turns_only_from_its_measure() {
+        let share_while = |measure| {
+            let mut scheduler = equals();
+            scheduler.entry_mut(CorpusId(1)).measure = Some(Measure::Depth);
+            scheduler.measure = measure;
+            share_of_second(scheduler, [1, 1])
+        };
+        assert_eq!([None, Some(Measure::Nearness)].map(share_while), [0, 0]);
+        assert!((45..55).contains(&share_while(Some(Measure::Depth))));
+    }
+
+    #[test]
+    fn a_measure_cannot_flood_the_corpus() {
+        let mut scheduler = equals();
+        for _ in 0..1000 {
+            scheduler.ratings.add(CorpusEntry {
+                measure: Some(Measure::Context),
+                ..CorpusEntry::default()
+            });
+        }
+        scheduler.refresh(TURN, &[], |_| 1);
+        assert_eq!(scheduler.ratings.culled.len(), 1000 - 2 - SPARE_ENTRIES);
     }
 }

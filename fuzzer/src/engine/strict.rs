@@ -45,7 +45,7 @@ impl Audited {
     pub fn among(self, stop: &Stop) -> Range<usize> {
         match self {
             Self::All => survivors(stop),
-            Self::Finds if stop.is_novel => stop.index..stop.index + 1,
+            Self::Finds if stop.is_novel || stop.broke_record => stop.index..stop.index + 1,
             Self::Finds | Self::None => 0..0,
         }
     }

@@ -27,6 +27,11 @@ impl TimeBudget {
     }
 
     pub fn is_used_up(&self) -> bool {
-        self.spent > self.advance + self.started.elapsed().mul_f64(self.share)
+        !self.allows(Duration::ZERO)
+    }
+
+    /// Whether work that cannot be cut short, and is expected to take `time`, would stay within the budget.
+    pub fn allows(&self, time: Duration) -> bool {
+        self.spent + time <= self.advance + self.started.elapsed().mul_f64(self.share)
     }
 }

@@ -9,7 +9,7 @@ use libafl::inputs::{BytesInput, BytesInputConverter};
 use libafl::state::StdState;
 use libafl_bolts::rands::StdRand;
 
-use super::feedback::{EdgeFeedback, UnseenFailure};
+use super::feedback::{EdgeFeedback, RecordFeedback, UnseenFailure};
 use super::lines::LineFeedback;
 use super::observer::TraceObserver;
 use super::scheduler::CostScheduler;
@@ -19,6 +19,6 @@ pub type State = StdState<InMemoryCorpus<Input>, Input, StdRand, InMemoryCorpus<
 pub type Observers = (TraceObserver, ());
 /// Workers are threads that share their finds through `Campaign`, so LibAFL's events are not needed.
 pub type Manager = NopEventManager;
-pub type NewCoverage = EagerOrFeedback<EdgeFeedback, LineFeedback>;
+pub type NewCoverage = EagerOrFeedback<EagerOrFeedback<EdgeFeedback, LineFeedback>, RecordFeedback>;
 pub type Fuzzer =
     StdFuzzer<CostScheduler, NewCoverage, BytesInputConverter, NopInputFilter, UnseenFailure>;

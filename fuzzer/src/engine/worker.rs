@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use cgfuzz_triage::pipeline::Intake;
 use libafl::corpus::InMemoryCorpus;
+use libafl::feedbacks::EagerOrFeedback;
 use libafl::state::StdState;
 use libafl_bolts::rands::StdRand;
 
@@ -16,15 +17,19 @@ use super::campaign::{Campaign, WorkerStart};
 use super::config::StopReason;
 use super::context::{StageContext, WorkerState};
 use super::executor::BatchExecutor;
-use super::feedback::{EdgeFeedback, UnseenFailure};
+use super::feedback::{EdgeFeedback, RecordFeedback, UnseenFailure};
 use super::lines::LineFeedback;
+use super::progress::Progress;
 use super::scheduler::CostScheduler;
 use super::stages::{self, Stages};
 use super::strict::StrictWork;
 use super::types::{Fuzzer, Manager, NewCoverage, State};
 
 fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
-    let mut feedback = NewCoverage::new(EdgeFeedback::default(), LineFeedback::default());
+    let mut feedback = NewCoverage::new(
+        EagerOrFeedback::new(EdgeFeedback::default(), LineFeedback::default()),
+        RecordFeedback,
+    );
     let mut objective = UnseenFailure;
     let rand = StdRand::with_seed(rng_seed);
     let corpus = InMemoryCorpus::new;
@@ -46,7 +51,7 @@ pub fn run(
     };
     let rng_seed = campaign.rng_seed.wrapping_add((start.number as u64) << 40);
     let (mut fuzzer, mut state) = fuzzer_and_state(rng_seed)?;
-    let mut worker = WorkerState::new(start.number);
+    let mut worker = WorkerState::new(start.number, campaign.workers());
     let mut context = StageContext {
         fuzzer: &mut fuzzer,
         executor: &mut executor,
@@ -54,11 +59,18 @@ pub fn run(
         manager: &mut Manager::new(),
         worker: &mut worker,
     };
-    search(campaign, &mut context, start).or_else(ignore_cancellation)?;
+    let mut stages = Stages::new(context.executor, start.finds_of_others, &start.progress);
+    let loaded = stages::load(&mut context, &start.stored, &start.seeds, &start.progress);
+    // The last worker to get here frees the list of starting inputs.
+    drop((start.stored, start.seeds, start.progress));
+    loaded
+        .and_then(|()| search(campaign, &mut context, &mut stages))
+        .or_else(ignore_cancellation)?;
     if campaign.stop_reason() != Some(StopReason::Interrupted) {
-        executor.hand_over_suspects()?;
+        context.executor.hand_over_suspects()?;
     }
-    worker.storage.flush(campaign, &state)?;
+    context.worker.storage.flush(campaign, context.state)?;
+    campaign.add_progress(Progress::of_worker(&context, stages.progress()));
     if campaign.strict_limits.cancel.is_set() {
         return Ok(());
     }
@@ -67,18 +79,13 @@ pub fn run(
         .or_else(ignore_cancellation)
 }
 
-/// Runs the starting inputs, and then gives entries their turns until the search stops.
-fn search(campaign: &Campaign, context: &mut StageContext, start: WorkerStart) -> Result<()> {
-    let mut stages = Stages::new(context.executor, start.finds_of_others);
-    stages::load(context, &start.stored, &start.seeds)?;
-    // The last worker to get here frees the starting inputs.
-    drop((start.stored, start.seeds));
+/// Gives entries their turns until the search stops.
+fn search(campaign: &Campaign, context: &mut StageContext, stages: &mut Stages) -> Result<()> {
     let mut affinity = CpuAffinity::new();
     while !context.is_stopping() {
         campaign.counts.turns.fetch_add(1, Relaxed);
         affinity.tend(context.executor.session.has_used_threads());
-        let id = context.next_entry()?;
-        stages.take_turn(context, id)?;
+        stages.take_turn(context)?;
     }
     Ok(())
 }

@@ -54,6 +54,7 @@ impl Health {
             health.problems.push(Some(problem));
             return Ok(health);
         }
+        let seeds = program.inputs.sample_seeds(SEEDS_SAMPLED)?;
         let examine = |build: &Subject, was_searched: bool| {
             let evidence = builds.iter().find(|evidence| evidence.name == build.name);
             let claim = if was_searched {
@@ -62,7 +63,7 @@ impl Health {
                 evidence.map_or(Claim::Replayed, BuildEvidence::claim)
             };
             let mut samples = checkup::sample_corpus(&health.corpus.folder);
-            samples.extend(program.inputs.seeds.iter().take(SEEDS_SAMPLED).cloned());
+            samples.extend(seeds.iter().cloned());
             samples.extend(checkup::sample_findings(store, &build.name)?);
             checkup::program(&build.target, &build.limits, &samples, claim)
         };

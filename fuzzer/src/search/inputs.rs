@@ -13,9 +13,9 @@ use cgfuzz_base::text::{plural, shell_word};
 use cgfuzz_triage::subject::Subject;
 
 use super::SearchOptions;
-use crate::corpus::{self, CorpusFolder};
+use crate::corpus::{self, CorpusFolder, StartingInput};
 use crate::dictionary;
-use crate::engine::{SearchConfig, Technique};
+use crate::engine::{Progress, SearchConfig, Technique};
 use crate::grammar::Grammar;
 
 const DEFAULT_MAX_SIZE: usize = 4096;
@@ -35,7 +35,7 @@ pub struct InputOptions {
 /// The contents of the files that [`InputOptions`] name.
 pub struct Inputs {
     options: InputOptions,
-    pub seeds: Vec<Vec<u8>>,
+    pub seeds: Vec<StartingInput>,
     tokens: Vec<Vec<u8>>,
     pub grammar: Option<Arc<Grammar>>,
 }
@@ -43,14 +43,16 @@ pub struct Inputs {
 impl InputOptions {
     pub fn read(&self) -> Result<Inputs> {
         let literals = self.literal_seeds.iter();
-        let mut seeds: Vec<_> = literals.map(|text| text.as_bytes().to_vec()).collect();
+        let mut seeds: Vec<_> = literals
+            .map(|text| StartingInput::of_text(text.as_bytes()))
+            .collect();
         for path in &self.seed_paths {
             ensure!(
                 path.exists(),
                 "--seeds {} does not exist; name a file or a folder",
                 path.display()
             );
-            seeds.extend(corpus::read_all(&files::walk(path)?)?);
+            seeds.extend(StartingInput::of_files(&files::walk(path)?)?);
         }
         let tokens = dictionary::read_all(&self.dictionaries)?;
         let grammar = self.grammar.as_deref().map(Grammar::read).transpose()?;
@@ -64,11 +66,17 @@ impl InputOptions {
 }
 
 impl Inputs {
+    /// The contents of the first few seeds.
+    pub fn sample_seeds(&self, count: usize) -> Result<Vec<Vec<u8>>> {
+        corpus::contents(self.seeds.iter().take(count))
+    }
+
     /// Opens the corpus, warns of likely mistakes, and puts together what the engine needs.
     pub(super) fn configure(
         &self,
         subject: &Subject,
         search: &SearchOptions,
+        progress: Progress,
         console: &mut Console,
     ) -> Result<SearchConfig> {
         let options = &self.options;
@@ -94,7 +102,7 @@ impl Inputs {
         for warning in folder.passed_over() {
             console.warn(warning);
         }
-        let sizes = || self.seeds.iter().chain(&stored).map(Vec::len);
+        let sizes = || self.seeds.iter().chain(&stored).map(|input| input.size);
         let longest = sizes().max().unwrap_or(0);
         let max_size = options.max_size.unwrap_or(longest.max(DEFAULT_MAX_SIZE));
         if let long @ 1.. = sizes().filter(|&size| size > max_size).count() {
@@ -109,6 +117,7 @@ impl Inputs {
             folder,
             stored,
             seeds: self.seeds.clone(),
+            progress,
             arrivals: None,
             tokens: self.tokens.clone(),
             grammar: self.grammar.clone(),

@@ -16,7 +16,7 @@ use super::inputs::{InputOptions, Inputs};
 use super::{FuzzTarget, Health, SearchDriver, SearchOptions, SearchResult, checks};
 use crate::engine::{ProgramEngine, SearchConfig, Statistics, StopConditions};
 
-/// If none of this many seeds follows the grammar, the user is warned.
+/// This many seeds are used to see how the target takes its input, and whether they follow the grammar.
 const SEEDS_TRIED: usize = 32;
 
 #[derive(Debug, Clone)]
@@ -41,7 +41,8 @@ impl ProgramOptions {
     /// Reads the inputs, and builds the program if it is a source file.
     pub fn open(&self, options: &SearchOptions, console: &mut Console) -> Result<ProgramTarget> {
         let inputs = self.inputs.read()?;
-        let seeds: Vec<_> = inputs.seeds.iter().map(Vec::as_slice).collect();
+        let seeds = inputs.sample_seeds(SEEDS_TRIED)?;
+        let seeds: Vec<_> = seeds.iter().map(Vec::as_slice).collect();
         let (mut subject, mut checking) =
             checks::open_builds(&self.target, &self.checks, &seeds, console)?;
         subject.target.check_searchable()?;
@@ -60,10 +61,7 @@ impl ProgramOptions {
         }
         if let Some(grammar) = &inputs.grammar
             && !seeds.is_empty()
-            && seeds
-                .iter()
-                .take(SEEDS_TRIED)
-                .all(|seed| grammar.parse(seed).is_none())
+            && seeds.iter().all(|seed| grammar.parse(seed).is_none())
         {
             console.warn("the seeds do not follow --grammar, so only their bytes are mutated; does it allow their spaces and last newline?");
         }
@@ -96,18 +94,23 @@ impl FuzzTarget for ProgramTarget {
 
     fn fuzz(&mut self, mut driver: SearchDriver) -> Result<SearchResult> {
         let subject = &self.subject;
-        let mut config = self
-            .inputs
-            .configure(subject, driver.options, driver.console)?;
+        let store = driver.store;
+        let progress = store.schedule(&subject.name);
+        let mut config =
+            self.inputs
+                .configure(subject, driver.options, progress, driver.console)?;
         config.arrivals = driver.join_remote(subject, config.folder.path(), config.max_size)?;
         let is_quiet = driver.is_quiet;
-        let (result, reached_lines) = driver.run(self, |pipeline, console| {
+        let (result, output) = driver.run(self, |pipeline, console| {
             if !is_quiet {
                 announce(&config, console);
             }
             Ok(ProgramEngine::start(config, pipeline))
         })?;
-        self.reached_lines = reached_lines;
+        if let Some(progress) = &output.progress {
+            store.set_schedule(&self.subject.name, progress)?;
+        }
+        self.reached_lines = output.reached_lines;
         Ok(result)
     }
 

@@ -146,6 +146,7 @@ impl ServiceTarget {
         for warning in folder.passed_over() {
             console.warn(warning);
         }
+        let stored = corpus::contents(&stored)?;
         let parsed = stored
             .iter()
             .filter_map(|input| Sequence::parse(input).ok());

@@ -13,6 +13,7 @@ mod periods;
 mod provenance;
 mod record;
 mod redact;
+mod schedule;
 mod suppress;
 #[cfg(test)]
 mod tests;

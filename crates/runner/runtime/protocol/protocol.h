@@ -36,6 +36,8 @@ enum {
   CGFUZZ_READ_FRAMES = 16,
   CGFUZZ_MAX_READ_MODULES = 16,
   CGFUZZ_MODULE_PATH = 4096,
+  CGFUZZ_SCORE_SLOTS = 1 << 17, /* for each cgfuzz_measure */
+  CGFUZZ_MAX_SCORES = 1 << 14,
 };
 
 /* Offsets in the mapping, which is sparse. From SEEN on, the target can only read. */
@@ -48,7 +50,9 @@ enum {
   CGFUZZ_READS = 51 << 19,       /* struct cgfuzz_read_log */
   CGFUZZ_MUTANTS = 26 << 20,     /* the records that a custom mutator made */
   CGFUZZ_FREQUENCIES = 40 << 20, /* u32 per edge: how many sampled inputs hit it */
+  CGFUZZ_SCORES = 104 << 20,     /* u32 for each record that the last input broke: slot << 8 | score */
   CGFUZZ_SEEN = 105 << 20,       /* u8 per edge: the buckets seen so far */
+  CGFUZZ_RECORDS = 121 << 20,    /* u8 per slot: the best score so far */
   CGFUZZ_LOG = 122 << 20,        /* records: a u32 size, then the input, padded to 4 bytes */
   CGFUZZ_SIZE = 448 << 20,
   CGFUZZ_MUTANTS_SIZE = CGFUZZ_FREQUENCIES - CGFUZZ_MUTANTS,
@@ -64,6 +68,8 @@ enum cgfuzz_ability {
   CGFUZZ_CAN_CHECK_LEAKS = 16, /* the target accepts requests with CGFUZZ_ONLY_CHECK */
   CGFUZZ_LEAKS_AT_START = 32,  /* start-up itself leaked, and the target has printed the report */
   CGFUZZ_HAD_THREADS = 64,     /* threads ran at start-up, so that report may list blocks they still use */
+  CGFUZZ_CAN_SCORE = 128,      /* the target accepts requests with CGFUZZ_SCORE */
+  CGFUZZ_MERGES_CASES = 256,   /* gcc built it, so `case` labels that share their code share a counter */
 };
 
 enum cgfuzz_flag {
@@ -80,6 +86,7 @@ enum cgfuzz_flag {
   CGFUZZ_ONLY_CHECK = 1024,   /* check for leaks and run nothing */
   CGFUZZ_TRACE_FAILURES = 2048, /* an input that crashes leaves its trace up to the crash */
   CGFUZZ_LOG_READS = 4096,      /* with the flag above and CGFUZZ_LOG_COMPARISONS: log where the input is read */
+  CGFUZZ_SCORE = 8192,          /* without CGFUZZ_LOG_COMPARISONS: score each input on `measure` */
 };
 
 enum cgfuzz_outcome {
@@ -94,7 +101,11 @@ enum cgfuzz_outcome {
   CGFUZZ_OUTGREW_QUARANTINE = 256, /* the input may have been given a block that it had freed */
   CGFUZZ_OUTGREW_FAKE_STACK = 512, /* the same for the frame of a function that had returned */
   CGFUZZ_LEAK_MAY_BE_OLDER = 1024, /* with CGFUZZ_REPORTED: the check also covered earlier inputs */
+  CGFUZZ_BROKE_RECORD = 2048,      /* the input has a score above the one in CGFUZZ_RECORDS */
 };
+
+/* What an input can be scored on besides its edges; see scores.c. */
+enum cgfuzz_measure { CGFUZZ_NEARNESS, CGFUZZ_MATCHES, CGFUZZ_DEPTH, CGFUZZ_CONTEXT, CGFUZZ_CASES, CGFUZZ_MEASURES };
 
 enum cgfuzz_interrupt { CGFUZZ_TIMEOUT, CGFUZZ_OUT_OF_MEMORY };
 
@@ -179,6 +190,12 @@ struct cgfuzz_control {
 
   /* Part of a request with CGFUZZ_TRACE_FAILURES: the trace ends at this report of UBSan's, counted from 1. */
   uint32_t last_traced_report;
+
+  /* Part of every request. */
+  uint32_t comparison_seed; /* if not 0, it chooses which later hits of each comparison are logged too */
+  uint32_t measure;         /* a cgfuzz_measure */
+
+  uint32_t scores; /* part of the answer: how much of CGFUZZ_SCORES is in use */
 
   uint32_t sightings[CGFUZZ_RARITY_SLOTS]; /* how often each pattern of memory use was seen, by its hash */
 };

@@ -111,6 +111,7 @@ uint8_t cgfuzz_bucket(uint8_t count);
 
 /* compare.c */
 void cgfuzz_start_comparisons(void);
+void cgfuzz_score_comparisons(const uint8_t *input, size_t size);
 void cgfuzz_stop_comparisons(void);
 
 /* crash.c */
@@ -162,6 +163,13 @@ void cgfuzz_stop_reads(void);
 void cgfuzz_note_block(const volatile void *start, size_t size);
 void cgfuzz_forget_block(const volatile void *start);
 void cgfuzz_find_copies(void);
+
+/* scores.c. `caller` is the address of the comparison. */
+void cgfuzz_start_scores(const uint8_t *input, size_t size);
+void cgfuzz_score_integers(uintptr_t caller, uint64_t left, uint64_t right, uint8_t size, bool left_is_constant);
+void cgfuzz_score_bytes(uintptr_t caller, const struct cgfuzz_comparison *operands, uint64_t operands_hash,
+                        bool has_constant);
+void cgfuzz_score_switch(uintptr_t caller, uint64_t value, const uint64_t *cases);
 
 /* stdout.c */
 void cgfuzz_watch_stdout(void);

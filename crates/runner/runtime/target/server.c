@@ -72,7 +72,13 @@ static uint32_t take_sanitizer_report(void) {
 
 static inline uint32_t judge_coverage(uint32_t flags, size_t input_size) {
   const bool traces_failures = __builtin_expect(flags & CGFUZZ_TRACE_FAILURES, 0);
-  return traces_failures ? cgfuzz_end_failure_trace(input_size) : cgfuzz_judge_coverage(input_size);
+  const uint32_t outcome = traces_failures ? cgfuzz_end_failure_trace(input_size) : cgfuzz_judge_coverage(input_size);
+  return __builtin_expect(flags & CGFUZZ_SCORE, 0) && cgfuzz_control->scores ? outcome | CGFUZZ_BROKE_RECORD : outcome;
+}
+
+static inline void watch_comparisons(uint32_t flags, const uint8_t *data, size_t size) {
+  if (flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_start_comparisons();
+  else if (flags & CGFUZZ_SCORE) cgfuzz_score_comparisons(data, size);
 }
 
 static void cgfuzz_dump_lines(void) {
@@ -87,7 +93,10 @@ static bool must_retire; /* the child exits after this request */
 
 /* This avoids memcmp, whose operands a sanitizer would log as a comparison of the target's. */
 static bool differs(const volatile uint8_t *one, const uint8_t *other, size_t size) {
-  for (size_t i = 0; i < size; i++)
+  typedef uint64_t word __attribute__((aligned(1), may_alias));
+  size_t i = 0;
+  while (i + sizeof(word) <= size && *(const volatile word *)(one + i) == *(const word *)(other + i)) i += sizeof(word);
+  for (; i < size; i++)
     if (one[i] != other[i]) return true;
   return false;
 }
@@ -106,11 +115,11 @@ static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
     program->__msan_unpoison_param(2);
   }
   if (__builtin_expect(flags & CGFUZZ_TRACE_FAILURES, 0)) cgfuzz_begin_failure_trace();
-  if (flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_start_comparisons();
+  watch_comparisons(flags, data, size);
   if (__builtin_expect(flags & CGFUZZ_LOG_READS, 0)) cgfuzz_start_reads(data, size, copy);
   const int result = program->LLVMFuzzerTestOneInput(copy, size);
   if (__builtin_expect(was_forked, 0)) cgfuzz_exit(0);
-  if (flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_stop_comparisons();
+  if (flags & (CGFUZZ_LOG_COMPARISONS | CGFUZZ_SCORE)) cgfuzz_stop_comparisons();
   if (__builtin_expect(flags & CGFUZZ_LOG_READS, 0)) cgfuzz_stop_reads();
   const bool wrote_input = !cgfuzz_may_write_input && differs(copy, data, size);
   free(copy);
@@ -176,7 +185,7 @@ static uint32_t cgfuzz_run_main(const uint8_t *data, size_t size) {
     main_input_size = size;
     if (control->delivery == CGFUZZ_ARGUMENT) program_argv[control->input_argument] = cgfuzz_argument(data, size);
     if (control->flags & CGFUZZ_TRACE_FAILURES) cgfuzz_begin_failure_trace();
-    if (control->flags & CGFUZZ_LOG_COMPARISONS) cgfuzz_start_comparisons();
+    watch_comparisons(control->flags, data, size);
     if (control->flags & CGFUZZ_LOG_READS) cgfuzz_start_reads(data, size, NULL);
     if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
     cgfuzz_begin_input();
@@ -214,6 +223,9 @@ CGFUZZ_EXPORT __attribute__((alias("_exit"), leaf, nothrow)) void _Exit(int stat
 
 /* ---- Start-up ---- */
 
+/* counters.s defines it, and only gcc uses that file. */
+__attribute__((weak, visibility("hidden"))) void cgfuzz_announce_counters(void);
+
 static void cgfuzz_initialize_harness(void) {
   const struct cgfuzz_program *program = &cgfuzz_program;
   if (program->LLVMFuzzerCustomMutator) cgfuzz_control->abilities |= CGFUZZ_CAN_MUTATE;
@@ -233,6 +245,7 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   /* The search does not report writes to the input, so that a parser that works in place can still be
      fuzzed. Strict and triage sessions do. */
   cgfuzz_may_write_input |= getenv("CGFUZZ_SEARCHES") != NULL;
+  cgfuzz_control->abilities |= CGFUZZ_CAN_SCORE | (cgfuzz_announce_counters ? CGFUZZ_MERGES_CASES : 0);
   cgfuzz_catch_crashes();
   if (is_harness) {
     if (!cgfuzz_program.LLVMFuzzerTestOneInput) cgfuzz_give_up("cannot find LLVMFuzzerTestOneInput");

@@ -1,4 +1,4 @@
-//! Exchanges the search's data with the target: traces, comparisons, edge frequencies and custom mutants.
+//! Exchanges the search's data with the target: traces, scores, comparisons, edge frequencies and custom mutants.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -8,7 +8,7 @@ use cgfuzz_base::error::Result;
 use cgfuzz_base::secrets::{self, Secrets};
 
 use super::memory::Word;
-use super::{Comparison, RunRequest, Session, Stop};
+use super::{Comparison, Measure, RunRequest, Score, Session, Stop};
 use crate::protocol::{self, BLOCK, COMPARISON_SIZE, record_size};
 
 const MAX_DICTIONARY: u64 = 1 << 24;
@@ -20,27 +20,27 @@ impl Session {
     }
 
     /// The edges that the last input took, each with the one-bit bucket of its hit count.
-    pub fn trace(&self) -> impl Iterator<Item = (u32, u8)> + '_ {
+    pub fn trace(&self) -> std::vec::IntoIter<(u32, u8)> {
         let capacity = (protocol::COMPARISONS - protocol::TRACE_BLOCKS) / BLOCK;
         let count = (self.memory.control().trace_blocks.get() as usize).min(capacity);
         let starts = self.memory.words(protocol::TRACE_STARTS, count);
         let words = self
             .memory
             .long_words(protocol::TRACE_BLOCKS, count * BLOCK / 8);
-        let words = words
-            .iter()
-            .map(|word| word.load(Ordering::Relaxed))
-            .enumerate()
-            .filter(|&(_, word)| word != 0);
-        let edges = words.flat_map(move |(number, word)| {
-            let first = starts[number / (BLOCK / 8)]
-                .get()
-                .saturating_add((number % (BLOCK / 8) * 8) as u32);
-            (0..8)
-                .map(move |byte| first.saturating_add(byte))
-                .zip(word.to_le_bytes())
-        });
-        edges.filter(|&(edge, bucket)| bucket != 0 && (edge as usize) < self.edges)
+        let mut edges = Vec::with_capacity(count * 8);
+        for (start, block) in starts.iter().zip(words.chunks(BLOCK / 8)) {
+            for (first, word) in (start.get() as usize..).step_by(8).zip(block) {
+                let mut buckets = word.load(Ordering::Relaxed).to_le();
+                while buckets != 0 {
+                    let byte = buckets.trailing_zeros() as usize / 8;
+                    if first + byte < self.edges {
+                        edges.push(((first + byte) as u32, (buckets >> (8 * byte)) as u8));
+                    }
+                    buckets &= !(0xff << (8 * byte));
+                }
+            }
+        }
+        edges.into_iter()
     }
 
     /// The buckets seen so far, by edge. An input is novel if it reaches one that is not here.
@@ -50,6 +50,42 @@ impl Session {
 
     pub fn mark_seen(&mut self, edge: u32, buckets: u8) {
         self.memory.host_area_mut()[..self.edges][edge as usize] |= buckets;
+    }
+
+    /// Makes these buckets of the edge count as new again.
+    pub fn mark_unseen(&mut self, edge: u32, buckets: u8) {
+        self.memory.host_area_mut()[..self.edges][edge as usize] &= !buckets;
+    }
+
+    /// Whether the target can score this measure, and the scores would say more than its edges do.
+    pub fn can_score(&self, measure: Measure) -> bool {
+        let ability = match measure {
+            Measure::Cases => protocol::MERGES_CASES,
+            _ => protocol::CAN_SCORE,
+        };
+        self.target.logs_comparisons() && self.has_ability(ability)
+    }
+
+    /// The best score of the last input in each slot where it beat the record, sorted by slot.
+    pub fn broken_records(&self) -> Vec<Score> {
+        let count = (self.memory.control().scores.get() as usize).min(protocol::MAX_SCORES);
+        let words = self.memory.words(protocol::SCORES, count).iter();
+        let scores = words.map(Word::get).map(|word| Score {
+            slot: (word >> 8) % (protocol::MEASURES * protocol::SCORE_SLOTS) as u32,
+            value: word as u8,
+        });
+        let mut scores: Vec<_> = scores.collect();
+        scores.sort_unstable_by_key(|score| (score.slot, !score.value));
+        scores.dedup_by_key(|score| score.slot);
+        scores
+    }
+
+    /// Makes a score the one that later inputs must beat in its slot, and returns the one that was.
+    pub fn set_record(&mut self, score: Score) -> Score {
+        let records = &mut self.memory.host_area_mut()[protocol::RECORDS - protocol::SEEN..];
+        let record = &mut records[..protocol::LOG - protocol::RECORDS][score.slot as usize];
+        let value = std::mem::replace(record, score.value);
+        Score { value, ..score }
     }
 
     /// Stops a run at any input that is shorter than `size` and has all these (edge, bucket)

@@ -141,8 +141,11 @@ impl Session {
             stop.is_slice_over = request
                 .slice
                 .is_some_and(|slice| started.elapsed() >= slice);
-            let is_notable =
-                stop.is_novel || stop.matches_watch || stop.is_slice_over || stop.failure.is_some();
+            let is_notable = stop.is_novel
+                || stop.broke_record
+                || stop.matches_watch
+                || stop.is_slice_over
+                || stop.failure.is_some();
             if is_notable || request.stop_each || stop.index + 1 == self.log.len() {
                 return Ok(Stop { elapsed, ..stop });
             } else if self.limits.cancel.is_set() {

@@ -76,16 +76,14 @@ impl SharedMemory {
     }
 
     pub fn copy(&self, offset: usize, size: usize) -> Vec<u8> {
-        let mut bytes: Vec<u8> = self
-            .words(offset, size.div_ceil(4))
-            .iter()
-            .flat_map(|word| word.get().to_ne_bytes())
-            .collect();
+        let words = self.words(offset, size.div_ceil(4)).iter();
+        let words: Vec<_> = words.map(|word| word.get().to_ne_bytes()).collect();
+        let mut bytes = words.into_flattened();
         bytes.truncate(size);
         bytes
     }
 
-    /// The part of the mapping that only cgfuzz writes: the seen buckets and the input log.
+    /// The part of the mapping that only cgfuzz writes: the seen buckets, the records and the input log.
     pub fn host_area(&self) -> &[u8] {
         // SAFETY: in bounds, and written only through `host_area_mut`, which cannot overlap this borrow.
         unsafe { slice::from_raw_parts(self.base.add(SEEN).as_ptr(), SIZE - SEEN) }

@@ -39,7 +39,8 @@ pub use sanitizers::users_sanitizer_settings;
 use sanitizers::{ProgramFacts, SanitizerOptions};
 pub use transcript::{Passage, Stream};
 pub use types::{
-    Comparison, Failure, Fate, Hashing, Leaks, Limits, Operand, Purpose, RunRequest, Stop,
+    Comparison, Failure, Fate, Hashing, Leaks, Limits, Measure, Operand, Purpose, RunRequest,
+    Score, Stop,
 };
 use watchdog::RequestEnd;
 
@@ -98,6 +99,10 @@ impl Session {
             memory_checked: Instant::now(),
             scratch_checked: Instant::now(),
         };
+        // Only a search reads the frequencies, and counting them for every input would slow any other session.
+        if purpose != Purpose::Search {
+            session.sample_frequencies(1 << 31);
+        }
         session.process = Some(session.launch()?);
         Ok(session)
     }
@@ -129,6 +134,10 @@ impl Session {
             self.log.push(self.memory.host_area_mut(), input);
         }
         has_room
+    }
+
+    pub fn is_batch_full(&self) -> bool {
+        self.log.is_full()
     }
 
     pub fn batch_len(&self) -> usize {
@@ -233,6 +242,7 @@ impl Session {
             is_traced,
             is_rejected: outcome & protocol::REJECTED != 0,
             is_novel: is_traced && outcome & protocol::NOVEL != 0,
+            broke_record: is_traced && outcome & protocol::BROKE_RECORD != 0,
             matches_watch: is_traced && outcome & protocol::SMALLER != 0,
             is_slice_over: request
                 .slice
@@ -276,11 +286,13 @@ impl Session {
             Some(process) => process,
             None => self.launch()?,
         };
+        let control = self.memory.control();
         let last_traced_report = request.last_traced_report.unwrap_or(0);
-        self.memory
-            .control()
-            .last_traced_report
-            .set(last_traced_report);
+        control.last_traced_report.set(last_traced_report);
+        control.comparison_seed.set(request.comparison_seed);
+        control
+            .measure
+            .set(request.measure.map_or(0, |measure| measure as u32));
         process.begin_run(request.keeps_transcript);
         self.send(&mut process, flags);
         let ending = self.supervise(&mut process, request)?;

@@ -50,6 +50,35 @@ pub enum Hashing {
     EdgesAndCounts,
 }
 
+/// What an input can be scored on besides its edges. `runtime/target/scores.c` defines each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[repr(u32)]
+pub enum Measure {
+    Nearness = protocol::NEARNESS,
+    Matches = protocol::MATCHES,
+    Depth = protocol::DEPTH,
+    Context = protocol::CONTEXT,
+    Cases = protocol::CASES,
+}
+
+impl Measure {
+    pub const ALL: [Self; protocol::MEASURES] = [
+        Self::Nearness,
+        Self::Matches,
+        Self::Depth,
+        Self::Context,
+        Self::Cases,
+    ];
+}
+
+/// An input's score in one slot of a measure's table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Score {
+    pub slot: u32,
+    pub value: u8,
+}
+
 /// When to run LeakSanitizer's check.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Leaks {
@@ -68,6 +97,10 @@ pub struct RunRequest {
     pub stop_each: bool,
     pub ignore_coverage: bool,
     pub log_comparisons: bool,
+    /// With `log_comparisons`: if not 0, it picks some later hits of each comparison to be logged as well.
+    pub comparison_seed: u32,
+    /// Without `log_comparisons`: stop at an input that breaks a record of this measure.
+    pub measure: Option<Measure>,
     /// Keep the trace of an input up to its crash. `Stop::is_traced` says whether that worked: it
     /// does not for a hang, for a process that was killed, or for a crash of Python itself.
     pub trace_failures: bool,
@@ -100,6 +133,7 @@ impl RunRequest {
         when(self.stop_each, protocol::STOP_EACH)
             | when(self.ignore_coverage, protocol::NO_COVERAGE)
             | when(self.log_comparisons, protocol::LOG_COMPARISONS)
+            | when(self.measure.is_some(), protocol::SCORE)
             | when(self.trace_failures, protocol::TRACE_FAILURES)
             | when(self.log_reads, protocol::LOG_READS)
             | when(self.hashing == Some(Hashing::Edges), protocol::HASH_EDGES)
@@ -131,6 +165,8 @@ pub struct Stop {
     pub is_rejected: bool,
     /// The input reached an edge or a hit count that is not in `Session::seen`.
     pub is_novel: bool,
+    /// `Session::broken_records` holds the scores with which the input beat all earlier ones.
+    pub broke_record: bool,
     /// The input is shorter than the size given to `Session::watch`, and has all the watched features.
     pub matches_watch: bool,
     /// `RunRequest::slice` has passed.

@@ -1,9 +1,13 @@
 //! Havoc: a short stack of random mutations, LibAFL's and ours. It allocates nothing per input.
 
 mod blocks;
+mod menu;
 mod patch;
+mod syntax;
 mod text;
 mod tokens;
+
+use std::ops::Range;
 
 use libafl::mutators::mutations::{
     BitFlipMutator, ByteAddMutator, ByteInterestingMutator, ByteRandMutator, BytesCopyMutator,
@@ -12,9 +16,14 @@ use libafl::mutators::mutations::{
 };
 use libafl::mutators::{MutationResult, Mutator};
 use libafl::state::{HasMaxSize, HasRand};
+use menu::Menu;
+pub use menu::Recipe;
 pub use patch::{Patch, PatchFinder};
-use tokens::Tokens;
+use syntax::Syntax;
+pub use syntax::is_text;
+pub use tokens::Tokens;
 
+use super::bandit::Tally;
 use super::types::State;
 use crate::random::RandExt;
 
@@ -34,19 +43,11 @@ pub enum Mix {
     Blocks,
     /// The operands of the entry's own comparisons, among other changes.
     Comparisons,
+    /// Whole tokens and bracketed groups of a text.
+    Syntax,
 }
 
-impl Mix {
-    /// Each mix, with its share of the time before any has found something.
-    pub const ALL: [(Self, f64); 4] = [
-        (Self::Values, 1.0),
-        (Self::Text, 1.0),
-        (Self::Blocks, 1.0),
-        (Self::Comparisons, 0.7),
-    ];
-}
-
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Mutation {
     FlipBit,
     RandomByte,
@@ -79,7 +80,7 @@ enum Mutation {
     Patch,
 }
 
-/// Each mutation's weight in each mix, in the order of `Mix`.
+/// Each mutation's weight in each mix but `Syntax`, in the order of `Mix`, before any has found something.
 const WEIGHTS: [(Mutation, [u8; 4]); 29] = [
     (Mutation::FlipBit, [10, 2, 1, 2]),
     (Mutation::RandomByte, [10, 2, 2, 3]),
@@ -116,13 +117,12 @@ pub struct Havoc {
     pub tokens: Tokens,
     /// The patches that `Mix::Comparisons` applies. Their offsets refer to the entry that is being mutated.
     pub patches: Vec<Patch>,
-    /// For each mix, its mutations, each as often as its weight.
-    menus: [Vec<Mutation>; 4],
+    menus: [Menu<Mutation>; 4],
+    syntax: Syntax,
     /// `--max-input-size`. A patch may grow an input to it, while other mutations keep to a lower
     /// limit at first.
     longest: usize,
     mix: Mix,
-    depth: usize,
     donors: [Vec<u8>; DONORS],
     swap: BytesSwapMutator,
 }
@@ -130,10 +130,7 @@ pub struct Havoc {
 impl Havoc {
     pub fn new(dictionary: &[Vec<u8>], longest: usize) -> Self {
         let menu = |mix: usize| {
-            WEIGHTS
-                .iter()
-                .flat_map(|&(mutation, weights)| vec![mutation; weights[mix].into()])
-                .collect()
+            Menu::new(WEIGHTS.map(|(mutation, weights)| (mutation, weights[mix].into())))
         };
         Self {
             tokens: Tokens::new(dictionary),
@@ -141,35 +138,85 @@ impl Havoc {
             menus: std::array::from_fn(menu),
             longest,
             mix: Mix::Values,
-            depth: 1,
+            syntax: Syntax::new(),
             donors: Default::default(),
             swap: BytesSwapMutator::new(),
         }
     }
 
     /// Sets up a turn. `copy_donor` fills a buffer with some other entry.
-    pub fn prepare(&mut self, mix: Mix, depth: usize, copy_donor: impl FnMut(&mut Vec<u8>)) {
+    pub fn begin_turn(
+        &mut self,
+        mix: Mix,
+        parent: &[u8],
+        window: Option<Range<usize>>,
+        copy_donor: impl FnMut(&mut Vec<u8>),
+    ) {
         self.mix = mix;
-        self.depth = depth;
-        self.donors.iter_mut().for_each(copy_donor);
-    }
-
-    /// The most mutations that are stacked on one input in this turn.
-    pub fn depth(&self) -> usize {
-        self.depth
+        if mix == Mix::Syntax {
+            self.syntax.prepare(parent, window, copy_donor);
+        } else {
+            self.menus[mix as usize].begin_turn();
+            self.donors.iter_mut().for_each(copy_donor);
+        }
     }
 
     /// Adds one mutation to a stack, and returns whether one applied.
     #[inline]
     pub fn step(&mut self, state: &mut State, input: &mut Vec<u8>, is_first: bool) -> bool {
+        let mix = self.mix as usize;
+        if self.mix == Mix::Syntax {
+            let max_size = state.max_size();
+            return self
+                .syntax
+                .step(state.rand_mut(), &self.tokens, input, max_size, is_first)
+                || text::insert(
+                    state.rand_mut(),
+                    input,
+                    max_size.saturating_sub(input.len()),
+                );
+        }
         // A patch goes first, while its offset is still right.
         if is_first && self.mix == Mix::Comparisons && self.patch(state, input) {
             return true;
         }
         (0..SPARE_TRIES).any(|_| {
-            let menu = &self.menus[self.mix as usize];
-            self.apply(menu[state.rand_mut().under(menu.len())], state, input)
+            let (number, mutation) = self.menus[mix].choose(state.rand_mut());
+            self.menus[mix].note_use(number);
+            self.apply(mutation, state, input)
         })
+    }
+
+    /// The mutations that have been made since the last call.
+    #[inline]
+    pub fn take_recipe(&mut self) -> Recipe {
+        match self.mix {
+            Mix::Syntax => self.syntax.menu.take_recipe(),
+            mix => self.menus[mix as usize].take_recipe(),
+        }
+    }
+
+    /// Learns from the turn's finds, each given as its recipe and its worth.
+    pub fn end_turn(&mut self, finds: &[(Recipe, f64)]) {
+        match self.mix {
+            Mix::Syntax => self.syntax.menu.end_turn(finds),
+            mix => self.menus[mix as usize].end_turn(finds),
+        }
+    }
+
+    /// What each menu has learnt, for `resume` in a later search.
+    pub fn tallies(&self) -> Vec<Vec<Tally>> {
+        let menus = self.menus.iter().map(|menu| menu.bandit.tallies());
+        menus.chain([self.syntax.menu.bandit.tallies()]).collect()
+    }
+
+    pub fn resume(&mut self, tallies: &[Vec<Tally>]) {
+        if let Some((syntax, others)) = tallies.split_last() {
+            self.syntax.menu.bandit.resume(syntax);
+            for (menu, tallies) in self.menus.iter_mut().zip(others) {
+                menu.bandit.resume(tallies);
+            }
+        }
     }
 
     /// Returns whether the mutation applied.

@@ -1,8 +1,8 @@
 //! Input-to-state: finds where an input holds one side of a comparison, and what would make it the other.
 
-use std::collections::HashSet;
+use std::ops::Range;
 
-use cgfuzz_runner::session::{Comparison, Operand};
+use cgfuzz_runner::session::Operand;
 
 use super::blocks::open_gap;
 use crate::random::RandExt;
@@ -38,70 +38,67 @@ impl Patch {
     }
 }
 
-pub struct PatchFinder {
+/// Looks for the operands of comparisons in one input.
+pub struct PatchFinder<'a> {
+    input: &'a [u8],
+    /// The input with its ASCII letters in lower case.
+    folded: Vec<u8>,
     /// Which byte values the input holds. Most operands have a byte that it lacks, and need no search.
     present: [bool; 256],
-    /// The pairs of operands that have been looked for in this input.
-    done: HashSet<(Operand, Operand)>,
+    /// Where the input differs from its parent. The bytes from there on are the most likely to be read anew.
+    focus: Option<Range<usize>>,
 }
 
-impl Default for PatchFinder {
-    fn default() -> Self {
-        Self {
-            present: [false; 256],
-            done: HashSet::new(),
-        }
-    }
-}
-
-/// Looks for the operands of one comparison in one input.
+/// Looks for the operands of one comparison.
 struct PatchSearch<'a, D> {
     input: &'a [u8],
-    present: &'a [bool; 256],
+    finder: &'a PatchFinder<'a>,
     rand: &'a mut D,
     patches: &'a mut Vec<Patch>,
 }
 
-impl PatchFinder {
-    /// To be called before the comparisons of each new input.
-    pub fn begin(&mut self, input: &[u8]) {
-        self.present.fill(false);
+impl<'a> PatchFinder<'a> {
+    pub fn new(input: &'a [u8], focus: Option<Range<usize>>) -> Self {
+        let mut present = [false; 256];
         input
             .iter()
-            .for_each(|&byte| self.present[usize::from(byte)] = true);
-        self.done.clear();
+            .for_each(|&byte| present[usize::from(byte)] = true);
+        Self {
+            input,
+            folded: input.to_ascii_lowercase(),
+            present,
+            focus,
+        }
     }
 
+    /// Adds the patches that turn the operand `found` into `wanted`, wherever the input may hold it.
     pub fn find(
-        &mut self,
-        input: &[u8],
-        comparison: &Comparison,
+        &self,
+        found: &Operand,
+        wanted: &Operand,
+        is_bytes: bool,
         rand: &mut impl RandExt,
         patches: &mut Vec<Patch>,
     ) {
-        if !self.done.insert((comparison.left, comparison.right)) {
-            return;
-        }
         let mut search = PatchSearch {
-            input,
-            present: &self.present,
+            input: self.input,
+            finder: self,
             rand,
             patches,
         };
-        let directions = [
-            (comparison.right, comparison.left),
-            (comparison.left, comparison.right),
-        ];
-        // A constant cannot come from the input, so then only the other side is looked for.
-        let count = if comparison.left_is_constant { 1 } else { 2 };
-        for (found, wanted) in directions.into_iter().take(count) {
-            if comparison.is_bytes {
-                search.bytes(found.bytes(), wanted.bytes());
-            } else {
-                search.integer(found.integer(), wanted.integer(), found.bytes().len());
-            }
+        if is_bytes {
+            search.bytes(found.bytes(), wanted.bytes());
+        } else {
+            search.integer(found.integer(), wanted.integer(), found.bytes().len());
         }
     }
+}
+
+fn hexadecimal(bytes: &[u8]) -> Vec<u8> {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits
+        .map(|digit| b"0123456789abcdef"[usize::from(digit)])
+        .collect()
 }
 
 /// Whether `value`, of `size` bytes, is the same number in `width` bytes, signed or not.
@@ -111,18 +108,37 @@ fn fits(value: u64, size: usize, width: usize) -> bool {
 }
 
 impl<D: RandExt> PatchSearch<'_, D> {
-    /// Up to `PLACES` offsets of `needle`, from a random start on.
     fn places(&mut self, needle: &[u8]) -> impl Iterator<Item = usize> + use<D> {
+        let is_possible = needle
+            .iter()
+            .all(|&byte| self.finder.present[usize::from(byte)]);
+        self.places_in(if is_possible { self.input } else { &[] }, needle)
+    }
+
+    /// Like `places`, for a needle in lower case that may stand in either case.
+    fn places_in_any_case(&mut self, needle: &[u8]) -> impl Iterator<Item = usize> + use<D> {
+        self.places_in(&self.finder.folded, needle)
+    }
+
+    /// Up to `PLACES` offsets of `needle`, from the focus or a random start on.
+    fn places_in(&mut self, text: &[u8], needle: &[u8]) -> impl Iterator<Item = usize> + use<D> {
         let mut places = [None; PLACES];
-        if !needle.is_empty() && needle.iter().all(|&byte| self.present[usize::from(byte)]) {
-            let input = self.input;
-            let start = self.rand.under(self.input.len());
-            let starts = |from, to| {
-                memchr::memchr_iter(needle[0], &input[from..to]).map(move |at| from + at)
+        // Zeros are everywhere, so the search is for a byte that is none.
+        let key = needle.iter().position(|&byte| byte != 0).unwrap_or(0);
+        if !needle.is_empty() && !text.is_empty() {
+            let start = match &self.finder.focus {
+                Some(focus) if self.rand.one_in(2) => (focus.start + self.rand.span(32))
+                    .saturating_sub(4)
+                    .min(text.len()),
+                _ => self.rand.under(text.len()),
             };
-            let found = starts(start, input.len())
+            let starts = |from: usize, to| {
+                memchr::memchr_iter(needle[key], &text[from..to])
+                    .filter_map(move |at| (from + at).checked_sub(key))
+            };
+            let found = starts(start, text.len())
                 .chain(starts(0, start))
-                .filter(|&at| input[at..].starts_with(needle));
+                .filter(|&at| text[at..].starts_with(needle));
             places
                 .iter_mut()
                 .zip(found)
@@ -153,11 +169,13 @@ impl<D: RandExt> PatchSearch<'_, D> {
         let mut places: Vec<_> = self.places(found).collect();
         if found.is_empty() {
             places.push(self.input.len());
-        } else if places.is_empty() && found.is_ascii() {
-            places.extend(
-                self.places(&found.to_ascii_lowercase())
-                    .chain(self.places(&found.to_ascii_uppercase())),
-            );
+        } else if places.is_empty() {
+            places.extend(self.places_in_any_case(&found.to_ascii_lowercase()));
+        }
+        if places.is_empty() && found.len() > 1 {
+            for at in self.places_in_any_case(&hexadecimal(found)) {
+                self.add(at, 2 * found.len(), &hexadecimal(wanted), 0);
+            }
         }
         for at in places {
             self.add(at, found.len(), wanted, 0);
@@ -169,7 +187,7 @@ impl<D: RandExt> PatchSearch<'_, D> {
     }
 
     /// Adds patches for a comparison of `size`-byte integers, which the input may hold in binary,
-    /// in decimal, or as its own length.
+    /// as text, or as its own length.
     fn integer(&mut self, found: u64, wanted: u64, size: usize) {
         let before = self.patches.len();
         // A wide match is more likely the real field, so narrower widths are tried only if none is found.
@@ -182,11 +200,15 @@ impl<D: RandExt> PatchSearch<'_, D> {
             }
         }
         if found > 9 || wanted > 0xff {
-            let signed = |value: u64| (value << (64 - 8 * size)).cast_signed() >> (64 - 8 * size);
-            let digits = signed(found).to_string();
-            for at in self.places(digits.as_bytes()) {
-                let wanted = signed(wanted).wrapping_add([0, 0, 1, -1][self.rand.under(4)]);
-                self.add(at, digits.len(), wanted.to_string().as_bytes(), 0);
+            self.digits(found, wanted, size);
+        }
+        // The program may have changed the case of a letter before it compared it.
+        if let (Ok(letter), Ok(wanted)) = (u8::try_from(found), u8::try_from(wanted))
+            && letter.is_ascii_alphabetic()
+            && self.patches.len() == before
+        {
+            for at in self.places_in_any_case(&[letter.to_ascii_lowercase()]) {
+                self.add(at, 1, &[wanted], 0);
             }
         }
         let is_size = (self.input.len() as u64)
@@ -195,6 +217,42 @@ impl<D: RandExt> PatchSearch<'_, D> {
         if is_size && size >= 4 && wanted > found && wanted - found <= LONGEST_PADDING {
             let padding = (wanted - found) as usize + self.rand.under(2);
             self.add(self.input.len(), 0, &[], padding);
+        }
+    }
+
+    /// Adds patches where the input holds `found` as decimal or hexadecimal text.
+    fn digits(&mut self, found: u64, wanted: u64, size: usize) {
+        let signed = |value: u64| (value << (64 - 8 * size)).cast_signed() >> (64 - 8 * size);
+        let near = wanted.wrapping_add_signed([0, 0, 1, -1][self.rand.under(4)]);
+        let digits = signed(found).to_string();
+        for at in self.places(digits.as_bytes()) {
+            // The program may read the number with a sign or without.
+            let text = if self.rand.one_in(2) {
+                signed(near).to_string()
+            } else {
+                near.to_string()
+            };
+            self.add(at, digits.len(), text.as_bytes(), 0);
+        }
+        if signed(found) < 0 {
+            let digits = found.to_string();
+            for at in self.places(digits.as_bytes()) {
+                self.add(at, digits.len(), near.to_string().as_bytes(), 0);
+            }
+        }
+        if found > 0xf {
+            let digits = format!("{found:x}");
+            for at in self.places_in_any_case(digits.as_bytes()) {
+                let text = format!("{near:0width$x}", width = digits.len());
+                // A field of fixed width gives up its leading zeros for a longer number.
+                let zeros = self.input[..at]
+                    .iter()
+                    .rev()
+                    .take_while(|&&byte| byte == b'0')
+                    .count();
+                let taken = zeros.min(text.len() - digits.len());
+                self.add(at - taken, taken + digits.len(), text.as_bytes(), 0);
+            }
         }
     }
 

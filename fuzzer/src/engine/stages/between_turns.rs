@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_runner::session::RunRequest;
+use libafl::corpus::CorpusId;
 use libafl::executors::ExitKind;
 use libafl::fuzzer::HasScheduler;
 
@@ -27,9 +28,12 @@ pub fn perform(context: &mut StageContext, finds_of_others: &Receiver<Arc<[u8]>>
     take_in_arrivals(context)?;
     retry_suspect(context)?;
     context.executor.run_strictly(StrictWork::Now)?;
-    let session = &context.executor.session;
-    HasScheduler::<Input, State>::scheduler_mut(context.fuzzer)
-        .refresh(|edge| session.frequency(edge));
+    let (turn, session) = (context.turn(), &context.executor.session);
+    let scheduler = HasScheduler::<Input, State>::scheduler_mut(context.fuzzer);
+    scheduler.refresh(turn, session.seen(), |edge| session.frequency(edge));
+    for id in scheduler.ratings.culled.drain(..) {
+        context.worker.storage.remove(context.state, CorpusId(id))?;
+    }
     if context.worker.storage.is_flush_due() {
         let campaign = &context.executor.campaign;
         context.worker.storage.flush(campaign, context.state)?;
@@ -64,7 +68,7 @@ fn retry_suspect(context: &mut StageContext) -> Result<()> {
     // This is no new mutant, so the batch claims none of the iterations that the search may run.
     context.executor.begin_uncounted();
     context.executor.push(&suspect.input);
-    let ran = context.run_batch_with(Origin::Mutant(None), &RunRequest::traced(), |_, stop| {
+    let ran = context.run_batch_with(Origin::Probe, &RunRequest::traced(), |_, stop| {
         has_hung = exit_kind(stop) == ExitKind::Timeout;
     })?;
     context.executor.hangs.judge(&suspect, ran.time, has_hung);

@@ -1,4 +1,6 @@
-//! The start of an entry's first turn: measures its time, and trims it.
+//! Measures an entry, narrows its focus and trims it at the start of its first turn, and rates it again when it has shrunk.
+
+use std::ops::Range;
 
 use anyhow::Result;
 use cgfuzz_runner::session::RunRequest;
@@ -6,14 +8,32 @@ use libafl::corpus::CorpusId;
 
 use crate::audit::has_died;
 use crate::engine::context::{Origin, StageContext};
-use crate::engine::scheduler::TURN_TIME;
+use crate::engine::entry::difference;
+use crate::engine::techniques::Technique;
 
 /// Trimming stops at chunks of a sixteenth of the input. Havoc's deletions find the smaller cuts.
 const FINEST_CHUNKS: usize = 16;
+const TRIMMING_TURNS: u32 = 2;
 const ROUNDS: usize = 24;
+const NARROWEST_FOCUS: usize = 8;
 
-/// Times the entry alone. Until now its cost was the mean of the batch that found it.
-pub fn measure(context: &mut StageContext, id: CorpusId) -> Result<()> {
+/// A find was timed when it was calibrated. Any other entry has only the mean of its batch, or no cost at all.
+pub fn measure_if_unknown(context: &mut StageContext, id: CorpusId) -> Result<()> {
+    if context.entry(id).focus.is_none() {
+        measure(context, id)?;
+    }
+    Ok(())
+}
+
+pub fn rate_if_stale(context: &mut StageContext, id: CorpusId) -> Result<()> {
+    if context.entry(id).is_stale && !context.is_stopping() {
+        measure(context, id)?;
+    }
+    Ok(())
+}
+
+/// Runs the entry alone, and rates it by its time and its trace.
+fn measure(context: &mut StageContext, id: CorpusId) -> Result<()> {
     let mut input = Vec::new();
     context.copy_input(id, &mut input);
     context.executor.begin(1);
@@ -21,15 +41,75 @@ pub fn measure(context: &mut StageContext, id: CorpusId) -> Result<()> {
     // An entry that brought no coverage may be a seed that hangs, so it gets the short limit.
     let mut request = RunRequest::traced();
     if context.entry(id).own_features.is_empty() {
-        request.timeout = context.request_for(id, TURN_TIME).timeout;
+        request.timeout = context.request_for(id, 1).timeout;
     }
-    context.run_batch_with(Origin::Mutant(Some(id)), &request, |context, stop| {
-        let entry = context.scheduler_mut().entry_mut(id);
+    context.run_batch_with(Origin::Probe, &request, |context, stop| {
+        context.scheduler_mut().entry_mut(id).mutant_cost = stop.elapsed;
         if stop.is_traced && !has_died(stop) {
-            entry.cost = stop.elapsed;
+            context.scheduler_mut().entry_mut(id).cost = stop.elapsed;
+            context.worker.pace.note(stop.elapsed);
+            context
+                .worker
+                .calibration
+                .remove_unstable(&mut context.executor.observers.0);
+            let trace: Vec<_> = context.executor.observers.0.all_features().collect();
+            context.scheduler_mut().ratings.rate(id.0, &trace);
+            context.cull_rivals_of(id);
         }
-        entry.mutant_cost = stop.elapsed;
     })?;
+    Ok(())
+}
+
+/// A stack of mutations changes many bytes, and mostly one of them made the find. This halves the entry's focus for
+/// as long as the other half can be set back without losing the entry's own features.
+pub fn narrow_focus(context: &mut StageContext, id: CorpusId) -> Result<()> {
+    let entry = context.scheduler_mut().entry_mut(id);
+    let (overwritten, mut focus) = (
+        std::mem::take(&mut entry.overwritten),
+        entry.focus.clone().unwrap_or_default(),
+    );
+    let mut input = Vec::new();
+    context.copy_input(id, &mut input);
+    if overwritten.is_empty()
+        || !context.executor.campaign.uses(Technique::Focus)
+        || focus.end > input.len()
+    {
+        return Ok(());
+    }
+    let mut parent = input.clone();
+    parent[focus.clone()].copy_from_slice(&overwritten);
+    let own_features = context.entry(id).own_features.clone();
+    let request = RunRequest {
+        ignore_coverage: true,
+        measure: None,
+        ..context.request_for(id, 1)
+    };
+    while focus.len() > NARROWEST_FOCUS && !context.is_stopping() {
+        let middle = focus.start.midpoint(focus.end);
+        let set_back = |half: Range<usize>| {
+            [
+                &input[..half.start],
+                &parent[half.clone()],
+                &input[half.end..],
+            ]
+            .concat()
+        };
+        let halves = [set_back(focus.start..middle), set_back(middle..focus.end)];
+        context
+            .executor
+            .session
+            .watch(&own_features, input.len() + 1);
+        context.executor.begin(halves.len());
+        halves.iter().all(|half| context.executor.push(half));
+        let stop = context.executor.advance(&request)?;
+        context.executor.end();
+        let Some(stop) = stop.filter(|stop| stop.matches_watch && stop.failure.is_none()) else {
+            break;
+        };
+        input.clone_from(&halves[stop.index]);
+        focus = difference(&parent, &input);
+    }
+    context.scheduler_mut().entry_mut(id).focus = Some(focus);
     Ok(())
 }
 
@@ -42,7 +122,7 @@ pub fn trim(context: &mut StageContext, id: CorpusId) -> Result<()> {
     let mut input = Vec::new();
     let mut candidate = Vec::new();
     let mut chunk = context.entry(id).size / 2;
-    let mut runs_left = context.mutants_in(id, TURN_TIME * 4);
+    let mut runs_left = context.mutants_in(id, TRIMMING_TURNS);
     for _ in 0..ROUNDS {
         context.copy_input(id, &mut input);
         if chunk < (input.len() / FINEST_CHUNKS).max(2) || runs_left == 0 || context.is_stopping() {
@@ -59,7 +139,7 @@ pub fn trim(context: &mut StageContext, id: CorpusId) -> Result<()> {
                 break;
             }
         }
-        let ran = context.run_mutants_of(id, TURN_TIME)?;
+        let ran = context.run_mutants_of(id, 1)?;
         runs_left = runs_left.saturating_sub(ran.executed);
         if !ran.has_shrunk {
             chunk /= 2;

@@ -1,19 +1,25 @@
 //! Runs the inputs that a worker starts from, and makes sure that it has something to mutate.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::Result;
-use cgfuzz_runner::session::RunRequest;
+use cgfuzz_runner::session::{Measure, RunRequest};
 use cgfuzz_triage::remote::Arrivals;
+use libafl::corpus::CorpusId;
 
+use crate::corpus::StartingInput;
 use crate::engine::context::{Origin, StageContext};
-use crate::engine::scheduler::TURN_TIME;
+use crate::engine::progress::{EntryProgress, Progress};
 use crate::engine::strict::StrictWork;
 
 /// Up to this many seeds are all kept: the user chose them, and they may differ where coverage cannot see.
 const MAX_SEEDS_ALL_KEPT: usize = 256;
 /// Other machines' inputs run in groups of this many.
 const ARRIVALS_AT_ONCE: usize = 64;
+/// The target returns at least this often, so that the end of the search is noticed.
+const SLICE: Duration = Duration::from_millis(50);
 /// Tried in turn when nothing else gives the corpus an entry.
 const FALLBACKS: [&[u8]; 3] = [b"", b"0", b"fuzz 0123456789\n"];
 
@@ -24,9 +30,8 @@ pub fn run_all<'a>(
     inputs: impl Iterator<Item = &'a [u8]>,
     request: RunRequest,
 ) -> Result<()> {
-    // The time slice only makes the target return now and then, so that the end of the search is noticed.
     let request = RunRequest {
-        slice: Some(TURN_TIME * 50),
+        slice: Some(SLICE),
         ..request
     };
     let mut inputs = inputs.peekable();
@@ -63,7 +68,12 @@ fn run_long_ones_whole<'a>(
         ignore_coverage: true,
         ..RunRequest::default()
     };
-    run_all(context, Origin::Stored, long.map(Vec::as_slice), request)
+    run_all(
+        context,
+        Origin::Stored(&[]),
+        long.map(Vec::as_slice),
+        request,
+    )
 }
 
 /// Waits for the corpus that other machines share and runs it, if `--iterations` or `--plateau` could end the
@@ -83,24 +93,139 @@ fn run_common_corpus(context: &mut StageContext) -> Result<()> {
     Ok(())
 }
 
-pub fn load(context: &mut StageContext, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -> Result<()> {
+/// Reads the files a batch at a time, so that a large corpus is never in memory as a whole.
+fn run_files(context: &mut StageContext, inputs: &[&StartingInput], is_stored: bool) -> Result<()> {
+    let request = RunRequest {
+        slice: Some(SLICE),
+        ..RunRequest::default()
+    };
+    let mut inputs = inputs.iter().peekable();
+    while inputs.peek().is_some() && !context.is_stopping() {
+        let mut batch = Vec::new();
+        context.executor.begin_uncounted();
+        while !context.executor.session.is_batch_full()
+            && let Some(&input) = inputs.next()
+        {
+            if let Some(bytes) = read_cut(context, input)? {
+                context.executor.push(&bytes);
+                batch.push(input);
+            }
+        }
+        context.run_batch(
+            if is_stored {
+                Origin::Stored(&batch)
+            } else {
+                Origin::Seed
+            },
+            &request,
+        )?;
+        context.executor.run_strictly(StrictWork::Now)?;
+    }
+    Ok(())
+}
+
+fn read_cut(context: &StageContext, input: &StartingInput) -> Result<Option<Vec<u8>>> {
+    let mut bytes = input.read()?;
+    bytes
+        .iter_mut()
+        .for_each(|bytes| bytes.truncate(context.executor.campaign.max_size));
+    Ok(bytes)
+}
+
+/// Gives the entries what the last search knew of them, and brings back those that it kept for their records.
+fn resume(context: &mut StageContext, stored: &[StartingInput], progress: &Progress) -> Result<()> {
+    let is_same_program = progress.edges == context.executor.session.edges();
+    let mut kept = HashSet::new();
+    for id in (0..context.scheduler().len()).map(CorpusId) {
+        let known = context
+            .worker
+            .storage
+            .name_of(id)
+            .and_then(|name| progress.entries.get_key_value(name));
+        if let Some((name, known)) = known {
+            known.restore(context.scheduler_mut().entry_mut(id), is_same_program);
+            kept.insert(name);
+        }
+        if context.entry(id).turns == 0 && is_same_program && known.is_some() {
+            context.scheduler_mut().schedule_soon(id);
+        }
+    }
+    if context.scheduler().len() == 0 {
+        return Ok(());
+    }
     let max_size = context.executor.campaign.max_size;
-    let cut = |input| <[u8]>::split_at(input, max_size.min(<[u8]>::len(input))).0;
+    let can_score = Measure::ALL.map(|measure| context.executor.session.can_score(measure));
+    let is_wanted = |known: &EntryProgress| {
+        known
+            .measure
+            .is_some_and(|measure| can_score[measure as usize])
+    };
+    let keep = |context: &mut StageContext, input: &[u8], known: &EntryProgress| {
+        let id = context.keep(&input[..input.len().min(max_size)])?;
+        let cost = context.entry(CorpusId(0)).cost;
+        let entry = context.scheduler_mut().entry_mut(id);
+        (entry.measure, entry.cost, entry.mutant_cost) = (known.measure, cost, cost);
+        known.restore(entry, is_same_program);
+        anyhow::Ok(id)
+    };
+    for input in stored.iter().filter(|input| !kept.contains(&input.name)) {
+        if let Some(known) = progress
+            .entries
+            .get(&input.name)
+            .filter(|known| is_wanted(known))
+            && let Some(bytes) = input.read()?
+        {
+            let id = keep(context, &bytes, known)?;
+            context.worker.storage.note_received(
+                context.state,
+                id,
+                input.name.clone(),
+                input.path(),
+            )?;
+            context.worker.storage.admit(context.state, id)?;
+        }
+    }
+    progress
+        .climbers()
+        .filter(|(_, known)| is_wanted(known))
+        .try_for_each(|(input, known)| keep(context, &input, known).map(drop))
+}
+
+pub fn load(
+    context: &mut StageContext,
+    stored: &[StartingInput],
+    seeds: &[StartingInput],
+    progress: &Progress,
+) -> Result<()> {
+    let max_size = context.executor.campaign.max_size;
     if context.worker.number == 0 {
-        run_long_ones_whole(context, seeds.iter().chain(stored))?;
+        for long in seeds
+            .iter()
+            .chain(stored)
+            .filter(|input| input.size > max_size)
+        {
+            run_long_ones_whole(context, long.read()?.iter())?;
+        }
     }
     let is_blind = !context.executor.campaign.has_coverage();
     // What the user has just named runs first, in case the time is short.
-    for (inputs, origin) in [(seeds, Origin::Seed), (stored, Origin::Stored)] {
-        let mut inputs: Vec<&[u8]> = inputs.iter().map(|input| cut(input.as_slice())).collect();
-        inputs.sort_by_key(|input| (input.len(), *input));
-        inputs.dedup();
-        if is_blind || origin == Origin::Seed && inputs.len() <= MAX_SEEDS_ALL_KEPT {
-            inputs
-                .iter()
-                .try_for_each(|input| keep_unless_it_fails(context, origin, input))?;
+    for (inputs, is_stored) in [(seeds, false), (stored, true)] {
+        let mut inputs: Vec<_> = inputs.iter().collect();
+        inputs.sort_by_key(|input| input.rank());
+        inputs.dedup_by_key(|input| &input.name);
+        if is_blind || !is_stored && inputs.len() <= MAX_SEEDS_ALL_KEPT {
+            for input in inputs {
+                let origin = if is_stored {
+                    Origin::Stored(std::slice::from_ref(&input))
+                } else {
+                    Origin::Seed
+                };
+                read_cut(context, input)?.map_or(Ok(()), |bytes| {
+                    keep_unless_it_fails(context, origin, &bytes)
+                })?;
+            }
         } else {
-            run_all(context, origin, inputs.into_iter(), RunRequest::default())?;
+            run_files(context, &inputs, is_stored)?;
         }
     }
     if context.worker.number == 0 {
@@ -110,10 +235,14 @@ pub fn load(context: &mut StageContext, stored: &[Vec<u8>], seeds: &[Vec<u8>]) -
         let counts = &context.executor.campaign.counts;
         counts.has_loaded.store(is_complete, Relaxed);
     }
+    resume(context, stored, progress)?;
+    let cut = |input: &'static [u8]| &input[..input.len().min(max_size)];
     if context.scheduler().len() == 0 {
         // Near a seed that crashes there are often other bugs, and inputs that pass.
         for seed in seeds.iter().take(MAX_SEEDS_ALL_KEPT) {
-            context.keep(cut(seed.as_slice()))?;
+            read_cut(context, seed)?
+                .map(|bytes| context.keep(&bytes))
+                .transpose()?;
         }
         FALLBACKS
             .iter()
@@ -140,10 +269,23 @@ fn keep_unless_it_fails(context: &mut StageContext, origin: Origin, input: &[u8]
     })?;
     if has_passed && context.scheduler().len() == entries {
         let id = context.keep(input)?;
-        if origin == Origin::Seed && !context.executor.campaign.has_coverage() {
-            let campaign = &context.executor.campaign;
-            context.worker.storage.add(campaign, id, input)?;
+        let (campaign, storage) = (&context.executor.campaign, &mut context.worker.storage);
+        match origin {
+            Origin::Seed if !campaign.has_coverage() => {
+                storage.write(campaign, context.state, id)?;
+            }
+            Origin::Stored([stored]) => {
+                storage.note_received(context.state, id, stored.name.clone(), stored.path())?;
+            }
+            _ => {}
         }
+        storage.admit(context.state, id)?;
+    }
+    if matches!(origin, Origin::Seed) && context.scheduler().len() > entries {
+        context
+            .scheduler_mut()
+            .entry_mut(CorpusId(entries))
+            .is_pinned = true;
     }
     Ok(())
 }

@@ -2,7 +2,6 @@
 //! that an operand shows where in the input it came from.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use anyhow::Result;
 use cgfuzz_runner::session::Hashing;
@@ -11,7 +10,7 @@ use libafl::corpus::CorpusId;
 use crate::engine::context::{Origin, StageContext};
 use crate::random::RandExt;
 
-const TIME: Duration = Duration::from_millis(3);
+const TURNS: u32 = 3;
 const LEAST_RUNS: usize = 32;
 const MOST_RUNS: usize = 1024;
 
@@ -26,15 +25,15 @@ fn recolor(byte: u8, rand: &mut impl RandExt) -> u8 {
     first + ((usize::from(byte - first) + 1 + rand.under(count - 1)) % count) as u8
 }
 
-/// Returns the colored input, and the finds made meanwhile, counted as in `BatchResult::finds`.
+/// Returns the colored input, and the worth of the finds made meanwhile.
 pub fn colorize(context: &mut StageContext, id: CorpusId, input: &[u8]) -> Result<(Vec<u8>, f64)> {
     let paint: Vec<_> = input
         .iter()
         .map(|&byte| recolor(byte, context.rand()))
         .collect();
-    let mut request = context.request_for(id, TIME);
+    let mut request = context.request_for(id, TURNS);
     request.hashing = Some(Hashing::EdgesAndCounts);
-    let mut runs_left = context.mutants_in(id, TIME).clamp(LEAST_RUNS, MOST_RUNS);
+    let mut runs_left = context.mutants_in(id, TURNS).clamp(LEAST_RUNS, MOST_RUNS);
     let mut colored = input.to_vec();
     let mut confirmed = input.to_vec();
     let mut candidate = Vec::new();
@@ -54,13 +53,10 @@ pub fn colorize(context: &mut StageContext, id: CorpusId, input: &[u8]) -> Resul
                 break;
             }
         }
-        let ran = context.run_batch(Origin::Mutant(None), &request)?;
-        let hashes: Vec<_> = (0..ran.executed)
-            .map(|index| context.executor.session.take_hash(index))
-            .collect();
-        finds += ran.finds;
+        let ran = context.run_batch(Origin::Probe, &request)?;
+        finds += ran.worth();
         runs_left = runs_left.saturating_sub(ran.executed);
-        let Some((&Some(sum), tried)) = hashes.split_first() else {
+        let Some((&Some(sum), tried)) = ran.hashes.split_first() else {
             break;
         };
         if *path.get_or_insert(sum) != sum {

@@ -11,7 +11,6 @@ use libafl_bolts::rands::Rand;
 
 use super::{TimeBudget, run_list};
 use crate::engine::context::StageContext;
-use crate::engine::scheduler::TURN_TIME;
 
 /// A mutator that crashes or hangs may waste this share of the time.
 const WASTED_SHARE: f64 = 0.1;
@@ -44,7 +43,7 @@ impl CustomMutator {
     /// This technique's starting weight in the choice of a turn's technique. It is large if there is a custom
     /// mutator, since such a harness seldom accepts other inputs.
     pub fn bias(&self) -> f64 {
-        if self.has_mutator { 30.0 } else { 1.0 }
+        if self.has_mutator { 60.0 } else { 1.0 }
     }
 
     pub fn perform(&mut self, context: &mut StageContext, id: CorpusId) -> Result<Option<f64>> {
@@ -58,7 +57,7 @@ impl CustomMutator {
         }
         // This batch holds parents, not mutants, so it does not count towards `--iterations`.
         context.executor.begin_uncounted();
-        for number in 0..context.mutants_in(id, TURN_TIME).max(DONOR_INTERVAL + 1) {
+        for number in 0..context.mutants_in(id, 1).max(DONOR_INTERVAL + 1) {
             let is_donor = number % DONOR_INTERVAL == 1;
             if is_donor {
                 context.copy_donor(&mut self.donor);
@@ -71,18 +70,19 @@ impl CustomMutator {
             }
         }
         let mutants = self.mutate(context)?;
-        run_list(context, id, &mutants, TURN_TIME).map(Some)
+        run_list(context, id, &mutants, 1).map(Some)
     }
 
     fn mutate(&mut self, context: &mut StageContext) -> Result<Vec<Vec<u8>>> {
         let started = Instant::now();
         let seed = context.rand().next() as u32;
+        let turn = context.turn();
         let session = &mut context.executor.session;
         let campaign = &context.executor.campaign;
         self.timeout = self.timeout.min(campaign.limits.timeout);
         let request = RunRequest {
             timeout: Some(self.timeout),
-            slice: Some(TURN_TIME * 2),
+            slice: Some(turn * 2),
             ..RunRequest::default()
         };
         let (mut mutants, stop) = session.mutate_batch(seed, campaign.max_size, &request)?;

@@ -2,54 +2,74 @@
 
 mod colorize;
 mod custom;
-mod generalize;
-mod grimoire;
+mod fields;
 mod nautilus;
 mod redqueen;
 mod slack;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
+use cgfuzz_runner::session::Measure;
 use custom::CustomMutator;
-use grimoire::Grimoire;
+use fields::Fields;
 use libafl::corpus::CorpusId;
 use nautilus::Nautilus;
-use redqueen::RedQueen;
 use slack::Slack;
 
 use super::context::StageContext;
 use super::executor::BatchExecutor;
 use super::mutators::Havoc;
-use super::scheduler::TURN_TIME;
+use super::solver::Solver;
 use super::time_budget::TimeBudget;
 use super::types::State;
 
+/// The parts of the search that `--disable` can leave out, to measure what they bring.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Technique {
     Custom,
+    Fields,
+    Focus,
     Grammar,
-    Grimoire,
+    Measure(Measure),
     Redqueen,
     Slack,
+    Strings,
+    Syntax,
 }
 
 impl Technique {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 13] = [
         Self::Custom,
+        Self::Fields,
+        Self::Focus,
         Self::Grammar,
-        Self::Grimoire,
+        Self::Measure(Measure::Cases),
+        Self::Measure(Measure::Context),
+        Self::Measure(Measure::Depth),
+        Self::Measure(Measure::Matches),
+        Self::Measure(Measure::Nearness),
         Self::Redqueen,
         Self::Slack,
+        Self::Strings,
+        Self::Syntax,
     ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Custom => "custom",
+            Self::Fields => "fields",
+            Self::Focus => "focus",
             Self::Grammar => "grammar",
-            Self::Grimoire => "grimoire",
+            Self::Measure(Measure::Cases) => "cases",
+            Self::Measure(Measure::Context) => "context",
+            Self::Measure(Measure::Depth) => "depth",
+            Self::Measure(Measure::Matches) => "matches",
+            Self::Measure(Measure::Nearness) => "nearness",
             Self::Redqueen => "redqueen",
             Self::Slack => "slack",
+            Self::Strings => "strings",
+            Self::Syntax => "syntax",
         }
     }
 }
@@ -58,15 +78,15 @@ impl Technique {
 pub struct Techniques {
     custom: Option<CustomMutator>,
     nautilus: Option<Nautilus>,
-    grimoire: Option<Grimoire>,
-    redqueen: Option<RedQueen>,
+    has_redqueen: bool,
     slack: Option<Slack>,
+    fields: Option<Fields>,
 }
 
 impl Techniques {
     pub fn new(executor: &BatchExecutor) -> Self {
         let campaign = &executor.campaign;
-        let is_on = |technique| !campaign.disabled.contains(&technique);
+        let is_on = |technique| campaign.uses(technique);
         let custom = CustomMutator::of(&executor.session).filter(|_| is_on(Technique::Custom));
         let grammar = campaign.grammar.clone();
         let nautilus = grammar
@@ -76,24 +96,26 @@ impl Techniques {
         Self {
             custom,
             nautilus,
-            grimoire: (must_guess && is_on(Technique::Grimoire)).then(Grimoire::default),
-            redqueen: (campaign.target.logs_comparisons() && is_on(Technique::Redqueen))
-                .then(RedQueen::new),
+            has_redqueen: campaign.target.logs_comparisons() && is_on(Technique::Redqueen),
             slack: (campaign.has_coverage() && is_on(Technique::Slack)).then(Slack::default),
+            fields: (must_guess && campaign.has_coverage() && is_on(Technique::Fields))
+                .then(Fields::new),
         }
     }
 
-    /// Each technique with its starting weight in the choice of what a turn does. For scale, each of havoc's
-    /// mixes of mutations has a weight of about 1.
-    pub fn offered(&self) -> impl Iterator<Item = (Technique, f64)> {
+    /// Each technique with its starting weight in the choice of what a turn does. For scale, havoc's
+    /// mixes of mutations together have a weight of 4 for a binary entry, and of 9 for a text.
+    pub fn offered(&self, is_for_text: bool) -> impl Iterator<Item = (Technique, f64)> {
         let offers = [
             self.custom
                 .as_ref()
                 .map(|custom| (Technique::Custom, custom.bias())),
-            self.nautilus.as_ref().map(|_| (Technique::Grammar, 8.0)),
-            self.grimoire.as_ref().map(|_| (Technique::Grimoire, 0.5)),
-            self.redqueen.as_ref().map(|_| (Technique::Redqueen, 0.3)),
+            self.nautilus.as_ref().map(|_| (Technique::Grammar, 16.0)),
+            self.has_redqueen.then_some((Technique::Redqueen, 0.15)),
             self.slack.as_ref().map(|_| (Technique::Slack, 0.4)),
+            self.fields
+                .as_ref()
+                .map(|_| (Technique::Fields, if is_for_text { 0.01 } else { 0.3 })),
         ];
         offers.into_iter().flatten()
     }
@@ -102,9 +124,6 @@ impl Techniques {
     pub fn first_turn(&mut self, context: &mut StageContext, id: CorpusId) {
         if let Some(nautilus) = &mut self.nautilus {
             nautilus.learn(context, id);
-        }
-        if let Some(grimoire) = &mut self.grimoire {
-            grimoire.note(context, id);
         }
     }
 
@@ -115,7 +134,8 @@ impl Techniques {
         technique: Technique,
         context: &mut StageContext,
         id: CorpusId,
-        havoc: &Havoc,
+        havoc: &mut Havoc,
+        solver: &mut Solver,
     ) -> Result<Option<f64>> {
         let turn = match technique {
             Technique::Custom => self.custom.as_mut().map(|it| it.perform(context, id)),
@@ -123,11 +143,14 @@ impl Techniques {
                 .nautilus
                 .as_mut()
                 .map(|it| it.perform(context, id).map(Some)),
-            Technique::Grimoire => self
-                .grimoire
+            Technique::Redqueen => Some(redqueen::perform(context, id, havoc, solver)),
+            Technique::Fields => self
+                .fields
                 .as_mut()
                 .map(|it| it.perform(context, id, havoc)),
-            Technique::Redqueen => self.redqueen.as_mut().map(|it| it.perform(context, id)),
+            Technique::Focus | Technique::Measure(_) | Technique::Strings | Technique::Syntax => {
+                None
+            }
             Technique::Slack => self.slack.as_mut().map(|slack| slack.perform(context, id)),
         };
         turn.unwrap_or(Ok(None))
@@ -142,33 +165,36 @@ fn run_mutants(
     mut mutate: impl FnMut(&mut State, &mut Vec<u8>) -> Result<bool>,
 ) -> Result<f64> {
     let started = Instant::now();
-    let mut mutant = Vec::new();
-    context.executor.begin(context.mutants_in(id, TURN_TIME));
+    let (mut mutant, turn) = (Vec::new(), context.turn());
+    context.executor.begin(context.mutants_in(id, 1));
     loop {
         mutant.clear();
         let is_made = mutate(context.state, &mut mutant)?
             && mutant.len() <= context.executor.campaign.max_size;
-        if is_made && !context.executor.push(&mutant) || started.elapsed() >= TURN_TIME {
+        if is_made && !context.executor.push(&mutant) || started.elapsed() >= turn {
             break;
         }
     }
-    Ok(context.run_mutants_of(id, TURN_TIME)?.finds)
+    Ok(context.run_mutants_of(id, 1)?.worth())
 }
 
-/// Runs ready-made mutants in batches of about `time` each, and starts no batch after four times that.
+/// Runs ready-made mutants in batches of about so many `turns` each, and starts no batch after four times that.
 fn run_list(
     context: &mut StageContext,
     id: CorpusId,
     mut mutants: &[Vec<u8>],
-    time: Duration,
+    turns: u32,
 ) -> Result<f64> {
     let started = Instant::now();
     let mut finds = 0.0;
-    while !mutants.is_empty() && started.elapsed() < time * 4 && !context.is_stopping() {
+    while !mutants.is_empty()
+        && started.elapsed() < context.turn() * turns * 4
+        && !context.is_stopping()
+    {
         context.executor.begin(mutants.len());
         let push = |mutant: &&Vec<u8>| context.executor.push(mutant);
         let pushed = mutants.iter().take_while(push).count();
-        finds += context.run_mutants_of(id, time)?.finds;
+        finds += context.run_mutants_of(id, turns)?.worth();
         mutants = if pushed == 0 { &[] } else { &mutants[pushed..] };
     }
     Ok(finds)

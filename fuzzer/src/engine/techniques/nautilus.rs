@@ -17,7 +17,8 @@ use libafl::state::HasRand;
 use libafl_bolts::rands::StdRand;
 
 use super::run_mutants;
-use crate::engine::context::{StageContext, with_input};
+use crate::engine::context::StageContext;
+use crate::engine::storage::with_input;
 use crate::grammar::Grammar;
 use crate::random::RandExt;
 

@@ -14,7 +14,6 @@ use libafl_bolts::rands::Rand;
 
 use super::run_mutants;
 use crate::engine::context::{Origin, StageContext};
-use crate::engine::scheduler::TURN_TIME;
 use crate::random::RandExt;
 
 /// To find its slack, an input is cut into at most this many parts, and each is changed in turn.
@@ -85,9 +84,7 @@ fn probe(
     id: CorpusId,
     input: &[u8],
 ) -> Result<(Vec<Range<usize>>, f64)> {
-    let affordable = context
-        .mutants_in(id, TURN_TIME * 2)
-        .clamp(FEWEST_PARTS, MOST_PARTS);
+    let affordable = context.mutants_in(id, 2).clamp(FEWEST_PARTS, MOST_PARTS);
     let width = input.len().div_ceil(affordable);
     let parts: Vec<_> = (0..input.len())
         .step_by(width)
@@ -105,10 +102,10 @@ fn probe(
             break;
         }
     }
-    let mut request = context.request_for(id, TURN_TIME * 2);
+    let mut request = context.request_for(id, 2);
     request.hashing = Some(Hashing::Edges);
-    let ran = context.run_batch(Origin::Mutant(None), &request)?;
-    let mut hashes = (0..ran.executed).map(|index| context.executor.session.take_hash(index));
+    let ran = context.run_batch(Origin::Probe, &request)?;
+    let mut hashes = ran.hashes.iter().copied();
     let own = hashes.next().flatten();
     let count = parts.len();
     let is_loose = |(part, hash): (_, Option<_>)| (own.is_some() && hash == own).then_some(part);
@@ -116,5 +113,5 @@ fn probe(
     if loose.len() * 3 > count * 2 {
         loose.clear();
     }
-    Ok((loose, ran.finds))
+    Ok((loose, ran.worth()))
 }

@@ -12,6 +12,7 @@ use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::cli::print;
 use cgfuzz_triage::store::Store;
 
+use crate::corpus::StartingInput;
 use crate::engine::{Statistics, StopConditions, StopReason};
 use crate::front::flags::InputFlags;
 use crate::search::{
@@ -92,7 +93,9 @@ pub fn run(args: Args) -> Result<()> {
     let corpus = args.inputs.corpus.clone();
     let mut inputs = InputOptions::from(args.inputs).read()?;
     if inputs.seeds.is_empty() {
-        inputs.seeds = URLS.map(Vec::from).into();
+        inputs.seeds = URLS
+            .map(|url| StartingInput::of_text(url.as_bytes()))
+            .into();
     }
     let mut program = ProgramTarget {
         subject,
