@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cgfuzz_base::error::Result;
 
-use super::linker::{Word, Words, lists};
+use super::linker::{Word, Words, matches};
 
 // In these lists of options, a last `*` stands for any text.
 
@@ -35,18 +35,6 @@ const LINKER_QUERIES: &str = "v V version help";
 
 /// The kinds of input that the compiler passes to the linker as they are.
 const LINKER_INPUTS: &str = "o lo obj a so";
-
-fn matches(patterns: &str, word: &str) -> bool {
-    patterns.split_whitespace().any(|pattern| {
-        pattern
-            .strip_suffix('*')
-            .map_or(word == pattern, |start| word.starts_with(start))
-    })
-}
-
-fn is_any(word: &Word, patterns: &str) -> bool {
-    matches!(word, Word::Compiler(text) if matches(patterns, &text.to_string_lossy()))
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Product {
@@ -168,9 +156,9 @@ impl Arguments {
             drop_what_hinders_counters(kept)?;
         }
         kept.list.retain(|word| {
-            !(is_any(word, STATIC)
-                || is_any(word, AGAINST_COUNTERS)
-                || is_any(word, AGAINST_REPORTS)
+            !(word.is(STATIC)
+                || word.is(AGAINST_COUNTERS)
+                || word.is(AGAINST_REPORTS)
                 || word.is_for_linker(DROPPED_FOR_LINKER))
         });
         kept.change_values("z", |value| Ok((value != "defs").then(|| value.into())))?;
@@ -191,7 +179,7 @@ impl Arguments {
 
     /// Whether any input needs more than the linker.
     pub fn compiles(&self) -> bool {
-        self.inputs.iter().any(|kind| !lists(LINKER_INPUTS, kind))
+        self.inputs.iter().any(|kind| !matches(LINKER_INPUTS, kind))
     }
 
     pub fn reads_stdin(&self) -> bool {
@@ -207,7 +195,7 @@ impl Arguments {
     pub fn has_assembly(&self) -> bool {
         self.inputs
             .iter()
-            .any(|kind| lists("s S sx asm assembler assembler-with-cpp", kind))
+            .any(|kind| matches("s S sx asm assembler assembler-with-cpp", kind))
     }
 
     pub fn has_libraries(&self) -> bool {
@@ -221,9 +209,9 @@ impl Arguments {
     }
 
     pub fn product(&self) -> Product {
-        let is_header = |kind: &String| lists("h hh hpp hxx H", kind) || kind.ends_with("-header");
+        let is_header = |kind: &String| matches("h hh hpp hxx H", kind) || kind.ends_with("-header");
         let is_object = |file: &PathBuf| {
-            lists(
+            matches(
                 LINKER_INPUTS,
                 &file.extension().unwrap_or_default().to_string_lossy(),
             )
@@ -251,7 +239,7 @@ impl Arguments {
 pub(super) fn drop_what_hinders_counters(words: &mut Words) -> Result<()> {
     words
         .list
-        .retain(|word| !is_any(word, AGAINST_COUNTERS) && !is_any(word, LTO));
+        .retain(|word| !word.is(AGAINST_COUNTERS) && !word.is(LTO));
     words.change_values("plugin-opt", |_| Ok(None))
 }
 

@@ -11,7 +11,7 @@ use memchr::memmem;
 
 use super::Compiler;
 use super::arguments::{Arguments, Product};
-use super::staged::CommandLine;
+use super::staged::Compilation;
 
 /// Flags to add, and what the source then goes without.
 struct Concession {
@@ -85,8 +85,7 @@ fn has_failed_to_link(failed: &Output) -> bool {
 
 /// Whether the plain compiler accepts each of the sources.
 fn is_valid(compiler: &Compiler, arguments: &Arguments) -> Result<bool> {
-    let words = arguments.kept.spelled();
-    let line = CommandLine::parse(&words);
+    let line = Compilation::of(&arguments.kept);
     let folder = tempfile::tempdir().to("make a folder in", std::env::temp_dir())?;
     for source in &line.sources {
         let mut plain = line.flags.clone();
@@ -94,7 +93,7 @@ fn is_valid(compiler: &Compiler, arguments: &Arguments) -> Result<bool> {
         plain.extend([
             "-x".into(),
             source.language.clone(),
-            words[source.at].clone(),
+            source.path.clone().into(),
         ]);
         plain.extend([
             "-c".into(),

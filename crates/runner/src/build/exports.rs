@@ -57,12 +57,12 @@ pub(super) fn keep_visible(words: &mut Words) -> Result<()> {
 
 /// A script that cannot be read is left for the linker to find, or to complain of.
 fn open_up(path: &OsStr) -> Result<OsString> {
-    match fs::read(path) {
-        Ok(script) if without_local_wildcards(&script) != script => {
-            Ok(write("version.map", without_local_wildcards(&script))?.into())
-        }
-        _ => Ok(path.to_owned()),
+    let script = fs::read(path).unwrap_or_default();
+    let opened = without_local_wildcards(&script);
+    if opened == script {
+        return Ok(path.to_owned());
     }
+    Ok(write("version.map", opened)?.into())
 }
 
 /// Makes each wildcard under `local:` match nothing. To list our symbols under `global:` instead would give them

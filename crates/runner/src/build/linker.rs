@@ -5,6 +5,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use cgfuzz_base::error::Result;
 
@@ -17,13 +18,17 @@ const TAKE_A_VALUE: &str = "-o -x -I -L -l -D -U -A -B -T -u -e -z -G -F -MF -MT
     -dumpbase-ext -dumpdir -wrapper -specs -rpath -resource-dir --param --sysroot --output --config \
     --serialize-diagnostics -serialize-diagnostics --include -cxx-isystem -iwithsysroot -dependency-file";
 
-/// Whether `word` is in a list that is separated by spaces.
-pub(super) fn lists(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|listed| listed == word)
+/// Whether `word` is in a list that is separated by spaces. A last `*` in a pattern stands for any text.
+pub(super) fn matches(patterns: &str, word: &str) -> bool {
+    patterns.split_whitespace().any(|pattern| {
+        pattern
+            .strip_suffix('*')
+            .map_or(word == pattern, |start| word.starts_with(start))
+    })
 }
 
-pub(super) fn takes_a_value(option: &str) -> bool {
-    lists(TAKE_A_VALUE, option)
+fn takes_a_value(option: &str) -> bool {
+    matches(TAKE_A_VALUE, option)
 }
 
 #[derive(Debug, Clone)]
@@ -51,12 +56,12 @@ impl Word {
     /// Whether it is one of these linker options, which are given without dashes.
     pub fn is_for_linker(&self, names: &str) -> bool {
         self.linker_option()
-            .is_some_and(|(name, _)| lists(names, name))
+            .is_some_and(|(name, _)| matches(names, name))
     }
 
     /// Whether it is one of these options of the compiler's.
     pub fn is(&self, options: &str) -> bool {
-        matches!(self, Self::Compiler(word) if lists(options, &word.to_string_lossy()))
+        matches!(self, Self::Compiler(word) if matches(options, &word.to_string_lossy()))
     }
 
     /// The name after `-l`.
@@ -64,6 +69,34 @@ impl Word {
         match self {
             Self::Compiler(word) | Self::Linker(word) => word.to_str()?.strip_prefix("-l"),
             Self::Pair(..) => None,
+        }
+    }
+
+    /// The value of a compiler's option such as `-x`, whether that is joined to it or the next word.
+    pub fn value_of(&self, option: &str) -> Option<&OsStr> {
+        match self {
+            Self::Pair(name, value) if name == option => Some(value),
+            Self::Compiler(word) => word.as_bytes().strip_prefix(option.as_bytes()).map(OsStr::from_bytes),
+            _ => None,
+        }
+    }
+
+    /// An input file. Standard input is `-`.
+    pub fn input(&self) -> Option<&Path> {
+        match self {
+            Self::Compiler(word) if word == "-" || !word.as_bytes().starts_with(b"-") => Some(Path::new(word)),
+            _ => None,
+        }
+    }
+
+    pub fn spelled(&self) -> Vec<OsString> {
+        match self {
+            Self::Compiler(word) => vec![word.clone()],
+            Self::Pair(option, value) => vec![option.clone(), value.clone()],
+            Self::Linker(word) if word.is_empty() || word.as_bytes().contains(&b',') => {
+                vec!["-Xlinker".into(), word.clone()]
+            }
+            Self::Linker(word) => vec![[OsStr::new("-Wl,"), word].into_iter().collect()],
         }
     }
 }
@@ -147,15 +180,7 @@ impl Words {
 
     /// The words as the compiler takes them.
     pub fn spelled(&self) -> Vec<OsString> {
-        let spell = |word: &Word| match word {
-            Word::Compiler(word) => vec![word.clone()],
-            Word::Pair(option, value) => vec![option.clone(), value.clone()],
-            Word::Linker(word) if word.is_empty() || word.as_bytes().contains(&b',') => {
-                vec!["-Xlinker".into(), word.clone()]
-            }
-            Word::Linker(word) => vec![[OsStr::new("-Wl,"), word].into_iter().collect()],
-        };
-        self.list.iter().flat_map(spell).collect()
+        self.list.iter().flat_map(Word::spelled).collect()
     }
 }
 

@@ -19,7 +19,6 @@ pub mod wrapper;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Output;
 
 pub use artifact::Artifact;
 use cached::build_cached;
@@ -29,7 +28,6 @@ pub use instrument::Instrumentation;
 pub(crate) use instrument::omits_sanitizer;
 use linker::Words;
 pub(crate) use neighbours::link_neighbours;
-use staged::Staged;
 
 /// The most of a compiler's output that an error repeats; the first errors are the ones that matter.
 const SHOWN_OUTPUT: usize = 16 << 10;
@@ -201,17 +199,7 @@ impl Recipe {
                 .output()
                 .to("run the compiler", command.get_program())
         };
-        let finished = match staged::prepare(compiler, &self.instrumentation.sanitizers, words)? {
-            Staged::NotNeeded => run(words)?,
-            Staged::Failed(first) => first,
-            Staged::Ready(second) => {
-                let finished = run(&second.words)?;
-                Output {
-                    stderr: [second.warnings.as_slice(), &finished.stderr].concat(),
-                    ..finished
-                }
-            }
-        };
+        let finished = staged::compile(compiler, &self.instrumentation.sanitizers, words, run)?;
         let stderr = shorten(&String::from_utf8_lossy(&finished.stderr));
         if finished.status.success() {
             return Ok(Printed {

@@ -11,9 +11,8 @@ use std::process::{Output, Stdio};
 
 use cgfuzz_base::error::{Context, Result};
 use serde_json::json;
-use tempfile::TempDir;
 
-use super::linker::takes_a_value;
+use super::linker::{Word, Words, matches};
 use super::{Compiler, Language, keep_alive, response_file};
 use crate::sanitizer::Sanitizers;
 
@@ -21,69 +20,43 @@ use crate::sanitizer::Sanitizers;
 const SINGLE_STEP_OPTIONS: &str = "-E -M -MM -MJ -fsyntax-only --precompile --analyze -emit-llvm -emit-ast -### \
     --coverage -coverage -ftest-coverage -save-temps -fmodule-output -emit-pch";
 
-pub(super) enum Staged {
-    /// The command runs as it is.
-    NotNeeded,
-    /// The first step failed, and printed this.
-    Failed(Output),
-    Ready(SecondStep),
-}
-
-pub(super) struct SecondStep {
-    pub words: Vec<OsString>,
-    /// What the first step printed.
-    pub warnings: Vec<u8>,
-    /// The temporary folder with the IR files, which is deleted when this is dropped.
-    _folder: TempDir,
-}
-
 /// A C or C++ input.
 pub(super) struct SourceArgument {
-    /// Its index in the command line.
-    pub at: usize,
+    /// Its index among the words.
+    at: usize,
+    pub path: PathBuf,
     /// The value of the last `-x` before it, or `none`.
     pub language: OsString,
 }
 
+/// A command's sources, and what it takes to compile each of them alone.
 #[derive(Default)]
-pub(super) struct CommandLine {
+pub(super) struct Compilation {
     pub sources: Vec<SourceArgument>,
     last_input: usize,
-    /// The words that are neither an input nor about the output.
+    /// The words that are not an input, about the output or for the linker.
     pub flags: Vec<OsString>,
     output: Option<PathBuf>,
 }
 
-impl CommandLine {
-    pub fn parse(words: &[OsString]) -> Self {
+impl Compilation {
+    pub fn of(words: &Words) -> Self {
         let mut line = Self::default();
-        let mut language = OsString::from("none");
-        let mut words = words.iter().enumerate().peekable();
-        while let Some((at, word)) = words.next() {
-            let text = word.to_string_lossy();
-            let value = words
-                .next_if(|_| takes_a_value(&text))
-                .map(|(_, value)| value);
-            let joined = || value.cloned().unwrap_or_else(|| text[2..].into());
-            if text.starts_with("-x") {
-                language = joined();
-            } else if text.starts_with("-o") || text == "--output" {
-                line.output = Some(joined().into());
-            } else if text.starts_with('-') && text != "-" {
-                line.flags.extend(
-                    [word]
-                        .into_iter()
-                        .chain(value)
-                        .filter(|_| text != "-c")
-                        .cloned(),
-                );
-            } else {
+        let mut language = OsStr::new("none");
+        for (at, word) in words.list.iter().enumerate() {
+            if let Some(named) = word.value_of("-x") {
+                language = named;
+            } else if let Some(output) = word.value_of("-o").or(word.value_of("--output")) {
+                line.output = Some(output.into());
+            } else if let Some(path) = word.input() {
                 line.last_input = at;
-                line.sources
-                    .extend(is_source(word, &language).then(|| SourceArgument {
-                        at,
-                        language: language.clone(),
-                    }));
+                line.sources.extend(is_source(path, language).then(|| SourceArgument {
+                    at,
+                    path: path.to_owned(),
+                    language: language.to_owned(),
+                }));
+            } else if !word.is("-c") && !matches!(word, Word::Linker(_)) {
+                line.flags.extend(word.spelled());
             }
         }
         line
@@ -102,11 +75,7 @@ impl CommandLine {
         let is_optimized = flags()
             .rfind(|flag| flag.starts_with("-O"))
             .is_some_and(|level| level != "-O0");
-        let forbids = |flag: &str| {
-            SINGLE_STEP_OPTIONS
-                .split_whitespace()
-                .any(|listed| flag.split('=').next() == Some(listed))
-        };
+        let forbids = |flag: &str| matches(SINGLE_STEP_OPTIONS, flag.split('=').next().unwrap_or(flag));
         is_optimized && !self.sources.is_empty() && !flags().any(|flag| forbids(&flag))
     }
 
@@ -126,37 +95,37 @@ impl CommandLine {
 }
 
 /// Whether this is a C or C++ source that the virtual file system can redirect: a file with a UTF-8 path.
-fn is_source(word: &OsStr, language: &OsStr) -> bool {
-    let path = Path::new(word);
+fn is_source(path: &Path, language: &OsStr) -> bool {
     let is_c = if language == "none" {
         Language::of(path).is_some()
     } else {
         language == "c" || language == "c++"
     };
-    is_c && word != "-"
+    is_c && path != "-"
         && path.is_file()
         && std::path::absolute(path).is_ok_and(|path| path.to_str().is_some())
 }
 
-/// Runs the first step of the command that `words` make with `compiler`.
-pub(super) fn prepare(
+/// Compiles `words`, in two steps if need be. `run` runs the compiler for the last or only one.
+pub(super) fn compile(
     compiler: &Compiler,
     sanitizers: &Sanitizers,
     words: &[OsString],
-) -> Result<Staged> {
+    run: impl FnOnce(&[OsString]) -> Result<Output>,
+) -> Result<Output> {
     if !compiler.is_clang() || !sanitizers.checks_accesses() {
-        return Ok(Staged::NotNeeded);
+        return run(words);
     }
-    let mut words = response_file::expand(words)?;
-    let line = CommandLine::parse(&words);
+    let mut parsed = Words::parse(words)?;
+    let line = Compilation::of(&parsed);
     if !line.needs_two_steps() {
-        return Ok(Staged::NotNeeded);
+        return run(words);
     }
     let folder = tempfile::tempdir().to("make a folder in", std::env::temp_dir())?;
     let mut warnings = Vec::new();
     let mut redirections = Vec::new();
     for source in &line.sources {
-        let path = Path::new(&words[source.at]);
+        let path = &source.path;
         let ir = folder.path().join(format!("{}.ll", source.at));
         let mut first = line.flags.clone();
         first.extend(line.dependency_flags(path));
@@ -176,10 +145,10 @@ pub(super) fn prepare(
         let finished = emit_ir(compiler, &first, &ir)?;
         warnings.extend(finished.stderr);
         if !finished.status.success() {
-            return Ok(Staged::Failed(Output {
+            return Ok(Output {
                 stderr: warnings,
                 ..finished
-            }));
+            });
         }
         let name = std::path::absolute(path).to("find", path)?;
         redirections
@@ -188,25 +157,21 @@ pub(super) fn prepare(
     let overlay = folder.path().join("overlay.json");
     let description = json!({"version": 0, "use-external-names": false, "roots": redirections});
     fs::write(&overlay, description.to_string()).to("write", &overlay)?;
-    for SourceArgument { at, language } in line.sources.into_iter().rev() {
+    let list = &mut parsed.list;
+    for SourceArgument { at, language, .. } in line.sources.into_iter().rev() {
         // clang warns of a `-x` that no input follows.
         if at != line.last_input {
-            let next = at + 1;
-            words.splice(next..next, ["-x".into(), language]);
+            list.insert(at + 1, Word::Pair("-x".into(), language));
         }
-        words.splice(at..at, ["-x".into(), "ir".into()]);
+        list.insert(at, Word::Pair("-x".into(), "ir".into()));
     }
-    words.extend([
-        "-Xclang".into(),
-        "-ivfsoverlay".into(),
-        "-Xclang".into(),
-        overlay.into(),
-    ]);
-    Ok(Staged::Ready(SecondStep {
-        words,
-        warnings,
-        _folder: folder,
-    }))
+    list.extend(["-ivfsoverlay".into(), overlay.into()].map(|word| Word::Pair("-Xclang".into(), word)));
+    let finished = run(&parsed.spelled())?;
+    warnings.extend(&finished.stderr);
+    Ok(Output {
+        stderr: warnings,
+        ..finished
+    })
 }
 
 fn emit_ir(compiler: &Compiler, words: &[OsString], ir: &Path) -> Result<Output> {

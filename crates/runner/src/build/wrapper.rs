@@ -13,9 +13,8 @@ use cgfuzz_base::error::{Context, Result};
 use super::arguments::{Arguments, Product};
 use super::compiler::nesting;
 use super::instrument::WRAP_MAIN;
-use super::linker::{Word, Words, lists};
-use super::staged::{self, Staged};
-use super::{Compiler, Instrumentation, Language, ccache, concessions, exports, probe};
+use super::linker::{Word, Words, matches};
+use super::{Compiler, Instrumentation, Language, ccache, concessions, exports, probe, staged};
 use crate::binary::elf::SANITIZE_SYMBOL_PREFIX;
 use crate::binary::toolchain::is_toolchain_library;
 use crate::cache::Embedded;
@@ -70,17 +69,7 @@ fn compile_instrumented(
     }
     concessions::compile(compiler, arguments, |flags| {
         let words = [&words, flags].concat();
-        match staged::prepare(compiler, &instrumentation.sanitizers, &words)? {
-            Staged::NotNeeded => compiler.run(&words),
-            Staged::Failed(first) => Ok(first),
-            Staged::Ready(second) => {
-                let finished = compiler.run(&second.words)?;
-                Ok(Output {
-                    stderr: [second.warnings.as_slice(), &finished.stderr].concat(),
-                    ..finished
-                })
-            }
-        }
+        staged::compile(compiler, &instrumentation.sanitizers, &words, |words| compiler.run(words))
     })
 }
 
@@ -231,7 +220,7 @@ fn for_program(compiler: &Compiler, arguments: &Arguments) -> Result<Words> {
 fn with_intercepted_libraries(arguments: &Arguments) -> Words {
     let mut words = arguments.kept.clone();
     words.link_with("--no-as-needed", |name| {
-        lists(probe::INTERCEPTED_LIBRARIES, name)
+        matches(probe::INTERCEPTED_LIBRARIES, name)
     });
     words
 }
