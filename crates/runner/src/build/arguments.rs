@@ -20,7 +20,8 @@ const STATIC: &str = "-static --static -static-pie";
 const AGAINST_REPORTS: &str = "-s -g0 -fomit-frame-pointer -D_FORTIFY_SOURCE* -Wp,-D_FORTIFY_SOURCE* \
     -Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE*";
 /// cgfuzz replaces libFuzzer.
-const LIBFUZZER: &str = "-lFuzzer -lFuzzingEngine -fsanitize-coverage=*";
+const LIBFUZZER: &str =
+    "-lFuzzer -lFuzzingEngine -l:libFuzzer.a -l:libFuzzingEngine.a -fsanitize-coverage=*";
 const LIBFUZZER_FILES: &str =
     "libFuzzer.a libFuzzingEngine.a libclang_rt.fuzzer.a libclang_rt.fuzzer-*";
 /// What is taken out of `-fsanitize=`: libFuzzer, and hardening that cannot share a program with our flags.
@@ -209,7 +210,8 @@ impl Arguments {
     }
 
     pub fn product(&self) -> Product {
-        let is_header = |kind: &String| matches("h hh hpp hxx H", kind) || kind.ends_with("-header");
+        let is_header =
+            |kind: &String| matches("h hh hpp hxx H", kind) || kind.ends_with("-header");
         let is_object = |file: &PathBuf| {
             matches(
                 LINKER_INPUTS,

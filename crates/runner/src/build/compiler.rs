@@ -213,8 +213,13 @@ impl Compiler {
             "libclang_rt.asan.a".to_owned(),
         ]
         .iter()
-        .filter_map(|name| self.ask(&format!("-print-file-name={name}")))
-        .any(|path| Path::new(&path).is_absolute())
+        .any(|name| self.has_library(name))
+    }
+
+    /// Whether a file of this name is in its search path for libraries.
+    pub(super) fn has_library(&self, name: &str) -> bool {
+        self.ask(&format!("-print-file-name={name}"))
+            .is_some_and(|path| Path::new(&path).is_absolute())
     }
 
     pub fn command(&self) -> Command {

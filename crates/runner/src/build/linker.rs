@@ -76,7 +76,10 @@ impl Word {
     pub fn value_of(&self, option: &str) -> Option<&OsStr> {
         match self {
             Self::Pair(name, value) if name == option => Some(value),
-            Self::Compiler(word) => word.as_bytes().strip_prefix(option.as_bytes()).map(OsStr::from_bytes),
+            Self::Compiler(word) => word
+                .as_bytes()
+                .strip_prefix(option.as_bytes())
+                .map(OsStr::from_bytes),
             _ => None,
         }
     }
@@ -84,7 +87,9 @@ impl Word {
     /// An input file. Standard input is `-`.
     pub fn input(&self) -> Option<&Path> {
         match self {
-            Self::Compiler(word) if word == "-" || !word.as_bytes().starts_with(b"-") => Some(Path::new(word)),
+            Self::Compiler(word) if word == "-" || !word.as_bytes().starts_with(b"-") => {
+                Some(Path::new(word))
+            }
             _ => None,
         }
     }
@@ -210,6 +215,10 @@ pub(super) fn undefined_symbols(errors: &str) -> impl Iterator<Item = &str> {
         .find_map(|words| line.split_once(words))?;
         Some(symbol.trim_matches(['`', '\'', ' ']))
     })
+}
+
+pub(super) fn misses_harness(errors: &str) -> bool {
+    undefined_symbols(errors).any(|symbol| symbol == "LLVMFuzzerTestOneInput")
 }
 
 #[cfg(test)]

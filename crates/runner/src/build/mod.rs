@@ -12,6 +12,7 @@ mod instrument;
 mod keep_alive;
 mod linker;
 mod neighbours;
+pub mod oss_fuzz;
 mod probe;
 mod response_file;
 mod staged;
@@ -254,7 +255,7 @@ fn explain_missing_entry(error: Error) -> Error {
     else {
         return error;
     };
-    if linker::undefined_symbols(&output).any(|symbol| symbol == "LLVMFuzzerTestOneInput") {
+    if linker::misses_harness(&output) {
         output = format!("{output}\n{ADVICE}");
     }
     Error::Compile { command, output }

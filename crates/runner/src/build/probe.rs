@@ -12,10 +12,10 @@ use cgfuzz_base::error::Result;
 use cgfuzz_base::files;
 use memchr::memmem;
 
-use super::Compiler;
 use super::arguments::{Arguments, Product};
 use super::instrument::FUZZING_MACRO;
 use super::linker::undefined_symbols;
+use super::{Compiler, oss_fuzz};
 
 /// How the symbols begin that instrumented code needs.
 const INSTRUMENTATION: [&str; 9] = [
@@ -53,6 +53,9 @@ pub(super) fn answer(
     words: &[OsString],
     arguments: &Arguments,
 ) -> Result<Option<Output>> {
+    if let Some(fewer) = oss_fuzz::without_own_sanitizers(words)? {
+        return answer(compiler, &fewer, &Arguments::parse(&fewer)?);
+    }
     let mut paths = arguments.files.iter().chain(&arguments.output);
     let asks_about_us = arguments.names_libfuzzer || !arguments.sanitizers.is_empty();
     if arguments.reads_stdin() {

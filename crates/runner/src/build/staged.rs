@@ -50,11 +50,12 @@ impl Compilation {
                 line.output = Some(output.into());
             } else if let Some(path) = word.input() {
                 line.last_input = at;
-                line.sources.extend(is_source(path, language).then(|| SourceArgument {
-                    at,
-                    path: path.to_owned(),
-                    language: language.to_owned(),
-                }));
+                line.sources
+                    .extend(is_source(path, language).then(|| SourceArgument {
+                        at,
+                        path: path.to_owned(),
+                        language: language.to_owned(),
+                    }));
             } else if !word.is("-c") && !matches!(word, Word::Linker(_)) {
                 line.flags.extend(word.spelled());
             }
@@ -75,7 +76,8 @@ impl Compilation {
         let is_optimized = flags()
             .rfind(|flag| flag.starts_with("-O"))
             .is_some_and(|level| level != "-O0");
-        let forbids = |flag: &str| matches(SINGLE_STEP_OPTIONS, flag.split('=').next().unwrap_or(flag));
+        let forbids =
+            |flag: &str| matches(SINGLE_STEP_OPTIONS, flag.split('=').next().unwrap_or(flag));
         is_optimized && !self.sources.is_empty() && !flags().any(|flag| forbids(&flag))
     }
 
@@ -165,7 +167,9 @@ pub(super) fn compile(
         }
         list.insert(at, Word::Pair("-x".into(), "ir".into()));
     }
-    list.extend(["-ivfsoverlay".into(), overlay.into()].map(|word| Word::Pair("-Xclang".into(), word)));
+    list.extend(
+        ["-ivfsoverlay".into(), overlay.into()].map(|word| Word::Pair("-Xclang".into(), word)),
+    );
     let finished = run(&parsed.spelled())?;
     warnings.extend(&finished.stderr);
     Ok(Output {

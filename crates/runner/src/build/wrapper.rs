@@ -13,12 +13,17 @@ use cgfuzz_base::error::{Context, Result};
 use super::arguments::{Arguments, Product};
 use super::compiler::nesting;
 use super::instrument::WRAP_MAIN;
-use super::linker::{Word, Words, matches};
-use super::{Compiler, Instrumentation, Language, ccache, concessions, exports, probe, staged};
+use super::linker::{Word, Words, matches, misses_harness};
+use super::{
+    Compiler, Instrumentation, Language, ccache, concessions, exports, oss_fuzz, probe, staged,
+};
 use crate::binary::elf::SANITIZE_SYMBOL_PREFIX;
 use crate::binary::toolchain::is_toolchain_library;
 use crate::cache::Embedded;
 use crate::sanitizer::{Sanitizer, Sanitizers};
+
+/// Makes the linker take the harness out of an archive that comes before our `main`.
+const PULL_HARNESS: &str = "-Wl,-u,LLVMFuzzerTestOneInput";
 
 /// Runs the compiler, in place of this process where possible, and returns its exit status.
 pub fn compile(language: Language, words: &[OsString]) -> Result<u8> {
@@ -27,9 +32,10 @@ pub fn compile(language: Language, words: &[OsString]) -> Result<u8> {
         return replace_process(&Compiler::find_when_nested(language)?, words);
     }
     let compiler = Compiler::find_cached(language)?;
+    let words = &oss_fuzz::adapt(&compiler, words)?;
     let arguments = Arguments::parse(words)?;
     let finished = match arguments.product() {
-        Product::Foreign if arguments.sanitizers.is_empty() => {
+        Product::Foreign if arguments.sanitizers.is_empty() && !arguments.names_libfuzzer => {
             return replace_process(&compiler, words);
         }
         Product::Foreign => compiler.run(&arguments.kept.spelled())?,
@@ -67,33 +73,43 @@ fn compile_instrumented(
     if arguments.has("-E -M -MM") {
         return compiler.run(&words);
     }
-    concessions::compile(compiler, arguments, |flags| {
+    let attempt = |flags: &[OsString]| {
         let words = [&words, flags].concat();
-        staged::compile(compiler, &instrumentation.sanitizers, &words, |words| compiler.run(words))
-    })
+        staged::compile(compiler, &instrumentation.sanitizers, &words, |words| {
+            compiler.run(words)
+        })
+    };
+    let finished = concessions::compile(compiler, arguments, attempt)?;
+    // A tool with its own `main` may name libFuzzer's library too, so only a failed link shows what is needed.
+    let errors = String::from_utf8_lossy(&finished.stderr);
+    if arguments.names_libfuzzer && arguments.has_libraries() && misses_harness(&errors) {
+        return concessions::compile(compiler, arguments, |flags| {
+            attempt(&[flags, &[PULL_HARNESS.into()]].concat())
+        });
+    }
+    Ok(finished)
 }
 
-/// A script that runs this subcommand, for build systems that want a compiler in one word.
-pub fn script_path(language: Language) -> Result<PathBuf> {
+/// A script that runs this subcommand with these variables set, for build systems that want a compiler in one word.
+pub fn script_path(language: Language, variables: &[(&str, String)]) -> Result<PathBuf> {
     let (name, subcommand) = match language {
         Language::C => ("cgfuzz-cc", "cc"),
         Language::Cxx => ("cgfuzz-c++", "c++"),
     };
+    let quoted = |word: &[u8]| {
+        let parts: Vec<_> = word.split(|&byte| byte == b'\'').collect();
+        [b"'", &parts.join(&b"'\\''"[..])[..], b"'"].concat()
+    };
     let program = env::current_exe().to("find", "cgfuzz")?;
-    let quoted = program
-        .as_os_str()
-        .as_bytes()
-        .split(|&byte| byte == b'\'')
-        .collect::<Vec<_>>()
-        .join(&b"'\\''"[..]);
-    let script = [
-        b"#!/bin/sh\nexec '",
-        &quoted[..],
-        b"' ",
-        subcommand.as_bytes(),
-        b" \"$@\"\n",
-    ]
-    .concat();
+    let mut script = b"#!/bin/sh\n".to_vec();
+    for (variable, value) in variables {
+        script.extend(format!("export {variable}=").bytes());
+        script.extend(quoted(value.as_bytes()));
+        script.push(b'\n');
+    }
+    script.extend(b"exec ");
+    script.extend(quoted(program.as_os_str().as_bytes()));
+    script.extend(format!(" {subcommand} \"$@\"\n").bytes());
     Embedded {
         name,
         bytes: script.leak(),
@@ -161,7 +177,7 @@ fn link_program(
     }
     // clang links libFuzzer first, which pulls a harness out of an archive. This does the same.
     if asks_for(|name| name == "fuzzer") && arguments.has_libraries() {
-        words.push("-Wl,-u,LLVMFuzzerTestOneInput".into());
+        words.push(PULL_HARNESS.into());
     }
     // Such a program never enters the runtime, which only has to link.
     if arguments.has_own_start() {
@@ -178,8 +194,8 @@ fn link_program(
     }
     // libFuzzer brings the C++ library, and build scripts in C come to rely on that.
     if asks_for(|name| name == "fuzzer")
-        && compiler.is_clang()
         && compiler.language() == Language::C
+        && (compiler.is_clang() || compiler.has_library("libstdc++.so"))
     {
         words.push("-lstdc++".into());
     }

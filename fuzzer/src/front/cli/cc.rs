@@ -46,7 +46,10 @@ fn run(language: Language, words: &[OsString]) -> Result<u8> {
         [] => anyhow::bail!("no arguments were given\n\n{HELP}"),
         [only] if only == "--help" || only == "-h" => print(HELP)?,
         [only] if only == "--print-path" => {
-            print(&format!("{}\n", wrapper::script_path(language)?.display()))?;
+            print(&format!(
+                "{}\n",
+                wrapper::script_path(language, &[])?.display()
+            ))?;
         }
         _ => return Ok(wrapper::compile(language, words)?),
     }

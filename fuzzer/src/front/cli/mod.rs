@@ -8,6 +8,7 @@ mod ci;
 mod cmin;
 mod completions;
 mod cov;
+mod env;
 mod fuzz;
 mod init;
 mod lines;
@@ -48,6 +49,7 @@ pub enum Command {
     /// Compile as c++ does
     #[command(name = "c++", override_help = cc::HELP)]
     Cxx,
+    Env(env::Args),
     Cmin(Box<cmin::Args>),
     Init(init::Args),
     Ci(Box<ci::Args>),
@@ -74,6 +76,7 @@ pub fn dispatch(command: Command) -> Result<Exit> {
         Command::Lines(args) => lines::run(*args).map(passed),
         Command::Cov(args) => cov::run(*args).map(passed),
         Command::Cc | Command::Cxx => anyhow::bail!("`cc` and `c++` must be the first argument"),
+        Command::Env(args) => env::run(&args).map(passed),
         Command::Init(args) => init::run(&args).map(passed),
         Command::Ci(args) => ci::run(&args),
         Command::Completions(args) => completions::run(&args).map(passed),
