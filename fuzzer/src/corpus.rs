@@ -1,13 +1,16 @@
 //! The corpus on disk: plain files, named by content.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
+use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::error::{Context, Error};
+use cgfuzz_base::files::archives::{self, Archives};
 use cgfuzz_base::files::scan::Scan;
 use cgfuzz_base::files::{self, Durability, content_name};
 use cgfuzz_http::request::Sequence;
@@ -27,28 +30,56 @@ pub struct StartingInput {
 enum Source {
     Text(Vec<u8>),
     File(PathBuf),
+    /// A part of a file that has no name, and so cannot outlive the run.
+    Spooled {
+        file: Arc<File>,
+        offset: u64,
+    },
 }
 
 impl StartingInput {
-    pub fn of_text(text: &[u8]) -> Self {
+    fn new(bytes: &[u8], source: Source) -> Self {
         Self {
-            name: content_name(text),
-            size: text.len(),
-            head: head_of(text),
-            source: Source::Text(text.to_vec()),
+            name: content_name(bytes),
+            size: bytes.len(),
+            head: bytes[..bytes.len().min(32)].to_vec(),
+            source,
         }
+    }
+
+    pub fn of_text(text: &[u8]) -> Self {
+        Self::new(text, Source::Text(text.to_vec()))
     }
 
     /// Reads each file once, so that one that cannot be read is an error before anything runs.
     pub fn of_files(paths: &[PathBuf]) -> Result<Vec<Self>> {
         let mut inputs = Vec::new();
         for path in paths {
-            inputs.extend(read_if_there(path)?.map(|bytes| Self {
-                name: content_name(&bytes),
-                size: bytes.len(),
-                head: head_of(&bytes),
-                source: Source::File(path.clone()),
-            }));
+            inputs.extend(
+                read_if_there(path)?.map(|bytes| Self::new(&bytes, Source::File(path.clone()))),
+            );
+        }
+        Ok(inputs)
+    }
+
+    /// The seeds in a file, a folder or a zip. What is passed over is added to `warnings`.
+    pub fn of_seeds(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Self>> {
+        let mut archives = Archives::default();
+        let paths = archives.seeds(path)?;
+        warnings.append(&mut archives.warnings);
+        if !archives::is_zip(path) {
+            return Self::of_files(&paths);
+        }
+        let folder = std::env::temp_dir();
+        let file = Arc::new(tempfile::tempfile().to("write in", &folder)?);
+        let mut inputs = Vec::new();
+        let mut offset = 0;
+        for path in paths {
+            let bytes = files::read_input(&path)?;
+            file.write_all_at(&bytes, offset).to("write in", &folder)?;
+            let file = Arc::clone(&file);
+            inputs.push(Self::new(&bytes, Source::Spooled { file, offset }));
+            offset += bytes.len() as u64;
         }
         Ok(inputs)
     }
@@ -60,7 +91,7 @@ impl StartingInput {
 
     pub fn path(&self) -> Option<&Path> {
         match &self.source {
-            Source::Text(_) => None,
+            Source::Text(_) | Source::Spooled { .. } => None,
             Source::File(path) => Some(path),
         }
     }
@@ -70,12 +101,14 @@ impl StartingInput {
         match &self.source {
             Source::Text(text) => Ok(Some(text.clone())),
             Source::File(path) => read_if_there(path),
+            Source::Spooled { file, offset } => {
+                let mut bytes = vec![0; self.size];
+                file.read_exact_at(&mut bytes, *offset)
+                    .to("read an unpacked seed in", std::env::temp_dir())?;
+                Ok(Some(bytes))
+            }
         }
     }
-}
-
-fn head_of(bytes: &[u8]) -> Vec<u8> {
-    bytes[..bytes.len().min(32)].to_vec()
 }
 
 /// The contents of those inputs whose files are still there.
@@ -99,24 +132,24 @@ pub fn folder_of(target_name: &str, chosen: Option<&Path>) -> PathBuf {
 
 /// Reads a service's seeds. A dotfile that does not parse, such as `.gitkeep`, only causes a warning.
 pub fn read_sequences(root: &Path, console: &mut Console) -> Result<Vec<Sequence>> {
-    let scan = Scan::of(root)?;
-    scan.warnings()
+    let mut archives = Archives::default();
+    let root = &archives.open(root)?;
+    let paths = archives.inputs(root)?;
+    archives
+        .warnings
         .iter()
         .for_each(|warning| console.warn(warning));
     let mut sequences = Vec::new();
-    for path in &scan.files {
+    for path in &paths {
+        let shown = archives.shown(&path.to_string_lossy());
         match Sequence::parse(&files::read_input(path)?) {
             Ok(sequence) => sequences.push(sequence),
             Err(_) if files::is_hidden(path, root) => {
                 console.warn(&format!(
-                    "{} is not run: it is not a sequence of requests",
-                    path.display()
+                    "{shown} is not run: it is not a sequence of requests"
                 ));
             }
-            Err(problem) => bail!(
-                "{} is not a sequence of requests: {problem}",
-                path.display()
-            ),
+            Err(problem) => bail!("{shown} is not a sequence of requests: {problem}"),
         }
     }
     Ok(sequences)
@@ -135,6 +168,11 @@ pub struct CorpusFolder {
 impl CorpusFolder {
     /// Makes the folder if need be, and returns it with its inputs, smallest first.
     pub fn open(path: &Path) -> Result<(Self, Vec<StartingInput>)> {
+        ensure!(
+            !archives::is_zip(path),
+            "the corpus is written to, so it cannot be a zip; to start from this one, give --seeds {}",
+            path.display()
+        );
         fs::create_dir_all(path).to("create the corpus folder", path)?;
         rustix::fs::access(path, rustix::fs::Access::WRITE_OK)
             .to("write in the corpus folder", path)?;

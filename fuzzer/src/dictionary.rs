@@ -11,13 +11,14 @@ use crate::stray;
 const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_TOKEN_BYTES: usize = 4096;
 
-pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
-    let lists = paths.iter().map(|path| read(path));
+/// Returns the tokens of all the dictionaries, and adds their likely mistakes to `warnings`.
+pub fn read_all(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Vec<u8>>> {
+    let lists = paths.iter().map(|path| read(path, warnings));
     Ok(lists.collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// Reads a dictionary file, or a folder with a token in each file, as AFL's `-x` does.
-fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
+fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Vec<u8>>> {
     let tokens = if path.is_dir() {
         let tokens = files::walk(path)?
             .iter()
@@ -29,6 +30,7 @@ fn read(path: &Path) -> Result<Vec<Vec<u8>>> {
             .collect()
     } else {
         let text = files::read_limited(path, MAX_FILE_BYTES)?;
+        warnings.extend(stray::no_break_space_warning(path, &text));
         parse(&text)
             .map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", path.display()))?
     };
@@ -84,6 +86,9 @@ fn parse_entry(line: &[u8]) -> Result<Vec<u8>, String> {
             [b'\\', b'x', after @ ..] => {
                 hexadecimal(after).ok_or("\\x needs two hex digits, as in \\x0a")?
             }
+            [b'\\', b'0'..=b'7', ..] => {
+                octal(&rest[1..]).ok_or("an octal escape goes up to \\377")?
+            }
             [b'\\', escaped, after @ ..] => (unescape(*escaped)?, after),
             [plain, after @ ..] => (*plain, after),
         };
@@ -101,6 +106,16 @@ fn hexadecimal(text: &[u8]) -> Option<(u8, &[u8])> {
     let (&[high, low], rest) = text.split_first_chunk()?;
     Some((
         (char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8,
+        rest,
+    ))
+}
+
+/// One to three digits, as in C. libFuzzer prints its recommended dictionary in this way.
+fn octal(text: &[u8]) -> Option<(u8, &[u8])> {
+    let is_digit = |byte: &&u8| matches!(byte, b'0'..=b'7');
+    let (digits, rest) = text.split_at(text.iter().take(3).take_while(is_digit).count());
+    Some((
+        u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok()?,
         rest,
     ))
 }
@@ -137,6 +152,19 @@ mod tests {
     }
 
     #[test]
+    fn octal_escapes_have_up_to_three_digits() {
+        let text = br#"###### Recommended dictionary. ######
+"" # Uses: 1042
+"\001\000\3771" # Uses: 310
+"\0a\18\\101"
+"#;
+        assert_eq!(
+            parse(text).unwrap(),
+            [&b"\x01\0\xff1"[..], b"\0a\x018\\101"]
+        );
+    }
+
+    #[test]
     fn raw_bytes_stay_and_utf_16_is_decoded() {
         for saved in [&b"\"\xff\xe9\""[..], b"\xef\xbb\xbf\"\xff\xe9\""] {
             assert_eq!(parse(saved).unwrap(), [b"\xff\xe9"]);
@@ -148,7 +176,15 @@ mod tests {
 
     #[test]
     fn a_wrong_line_is_named() {
-        for wrong in ["bare", "\"open", "\"\\xZ1\"", "\"\\q\"", "\"a\" b"] {
+        for wrong in [
+            "bare",
+            "\"open",
+            "\"\\xZ1\"",
+            "\"\\q\"",
+            "\"\\400\"",
+            "\"\\8\"",
+            "\"a\" b",
+        ] {
             assert_eq!(
                 parse(format!("\"fine\"\n\n{wrong}\n").as_bytes())
                     .unwrap_err()
@@ -170,6 +206,19 @@ mod tests {
                 writeln!(text, "name=\"{escaped}\"").unwrap();
             }
             prop_assert_eq!(parse(text.as_bytes()).unwrap(), tokens);
+        }
+
+        #[test]
+        fn octal_tokens_come_back(token in prop::collection::vec(any::<u8>(), 1..20)) {
+            let mut text = String::new();
+            for &byte in &token {
+                if byte.is_ascii_alphanumeric() {
+                    text.push(byte.into());
+                } else {
+                    write!(text, "\\{byte:03o}").unwrap();
+                }
+            }
+            prop_assert_eq!(parse(format!("\"{text}\" # Uses: 7").as_bytes()).unwrap(), [token]);
         }
     }
 }

@@ -2,11 +2,7 @@
 
 use std::path::Path;
 
-use cgfuzz_base::console::Console;
-use cgfuzz_base::{files, text};
-
-/// The largest file that any of the readers takes.
-const MAX_FILE_BYTES: usize = 16 << 20;
+use cgfuzz_base::text;
 
 /// The first of these that a line holds is named.
 const STRAYS: [(&str, &str); 8] = [
@@ -40,20 +36,15 @@ pub fn explain<'a>(
 }
 
 /// Within quotes a no-break space is valid and may be meant, so it is kept. But it is more often from a web page.
-pub fn warn_of_no_break_space(path: &Path, console: &mut Console) {
-    // A pipe cannot be read again, and a folder of tokens holds no text.
-    if path.is_file()
-        && let Ok(saved) = files::read_limited(path, MAX_FILE_BYTES)
-        && let Some(index) = text::decode(&saved)
-            .lines()
-            .position(has_quoted_no_break_space)
-    {
-        console.warn(&format!(
-            "{}, line {}: a no-break space is taken as it is; type a plain one, or an escape if it is meant",
-            path.display(),
-            index + 1
-        ));
-    }
+pub fn no_break_space_warning(path: &Path, saved: &[u8]) -> Option<String> {
+    let index = text::decode(saved)
+        .lines()
+        .position(has_quoted_no_break_space)?;
+    Some(format!(
+        "{}, line {}: a no-break space is taken as it is; type a plain one, or an escape if it is meant",
+        path.display(),
+        index + 1
+    ))
 }
 
 fn has_quoted_no_break_space(line: &str) -> bool {

@@ -65,8 +65,12 @@ impl Subject<AnyTarget> {
             Some("--expect names more")
         } else if !then.crash_exit_codes.iter().all(is_crash_code) {
             Some("--crash-exit-code differs")
-        } else if has_sanitizers && then.sanitizer_options != self.sanitizer_options() {
-            Some("ASAN_OPTIONS or another sanitizer's variable has changed since it last failed")
+        } else if (has_sanitizers || self.target.sanitizers().is_empty())
+            && then.sanitizer_options != self.sanitizer_options()
+        {
+            Some(
+                "ASAN_OPTIONS or another sanitizer's variable has changed since it last failed, or the target's .options file has",
+            )
         } else {
             None
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use cgfuzz_base::files;
 use cgfuzz_http::service::{Fault, Service};
+use cgfuzz_runner::beside::OptionsFile;
 use cgfuzz_runner::session::users_sanitizer_settings;
 use cgfuzz_runner::{Failure, Limits, Sanitizers, Spec, Target};
 
@@ -146,6 +147,7 @@ impl Subject<AnyTarget> {
             spec = target.spec.clone();
             path_from_here = files::relative_to(&spec.path, store.root());
             spec.path = files::shortest(&spec.path);
+            spec.options_file = OptionsFile::default();
             spec.python.environment = spec.python.environment.as_deref().map(files::shortest);
         }
         Command {
@@ -161,10 +163,17 @@ impl Subject<AnyTarget> {
         .concealed()
     }
 
+    /// A hash of the sanitizers' options and of what the target's options file adds to its environment.
     pub(crate) fn sanitizer_options(&self) -> Option<String> {
-        let settings = users_sanitizer_settings();
-        let sanitizers = self.target.sanitizers();
-        (!settings.is_empty() && !sanitizers.is_empty()).then(|| Conditions::hash(&settings))
+        let AnyTarget::Program(target) = &self.target else {
+            return None;
+        };
+        let mut settings = users_sanitizer_settings();
+        if target.artifact.sanitizers.is_empty() {
+            settings.clear();
+        }
+        settings.extend(target.spec.options_file.conditions());
+        (!settings.is_empty()).then(|| Conditions::hash(&settings))
     }
 }
 

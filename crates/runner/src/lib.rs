@@ -7,6 +7,8 @@
 //! This crate serves the `cgfuzz` binaries. Its items are hidden from the documentation because
 //! they change with those binaries; the stable interface is the command line and its JSON.
 
+#[doc(hidden)]
+pub mod beside;
 mod binary;
 #[doc(hidden)]
 pub mod breakpoints;
@@ -23,6 +25,7 @@ mod protocol;
 #[doc(hidden)]
 pub mod remembered;
 mod sanitizer;
+mod sanitizer_settings;
 #[doc(hidden)]
 pub mod session;
 #[doc(hidden)]

@@ -77,7 +77,7 @@ pub struct ApiFlags {
     /// The corpus, read and written, so that the same command resumes [default: corpus/NAME]
     #[arg(long, value_name = "DIR")]
     corpus: Option<PathBuf>,
-    /// Starting sequences, a file or a folder; only read; repeatable
+    /// Starting sequences, a file, a folder or a zip; only read; repeatable
     #[arg(long, value_name = "PATH")]
     seeds: Vec<PathBuf>,
     /// Tokens for strings, in libFuzzer's and AFL's syntax; repeatable
@@ -143,7 +143,8 @@ pub struct InputFlags {
     /// One starting input, literally; repeatable
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     seed: Vec<OsString>,
-    /// Starting inputs, a file or a folder; only read; repeatable
+    /// Starting inputs, a file, a folder or a zip; only read; repeatable [default: NAME_seed_corpus.zip beside
+    /// the target]
     #[arg(long, value_name = "PATH")]
     seeds: Vec<PathBuf>,
     /// The corpus, read and written, so that the same command resumes [default: corpus/NAME]
@@ -152,7 +153,7 @@ pub struct InputFlags {
     /// The longest input [default: 4096, or the longest seed]
     #[arg(long, value_name = "SIZE", value_parser = input_size)]
     max_input_size: Option<usize>,
-    /// Tokens, in libFuzzer's and AFL's syntax; repeatable
+    /// Tokens, in libFuzzer's and AFL's syntax; repeatable [default: NAME.dict beside the target]
     #[arg(long, value_name = "FILE")]
     dict: Vec<PathBuf>,
     /// The syntax of valid inputs, in EBNF or in Nautilus's JSON

@@ -24,12 +24,17 @@ pub struct Grammar {
     /// Its rules and nonterminals have the same numbers as the parser's.
     pub nautilus: Context,
     parser: earley::Parser,
+    /// A likely mistake in its file.
+    pub warning: Option<String>,
 }
 
 impl Grammar {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::from_text(&files::read_limited(path, MAX_FILE_BYTES)?)
-            .map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", path.display()))
+        let saved = files::read_limited(path, MAX_FILE_BYTES)?;
+        let mut grammar = Self::from_text(&saved)
+            .map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", path.display()))?;
+        grammar.warning = stray::no_break_space_warning(path, &saved);
+        Ok(grammar)
     }
 
     fn from_text(saved: &[u8]) -> Result<Self, LineError> {
@@ -45,6 +50,7 @@ impl Grammar {
         Ok(Self {
             nautilus: to_nautilus(&rules),
             parser: earley::Parser::new(rules),
+            warning: None,
         })
     }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use cgfuzz_base::console::Console;
-use cgfuzz_base::files;
-use cgfuzz_base::files::scan::Scan;
+use cgfuzz_base::files::archives;
 use cgfuzz_base::text::{plural, shell_word};
+use cgfuzz_runner::beside;
 use cgfuzz_triage::subject::Subject;
 
 use super::SearchOptions;
@@ -17,14 +17,13 @@ use crate::corpus::{self, CorpusFolder, StartingInput};
 use crate::dictionary;
 use crate::engine::{SavedSchedule, SearchConfig, Technique};
 use crate::grammar::Grammar;
-use crate::stray;
 
 const DEFAULT_MAX_SIZE: usize = 4096;
 
 #[derive(Debug, Clone, Default)]
 pub struct InputOptions {
     pub literal_seeds: Vec<OsString>,
-    /// Files and folders of seeds.
+    /// Files, folders and zips of seeds.
     pub seed_paths: Vec<PathBuf>,
     /// `None` stands for the longest starting input, and at least 4096 bytes.
     pub max_size: Option<usize>,
@@ -39,6 +38,7 @@ pub struct Inputs {
     pub seeds: Vec<StartingInput>,
     tokens: Vec<Vec<u8>>,
     pub grammar: Option<Arc<Grammar>>,
+    warnings: Vec<String>,
 }
 
 impl InputOptions {
@@ -47,26 +47,86 @@ impl InputOptions {
         let mut seeds: Vec<_> = literals
             .map(|text| StartingInput::of_text(text.as_bytes()))
             .collect();
+        let mut warnings = Vec::new();
         for path in &self.seed_paths {
             ensure!(
                 path.exists(),
-                "--seeds {} does not exist; name a file or a folder",
+                "--seeds {} does not exist; name a file, a folder or a zip",
                 path.display()
             );
-            seeds.extend(StartingInput::of_files(&files::walk(path)?)?);
+            seeds.extend(StartingInput::of_seeds(path, &mut warnings)?);
         }
-        let tokens = dictionary::read_all(&self.dictionaries)?;
+        let tokens = dictionary::read_all(&self.dictionaries, &mut warnings)?;
         let grammar = self.grammar.as_deref().map(Grammar::read).transpose()?;
+        warnings.extend(grammar.as_ref().and_then(|grammar| grammar.warning.clone()));
         Ok(Inputs {
             options: self.clone(),
             seeds,
             tokens,
             grammar: grammar.map(Arc::new),
+            warnings,
         })
     }
 }
 
+/// The seeds that are given, or else the zip beside the target. Says which it is, and what a zip stands for.
+pub fn seeds_or_archive(given: &[PathBuf], target: &Path, console: &Console) -> Vec<PathBuf> {
+    for path in given.iter().filter(|path| archives::is_zip(path)) {
+        console.note(&format!(
+            "the seeds are the files in {}{}",
+            path.display(),
+            if archives::may_be_single_input(path) {
+                ", and that zip itself"
+            } else {
+                "; for the zip itself to be one, put it in a folder"
+            }
+        ));
+    }
+    given_or_beside(given, beside::seed_archive(target), "--seeds", console)
+}
+
+fn given_or_beside(
+    given: &[PathBuf],
+    beside: Option<PathBuf>,
+    option: &str,
+    console: &Console,
+) -> Vec<PathBuf> {
+    let Some(path) = beside else {
+        return given.to_vec();
+    };
+    let shown = path.display();
+    if given.is_empty() {
+        console.note(&format!("using {shown} as {option}"));
+        return vec![path];
+    } else if given
+        .iter()
+        .all(|other| other.canonicalize().ok() != path.canonicalize().ok())
+    {
+        console.note(&format!(
+            "{shown} is not used, since {option} is given; to use both, give it with {option} too"
+        ));
+    }
+    given.to_vec()
+}
+
 impl Inputs {
+    /// Takes the dictionary and the longest input from the files beside the target, unless they are given.
+    pub(super) fn add_from_beside(&mut self, subject: &Subject, console: &Console) -> Result<()> {
+        let spec = &subject.target.spec;
+        let file = &spec.options_file;
+        self.options.max_size = self.options.max_size.or(file.max_size);
+        let found = file
+            .dictionary
+            .clone()
+            .or_else(|| beside::dictionary(&spec.path));
+        let given = &self.options.dictionaries;
+        let chosen = given_or_beside(given, found, "--dict", console);
+        if given.is_empty() {
+            self.tokens = dictionary::read_all(&chosen, &mut self.warnings)?;
+        }
+        Ok(())
+    }
+
     /// The contents of the first few seeds.
     pub fn sample_seeds(&self, count: usize) -> Result<Vec<Vec<u8>>> {
         corpus::contents(self.seeds.iter().take(count))
@@ -94,16 +154,8 @@ impl Inputs {
         if !options.seed_paths.is_empty() && self.seeds.len() == options.literal_seeds.len() {
             console.warn("--seeds names no files, so it adds no starting input");
         }
-        for path in options.dictionaries.iter().chain(&options.grammar) {
-            stray::warn_of_no_break_space(path, console);
-        }
         let (folder, stored) = CorpusFolder::open(&search.corpus_folder(&subject.name))?;
-        for path in &options.seed_paths {
-            for warning in Scan::of(path)?.warnings() {
-                console.warn(&warning);
-            }
-        }
-        for warning in folder.passed_over() {
+        for warning in self.warnings.iter().chain(folder.passed_over()) {
             console.warn(warning);
         }
         let sizes = || self.seeds.iter().chain(&stored).map(|input| input.size);

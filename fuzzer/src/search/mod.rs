@@ -21,7 +21,7 @@ use cgfuzz_triage::store::Store;
 use cgfuzz_triage::subject::Subject;
 pub use driver::{SearchDriver, SearchResult, Supervisor};
 pub use health::Health;
-pub use inputs::InputOptions;
+pub use inputs::{InputOptions, seeds_or_archive};
 pub use program::{ProgramOptions, ProgramTarget};
 pub use recorder::{Recorder, StatsFile};
 pub use service::{ApiOptions, ServiceTarget};

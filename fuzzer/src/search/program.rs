@@ -13,7 +13,7 @@ use cgfuzz_triage::pipeline::{Pipeline, Settings};
 use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;
 
-use super::inputs::{InputOptions, Inputs};
+use super::inputs::{InputOptions, Inputs, seeds_or_archive};
 use super::{FuzzTarget, Health, SearchDriver, SearchOptions, SearchResult, checks};
 use crate::engine::{ProgramEngine, SearchConfig, Statistics, StopConditions};
 
@@ -41,12 +41,20 @@ pub struct ProgramTarget {
 impl ProgramOptions {
     /// Reads the inputs, and builds the program if it is a source file.
     pub fn open(&self, options: &SearchOptions, console: &mut Console) -> Result<ProgramTarget> {
-        let inputs = self.inputs.read()?;
+        let looks_beside = !self.target.ignores_files_beside;
+        let mut named = self.inputs.clone();
+        if let Some(target) = self.target.target.as_deref().filter(|_| looks_beside) {
+            named.seed_paths = seeds_or_archive(&named.seed_paths, target, console);
+        }
+        let mut inputs = named.read()?;
         let seeds = inputs.sample_seeds(SEEDS_TRIED)?;
         let seeds: Vec<_> = seeds.iter().map(Vec::as_slice).collect();
         let (mut subject, mut checking) =
             checks::open_builds(&self.target, &self.checks, &seeds, console)?;
         subject.target.check_searchable()?;
+        if looks_beside {
+            inputs.add_from_beside(&subject, console)?;
+        }
         for build in checking.iter_mut().chain([&mut subject]) {
             build.allows_inert = options.allows_inert;
         }

@@ -25,7 +25,6 @@ use crate::api::{ServiceEngine, ServiceProgress, ServiceSearchConfig};
 use crate::corpus::{self, CorpusFolder};
 use crate::dictionary;
 use crate::engine::Statistics;
-use crate::stray;
 
 #[derive(Debug, Clone)]
 pub struct ApiOptions {
@@ -67,10 +66,9 @@ impl ApiOptions {
         for path in &self.seeds {
             seeds.extend(corpus::read_sequences(path, console)?);
         }
-        let tokens = dictionary::read_all(&self.dictionaries)?;
-        for path in &self.dictionaries {
-            stray::warn_of_no_break_space(path, console);
-        }
+        let mut warnings = Vec::new();
+        let tokens = dictionary::read_all(&self.dictionaries, &mut warnings)?;
+        warnings.iter().for_each(|warning| console.warn(warning));
         let limits = Limits::new(
             self.timeout.unwrap_or(service::DEFAULT_TIMEOUT),
             self.memory_limit,

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::text::shell_word;
 use cgfuzz_base::{interrupts, units};
+use cgfuzz_runner::beside::{self, OptionsFile};
 use cgfuzz_runner::target::{check_input_name, python};
 use cgfuzz_runner::{Delivery, Limits, Sanitizers, Spec, Target};
 
@@ -88,6 +89,9 @@ pub struct TargetOptions {
     /// The commands of `cgfuzz.toml` that build it.
     #[arg(skip)]
     pub build_commands: Vec<String>,
+    /// `NAME.options`, `NAME.dict` and `NAME_seed_corpus.zip` are not looked for.
+    #[arg(skip)]
+    pub ignores_files_beside: bool,
 }
 
 impl TargetOptions {
@@ -231,6 +235,22 @@ impl TargetOptions {
         }
     }
 
+    fn read_options_file(&self, target: &Path, console: &mut Console) -> Result<OptionsFile> {
+        let Some(path) = beside::options_file(target).filter(|_| !self.ignores_files_beside) else {
+            return Ok(OptionsFile::default());
+        };
+        let file = OptionsFile::read(&path)?;
+        if !file.taken.is_empty() {
+            console.note(&format!(
+                "using {}, where no option says otherwise: {}",
+                path.display(),
+                file.taken.join(", ")
+            ));
+        }
+        file.warnings().for_each(|warning| console.warn(&warning));
+        Ok(file)
+    }
+
     fn open_over(
         &self,
         console: &mut Console,
@@ -239,12 +259,22 @@ impl TargetOptions {
         seeds: &[&[u8]],
     ) -> Result<Subject> {
         self.flags()?;
-        let spec = self.spec_over(recorded);
+        let mut spec = self.spec_over(recorded);
+        spec.options_file = self.read_options_file(&spec.path, console)?;
         let shown = spec.path.display();
         let mut target = Target::open(&spec, &mut |what| {
             console.note(&format!("{shown} is {what}"));
         })?;
         let mut limits = self.limits(recorded, DEFAULT_TIMEOUT);
+        // A record holds the limits under which its finding failed, wherever they came from.
+        if recorded.is_none() {
+            let file = &spec.options_file;
+            limits.timeout = self.timeout.or(file.timeout).unwrap_or(limits.timeout);
+            limits.memory = self
+                .memory_limit
+                .or(file.memory_limit)
+                .unwrap_or(limits.memory);
+        }
         limits.cancel = interrupts::listen();
         let reacts = target.detect_delivery(&limits, seeds)?;
         console.note(&format!("{shown} is {}", target.describe()));

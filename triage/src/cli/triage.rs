@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use cgfuzz_base::console::Console;
+use cgfuzz_base::files::archives::{self, Archives};
 use cgfuzz_base::text::{plural, printable, shell_word};
 use cgfuzz_base::{interrupts, units};
 use serde::Serialize;
@@ -44,7 +45,7 @@ pub struct Args {
     /// The same as DIR
     #[arg(long, value_name = "DIR", conflicts_with = "directory")]
     crashes: Option<PathBuf>,
-    /// Crash files, a folder of them, another fuzzer's output or another crash directory; only read; repeatable
+    /// Crash files, a folder or a zip of them, another fuzzer's output or another crash directory; only read; repeatable
     #[arg(long, value_name = "PATH")]
     import: Vec<PathBuf>,
     /// Take a target that is gone, by its name, off the findings; repeatable
@@ -94,6 +95,10 @@ struct TriageRun<'a> {
     records: Vec<Record>,
     /// The loose and the imported files.
     files: Vec<PathBuf>,
+    archives: Archives,
+    /// The zips among `files`, each with the reason why it could not be unpacked. One of them may be the crash
+    /// file of a target that reads zips.
+    whole_zips: BTreeMap<PathBuf, Option<String>>,
     started: Instant,
     console: Console,
     outcomes: Vec<Outcome>,
@@ -115,6 +120,8 @@ pub fn run(args: &Args) -> Result<Exit> {
         store: &store,
         records: Vec::new(),
         files: Vec::new(),
+        archives: Archives::default(),
+        whole_zips: BTreeMap::new(),
         started: Instant::now(),
         console: Console::new(),
         outcomes: Vec::new(),
@@ -171,18 +178,31 @@ impl TriageRun<'_> {
         }
         self.files = loose.files;
         for path in &self.args.import {
-            let imported = import(self.store, path)?;
+            let may_be_crash = archives::may_be_single_input(path);
+            let opened = self.archives.open(path);
+            if may_be_crash {
+                self.files.push(path.clone());
+                self.whole_zips
+                    .insert(path.clone(), opened.as_ref().err().map(ToString::to_string));
+            }
+            let imported = match opened {
+                Err(_) if may_be_crash => continue,
+                opened => import(self.store, &opened?)?,
+            };
             if imported.files.is_empty() && imported.findings.is_empty() {
                 self.console
                     .warn(&format!("{} holds nothing to import", path.display()));
             }
             for damage in &imported.damaged {
-                self.fail(damage.to_string());
+                self.fail(self.archives.shown(&damage.to_string()));
             }
             for warning in &imported.passed_over {
-                self.console.warn(warning);
+                self.console.warn(&self.archives.shown(warning));
             }
             self.files.extend(imported.files);
+        }
+        for warning in &self.archives.warnings {
+            self.console.warn(warning);
         }
         self.files.sort();
         self.files.dedup();
@@ -348,6 +368,7 @@ impl TriageRun<'_> {
     }
 
     fn report(&mut self) -> Result<Exit> {
+        let not_crashing = self.not_crashing();
         let error_of = |target: &TargetEvidence| target.error.clone();
         let mut errors: Vec<_> = self.evidence.iter().filter_map(error_of).collect();
         let builds = || self.evidence.iter().flat_map(|target| &target.builds);
@@ -373,7 +394,6 @@ impl TriageRun<'_> {
         let undecided = verdict.targets.iter().flat_map(|target| &target.undecided);
         let blocking = undecided.filter(|finding| finding.is_blocking);
         errors.extend(blocking.map(ToString::to_string).chain(damage));
-        let not_crashing = self.not_crashing();
         if self.args.json {
             let fixed = verdict.targets.iter().flat_map(|target| &target.fixed);
             let fixed = fixed.map(|finding| finding.id.as_str()).collect();
@@ -400,8 +420,8 @@ impl TriageRun<'_> {
         Ok(verdict.exit)
     }
 
-    /// The files that failed on no target.
-    fn not_crashing(&self) -> Vec<String> {
+    /// The files that failed on no target. A zip that neither failed nor could be unpacked is an error.
+    fn not_crashing(&mut self) -> Vec<String> {
         let passed_all = |path: &&PathBuf| {
             self.outcomes
                 .iter()
@@ -410,8 +430,18 @@ impl TriageRun<'_> {
         let Some(first) = self.outcomes.first() else {
             return Vec::new();
         };
-        let passed = first.passed_files.iter().filter(passed_all);
-        passed.map(|path| path.display().to_string()).collect()
+        let passed = first.passed_files.iter().filter(passed_all).cloned();
+        let (zips, others): (Vec<_>, Vec<_>) =
+            passed.partition(|path| self.whole_zips.contains_key(path));
+        for zip in zips {
+            if let Some(problem) = self.whole_zips.remove(&zip).flatten() {
+                self.fail(problem);
+            }
+        }
+        others
+            .iter()
+            .map(|path| self.archives.shown(&path.to_string_lossy()))
+            .collect()
     }
 }
 

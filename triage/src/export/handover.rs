@@ -173,7 +173,7 @@ impl Handover {
             ));
         }
         if command.sanitizer_options.is_some() {
-            self.caveats.push("It was found with further settings in ASAN_OPTIONS or the like, which are not recorded.".to_owned());
+            self.caveats.push("It was found with further settings in ASAN_OPTIONS or the like, or in a .options file, which are not recorded.".to_owned());
         }
     }
 

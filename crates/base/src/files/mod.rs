@@ -1,5 +1,6 @@
 //! Reading and writing files so that neither a kill nor a full disk leaves one half-written.
 
+pub mod archives;
 pub mod scan;
 
 use std::fs::{self, File, FileType};

@@ -29,6 +29,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+pub use crate::sanitizer_settings::users_sanitizer_settings;
 use cgfuzz_base::error::{Context, Result};
 use input_log::InputLog;
 use lines::LineCoverage;
@@ -36,7 +37,6 @@ use memory::{SharedMemory, Word};
 pub use observation::{InputEnd, Observation};
 use process::Process;
 pub use reads::{CodeAddress, Read, ReadLog};
-pub use sanitizers::users_sanitizer_settings;
 use sanitizers::{ProgramFacts, SanitizerOptions};
 pub use transcript::{Passage, Stream};
 pub use types::{

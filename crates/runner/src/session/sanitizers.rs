@@ -6,29 +6,16 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::{Limits, Purpose, Session};
+use crate::beside::OptionsFile;
 use crate::memory_setup::MemorySetup;
 use crate::protocol::REPORT_STATUS;
 use crate::sanitizer::Sanitizer;
+use crate::sanitizer_settings::{Setting, VARIABLES, parse};
 use crate::target::{Server, Target};
 
-/// The variables can override one another, so the settings that cgfuzz requires are put in all of them.
-const VARIABLES: [&str; 5] = [
-    "ASAN_OPTIONS",
-    "LSAN_OPTIONS",
-    "MSAN_OPTIONS",
-    "TSAN_OPTIONS",
-    "UBSAN_OPTIONS",
-];
 /// The number of texts that `runtime/target/options.c` copies from the program: its built-in options for each
 /// of `VARIABLES`, and then three lists of suppressions.
 pub(crate) const BUILT_IN_TEXTS: usize = VARIABLES.len() + 3;
-/// The settings that name a file, which the target would look for in its scratch folder.
-const PATHS: [&str; 4] = [
-    "suppressions",
-    "include",
-    "include_if_exists",
-    "external_symbolizer_path",
-];
 
 /// ASan's default quarantine, and the search's smaller one, which keeps the heap in the processor's cache.
 const FULL_QUARANTINE_MB: u32 = 256;
@@ -61,31 +48,6 @@ pub(crate) struct SanitizerOptions {
     pub symbolizes: bool,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-struct Setting {
-    name: String,
-    value: String,
-}
-
-/// Splits as the sanitizers do: at spaces, commas and colons, except within a quoted value.
-fn parse(mut text: &str) -> Vec<Setting> {
-    let is_separator = |c: char| matches!(c, ':' | ',') || c.is_ascii_whitespace();
-    let mut settings = Vec::new();
-    while let Some((before, after)) = text.split_once('=') {
-        let value;
-        (value, text) = match after.chars().next() {
-            Some(quote @ ('"' | '\'')) => after[1..].split_once(quote).unwrap_or((&after[1..], "")),
-            _ => after.split_once(is_separator).unwrap_or((after, "")),
-        };
-        let name = before.rsplit(is_separator).next().unwrap_or_default();
-        settings.push(Setting {
-            name: name.to_owned(),
-            value: value.to_owned(),
-        });
-    }
-    settings
-}
-
 /// The settings, with those of the files that they include.
 fn parse_with_includes(text: &str) -> Vec<Setting> {
     let mut settings = Vec::new();
@@ -100,23 +62,7 @@ fn parse_with_includes(text: &str) -> Vec<Setting> {
     settings
 }
 
-/// Rewrites a list of options so that each existing file that it names has an absolute path.
-fn make_paths_absolute(text: &str) -> String {
-    let anchored = |Setting { name, value }: Setting| {
-        let is_here = PATHS.contains(&name.as_str()) && Path::new(&value).is_file();
-        let path = std::path::absolute(&value).ok().filter(|_| is_here);
-        let value = path.map_or(value, |path| path.to_string_lossy().into_owned());
-        let quote = if value.contains('"') { '\'' } else { '"' };
-        format!("{name}={quote}{value}{quote}")
-    };
-    parse(text)
-        .into_iter()
-        .map(anchored)
-        .collect::<Vec<_>>()
-        .join(":")
-}
-
-/// What the program and the user have chosen for one variable; the user's settings come last and win.
+/// What the program, its options file and the user have chosen for one variable, in that order; the last wins.
 struct ChosenOptions {
     /// The text for the variable. It repeats the program's built-in options only if a path in them
     /// has to be made absolute.
@@ -125,14 +71,24 @@ struct ChosenOptions {
 }
 
 impl ChosenOptions {
-    fn new(own: &str, variable: &str) -> Self {
-        let users = env::var_os(variable).unwrap_or_default();
-        let both = format!("{own}:{}", users.to_string_lossy());
-        let names_a_file = parse(&both)
+    fn new(own: &str, file: &OptionsFile, variable: &str) -> Self {
+        let of_file = file
+            .sanitizer_settings
             .iter()
-            .any(|setting| PATHS.contains(&setting.name.as_str()));
-        let text = if names_a_file {
-            make_paths_absolute(&both).into()
+            .filter(|(name, _)| *name == variable);
+        let mut lists: Vec<OsString> = of_file
+            .map(|(_, setting)| setting.to_string().into())
+            .collect();
+        lists.extend(env::var_os(variable));
+        let users = lists.join(OsStr::new(":"));
+        let both = format!("{own}:{}", users.to_string_lossy());
+        let mut settings = parse(&both);
+        let text = if settings.iter().any(Setting::names_a_file) {
+            settings
+                .iter_mut()
+                .for_each(|setting| setting.anchor(Path::new("")));
+            let anchored: Vec<_> = settings.iter().map(Setting::to_string).collect();
+            anchored.join(":").into()
         } else {
             users
         };
@@ -162,7 +118,7 @@ impl SanitizerOptions {
         let chosen: Vec<_> = own_options
             .iter()
             .zip(VARIABLES)
-            .map(|(own, name)| ChosenOptions::new(own, name))
+            .map(|(own, name)| ChosenOptions::new(own, &target.spec.options_file, name))
             .collect();
         let values =
             |name: &'static str| chosen.iter().filter_map(move |chosen| chosen.value(name));
@@ -332,43 +288,9 @@ pub(crate) fn strip_names(output: &str) -> String {
     stripped
 }
 
-/// The settings in this process's `ASAN_OPTIONS` and the like that can decide whether a bug shows.
-pub fn users_sanitizer_settings() -> Vec<String> {
-    const ONLY_FOR_REPORTS: [&str; 7] = [
-        "symboliz",
-        "print_",
-        "color",
-        "log_",
-        "exitcode",
-        "abort_on_error",
-        "halt_on_error",
-    ];
-    let lists: Vec<_> = VARIABLES.iter().filter_map(env::var_os).collect();
-    let text = lists.join(OsStr::new(":"));
-    let matters = |setting: &&str| {
-        let name = setting.split('=').next().unwrap_or_default();
-        !name.is_empty() && !ONLY_FOR_REPORTS.iter().any(|part| name.contains(part))
-    };
-    text.to_string_lossy()
-        .split([':', ',', ' ', '\t', '\n'])
-        .filter(matters)
-        .map(str::to_owned)
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_quoted_value_may_hold_separators() {
-        let settings = parse(":a=1, b='x: y'\nc=\"\":d=");
-        let pairs: Vec<_> = settings
-            .iter()
-            .map(|setting| (&*setting.name, &*setting.value))
-            .collect();
-        assert_eq!(pairs, [("a", "1"), ("b", "x: y"), ("c", ""), ("d", "")]);
-    }
 
     #[test]
     fn inlined_frames_go_and_recursion_stays() {

@@ -1,5 +1,6 @@
 //! Recognises a target by looking at it, and says how to start it.
 
+mod folder;
 mod measured;
 mod msan;
 mod plan;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cgfuzz_base::error::{Context, Error, Result};
+pub use folder::Programs;
 pub use measured::Owner;
 pub use plan::{Coverage, Entry, Reset, RunPlan, Server};
 pub(crate) use recognise::Traits;

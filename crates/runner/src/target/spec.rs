@@ -7,6 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::python;
+use crate::beside::OptionsFile;
 use crate::sanitizer::Sanitizers;
 
 /// Stands for the input file's path in a target's arguments.
@@ -73,6 +74,9 @@ pub struct Spec {
     /// Environment variables that triage hides from the target in an experiment.
     #[serde(skip)]
     pub unset_variables: Vec<String>,
+    /// What the `NAME.options` beside it says. That is read at each run, and never from a record.
+    #[serde(skip)]
+    pub options_file: OptionsFile,
 }
 
 impl Spec {

@@ -22,7 +22,6 @@ use crate::ci::{self, BuildCommands, FinishedJob, JobConfig, TargetConfig, Targe
 use crate::engine::StopConditions;
 use crate::front::toml::{self, ConfigFile, JobSettings};
 use crate::search::TargetKind;
-use crate::stray;
 
 const UNLIMITED: Duration = Duration::from_hours(24 * 365);
 
@@ -33,8 +32,12 @@ Examples:
   cgfuzz init                       write cgfuzz.toml from the harnesses here
   cgfuzz ci --time 1h               red for a new or regressed bug, green for a known one
   cgfuzz ci --time 5m --only png    one target, as in a matrix job
+  cgfuzz ci out --time 1h           the harnesses that a build.sh left in out
   cgfuzz ci --replay-only           only run what is stored, as a regression test")]
 pub struct Args {
+    /// A folder of built harnesses, such as OSS-Fuzz's $OUT, in place of a configuration
+    #[arg(value_name = "DIR", conflicts_with = "config")]
+    folder: Option<PathBuf>,
     /// The targets; paths in it are relative to its folder
     #[arg(long, value_name = "FILE", default_value = toml::DEFAULT_FILE)]
     config: PathBuf,
@@ -62,8 +65,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Exit> {
     let started = Instant::now();
     let mut console = Console::new();
-    let mut config = toml::read(&args.config)?;
-    stray::warn_of_no_break_space(&args.config, &mut console);
+    let (mut config, home) =
+        toml::folder::or_file(args.folder.as_deref(), &args.config, &mut console)?;
     let is_partial = args.select(&mut config.targets)?;
     if args.check {
         return list(&config, args.json).map(|()| Exit::Passed);
@@ -71,12 +74,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     // A bad URL is reported before the builds start.
     args.sync.remote.open(IfMissing::Create)?;
     let origin = env::current_dir().context("cannot find the working directory")?;
-    let home = args
-        .config
-        .parent()
-        .filter(|folder| *folder != "")
-        .unwrap_or(Path::new("."));
-    enter(home)?;
+    enter(&home)?;
     let settings = args.settings_over(config.settings, &origin);
     let time = settings
         .time

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use cgfuzz_base::console::Console;
-use cgfuzz_base::files::scan::Scan;
+use cgfuzz_base::files::archives::Archives;
 use cgfuzz_base::files::{self, Durability};
 use cgfuzz_base::text::{plural, printable};
 use cgfuzz_base::{interrupts, units};
@@ -33,7 +33,7 @@ const PROGRESS_GAP: Duration = Duration::from_millis(100);
 Example:
   cgfuzz cmin --target ./fuzz --corpus corpus/fuzz --output small")]
 pub struct Args {
-    /// The inputs, which are only read; repeatable [default: corpus/<name>, or with --sync the common corpus]
+    /// The inputs, a folder or a zip, only read; repeatable [default: corpus/<name>, or with --sync the common corpus]
     #[arg(long, value_name = "DIR")]
     corpus: Vec<PathBuf>,
     /// A new or empty folder for the inputs that are kept
@@ -81,7 +81,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     remote
         .iter()
         .for_each(|remote| sync::show_warnings(remote, &mut console));
-    let paths = args.inputs(&name, compaction.as_ref(), &mut console)?;
+    let mut archives = Archives::default();
+    let paths = args.inputs(&name, compaction.as_ref(), &mut archives, &mut console)?;
     let samples: Vec<_> = paths
         .iter()
         .take(4)
@@ -156,6 +157,7 @@ impl Args {
         &self,
         name: &str,
         common: Option<&Compaction>,
+        archives: &mut Archives,
         console: &mut Console,
     ) -> Result<Vec<PathBuf>> {
         let default = [crate::corpus::folder_of(name, None)];
@@ -186,12 +188,12 @@ impl Args {
                     "{option} is within {shown}, which cmin never changes; choose another folder"
                 );
             }
-            let scan = Scan::of(folder)?;
-            scan.warnings()
-                .iter()
-                .for_each(|warning| console.warn(warning));
-            paths.extend(scan.files);
+            paths.extend(archives.inputs(folder)?);
         }
+        archives
+            .warnings
+            .iter()
+            .for_each(|warning| console.warn(warning));
         ensure!(
             !paths.is_empty(),
             "{} holds no inputs; name the corpus with --corpus",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cgfuzz_base::console::Console;
-use cgfuzz_base::files::scan::Scan;
+use cgfuzz_base::files::archives::Archives;
 use cgfuzz_base::files::{self, Durability};
 use cgfuzz_runner::build::Language;
 use cgfuzz_triage::cli::options::TargetOptions;
@@ -17,6 +17,7 @@ use cgfuzz_triage::remote::{CommonCorpus, IfMissing};
 use crate::corpus;
 use crate::coverage::replay::{self, InputSource};
 use crate::coverage::{Phase, html, lcov, summary};
+use crate::search::seeds_or_archive;
 
 /// This many inputs are tried to find out how the program takes its input.
 const INPUTS_FOR_DELIVERY: usize = 4;
@@ -34,7 +35,7 @@ pub struct Args {
     /// One starting input, literally; repeatable
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     seed: Vec<OsString>,
-    /// Starting inputs, a file or a folder, whose lines are shown apart; repeatable
+    /// Starting inputs, a file, a folder or a zip, whose lines are shown apart; repeatable
     #[arg(long, value_name = "PATH")]
     seeds: Vec<PathBuf>,
     /// Write an LCOV tracefile
@@ -72,7 +73,9 @@ pub fn run(mut args: Args) -> Result<()> {
             "the remote has no corpus for a target named {name}; give the --name that the fuzzers use"
         );
     }
-    let inputs = args.inputs(&mut console)?;
+    args.seeds = seeds_or_archive(&args.seeds, &path, &console);
+    let mut archives = Archives::default();
+    let inputs = args.inputs(&mut archives, &mut console)?;
     let samples = inputs
         .iter()
         .rev()
@@ -116,7 +119,11 @@ pub fn run(mut args: Args) -> Result<()> {
 
 impl Args {
     /// The seeds and then the corpus, each from its smallest input up.
-    fn inputs(&self, console: &mut Console) -> Result<Vec<(Phase, InputSource)>> {
+    fn inputs(
+        &self,
+        archives: &mut Archives,
+        console: &mut Console,
+    ) -> Result<Vec<(Phase, InputSource)>> {
         let literal = |text: &OsString| {
             (
                 Phase::Seeds,
@@ -131,16 +138,21 @@ impl Args {
             .or(Some(&usual).filter(|usual| usual.exists()));
         let seeds = self.seeds.iter().map(|path| (Phase::Seeds, path));
         for (phase, path) in seeds.chain(corpus.map(|path| (Phase::Fuzzing, path))) {
-            let scan = Scan::of(path)?;
-            scan.warnings()
-                .iter()
-                .for_each(|warning| console.warn(warning));
+            let files = if phase == Phase::Seeds {
+                archives.seeds(path)?
+            } else {
+                archives.inputs(path)?
+            };
             inputs.extend(
-                scan.files
+                files
                     .into_iter()
                     .map(|file| (phase, InputSource::File(file))),
             );
         }
+        archives
+            .warnings
+            .iter()
+            .for_each(|warning| console.warn(warning));
         ensure!(
             !inputs.is_empty(),
             "there are no inputs in {}; fuzz with `cgfuzz run` first, or give --corpus or --seeds",

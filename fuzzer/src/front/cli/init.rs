@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use toml_writer::{ToTomlKey, ToTomlValue};
 
 use crate::ci::discover::{self, Harness};
-use crate::front::toml::DEFAULT_FILE;
+use crate::front::toml::{DEFAULT_FILE, folder};
 
 const HEAD: &str = r#"# The targets of `cgfuzz ci`. Paths are relative to this file.
 # Each option of `cgfuzz run` is a key, in [defaults] or in a target's table.
@@ -35,8 +35,12 @@ const TAIL: &str = r#"
 #[command(after_help = "\
 Examples:
   cgfuzz init && cgfuzz ci --time 1m
+  cgfuzz init out                          the harnesses that a build.sh left in out
   cgfuzz init --config fuzz/cgfuzz.toml    look only under fuzz/")]
 pub struct Args {
+    /// A folder of built harnesses, such as OSS-Fuzz's $OUT, to take in place of sources
+    #[arg(value_name = "DIR")]
+    folder: Option<PathBuf>,
     /// The file to write; its folder is searched
     #[arg(long, value_name = "FILE", default_value = DEFAULT_FILE)]
     config: PathBuf,
@@ -69,7 +73,7 @@ pub fn run(args: &Args) -> Result<()> {
         .parent()
         .filter(|folder| *folder != "")
         .unwrap_or(Path::new("."));
-    let harnesses = discover::harnesses(root);
+    let harnesses = folder::or_sources(args.folder.as_deref(), root, || discover::harnesses(root))?;
     ensure!(
         !harnesses.is_empty(),
         "no harness was found in {}; write one with LLVMFuzzerTestOneInput, TestOneInput or fuzz_target!, or \

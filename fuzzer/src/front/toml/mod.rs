@@ -1,6 +1,7 @@
 //! `cgfuzz.toml`. Its keys are the fields of the clap structs here and in `flags`, so a flag that
 //! is added to one of them is a key with nothing more to do.
 
+pub(super) mod folder;
 mod here;
 pub(super) mod keys;
 mod secrets;
@@ -92,6 +93,8 @@ pub struct ConfigFile {
     pub build: BuildCommands,
     pub targets: Vec<TargetConfig>,
     pub suppressions: Vec<Suppression>,
+    /// A likely mistake in the file.
+    pub warning: Option<String>,
 }
 
 pub fn read(path: &Path) -> Result<ConfigFile> {
@@ -100,9 +103,12 @@ pub fn read(path: &Path) -> Result<ConfigFile> {
         path.exists(),
         "{shown} does not exist; `cgfuzz init` writes one, and --config names another"
     );
-    parse(&files::read_limited(path, MAX_BYTES)?)
+    let saved = files::read_limited(path, MAX_BYTES)?;
+    let mut config = parse(&saved)
         .inspect(secrets::learn)
-        .map_err(|(line, text)| anyhow!("{shown}, line {line}: {text}"))
+        .map_err(|(line, text)| anyhow!("{shown}, line {line}: {text}"))?;
+    config.warning = stray::no_break_space_warning(path, &saved);
+    Ok(config)
 }
 
 /// Returns the configuration, or the number of a wrong line and what is wrong with it.
@@ -207,6 +213,7 @@ impl ConfigReader {
             build,
             targets,
             suppressions: self.suppressions,
+            warning: None,
         })
     }
 

@@ -79,6 +79,8 @@ impl Launch {
                 .into(),
             ),
         ];
+        let of_file = target.spec.options_file.variables.iter();
+        environment.extend(of_file.map(|(name, value)| (*name, value.into())));
         environment.extend(options.variables.clone());
         environment.extend((purpose == Purpose::Search).then(|| ("CGFUZZ_SEARCHES", "1".into())));
         environment.extend(
