@@ -13,33 +13,32 @@ const MAX_TOKEN_BYTES: usize = 4096;
 
 /// Returns the tokens of all the dictionaries, and adds their likely mistakes to `warnings`.
 pub fn read_all(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Vec<u8>>> {
-    let lists = paths.iter().map(|path| read(path, warnings));
-    Ok(lists.collect::<Result<Vec<_>>>()?.concat())
+    let mut all = Vec::new();
+    for path in paths {
+        let tokens = read(path, warnings)?;
+        ensure!(
+            !tokens.is_empty(),
+            "the dictionary {} holds no token; write one \"token\" on each line",
+            path.display()
+        );
+        all.extend(tokens);
+    }
+    Ok(all)
 }
 
 /// Reads a dictionary file, or a folder with a token in each file, as AFL's `-x` does.
-fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Vec<u8>>> {
-    let tokens = if path.is_dir() {
-        let tokens = files::walk(path)?
+pub fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Vec<u8>>> {
+    if path.is_dir() {
+        let mut tokens = files::walk(path)?
             .iter()
             .map(|file| files::read_limited(file, MAX_FILE_BYTES))
             .collect::<Result<Vec<_>, _>>()?;
-        tokens
-            .into_iter()
-            .filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()))
-            .collect()
-    } else {
-        let text = files::read_limited(path, MAX_FILE_BYTES)?;
-        warnings.extend(stray::no_break_space_warning(path, &text));
-        parse(&text)
-            .map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", path.display()))?
-    };
-    ensure!(
-        !tokens.is_empty(),
-        "the dictionary {} holds no token; write one \"token\" on each line",
-        path.display()
-    );
-    Ok(tokens)
+        tokens.retain(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()));
+        return Ok(tokens);
+    }
+    let text = files::read_limited(path, MAX_FILE_BYTES)?;
+    warnings.extend(stray::no_break_space_warning(path, &text));
+    parse(&text).map_err(|(line, problem)| anyhow!("{}, line {line}: {problem}", path.display()))
 }
 
 /// A token may hold raw bytes that are no UTF-8, which decoding would replace. So only UTF-16 is

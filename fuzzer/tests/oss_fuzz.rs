@@ -47,6 +47,11 @@ fn a_zip_and_an_octal_dictionary_beside_the_target_are_used_unless_others_are_gi
         .says("using h.dict")
         .says("from 1 seed ");
     assert_eq!(ran.only_finding()["class"], "abort");
+    project.write("h.dict", "# nothing yet\n");
+    project
+        .cgfuzz("run --target h --iterations 0")
+        .expect(1)
+        .says("h.dict holds no token");
     project.write("h.dict", "\"\\400\"");
     project
         .cgfuzz("run --target h --iterations 0")

@@ -4,8 +4,7 @@
 A project passes if it builds, `cgfuzz ci` takes its folder and finds every harness healthy, and each harness
 runs as `./harness -runs=N DIR`. Findings are counted, and are no failure. The exit status is 1 if any fails.
 
-It needs a deb-src line among apt's sources, and the Debian packages dpkg-dev, autoconf, automake, libtool,
-cmake, g++ and zip.
+It needs a deb-src line among apt's sources, and the Debian packages dpkg-dev, cmake, meson, g++ and zip.
 """
 
 import argparse
@@ -36,11 +35,12 @@ class Project:
 
 PROJECTS = [
     Project("lz4", "its own `ossfuzz.sh`; make", "bash -eu ossfuzz/ossfuzz.sh", 10),
-    # The script includes a custom mutator from a repository that Debian lacks. An empty header stands in.
+    # The script needs two files from outside the project that Debian lacks, for which empty ones stand in:
+    # a header with a custom mutator, and zlib's resources for Windows.
     Project(
         "libspng",
         "its own `ossfuzz.sh`; CMake for zlib; a zip and a dictionary",
-        "mkdir -p $SRC/fuzzer-test-suite/libpng-1.2.56"
+        "mkdir -p $SRC/fuzzer-test-suite/libpng-1.2.56 $SRC/zlib/win32 && touch $SRC/zlib/win32/zlib1.rc"
         " && touch $SRC/fuzzer-test-suite/libpng-1.2.56/png_mutator.h && bash -eu tests/ossfuzz.sh",
         3,
         needs=("zlib",),
@@ -63,9 +63,13 @@ PROJECTS = [
     ),
     Project(
         "libpsl",
-        "configure and libtool; its own `make oss-fuzz`; dictionaries",
-        "autoreconf -fi && ./configure --disable-shared --disable-runtime --disable-builtin"
-        " && make -C src && make -C fuzz oss-fuzz && cp fuzz/*_fuzzer fuzz/*.dict $OUT",
+        "Meson for the library; C harnesses linked by `$CXX`; dictionaries",
+        "printf '// ===BEGIN ICANN DOMAINS===\\ncom\\n*.ck\\n' >$WORK/list.dat"
+        " && meson setup $WORK/build --default-library=static -Druntime=no -Dpsl_file=$WORK/list.dat"
+        " && ninja -j$(nproc) -C $WORK/build src/libpsl.a && cp fuzz/*.dict $OUT"
+        " && for name in fuzzer load_fuzzer load_dafsa_fuzzer; do $CXX $CXXFLAGS -I$WORK/build"
+        " -I$WORK/build/include fuzz/libpsl_$name.c $WORK/build/src/libpsl.a -lFuzzingEngine"
+        " -o $OUT/libpsl_$name || exit; done",
         3,
     ),
     Project(
@@ -127,7 +131,7 @@ class Trial:
         (self.out / "cgfuzz").symlink_to(self.arguments.cgfuzz)
         shutil.rmtree(self.folder / "cgfuzz-state", ignore_errors=True)
         seconds = self.arguments.seconds * self.project.harnesses
-        length = ["--time", str(seconds)] if seconds else ["--replay-only"]
+        length = ["--time", str(seconds)]
         command = [self.arguments.cgfuzz, "ci", "out", "--json", "--workers", self.arguments.jobs, *length]
         done = benchlib.run(command, cwd=self.folder, check=False)
         (self.folder / "ci.log").write_text(done.stderr)
@@ -147,7 +151,7 @@ class Trial:
 def main() -> None:
     parser = benchlib.parser(__doc__)
     parser.add_argument("names", nargs="*", help="of the projects to take; the default is all")
-    parser.add_argument("--seconds", type=float, default=10, help="for each harness; 0 only runs the seeds")
+    parser.add_argument("--seconds", type=float, default=10, help="for each harness")
     parser.add_argument("--compiler", action="append", help="the default is gcc and clang")
     parser.add_argument("--runs", type=int, default=1000, help="of each harness by libFuzzer's command line")
     parser.add_argument("--jobs", type=int, default=len(benchlib.cores()))

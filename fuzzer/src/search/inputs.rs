@@ -121,8 +121,13 @@ impl Inputs {
             .or_else(|| beside::dictionary(&spec.path));
         let given = &self.options.dictionaries;
         let chosen = given_or_beside(given, found, "--dict", console);
-        if given.is_empty() {
-            self.tokens = dictionary::read_all(&chosen, &mut self.warnings)?;
+        if let Some(path) = chosen.first().filter(|_| given.is_empty()) {
+            self.tokens = dictionary::read(path, &mut self.warnings)?;
+            // A build may generate the file, and find nothing to put in it.
+            if self.tokens.is_empty() {
+                self.warnings
+                    .push(format!("{} holds no token", path.display()));
+            }
         }
         Ok(())
     }

@@ -128,6 +128,10 @@ impl OptionsFile {
 
     fn take(&mut self, section: &str, key: &str, value: &str) -> Result<Ignored, String> {
         let bare = without_comment(value);
+        // A path or a variable with a replaced byte would quietly be another one.
+        if bare.contains(char::REPLACEMENT_CHARACTER) {
+            return Err("save the file as UTF-8".to_owned());
+        }
         match section {
             "libfuzzer" => self.take_flag(key, bare),
             // The keys of an INI file have no case, and variables are upper-case by custom.
@@ -302,6 +306,7 @@ mod tests {
             ("[libfuzzer\nmax_len = 5", "line 1"),
             ("[libfuzzer]\nmax_len 5", "`max_len 5` is no setting"),
             ("[libfuzzer]\n\u{200b}max_len = 5", "\\u{200b}max_len"),
+            ("[env]\nname = caf\u{fffd}", "as UTF-8"),
             ("[libfuzzer]\nmax_len = 4K", "max_len cannot be `4K`"),
             ("[libfuzzer]\nmax_len = 999999999", "at most"),
             ("[libfuzzer]\nrss_limit_mb = 1", "at least 16"),
