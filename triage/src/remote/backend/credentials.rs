@@ -4,14 +4,16 @@
 //! client is built unless the variables give credentials, or the user gave `--instance-credentials`.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use cgfuzz_base::error::{Error, Result};
-use cgfuzz_base::secrets;
+use cgfuzz_base::{files, secrets};
 
 use super::SECRET_WORDS;
 use crate::remote::address::Provider;
 
-/// The variables that make up one kind of credentials and, for Azure, its `AZURE_CREDENTIAL_TYPE`.
+/// The variables that make up one kind of credentials and, for Azure, its `AZURE_CREDENTIAL_TYPE`. Of a
+/// provider's kinds, the first that is complete is used.
 type CredentialKind = (&'static [&'static str], &'static str);
 
 const S3: &[CredentialKind] = &[
@@ -19,9 +21,11 @@ const S3: &[CredentialKind] = &[
     (&["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"], ""),
 ];
 const GOOGLE: &[CredentialKind] = &[
-    (&["GOOGLE_APPLICATION_CREDENTIALS"], ""),
-    (&["GOOGLE_SERVICE_ACCOUNT"], ""),
+    (&["GOOGLE_BEARER_TOKEN"], ""),
     (&["GOOGLE_SERVICE_ACCOUNT_KEY"], ""),
+    (&["GOOGLE_SERVICE_ACCOUNT"], ""),
+    (&["GOOGLE_SERVICE_ACCOUNT_PATH"], ""),
+    (&["GOOGLE_APPLICATION_CREDENTIALS"], ""),
 ];
 const AZURE: &[CredentialKind] = &[
     (&["AZURE_STORAGE_ACCOUNT_KEY"], "access_key"),
@@ -38,6 +42,9 @@ const AZURE: &[CredentialKind] = &[
         ],
         "workload_identity",
     ),
+    (&["AZURE_STORAGE_ACCESS_KEY"], "access_key"),
+    (&["AZURE_STORAGE_SAS_KEY"], "sas_token"),
+    (&["AZURE_STORAGE_TOKEN"], "bearer_token"),
 ];
 /// Parts of the names of variables that steer a client to the instance's credentials.
 const INSTANCE_WORDS: [&str; 6] = [
@@ -48,15 +55,35 @@ const INSTANCE_WORDS: [&str; 6] = [
     "IDENTITY_ENDPOINT",
     "CREDENTIAL_TYPE",
 ];
+const ENDPOINTS: [&str; 7] = [
+    "AWS_ENDPOINT",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_ENDPOINT_URL_STS",
+    "AZURE_ENDPOINT",
+    "AZURE_STORAGE_ENDPOINT",
+    "GOOGLE_BASE_URL",
+];
+/// What the client takes for "true".
+const TRUE_WORDS: [&str; 5] = ["1", "true", "on", "yes", "y"];
 const LONGEST_MESSAGE: usize = 400;
+const LARGEST_FILE: usize = 1 << 20;
+
+/// To the client `GOOGLE_SERVICE_ACCOUNT` is a key's file, but workflows often keep the account's address in it.
+fn is_account_address(name: &str, value: &str) -> bool {
+    name == "GOOGLE_SERVICE_ACCOUNT" && value.ends_with(".gserviceaccount.com")
+}
 
 /// Maps variables' names to their values. It has no `Debug`, so that no secret is printed by accident.
 pub(super) struct CloudVariables(BTreeMap<String, String>);
 
 impl CloudVariables {
+    /// `is_read` says whether the client has a setting for a variable. The others belong to other tools,
+    /// and may hold anything.
     pub fn choose(
         provider: Provider,
         variables: impl Iterator<Item = (String, String)>,
+        is_read: impl Fn(&str) -> bool,
         uses_instance_credentials: bool,
     ) -> Result<Self> {
         let (prefix, sources) = match provider {
@@ -75,51 +102,62 @@ impl CloudVariables {
             })
             .filter(|(name, _)| is_allowed(name))
             .collect();
-        match sources
-            .iter()
-            .find(|(names, _)| names.iter().all(|name| values.contains_key(*name)))
-        {
-            Some((_, kind)) if !kind.is_empty() => {
-                values.insert("AZURE_CREDENTIAL_TYPE".to_owned(), (*kind).to_owned());
-            }
-            None if !uses_instance_credentials => {
-                let choices: Vec<_> = sources
-                    .iter()
-                    .map(|(names, _)| names.join(" and "))
-                    .collect();
-                return Err(Error::Usage(format!(
-                    "there are no credentials for the remote; set {}; to use those of this cloud instance, give --instance-credentials",
-                    choices.join(", or ")
-                )));
-            }
-            _ => {}
-        }
-        let settings = Self(values);
-        for (name, value) in settings.pairs() {
+        for (name, value) in &values {
             if SECRET_WORDS.iter().any(|word| name.contains(word)) {
                 secrets::learn_credential(name, value);
             }
         }
+        values.retain(|name, value| is_read(name) && !is_account_address(name, value));
+        let is_complete =
+            |(names, _): &&CredentialKind| names.iter().all(|name| values.contains_key(*name));
+        if let Some((chosen, kind)) = sources.iter().find(is_complete) {
+            // The client refuses some mixtures of credentials, and a part of another kind.
+            let all = sources.iter().flat_map(|(names, _)| names.iter());
+            for name in all.filter(|name| !chosen.contains(name)) {
+                values.remove(*name);
+            }
+            if !kind.is_empty() {
+                values.insert("AZURE_CREDENTIAL_TYPE".to_owned(), (*kind).to_owned());
+            }
+        } else if !uses_instance_credentials {
+            let choices: Vec<_> = sources
+                .iter()
+                .map(|(names, _)| names.join(" and "))
+                .collect();
+            return Err(Error::Usage(format!(
+                "there are no credentials for the remote; set {}; to use those of this cloud instance, give --instance-credentials",
+                choices.join(", or ")
+            )));
+        }
+        if values.contains_key("AWS_ENDPOINT_URL_S3") {
+            values.remove("AWS_ENDPOINT_URL");
+            values.remove("AWS_ENDPOINT");
+        }
+        if !values.contains_key("AWS_WEB_IDENTITY_TOKEN_FILE") {
+            values.remove("AWS_ENDPOINT_URL_STS");
+        }
+        let settings = Self(values);
         settings.check(prefix)?;
+        settings.check_google_file()?;
         Ok(settings)
     }
 
     fn check(&self, prefix: &str) -> Result<()> {
         let allow_http = format!("{prefix}ALLOW_HTTP");
+        let is_true = |value: &String| TRUE_WORDS.contains(&value.to_lowercase().as_str());
+        let allows_http = self.0.get(&allow_http).is_some_and(is_true);
         for (name, value) in self.pairs() {
-            let is_endpoint = name.ends_with("_ENDPOINT")
-                && !INSTANCE_WORDS.iter().any(|word| name.contains(word))
-                || name.contains("_ENDPOINT_URL");
-            let is_json = name == "GOOGLE_SERVICE_ACCOUNT_KEY";
-            let problem = if !is_json && value.contains(char::is_control) {
+            let has_lines = name == "GOOGLE_SERVICE_ACCOUNT_KEY" || name.ends_with("_CERTIFICATE");
+            let is_plain = value.starts_with("http://");
+            let problem = if !has_lines && value.contains(char::is_control) {
                 "holds a control character".to_owned()
-            } else if !is_endpoint || name.contains("_USE_") {
+            } else if !ENDPOINTS.contains(&name) {
                 continue;
-            } else if !value.starts_with("http://") && !value.starts_with("https://")
-                || value.contains([' ', '@'])
-            {
+            } else if !is_plain && !value.starts_with("https://") || value.contains([' ', '@']) {
                 "must be a URL without credentials, such as https://store.example:9000".to_owned()
-            } else if value.starts_with("http://") && !self.0.contains_key(&allow_http) {
+            } else if is_plain && name == "AWS_ENDPOINT_URL_STS" {
+                "is not encrypted; use https".to_owned()
+            } else if is_plain && !allows_http {
                 format!("is not encrypted; use https, or set {allow_http}=true")
             } else {
                 continue;
@@ -127,6 +165,22 @@ impl CloudVariables {
             return Err(Error::Usage(format!("{name} {problem}")));
         }
         Ok(())
+    }
+
+    /// The client reads two types of credentials file, and its message about any other names no way out.
+    fn check_google_file(&self) -> Result<()> {
+        let name = "GOOGLE_APPLICATION_CREDENTIALS";
+        let read = |path: &String| files::read_limited(Path::new(path), LARGEST_FILE).ok();
+        let file = self.0.get(name).and_then(read).unwrap_or_default();
+        let file: serde_json::Value = serde_json::from_slice(&file).unwrap_or_default();
+        match file["type"].as_str() {
+            None | Some("service_account" | "authorized_user") => Ok(()),
+            Some(other) => Err(Error::Usage(format!(
+                "{name} names a file of the type `{other:.40}`, and only `service_account` and `authorized_user` \
+                 can be used; with workload identity federation, set GOOGLE_BEARER_TOKEN to what \
+                 `gcloud auth print-access-token` prints"
+            ))),
+        }
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -164,6 +218,7 @@ mod tests {
         CloudVariables::choose(
             provider,
             pairs.map(|(name, value)| (name.to_owned(), value.to_owned())),
+            |_| true,
             false,
         )
     }
@@ -212,6 +267,7 @@ mod tests {
         for (endpoint, advice) in [
             ("localhost:9", "must be a URL"),
             ("http://localhost:9", "AWS_ALLOW_HTTP"),
+            ("http://localhost:9 AWS_ALLOW_HTTP=false", "AWS_ALLOW_HTTP"),
         ] {
             let refusal = choose(Provider::S3, &format!("{keys}={endpoint}"))
                 .err()
@@ -219,6 +275,58 @@ mod tests {
                 .to_string();
             assert!(refusal.contains(advice), "{refusal}");
         }
+    }
+
+    #[test]
+    fn only_what_the_client_will_use_is_checked_and_passed_on() {
+        let keys = "AWS_ACCESS_KEY_ID=id AWS_SECRET_ACCESS_KEY=key";
+        for (provider, used, unused) in [
+            (
+                Provider::S3,
+                keys,
+                "AWS_ENDPOINT_URL_STS=http://localhost:9 AWS_ROLE_ARN=r",
+            ),
+            (
+                Provider::S3,
+                "AWS_ROLE_ARN=r AWS_WEB_IDENTITY_TOKEN_FILE=f",
+                "AWS_ACCESS_KEY_ID=id",
+            ),
+            (
+                Provider::S3,
+                &format!("{keys} AWS_ENDPOINT_URL_S3=https://localhost:9"),
+                "AWS_ENDPOINT_URL=http://localhost:9",
+            ),
+            (
+                Provider::Google,
+                "GOOGLE_SERVICE_ACCOUNT_KEY={\n}",
+                "GOOGLE_SERVICE_ACCOUNT=f",
+            ),
+            (
+                Provider::Google,
+                "GOOGLE_APPLICATION_CREDENTIALS=f GOOGLE_PROXY_CA_CERTIFICATE=a\nb",
+                "GOOGLE_SERVICE_ACCOUNT=ci@p.iam.gserviceaccount.com",
+            ),
+        ] {
+            let chosen = choose(provider, &format!("{used} {unused}")).unwrap();
+            assert_eq!(chosen.0, choose(provider, used).unwrap().0);
+            assert_eq!(chosen.0.len(), used.split(' ').count());
+        }
+    }
+
+    #[test]
+    fn a_file_of_workload_identity_federation_is_refused_with_a_way_out() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, r#"{"type": "external_account"}"#).unwrap();
+        let variable = format!("GOOGLE_APPLICATION_CREDENTIALS={}", file.path().display());
+        let refusal = choose(Provider::Google, &variable).err().unwrap();
+        assert!(refusal.to_string().contains("set GOOGLE_BEARER_TOKEN"));
+        assert!(
+            choose(
+                Provider::Google,
+                &format!("{variable} GOOGLE_BEARER_TOKEN=dummy")
+            )
+            .is_ok()
+        );
     }
 
     #[test]

@@ -78,6 +78,7 @@ pub(super) fn open(address: &Address, uses_instance_credentials: bool) -> Result
             let settings = credentials::CloudVariables::choose(
                 *provider,
                 variables,
+                |name| cloud::reads(*provider, name),
                 uses_instance_credentials,
             )?;
             Ok(Box::new(cloud::Bucket::open(
