@@ -92,6 +92,55 @@ fn the_cron_recipe_speaks_only_when_the_job_is_red() {
     assert!(project.path("kept/reports/index.html").is_file());
 }
 
+/// The block of shell lines that has `words` in a recipe.
+fn script_in(recipe: &str, words: &str) -> String {
+    let text = std::fs::read_to_string(repository().join("scripts/ci").join(recipe)).unwrap();
+    let start = text[..text.find(words).unwrap()].rfind("|\n").unwrap() + 2;
+    let depth = |line: &str| line.len() - line.trim_start().len();
+    let block = &text[start..];
+    let lines = block.lines().take_while(|line| depth(line) >= depth(block));
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn the_github_recipe_stops_when_a_saved_state_was_not_restored() {
+    let project = Project::new();
+    let check = script_in("github.yml", "was not restored");
+    for (restored, gh, status) in [
+        ("cgfuzz-state-1-1", "echo 3", 0),
+        ("", "echo 0", 0),
+        ("", "echo 3", 1),
+        ("", "return 1", 1),
+    ] {
+        let mut shell = project.program("sh");
+        shell.args(["-ec", &format!("gh() {{ {gh}; }}\n{check}")]);
+        Ran::of(shell.env("RESTORED", restored)).expect(status);
+    }
+}
+
+#[test]
+fn the_gitlab_recipe_keeps_a_saved_state_that_was_not_restored() {
+    let keep = script_in("gitlab.yml", "was not restored");
+    for (started_afresh, is_cached, kept) in [
+        (true, false, "new"),
+        (false, true, "new"),
+        (true, true, "old"),
+    ] {
+        let project = Project::new();
+        let shell = |script: &str| Ran::of(project.program("sh").args(["-ec", script]));
+        project.write("cgfuzz-state/.gitignore", "new");
+        shell("tar -cf cgfuzz-state.tar cgfuzz-state; rm -r cgfuzz-state").expect(0);
+        if started_afresh {
+            project.write("cgfuzz-started-afresh", "");
+        }
+        if is_cached {
+            project.write("cgfuzz-state/.gitignore", "old");
+        }
+        shell(&keep).expect((kept == "old").into());
+        assert_eq!(project.text("cgfuzz-state/.gitignore"), kept);
+    }
+}
+
 #[test]
 #[ignore = "needs actionlint, shellcheck and check-jsonschema"]
 fn the_recipes_pass_their_linters() {
@@ -106,6 +155,7 @@ fn the_recipes_pass_their_linters() {
         .expect(0)
     };
     check("actionlint", &[], "ci/github.yml");
+    check("actionlint", &[], "cluster/github-matrix.yml");
     check(
         "check-jsonschema",
         &["--builtin-schema", "vendor.gitlab-ci"],

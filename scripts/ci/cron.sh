@@ -2,7 +2,6 @@
 # A nightly job for cron. It prints, and so cron mails, only when the job is red.
 #
 #   MAILTO=you
-#   CGFUZZ=/home/you/.cargo/bin/cgfuzz
 #   17 2 * * * git -C ~/project pull -q --ff-only && ~/bin/cron.sh ~/project 1h ~/fuzzing/project
 set -eu
 if [ $# -ne 3 ]; then
@@ -10,6 +9,8 @@ if [ $# -ne 3 ]; then
   exit 2
 fi
 checkout=$1 time=$2 folder=$3
+# cron's PATH has only /usr/bin and /bin, and so neither cgfuzz nor the cargo that a build may need.
+PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/local/bin
 mkdir -p "$folder" || exit 2
 
 exec 9>"$folder/lock"

@@ -7,18 +7,23 @@ fuzz:
   timeout: 80 minutes
   # Two jobs at once would each save a state without the other's findings.
   resource_group: cgfuzz
+  variables:
+    GIT_DEPTH: "0" # the history in which to find the commit that brought a bug
   cache:
-    key: cgfuzz-$CI_COMMIT_REF_SLUG
-    paths:
-      - cgfuzz-state
-      - .cgfuzz-tool
-    # Also after a red night, whose findings would otherwise be new again tomorrow.
-    when: always
+    - key: cgfuzz-$CI_COMMIT_REF_SLUG
+      paths: [cgfuzz-state]
+      policy: pull
+    - key: cgfuzz-tool
+      paths: [.cgfuzz-tool]
+      when: always
   script:
+    - test -d cgfuzz-state || touch cgfuzz-started-afresh
     # This builds only when cgfuzz's repository has moved on.
     - cargo install --locked --root .cgfuzz-tool --git "$CGFUZZ_GIT" cgfuzz
     - export PATH="$PWD/.cgfuzz-tool/bin:$PATH"
     - cgfuzz ci --time 1h
+  after_script:
+    - tar -cf cgfuzz-state.partial cgfuzz-state && mv cgfuzz-state.partial cgfuzz-state.tar
   artifacts:
     when: always
     # They hold inputs that crash the program.
@@ -26,5 +31,30 @@ fuzz:
     paths:
       - cgfuzz-reports
       - cgfuzz-state/crashes
+      - cgfuzz-state.tar
+      - cgfuzz-started-afresh
     reports:
       junit: cgfuzz-reports/junit.xml
+
+# A cache that cannot be restored only warns, and `fuzz` would then save an empty state over the findings
+# and the corpus. So this job restores it again, and saves only if nothing is lost by that.
+keep-fuzzing-state:
+  image: rust:1
+  needs: [fuzz]
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+      # Also after a red night, whose findings would otherwise be new again tomorrow.
+      when: always
+  resource_group: cgfuzz
+  cache:
+    key: cgfuzz-$CI_COMMIT_REF_SLUG
+    paths: [cgfuzz-state]
+    when: on_success
+  script:
+    - |
+      if [ -e cgfuzz-started-afresh ] && [ -e cgfuzz-state/.gitignore ]; then
+        echo "The saved state was not restored for fuzzing. It is kept, and tonight's is dropped."
+        exit 1
+      fi
+      rm -rf cgfuzz-state
+      tar -xf cgfuzz-state.tar

@@ -21,7 +21,7 @@ jobs:
       - run: cargo install --locked --git "$SOURCE" --features cloud --root . cgfuzz
         env:
           SOURCE: ${{ vars.CGFUZZ_REPOSITORY }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with: {name: cgfuzz, path: bin/cgfuzz}
 
   fuzz:
@@ -34,8 +34,9 @@ jobs:
         sanitize: ["address,undefined", none]
         shard: [0, 1, 2, 3]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v6
+        with: {persist-credentials: false}
+      - uses: actions/download-artifact@v8
         with: {name: cgfuzz}
       - run: chmod +x cgfuzz
       - run: >-
@@ -50,8 +51,9 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v6
+        with: {persist-credentials: false}
+      - uses: actions/download-artifact@v8
         with: {name: cgfuzz}
       - run: |
           chmod +x cgfuzz
@@ -62,10 +64,10 @@ jobs:
         env:
           AWS_ACCESS_KEY_ID: ${{ secrets.FUZZ_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.FUZZ_SECRET_KEY }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
-          name: results
+          name: results-${{ github.run_attempt }}
           include-hidden-files: true # the crash directory's .cgfuzz
           path: |
             coverage
