@@ -9,7 +9,6 @@ use cgfuzz_base::units;
 use cgfuzz_triage::cli::options::{TargetOptions, TriageOptions, memory_limit};
 use cgfuzz_triage::cli::service::ServiceOptions;
 use cgfuzz_triage::cli::verdict::HealthOptions;
-use cgfuzz_triage::gate::Policy;
 use cgfuzz_triage::subject;
 use clap::builder::PossibleValue;
 
@@ -220,7 +219,7 @@ impl From<SearchFlags> for SearchOptions {
             },
             reproduction_attempts: flags.triage.reproduction_attempts,
             triage_time: flags.triage_time,
-            policy: Policy::new(flags.triage.fail_on),
+            policy: flags.triage.policy(),
             allows_inert: flags.health.allow_inert,
             ..Self::default()
         }

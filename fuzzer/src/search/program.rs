@@ -98,7 +98,8 @@ impl FuzzTarget for ProgramTarget {
     }
 
     fn start_triage(&self, options: &SearchOptions, store: &Store) -> Result<Pipeline> {
-        let settings = Settings::new(options.reproduction_attempts, options.workers);
+        let mut settings = Settings::new(options.reproduction_attempts, options.workers);
+        settings.min_severity = options.policy.min_severity;
         let mut pipeline = Pipeline::start(store, &self.subject, settings)?;
         for build in &self.checking {
             pipeline.add_companion(build)?;

@@ -175,6 +175,7 @@ impl FuzzTarget for ServiceTarget {
 
     fn start_triage(&self, options: &SearchOptions, store: &Store) -> Result<Pipeline> {
         let mut settings = Settings::new(options.reproduction_attempts, 1);
+        settings.min_severity = options.policy.min_severity;
         settings.excluded.clone_from(&self.description.left_out);
         Ok(Pipeline::start(store, &self.subject, settings)?)
     }

@@ -12,7 +12,8 @@ use cgfuzz_runner::target::{check_input_name, python};
 use cgfuzz_runner::{Delivery, Limits, Sanitizers, Spec, Target};
 
 use super::python::PythonOptions;
-use crate::gate::FailOn;
+use crate::analysis::Severity;
+use crate::gate::{FailOn, Policy};
 use crate::store::{Command, Store};
 use crate::subject::{self, DEFAULT_MEMORY, DEFAULT_TIMEOUT, Subject};
 use crate::trust::{self, Part, Trust};
@@ -355,4 +356,16 @@ pub struct TriageOptions {
     /// Which findings make the exit status 1: any that failed and is not suppressed, or new and regressed ones
     #[arg(long, value_name = "WHICH", default_value = "any")]
     pub fail_on: FailOn,
+    /// Findings below this severity are listed, and do not make the exit status 1
+    #[arg(long, value_name = "LEVEL", default_value = "low", ignore_case = true)]
+    pub min_severity: Severity,
+}
+
+impl TriageOptions {
+    pub fn policy(&self) -> Policy {
+        Policy {
+            min_severity: self.min_severity,
+            ..Policy::new(self.fail_on)
+        }
+    }
 }

@@ -123,6 +123,7 @@ pub fn run(args: Args, default_crashes: &Path) -> Result<()> {
     }
     let mut export = Export::new(&store, &listing.records);
     export.category = args.sarif_category.unwrap_or(export.category);
+    export.lists_suppressed = !args.only.is_empty();
     for (format, path) in &wanted {
         if is_stdout(path) {
             super::print(&export.render(*format)?)?;

@@ -21,7 +21,7 @@ use super::sync::{self, RemoteOptions};
 use super::verdict::{self, Decision, HealthOptions};
 use crate::checkup;
 use crate::gate::health::Claim;
-use crate::gate::{BuildEvidence, Doubt, Exit, Policy, Recheck, TargetEvidence};
+use crate::gate::{BuildEvidence, Doubt, Exit, Recheck, TargetEvidence};
 use crate::import::import;
 use crate::pipeline::{Outcome, Pipeline, Scope, Settings};
 use crate::remote::IfMissing;
@@ -149,7 +149,7 @@ pub fn run(args: &Args) -> Result<Exit> {
 impl TriageRun<'_> {
     fn add_evidence(&mut self, error: Option<String>, builds: Vec<BuildEvidence>) {
         self.evidence.push(TargetEvidence {
-            policy: Policy::new(self.args.triage.fail_on),
+            policy: self.args.triage.policy(),
             error,
             builds,
         });
@@ -374,7 +374,7 @@ impl TriageRun<'_> {
         let builds = || self.evidence.iter().flat_map(|target| &target.builds);
         let untriaged = builds().map(|build| build.untriaged).sum();
         let mut targets = self.evidence.clone();
-        let policy = Policy::new(self.args.triage.fail_on);
+        let policy = self.args.triage.policy();
         targets.push(TargetEvidence {
             policy,
             error: None,

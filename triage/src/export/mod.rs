@@ -68,6 +68,8 @@ pub struct Export<'a> {
     pub job: Option<&'a JobResult>,
     /// Code scanning replaces the alerts of the last upload in the same category.
     pub category: String,
+    /// The Markdown lists suppressed findings too. Otherwise it only counts them.
+    pub lists_suppressed: bool,
 }
 
 impl<'a> Export<'a> {
@@ -77,6 +79,7 @@ impl<'a> Export<'a> {
             records,
             job: None,
             category: "cgfuzz".to_owned(),
+            lists_suppressed: false,
         }
     }
 

@@ -9,7 +9,7 @@ use minijinja::{Environment, Error, Value, context};
 
 use super::view::{self, Views};
 use super::{Export, plot};
-use crate::store::tally;
+use crate::store::{Record, Status, tally};
 
 /// GitHub refuses a job summary of more than 1 MiB.
 const MARKDOWN_BYTES: usize = 1_000_000;
@@ -25,7 +25,8 @@ fn environment() -> Environment<'static> {
 
 fn common(export: &Export, views: &Views) -> Value {
     let tally = match views.causes.len() {
-        0 => "No findings".to_owned(),
+        0 if export.records.is_empty() => "No findings".to_owned(),
+        0 => tally(export.records),
         count => format!("{}, {}", plural(count, "cause"), tally(export.records)),
     };
     context! {
@@ -84,7 +85,9 @@ pub(super) fn markdown(export: &Export) -> Result<String, Error> {
     let mut environment = environment();
     environment
         .set_formatter(|out, _, value| Ok(out.write_str(&escape_markdown(&value.to_string()))?));
-    let common = common(export, &view::of_causes(export));
+    let is_listed =
+        |record: &Record| export.lists_suppressed || record.status != Status::Suppressed;
+    let common = common(export, &view::of_some(export, is_listed));
     let mut rows = MARKDOWN_ROWS;
     let mut details = MARKDOWN_DETAILS;
     loop {

@@ -67,11 +67,20 @@ pub(super) struct Views<'a> {
 }
 
 pub(super) fn of_causes<'a>(export: &Export<'a>) -> Views<'a> {
+    of_some(export, |_| true)
+}
+
+/// The findings that are `shown`, and the causes that have one.
+pub(super) fn of_some<'a>(export: &Export<'a>, shown: impl Fn(&Record) -> bool) -> Views<'a> {
     let repository = Repository::here();
     let mut causes = Vec::new();
     let mut findings = Vec::new();
-    for one in cause::group(export.records) {
+    for mut one in cause::group(export.records) {
         let heading = cause(export.store, &one);
+        one.findings.retain(|record| shown(record));
+        if one.findings.is_empty() {
+            continue;
+        }
         let view = |record: &&Record| {
             context! { cause => heading.clone(), ..finding(export, record, &repository) }
         };

@@ -24,7 +24,7 @@ use health::Claim;
 use problem::Problem;
 pub use recheck::{Doubt, InputRuns, Recheck, RunEnd};
 
-use crate::class::{Class, Limit};
+use crate::class::{Class, Limit, Severity};
 use crate::store::{Record, Status};
 
 /// A command's exit status. A command that returns an error also exits with status 2.
@@ -51,6 +51,8 @@ pub enum FailOn {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Policy {
     pub fail_on: FailOn,
+    /// Findings below this are reported, and never fail the gate.
+    pub min_severity: Severity,
     pub fail_on_timeout: bool,
     pub fail_on_out_of_memory: bool,
 }
@@ -59,6 +61,7 @@ impl Policy {
     pub fn new(fail_on: FailOn) -> Self {
         Self {
             fail_on,
+            min_severity: Severity::Low,
             fail_on_timeout: true,
             fail_on_out_of_memory: true,
         }
@@ -76,7 +79,7 @@ impl Policy {
             FailOn::New => finding.status.is_news(),
             FailOn::Never => false,
         };
-        is_gated && is_wanted && !finding.is_suppressed
+        is_gated && is_wanted && finding.severity >= self.min_severity && !finding.is_suppressed
     }
 }
 
@@ -86,6 +89,7 @@ pub struct StoredFinding {
     pub id: String,
     pub build: String,
     pub class: Class,
+    pub severity: Severity,
     pub status: Status,
     pub is_suppressed: bool,
 }
@@ -97,6 +101,7 @@ impl StoredFinding {
             id: record.id.clone(),
             build: build.clone(),
             class: record.class(),
+            severity: record.severity,
             status: in_target.status,
             is_suppressed: record.status == Status::Suppressed,
         })

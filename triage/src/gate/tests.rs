@@ -8,6 +8,7 @@ fn stored_finding(id: &str, build: &str, status: Status) -> StoredFinding {
         id: id.to_owned(),
         build: build.to_owned(),
         class: Class::Segv,
+        severity: Severity::Medium,
         status,
         is_suppressed: false,
     }
@@ -100,6 +101,49 @@ fn one_finding_in_one_build() {
             "{evidence:?}"
         );
         assert_eq!(verdict.reasons.is_empty(), exit == Passed);
+    }
+}
+
+#[test]
+fn a_severity_excuses_only_findings_that_are_known_to_lie_below_it() {
+    let table = [
+        (Severity::Medium, Recheck::Fails, 0, Exit::Failed),
+        (Severity::High, Recheck::Fails, 0, Exit::Passed),
+        (
+            Severity::High,
+            Recheck::Unknown(inconclusive()),
+            0,
+            Exit::Passed,
+        ),
+        (
+            Severity::High,
+            Recheck::Unknown(obstacle()),
+            0,
+            Exit::Incomplete,
+        ),
+        // A crash that waits for triage has no severity yet.
+        (Severity::Critical, Recheck::Fails, 1, Exit::Failed),
+    ];
+    for (min_severity, recheck, untriaged, exit) in table {
+        let build = BuildEvidence {
+            name: "p".to_owned(),
+            rechecks: BTreeMap::from([("a".to_owned(), recheck)]),
+            untriaged,
+            ..BuildEvidence::default()
+        };
+        let evidence = Evidence {
+            targets: vec![TargetEvidence {
+                policy: Policy {
+                    min_severity,
+                    ..Policy::new(FailOn::Any)
+                },
+                error: None,
+                builds: vec![build],
+            }],
+            findings: vec![stored_finding("a", "p", Status::New)],
+            ..Evidence::default()
+        };
+        assert_eq!(judge(&evidence).exit, exit, "{evidence:?}");
     }
 }
 
@@ -237,11 +281,13 @@ fn any_job() -> impl Strategy<Value = GeneratedJob> {
     let policy = || {
         (
             select(vec![FailOn::Any, FailOn::New, FailOn::Never]),
+            select(vec![Severity::Low, Severity::Medium, Severity::High]),
             any::<[bool; 2]>(),
         )
             .prop_map(
-                |(fail_on, [fail_on_timeout, fail_on_out_of_memory])| Policy {
+                |(fail_on, min_severity, [fail_on_timeout, fail_on_out_of_memory])| Policy {
                     fail_on,
+                    min_severity,
                     fail_on_timeout,
                     fail_on_out_of_memory,
                 },

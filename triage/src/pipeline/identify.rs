@@ -20,7 +20,7 @@ use crate::class::Class;
 use crate::experiment::{CaseResult, RunOptions};
 use crate::failure::outside_signal;
 
-use crate::store::{InboxItem, MAX_STORED_INPUTS, Reproducibility, Status};
+use crate::store::{InboxItem, MAX_STORED_INPUTS, Reproducibility};
 
 /// With this many tries, a crash that shows in one run of three is missed once in 3,000 times.
 const FLAKY_TRIES: usize = 20;
@@ -98,14 +98,14 @@ impl Worker {
         };
         if let Some((failure, case)) = stored.as_ref().or(copy) {
             let ids = self.identify_crash(failure, case, silenced)?;
-            let is_unsuppressed = |id: &String| {
+            let is_worth_stopping = |id: &String| {
                 self.shared.store.load(id).is_ok_and(|found| {
-                    found.is_some_and(|record| record.status != Status::Suppressed)
+                    found.is_some_and(|record| self.shared.settings.is_worth_stopping(&record))
                 })
             };
             let has_found = &self.shared.search_has_found;
             if matches!(source, CrashSource::Search { .. }) && !has_found.load(Ordering::Relaxed) {
-                has_found.fetch_or(ids.iter().any(is_unsuppressed), Ordering::Relaxed);
+                has_found.fetch_or(ids.iter().any(is_worth_stopping), Ordering::Relaxed);
             }
         }
         item.close();

@@ -42,6 +42,7 @@ use queue::{Queue, Task};
 
 use crate::analysis::Diagnosis;
 use crate::cause;
+use crate::class::Severity;
 use crate::experiment::{self, CaseResult, Experiment, RunOptions, SharedAnalyzer};
 use crate::gate::{BuildEvidence, Doubt, Recheck};
 use crate::oracle::{EdgePlaces, Oracle};
@@ -61,6 +62,8 @@ pub struct Settings {
     pub excluded: HashSet<String>,
     /// If the target has been run with several commands, the findings and crashes of this one.
     pub scope: Option<Scope>,
+    /// A finding below this does not count for `Pipeline::search_has_found`.
+    pub min_severity: Severity,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -78,7 +81,13 @@ impl Settings {
             minimizes: true,
             excluded: HashSet::new(),
             scope: None,
+            min_severity: Severity::Low,
         }
+    }
+
+    /// Whether a search that is to stop at its first finding stops at this one.
+    fn is_worth_stopping(&self, record: &crate::store::Record) -> bool {
+        record.status != crate::store::Status::Suppressed && record.severity >= self.min_severity
     }
 }
 
@@ -380,7 +389,7 @@ impl Pipeline {
         ids.len()
     }
 
-    /// Whether a crash of the search has turned out to be a finding that is not suppressed.
+    /// Whether a crash of the search has turned out to be a finding that is neither suppressed nor too mild.
     pub fn search_has_found(&self) -> bool {
         self.builds()
             .any(|build| build.search_has_found.load(Ordering::Relaxed))

@@ -12,7 +12,7 @@ use super::candidates::{Candidate, Watched};
 use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::oracle::{Attribution, Oracle, calls_at_oracle};
-use crate::store::{AtOracle, Record, Reproducibility, Status, TargetStatus};
+use crate::store::{AtOracle, Record, Reproducibility, TargetStatus};
 
 impl Worker {
     /// The oracle that `diagnosis` fails at, if it is at one. `first` is the id of the first finding there.
@@ -228,7 +228,7 @@ impl Worker {
             oracle.give_up_on(&candidate.novel);
         }
         if is_filed && let Some(record) = self.shared.store.load(attribution.id())? {
-            let is_reported = record.status != Status::Suppressed;
+            let is_reported = self.shared.settings.is_worth_stopping(&record);
             self.shared
                 .search_has_found
                 .fetch_or(is_reported, Ordering::Relaxed);

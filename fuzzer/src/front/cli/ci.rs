@@ -10,6 +10,7 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::files;
 use cgfuzz_base::secrets::mask;
 use cgfuzz_base::text::{printable, printable_lines, shell_word};
+use cgfuzz_triage::analysis::Severity;
 use cgfuzz_triage::cli::json::Findings;
 use cgfuzz_triage::cli::sync::SyncOptions;
 use cgfuzz_triage::cli::{print, print_json, table};
@@ -49,6 +50,9 @@ pub struct Args {
     /// Which findings make the exit status 1, for every target [default: new]
     #[arg(long, value_name = "WHICH")]
     fail_on: Option<FailOn>,
+    /// Findings below this severity are listed, and do not fail the job, for every target [default: low]
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    min_severity: Option<Severity>,
     /// Build, re-check the findings and run the corpus, without a search; needs no --time
     #[arg(long)]
     replay_only: bool,
@@ -134,6 +138,7 @@ impl Args {
         for target in targets.iter_mut() {
             let search = &mut target.search;
             search.policy.fail_on = self.fail_on.unwrap_or(search.policy.fail_on);
+            search.policy.min_severity = self.min_severity.unwrap_or(search.policy.min_severity);
             if self.replay_only {
                 search.stop = StopConditions {
                     iterations: Some(0),
