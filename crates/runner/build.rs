@@ -15,10 +15,13 @@ const PROTOCOL: &[&str] = &[
 ];
 /// What runs inside a target, whether it is linked in or preloaded.
 const IN_TARGET: &[&str] = &[
+    "target/buffer",
     "target/compare",
     "target/crash",
+    "target/deferred",
     "target/descriptors",
     "target/edges",
+    "target/elf",
     "target/exceptions",
     "target/failure_trace",
     "target/forkable",
@@ -27,17 +30,20 @@ const IN_TARGET: &[&str] = &[
     "target/memory",
     "target/mutate",
     "target/options",
+    "target/persistent",
     "target/reads",
     "target/scores",
+    "target/sections",
+    "target/selective",
     "target/server",
     "target/signals",
+    "target/stdin",
     "target/stdout",
     "target/undefined",
 ];
 const PRELOAD: &[&str] = &[
     "preload/preload",
     "preload/afl_loop",
-    "preload/elf",
     "preload/patch",
     "preload/takeover",
     "preload/guest",
@@ -130,7 +136,7 @@ fn main() {
 
     tools.link(
         "cgfuzz-runtime.o",
-        &[PROTOCOL, IN_TARGET, &["target/linked"]],
+        &[PROTOCOL, IN_TARGET, &["target/linked", "target/afl_macros"]],
         &["-r", "-nostdlib"],
     );
     tools.link(
@@ -158,5 +164,6 @@ fn main() {
         .get_archiver()
         .arg("crsD")
         .arg(tools.out.join("cgfuzz-main.a"))
-        .arg(standalone));
+        .arg(standalone)
+        .arg(tools.object("target/afl_map")));
 }

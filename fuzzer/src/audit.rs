@@ -15,6 +15,8 @@ const LEAK_FRAMES: usize = 8;
 /// A group is full at this many inputs or bytes.
 const GROUP_INPUTS: usize = 4096;
 const GROUP_BYTES: usize = 16 << 20;
+/// So few inputs of a persistent `main` each get a process, whose end then shows the state that this input left.
+const FEW_INPUTS: usize = 8;
 
 /// The innermost frames of the stack that allocated a leaked block.
 pub type Leak = Vec<Option<u64>>;
@@ -72,6 +74,7 @@ impl Auditor {
     pub fn push(&mut self, input: &[u8]) {
         let has_sanitizer = !self.target.artifact.sanitizers.is_empty();
         if has_sanitizer
+            || self.target.is_loop()
             || self.target.is_harness()
                 && self.target.plan.server != cgfuzz_runner::target::Server::Python
         {
@@ -111,10 +114,12 @@ impl Auditor {
         }
         if self.target.is_harness() {
             audit.run_group(&waiting)?;
+        } else if self.target.is_loop() {
+            audit.run_in_loop(&waiting)?;
         } else {
             waiting
                 .iter()
-                .try_for_each(|input| audit.run_alone(input))?;
+                .try_for_each(|input| audit.run_alone(input).map(drop))?;
         }
         Ok(audit.has_leaked)
     }
@@ -136,7 +141,8 @@ impl Audit<'_, '_> {
         (self.on_failure)(self.session, stop)
     }
 
-    fn run_alone(&mut self, input: &[u8]) -> Result<()> {
+    /// Returns whether the input fails.
+    fn run_alone(&mut self, input: &[u8]) -> Result<bool> {
         self.session.use_fresh_process();
         let request = RunRequest {
             ignore_coverage: true,
@@ -145,7 +151,55 @@ impl Audit<'_, '_> {
         };
         let stop = self.session.run_one(input, &request)?;
         self.has_leaked |= !leaks_of(&stop).is_empty();
-        self.report(&stop)
+        self.report(&stop)?;
+        Ok(stop.failure.is_some())
+    }
+
+    /// For a persistent `main`, which may end at any input and checks for leaks then. It can also fail on its way
+    /// out, so a group with any failure is halved. Returns whether one was found.
+    fn run_in_loop(&mut self, inputs: &[Vec<u8>]) -> Result<bool> {
+        if inputs.len() <= FEW_INPUTS {
+            let run = |has_failed, input: &Vec<u8>| Ok(self.run_alone(input)? || has_failed);
+            return inputs.iter().try_fold(false, run);
+        }
+        if !self.fails_in_loop(inputs, false)? {
+            return Ok(false);
+        }
+        let (early, late) = inputs.split_at(inputs.len() / 2);
+        let halves = [self.run_in_loop(early)?, self.run_in_loop(late)?];
+        // What neither half shows needs inputs from both, and is reported with them as its history.
+        Ok(halves.contains(&true) || self.fails_in_loop(inputs, true)?)
+    }
+
+    /// Runs the inputs up to the first failure that is more than a leak which has been traced already.
+    fn fails_in_loop(&mut self, inputs: &[Vec<u8>], reports: bool) -> Result<bool> {
+        let request = RunRequest {
+            ignore_coverage: true,
+            leaks: Leaks::AfterLastInput,
+            ..RunRequest::default()
+        };
+        self.session.use_fresh_process();
+        let mut rest = inputs;
+        while !rest.is_empty() {
+            self.session.begin_batch();
+            let pushed = rest.iter().take_while(|input| self.session.push(input));
+            rest = &rest[pushed.count()..];
+            while let Some(stop) = self.session.run(&request)? {
+                let Some(failure) = &stop.failure else {
+                    continue;
+                };
+                let leaks = leaks_of(&stop);
+                self.has_leaked |= !leaks.is_empty();
+                let has_more = has_died(&stop) || failure.output.contains("runtime error:");
+                if has_more || leaks.is_empty() || !self.are_all_traced(&leaks) {
+                    if reports {
+                        self.report(&stop)?;
+                    }
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Runs the inputs and checks for leaks. An input that kills the process prevents the check of
@@ -155,7 +209,7 @@ impl Audit<'_, '_> {
         while let Some(group) = groups.pop() {
             match group {
                 [] => {}
-                [input] => self.run_alone(input)?,
+                [input] => self.run_alone(input).map(drop)?,
                 _ => match self.run_in_one_process(group)? {
                     Some(fatal) => groups.extend([&group[fatal + 1..], &group[..fatal]]),
                     None => self.trace_leaks_to_inputs(group)?,

@@ -25,6 +25,7 @@ pub const SCORE_SLOTS: usize = 1 << 17;
 pub const MAX_SCORES: usize = 1 << 14;
 
 pub const OWN_OPTIONS: usize = 1 << 19;
+pub const EXTRA_COUNTERS: usize = 3 << 18;
 pub const HASHES: usize = 1 << 20;
 pub const TRACE_STARTS: usize = 2 << 20;
 pub const TRACE_BLOCKS: usize = 6 << 20;
@@ -67,6 +68,7 @@ pub const ONLY_CHECK: u32 = 1024;
 pub const TRACE_FAILURES: u32 = 2048;
 pub const LOG_READS: u32 = 4096;
 pub const SCORE: u32 = 8192;
+pub const END_LOOP: u32 = 16384;
 
 pub const NOVEL: u32 = 1;
 pub const SMALLER: u32 = 2;

@@ -4,6 +4,7 @@ mod cover;
 
 use std::collections::HashSet;
 use std::fs;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use cgfuzz_base::error::{Context, Result};
@@ -25,6 +26,14 @@ pub enum Keep {
 }
 
 impl Keep {
+    /// A harness may store any value in a counter of its own, so there a high one does not stand for the lower.
+    fn at(self, edge: u32, extra_counters: &Range<u32>) -> Self {
+        match self {
+            Self::HighestCounts if extra_counters.contains(&edge) => Self::AllCounts,
+            _ => self,
+        }
+    }
+
     /// The features of an edge whose count fell in the bucket with this bit.
     fn features(self, edge: u32, bit: u8) -> impl Iterator<Item = usize> {
         let bucket = bit.trailing_zeros() as usize;
@@ -66,6 +75,7 @@ pub fn select(
         leaks: Leaks::Never,
         ..RunRequest::traced()
     };
+    let extra_counters = session.extra_counters();
     let mut failed = HashSet::new();
     let mut auditor = Auditor::new(session.target(), session.limits().clone());
     let mut cover = Cover::default();
@@ -85,12 +95,8 @@ pub fn select(
             stop = session.run_one(&input, &request)?;
         }
         if stop.is_traced {
-            cover.add(
-                id,
-                session
-                    .trace()
-                    .flat_map(|(edge, bit)| keep.features(edge, bit)),
-            );
+            let features = |(edge, bit)| keep.at(edge, &extra_counters).features(edge, bit);
+            cover.add(id, session.trace().flat_map(features));
         }
         if auditor.is_full() || id + 1 == inputs.len() {
             auditor.run(&mut |strict, stop| {

@@ -88,7 +88,8 @@ impl StrictRuns {
         let target = search.target();
         // A Python process survives its exceptions, so it runs many inputs in the search itself
         // and needs no samples.
-        let has_long_life = target.is_harness() && target.plan.server != Server::Python;
+        let has_long_life =
+            target.is_loop() || target.is_harness() && target.plan.server != Server::Python;
         let takes_samples =
             worker == 0 && (has_long_life || !target.artifact.sanitizers.is_empty());
         Self {
@@ -182,7 +183,7 @@ impl StrictRuns {
             )?),
         };
         // The search checks a harness for leaks itself, but checks a `main` too seldom.
-        let leaks = if search.target().is_harness() {
+        let leaks = if search.target().is_harness() || search.target().is_loop() {
             Leaks::Never
         } else {
             Leaks::AfterLastInput

@@ -43,7 +43,7 @@ static RUNTIME_FILE: LazyLock<Regex> = LazyLock::new(|| {
         // The C and C++ libraries' headers, and the compilers' own.
         r"/include/(c\+\+|bits|sys|[a-z0-9_]+-linux-[a-z]+/(bits|sys|c\+\+))/",
         r"^/usr/include/(stdlib|stdio|string|strings|wchar|ctype|unistd|math|byteswap)\.h$",
-        r"/lib(64)?/(gcc/[a-z0-9_-]+/[0-9.]+|clang/[0-9.]+)/include/",
+        r"/lib(64)?/(gcc/[a-z0-9_-]+/[0-9.]+|clang/[0-9.]+)/include/|/cgfuzz_include/",
         r"(^|/)(libsanitizer|compiler-rt|libstdc\+\+-v3|libsupc\+\+|libgcc|libcxx|libcxxabi|sysdeps|nptl|csu)/",
         r"(^|/)(glibc|musl)(-[0-9A-Za-z._-]+)?/",
         r"^(\.\.?/)*(libio|stdio-common|wcsmbs|stdlib|malloc|assert)/",

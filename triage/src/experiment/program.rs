@@ -166,6 +166,7 @@ fn run_inputs(
             } else {
                 Leaks::Never
             },
+            ends_loop: rest.is_empty(),
             stop_each: traces,
             trace_failures: traces,
             last_traced_report: options.last_traced_report,

@@ -11,7 +11,7 @@ use cgfuzz_runner::target::python;
 use minijinja::{Value, context};
 
 use super::repository::Repository;
-use super::reproduce::{DRIVER, Reproduction};
+use super::reproduce::{DRIVER, PROVIDER, Reproduction};
 use super::view::{self, line_of};
 use super::{Export, templates};
 use crate::case::History;
@@ -38,7 +38,7 @@ impl Handover {
         let mut handover = Self::default();
         handover.add_inputs(store, record, in_target)?;
         handover.add_caveats(record, in_target);
-        let reproduction = Reproduction::new(record, in_target);
+        let mut reproduction = Reproduction::new(record, in_target);
         if reproduction
             .as_ref()
             .is_some_and(Reproduction::needs_driver)
@@ -46,6 +46,9 @@ impl Handover {
             handover.add(DRIVER, include_bytes!("main.c"));
         }
         let source = handover.add_source(store, record, in_target);
+        if let Some(reproduction) = &mut reproduction {
+            reproduction.needs_provider = handover.add_provider();
+        }
         handover.add("report.txt", store.write_up(record).as_bytes());
 
         let others = cause.findings.iter().filter(|other| other.id != record.id);
@@ -175,6 +178,17 @@ impl Handover {
         if command.sanitizer_options.is_some() {
             self.caveats.push("It was found with further settings in ASAN_OPTIONS or the like, or in a .options file, which are not recorded.".to_owned());
         }
+    }
+
+    /// Adds cgfuzz's `FuzzedDataProvider` if the copied harness includes that, and returns whether it does.
+    fn add_provider(&mut self) -> bool {
+        let is_needed = self.files.iter().any(|(name, text)| {
+            name.starts_with("source") && String::from_utf8_lossy(text).contains(PROVIDER)
+        });
+        if is_needed {
+            self.add(PROVIDER, cgfuzz_runner::build::PROVIDER_HEADER);
+        }
+        is_needed
     }
 
     /// Copies the harness, which upstream may not have. Returns its path in the project, and that of the copy.

@@ -12,6 +12,7 @@ use crate::store::{Record, TargetStatus};
 
 /// The file with a `main` for a C or C++ harness.
 pub(super) const DRIVER: &str = "main.c";
+pub(super) const PROVIDER: &str = "fuzzer/FuzzedDataProvider.h";
 const PYTHON_DRIVER: &str = "import os, runpy, sys; sys.path[:0] = [os.path.dirname(sys.argv[1])]; \
     run = runpy.run_path(sys.argv[1])[sys.argv[2]]; [run(open(name, \"rb\").read()) for name in sys.argv[3:]]";
 
@@ -20,6 +21,8 @@ pub(super) struct Reproduction<'a> {
     in_target: &'a TargetStatus,
     /// What a record that came without its command does not say is left empty.
     spec: Spec,
+    /// The harness includes `PROVIDER`, which the export then holds, since gcc has none.
+    pub needs_provider: bool,
 }
 
 impl<'a> Reproduction<'a> {
@@ -40,6 +43,7 @@ impl<'a> Reproduction<'a> {
             record,
             in_target,
             spec,
+            needs_provider: false,
         })
     }
 
@@ -62,6 +66,9 @@ impl<'a> Reproduction<'a> {
     /// Compiles the target, and runs it. `None` if no command for that is known.
     pub fn compiled_anew(&self) -> Option<Vec<String>> {
         let mut build = self.plain_build()?.to_owned();
+        if self.needs_provider {
+            build += " -idirafter \"$D\"";
+        }
         if self.needs_driver() {
             build = format!("{build} \"$D\"/{DRIVER}");
         }

@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 
 use cgfuzz_base::files;
 use cgfuzz_base::text::shell_word;
-use cgfuzz_runner::build::Language;
+use cgfuzz_runner::build::{Language, afl_macros};
 use cgfuzz_runner::{Sanitizer, Target};
 
 use super::binary::BuildInfo;
 
 /// A program with more sources than this has a build system, for which one command is no substitute.
 const MAX_SOURCES: usize = 64;
+/// A larger source is not searched for AFL++'s macros.
+const MAX_SOURCE_BYTES: usize = 1 << 20;
 const FUZZING_MODE: &str = "-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
 
 /// The `cgfuzz build` that makes what cgfuzz makes of a source file.
@@ -57,7 +59,9 @@ pub(super) fn plain_for_binary(target: &Target, info: &BuildInfo) -> Option<Stri
     }
     // clang records `-DNAME` as `-D NAME`.
     let recorded = info.command_line.replace(" -D ", " -D");
-    let is_kept = |flag: &&str| flag.starts_with("-std=") || flag.starts_with("-D");
+    let is_kept = |flag: &&str| {
+        flag.starts_with("-std=") || flag.starts_with("-D") && !afl_macros::is_definition(flag)
+    };
     let mut flags: Vec<_> = recorded
         .split(' ')
         .filter(is_kept)
@@ -117,6 +121,9 @@ fn plain(target: &Target, info: &BuildInfo, sources: &[PathBuf], flags: &[String
             .map(|_| format!("-fsanitize={}", checks.join(","))),
     );
     words.extend(sources.iter().map(|source| word_for(source)));
+    let text = |source: &PathBuf| files::read_limited(source, MAX_SOURCE_BYTES).unwrap_or_default();
+    let text: Vec<_> = sources.iter().flat_map(text).collect();
+    words.extend(afl_macros::plain_flags(&text, target.is_harness()));
     words.extend_from_slice(flags);
     joined(words.iter().map(String::as_str).chain(["-lm", "-pthread"]))
 }

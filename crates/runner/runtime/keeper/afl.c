@@ -229,6 +229,7 @@ void cgfuzz_serve_afl(const char *program, char **argv) {
   uint8_t *map = share("__AFL_SHM_ID", CGFUZZ_MAX_EDGES);
   segment = share("__AFL_SHM_FUZZ_ID", sizeof *segment);
   is_persistent = getenv("__AFL_PERSISTENT");
+  cgfuzz_deliver_placeholder();
   start_server(program, argv, memory);
   segment->map_size = shake_hands();
   cgfuzz_add_counters(map, map + segment->map_size);

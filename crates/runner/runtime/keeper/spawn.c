@@ -78,7 +78,7 @@ void cgfuzz_serve_children(const char *path, char **argv) {
   prepare(path, argv);
   if (dup2(memory, CGFUZZ_MEMORY_FD) < 0) cgfuzz_fail("cannot pass on the shared memory");
   setenv("CGFUZZ_CHILD", "1", 1);
-  if (cgfuzz_control->delivery == CGFUZZ_HARNESS) serve_harness();
+  if (cgfuzz_control->delivery == CGFUZZ_HARNESS || cgfuzz_wanted_fork_point() == CGFUZZ_AT_LOOP) serve_harness();
   cgfuzz_control->abilities |= CGFUZZ_CAN_SCORE;
   cgfuzz_serve(run_main);
 }

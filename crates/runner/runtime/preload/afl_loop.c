@@ -24,6 +24,7 @@ __attribute__((constructor)) static void find_raise(void) { real_raise = dlsym(R
 void cgfuzz_join_afl_loop(void) {
   if (!getenv("__AFL_PERSISTENT") || !(map = attach("__AFL_SHM_ID"))) return;
   segment = attach("__AFL_SHM_FUZZ_ID");
+  cgfuzz_note_stdin();
   cgfuzz_start_coverage();
 }
 
@@ -35,7 +36,9 @@ static void check_leaks_if_asked(void) {
 
 static int end_input(void) {
   static bool is_in_batch;
+  const bool reads_stdin = !segment->is_used && cgfuzz_control->delivery == CGFUZZ_STDIN;
   check_leaks_if_asked();
+  if (reads_stdin && cgfuzz_has_lost_stdin()) cgfuzz_exit(0); /* the next input needs a new process */
   if (!is_in_batch) {
     cgfuzz_add_counters(map, map + segment->map_size);
     cgfuzz_prepare_watch();
@@ -43,10 +46,12 @@ static int end_input(void) {
   const uint32_t size = *cgfuzz_record_at(segment->offset), outcome = cgfuzz_judge_coverage(size);
   if (!(is_in_batch = cgfuzz_batch_continues(cgfuzz_control->index, outcome))) {
     segment->outcome = outcome;
-    return real_raise(SIGSTOP);
+    real_raise(SIGSTOP);
+  } else {
+    cgfuzz_control->index++;
+    cgfuzz_afl_deliver(segment, segment->offset + (uint32_t)cgfuzz_record_size(size));
   }
-  cgfuzz_control->index++;
-  cgfuzz_afl_deliver(segment, segment->offset + (uint32_t)cgfuzz_record_size(size));
+  if (reads_stdin) cgfuzz_reset_stdin();
   return 0;
 }
 

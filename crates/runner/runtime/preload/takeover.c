@@ -67,27 +67,32 @@ static void find_unexported(const struct cgfuzz_elf *program) {
 /* Modules announced their counters to the program's own engine, before this library could listen. */
 static int add_module_counters(struct dl_phdr_info *module, size_t size, void *unused) {
   (void)size, (void)unused;
-  struct cgfuzz_elf elf;
-  if (!cgfuzz_open_elf(&elf, *module->dlpi_name ? module->dlpi_name : "/proc/self/exe", module->dlpi_addr)) return 0;
-  static const char *const names[] = {"__sancov_cntrs", "__libfuzzer_extra_counters"};
-  for (size_t i = 0; i < COUNT(names); i++) {
-    const ElfW(Shdr) *section = cgfuzz_find_section(&elf, names[i]);
-    if (!section || !(section->sh_flags & SHF_ALLOC) || !(section->sh_flags & SHF_WRITE)) continue;
-    uint8_t *start = (uint8_t *)(elf.base + section->sh_addr);
-    cgfuzz_add_module_counters(start, start + section->sh_size);
-  }
-  cgfuzz_close_elf(&elf);
+  cgfuzz_add_section_counters(module, "__sancov_cntrs");
   return 0;
 }
 
-/* With no fuzzer attached, AFL++'s runtime counts in a map of its own. */
-static void add_afl_counters(const struct cgfuzz_elf *program) {
-  struct cgfuzz_symbol wanted[] = {{.name = "__afl_area_ptr"}, {.name = "__afl_final_loc"}};
-  cgfuzz_find_symbols(program, wanted, COUNT(wanted));
-  if (!wanted[0].address || !wanted[1].address) return;
-  uint8_t *map = *(uint8_t **)wanted[0].address;
-  cgfuzz_add_counters(map, map + *(uint32_t *)wanted[1].address + 1);
+static struct cgfuzz_symbol afl_map[] = {{.name = "__afl_area_ptr"}, {.name = "__afl_final_loc"}};
+
+/* With no fuzzer attached, AFL++'s runtime counts in a map of its own. Each library that start-up loads makes
+   that longer, and may move it. */
+static void add_afl_counters(void) {
+  uint8_t *map = *(uint8_t **)afl_map[0].address;
+  cgfuzz_add_counters(map, map + *(uint32_t *)afl_map[1].address + 1);
+}
+
+static bool take_over_afl(const struct cgfuzz_elf *program) {
+  cgfuzz_find_symbols(program, afl_map, COUNT(afl_map));
+  if (!afl_map[0].address || !afl_map[1].address) return false;
+  cgfuzz_after_startup = add_afl_counters;
   cgfuzz_may_write_input = true;
+  return true;
+}
+
+/* The `main` of AFL++'s driver is weak, and may have the driver inlined. */
+static bool has_own_main(const struct cgfuzz_elf *program) {
+  struct cgfuzz_symbol main_function = {.name = "main"};
+  cgfuzz_find_symbols(program, &main_function, 1);
+  return main_function.address && !main_function.is_weak;
 }
 
 static int cgfuzz_fuzzer_driver(int *argc, char ***argv, int (*harness)(const uint8_t *, size_t)) {
@@ -117,13 +122,14 @@ void cgfuzz_hook_sanitizers(void) {
 
 bool cgfuzz_take_over(void) {
   static const struct redirection driver = {"_ZN6fuzzer12FuzzerDriverEPiPPPcPFiPKhmE", cgfuzz_fuzzer_driver, NULL};
+  static const struct redirection afl_driver = {"LLVMFuzzerRunDriver", cgfuzz_fuzzer_driver, NULL};
   struct cgfuzz_elf program;
   if (!open_program(&program)) return false;
   redirect_all(&program, callbacks, COUNT(callbacks));
   dl_iterate_phdr(add_module_counters, NULL);
   const bool is_harness = cgfuzz_control->delivery == CGFUZZ_HARNESS;
-  if (is_harness) add_afl_counters(&program);
-  const bool has_driver = is_harness && redirect_all(&program, &driver, 1);
+  const bool calls_afl_driver = is_harness && take_over_afl(&program) && has_own_main(&program);
+  const bool has_driver = is_harness && redirect_all(&program, calls_afl_driver ? &afl_driver : &driver, 1);
   cgfuzz_close_elf(&program);
   return has_driver;
 }

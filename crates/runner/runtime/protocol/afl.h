@@ -1,4 +1,5 @@
-/* What the keeper's AFL adapter (afl.c) shares with the library preloaded in the program (afl_loop.c). */
+/* What the keeper's AFL adapter (afl.c) shares with the library preloaded in the program (afl_loop.c),
+   and with the persistent mode of programs that cgfuzz built (persistent.c). */
 #ifndef CGFUZZ_AFL_H
 #define CGFUZZ_AFL_H
 

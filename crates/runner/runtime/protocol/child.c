@@ -38,6 +38,9 @@ void cgfuzz_deliver(const uint8_t *data, size_t size) {
   }
 }
 
+/* A start-up that runs before the first input may check that the input is there. */
+void cgfuzz_deliver_placeholder(void) { cgfuzz_deliver((const uint8_t *)"\n", 1); }
+
 /* The result lasts until the next call. */
 char *cgfuzz_argument(const uint8_t *data, size_t size) {
   static char argument[128 * 1024]; /* the kernel's limit for one argument */
@@ -73,22 +76,26 @@ uint32_t cgfuzz_outcome_of_death(void) {
   return CGFUZZ_DIED | (is_wanted ? cgfuzz_control->outcome & CGFUZZ_TRACED : 0);
 }
 
-/* Returns the outcome of a child that has the runtime in it, and runs a `main` once. */
-uint32_t cgfuzz_await_main(pid_t child) {
-  if (cgfuzz_judge_status(cgfuzz_reap(child))) return cgfuzz_outcome_of_death();
+static uint32_t judge_main(int status) {
+  if (cgfuzz_judge_status(status)) return cgfuzz_outcome_of_death();
   if (!cgfuzz_control->has_crashed) return cgfuzz_control->outcome;
   /* It was a process that the program forked, or the program behind a script that hides its status. */
   cgfuzz_control->status = W_EXITCODE(CGFUZZ_REPORT_STATUS, 0);
   return cgfuzz_outcome_of_death();
 }
 
-/* Waits for a child that answers requests itself. If it died during one, answers that one in its place. */
+/* Returns the outcome of a child that has the runtime in it, and runs a `main` once. */
+uint32_t cgfuzz_await_main(pid_t child) { return judge_main(cgfuzz_reap(child)); }
+
+/* Waits for a child that answers requests itself. If it ended during one, answers that one in its place. A harness
+   must not end, but a `main` with a persistent loop may. */
 void cgfuzz_await_harness(pid_t child) {
   volatile struct cgfuzz_control *control = cgfuzz_control;
   control->status = (uint32_t)cgfuzz_reap(child);
   if (control->is_starting) return;
   if (control->answered != control->accepted) {
-    control->outcome = cgfuzz_outcome_of_death();
+    const bool is_harness = control->delivery == CGFUZZ_HARNESS;
+    control->outcome = is_harness ? cgfuzz_outcome_of_death() : judge_main((int)control->status) | CGFUZZ_RETIRED;
     cgfuzz_answer();
   }
   cgfuzz_wake_peer();

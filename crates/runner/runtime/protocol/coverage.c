@@ -12,7 +12,7 @@ enum { MAX_MODULES = 8192 };
 static struct module {
   uint8_t *counters; /* the module's own, or `saved` while it is unloaded */
   uint32_t size, first_edge;
-  uint32_t key; /* for a shared library, a hash of its path and size; otherwise 0 */
+  uint32_t key; /* for a shared library, a hash of its path and of the counters' place; otherwise 0 */
   bool is_present;
   uint8_t *saved;
 } modules[MAX_MODULES];
@@ -63,6 +63,8 @@ static void add_counters(uint8_t *start, size_t size, uint32_t key) {
 
 void cgfuzz_add_counters(uint8_t *start, uint8_t *end) { add_counters(start, (size_t)(end - start), 0); }
 
+uint32_t cgfuzz_count_edges(void) { return edges; }
+
 /* ---- Libraries, which can be unloaded ---- */
 
 /* The key that counters have if they lie in this loaded file, or else 0. The executable has no name. */
@@ -70,7 +72,7 @@ static uint32_t key_in(const struct dl_phdr_info *file, const uint8_t *counters,
   const uintptr_t offset = (uintptr_t)counters - file->dlpi_addr;
   for (const ElfW(Phdr) *part = file->dlpi_phdr; *file->dlpi_name && part < file->dlpi_phdr + file->dlpi_phnum; part++) {
     if (part->p_type != PT_LOAD || offset - part->p_vaddr >= part->p_memsz) continue;
-    uint64_t hash = size;
+    uint64_t hash = cgfuzz_mix(size, offset);
     for (const char *name = file->dlpi_name; *name; name++) hash = cgfuzz_mix(hash, (uint8_t)*name);
     return (uint32_t)hash | 1;
   }
@@ -150,15 +152,43 @@ void cgfuzz_clear_coverage(void) {
   scan_modules(&trace);
 }
 
+/* This avoids memcpy, which a sanitizer would check. */
+static void copy_counters(volatile uint8_t *to, const volatile uint8_t *from, size_t size) {
+  typedef uint64_t word __attribute__((aligned(1), may_alias));
+  size_t at = 0;
+  for (; at + sizeof(word) <= size; at += sizeof(word)) *(volatile word *)(to + at) = *(const volatile word *)(from + at);
+  for (; at < size; at++) to[at] = from[at];
+}
+
+/* Where the counter of an edge is saved. Only the pages that are used take memory. */
+static uint8_t *saved_counter(uint32_t edge) {
+  static long memory;
+  if (!memory)
+    memory = syscall(SYS_mmap, NULL, (size_t)CGFUZZ_MAX_EDGES, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0L);
+  if (memory == -1) cgfuzz_fail("cannot save the counters");
+  return (uint8_t *)memory + edge;
+}
+
+void cgfuzz_save_coverage(void) {
+  for (const struct module *module = modules; module < modules + module_count; module++)
+    copy_counters(saved_counter(module->first_edge), module->counters, module->size);
+}
+
+void cgfuzz_restore_coverage(void) {
+  for (const struct module *module = modules; module < modules + module_count; module++)
+    copy_counters(module->counters, saved_counter(module->first_edge), module->size);
+}
+
 /* Writes the trace of the running input and leaves its counters as they are. A scan clears what it
-   reads, so it is given a copy. The copy is volatile, or it would become a memcpy that ASan checks. */
+   reads, so it is given a copy. */
 void cgfuzz_copy_trace(void) {
   static uint8_t copy[128 * CGFUZZ_BLOCK];
   struct cgfuzz_trace trace = empty_trace();
   for (const struct module *module = modules; module < modules + module_count; module++)
     for (uint32_t at = 0; at < module->size; at += sizeof copy) {
       const uint32_t size = module->size - at < sizeof copy ? module->size - at : sizeof copy;
-      for (uint32_t i = 0; i < size; i++) copy[i] = ((volatile uint8_t *)module->counters)[at + i];
+      copy_counters(copy, module->counters + at, size);
       scan(&trace, copy, size, module->first_edge + at);
     }
   cgfuzz_control->trace_blocks = trace.count;

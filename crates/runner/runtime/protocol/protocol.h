@@ -45,6 +45,7 @@ enum {
 /* Offsets in the mapping, which is sparse. From SEEN on, the target can only read. */
 enum {
   CGFUZZ_OWN_OPTIONS = 1 << 19,  /* the program's built-in sanitizer options; see options.c */
+  CGFUZZ_EXTRA_COUNTERS = 3 << 18, /* two u32: the range of edges that are the program's own counters */
   CGFUZZ_HASHES = 1 << 20,       /* u32 per input of the batch */
   CGFUZZ_TRACE_STARTS = 2 << 20, /* u32 per trace block: its first edge */
   CGFUZZ_TRACE_BLOCKS = 6 << 20, /* the hit-count bucket of each edge in the block */
@@ -90,6 +91,7 @@ enum cgfuzz_flag {
   CGFUZZ_TRACE_FAILURES = 2048, /* an input that crashes leaves its trace up to the crash */
   CGFUZZ_LOG_READS = 4096,      /* with the flag above and CGFUZZ_LOG_COMPARISONS: log where the input is read */
   CGFUZZ_SCORE = 8192,          /* without CGFUZZ_LOG_COMPARISONS: score each input on `measure` */
+  CGFUZZ_END_LOOP = 16384,      /* a persistent `main` leaves its loop after the last input, and runs to its end */
 };
 
 enum cgfuzz_outcome {

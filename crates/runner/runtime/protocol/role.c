@@ -22,3 +22,9 @@ enum cgfuzz_role cgfuzz_role(void) {
   if (getenv("CGFUZZ_CHILD")) return CGFUZZ_CHILD;
   return getenv("CGFUZZ_GUEST") ? CGFUZZ_GUEST : CGFUZZ_NO_ROLE;
 }
+
+enum cgfuzz_fork_point cgfuzz_wanted_fork_point(void) {
+  const char *point = getenv("CGFUZZ_FORK_POINT");
+  if (!point) return CGFUZZ_BEFORE_MAIN;
+  return strcmp(point, "loop") == 0 ? CGFUZZ_AT_LOOP : CGFUZZ_AT_INIT;
+}

@@ -72,6 +72,8 @@ static inline size_t cgfuzz_record_size(size_t input_size) { return (input_size 
 enum cgfuzz_role { CGFUZZ_NO_ROLE, CGFUZZ_SERVER, CGFUZZ_CHILD, CGFUZZ_GUEST };
 bool cgfuzz_is_wrapper(void);
 enum cgfuzz_role cgfuzz_role(void);
+enum cgfuzz_fork_point { CGFUZZ_BEFORE_MAIN, CGFUZZ_AT_INIT, CGFUZZ_AT_LOOP };
+enum cgfuzz_fork_point cgfuzz_wanted_fork_point(void);
 
 /* channel.c: the mapping, the socket and the loop over a batch. */
 extern volatile struct cgfuzz_control *cgfuzz_control;
@@ -94,6 +96,7 @@ uint64_t cgfuzz_now_us(void);
 
 /* child.c: one process per input. */
 void cgfuzz_deliver(const uint8_t *data, size_t size);
+void cgfuzz_deliver_placeholder(void);
 char *cgfuzz_argument(const uint8_t *data, size_t size);
 int cgfuzz_reap(pid_t child);
 uint32_t cgfuzz_judge_status(int status);
@@ -104,10 +107,13 @@ void cgfuzz_await_harness(pid_t child);
 /* coverage.c */
 void cgfuzz_add_counters(uint8_t *start, uint8_t *end);
 void cgfuzz_add_module_counters(uint8_t *start, uint8_t *end);
+uint32_t cgfuzz_count_edges(void);
 void cgfuzz_save_library_counters(void);
 void cgfuzz_forget_unloaded_counters(void);
 void cgfuzz_start_coverage(void);
 void cgfuzz_clear_coverage(void);
+void cgfuzz_save_coverage(void);
+void cgfuzz_restore_coverage(void);
 void cgfuzz_copy_trace(void);
 void cgfuzz_prepare_watch(void);
 uint32_t cgfuzz_judge_coverage(size_t input_size);
@@ -126,6 +132,12 @@ struct cgfuzz_trace {
 typedef bool cgfuzz_scan_fn(struct cgfuzz_trace *, uint8_t *counters, uint32_t size, uint32_t first_edge);
 cgfuzz_scan_fn *cgfuzz_choose_scan(void);
 uint8_t cgfuzz_bucket(uint8_t count);
+
+/* buffer.c: AFL++'s test-case buffer. */
+extern uint32_t cgfuzz_buffer_size;
+uint8_t *cgfuzz_buffer(void);
+void cgfuzz_fill_buffer(const uint8_t *data, size_t size);
+uint32_t cgfuzz_take_buffer(void);
 
 /* compare.c */
 void cgfuzz_start_comparisons(void);
@@ -163,6 +175,12 @@ int cgfuzz_sigaction(int number, const struct sigaction *action, struct sigactio
 void cgfuzz_interpose(void);
 int cgfuzz_system_sigaction(int number, const struct sigaction *action, struct sigaction *earlier);
 
+/* deferred.c. cgfuzz_fork_at returns true in each child, and false if the point is not this process's fork point. */
+extern enum cgfuzz_fork_point cgfuzz_fork_point;
+_Noreturn void cgfuzz_run_to_fork_point(cgfuzz_main_fn *main_function, int argc, char **argv);
+bool cgfuzz_fork_at(enum cgfuzz_fork_point point);
+_Noreturn void cgfuzz_resume_program(void);
+
 /* descriptors.c */
 extern bool cgfuzz_guards_descriptors;
 void cgfuzz_keep_descriptors(void);
@@ -189,9 +207,13 @@ void cgfuzz_trace_report(void);
 void cgfuzz_trace_crash(void);
 
 /* leaks.c. The checks return cgfuzz_outcome bits. */
+extern bool cgfuzz_has_leaked;
 void cgfuzz_prepare_leak_checks(void);
 uint32_t cgfuzz_check_leaks(void);
 uint32_t cgfuzz_check_leaks_if_due(bool is_suspect, bool is_urgent);
+uint32_t cgfuzz_check_leaks_at_end(void);
+void cgfuzz_list_startup_blocks(void);
+void cgfuzz_excuse_startup_blocks(void);
 
 /* memory.c: what an input does to the heap and the fake stack. */
 void cgfuzz_watch_memory(void);
@@ -205,6 +227,11 @@ bool cgfuzz_is_forkable(void);
 
 /* mutate.c */
 void cgfuzz_mutate_batch(void);
+
+/* persistent.c: __AFL_LOOP. */
+extern bool cgfuzz_reads_buffer;
+bool cgfuzz_loop(unsigned limit);
+uint32_t cgfuzz_judge_loop_exit(void);
 
 /* reads.c: where the program reads its input. `copy` is the block that a harness is given, or NULL. */
 extern bool cgfuzz_logs_reads;
@@ -222,6 +249,23 @@ void cgfuzz_score_bytes(uintptr_t caller, const struct cgfuzz_comparison *operan
                         bool has_constant);
 void cgfuzz_score_switch(uintptr_t caller, uint64_t value, const uint64_t *cases);
 
+/* sections.c: the counters in __libfuzzer_extra_counters, of all modules or of one that an input has loaded. */
+void cgfuzz_add_extra_counters(void);
+void cgfuzz_add_late_extra_counters(uint8_t *edge_counters);
+
+/* selective.c. cgfuzz_end_selection leaves the counts that are wanted, and says if the input is to be rejected. */
+extern bool cgfuzz_selects_coverage;
+void cgfuzz_switch_coverage(bool is_wanted);
+void cgfuzz_discard_coverage(void);
+void cgfuzz_skip_input(void);
+void cgfuzz_start_selection(void);
+bool cgfuzz_end_selection(void);
+
+/* stdin.c */
+void cgfuzz_reset_stdin(void);
+void cgfuzz_note_stdin(void);
+bool cgfuzz_has_lost_stdin(void);
+
 /* stdout.c */
 void cgfuzz_watch_stdout(void);
 void cgfuzz_flush_stdout(void);
@@ -232,8 +276,16 @@ void cgfuzz_silence_known_undefined(void);
 
 /* server.c */
 extern bool cgfuzz_may_write_input; /* AFL++ lets a harness change its input, and libFuzzer does not */
+extern void (*cgfuzz_after_startup)(void);
 void cgfuzz_find_program(void);
 _Noreturn void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv);
+/* Its steps, for a `main` that has a fork point or a loop of its own. */
+_Noreturn void cgfuzz_serve_from_here(void);
+void cgfuzz_serve_until_batch(void);
+void cgfuzz_next_request(void);
+void cgfuzz_start_input(const uint8_t *data, size_t size);
+void cgfuzz_check_return(void);
+uint32_t cgfuzz_finish_input(void);
 
 #pragma GCC visibility pop
 

@@ -4,6 +4,7 @@
 CGFUZZ_EXPORT void __sanitizer_cov_8bit_counters_init(uint8_t *start, uint8_t *end) {
   cgfuzz_interpose(); /* a constructor may unload the module before `main` */
   cgfuzz_add_module_counters(start, end);
+  cgfuzz_add_late_extra_counters(start);
 }
 
 /* Objects that clang built with a plain -fsanitize=fuzzer-no-link refer to these too. */

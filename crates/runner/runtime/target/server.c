@@ -16,6 +16,7 @@ CGFUZZ_PROGRAM_FUNCTIONS(DECLARE_WEAK)
 
 struct cgfuzz_program cgfuzz_program;
 bool cgfuzz_may_write_input;
+void (*cgfuzz_after_startup)(void);
 
 void cgfuzz_find_program(void) {
 #define FIND(result, name, parameters) cgfuzz_program.name = name;
@@ -77,7 +78,9 @@ static uint32_t take_sanitizer_report(void) {
 
 static inline uint32_t judge_coverage(uint32_t flags, size_t input_size) {
   const bool traces_failures = __builtin_expect(flags & CGFUZZ_TRACE_FAILURES, 0);
+  const bool is_skipped = __builtin_expect(cgfuzz_selects_coverage, 0) && cgfuzz_end_selection();
   const uint32_t outcome = traces_failures ? cgfuzz_end_failure_trace(input_size) : cgfuzz_judge_coverage(input_size);
+  if (is_skipped) return CGFUZZ_TRACED | CGFUZZ_REJECTED;
   return __builtin_expect(flags & CGFUZZ_SCORE, 0) && cgfuzz_control->scores ? outcome | CGFUZZ_BROKE_RECORD : outcome;
 }
 
@@ -90,6 +93,16 @@ static void cgfuzz_dump_lines(void) {
   if (!cgfuzz_program.__gcov_dump || !cgfuzz_program.__gcov_reset) return;
   cgfuzz_program.__gcov_dump();
   cgfuzz_program.__gcov_reset();
+}
+
+/* An input has returned, but perhaps from a fault, or in a process that it forked. */
+inline void cgfuzz_check_return(void) {
+  if (__builtin_expect(cgfuzz_has_unmended_fault, 0)) cgfuzz_report_handled_fault();
+  if (__builtin_expect(was_forked, 0)) _exit(0);
+  if (__builtin_expect(cgfuzz_control->has_crashed, 0)) { /* in a process that it forked */
+    cgfuzz_trace_crash();
+    cgfuzz_exit(CGFUZZ_REPORT_STATUS);
+  }
 }
 
 /* ---- A harness ---- */
@@ -123,12 +136,7 @@ static uint32_t cgfuzz_run_harness(const uint8_t *data, size_t size) {
   watch_comparisons(flags, data, size);
   if (__builtin_expect(flags & CGFUZZ_LOG_READS, 0)) cgfuzz_start_reads(data, size, copy);
   const int result = program->LLVMFuzzerTestOneInput(copy, size);
-  if (__builtin_expect(cgfuzz_has_unmended_fault, 0)) cgfuzz_report_handled_fault();
-  if (__builtin_expect(was_forked, 0)) _exit(0);
-  if (__builtin_expect(cgfuzz_control->has_crashed, 0)) { /* in a process that it forked */
-    cgfuzz_trace_crash();
-    cgfuzz_exit(CGFUZZ_REPORT_STATUS);
-  }
+  cgfuzz_check_return();
   if (flags & (CGFUZZ_LOG_COMPARISONS | CGFUZZ_SCORE)) cgfuzz_stop_comparisons();
   if (__builtin_expect(flags & CGFUZZ_LOG_READS, 0)) cgfuzz_stop_reads();
   const bool wrote_input = !cgfuzz_may_write_input && differs(copy, data, size);
@@ -152,17 +160,25 @@ static void cgfuzz_only_check(void) {
 }
 
 /* When the child exits, the server wakes cgfuzz in its place, and forks again if a request is waiting. */
+void cgfuzz_next_request(void) {
+  if (must_retire) cgfuzz_control->outcome |= CGFUZZ_RETIRED;
+  note_threads();
+  cgfuzz_answer();
+  if (must_retire || !cgfuzz_wake_peer() || !cgfuzz_await_request() || cgfuzz_control->flags & CGFUZZ_FRESH) cgfuzz_exit(0);
+  cgfuzz_accept();
+}
+
+/* Serves the requests that run no input. */
+void cgfuzz_serve_until_batch(void) {
+  for (; cgfuzz_control->flags & (CGFUZZ_MUTATE | CGFUZZ_ONLY_CHECK); cgfuzz_next_request())
+    cgfuzz_control->flags & CGFUZZ_MUTATE ? cgfuzz_mutate_batch() : cgfuzz_only_check();
+}
+
 static _Noreturn void cgfuzz_serve_in_child(void) {
-  for (;;) {
-    if (cgfuzz_control->flags & CGFUZZ_MUTATE) cgfuzz_mutate_batch();
-    else if (cgfuzz_control->flags & CGFUZZ_ONLY_CHECK) cgfuzz_only_check();
-    else cgfuzz_run_batch(cgfuzz_run_harness);
-    if (must_retire) cgfuzz_control->outcome |= CGFUZZ_RETIRED;
-    note_threads();
-    cgfuzz_answer();
-    if (must_retire || !cgfuzz_wake_peer() || !cgfuzz_await_request() || cgfuzz_control->flags & CGFUZZ_FRESH)
-      cgfuzz_exit(0);
-    cgfuzz_accept();
+  if (cgfuzz_fork_point == CGFUZZ_AT_LOOP) cgfuzz_resume_program();
+  for (;; cgfuzz_next_request()) {
+    cgfuzz_serve_until_batch();
+    cgfuzz_run_batch(cgfuzz_run_harness);
   }
 }
 
@@ -200,14 +216,28 @@ static char *as_argument(const uint8_t *data, size_t size) {
   return argument;
 }
 
-__attribute__((always_inline)) static inline _Noreturn void cgfuzz_call_main(const uint8_t *data, size_t size) {
-  volatile struct cgfuzz_control *control = cgfuzz_control;
+void cgfuzz_start_input(const uint8_t *data, size_t size) {
+  const uint32_t flags = cgfuzz_control->flags;
   main_input_size = size;
-  if (control->flags & CGFUZZ_TRACE_FAILURES) cgfuzz_begin_failure_trace();
-  watch_comparisons(control->flags, data, size);
-  if (control->flags & CGFUZZ_LOG_READS) cgfuzz_start_reads(data, size, NULL);
-  if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
+  if (flags & CGFUZZ_TRACE_FAILURES) cgfuzz_begin_failure_trace();
+  watch_comparisons(flags, data, size);
+  if (flags & CGFUZZ_LOG_READS) cgfuzz_start_reads(data, size, NULL);
   cgfuzz_begin_input();
+}
+
+uint32_t cgfuzz_finish_input(void) {
+  const uint32_t flags = cgfuzz_control->flags;
+  cgfuzz_stop_comparisons();
+  uint32_t outcome = judge_coverage(flags, main_input_size);
+  if (flags & CGFUZZ_DUMP_LINES && cgfuzz_fork_point == CGFUZZ_AT_LOOP) cgfuzz_dump_lines();
+  outcome |= cgfuzz_judge_memory(outcome);
+  return outcome | take_sanitizer_report();
+}
+
+__attribute__((always_inline)) static inline _Noreturn void cgfuzz_call_main(const uint8_t *data, size_t size) {
+  cgfuzz_start_input(data, size);
+  if (cgfuzz_fork_point == CGFUZZ_AT_INIT) cgfuzz_resume_program();
+  if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
   exit(program_main(program_argc, program_argv, environ));
 }
 
@@ -244,10 +274,8 @@ static void cgfuzz_on_exit(int status, void *unused) {
     if (!cgfuzz_report_panic()) cgfuzz_report("unexpected-exit (status ", code, ")");
     cgfuzz_exit(status);
   }
-  cgfuzz_stop_comparisons();
   note_threads();
-  uint32_t outcome = judge_coverage(control->flags, main_input_size);
-  outcome |= cgfuzz_judge_memory(outcome);
+  const uint32_t outcome = cgfuzz_fork_point == CGFUZZ_AT_LOOP ? cgfuzz_judge_loop_exit() : cgfuzz_finish_input();
   control->outcome = outcome | take_sanitizer_report();
   if (cgfuzz_is_child) control->child = (uint32_t)getpgrp(); /* a script may go on after its program */
 }
@@ -266,8 +294,6 @@ __attribute__((weak, visibility("hidden"))) void cgfuzz_announce_counters(void);
 
 static void cgfuzz_initialize_harness(void) {
   const struct cgfuzz_program *program = &cgfuzz_program;
-  if (program->LLVMFuzzerCustomMutator) cgfuzz_control->abilities |= CGFUZZ_CAN_MUTATE;
-  if (program->LLVMFuzzerCustomCrossOver) cgfuzz_control->abilities |= CGFUZZ_CAN_CROSS_OVER;
   if (!program->LLVMFuzzerInitialize) return;
   if (program->__msan_unpoison_param) program->__msan_unpoison_param(2);
   program->LLVMFuzzerInitialize(&program_argc, &program_argv);
@@ -287,7 +313,18 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   if (is_harness) {
     if (!cgfuzz_program.LLVMFuzzerTestOneInput) cgfuzz_give_up("cannot find LLVMFuzzerTestOneInput");
     cgfuzz_initialize_harness();
+  } else if ((cgfuzz_fork_point = cgfuzz_wanted_fork_point())) {
+    cgfuzz_run_to_fork_point(main_function, argc, argv);
   }
+  cgfuzz_serve_from_here();
+}
+
+void cgfuzz_serve_from_here(void) {
+  const bool runs_many = cgfuzz_control->delivery == CGFUZZ_HARNESS || cgfuzz_fork_point == CGFUZZ_AT_LOOP;
+  if (runs_many && cgfuzz_program.LLVMFuzzerCustomMutator) cgfuzz_control->abilities |= CGFUZZ_CAN_MUTATE;
+  if (runs_many && cgfuzz_program.LLVMFuzzerCustomCrossOver) cgfuzz_control->abilities |= CGFUZZ_CAN_CROSS_OVER;
+  if (cgfuzz_after_startup) cgfuzz_after_startup();
+  cgfuzz_add_extra_counters();
 
   /* A program that ignores SIGCHLD, or reaps in a handler, would take the server's children. */
   static struct sigaction default_action = {.sa_handler = SIG_DFL};
@@ -301,16 +338,17 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   on_exit(cgfuzz_on_exit, NULL);
   cgfuzz_sanitizer_reported = cgfuzz_has_unmended_fault = false;
   cgfuzz_start_coverage();
+  cgfuzz_start_selection();
   if (!is_forkable) {
     cgfuzz_control->abilities |= CGFUZZ_CANNOT_FORK;
     cgfuzz_exit(0);
   } else if (cgfuzz_is_child) {
     sigaction(SIGCHLD, &program_child_action, NULL);
     become_input_process();
-    if (is_harness) cgfuzz_serve_as_child();
+    if (runs_many) cgfuzz_serve_as_child();
     cgfuzz_run_main_as_child();
   }
   cgfuzz_note_own_files();
-  if (is_harness) cgfuzz_serve_harness();
+  if (runs_many) cgfuzz_serve_harness();
   cgfuzz_serve(cgfuzz_run_main);
 }

@@ -9,6 +9,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 __attribute__((weak)) int LLVMFuzzerInitialize(int *argc, char ***argv);
 __attribute__((weak)) void __msan_unpoison_param(size_t count);
 
+/* Tells deferred.c that this is the program's `main`. */
+__attribute__((visibility("hidden"))) const _Bool cgfuzz_has_standalone_main = 1;
+
 static int cgfuzz_run_stream(FILE *stream) {
   static char *text;
   static size_t size;

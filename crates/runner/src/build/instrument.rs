@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use cgfuzz_base::error::{Error, Result};
 
-use super::{Compiler, exports};
-use crate::cache;
+use super::{Compiler, afl_macros, exports};
+use crate::cache::{self, Embedded};
 use crate::sanitizer::{Sanitizer, Sanitizers};
 
 /// The comparisons whose operands the runtime logs.
@@ -35,6 +35,16 @@ const ALLOCATORS: &[&str] = &[
 
 pub(super) const FUZZING_MACRO: &str = "-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
 pub(super) const WRAP_MAIN: &str = "-Wl,--wrap=main";
+
+/// `<fuzzer/FuzzedDataProvider.h>`, for a compiler that has none.
+pub const PROVIDER_HEADER: &[u8] =
+    include_bytes!("../../runtime/include/fuzzer/FuzzedDataProvider.h");
+/// Triage knows by this folder's name that a frame in that header is not the user's.
+const INCLUDE_FOLDER: &str = "cgfuzz_include";
+const PROVIDER: Embedded = Embedded {
+    name: "cgfuzz_include/fuzzer/FuzzedDataProvider.h",
+    bytes: PROVIDER_HEADER,
+};
 
 /// For both compilers: keeps stack traces complete, and records each object's flags in it.
 const COMMON: &[&str] = &[
@@ -146,6 +156,10 @@ impl Instrumentation {
         if self.lines {
             flags.push("--coverage".into());
         }
+        flags.extend(afl_macros::definitions());
+        // This folder is searched last, so the compiler's own header wins, and so does a project's copy.
+        let headers = cache::unpack(&[PROVIDER])?.join(INCLUDE_FOLDER);
+        flags.extend(["-idirafter".into(), headers.into()]);
         if !compiler.is_clang() && cfg!(target_arch = "x86_64") {
             flags.extend(["-Xassembler".into(), cache::COUNTERS.path()?.into()]);
         }

@@ -1,5 +1,6 @@
 //! Compiles C and C++ sources into a target: sanitizers, edge counters and the runtime.
 
+pub mod afl_macros;
 mod arguments;
 mod artifact;
 mod cached;
@@ -25,8 +26,8 @@ pub use artifact::Artifact;
 use cached::build_cached;
 use cgfuzz_base::error::{Context, Error, Result};
 pub use compiler::{Compiler, Language};
-pub use instrument::Instrumentation;
 pub(crate) use instrument::omits_sanitizer;
+pub use instrument::{Instrumentation, PROVIDER_HEADER};
 use linker::Words;
 pub(crate) use neighbours::link_neighbours;
 
@@ -208,7 +209,11 @@ impl Recipe {
                 stderr,
             });
         }
-        let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+        let words = words.iter().map(|word| word.to_string_lossy());
+        // AFL++'s macros would double the command's length, and say nothing of its failure.
+        let words: Vec<_> = words
+            .filter(|word| !afl_macros::is_definition(word))
+            .collect();
         let command = format!("{compiler} {}", words.join(" "));
         Err(Error::Compile {
             command,

@@ -105,7 +105,7 @@ fn with_folder(variable: &str, folder: &Path) -> Result<OsString> {
         .to("add to a search path", folder)
 }
 
-fn is_active() -> bool {
+pub(super) fn is_active() -> bool {
     env::var_os(MARK).is_some()
 }
 

@@ -15,10 +15,11 @@ use memchr::memmem;
 use super::arguments::{Arguments, Product};
 use super::instrument::FUZZING_MACRO;
 use super::linker::undefined_symbols;
-use super::{Compiler, oss_fuzz};
+use super::{Compiler, afl_macros, oss_fuzz};
 
 /// How the symbols begin that instrumented code needs.
-const INSTRUMENTATION: [&str; 9] = [
+const INSTRUMENTATION: [&str; 10] = [
+    "__afl_",
     "__asan_",
     "__msan_",
     "__tsan_",
@@ -61,7 +62,8 @@ pub(super) fn answer(
     if arguments.reads_stdin() {
         Ok(None)
     } else if !asks_about_us && paths.any(|path| is_probe(path)) {
-        let answer = compiler.run(&[&[FUZZING_MACRO.into()], words].concat())?;
+        let macros = afl_macros::definitions().chain([FUZZING_MACRO.into()]);
+        let answer = compiler.run(&[&macros.collect::<Vec<_>>(), words].concat())?;
         // A probe may link a library that we have instrumented.
         let needs_us = lacks(&answer, &INSTRUMENTATION);
         Ok((!needs_us).then_some(answer))

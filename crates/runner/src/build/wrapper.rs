@@ -15,7 +15,8 @@ use super::compiler::nesting;
 use super::instrument::WRAP_MAIN;
 use super::linker::{Word, Words, matches, misses_harness};
 use super::{
-    Compiler, Instrumentation, Language, ccache, concessions, exports, oss_fuzz, probe, staged,
+    Compiler, Instrumentation, Language, afl_macros, ccache, concessions, exports, oss_fuzz, probe,
+    staged,
 };
 use crate::binary::elf::SANITIZE_SYMBOL_PREFIX;
 use crate::binary::toolchain::is_toolchain_library;
@@ -132,6 +133,10 @@ fn instrument(
         words.push("-O2".into());
     }
     words.extend(instrumentation.compile_flags(compiler)?);
+    let is_libfuzzer = |(name, is_on): &(String, bool)| *is_on && name.starts_with("fuzzer");
+    if oss_fuzz::is_active() || arguments.sanitizers.iter().any(is_libfuzzer) {
+        words.extend(afl_macros::hidden_from_libfuzzer());
+    }
     // `counters.s` only works on gcc's own AT&T output. Without it, the runtime's `edges.c` counts the edges.
     if (arguments.has_assembly() || arguments.has("-masm=intel"))
         && let Some(at) = words.iter().position(|word| word == "-Xassembler")

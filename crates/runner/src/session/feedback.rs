@@ -19,6 +19,13 @@ impl Session {
         self.edges
     }
 
+    /// The edges that are the program's own counters, from the section `__libfuzzer_extra_counters`.
+    pub fn extra_counters(&self) -> std::ops::Range<u32> {
+        let bytes = self.memory.copy(protocol::EXTRA_COUNTERS, 8);
+        let ends = bytes.as_chunks().0;
+        u32::from_ne_bytes(ends[0])..u32::from_ne_bytes(ends[1])
+    }
+
     /// The edges that the last input took, each with the one-bit bucket of its hit count.
     pub fn trace(&self) -> std::vec::IntoIter<(u32, u8)> {
         let capacity = (protocol::COMPARISONS - protocol::TRACE_BLOCKS) / BLOCK;

@@ -6,6 +6,7 @@
 mod counter_files;
 mod delivery;
 mod feedback;
+mod fork_point;
 mod input_log;
 pub mod launch;
 mod leaks;

@@ -242,7 +242,7 @@ impl SanitizerOptions {
             let full = ((limits.memory >> 20) / QUARANTINE_SHARE)
                 .clamp(CHEAP_QUARANTINE_MB.into(), FULL_QUARANTINE_MB.into());
             // A process that runs one input has nothing to gain from a small quarantine.
-            let is_cheap = may_be_cheap && target.is_harness() && !facts.needs_full_quarantine;
+            let is_cheap = may_be_cheap && target.keeps_state() && !facts.needs_full_quarantine;
             self.cheap_quarantine_mb = is_cheap.then_some(CHEAP_QUARANTINE_MB);
             defaults.push(format!(
                 "quarantine_size_mb={}",

@@ -118,6 +118,9 @@ pub struct RunRequest {
     pub keeps_transcript: bool,
     pub hashing: Option<Hashing>,
     pub leaks: Leaks,
+    /// Lets a persistent `main` leave its loop after the last input and run to its end, as it does by hand.
+    /// `Leaks::AfterLastInput` implies this.
+    pub ends_loop: bool,
     /// Overrides `Limits::timeout` for this request.
     pub timeout: Option<Duration>,
     /// Once this time has passed, stop as soon as the running input has finished.
@@ -147,6 +150,10 @@ impl RunRequest {
             )
             | when(self.leaks == Leaks::AfterLastInput, protocol::CHECK_LEAKS)
             | when(self.leaks == Leaks::Never, protocol::NO_LEAKS)
+            | when(
+                self.ends_loop || self.leaks == Leaks::AfterLastInput,
+                protocol::END_LOOP,
+            )
     }
 }
 

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cgfuzz_base::error::{Context, Error, Result};
 pub use folder::Programs;
 pub use measured::Owner;
-pub use plan::{Coverage, Entry, Reset, RunPlan, Server};
+pub use plan::{Coverage, Entry, ForkPoint, Reset, RunPlan, Server};
 pub(crate) use recognise::Traits;
 pub use spec::{Delivery, FILE_PLACEHOLDER, Spec, check_input_name};
 pub use uninstrumented::Uninstrumented;
@@ -81,6 +81,11 @@ impl Target {
 
     pub fn is_harness(&self) -> bool {
         self.plan.entry == Entry::Harness
+    }
+
+    /// Whether it is a `main` whose `__AFL_LOOP` cgfuzz's own runtime serves.
+    pub fn is_loop(&self) -> bool {
+        self.plan.fork_point == ForkPoint::Loop
     }
 
     /// Whether the keeper starts the program anew, with the runtime in it, where a fork server would fork.
@@ -162,8 +167,12 @@ impl Target {
         } else {
             let how = match (self.plan.entry, self.plan.reset) {
                 (_, Reset::Exec) => ", started anew for each input",
-                (Entry::Main, _) if self.starts_children_anew() => ", started anew for each input",
                 (Entry::Main, Reset::None) => " in persistent mode",
+                (Entry::Main, _) if self.starts_children_anew() => ", started anew for each input",
+                (Entry::Main, _) if self.plan.server == Server::Linked && self.traits.has_loop => {
+                    ", forked for each input since it does not get to its __AFL_LOOP"
+                }
+                _ if self.plan.fork_point == ForkPoint::Init => ", forked at __AFL_INIT",
                 _ => "",
             };
             let kind = self.traits.description;

@@ -7,6 +7,7 @@ pub struct RunPlan {
     pub server: Server,
     pub entry: Entry,
     pub reset: Reset,
+    pub fork_point: ForkPoint,
     pub coverage: Coverage,
 }
 
@@ -43,6 +44,16 @@ pub enum Reset {
     Exec,
 }
 
+/// Where the linked runtime forks a `main`. What comes before that is start-up, and runs once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ForkPoint {
+    BeforeMain,
+    /// At `__AFL_INIT`.
+    Init,
+    /// At the first `__AFL_LOOP`, which then takes many inputs in each process.
+    Loop,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Coverage {
     pub edges: bool,
@@ -64,7 +75,18 @@ impl RunPlan {
             server,
             entry,
             reset,
+            fork_point: ForkPoint::BeforeMain,
             coverage: Coverage::default(),
+        }
+    }
+
+    pub(crate) fn forked_at(self, fork_point: ForkPoint) -> Self {
+        let is_loop = fork_point == ForkPoint::Loop;
+        Self {
+            entry: Entry::Main,
+            reset: if is_loop { Reset::None } else { Reset::Fork },
+            fork_point,
+            ..self
         }
     }
 

@@ -5,6 +5,11 @@ use crate::binary::elf::Elf;
 
 /// The function to which libFuzzer's `main`, or a program's own, hands the harness.
 const LIBFUZZER_DRIVER: &str = "_ZN6fuzzer12FuzzerDriverEPiPPPcPFiPKhmE";
+/// The function to which a program's own `main` hands the harness.
+const RUN_DRIVER: &str = "LLVMFuzzerRunDriver";
+/// `__AFL_INIT` and `__AFL_LOOP` leave these texts in a program.
+const DEFERRED_SIGNATURE: &str = "##SIG_AFL_DEFER_FORKSRV##";
+const LOOP_SIGNATURE: &str = "##SIG_AFL_PERSISTENT##";
 const RUST_PANIC_STATUS: u8 = 101;
 /// libFuzzer's exit status after a huge allocation. None of its flags can change it.
 const LIBFUZZER_OUT_OF_MEMORY_STATUS: u8 = 71;
@@ -21,6 +26,8 @@ pub(crate) struct Traits {
     pub crash_statuses: &'static [u8],
     /// The program uses AFL++'s deferred mode, in which it chooses when its fork server starts.
     pub is_deferred: bool,
+    /// It has AFL++'s persistent loop.
+    pub has_loop: bool,
     /// Why cgfuzz's runtime cannot replace the driver of this libFuzzer binary, and what to do about it.
     pub takeover_obstacle: Option<&'static str>,
 }
@@ -33,6 +40,7 @@ impl Default for Traits {
             survives_reports: false,
             crash_statuses: &[],
             is_deferred: false,
+            has_loop: false,
             takeover_obstacle: None,
         }
     }
@@ -49,6 +57,8 @@ pub(crate) fn examine(elf: &Elf) -> (RunPlan, Traits) {
         let traits = Traits {
             description,
             survives_reports: true,
+            is_deferred: elf.has_text(DEFERRED_SIGNATURE),
+            has_loop: elf.has_text(LOOP_SIGNATURE),
             ..Traits::default()
         };
         return (RunPlan::new(Server::Linked, entry).with_edges(), traits);
@@ -102,13 +112,18 @@ fn is_libfuzzer(elf: &Elf) -> bool {
 fn afl(elf: &Elf, base: Traits) -> (RunPlan, Traits) {
     let traits = Traits {
         description: "an AFL++ binary",
+        is_deferred: elf.has_text(DEFERRED_SIGNATURE),
+        has_loop: elf.has_text(LOOP_SIGNATURE),
         ..base
     };
+    // The driver's `main` is weak. A program's own must run, and says which function is the harness.
+    let has_harness =
+        elf.defines_strongly(HARNESS) || elf.defines_strongly("main") && elf.defines(RUN_DRIVER);
     // Under AFL++'s driver for libFuzzer harnesses, the harness can be called directly, in batches.
     if traits.takes_preload
         && elf.has_text("AFL_DRIVER_DONT_DEFER")
         && elf.section("__sancov_guards").is_some()
-        && elf.defines_strongly(HARNESS)
+        && has_harness
     {
         return (
             RunPlan::new(Server::Preloaded, Entry::Harness).with_edges(),
@@ -116,12 +131,11 @@ fn afl(elf: &Elf, base: Traits) -> (RunPlan, Traits) {
         );
     }
     let traits = Traits {
-        is_deferred: elf.has_text("##SIG_AFL_DEFER_FORKSRV##"),
         survives_reports: false,
         ..traits
     };
     let mut plan = RunPlan::new(Server::Afl, Entry::Main).with_edges();
-    if elf.has_text("##SIG_AFL_PERSISTENT##") {
+    if traits.has_loop {
         plan.reset = Reset::None;
     }
     (plan, traits)

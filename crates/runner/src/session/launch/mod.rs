@@ -12,7 +12,7 @@ use super::sanitizers::SanitizerOptions;
 use super::{Limits, Purpose};
 use crate::cache;
 use crate::protocol::{MAX_EDGES, REPORT_STATUS};
-use crate::target::{Delivery, FILE_PLACEHOLDER, Server, Spec, Target};
+use crate::target::{Delivery, FILE_PLACEHOLDER, ForkPoint, Server, Spec, Target};
 
 /// Tells the runtime that cgfuzz reads the target's stdout, so that it must not stay in a buffer.
 const READS_STDOUT: &str = "CGFUZZ_READS_STDOUT";
@@ -114,9 +114,7 @@ impl Launch {
         } else {
             environment.extend(env::var_os("LD_PRELOAD").map(|users| ("CGFUZZ_PRELOAD", users)));
         }
-        if target.plan.server == Server::Afl {
-            environment.extend(afl_modes(target));
-        }
+        environment.extend(afl_modes(target));
         let mode = match target.plan.server {
             Server::Keeper => "spawn",
             Server::Afl => "afl",
@@ -167,13 +165,21 @@ impl Launch {
     }
 }
 
-fn afl_modes(target: &Target) -> impl Iterator<Item = (&'static str, OsString)> {
-    let modes = [
-        target.keeps_state().then_some("__AFL_PERSISTENT"),
-        target.traits.is_deferred.then_some("__AFL_DEFER_FORKSRV"),
-    ];
-    let modes = modes.into_iter().flatten().map(|name| (name, "1".into()));
-    modes.chain([("AFL_MAP_SIZE", MAX_EDGES.to_string().into())])
+fn afl_modes(target: &Target) -> Vec<(&'static str, OsString)> {
+    let mut modes = match (target.plan.server, target.plan.fork_point) {
+        (Server::Afl, _) => vec![("AFL_MAP_SIZE", MAX_EDGES.to_string().into())],
+        (_, ForkPoint::Init) => return vec![("CGFUZZ_FORK_POINT", "init".into())],
+        (_, ForkPoint::Loop) => return vec![("CGFUZZ_FORK_POINT", "loop".into())],
+        (_, ForkPoint::BeforeMain) => Vec::new(),
+    };
+    if target.plan.server == Server::Afl && target.keeps_state() {
+        modes.push(("__AFL_PERSISTENT", "1".into()));
+    }
+    // Also where its fork server is never used: once that has had its turn, AFL++'s runtime aborts at `dlopen`.
+    if target.plan.server != Server::Linked && target.traits.is_deferred {
+        modes.push(("__AFL_DEFER_FORKSRV", "1".into()));
+    }
+    modes
 }
 
 /// Makes libFuzzer run one file and leave signals, time and resident memory to cgfuzz.

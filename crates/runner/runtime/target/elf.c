@@ -1,5 +1,5 @@
 /* Reads sections and symbols from a module's file, with bounds checks, since the loader checks neither. */
-#include "preload.h"
+#include "elf_file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -63,7 +63,7 @@ static struct table symbol_table(const struct cgfuzz_elf *elf) {
 /* Large programs have a million symbols, nearly all of which this rules out. */
 static bool may_be_wanted(const char *name) {
   return starts_with(name, "__", false) || starts_with(name, "LLVMFuzzer", false) ||
-         starts_with(name, "_ZN6fuzzer", false);
+         starts_with(name, "_ZN6fuzzer", false) || starts_with(name, "main", true);
 }
 
 void cgfuzz_find_symbols(const struct cgfuzz_elf *elf, struct cgfuzz_symbol *wanted, size_t count) {
@@ -73,7 +73,8 @@ void cgfuzz_find_symbols(const struct cgfuzz_elf *elf, struct cgfuzz_symbol *wan
     if (symbol->st_shndx == SHN_UNDEF || !may_be_wanted(name)) continue;
     for (size_t i = 0; i < count; i++)
       if (starts_with(name, wanted[i].name, true))
-        wanted[i] = (struct cgfuzz_symbol){wanted[i].name, (uint8_t *)(elf->base + symbol->st_value), symbol->st_size};
+        wanted[i] = (struct cgfuzz_symbol){wanted[i].name, (uint8_t *)(elf->base + symbol->st_value), symbol->st_size,
+                                           ELF64_ST_BIND(symbol->st_info) == STB_WEAK};
   }
 }
 

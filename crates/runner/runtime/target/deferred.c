@@ -1,0 +1,57 @@
+/* A fork point inside `main`, at AFL++'s __AFL_INIT or at the first __AFL_LOOP. What comes before it is start-up.
+
+   A program that ends without reaching it never announces itself. fork_point.rs then chooses an earlier one. */
+#include "runtime.h"
+
+#include <stdlib.h>
+#include <sys/inotify.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum cgfuzz_fork_point cgfuzz_fork_point;
+
+static pid_t starting_process; /* 0 once the fork point is reached */
+static int input_watcher = -1;
+static void *way_back[5];
+
+/* standalone.c defines it. That `main` only passes inputs to a harness, and has no fork point. */
+__attribute__((weak, visibility("hidden"))) extern const bool cgfuzz_has_standalone_main;
+
+static void watch_input_file(void) {
+  const char *path = getenv("CGFUZZ_INPUT_FILE");
+  input_watcher = (int)syscall(SYS_inotify_init1, IN_NONBLOCK | IN_CLOEXEC);
+  if (input_watcher >= 0 && path) syscall(SYS_inotify_add_watch, input_watcher, path, IN_OPEN);
+}
+
+static bool has_touched_input(void) {
+  static char events[256];
+  const bool has_opened = input_watcher >= 0 && syscall(SYS_read, input_watcher, events, sizeof events) > 0;
+  if (input_watcher >= 0) syscall(SYS_close, input_watcher);
+  return has_opened || (cgfuzz_control->delivery == CGFUZZ_STDIN && lseek(STDIN_FILENO, 0, SEEK_CUR) > 0);
+}
+
+void cgfuzz_run_to_fork_point(cgfuzz_main_fn *main_function, int argc, char **argv) {
+  if (&cgfuzz_has_standalone_main) cgfuzz_exit(0);
+  starting_process = getpid();
+  cgfuzz_note_stdin();
+  /* A child that is started anew for one input has been given that input already. */
+  if (cgfuzz_fork_point == CGFUZZ_AT_LOOP || !cgfuzz_is_child) cgfuzz_deliver_placeholder();
+  if (cgfuzz_fork_point == CGFUZZ_AT_LOOP) cgfuzz_list_startup_blocks();
+  else if (!cgfuzz_is_child) watch_input_file();
+  if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
+  exit(main_function(argc, argv, environ));
+}
+
+/* The server's frames hold nothing that a child needs, and no sanitizer knows of them. So the child leaves them by
+   the compiler's own jump, which no sanitizer intercepts. */
+__attribute__((noinline)) void cgfuzz_resume_program(void) { __builtin_longjmp(way_back, 1); }
+
+bool cgfuzz_fork_at(enum cgfuzz_fork_point point) {
+  if (point != cgfuzz_fork_point || !starting_process || starting_process != getpid()) return false;
+  starting_process = 0;
+  /* Every child would go on with what start-up has read, and never see its own input. */
+  if (point == CGFUZZ_AT_INIT && !cgfuzz_is_child && has_touched_input()) cgfuzz_exit(0);
+  if (cgfuzz_has_lost_stdin()) cgfuzz_exit(0);
+  if (!__builtin_setjmp(way_back)) cgfuzz_serve_from_here();
+  return true;
+}
