@@ -266,6 +266,10 @@ fn minus_one_keeps_an_input_out_and_a_write_to_it_is_a_finding() {
     project.build("h", &harness(REJECTS_AND_WRITES), "--sanitize none");
     assert_rejected_inputs_are_not_kept(&project, "h");
     assert_a_write_is_found(&project, "h");
+
+    let python = "def fuzz(data):\n  if data[:1] == b'R':\n    return -1\n  if data[:1] == b'k':\n    return 1\n";
+    project.write("h.py", python);
+    assert_rejected_inputs_are_not_kept(&project, "h.py");
 }
 
 const RUNS_DRIVER: &str = "int LLVMFuzzerRunDriver(int *, char ***, int (*)(const uint8_t *, size_t));
@@ -451,9 +455,11 @@ fn loops_and_deferred_programs_read_stdin_or_a_file() {
 #[test]
 fn a_fork_point_that_is_not_reached_or_comes_too_late_is_not_used() {
     let unreached = "if (argc > 5) while (__AFL_LOOP(9)) sink++; check(read(0, text, 8));";
-    assert_reads_each_input(unreached, CC).says("does not get to its __AFL_LOOP");
+    assert_reads_each_input(unreached, CC).says("its __AFL_LOOP takes none");
     for main in [
         "long size = read(0, text, 8); __AFL_INIT(); check(size);",
+        "long size = read(0, text, 8); while (__AFL_LOOP(9)) check(size);",
+        "if (argc < 2) return 2; int fd = open(argv[1], O_RDONLY); while (__AFL_LOOP(9)) check(read(fd, text, 8));",
         "if (argc < 2) return 2; int fd = open(argv[1], O_RDONLY); __AFL_INIT(); check(read(fd, text, 8));",
         "__AFL_INIT(); if (argc < 2) return 2; strncpy(text, argv[1], 7); check(strlen(text));",
     ] {

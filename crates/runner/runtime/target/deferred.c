@@ -20,14 +20,24 @@ __attribute__((weak, visibility("hidden"))) extern const bool cgfuzz_has_standal
 static void watch_input_file(void) {
   const char *path = getenv("CGFUZZ_INPUT_FILE");
   input_watcher = (int)syscall(SYS_inotify_init1, IN_NONBLOCK | IN_CLOEXEC);
-  if (input_watcher >= 0 && path) syscall(SYS_inotify_add_watch, input_watcher, path, IN_OPEN);
+  if (input_watcher >= 0 && path) syscall(SYS_inotify_add_watch, input_watcher, path, IN_OPEN | IN_CLOSE);
 }
 
-static bool has_touched_input(void) {
-  static char events[256];
-  const bool has_opened = input_watcher >= 0 && syscall(SYS_read, input_watcher, events, sizeof events) > 0;
-  if (input_watcher >= 0) syscall(SYS_close, input_watcher);
-  return has_opened || (cgfuzz_control->delivery == CGFUZZ_STDIN && lseek(STDIN_FILENO, 0, SEEK_CUR) > 0);
+/* The last thing that start-up has done to the input file, or 0. Events for a watched file have no name. */
+static uint32_t last_use_of_file(void) {
+  static struct inotify_event event;
+  if (input_watcher < 0) return 0;
+  while (syscall(SYS_read, input_watcher, &event, sizeof event) > 0) continue;
+  syscall(SYS_close, input_watcher);
+  return event.mask;
+}
+
+/* Whether each child would go on with what start-up has opened or read, and not see its own input. A `do` loop
+   has made a whole pass by now, so there only a file that is still open counts. */
+static bool has_taken_input(void) {
+  const uint32_t last_use = last_use_of_file();
+  if (cgfuzz_fork_point == CGFUZZ_AT_LOOP) return last_use & IN_OPEN;
+  return last_use || (cgfuzz_control->delivery == CGFUZZ_STDIN && lseek(STDIN_FILENO, 0, SEEK_CUR) > 0);
 }
 
 void cgfuzz_run_to_fork_point(cgfuzz_main_fn *main_function, int argc, char **argv) {
@@ -37,7 +47,7 @@ void cgfuzz_run_to_fork_point(cgfuzz_main_fn *main_function, int argc, char **ar
   /* A child that is started anew for one input has been given that input already. */
   if (cgfuzz_fork_point == CGFUZZ_AT_LOOP || !cgfuzz_is_child) cgfuzz_deliver_placeholder();
   if (cgfuzz_fork_point == CGFUZZ_AT_LOOP) cgfuzz_list_startup_blocks();
-  else if (!cgfuzz_is_child) watch_input_file();
+  if (!cgfuzz_is_child) watch_input_file();
   if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
   exit(main_function(argc, argv, environ));
 }
@@ -49,9 +59,7 @@ __attribute__((noinline)) void cgfuzz_resume_program(void) { __builtin_longjmp(w
 bool cgfuzz_fork_at(enum cgfuzz_fork_point point) {
   if (point != cgfuzz_fork_point || !starting_process || starting_process != getpid()) return false;
   starting_process = 0;
-  /* Every child would go on with what start-up has read, and never see its own input. */
-  if (point == CGFUZZ_AT_INIT && !cgfuzz_is_child && has_touched_input()) cgfuzz_exit(0);
-  if (cgfuzz_has_lost_stdin()) cgfuzz_exit(0);
+  if ((!cgfuzz_is_child && has_taken_input()) || cgfuzz_has_lost_stdin()) cgfuzz_exit(0);
   if (!__builtin_setjmp(way_back)) cgfuzz_serve_from_here();
   return true;
 }

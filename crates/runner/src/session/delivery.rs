@@ -2,15 +2,10 @@
 
 use cgfuzz_base::error::{Error, Result};
 
-use super::{Limits, Observation, Session};
+use super::Limits;
+use super::observation::{PROBES, reacts};
 use crate::target::{Delivery, Server, Target};
 
-const PROBES: [&[u8]; 4] = [
-    b"a",
-    b"0 12,34;-5.6e7\n",
-    b"{\"key\": [true, \"%41+\"]} <a href='/'>\\n</a>",
-    b"\x89\xff\x01",
-];
 const SEEDS_TRIED: usize = 4;
 
 impl Target {
@@ -54,26 +49,4 @@ impl Target {
         }
         Ok(false)
     }
-}
-
-fn reacts(session: &mut Session, probes: &[&[u8]]) -> Result<bool> {
-    let timeout = session.limits().timeout;
-    let signs = |seen: &Observation| [seen.trace, seen.comparisons, seen.output];
-    let baseline = session.observe(probes[0], timeout)?;
-    if baseline.has_read {
-        return Ok(true);
-    }
-    for probe in &probes[1..] {
-        let seen = session.observe(probe, timeout)?;
-        let differs = |(one, other): (Option<u64>, Option<u64>)| {
-            one.zip(other).is_some_and(|(one, other)| one != other)
-        };
-        if seen.has_read
-            || seen.ending != baseline.ending
-            || signs(&seen).into_iter().zip(signs(&baseline)).any(differs)
-        {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

@@ -5,6 +5,7 @@
 
 use cgfuzz_base::error::{Error, Result};
 
+use super::observation::{PROBES, reacts};
 use super::{Fate, Limits, Purpose, Session};
 use crate::target::{Delivery, ForkPoint, Reset, Server, Target};
 
@@ -44,16 +45,18 @@ impl Target {
         // A thread that start-up makes on the way to one point says nothing of another.
         trial.cannot_fork = std::sync::Arc::default();
         trial.resolve_delivery()?;
-        match Session::start(&trial, limits.clone(), Purpose::Search) {
-            Ok(session) => {
-                *self = trial;
-                Ok(Some(session))
-            }
+        let mut session = match Session::start(&trial, limits.clone(), Purpose::Search) {
             // A start-up that is too slow would be too slow for each input as well.
             Err(Error::Startup { problem, .. }) if problem != Fate::TimedOut.to_string() => {
-                Ok(None)
+                return Ok(None);
             }
-            Err(error) => Err(error),
+            started => started?,
+        };
+        // A loop may only repeat the work on an input that was read before it.
+        if point == ForkPoint::Loop && !reacts(&mut session, &PROBES)? {
+            return Ok(None);
         }
+        *self = trial;
+        Ok(Some(session))
     }
 }

@@ -9,6 +9,13 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use super::{Fate, Leaks, RunRequest, Session};
 
 const LONGEST_COMPLAINT: usize = 200;
+/// Inputs of several kinds, of which a program is likely to treat some differently.
+pub(super) const PROBES: [&[u8]; 4] = [
+    b"a",
+    b"0 12,34;-5.6e7\n",
+    b"{\"key\": [true, \"%41+\"]} <a href='/'>\\n</a>",
+    b"\x89\xff\x01",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum InputEnd {
@@ -118,4 +125,27 @@ impl Session {
             output: Some(hash(&output)),
         })
     }
+}
+
+/// Whether the program reads the probes, or does not treat them all alike.
+pub(super) fn reacts(session: &mut Session, probes: &[&[u8]]) -> Result<bool> {
+    let timeout = session.limits().timeout;
+    let signs = |seen: &Observation| [seen.trace, seen.comparisons, seen.output];
+    let baseline = session.observe(probes[0], timeout)?;
+    if baseline.has_read {
+        return Ok(true);
+    }
+    for probe in &probes[1..] {
+        let seen = session.observe(probe, timeout)?;
+        let differs = |(one, other): (Option<u64>, Option<u64>)| {
+            one.zip(other).is_some_and(|(one, other)| one != other)
+        };
+        if seen.has_read
+            || seen.ending != baseline.ending
+            || signs(&seen).into_iter().zip(signs(&baseline)).any(differs)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

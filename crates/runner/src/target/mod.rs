@@ -170,7 +170,7 @@ impl Target {
                 (Entry::Main, Reset::None) => " in persistent mode",
                 (Entry::Main, _) if self.starts_children_anew() => ", started anew for each input",
                 (Entry::Main, _) if self.plan.server == Server::Linked && self.traits.has_loop => {
-                    ", forked for each input since it does not get to its __AFL_LOOP"
+                    ", forked for each input since its __AFL_LOOP takes none"
                 }
                 _ if self.plan.fork_point == ForkPoint::Init => ", forked at __AFL_INIT",
                 _ => "",
