@@ -25,5 +25,7 @@ pub use {
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {
     cgfuzz_base::processes::keep_exit_statuses();
-    front::cli::cc::intercept().unwrap_or_else(|| cgfuzz_triage::cli::main(front::cli::dispatch))
+    cgfuzz_runner::build::project::journal::compile_if_asked()
+        .or_else(front::cli::cc::intercept)
+        .unwrap_or_else(|| cgfuzz_triage::cli::main(front::cli::dispatch))
 }

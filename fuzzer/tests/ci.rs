@@ -438,7 +438,10 @@ fn init_writes_a_configuration_that_finds_the_bug() {
     );
     project.write("vendor/other.c", harness(""));
     project.write("tools/fuzz_text.py", "def TestOneInput(data):\n    pass\n");
-    project.write("crate/fuzz/Cargo.toml", "");
+    project.write(
+        "crate/fuzz/Cargo.toml",
+        "[package]\nname = 'fuzz'\n[[bin]]\nname = 'decode'\npath = 'fuzz_targets/decode.rs'\n",
+    );
     project.write(
         "crate/fuzz/fuzz_targets/decode.rs",
         "fuzz_target!(|data: &[u8]| {});\n",
@@ -458,7 +461,7 @@ fn init_writes_a_configuration_that_finds_the_bug() {
         "{listed}"
     );
     assert!(
-        listed.contains("cargo fuzz build --fuzz-dir crate/fuzz decode"),
+        listed.contains("--target=crate/fuzz/fuzz_targets/decode.rs"),
         "{listed}"
     );
 

@@ -79,7 +79,7 @@ fn builds_that_cannot_work_together_are_refused() {
     project
         .cgfuzz("run --target fast --check address")
         .expect(2)
-        .says("needs a C or C++ source file");
+        .says("needs a C, C++ or Rust source file");
     project
         .cgfuzz("run --target fast --check fast")
         .expect(2)

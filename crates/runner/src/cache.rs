@@ -6,9 +6,13 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
 
 use cgfuzz_base::error::{Context, Error, Result};
 use rustix::fs::{Access, StatVfsMountFlags};
+
+/// A run that is still going may need its build again, so a build is deleted only once unused this long.
+pub(crate) const KEPT_UNUSED: Duration = Duration::from_hours(7 * 24);
 
 /// A file that cgfuzz holds in memory, usually from its own executable, and writes to the cache on demand.
 #[derive(Clone, Copy)]
@@ -60,6 +64,25 @@ pub(crate) fn unpack(files: &[Embedded]) -> Result<PathBuf> {
         let path = folder.join(file.name);
         if !fs::metadata(&path).is_ok_and(|found| found.len() == file.bytes.len() as u64) {
             write_executable(&path, file.bytes).to("write", &path)?;
+        }
+    }
+    Ok(folder)
+}
+
+/// The folder for `key` in one of the cache's areas. The area's folders that have long gone unused are deleted.
+pub(crate) fn folder_for(area: &str, key: &[u8]) -> Result<PathBuf> {
+    // CGFUZZ_CACHE may name a folder that has others of the user's own.
+    const PREFIX: &str = "cgfuzz-";
+    let area = root()?.join(area);
+    let folder = area.join(format!("{PREFIX}{}", &blake3::hash(key).to_hex()[..16]));
+    fs::create_dir_all(&folder).to("create", &folder)?;
+    let _ = fs::File::open(&folder).and_then(|file| file.set_modified(SystemTime::now()));
+    for entry in fs::read_dir(&area).to("read", &area)?.flatten() {
+        let last_used = entry.metadata().and_then(|found| found.modified());
+        let is_unused =
+            last_used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_UNUSED));
+        if is_unused && entry.file_name().to_string_lossy().starts_with(PREFIX) {
+            let _ = fs::remove_dir_all(entry.path());
         }
     }
     Ok(folder)

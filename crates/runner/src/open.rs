@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use cgfuzz_base::error::{Context, Error, Result};
 
-use crate::build::{Artifact, Language, Recipe, link_neighbours};
+use crate::build::project::python::{Step, module_folders};
+use crate::build::{Artifact, Instrumentation, Language, Recipe, cargo, link_neighbours, project};
 use crate::session::{Limits, Purpose, Session};
 use crate::target::python::{self, Extensions, Interpreter, Ledger, Mode, Python};
 use crate::target::{Entry, RunPlan, Server, Spec, Target, Traits, check_input_name, unusable};
@@ -16,12 +17,18 @@ use crate::target::{Entry, RunPlan, Server, Spec, Target, Traits, check_input_na
 /// The limits for loading a Python file to inspect it. The user's own apply to all later sessions.
 const INSPECTION_TIMEOUT: Duration = Duration::from_secs(1);
 const INSPECTION_MEMORY: u64 = 16 << 30;
+/// The exceptions that installing a project or its dependencies may cure.
+const IMPORT_ERRORS: [&str; 3] = ["ImportError", "ModuleNotFoundError", "PackageNotFoundError"];
 
 impl Target {
     /// Examines the target, and builds it if it is a source file. `on_build` is called before compiling.
     pub fn open(spec: &Spec, on_build: &mut dyn FnMut(&str)) -> Result<Self> {
         let mut spec = spec.clone();
-        for words in [&mut spec.args, &mut spec.flags] {
+        let project_flags = spec.project.as_mut().map(|project| &mut project.flags);
+        for words in [&mut spec.args, &mut spec.flags]
+            .into_iter()
+            .chain(project_flags)
+        {
             // A finding's record stores each secret as the name of a variable, so the values are put back.
             *words = words
                 .iter()
@@ -58,7 +65,7 @@ impl Target {
             return Err(Error::Usage(format!("--input-name: {problem}")));
         }
         let mut target = if python::recognises(path) {
-            Self::from_python(spec, &absolute)?
+            Self::from_python(spec, &absolute, on_build)?
         } else if !spec.python.is_empty() {
             return Err(unusable(
                 path,
@@ -66,10 +73,16 @@ impl Target {
             ));
         } else if Language::of(path).is_some() {
             Self::from_source(spec, absolute, on_build)?
-        } else if spec.sanitize.is_some() || !spec.flags.is_empty() || spec.coverage {
+        } else if cargo::is_source(path) {
+            Self::from_rust(spec, on_build)?
+        } else if spec.sanitize.is_some()
+            || !spec.flags.is_empty()
+            || spec.coverage
+            || spec.project.is_some()
+        {
             return Err(unusable(
                 path,
-                "is already built; --sanitize, --cflags and --coverage are for a source file",
+                "is already built; --project, --sanitize, --cflags and --coverage are for a source file",
             ));
         } else {
             Self::of_artifact(spec, Artifact::read(&absolute, path)?)?
@@ -85,15 +98,37 @@ impl Target {
         recipe.instrumentation.sanitizers = spec.sanitize.clone().unwrap_or_default();
         recipe.instrumentation.lines = spec.coverage;
         recipe.flags = spec.flags.iter().map(Into::into).collect();
-        let artifact = recipe.make(on_build)?;
+        let artifact = match &spec.project {
+            Some(project) => project::make(project, &recipe, on_build)?,
+            None => recipe.make(on_build)?,
+        };
         link_neighbours(&recipe.sources[0], &artifact.program);
         Self::of_artifact(spec, artifact)
     }
 
-    /// Loads the file to learn its entry and its C extensions. A failure here is an error, not a
-    /// finding.
-    fn from_python(spec: &Spec, file: &Path) -> Result<Self> {
-        if spec.sanitize.is_some() || !spec.flags.is_empty() || spec.coverage {
+    fn from_rust(spec: &Spec, on_build: &mut dyn FnMut(&str)) -> Result<Self> {
+        if !spec.flags.is_empty() || spec.coverage {
+            return Err(unusable(
+                &spec.path,
+                "is Rust; --cflags and --coverage are for C and C++, and --project-flags passes options to Cargo",
+            ));
+        }
+        let flags = spec
+            .project
+            .as_ref()
+            .map_or(&[][..], |project| &project.flags);
+        Self::of_artifact(
+            spec,
+            cargo::make(&spec.path, spec.sanitize.as_ref(), flags, on_build)?,
+        )
+    }
+
+    /// Builds no more of the file's project than its imports need.
+    fn from_python(spec: &Spec, file: &Path, on_build: &mut dyn FnMut(&str)) -> Result<Self> {
+        if spec.sanitize.is_some() && spec.project.is_none()
+            || !spec.flags.is_empty()
+            || spec.coverage
+        {
             return Err(unusable(
                 &spec.path,
                 "is Python; --sanitize, --cflags and --coverage are for C and C++",
@@ -102,6 +137,37 @@ impl Target {
         let mut spec = spec.clone();
         let interpreter = Interpreter::choose(&mut spec.python)?;
         python::runtime::remove_unused_modules()?;
+        let Some(project) = &spec.project else {
+            return Self::load_python(&spec, file, interpreter, Vec::new());
+        };
+        let instrumentation = Instrumentation {
+            sanitizers: spec.sanitize.clone().unwrap_or_default(),
+            lines: false,
+        };
+        let mut step = Step::first(project);
+        loop {
+            let folders =
+                module_folders(project, step, &interpreter.path, &instrumentation, on_build)?;
+            let loaded = Self::load_python(&spec, file, interpreter.clone(), folders);
+            let lacks_module = loaded.as_ref().is_err_and(|error| {
+                let text = error.to_string();
+                IMPORT_ERRORS.iter().any(|name| text.contains(name))
+            });
+            match step.next(project) {
+                Some(next) if lacks_module => step = next,
+                _ => return loaded,
+            }
+        }
+    }
+
+    /// Loads the file to learn its entry and its C extensions. A failure here is an error, not a
+    /// finding.
+    fn load_python(
+        spec: &Spec,
+        file: &Path,
+        interpreter: Interpreter,
+        module_folders: Vec<PathBuf>,
+    ) -> Result<Self> {
         let ledger = Arc::new(Ledger::new().to("make shared memory for", &spec.path)?);
         let mut python = Python {
             interpreter,
@@ -110,10 +176,11 @@ impl Target {
             extensions: Extensions::default(),
             entry: String::new(),
             standard_files: Arc::default(),
+            module_folders,
         };
         let mut target = Self {
             artifact: Artifact::script(file, &spec.path)?,
-            spec,
+            spec: spec.clone(),
             plan: RunPlan::new(Server::Python, Entry::Main).with_edges(),
             wrapper_script: None,
             cannot_fork: Arc::default(),

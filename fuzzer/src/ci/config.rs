@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use cgfuzz_triage::store::Suppression;
 
+use super::commands::TargetBuild;
 use crate::search::{SearchOptions, TargetKind};
 
 pub struct JobConfig {
@@ -18,8 +19,6 @@ pub struct JobConfig {
     pub reports: PathBuf,
     /// `None` puts the statistics among the reports.
     pub stats: Option<PathBuf>,
-    /// The build commands that run once, before those of each target.
-    pub build: BuildCommands,
     pub targets: Vec<TargetConfig>,
     pub suppressions: Vec<Suppression>,
     /// The repository has more targets than this job runs.
@@ -37,7 +36,7 @@ pub struct BuildCommands {
 #[derive(Debug, Clone)]
 pub struct TargetConfig {
     pub name: String,
-    pub build: BuildCommands,
+    pub build: TargetBuild,
     pub kind: TargetKind,
     /// The stop conditions apply to the sum of the target's turns, and `workers` is an upper limit.
     pub search: SearchOptions,

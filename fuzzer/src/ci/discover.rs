@@ -1,4 +1,4 @@
-//! Finds a repository's harnesses, and guesses how each is built and where its seeds are.
+//! Finds a repository's harnesses, the project that each is built against, and its seeds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -8,19 +8,21 @@ use std::sync::LazyLock;
 
 use cgfuzz_base::files;
 use cgfuzz_base::text::shell_word;
-use cgfuzz_runner::build::Language;
+use cgfuzz_runner::build::project::{BuildSystem, included_names, is_generated_folder, python};
+use cgfuzz_runner::build::{Language, cargo};
 use cgfuzz_triage::subject;
 use regex::Regex;
 
 const MAX_DEPTH: usize = 12;
 const MAX_SOURCE_BYTES: usize = 4 << 20;
 /// Folders of other people's code, and of what is generated.
-const SKIPPED: [&str; 9] = [
+const SKIPPED: [&str; 10] = [
     "node_modules",
     "site-packages",
     "target",
     "third_party",
     "third-party",
+    "subprojects",
     "vendor",
     "cgfuzz-build",
     "cgfuzz-state",
@@ -35,8 +37,8 @@ static C_HARNESS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?m)^[^/*\n]*\bLLVMFuzzerTestOneInput\s*\([^;{]*\)[\s\w]*(//.*\s*)?\{")
 });
 static C_MAIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(int\s+)?main\s*\("));
-static INCLUDE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"(?m)^\s*#\s*include\s*["<]([^">\n]+)"#));
+static CMAKE_OR_MESON_PROJECT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?im)^\s*project\s*\("));
 static PYTHON_HARNESS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^def TestOneInput\(|\batheris\.Setup\("));
 /// Other code has functions of these names too, so they count only if the path contains "fuzz".
@@ -51,6 +53,10 @@ pub struct Harness {
     pub source: PathBuf,
     /// The keys and values to write for this target in the configuration file, in order.
     pub keys: Vec<(&'static str, String)>,
+    /// What builds the code under test, such as `cmake`. `None` if cgfuzz compiles or loads the files itself.
+    pub build_system: Option<&'static str>,
+    /// Why the target will not build as things are.
+    pub obstacle: Option<String>,
 }
 
 /// A repository's files, by their names without the extension.
@@ -89,30 +95,27 @@ pub fn harnesses(root: &Path) -> Vec<Harness> {
         .collect();
     let mut taken = BTreeSet::new();
     let describe = |source: &&PathBuf| {
+        let mut harness = tree.recipe(source);
         let is_ambiguous = sources
             .iter()
             .any(|other| other != source && stem(other) == stem(source));
         let long = source.with_extension("");
+        let short = harness.name.clone();
         let wanted = subject::default_name(if is_ambiguous {
             &long
         } else {
-            Path::new(stem(source))
+            Path::new(&short)
         });
         let numbered = (2..).map(|number| format!("{wanted}_{number}"));
-        let name = [wanted.clone()]
+        harness.name = [wanted.clone()]
             .into_iter()
             .chain(numbered)
             .find(|name| taken.insert(name.clone()))
             .unwrap_or_default();
-        let mut keys = tree.recipe(source, &name);
         let is_beside = |other: &&&PathBuf| folder(other) == folder(source);
         let is_alone = sources.iter().filter(is_beside).count() == 1;
-        keys.extend(tree.inputs(source, is_alone));
-        Harness {
-            name,
-            source: (*source).clone(),
-            keys,
-        }
+        harness.keys.extend(tree.inputs(source, &short, is_alone));
+        harness
     };
     sources.iter().map(describe).collect()
 }
@@ -138,6 +141,7 @@ impl SourceTree<'_> {
                     .push(path);
             } else if kind.is_dir()
                 && !SKIPPED.contains(&name.as_str())
+                && !is_generated_folder(&entry.path())
                 && path.iter().count() < MAX_DEPTH
             {
                 self.scan(&path);
@@ -146,10 +150,8 @@ impl SourceTree<'_> {
     }
 
     fn read(&self, path: &Path) -> String {
-        String::from_utf8_lossy(
-            &files::read_limited(&self.root.join(path), MAX_SOURCE_BYTES).unwrap_or_default(),
-        )
-        .into_owned()
+        let bytes = files::read_limited(&self.root.join(path), MAX_SOURCE_BYTES);
+        cgfuzz_base::text::decode(&bytes.unwrap_or_default()).into_owned()
     }
 
     fn is_harness(&self, path: &Path) -> bool {
@@ -164,50 +166,135 @@ impl SourceTree<'_> {
         }
     }
 
-    /// The configuration keys that say how to build the harness and where its program is.
-    fn recipe(&self, source: &Path, name: &str) -> Vec<(&'static str, String)> {
-        let word = |text: &str| shell_word(text).into_owned();
-        if source
-            .extension()
-            .is_some_and(|extension| extension == "rs")
-        {
-            let package = source
-                .ancestors()
-                .find(|above| self.root.join(above).join("Cargo.toml").is_file());
-            let package = package.unwrap_or(Path::new(""));
-            let platform = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
-            let build = format!(
-                "cargo fuzz build --fuzz-dir {} {}",
-                word(&text(package)),
-                word(stem(source))
-            );
-            let programs = package.join("target").join(platform).join("release");
-            let program = text(&programs.join(stem(source)));
-            return vec![("build", build), ("target", program)];
+    /// The harness with the keys that say how to build it, under the name of its program.
+    fn recipe(&self, source: &Path) -> Harness {
+        let mut harness = Harness {
+            name: stem(source).to_owned(),
+            source: source.to_owned(),
+            keys: vec![("target", text(source))],
+            ..Harness::default()
+        };
+        if cargo::is_source(source) {
+            harness.build_system = Some("cargo");
+            match cargo::Binary::of(&self.root.join(source)) {
+                Ok(binary) => harness.name = binary.name,
+                Err(error) => harness.obstacle = Some(error.to_string()),
+            }
         } else if Language::of(source).is_none() {
-            return vec![("target", text(source))];
-        }
-        let (sources, includes) = self.companions(source);
-        let flags = includes
-            .iter()
-            .map(|include| word(&format!("-I{}", text(include))))
-            .collect::<Vec<_>>()
-            .join(" ");
-        if sources.len() == 1 {
-            return [("target", text(source)), ("cflags", flags)]
-                .into_iter()
-                .filter(|(_, value)| !value.is_empty())
+            let project = self.python_project(source);
+            harness.build_system = project.map(|_| "python");
+            harness
+                .keys
+                .extend(project.map(|project| ("project", text(project))));
+        } else if let Some((project, system)) = self.c_project(source) {
+            let tool = system.missing_tool(&self.root.join(&project));
+            harness.obstacle =
+                tool.map(|tool| format!("its project needs {tool}, and there is none on the PATH"));
+            harness.build_system = Some(system.name());
+            harness.keys.push(("project", text(&project)));
+        } else {
+            let (sources, includes) = self.companions(source);
+            let includes = includes
+                .iter()
+                .map(|include| format!("-I{}", text(include)));
+            // A name such as `-a.c` must not be taken for an option.
+            let sources = sources[1..].iter().map(|path| text(path)).map(|path| {
+                if path.starts_with(['-', '@']) {
+                    format!("./{path}")
+                } else {
+                    path
+                }
+            });
+            let flags: Vec<_> = includes
+                .chain(sources)
+                .map(|flag| shell_word(&flag).into_owned())
                 .collect();
+            harness
+                .keys
+                .extend((!flags.is_empty()).then(|| ("cflags", flags.join(" "))));
         }
-        let sources = sources
+        harness
+    }
+
+    /// The nearest folder above the harness that is a Python package's, or that has its modules in `src`.
+    fn python_project<'a>(&self, source: &'a Path) -> Option<&'a Path> {
+        let has_modules = |above: &Path| {
+            let mut files = self.by_stem.values().flatten();
+            files.any(|path| {
+                path.starts_with(above.join("src"))
+                    && path.extension().is_some_and(|kind| kind == "py")
+            })
+        };
+        let mut folders = source.ancestors().skip(1);
+        let declared = folders
+            .clone()
+            .find(|above| python::is_project(&self.root.join(above)));
+        declared.or_else(|| folders.find(|above| has_modules(above)))
+    }
+
+    /// The project that has the code which the harness calls.
+    fn c_project(&self, harness: &Path) -> Option<(PathBuf, BuildSystem)> {
+        let (sources, includes) = self.companions(harness);
+        // The harness's own folder may have a Makefile too, so the library's files say more than it does.
+        let of_library = sources
             .iter()
-            .map(|path| word(&text(path)))
-            .collect::<Vec<_>>()
-            .join(" ");
-        let program = format!("cgfuzz-build/{name}");
-        let output = word(&program);
-        let build = format!("cgfuzz build {sources} -o {output} -- {flags} -lm");
-        vec![("build", build), ("target", program)]
+            .filter(|path| !path.starts_with(folder(harness)));
+        let places = of_library
+            .map(|path| folder(path))
+            .chain(includes.iter().map(PathBuf::as_path));
+        let mut places =
+            places.filter(|place| !place.starts_with(folder(harness)) || folder(harness) == "");
+        let from_library = places
+            .clone()
+            .find_map(|place| self.project_holding(place, harness));
+        let has_library = places.next().is_some();
+        // A build file among the harnesses does not build a library that lies elsewhere.
+        let from_harness = || {
+            self.project_holding(folder(harness), harness)
+                .filter(|(project, _)| !has_library || project != folder(harness) || project == "")
+        };
+        from_library
+            .or_else(from_harness)
+            .or_else(|| self.project_in_build_folder())
+    }
+
+    /// Of the projects at or above `place`, the outermost that has the harness too, or else the outermost.
+    fn project_holding(&self, place: &Path, harness: &Path) -> Option<(PathBuf, BuildSystem)> {
+        let projects: Vec<_> = place
+            .ancestors()
+            .filter_map(|above| Some((above, self.system_of(above)?)))
+            .collect();
+        // A Makefile may only be a part of the one above, or may only call the real build system below.
+        let is_whole = |(_, system): &&(&Path, BuildSystem)| *system != BuildSystem::Make;
+        let whole = || projects.iter().filter(is_whole);
+        let is_around_harness = |(above, _): &&(&Path, BuildSystem)| {
+            harness.starts_with(above) && *above != folder(harness)
+        };
+        let found = whole()
+            .find(is_around_harness)
+            .or_else(|| whole().next_back())
+            .or(projects.last());
+        found.map(|(above, system)| ((*above).to_owned(), *system))
+    }
+
+    /// Some projects keep their build files in a folder of their own.
+    fn project_in_build_folder(&self) -> Option<(PathBuf, BuildSystem)> {
+        let folders = ["src", "lib", "cmake", "build/cmake", "build/meson"].map(Path::new);
+        folders
+            .into_iter()
+            .find_map(|folder| Some((folder.to_owned(), self.system_of(folder)?)))
+    }
+
+    /// The system with which the folder is built by itself. Its `CMakeLists.txt` may also be a part of one above.
+    fn system_of(&self, inside: &Path) -> Option<BuildSystem> {
+        let folder = self.root.join(inside);
+        let system = BuildSystem::of(&folder)?;
+        let top = inside.join(system.top_file(&folder)?.file_name()?);
+        let may_be_part = matches!(system, BuildSystem::CMake | BuildSystem::Meson) && inside != "";
+        let is_generated = system == BuildSystem::Make && folder.join("Makefile.in").exists();
+        let is_part =
+            is_generated || may_be_part && !CMAKE_OR_MESON_PROJECT.is_match(&self.read(&top));
+        (!is_part).then_some(system)
     }
 
     /// Follows the harness's includes. Returns the sources to compile, which are the harness and, for each
@@ -220,10 +307,9 @@ impl SourceTree<'_> {
         let mut waiting = sources.clone();
         let mut seen = BTreeSet::new();
         while let Some(file) = waiting.pop() {
-            for found in INCLUDE.captures_iter(&self.read(&file)) {
-                let named = Path::new(&found[1]);
+            for (named, is_quoted) in included_names(&self.read(&file)) {
                 let beside = self.root.join(folder(&file)).join(named);
-                let header = if beside.is_file() && found[0].contains('"') {
+                let header = if beside.is_file() && is_quoted {
                     files::relative_to(&beside, self.root)
                 } else {
                     let Some(header) =
@@ -278,8 +364,9 @@ impl SourceTree<'_> {
 
     /// Looks for seeds and a dictionary under the names that projects and OSS-Fuzz give them. A plain `seeds`
     /// folder counts only if the harness `is_alone` in its folder.
-    fn inputs(&self, source: &Path, is_alone: bool) -> Vec<(&'static str, String)> {
-        let stem = stem(source);
+    fn inputs(&self, source: &Path, program: &str, is_alone: bool) -> Vec<(&'static str, String)> {
+        let with_names =
+            |pattern: &str| [stem(source), program].map(|name| pattern.replace("{}", name));
         let first = |names: &[String], fits: fn(&Path) -> bool| {
             let places = source
                 .ancestors()
@@ -302,10 +389,11 @@ impl SourceTree<'_> {
         .into_iter();
         let seeds: Vec<_> = own
             .chain(is_alone.then_some("seeds"))
-            .map(|name| name.replace("{}", stem))
+            .flat_map(with_names)
             .collect();
         let dictionaries = ["{}.dict", "dict/{}.dict", "dictionaries/{}.dict"]
-            .map(|name| name.replace("{}", stem));
+            .map(with_names)
+            .concat();
         let found = [
             ("seeds", first(&seeds, Path::is_dir)),
             ("dict", first(&dictionaries, Path::is_file)),

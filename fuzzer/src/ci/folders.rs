@@ -20,7 +20,7 @@ pub const STATS: &str = "stats.jsonl";
 const CONFIGURED: &str = " (configured)";
 
 /// Makes a folder if it is missing, with a `.gitignore` that keeps it out of version control.
-fn create_folder(folder: &Path) -> Result<()> {
+pub fn create_folder(folder: &Path) -> Result<()> {
     if !folder.is_dir() {
         fs::create_dir_all(folder).to("create", folder)?;
         fs::write(folder.join(".gitignore"), "*\n").to("write in", folder)?;

@@ -7,13 +7,14 @@
 //!
 //! Paths are relative to the configuration's folder, which is the working directory throughout.
 
+mod commands;
 mod config;
 pub mod discover;
 mod folders;
+pub mod preflight;
 mod prepare;
 mod prune;
 mod schedule;
-mod shell;
 mod target_run;
 mod turns;
 
@@ -29,9 +30,11 @@ use cgfuzz_triage::cli::verdict::{self, Decision};
 use cgfuzz_triage::export::{Export, JobResult, TargetResult};
 use cgfuzz_triage::gate::{Exit, JobVerdict};
 use cgfuzz_triage::store::{Record, Store};
+pub use commands::{TargetBuild, Tree};
 pub use config::{BuildCommands, JobConfig, TargetConfig};
+pub use folders::create_folder;
 use folders::{REPORTS, STATS, clear_reports, open_store};
-pub use prepare::build_now;
+pub use prepare::open_under;
 pub use target_run::TargetRun;
 
 use crate::search::StatsFile;
@@ -85,7 +88,7 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<FinishedJob> {
     let new_run = |target| TargetRun::new(target, &state, &store, &stats);
     let mut runs: Vec<_> = config.targets.into_iter().map(new_run).collect();
 
-    prepare::all(&config.build, &mut runs, cores, deadlines.search, console);
+    prepare::all(&mut runs, cores, deadlines.search, console);
     turns::fuzz(&mut runs, &store, cores, deadlines);
     turns::close(&mut runs, &store, cores, deadlines.closing);
 

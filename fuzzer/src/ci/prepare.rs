@@ -1,19 +1,21 @@
 //! Gets the targets ready. Build commands run one at a time, since they share a source tree. Then the targets
 //! are opened in parallel, which compiles them if need be and detects their kind.
 
-use std::collections::HashMap;
+use std::path::Path;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::{interrupts, threads};
+use cgfuzz_runner::build::shell;
+use cgfuzz_triage::cli::configured::Builder;
 use rustix::process::Pid;
 
-use super::config::BuildCommands;
+use super::TICK;
+use super::config::{BuildCommands, TargetConfig};
 use super::target_run::TargetRun;
-use super::{TICK, shell};
-use crate::search::FuzzTarget;
+use crate::search::{FuzzTarget, TargetKind};
 
 /// Without a `build-timeout`, one target's build may take this share of the time that is left, so
 /// that one that hangs leaves the others some.
@@ -29,35 +31,38 @@ fn limit(build: &BuildCommands, share: f64, end: Instant) -> Duration {
         .map_or(left.mul_f64(share), |timeout| timeout.min(left))
 }
 
-fn run_commands(build: &BuildCommands, limit: Duration, console: &Console) -> Result<(), String> {
-    let started = Instant::now();
-    for command in &build.commands {
-        if interrupts::count() > 0 {
-            return Err("the job was interrupted before its build".to_owned());
-        }
-        console.note(&format!("building: {}", command.trim()));
-        shell::run(command, limit.saturating_sub(started.elapsed()))
-            .map_err(|error| format!("{error:#}"))?;
-    }
-    Ok(())
-}
-
-/// Runs a build outside a job, where only its own timeout limits it.
-pub fn build_now(build: &BuildCommands, console: &Console) -> Result<(), String> {
-    interrupts::listen();
-    run_commands(build, build.timeout.unwrap_or(Duration::MAX), console)
+/// Builds and opens a configured target in another checkout of the repository, such as a git worktree. `root`
+/// stands for the folder of `cgfuzz.toml` there.
+///
+/// The `build` commands run in `root`, and the paths of `target`, `project`, `cflags` and `check` are taken from
+/// there. Seeds, dictionaries and the corpus stay those of the working directory. Only `build-timeout` and an
+/// interrupt limit the time. A later call with the same `root` builds what has changed there since.
+pub fn open_under(
+    root: &Path,
+    target: &TargetConfig,
+    console: &mut Console,
+) -> Result<Box<dyn FuzzTarget>> {
+    let root = std::path::absolute(root)?;
+    let build = target.build.under(&root);
+    let mut kind = target.kind.clone();
+    let TargetKind::Program(program) = &mut kind else {
+        bail!(
+            "{} is a service, which can only be started in the working directory",
+            target.name
+        );
+    };
+    program.move_to(&root)?;
+    program.target.builder = build.builder();
+    kind.open(&target.search, console)
 }
 
 /// Builds and opens every target. Each is then either usable or has an error.
-pub fn all(
-    shared: &BuildCommands,
-    runs: &mut [TargetRun],
-    cores: usize,
-    end: Instant,
-    console: &Console,
-) {
+pub fn all(runs: &mut [TargetRun], cores: usize, end: Instant, console: &Console) {
     let started = SystemTime::now();
-    if let Err(error) = run_commands(shared, limit(shared, 1.0, end), console) {
+    let Some(first) = runs.first().map(|run| run.config.build.clone()) else {
+        return;
+    };
+    if let Err(error) = first.run_shared(limit(first.shared(), 1.0, end), console) {
         console.error(&error);
         // No target is fuzzed, since the programs of an earlier build would not be the current
         // code.
@@ -66,22 +71,22 @@ pub fn all(
         return;
     }
     let share = if runs.len() == 1 { 1.0 } else { BUILD_SHARE };
-    let mut results = HashMap::new();
     for run in runs.iter_mut() {
         let build = &run.config.build;
-        let result = results
-            .entry(build.commands.clone())
-            .or_insert_with(|| run_commands(build, limit(build, share, end), &run.console));
-        if let Err(error) = result {
-            run.fail(error);
+        // A build with other sanitizers may replace this one's files, so it runs when its program is opened.
+        let is_due = build.sanitizers == first.sanitizers
+            || matches!(run.config.kind, TargetKind::Service(_));
+        if is_due && let Err(error) = build.run(limit(&build.own, share, end), &run.console) {
+            run.fail(&error);
         }
     }
     open_all(runs, cores, share, end);
     for run in runs.iter_mut() {
-        let Some(target) = &run.target else {
+        let build = &run.config.build;
+        let Some(target) = run.target.as_ref().filter(|_| build.sanitizers.is_none()) else {
             continue;
         };
-        let commands = [shared.commands.as_slice(), &run.config.build.commands].concat();
+        let commands = build.commands();
         let checked = target
             .builds()
             .iter()
@@ -103,7 +108,7 @@ fn open_all(runs: &mut [TargetRun], cores: usize, share: f64, end: Instant) {
             cores - running.len()
         };
         running.extend(waiting.by_ref().take(room).map(|run| {
-            let limit = limit(&run.config.build, share, end);
+            let limit = limit(&run.config.build.own, share, end);
             Opening::start(run, limit)
         }));
         if running.is_empty() {

@@ -26,7 +26,7 @@ pub struct ProgramFlags {
     #[arg(long, value_name = "N")]
     rng_seed: Option<u64>,
     #[command(flatten)]
-    target: TargetOptions,
+    pub target: TargetOptions,
     /// Also run each input with a new set of edges on this slower build: a program, or for a source
     /// file a list of sanitizers; repeatable
     #[arg(long, value_name = "BUILD", help_heading = "Target")]

@@ -5,13 +5,23 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_runner::Sanitizers;
-use cgfuzz_runner::build::Language;
+use cgfuzz_runner::build;
 use cgfuzz_triage::cli::options::TargetOptions;
+use cgfuzz_triage::cli::project::ProjectOptions;
 use cgfuzz_triage::subject::{Subject, default_name};
 
 /// The sanitizers that a `--check` lists, or `None` if it names a file.
-fn sanitizers_in(check: &Path) -> Option<Sanitizers> {
+pub fn sanitizers_in(check: &Path) -> Option<Sanitizers> {
     check.to_str().filter(|_| !check.is_file())?.parse().ok()
+}
+
+/// The sanitizers that are asked of the build that is fuzzed. Beside `--check`, the default is none.
+pub fn fuzzed_sanitizers(options: &TargetOptions, checks: &[PathBuf]) -> Option<Sanitizers> {
+    let is_checked = options.is_compiled() && !checks.is_empty();
+    options
+        .sanitize
+        .clone()
+        .or(is_checked.then(Sanitizers::none))
 }
 
 /// Returns the build that is fuzzed, and the builds of `--check`.
@@ -21,11 +31,11 @@ pub fn open_builds(
     seeds: &[&[u8]],
     console: &mut Console,
 ) -> Result<(Subject, Vec<Subject>)> {
-    let is_source = options.target.as_deref().and_then(Language::of).is_some();
+    let is_source = options.is_compiled();
     if let Some(list) = checks.iter().find_map(|check| sanitizers_in(check)) {
         ensure!(
             is_source,
-            "--check {list} needs a C or C++ source file as --target; for a program, name its other build"
+            "--check {list} needs a C, C++ or Rust source file as --target; for a program, name its other build"
         );
     }
     // Beside a source file, a bare word that names no file is more likely a misspelt sanitizer than a program.
@@ -38,9 +48,7 @@ pub fn open_builds(
         }
     }
     let mut options = options.clone();
-    if is_source && !checks.is_empty() {
-        options.sanitize.get_or_insert_with(Sanitizers::none);
-    }
+    options.sanitize = fuzzed_sanitizers(&options, checks);
     let fast = options.open(console, seeds)?;
     ensure!(
         checks.is_empty() || fast.target.has_edges(),
@@ -53,6 +61,7 @@ pub fn open_builds(
         let is_repeat = |other: &Subject| {
             other.name == build.name
                 || other.target.artifact.program == build.target.artifact.program
+                    && other.target.spec.sanitize == build.target.spec.sanitize
         };
         ensure!(
             !builds.iter().chain([&fast]).any(is_repeat),
@@ -87,8 +96,9 @@ fn options_of(check: &Path, fast_options: &TargetOptions, fast: &Subject) -> Tar
             .name
             .map(|name| format!("{name}+{}", default_name(check)));
         options.target = Some(check.to_owned());
-        if Language::of(check).is_none() {
+        if !build::is_source(check) {
             options.cflags.clear();
+            options.project = ProjectOptions::default();
         }
     }
     options

@@ -1,11 +1,11 @@
 //! A program as a target: a harness or a `main`, with the further builds of `--check`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
 use cgfuzz_base::text::plural;
-use cgfuzz_runner::Sanitizer;
+use cgfuzz_runner::{Sanitizer, Sanitizers};
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::gate::BuildEvidence;
 use cgfuzz_triage::gate::problem::name_some;
@@ -39,6 +39,26 @@ pub struct ProgramTarget {
 }
 
 impl ProgramOptions {
+    pub fn fuzzed_sanitizers(&self) -> Option<Sanitizers> {
+        checks::fuzzed_sanitizers(&self.target, &self.checks)
+    }
+
+    /// The builds of `--check` that are files, and not lists of sanitizers.
+    pub fn check_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let checks = self.checks.iter();
+        checks.filter(|check| checks::sanitizers_in(check).is_none())
+    }
+
+    /// Makes the paths of the builds mean the files of the checkout at the absolute `root`.
+    pub fn move_to(&mut self, root: &Path) -> Result<()> {
+        for check in &mut self.checks {
+            if checks::sanitizers_in(check).is_none() {
+                *check = root.join(&*check);
+            }
+        }
+        self.target.move_to(root)
+    }
+
     /// Reads the inputs, and builds the program if it is a source file.
     pub fn open(&self, options: &SearchOptions, console: &mut Console) -> Result<ProgramTarget> {
         let looks_beside = !self.target.ignores_files_beside;

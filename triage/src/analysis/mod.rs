@@ -112,6 +112,9 @@ pub struct Diagnosis {
     /// The end of what the program itself printed, if the diagnosis comes from a run.
     #[serde(default)]
     pub output: String,
+    /// What a cargo-fuzz harness makes of the input, in its `Debug` form, unless that is plain bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_value: Option<String>,
 }
 
 /// A diagnosis, with the evidence behind it.
@@ -287,6 +290,7 @@ impl Analyzer {
             sanitizer: report.sanitizer.clone(),
             other_stacks: OtherStack::all_of(&report),
             output: String::new(),
+            input_value: None,
             family: site.family.word().to_owned(),
             site,
         };

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use cgfuzz_runner::build::project::journal;
 use cgfuzz_triage::cli::{self, triage};
 
 /// Triage what is waiting, loose or imported, and re-check every finding
@@ -14,5 +15,6 @@ struct Arguments {
 
 fn main() -> ExitCode {
     cgfuzz_base::processes::keep_exit_statuses();
-    cli::main(|arguments: Arguments| triage::run(&arguments.triage))
+    journal::compile_if_asked()
+        .unwrap_or_else(|| cli::main(|arguments: Arguments| triage::run(&arguments.triage, None)))
 }

@@ -58,6 +58,8 @@ pub struct FindingJson<'a> {
     last_seen: &'a str,
     revision: Option<&'a str>,
     output: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input_value: Option<&'a str>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     other_stacks: &'a [OtherStack],
     replay: String,
@@ -106,6 +108,7 @@ impl<'a> FindingJson<'a> {
             last_seen: &record.last_seen,
             revision: record.revision.as_deref(),
             output: &record.output,
+            input_value: record.input_value.as_deref(),
             other_stacks: &record.other_stacks,
             replay: store.replay_command(&program_name(), record),
         }

@@ -1,11 +1,13 @@
 //! The commands that need no fuzzing engine, and what all commands share.
 
 pub mod classify;
+pub mod configured;
 pub mod explain;
 pub mod export;
 pub mod findings;
 pub mod json;
 pub mod options;
+pub mod project;
 pub mod python;
 mod recorded;
 pub mod replay;

@@ -1,6 +1,7 @@
 //! Options that several commands share, under the same names.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -8,9 +9,13 @@ use cgfuzz_base::console::Console;
 use cgfuzz_base::text::shell_word;
 use cgfuzz_base::{interrupts, units};
 use cgfuzz_runner::beside::{self, OptionsFile};
+use cgfuzz_runner::build::flags_under;
+use cgfuzz_runner::build::project::Project;
 use cgfuzz_runner::target::{check_input_name, python};
 use cgfuzz_runner::{Delivery, Limits, Sanitizers, Spec, Target};
 
+use super::configured::Builder;
+use super::project::{ProjectOptions, split_flags};
 use super::python::PythonOptions;
 use crate::analysis::Severity;
 use crate::gate::{FailOn, Policy};
@@ -49,7 +54,7 @@ pub fn memory_limit(text: &str) -> Result<u64, String> {
 #[command(next_help_heading = "Target")]
 #[non_exhaustive]
 pub struct TargetOptions {
-    /// A C, C++ or Python source file, or a program
+    /// A C, C++, Rust or Python source file, a program, or the name of a target in cgfuzz.toml
     #[arg(long, value_name = "T")]
     pub target: Option<PathBuf>,
     /// The target's name in the corpus folder and the records [default: from its path]
@@ -76,6 +81,8 @@ pub struct TargetOptions {
     /// For a source file: compiler and linker flags, as in --cflags='-Iinclude -lz'; repeatable
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
     pub cflags: Vec<String>,
+    #[command(flatten)]
+    pub project: ProjectOptions,
     /// For a source file: count gcov lines as well as edges
     #[arg(long)]
     pub coverage: bool,
@@ -87,9 +94,12 @@ pub struct TargetOptions {
     /// The target's arguments; @@ stands for the input file
     #[arg(last = true, value_name = "ARGS", help_heading = "Target")]
     pub args: Vec<String>,
-    /// The commands of `cgfuzz.toml` that build it.
+    /// Runs its `build` commands of `cgfuzz.toml`, if it has any.
     #[arg(skip)]
-    pub build_commands: Vec<String>,
+    pub builder: Option<Arc<dyn Builder>>,
+    /// The checkout that it is of, if that is not the working directory.
+    #[arg(skip)]
+    root: Option<PathBuf>,
     /// `NAME.options`, `NAME.dict` and `NAME_seed_corpus.zip` are not looked for.
     #[arg(skip)]
     pub ignores_files_beside: bool,
@@ -101,6 +111,27 @@ impl TargetOptions {
         self.name
             .clone()
             .or_else(|| self.target.as_deref().map(subject::default_name))
+    }
+
+    /// Makes the paths mean the files of the checkout at the absolute `root`.
+    pub fn move_to(&mut self, root: &Path) -> Result<()> {
+        self.name = self.name();
+        let flags = flags_under(root, &self.flags()?);
+        self.cflags = flags
+            .iter()
+            .map(|flag| shell_word(flag).into_owned())
+            .collect();
+        self.project.folder = self.project.over(None).map(|project| project.folder);
+        for path in self.target.iter_mut().chain(&mut self.project.folder) {
+            *path = root.join(&*path);
+        }
+        self.root = Some(root.to_owned());
+        Ok(())
+    }
+
+    /// Whether cgfuzz compiles the target or its project, and so can do that for any sanitizers.
+    pub fn is_compiled(&self) -> bool {
+        self.spec_over(None).is_compiled()
     }
 
     /// Opens the target of `--target`, and prints what kind of target it is. `seeds` help to detect how it
@@ -126,7 +157,7 @@ impl TargetOptions {
         let mut recorded = recorded.clone();
         recorded.spec = recorded.locate(store);
         let mut spec = self.spec_over(Some(&recorded));
-        if !spec.path.exists() {
+        if !spec.path.exists() && self.builder.is_none() {
             return Err(cgfuzz_base::error::Error::Missing(spec.path).into());
         } else if let Some(objection) = self.objection(&trust, &spec) {
             return Err(refusal(name, &objection, &to_options(&spec)));
@@ -171,6 +202,8 @@ impl TargetOptions {
         let inherited = [
             self.target.is_none().then_some(Part::Program(spec)),
             self.cflags.is_empty().then_some(Part::Flags(spec)),
+            (spec.project.is_some() && spec.project != self.project.over(None))
+                .then_some(Part::Project(spec)),
             (!chooses_python).then_some(Part::Python(spec)),
             (!names_function).then_some(Part::Function(spec)),
         ];
@@ -180,13 +213,9 @@ impl TargetOptions {
             .find_map(|part| trust.objection(part))
     }
 
-    fn flags(&self) -> Result<Vec<String>> {
-        let split = |text: &String| {
-            shlex::split(text)
-                .ok_or_else(|| anyhow::anyhow!("--cflags has an unclosed quote: {text}"))
-        };
-        let lists: Result<Vec<_>> = self.cflags.iter().map(split).collect();
-        Ok(lists?.concat())
+    /// The words of `--cflags`.
+    pub fn flags(&self) -> Result<Vec<String>> {
+        split_flags("--cflags", &self.cflags)
     }
 
     /// The recorded spec, or else the default one, overridden by these options.
@@ -199,6 +228,7 @@ impl TargetOptions {
                 spec.sanitize = None;
                 spec.flags = Vec::new();
                 spec.coverage = false;
+                spec.project = None;
             }
             spec.path.clone_from(path);
         }
@@ -211,6 +241,8 @@ impl TargetOptions {
         spec.input_name = self.input_name.clone().or(spec.input_name);
         spec.sanitize = self.sanitize.clone().or(spec.sanitize);
         spec.coverage |= self.coverage;
+        spec.project = self.project.over(spec.project.take());
+        spec.root.clone_from(&self.root);
         if !self.cflags.is_empty() {
             spec.flags = self.flags().unwrap_or_default();
         }
@@ -260,12 +292,11 @@ impl TargetOptions {
         seeds: &[&[u8]],
     ) -> Result<Subject> {
         self.flags()?;
+        self.project.check()?;
         let mut spec = self.spec_over(recorded);
         spec.options_file = self.read_options_file(&spec.path, console)?;
         let shown = spec.path.display();
-        let mut target = Target::open(&spec, &mut |what| {
-            console.note(&format!("{shown} is {what}"));
-        })?;
+        let mut target = self.build_and_open(&spec, console)?;
         let mut limits = self.limits(recorded, DEFAULT_TIMEOUT);
         // A record holds the limits under which its finding failed, wherever they came from.
         if recorded.is_none() {
@@ -290,9 +321,38 @@ impl TargetOptions {
         }
         let mut subject = Subject::new(name.to_owned(), target, limits);
         subject.ignored_frames = self.ignored_frames(recorded);
-        subject.build_commands.clone_from(&self.build_commands);
+        subject.build_commands = self
+            .builder
+            .iter()
+            .flat_map(|builder| builder.commands())
+            .collect();
         trust::remember(&subject.to_any())?;
         Ok(subject)
+    }
+
+    fn build_and_open(&self, spec: &Spec, console: &Console) -> Result<Target> {
+        let shown = spec.path.display();
+        let open = |spec: &Spec| {
+            Target::open(spec, &mut |what| {
+                console.note(&format!("{shown} is {what}"))
+            })
+        };
+        let Some(builder) = &self.builder else {
+            return Ok(open(spec)?);
+        };
+        // Of a target that only its commands build, the sanitizers are their business.
+        let mut built = spec.clone();
+        let asked = built.sanitize.take_if(|_| !spec.is_compiled());
+        let mut opened = None;
+        builder.build(spec, console, &mut || opened = Some(open(&built)))?;
+        let target = opened.expect("a builder that succeeds has called back")?;
+        let missing = asked.and_then(|list| target.artifact.sanitizers.first_missing(&list));
+        if let Some(sanitizer) = missing {
+            anyhow::bail!(
+                "{shown} lacks the sanitizer {sanitizer} after its build; have that compile with `cgfuzz cc`, which reads CGFUZZ_SANITIZE, and clean what an earlier build has left"
+            );
+        }
+        Ok(target)
     }
 }
 
@@ -312,6 +372,12 @@ fn to_options(spec: &Spec) -> String {
     for flag in &spec.flags {
         words.push(format!("--cflags={}", shell_word(&shell_word(flag))));
     }
+    words.extend(
+        spec.project
+            .iter()
+            .flat_map(Project::options)
+            .map(|word| shell_word(&word).into_owned()),
+    );
     words.extend(
         spec.input_name
             .as_ref()

@@ -30,6 +30,7 @@ fn is_equivalent(one: &Command, other: &Command) -> bool {
             spec.crash_exit_codes,
             spec.sanitize,
             spec.flags,
+            spec.project,
             spec.python.function,
             service,
         )

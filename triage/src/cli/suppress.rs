@@ -1,12 +1,12 @@
 //! `cgfuzz suppress`: keeps findings from failing the gate, with a reason.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::text::{plural, printable};
 
-use crate::store::{DEFAULT_DIRECTORY, Store, Suppression};
+use crate::store::{Store, Suppression};
 
 /// Keep findings from failing the gate; without a pattern, list the suppressions
 #[derive(Debug, clap::Args)]
@@ -26,21 +26,22 @@ pub struct Args {
     /// Take the suppression away
     #[arg(long, requires = "pattern", conflicts_with = "reason")]
     remove: bool,
-    /// The crash directory
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_DIRECTORY)]
-    crashes: PathBuf,
+    /// The crash directory [default: crashes, or else that of cgfuzz.toml]
+    #[arg(long, value_name = "DIR")]
+    crashes: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args, default_crashes: &Path) -> Result<()> {
+    let crashes = args.crashes.as_deref().unwrap_or(default_crashes);
     let has_conditions = args.pattern.as_ref().is_some_and(|text| text.contains('='));
     let is_addition = has_conditions && args.reason.is_some();
     let mut store = if is_addition {
-        Store::create(&args.crashes)?
+        Store::create(crashes)?
     } else {
-        Store::open(&args.crashes)?
+        Store::open(crashes)?
     };
     if let Some(pattern) = &args.pattern {
         let is_stored = |pattern: &str| {

@@ -2,7 +2,7 @@
 //! the crash directory's inbox, "loose" files in that directory that belong to no finding, and `--import`s.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -12,6 +12,7 @@ use cgfuzz_base::text::{plural, printable, shell_word};
 use cgfuzz_base::{interrupts, units};
 use serde::Serialize;
 
+use super::configured::{Configuration, Recorded};
 use super::findings;
 use super::json::Findings;
 use super::options::{TargetOptions, TriageOptions};
@@ -39,7 +40,7 @@ Examples:
   cgfuzz triage                                   is each finding in crashes/ still there?
   cgfuzz triage --target ./fuzz --import afl-out  turn another fuzzer's crash files into findings")]
 pub struct Args {
-    /// The crash directory [default: crashes]
+    /// The crash directory [default: crashes, or else that of cgfuzz.toml]
     #[arg(value_name = "DIR")]
     directory: Option<PathBuf>,
     /// The same as DIR
@@ -70,7 +71,7 @@ pub struct Args {
     #[command(flatten)]
     remote: RemoteOptions,
     #[command(flatten)]
-    target: TargetOptions,
+    pub target: TargetOptions,
     #[command(flatten)]
     service: ServiceOptions,
 }
@@ -90,6 +91,7 @@ struct Output<'a> {
 
 struct TriageRun<'a> {
     args: &'a Args,
+    configuration: Option<&'a dyn Configuration>,
     store: &'a Store,
     /// The records as they were at the start.
     records: Vec<Record>,
@@ -106,17 +108,21 @@ struct TriageRun<'a> {
     evidence: Vec<TargetEvidence>,
 }
 
-pub fn run(args: &Args) -> Result<Exit> {
+pub fn run(args: &Args, configuration: Option<&dyn Configuration>) -> Result<Exit> {
+    let usual = configuration.map_or(Path::new(DEFAULT_DIRECTORY), Configuration::crash_directory);
+    let root = args.directory.as_deref().or(args.crashes.as_deref());
+    let root = root.unwrap_or(usual);
     // A machine that has findings may create the remote. Otherwise a missing remote is taken for a typo.
-    let has_own = !args.import.is_empty() || args.root().exists();
+    let has_own = !args.import.is_empty() || root.exists();
     let remote = args.remote.open(if has_own {
         IfMissing::Create
     } else {
         IfMissing::Refuse
     })?;
-    let store = args.open_store()?;
+    let store = args.open_store(root)?;
     let mut run = TriageRun {
         args,
+        configuration,
         store: &store,
         records: Vec::new(),
         files: Vec::new(),
@@ -237,10 +243,22 @@ impl TriageRun<'_> {
         Ok(())
     }
 
+    /// The target that the build `name` checks, if it is one of `--check`.
+    fn check_of(&self, name: &str) -> Option<String> {
+        let mut records = self.records.iter();
+        records.find_map(|record| record.targets.get(name)?.check_of.clone())
+    }
+
     fn triage_recorded(&mut self, name: &str, group: CommandGroup, is_latest: bool) -> Result<()> {
         let either_target = self.args.either_target();
-        let opened =
-            either_target.open_recorded(&mut self.console, name, self.store, &group.command);
+        let check_of = self.check_of(name);
+        let recorded = Recorded {
+            store: self.store,
+            name,
+            check_of: check_of.as_deref(),
+            command: Some(&group.command),
+        };
+        let opened = recorded.open(&mut self.console, either_target, self.configuration);
         let result = opened.and_then(|mut subject| {
             subject.allows_inert = group.command.allow_inert;
             self.triage(subject, Some(group.scope), is_latest)
@@ -280,10 +298,7 @@ impl TriageRun<'_> {
     ) -> Result<()> {
         let args = self.args;
         subject.allows_inert |= args.health.allow_inert;
-        subject.check_of = self
-            .records
-            .iter()
-            .find_map(|record| record.targets.get(&subject.name)?.check_of.clone());
+        subject.check_of = self.check_of(&subject.name);
         let mut settings = Settings::new(args.triage.reproduction_attempts, args.workers);
         settings.minimizes = !args.no_minimize;
         settings.scope = scope;
@@ -453,22 +468,14 @@ impl Args {
         }
     }
 
-    fn root(&self) -> PathBuf {
-        self.directory
-            .clone()
-            .or_else(|| self.crashes.clone())
-            .unwrap_or_else(|| DEFAULT_DIRECTORY.into())
-    }
-
-    fn open_store(&self) -> Result<Store> {
-        let root = self.root();
+    fn open_store(&self, root: &Path) -> Result<Store> {
         if self.import.is_empty() && self.remote.sync.is_none() {
-            Store::open(&root)?; // a mistyped name must not pass as a directory without findings
+            Store::open(root)?; // a mistyped name must not pass as a directory without findings
         }
         for path in &self.import {
             cgfuzz_base::error::Context::to(std::fs::metadata(path), "import", path)?;
         }
-        Ok(Store::create(&root)?)
+        Ok(Store::create(root)?)
     }
 }
 

@@ -24,6 +24,10 @@ pub(super) struct ProgramExperiment {
     session: Option<(Session, Purpose)>,
     /// Whether the last case left its process alive and without a report.
     is_process_reusable: bool,
+    /// Whether the target is a cargo-fuzz harness. It is found out at the first failure.
+    makes_values: Option<bool>,
+    /// The input whose value was last asked for, with the answer. A finding's input is run many times.
+    last_value: Option<(Vec<u8>, Option<String>)>,
     /// Quick runs tell the target not to print a known crash again. This keeps its report, by `Failure::key`.
     silenced: HashMap<u32, Report>,
     /// Caches the diagnoses of quick runs, by `Report::raw_key` (a hash of a report before symbolizing).
@@ -69,7 +73,12 @@ impl Experiment for ProgramExperiment {
         result.diagnoses = self.diagnose(reports, options.is_quick);
         if let Some(diagnoses) = Arc::get_mut(&mut result.diagnoses) {
             // Only diagnoses that are not shared with the cache belong to this very run.
+            let input = inputs
+                .last()
+                .filter(|_| !options.is_quick && !diagnoses.is_empty());
+            let value = input.and_then(|input| self.value_of(input));
             for diagnosis in diagnoses {
+                diagnosis.input_value.clone_from(&value);
                 diagnosis.output = printed_by_program(&failures);
             }
         }
@@ -91,9 +100,23 @@ impl ProgramExperiment {
             analyzer,
             session: None,
             is_process_reusable: false,
+            makes_values: None,
+            last_value: None,
             silenced: HashMap::new(),
             diagnosed: HashMap::new(),
         }
+    }
+
+    fn value_of(&mut self, input: &[u8]) -> Option<String> {
+        if !*self
+            .makes_values
+            .get_or_insert_with(|| self.target.makes_values())
+        {
+            return None;
+        }
+        self.last_value.take_if(|(last, _)| last != input);
+        let ask = || (input.to_vec(), self.target.value_of(input, &self.limits));
+        self.last_value.get_or_insert_with(ask).1.clone()
     }
 
     /// The reports of the failures, with the remembered one for a crash that was not printed.

@@ -6,7 +6,7 @@ use cgfuzz_base::error::{Context, Error, Result};
 use cgfuzz_base::names::{EXPORTED_HISTORY, EXPORTED_INPUT};
 use cgfuzz_base::text::{plural, printable_lines};
 use cgfuzz_base::{files, secrets};
-use cgfuzz_runner::build::Language;
+use cgfuzz_runner::build;
 use cgfuzz_runner::target::python;
 use minijinja::{Value, context};
 
@@ -208,8 +208,7 @@ impl Handover {
         let mut candidates = named
             .into_iter()
             .chain(entry.and_then(|frame| Some(frame.file.as_ref()?.into())));
-        let path =
-            candidates.find(|path| Language::of(path).is_some() || python::is_source(path))?;
+        let path = candidates.find(|path| build::is_source(path) || python::is_source(path))?;
         // Anyone may have written the record, and it must not get another file of the user's sent away.
         if !Trust::new(store, false).is_of_project(&path) || !path.is_file() {
             return None;

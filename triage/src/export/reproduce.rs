@@ -82,10 +82,14 @@ impl<'a> Reproduction<'a> {
     pub fn as_built(&self) -> Option<String> {
         let path = &self.spec.path;
         let word = shell_word(&path.to_string_lossy()).into_owned();
-        if cgfuzz_runner::build::Language::of(path).is_some() {
+        if cgfuzz_runner::build::is_source(path) && self.plain_build().is_some() {
             return None;
         }
-        let program = if self.in_target.command.is_none() {
+        let program = if cgfuzz_runner::build::is_source(path) {
+            // The finding's build command writes it there.
+            let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+            format!("./{}", shell_word(&stem))
+        } else if self.in_target.command.is_none() {
             "PROGRAM".to_owned()
         } else if !python::is_source(path) && self.spec.python.is_empty() {
             format!("{}{word}", if path.is_relative() { "./" } else { "" })

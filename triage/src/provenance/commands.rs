@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use cgfuzz_base::files;
 use cgfuzz_base::text::shell_word;
-use cgfuzz_runner::build::{Language, afl_macros};
+use cgfuzz_runner::build::project::Project;
+use cgfuzz_runner::build::{Language, afl_macros, cargo};
 use cgfuzz_runner::{Sanitizer, Target};
 
 use super::binary::BuildInfo;
@@ -20,7 +21,12 @@ const FUZZING_MODE: &str = "-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION";
 pub(super) fn with_cgfuzz(target: &Target) -> String {
     let spec = &target.spec;
     let output = spec.path.file_stem().unwrap_or_default().to_string_lossy();
-    let sanitizers = spec.sanitize.clone().unwrap_or_default().to_string();
+    let sanitizers = if cargo::is_source(&spec.path) {
+        target.artifact.sanitizers.to_string()
+    } else {
+        spec.sanitize.clone().unwrap_or_default().to_string()
+    };
+    let project: Vec<_> = spec.project.iter().flat_map(Project::options).collect();
     let source = word_for(&spec.path);
     let mut words = vec![
         "cgfuzz",
@@ -31,6 +37,7 @@ pub(super) fn with_cgfuzz(target: &Target) -> String {
         "--sanitize",
         &sanitizers,
     ];
+    words.extend(project.iter().map(String::as_str));
     words.extend(spec.coverage.then_some("--coverage"));
     words.extend(spec.flags.first().map(|_| "--"));
     words.extend(spec.flags.iter().map(String::as_str));

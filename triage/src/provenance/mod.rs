@@ -27,9 +27,7 @@ impl BuildOrigin {
     pub fn of(subject: &Subject<AnyTarget>) -> Self {
         let (revision, mut provenance) = match &subject.target {
             AnyTarget::Program(target) if target.plan.server == Server::Python => of_python(target),
-            AnyTarget::Program(target) if Language::of(&target.spec.path).is_some() => {
-                of_source(target)
-            }
+            AnyTarget::Program(target) if target.spec.is_compiled() => of_source(target),
             AnyTarget::Program(target) => of_binary(target),
             AnyTarget::Service(service) if service.can_restart() => (
                 Revision::of_source(Path::new("."), &[]),
@@ -75,9 +73,11 @@ fn of_python(target: &Target) -> (Revision, Provenance) {
 
 fn of_source(target: &Target) -> (Revision, Provenance) {
     let info = BuildInfo::read(&target.artifact.runnable_path());
+    // No one call of a compiler builds a whole project.
+    let is_alone = target.spec.project.is_none() && Language::of(&target.spec.path).is_some();
     let provenance = Provenance {
         build_command: Some(commands::with_cgfuzz(target)),
-        plain_build_command: Some(commands::plain_for_source(target, &info)),
+        plain_build_command: is_alone.then(|| commands::plain_for_source(target, &info)),
         compiler: info.compiler,
         ..Provenance::default()
     };

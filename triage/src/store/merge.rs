@@ -219,6 +219,7 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
             ours.report = theirs.report;
             ours.other_stacks = theirs.other_stacks;
             ours.output = theirs.output;
+            ours.input_value = theirs.input_value;
         }
     }
     ours.unite_explanations(theirs.explanation);

@@ -327,6 +327,9 @@ pub struct Record {
     /// The end of what the target printed on its failing run.
     #[serde(default)]
     pub output: String,
+    /// What a cargo-fuzz harness makes of the input, in its `Debug` form, unless that is plain bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_value: Option<String>,
     /// The commit that it was last seen on.
     #[serde(default)]
     pub revision: Option<String>,
@@ -380,6 +383,7 @@ impl Record {
             report: String::new(),
             other_stacks: Vec::new(),
             output: String::new(),
+            input_value: None,
             revision: None,
             explanation: None,
             oracle: None,
@@ -414,6 +418,7 @@ impl Record {
         self.report = seen.text;
         self.other_stacks = seen.other_stacks;
         self.output = seen.output;
+        self.input_value = seen.input_value;
     }
 
     /// Remembers the ids of the diagnosis, so that the record is found under them too.

@@ -38,7 +38,18 @@ impl Command {
     #[must_use]
     pub(crate) fn concealed(mut self) -> Self {
         let secrets = self.add_secrets_to(&secrets::known());
-        for word in self.spec.args.iter_mut().chain(&mut self.spec.flags) {
+        let of_project = self
+            .spec
+            .project
+            .iter_mut()
+            .flat_map(|project| &mut project.flags);
+        for word in self
+            .spec
+            .args
+            .iter_mut()
+            .chain(&mut self.spec.flags)
+            .chain(of_project)
+        {
             *word = secrets.conceal(word);
         }
         self.service
@@ -102,6 +113,7 @@ impl Record {
             .chain(self.explanation.iter_mut().flat_map(Explanation::texts_mut))
             .chain(branches.filter_map(|branch| branch.source.as_mut()))
             .chain(provenances.flat_map(Provenance::texts_mut))
+            .chain(&mut self.input_value)
             .chain(&mut self.source);
         for text in texts.chain(&mut self.suppression).chain(quoted_code) {
             *text = secrets.mask(text);

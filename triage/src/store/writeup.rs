@@ -152,6 +152,10 @@ pub(super) fn render(store: &Store, record: &Record) -> String {
     }
     sections.extend([
         ("Source".to_owned(), lines_of(source)),
+        (
+            "Input value".to_owned(),
+            lines_of(record.input_value.as_deref().unwrap_or_default()),
+        ),
         ("Output".to_owned(), lines_of(&record.output)),
         (
             build_title.to_owned(),

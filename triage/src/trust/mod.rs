@@ -29,6 +29,8 @@ pub(crate) enum Part<'a> {
     Program(&'a Spec),
     Arguments(&'a Spec),
     Flags(&'a Spec),
+    /// The project whose build system is run, and the arguments for that.
+    Project(&'a Spec),
     /// The interpreter, or the virtual environment.
     Python(&'a Spec),
     Function(&'a Spec),
@@ -56,6 +58,7 @@ impl Part<'_> {
                 json!(["arguments", full(&spec.path), spec.args, spec.input, folder])
             }
             Self::Flags(spec) => json!(["flags", spec.flags, here]),
+            Self::Project(spec) => json!(["project", spec.project, here]),
             Self::Python(spec) => json!(["python", python_of(spec).map(full)]),
             Self::Function(spec) => json!(["function", full(&spec.path), spec.python.function]),
             Self::Service(spec) => {
@@ -96,6 +99,7 @@ pub(crate) fn remember(subject: &Subject<AnyTarget>) -> Result<()> {
             Part::Program(spec),
             Part::Arguments(spec),
             Part::Flags(spec),
+            Part::Project(spec),
             Part::Python(spec),
             Part::Function(spec),
         ]
@@ -145,6 +149,12 @@ impl Trust {
             },
             Part::Flags(spec) => flags::first_doubtful(&spec.flags, project)
                 .map(|flag| format!("its compiler flag {flag} could bring in or start something else")),
+            Part::Project(spec) => {
+                let built = spec.project.as_ref()?;
+                let flag = built.flags.first();
+                foreign(&built.folder)
+                    .or(flag.map(|flag| format!("its build's argument {flag} could start something else")))
+            }
             Part::Python(spec) => {
                 // A virtual environment that is not there is passed over.
                 let is_used = |path: &&Path| spec.python.interpreter.is_some() || path.exists();

@@ -23,7 +23,7 @@ pub struct Artifact {
     pub libraries: Vec<PathBuf>,
     pub(crate) system_libraries: Vec<PathBuf>,
     /// The compiler, if cgfuzz has built it from a recipe.
-    pub(crate) built_with: Option<String>,
+    pub built_with: Option<String>,
     /// The `CGFUZZ_SANITIZE` under which `cgfuzz cc` linked it.
     pub(crate) setting: Option<Sanitizers>,
 }

@@ -3,16 +3,14 @@
 use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use cgfuzz_base::error::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Recipe, fingerprint};
-use crate::cache;
+use crate::cache::{self, KEPT_UNUSED};
 
-/// A run that is still going may need its build again, so a build is deleted only once unused this long.
-const KEPT_UNUSED: Duration = Duration::from_hours(7 * 24);
 /// Environment variables that change a build without showing in the preprocessed source.
 const VARIABLES: [&str; 5] = [
     "LIBRARY_PATH",

@@ -4,6 +4,7 @@ pub mod afl_macros;
 mod arguments;
 mod artifact;
 mod cached;
+pub mod cargo;
 mod ccache;
 mod compiler;
 mod concessions;
@@ -14,8 +15,12 @@ mod keep_alive;
 mod linker;
 mod neighbours;
 pub mod oss_fuzz;
+pub mod outputs;
 mod probe;
+pub mod project;
+mod rebase;
 mod response_file;
+pub mod shell;
 mod staged;
 pub mod wrapper;
 
@@ -30,9 +35,15 @@ pub(crate) use instrument::omits_sanitizer;
 pub use instrument::{Instrumentation, PROVIDER_HEADER};
 use linker::Words;
 pub(crate) use neighbours::link_neighbours;
+pub use rebase::flags_under;
 
 /// The most of a compiler's output that an error repeats; the first errors are the ones that matter.
 const SHOWN_OUTPUT: usize = 16 << 10;
+
+/// Whether the file is one that cgfuzz compiles: C, C++ or Rust.
+pub fn is_source(path: &Path) -> bool {
+    Language::of(path).is_some() || cargo::is_source(path)
+}
 
 /// What a program is built from.
 #[derive(Debug, Clone, Default)]
@@ -42,6 +53,8 @@ pub struct Recipe {
     pub instrumentation: Instrumentation,
     /// The user's own compiler and linker flags, which come last and so win.
     pub flags: Vec<OsString>,
+    /// Some of the sources are objects that were compiled from C++.
+    pub(crate) has_cxx_objects: bool,
 }
 
 impl Recipe {
@@ -54,10 +67,11 @@ impl Recipe {
 
     /// The compiler that links: the C++ one as soon as one source is C++.
     pub fn compiler(&self) -> Result<Compiler> {
-        let has_cxx = self
-            .sources
-            .iter()
-            .any(|source| Language::of(source) == Some(Language::Cxx));
+        let has_cxx = self.has_cxx_objects
+            || self
+                .sources
+                .iter()
+                .any(|source| Language::of(source) == Some(Language::Cxx));
         Compiler::find(if has_cxx { Language::Cxx } else { Language::C })
     }
 
@@ -86,7 +100,7 @@ impl Recipe {
         for (number, source) in self.sources.iter().enumerate() {
             if linker.language() == Language::Cxx && Language::of(source) == Some(Language::C) {
                 let object = self.object_path(objects.path(), output, source, number);
-                warnings += &self.compile_c(source, &object)?.stderr;
+                warnings += &self.compile_object(source, &object)?.stderr;
                 link.push(object.into());
             } else {
                 link.push(source.into());
@@ -128,14 +142,15 @@ impl Recipe {
         Ok(finished.status.success().then_some(finished.stdout))
     }
 
-    fn check_paths(&self, output: &Path) -> Result<()> {
+    /// Fails if a source is missing or would be overwritten, and makes the folder of `output`.
+    pub fn check_paths(&self, output: &Path) -> Result<()> {
         let written = output.canonicalize().ok();
         let mut is_source = false;
         for source in &self.sources {
             is_source |= Some(source.canonicalize().to("read the source file", source)?) == written;
         }
         // An existing C or C++ file is refused too: in `-o parser.c harness.c`, the output was forgotten.
-        if is_source || Language::of(output).is_some() && output.exists() {
+        if is_source || self::is_source(output) && output.exists() {
             return Err(Error::Usage(format!(
                 "-o {} would overwrite a source file",
                 output.display()
@@ -177,16 +192,18 @@ impl Recipe {
         path.into()
     }
 
-    /// Compiles one C source of a C++ program, without the flags that are for C++ or the linker.
-    fn compile_c(&self, source: &Path, object: &Path) -> Result<Printed> {
+    /// Compiles one source, without the flags that are for the linker or for the other language.
+    fn compile_object(&self, source: &Path, object: &Path) -> Result<Printed> {
+        let language = Language::of(source).unwrap_or(Language::C);
         let applies = |flag: &&OsString| {
             let text = flag.to_string_lossy();
             let is_input = [".a", ".o", ".so"]
                 .iter()
                 .any(|suffix| text.ends_with(suffix));
-            !(is_input || text.starts_with("-std=") && text.contains("++"))
+            let is_for_cxx = text.starts_with("-std=") && text.contains("++");
+            !(is_input || is_for_cxx && language == Language::C)
         };
-        let compiler = Compiler::find(Language::C)?;
+        let compiler = Compiler::find(language)?;
         let mut words = self.compile_flags(&compiler)?;
         words.extend(self.usable_flags()?.iter().filter(applies).cloned());
         words.extend(["-c".into(), source.into(), "-o".into(), object.into()]);

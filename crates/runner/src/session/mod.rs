@@ -23,6 +23,7 @@ mod startup;
 mod stopwatch;
 mod transcript;
 mod types;
+mod value;
 mod watchdog;
 mod wrapper_script;
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::python;
 use crate::beside::OptionsFile;
+use crate::build::project::Project;
 use crate::sanitizer::Sanitizers;
 
 /// Stands for the input file's path in a target's arguments.
@@ -71,6 +72,15 @@ pub struct Spec {
     pub coverage: bool,
     #[serde(skip_serializing_if = "python::Options::is_empty")]
     pub python: python::Options,
+    /// The project that a source file is built against.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<Project>,
+    /// The checkout that stands in for the working directory, if the target is of another one.
+    #[serde(skip)]
+    pub root: Option<PathBuf>,
+    /// Makes a cargo-fuzz harness write there the value that an input stands for, and not run it.
+    #[serde(skip)]
+    pub(crate) value_file: Option<PathBuf>,
     /// Environment variables that triage hides from the target in an experiment.
     #[serde(skip)]
     pub unset_variables: Vec<String>,
@@ -85,6 +95,11 @@ impl Spec {
             path: path.into(),
             ..Self::default()
         }
+    }
+
+    /// Whether cgfuzz compiles the target or its project, and so chooses its sanitizers.
+    pub fn is_compiled(&self) -> bool {
+        crate::build::is_source(&self.path) || self.project.is_some()
     }
 
     /// The extension that the input file must have, as in `@@.pic`. That counts only if no `@@` is without

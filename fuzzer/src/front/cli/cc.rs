@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
-use cgfuzz_runner::build::{Language, wrapper};
+use cgfuzz_runner::build::{Language, outputs, wrapper};
 use cgfuzz_triage::cli::print;
 use cgfuzz_triage::gate::Exit;
 
@@ -51,7 +51,13 @@ fn run(language: Language, words: &[OsString]) -> Result<u8> {
                 wrapper::script_path(language, &[])?.display()
             ))?;
         }
-        _ => return Ok(wrapper::compile(language, words)?),
+        _ => {
+            let status = wrapper::compile(language, words)?;
+            if status == 0 {
+                outputs::note(words);
+            }
+            return Ok(status);
+        }
     }
     Ok(Exit::Passed as u8)
 }

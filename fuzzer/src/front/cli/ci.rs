@@ -56,7 +56,7 @@ pub struct Args {
     /// Build, re-check the findings and run the corpus, without a search; needs no --time
     #[arg(long)]
     replay_only: bool,
-    /// Check the configuration and list its targets; nothing is run
+    /// Check the configuration, look for the files and tools that it names, and list its targets; nothing is run
     #[arg(long)]
     check: bool,
     /// Print one JSON object
@@ -73,6 +73,8 @@ pub fn run(args: &Args) -> Result<Exit> {
         toml::folder::or_file(args.folder.as_deref(), &args.config, &mut console)?;
     let is_partial = args.select(&mut config.targets)?;
     if args.check {
+        enter(&home)?;
+        ci::preflight::check(&config.targets, &mut console)?;
         return list(&config, args.json).map(|()| Exit::Passed);
     }
     // A bad URL is reported before the builds start.
@@ -92,7 +94,6 @@ pub fn run(args: &Args) -> Result<Exit> {
         state: settings.state.unwrap_or_else(|| NIGHTLY_STATE.into()),
         reports: settings.reports.unwrap_or_else(|| "cgfuzz-reports".into()),
         stats: settings.stats,
-        build: config.build,
         targets: config.targets,
         suppressions: config.suppressions,
         is_partial,
@@ -192,7 +193,7 @@ fn list(config: &ConfigFile, json: bool) -> Result<()> {
             .collect::<Vec<_>>()
     };
     if json {
-        let describe = |target: &TargetConfig| json!({"name": target.name, "build": masked(&target.build), "command": command(target)});
+        let describe = |target: &TargetConfig| json!({"name": target.name, "build": masked(&target.build.own), "command": command(target)});
         let targets: Value = config.targets.iter().map(describe).collect();
         return print_json(
             &json!({"format": 1, "build": masked(&config.build), "targets": targets, "suppressions": config.suppressions}),
@@ -203,7 +204,7 @@ fn list(config: &ConfigFile, json: bool) -> Result<()> {
         lines.extend(
             [format!("# {}", target.name)]
                 .into_iter()
-                .chain(masked(&target.build))
+                .chain(masked(&target.build.own))
                 .chain([command(target)]),
         );
     }

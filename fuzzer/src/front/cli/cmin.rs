@@ -60,7 +60,7 @@ pub struct Args {
     #[command(flatten)]
     remote: RemoteOptions,
     #[command(flatten)]
-    target: TargetOptions,
+    pub(super) target: TargetOptions,
 }
 
 /// Triage starts at the first input that fails, so that a clean corpus leaves no crash directory.

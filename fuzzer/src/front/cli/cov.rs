@@ -53,12 +53,14 @@ pub struct Args {
     #[command(flatten)]
     remote: RemoteOptions,
     #[command(flatten)]
-    target: TargetOptions,
+    pub(super) target: TargetOptions,
 }
 
 pub fn run(mut args: Args) -> Result<()> {
     let path = args.target.target.clone().unwrap_or_default();
-    args.target.coverage |= Language::of(&path).is_some();
+    // A project is measured in the build that is fuzzed, since another would take long.
+    args.target.coverage |=
+        Language::of(&path).is_some() && args.target.project.over(None).is_none();
     if let Some(folder) = &args.html {
         files::check_own_report(&folder.join("index.html"))?;
     }

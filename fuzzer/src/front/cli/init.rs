@@ -15,8 +15,7 @@ use crate::front::toml::{DEFAULT_FILE, folder};
 
 const HEAD: &str = r#"# The targets of `cgfuzz ci`. Paths are relative to this file.
 # Each option of `cgfuzz run` is a key, in [defaults] or in a target's table.
-
-# build = "make CC='cgfuzz cc' CXX='cgfuzz c++'"
+# A `project` is built with its own build system, outside the checkout; `project-flags` passes options to that.
 
 [defaults]
 fail-on = "new"
@@ -82,24 +81,34 @@ pub fn run(args: &Args) -> Result<()> {
     );
     let text = [HEAD, &harnesses.iter().map(table).collect::<String>(), TAIL].concat();
     files::write(&args.config, text.as_bytes(), Durability::Written)?;
+    let mut console = Console::new();
+    for found in &harnesses {
+        if let Some(obstacle) = &found.obstacle {
+            console.warn(&format!("{} cannot be built yet: {obstacle}", found.name));
+        }
+    }
     if args.json {
         let targets = harnesses
             .iter()
-            .map(|found| json!({"name": found.name, "source": found.source}));
+            .map(|found| json!({"name": found.name, "source": found.source, "build_system": found.build_system}));
         return print_json(
             &json!({"format": 1, "config": shown, "targets": targets.collect::<Value>()}),
         );
     }
     for found in &harnesses {
         print(&format!(
-            "{}  {}\n",
+            "{}  {}{}\n",
             found.name,
-            printable(&found.source.to_string_lossy())
+            printable(&found.source.to_string_lossy()),
+            found
+                .build_system
+                .map(|system| format!("  ({system})"))
+                .unwrap_or_default()
         ))?;
     }
     let count = plural(harnesses.len(), "target");
-    Console::new().note(&format!(
-        "wrote {shown} with {count}; its builds are guesses, so try it with `cgfuzz ci --time 1m`"
+    console.note(&format!(
+        "wrote {shown} with {count}; try it with `cgfuzz ci --time 1m`"
     ));
     Ok(())
 }

@@ -13,15 +13,14 @@ mod fuzz;
 mod init;
 mod lines;
 mod man;
+mod repository;
 mod run;
 mod sync;
 
 use anyhow::Result;
-use cgfuzz_triage::cli::replay::{self, Configuration};
-use cgfuzz_triage::cli::{classify, explain, export, report, suppress, triage};
+use cgfuzz_triage::cli::configured::Configuration;
+use cgfuzz_triage::cli::{classify, explain, export, replay, report, suppress, triage};
 use cgfuzz_triage::gate::Exit;
-
-use super::toml::ConfigurationHere;
 
 /// A coverage-guided fuzzer that returns a list of distinct bugs: classified, minimized, replayed and remembered
 #[derive(Debug, clap::Parser)]
@@ -60,19 +59,19 @@ pub enum Command {
 
 pub fn dispatch(command: Command) -> Result<Exit> {
     let passed = |()| Exit::Passed;
-    let here = ConfigurationHere::read;
+    let (command, here) = repository::adapt(command)?;
     match command {
         Command::Run(args) => run::run(*args),
         Command::Api(args) => api::run(*args),
-        Command::Triage(args) => triage::run(&args),
-        Command::Replay(args) => replay::run(&args, &here()),
-        Command::Explain(args) => explain::run(&args, here().crash_directory()).map(passed),
-        Command::Report(args) => report::run(args, here().crash_directory()).map(passed),
-        Command::Export(args) => export::run(&args, here().crash_directory()).map(passed),
-        Command::Suppress(args) => suppress::run(&args).map(passed),
+        Command::Triage(args) => triage::run(&args, Some(&here)),
+        Command::Replay(args) => replay::run(&args, &here),
+        Command::Explain(args) => explain::run(&args, &here).map(passed),
+        Command::Report(args) => report::run(args, here.crash_directory()).map(passed),
+        Command::Export(args) => export::run(&args, here.crash_directory()).map(passed),
+        Command::Suppress(args) => suppress::run(&args, here.crash_directory()).map(passed),
         Command::Classify(args) => classify::run(args).map(passed),
         Command::Agent(args) => agent::run(&args).map(passed),
-        Command::Build(args) => build::run(args).map(passed),
+        Command::Build(args) => build::run(&args).map(passed),
         Command::Lines(args) => lines::run(*args).map(passed),
         Command::Cov(args) => cov::run(*args).map(passed),
         Command::Cc | Command::Cxx => anyhow::bail!("`cc` and `c++` must be the first argument"),

@@ -19,7 +19,7 @@ pub struct Args {
     #[command(flatten)]
     output: OutputOptions,
     #[command(flatten)]
-    program: ProgramFlags,
+    pub(super) program: ProgramFlags,
     #[command(flatten)]
     sync: SyncOptions,
 }

@@ -7,11 +7,13 @@ pub(super) mod keys;
 mod secrets;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use cgfuzz_base::{files, text, units};
-use cgfuzz_runner::build::Language;
+use cgfuzz_runner::build::{Language, cargo};
+use cgfuzz_runner::target::python;
 use cgfuzz_triage::store::Suppression;
 use cgfuzz_triage::subject;
 use clap::ArgAction;
@@ -20,15 +22,13 @@ use keys::{KeyValue, Keys, Mistake, check_known, take};
 use toml::de::DeTable;
 
 use super::flags::{ApiFlags, ProgramFlags};
-use crate::ci::{BuildCommands, TargetConfig};
+use crate::ci::{BuildCommands, TargetBuild, TargetConfig, Tree};
 use crate::search::TargetKind;
 use crate::stray;
 
 pub const DEFAULT_FILE: &str = "cgfuzz.toml";
 const MAX_BYTES: usize = 1 << 20;
 const MAX_TARGETS: usize = 4096;
-/// A default for these reaches only the targets that are C or C++ source files.
-const SOURCE_KEYS: [&str; 3] = ["sanitize", "cflags", "coverage"];
 
 // The top-level keys that the command line can override.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -145,6 +145,19 @@ fn is_service(entries: &[KeyValue]) -> bool {
     entries.iter().any(|entry| entry.key == "spec")
 }
 
+/// Whether a key of `[defaults]` reaches the target with this file. Those about its build do only where they fit.
+fn takes_default(key: &str, path: &Path, is_service: bool) -> bool {
+    let is_c = Language::of(path).is_some();
+    match key {
+        "cflags" | "coverage" | "build-system" | "project-flags" => is_c,
+        "sanitize" => is_c || cargo::is_source(path),
+        "project" => is_c || python::is_source(path) || python::split_function(path).is_some(),
+        // Default seeds are meant for programs.
+        "seeds" => !is_service,
+        _ => true,
+    }
+}
+
 struct ConfigReader {
     settings: Keys<JobSettings>,
     build: Keys<BuildKeys>,
@@ -197,17 +210,11 @@ impl ConfigReader {
         } else if let Some(extra) = tables.get(MAX_TARGETS) {
             return Err(extra.problem(format!("a file can have at most {MAX_TARGETS} targets")));
         }
-        let mut targets: Vec<_> = tables
+        let tree = Tree::new(Path::new("."), build.clone());
+        let targets = tables
             .iter()
-            .map(|table| self.target(table, &defaults))
+            .map(|table| self.target(table, &defaults, &tree))
             .collect::<Result<_, _>>()?;
-        for target in &mut targets {
-            if let TargetKind::Program(program) = &mut target.kind {
-                let commands = build.commands.iter().chain(&target.build.commands);
-                program.target.build_commands =
-                    commands.map(|command| command.trim().to_owned()).collect();
-            }
-        }
         Ok(ConfigFile {
             settings,
             build,
@@ -271,7 +278,12 @@ impl ConfigReader {
         Ok(entries)
     }
 
-    fn target(&mut self, table: &KeyValue, defaults: &[KeyValue]) -> Result<TargetConfig, Mistake> {
+    fn target(
+        &mut self,
+        table: &KeyValue,
+        defaults: &[KeyValue],
+        tree: &Arc<Tree>,
+    ) -> Result<TargetConfig, Mistake> {
         let name = subject::check_name(table.key)
             .map_err(|advice| table.problem(format!("a target's name must {advice}")))?;
         let mut entries = table.table("[targets.parser]")?;
@@ -281,11 +293,8 @@ impl ConfigReader {
             .iter()
             .find(|entry| entry.key == "target")
             .and_then(|entry| entry.value.as_str());
-        let is_source = path.is_some_and(|path| Language::of(Path::new(path)).is_some());
         let is_service = is_service(&entries);
-        // A service takes no default seeds, since those are meant for programs.
-        let applies =
-            |key| (is_source || !SOURCE_KEYS.contains(&key)) && !(is_service && key == "seeds");
+        let applies = |key| takes_default(key, Path::new(path.unwrap_or_default()), is_service);
         for default in defaults.iter().filter(|default| applies(default.key)) {
             if entries.iter().all(|entry| entry.key != default.key) {
                 entries.push(*default);
@@ -305,7 +314,7 @@ impl ConfigReader {
         let presets: Vec<_> = presets
             .map(|(key, value)| format!("--{key}={value}"))
             .collect();
-        let (kind, mut search, arguments) = if is_service {
+        let (mut kind, mut search, arguments) = if is_service {
             let (api, search) = self
                 .service
                 .parse(&entries, &presets, table.at)?
@@ -320,7 +329,15 @@ impl ConfigReader {
             let kind = TargetKind::Program(program.into());
             (kind, search, self.program.words(&entries)?)
         };
-        let build = self.build.parse(&entries, &[], table.at)?.into();
+        let mut build = TargetBuild {
+            tree: Arc::clone(tree),
+            own: self.build.parse(&entries, &[], table.at)?.into(),
+            sanitizers: None,
+        };
+        if let TargetKind::Program(program) = &mut kind {
+            build.sanitizers = program.fuzzed_sanitizers();
+            program.target.builder = build.builder();
+        }
         let policy = self.policy.parse(&entries, &[], table.at)?;
         search.policy.fail_on_timeout = policy.fail_on_timeout;
         search.policy.fail_on_out_of_memory = policy.fail_on_out_of_memory;

@@ -9,13 +9,15 @@ pub(super) fn learn(config: &ConfigFile) {
     let builds = config
         .targets
         .iter()
-        .map(|target| &target.build)
+        .map(|target| &target.build.own)
         .chain([&config.build]);
     for target in &config.targets {
         let mut parts = target.arguments.splitn(2, |word| word == "--");
         for option in parts.next().unwrap_or_default() {
             match option.split_once('=') {
-                Some(("--start" | "--url" | "--cflags", command)) => learn_command(command),
+                Some(("--start" | "--url" | "--cflags" | "--project-flags", command)) => {
+                    learn_command(command)
+                }
                 // Parsing a header registers its value. A malformed one is reported when it is used.
                 Some(("--header", line)) => drop(Credential::header(line)),
                 _ => {}

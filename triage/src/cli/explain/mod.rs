@@ -2,7 +2,7 @@
 
 mod text;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use cgfuzz_base::console::Console;
@@ -10,6 +10,7 @@ use cgfuzz_base::error::Error;
 use cgfuzz_base::files::{self, Durability};
 use serde::Serialize;
 
+use super::configured::{Configuration, Recorded};
 use super::json::Findings;
 use super::options::TargetOptions;
 use super::service::{EitherTarget, ServiceOptions};
@@ -37,7 +38,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: TargetOptions,
+    pub target: TargetOptions,
 }
 
 /// What there is to say about one finding.
@@ -57,13 +58,17 @@ struct Explained<'a> {
     listed: Findings<'a>,
 }
 
-pub fn run(args: &Args, default_crashes: &Path) -> Result<()> {
+pub fn run(args: &Args, configuration: &dyn Configuration) -> Result<()> {
     let mut console = Console::new();
-    let store = Store::open(args.crashes.as_deref().unwrap_or(default_crashes))?;
+    let store = Store::open(
+        args.crashes
+            .as_deref()
+            .unwrap_or(configuration.crash_directory()),
+    )?;
     let mut record = super::find(&store, &args.id)?;
     let input = store.read_content(&record, &record.minimized)?;
     let mut records = store.list()?.records;
-    let note = args.examine_if_due(&store, &mut record, &records, &mut console)?;
+    let note = args.examine_if_due(&store, &mut record, &records, configuration, &mut console)?;
     records.retain(|listed| listed.id != record.id);
     records.insert(0, record.clone());
 
@@ -108,6 +113,7 @@ impl Args {
         store: &Store,
         record: &mut Record,
         all: &[Record],
+        configuration: &dyn Configuration,
         console: &mut Console,
     ) -> Result<Option<String>> {
         if let Some(obstacle) = cause::obstacle(record) {
@@ -120,16 +126,19 @@ impl Args {
             program: &self.target,
             service: &ServiceOptions::default(),
         };
-        let opened = match &in_target.command {
-            Some(command) => given.open_recorded(console, name, store, command),
-            None if given.is_given() => given.open(console, &[]),
-            None => {
-                return Ok(Some(
-                    "it came without a command, so no experiment was run now; give --target"
-                        .to_owned(),
-                ));
-            }
+        if in_target.command.is_none() && !given.is_given() && configuration.options(name).is_none()
+        {
+            return Ok(Some(
+                "it came without a command, so no experiment was run now; give --target".to_owned(),
+            ));
+        }
+        let recorded = Recorded {
+            store,
+            name,
+            check_of: in_target.check_of.as_deref(),
+            command: in_target.command.as_ref(),
         };
+        let opened = recorded.open(console, given, Some(configuration));
         let subject = match opened {
             Err(error) if given.is_given() => return Err(error),
             Err(error) if matches!(error.downcast_ref(), Some(Error::Missing(_))) => {

@@ -3,7 +3,6 @@
 mod gdb;
 mod gdb_script;
 mod shown;
-mod target;
 
 use std::path::{Path, PathBuf};
 
@@ -11,8 +10,8 @@ use anyhow::{Result, bail, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::files;
 use gdb::Debugger;
-pub use target::Configuration;
 
+use super::configured::{Configuration, Recorded};
 use super::options::TargetOptions;
 use super::service::{EitherTarget, ServiceOptions};
 use crate::case::Case;
@@ -50,7 +49,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: TargetOptions,
+    pub target: TargetOptions,
     #[command(flatten)]
     service: ServiceOptions,
 }
@@ -234,14 +233,14 @@ impl Args {
             gdb::NO_SERVICE
         );
         let case = store.read_case(record, &in_target.inputs[0])?;
-        let recorded = target::Recorded {
+        let recorded = Recorded {
             store,
             name,
             check_of: in_target.check_of.as_deref(),
             command,
         };
         Ok(Chosen {
-            subject: recorded.open(console, self.either_target(), configuration)?,
+            subject: recorded.open(console, self.either_target(), Some(configuration))?,
             case,
             in_target: Some(in_target),
         })
@@ -268,13 +267,13 @@ impl Args {
         });
         let subject = match store.zip(targets.first_key_value()) {
             Some((store, (name, command))) if targets.len() == 1 => {
-                let recorded = target::Recorded {
+                let recorded = Recorded {
                     store,
                     name,
                     check_of: None,
                     command: Some(command),
                 };
-                recorded.open(console, self.either_target(), configuration)?
+                recorded.open(console, self.either_target(), Some(configuration))?
             }
             _ => self.either_target().open(console, &[&input])?,
         };

@@ -33,6 +33,8 @@ struct Bug<'a> {
     other_stacks: &'a [OtherStack],
     report: &'a str,
     output: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input_value: Option<&'a str>,
     /// The stored finding's, since a replay stores nothing.
     revision: Option<&'a str>,
 }
@@ -65,6 +67,7 @@ impl<'a> Output<'a> {
                 other_stacks: &diagnosis.other_stacks,
                 report: &diagnosis.text,
                 output: &diagnosis.output,
+                input_value: diagnosis.input_value.as_deref(),
                 revision: record.and_then(|record| record.revision.as_deref()),
             });
         }
@@ -106,8 +109,11 @@ pub fn text(found: &[Diagnosis], wanted: Option<&str>) -> String {
     // All bugs of one run have the same output.
     let output = shown.first().map_or("", |bug| bug.output.trim_end());
     let mut text = String::new();
+    if let Some(value) = shown.first().and_then(|bug| bug.input_value.as_deref()) {
+        text = format!("The input stands for:\n{}\n\n", indented(value));
+    }
     if !output.is_empty() {
-        text = format!("The target printed:\n{}\n\n", indented(output));
+        text += &format!("The target printed:\n{}\n\n", indented(output));
     }
     let shown: Vec<_> = shown.into_iter().map(describe).collect();
     text += &shown.join("\n");

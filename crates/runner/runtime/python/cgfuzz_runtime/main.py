@@ -11,7 +11,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from types import CodeType, CoroutineType, ModuleType
 from typing import NoReturn, cast
 
-from . import coverage, failures, native, probes, processes, signals, source, tokens
+from . import coverage, failures, native, probes, processes, project, signals, source, tokens
 from . import protocol as p
 from .atheris import FOR_CHILDREN, Atheris, Harness
 from .channel import Channel, exit_now
@@ -117,6 +117,8 @@ class Loader:
         sys.path += [
             folder for folder in (os.path.dirname(self.path), setting("FOLDER")) if folder not in sys.path
         ]
+        if folders := setting("PROJECT"):
+            project.put_first(folders.split("\n"))
 
     def _prepare(self, tree: ast.Module) -> None:
         sys.dont_write_bytecode = True

@@ -96,6 +96,8 @@ impl Launch {
             .as_ref()
             .map(|_| target.artifact.image.name());
         environment.extend(wrapped.map(|program| ("CGFUZZ_PROGRAM", program.into())));
+        let value_file = target.spec.value_file.clone();
+        environment.extend(value_file.map(|file| (super::value::VARIABLE, file.into())));
         if let Some(log) = &target.probe_log {
             environment.push(("CGFUZZ_PROBE", cache::PROBE.path()?.into()));
             environment.push(("CGFUZZ_PROBE_LOG", log.into()));

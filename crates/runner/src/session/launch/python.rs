@@ -50,6 +50,7 @@ impl Python {
         };
         let forks_early = target.cannot_fork.load(Ordering::Relaxed);
         let options = &spec.python;
+        let folders = self.module_folders.iter().map(|folder| folder.as_os_str());
         let environment = &mut launch.environment;
         environment.retain(|(name, _)| !["CGFUZZ_SERVE", "LD_BIND_NOW"].contains(name));
         environment.extend([
@@ -57,7 +58,15 @@ impl Python {
             ("CGFUZZ_PYTHON_LEDGER", self.ledger.address().into()),
             (
                 "CGFUZZ_PYTHON_FOLDER",
-                env::current_dir().unwrap_or_default().into(),
+                spec.root
+                    .clone()
+                    .or_else(|| env::current_dir().ok())
+                    .unwrap_or_default()
+                    .into(),
+            ),
+            (
+                "CGFUZZ_PYTHON_PROJECT",
+                folders.collect::<Vec<_>>().join("\n".as_ref()),
             ),
             (
                 "CGFUZZ_PYTHON_FUNCTION",

@@ -65,6 +65,8 @@ pub(crate) struct Python {
     pub entry: String,
     /// The files of the standard library whose coverage is measured.
     pub standard_files: Arc<BTreeSet<PathBuf>>,
+    /// The folders of its project, which go first on `sys.path`.
+    pub module_folders: Vec<PathBuf>,
 }
 
 pub fn is_source(path: &Path) -> bool {

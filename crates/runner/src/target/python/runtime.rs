@@ -41,6 +41,7 @@ pub(crate) static MODULES: &[Embedded] = modules! {
     "patterns"
     "probes"
     "processes"
+    "project"
     "protocol"
     "provider"
     "scratch"

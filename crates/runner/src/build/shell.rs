@@ -1,22 +1,22 @@
 //! Runs a build command so that it ends on time, and leaves no process even if cgfuzz is killed.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
-use anyhow::{Context, Result, bail};
+use cgfuzz_base::error::{Context, Result};
 use cgfuzz_base::interrupts;
 use cgfuzz_base::locking::lock;
 use cgfuzz_base::processes;
 use rustix::process::{Pid, Signal};
 
-use super::TICK;
-
+const TICK: Duration = Duration::from_millis(10);
 /// How much of the end of a failed command's output is shown.
 const SHOWN_BYTES: usize = 6000;
 /// How long to wait for a failed command's last output, since a daemon may hold the pipe open for ever.
@@ -69,32 +69,39 @@ pub fn end_descendants(parent: Pid) {
     found.into_iter().for_each(send(Signal::KILL));
 }
 
-/// A `PATH` on which `cgfuzz` is this program, or `None` if the present one will do.
-fn search_path() -> Option<OsString> {
-    let program = env::current_exe().ok()?;
-    let folders: Vec<_> = env::split_paths(&env::var_os("PATH")?).collect();
-    let found = folders
-        .iter()
-        .find_map(|folder| folder.join("cgfuzz").canonicalize().ok());
-    let own = program
-        .parent()
-        .filter(|_| found.as_ref() != Some(&program))?;
-    env::join_paths([own.to_owned()].into_iter().chain(folders)).ok()
+/// A command for a step of a build. It inherits none of cgfuzz's own secrets.
+pub fn command(program: impl AsRef<OsStr>, folder: &Path) -> Command {
+    let mut command = Command::new(program);
+    cgfuzz_base::secrets::restrict(&mut command).current_dir(folder);
+    command
 }
 
-pub fn run(script: &str, limit: Duration) -> Result<()> {
+/// A step of a build that did not succeed.
+#[derive(Debug)]
+pub struct StepFailure {
+    /// As in "failed (exit status: 1)".
+    pub problem: String,
+    /// What it printed last.
+    pub output: String,
+    /// A signal ended it.
+    pub was_killed: bool,
+}
+
+/// Runs the command for at most `limit`, and returns how it failed, if it did.
+pub fn run(mut command: Command, limit: Duration) -> Result<Option<StepFailure>> {
+    let program = command.get_program().to_owned();
     let started = Instant::now();
-    let group = Group::new().context("cannot start /bin/sh")?;
-    let (mut reader, writer) = io::pipe()?;
-    let mut child = cgfuzz_base::secrets::restrict(&mut Command::new("/bin/sh"))
-        .args(["-e", "-c", script])
-        .envs(search_path().map(|path| ("PATH", path)))
+    let group = Group::new().to("start", "/bin/sh")?;
+    let (mut reader, writer) = io::pipe().to("make a pipe for", &program)?;
+    let mut child = command
         .process_group(group.id().as_raw_pid())
         .stdin(Stdio::null())
-        .stdout(writer.try_clone()?)
+        .stdout(writer.try_clone().to("make a pipe for", &program)?)
         .stderr(writer)
         .spawn()
-        .context("cannot start /bin/sh")?;
+        .to("start", &program)?;
+    // The command holds the pipe's writing end.
+    drop(command);
     let tail = Arc::new(Mutex::new(VecDeque::new()));
     let kept = Arc::clone(&tail);
     let reading = cgfuzz_base::threads::spawn(move || {
@@ -106,16 +113,16 @@ pub fn run(script: &str, limit: Duration) -> Result<()> {
             kept.drain(..excess);
         }
     })?;
-    let problem = loop {
-        match child.try_wait()? {
-            Some(status) if status.success() => return Ok(()),
-            Some(status) => break format!("failed ({status})"),
+    let (problem, was_killed) = loop {
+        match child.try_wait().to("wait for", &program)? {
+            Some(status) if status.success() => return Ok(None),
+            Some(status) => break (format!("failed ({status})"), status.code().is_none()),
             None if interrupts::count() == 0 && started.elapsed() < limit => thread::sleep(TICK),
             None => {
                 end_descendants(Pid::from_child(&child));
-                child.kill()?;
-                child.wait()?;
-                break out_of_time(limit);
+                child.kill().to("end", &program)?;
+                child.wait().to("wait for", &program)?;
+                break (out_of_time(limit), true);
             }
         }
     };
@@ -125,10 +132,11 @@ pub fn run(script: &str, limit: Duration) -> Result<()> {
         thread::sleep(TICK);
     }
     let output = String::from_utf8_lossy(lock(&tail).make_contiguous()).into_owned();
-    bail!(
-        "{}",
-        format!("the build `{}` {problem}\n{output}", script.trim()).trim_end()
-    )
+    Ok(Some(StepFailure {
+        problem,
+        output,
+        was_killed,
+    }))
 }
 
 /// Why a step of a build was cut off.
