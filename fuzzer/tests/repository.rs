@@ -262,7 +262,7 @@ fn finds_the_bug_and_its_fix(project: &Project, system: &str) {
     let again = cgfuzz("triage").expect(1);
     assert!(!again.stderr.contains("building"), "{}", again.stderr);
     edit(project, "my tally/src/weigh.c", "cbrt(n)", "cbrt(n");
-    cgfuzz("triage").expect(2).says("my tally/src/weigh.c:3");
+    cgfuzz("triage").expect(2).says("src/weigh.c:3");
     edit(project, "my tally/src/weigh.c", "cbrt(n", "cbrt(n)");
     edit(project, "my tally/src/private.h", "LAST 3", "LAST 2");
     let header = File::open(project.path("my tally/src/private.h")).unwrap();

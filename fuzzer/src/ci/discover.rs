@@ -193,27 +193,39 @@ impl SourceTree<'_> {
             harness.build_system = Some(system.name());
             harness.keys.push(("project", text(&project)));
         } else {
-            let (sources, includes) = self.companions(source);
-            let includes = includes
-                .iter()
-                .map(|include| format!("-I{}", text(include)));
-            // A name such as `-a.c` must not be taken for an option.
-            let sources = sources[1..].iter().map(|path| text(path)).map(|path| {
-                if path.starts_with(['-', '@']) {
-                    format!("./{path}")
-                } else {
-                    path
-                }
-            });
-            let flags: Vec<_> = includes
-                .chain(sources)
-                .map(|flag| shell_word(&flag).into_owned())
-                .collect();
+            let flags = self.flags_without_project(source);
             harness
                 .keys
-                .extend((!flags.is_empty()).then(|| ("cflags", flags.join(" "))));
+                .extend((!flags.is_empty()).then_some(("cflags", flags)));
         }
         harness
+    }
+
+    /// The include folders and the further sources of a harness whose code has no build system.
+    fn flags_without_project(&self, harness: &Path) -> String {
+        let (sources, includes) = self.companions(harness);
+        let mut flags: Vec<_> = includes
+            .iter()
+            .map(|include| format!("-I{}", text(include)))
+            .collect();
+        for source in &sources[1..] {
+            // A name such as `-a.c` must not be taken for an option.
+            let mut path = text(source);
+            if path.starts_with(['-', '@']) {
+                path.insert_str(0, "./");
+            }
+            match (Language::of(harness), Language::of(source)) {
+                (Some(Language::Cxx), Some(Language::C)) => {
+                    flags.extend(["-xc".to_owned(), path, "-xnone".to_owned()])
+                }
+                (Some(Language::C), Some(Language::Cxx)) => {
+                    flags.extend([path, "-lstdc++".to_owned()])
+                }
+                _ => flags.push(path),
+            }
+        }
+        let words: Vec<_> = flags.iter().map(|flag| shell_word(flag)).collect();
+        words.join(" ")
     }
 
     /// The nearest folder above the harness that is a Python package's, or that has its modules in `src`.

@@ -70,7 +70,11 @@ pub fn all(runs: &mut [TargetRun], cores: usize, end: Instant, console: &Console
             .for_each(|run| run.error = Some(error.clone()));
         return;
     }
-    let share = if runs.len() == 1 { 1.0 } else { BUILD_SHARE };
+    let share = if runs.len() == 1 || have_one_project(runs) {
+        1.0
+    } else {
+        BUILD_SHARE
+    };
     for run in runs.iter_mut() {
         let build = &run.config.build;
         // A build with other sanitizers may replace this one's files, so it runs when its program is opened.
@@ -95,6 +99,19 @@ pub fn all(runs: &mut [TargetRun], cores: usize, end: Instant, console: &Console
             run.fail(&left_over.to_string());
         }
     }
+}
+
+/// Whether all targets wait for the build of one project, so that to cut it short would help none of them.
+fn have_one_project(runs: &[TargetRun]) -> bool {
+    let project_of = |run: &TargetRun| match &run.config.kind {
+        TargetKind::Program(program) if run.config.build.own.commands.is_empty() => {
+            program.target.project.over(None)
+        }
+        _ => None,
+    };
+    let mut projects = runs.iter().map(project_of);
+    let first = projects.next().flatten();
+    first.is_some() && projects.all(|other| other == first)
 }
 
 fn open_all(runs: &mut [TargetRun], cores: usize, share: f64, end: Instant) {

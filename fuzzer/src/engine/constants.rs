@@ -8,7 +8,7 @@ use std::ops::{Range, RangeInclusive};
 
 use cgfuzz_runner::Target;
 use cgfuzz_runner::target::Server;
-use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 use object::{
     Architecture, Object, ObjectSection, ObjectSymbol, ReadCache, SectionKind, SymbolKind,
 };
@@ -54,6 +54,7 @@ impl Constants {
             if let Ok(file) = object::File::parse(&cache) {
                 let (own, runtime) = own_and_runtime_references(&file);
                 constants.add_strings(&file, &own, &runtime);
+                constants.strings.extend(own.words.iter().cloned());
                 if !target.logs_comparisons() {
                     constants.add_numbers(own);
                 }
@@ -211,6 +212,8 @@ fn stretches_of_code<'a>(file: &File<'a>) -> Vec<(u64, &'a [u8], bool)> {
 struct CodeReferences {
     addresses: BTreeSet<u64>,
     numbers: BTreeSet<Vec<u8>>,
+    /// The strings of short `memcmp`s that the compiler has expanded after instrumenting, as rustc does.
+    words: BTreeSet<Vec<u8>>,
     counts_edges: bool,
 }
 
@@ -218,12 +221,17 @@ impl CodeReferences {
     fn add(&mut self, other: Self) {
         self.addresses.extend(other.addresses);
         self.numbers.extend(other.numbers);
+        self.words.extend(other.words);
     }
 
     /// `counters` is where the program has its edge counters.
     fn of(address: u64, code: &[u8], counters: Option<&Range<u64>>) -> Self {
         let mut found = Self::default();
+        let mut pieces = Vec::new();
         for instruction in Decoder::with_ip(64, code, address, DecoderOptions::NONE) {
+            found
+                .words
+                .extend(expanded_comparison(&mut pieces, &instruction));
             found.counts_edges |= instruction.is_ip_rel_memory_operand()
                 && counters.is_some_and(|counters| {
                     counters.contains(&instruction.ip_rel_memory_address())
@@ -248,6 +256,49 @@ impl CodeReferences {
         }
         found
     }
+}
+
+/// An expanded `memcmp` applies `xor` to two pieces of the string, and joins the results with `or`. `pieces` holds
+/// those that came before `instruction`. At the `or`, this returns the string.
+fn expanded_comparison(pieces: &mut Vec<Vec<u8>>, instruction: &Instruction) -> Vec<Vec<u8>> {
+    match (instruction.mnemonic(), instruction.op1_kind()) {
+        (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate64) | (Mnemonic::Xor, _) => {
+            let value = instruction.try_immediate(1).ok();
+            let mut piece = value
+                .map(|value| value.to_le_bytes().to_vec())
+                .unwrap_or_default();
+            piece.truncate(if instruction.op1_kind() == OpKind::Immediate64 {
+                8
+            } else {
+                4
+            });
+            while piece.pop_if(|byte| *byte == 0).is_some() {}
+            pieces.extend((!piece.is_empty()).then_some(piece));
+        }
+        (Mnemonic::Mov | Mnemonic::Movzx, _) => {}
+        (mnemonic, _) => {
+            if let (Mnemonic::Or, [first, second]) = (mnemonic, &std::mem::take(pieces)[..]) {
+                // The pieces of a string of seven bytes share one, and the code may load them in either order.
+                let join = |head: &[u8], tail: &[u8]| {
+                    let shared = (1..tail.len()).rfind(|&size| head.ends_with(&tail[..size]));
+                    [head, &tail[shared.unwrap_or(0)..]].concat()
+                };
+                return vec![join(first, second), join(second, first)];
+            }
+        }
+    }
+    Vec::new()
+}
+
+#[test]
+fn the_string_of_an_expanded_comparison_is_put_together() {
+    let five: &[u8] = b"\x8b\x07\x35TALL\x0f\xb6\x4f\x04\x83\xf1Y\x09\xc1"; // xor, movzx, xor, or
+    let seven: &[u8] = b"\xb8VERS\x33\x07\xb9SION\x33\x4f\x03\x09\xc1"; // mov, xor, mov, xor, or
+    let words = CodeReferences::of(0, &[five, seven].concat(), None).words;
+    assert!(
+        words.contains(&b"TALLY"[..]) && words.contains(&b"VERSION"[..]),
+        "{words:?}"
+    );
 }
 
 #[test]

@@ -61,6 +61,9 @@ impl ProgramOptions {
 
     /// Reads the inputs, and builds the program if it is a source file.
     pub fn open(&self, options: &SearchOptions, console: &mut Console) -> Result<ProgramTarget> {
+        let mut fuzzed = self.target.clone();
+        fuzzed.sanitize = self.fuzzed_sanitizers();
+        fuzzed.build(console)?;
         let looks_beside = !self.target.ignores_files_beside;
         let mut named = self.inputs.clone();
         if let Some(target) = self.target.target.as_deref().filter(|_| looks_beside) {

@@ -294,6 +294,7 @@ impl TargetOptions {
         self.flags()?;
         self.project.check()?;
         let mut spec = self.spec_over(recorded);
+        self.run_build_commands(&spec, console)?;
         spec.options_file = self.read_options_file(&spec.path, console)?;
         let shown = spec.path.display();
         let mut target = self.build_and_open(&spec, console)?;
@@ -328,6 +329,16 @@ impl TargetOptions {
             .collect();
         trust::remember(&subject.to_any())?;
         Ok(subject)
+    }
+
+    /// Runs its `build` commands now, for a caller that reads files which they may make, such as seeds.
+    pub fn build(&self, console: &Console) -> Result<()> {
+        self.run_build_commands(&self.spec_over(None), console)
+    }
+
+    fn run_build_commands(&self, spec: &Spec, console: &Console) -> Result<()> {
+        let builder = self.builder.as_ref();
+        builder.map_or(Ok(()), |builder| builder.build(spec, console, &mut || {}))
     }
 
     fn build_and_open(&self, spec: &Spec, console: &Console) -> Result<Target> {

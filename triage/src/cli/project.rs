@@ -9,7 +9,7 @@ use cgfuzz_runner::build::project::{BuildSystem, Project};
 #[non_exhaustive]
 pub struct ProjectOptions {
     /// For a source file: build the project in this folder with its own build system, and link its code
-    #[arg(long = "project", value_name = "DIR")]
+    #[arg(id = "project", long = "project", value_name = "DIR")]
     pub folder: Option<PathBuf>,
     /// The project's: cmake, meson, autotools or make [default: the first of these that it has]
     #[arg(long, value_name = "SYSTEM")]

@@ -148,7 +148,7 @@ void cgfuzz_stop_comparisons(void);
 extern volatile bool cgfuzz_sanitizer_reported;
 void cgfuzz_catch_crashes(void);
 void cgfuzz_report(const char *before, uint64_t number, const char *after);
-void cgfuzz_note_panic(void);
+void cgfuzz_note_panic(uint64_t exception_class);
 bool cgfuzz_report_panic(void);
 void cgfuzz_on_sanitizer_death(void);
 void cgfuzz_report_signal(int number, const siginfo_t *info, const void *context);

@@ -242,7 +242,9 @@ void cgfuzz_report(const char *before, uint64_t number, const char *after) {
 
 /* ---- Rust panics, which may yet be caught ---- */
 
-void cgfuzz_note_panic(void) {
+void cgfuzz_note_panic(uint64_t exception_class) {
+  const uint64_t rust = 0x4d4f5a0052555354u; /* "MOZ\0RUST", whose byte order varies with the version */
+  if (exception_class != rust && exception_class != __builtin_bswap64(rust)) return;
   static bool is_busy; /* several threads can panic at once */
   if (__atomic_exchange_n(&is_busy, true, __ATOMIC_ACQUIRE)) return;
   cgfuzz_take_stack(&panics[panic_count++ % KEPT_PANICS]);

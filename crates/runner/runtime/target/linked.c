@@ -24,6 +24,7 @@ _Unwind_Reason_Code __real__Unwind_RaiseException(struct _Unwind_Exception *unwi
 /* Exported, because the linker also sends a shared library's references here when it checks them. */
 CGFUZZ_EXPORT _Unwind_Reason_Code __wrap__Unwind_RaiseException(struct _Unwind_Exception *unwind) {
   cgfuzz_note_throw(unwind, CGFUZZ_CALLER);
+  cgfuzz_note_panic(unwind->exception_class);
   return __real__Unwind_RaiseException(unwind);
 }
 

@@ -58,9 +58,9 @@ pub struct Args {
 
 pub fn run(mut args: Args) -> Result<()> {
     let path = args.target.target.clone().unwrap_or_default();
-    // A project is measured in the build that is fuzzed, since another would take long.
-    args.target.coverage |=
-        Language::of(&path).is_some() && args.target.project.over(None).is_none();
+    // Code that another build has compiled has no line counters, so the build that is fuzzed is measured.
+    let is_alone = args.target.project.over(None).is_none() && args.target.builder.is_none();
+    args.target.coverage |= Language::of(&path).is_some() && is_alone;
     if let Some(folder) = &args.html {
         files::check_own_report(&folder.join("index.html"))?;
     }

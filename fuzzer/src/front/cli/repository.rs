@@ -101,6 +101,7 @@ fn is_given(given: &ArgMatches, id: &str) -> bool {
 fn names_its_place(command: &str, given: &ArgMatches) -> bool {
     let has_target = matches!(command, "run" | "cov" | "cmin" | "ci");
     is_given(given, "config")
+        || is_given(given, "folder")
         || !has_target
             && (is_given(given, "crashes")
                 || is_given(given, "directory")

@@ -98,6 +98,7 @@ pub fn or_sources(
         name,
         source: PathBuf::from(&program),
         keys: vec![("target", program)],
+        ..Harness::default()
     };
     Ok(built.into_iter().map(describe).collect())
 }

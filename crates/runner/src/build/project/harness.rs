@@ -127,7 +127,10 @@ impl Linker<'_> {
                 .push(self.compile(&self.workspace.copy_of(source), Rank::WithHarness)?);
         }
         if self.workspace.state.is_configured {
-            self.compile_more(&harness, &mut pool, may_build_more)?;
+            match self.compile_more(&harness, &mut pool, may_build_more) {
+                Err(Error::Compile { .. }) if may_build_more => return Ok(None),
+                compiled => compiled?,
+            }
         }
         let selection = pool.select(&harness, &self.installed.standard);
         let mut missing = selection.missing.clone();

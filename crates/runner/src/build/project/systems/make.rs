@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{BuildSystem, configure_with, is_installed, jobs};
+use super::{BuildSystem, Extent, configure_with, is_installed, jobs};
 use crate::build::Language;
 use crate::build::project::workspace::{Outcome, Workspace, text_of};
 
@@ -118,14 +118,28 @@ fn makefile(workspace: &Workspace) -> String {
         .unwrap_or_default()
 }
 
-/// The goals that are likely to make a library, for a Makefile whose default goal does not.
-pub(super) fn library_goals(workspace: &Workspace) -> Vec<String> {
+/// The goals that are likely to make the libraries, or everything. None stands for the default goal.
+pub(super) fn goals(workspace: &Workspace, extent: Extent) -> Vec<String> {
     let text = makefile(workspace);
-    let goals: BTreeSet<_> = LIBRARY_GOAL
+    let known: BTreeSet<_> = LIBRARY_GOAL
         .captures_iter(&text)
         .map(|found| found[1].to_owned())
         .collect();
-    goals.into_iter().collect()
+    let those = |is_wanted: fn(&str) -> bool| {
+        let goals: Vec<_> = known
+            .iter()
+            .filter(|goal| is_wanted(goal))
+            .cloned()
+            .collect();
+        (!goals.is_empty()).then_some(goals)
+    };
+    // Automake makes a project's generated headers only on the way to `all`.
+    let goals = if extent == Extent::Everything || workspace.project.join("Makefile.am").exists() {
+        those(|goal| goal == "all")
+    } else {
+        those(|goal| goal.contains('.')).or_else(|| those(|goal| goal != "all"))
+    };
+    goals.unwrap_or_default()
 }
 
 pub(super) fn build_configured(workspace: &Workspace, goals: &[String]) -> Outcome {

@@ -53,7 +53,7 @@ pub enum BuildSystem {
 /// How much of a project is built.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extent {
-    /// The libraries, and any program of which the harness is a source. For `make`, its default goal.
+    /// The libraries, and any program of which the harness is a source. A Makefile that names none has its default goal built.
     Libraries,
     Everything,
 }
@@ -265,10 +265,7 @@ impl Build<'_> {
             (BuildSystem::CMake | BuildSystem::Meson, Extent::Everything) => vec!["all".to_owned()],
             (BuildSystem::CMake, Extent::Libraries) => cmake::goals(workspace, self.harness),
             (BuildSystem::Meson, Extent::Libraries) => meson::goals(workspace, self.harness),
-            (BuildSystem::Autotools | BuildSystem::Make, Extent::Libraries) => Vec::new(),
-            (BuildSystem::Autotools | BuildSystem::Make, Extent::Everything) => {
-                make::library_goals(workspace)
-            }
+            (BuildSystem::Autotools | BuildSystem::Make, _) => make::goals(workspace, extent),
         }
     }
 
