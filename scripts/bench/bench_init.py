@@ -116,7 +116,7 @@ PROJECTS = [
         " && tar xf simplejson-*.tar.gz && mv simplejson-*/ src",
         {"fuzz/round_trip.py": harness("json_round_trip.py")},
         "simplejson/_speedups.c",
-        "c2 <<= 4;",
+        " c <<= 4;",
         OVERREAD.format("digit == 'd'"),
     ),
 ]
