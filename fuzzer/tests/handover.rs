@@ -202,9 +202,14 @@ fn a_fresh_clone_builds_what_its_own_configuration_says_and_nothing_that_a_recor
     assert!(!project.path("record-was-run").exists() && !project.path("other-was-built").exists());
     project.write("input", "Other");
     let again = project.cgfuzz("replay input --json").expect(1);
-    assert!(!again.stderr.contains("building"));
+    let again = again.says("building: cgfuzz build");
     assert_eq!(id_of(&again.only_finding()), id);
 
+    // No build command could run without a PATH.
+    project.write(
+        "cgfuzz.toml",
+        "state = 'kept'\n[targets.other]\ntarget = 'other'\n",
+    );
     let mut without_gdb = project.command(&format!("replay {id} --gdb"));
     Ran::of(without_gdb.env("PATH", "/nonexistent"))
         .expect(2)

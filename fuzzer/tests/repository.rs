@@ -368,6 +368,34 @@ fn a_library_of_only_headers_gets_its_interface_and_each_sanitizer_its_build() {
 }
 
 #[test]
+#[ignore = "needs CMake and make"]
+fn code_that_is_only_in_a_program_is_linked_and_kept_up_to_date() {
+    let project = Project::new();
+    project.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.10)\nproject(tool C)\nadd_executable(tool app/main.c app/options.c)\n",
+    );
+    project.write("app/main.c", "int main(void) { return 0; }\n");
+    project.write("app/last.h", "#define LAST 3\n");
+    project.write(
+        "app/options.c",
+        "#include \"last.h\"\nint option(const unsigned char *data, int size) { return size == 3 ? data[LAST] : 0; }\n",
+    );
+    project.write(
+        "fuzz/options.c",
+        harness("int option(const uint8_t *, int); sink = option(data, size);"),
+    );
+    project
+        .cgfuzz("run --target fuzz/options.c --project . --seed BUG --seed fine --iterations 0")
+        .expect(1);
+    edit(&project, "app/last.h", "3", "2");
+    assert_eq!(
+        project.cgfuzz("triage --json").expect(0).each("status"),
+        ["fixed"]
+    );
+}
+
+#[test]
 fn a_python_package_in_src_is_imported_from_there() {
     let project = Project::new();
     project.write(

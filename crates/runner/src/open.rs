@@ -145,18 +145,22 @@ impl Target {
             lines: false,
         };
         let mut step = Step::first(project);
+        let mut folders =
+            module_folders(project, step, &interpreter.path, &instrumentation, on_build)?;
         loop {
-            let folders =
-                module_folders(project, step, &interpreter.path, &instrumentation, on_build)?;
-            let loaded = Self::load_python(&spec, file, interpreter.clone(), folders);
-            let lacks_module = loaded.as_ref().is_err_and(|error| {
-                let text = error.to_string();
-                IMPORT_ERRORS.iter().any(|name| text.contains(name))
-            });
-            match step.next(project) {
-                Some(next) if lacks_module => step = next,
-                _ => return loaded,
-            }
+            let error = match Self::load_python(&spec, file, interpreter.clone(), folders) {
+                Err(error) => error,
+                loaded => return loaded,
+            };
+            let text = error.to_string();
+            let lacks_module = IMPORT_ERRORS.iter().any(|name| text.contains(name));
+            step = step.next(project).filter(|_| lacks_module).ok_or(error)?;
+            folders = module_folders(project, step, &interpreter.path, &instrumentation, on_build)
+                .map_err(|failure| {
+                    Error::Usage(format!(
+                        "{text}\nTo install the project might mend that, but {failure}"
+                    ))
+                })?;
         }
     }
 

@@ -103,7 +103,7 @@ impl Tree {
             .envs(sanitizers.map(|list| (SANITIZE_VARIABLE, list.to_string())));
         // A script that names the variable keeps its builds apart by itself.
         if !script.contains(SANITIZE_VARIABLE) {
-            outputs::keep_to_one_list(&mut command, &self.root, sanitizers)?;
+            outputs::keep_to_one_list(&mut command, script, &self.root, sanitizers)?;
         }
         let Some(failure) = shell::run(command, limit)? else {
             return Ok(());

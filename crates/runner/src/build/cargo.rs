@@ -81,7 +81,10 @@ pub struct Binary {
 impl Binary {
     /// Asks Cargo, since neither the name nor the folder follows from the file's path.
     pub fn of(source: &Path) -> Result<Self> {
-        let unusable = |problem: String| crate::target::unusable(source, &problem);
+        let unusable = |problem: String| Error::Unusable {
+            path: source.to_owned(),
+            problem,
+        };
         let real = source.canonicalize().to("read", source)?;
         let mut folders = real.ancestors();
         let Some(folder) = folders.find(|folder| folder.join("Cargo.toml").is_file()) else {

@@ -18,35 +18,45 @@ use super::arguments::{Arguments, Product};
 use crate::cache;
 use crate::sanitizer::Sanitizers;
 
-/// Names the log of the running command. The file's own name is the list of sanitizers.
+/// Names the log of the running command, as `LIST.COMMAND`: its sanitizers, and a hash of its text.
 const LOG_VARIABLE: &str = "CGFUZZ_OUTPUTS";
 
-/// Deletes what commands in `root` have compiled with other sanitizers, and has this one's outputs noted.
+/// Deletes what was compiled in `root` with other sanitizers, and has the outputs of `script` noted.
 pub fn keep_to_one_list(
     command: &mut Command,
+    script: &str,
     root: &Path,
     sanitizers: Option<&Sanitizers>,
 ) -> Result<()> {
     let list = sanitizers.map_or_else(Sanitizers::from_environment, |list| Ok(list.clone()))?;
     let root = root.canonicalize().to("find", root)?;
     let folder = cache::folder_for("outputs", root.as_os_str().as_bytes())?;
-    let own = folder.join(list.to_string());
+    let own = folder.join(format!(
+        "{list}.{}",
+        &blake3::hash(script.as_bytes()).to_hex()[..16]
+    ));
     for log in fs::read_dir(&folder).to("read", &folder)?.flatten() {
         let log = log.path();
         let text = fs::read(&log).unwrap_or_default();
-        let entries: BTreeSet<_> = text.split_inclusive(|&byte| byte == 0).collect();
-        let intact = entries
-            .into_iter()
-            .filter_map(|entry| Some((entry, intact_file(entry)?)));
-        if log == own {
-            let kept: Vec<_> = intact.map(|(entry, _)| entry).collect();
-            fs::write(&log, kept.concat()).to("write", &log)?;
-        } else {
-            for (_, path) in intact {
+        let mut kept = Vec::new();
+        for entry in text
+            .split_inclusive(|&byte| byte == 0)
+            .collect::<BTreeSet<_>>()
+        {
+            let Some(path) = intact_file(entry) else {
+                continue;
+            };
+            // Commands may share objects, but another's program is another target.
+            let is_object = path.extension().is_some_and(|kind| kind == "o");
+            if log.file_stem() != own.file_stem()
+                && (is_object || log.extension() == own.extension())
+            {
                 fs::remove_file(path).to("replace", path)?;
+            } else {
+                kept.extend(entry);
             }
-            let _ = fs::remove_file(&log);
         }
+        fs::write(&log, &kept).to("write", &log)?;
     }
     command.env(LOG_VARIABLE, own);
     Ok(())
@@ -58,8 +68,8 @@ pub fn note(words: &[OsString]) {
         return;
     };
     // A Makefile that sets the variable itself is not ours to clean.
-    let follows_us =
-        Sanitizers::from_environment().is_ok_and(|list| log.ends_with(list.to_string()));
+    let follows_us = Sanitizers::from_environment()
+        .is_ok_and(|list| log.file_stem() == Some(list.to_string().as_ref()));
     let Some(arguments) = Arguments::parse(words).ok().filter(|_| follows_us) else {
         return;
     };

@@ -201,7 +201,7 @@ fn one_word(word: &Word, here: &Path) -> Option<String> {
     })
 }
 
-/// The calls whose sources are still there, in the order of their outputs.
+/// The calls whose sources are still there, in the order of their outputs. Objects that are out of date are deleted.
 pub(super) fn read(workspace: &Path) -> Vec<Call> {
     let entries = fs::read_dir(workspace.join(FOLDER))
         .into_iter()
@@ -211,6 +211,13 @@ pub(super) fn read(workspace: &Path) -> Vec<Call> {
         |entry: fs::DirEntry| serde_json::from_slice::<Call>(&fs::read(entry.path()).ok()?).ok();
     let mut calls: Vec<_> = entries.filter_map(parse).collect();
     calls.retain(|call| call.sources.iter().all(|source| source.is_file()));
+    // An object that the build no longer makes stays behind when its source is edited.
+    let modified = |path: &Path| fs::metadata(path).and_then(|found| found.modified()).ok();
+    for call in calls.iter().filter(|call| call.kind == Kind::Object) {
+        if modified(&call.output) < modified(&call.sources[0]) {
+            let _ = fs::remove_file(&call.output);
+        }
+    }
     calls.sort_by(|one, other| one.output.cmp(&other.output));
     calls
 }

@@ -107,7 +107,7 @@ impl Manifest {
         let mut changes = Changes::default();
         self.0.retain(|name, _| {
             let stays = scan.found.contains_key(name);
-            if !stays {
+            if !stays && !copy.join(name).is_dir() {
                 let _ = fs::remove_file(copy.join(name));
                 changes.edited.push(name.into());
             }
@@ -131,7 +131,7 @@ impl Manifest {
                     .to("write", &target)?;
                 match earlier {
                     Some(_) => changes.edited.push(PathBuf::from(&name)),
-                    None => changes.has_additions = true,
+                    None => changes.has_additions |= source.is_file(),
                 }
             }
             self.0.insert(name, Copied { stamp, content });
@@ -143,7 +143,7 @@ impl Manifest {
 enum Entry {
     File(Metadata),
     Link(PathBuf),
-    EmptyFolder,
+    Folder,
 }
 
 impl Entry {
@@ -157,7 +157,7 @@ impl Entry {
                 found.ctime_nsec()
             ),
             Self::Link(target) => target.to_string_lossy().into_owned(),
-            Self::EmptyFolder => String::new(),
+            Self::Folder => String::new(),
         }
     }
 
@@ -177,11 +177,11 @@ impl Entry {
     /// The first copy keeps the times, by which `make` decides whether a generated file that is there is current.
     fn copy(&self, source: &Path, target: &Path, keeps_time: bool) -> io::Result<()> {
         fs::create_dir_all(target.parent().unwrap_or(target))?;
-        if fs::remove_file(target).is_err() && !matches!(self, Self::EmptyFolder) {
+        if fs::remove_file(target).is_err() && !matches!(self, Self::Folder) {
             let _ = fs::remove_dir_all(target);
         }
         match self {
-            Self::EmptyFolder => fs::create_dir_all(target),
+            Self::Folder => fs::create_dir_all(target),
             Self::Link(destination) => symlink(destination, target),
             Self::File(found) => {
                 let mut file = File::create(target)?;
@@ -209,15 +209,7 @@ impl Scan<'_> {
         let folder = self.origin.join(inside);
         let has = |name: &&str| folder.join(name).exists();
         let is_configured = is_configured || ["config.status", "CMakeCache.txt"].iter().any(has);
-        let mut entries = fs::read_dir(&folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .peekable();
-        if entries.peek().is_none() {
-            return self.add(inside, Entry::EmptyFolder);
-        }
-        for entry in entries {
+        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
             let (Ok(name), Ok(found)) = (entry.file_name().into_string(), entry.metadata()) else {
                 continue;
             };
@@ -231,7 +223,11 @@ impl Scan<'_> {
             if found.is_dir() {
                 if DATA_FOLDERS.contains(&name.as_str()) && !has_build_file(&full) {
                     self.add(&path, Entry::Link(full))?;
-                } else if !is_generated_folder(&full) && path.iter().count() < MAX_DEPTH {
+                    continue;
+                }
+                // A Makefile may expect the folder, though nothing in it is copied.
+                self.add(&path, Entry::Folder)?;
+                if !is_generated_folder(&full) && path.iter().count() < MAX_DEPTH {
                     self.visit(&path, is_configured)?;
                 }
             } else if found.is_file() {
@@ -283,11 +279,10 @@ fn has_build_file(folder: &Path) -> bool {
     })
 }
 
-/// A build folder, a virtual environment, or the state of `cgfuzz ci` under any name.
+/// A build folder, a virtual environment, or a folder of `cgfuzz ci`.
 pub fn is_generated_folder(folder: &Path) -> bool {
-    let is_state = folder.join("crashes").is_dir()
-        && fs::read(folder.join(".gitignore")).is_ok_and(|text| text == b"*\n");
-    is_state
+    // cgfuzz's own folders ignore themselves in this way, whatever their names.
+    fs::read(folder.join(".gitignore")).is_ok_and(|text| text == b"*\n") && !has_build_file(folder)
         || crate::cache::root().is_ok_and(|cache| cache == folder)
         || GENERATED_MARKS
             .iter()

@@ -25,6 +25,7 @@ const COMPILED_SIGNS: [&str; 9] = [
     "skbuild",
     "maturin",
 ];
+const PRETENDED_VERSION: &str = "SETUPTOOLS_SCM_PRETEND_VERSION";
 const PACKAGE_FOLDERS: [&str; 3] = ["src", "lib", "python"];
 
 /// Each step is taken only if the harness cannot be imported after the one before.
@@ -58,6 +59,10 @@ impl Step {
     }
 }
 
+fn is_module(path: &Path) -> bool {
+    path.extension() == Some(OsStr::new("py"))
+}
+
 pub fn is_project(folder: &Path) -> bool {
     BUILD_FILES.iter().any(|name| folder.join(name).is_file())
 }
@@ -78,8 +83,7 @@ pub(crate) fn module_folders(
         // Such a folder may also be a package itself, or hold only C.
         let holds_modules = |folder: &PathBuf| {
             let mut files = files::walk(folder).unwrap_or_default().into_iter();
-            !folder.join("__init__.py").exists()
-                && files.any(|file| crate::target::python::is_source(&file))
+            !folder.join("__init__.py").exists() && files.any(|file| is_module(&file))
         };
         let folders = PACKAGE_FOLDERS
             .iter()
@@ -98,13 +102,14 @@ pub(crate) fn module_folders(
         flags: &project.flags,
     };
     let site = workspace.build_folder().join("site");
-    if workspace.state.built.is_empty() {
+    if !is_installed(&workspace, &site) {
         on_build("a Python file; installing its project with pip, into cgfuzz's cache");
         // setuptools would keep an extension whose header has changed, and a module that is gone.
         workspace.start_afresh()?;
         installer.install(&workspace, &site)?;
         link_to_originals(&workspace, &site)?;
-        workspace.state.built.insert(String::new(), None);
+        workspace.state.is_configured = true;
+        workspace.state.has_additions = false;
         workspace.save()?;
     }
     if step == Step::Installed {
@@ -125,6 +130,21 @@ pub(crate) fn module_folders(
         installer.install_dependencies(&workspace, &site, &dependencies)?;
     }
     Ok(vec![site, dependencies])
+}
+
+/// An edit needs no new installation if it is in a module that is only linked there, or is not there at all.
+fn is_installed(workspace: &Workspace, site: &Path) -> bool {
+    let mut copies = files::walk(site).unwrap_or_default();
+    copies.retain(|file| !file.is_symlink());
+    let is_followed = |path: &PathBuf| {
+        let is_copied = copies
+            .iter()
+            .any(|copy| copy.file_name() == path.file_name());
+        path.ends_with("cgfuzz.toml")
+            || is_module(path) && path.exists() && !is_copied && !path.ends_with("setup.py")
+    };
+    let state = &workspace.state;
+    state.is_configured && !state.has_additions && state.edited.keys().all(is_followed)
 }
 
 struct Installer<'a> {
@@ -211,14 +231,14 @@ impl Installer<'_> {
     }
 }
 
-const PRETENDED_VERSION: &str = "SETUPTOOLS_SCM_PRETEND_VERSION";
-
 /// Replaces each installed module that is a copy of one of the user's by a link to that. The Python runtime
 /// follows such links, so that findings and coverage name the user's files.
 fn link_to_originals(workspace: &Workspace, site: &Path) -> Result<()> {
-    let is_module = |path: &PathBuf| path.extension() == Some(OsStr::new("py"));
-    let sources: Vec<_> = workspace.files().filter(is_module).collect();
-    for installed in files::walk(site)?.into_iter().filter(is_module) {
+    let sources: Vec<_> = workspace.files().filter(|path| is_module(path)).collect();
+    for installed in files::walk(site)?
+        .into_iter()
+        .filter(|path| is_module(path))
+    {
         let content = fs::read(&installed).to("read", &installed)?;
         let is_same = |source: &&PathBuf| {
             source.file_name() == installed.file_name()

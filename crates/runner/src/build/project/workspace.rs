@@ -2,7 +2,7 @@
 //!
 //! There is one for each list of sanitizers and each other setting, so builds never mix.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -61,7 +61,13 @@ pub(super) type Outcome = Result<Option<FailedStep>>;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct State {
     manifest: Manifest,
+    /// For Python, this means that the project is installed.
     pub is_configured: bool,
+    /// Whether files have been added since Python's installer last ran.
+    pub has_additions: bool,
+    /// What has been asked for so far. All of it is kept up to date, since any of its objects may be linked.
+    pub harnesses: BTreeSet<PathBuf>,
+    pub needs_everything: bool,
     /// How each goal ended that has been built since the sources last changed.
     pub built: BTreeMap<String, Option<FailedStep>>,
     /// The files of the copy that have changed since the objects were last known to be current.
@@ -140,6 +146,7 @@ impl Workspace {
         if changes.has_additions || !changes.edited.is_empty() {
             self.state.built.clear();
         }
+        self.state.has_additions |= changes.has_additions;
         for path in changes.edited {
             let path = self.copy.join(path);
             let time = fs::metadata(&path).and_then(|found| found.modified());

@@ -99,17 +99,17 @@ pub(super) fn reconfigure(workspace: &Workspace) -> Outcome {
 }
 
 /// Before CMake 3.19 the script cannot list the targets, and all are built.
-pub(super) fn goals(workspace: &Workspace, harness: &Path) -> Vec<String> {
+pub(super) fn goals(workspace: &Workspace) -> Vec<String> {
     let list = text_of(&workspace.build_folder().join(TARGET_LIST));
     let mut lines = list.lines();
     let libraries = lines.next().unwrap_or("all");
     let sources = lines.filter_map(|line| line.split_once(' '));
     let own = sources
-        .filter(|(_, source)| Path::new(source) == harness)
+        .filter(|(_, source)| workspace.state.harnesses.contains(Path::new(source)))
         .map(|(target, _)| target);
     [libraries]
         .into_iter()
-        .chain(own.take(1))
+        .chain(own.collect::<BTreeSet<_>>())
         .map(str::to_owned)
         .collect()
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{BuildSystem, Extent, configure_with, is_installed, jobs};
+use super::{BuildSystem, configure_with, is_installed, jobs};
 use crate::build::Language;
 use crate::build::project::workspace::{Outcome, Workspace, text_of};
 
@@ -118,8 +118,8 @@ fn makefile(workspace: &Workspace) -> String {
         .unwrap_or_default()
 }
 
-/// The goals that are likely to make the libraries, or everything. None stands for the default goal.
-pub(super) fn goals(workspace: &Workspace, extent: Extent) -> Vec<String> {
+/// The goals that are likely to make the libraries, or everything. An empty list stands for the default goal.
+pub(super) fn goals(workspace: &Workspace) -> Vec<String> {
     let text = makefile(workspace);
     let known: BTreeSet<_> = LIBRARY_GOAL
         .captures_iter(&text)
@@ -133,11 +133,15 @@ pub(super) fn goals(workspace: &Workspace, extent: Extent) -> Vec<String> {
             .collect();
         (!goals.is_empty()).then_some(goals)
     };
+    let libraries = those(|goal| goal.contains('.')).or_else(|| those(|goal| goal != "all"));
+    let all = those(|goal| goal == "all");
     // Automake makes a project's generated headers only on the way to `all`.
-    let goals = if extent == Extent::Everything || workspace.project.join("Makefile.am").exists() {
-        those(|goal| goal == "all")
+    let goals = if workspace.project.join("Makefile.am").exists() {
+        None
+    } else if workspace.state.needs_everything {
+        all.map(|all| [all, libraries.unwrap_or_default()].concat())
     } else {
-        those(|goal| goal.contains('.')).or_else(|| those(|goal| goal != "all"))
+        libraries
     };
     goals.unwrap_or_default()
 }

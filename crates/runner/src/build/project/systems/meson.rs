@@ -1,6 +1,6 @@
 //! Meson. Its introspection files say which targets are libraries.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -88,7 +88,7 @@ fn is_overridden(option: &str, flags: &[String]) -> bool {
         .any(|flag| flag.starts_with(&format!("--{name}")))
 }
 
-pub(super) fn goals(workspace: &Workspace, harness: &Path) -> Vec<String> {
+pub(super) fn goals(workspace: &Workspace) -> Vec<String> {
     let folder = workspace.build_folder();
     let targets: Vec<Target> =
         serde_json::from_str(&text_of(&folder.join("meson-info/intro-targets.json")))
@@ -98,10 +98,11 @@ pub(super) fn goals(workspace: &Workspace, harness: &Path) -> Vec<String> {
         is_library
             && target.build_by_default
             && !is_among_extras(&target.defined_in, &workspace.copy)
-            || target
-                .parts
-                .iter()
-                .any(|part| part.sources.iter().any(|source| source == harness))
+            || target.parts.iter().any(|part| {
+                part.sources
+                    .iter()
+                    .any(|source| workspace.state.harnesses.contains(source))
+            })
     };
     let files = targets
         .iter()

@@ -230,11 +230,8 @@ impl Build<'_> {
         if workspace.state.edited.keys().any(redoes_configure) {
             workspace.start_afresh()?;
         }
-        if let Some(outcome) = workspace
-            .state
-            .built
-            .get(&self.goals(workspace, extent).join(" "))
-        {
+        let goals = self.goals(workspace, extent).join(" ");
+        if let Some(outcome) = workspace.state.built.get(&goals) {
             return Ok(outcome.clone());
         }
         on_build();
@@ -260,13 +257,17 @@ impl Build<'_> {
         }
     }
 
-    fn goals(&self, workspace: &Workspace, extent: Extent) -> Vec<String> {
-        match (self.system, extent) {
-            (BuildSystem::CMake | BuildSystem::Meson, Extent::Everything) => vec!["all".to_owned()],
-            (BuildSystem::CMake, Extent::Libraries) => cmake::goals(workspace, self.harness),
-            (BuildSystem::Meson, Extent::Libraries) => meson::goals(workspace, self.harness),
-            (BuildSystem::Autotools | BuildSystem::Make, _) => make::goals(workspace, extent),
-        }
+    /// The goals for this extent, and for all that earlier harnesses have needed.
+    fn goals(&self, workspace: &mut Workspace, extent: Extent) -> Vec<String> {
+        workspace.state.harnesses.insert(self.harness.to_owned());
+        workspace.state.needs_everything |= extent == Extent::Everything;
+        let mut goals = match self.system {
+            BuildSystem::CMake => cmake::goals(workspace),
+            BuildSystem::Meson => meson::goals(workspace),
+            BuildSystem::Autotools | BuildSystem::Make => return make::goals(workspace),
+        };
+        goals.extend(workspace.state.needs_everything.then(|| "all".to_owned()));
+        goals
     }
 
     fn configure_and_build(&self, workspace: &mut Workspace, extent: Extent) -> Outcome {
