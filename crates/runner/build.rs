@@ -48,6 +48,19 @@ const PRELOAD: &[&str] = &[
     "preload/takeover",
     "preload/guest",
 ];
+/// libFuzzer's command line. From an archive, the linker takes only the parts that a program needs.
+const DRIVER: &[&str] = &[
+    "driver/artifact",
+    "driver/driver",
+    "driver/engine",
+    "driver/files",
+    "driver/flags",
+    "driver/guard",
+    "driver/log",
+    "driver/main",
+    "driver/run_driver",
+    "driver/settings",
+];
 const KEEPER: &[&str] = &["keeper/keeper", "keeper/afl", "keeper/spawn"];
 
 const SHARED: &[&str] = &["-shared", "-ldl", "-pthread", "-Wl,-z,now"];
@@ -159,11 +172,13 @@ fn main() {
     );
     tools.link("cgfuzz-probe.so", &[&["probe/probe"]], &["-shared"]);
     tools.object("target/wrappers");
-    let standalone = tools.object("target/standalone");
-    run(build
-        .get_archiver()
-        .arg("crsD")
-        .arg(tools.out.join("cgfuzz-main.a"))
-        .arg(standalone)
-        .arg(tools.object("target/afl_map")));
+    let members: Vec<_> = DRIVER
+        .iter()
+        .chain(&["target/afl_map"])
+        .map(|name| tools.object(name))
+        .collect();
+    let archive = tools.out.join("cgfuzz-main.a");
+    // `ar` would keep the members of an earlier build.
+    let _ = std::fs::remove_file(&archive);
+    run(build.get_archiver().arg("crsD").arg(archive).args(members));
 }

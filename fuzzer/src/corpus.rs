@@ -155,12 +155,26 @@ pub fn read_sequences(root: &Path, console: &mut Console) -> Result<Vec<Sequence
     Ok(sequences)
 }
 
+/// A file that this run wrote.
+struct Written {
+    path: PathBuf,
+    size: usize,
+    /// How many corpus entries it stands for.
+    users: usize,
+}
+
+/// Gives the name of an input's file.
+type Namer = dyn Fn(&[u8]) -> String + Send;
+
 pub struct CorpusFolder {
     path: PathBuf,
     /// The content names of the inputs that were there at the start. Their files are never removed.
     inherited: HashSet<String>,
-    /// The files that this run wrote, and how many corpus entries each stands for.
-    written: HashMap<String, usize>,
+    /// By content name.
+    written: HashMap<String, Written>,
+    /// The size of all those inputs together.
+    bytes: usize,
+    namer: Box<Namer>,
     /// A warning for each thing in the folder that is no input.
     passed_over: Vec<String>,
 }
@@ -188,10 +202,34 @@ impl CorpusFolder {
                 path: path.to_owned(),
                 inherited,
                 written: HashMap::new(),
+                bytes: inputs.iter().map(|input| input.size).sum(),
+                namer: Box::new(content_name),
                 passed_over,
             },
             inputs,
         ))
+    }
+
+    /// From now on, new files are named by this function and not by their content names.
+    pub fn name_files_by(&mut self, namer: impl Fn(&[u8]) -> String + Send + 'static) {
+        self.namer = Box::new(namer);
+    }
+
+    /// Counts these inputs as part of the corpus, and never writes them, since they have files elsewhere.
+    pub fn regard_as_stored(&mut self, inputs: &[StartingInput]) {
+        for input in inputs {
+            if self.inherited.insert(input.name.clone()) {
+                self.bytes += input.size;
+            }
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn new_files(&self) -> usize {
+        self.written.len()
     }
 
     pub fn passed_over(&self) -> &[String] {
@@ -212,36 +250,43 @@ impl CorpusFolder {
         // A corpus is committed and shared, so an input that holds a secret lives for this run only.
         if self.inherited.contains(&name) || cgfuzz_base::secrets::known().is_in_input(input) {
             return Ok(name);
-        } else if !self.written.contains_key(&name) {
-            let path = self.path.join(&name);
-            // A file of this name with other contents was edited by someone, and is left alone.
-            if path.symlink_metadata().is_ok()
-                && files::read_stored(&path, input.len()).ok().as_deref() != Some(input)
-            {
-                return Ok(name);
-            }
-            files::write(&path, input, Durability::Written)?;
+        } else if let Some(written) = self.written.get_mut(&name) {
+            written.users += 1;
+            return Ok(name);
         }
-        *self.written.entry(name.clone()).or_default() += 1;
+        let path = self.path.join((self.namer)(input));
+        // A file of this name with other contents was edited by someone, and is left alone.
+        if path.symlink_metadata().is_ok()
+            && files::read_stored(&path, input.len()).ok().as_deref() != Some(input)
+        {
+            return Ok(name);
+        }
+        files::write(&path, input, Durability::Written)?;
+        self.bytes += input.len();
+        let written = Written {
+            path,
+            size: input.len(),
+            users: 1,
+        };
+        self.written.insert(name.clone(), written);
         Ok(name)
     }
 
     /// The file that `add` wrote under this name, if it wrote one.
     pub fn file_of(&self, name: &str) -> Option<PathBuf> {
-        self.written
-            .contains_key(name)
-            .then(|| self.path.join(name))
+        Some(self.written.get(name)?.path.clone())
     }
 
     /// Undoes one `add`, when a smaller input has taken over from that one.
     pub fn release(&mut self, name: &str) {
-        let Some(users) = self.written.get_mut(name) else {
+        let Some(written) = self.written.get_mut(name) else {
             return;
         };
-        *users -= 1;
-        if *users == 0 {
+        written.users -= 1;
+        if written.users == 0 {
+            self.bytes -= written.size;
+            let _ = fs::remove_file(&written.path); // a file too many does no harm
             self.written.remove(name);
-            let _ = fs::remove_file(self.path.join(name)); // a file too many does no harm
         }
     }
 }

@@ -27,5 +27,6 @@ pub fn main() -> std::process::ExitCode {
     cgfuzz_base::processes::keep_exit_statuses();
     cgfuzz_runner::build::project::journal::compile_if_asked()
         .or_else(front::cli::cc::intercept)
+        .or_else(front::libfuzzer::intercept)
         .unwrap_or_else(|| cgfuzz_triage::cli::main(front::cli::dispatch))
 }

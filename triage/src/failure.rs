@@ -17,7 +17,7 @@ const OVER_MEMORY: &str = "resident memory over the limit";
 pub(crate) const LOST_REPORT: &str = "a sanitizer reported an error, but its text was lost";
 
 /// The signal that ended a run, if a user, a job runner or the kernel's OOM killer may have sent it.
-pub(crate) fn outside_signal(failure: &Failure) -> Option<i32> {
+pub fn outside_signal(failure: &Failure) -> Option<i32> {
     let Fate::Signaled(signal) = failure.fate else {
         return None;
     };

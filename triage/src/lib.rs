@@ -45,4 +45,4 @@ mod trust;
 mod wording;
 
 #[doc(hidden)]
-pub use class::Class;
+pub use {class::Class, failure::outside_signal, failure::reports_of};

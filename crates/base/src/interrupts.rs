@@ -1,10 +1,10 @@
 //! Ctrl-C and SIGTERM: the first ends the search, the second ends triage, the third ends cgfuzz.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::{Cancel, threads};
@@ -49,6 +49,15 @@ pub fn listen() -> Cancel {
         first
     };
     FIRST.get_or_init(start).clone()
+}
+
+/// Returns a flag that SIGUSR1 or SIGUSR2 sets. If they cannot be caught, they keep their usual effect.
+pub fn listen_for_user_signals() -> Arc<AtomicBool> {
+    let flag = Arc::default();
+    for signal in [SIGUSR1, SIGUSR2] {
+        let _ = signal_hook::flag::register(signal, Arc::clone(&flag));
+    }
+    flag
 }
 
 /// From now on only SIGTERM counts, since the terminal belongs to an interactive program.

@@ -11,12 +11,12 @@ use cgfuzz_base::error::{Context, Result};
 use cgfuzz_base::files;
 use cgfuzz_runner::Session;
 use cgfuzz_runner::session::{Leaks, RunRequest, Stop};
-use cover::Cover;
+pub use cover::Cover;
 
 use crate::audit::{self, Auditor};
 
 /// Each edge has a feature for each of its hit-count buckets.
-const BUCKETS: usize = 8;
+pub const BUCKETS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Keep {
@@ -35,7 +35,7 @@ impl Keep {
     }
 
     /// The features of an edge whose count fell in the bucket with this bit.
-    fn features(self, edge: u32, bit: u8) -> impl Iterator<Item = usize> {
+    pub fn features(self, edge: u32, bit: u8) -> impl Iterator<Item = usize> {
         let bucket = bit.trailing_zeros() as usize;
         let buckets = match self {
             Self::Edges => 0..=0,

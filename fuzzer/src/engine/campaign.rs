@@ -10,7 +10,7 @@ use anyhow::Result;
 use cgfuzz_base::Cancel;
 use cgfuzz_base::clock::Clock;
 use cgfuzz_base::locking::lock;
-use cgfuzz_runner::session::Purpose;
+use cgfuzz_runner::session::{Purpose, Stop};
 use cgfuzz_runner::{Limits, Session, Target};
 use cgfuzz_triage::remote::Arrivals;
 
@@ -21,7 +21,7 @@ use super::iterations::IterationBudget;
 use super::lines::ReachedLines;
 use super::observer::Feature;
 use super::saved_schedule::SavedSchedule;
-use super::statistics::{CoverageCount, LineCount, Statistics};
+use super::statistics::{CoverageCount, LineCount, Snapshot, Statistics};
 use super::techniques::Technique;
 use crate::corpus::{CorpusFolder, StartingInput};
 use crate::grammar::Grammar;
@@ -48,6 +48,20 @@ pub struct Counts {
     pub turns: AtomicU64,
     /// The first worker has run every starting input.
     pub has_loaded: AtomicBool,
+    /// The most resident memory that a target was seen with, in bytes.
+    peak_memory: AtomicU64,
+    /// The longest time of an input that was timed alone.
+    slowest_millis: AtomicU64,
+}
+
+impl Counts {
+    pub fn note_costs(&self, session: &Session, stop: &Stop) {
+        self.peak_memory.fetch_max(session.peak_memory(), Relaxed);
+        if stop.executed == 1 {
+            let millis = stop.elapsed.as_millis() as u64;
+            self.slowest_millis.fetch_max(millis, Relaxed);
+        }
+    }
 }
 
 /// The coverage of all workers together.
@@ -58,6 +72,8 @@ struct SharedCoverage {
     /// The features below this index are gcov lines, and the rest are edges.
     first_edge: usize,
     edges: usize,
+    /// How many bits are set in `buckets`.
+    features: usize,
     lines: Option<ReachedLines>,
     finds: usize,
 }
@@ -77,8 +93,11 @@ pub struct Campaign {
     pub constants: OnceLock<Constants>,
     pub patterns: OnceLock<Patterns>,
     pub max_size: usize,
+    pub runs_long_inputs_whole: bool,
+    pub makes_only_ascii: bool,
     pub rng_seed: u64,
     pub counts: Counts,
+    pub after_loading: OnceLock<Snapshot>,
     pub folder: Mutex<CorpusFolder>,
     pub arrivals: Option<Arrivals>,
     pub budget: IterationBudget,
@@ -137,6 +156,9 @@ impl Campaign {
             constants: OnceLock::new(),
             patterns: OnceLock::new(),
             max_size: config.max_size,
+            runs_long_inputs_whole: config.runs_long_inputs_whole,
+            makes_only_ascii: config.makes_only_ascii,
+            after_loading: OnceLock::new(),
             rng_seed: config.rng_seed,
             counts: Counts::default(),
             budget: IterationBudget::new(config.stop),
@@ -213,6 +235,7 @@ impl Campaign {
             let seen = &mut reached.buckets[edge as usize];
             reached.edges += usize::from(*seen == 0 && edge as usize >= reached.first_edge);
             is_new |= *seen & bucket != bucket;
+            reached.features += (bucket & !*seen).count_ones() as usize;
             *seen |= bucket;
         }
         reached.finds += usize::from(is_new);
@@ -283,6 +306,26 @@ impl Campaign {
             CoverageCount::of_lines(lines.unwrap_or_default())
         } else {
             CoverageCount::NONE
+        }
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let (edges, features) = {
+            let reached = lock(&self.reached);
+            (reached.edges, reached.features)
+        };
+        let folder = lock(&self.folder);
+        Snapshot {
+            executions: self.counts.executions.load(Relaxed),
+            mutants: self.budget.done(),
+            has_loaded: self.counts.has_loaded.load(Relaxed),
+            edges,
+            features,
+            corpus_size: folder.len(),
+            corpus_bytes: folder.bytes(),
+            new_files: folder.new_files(),
+            peak_memory: self.counts.peak_memory.load(Relaxed),
+            slowest: Duration::from_millis(self.counts.slowest_millis.load(Relaxed)),
         }
     }
 

@@ -30,6 +30,10 @@ pub struct SearchConfig {
     pub disabled: Vec<Technique>,
     /// The size of the longest mutant, in bytes.
     pub max_size: usize,
+    /// A longer starting input runs whole once before it is cut, since a bug may need the rest.
+    pub runs_long_inputs_whole: bool,
+    /// Mutants are printable ASCII and white space.
+    pub makes_only_ascii: bool,
     pub workers: usize,
     pub rng_seed: u64,
     pub stop: StopConditions,

@@ -1,4 +1,4 @@
-//! Runs batches on the target, counts the runs, and hands every failure to triage at once.
+//! Runs batches on the target, counts the runs, and hands in every failure at once.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,8 +11,10 @@ use libafl::executors::ExitKind;
 
 use super::campaign::Campaign;
 use super::checkers::Checkers;
+use super::config::StopReason;
 use super::hangs::{self, Hangs};
 use super::observer::Feature;
+use super::sink::FailureSink;
 use super::strict::{Audited, StrictRuns, StrictWork};
 use super::types::Observers;
 
@@ -26,7 +28,7 @@ pub struct BatchExecutor {
     strict: StrictRuns,
     /// Started by the first call of `trace_in_fresh_process`.
     spare: Option<Session>,
-    intake: Intake,
+    sink: Box<dyn FailureSink>,
     checkers: Option<Checkers>,
     /// How many inputs the batch may hold, and how many of them have run.
     room: usize,
@@ -44,11 +46,19 @@ pub fn exit_kind(stop: &Stop) -> ExitKind {
     }
 }
 
+/// Keeps printable ASCII and white space as they are, and turns any other byte into one of them.
+fn to_ascii(byte: u8) -> u8 {
+    match byte & 0x7f {
+        kept @ (b'\t'..=b'\r' | b' '..=b'~') => kept,
+        _ => b' ',
+    }
+}
+
 impl BatchExecutor {
     pub fn start(
         campaign: &Arc<Campaign>,
         worker: usize,
-        intake: Intake,
+        sink: Box<dyn FailureSink>,
         checking: Vec<Intake>,
     ) -> Result<Self> {
         let mut session = campaign.start_session(&campaign.target)?;
@@ -63,7 +73,7 @@ impl BatchExecutor {
             campaign: Arc::clone(campaign),
             hangs: Hangs::new(campaign.limits.timeout),
             observers: Observers::default(),
-            intake,
+            sink,
             checkers: Checkers::start(campaign, worker, checking)?,
             room: 0,
             executed: 0,
@@ -99,7 +109,14 @@ impl BatchExecutor {
     /// Returns false, without adding the input, if the batch is full.
     #[inline]
     pub fn push(&mut self, input: &[u8]) -> bool {
-        self.session.batch_len() < self.room && self.session.push(input)
+        if self.session.batch_len() >= self.room {
+            false
+        } else if self.is_claimed && self.campaign.makes_only_ascii {
+            let ascii: Vec<_> = input.iter().copied().map(to_ascii).collect();
+            self.session.push(&ascii)
+        } else {
+            self.session.push(input)
+        }
     }
 
     /// How many mutants of the batch have run.
@@ -115,11 +132,11 @@ impl BatchExecutor {
             .or(hashes_for_checkers.then_some(Hashing::Edges));
         let request_with_hashes = RunRequest {
             hashing,
-            trace_failures: request.trace_failures || self.intake.wants_traces(),
+            trace_failures: request.trace_failures || self.sink.wants_traces(),
             ..*request
         };
         let Some(mut stop) =
-            hangs::run_or_suspect(&mut self.session, &request_with_hashes, &self.intake)?
+            hangs::run_or_suspect(&mut self.session, &request_with_hashes, &*self.sink)?
         else {
             return Ok(None);
         };
@@ -128,16 +145,20 @@ impl BatchExecutor {
         let passes = stop.executed.saturating_sub(stop.failure.is_some().into());
         counts.executions.fetch_add(stop.executed as u64, Relaxed);
         counts.passes.fetch_add(passes as u64, Relaxed);
+        counts.note_costs(&self.session, &stop);
         let is_unseen = self.record_failure(&stop, request)?;
+        if is_unseen && self.sink.ends_search() {
+            self.campaign.stop(StopReason::FirstFinding);
+        }
         let audited = self.audited.among(&stop);
         let smaller_entry = (stop.matches_watch && stop.failure.is_none()).then_some(stop.index);
         for index in audited.clone().chain(smaller_entry) {
-            self.intake.note_corpus_entry(self.session.input(index));
+            self.sink.note_corpus_entry(self.session.input(index));
         }
         let inputs = audited.clone().map(|index| self.session.input(index));
         self.strict.queue(inputs, self.is_claimed);
         self.strict
-            .follow(&mut self.session, &stop, &mut self.intake)?;
+            .follow(&mut self.session, &stop, &mut *self.sink)?;
         if let Some(checkers) = &mut self.checkers {
             checkers.queue(&self.session, audited, self.is_claimed);
             let is_fatal = checkers.check(
@@ -185,8 +206,7 @@ impl BatchExecutor {
             self.hangs.confirm(failure);
             counts.timeouts.fetch_add(1, Relaxed);
         }
-        self.strict
-            .record(&mut self.session, stop, &mut self.intake)
+        self.strict.record(&mut self.session, stop, &mut *self.sink)
     }
 
     /// The features of an input that is the first of its process. It runs in a session of its own, so that the
@@ -203,14 +223,14 @@ impl BatchExecutor {
         };
         let stop = session.run_one(input, &request)?;
         if stop.failure.is_some() {
-            self.intake.record(session, &stop)?;
+            self.sink.record(session, &stop)?;
         }
         Ok(session.trace().filter(|_| stop.is_traced).collect())
     }
 
     /// Makes the strict runs and leak checks of every build that are `due`. It ends the batch.
     pub fn run_strictly(&mut self, due: StrictWork) -> Result<()> {
-        self.strict.run(due, &mut self.session, &mut self.intake)?;
+        self.strict.run(due, &mut self.session, &mut *self.sink)?;
         self.checkers
             .as_mut()
             .map_or(Ok(()), |checkers| checkers.run_strictly(due))
@@ -219,7 +239,7 @@ impl BatchExecutor {
     /// Hands triage the suspected hangs that the search had no time to run to the full timeout.
     pub fn hand_over_suspects(&mut self) -> Result<()> {
         for suspect in self.hangs.take_rest() {
-            self.intake.suspect(&suspect.failure, &suspect.input)?;
+            self.sink.suspect(&suspect.failure, &suspect.input)?;
         }
         Ok(())
     }

@@ -10,9 +10,9 @@ use anyhow::Result;
 use cgfuzz_base::error::Error;
 use cgfuzz_runner::session::{RunRequest, Stop};
 use cgfuzz_runner::{Failure, Fate, Session};
-use cgfuzz_triage::pipeline::Intake;
 use cgfuzz_triage::report;
 
+use super::sink::FailureSink;
 use super::time_budget::TimeBudget;
 
 /// A mutant is cut short at this many times its parent's time.
@@ -21,6 +21,8 @@ const SLOWDOWN: u32 = 20;
 const FIRST_FLOOR: Duration = Duration::from_millis(20);
 /// The share of the search's time for running suspects to the full timeout.
 const SHARE: f64 = 0.03;
+/// The advance on that share is half of the timeout, up to this. With more, slow inputs would take a search over.
+const LONGEST_ADVANCE: Duration = Duration::from_secs(1);
 /// The most suspects that wait at a time.
 const SUSPECTS: usize = 16;
 /// The most suspects that triage gets when the search ends.
@@ -34,7 +36,7 @@ const STUCK: Duration = Duration::from_millis(200);
 pub fn run_or_suspect(
     session: &mut Session,
     request: &RunRequest,
-    intake: &Intake,
+    sink: &dyn FailureSink,
 ) -> Result<Option<Stop>> {
     let started = Instant::now();
     let result = session.run(request);
@@ -42,7 +44,7 @@ pub fn run_or_suspect(
         && started.elapsed() >= STUCK.min(session.limits().timeout)
         && let Some(input) = session.input_in_flight()
     {
-        intake.suspect(&Failure::new(Fate::TimedOut, String::new()), input)?;
+        sink.suspect(&Failure::new(Fate::TimedOut, String::new()), input)?;
     }
     Ok(result?)
 }
@@ -81,7 +83,7 @@ impl Hangs {
             floor: FIRST_FLOOR,
             suspects: Vec::new(),
             cleared: HashMap::new(),
-            time_budget: TimeBudget::with_advance(SHARE, timeout / 2),
+            time_budget: TimeBudget::with_advance(SHARE, (timeout / 2).min(LONGEST_ADVANCE)),
         }
     }
 
@@ -174,7 +176,7 @@ mod tests {
         let suspect = hangs.take_due().unwrap();
         assert_eq!(suspect.input, b"first");
         assert!(hangs.take_due().is_none());
-        hangs.judge(&suspect, Duration::from_secs(1), true);
+        hangs.judge(&suspect, LONGEST_ADVANCE / 2, true);
         assert!(hangs.suspect(&cut_short_at(5), b"third"));
         assert!(hangs.take_due().is_none());
     }

@@ -30,6 +30,7 @@ mod pace;
 mod ratings;
 mod saved_schedule;
 mod scheduler;
+mod sink;
 mod solver;
 mod stages;
 mod statistics;
@@ -49,11 +50,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use campaign::Campaign;
 use cgfuzz_base::threads;
-use cgfuzz_triage::pipeline::Pipeline;
+use cgfuzz_triage::pipeline::{Intake, Pipeline};
 pub use config::{SearchConfig, StopConditions, StopReason};
 pub(crate) use observer::named;
 pub use saved_schedule::SavedSchedule;
-pub use statistics::{CoverageCount, LineCount, Statistics};
+pub use sink::FailureSink;
+pub use stages::MAX_SEEDS_ALL_KEPT;
+pub use statistics::{CoverageCount, LineCount, Snapshot, Statistics};
 pub use techniques::Technique;
 pub use worker::ignore_cancellation;
 
@@ -100,17 +103,26 @@ pub struct ProgramEngine {
 
 impl ProgramEngine {
     pub fn start(config: SearchConfig, pipeline: &Pipeline) -> Self {
+        Self::start_with(config, || {
+            (Box::new(pipeline.intake()), pipeline.companion_intakes())
+        })
+    }
+
+    /// `sinks` is called for each worker, and says where its failures go, and those of each `--check` build.
+    pub fn start_with(
+        config: SearchConfig,
+        sinks: impl Fn() -> (Box<dyn FailureSink>, Vec<Intake>),
+    ) -> Self {
         let (campaign, starts) = Campaign::new(config);
         let (alive, running) = mpsc::channel();
         let spawn = |start| {
             let shared = Arc::clone(&campaign);
             let alive = alive.clone();
-            let intake = pipeline.intake();
-            let checking = pipeline.companion_intakes();
+            let (sink, checking) = sinks();
             let thread = threads::spawn(move || {
                 // When one worker ends, by an error or a panic too, all the others must end.
                 let _alive = (alive, shared.stop_on_drop());
-                worker::run(&shared, start, intake, checking)
+                worker::run(&shared, start, sink, checking)
             });
             thread.inspect_err(|_| campaign.stop(StopReason::Error))
         };
@@ -120,6 +132,15 @@ impl ProgramEngine {
             running,
             stopped: OnceLock::new(),
         }
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.campaign.snapshot()
+    }
+
+    /// `None` until every starting input has run.
+    pub fn snapshot_after_loading(&self) -> Option<Snapshot> {
+        self.campaign.after_loading.get().copied()
     }
 }
 

@@ -101,6 +101,23 @@ pub struct Statistics {
     pub stop_reason: Option<StopReason>,
 }
 
+/// The figures of a search of a program that libFuzzer's log has.
+#[derive(Debug, Clone, Copy)]
+pub struct Snapshot {
+    pub executions: u64,
+    pub mutants: u64,
+    pub has_loaded: bool,
+    pub edges: usize,
+    pub features: usize,
+    pub corpus_size: usize,
+    pub corpus_bytes: usize,
+    /// The files of the corpus folder that this search has written.
+    pub new_files: usize,
+    /// The target's resident memory at its highest, in bytes.
+    pub peak_memory: u64,
+    pub slowest: Duration,
+}
+
 impl Statistics {
     /// `speed` is the recent one, in executions a second.
     pub fn live_line(&self, speed: f64, findings: usize) -> String {

@@ -16,9 +16,9 @@ use anyhow::Result;
 use cgfuzz_runner::session::{Leaks, Purpose, RunRequest, Stop};
 use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Fate, Limits, Session};
-use cgfuzz_triage::pipeline::Intake;
 
 use super::campaign::Campaign;
+use super::sink::FailureSink;
 use super::time_budget::TimeBudget;
 use crate::audit::{self, Auditor, Leak};
 
@@ -118,10 +118,10 @@ impl StrictRuns {
         &mut self,
         search: &mut Session,
         stop: &Stop,
-        intake: &mut Intake,
+        sink: &mut dyn FailureSink,
     ) -> Result<bool> {
         if !stop.leak_may_be_older {
-            return Ok(intake.record(search, stop)?);
+            return Ok(sink.record(search, stop)?);
         }
         let leaks = audit::leaks_of(stop);
         let is_new = leaks.iter().any(|leak| !self.traced_leaks.contains(leak));
@@ -134,32 +134,37 @@ impl StrictRuns {
                 .history(stop)
                 .chain([search.input(stop.index)])
                 .for_each(|input| self.auditor.push(input));
-            let found_leaker = self.audit(intake);
+            let found_leaker = self.audit(sink);
             if !matches!(found_leaker, Ok(true)) {
-                intake.record(search, stop)?;
+                sink.record(search, stop)?;
                 return found_leaker.map(|_| true);
             }
         }
-        Ok(has_more && intake.record(search, stop)? || is_new)
+        Ok(has_more && sink.record(search, stop)? || is_new)
     }
 
     /// Runs inputs up to `stop` again under strict settings: one that outgrew the quarantine or the
     /// fake stack, and all of them if a sample is due.
-    pub fn follow(&mut self, search: &mut Session, stop: &Stop, intake: &mut Intake) -> Result<()> {
+    pub fn follow(
+        &mut self,
+        search: &mut Session,
+        stop: &Stop,
+        sink: &mut dyn FailureSink,
+    ) -> Result<()> {
         let survivors = survivors(stop);
         if (stop.outgrew_quarantine || stop.outgrew_fake_stack) && survivors.contains(&stop.index) {
             // The runtime limits how often it flags the fake stack, so only the quarantine needs a budget.
             if stop.outgrew_quarantine && self.outgrown.is_used_up() {
                 search.use_full_quarantine();
             }
-            let took = self.run_again(search, stop.index..stop.index + 1, intake)?;
+            let took = self.run_again(search, stop.index..stop.index + 1, sink)?;
             if stop.outgrew_quarantine {
                 self.outgrown.spent += took;
             }
         }
         let samples = self.samples.as_ref();
         if samples.is_some_and(|samples| !samples.is_used_up()) && !survivors.is_empty() {
-            let took = self.run_again(search, survivors, intake)?;
+            let took = self.run_again(search, survivors, sink)?;
             self.samples
                 .iter_mut()
                 .for_each(|samples| samples.spent += took);
@@ -171,7 +176,7 @@ impl StrictRuns {
         &mut self,
         search: &Session,
         inputs: Range<usize>,
-        intake: &mut Intake,
+        sink: &mut dyn FailureSink,
     ) -> Result<Duration> {
         let started = Instant::now();
         let session = match &mut self.long_lived {
@@ -201,7 +206,7 @@ impl StrictRuns {
             // These inputs kept to the memory limit in the search, so an excess is due to the quarantine.
             let failure = stop.failure.as_ref();
             if failure.is_some_and(|failure| failure.fate != Fate::OutOfMemory) {
-                intake.record(session, &stop)?;
+                sink.record(session, &stop)?;
             }
         }
         if self.samples.is_none() {
@@ -215,7 +220,7 @@ impl StrictRuns {
         &mut self,
         due: StrictWork,
         search: &mut Session,
-        intake: &mut Intake,
+        sink: &mut dyn FailureSink,
     ) -> Result<()> {
         let leaked = match due {
             StrictWork::AtEnd if search.limits().cancel.is_set() => None,
@@ -223,20 +228,20 @@ impl StrictRuns {
             StrictWork::Now | StrictWork::AfterLoading => search.check_leaks_if_due()?,
         };
         if let Some(stop) = leaked {
-            self.record(search, &stop, intake)?;
+            self.record(search, &stop, sink)?;
         }
         if due != StrictWork::Now || self.auditor.is_full() || Instant::now() >= self.audit_due {
-            self.audit(intake)?;
+            self.audit(sink)?;
         }
         Ok(())
     }
 
     /// Audits the queued inputs. Returns whether any of them leaked.
-    fn audit(&mut self, intake: &mut Intake) -> Result<bool> {
+    fn audit(&mut self, sink: &mut dyn FailureSink) -> Result<bool> {
         let started = Instant::now();
         let has_leaked = self
             .auditor
-            .run(&mut |session, stop| intake.record(session, stop).map(drop));
+            .run(&mut |session, stop| sink.record(session, stop).map(drop));
         self.audit_due = Instant::now()
             + (started.elapsed() * AUDIT_GAP_FACTOR).clamp(AUDIT_GAP, LONGEST_AUDIT_GAP);
         Ok(has_leaked?)

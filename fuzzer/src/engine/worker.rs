@@ -21,6 +21,7 @@ use super::feedback::{EdgeFeedback, RecordFeedback, UnseenFailure};
 use super::lines::LineFeedback;
 use super::saved_schedule::SavedSchedule;
 use super::scheduler::CostScheduler;
+use super::sink::FailureSink;
 use super::stages::{self, Stages};
 use super::strict::StrictWork;
 use super::types::{Fuzzer, Manager, NewCoverage, State};
@@ -38,14 +39,14 @@ fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
     Ok((fuzzer, state))
 }
 
-/// `intake` takes this worker's failures to triage, and `checking` does so for each `--check` build.
+/// `sink` takes this worker's failures, and `checking` takes those of each `--check` build to triage.
 pub fn run(
     campaign: &Arc<Campaign>,
     start: WorkerStart,
-    intake: Intake,
+    sink: Box<dyn FailureSink>,
     checking: Vec<Intake>,
 ) -> Result<()> {
-    let mut executor = match BatchExecutor::start(campaign, start.number, intake, checking) {
+    let mut executor = match BatchExecutor::start(campaign, start.number, sink, checking) {
         Ok(executor) => executor,
         Err(error) => return ignore_cancellation(error),
     };
@@ -63,6 +64,9 @@ pub fn run(
     let loaded = stages::load(&mut context, &start.stored, &start.seeds, &start.schedule);
     // The last worker to get here frees the list of starting inputs.
     drop((start.stored, start.seeds, start.schedule));
+    if start.number == 0 && campaign.counts.has_loaded.load(Relaxed) {
+        let _ = campaign.after_loading.set(campaign.snapshot());
+    }
     loaded
         .and_then(|()| search(campaign, &mut context, &mut stages))
         .or_else(ignore_cancellation)?;

@@ -1,6 +1,7 @@
-//! The front ends: the command line and `cgfuzz.toml`. Both turn what the user wrote into the plain
-//! options of `search` and `ci`, which know nothing of either.
+//! The front ends: the command line, `cgfuzz.toml` and libFuzzer's flags. Each turns what the user wrote into
+//! the plain options of `search`, `ci` or the engine, which know nothing of them.
 
 pub mod cli;
 mod flags;
+pub mod libfuzzer;
 pub mod toml;

@@ -184,6 +184,8 @@ impl Inputs {
             grammar: self.grammar.clone(),
             disabled: options.disabled.clone(),
             max_size,
+            runs_long_inputs_whole: true,
+            makes_only_ascii: false,
             workers: search.workers,
             rng_seed: search.pick_rng_seed(),
             stop: search.stop,

@@ -133,7 +133,8 @@ pub struct Analyzer {
     sources: Sources,
 }
 
-pub(crate) fn symbolize_text(text: &str) -> String {
+#[doc(hidden)]
+pub fn symbolize_text(text: &str) -> String {
     Symbolizer::default().symbolize_text(text)
 }
 

@@ -42,6 +42,13 @@ impl Arrivals {
         })))
     }
 
+    /// For inputs that come from this machine, so that there is no first exchange to wait for.
+    pub fn local() -> Self {
+        let arrivals = Self::new(Duration::ZERO);
+        arrivals.catch_up();
+        arrivals
+    }
+
     pub fn take(&self, most: usize) -> Vec<Vec<u8>> {
         let mut waiting = lock(&self.0);
         let count = most.min(waiting.inputs.len());
@@ -86,7 +93,7 @@ impl Arrivals {
 
     /// Whether to read another pack. If the queue is full, the first exchange waits for room, because it must
     /// read the whole shared corpus. A later exchange returns false at once.
-    pub(super) fn wait_for_room(&self) -> bool {
+    pub fn wait_for_room(&self) -> bool {
         loop {
             let waiting = lock(&self.0);
             let has_room = waiting.bytes < WAITING_BYTES;
@@ -98,7 +105,7 @@ impl Arrivals {
         }
     }
 
-    pub(super) fn push(&self, input: &[u8]) {
+    pub fn push(&self, input: &[u8]) {
         let mut waiting = lock(&self.0);
         waiting.bytes += input.len();
         waiting.count += 1;

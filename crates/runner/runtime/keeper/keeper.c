@@ -89,7 +89,9 @@ static _Noreturn void start_target(const char *mode, const char *program, char *
   int input = memfd_create("input", 0);
   if (input < 0 || dup2(input, STDIN_FILENO) < 0) cgfuzz_fail("cannot make the target's stdin");
   close(input);
-  if (chdir("work") != 0) cgfuzz_fail("cannot enter the scratch folder");
+  const char *chosen = getenv("CGFUZZ_WORKING_FOLDER");
+  if (chdir(chosen ? chosen : "work") != 0) cgfuzz_fail("cannot enter the target's working folder");
+  unsetenv("CGFUZZ_WORKING_FOLDER");
   unset_variables();
   make_input_file();
 

@@ -204,6 +204,11 @@ void cgfuzz_start_coverage(void) {
   cgfuzz_clear_coverage(); /* what start-up ran must not count for the first input */
 }
 
+void cgfuzz_visit_counters(void (*visit)(uint8_t *, uint32_t, uint32_t, void *), void *argument) {
+  for (const struct module *module = modules; module < modules + module_count; module++)
+    visit(module->counters, module->size, module->first_edge, argument);
+}
+
 static const uint8_t *counter_of(uint32_t edge) {
   for (uint32_t i = 0; i < module_count; i++)
     if (edge - modules[i].first_edge < modules[i].size) return modules[i].counters + (edge - modules[i].first_edge);

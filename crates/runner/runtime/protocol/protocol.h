@@ -17,6 +17,8 @@ enum {
   CGFUZZ_MEMORY_FD = 221,
   CGFUZZ_REPORT_FD = 222,       /* a copy of stderr that outlives what the program does to descriptor 2 */
   CGFUZZ_SANITIZER_FD = 223,    /* a copy of that one, which a sanitizer may close */
+  CGFUZZ_USER_STDOUT_FD = 224,  /* under libFuzzer's command line, the streams that the harness is to print to */
+  CGFUZZ_USER_STDERR_FD = 225,
   CGFUZZ_INTERRUPT_SIGNAL = 62, /* asks a running input for its stack */
   CGFUZZ_CALLER_SIGNAL = 61,    /* asks for the Python frames under a native report */
   CGFUZZ_REPORT_STATUS = 86,    /* the exit status after a sanitizer's or our own fatal report */

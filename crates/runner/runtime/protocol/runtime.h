@@ -43,6 +43,8 @@
   X(void, __tsan_init, (void))                                                                     \
   X(void, __msan_unpoison, (const volatile void *, size_t))                                        \
   X(void, __msan_unpoison_param, (size_t))                                                         \
+  X(void, __msan_scoped_disable_interceptor_checks, (void))                                        \
+  X(void, __msan_scoped_enable_interceptor_checks, (void))                                         \
   X(const char *, __asan_get_report_description, (void))                                           \
   X(void *, __asan_get_report_address, (void))                                                     \
   X(size_t, __asan_get_alloc_stack, (void *, void **, size_t, int *))                              \
@@ -117,6 +119,7 @@ void cgfuzz_restore_coverage(void);
 void cgfuzz_copy_trace(void);
 void cgfuzz_prepare_watch(void);
 uint32_t cgfuzz_judge_coverage(size_t input_size);
+void cgfuzz_visit_counters(void (*visit)(uint8_t *counters, uint32_t size, uint32_t first_edge, void *argument), void *argument);
 
 /* leftovers.c: the files that one process leaves in the scratch folder must not meet the next. */
 void cgfuzz_note_own_files(void);
@@ -149,6 +152,7 @@ extern volatile bool cgfuzz_sanitizer_reported;
 void cgfuzz_catch_crashes(void);
 void cgfuzz_report(const char *before, uint64_t number, const char *after);
 void cgfuzz_note_panic(uint64_t exception_class);
+void cgfuzz_print_stack(void);
 bool cgfuzz_report_panic(void);
 void cgfuzz_on_sanitizer_death(void);
 void cgfuzz_report_signal(int number, const siginfo_t *info, const void *context);
@@ -167,6 +171,7 @@ struct cgfuzz_fault {
 struct cgfuzz_fault cgfuzz_describe_fault(const void *context);
 const char *cgfuzz_fatal_signal_name(int number);
 extern bool cgfuzz_has_unmended_fault;
+void cgfuzz_use_alternate_stack(void);
 void cgfuzz_catch_signals(void);
 void cgfuzz_report_handled_fault(void);
 int cgfuzz_sigaction(int number, const struct sigaction *action, struct sigaction *earlier);
@@ -209,11 +214,18 @@ void cgfuzz_trace_crash(void);
 /* leaks.c. The checks return cgfuzz_outcome bits. */
 extern bool cgfuzz_has_leaked;
 void cgfuzz_prepare_leak_checks(void);
+void cgfuzz_wipe_stack(void);
 uint32_t cgfuzz_check_leaks(void);
 uint32_t cgfuzz_check_leaks_if_due(bool is_suspect, bool is_urgent);
 uint32_t cgfuzz_check_leaks_at_end(void);
 void cgfuzz_list_startup_blocks(void);
 void cgfuzz_excuse_startup_blocks(void);
+
+/* linked.c: the arguments with which the program was started. Each word follows the zero that ends the last. */
+extern struct cgfuzz_arguments {
+  int count;
+  const char *words;
+} cgfuzz_first_arguments;
 
 /* memory.c: what an input does to the heap and the fake stack. */
 void cgfuzz_watch_memory(void);
@@ -250,7 +262,8 @@ void cgfuzz_score_bytes(uintptr_t caller, const struct cgfuzz_comparison *operan
 void cgfuzz_score_switch(uintptr_t caller, uint64_t value, const uint64_t *cases);
 
 /* sections.c: the counters in __libfuzzer_extra_counters, of all modules or of one that an input has loaded. */
-void cgfuzz_add_extra_counters(void);
+void cgfuzz_find_extra_counters(void);
+void cgfuzz_add_extra_counters(void); /* also tells cgfuzz their numbers */
 void cgfuzz_add_late_extra_counters(uint8_t *edge_counters);
 
 /* selective.c. cgfuzz_end_selection leaves the counts that are wanted, and says if the input is to be rejected. */
@@ -269,6 +282,8 @@ bool cgfuzz_has_lost_stdin(void);
 /* stdout.c */
 void cgfuzz_watch_stdout(void);
 void cgfuzz_flush_stdout(void);
+void cgfuzz_flush_stdout_at_failure(void);
+void cgfuzz_show_output(void);
 
 /* undefined.c */
 void cgfuzz_watch_undefined(void);

@@ -240,6 +240,13 @@ void cgfuzz_report(const char *before, uint64_t number, const char *after) {
   cgfuzz_finish_report(before, true);
 }
 
+/* For a harness that runs by itself, and has no sanitizer to print a stack with names. */
+void cgfuzz_print_stack(void) {
+  syscall(SYS_readlinkat, -100, "/proc/self/exe", program_path, sizeof program_path - 1);
+  cgfuzz_unwind(REPORT_FRAMES);
+  put_frames(frames, frame_count);
+}
+
 /* ---- Rust panics, which may yet be caught ---- */
 
 void cgfuzz_note_panic(uint64_t exception_class) {

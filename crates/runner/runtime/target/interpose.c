@@ -86,6 +86,7 @@ int cgfuzz_system_sigaction(int number, const struct sigaction *action, struct s
   return (next.sigaction ? next.sigaction : __sigaction)(number, action, earlier);
 }
 
+/* An alias can only name a function of its own file. */
 static int cgfuzz_set_action(int number, const struct sigaction *action, struct sigaction *earlier) {
   return cgfuzz_sigaction(number, action, earlier);
 }

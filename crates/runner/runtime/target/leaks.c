@@ -64,13 +64,13 @@ void cgfuzz_excuse_startup_blocks(void) { excuses_startup = true; }
 /* ---- Checks ---- */
 
 /* A stale pointer below the stack's top would make a leaked block look reachable. */
-__attribute__((noinline)) static void wipe_stack(void) {
+__attribute__((noinline)) void cgfuzz_wipe_stack(void) {
   volatile uint64_t words[4096];
   for (size_t i = 0; i < sizeof words / sizeof *words; i++) words[i] = 0;
 }
 
 uint32_t cgfuzz_check_leaks(void) {
-  wipe_stack();
+  cgfuzz_wipe_stack();
   cgfuzz_control->in_leak_check = true;
   for (size_t i = 0; excuses_startup && i < startup_count; i++) cgfuzz_program.__lsan_ignore_object((const void *)startup_blocks[i]);
   const bool leaked = cgfuzz_program.__lsan_do_recoverable_leak_check();

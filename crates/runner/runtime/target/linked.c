@@ -8,12 +8,19 @@ int __real_main(int argc, char **argv, char **envp);
 /* cgfuzz recognises its own builds by this section, which survives stripping. */
 __attribute__((used, section(".cgfuzz"))) static const uint32_t version = CGFUZZ_VERSION;
 
+struct cgfuzz_arguments cgfuzz_first_arguments;
+
+/* driver/run_driver.c defines it, in a program that calls LLVMFuzzerRunDriver. */
+__attribute__((weak, visibility("hidden"))) extern const bool cgfuzz_calls_driver;
+
 int __wrap_main(int argc, char **argv, char **envp) {
   __asm__ volatile("" : : "r"(&version)); /* a reference keeps the section from --gc-sections */
   cgfuzz_find_program();
+  cgfuzz_first_arguments = (struct cgfuzz_arguments){argc, argv[0]};
   const enum cgfuzz_role role = cgfuzz_role();
   if (role != CGFUZZ_SERVER && role != CGFUZZ_CHILD) return __real_main(argc, argv, envp);
   cgfuzz_attach();
+  if (&cgfuzz_calls_driver) return __real_main(argc, argv, envp);
   cgfuzz_start_server(__real_main, argc, argv);
 }
 

@@ -34,13 +34,17 @@ static int add_extra_counters(struct dl_phdr_info *module, size_t size, void *ad
   return 0;
 }
 
+void cgfuzz_find_extra_counters(void) {
+  dl_iterate_phdr(add_extra_counters, NULL);
+  has_started = true;
+}
+
 /* They come after all edges, whose numbers edge_map.rs can therefore work out. */
 void cgfuzz_add_extra_counters(void) {
   uint32_t *range = CGFUZZ_AREA(uint32_t, CGFUZZ_EXTRA_COUNTERS);
   range[0] = cgfuzz_control->first_edge + cgfuzz_count_edges();
-  dl_iterate_phdr(add_extra_counters, NULL);
+  cgfuzz_find_extra_counters();
   range[1] = cgfuzz_control->first_edge + cgfuzz_count_edges();
-  has_started = true;
 }
 
 void cgfuzz_add_late_extra_counters(uint8_t *edge_counters) {

@@ -44,6 +44,7 @@ static void become_input_process(void) {
   cgfuzz_control->child = (uint32_t)input_process;
   cgfuzz_control->has_suspects = false;
   cgfuzz_direct_reports();
+  if (cgfuzz_control->delivery == CGFUZZ_HARNESS) cgfuzz_show_output();
 }
 
 /* From glibc 2.34 on. */
@@ -163,6 +164,7 @@ static void cgfuzz_only_check(void) {
 void cgfuzz_next_request(void) {
   if (must_retire) cgfuzz_control->outcome |= CGFUZZ_RETIRED;
   note_threads();
+  cgfuzz_flush_stdout();
   cgfuzz_answer();
   if (must_retire || !cgfuzz_wake_peer() || !cgfuzz_await_request() || cgfuzz_control->flags & CGFUZZ_FRESH) cgfuzz_exit(0);
   cgfuzz_accept();

@@ -235,7 +235,7 @@ int cgfuzz_sigaction(int number, const struct sigaction *action, struct sigactio
   return result;
 }
 
-static void use_alternate_stack(void) {
+void cgfuzz_use_alternate_stack(void) {
   static char handler_stack[256 << 10];
   static stack_t alternate;
   sigaltstack(NULL, &alternate);
@@ -263,7 +263,7 @@ void cgfuzz_catch_signals(void) {
   if (first_process) return;
   first_process = getpid();
   cgfuzz_interpose();
-  use_alternate_stack();
+  cgfuzz_use_alternate_stack();
   catch_fatal_signals();
   /* Python raises KeyboardInterrupt only if it finds SIGINT untouched, and its runtime takes its own stacks. */
   if (getenv("CGFUZZ_PYTHON_MODE")) return;

@@ -1,4 +1,4 @@
-/* Gets what the program has printed out of stdio's buffer, in a session where cgfuzz reads stdout. */
+/* Gets what the program has printed out of stdio's buffer, where cgfuzz or the user reads stdout. */
 #include "runtime.h"
 
 #include <stdio.h>
@@ -21,4 +21,14 @@ void cgfuzz_flush_stdout(void) {
 void cgfuzz_watch_stdout(void) {
   is_read = getenv("CGFUZZ_READS_STDOUT");
   if (is_read) setvbuf(stdout, NULL, _IOLBF, 0); /* as on a terminal, which keeps its lines in order with those of stderr */
+}
+
+void cgfuzz_flush_stdout_at_failure(void) { is_read = true; }
+
+/* Under libFuzzer's command line, what the search's inputs print goes to the user and not to cgfuzz. A stream
+   that the user has closed has no descriptor here, and stays as it is. */
+void cgfuzz_show_output(void) {
+  if (!getenv("CGFUZZ_SHOWS_OUTPUT") || !getenv("CGFUZZ_SEARCHES")) return;
+  is_read = dup2(CGFUZZ_USER_STDOUT_FD, STDOUT_FILENO) >= 0;
+  dup2(CGFUZZ_USER_STDERR_FD, STDERR_FILENO);
 }

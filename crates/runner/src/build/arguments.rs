@@ -23,7 +23,7 @@ const AGAINST_REPORTS: &str = "-s -g0 -fomit-frame-pointer -D_FORTIFY_SOURCE* -W
 const LIBFUZZER: &str =
     "-lFuzzer -lFuzzingEngine -l:libFuzzer.a -l:libFuzzingEngine.a -fsanitize-coverage=*";
 const LIBFUZZER_FILES: &str =
-    "libFuzzer.a libFuzzingEngine.a libclang_rt.fuzzer.a libclang_rt.fuzzer-*";
+    "libFuzzer.a libFuzzingEngine.a libclang_rt.fuzzer.a libclang_rt.fuzzer-* libclang_rt.fuzzer_*";
 /// What is taken out of `-fsanitize=`: libFuzzer, and hardening that cannot share a program with our flags.
 const DROPPED_SANITIZERS: &str = "fuzzer* cfi* safe-stack";
 

@@ -77,6 +77,7 @@ pub struct Session {
     edges: usize,
     lines: Option<Box<LineCoverage>>,
     memory_checked: Instant,
+    peak_memory: u64,
     scratch_checked: Instant,
 }
 
@@ -101,6 +102,7 @@ impl Session {
             edges: 0,
             lines: LineCoverage::of(target, purpose)?,
             memory_checked: Instant::now(),
+            peak_memory: 0,
             scratch_checked: Instant::now(),
         };
         // Only a search reads the frequencies, and counting them for every input would slow any other session.
@@ -117,6 +119,11 @@ impl Session {
 
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// The most resident memory that the target has been seen with, in bytes. It is looked at now and then.
+    pub fn peak_memory(&self) -> u64 {
+        self.peak_memory
     }
 
     /// Starts an empty batch, and drops the inputs of the last one that have not run.

@@ -144,9 +144,10 @@ impl Session {
             .fake_stack_log
             .set(self.options.cheap_fake_stack_log.unwrap_or(0));
         control.input_argument.set(launch.input_argument as u32);
+        let allocation = self.limits.allocation.unwrap_or(self.limits.memory);
         control
             .malloc_limit_mb
-            .set(self.limits.memory.div_ceil(1 << 20).try_into().unwrap_or(0));
+            .set(allocation.div_ceil(1 << 20).try_into().unwrap_or(0));
         for (word, bits) in control.crash_statuses.iter().enumerate() {
             let codes = self
                 .target

@@ -17,6 +17,8 @@ pub struct Limits {
     pub timeout: Duration,
     /// For resident memory and for a single allocation, in bytes.
     pub memory: u64,
+    /// For a single allocation, if that is to differ from `memory`.
+    pub allocation: Option<u64>,
     pub cancel: Cancel,
     /// Each session pauses this during its first start of the target. A search keeps its time by it.
     pub clock: Clock,
@@ -27,6 +29,7 @@ impl Limits {
         Self {
             timeout,
             memory,
+            allocation: None,
             cancel: Cancel::default(),
             clock: Clock::start(),
         }

@@ -179,7 +179,9 @@ impl Session {
             return false;
         }
         self.memory_checked = now;
-        processes::resident_bytes(self.memory.control().child.get()) > Some(self.limits.memory)
+        let resident = processes::resident_bytes(self.memory.control().child.get()).unwrap_or(0);
+        self.peak_memory = self.peak_memory.max(resident);
+        resident > self.limits.memory
     }
 
     /// Checks the memory limit after an answer too, because memory can pile up over many quick inputs.

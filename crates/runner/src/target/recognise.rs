@@ -47,7 +47,7 @@ impl Default for Traits {
 }
 
 pub(crate) fn examine(elf: &Elf) -> (RunPlan, Traits) {
-    let entry = if elf.mentions(HARNESS) {
+    let entry = if elf.mentions(HARNESS) || elf.section(".cgfuzz.driver").is_some() {
         Entry::Harness
     } else {
         Entry::Main

@@ -81,6 +81,9 @@ pub struct Spec {
     /// Makes a cargo-fuzz harness write there the value that an input stands for, and not run it.
     #[serde(skip)]
     pub(crate) value_file: Option<PathBuf>,
+    /// Where it runs, if not in a scratch folder. The files that it leaves there stay.
+    #[serde(skip)]
+    pub working_folder: Option<PathBuf>,
     /// Environment variables that triage hides from the target in an experiment.
     #[serde(skip)]
     pub unset_variables: Vec<String>,

@@ -15,7 +15,7 @@ use crate::engine::saved_schedule::SavedSchedule;
 use crate::engine::strict::StrictWork;
 
 /// Up to this many seeds are all kept: the user chose them, and they may differ where coverage cannot see.
-const MAX_SEEDS_ALL_KEPT: usize = 256;
+pub const MAX_SEEDS_ALL_KEPT: usize = 256;
 /// Other machines' inputs run in groups of this many.
 const ARRIVALS_AT_ONCE: usize = 64;
 /// The target returns at least this often, so that the end of the search is noticed.
@@ -62,6 +62,9 @@ fn run_long_ones_whole<'a>(
     context: &mut StageContext,
     inputs: impl Iterator<Item = &'a Vec<u8>>,
 ) -> Result<()> {
+    if !context.executor.campaign.runs_long_inputs_whole {
+        return Ok(());
+    }
     let max_size = context.executor.campaign.max_size;
     let long = inputs.filter(|input| input.len() > max_size);
     let request = RunRequest {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use havoc::HavocStage;
-pub use load::load;
+pub use load::{MAX_SEEDS_ALL_KEPT, load};
 
 use super::climb::Climber;
 use super::constants::Constants;

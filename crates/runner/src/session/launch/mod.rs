@@ -82,6 +82,8 @@ impl Launch {
         let of_file = target.spec.options_file.variables.iter();
         environment.extend(of_file.map(|(name, value)| (*name, value.into())));
         environment.extend(options.variables.clone());
+        let working_folder = target.spec.working_folder.iter();
+        environment.extend(working_folder.map(|folder| ("CGFUZZ_WORKING_FOLDER", folder.into())));
         environment.extend((purpose == Purpose::Search).then(|| ("CGFUZZ_SEARCHES", "1".into())));
         environment.extend(
             target
@@ -236,6 +238,7 @@ fn arguments(target: &Target, limits: &Limits, input_file: &Path) -> (Vec<OsStri
         ]
         .into_iter()
         .collect(),
+        None if target.spec.working_folder.is_some() => word.into(),
         None => make_path_absolute(word),
     };
     (
