@@ -72,10 +72,11 @@ PROJECTS = [
         " -o $OUT/libpsl_$name || exit; done",
         3,
     ),
+    # With Debian's patches, no compiler builds its DTD support through CMake.
     Project(
         "expat",
         "CMake, in its OSS-Fuzz mode, which refuses gcc",
-        "cmake -S expat -B $WORK -DEXPAT_BUILD_FUZZERS=ON -DEXPAT_OSSFUZZ_BUILD=ON"
+        "cmake -S expat -B $WORK -DEXPAT_BUILD_FUZZERS=ON -DEXPAT_OSSFUZZ_BUILD=ON -DEXPAT_DTD=OFF"
         " && cmake --build $WORK --target xml_parse_fuzzer_UTF-8 xml_parsebuffer_fuzzer_UTF-16"
         " && cp $WORK/fuzz/* $OUT",
         2,
