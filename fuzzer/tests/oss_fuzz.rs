@@ -128,6 +128,28 @@ fn limits_come_from_the_options_file_unless_they_are_given_and_other_keys_are_na
 }
 
 #[test]
+fn the_search_keeps_to_the_length_the_letters_and_the_allocations_of_an_options_file() {
+    let project = Project::new();
+    let body =
+        "if (size > 4) abort(); for (size_t at = 0; at < size; at++) if (data[at] > 127) abort();
+                if (size == 4 && data[0] == 'M') { nowhere = malloc(3 << 20); free(nowhere); }";
+    project.build("h", &harness(body), "--sanitize address");
+    let options = "[libfuzzer]\nmax_len = 4\nonly_ascii = 1\n";
+    project.write("h.options", options);
+    project
+        .cgfuzz("run --target h --seed lengthy --iterations 3000")
+        .expect(0)
+        .says("max_len = 4 will be cut");
+    project.write("large", "Mmmm");
+    project.cgfuzz("replay large --target h").expect(0);
+    project.write("h.options", format!("{options}malloc_limit_mb = 2\n"));
+    project.cgfuzz("replay large --target h").expect(1);
+    project
+        .cgfuzz("replay large --target h --memory-limit 1G")
+        .expect(0);
+}
+
+#[test]
 fn sanitizer_options_and_variables_hold_in_every_command() {
     let project = Project::new();
     let body = "if (!getenv(\"T_MODE\")) abort(); if (size && data[0] == 'L') { nowhere = malloc(9); nowhere = 0; }";

@@ -110,11 +110,10 @@ fn given_or_beside(
 }
 
 impl Inputs {
-    /// Takes the dictionary and the longest input from the files beside the target, unless they are given.
+    /// Takes the dictionary that lies beside the target, unless one is given.
     pub(super) fn add_from_beside(&mut self, subject: &Subject, console: &Console) -> Result<()> {
         let spec = &subject.target.spec;
         let file = &spec.options_file;
-        self.options.max_size = self.options.max_size.or(file.max_size);
         let found = file
             .dictionary
             .clone()
@@ -165,12 +164,20 @@ impl Inputs {
         }
         let sizes = || self.seeds.iter().chain(&stored).map(|input| input.size);
         let longest = sizes().max().unwrap_or(0);
-        let max_size = options.max_size.unwrap_or(longest.max(DEFAULT_MAX_SIZE));
+        let file = &subject.target.spec.options_file;
+        // Under libFuzzer a harness never sees an input over its `max_len`, and may rely on that.
+        let max_len = file.max_size.filter(|_| options.max_size.is_none());
+        let max_size = options
+            .max_size
+            .or(max_len)
+            .unwrap_or(longest.max(DEFAULT_MAX_SIZE));
         if let long @ 1.. = sizes().filter(|&size| size > max_size).count() {
             let count = plural(long, "starting input");
-            console.warn(&format!(
-                "{count} longer than --max-input-size {max_size} will run whole once, then be cut"
-            ));
+            console.warn(&if max_len.is_some() {
+                format!("{count} longer than max_len = {max_size} will be cut")
+            } else {
+                format!("{count} longer than --max-input-size {max_size} will run whole once, then be cut")
+            });
         }
         Ok(SearchConfig {
             target: subject.target.clone(),
@@ -184,8 +191,8 @@ impl Inputs {
             grammar: self.grammar.clone(),
             disabled: options.disabled.clone(),
             max_size,
-            runs_long_inputs_whole: true,
-            makes_only_ascii: false,
+            runs_long_inputs_whole: max_len.is_none(),
+            makes_only_ascii: file.makes_only_ascii,
             workers: search.workers,
             rng_seed: search.pick_rng_seed(),
             stop: search.stop,

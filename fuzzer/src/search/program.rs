@@ -64,9 +64,8 @@ impl ProgramOptions {
         let mut fuzzed = self.target.clone();
         fuzzed.sanitize = self.fuzzed_sanitizers();
         fuzzed.build(console)?;
-        let looks_beside = !self.target.ignores_files_beside;
         let mut named = self.inputs.clone();
-        if let Some(target) = self.target.target.as_deref().filter(|_| looks_beside) {
+        if let Some(target) = self.target.target.as_deref() {
             named.seed_paths = seeds_or_archive(&named.seed_paths, target, console);
         }
         let mut inputs = named.read()?;
@@ -75,9 +74,7 @@ impl ProgramOptions {
         let (mut subject, mut checking) =
             checks::open_builds(&self.target, &self.checks, &seeds, console)?;
         subject.target.check_searchable()?;
-        if looks_beside {
-            inputs.add_from_beside(&subject, console)?;
-        }
+        inputs.add_from_beside(&subject, console)?;
         for build in checking.iter_mut().chain([&mut subject]) {
             build.allows_inert = options.allows_inert;
         }

@@ -100,9 +100,6 @@ pub struct TargetOptions {
     /// The checkout that it is of, if that is not the working directory.
     #[arg(skip)]
     root: Option<PathBuf>,
-    /// `NAME.options`, `NAME.dict` and `NAME_seed_corpus.zip` are not looked for.
-    #[arg(skip)]
-    pub ignores_files_beside: bool,
 }
 
 impl TargetOptions {
@@ -268,22 +265,6 @@ impl TargetOptions {
         }
     }
 
-    fn read_options_file(&self, target: &Path, console: &mut Console) -> Result<OptionsFile> {
-        let Some(path) = beside::options_file(target).filter(|_| !self.ignores_files_beside) else {
-            return Ok(OptionsFile::default());
-        };
-        let file = OptionsFile::read(&path)?;
-        if !file.taken.is_empty() {
-            console.note(&format!(
-                "using {}, where no option says otherwise: {}",
-                path.display(),
-                file.taken.join(", ")
-            ));
-        }
-        file.warnings().for_each(|warning| console.warn(&warning));
-        Ok(file)
-    }
-
     fn open_over(
         &self,
         console: &mut Console,
@@ -295,10 +276,13 @@ impl TargetOptions {
         self.project.check()?;
         let mut spec = self.spec_over(recorded);
         self.run_build_commands(&spec, console)?;
-        spec.options_file = self.read_options_file(&spec.path, console)?;
+        spec.options_file = read_options_file(&spec.path, console)?;
         let shown = spec.path.display();
         let mut target = self.build_and_open(&spec, console)?;
         let mut limits = self.limits(recorded, DEFAULT_TIMEOUT);
+        if self.memory_limit.is_none() {
+            limits.allocation = spec.options_file.allocation_limit;
+        }
         // A record holds the limits under which its finding failed, wherever they came from.
         if recorded.is_none() {
             let file = &spec.options_file;
@@ -365,6 +349,22 @@ impl TargetOptions {
         }
         Ok(target)
     }
+}
+
+fn read_options_file(target: &Path, console: &mut Console) -> Result<OptionsFile> {
+    let Some(path) = beside::options_file(target) else {
+        return Ok(OptionsFile::default());
+    };
+    let file = OptionsFile::read(&path)?;
+    if !file.taken.is_empty() {
+        console.note(&format!(
+            "using {}, where no option says otherwise: {}",
+            path.display(),
+            file.taken.join(", ")
+        ));
+    }
+    file.warnings().for_each(|warning| console.warn(&warning));
+    Ok(file)
 }
 
 fn shell_words(words: &[String]) -> String {

@@ -34,6 +34,9 @@ pub struct OptionsFile {
     pub dictionary: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub memory_limit: Option<u64>,
+    /// For one allocation.
+    pub allocation_limit: Option<u64>,
+    pub makes_only_ascii: bool,
     /// The keys that have a meaning here.
     pub taken: Vec<String>,
     /// The other keys, by the reason why they have no effect.
@@ -122,7 +125,10 @@ impl OptionsFile {
             .variables
             .iter()
             .map(|(name, value)| format!("{name}={}", secrets::mask(value)));
-        let sorted: BTreeSet<_> = settings.chain(variables).collect();
+        let limit = self
+            .allocation_limit
+            .map(|limit| format!("malloc_limit={limit}"));
+        let sorted: BTreeSet<_> = settings.chain(variables).chain(limit).collect();
         sorted.into_iter()
     }
 
@@ -187,8 +193,9 @@ impl OptionsFile {
             }
             "detect_leaks" => {}
             "malloc_limit_mb" => {
-                return Ok(Some("the limit on memory is also that on one allocation"));
+                self.allocation_limit = Some(number(value)? << 20).filter(|&limit| limit > 0)
             }
+            "only_ascii" => self.makes_only_ascii = number(value)? != 0,
             "max_total_time" | "runs" | "seed" | "jobs" | "workers" | "fork" => {
                 return Ok(Some(
                     "--time, --iterations, --rng-seed and --workers decide that",
