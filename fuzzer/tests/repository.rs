@@ -88,6 +88,20 @@ fn commands_find_the_targets_and_the_findings_from_any_folder() {
 }
 
 #[test]
+fn a_harness_in_another_language_than_its_library_needs_no_build_system() {
+    let project = Project::new();
+    project.write("src/count.h", "int count(int);\n");
+    project.write("src/count.c", "int count(int class) { return class; }\n");
+    project.write("fuzz/h.cc", "#include <count.h>\nextern \"C\" int LLVMFuzzerTestOneInput(const char *, long) { return 0; }\n");
+    project.cgfuzz("init").expect(0);
+    assert!(
+        project
+            .text("cgfuzz.toml")
+            .contains("cflags = \"-Isrc -xc src/count.c -xnone\"")
+    );
+}
+
+#[test]
 fn an_option_that_is_given_wins_over_the_named_targets_key() {
     let project = Project::new();
     project.write("h.c", harness("if (size && data[0] == MARK) abort();"));
@@ -218,6 +232,7 @@ fn with_project(build_files: &[(&str, &str)]) -> Project {
             "#include <tally/tally.h>\n#include \"private.h\"\nint tally(const unsigned char *data, size_t size) {\n\
              if (size == 3 && *data == MARK)\nreturn data[LAST];\nreturn size ? weigh(*data) : 0; }\n",
         ),
+        ("tests/mock.c", "int weigh(int n) { return n; }\n"),
         ("tests/broken.c", "#include <not/there.h>\n"),
         ("fuzz/helper.c", "int smaller(int n) { return n / 2; }\n"),
         ("fuzz/parse_seeds/bug", "BUG"),
@@ -320,7 +335,7 @@ fn an_autotools_project_without_its_configure_needs_only_a_harness() {
 #[test]
 #[ignore = "needs make"]
 fn a_make_project_with_its_own_objects_and_no_list_of_headers_needs_only_a_harness() {
-    let makefile = "CFLAGS = -DWIDE -Iinclude -Igen -fPIC\nall: broken libtally.so\nbroken: tests/broken.c\n\tgcc $< -o $@\n\
+    let makefile = "CFLAGS = -DWIDE -Iinclude -Igen -fPIC\nall: broken tests/mock.o libtally.so\nbroken: tests/broken.c\n\tgcc $< -o $@\n\
                     libtally.so: gen/limits_of_tally.h src/tally.o\n\tgcc $(CFLAGS) -shared src/tally.o src/weigh.c -lm -o $@\n\
                     src/tally.o: | gen/limits_of_tally.h\ngen/limits_of_tally.h:\n\tmkdir gen && cp src/limits_of_tally.h.in $@\n";
     let project = with_project(&[

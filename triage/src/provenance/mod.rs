@@ -38,7 +38,11 @@ impl BuildOrigin {
         };
         provenance.revision_caveat = revision.caveat;
         if !subject.build_commands.is_empty() {
-            provenance.build_command = Some(subject.build_commands.join("\n"));
+            // Where cgfuzz builds a whole project, no other command makes the program.
+            let needs_own = provenance.plain_build_command.is_none() && !provenance.is_inferred;
+            let own = provenance.build_command.take().filter(|_| needs_own);
+            let commands: Vec<_> = subject.build_commands.iter().cloned().chain(own).collect();
+            provenance.build_command = Some(commands.join("\n"));
             provenance.is_configured = true;
         }
         Self {

@@ -29,9 +29,13 @@ pub(super) fn joined(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
 /// Flags that mean anywhere what `flags` mean in the absolute `folder`.
 pub fn flags_under(folder: &Path, flags: &[String]) -> Vec<String> {
     let moved = |path: &str| folder.join(path).to_string_lossy().into_owned();
-    let moved_if_there = |path: &str| match folder.join(path).exists() {
-        true if !path.is_empty() => moved(path),
-        _ => path.to_owned(),
+    let moved_if_there = |path: &str| {
+        let is_there = !path.is_empty() && folder.join(path).exists();
+        if is_there {
+            moved(path)
+        } else {
+            path.to_owned()
+        }
     };
     // A forced header may also be found on the include path.
     let value_of = |option: &str, path: &str| match option {

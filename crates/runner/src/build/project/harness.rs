@@ -72,6 +72,9 @@ pub(crate) fn make(
         linked => linked,
     };
     if let Ok(Some(artifact)) = linked {
+        if is_told && workspace.state.built.values().any(Option::is_some) {
+            on_build("a source file; a part of its project does not build, which it does not need");
+        }
         return Ok(artifact);
     }
     // The next run tries again, since the user may install what was missing.
@@ -116,15 +119,10 @@ impl Linker<'_> {
             compiled => compiled?,
         };
         let mut pool = Pool::read(self.workspace, &self.calls, self.harness);
-        for source in self
-            .recipe
-            .flags
-            .iter()
-            .map(Path::new)
-            .filter(|flag| Language::of(flag).is_some())
-        {
-            pool.objects
-                .push(self.compile(&self.workspace.copy_of(source), Rank::WithHarness)?);
+        let named = self.recipe.flags.iter().map(Path::new);
+        for source in named.filter(|flag| Language::of(flag).is_some()) {
+            let object = self.compile(&self.workspace.copy_of(source), Rank::WithHarness)?;
+            pool.objects.push(object);
         }
         if self.workspace.state.is_configured {
             match self.compile_more(&harness, &mut pool, may_build_more) {
@@ -168,8 +166,10 @@ impl Linker<'_> {
     fn compile_more(&self, harness: &Object, pool: &mut Pool, may_build_more: bool) -> Result<()> {
         let mut candidates = None;
         loop {
-            let missing = pool.select(harness, &self.installed.standard).missing;
-            let Some(definition) = pattern_for_definitions(&missing) else {
+            let selection = pool.select(harness, &self.installed.standard);
+            let Some(definition) =
+                pattern_for_definitions(&(&selection.missing | &selection.doubtful))
+            else {
                 return Ok(());
             };
             let candidates: &mut Vec<_> =
@@ -181,7 +181,7 @@ impl Linker<'_> {
                 return Ok(());
             };
             let (source, _) = candidates.remove(place);
-            let is_built = |call: &Call| call.kind == Kind::Object && call.sources[0] == source;
+            let is_built = |call: &Call| call.sources.contains(&source);
             match self.compile(&source, Rank::Program) {
                 Ok(object) => pool.objects.push(object),
                 // The project's own build has failed on it too, and an installed copy must not fill the gap.

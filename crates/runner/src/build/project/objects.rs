@@ -128,6 +128,8 @@ pub(super) struct Selection<'a> {
     pub objects: Vec<&'a Object>,
     /// What none of them defines, and the toolchain's libraries do not either.
     pub missing: BTreeSet<String>,
+    /// What was found only among tests or beside a `main`. The real definition may have failed to compile.
+    pub doubtful: BTreeSet<String>,
 }
 
 impl Pool {
@@ -258,6 +260,7 @@ impl Pool {
         let mut defined: HashSet<_> = harness.symbols.defined().collect();
         let mut strong: HashSet<_> = harness.symbols.strong.iter().collect();
         let mut missing = BTreeSet::new();
+        let mut doubtful = BTreeSet::new();
         let mut whole_libraries = HashSet::new();
         let mut next = 0;
         while let Some(&user) = objects.get(next) {
@@ -300,6 +303,10 @@ impl Pool {
                             )
                         });
                     missing.extend((best.is_none() && !is_standard).then(|| name.clone()));
+                    doubtful.extend(
+                        best.filter(|best| best.rank >= Rank::Extra)
+                            .map(|_| name.clone()),
+                    );
                     best
                 } else if let Some(other) = constructors.next() {
                     Some(other).filter(|other| !clashes(other) && !is_taken(other))
@@ -314,7 +321,11 @@ impl Pool {
             }
         }
         missing.retain(|name| !is_from_runtime(name));
-        Selection { objects, missing }
+        Selection {
+            objects,
+            missing,
+            doubtful,
+        }
     }
 }
 
