@@ -40,6 +40,7 @@ path = "fuzz_targets/version.rs"
 @dataclass(frozen=True)
 class Project:
     name: str
+    # As `init` names it. A project that has a second one loses that, so that each is tried.
     system: str
     # A shell command that leaves the source in `src`.
     fetch: str
@@ -62,7 +63,7 @@ def debian(name: str) -> str:
 PROJECTS = [
     Project(
         "cmark",
-        "CMake",
+        "cmake",
         debian("cmark"),
         {},
         "src/blocks.c",
@@ -71,8 +72,8 @@ PROJECTS = [
     ),
     Project(
         "libspng",
-        "Meson",
-        debian("libspng"),
+        "meson",
+        debian("libspng") + " && rm src/CMakeLists.txt",
         {},
         "spng/spng.c",
         "ctx->ihdr.interlace_method = data[28];",
@@ -98,7 +99,7 @@ PROJECTS = [
     ),
     Project(
         "semver",
-        "Cargo, in a workspace",
+        "cargo",
         "mkdir src && cp -r {crate} src/semver",
         {
             "Cargo.toml": '[workspace]\nresolver = "2"\nmembers = ["semver", "fuzz"]\n',
@@ -111,7 +112,7 @@ PROJECTS = [
     ),
     Project(
         "simplejson",
-        "Python, with a C extension",
+        "python",
         f"{sys.executable} -m pip download --no-deps --no-binary simplejson simplejson==3.20.1"
         " && tar xf simplejson-*.tar.gz && mv simplejson-*/ src",
         {"fuzz/round_trip.py": harness("json_round_trip.py")},
@@ -156,7 +157,9 @@ def row(project: Project, arguments: argparse.Namespace) -> list[object]:
         return done
 
     (folder / "log").unlink(missing_ok=True)
-    cgfuzz("init")
+    systems = {target["build_system"] for target in json.loads(cgfuzz("init").stdout)["targets"]}
+    if systems != {project.system}:
+        return [project.name, project.system, "", "", "", f"init chose {systems}"]
     job = cgfuzz("ci", "--time", arguments.time)
     result = json.loads(job.stdout)
     start: list[object] = [project.name, project.system]

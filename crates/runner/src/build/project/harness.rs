@@ -367,9 +367,9 @@ fn pattern_for_definitions(symbols: &BTreeSet<String>) -> Option<Regex> {
         .filter_map(plain_name)
         .take(MAX_SEARCHED_SYMBOLS)
         .collect();
-    let rest = r"\)?\s*(?:\([^;{]*\)[^;{]*\{|(?:\[[^\]]*\])*\s*[=;])";
+    let rest = r"\s*(?:\([^;{]*\)[^;{]*\{|(?:\[[^\]]*\])*\s*[=;])";
     let pattern = format!(
-        r"(?m-u)(?:^|[\w*&>][ \t]+[*&(]*|::)(?:{}){rest}",
+        r"(?m-u)(?:^|[\w*&>][ \t]+[*&]*|::)(?:{}){rest}",
         names.join("|")
     );
     Regex::new(&pattern).ok().filter(|_| !names.is_empty())

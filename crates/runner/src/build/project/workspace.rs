@@ -249,6 +249,11 @@ impl Workspace {
                 "export CGFUZZ_SANITIZE={}",
                 self.instrumentation.sanitizers
             ));
+            // The user's own setting may be a relative path.
+            lines.push(format!(
+                "export CGFUZZ_CACHE={}",
+                word(&cache::root()?.to_string_lossy())
+            ));
             let [program, workspace] =
                 [&program, &self.folder].map(|path| word(&path.to_string_lossy()));
             lines.push(format!(
