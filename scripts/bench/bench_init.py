@@ -68,7 +68,7 @@ PROJECTS = [
         {},
         "src/blocks.c",
         "  startpos = pos;",
-        OVERREAD.format("pos > 4 && peek_at(input, pos) == '7' && peek_at(input, pos + 1) == ')'"),
+        OVERREAD.format("peek_at(input, pos) == '7' && peek_at(input, pos + 1) == ')'"),
     ),
     Project(
         "libspng",
