@@ -32,7 +32,7 @@ pub mod session;
 pub mod target;
 
 #[doc(hidden)]
-pub use binary::debug_info;
+pub use binary::{debug_info, flow, operands};
 #[doc(hidden)]
 pub use memory_setup::MemorySetup;
 #[doc(hidden)]

@@ -15,6 +15,8 @@ use super::report::{CoverageReport, Place, SourceFunction};
 pub struct ModuleLines {
     /// The lines that are reached when each address is executed.
     pub statements: BTreeMap<u64, Vec<Place>>,
+    /// The same for the sources that were skipped. The report has their files, and none of their lines.
+    pub skipped: BTreeMap<u64, Vec<Place>>,
     /// Says what could not be read.
     pub defect: Option<String>,
     /// The start and the end of each stretch of code that has lines, whether or not they are wanted.
@@ -56,13 +58,15 @@ pub fn read(
         wanted,
         report,
         files: HashMap::new(),
+        is_unwanted: false,
         is_skipping: false,
         found: ModuleLines::default(),
     };
     for unit in debug.units() {
         // The headers that a compiler's own library includes may have any path, so its units go as a whole.
-        let is_skipped = |source: PathBuf| !wanted(&source) || skips(&source);
-        reader.is_skipping = unit.source().is_some_and(is_skipped);
+        let source = unit.source();
+        reader.is_unwanted = source.as_deref().is_some_and(|source| !wanted(source));
+        reader.is_skipping = source.as_deref().is_some_and(skips);
         if let Err(cause) = reader.read_unit(&unit) {
             reader.found.defect = Some(format!(
                 "part of its debug information is damaged ({cause}); build it again"
@@ -86,6 +90,8 @@ struct LineReader<'a> {
     /// The report's index for each file number of the current unit; `None` if it is not wanted.
     files: HashMap<u64, Option<usize>>,
     /// None of the current unit's lines is wanted.
+    is_unwanted: bool,
+    /// Something else measures the current unit's lines.
     is_skipping: bool,
     found: ModuleLines,
 }
@@ -94,7 +100,7 @@ impl LineReader<'_> {
     fn read_unit(&mut self, unit: &SourceUnit) -> Result<()> {
         self.files.clear();
         let rows = self.read_rows(unit.lines())?;
-        if rows.is_empty() {
+        if rows.is_empty() || self.is_skipping {
             return Ok(());
         }
         self.read_functions(unit, &rows)
@@ -108,19 +114,20 @@ impl LineReader<'_> {
     fn place(&mut self, unit: UnitRef<Reader>, file: u64, line: u64) -> Option<Place> {
         let file = *self.files.entry(file).or_insert_with(|| {
             file_path(unit, file)
-                .filter(|path| !self.is_skipping && (self.wanted)(path))
+                .filter(|path| !self.is_unwanted && (self.wanted)(path))
                 .map(|path| self.report.add_file(&path))
         });
         Some((file?, u32::try_from(line).ok().filter(|&line| line > 0)?))
     }
 
     fn add(&mut self, address: u64, place: Place) {
-        self.report.add_line(place);
-        self.found
-            .statements
-            .entry(address)
-            .or_default()
-            .push(place);
+        let statements = if self.is_skipping {
+            &mut self.found.skipped
+        } else {
+            self.report.add_line(place);
+            &mut self.found.statements
+        };
+        statements.entry(address).or_default().push(place);
     }
 
     /// Returns the unit's statements, by address.

@@ -1,6 +1,6 @@
 //! The report as one page that needs no other file and runs no script.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::Result;
@@ -20,6 +20,8 @@ struct SourceRow {
     phase: Option<Phase>,
     example: Option<usize>,
     inputs: u32,
+    /// For a blocker, how many lines it hides.
+    hides: Option<usize>,
 }
 
 pub fn render(report: &CoverageReport, title: &str) -> Result<String> {
@@ -40,11 +42,16 @@ pub fn render(report: &CoverageReport, title: &str) -> Result<String> {
             is_example => examples.contains(&index),
         }
     });
+    let hidden: HashMap<_, _> = report
+        .blockers
+        .iter()
+        .map(|one| ((one.file_index, one.line), one.unreached))
+        .collect();
     let files = files.iter().map(|&(index, file)| {
         let source = file.source();
         context! {
             index, name => printable(&file.name), tally => tally(file.tally()), has_source => source.is_some(),
-            rows => rows(file, &source.unwrap_or_default()),
+            rows => rows(file, &source.unwrap_or_default(), |line| hidden.get(&(index, line)).copied()),
         }
     });
     let unreached = report
@@ -53,6 +60,14 @@ pub fn render(report: &CoverageReport, title: &str) -> Result<String> {
         .map(|found| {
             context! { file_index => found.file_index, ..Value::from_serialize(&found) }
         });
+    let blockers = report.blockers.iter().map(|blocker| {
+        context! {
+            file_index => blocker.file_index, line => blocker.line, unreached => blocker.unreached,
+            function => printable(&blocker.function), file => printable(&blocker.file),
+            source => printable(&blocker.source.as_deref().unwrap_or_default().replace('\t', " ")),
+            evidence => printable(&blocker.evidence()),
+        }
+    });
     Ok(environment
         .get_template("coverage.html")?
         .render(context! {
@@ -63,6 +78,8 @@ pub fn render(report: &CoverageReport, title: &str) -> Result<String> {
             total => tally(report.tally()),
             files => files.collect::<Value>(),
             unreached => unreached.collect::<Value>(),
+            blockers => blockers.collect::<Value>(),
+            blocker_notes => report.blocker_notes.iter().map(|note| printable(note)).collect::<Value>(),
             inputs => inputs.collect::<Value>(),
         })?)
 }
@@ -72,7 +89,7 @@ fn tally(tally: LineTotals) -> Value {
 }
 
 /// A row for every line of the source, then for executable lines past its end if it changed or is missing.
-fn rows(file: &File, source: &str) -> Vec<SourceRow> {
+fn rows(file: &File, source: &str, hides: impl Fn(u32) -> Option<usize>) -> Vec<SourceRow> {
     let beyond = file
         .lines
         .range(source.lines().count() as u32 + 1..)
@@ -90,6 +107,7 @@ fn rows(file: &File, source: &str) -> Vec<SourceRow> {
             phase: reach.map(|reach| reach.phase),
             example: reach.and_then(|reach| reach.example),
             inputs: reach.map_or(0, |reach| reach.inputs),
+            hides: hides(number),
         }
     };
     (1..).zip(source.lines()).chain(beyond).map(row).collect()

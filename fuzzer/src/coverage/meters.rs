@@ -1,5 +1,6 @@
 //! The ways in which a running target counts its own lines.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -7,7 +8,13 @@ use cgfuzz_runner::session::{Purpose, RunRequest, Stop};
 use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Limits, Session, Target};
 
+use super::blockers::gcov;
+use super::blockers::graph::Graph;
+use super::blockers::python::Sites;
 use super::report::{CoverageReport, Method, Place, SourceFunction};
+
+const FLOW_FROM_NOTES: &str = "Some blockers are from gcov's notes, which show no values, and no callees but by their \
+    names in the source. Build with -g too, and link dynamically.";
 
 /// Turns what a session reports of an input into source lines.
 pub trait Meter {
@@ -22,6 +29,12 @@ pub trait Meter {
 
     /// Adds to the report what it knows besides lines. It is called once, at the end.
     fn finish(&self, _: &Session, _: &mut CoverageReport) {}
+
+    /// Adds the control flow of its files that the graph does not have yet. Returns the comparisons that the
+    /// session can log for it.
+    fn add_flow(&self, _: &Session, _: &mut Graph, _: &mut CoverageReport) -> Sites {
+        Sites::new()
+    }
 }
 
 /// A started target, and a report that has its lines declared and none reached.
@@ -43,6 +56,8 @@ pub fn start(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) -
 struct Gcov {
     /// The source line for each of the session's line indices; `None` if its file is not wanted.
     places: Vec<Option<Place>>,
+    /// The arcs that inputs took. Only a target without edge counters reports them.
+    arcs: HashSet<u32>,
 }
 
 fn start_gcov(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) -> Result<Started> {
@@ -71,7 +86,14 @@ fn start_gcov(target: &Target, limits: &Limits, wanted: &dyn Fn(&Path) -> bool) 
             );
         }
     }
-    Ok((session, Box::new(Gcov { places }), report))
+    Ok((
+        session,
+        Box::new(Gcov {
+            places,
+            arcs: HashSet::new(),
+        }),
+        report,
+    ))
 }
 
 impl Gcov {
@@ -97,12 +119,26 @@ impl Meter for Gcov {
     }
 
     fn after(&mut self, session: &Session, stop: &Stop) -> Result<Vec<Place>> {
-        Ok(self.places(
-            session
+        let features = || {
+            let trace = session
                 .trace()
-                .map(|(feature, _)| feature)
-                .filter(|_| stop.is_traced || stop.is_rejected),
-        ))
+                .filter(|_| stop.is_traced || stop.is_rejected);
+            trace.map(|(feature, _)| feature)
+        };
+        if !session.target().has_edges() {
+            let first_arc = self.places.len() as u32;
+            self.arcs
+                .extend(features().filter_map(|feature| feature.checked_sub(first_arc)));
+        }
+        Ok(self.places(features()))
+    }
+
+    fn add_flow(&self, session: &Session, graph: &mut Graph, report: &mut CoverageReport) -> Sites {
+        let map = session.line_map().filter(|_| !self.arcs.is_empty());
+        if map.is_some_and(|map| gcov::add(graph, map, &self.places, &self.arcs, report)) {
+            report.blocker_notes.push(FLOW_FROM_NOTES.to_owned());
+        }
+        Sites::new()
     }
 }
 

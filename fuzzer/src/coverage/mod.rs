@@ -1,7 +1,10 @@
-//! Measures a corpus's line coverage, and shows it as a summary, an HTML page or an LCOV file.
+//! Measures a corpus's line coverage and what blocks it, and shows that as a summary, an HTML page or an LCOV file.
 
+mod blockers;
+mod breakpoints;
 mod debug_lines;
 pub mod html;
+pub mod inputs;
 pub mod lcov;
 mod meters;
 mod modules;
@@ -10,4 +13,4 @@ mod report;
 mod statements;
 pub mod summary;
 
-pub use report::{CoverageReport, MeasuredInput, Method, Phase};
+pub use report::{Blocker, CoverageReport, LineTotals, MeasuredInput, Method, Phase};

@@ -3,17 +3,17 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::Result;
-use cgfuzz_base::files;
 use cgfuzz_base::text::plural;
 use cgfuzz_runner::Target;
-use cgfuzz_runner::breakpoints::Breakpoints;
+use cgfuzz_runner::flow::ModuleFlow;
 use cgfuzz_runner::gcov::LineMap;
 use cgfuzz_runner::target::{Owner, Server};
 
 use super::debug_lines::{self, ModuleLines};
-use super::report::{CoverageReport, LeftOut, Method, Place, SourceFunction};
+use super::report::{CoverageReport, LeftOut, Method, Place};
 
 const FUNCTIONS_NAMED: usize = 3;
 const NO_LINES: &str = "no debug information; build it with -g, and do not strip it";
@@ -23,6 +23,7 @@ pub struct Modules {
     /// The user's own libraries.
     libraries: Vec<PathBuf>,
     seen: HashSet<PathBuf>,
+    read: HashMap<PathBuf, Rc<Module>>,
     left_out: Vec<LeftOut>,
 }
 
@@ -31,6 +32,7 @@ impl Modules {
         let mut modules = Self {
             libraries: Vec::new(),
             seen: HashSet::from([target.artifact.image.name().to_owned()]),
+            read: HashMap::new(),
             left_out: Vec::new(),
         };
         let libraries = target.artifact.libraries.iter();
@@ -64,7 +66,7 @@ impl Modules {
                     continue;
                 }
             };
-            self.left_out.push(left_out(&library, reason));
+            self.left_out.push(LeftOut::file(&library, reason));
         }
         self.libraries.len() > known
     }
@@ -74,48 +76,83 @@ impl Modules {
         &self.left_out
     }
 
-    /// Returns the target to start, and the meter for the breakpoints that it will have.
-    pub fn plant(
-        &self,
+    /// Returns the target to start, and the modules that breakpoints are to measure in it.
+    pub fn prepare(
+        &mut self,
         target: &Target,
         wanted: &dyn Fn(&Path) -> bool,
-    ) -> Result<(Target, BreakpointMeter)> {
-        let mut target = target.with_gcov_of(&self.libraries)?;
+    ) -> Result<(Target, Vec<Rc<Module>>)> {
+        let target = target.with_gcov_of(&self.libraries)?;
         let counted = target
             .line_map()?
             .as_deref()
             .map(Counted::of)
             .unwrap_or_default();
         let is_python = target.plan.server == Server::Python;
-        // Without another meter, the attempt to plant says best what is wrong.
-        let can_plant = target.takes_breakpoints() || !target.has_lines();
-        let mut meter = BreakpointMeter {
-            breakpoints: None,
-            places: Vec::new(),
-            declared: CoverageReport::new(Method::Breakpoints),
-            left_out: Vec::new(),
-        };
-        let mut addresses = Vec::new();
         let program = (!is_python).then_some(&target.artifact.program);
-        for module in program.into_iter().chain(&self.libraries) {
-            let skips = |source: &Path| counted.has_source(source);
-            let lines = if can_plant {
-                debug_lines::read(module, wanted, &skips, &mut meter.declared)
-            } else {
-                ModuleLines::default()
+        let mut modules = Vec::new();
+        for path in program.into_iter().chain(&self.libraries) {
+            let read = || Rc::new(Module::read(&target, path, wanted, &counted));
+            modules.push(self.read.entry(path.clone()).or_insert_with(read).clone());
+        }
+        Ok((target, modules))
+    }
+}
+
+/// Without another meter, the attempt to plant says best what is wrong.
+pub fn can_plant(target: &Target) -> bool {
+    target.takes_breakpoints() || !target.has_lines()
+}
+
+/// What a module's file says. It is read once, however often the target is started again.
+pub struct Module {
+    pub path: PathBuf,
+    pub lines: ModuleLines,
+    /// The files that `lines` refers to.
+    pub declared: CoverageReport,
+    pub flow: ModuleFlow,
+    pub gaps: Vec<LeftOut>,
+}
+
+impl Module {
+    fn read(
+        target: &Target,
+        path: &Path,
+        wanted: &dyn Fn(&Path) -> bool,
+        counted: &Counted,
+    ) -> Self {
+        let mut declared = CoverageReport::new(Method::Breakpoints);
+        let mut lines = ModuleLines::default();
+        let mut flow = ModuleFlow::default();
+        if can_plant(target) {
+            lines = debug_lines::read(
+                path,
+                wanted,
+                &|source| counted.has_source(source),
+                &mut declared,
+            );
+        }
+        if !lines.statements.is_empty() || !lines.skipped.is_empty() {
+            // Assembly may keep data among its instructions, and a breakpoint there would corrupt it.
+            let is_compiled = |&(file, _): &Place| {
+                let ending = declared.file(file).path.extension().unwrap_or_default();
+                !["s", "S", "asm"].iter().any(|assembly| ending == *assembly)
             };
-            meter
-                .left_out
-                .extend(gaps(&target, module, &lines, &counted));
-            if !lines.statements.is_empty() {
-                addresses.push((module.clone(), lines.statements.keys().copied().collect()));
-                meter.places.extend(lines.statements.into_values());
-            }
+            flow = ModuleFlow::read(path, &|code| {
+                let own = lines
+                    .statements
+                    .range(code.clone())
+                    .chain(lines.skipped.range(code));
+                own.flat_map(|(_, places)| places).any(is_compiled)
+            });
         }
-        if can_plant {
-            meter.breakpoints = Some(Breakpoints::plant(&mut target, &addresses)?);
+        Self {
+            path: path.to_owned(),
+            gaps: gaps(target, path, &lines, counted),
+            lines,
+            declared,
+            flow,
         }
-        Ok((target, meter))
     }
 }
 
@@ -151,13 +188,6 @@ impl Counted {
     }
 }
 
-fn left_out(module: &Path, reason: &str) -> LeftOut {
-    LeftOut {
-        name: files::shortest(module).to_string_lossy().into_owned(),
-        reason: reason.to_owned(),
-    }
-}
-
 /// What neither gcov nor breakpoints can measure of one module.
 fn gaps(target: &Target, module: &Path, lines: &ModuleLines, counted: &Counted) -> Vec<LeftOut> {
     let is_program = module == target.artifact.program;
@@ -169,11 +199,11 @@ fn gaps(target: &Target, module: &Path, lines: &ModuleLines, counted: &Counted) 
     let mut gaps: Vec<_> = lines
         .defect
         .iter()
-        .map(|defect| left_out(shown, defect))
+        .map(|defect| LeftOut::file(shown, defect))
         .collect();
     if !lines.has_any() && !target.has_gcov_in(module) {
         if gaps.is_empty() {
-            gaps.push(left_out(shown, NO_LINES));
+            gaps.push(LeftOut::file(shown, NO_LINES));
         }
         return gaps;
     }
@@ -202,66 +232,4 @@ fn name_functions(functions: &BTreeSet<String>) -> String {
         count => format!(" and {}", plural(count, "other function")),
     };
     format!("the code behind {}{more}", named.join(", "))
-}
-
-/// Each breakpoint fires once, at the first input to reach it.
-pub struct BreakpointMeter {
-    breakpoints: Option<Breakpoints>,
-    /// The source lines of each breakpoint, indexed by its number.
-    places: Vec<Vec<Place>>,
-    /// The files of those lines, until there is a report to add them to.
-    declared: CoverageReport,
-    left_out: Vec<LeftOut>,
-}
-
-impl BreakpointMeter {
-    pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
-    }
-
-    /// Adds its files, and what it had to leave out, to the report that the target's own meter has begun.
-    pub fn declare(&mut self, report: &mut CoverageReport) {
-        let counted: HashSet<_> = report.files().iter().map(|(index, _)| *index).collect();
-        let mut indices = HashMap::new();
-        for (ours, file) in self.declared.files() {
-            let index = report.add_file(&file.path);
-            indices.insert(ours, index);
-            if !counted.contains(&index) {
-                report.set_method(index, Method::Breakpoints);
-            }
-            file.lines
-                .keys()
-                .for_each(|&line| report.add_line((index, line)));
-            for (&line, function) in &file.functions {
-                let copy = SourceFunction {
-                    symbol: function.symbol.clone(),
-                    lines: function.lines.clone(),
-                };
-                report.add_function((index, line), copy);
-            }
-        }
-        for (file, _) in self.places.iter_mut().flatten() {
-            *file = indices[file];
-        }
-        report.left_out.append(&mut self.left_out);
-    }
-
-    /// The lines that were reached since the last call.
-    pub fn take(&mut self) -> Result<Vec<Place>> {
-        let Some(breakpoints) = self
-            .breakpoints
-            .as_mut()
-            .filter(|_| !self.places.is_empty())
-        else {
-            return Ok(Vec::new());
-        };
-        let hits = breakpoints.take_hits()?.into_iter();
-        Ok(hits.flat_map(|hit| &self.places[hit]).copied().collect())
-    }
-
-    /// The shared libraries that the target has loaded so far.
-    pub fn loaded(&self) -> Result<Vec<PathBuf>> {
-        let loaded = self.breakpoints.as_ref().map(Breakpoints::loaded_libraries);
-        Ok(loaded.transpose()?.unwrap_or_default())
-    }
 }

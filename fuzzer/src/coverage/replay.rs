@@ -1,15 +1,20 @@
 //! Runs inputs one by one, and fills a report with the lines that they reach.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
-use cgfuzz_base::files;
 use cgfuzz_runner::session::{Leaks, RunRequest, Stop};
 use cgfuzz_runner::target::Server;
-use cgfuzz_runner::{Fate, Limits, Target};
+use cgfuzz_runner::{Fate, Limits, Session, Target};
 use cgfuzz_triage::analysis::{is_engine_file, is_runtime_file};
 
-use super::meters;
+use super::blockers::graph::Graph;
+use super::blockers::values::Sampler;
+use super::blockers::{self, native};
+use super::breakpoints::BreakpointMeter;
+use super::inputs::Input;
+pub use super::inputs::InputSource;
+use super::meters::{self, Meter};
 use super::modules::Modules;
 use super::report::{CoverageReport, MeasuredInput, Phase};
 
@@ -17,40 +22,11 @@ const PREVIEW_BYTES: usize = 96;
 /// A target that writes a new library for each input would else be started for ever.
 const MAX_RESTARTS: usize = 12;
 
-/// An input that is read only when its turn comes, since a corpus can be larger than memory.
-pub enum InputSource {
-    Literal(Vec<u8>),
-    File(PathBuf),
-}
-
-impl InputSource {
-    pub fn read(&self) -> Result<Vec<u8>> {
-        match self {
-            Self::Literal(bytes) => Ok(bytes.clone()),
-            Self::File(path) => Ok(files::read_input(path)?),
-        }
-    }
-
-    pub fn size(&self) -> u64 {
-        match self {
-            Self::Literal(bytes) => bytes.len() as u64,
-            Self::File(path) => path.metadata().map_or(0, |found| found.len()),
-        }
-    }
-
-    fn name(&self) -> String {
-        match self {
-            Self::Literal(_) => "--seed".to_owned(),
-            Self::File(path) => path.to_string_lossy().into_owned(),
-        }
-    }
-}
-
 /// `on_input` is told how many inputs have run.
 pub fn measure(
     target: &Target,
     limits: &Limits,
-    inputs: &[(Phase, InputSource)],
+    inputs: &[Input],
     has_runtime_files: bool,
     on_input: &mut dyn FnMut(usize),
 ) -> Result<CoverageReport> {
@@ -68,13 +44,14 @@ pub fn measure(
     'start: loop {
         let can_restart = restarts < MAX_RESTARTS;
         restarts += 1;
-        let (planted, mut breakpoints) = modules.plant(target, &wanted)?;
+        let (mut planted, read) = modules.prepare(target, &wanted)?;
+        let mut breakpoints = BreakpointMeter::plant(&mut planted, read)?;
         let has_lines =
-            !breakpoints.is_empty() || planted.has_lines() || target.plan.server == Server::Python;
+            breakpoints.has_lines() || planted.has_lines() || target.plan.server == Server::Python;
         ensure!(has_lines || target.runs_other_code(), without_lines(target));
         let (mut session, mut meter, mut report) = meters::start(&planted, limits, &wanted)?;
         breakpoints.declare(&mut report);
-        let mut at_startup = breakpoints.take()?;
+        let mut at_startup = breakpoints.take(None)?;
         for (done, (phase, source)) in inputs.iter().enumerate() {
             // To look only now and then finds several libraries with one restart.
             if (done + 1).is_power_of_two()
@@ -86,7 +63,7 @@ pub fn measure(
             let stop = session.run_one(&bytes, &request)?;
             meter.declare(&session, &mut report);
             let mut places = meter.after(&session, &stop)?;
-            places.extend(breakpoints.take()?);
+            places.extend(breakpoints.take(Some(done))?);
             report.add_input(describe(*phase, source, &bytes, &stop), places);
             on_input(report.inputs.len());
         }
@@ -98,7 +75,52 @@ pub fn measure(
         report.add_startup(at_startup);
         meter.finish(&session, &mut report);
         report.left_out.extend_from_slice(modules.left_out());
+        let replayed = Replayed {
+            target: &planted,
+            limits,
+            inputs,
+            meter: &*meter,
+            breakpoints: &breakpoints,
+        };
+        replayed.add_blockers(session, &mut report);
         return Ok(report);
+    }
+}
+
+/// What is at hand once all inputs have run.
+struct Replayed<'a> {
+    target: &'a Target,
+    limits: &'a Limits,
+    inputs: &'a [Input],
+    meter: &'a dyn Meter,
+    breakpoints: &'a BreakpointMeter,
+}
+
+impl Replayed<'_> {
+    fn add_blockers(&self, mut session: Session, report: &mut CoverageReport) {
+        let mut graph = Graph::default();
+        let modules = self.breakpoints.measured(report);
+        let branches = native::add(&mut graph, &modules, report);
+        let logged = self.meter.add_flow(&session, &mut graph, report);
+        let ranking = graph.rank(&|place| report.is_missed(place));
+        blockers::describe(&graph, &ranking, report);
+        let mut sampler = Sampler {
+            graph: &graph,
+            ranking: &ranking,
+            inputs: self.inputs,
+            report,
+        };
+        let sampled = sampler.python(&mut session, &logged);
+        drop(session);
+        // The lines and the blockers are worth having without the values.
+        if let Err(error) =
+            sampled.and_then(|()| sampler.native(self.target, self.limits, &modules, &branches))
+        {
+            report
+                .blocker_notes
+                .push(format!("Not all compared values were read: {error:#}"));
+        }
+        blockers::prefer_varying(&ranking, report);
     }
 }
 

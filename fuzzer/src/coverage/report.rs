@@ -131,12 +131,87 @@ pub struct LeftOut {
     pub reason: String,
 }
 
+impl LeftOut {
+    pub fn file(path: &Path, reason: &str) -> Self {
+        Self {
+            name: files::shortest(path).to_string_lossy().into_owned(),
+            reason: reason.to_owned(),
+        }
+    }
+}
+
+/// A line at which inputs never took some way, behind which there is unreached code.
+#[derive(Debug, Serialize)]
+pub struct Blocker {
+    pub function: String,
+    #[serde(skip)]
+    pub file_index: usize,
+    pub file: String,
+    pub line: u32,
+    /// How many unreached lines it hides: the `exclusive` ones, and a share of those that others lead to as well.
+    pub unreached: usize,
+    /// How many only it leads to, through calls too.
+    pub exclusive: usize,
+    pub kind: BlockerKind,
+    /// The text of its line.
+    pub source: Option<String>,
+    /// Empty if the values could not be read.
+    pub compared: Vec<Compared>,
+    /// The file and line of the comparison, if that is in a function that the blocker calls.
+    pub compared_at: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BlockerKind {
+    Branch,
+    /// Every input that came here crashed, threw or exited.
+    DeadEnd,
+}
+
+/// The two sides of a comparison in one run. A `switch` may have only one.
+#[derive(Debug, Serialize)]
+pub struct Compared {
+    pub left: String,
+    pub right: Option<String>,
+    /// `None` at start-up.
+    pub input: Option<String>,
+}
+
+impl Blocker {
+    /// What happened there, in a few words.
+    pub fn evidence(&self) -> String {
+        let pair = |one: &Compared| match &one.right {
+            Some(right) => format!("{} with {right}", one.left),
+            None => format!("{} with its cases", one.left),
+        };
+        let pairs = Vec::from_iter(self.compared.iter().map(pair)).join("; ");
+        let place = self
+            .compared_at
+            .as_ref()
+            .map(|place| format!(" at {place}:"));
+        let compared = format!("compared{} {pairs}", place.unwrap_or_default());
+        match (self.kind, pairs.is_empty()) {
+            (BlockerKind::Branch, false) => compared,
+            (BlockerKind::Branch, true) => {
+                "the values that it compared could not be read".to_owned()
+            }
+            (BlockerKind::DeadEnd, false) => format!("no input got past this line; {compared}"),
+            (BlockerKind::DeadEnd, true) => "no input got past this line".to_owned(),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct CoverageReport {
     /// The method of the target's own code. Some files may have another.
     pub method: Method,
     pub left_out: Vec<LeftOut>,
     pub inputs: Vec<MeasuredInput>,
+    /// Those that hide the most code first.
+    pub blockers: Vec<Blocker>,
+    /// Sentences on what the list of blockers cannot tell.
+    pub blocker_notes: Vec<String>,
     files: Vec<File>,
     indices: HashMap<PathBuf, usize>,
 }
@@ -147,6 +222,8 @@ impl CoverageReport {
             method,
             left_out: Vec::new(),
             inputs: Vec::new(),
+            blockers: Vec::new(),
+            blocker_notes: Vec::new(),
             files: Vec::new(),
             indices: HashMap::new(),
         }
@@ -168,6 +245,29 @@ impl CoverageReport {
                 });
                 self.files.len() - 1
             })
+    }
+
+    pub fn file(&self, index: usize) -> &File {
+        &self.files[index]
+    }
+
+    /// The file with lines that a path means. gcov and the debug information may spell one path in two ways, and if
+    /// the build has moved, only its last part still holds.
+    pub fn find_file(&self, path: &Path) -> Option<usize> {
+        let has_lines = |&index: &usize| !self.files[index].lines.is_empty();
+        let spelled = self.indices.get(&files::normalize(path)).copied();
+        spelled.filter(has_lines).or_else(|| {
+            let real = path.canonicalize().ok();
+            (0..self.files.len()).filter(has_lines).find(|&index| {
+                let known = &self.files[index].path;
+                known.file_name() == path.file_name()
+                    && (real.is_none() || known.canonicalize().ok() == real)
+            })
+        })
+    }
+
+    pub fn name_place(&self, (file, line): Place) -> String {
+        format!("{}:{line}", self.files[file].name)
     }
 
     pub fn set_method(&mut self, file: usize, method: Method) {
@@ -254,6 +354,19 @@ impl CoverageReport {
         self.files[file].is_reached(line)
     }
 
+    /// Whether the line is executable, and nothing has reached it.
+    pub fn is_missed(&self, (file, line): Place) -> bool {
+        self.files[file]
+            .lines
+            .get(&line)
+            .is_some_and(Option::is_none)
+    }
+
+    /// The first input that reached the line.
+    pub fn example(&self, (file, line): Place) -> Option<usize> {
+        self.files[file].lines.get(&line)?.as_ref()?.example
+    }
+
     /// The files that have executable lines, by name, each with its index.
     pub fn files(&self) -> Vec<(usize, &File)> {
         let mut files: Vec<_> = self
@@ -302,6 +415,22 @@ impl File {
     pub fn source(&self) -> Option<String> {
         let path = Some(&self.path).filter(|path| path.is_file())?;
         Some(String::from_utf8_lossy(&files::read_limited(path, LARGEST_SOURCE).ok()?).into_owned())
+    }
+
+    /// The name of the innermost function around a line.
+    pub fn function_at(&self, line: u32) -> String {
+        let earlier = || self.functions.range(..=line).rev();
+        let around =
+            earlier().find(|(_, function)| function.lines.last().is_some_and(|&last| line <= last));
+        match around.or_else(|| {
+            earlier()
+                .next()
+                .filter(|_| self.method != Method::Statements)
+        }) {
+            Some((&first_line, function)) => self.name_of(function, first_line),
+            None if self.method == Method::Statements => "<module>".to_owned(),
+            None => "?".to_owned(),
+        }
     }
 
     /// The demangler gives up on some of the newest C++; the function's first line then stands in.

@@ -1,14 +1,15 @@
 //! The meter for Python, whose runner counts statements and branches. Files join the report as they are imported.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use anyhow::Result;
-use cgfuzz_base::files;
 use cgfuzz_runner::session::{Purpose, Stop};
 use cgfuzz_runner::target::python::SourceFile;
 use cgfuzz_runner::{Limits, Session, Target};
 
+use super::blockers::graph::Graph;
+use super::blockers::python::{self, Sites};
 use super::meters::{Meter, Started};
 use super::report::{CoverageReport, LeftOut, Method, Place, SourceFunction};
 
@@ -24,6 +25,8 @@ struct StatementMeter {
     /// How many files have been added to the report.
     files: usize,
     at_startup: Vec<u32>,
+    /// The control flow of each file, by its index in the report.
+    flows: BTreeMap<usize, String>,
 }
 
 struct Decision {
@@ -56,6 +59,7 @@ impl StatementMeter {
             return;
         }
         let file = report.add_file(&source.path);
+        self.flows.insert(file, source.flow.clone());
         for &line in &source.lines {
             let place = (line != 0).then_some((file, line));
             if let Some(place) = place {
@@ -134,12 +138,13 @@ impl Meter for StatementMeter {
         Ok(self.places(features.into_iter()))
     }
 
+    fn add_flow(&self, _: &Session, graph: &mut Graph, report: &mut CoverageReport) -> Sites {
+        python::add(graph, &self.flows, report)
+    }
+
     fn finish(&self, session: &Session, report: &mut CoverageReport) {
         for path in session.target().python_lines().unmeasured {
-            report.left_out.push(LeftOut {
-                name: files::shortest(&path).to_string_lossy().into_owned(),
-                reason: WITHOUT_PROBES.to_owned(),
-            });
+            report.left_out.push(LeftOut::file(&path, WITHOUT_PROBES));
         }
         let at_startup: BTreeSet<_> = self.at_startup.iter().copied().collect();
         // As for a line, a way that only start-up took counts once.

@@ -3,9 +3,10 @@
 use cgfuzz_base::text::{plural, printable};
 use serde_json::{Value, json};
 
-use super::report::{CoverageReport, LineTotals};
+use super::report::{Blocker, CoverageReport, LineTotals};
 
 const UNREACHED_SHOWN: usize = 10;
+const BLOCKERS_SHOWN: usize = 10;
 const FAILURES_SHOWN: usize = 5;
 
 pub fn text(report: &CoverageReport) -> String {
@@ -61,6 +62,7 @@ pub fn text(report: &CoverageReport) -> String {
             .into(),
         );
     }
+    lines.extend(blockers(report));
     let failures = report.failures();
     if !failures.is_empty() {
         lines.push(format!("\n{} failed:", plural(failures.len(), "input")));
@@ -77,6 +79,33 @@ pub fn text(report: &CoverageReport) -> String {
     }
     lines.push(format!("\n{}\n", report.explanation()));
     lines.join("\n")
+}
+
+fn blockers(report: &CoverageReport) -> Vec<String> {
+    let mut lines = Vec::new();
+    for blocker in report.blockers.iter().take(BLOCKERS_SHOWN) {
+        let Blocker {
+            unreached,
+            function,
+            file,
+            line,
+            ..
+        } = blocker;
+        lines.push(format!("{unreached:>7}  {function}  {file}:{line}"));
+        let source = blocker.source.iter().map(|text| text.replace('\t', " "));
+        lines.extend(
+            source
+                .chain([blocker.evidence()])
+                .map(|text| format!("{:11}{text}", "")),
+        );
+    }
+    lines.extend(report.blocker_notes.iter().map(|note| format!("  {note}")));
+    let heading = "\nBlockers, by the unreached lines that they hide:";
+    let heading = (!lines.is_empty()).then(|| heading.to_owned());
+    heading
+        .into_iter()
+        .chain(lines.iter().map(|line| printable(line).into_owned()))
+        .collect()
 }
 
 pub fn json(report: &CoverageReport) -> Value {
@@ -96,6 +125,8 @@ pub fn json(report: &CoverageReport) -> Value {
         "files": files.collect::<Value>(),
         "left_out": report.left_out,
         "unreached_functions": report.largest_unreached(UNREACHED_SHOWN),
+        "blockers": report.blockers,
+        "blocker_notes": report.blocker_notes,
         "failed_inputs": report.failures(),
     })
 }

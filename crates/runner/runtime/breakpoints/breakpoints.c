@@ -1,6 +1,6 @@
 /* Line coverage for a program without gcov counters. This preloaded library puts a breakpoint on each
-   address that cgfuzz lists, notes it when it is hit, and takes it out. It also tells cgfuzz of each library
-   that is loaded. Mirrored by src/breakpoints.rs. */
+   address that cgfuzz lists, notes it when it is hit, and takes it out. A breakpoint can also record the
+   operands of a comparison. It tells cgfuzz of each library that is loaded. Mirrored by src/breakpoints/. */
 #include "runtime.h"
 
 #include <dlfcn.h>
@@ -34,10 +34,10 @@ typedef uint32_t instruction;
 static void return_to_caller(ucontext_t *context) { PROGRAM_COUNTER(context) = context->uc_mcontext.regs[30]; }
 #endif
 
-enum { MAX_MODULES = 256, MAX_LOADED = 4096 };
+enum { MAX_MODULES = 256, MAX_LOADED = 4096, REGISTERS = 16, VALUE_BYTES = 32 };
 
 static struct table {
-  uint64_t is_planted, hits, module_count, count, loaded_count;
+  uint64_t is_planted, hits, module_count, count, loaded_count, has_watches;
   struct module {
     uint64_t device, inode, first, end;
   } modules[MAX_MODULES];
@@ -48,6 +48,22 @@ static struct table {
   uint64_t addresses[]; /* ascending in each module; a byte for each follows, set once it is hit */
 } *table;
 static volatile uint8_t *was_hit;
+/* With `has_watches`, one for each address follows those bytes. */
+static struct watch {
+  struct read {
+    uint64_t offset;
+    uint8_t base, index, scale, size, limit, ends_at_nul, is_in_module, is_indirect;
+  } reads[2];
+  uint64_t address; /* of the comparison, which may be in a function that is called at the breakpoint */
+  uint64_t registers[REGISTERS];
+  uint8_t values[2][VALUE_BYTES], sizes[2], is_recorded, unused[5];
+} *watches;
+/* A watched comparison in a function gets a breakpoint only once the right caller is about to enter that. */
+static struct {
+  struct watch *watch;
+  uintptr_t module_base, address;
+  instruction original;
+} awaited;
 static instruction *originals;
 static uintptr_t page_size, bases[MAX_MODULES];
 static bool is_loaded[MAX_MODULES], is_still_loaded[MAX_MODULES], has_failed;
@@ -70,7 +86,55 @@ static void remove_breakpoint(uintptr_t address, instruction original) {
   replace(address, TRAP, original);
 }
 
-static bool take_breakpoint(uintptr_t address) {
+/* It reads only memory that the instruction at the breakpoint is about to read. */
+static void record_operands(struct watch *watch, uintptr_t module_base, const ucontext_t *context) {
+#if defined(__x86_64__)
+  static const int by_number[REGISTERS] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
+                                           REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
+  uint64_t registers[REGISTERS]; /* not the shared ones, which another thread may be writing */
+  for (size_t i = 0; i < REGISTERS; i++)
+    watch->registers[i] = registers[i] = (uint64_t)context->uc_mcontext.gregs[by_number[i]];
+  for (size_t side = 0; side < 2; side++) {
+    const struct read *read = &watch->reads[side];
+    uintptr_t address = read->offset + (read->is_in_module ? module_base : 0);
+    if (read->base < REGISTERS) address += registers[read->base];
+    if (read->index < REGISTERS) address += registers[read->index] * read->scale;
+    if (read->is_indirect) address = *(const uintptr_t *)address;
+    const uint64_t limit = read->limit < REGISTERS ? registers[read->limit] : UINT64_MAX;
+    const volatile uint8_t *from = (const uint8_t *)address;
+    uint8_t size = 0;
+    for (; size < read->size && size < VALUE_BYTES && size < limit && !(read->ends_at_nul && !from[size]); size++)
+      watch->values[side][size] = from[size];
+    watch->sizes[side] = size;
+  }
+  watch->is_recorded = true;
+#else
+  (void)watch, (void)module_base, (void)context;
+#endif
+}
+
+static void stop_awaiting(void) {
+  if (awaited.watch) remove_breakpoint(awaited.address, awaited.original);
+  awaited.watch = NULL;
+}
+
+static void begin_watch(struct watch *watch, uintptr_t module_base, uintptr_t address, const ucontext_t *context) {
+  if (module_base + watch->address == address) return record_operands(watch, module_base, context);
+  stop_awaiting();
+  awaited.watch = watch;
+  awaited.module_base = module_base;
+  awaited.address = module_base + watch->address;
+  awaited.original = *(instruction *)awaited.address;
+  syscall(SYS_mprotect, awaited.address & -page_size, page_size, PROT_READ | PROT_WRITE | PROT_EXEC);
+  replace(awaited.address, awaited.original, TRAP);
+}
+
+static bool take_breakpoint(uintptr_t address, const ucontext_t *context) {
+  if (awaited.watch && address == awaited.address) {
+    record_operands(awaited.watch, awaited.module_base, context);
+    stop_awaiting();
+    return true; /* if it has a breakpoint of its own too, that fires next */
+  }
   for (size_t module = 0; module < table->module_count; module++) {
     size_t low = table->modules[module].first, high = is_loaded[module] ? table->modules[module].end : 0;
     while (low < high) {
@@ -79,6 +143,7 @@ static bool take_breakpoint(uintptr_t address) {
       if (found < address) low = middle + 1;
       else if (found > address) high = middle;
       else {
+        if (watches && !was_hit[middle]) begin_watch(&watches[middle], bases[module], address, context);
         table->hits += !was_hit[middle];
         was_hit[middle] = 1;
         remove_breakpoint(address, originals[middle]);
@@ -94,7 +159,7 @@ static void cgfuzz_on_trap(int number, siginfo_t *info, void *context) {
   if (info->si_code > 0 && address == _r_debug.r_brk) {
     if (_r_debug.r_state == RT_CONSISTENT) plant_in_new_modules();
     return_to_caller(context);
-  } else if (info->si_code > 0 && take_breakpoint(address)) {
+  } else if (info->si_code > 0 && take_breakpoint(address, context)) {
     PROGRAM_COUNTER((ucontext_t *)context) -= TRAP_ADVANCE;
   } else if (program_action.sa_handler == SIG_DFL) {
     __sigaction(number, &program_action, NULL);
@@ -198,12 +263,22 @@ __attribute__((constructor)) static void cgfuzz_plant_breakpoints(void) {
   table = mapped;
   page_size = (uintptr_t)getpagesize();
   was_hit = (uint8_t *)(table->addresses + table->count);
+  if (table->has_watches) watches = (struct watch *)(table->addresses + table->count + (table->count + 7) / 8);
   static struct sigaction ours = {.sa_sigaction = cgfuzz_on_trap, .sa_flags = SA_SIGINFO | SA_NODEFER | SA_RESTART};
   __sigaction(SIGTRAP, &ours, &program_action);
   plant_in_new_modules();
   watch_loader();
   pthread_atfork(remove_spent_breakpoints, NULL, NULL);
   table->is_planted = !has_failed;
+}
+
+/* The fork server prefers _Fork, which runs no handler of pthread_atfork. */
+CGFUZZ_EXPORT pid_t _Fork(void) {
+  static pid_t (*next)(void);
+  if (!next) next = dlsym(RTLD_NEXT, "_Fork");
+  if (!next) return fork();
+  if (table) remove_spent_breakpoints();
+  return next();
 }
 
 /* ---- The program may neither replace the handler nor block the signal ---- */

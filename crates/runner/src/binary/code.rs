@@ -131,7 +131,7 @@ impl<'data> Code<'data> {
         }
     }
 
-    fn bytes_at(&self, address: u64, size: u64) -> &'data [u8] {
+    pub fn bytes_at(&self, address: u64, size: u64) -> &'data [u8] {
         let Some((start, bytes)) = self.sections.range(..=address).next_back() else {
             return &[];
         };
@@ -140,7 +140,7 @@ impl<'data> Code<'data> {
     }
 
     /// The symbol to which the stub of the procedure linkage table at `address` jumps.
-    fn stub_target(&self, address: u64) -> Option<&'data str> {
+    pub fn stub_target(&self, address: u64) -> Option<&'data str> {
         match address_uses(self.bytes_at(address, LONGEST_STUB), address).next()? {
             AddressUse::IndirectJump(slot) => self.slots.get(&slot).copied(),
             _ => None,

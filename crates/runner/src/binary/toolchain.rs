@@ -43,14 +43,62 @@ const MANGLED_PREFIXES: [&str; 9] = [
 const LIBRARIES: &str = "ld-linux-x86-64 libc libm libmvec libdl librt libpthread libresolv libutil libgcc_s \
     libatomic libgomp libomp libstdc++ libc++ libc++abi libunwind libasan libubsan liblsan libtsan libclang_rt";
 
+/// Functions of the C and C++ libraries that never return, without their leading underscores.
+const NEVER_RETURN: &str = "abort exit Exit quick_exit err errx verr verrx pthread_exit thrd_exit longjmp siglongjmp \
+    longjmp_chk assert_fail assert_perror_fail stack_chk_fail chk_fail cxa_throw cxa_rethrow cxa_bad_cast \
+    cxa_bad_typeid cxa_call_unexpected cxa_throw_bad_array_new_length Unwind_Resume ZSt9terminatev \
+    ubsan_handle_builtin_unreachable ubsan_handle_missing_return";
+
+/// Whether a function whose code is not read is known never to return.
+pub(super) fn never_returns(symbol: &str) -> bool {
+    let name = symbol
+        .rsplit_once("interceptor_")
+        .map_or(symbol, |(_, name)| name);
+    let name = name
+        .trim_start_matches("trampoline_")
+        .trim_start_matches('_');
+    NEVER_RETURN.split_whitespace().any(|listed| listed == name)
+        || name.starts_with("asan_report_") && !name.ends_with("_noabort")
+        || is_sanitizer_report(symbol) && (name.ends_with("_abort") || name.ends_with("_noreturn"))
+        || name.starts_with("ZSt") && (name.contains("__throw_") || name.contains("_assert_fail"))
+}
+
+pub(super) fn is_sanitizer_report(symbol: &str) -> bool {
+    ["__asan_report_", "__ubsan_handle_", "__msan_warning"]
+        .iter()
+        .any(|prefix| symbol.starts_with(prefix))
+}
+
+/// Whether the compiler wrote the function to set its instrumentation up.
+pub(super) fn is_instrumentation_glue(name: &str) -> bool {
+    [
+        "asan.",
+        "msan.",
+        "tsan.",
+        "sancov.",
+        "_sub_",
+        "__llvm_gcov_",
+    ]
+    .iter()
+    .any(|prefix| name.starts_with(prefix))
+}
+
+/// Whether a function of the toolchain is from the library of C++ or Rust, and so may call the user's code.
+pub(super) fn is_language_library(name: &str) -> bool {
+    let is_cxx = name
+        .strip_prefix("_Z")
+        .map(|rest| rest.trim_start_matches(['Z', 'N', 'K']));
+    is_rust(name)
+        || name.starts_with("_R")
+        || is_cxx.is_some_and(|rest| rest.starts_with(['S', 'T']) || rest.starts_with("9__gnu_cxx"))
+}
+
 pub(super) fn is_toolchain_function(name: &str) -> bool {
     RUNTIME_PREFIXES
         .iter()
         .any(|prefix| name.starts_with(prefix))
         || STATIC_IN_LIBC.contains(&name)
-        || ["asan.", "msan.", "tsan.", "sancov.", "_sub_"]
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
+        || is_instrumentation_glue(name)
         || name.strip_prefix("_Z").is_some_and(is_toolchain_mangled)
 }
 

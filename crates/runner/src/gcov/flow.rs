@@ -94,6 +94,18 @@ impl Graph {
         }
     }
 
+    pub fn blocks(&self) -> usize {
+        self.blocks
+    }
+
+    /// The two blocks of each arc.
+    pub fn ends(&self) -> Vec<(usize, usize)> {
+        self.arcs
+            .iter()
+            .map(|arc| (arc.from as usize, arc.to as usize))
+            .collect()
+    }
+
     pub fn arcs(&self) -> usize {
         self.arcs.len()
     }

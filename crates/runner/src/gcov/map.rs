@@ -52,10 +52,27 @@ pub(crate) struct Object {
 /// Turns one function's counters into arcs and lines.
 #[derive(Debug)]
 struct Solver {
+    /// Its index in `LineMap::functions`.
+    function: usize,
     graph: Graph,
     first_arc: u32,
     /// Pairs of a block and the index in `LineMap::lines` of a line that is reached if the block runs.
     lines: Vec<(u32, u32)>,
+}
+
+/// One function's blocks, of which the first is its entry and the second its exit.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct FlowGraph<'a> {
+    pub name: &'a str,
+    pub first_line: u32,
+    pub blocks: usize,
+    /// The two blocks of each arc.
+    pub arcs: Vec<(usize, usize)>,
+    /// The number of its first arc in the whole program.
+    pub first_arc: u32,
+    /// Pairs of a block and an index in `LineMap::lines`.
+    pub lines: &'a [(u32, u32)],
 }
 
 /// The lines and arcs that a set of counters shows to have run.
@@ -132,6 +149,7 @@ impl LineMap {
             functions.insert(
                 function.key,
                 Solver {
+                    function: self.functions.len() - 1,
                     graph,
                     first_arc,
                     lines,
@@ -143,6 +161,25 @@ impl LineMap {
             stamp: notes.stamp,
             functions,
         });
+    }
+
+    pub fn flow_graphs(&self) -> Vec<FlowGraph<'_>> {
+        let solvers = self
+            .objects
+            .iter()
+            .flat_map(|object| object.functions.values());
+        let mut graphs: Vec<_> = solvers
+            .map(|solver| FlowGraph {
+                name: &self.functions[solver.function].name,
+                first_line: self.functions[solver.function].start.number,
+                blocks: solver.graph.blocks(),
+                arcs: solver.graph.ends(),
+                first_arc: solver.first_arc,
+                lines: &solver.lines,
+            })
+            .collect();
+        graphs.sort_by_key(|graph| graph.first_arc);
+        graphs
     }
 
     /// The numbers of the lines, in whatever file, that one object's counters stand for.
@@ -194,6 +231,7 @@ impl Object {
                 graph,
                 first_arc,
                 lines,
+                ..
             } = solver.ok_or(Defect::Stale)?;
             let flow = &mut reached.flow;
             graph.solve(function.values(), flow);

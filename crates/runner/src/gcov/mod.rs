@@ -16,6 +16,6 @@ pub use counters::Counters;
 pub(crate) use discover::{Instrumented, ObjectFile};
 pub use format::Defect;
 pub(crate) use map::Reached;
-pub use map::{Function, Line, LineMap};
+pub use map::{FlowGraph, Function, Line, LineMap};
 pub use notes::Notes;
 pub use sources::{SourceFile, normalize};

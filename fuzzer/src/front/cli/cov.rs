@@ -22,7 +22,7 @@ use crate::search::seeds_or_archive;
 /// This many inputs are tried to find out how the program takes its input.
 const INPUTS_FOR_DELIVERY: usize = 4;
 
-/// Show the source lines that a corpus reaches
+/// Show the source lines that a corpus reaches, and the branches that hide the rest
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("target", |target| target.required(true)))]
 #[command(after_help = "\
@@ -160,7 +160,7 @@ impl Args {
             "there are no inputs in {}; fuzz with `cgfuzz run` first, or give --corpus or --seeds",
             corpus.unwrap_or(&usual).display()
         );
-        inputs.sort_by_cached_key(|(phase, source)| (*phase == Phase::Fuzzing, source.size()));
+        crate::coverage::inputs::sort(&mut inputs);
         Ok(inputs)
     }
 }

@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from zipimport import zipimporter
 
 from . import tokens
 from .code_cache import CodeCache
+from .flow import Flow
 from .instrument import Instrumenter, Probes, with_counters
 from .selection import STANDARD_LIBRARY
 
@@ -33,6 +34,7 @@ class InstrumentedFile(NamedTuple):
     lines: list[int]
     functions: list[tuple[str, int, int]]
     decisions: list[tuple[int, int, int]]
+    flow: str
 
 
 class Instrumented(NamedTuple):
@@ -43,6 +45,7 @@ class Instrumented(NamedTuple):
     functions: list[tuple[str, int, int]]
     decisions: list[tuple[int, int, int]]
     tokens: list[str | bytes]
+    flow: str
 
 
 class Importer:
@@ -107,16 +110,20 @@ class Importer:
             warnings.simplefilter("ignore")
             tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
             words = list(dict.fromkeys(tokens.in_source(tree)))
+            flow = Flow(cast(ast.Module, tree)) if self._kind is Probes.LINES_AND_DECISIONS else None
             instrumenter = Instrumenter(self._kind, first_site=crc32(tokens.encode(name)))
             module: ast.Module = instrumenter.visit(tree)
             if is_target and self._kind is Probes.BRANCHES and module.body:
                 instrumenter.enter(module.body)  # with no probe at all, a script would keep none of its seeds
             code = compile(module, path, "exec", dont_inherit=True)
-        return Instrumented(code, instrumenter.lines, instrumenter.functions, instrumenter.decisions, words)
+        steps = flow.encode(instrumenter.sites) if flow else ""
+        return Instrumented(
+            code, instrumenter.lines, instrumenter.functions, instrumenter.decisions, words, steps
+        )
 
     def _add(self, module: Instrumented, name: str, path: str) -> CodeType:
         self.tokens.update(dict.fromkeys(module.tokens))
-        file = InstrumentedFile(name, path, 0, module.lines, module.functions, module.decisions)
+        file = InstrumentedFile(name, path, 0, module.lines, module.functions, module.decisions, module.flow)
         file = file._replace(first=self.allocate(file))
         self.counters = max(self.counters, file.first + len(file.lines))
         self.files.append(file)

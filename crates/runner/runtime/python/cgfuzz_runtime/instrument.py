@@ -102,6 +102,7 @@ class Instrumenter:
         self.lines: list[int] = []  # the source line of each probe, or 0 if it is on a way out of a decision
         self.decisions: list[tuple[int, int, int]] = []  # line, first probe, number of ways
         self.functions: list[tuple[str, int, int]] = []  # name, first line, last line
+        self.sites: list[tuple[int, int]] = []  # each watched comparison's site in the log, and its line
         self._guards: set[ast.AST] = set()
         self._site = first_site
         self._nesting = 0
@@ -241,6 +242,7 @@ class Instrumenter:
 
     def _either(self, watched: ast.expr, plain: ast.expr) -> ast.expr:
         self._nesting += 1
+        self.sites.append((self._site & 0xFFFFFFFF, plain.lineno))
         self._site += 1
         return placed(ast.IfExp(placed(ast.Name(probes.LOGGING, LOAD), plain), watched, plain), plain)
 

@@ -59,6 +59,7 @@ class Ledger:
             entries = [_line("file", end, count, path), _line("lines", *measured.lines)]
             entries += [_line("function", *function) for function in measured.functions]
             entries += [_line("decision", *decision) for decision in measured.decisions]
+            entries += [_line("flow", measured.flow)] if measured.flow else []
             file.write(b"".join(entries))
             return end
 

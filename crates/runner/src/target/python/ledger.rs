@@ -39,6 +39,8 @@ pub struct SourceFile {
     pub lines: Vec<u32>,
     pub functions: Vec<Function>,
     pub decisions: Vec<Decision>,
+    /// Its control flow, as `flow.py` writes it; empty unless statements are counted.
+    pub flow: String,
 }
 
 /// A place where the code can go one of several ways, such as an `if`.
@@ -145,6 +147,7 @@ impl StatementMap {
                 lines: Vec::new(),
                 functions: Vec::new(),
                 decisions: Vec::new(),
+                flow: String::new(),
             }),
             ["lines", ref lines @ ..] => self.files.last_mut()?.lines = numbers(lines)?,
             ["function", name, first, last] => self.files.last_mut()?.functions.push(Function {
@@ -160,6 +163,7 @@ impl StatementMap {
                     ways: first..first.checked_add(count.parse().ok()?)?,
                 });
             }
+            ["flow", text] => text.clone_into(&mut self.files.last_mut()?.flow),
             ["unmeasured", path] => self.unmeasured.extend(decode_path(path)),
             ["startup", ref features @ ..] => self.at_startup = numbers(features)?,
             _ => {}

@@ -30,6 +30,7 @@ pub(crate) static MODULES: &[Embedded] = modules! {
     "coverage"
     "expected"
     "failures"
+    "flow"
     "for_children/atheris"
     "fork_server"
     "importer"

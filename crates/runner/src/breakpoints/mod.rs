@@ -3,6 +3,9 @@
 //! This module writes the table of addresses that `runtime/breakpoints/breakpoints.c` maps in the target.
 //! Each breakpoint fires once, so it costs nothing after that, and only the first input to reach it is seen.
 
+mod watch;
+
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
@@ -12,7 +15,10 @@ use std::path::PathBuf;
 
 use cgfuzz_base::error::{Context, Error, Result};
 use rustix::fs::MemfdFlags;
+pub use watch::Value;
+use watch::WATCH_SIZE;
 
+use crate::binary::operands::Comparison;
 use crate::cache;
 use crate::target::Target;
 
@@ -22,7 +28,8 @@ const MAX_LOADED: usize = 4096;
 const LOADED_SIZE: usize = 4096;
 const LOADED_PATH_AT: usize = 16;
 const LOADED_COUNT_AT: u64 = 32;
-const HEADER_WORDS: usize = 5 + 4 * MAX_MODULES;
+const HAS_WATCHES_AT: u64 = 40;
+const HEADER_WORDS: usize = 6 + 4 * MAX_MODULES;
 /// The records of the loaded libraries follow the header, and the addresses follow them.
 const LOADED_AT: usize = 8 * HEADER_WORDS;
 const ADDRESSES_AT: usize = LOADED_AT + MAX_LOADED * LOADED_SIZE;
@@ -31,6 +38,8 @@ pub struct Breakpoints {
     table: File,
     program: PathBuf,
     was_hit: Vec<u8>,
+    /// If they record operands, each one's module and comparison.
+    watches: Vec<(PathBuf, Comparison)>,
 }
 
 impl Breakpoints {
@@ -47,7 +56,7 @@ impl Breakpoints {
             });
         }
         let count: usize = modules.iter().map(|(_, addresses)| addresses.len()).sum();
-        let mut words = vec![0, 0, modules.len() as u64, count as u64, 0];
+        let mut words = vec![0, 0, modules.len() as u64, count as u64, 0, 0];
         let mut first = 0;
         for (path, addresses) in modules {
             let file = fs::metadata(path).to("read", path)?;
@@ -74,7 +83,55 @@ impl Breakpoints {
             table,
             program,
             was_hit: vec![0; count],
+            watches: Vec::new(),
         })
+    }
+
+    /// Like `plant`, with a breakpoint that records the operands of each comparison, by module and trigger.
+    pub fn watch(
+        target: &mut Target,
+        modules: &BTreeMap<PathBuf, BTreeMap<u64, Comparison>>,
+    ) -> Result<Self> {
+        let addresses = modules
+            .iter()
+            .map(|(path, all)| (path.clone(), all.keys().copied().collect()));
+        let mut planted = Self::plant(target, &addresses.collect::<Vec<_>>())?;
+        for (path, all) in modules {
+            planted
+                .watches
+                .extend(all.values().map(|one| (path.clone(), one.clone())));
+        }
+        let watches: Vec<u8> = planted
+            .watches
+            .iter()
+            .flat_map(|(_, one)| watch::encode(one))
+            .collect();
+        let table = &planted.table;
+        table
+            .write_all_at(&watches, planted.watch_at(0))
+            .and_then(|()| table.write_all_at(&1_u64.to_ne_bytes(), HAS_WATCHES_AT))
+            .to("make shared memory for", &planted.program)?;
+        Ok(planted)
+    }
+
+    /// The watches follow the flags of the hits.
+    fn watch_at(&self, number: usize) -> u64 {
+        let count = self.was_hit.len();
+        (ADDRESSES_AT + 8 * count + count.next_multiple_of(8) + number * WATCH_SIZE) as u64
+    }
+
+    /// The module, the trigger and the operands of each watched comparison that has run since the last call.
+    pub fn take_values(&mut self) -> Result<Vec<(PathBuf, u64, Vec<Value>)>> {
+        let mut found = Vec::new();
+        for number in self.take_hits()? {
+            let mut bytes = [0; WATCH_SIZE];
+            let read = self.table.read_exact_at(&mut bytes, self.watch_at(number));
+            read.to("read the breakpoints of", &self.program)?;
+            let (module, comparison) = &self.watches[number];
+            let values = watch::decode(comparison, &bytes);
+            found.extend(values.map(|values| (module.clone(), comparison.trigger(), values)));
+        }
+        Ok(found)
     }
 
     /// The breakpoints that were hit since the last call. The target must have started.
