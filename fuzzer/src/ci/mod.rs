@@ -1,7 +1,7 @@
 //! The nightly job: many targets, one time budget, one state folder and one verdict.
 //!
 //! ```text
-//! | builds | turns of re-checking, fuzzing and triage | rest of triage, pruning | reports |
+//! | builds | turns of re-checking, fuzzing and triage | rest of triage, pruning | line coverage, reports |
 //!                                              search ^                 closing ^    time ^
 //! ```
 //!
@@ -9,6 +9,7 @@
 
 mod commands;
 mod config;
+mod coverage;
 pub mod discover;
 mod folders;
 pub mod preflight;
@@ -32,6 +33,7 @@ use cgfuzz_triage::gate::{Exit, JobVerdict};
 use cgfuzz_triage::store::{Record, Store};
 pub use commands::{TargetBuild, Tree};
 pub use config::{BuildCommands, JobConfig, TargetConfig};
+use coverage::JobCoverage;
 pub use folders::create_folder;
 use folders::{REPORTS, STATS, clear_reports, open_store};
 pub use prepare::open_under;
@@ -84,9 +86,11 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<FinishedJob> {
     clear_reports(&reports)?;
     let stats = StatsFile::open(&config.stats.unwrap_or_else(|| reports.join(STATS)))?;
     let store = open_store(&state, config.suppressions)?;
-    let deadlines = Deadlines::new(config.started, config.time);
     let new_run = |target| TargetRun::new(target, &state, &store, &stats);
     let mut runs: Vec<_> = config.targets.into_iter().map(new_run).collect();
+    let coverage = JobCoverage::new(&state, &reports, &runs)?;
+    let for_coverage = coverage.reserve(&runs, cores, config.time);
+    let deadlines = Deadlines::new(config.started, config.time.saturating_sub(for_coverage));
 
     prepare::all(&mut runs, cores, deadlines.search, console);
     turns::fuzz(&mut runs, &store, cores, deadlines);
@@ -125,6 +129,12 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<FinishedJob> {
     healthy
         .iter()
         .try_for_each(|run| run.keep_baseline(&store))?;
+    let is_kept: Vec<_> = verdict
+        .targets
+        .iter()
+        .map(|target| target.is_healthy)
+        .collect();
+    coverage.measure(&mut runs, &is_kept, cores, deadlines.closing + for_coverage);
 
     let is_checked = |record: &Record| record.targets.keys().any(|name| builds.contains(name));
     let is_ours = |record: &Record| runs.iter().any(|run| record.is_of(&run.config.name));
@@ -183,6 +193,7 @@ fn job_result(runs: &[TargetRun], verdict: &JobVerdict, is_replay: bool) -> JobR
     job.is_complete = verdict.exit != Exit::Incomplete;
     job.has_passed = verdict.exit == Exit::Passed;
     job.targets = runs.iter().map(target_result).collect();
+    job.lines = runs.iter().filter_map(coverage::row).collect();
     job.failing.clone_from(&verdict.failing);
     job
 }

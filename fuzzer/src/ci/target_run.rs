@@ -12,9 +12,12 @@ use cgfuzz_triage::pipeline::Outcome;
 use cgfuzz_triage::store::Store;
 
 use super::config::TargetConfig;
+use super::coverage::TargetLines;
 use super::prune;
 use crate::engine::StopReason;
-use crate::search::{FuzzTarget, Health, Recorder, SearchDriver, StatsFile, Supervisor};
+use crate::search::{
+    FuzzTarget, Health, Measurement, Recorder, SearchDriver, StatsFile, Supervisor,
+};
 
 pub struct TargetRun {
     pub config: TargetConfig,
@@ -29,6 +32,8 @@ pub struct TargetRun {
     /// How many inputs pruning removed.
     pub pruned: usize,
     pub turns: u64,
+    /// Its line coverage at the job's end, or why that was not measured.
+    pub lines: Option<Result<TargetLines, String>>,
     /// How many findings still wait to be minimized, replayed or explained.
     unfinished: usize,
     /// The corpus, if it is to be pruned. One that the user named never is, since it may be in
@@ -56,6 +61,7 @@ impl TargetRun {
             health: None,
             pruned: 0,
             turns: 0,
+            lines: None,
             unfinished: 0,
             prunable,
         }
@@ -218,6 +224,12 @@ impl TargetRun {
                 .console
                 .warn(&format!("the corpus was not pruned: {error:#}")),
         }
+    }
+
+    /// Also for a target that shows nothing, since its blockers may say why.
+    pub fn measurement(&mut self) -> Option<Measurement> {
+        self.health.as_ref()?;
+        self.target.as_mut()?.measurement(&self.config.search)
     }
 
     pub fn keep_baseline(&self, store: &Store) -> anyhow::Result<()> {

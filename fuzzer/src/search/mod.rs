@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use cgfuzz_base::Cancel;
 use cgfuzz_base::console::Console;
 use cgfuzz_triage::cli::sync::SyncOptions;
 use cgfuzz_triage::gate::{BuildEvidence, FailOn, Policy};
@@ -27,6 +28,7 @@ pub use recorder::{Recorder, StatsFile};
 pub use service::{ApiOptions, ServiceTarget};
 
 use crate::corpus;
+use crate::coverage::CoverageReport;
 use crate::engine::{Statistics, StopConditions};
 
 /// The options that a search has whether its target is a program or a service.
@@ -87,6 +89,9 @@ pub trait FuzzTarget: Send {
         Vec::new()
     }
 
+    /// What measures the lines that its inputs reach, after its last search. It is `None` if it has no lines.
+    fn measurement(&mut self, options: &SearchOptions) -> Option<Measurement>;
+
     fn start_triage(&self, options: &SearchOptions, store: &Store) -> Result<Pipeline>;
 
     /// Re-checks the target's findings, searches, and triages. It does not mark new findings as known, since
@@ -102,6 +107,9 @@ pub trait FuzzTarget: Send {
         store: &Store,
     ) -> Result<Health>;
 }
+
+/// It owns all that it needs, so that it can run on a thread which is not waited for.
+pub type Measurement = Box<dyn FnOnce(&Cancel) -> Result<CoverageReport> + Send>;
 
 /// Describes a target that has yet to be built or started.
 #[derive(Debug, Clone)]

@@ -1,5 +1,6 @@
 //! A program as a target: a harness or a `main`, with the further builds of `--check`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -14,7 +15,9 @@ use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;
 
 use super::inputs::{InputOptions, Inputs, seeds_or_archive};
-use super::{FuzzTarget, Health, SearchDriver, SearchOptions, SearchResult, checks};
+use super::{FuzzTarget, Health, Measurement, SearchDriver, SearchOptions, SearchResult, checks};
+use crate::coverage::inputs::InputSource;
+use crate::coverage::{self, Phase};
 use crate::engine::{ProgramEngine, SearchConfig, Statistics, StopConditions};
 
 /// This many seeds are used to see how the target takes its input, and whether they follow the grammar.
@@ -115,6 +118,29 @@ impl FuzzTarget for ProgramTarget {
 
     fn builds(&self) -> Vec<&Subject> {
         [&self.subject].into_iter().chain(&self.checking).collect()
+    }
+
+    fn measurement(&mut self, options: &SearchOptions) -> Option<Measurement> {
+        let Subject {
+            target, mut limits, ..
+        } = self.subject.clone();
+        let seeds = self.inputs.seeds.clone();
+        let folder = options.corpus_folder(self.name());
+        Some(Box::new(move |cancel| {
+            limits.cancel = cancel.clone();
+            let stored = cgfuzz_base::files::scan::Scan::of(&folder)?.files;
+            // The corpus has a copy of each seed, named by its content.
+            let names: HashSet<_> = seeds.iter().map(|seed| folder.join(&seed.name)).collect();
+            let found = stored.into_iter().filter(|file| !names.contains(file));
+            let seeds = seeds
+                .into_iter()
+                .map(|seed| (Phase::Seeds, InputSource::Seed(seed)));
+            let mut all: Vec<_> = seeds
+                .chain(found.map(|file| (Phase::Fuzzing, InputSource::File(file))))
+                .collect();
+            coverage::inputs::sort(&mut all);
+            coverage::replay::measure(&target, &limits, &all, false, &mut |_| {})
+        }))
     }
 
     fn start_triage(&self, options: &SearchOptions, store: &Store) -> Result<Pipeline> {

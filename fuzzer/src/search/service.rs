@@ -19,7 +19,7 @@ use cgfuzz_triage::pipeline::{Pipeline, Settings};
 use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;
 
-use super::{FuzzTarget, Health, SearchDriver, SearchOptions, SearchResult};
+use super::{FuzzTarget, Health, Measurement, SearchDriver, SearchOptions, SearchResult};
 use crate::api::tally::Replies;
 use crate::api::{ServiceEngine, ServiceProgress, ServiceSearchConfig};
 use crate::corpus::{self, CorpusFolder};
@@ -171,6 +171,13 @@ impl ServiceTarget {
 impl FuzzTarget for ServiceTarget {
     fn name(&self) -> &str {
         &self.subject.name
+    }
+
+    /// Each search begins with the whole corpus, so the last has seen all the lines.
+    fn measurement(&mut self, _: &SearchOptions) -> Option<Measurement> {
+        let service = Some(&self.subject.target).filter(|service| service.has_lines())?;
+        let report = std::mem::take(&mut self.progress.tally).into_report(&service.lines());
+        Some(Box::new(|_| Ok(report)))
     }
 
     fn start_triage(&self, options: &SearchOptions, store: &Store) -> Result<Pipeline> {

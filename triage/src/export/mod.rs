@@ -47,6 +47,21 @@ pub struct TargetResult {
     pub corpus_size: usize,
 }
 
+/// A target's line coverage in a job, in words.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct LineResult {
+    pub name: String,
+    /// As in `412 of 530 (77.7%)`, or why it was not measured.
+    pub lines: String,
+    /// Since the last job.
+    pub change: String,
+    /// The branch that hides the most code.
+    pub blocker: Option<String>,
+    /// The path of its page, from the reports' folder.
+    pub page: Option<String>,
+}
+
 /// What a job knows that the crash directory does not.
 #[derive(Debug, Default)]
 #[non_exhaustive]
@@ -56,6 +71,7 @@ pub struct JobResult {
     pub is_complete: bool,
     pub has_passed: bool,
     pub targets: Vec<TargetResult>,
+    pub lines: Vec<LineResult>,
     /// The ids of the findings that fail the gate.
     pub failing: BTreeSet<String>,
 }

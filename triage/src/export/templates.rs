@@ -35,6 +35,7 @@ fn common(export: &Export, views: &Views) -> Value {
         tally,
         targets => view::targets(export),
         causes => views.causes,
+        line_coverage => view::line_coverage(export),
         findings => views.findings.iter().map(|(_, shown)| shown.clone()).collect::<Value>(),
     }
 }

@@ -181,6 +181,22 @@ fn frame(frame: &Frame, repository: &Repository) -> Value {
     }
 }
 
+pub(super) fn line_coverage(export: &Export) -> Vec<Value> {
+    let shown = |text: &String| line_of(&secrets::mask(text), LINE);
+    let row = |row: &super::LineResult| {
+        context! {
+            name => shown(&row.name), lines => shown(&row.lines), change => shown(&row.change),
+            blocker => row.blocker.as_ref().map(shown), page => row.page.as_ref().map(shown),
+        }
+    };
+    export
+        .job
+        .iter()
+        .flat_map(|job| &job.lines)
+        .map(row)
+        .collect()
+}
+
 pub(super) fn targets(export: &Export) -> Vec<Value> {
     let targets = export.job.iter().flat_map(|job| &job.targets);
     targets

@@ -19,14 +19,15 @@ use crate::error::{Context, Error, Result};
 pub const MAX_INPUT: usize = 256 << 20;
 /// Starts the name of a file that is still being written.
 pub const PARTIAL: &str = ".cgfuzz-partial-";
-/// Texts by which cgfuzz recognizes its own SARIF, JUnit, Markdown and HTML reports. Each report has one of
+/// Texts by which cgfuzz recognizes its own SARIF, JUnit, Markdown, HTML and LCOV reports. Each report has one of
 /// them in its first `REPORT_START` bytes.
-const REPORT_MARKS: [&str; 5] = [
+const REPORT_MARKS: [&str; 6] = [
     ": \"cgfuzz",
     "<testsuites name=\"cgfuzz\"",
     "## cgfuzz: ",
     "<title>cgfuzz: ",
     "<title>Coverage of ",
+    "TN:\nSF:",
 ];
 const REPORT_START: u64 = 4096;
 

@@ -225,6 +225,7 @@ fn target_json(run: &TargetRun, verdict: &TargetVerdict, corpus_size: usize) -> 
         "coverage": total.map(|sum| sum.coverage), "corpus_size": corpus_size, "pruned": run.pruned,
         "crashes": total.map_or(0, |sum| sum.crashes), "timeouts": total.map_or(0, |sum| sum.timeouts),
         "untriaged": run.untriaged(), "fixed": fixed, "unchecked": unchecked,
+        "lines": run.lines.as_ref().and_then(|lines| lines.as_ref().ok()),
     })
 }
 
