@@ -25,6 +25,10 @@ use crate::search::Measurement;
 const FOLDER: &str = "coverage";
 /// At most this share of a job's time is kept from the search.
 const LARGEST_RESERVE: f64 = 0.1;
+/// For a target that was never measured, unless the job is short.
+const FIRST_RESERVE: Duration = Duration::from_secs(30);
+/// A corpus grows, and machines differ.
+const MARGIN: f64 = 1.5;
 /// The inputs get this share of the time that is left. The rest is for the blockers' ranking and the page.
 const RUNNING_SHARE: f64 = 0.85;
 const BLOCKERS_KEPT: usize = 5;
@@ -41,7 +45,7 @@ struct Count {
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Stored {
     lines: Option<Count>,
-    seconds: f64,
+    seconds: Option<f64>,
     ran_out_of_time: bool,
 }
 
@@ -99,19 +103,10 @@ impl JobCoverage {
         serde_json::from_slice(&bytes).unwrap_or_default()
     }
 
-    /// How much earlier all other work is to end, going by how long the last job took to measure.
+    /// How much earlier all other work is to end.
     pub fn reserve(&self, runs: &[TargetRun], cores: usize, time: Duration) -> Duration {
-        let most = time.mul_f64(LARGEST_RESERVE);
-        let needed = |run| {
-            let stored = self.stored(run);
-            if stored.ran_out_of_time {
-                f64::INFINITY
-            } else {
-                stored.seconds
-            }
-        };
-        let seconds = runs.iter().map(needed).sum::<f64>() / cores.min(runs.len()) as f64;
-        Duration::try_from_secs_f64(1.5 * seconds).map_or(most, |needed| needed.min(most))
+        let stored: Vec<_> = runs.iter().map(|run| self.stored(run)).collect();
+        reserve(&stored, cores, time)
     }
 
     /// Sets `TargetRun::lines`, by `end`. `is_baseline` says for each run whether the next job is to compare with it.
@@ -186,7 +181,7 @@ impl JobCoverage {
             return;
         }
         let mut stored = self.stored(run);
-        stored.seconds = time.as_secs_f64();
+        stored.seconds = Some(time.as_secs_f64());
         stored.ran_out_of_time = rendered.is_none();
         let lines = rendered
             .unwrap_or_else(|| Err(anyhow!(NO_TIME)))
@@ -220,6 +215,19 @@ impl JobCoverage {
         }
         run.lines = Some(lines);
     }
+}
+
+/// Goes by how long the last job took to measure each target. Triage would otherwise use all the time of a night
+/// with findings.
+fn reserve(stored: &[Stored], cores: usize, time: Duration) -> Duration {
+    let most = time.mul_f64(LARGEST_RESERVE);
+    let needed = |stored: &Stored| match stored.seconds {
+        _ if stored.ran_out_of_time => f64::INFINITY,
+        Some(seconds) => MARGIN * seconds,
+        None => (most / 2).min(FIRST_RESERVE).as_secs_f64(),
+    };
+    let seconds = stored.iter().map(needed).sum::<f64>() / cores.min(stored.len()) as f64;
+    Duration::try_from_secs_f64(seconds).map_or(most, |needed| needed.min(most))
 }
 
 fn render(measurement: Measurement, name: &str, cancel: &Cancel) -> Result<Rendered> {
@@ -287,4 +295,29 @@ pub fn row(run: &TargetRun) -> Option<LineResult> {
         Err(reason) => row.lines = format!("not measured: {reason}"),
     }
     Some(row)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reserve_follows_the_last_job_and_has_a_limit() {
+        for (records, time, expected) in [
+            (r#"[{"ran_out_of_time": false}]"#, 3600, 30),
+            (r#"[{"ran_out_of_time": false}]"#, 100, 5),
+            (r#"[{"seconds": 4, "ran_out_of_time": false}]"#, 3600, 6),
+            (r#"[{"seconds": 4, "ran_out_of_time": true}]"#, 3600, 360),
+            (
+                r#"[{"seconds": 1e300, "ran_out_of_time": false}]"#,
+                3600,
+                360,
+            ),
+            (r#"[{"seconds": -1, "ran_out_of_time": false}]"#, 3600, 360),
+        ] {
+            let stored: Vec<Stored> = serde_json::from_str(records).unwrap();
+            let kept = reserve(&stored, 4, Duration::from_secs(time));
+            assert_eq!(kept.as_secs(), expected, "{records}");
+        }
+    }
 }
