@@ -172,6 +172,8 @@ fn what_pasting_leaves_in_a_file_is_named() {
         .cgfuzz("ci --check")
         .expect(0)
         .says("line 3: a no-break space");
+    // `run` would start with that target's build.
+    std::fs::remove_file(project.path("cgfuzz.toml")).unwrap();
     project.write("t.dict", "#\u{a0}\"a\u{a0}\"\n\"if\u{a0}x\"\n");
     let line = "run --target t.c --sanitize none --iterations 0 --allow-inert --dict t.dict";
     project

@@ -48,7 +48,9 @@ pub fn check(targets: &[TargetConfig], console: &mut Console) -> Result<()> {
             let is_mentioned = path
                 .file_name()
                 .is_some_and(|file| commands.contains(&*file.to_string_lossy()));
-            if commands.is_empty() || !is_program && !is_mentioned {
+            // A service's build often writes its description.
+            let may_be_made = is_program || is_mentioned || key == "spec";
+            if commands.is_empty() || !may_be_made {
                 problems.push(problem);
             } else if !is_program {
                 console.warn(&format!("{problem} yet"));
