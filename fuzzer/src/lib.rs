@@ -13,6 +13,7 @@ mod dictionary;
 mod engine;
 mod front;
 mod grammar;
+mod history;
 mod random;
 mod search;
 mod stray;

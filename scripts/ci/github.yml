@@ -1,11 +1,12 @@
 # Copy to .github/workflows/fuzz.yml. It needs a cgfuzz.toml, which `cgfuzz init` writes, and the
 # repository variable CGFUZZ_GIT, with the URL of cgfuzz's repository. In a private repository that has
 # Code Security, set the variable CGFUZZ_CODE_SCANNING to true for alerts.
-name: Nightly fuzzing
+name: Fuzzing
 
 on:
   schedule:
     - cron: "17 2 * * *"
+  pull_request:
   workflow_dispatch:
 
 permissions:
@@ -16,6 +17,7 @@ permissions:
 # Two jobs at once would each save a state without the other's findings.
 concurrency:
   group: cgfuzz-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 env:
   CGFUZZ_GIT: ${{ vars.CGFUZZ_GIT }}
@@ -61,6 +63,8 @@ jobs:
       # A restore that fails only warns. To go on would save an empty state over the findings and the corpus.
       - name: Check that no state was lost
         id: intact
+        # A pull request starts from the last night's state, and saves none.
+        if: github.event_name != 'pull_request'
         env:
           GH_TOKEN: ${{ github.token }}
           RESTORED: ${{ steps.state.outputs.cache-matched-key }}
@@ -75,8 +79,12 @@ jobs:
           echo "::warning::There is no saved state, so every finding is new. GitHub drops a cache after 7 days without use."
 
       - name: Fuzz
+        if: github.event_name != 'pull_request'
         # With exec, a cancelled job's signal reaches cgfuzz, which then writes its reports.
         run: exec cgfuzz ci --time 1h
+      - name: Fuzz the pull request
+        if: github.event_name == 'pull_request'
+        run: exec cgfuzz ci --time 10m --base "origin/$GITHUB_BASE_REF"
 
       # These also run after a red night, whose findings would otherwise be new again tomorrow.
       - uses: actions/cache/save@v5

@@ -58,3 +58,34 @@ keep-fuzzing-state:
       fi
       rm -rf cgfuzz-state
       tar -xf cgfuzz-state.tar
+
+# It starts from the last night's state, and saves none. To read a protected branch's cache, turn off
+# "Use separate caches for protected branches" in the project's CI/CD settings.
+fuzz-merge-request:
+  image: rust:1
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  timeout: 30 minutes
+  interruptible: true
+  variables:
+    GIT_DEPTH: "0"
+  cache:
+    - key: cgfuzz-$CI_DEFAULT_BRANCH
+      paths: [cgfuzz-state]
+      policy: pull
+    - key: cgfuzz-tool
+      paths: [.cgfuzz-tool]
+      when: always
+  script:
+    - cargo install --locked --root .cgfuzz-tool --git "$CGFUZZ_GIT" cgfuzz
+    - export PATH="$PWD/.cgfuzz-tool/bin:$PATH"
+    # The first variable is set only if the pipeline runs on the result of the merge.
+    - cgfuzz ci --time 10m --base "${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}"
+  artifacts:
+    when: always
+    access: developer
+    paths:
+      - cgfuzz-reports
+      - cgfuzz-state/crashes
+    reports:
+      junit: cgfuzz-reports/junit.xml

@@ -31,7 +31,8 @@ pub mod import;
 mod oracle;
 #[doc(hidden)]
 pub mod pipeline;
-mod provenance;
+#[doc(hidden)]
+pub mod provenance;
 #[doc(hidden)]
 pub mod remote;
 mod replay;

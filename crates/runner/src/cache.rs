@@ -5,10 +5,11 @@ use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use cgfuzz_base::error::{Context, Error, Result};
+use cgfuzz_base::locking::lock;
 use rustix::fs::{Access, StatVfsMountFlags};
 
 /// A run that is still going may need its build again, so a build is deleted only once unused this long.
@@ -69,6 +70,22 @@ pub(crate) fn unpack(files: &[Embedded]) -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// The folders that this process has built in, each with its key, which has the paths that it was built from.
+static USED: Mutex<Vec<(Vec<u8>, PathBuf)>> = Mutex::new(Vec::new());
+
+pub(crate) fn note_use(key: &[u8], folder: &Path) {
+    lock(&USED).push((key.to_owned(), folder.to_owned()));
+}
+
+/// Deletes what this process has built from a temporary checkout, since no later run can use it.
+pub fn remove_builds_of(checkout: &Path) {
+    let path = checkout.as_os_str().as_encoded_bytes();
+    let mut used = lock(&USED);
+    for (_, folder) in used.extract_if(.., |(key, _)| memchr::memmem::find(key, path).is_some()) {
+        let _ = fs::remove_dir_all(folder);
+    }
+}
+
 /// The folder for `key` in one of the cache's areas. The area's folders that have long gone unused are deleted.
 pub(crate) fn folder_for(area: &str, key: &[u8]) -> Result<PathBuf> {
     // CGFUZZ_CACHE may name a folder that has others of the user's own.
@@ -76,6 +93,7 @@ pub(crate) fn folder_for(area: &str, key: &[u8]) -> Result<PathBuf> {
     let area = root()?.join(area);
     let folder = area.join(format!("{PREFIX}{}", &blake3::hash(key).to_hex()[..16]));
     fs::create_dir_all(&folder).to("create", &folder)?;
+    note_use(key, &folder);
     let _ = fs::File::open(&folder).and_then(|file| file.set_modified(SystemTime::now()));
     for entry in fs::read_dir(&area).to("read", &area)?.flatten() {
         let last_used = entry.metadata().and_then(|found| found.modified());

@@ -49,6 +49,11 @@ impl EdgeMap {
         }
     }
 
+    /// Each module with its counters. Edges are numbered through all of them, in this order.
+    pub fn modules(&self) -> &[(PathBuf, Vec<Option<Counting>>)] {
+        &self.modules
+    }
+
     /// `None` if that cannot be told, as for a library that is loaded later, or Python with C extensions.
     pub fn place(&mut self, edge: u32) -> Option<EdgePlace> {
         if let Some(python) = &self.target.python {

@@ -34,6 +34,8 @@ pub mod target;
 #[doc(hidden)]
 pub use binary::{debug_info, flow, operands};
 #[doc(hidden)]
+pub use cache::remove_builds_of;
+#[doc(hidden)]
 pub use memory_setup::MemorySetup;
 #[doc(hidden)]
 pub use sanitizer::{Sanitizer, Sanitizers};

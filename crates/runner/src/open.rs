@@ -119,7 +119,13 @@ impl Target {
             .map_or(&[][..], |project| &project.flags);
         Self::of_artifact(
             spec,
-            cargo::make(&spec.path, spec.sanitize.as_ref(), flags, on_build)?,
+            cargo::make(
+                &spec.path,
+                spec.root.as_deref(),
+                spec.sanitize.as_ref(),
+                flags,
+                on_build,
+            )?,
         )
     }
 

@@ -1,12 +1,14 @@
 //! What a CI job is given. Its paths are relative to the working directory.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
+use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::store::Suppression;
 
-use super::commands::TargetBuild;
-use crate::search::{SearchOptions, TargetKind};
+use super::commands::{TargetBuild, Tree};
+use crate::search::{InputOptions, ProgramOptions, SearchOptions, TargetKind};
 
 pub struct JobConfig {
     pub started: Instant,
@@ -25,6 +27,20 @@ pub struct JobConfig {
     pub is_partial: bool,
     /// The job only replays stored inputs, and does not fuzz.
     pub is_replay: bool,
+    /// `None` if the targets come from no file.
+    pub source: Option<ConfigSource>,
+    /// The revision that a pull request is to be merged into.
+    pub base: Option<String>,
+    /// Without a base, new findings are bisected.
+    pub bisects: bool,
+}
+
+/// Where a configuration comes from, so that another commit's version of it can be read.
+#[derive(Debug, Clone)]
+pub struct ConfigSource {
+    /// The file's name, without a folder.
+    pub name: PathBuf,
+    pub read: fn(&Path) -> Result<Vec<TargetConfig>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -44,4 +60,32 @@ pub struct TargetConfig {
     pub prunes: bool,
     /// The arguments that would make `run` or `api` search in the same way.
     pub arguments: Vec<String>,
+}
+
+impl TargetConfig {
+    /// A program that no file describes.
+    pub fn of_program(name: &str, target: TargetOptions, commands: Vec<String>) -> Self {
+        let path = target.target.iter().map(|path| path.display().to_string());
+        let arguments = path.chain(target.cflags.clone()).collect();
+        let build = TargetBuild {
+            tree: Tree::new(Path::new("."), BuildCommands::default()),
+            own: BuildCommands {
+                commands,
+                timeout: None,
+            },
+            sanitizers: None,
+        };
+        Self {
+            name: name.to_owned(),
+            build,
+            arguments,
+            kind: TargetKind::Program(Box::new(ProgramOptions {
+                target,
+                checks: Vec::new(),
+                inputs: InputOptions::default(),
+            })),
+            search: SearchOptions::default(),
+            prunes: false,
+        }
+    }
 }

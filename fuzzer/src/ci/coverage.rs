@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::TICK;
 use super::target_run::TargetRun;
-use crate::coverage::{Blocker, LineTotals, html, lcov};
+use crate::coverage::{Blocker, CoverageReport, LineTotals, html, lcov};
 use crate::search::Measurement;
 
 /// The name of its folder, among the reports and in the state.
@@ -60,6 +60,7 @@ pub struct TargetLines {
 
 /// What a measuring thread hands back.
 struct Rendered {
+    report: CoverageReport,
     totals: LineTotals,
     blockers: Vec<Blocker>,
     page: String,
@@ -197,6 +198,7 @@ impl JobCoverage {
                     covered: rendered.totals.covered as u32,
                     total: rendered.totals.total as u32,
                 };
+                run.coverage = Some(rendered.report);
                 let previous = stored.lines.replace(now);
                 Ok(TargetLines {
                     now,
@@ -240,7 +242,8 @@ fn render(measurement: Measurement, name: &str, cancel: &Cancel) -> Result<Rende
         totals: report.tally(),
         page,
         tracefile: mask(lcov::render(&report)),
-        blockers: report.blockers,
+        blockers: std::mem::take(&mut report.blockers),
+        report,
     })
 }
 

@@ -43,11 +43,15 @@ pub fn clear_reports(folder: &Path) -> Result<()> {
     Ok(rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).to("write in", folder)?)
 }
 
+pub fn create_state(state: &Path) -> Result<()> {
+    create_folder(state)?;
+    Ok(cgfuzz_triage::store::check_nightly_state(state)?)
+}
+
 /// Opens the crash directory, and stores the configured suppressions in it, so that `report` and
 /// `triage` agree with the job.
 pub fn open_store(state: &Path, mut configured: Vec<Suppression>) -> Result<Store> {
-    create_folder(state)?;
-    cgfuzz_triage::store::check_nightly_state(state)?;
+    create_state(state)?;
     let mut store = Store::create(&state.join("crashes"))?;
     configured
         .iter_mut()

@@ -5,25 +5,33 @@
 //!                                              search ^                 closing ^    time ^
 //! ```
 //!
+//! If other commits are to be built, that comes before the reports, and the search ends earlier.
 //! Paths are relative to the configuration's folder, which is the working directory throughout.
 
+mod base;
+mod bisect;
+mod change;
 mod commands;
 mod config;
 mod coverage;
 pub mod discover;
 mod folders;
+mod nightly;
+mod past;
 pub mod preflight;
 mod prepare;
 mod prune;
+mod revisions;
 mod schedule;
 mod target_run;
 mod turns;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+pub use bisect::{Answer, Bisection, Trial};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::interrupts;
 use cgfuzz_base::text::plural;
@@ -32,11 +40,12 @@ use cgfuzz_triage::export::{Export, JobResult, TargetResult};
 use cgfuzz_triage::gate::{Exit, JobVerdict};
 use cgfuzz_triage::store::{Record, Store};
 pub use commands::{TargetBuild, Tree};
-pub use config::{BuildCommands, JobConfig, TargetConfig};
+pub use config::{BuildCommands, ConfigSource, JobConfig, TargetConfig};
 use coverage::JobCoverage;
-pub use folders::create_folder;
 use folders::{REPORTS, STATS, clear_reports, open_store};
-pub use prepare::open_under;
+pub use folders::{create_folder, create_state};
+use past::Past;
+pub use revisions::{Revisions, Wanted};
 pub use target_run::TargetRun;
 
 use crate::search::StatsFile;
@@ -71,12 +80,14 @@ pub struct FinishedJob {
     pub records: Vec<Record>,
     pub store: Store,
     pub reports: PathBuf,
+    pub past: Past,
     /// The names of all builds of its targets.
     builds: BTreeSet<String>,
 }
 
 pub fn run(config: JobConfig, console: &mut Console) -> Result<FinishedJob> {
     interrupts::listen();
+    let mut past = Past::new(&config, console);
     let JobConfig {
         cores,
         state,
@@ -92,14 +103,21 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<FinishedJob> {
     let for_coverage = coverage.reserve(&runs, cores, config.time);
     let deadlines = Deadlines::new(config.started, config.time.saturating_sub(for_coverage));
 
-    prepare::all(&mut runs, cores, deadlines.search, console);
-    turns::fuzz(&mut runs, &store, cores, deadlines);
-    turns::close(&mut runs, &store, cores, deadlines.closing);
-
-    let evidence: Vec<_> = runs
+    search(&mut runs, &mut past, &store, cores, deadlines, console);
+    let coverage_end = deadlines.closing + for_coverage;
+    // This comes before the base's build, which might replace what is measured.
+    if config.base.is_some() {
+        let records = store.list()?.records;
+        runs.iter_mut()
+            .for_each(|run| run.measure_findings_too(&store, &records));
+        let is_kept = vec![false; runs.len()];
+        coverage.measure(&mut runs, &is_kept, cores, coverage_end);
+    }
+    let mut evidence: Vec<_> = runs
         .iter_mut()
         .map(|run| run.evidence(config.is_replay))
         .collect();
+    past.compare(&mut runs, &mut evidence, &store, coverage_end)?;
     let builds: BTreeSet<_> = evidence
         .iter()
         .flat_map(|target| &target.builds)
@@ -113,28 +131,24 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<FinishedJob> {
     for (run, target) in runs.iter_mut().zip(&verdict.targets) {
         target.problem.iter().for_each(|problem| run.fail(problem));
     }
-    let mut healthy: Vec<_> = runs
-        .iter_mut()
-        .zip(&verdict.targets)
-        .filter(|(_, target)| target.is_healthy)
-        .map(|(run, _)| run)
-        .collect();
-    if !config.is_replay {
-        turns::prune(
-            healthy.iter_mut().map(|run| &mut **run).collect(),
-            cores,
-            deadlines.closing,
-        );
-    }
-    healthy
-        .iter()
-        .try_for_each(|run| run.keep_baseline(&store))?;
     let is_kept: Vec<_> = verdict
         .targets
         .iter()
-        .map(|target| target.is_healthy)
+        .map(|target| verdict.may_keep(target))
         .collect();
-    coverage.measure(&mut runs, &is_kept, cores, deadlines.closing + for_coverage);
+    let kept = runs
+        .iter_mut()
+        .zip(&is_kept)
+        .filter(|(_, is_kept)| **is_kept);
+    let mut kept: Vec<_> = kept.map(|(run, _)| run).collect();
+    if !config.is_replay {
+        let pruned = kept.iter_mut().map(|run| &mut **run);
+        turns::prune(pruned.collect(), cores, deadlines.closing);
+    }
+    kept.iter().try_for_each(|run| run.keep_baseline(&store))?;
+    if config.base.is_none() {
+        coverage.measure(&mut runs, &is_kept, cores, coverage_end);
+    }
 
     let is_checked = |record: &Record| record.targets.keys().any(|name| builds.contains(name));
     let is_ours = |record: &Record| runs.iter().any(|run| record.is_of(&run.config.name));
@@ -148,16 +162,10 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<FinishedJob> {
             "{id} stays open unchecked, since this job did not run its target; suppress it if that is gone"
         ));
     }
-    let result = job_result(&runs, &verdict, config.is_replay);
-    let mut export = Export::new(&store, &records);
-    export.job = Some(&result);
-    if config.is_partial {
-        let names: Vec<_> = runs.iter().map(|run| run.config.name.as_str()).collect();
-        export.category = format!("cgfuzz/{}", names.join(","));
-    }
-    for (format, name) in REPORTS {
-        export.write(format, &reports.join(name))?;
-    }
+    past.bisect(&runs, &store, &mut records, coverage_end)?;
+    let mut result = job_result(&runs, &verdict, config.is_replay);
+    past.describe(&verdict, &mut result);
+    write_reports(&store, &records, &result, config.is_partial, &reports)?;
     Ok(FinishedJob {
         verdict,
         result,
@@ -165,8 +173,46 @@ pub fn run(config: JobConfig, console: &mut Console) -> Result<FinishedJob> {
         records,
         store,
         reports,
+        past,
         builds,
     })
+}
+
+/// Builds, fuzzes and triages the targets.
+fn search(
+    runs: &mut [TargetRun],
+    past: &mut Past,
+    store: &Store,
+    cores: usize,
+    deadlines: Deadlines,
+    console: &Console,
+) {
+    let building = Instant::now();
+    prepare::all(runs, cores, deadlines.search, console);
+    past.prepare(runs, building.elapsed());
+    let searching = deadlines.search.saturating_duration_since(Instant::now());
+    let reserve = past.reserve(runs, store, searching);
+    let triage_end = turns::fuzz(runs, store, cores, deadlines, reserve);
+    turns::close(runs, store, cores, triage_end);
+}
+
+fn write_reports(
+    store: &Store,
+    records: &[Record],
+    job: &JobResult,
+    is_partial: bool,
+    folder: &Path,
+) -> Result<()> {
+    let mut export = Export::new(store, records);
+    export.job = Some(job);
+    if is_partial {
+        let names: Vec<_> = job.targets.iter().map(|row| row.name.as_str()).collect();
+        export.category = format!("cgfuzz/{}", names.join(","));
+    }
+    for (format, name) in REPORTS {
+        export.write(format, &folder.join(name))?;
+    }
+    Ok(())
 }
 
 fn target_result(run: &TargetRun) -> TargetResult {
@@ -207,6 +253,9 @@ impl FinishedJob {
             }
             self.records.retain(|record| !record.targets.is_empty());
             self.store.acknowledge(&self.records)?;
+            for run in &self.runs {
+                self.past.note_run(&self.store, &run.config.name)?;
+            }
         }
         Ok(self.verdict.exit)
     }

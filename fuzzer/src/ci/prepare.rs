@@ -36,8 +36,8 @@ fn limit(build: &BuildCommands, share: f64, end: Instant) -> Duration {
 ///
 /// The `build` commands run in `root`, and the paths of `target`, `project`, `cflags` and `check` are taken from
 /// there. Seeds, dictionaries and the corpus stay those of the working directory. Only `build-timeout` and an
-/// interrupt limit the time. A later call with the same `root` builds what has changed there since.
-pub fn open_under(
+/// interrupt limit the time.
+fn open_under(
     root: &Path,
     target: &TargetConfig,
     console: &mut Console,
@@ -116,9 +116,16 @@ fn have_one_project(runs: &[TargetRun]) -> bool {
 
 fn open_all(runs: &mut [TargetRun], cores: usize, share: f64, end: Instant) {
     let mut waiting = runs.iter_mut().filter(|run| run.error.is_none());
-    let mut running: Vec<Opening> = Vec::new();
+    let mut running: Vec<(&mut TargetRun, Opening)> = Vec::new();
     loop {
-        running.retain_mut(|opening| !opening.settle());
+        running.retain_mut(|(run, opening)| {
+            match opening.settle() {
+                None => return true,
+                Some(Ok(target)) => run.target = Some(target),
+                Some(Err(error)) => run.fail(&cgfuzz_triage::cli::describe(&error)),
+            }
+            false
+        });
         let room = if interrupts::count() > 0 {
             0
         } else {
@@ -126,7 +133,13 @@ fn open_all(runs: &mut [TargetRun], cores: usize, share: f64, end: Instant) {
         };
         running.extend(waiting.by_ref().take(room).map(|run| {
             let limit = limit(&run.config.build.own, share, end);
-            Opening::start(run, limit)
+            let config = run.config.clone();
+            let open = move || {
+                config
+                    .kind
+                    .open(&config.search, &mut Console::named(&config.name))
+            };
+            (run, Opening::start(open, limit))
         }));
         if running.is_empty() {
             return;
@@ -135,70 +148,71 @@ fn open_all(runs: &mut [TargetRun], cores: usize, share: f64, end: Instant) {
     }
 }
 
+/// [`open_under`], with a deadline.
+pub fn open_under_until(
+    root: &Path,
+    target: &TargetConfig,
+    mut console: Console,
+    end: Instant,
+) -> Result<Box<dyn FuzzTarget>> {
+    let root = root.to_owned();
+    let target = target.clone();
+    let open = move || open_under(&root, &target, &mut console);
+    let mut opening = Opening::start(open, end.saturating_duration_since(Instant::now()));
+    loop {
+        match opening.settle() {
+            Some(opened) => return opened,
+            None => thread::sleep(TICK),
+        }
+    }
+}
+
+type Opened = Result<Box<dyn FuzzTarget>>;
+
 /// A thread that opens one target. It may be stuck in a compiler, so it is not waited for past `limit`.
-struct Opening<'a> {
-    run: &'a mut TargetRun,
-    thread: Option<JoinHandle<Result<Box<dyn FuzzTarget>>>>,
+struct Opening {
+    /// `None` once it has been settled.
+    thread: Option<Result<JoinHandle<Opened>>>,
     thread_id: Option<Pid>,
     started: Instant,
     limit: Duration,
 }
 
-impl<'a> Opening<'a> {
-    fn start(run: &'a mut TargetRun, limit: Duration) -> Self {
-        let config = run.config.clone();
-        let mut console = Console::named(&config.name);
+impl Opening {
+    fn start(open: impl FnOnce() -> Opened + Send + 'static, limit: Duration) -> Self {
         let (sender, thread_id) = std::sync::mpsc::channel();
         let thread = threads::spawn(move || {
             let _ = sender.send(rustix::thread::gettid());
-            config.kind.open(&config.search, &mut console)
+            open()
         });
-        let thread = thread
-            .inspect_err(|error| run.fail(&error.to_string()))
-            .ok();
         Self {
-            run,
-            thread,
+            thread: Some(thread.map_err(Into::into)),
             thread_id: thread_id.recv().ok(),
             started: Instant::now(),
             limit,
         }
     }
 
-    /// Stores the result if the thread has ended or is past its limit, and returns whether it did.
-    fn settle(&mut self) -> bool {
-        if self.thread.is_none() {
-            return true;
-        }
-        let opened = match self.thread.take_if(|thread| thread.is_finished()) {
-            Some(thread) => thread
-                .join()
-                .unwrap_or_else(|_| Err(anyhow!("opening it hit an internal error"))),
-            None if interrupts::count() == 0 && self.started.elapsed() < self.limit => {
-                return false;
+    /// The result, if the thread has ended or is past its limit.
+    fn settle(&mut self) -> Option<Opened> {
+        let is_due = interrupts::count() > 0 || self.started.elapsed() >= self.limit;
+        let thread = self
+            .thread
+            .take_if(|thread| is_due || thread.as_ref().map_or(true, JoinHandle::is_finished))?;
+        Some(thread.and_then(|thread| {
+            if thread.is_finished() {
+                let opened = thread.join();
+                return opened.unwrap_or_else(|_| Err(anyhow!("opening it hit an internal error")));
             }
-            None => {
-                // A build has several steps, and may go on to the next when one is ended.
-                for _ in 0..ENDING_TICKS {
-                    if self
-                        .thread
-                        .as_ref()
-                        .is_some_and(|thread| !thread.is_finished())
-                    {
-                        self.thread_id.into_iter().for_each(shell::end_descendants);
-                        thread::sleep(TICK);
-                    }
-                }
-                Err(anyhow!(
-                    "compiling and starting it {}",
-                    shell::out_of_time(self.limit)
-                ))
+            // A build has several steps, and may go on to the next when one is ended.
+            for _ in (0..ENDING_TICKS).take_while(|_| !thread.is_finished()) {
+                self.thread_id.into_iter().for_each(shell::end_descendants);
+                thread::sleep(TICK);
             }
-        };
-        match opened {
-            Ok(target) => self.run.target = Some(target),
-            Err(error) => self.run.fail(&cgfuzz_triage::cli::describe(&error)),
-        }
-        true
+            Err(anyhow!(
+                "compiling and starting it {}",
+                shell::out_of_time(self.limit)
+            ))
+        }))
     }
 }

@@ -4,7 +4,8 @@
 //! Every target first gets a turn of a third of an even share. After that, time and spare
 //! processors go by weight, which is higher the more recently a target's coverage grew. Each turn
 //! has to run the corpus again, so a turn ends only when another target is further behind, and not
-//! before it has lasted many times that cost.
+//! before it has lasted many times that cost. In a pull request's job, the weight also goes by whether a
+//! target reaches the change.
 
 /// The weight of a target that has just found something; one that has long found nothing has 1.
 const BEST_WEIGHT: f64 = 8.0;
@@ -17,8 +18,30 @@ const START_OVERHEAD: f64 = 0.1;
 /// While targets await their first turn, a turn searches for this part of its time; the rest is for triage.
 const SEARCH_PART: f64 = 0.7;
 
+/// How a target relates to a pull request's change. In any other job, all count as reaching it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Relevance {
+    #[default]
+    Reaches,
+    /// It has the changed code, and no input has run that yet.
+    Contains,
+    Unrelated,
+}
+
+impl Relevance {
+    /// The factors on a target's weight, and on its shortest turn.
+    fn factors(self) -> (f64, f64) {
+        match self {
+            Self::Reaches => (1.0, 1.0),
+            Self::Contains => (1.0 / 32.0, 0.5),
+            Self::Unrelated => (1.0 / 128.0, 0.25),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 struct TargetShare {
+    relevance: Relevance,
     max_workers: usize,
     /// It has met its own stop condition or has failed, and gets no more turns.
     is_retired: bool,
@@ -48,7 +71,7 @@ struct Turn {
 impl TargetShare {
     fn weight(&self) -> f64 {
         let recency = self.last_gain / self.searched.max(1e-3);
-        1.0 + (BEST_WEIGHT - 1.0) * recency * recency
+        (1.0 + (BEST_WEIGHT - 1.0) * recency * recency) * self.relevance.factors().0
     }
 
     /// The processor time that it has had, divided by its weight. The lowest gets the next turn.
@@ -58,7 +81,7 @@ impl TargetShare {
                 .turn
                 .map_or(0.0, |turn| (now - turn.started) * turn.workers as f64);
         if self.turns == 0 {
-            -1.0
+            -self.weight()
         } else {
             used / self.weight()
         }
@@ -100,6 +123,20 @@ impl Schedule {
             } else {
                 pruning.min(self.span / 5.0)
             }
+    }
+
+    pub fn set_relevance(&mut self, index: usize, relevance: Relevance) {
+        self.shares[index].relevance = relevance;
+    }
+
+    /// Whether every target has been searched, so that the fuzzing may end early.
+    pub fn has_served_all(&self) -> bool {
+        let is_served = |share: &TargetShare| share.is_retired || share.searched > 0.0;
+        self.shares.iter().all(is_served)
+    }
+
+    pub fn end_at(&mut self, now: f64) {
+        self.span = now;
     }
 
     fn unstarted(&self) -> usize {
@@ -205,8 +242,9 @@ impl Schedule {
         let left = self.left(now);
         let slot_is_up =
             now - turn.started >= (turn.first_turn_deadline - turn.started) * SEARCH_PART;
+        let least = self.even_share() * TURN_PART * share.relevance.factors().1;
         // A first turn gets its minimum time even if that leaves none for pruning.
-        let is_owed = share.turns == 1 && share.searched < self.even_share() * TURN_PART;
+        let is_owed = share.turns == 1 && share.searched < least;
         if now >= self.span || left <= 0.0 && !is_owed || slot_is_up && self.unstarted() > 0 {
             return true;
         }
@@ -214,7 +252,7 @@ impl Schedule {
             return false;
         };
         let worthwhile = share.start_cost * TURN_PER_START;
-        let shortest = (self.even_share() * TURN_PART).max(if self.unstarted() > 0 {
+        let shortest = least.max(if self.unstarted() > 0 {
             0.0
         } else {
             worthwhile
@@ -287,7 +325,12 @@ mod tests {
         growing: usize,
         retirement: f64,
     ) -> Vec<f64> {
-        let mut schedule = Schedule::new(std::iter::repeat_n(1024, targets), cores, span);
+        let schedule = Schedule::new(std::iter::repeat_n(1024, targets), cores, span);
+        play_out(schedule, load, growing, retirement)
+    }
+
+    fn play_out(mut schedule: Schedule, load: f64, growing: usize, retirement: f64) -> Vec<f64> {
+        let (targets, cores, span) = (schedule.shares.len(), schedule.cores, schedule.span);
         let (mut mutated, mut running) = (vec![0.0; targets], Vec::new());
         for step in 0..(span / STEP) as usize + 2 {
             let now = step as f64 * STEP;
@@ -329,6 +372,16 @@ mod tests {
             "{mutated:?}"
         );
         assert!(mutated.iter().sum::<f64>() >= 2400.0 * 0.9, "{mutated:?}");
+    }
+
+    #[test]
+    fn the_target_that_reaches_a_change_gets_most_of_the_time_although_the_others_grow() {
+        let mut schedule = Schedule::new(std::iter::repeat_n(1024, 6), 1, 120.0);
+        (0..4).for_each(|index| schedule.set_relevance(index, Relevance::Unrelated));
+        schedule.set_relevance(4, Relevance::Contains);
+        let mutated = play_out(schedule, 0.1, 5, f64::MAX);
+        assert!(mutated[5] > 120.0 * 0.45, "{mutated:?}");
+        assert!(mutated[4] > mutated[0] && mutated[0] > 1.0, "{mutated:?}");
     }
 
     #[test]

@@ -9,14 +9,15 @@ use cgfuzz_triage::cli::{describe, findings};
 use cgfuzz_triage::gate::problem::Problem;
 use cgfuzz_triage::gate::{BuildEvidence, Doubt, Recheck, TargetEvidence};
 use cgfuzz_triage::pipeline::Outcome;
-use cgfuzz_triage::store::Store;
+use cgfuzz_triage::store::{Record, Status, Store};
 
 use super::config::TargetConfig;
 use super::coverage::TargetLines;
 use super::prune;
+use crate::coverage::CoverageReport;
 use crate::engine::StopReason;
 use crate::search::{
-    FuzzTarget, Health, Measurement, Recorder, SearchDriver, StatsFile, Supervisor,
+    FuzzTarget, Health, Measurement, Recorder, SearchDriver, StatsFile, Supervisor, TargetKind,
 };
 
 pub struct TargetRun {
@@ -29,6 +30,9 @@ pub struct TargetRun {
     /// What its turns have learnt of each build.
     builds: Vec<BuildEvidence>,
     health: Option<Health>,
+    /// The measurement behind `lines`.
+    pub coverage: Option<CoverageReport>,
+    failing_inputs: Vec<PathBuf>,
     /// How many inputs pruning removed.
     pub pruned: usize,
     pub turns: u64,
@@ -59,6 +63,8 @@ impl TargetRun {
             error: None,
             builds: Vec::new(),
             health: None,
+            coverage: None,
+            failing_inputs: Vec::new(),
             pruned: 0,
             turns: 0,
             lines: None,
@@ -74,6 +80,22 @@ impl TargetRun {
 
     pub fn is_usable(&self) -> bool {
         self.target.is_some() && self.error.is_none()
+    }
+
+    /// Whether it is a program, and has been built.
+    pub fn is_program(&self) -> bool {
+        self.target.is_some() && matches!(self.config.kind, TargetKind::Program(_))
+    }
+
+    /// Has the inputs of its findings measured with the corpus, since a changed line that fails has been reached.
+    pub fn measure_findings_too(&mut self, store: &Store, records: &[Record]) {
+        let is_ours =
+            |record: &&Record| record.is_of(&self.config.name) && record.status != Status::Fixed;
+        let inputs = records
+            .iter()
+            .filter(is_ours)
+            .map(|record| store.path(&record.id, "bin"));
+        self.failing_inputs = inputs.filter(|input| input.is_file()).collect();
     }
 
     pub fn untriaged(&self) -> usize {
@@ -229,7 +251,9 @@ impl TargetRun {
     /// Also for a target that shows nothing, since its blockers may say why.
     pub fn measurement(&mut self) -> Option<Measurement> {
         self.health.as_ref()?;
-        self.target.as_mut()?.measurement(&self.config.search)
+        self.target
+            .as_mut()?
+            .measurement(&self.config.search, &self.failing_inputs)
     }
 
     pub fn keep_baseline(&self, store: &Store) -> anyhow::Result<()> {

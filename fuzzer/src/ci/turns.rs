@@ -1,6 +1,6 @@
 //! Runs the schedule on threads, then the closing work: the rest of triage, each target's health, and pruning.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
@@ -8,20 +8,44 @@ use cgfuzz_base::locking::lock;
 use cgfuzz_base::{Cancel, interrupts, threads};
 use cgfuzz_triage::store::Store;
 
-use super::schedule::Schedule;
+use super::schedule::{Relevance, Schedule};
 use super::target_run::TargetRun;
 use super::{Deadlines, TICK};
-use crate::engine::{Statistics, StopReason};
+use crate::engine::{Focus, Statistics, StopReason};
 use crate::search::Supervisor;
 
 /// A step of triage may take this share of the time that is left, so that the next has some.
 const TRIAGE_SHARE: f64 = 0.6;
 /// Replaces `TRIAGE_SHARE` if every target has a processor of its own, since then only pruning follows.
 const UNSHARED_TRIAGE: f64 = 0.85;
+/// How often a job that may need its reserve looks for findings.
+const RESERVE_POLL: Duration = Duration::from_millis(500);
 const INTERNAL_ERROR: &str = "cgfuzz hit an internal error; what it found is stored";
 
 fn until(end: Instant) -> Duration {
     end.saturating_duration_since(Instant::now())
+}
+
+/// Time that the search gives up if it has findings for which other commits are to be built.
+pub struct Reserve<'a> {
+    pub time: Duration,
+    pub is_needed: Box<dyn Fn() -> bool + 'a>,
+}
+
+impl Reserve<'_> {
+    /// If the search must end now, returns when triage must.
+    fn claim(&self, deadlines: Deadlines) -> Option<Instant> {
+        let left = until(deadlines.search);
+        (left <= self.time && (self.is_needed)()).then(|| deadlines.closing - left)
+    }
+}
+
+fn relevance(focus: Option<&Arc<Focus>>) -> Relevance {
+    match focus {
+        Some(focus) if focus.is_empty() => Relevance::Unrelated,
+        Some(focus) if !focus.is_reached() => Relevance::Contains,
+        _ => Relevance::Reaches,
+    }
 }
 
 /// Reports a turn to the schedule, and stops it when the schedule says so.
@@ -29,7 +53,7 @@ struct TurnSupervisor<'a> {
     index: usize,
     schedule: &'a Mutex<Schedule>,
     started: Instant,
-    closing: Instant,
+    closing: &'a Mutex<Instant>,
     triage_share: f64,
 }
 
@@ -44,19 +68,30 @@ impl Supervisor for TurnSupervisor<'_> {
     fn triage_limit(&self) -> Duration {
         let allowed =
             lock(self.schedule).triage_time(self.index, self.started.elapsed().as_secs_f64());
-        Duration::from_secs_f64(allowed.min(until(self.closing).as_secs_f64() * self.triage_share))
+        let closing = *lock(self.closing);
+        Duration::from_secs_f64(allowed.min(until(closing).as_secs_f64() * self.triage_share))
     }
 }
 
-/// Gives the targets their turns until the deadline for searching.
-pub fn fuzz(runs: &mut [TargetRun], store: &Store, cores: usize, deadlines: Deadlines) {
+/// Gives the targets their turns until the deadline for searching. Returns when triage must end.
+pub fn fuzz(
+    runs: &mut [TargetRun],
+    store: &Store,
+    cores: usize,
+    deadlines: Deadlines,
+    mut reserve: Option<Reserve>,
+) -> Instant {
     let runs: Vec<_> = runs
         .iter_mut()
         .filter(|run| run.is_usable())
         .map(Mutex::new)
         .collect();
     let limits = runs.iter().map(|run| lock(run).config.search.workers);
+    let focus_of = |run| lock::<&mut TargetRun>(run).config.search.focus.clone();
+    let focuses: Vec<_> = runs.iter().map(focus_of).collect();
+    let closing = &Mutex::new(deadlines.closing);
     let started = Instant::now();
+    let mut polled = started;
     let now = || started.elapsed().as_secs_f64();
     let span = until(deadlines.search).as_secs_f64();
     let schedule = &Mutex::new(Schedule::new(limits, cores, span));
@@ -68,7 +103,18 @@ pub fn fuzz(runs: &mut [TargetRun], store: &Store, cores: usize, deadlines: Dead
     thread::scope(|scope| {
         let mut running: Vec<(usize, ScopedJoinHandle<bool>)> = Vec::new();
         loop {
+            if polled.elapsed() >= RESERVE_POLL && lock(schedule).has_served_all() {
+                polled = Instant::now();
+                if let Some(end) = reserve.as_ref().and_then(|time| time.claim(deadlines)) {
+                    *lock(closing) = end;
+                    lock(schedule).end_at(now());
+                    reserve = None;
+                }
+            }
             let mut locked = lock(schedule);
+            for (index, focus) in focuses.iter().enumerate() {
+                locked.set_relevance(index, relevance(focus.as_ref()));
+            }
             for (index, thread) in running.extract_if(.., |(_, thread)| thread.is_finished()) {
                 let retires = thread
                     .join()
@@ -84,7 +130,7 @@ pub fn fuzz(runs: &mut [TargetRun], store: &Store, cores: usize, deadlines: Dead
                         index,
                         schedule,
                         started,
-                        closing: deadlines.closing,
+                        closing,
                         triage_share,
                     };
                     lock(run).take_turn(store, workers, until(deadlines.search), &mut supervisor)
@@ -104,6 +150,7 @@ pub fn fuzz(runs: &mut [TargetRun], store: &Store, cores: usize, deadlines: Dead
             thread::sleep(TICK * 2);
         }
     });
+    *lock(closing)
 }
 
 /// Finishes the triage that the turns left, and then checks the health of each target.
@@ -130,6 +177,28 @@ pub fn close(runs: &mut [TargetRun], store: &Store, cores: usize, end: Instant) 
 
 pub fn prune(runs: Vec<&mut TargetRun>, cores: usize, end: Instant) {
     in_parallel(runs, cores, end, |run, _, cancel| run.prune(cancel));
+}
+
+/// Calls `work` with a flag that is set at `end`, or by an interrupt.
+pub fn until_deadline<T: Send>(
+    end: Instant,
+    work: impl FnOnce(&Cancel) -> T + Send,
+) -> anyhow::Result<T> {
+    let cancel = Cancel::default();
+    thread::scope(|scope| {
+        let thread = threads::spawn_in(scope, || work(&cancel))?;
+        wait_for(std::slice::from_ref(&thread), end, &cancel);
+        thread.join().map_err(|_| anyhow::anyhow!(INTERNAL_ERROR))
+    })
+}
+
+fn wait_for<T>(threads: &[ScopedJoinHandle<T>], end: Instant, cancel: &Cancel) {
+    while !threads.iter().all(ScopedJoinHandle::is_finished) {
+        if interrupts::count() > 0 || until(end).is_zero() {
+            cancel.set();
+        }
+        thread::sleep(TICK);
+    }
 }
 
 /// Calls `work` for each target, on up to `cores` threads. It is told how many targets its thread
@@ -162,11 +231,6 @@ fn in_parallel(
         let threads: Vec<_> = (0..threads)
             .filter_map(|_| threads::spawn_in(scope, serve).ok())
             .collect();
-        while !threads.iter().all(ScopedJoinHandle::is_finished) {
-            if interrupts::count() > 0 || until(end).is_zero() {
-                cancel.set();
-            }
-            thread::sleep(TICK);
-        }
+        wait_for(&threads, end, &cancel);
     });
 }

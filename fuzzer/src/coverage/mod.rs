@@ -8,6 +8,7 @@ pub mod inputs;
 pub mod lcov;
 mod meters;
 mod modules;
+pub mod nearby_edges;
 pub mod replay;
 mod report;
 mod statements;

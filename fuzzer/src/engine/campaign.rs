@@ -17,6 +17,7 @@ use cgfuzz_triage::remote::Arrivals;
 use super::checkers::Patterns;
 use super::config::{SearchConfig, StopReason};
 use super::constants::Constants;
+use super::focus::Focus;
 use super::iterations::IterationBudget;
 use super::lines::ReachedLines;
 use super::observer::Feature;
@@ -86,6 +87,7 @@ pub struct Campaign {
     pub strict_limits: Limits,
     /// Why one of the builds cannot be checked for leaks, and what to do about it.
     leak_check_problem: OnceLock<String>,
+    pub focus: Option<Arc<Focus>>,
     pub tokens: Vec<Vec<u8>>,
     pub grammar: Option<Arc<Grammar>>,
     disabled: Vec<Technique>,
@@ -152,6 +154,7 @@ impl Campaign {
             leak_check_problem: OnceLock::new(),
             tokens: config.tokens,
             grammar: config.grammar,
+            focus: config.focus,
             disabled: config.disabled,
             constants: OnceLock::new(),
             patterns: OnceLock::new(),

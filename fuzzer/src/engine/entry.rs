@@ -24,6 +24,8 @@ pub struct CorpusEntry {
     pub size: usize,
     /// How many edges it takes.
     pub edges: usize,
+    /// Those of them that are on or near a pull request's changed lines.
+    pub focus_edges: Vec<u32>,
     /// The bytes in which it differs from the entry that it was made from.
     pub changed: Option<Range<usize>>,
     /// The time of one run of the entry.

@@ -4,10 +4,12 @@
 //! so takes them over, or when it was kept for records alone and has lost them all.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use cgfuzz_runner::session::Score;
 
 use super::entry::CorpusEntry;
+use super::focus::Focus;
 use super::observer::Feature;
 
 const NOBODY: u32 = u32::MAX;
@@ -41,6 +43,7 @@ pub struct Ratings {
     record_holders: HashMap<u32, u32>,
     /// Entries that have been culled, and whose bytes and files are yet to be freed.
     pub culled: Vec<usize>,
+    pub focus: Option<Arc<Focus>>,
 }
 
 impl Ratings {
@@ -87,6 +90,9 @@ impl Ratings {
     pub fn rate(&mut self, id: usize, trace: &[Feature]) {
         let entry = &mut self.entries[id];
         (entry.edges, entry.is_stale) = (trace.len(), false);
+        if let Some(focus) = &self.focus {
+            entry.focus_edges = focus.edges_in(trace);
+        }
         if entry.measure.is_some() || entry.is_culled {
             return;
         }

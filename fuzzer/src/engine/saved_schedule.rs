@@ -65,6 +65,8 @@ impl SavedEntry {
 
     /// In a changed program an entry may meet new comparisons, so there it has its first turn again.
     pub fn restore(&self, entry: &mut CorpusEntry, is_same_program: bool) {
+        // An edit of one line may leave the number of edges as it was.
+        let is_same_program = is_same_program && entry.focus_edges.is_empty();
         entry.turns = if is_same_program { self.turns } else { 0 };
         entry.is_solved = self.solved && is_same_program;
         entry.idle = f64::from(self.idle) / if is_same_program { 1.0 } else { 4.0 };

@@ -94,7 +94,11 @@ impl CostScheduler {
     /// earn that, since an interpreter has thousands of them.
     pub fn schedule_soon(&mut self, id: CorpusId) {
         let entry = &self.ratings.entries[id.0];
-        if entry.new_edges > 0 || entry.measure.is_some() {
+        // Once a change has been reached, finds elsewhere must not take half of the turns.
+        let focus = self.ratings.focus.as_ref();
+        let is_aside =
+            entry.focus_edges.is_empty() && focus.is_some_and(|focus| focus.is_reached());
+        if !is_aside && (entry.new_edges > 0 || entry.measure.is_some()) {
             self.pools[pool_of(entry.measure)].fresh.push(id.0);
         }
     }

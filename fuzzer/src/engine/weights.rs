@@ -75,6 +75,9 @@ pub fn of_entries(
             }
         }
     }
+    if let Some(focus) = &ratings.focus {
+        focus.reweigh(&ratings.entries, &mut weights);
+    }
     weights
 }
 

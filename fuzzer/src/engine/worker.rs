@@ -26,7 +26,7 @@ use super::stages::{self, Stages};
 use super::strict::StrictWork;
 use super::types::{Fuzzer, Manager, NewCoverage, State};
 
-fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
+fn fuzzer_and_state(campaign: &Campaign, rng_seed: u64) -> Result<(Fuzzer, State)> {
     let mut feedback = NewCoverage::new(
         EagerOrFeedback::new(EdgeFeedback::default(), LineFeedback::default()),
         RecordFeedback,
@@ -35,7 +35,9 @@ fn fuzzer_and_state(rng_seed: u64) -> Result<(Fuzzer, State)> {
     let rand = StdRand::with_seed(rng_seed);
     let corpus = InMemoryCorpus::new;
     let state = StdState::new(rand, corpus(), corpus(), &mut feedback, &mut objective)?;
-    let fuzzer = Fuzzer::new(CostScheduler::new(), feedback, objective);
+    let mut scheduler = CostScheduler::new();
+    scheduler.ratings.focus.clone_from(&campaign.focus);
+    let fuzzer = Fuzzer::new(scheduler, feedback, objective);
     Ok((fuzzer, state))
 }
 
@@ -51,7 +53,7 @@ pub fn run(
         Err(error) => return ignore_cancellation(error),
     };
     let rng_seed = campaign.rng_seed.wrapping_add((start.number as u64) << 40);
-    let (mut fuzzer, mut state) = fuzzer_and_state(rng_seed)?;
+    let (mut fuzzer, mut state) = fuzzer_and_state(campaign, rng_seed)?;
     let mut worker = WorkerState::new(start.number, campaign.workers());
     let mut context = StageContext {
         fuzzer: &mut fuzzer,

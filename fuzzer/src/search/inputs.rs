@@ -187,6 +187,7 @@ impl Inputs {
             seeds: self.seeds.clone(),
             schedule,
             arrivals: None,
+            focus: search.focus.clone(),
             tokens: self.tokens.clone(),
             grammar: self.grammar.clone(),
             disabled: options.disabled.clone(),

@@ -10,6 +10,7 @@ mod recorder;
 mod service;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -29,7 +30,7 @@ pub use service::{ApiOptions, ServiceTarget};
 
 use crate::corpus;
 use crate::coverage::CoverageReport;
-use crate::engine::{Statistics, StopConditions};
+use crate::engine::{Focus, Statistics, StopConditions};
 
 /// The options that a search has whether its target is a program or a service.
 #[derive(Debug, Clone)]
@@ -49,6 +50,8 @@ pub struct SearchOptions {
     pub allows_inert: bool,
     /// How to exchange inputs and findings with other machines.
     pub sync: Option<SyncOptions>,
+    /// The part of a program that is to get most of the time.
+    pub focus: Option<Arc<Focus>>,
 }
 
 impl Default for SearchOptions {
@@ -63,6 +66,7 @@ impl Default for SearchOptions {
             policy: Policy::new(FailOn::Any),
             allows_inert: false,
             sync: None,
+            focus: None,
         }
     }
 }
@@ -90,7 +94,8 @@ pub trait FuzzTarget: Send {
     }
 
     /// What measures the lines that its inputs reach, after its last search. It is `None` if it has no lines.
-    fn measurement(&mut self, options: &SearchOptions) -> Option<Measurement>;
+    /// A program runs the files of `further` too.
+    fn measurement(&mut self, options: &SearchOptions, further: &[PathBuf]) -> Option<Measurement>;
 
     fn start_triage(&self, options: &SearchOptions, store: &Store) -> Result<Pipeline>;
 

@@ -120,18 +120,22 @@ impl FuzzTarget for ProgramTarget {
         [&self.subject].into_iter().chain(&self.checking).collect()
     }
 
-    fn measurement(&mut self, options: &SearchOptions) -> Option<Measurement> {
+    fn measurement(&mut self, options: &SearchOptions, further: &[PathBuf]) -> Option<Measurement> {
         let Subject {
             target, mut limits, ..
         } = self.subject.clone();
         let seeds = self.inputs.seeds.clone();
         let folder = options.corpus_folder(self.name());
+        let further = further.to_vec();
         Some(Box::new(move |cancel| {
             limits.cancel = cancel.clone();
             let stored = cgfuzz_base::files::scan::Scan::of(&folder)?.files;
             // The corpus has a copy of each seed, named by its content.
             let names: HashSet<_> = seeds.iter().map(|seed| folder.join(&seed.name)).collect();
-            let found = stored.into_iter().filter(|file| !names.contains(file));
+            let found = stored
+                .into_iter()
+                .chain(further)
+                .filter(|file| !names.contains(file));
             let seeds = seeds
                 .into_iter()
                 .map(|seed| (Phase::Seeds, InputSource::Seed(seed)));

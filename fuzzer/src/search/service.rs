@@ -174,7 +174,7 @@ impl FuzzTarget for ServiceTarget {
     }
 
     /// Each search begins with the whole corpus, so the last has seen all the lines.
-    fn measurement(&mut self, _: &SearchOptions) -> Option<Measurement> {
+    fn measurement(&mut self, _: &SearchOptions, _: &[PathBuf]) -> Option<Measurement> {
         let service = Some(&self.subject.target).filter(|service| service.has_lines())?;
         let report = std::mem::take(&mut self.progress.tally).into_report(&service.lines());
         Some(Box::new(|_| Ok(report)))

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::findings::program_name;
 use crate::analysis::{OtherStack, Severity};
 use crate::cause::{self, Cause};
-use crate::store::{Record, Replays, Reproducibility, Status, Store, Suspect};
+use crate::store::{FirstCommit, Record, Replays, Reproducibility, Status, Store, Suspect};
 
 /// The two lists, to be flattened into a command's document.
 #[derive(Debug, Default, Serialize)]
@@ -57,6 +57,7 @@ pub struct FindingJson<'a> {
     first_seen: &'a str,
     last_seen: &'a str,
     revision: Option<&'a str>,
+    introduced_by: Option<&'a FirstCommit>,
     output: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     input_value: Option<&'a str>,
@@ -107,6 +108,7 @@ impl<'a> FindingJson<'a> {
             first_seen: &record.first_seen,
             last_seen: &record.last_seen,
             revision: record.revision.as_deref(),
+            introduced_by: record.introduced_by(),
             output: &record.output,
             input_value: record.input_value.as_deref(),
             other_stacks: &record.other_stacks,

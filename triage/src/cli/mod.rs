@@ -102,7 +102,7 @@ pub fn describe(error: &anyhow::Error) -> String {
 }
 
 /// The finding that the user means: by its id or the start of that, also as it stands in a file's name.
-fn find(store: &Store, id: &str) -> anyhow::Result<Record> {
+pub fn find(store: &Store, id: &str) -> anyhow::Result<Record> {
     let id = id.to_ascii_lowercase();
     let id = id.strip_prefix("crash_").unwrap_or(&id);
     anyhow::ensure!(

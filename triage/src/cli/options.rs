@@ -187,6 +187,50 @@ impl TargetOptions {
         self.open_over(console, name, Some(&recorded), &[])
     }
 
+    /// These options with the gaps filled from a record, for a build in another folder. The parts that come from
+    /// the record must pass the trust check.
+    pub fn over_recorded(&self, name: &str, store: &Store, recorded: &Command) -> Result<Self> {
+        let trust = Trust::new(store, self.target.is_some());
+        let spec = self.spec_over(Some(recorded));
+        let arguments = || {
+            trust
+                .objection(Part::Arguments(&spec))
+                .filter(|_| self.args.is_empty())
+        };
+        if let Some(objection) = self.objection(&trust, &spec).or_else(arguments) {
+            return Err(refusal(name, &objection, &to_options(&spec)));
+        }
+        let limits = self.limits(Some(recorded), DEFAULT_TIMEOUT);
+        let function = prefixed(":", spec.python.function.as_ref());
+        Ok(Self {
+            target: Some(format!("{}{function}", spec.path.display()).into()),
+            input: spec.input,
+            input_name: spec.input_name,
+            crash_exit_code: Some(ExitCodes(spec.crash_exit_codes))
+                .filter(|codes| !codes.0.is_empty()),
+            timeout: Some(limits.timeout),
+            memory_limit: Some(limits.memory),
+            sanitize: spec.sanitize,
+            cflags: vec![shell_words(&spec.flags)],
+            project: spec
+                .project
+                .map_or_else(ProjectOptions::default, |project| ProjectOptions {
+                    folder: Some(project.folder),
+                    build_system: project.system,
+                    project_flags: vec![shell_words(&project.flags)],
+                }),
+            ignore_frame: self.ignored_frames(Some(recorded)),
+            python: PythonOptions {
+                interpreter: spec.python.interpreter.or(spec.python.environment),
+                expect: spec.python.expect,
+                instrument: spec.python.instrument,
+                no_instrument: spec.python.no_instrument,
+            },
+            args: spec.args,
+            ..self.clone()
+        })
+    }
+
     /// Why a part of `spec` that came from the record cannot be trusted. The caller checks the arguments.
     fn objection(&self, trust: &Trust, spec: &Spec) -> Option<String> {
         let path = self.target.as_deref();

@@ -144,6 +144,9 @@ impl Table<'_> {
         let is_red = self.has_colours && record.status.is_news();
         let row = paint(&self.aligned(&cells(record)), Colour::Red, is_red);
         let _ = writeln!(self.text, "{row}");
+        if let Some(first) = record.introduced_by() {
+            self.add_indented(&line_of(&format!("introduced by {first}"), 200));
+        }
         let hint = match &record.suppression {
             Some(reason) => printable(reason).into_owned(),
             None => self.store.replay_command(&self.program, record),

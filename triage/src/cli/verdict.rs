@@ -61,6 +61,12 @@ pub fn decide(
             });
             has_closed = true;
         }
+        for finding in &target.fixed_by_change {
+            let id = &finding.id;
+            console.note(&format!(
+                "{id} no longer fails, and stays open until that is merged"
+            ));
+        }
         target.caveat.iter().for_each(|caveat| console.warn(caveat));
         for finding in &target.undecided {
             if finding.is_blocking {

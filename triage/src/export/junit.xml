@@ -30,6 +30,9 @@
 {% for suspect in f.cause.suspects[:3] %}
 Suspect {{ loop.index }}: {{ suspect.place }}: {{ suspect.reason }}
 {% endfor %}
+{% if f.introduced_by %}
+Introduced by {{ f.introduced_by.commit }}: {{ f.introduced_by.subject }}
+{% endif %}
 Explain it with: {{ f.cause.explain }}
 
 {{ f.message }}
@@ -43,7 +46,7 @@ Explain it with: {{ f.cause.explain }}
 
 Replay it with: {{ f.replay }}</failure>
 {% elif f.status != "fixed" %}
-      <skipped message="{{ f.status }}: {{ f.suppression or f.replay }}"/>
+      <skipped message="{{ f.status }}{% if f.is_excused %}, also on the base{% endif %}{% if f.introduced_by %}, introduced by {{ f.introduced_by.commit }}{% endif %}: {{ f.suppression or f.replay }}"/>
 {% endif %}
 {% if f.output and f.status != "fixed" %}
       <system-out>{{ f.output | join("\n") }}</system-out>

@@ -23,7 +23,7 @@ pub(crate) use handover::Handover;
 use serde::Serialize;
 pub(crate) use view::{line_of, suspect_place};
 
-use crate::store::{Record, Store};
+use crate::store::{Record, Status, Store};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -74,6 +74,12 @@ pub struct JobResult {
     pub lines: Vec<LineResult>,
     /// The ids of the findings that fail the gate.
     pub failing: BTreeSet<String>,
+    /// For a pull request, the ids of the findings that its base has too.
+    pub excused: Option<BTreeSet<String>>,
+    /// Sentences on the pull request's base and changed lines, or on bisection.
+    pub history: Vec<String>,
+    /// The changed lines that no input reached: for each file, as in `parse.c: 12, 30-33`.
+    pub unreached_changes: Vec<String>,
 }
 
 #[non_exhaustive]
@@ -104,6 +110,17 @@ impl<'a> Export<'a> {
         self.job.map_or(record.status.is_open(), |job| {
             job.failing.contains(&record.id)
         })
+    }
+
+    fn is_excused(&self, record: &Record) -> bool {
+        let excused = self.job.and_then(|job| job.excused.as_ref());
+        excused.is_some_and(|ids| ids.contains(&record.id))
+    }
+
+    /// Whether the finding was there before the code that the job ran on.
+    fn is_old(&self, record: &Record) -> bool {
+        let is_blamed = self.job.is_some_and(|job| job.excused.is_some()) && self.fails(record);
+        self.is_excused(record) || record.status == Status::Known && !is_blamed
     }
 
     pub fn render(&self, format: Format) -> io::Result<String> {

@@ -21,7 +21,7 @@ use crate::analysis::{OtherStack, Severity};
 use crate::cause::{self, Cause};
 use crate::class::Class;
 use crate::report::Frame;
-use crate::store::{Record, Status, Suspect};
+use crate::store::{Record, Suspect};
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
@@ -215,6 +215,9 @@ fn result_message(export: &Export, cause: &Cause, record: &Record) -> Value {
         cause.leader().id,
         line_of(cause.evidence.trim_end_matches('.'), 500),
     ))];
+    if let Some(first) = record.introduced_by() {
+        sentences.push(escaped(&line_of(&format!("Introduced by {first}."), 300)));
+    }
     let link = |(number, suspect): (usize, &Suspect)| {
         format!(
             "[{}]({number})",
@@ -241,11 +244,12 @@ fn result(export: &Export, cause: &Cause, record: &Record, repository: &Reposito
         "message": result_message(export, cause, record),
         "locations": [location(&file, line)],
         "partialFingerprints": {"primaryLocationLineHash": format!("{}:1", record.id)},
-        "baselineState": if record.status == Status::Known { "unchanged" } else { "new" },
+        "baselineState": if export.is_old(record) { "unchanged" } else { "new" },
         "properties": {
             "id": record.id, "cause": cause.leader().id, "status": record.status, "severity": record.severity,
             "reproducibility": record.reproducibility, "targets": record.targets.keys().collect::<Vec<_>>(),
-            "revision": record.revision, "output": last_lines_of(&record.output).join("\n"),
+            "revision": record.revision, "introduced_by": record.introduced_by(),
+            "output": last_lines_of(&record.output).join("\n"),
         },
     });
     let suspects = (1..=SUSPECTS_SHOWN).zip(&cause.suspects);

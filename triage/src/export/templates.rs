@@ -33,6 +33,8 @@ fn common(export: &Export, views: &Views) -> Value {
         verdict => export.job.map(|job| secrets::mask(&job.verdict)),
         has_passed => export.job.is_some_and(|job| job.has_passed),
         tally,
+        history => view::job_lines(export, |job| &job.history),
+        unreached_changes => view::job_lines(export, |job| &job.unreached_changes),
         targets => view::targets(export),
         causes => views.causes,
         line_coverage => view::line_coverage(export),

@@ -6,7 +6,7 @@ use cgfuzz_base::units::{brief, clock};
 use minijinja::{Value, context};
 
 use super::repository::Repository;
-use super::{Export, input};
+use super::{Export, JobResult, input};
 use crate::analysis::OtherStack;
 use crate::cause::{self, Cause};
 use crate::report::{Frame, base_name};
@@ -143,6 +143,10 @@ pub(super) fn finding(export: &Export, record: &Record, repository: &Repository)
         last_seen => date(&record.last_seen),
         replay => line_of(&replay_command(export.store, record), 4096),
         revision => record.revision.as_ref().map(|revision| line_of(revision, 64)),
+        introduced_by => record.introduced_by().map(|first| context! {
+            commit => line_of(&first.commit, 64), subject => line_of(&first.subject, 200),
+        }),
+        is_excused => export.is_excused(record),
         stack => faulting,
         other_stacks => record.other_stacks.iter().take(STACKS_SHOWN).map(other).collect::<Value>(),
         output => last_lines_of(&record.output),
@@ -195,6 +199,12 @@ pub(super) fn line_coverage(export: &Export) -> Vec<Value> {
         .flat_map(|job| &job.lines)
         .map(row)
         .collect()
+}
+
+/// A job's sentences or list items.
+pub(super) fn job_lines(export: &Export, lines: fn(&JobResult) -> &[String]) -> Vec<String> {
+    let text = export.job.map(lines).unwrap_or_default().join("\n");
+    lines_of(&secrets::mask(&text))
 }
 
 pub(super) fn targets(export: &Export) -> Vec<Value> {

@@ -4,13 +4,15 @@
 //! ```text
 //! runs of a finding's inputs -> recheck: Fails, Passes or Unknown --+
 //! runs of a build            -> health: a Problem, or none ---------+-> judge -> JobVerdict
+//! the same on a pull request's base -> presence --------------------+
 //! stored findings, inbox, damage, policy ---------------------------+
 //! ```
 //!
-//! All three steps are pure functions. "Passed" and "fixed" are claims that need evidence, so taking evidence
+//! All the steps are pure functions. "Passed" and "fixed" are claims that need evidence, so taking evidence
 //! away never makes a failing job pass, or an open finding fixed.
 
 pub mod health;
+mod presence;
 pub mod problem;
 mod recheck;
 #[cfg(test)]
@@ -21,6 +23,7 @@ use std::fmt;
 
 use cgfuzz_base::text::plural;
 use health::Claim;
+pub use presence::Presence;
 use problem::Problem;
 pub use recheck::{Doubt, InputRuns, Recheck, RunEnd};
 
@@ -118,6 +121,8 @@ pub struct BuildEvidence {
     pub rechecks: BTreeMap<String, Recheck>,
     /// How many crashes still wait for triage in the crash directory's inbox.
     pub untriaged: usize,
+    /// In the job of a pull request: by id, whether its base has each finding. One that is missing is unknown.
+    pub on_base: Option<BTreeMap<String, Presence>>,
 }
 
 impl BuildEvidence {
@@ -132,6 +137,26 @@ impl BuildEvidence {
         } else {
             Claim::Replayed
         }
+    }
+
+    /// The policy for one finding. A pull request answers for whatever fails in its job, known or not, unless
+    /// its base fails in the same way.
+    fn policy_for(&self, id: &str, policy: Policy) -> Policy {
+        let Some(on_base) = &self.on_base else {
+            return policy;
+        };
+        let has_failed = self.rechecks.get(id) == Some(&Recheck::Fails);
+        let fail_on = match on_base.get(id) {
+            Some(Presence::Has) => FailOn::Never,
+            Some(Presence::Incomparable) => policy.fail_on,
+            _ if has_failed && policy.fail_on == FailOn::New => FailOn::Any,
+            _ => policy.fail_on,
+        };
+        Policy { fail_on, ..policy }
+    }
+
+    fn presence(&self, id: &str) -> Option<&Presence> {
+        self.on_base.as_ref()?.get(id)
     }
 
     /// Adds what a later run in the same job has learnt.
@@ -199,6 +224,8 @@ pub struct TargetVerdict {
     /// Takes the place of `problem` if the job has shown a bug anyway. It is then only a warning.
     pub caveat: Option<String>,
     pub fixed: BTreeSet<FindingIn>,
+    /// The findings that pass in a pull request, and stay open since its base may still have them.
+    pub fixed_by_change: BTreeSet<FindingIn>,
     pub undecided: Vec<Undecided>,
     /// Its corpus may be pruned, and its coverage is fit to compare later runs with.
     pub is_healthy: bool,
@@ -219,15 +246,24 @@ pub struct JobVerdict {
     pub reasons: String,
     /// The ids of the findings that fail the gate.
     pub failing: BTreeSet<String>,
+    /// The ids of the findings that failed, and that the pull request's base has too.
+    pub excused: BTreeSet<String>,
+    /// The job is a pull request's, so it does not speak for the main branch.
+    pub is_of_change: bool,
     /// In the order of the evidence.
     pub targets: Vec<TargetVerdict>,
 }
 
 impl JobVerdict {
     /// Whether the job's new findings may be marked as known. An incomplete job may have failed for another
-    /// reason, or be read by nobody, so its findings stay new.
+    /// reason, or be read by nobody, so its findings stay new. So do a pull request's, for the nightly job to report.
     pub fn may_acknowledge(&self) -> bool {
-        self.exit != Exit::Incomplete
+        self.exit != Exit::Incomplete && !self.is_of_change
+    }
+
+    /// Whether the target's corpus may be pruned, and later jobs be compared with this one.
+    pub fn may_keep(&self, target: &TargetVerdict) -> bool {
+        target.is_healthy && !self.is_of_change
     }
 }
 
@@ -238,7 +274,10 @@ pub fn judge(evidence: &Evidence) -> JobVerdict {
     }
     let judge_one = |target| judge_target(target, &by_build);
     let targets: Vec<_> = evidence.targets.iter().map(judge_one).collect();
-    let fixed: BTreeSet<_> = targets.iter().flat_map(|target| &target.fixed).collect();
+    let fixed: BTreeSet<_> = targets
+        .iter()
+        .flat_map(|target| target.fixed.iter().chain(&target.fixed_by_change))
+        .collect();
     let news = targets
         .iter()
         .flat_map(|target| &target.news)
@@ -284,9 +323,25 @@ pub fn judge(evidence: &Evidence) -> JobVerdict {
     JobVerdict {
         exit,
         reasons: reasons.join(", "),
+        excused: &excused(evidence) - &failing,
+        is_of_change: builds_of(evidence).any(|build| build.on_base.is_some()),
         failing,
         targets,
     }
+}
+
+fn builds_of(evidence: &Evidence) -> impl Iterator<Item = &BuildEvidence> {
+    evidence.targets.iter().flat_map(|target| &target.builds)
+}
+
+fn excused(evidence: &Evidence) -> BTreeSet<String> {
+    let rechecks = builds_of(evidence).flat_map(|build| {
+        let is_excused = |(id, recheck): &(&String, &Recheck)| {
+            **recheck == Recheck::Fails && build.presence(id) == Some(&Presence::Has)
+        };
+        build.rechecks.iter().filter(is_excused)
+    });
+    rechecks.map(|(id, _)| id.clone()).collect()
 }
 
 fn judge_target(
@@ -314,7 +369,7 @@ fn judge_target(
     let findings = || {
         target.builds.iter().flat_map(|build| {
             let own = by_build.get(build.name.as_str()).into_iter().flatten();
-            own.map(|&finding| (finding, build.rechecks.get(&finding.id)))
+            own.map(move |&finding| (finding, build, build.policy_for(&finding.id, target.policy)))
         })
     };
     let key = |finding: &StoredFinding| FindingIn {
@@ -322,32 +377,37 @@ fn judge_target(
         build: finding.build.clone(),
     };
     let mut has_shown_bug = verdict.waiting > 0;
-    for (finding, recheck) in findings() {
-        match recheck {
-            Some(Recheck::Fails) if target.policy.stops(finding) => {
+    for (finding, build, policy) in findings() {
+        match build.rechecks.get(&finding.id) {
+            Some(Recheck::Fails) if policy.stops(finding) => {
                 has_shown_bug = true;
                 verdict.failing.insert(finding.id.clone());
             }
             Some(Recheck::Passes)
                 if finding.status.is_open() && verdict.is_healthy && untriaged == 0 =>
             {
-                verdict.fixed.insert(key(finding));
+                if build.on_base.is_none() || build.presence(&finding.id) == Some(&Presence::Lacks)
+                {
+                    verdict.fixed.insert(key(finding));
+                } else {
+                    verdict.fixed_by_change.insert(key(finding));
+                }
             }
             // A crash that has no id yet may be this very bug.
             Some(Recheck::Passes) if verdict.is_healthy => {
                 let doubt = Doubt::Inconclusive(
                     "a crash that waits for triage may be the same bug".to_owned(),
                 );
-                verdict.leave_open(finding, &doubt, target.policy);
+                verdict.leave_open(finding, &doubt, policy);
             }
-            Some(Recheck::Unknown(doubt)) => verdict.leave_open(finding, doubt, target.policy),
+            Some(Recheck::Unknown(doubt)) => verdict.leave_open(finding, doubt, policy),
             Some(Recheck::Fails | Recheck::Passes) | None => {}
         }
     }
     // A new or regressed finding fails the gate until it is reported or fixed, whichever run found it.
     let news =
-        findings().filter(|(finding, _)| finding.status.is_news() && target.policy.stops(finding));
-    verdict.news = news.map(|(finding, _)| key(finding)).collect();
+        findings().filter(|(finding, _, policy)| finding.status.is_news() && policy.stops(finding));
+    verdict.news = news.map(|(finding, ..)| key(finding)).collect();
     if has_shown_bug {
         verdict.caveat = problem;
     } else {

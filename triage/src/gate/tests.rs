@@ -76,7 +76,7 @@ fn one_finding_in_one_build() {
             name: "p+address".to_owned(),
             problem,
             rechecks,
-            untriaged: 0,
+            ..BuildEvidence::default()
         };
         let builds = vec![
             BuildEvidence {
@@ -165,6 +165,7 @@ struct GeneratedJob {
     problems: [bool; 4],
     untriaged: [bool; 4],
     findings: Vec<GeneratedFinding>,
+    on_base: Option<BTreeMap<String, Presence>>,
     damaged: bool,
     is_interrupted: bool,
 }
@@ -176,6 +177,7 @@ impl GeneratedJob {
             name: number.to_string(),
             problem: self.problems[number].then_some(Problem::EveryInputRejected),
             untriaged: self.untriaged[number].into(),
+            on_base: self.on_base.clone(),
             rechecks: numbered()
                 .filter(|(id, _)| id % 4 == number)
                 .map(|(id, finding)| {
@@ -308,6 +310,7 @@ fn any_job() -> impl Strategy<Value = GeneratedJob> {
                 problems,
                 untriaged,
                 findings,
+                on_base: None,
                 damaged: false,
                 is_interrupted: false,
             },
@@ -337,6 +340,62 @@ proptest! {
                 prop_assert!(before.is_healthy || !after.is_healthy);
             }
         }
+    }
+
+    #[test]
+    fn knowing_less_of_the_base_excuses_and_closes_no_more(
+        mut job in any_job(),
+        has in any::<[bool; 6]>(),
+        lost in 0..6_usize,
+    ) {
+        let nightly = job.judge();
+        let presence = |id: usize| if has[id] { Presence::Has } else { Presence::Lacks };
+        job.on_base = Some((0..6).map(|id| (id.to_string(), presence(id))).collect());
+        let before = job.judge();
+        prop_assert!(before.failing.iter().all(|id| !has[id.parse::<usize>().unwrap()]));
+        job.on_base.as_mut().unwrap().remove(&lost.to_string());
+        let after = job.judge();
+        prop_assert!(before.exit == Exit::Passed || after.exit != Exit::Passed);
+        prop_assert!(before.failing.is_subset(&after.failing) && !after.may_acknowledge());
+        for (before, after) in before.targets.iter().zip(&after.targets) {
+            prop_assert!(after.fixed.is_subset(&before.fixed));
+        }
+        job.on_base = Some(BTreeMap::new());
+        prop_assert!(nightly.failing.is_subset(&job.judge().failing));
+    }
+}
+
+#[test]
+fn a_pull_request_answers_for_what_its_base_is_not_shown_to_have() {
+    use Exit::{Failed, Passed};
+    use Presence::{Has, Incomparable, Lacks};
+    use Recheck::{Fails, Passes};
+    let hidden = Presence::Hidden("segv in parse".to_owned());
+    for (status, recheck, presence, exit, is_closed) in [
+        (Status::New, Fails, Some(Has), Passed, false),
+        (Status::New, Fails, Some(Lacks), Failed, false),
+        (Status::Known, Fails, Some(Lacks), Failed, false),
+        (Status::Known, Fails, Some(hidden), Failed, false),
+        (Status::Known, Fails, None, Failed, false),
+        (Status::Known, Fails, Some(Incomparable), Passed, false),
+        (Status::New, Fails, Some(Incomparable), Failed, false),
+        (Status::New, Passes, Some(Lacks), Passed, true),
+        (Status::New, Passes, Some(Has), Passed, false),
+        (Status::Known, Passes, None, Passed, false),
+    ] {
+        let mut evidence = evidence_of(recheck);
+        evidence.findings[0].status = status;
+        evidence.targets[0].policy.fail_on = FailOn::New;
+        let on_base = presence.map(|presence| ("a".to_owned(), presence));
+        evidence.targets[0].builds[0].on_base = Some(on_base.into_iter().collect());
+        let verdict = judge(&evidence);
+        let target = &verdict.targets[0];
+        assert_eq!(
+            (verdict.exit, !target.fixed.is_empty()),
+            (exit, is_closed),
+            "{evidence:?}"
+        );
+        assert!(!verdict.may_acknowledge() && !verdict.may_keep(target));
     }
 }
 

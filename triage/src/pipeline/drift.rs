@@ -1,11 +1,21 @@
 //! A finding's input now fails under another id. Is that the same bug, a later one, or one in front of it?
 
 use crate::analysis::{Diagnosis, LineQuery};
+use crate::class::Class;
+use crate::experiment::SharedAnalyzer;
 use crate::report::Frame;
 use crate::store::Record;
 
 /// Whether the two could be one bug whose line was edited. Only the source can say if it was.
 pub(super) fn is_alike(record: &Record, now: &Diagnosis) -> bool {
+    is_same_kind(record, now)
+        && now.function == record.function
+        // One helper serves many callers, and each can have a bug of its own.
+        && now.site_functions().all(|name| record.report.contains(name))
+}
+
+/// Whether the two are of one family, and not a read beside a write.
+pub(super) fn is_same_kind(record: &Record, now: &Diagnosis) -> bool {
     let access = |message: &str| {
         let words = message.split(|c: char| !c.is_ascii_alphabetic());
         words
@@ -13,14 +23,30 @@ pub(super) fn is_alike(record: &Record, now: &Diagnosis) -> bool {
             .find(|word| word == "read" || word == "write")
     };
     (now.family() == record.family() || now.class() == record.class())
-        && now.function == record.function
-        && access(&record.message).zip(access(&now.message)).is_none_or(|(then, now)| then == now)
-        // One helper serves many callers, and each can have a bug of its own.
-        && now.site_functions().all(|name| record.report.contains(name))
+        && access(&record.message)
+            .zip(access(&now.message))
+            .is_none_or(|(then, now)| then == now)
+}
+
+/// Whether a run that showed `other` may have ended before it got to the finding's bug.
+pub(super) fn may_hide(other: &Diagnosis, record: &Record, analyzer: &SharedAnalyzer) -> bool {
+    // A leak is reported once the input has run to its end.
+    if !other.fatal || other.class() == Class::MemoryLeak {
+        return false;
+    } else if other.class().is_over_limit() || record.class() == Class::MemoryLeak {
+        return true;
+    }
+    let start = record
+        .stack
+        .iter()
+        .position(|frame| frame.line.is_some() && frame.line == record.line);
+    let then = &record.stack[start.unwrap_or(record.stack.len())..];
+    let find = &mut |file: &str, wanted: LineQuery| analyzer.lock().find_lines(file, wanted);
+    !is_past(then, faulting_line(record), &other.stack, find)
 }
 
 /// The text of the line that an excerpt marks as the fault.
-pub(super) fn faulting_line(record: &Record) -> Option<&str> {
+fn faulting_line(record: &Record) -> Option<&str> {
     let excerpt = record.source.as_ref()?;
     let marked = excerpt.lines().find(|line| line.starts_with('>'))?;
     Some(marked.split_once(" | ")?.1)
@@ -29,7 +55,7 @@ pub(super) fn faulting_line(record: &Record) -> Option<&str> {
 /// Whether a run that failed with the stack `now` had got past the place of the stored stack `then`. `then`
 /// starts at the faulting frame, whose source text was `faulting_line`. Lines may have moved since, so `find`
 /// looks them up in today's source. If it cannot, the answer is false.
-pub(super) fn is_past(
+fn is_past(
     then: &[Frame],
     faulting_line: Option<&str>,
     now: &[Frame],

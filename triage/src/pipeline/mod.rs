@@ -20,6 +20,7 @@ mod memory;
 mod minimize;
 mod minimizer;
 mod oracles;
+pub mod presence;
 mod queue;
 mod recheck;
 #[cfg(test)]
@@ -491,6 +492,7 @@ impl Pipeline {
         let build = BuildEvidence {
             name: subject.name.clone(),
             problem: None,
+            on_base: None,
             rechecks: std::mem::take(rechecks),
             // Candidates are repeats of a known crash, and are not in the inbox.
             untriaged: queue

@@ -12,7 +12,7 @@ use super::filing::stack_name;
 use super::minimize::runs_to_see;
 use super::queue::Task;
 use super::{Worker, drift};
-use crate::analysis::{Diagnosis, LineQuery};
+use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::class::Class;
 use crate::conditions::changed_variable;
@@ -26,7 +26,7 @@ const UNKNOWN_RATE: f64 = 0.02;
 /// A re-check reuses the timeout stored in the record. Anyone may have written that, so it is capped.
 const LONGEST_EARLIER_LIMIT: Duration = Duration::from_mins(10);
 
-fn clean_runs_needed(stored: &StoredInput, attempts: u32) -> u32 {
+pub(super) fn clean_runs_needed(stored: &StoredInput, attempts: u32) -> u32 {
     match (stored.failure_rate, stored.reproducibility) {
         (_, Reproducibility::Never) => attempts,
         // The rate comes from a few dozen runs, so the true one may well be half of it.
@@ -35,6 +35,13 @@ fn clean_runs_needed(stored: &StoredInput, attempts: u32) -> u32 {
         (None, _) => attempts,
     }
     .max(1)
+}
+
+/// An input gets at least the time that it had when it failed, since it may fail late.
+pub(super) fn earlier_time_limit(then: Option<&Conditions>) -> Duration {
+    let earlier =
+        then.and_then(|then| Duration::try_from_secs_f64(then.timeout_seconds * 1.5).ok());
+    earlier.unwrap_or_default().min(LONGEST_EARLIER_LIMIT)
 }
 
 fn inconclusive(reason: impl Into<String>) -> RunEnd {
@@ -245,15 +252,12 @@ impl Worker {
         Ok(None)
     }
 
-    /// An input gets at least the time that it had when it failed, since it may fail late.
     fn options_for(&self, record: &Record, then: Option<&Conditions>) -> RunOptions {
         let limit = self.shared.subject.limits.timeout;
         if record.class() == Class::Timeout {
             return RunOptions::new(limit);
         }
-        let earlier =
-            then.and_then(|then| Duration::try_from_secs_f64(then.timeout_seconds * 1.5).ok());
-        let earlier = earlier.unwrap_or_default().min(LONGEST_EARLIER_LIMIT);
+        let earlier = earlier_time_limit(then);
         RunOptions::new(self.confirming_options().timeout.max(earlier))
     }
 
@@ -282,25 +286,13 @@ impl Worker {
         Ok(end)
     }
 
-    /// Whether a run that showed `other` may have ended before it got to the finding's bug.
     fn may_hide(&self, other: &Diagnosis, record: &Record) -> bool {
-        // A leak is reported once the input has run to its end.
-        if !other.fatal || other.class() == Class::MemoryLeak {
-            return false;
-        } else if other.class().is_over_limit() || record.class() == Class::MemoryLeak {
-            return true;
-        } else if self.shared.subject.target.service().is_some() && record.line.is_none() {
-            return false; // the replies say how far the sequence got
-        }
-        let start = record
-            .stack
-            .iter()
-            .position(|frame| frame.line.is_some() && frame.line == record.line);
-        let then = &record.stack[start.unwrap_or(record.stack.len())..];
-        let find = &mut |file: &str, wanted: LineQuery| {
-            self.shared.analyzer.lock().find_lines(file, wanted)
-        };
-        !drift::is_past(then, drift::faulting_line(record), &other.stack, find)
+        // A service's replies say how far the sequence got.
+        let is_told = self.shared.subject.target.service().is_some()
+            && record.line.is_none()
+            && !other.class().is_over_limit()
+            && record.class() != Class::MemoryLeak;
+        !is_told && drift::may_hide(other, record, &self.shared.analyzer)
     }
 
     /// Finds the record's bug under an id that no finding has. That happens when its line was edited,

@@ -10,7 +10,7 @@ use cgfuzz_base::secrets;
 use crate::store::checkout_of;
 
 #[derive(Debug)]
-pub(super) struct Checkout {
+pub struct Checkout {
     pub root: PathBuf,
 }
 
@@ -53,19 +53,22 @@ impl Checkout {
     }
 
     fn git(&self, arguments: &[&str]) -> Option<Vec<u8>> {
-        let mut git = Command::new("git");
-        secrets::restrict(&mut git);
-        // A git hook that runs cgfuzz has these set, perhaps for another checkout.
-        for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
-            git.env_remove(name);
-        }
-        git.args(["--no-optional-locks", "-c", "core.fsmonitor=false"])
-            .args(arguments);
-        let answer = git
-            .current_dir(&self.root)
-            .stdin(Stdio::null())
-            .output()
-            .ok()?;
+        let answer = git_in(&self.root).args(arguments).output().ok()?;
         answer.status.success().then_some(answer.stdout)
     }
+}
+
+/// A git command for this folder, which runs no hook and leaves the index alone.
+pub fn git_in(folder: &Path) -> Command {
+    let mut git = Command::new("git");
+    secrets::restrict(&mut git);
+    // A git hook that runs cgfuzz has these set, perhaps for another checkout.
+    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
+        git.env_remove(name);
+    }
+    git.args(["--no-optional-locks", "-c", "core.fsmonitor=false"])
+        .args(["-c", "core.hooksPath=/dev/null"])
+        .current_dir(folder)
+        .stdin(Stdio::null());
+    git
 }

@@ -5,13 +5,16 @@ mod checkout;
 mod commands;
 mod revision;
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use binary::BuildInfo;
 use cgfuzz_runner::Target;
 use cgfuzz_runner::build::Language;
 use cgfuzz_runner::target::Server;
+pub use checkout::{Checkout, git_in};
 use revision::Revision;
+pub use revision::is_source;
 
 use crate::store::Provenance;
 use crate::subject::{AnyTarget, Subject};
@@ -63,6 +66,11 @@ impl BuildOrigin {
         }
         Some(provenance)
     }
+}
+
+/// The sources and headers that a binary's debug information names.
+pub(crate) fn source_files(binary: &Path) -> BTreeSet<PathBuf> {
+    BuildInfo::read(binary).files
 }
 
 fn of_python(target: &Target) -> (Revision, Provenance) {

@@ -103,7 +103,7 @@ fn checkout_of_program(program: &Path, info: &BuildInfo) -> Option<Checkout> {
     }
 }
 
-fn is_source(file: &Path) -> bool {
+pub fn is_source(file: &Path) -> bool {
     file.extension()
         .is_some_and(|ending| SOURCE_ENDINGS.iter().any(|known| ending == *known))
 }

@@ -153,6 +153,7 @@ fn unite(mut ours: Record, theirs: Record, sizes: &HashMap<String, usize>) -> Re
     if (&theirs.last_seen, &theirs.revision) > (&ours.last_seen, &ours.revision) {
         ours.revision.clone_from(&theirs.revision);
     }
+    ours.bisected = ours.bisected.max(theirs.bisected.clone());
     // The next re-check gives a second bug at an oracle a finding of its own, if its input is kept until then.
     let may_be_another_bug =
         !theirs.branches().is_empty() && !share_a_branch(ours.branches(), theirs.branches());

@@ -10,6 +10,7 @@ use cgfuzz_http::service::ServiceSpec;
 use cgfuzz_runner::{Delivery, MemorySetup, Sanitizers, Spec};
 use serde::{Deserialize, Serialize};
 
+use super::origin::Bisected;
 use super::{AtOracle, Explanation, Provenance};
 use crate::analysis::{Diagnosis, OtherStack, Outline, SIGNATURE_SCHEME, Severity};
 use crate::class::{Class, Family};
@@ -333,6 +334,9 @@ pub struct Record {
     /// The commit that it was last seen on.
     #[serde(default)]
     pub revision: Option<String>,
+    /// Read it through [`Self::introduced_by`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) bisected: Option<Bisected>,
     /// What experiments have shown of its cause. Read it through [`Self::explanation`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) explanation: Option<Explanation>,
@@ -385,6 +389,7 @@ impl Record {
             output: String::new(),
             input_value: None,
             revision: None,
+            bisected: None,
             explanation: None,
             oracle: None,
             extra: BTreeMap::new(),

@@ -8,6 +8,7 @@ use cgfuzz_runner::Sanitizer;
 use super::{DEFAULT_DIRECTORY, Record, Replays, Store, TargetStatus};
 use crate::analysis::OtherStack;
 use crate::report::Frame;
+use crate::wording::prefixed;
 
 impl Store {
     /// The shell command `subcommand` for a finding here, for a cgfuzz that is started as `program`.
@@ -134,6 +135,7 @@ pub(super) fn render(store: &Store, record: &Record) -> String {
         ("memory", memory.unwrap_or_default()),
         ("first seen", record.first_seen.clone()),
         ("revision", revision),
+        ("introduced by", prefixed("", record.introduced_by())),
         ("compiler", provenance.compiler.unwrap_or_default()),
         ("replay with", store.replay_command("cgfuzz", record)),
         ("explain with", store.explain_command("cgfuzz", record)),

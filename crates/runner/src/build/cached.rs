@@ -43,6 +43,7 @@ pub(crate) fn build_cached(build: &Recipe, on_build: &mut dyn FnMut(&str)) -> Re
     let builds = cache::root()?.join("builds");
     let folder = builds.join(&blake3::hash(recipe.as_bytes()).to_hex()[..16]);
     fs::create_dir_all(&folder).to("create", &folder)?;
+    cache::note_use(recipe.as_bytes(), &folder);
     let lock = File::create(folder.join("lock")).to("write in", &folder)?;
     lock.lock().to("lock", &folder)?;
 

@@ -320,11 +320,16 @@ impl Toolchain {
 /// Builds the harness. `flags` are Cargo's. Without `asked`, it gets ASan if a nightly compiler can build it.
 pub(crate) fn make(
     source: &Path,
+    other_checkout: Option<&Path>,
     asked: Option<&Sanitizers>,
     flags: &[String],
     on_build: &mut dyn FnMut(&str),
 ) -> Result<Artifact> {
-    let binary = Binary::of(source)?;
+    let mut binary = Binary::of(source)?;
+    // In a target folder that two checkouts share, Cargo takes the newer build for that of both.
+    if let Some(root) = other_checkout {
+        binary.target_directory = root.join("target");
+    }
     let usual = Toolchain::find(None, &binary.package).ok_or_else(|| {
         Error::Usage("rustc does not run; install Rust, or see what `rustc -vV` says".to_owned())
     })?;

@@ -12,10 +12,10 @@ use cgfuzz_base::secrets::mask;
 use cgfuzz_base::text::{printable, printable_lines, shell_word};
 use cgfuzz_triage::analysis::Severity;
 use cgfuzz_triage::cli::json::Findings;
-use cgfuzz_triage::cli::sync::SyncOptions;
+use cgfuzz_triage::cli::sync::{SyncOptions, show_warnings};
 use cgfuzz_triage::cli::{print, print_json, table};
 use cgfuzz_triage::gate::{Exit, FailOn, TargetVerdict};
-use cgfuzz_triage::remote::IfMissing;
+use cgfuzz_triage::remote::{CommonCorpus, IfMissing, Remote};
 use cgfuzz_triage::store::{NIGHTLY_STATE, Store};
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ use crate::engine::StopConditions;
 use crate::front::toml::{self, ConfigFile, JobSettings};
 use crate::search::TargetKind;
 
-const UNLIMITED: Duration = Duration::from_hours(24 * 365);
+pub(super) const UNLIMITED: Duration = Duration::from_hours(24 * 365);
 
 /// Build, fuzz and triage every target of a repository within one time budget, and write the reports
 #[derive(Debug, clap::Args)]
@@ -34,6 +34,7 @@ Examples:
   cgfuzz ci --time 1h               red for a new or regressed bug, green for a known one
   cgfuzz ci --time 5m --only png    one target, as in a matrix job
   cgfuzz ci out --time 1h           the harnesses that a build.sh left in out
+  cgfuzz ci --time 5m --base main   a pull request: red only for a bug that main does not have
   cgfuzz ci --replay-only           only run what is stored, as a regression test")]
 pub struct Args {
     /// A folder of built harnesses, such as OSS-Fuzz's $OUT, in place of a configuration
@@ -53,6 +54,12 @@ pub struct Args {
     /// Findings below this severity are listed, and do not fail the job, for every target [default: low]
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
     min_severity: Option<Severity>,
+    /// For a pull request into REV: search its changed lines first, and fail only for findings that REV does not have
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// Do not look for the commit that brought a new finding
+    #[arg(long)]
+    no_bisect: bool,
     /// Build, re-check the findings and run the corpus, without a search; needs no --time
     #[arg(long)]
     replay_only: bool,
@@ -78,7 +85,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         return list(&config, args.json).map(|()| Exit::Passed);
     }
     // A bad URL is reported before the builds start.
-    args.sync.remote.open(IfMissing::Create)?;
+    let remote = args.sync.remote.open(IfMissing::Create)?;
     let origin = env::current_dir().context("cannot find the working directory")?;
     enter(&home)?;
     let settings = args.settings_over(config.settings, &origin);
@@ -98,7 +105,13 @@ pub fn run(args: &Args) -> Result<Exit> {
         suppressions: config.suppressions,
         is_partial,
         is_replay: args.replay_only,
+        source: args.folder.is_none().then(|| toml::source(&args.config)),
+        base: args.base.clone(),
+        bisects: !args.no_bisect,
     };
+    if let Some(remote) = remote.filter(|_| args.base.is_some()) {
+        download_corpora(&remote, &job, &mut console)?;
+    }
     let finished = ci::run(job, &mut console)?;
 
     // The report is printed from the user's own directory, so that its paths work from there.
@@ -116,11 +129,30 @@ pub fn run(args: &Args) -> Result<Exit> {
     enter(&home)?;
     let store = finished.store.clone();
     let exit = finished.acknowledge()?;
-    args.sync.send_reported(&store, &mut console)?;
+    if args.base.is_none() {
+        args.sync.send_reported(&store, &mut console)?;
+    }
     Ok(exit)
 }
 
-fn enter(folder: &Path) -> Result<()> {
+/// A pull request's job only reads from the remote, where its findings would turn other machines' jobs red.
+fn download_corpora(remote: &Remote, job: &JobConfig, console: &mut Console) -> Result<()> {
+    ci::create_state(&job.state)?;
+    for target in &job.targets {
+        let own = job.state.join("corpus").join(&target.name);
+        let folder = target.search.corpus.as_ref().unwrap_or(&own);
+        if let Err(error) = CommonCorpus::new(remote, &target.name, folder)?.download() {
+            console.warn(&format!(
+                "{error}; {} goes on with the inputs that are here",
+                target.name
+            ));
+        }
+    }
+    show_warnings(remote, console);
+    Ok(())
+}
+
+pub(super) fn enter(folder: &Path) -> Result<()> {
     env::set_current_dir(folder).with_context(|| format!("cannot enter {}", folder.display()))
 }
 
@@ -146,7 +178,7 @@ impl Args {
                     ..StopConditions::default()
                 };
             }
-            search.sync = Some(self.sync.clone());
+            search.sync = self.base.is_none().then(|| self.sync.clone());
         }
         Ok(targets.len() < names.len())
     }
@@ -251,6 +283,7 @@ fn report(
             "executions": result.targets.iter().map(|target| target.executions).sum::<u64>(),
             "targets": rows.map(|((run, row), verdict)| target_json(run, verdict, row.corpus_size)).collect::<Value>(),
             "causes": causes, "findings": findings, "failing": result.failing, "reports": reports.to_string_lossy(),
+            "base": finished.past.base_json(&finished.verdict),
         }));
     }
     let width = result
@@ -275,9 +308,17 @@ fn report(
         format!("{:width$}  {}\n", row.name, printable(&text))
     });
     let table = table(store, records);
+    let listed = result
+        .unreached_changes
+        .iter()
+        .map(|lines| format!("  {lines}"));
+    let history = result.history.iter().cloned().chain(listed);
+    let history: String = history
+        .map(|line| printable(&line).into_owned() + "\n")
+        .collect();
     let reports = reports.to_string_lossy();
     print(&format!(
-        "{}\n{table}\n{}; the reports are in {}\n",
+        "{}\n{table}\n{history}{}; the reports are in {}\n",
         lines.collect::<Vec<_>>().concat(),
         result.verdict,
         printable(&reports)

@@ -2,6 +2,7 @@
 
 mod agent;
 mod api;
+mod bisect;
 mod build;
 pub mod cc;
 mod ci;
@@ -34,6 +35,7 @@ pub enum Command {
     Triage(triage::Args),
     Replay(replay::Args),
     Explain(explain::Args),
+    Bisect(Box<bisect::Args>),
     Report(report::Args),
     Export(export::Args),
     Suppress(suppress::Args),
@@ -66,6 +68,7 @@ pub fn dispatch(command: Command) -> Result<Exit> {
         Command::Triage(args) => triage::run(&args, Some(&here)),
         Command::Replay(args) => replay::run(&args, &here),
         Command::Explain(args) => explain::run(&args, &here).map(passed),
+        Command::Bisect(args) => bisect::run(&args, here.crash_directory()),
         Command::Report(args) => report::run(args, here.crash_directory()).map(passed),
         Command::Export(args) => export::run(&args, here.crash_directory()).map(passed),
         Command::Suppress(args) => suppress::run(&args, here.crash_directory()).map(passed),

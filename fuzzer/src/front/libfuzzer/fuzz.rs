@@ -173,6 +173,7 @@ fn configure(
     };
     let nearness = Technique::Measure(Measure::Nearness);
     let config = SearchConfig {
+        focus: None,
         target: target.clone(),
         limits: options.limits(),
         folder,

@@ -22,7 +22,7 @@ use keys::{KeyValue, Keys, Mistake, check_known, take};
 use toml::de::DeTable;
 
 use super::flags::{ApiFlags, ProgramFlags};
-use crate::ci::{BuildCommands, TargetBuild, TargetConfig, Tree};
+use crate::ci::{BuildCommands, ConfigSource, TargetBuild, TargetConfig, Tree};
 use crate::search::TargetKind;
 use crate::stray;
 
@@ -109,6 +109,14 @@ pub fn read(path: &Path) -> Result<ConfigFile> {
         .map_err(|(line, text)| anyhow!("{shown}, line {line}: {text}"))?;
     config.warning = stray::no_break_space_warning(path, &saved);
     Ok(config)
+}
+
+/// Lets a job read other commits' versions of the file.
+pub fn source(path: &Path) -> ConfigSource {
+    ConfigSource {
+        name: path.file_name().unwrap_or_default().into(),
+        read: |file| Ok(read(file)?.targets),
+    }
 }
 
 /// Returns the configuration, or the number of a wrong line and what is wrong with it.
