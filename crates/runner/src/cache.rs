@@ -13,7 +13,7 @@ use cgfuzz_base::locking::lock;
 use rustix::fs::{Access, StatVfsMountFlags};
 
 /// A run that is still going may need its build again, so a build is deleted only once unused this long.
-pub(crate) const KEPT_UNUSED: Duration = Duration::from_hours(7 * 24);
+const KEPT_UNUSED: Duration = Duration::from_hours(7 * 24);
 
 /// A file that cgfuzz holds in memory, usually from its own executable, and writes to the cache on demand.
 #[derive(Clone, Copy)]
@@ -96,14 +96,17 @@ pub(crate) fn folder_for(area: &str, key: &[u8]) -> Result<PathBuf> {
     note_use(key, &folder);
     let _ = fs::File::open(&folder).and_then(|file| file.set_modified(SystemTime::now()));
     for entry in fs::read_dir(&area).to("read", &area)?.flatten() {
-        let last_used = entry.metadata().and_then(|found| found.modified());
-        let is_unused =
-            last_used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_UNUSED));
-        if is_unused && entry.file_name().to_string_lossy().starts_with(PREFIX) {
+        if entry.file_name().to_string_lossy().starts_with(PREFIX) && is_unused(&entry.path()) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
     Ok(folder)
+}
+
+/// Whether a file or a folder of the cache may be deleted. Each use of one sets its time of change.
+pub(crate) fn is_unused(path: &Path) -> bool {
+    let last_used = fs::symlink_metadata(path).and_then(|found| found.modified());
+    last_used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_UNUSED))
 }
 
 fn write_executable(path: &Path, bytes: &[u8]) -> io::Result<()> {

@@ -13,6 +13,7 @@ mod parts;
 mod pattern;
 mod samples;
 mod sequences;
+mod setup;
 mod solve;
 pub mod tally;
 mod tasks;

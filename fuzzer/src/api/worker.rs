@@ -31,7 +31,7 @@ use super::pattern::Patterns;
 use super::solve::{self, Solver};
 use super::tasks::{Priority, Task, TaskQueue};
 use super::values::ValueMutator;
-use super::{ServiceCampaign, ServiceSearchConfig, sequences};
+use super::{ServiceCampaign, ServiceSearchConfig, sequences, setup};
 use crate::corpus::CorpusFolder;
 use crate::coverage::Phase;
 use crate::engine::{StopReason, ignore_cancellation};
@@ -128,8 +128,10 @@ fn stored_form(sequence: &Sequence) -> Vec<u8> {
 impl ServiceWorker {
     fn search(&mut self, stored: &[Sequence]) -> Result<()> {
         self.try_every_operation()?;
-        self.check_access();
-        self.check_agent();
+        setup::check_access(&self.campaign);
+        if !self.has_seen_lines {
+            setup::warn_of_blind_agent(&self.campaign, self.has_comparisons);
+        }
         stored
             .iter()
             .try_for_each(|sequence| self.evaluate(sequence).map(drop))?;
@@ -215,42 +217,6 @@ impl ServiceWorker {
             }
         }
         Ok(())
-    }
-
-    /// Warns, or stops the search, if the first replies suggest wrong credentials or a wrong URL.
-    fn check_access(&self) {
-        let mut progress = lock(&self.campaign.progress);
-        let statuses = progress.tally.statuses.values();
-        let refused = statuses
-            .filter(|counts| counts.keys().all(|status| matches!(status, 401 | 403)))
-            .count();
-        if progress.tally.is_all(401) {
-            // No mutation gets past that, so the time would be wasted. The verdict says why.
-            self.campaign.end(StopReason::Error);
-        } else if progress.tally.is_all(404) {
-            progress
-                .warnings
-                .push("every request so far was answered 404; check --url".to_owned());
-        } else if refused > 0 {
-            progress.warnings.push(format!(
-                "{refused} of the operations answered only 401 or 403; check the credentials"
-            ));
-        }
-    }
-
-    /// An agent in the wrong process, or on the wrong code, leaves the search blind.
-    fn check_agent(&self) {
-        if self.has_seen_lines || self.campaign.is_stopped() || !self.campaign.service.has_lines() {
-            return;
-        }
-        let advice = if self.has_comparisons {
-            "name the service's packages with --instrument, and under `cgfuzz agent` serve from one process, without a reloader"
-        } else {
-            "check that it is in the process that answers, and measures the service's code"
-        };
-        lock(&self.campaign.progress)
-            .warnings
-            .push(format!("the agent saw no request run any line; {advice}"));
     }
 
     fn entry(&self, id: CorpusId) -> Result<Sequence> {

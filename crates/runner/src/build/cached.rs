@@ -9,7 +9,7 @@ use cgfuzz_base::error::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Recipe, fingerprint};
-use crate::cache::{self, KEPT_UNUSED};
+use crate::cache;
 
 /// Environment variables that change a build without showing in the preprocessed source.
 const VARIABLES: [&str; 5] = [
@@ -96,15 +96,11 @@ pub(crate) fn build_cached(build: &Recipe, on_build: &mut dyn FnMut(&str)) -> Re
     Ok(place(&id))
 }
 
-fn modified(path: &Path) -> Option<SystemTime> {
-    fs::metadata(path).and_then(|found| found.modified()).ok()
-}
-
 fn touch(path: &Path) {
     let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
 }
 
-/// Deletes the builds that have gone unused for `KEPT_UNUSED`. This only saves space, so errors are ignored.
+/// Deletes the builds that have long gone unused. This only saves space, so errors are ignored.
 fn remove_unused(builds: &Path) {
     let list = |folder: &Path| {
         fs::read_dir(folder)
@@ -122,10 +118,7 @@ fn remove_unused(builds: &Path) {
         .flat_map(|recipe| list(&recipe))
         .filter(|path| is_ours(path) && path.is_dir())
     {
-        if modified(&build)
-            .and_then(|time| time.elapsed().ok())
-            .is_some_and(|age| age > KEPT_UNUSED)
-        {
+        if cache::is_unused(&build) {
             let _ = fs::remove_dir_all(build);
         }
     }

@@ -2,13 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use cgfuzz_base::error::Result;
 
 use crate::cache::{self, Embedded};
-
-const KEPT_UNUSED: Duration = Duration::from_hours(7 * 24);
 
 macro_rules! modules {
     ($($name:literal)*) => {
@@ -79,14 +76,13 @@ pub fn agent_folder() -> Result<PathBuf> {
     )
 }
 
-/// Deletes the instrumented modules that have gone unused for `KEPT_UNUSED`. `code_cache.py` keeps them beside
+/// Deletes the instrumented modules that have long gone unused. `code_cache.py` keeps them beside
 /// each unpacked runtime. This only saves space, so a file that cannot be deleted is no error.
 pub(crate) fn remove_unused_modules() -> Result<()> {
     let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     let runtimes = list(&cache::root()?.join("runtime"));
     for module in runtimes.flat_map(|runtime| list(&runtime.path().join("instrumented"))) {
-        let last_used = module.metadata().and_then(|found| found.modified());
-        if last_used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_UNUSED)) {
+        if cache::is_unused(&module.path()) {
             let _ = fs::remove_file(module.path());
         }
     }
