@@ -270,6 +270,48 @@ fn a_kill_from_outside_is_no_crash() {
 }
 
 #[test]
+fn a_thread_that_crashes_between_two_batches_fails_the_run() {
+    let project = Project::new();
+    let thread = r#"
+#include <pthread.h>
+/* Waits until the main thread sleeps, which it does only between two batches. */
+static void *crash_when_idle(void *unused) {
+  for (char line[512] = ""; !strstr(line, ") S ");) {
+    FILE *status = fopen("/proc/self/stat", "r");
+    fgets(line, sizeof line, status);
+    fclose(status);
+  }
+  abort();
+}
+static void start_thread(void) {
+  pthread_t thread;
+  if (getenv("CGFUZZ_SEARCHES") && unlink("armed") == 0) pthread_create(&thread, 0, crash_when_idle, 0);
+}"#;
+    let source = format!(
+        "static void start_thread(void);\n{}{thread}",
+        harness("start_thread();")
+    );
+    project.build("h", &source, "--sanitize none");
+    symlink(CGFUZZ, project.path("cgfuzz")).unwrap();
+    shell(&project, "", "touch armed; ./h")
+        .expect(77)
+        .says(" in crash_when_idle ");
+}
+
+#[test]
+fn a_merge_writes_the_line_counters_of_the_files_that_pass() {
+    let project = Project::new();
+    project.write("h.c", harness("if (size == 2) abort();"));
+    project
+        .cgfuzz("cc --coverage -fsanitize=fuzzer h.c -o h")
+        .expect(0);
+    symlink(CGFUZZ, project.path("cgfuzz")).unwrap();
+    project.write("in/passes", "a");
+    project.write("in/fails", "ab");
+    shell(&project, "", "mkdir out; ./h -merge=1 out in && ls *.gcda").expect(0);
+}
+
+#[test]
 fn minimizing_keeps_the_bug_and_merging_drops_what_is_rejected() {
     let project = Project::new();
     let body = "if (size && data[0] == 'R') return -1;\nif (size > 3) abort();\nif (size > 1) *nowhere = 1;";

@@ -90,7 +90,7 @@ pub const SEARCH: &[Script] = &[
         0, &[], &[
             INITED, r"^#\d+\tNEW    cov: \d+ ft: \d+ corp: ", r"^#20000\tDONE   cov: ", "^stat::number_of_executed_units: 20000$",
             r"^stat::new_units_added: +[1-9]", r"^stat::average_exec_per_sec: +\d+$", r"^stat::slowest_unit_time_sec: +\d+$",
-            r"^stat::peak_rss_mb: +[1-9]", r"^\w{40}: OK$", "!FAILED", r"!^\w{40}$",
+            r"^stat::peak_rss_mb: +[1-9]", r"^\w{40}: OK$", "!FAILED", "!^da39a3ee", r"!^\w{40}$",
         ],
     ),
     script("./h -max_total_time=1 -use_value_profile=1", 0, &[], &[r"^Done \d+ runs in [1-9]\d* second"]),
@@ -132,7 +132,8 @@ pub const FAILURES: &[Script] = &[
     script("PLANTED=segv ./h -seed=1", 1, &["crash"], &["ERROR: AddressSanitizer: SEGV"]),
     script("PLANTED=exit ./h -seed=1", 77, &["crash"], &[EXITED]),
     script("PLANTED=edit ./h -seed=1", 77, &["crash"], &[EDITED]),
-    script("PLANTED=leak ./h -seed=1", 77, &["leak"], &[LEAK, WRITTEN]),
+    script("PLANTED=leak ./h -seed=1", 77, &["leak"], &[LEAK, WRITTEN, r"^SUMMARY: AddressSanitizer: \d+ byte\(s\) leaked in "]),
+    script("mkdir c; printf abrt >c/a; PLANTED=abrt ./h -artifact_prefix=/proc/ c", 77, &[], &["^Base64: YWJydA==$"]),
     script("mkdir c; printf leak >c/a; PLANTED=leak ./h -runs=99 -detect_leaks=0 -artifact_prefix=c/ c; ls c", 0, &[], &["^Done 99 runs", "!^leak-"]),
     script("PLANTED=hang ./h -seed=1 -timeout=1", 70, &["timeout"], &[TIMEOUT, "in spin ", "^SUMMARY: libFuzzer: timeout$"]),
     script("mkdir c; printf hang >c/a; PLANTED=hang ./h -timeout=1 -timeout_exitcode=8 c", 8, &["timeout"], &[TIMEOUT]),

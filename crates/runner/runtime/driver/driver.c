@@ -69,6 +69,8 @@ int cgfuzz_drive(int *argc, char ***argv, cgfuzz_harness_fn *harness) {
   if (program->LLVMFuzzerInitialize) program->LLVMFuzzerInitialize(argc, argv);
   if (program->__msan_scoped_disable_interceptor_checks) program->__msan_scoped_disable_interceptor_checks();
 
+  cgfuzz_sanitizer_reported = false; /* what start-up has reported is no input's fault */
+
   const struct cgfuzz_paths paths = cgfuzz_read_flags(*argc, *argv);
   if (CGFUZZ_NUMBER(help)) {
     cgfuzz_print_help((*argv)[0]);

@@ -51,8 +51,7 @@ static _Noreturn void serve_harness(void) {
     cgfuzz_await_harness(spawn());
     if (control->is_starting && control->ready != CGFUZZ_VERSION) cgfuzz_exit_like((int)control->status);
     if (control->is_starting) cgfuzz_give_up("its start-up failed in a new process, though it had worked in the first");
-    if (!cgfuzz_await_request()) cgfuzz_exit(0);
-    cgfuzz_accept();
+    if (!cgfuzz_accept_for_new_child()) cgfuzz_exit(0);
   }
 }
 

@@ -87,6 +87,13 @@ static uint32_t judge_main(int status) {
 /* Returns the outcome of a child that has the runtime in it, and runs a `main` once. */
 uint32_t cgfuzz_await_main(pid_t child) { return judge_main(cgfuzz_reap(child)); }
 
+/* A thread of a harness may crash between two requests. That is told in the answer to the next one that was meant
+   for the same process, whose history has the inputs that led to it. */
+static struct late_crash {
+  bool is_untold;
+  uint32_t key, is_known;
+} late_crash;
+
 /* Waits for a child that answers requests itself. If it ended during one, answers that one in its place. A harness
    must not end, but a `main` with a persistent loop may. */
 void cgfuzz_await_harness(pid_t child) {
@@ -97,6 +104,25 @@ void cgfuzz_await_harness(pid_t child) {
     const bool is_harness = control->delivery == CGFUZZ_HARNESS;
     control->outcome = is_harness ? cgfuzz_outcome_of_death() : judge_main((int)control->status) | CGFUZZ_RETIRED;
     cgfuzz_answer();
+  } else if (control->delivery == CGFUZZ_HARNESS && control->has_crashed && control->status) {
+    late_crash = (struct late_crash){true, control->crash_key, control->crash_known};
   }
   cgfuzz_wake_peer();
+}
+
+/* Takes the next request that needs a new child. Returns false once cgfuzz has gone. */
+bool cgfuzz_accept_for_new_child(void) {
+  volatile struct cgfuzz_control *control = cgfuzz_control;
+  while (cgfuzz_await_request()) {
+    cgfuzz_accept();
+    const struct late_crash crash = late_crash;
+    late_crash.is_untold = false;
+    if (!crash.is_untold || control->flags & CGFUZZ_FRESH) return true;
+    control->crash_key = crash.key;
+    control->crash_known = crash.is_known;
+    control->outcome = CGFUZZ_DIED;
+    cgfuzz_answer();
+    cgfuzz_wake_peer();
+  }
+  return false;
 }

@@ -105,6 +105,7 @@ uint32_t cgfuzz_judge_status(int status);
 uint32_t cgfuzz_outcome_of_death(void);
 uint32_t cgfuzz_await_main(pid_t child);
 void cgfuzz_await_harness(pid_t child);
+bool cgfuzz_accept_for_new_child(void);
 
 /* coverage.c */
 void cgfuzz_add_counters(uint8_t *start, uint8_t *end);
@@ -149,6 +150,7 @@ void cgfuzz_stop_comparisons(void);
 
 /* crash.c */
 extern volatile bool cgfuzz_sanitizer_reported;
+extern volatile long cgfuzz_crashing_thread; /* in this process, or 0 */
 void cgfuzz_catch_crashes(void);
 void cgfuzz_report(const char *before, uint64_t number, const char *after);
 void cgfuzz_note_panic(uint64_t exception_class);

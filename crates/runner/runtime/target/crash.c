@@ -19,6 +19,7 @@ enum {
 };
 
 volatile bool cgfuzz_sanitizer_reported;
+volatile long cgfuzz_crashing_thread;
 
 static char program_path[4096];
 static uintptr_t frames[REPORT_FRAMES];
@@ -193,6 +194,7 @@ static void cgfuzz_exit_if_known(uint64_t key) {
 }
 
 static void note_crash(void) {
+  cgfuzz_crashing_thread = syscall(SYS_gettid);
   if (cgfuzz_control) cgfuzz_control->has_crashed = true;
   cgfuzz_trace_crash();
 }

@@ -100,7 +100,9 @@ static void cgfuzz_dump_lines(void) {
 inline void cgfuzz_check_return(void) {
   if (__builtin_expect(cgfuzz_has_unmended_fault, 0)) cgfuzz_report_handled_fault();
   if (__builtin_expect(was_forked, 0)) _exit(0);
-  if (__builtin_expect(cgfuzz_control->has_crashed, 0)) { /* in a process that it forked */
+  if (__builtin_expect(cgfuzz_control->has_crashed, 0)) {
+    /* Another thread is still printing its report, and will end the process. */
+    while (cgfuzz_crashing_thread && cgfuzz_crashing_thread != syscall(SYS_gettid)) syscall(SYS_ppoll, NULL, 0L, NULL, NULL, 0L);
     cgfuzz_trace_crash();
     cgfuzz_exit(CGFUZZ_REPORT_STATUS);
   }
@@ -186,8 +188,7 @@ static _Noreturn void cgfuzz_serve_in_child(void) {
 
 static _Noreturn void cgfuzz_serve_harness(void) {
   cgfuzz_announce();
-  while (cgfuzz_await_request()) {
-    cgfuzz_accept();
+  while (cgfuzz_accept_for_new_child()) {
     cgfuzz_remove_leftovers();
     const pid_t child = cgfuzz_fork();
     if (child == 0) cgfuzz_serve_in_child();

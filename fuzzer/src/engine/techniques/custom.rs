@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use cgfuzz_runner::session::RunRequest;
 use cgfuzz_runner::{Fate, Session};
+use cgfuzz_triage::analysis::symbolize_text;
+use cgfuzz_triage::reports_of;
 use libafl::corpus::CorpusId;
 use libafl_bolts::rands::Rand;
 
@@ -24,6 +26,8 @@ pub struct CustomMutator {
     /// The limit for one mutation. It grows until some mutation has ended in time.
     timeout: Duration,
     has_worked: bool,
+    /// The user has been shown a failure of the mutator.
+    has_failed: bool,
     parent: Vec<u8>,
     donor: Vec<u8>,
 }
@@ -35,6 +39,7 @@ impl CustomMutator {
             waste: TimeBudget::new(WASTED_SHARE),
             timeout: FIRST_TIMEOUT,
             has_worked: false,
+            has_failed: false,
             parent: Vec::new(),
             donor: Vec::new(),
         })
@@ -89,15 +94,25 @@ impl CustomMutator {
         self.has_worked |= !mutants.is_empty();
         // A size of zero is how a mutator declines.
         mutants.retain(|mutant| !mutant.is_empty());
-        match stop.failure.map(|failure| failure.fate) {
+        match stop.failure.as_ref().map(|failure| failure.fate) {
             None if !mutants.is_empty() => return Ok(mutants),
             None => {}
             Some(Fate::TimedOut) if !self.has_worked && self.timeout < campaign.limits.timeout => {
                 self.timeout *= 4;
             }
-            Some(fate) => campaign.warn(&format!(
-                "the harness's own mutator {fate}; that is no finding, but the mutator gets less time for it"
-            )),
+            Some(fate) if !std::mem::replace(&mut self.has_failed, true) => {
+                let reports = stop
+                    .failure
+                    .iter()
+                    .flat_map(|failure| reports_of(failure, session.target()));
+                let report = reports.last().map(|report| symbolize_text(&report.text));
+                let warning = format!(
+                    "the harness's own mutator {fate}; that is no finding, but the mutator gets less time for it\n{}",
+                    report.unwrap_or_default()
+                );
+                campaign.warn(warning.trim_end());
+            }
+            Some(_) => {}
         }
         self.waste.spent += started.elapsed();
         Ok(mutants)

@@ -4,11 +4,11 @@ use std::fmt::Write;
 use std::io;
 use std::sync::LazyLock;
 
-use anyhow::Result;
 use cgfuzz_base::text::printable_lines;
-use cgfuzz_triage::Class;
+use cgfuzz_runner::{Failure, Target};
 use cgfuzz_triage::analysis::symbolize_text;
 use cgfuzz_triage::report::Report;
+use cgfuzz_triage::{Class, reports_of};
 use regex::Regex;
 
 use super::options::Options;
@@ -126,15 +126,30 @@ pub struct Crash {
     pub input: Vec<u8>,
     pub ending: Ending,
     reports: Vec<Report>,
+    /// LeakSanitizer's last line, which belongs to none of its reports.
+    leak_summary: Option<String>,
 }
 
 impl Crash {
     /// `None` if there is no report.
-    pub fn new(input: &[u8], reports: Vec<Report>, options: &Options) -> Option<Self> {
+    pub fn new(
+        input: &[u8],
+        failure: &Failure,
+        target: &Target,
+        options: &Options,
+    ) -> Option<Self> {
+        let reports = reports_of(failure, target);
+        let is_leak_summary =
+            |line: &&str| line.starts_with("SUMMARY: ") && line.contains(" leaked in ");
         Some(Self {
             input: input.to_vec(),
             ending: Ending::of(reports.last()?, options),
             reports,
+            leak_summary: failure
+                .output
+                .lines()
+                .rfind(is_leak_summary)
+                .map(str::to_owned),
         })
     }
 
@@ -164,6 +179,7 @@ impl Crash {
                 None => with_place_in_summary(&named),
             };
         }
+        text.extend(self.leak_summary.as_deref());
         // The harness's own output may have stopped in mid-line.
         log(&format!("\n{}", printable_lines(&text)));
         match self.ending {
@@ -175,9 +191,9 @@ impl Crash {
         }
     }
 
-    pub fn write_artifact(&self, options: &Options) -> Result<()> {
+    pub fn write_artifact(&self, options: &Options) {
         let path = options.artifact_path(self.ending.artifact_kind(), &self.input);
-        options.write_artifact(&path, &self.input)
+        options.write_artifact(&path, &self.input);
     }
 }
 

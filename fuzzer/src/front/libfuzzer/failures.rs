@@ -8,7 +8,7 @@ use cgfuzz_base::error::Result;
 use cgfuzz_base::locking::lock;
 use cgfuzz_runner::session::{Purpose, RunRequest, Stop};
 use cgfuzz_runner::{Failure, Session, Target};
-use cgfuzz_triage::{outside_signal, reports_of};
+use cgfuzz_triage::outside_signal;
 
 use super::crash::{Crash, Ending};
 use super::log;
@@ -105,15 +105,14 @@ impl Failures {
     }
 
     /// Prints the ignored failures that have come since the last call, and writes their inputs.
-    pub fn print_ignored(&self) -> anyhow::Result<()> {
+    pub fn print_ignored(&self) {
         let waiting = std::mem::take(&mut lock(&self.state).waiting);
         for crash in waiting {
             crash.print(&self.options);
             if !crash.is_survived(&self.options) {
-                crash.write_artifact(&self.options)?;
+                crash.write_artifact(&self.options);
             }
         }
-        Ok(())
     }
 
     /// Runs the possible hangs to the time limit. libFuzzer too finishes an input however late it is.
@@ -170,8 +169,8 @@ impl FailureSink for Sink {
             ));
             return Ok(false);
         }
-        let reports = reports_of(failure, session.target());
-        let Some(crash) = Crash::new(input, reports, &self.failures.options) else {
+        let Some(crash) = Crash::new(input, failure, session.target(), &self.failures.options)
+        else {
             return Ok(false);
         };
         let has_room = self.silenced.len() < REMEMBERED;

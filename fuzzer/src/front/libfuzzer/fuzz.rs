@@ -39,7 +39,7 @@ pub fn run(options: &Arc<Options>) -> Result<u8> {
     let target = options.open_target()?;
     // With no folder, the corpus lasts only as long as the search.
     let temporary;
-    let output = match options.paths.first().filter(|path| path.is_dir()) {
+    let output = match options.paths.first().filter(|path| takes_new_inputs(path)) {
         Some(path) => path.as_path(),
         None => {
             let made = tempfile::Builder::new().prefix("cgfuzz-corpus-").tempdir();
@@ -59,20 +59,19 @@ pub fn run(options: &Arc<Options>) -> Result<u8> {
         let file = options.stop_file.as_ref().map(fs::metadata);
         file.is_some_and(|file| file.is_ok_and(|file| file.len() > 0))
     };
-    let mut printed = Ok(());
     loop {
         let has_ended = engine.wait(TICK);
         let loaded = engine.snapshot_after_loading();
         progress.update(loaded, engine.snapshot(), failures.ignored());
-        printed = printed.and_then(|()| failures.print_ignored());
+        failures.print_ignored();
         for warning in engine.take_warnings() {
-            log(&format!("WARNING: {}", printable_lines(&warning)));
+            warn(&warning);
         }
         if has_ended {
             break;
         } else if failures.has_fatal() {
             engine.stop(StopReason::FirstFinding);
-        } else if printed.is_err() || has_lost_reader(io::stderr()) {
+        } else if has_lost_reader(io::stderr()) {
             engine.stop(StopReason::Error);
         } else if interrupts::count() > 0 || is_asked_to_end.load(Ordering::Relaxed) {
             engine.stop(StopReason::Interrupted);
@@ -84,18 +83,20 @@ pub fn run(options: &Arc<Options>) -> Result<u8> {
         }
     }
     let last = engine.snapshot();
-    let finished = engine.finish().map(drop).and(printed).and_then(|()| {
-        if !is_asked_to_end.load(Ordering::Relaxed) && !has_lost_reader(io::stderr()) {
-            failures.run_suspects(&target)?;
-        }
-        failures.print_ignored()
-    });
+    let mut finished = engine.finish().map(drop);
+    if finished.is_ok()
+        && !is_asked_to_end.load(Ordering::Relaxed)
+        && !has_lost_reader(io::stderr())
+    {
+        finished = failures.run_suspects(&target).map_err(Into::into);
+    }
+    failures.print_ignored();
     // A failure that was found is told, whatever has gone wrong since.
     let status = match failures.take_fatal() {
         Some(crash) if crash.is_of_closed_output() => BROKEN_PIPE,
         Some(crash) => {
             crash.print(options);
-            crash.write_artifact(options)?;
+            crash.write_artifact(options);
             crash.ending.status(options)
         }
         None if interrupts::count() > 0 => interrupted(),
@@ -159,10 +160,11 @@ fn configure(
     let starting_runs = 1 + inputs.len().max(1) as u64;
     let runs = u64::try_from(options.runs).ok();
     let iterations = runs.map(|runs| runs.saturating_sub(starting_runs));
+    let empty = [StartingInput::of_text(b"")];
+    // libFuzzer never writes the empty input.
+    folder.regard_as_stored(&empty);
     if iterations == Some(0) {
-        // The engine tries the empty input along with its first mutants, and here there are none.
-        let empty = [StartingInput::of_text(b"")];
-        folder.regard_as_stored(&empty);
+        // The engine tries it along with its first mutants, and here there are none.
         inputs.extend(empty);
     }
     // A few files are seeds, all worth keeping. Many are a corpus, which need not be held in memory.
@@ -195,6 +197,17 @@ fn configure(
         },
     };
     Ok((config, starting_runs))
+}
+
+fn takes_new_inputs(path: &Path) -> bool {
+    let is_writable = rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
+    if path.is_dir() && !is_writable {
+        warn(&format!(
+            "{} is read-only, so new inputs are not kept",
+            path.display()
+        ));
+    }
+    path.is_dir() && is_writable
 }
 
 fn warn(warning: &str) {

@@ -14,12 +14,11 @@ use cgfuzz_base::interrupts;
 use cgfuzz_base::text::{printable, printable_lines};
 use cgfuzz_runner::Session;
 use cgfuzz_runner::session::{Leaks, Purpose, RunRequest};
-use cgfuzz_triage::reports_of;
 
 use super::control_file::{self, Coverage, Writer};
 use super::crash::Crash;
 use super::options::Options;
-use super::{log, sha1_name};
+use super::{log, profile, sha1_name};
 use crate::cmin::{BUCKETS, Cover, Keep};
 
 /// The files of these folders with their sizes, smallest first.
@@ -71,10 +70,9 @@ impl Meter<'_> {
         let trace = self.session.trace().filter(|_| stop.is_traced);
         let features = trace.flat_map(|(edge, bit)| Keep::AllCounts.features(edge, bit));
         let features = features.map(|feature| feature as u32).collect();
-        let reports = stop
-            .failure
-            .map(|failure| reports_of(&failure, self.session.target()));
-        let Some(crash) = Crash::new(&input, reports.unwrap_or_default(), self.options) else {
+        let target = self.session.target();
+        let crash_of = |failure| Crash::new(&input, &failure, target, self.options);
+        let Some(crash) = stop.failure.and_then(crash_of) else {
             return Ok(Some(features));
         };
         if crash.keys().filter(|&key| self.printed.insert(key)).count() > 0 {
@@ -89,7 +87,7 @@ impl Meter<'_> {
             "MERGE-INNER: '{}' fails, and is left out",
             path.display()
         )));
-        crash.write_artifact(self.options)?;
+        crash.write_artifact(self.options);
         Ok(None)
     }
 }
@@ -155,6 +153,7 @@ pub fn run(options: &Options) -> Result<u8> {
         printed: HashSet::new(),
     };
     let mut had = HashSet::new();
+    let mut passed = Vec::new();
     let mut cover = Cover::default();
     for (index, (size, path)) in old.iter().chain(&new).enumerate() {
         if is_asked_to_end.load(Ordering::Relaxed) {
@@ -166,6 +165,7 @@ pub fn run(options: &Options) -> Result<u8> {
         }
         let size = (*size as usize).min(options.max_len().unwrap_or(MAX_INPUT));
         let features = meter.features(path, size)?;
+        passed.extend(features.is_some().then_some(path.as_path()));
         if let Some(control) = &mut control {
             control.add(index, size, features.as_deref())?;
         }
@@ -184,6 +184,7 @@ pub fn run(options: &Options) -> Result<u8> {
         let input = options.read_input(&new[id].1)?;
         files::write(&output.join(sha1_name(&input)), &input, Durability::Written)?;
     }
+    profile::write_if_wanted(options, &target, &passed)?;
     let had_edges: HashSet<_> = had.iter().map(|feature| feature / BUCKETS).collect();
     let edges: HashSet<_> = cover.features().map(|feature| feature / BUCKETS).collect();
     log(&format!(

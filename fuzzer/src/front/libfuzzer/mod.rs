@@ -10,6 +10,7 @@ mod fuzz;
 mod jobs;
 mod merge;
 mod options;
+mod profile;
 mod progress;
 mod reduce;
 mod reload;
@@ -72,6 +73,12 @@ fn status_of(error: &anyhow::Error) -> u8 {
     }
     let message = printable_lines(&cgfuzz_triage::cli::describe(error));
     log(&format!("ERROR: {message}"));
+    if matches!(error.downcast_ref(), Some(Error::Startup { .. })) {
+        log(
+            "INFO: the harness had started once already. A search runs several copies of it at once, so its \
+             start-up must not need a lock, a port or a file of a fixed name for itself",
+        );
+    }
     OWN_ERROR
 }
 

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use base64::Engine as _;
-use cgfuzz_base::error::Context;
 use cgfuzz_base::files::{self, MAX_INPUT};
 use cgfuzz_base::interrupts;
 use cgfuzz_base::text::printable;
@@ -156,18 +155,28 @@ impl Options {
         })
     }
 
-    /// Writes in place and not by renaming, since the path may be a device such as `/dev/null`.
-    pub fn write_artifact(&self, path: &Path, input: &[u8]) -> Result<()> {
-        fs::write(path, input).to("write", path)?;
+    pub fn announce_artifact(&self, path: &Path) {
         let prefix = self.artifact_prefix.to_string_lossy();
         log(&printable(&format!(
             "artifact_prefix='{prefix}'; Test unit written to {}",
             path.display()
         )));
-        if input.len() <= LONGEST_PRINTED {
+    }
+
+    /// Writes in place and not by renaming, since the path may be a device such as `/dev/null`. If that
+    /// fails, the input is only printed, and the run's status still tells of the failure.
+    pub fn write_artifact(&self, path: &Path, input: &[u8]) {
+        let written = fs::write(path, input);
+        match &written {
+            Ok(()) => self.announce_artifact(path),
+            Err(cause) => log(&printable(&format!(
+                "ERROR: cannot write {}: {cause}; `base64 -d` makes it from the next line",
+                path.display()
+            ))),
+        }
+        if input.len() <= LONGEST_PRINTED || written.is_err() {
             let encoded = base64::engine::general_purpose::STANDARD.encode(input);
             log(&format!("Base64: {encoded}"));
         }
-        Ok(())
     }
 }

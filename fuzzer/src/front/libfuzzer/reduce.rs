@@ -103,7 +103,8 @@ pub fn minimize(options: &Options) -> Result<u8> {
         )
     });
     outcome?;
-    options.write_artifact(&output, &minimized.items)?;
+    fs::write(&output, &minimized.items).to("write", &output)?;
+    options.announce_artifact(&output);
     if !minimized.is_minimal {
         log("INFO: -max_total_time or -runs has ended the minimizing early");
     }
