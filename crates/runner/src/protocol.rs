@@ -126,7 +126,7 @@ control_block! {
     inputs_run, leak_check_due_ms;
     crash_statuses: 8, watch: MAX_WATCHED, known_crashes: KNOWN_SLOTS;
     gave_up, in_leak_check, has_suspects, is_reporting, quarantine_mb, fake_stack_log,
-    last_traced_report, comparison_seed, measure, scores, is_starting
+    last_traced_report, comparison_seed, measure, scores, is_starting, has_crashed
 }
 
 #[cfg(test)]

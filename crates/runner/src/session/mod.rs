@@ -304,7 +304,11 @@ impl Session {
         control
             .measure
             .set(request.measure.map_or(0, |measure| measure as u32));
-        process.begin_run(request.keeps_transcript);
+        // A thread may have crashed since the last answer, and its report is then for this request.
+        let has_crashed = control.has_crashed.get() != 0 && self.log.process_start().is_some();
+        if !(has_crashed && self.target.is_harness()) {
+            process.begin_run(request.keeps_transcript);
+        }
         self.send(&mut process, flags);
         let ending = self.supervise(&mut process, request)?;
         self.check_runtime(&mut process)
