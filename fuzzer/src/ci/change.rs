@@ -127,8 +127,13 @@ impl ChangeCoverage {
         let describe = |lines: &[UnreachedLine]| {
             let runs = lines.chunk_by(|one, next| one.line + 1 == next.line);
             let ends = runs.map(|run| BTreeSet::from([run[0].line, run[run.len() - 1].line]));
-            let spans = ends.map(|ends| Vec::from_iter(ends.iter().map(u32::to_string)).join("-"));
-            format!("{}:{}", lines[0].file, Vec::from_iter(spans).join(", "))
+            let spans = ends.map(|ends| {
+                ends.iter()
+                    .map(u32::to_string)
+                    .collect::<Vec<_>>()
+                    .join("-")
+            });
+            format!("{}:{}", lines[0].file, spans.collect::<Vec<_>>().join(", "))
         };
         let files = self.unreached.chunk_by(|one, next| one.file == next.file);
         let outside = self.outside.iter();

@@ -53,7 +53,7 @@ impl Tree {
     /// Runs the commands, unless that has been done with these sanitizers.
     fn run_once(
         &self,
-        built: &mut Built,
+        done: &mut Built,
         build: &BuildCommands,
         sanitizers: Option<&Sanitizers>,
         limit: Duration,
@@ -61,9 +61,9 @@ impl Tree {
     ) -> Result<(), String> {
         if build.commands.is_empty() {
             return Ok(());
-        } else if built.sanitizers.as_ref() != sanitizers {
-            built.results.clear();
-            built.sanitizers = sanitizers.cloned();
+        } else if done.sanitizers.as_ref() != sanitizers {
+            done.results.clear();
+            done.sanitizers = sanitizers.cloned();
         }
         let limit = build.timeout.map_or(limit, |timeout| timeout.min(limit));
         let run = || {
@@ -75,7 +75,7 @@ impl Tree {
                     .map_err(|error| format!("{error:#}"))
             })
         };
-        let result = built.results.entry(build.commands.clone());
+        let result = done.results.entry(build.commands.clone());
         result.or_insert_with(run).clone()
     }
 

@@ -160,7 +160,7 @@ impl JobCoverage {
                 match thread {
                     Some(Ok(thread)) => running.push((index, Instant::now(), thread)),
                     Some(Err(error)) => {
-                        self.finish(run, Some(Err(error.into())), Duration::ZERO, false)
+                        self.finish(run, Some(Err(error.into())), Duration::ZERO, false);
                     }
                     None => self.finish(run, None, Duration::ZERO, is_baseline[index]),
                 }

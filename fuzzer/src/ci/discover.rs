@@ -216,10 +216,10 @@ impl SourceTree<'_> {
             }
             match (Language::of(harness), Language::of(source)) {
                 (Some(Language::Cxx), Some(Language::C)) => {
-                    flags.extend(["-xc".to_owned(), path, "-xnone".to_owned()])
+                    flags.extend(["-xc".to_owned(), path, "-xnone".to_owned()]);
                 }
                 (Some(Language::C), Some(Language::Cxx)) => {
-                    flags.extend([path, "-lstdc++".to_owned()])
+                    flags.extend([path, "-lstdc++".to_owned()]);
                 }
                 _ => flags.push(path),
             }

@@ -17,6 +17,9 @@ use super::target_run::TargetRun;
 use super::turns::Reserve;
 use crate::history::short;
 
+/// Says whether any of the findings, of the targets with these names, needs a build of another commit.
+type HasWork = fn(&[Record], &[String]) -> bool;
+
 /// Today's build may have come from a cache, so another commit's is expected to take this many times as long.
 const BUILD_FACTOR: u32 = 2;
 /// The least and the most of the time for searching that is set aside for building other commits.
@@ -68,15 +71,14 @@ impl Past {
     ) -> Option<Reserve<'a>> {
         let programs = runs.iter().filter(|run| run.is_program());
         let names: Vec<_> = programs.map(|run| run.config.name.clone()).collect();
-        let (needed, has_work): (_, fn(&[Record], &[String]) -> bool) =
-            match (&self.base, &self.nightly) {
-                (Some(base), _) if !base.commits.is_empty() => (self.build_time, Base::has_work),
-                (_, Some(nightly)) if self.bisects => (
-                    nightly.time_needed(store, &names, self.build_time)?,
-                    Nightly::has_work,
-                ),
-                _ => return None,
-            };
+        let (needed, has_work): (_, HasWork) = match (&self.base, &self.nightly) {
+            (Some(base), _) if !base.commits.is_empty() => (self.build_time, Base::has_work),
+            (_, Some(nightly)) if self.bisects => (
+                nightly.time_needed(store, &names, self.build_time)?,
+                Nightly::has_work,
+            ),
+            _ => return None,
+        };
         let (least, most) = RESERVED_SHARES;
         Some(Reserve {
             time: needed.clamp(time.mul_f64(least), time.mul_f64(most)),

@@ -92,9 +92,9 @@ impl Revisions {
                     seen_at: seen_at.as_deref(),
                     diff: OnceCell::new(),
                 };
-                let mut build = OtherBuild::new(subject.unwrap_or(&builds[0]), attempts, cancel)?;
+                let mut other = OtherBuild::new(subject.unwrap_or(&builds[0]), attempts, cancel)?;
                 Ok(Sighting {
-                    presence: build.look_for(finding, &lineage)?,
+                    presence: other.look_for(finding, &lineage)?,
                     borrowed: holder_of(&finding.record, &built.borrowed),
                 })
             };

@@ -36,7 +36,8 @@ impl Reserve<'_> {
     /// If the search must end now, returns when triage must.
     fn claim(&self, deadlines: Deadlines) -> Option<Instant> {
         let left = until(deadlines.search);
-        (left <= self.time && (self.is_needed)()).then(|| deadlines.closing - left)
+        let is_due = left <= self.time && (self.is_needed)();
+        deadlines.closing.checked_sub(left).filter(|_| is_due)
     }
 }
 

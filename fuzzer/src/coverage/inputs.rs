@@ -28,7 +28,7 @@ impl InputSource {
         match self {
             Self::Literal(bytes) => Ok(bytes.clone()),
             Self::File(path) => Ok(files::read_input(path)?),
-            Self::Seed(seed) => Ok(corpus::contents([seed].into_iter())?.concat()),
+            Self::Seed(seed) => Ok(corpus::contents([seed])?.concat()),
         }
     }
 

@@ -32,11 +32,11 @@ pub fn distances(
     let files = if target.plan.server == Server::Python {
         of_python(target, limits, wanted)?
     } else if let Some(map) = target.line_map()? {
-        let mut files = Vec::from_iter(
-            map.files
-                .iter()
-                .map(|file| (file.path.clone(), EdgesByLine::new())),
-        );
+        let mut files: Vec<_> = map
+            .files
+            .iter()
+            .map(|file| (file.path.clone(), EdgesByLine::new()))
+            .collect();
         for (feature, line) in (0..).zip(&map.lines) {
             let edges = files[line.file as usize].1.entry(line.number);
             edges.or_default().push((feature, true));

@@ -110,11 +110,11 @@ impl Replayed<'_> {
             inputs: self.inputs,
             report,
         };
-        let sampled = sampler.python(&mut session, &logged);
+        let of_python = sampler.python(&mut session, &logged);
         drop(session);
         // The lines and the blockers are worth having without the values.
         if let Err(error) =
-            sampled.and_then(|()| sampler.native(self.target, self.limits, &modules, &branches))
+            of_python.and_then(|()| sampler.native(self.target, self.limits, &modules, &branches))
         {
             report
                 .blocker_notes

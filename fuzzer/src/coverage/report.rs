@@ -185,7 +185,12 @@ impl Blocker {
             Some(right) => format!("{} with {right}", one.left),
             None => format!("{} with its cases", one.left),
         };
-        let pairs = Vec::from_iter(self.compared.iter().map(pair)).join("; ");
+        let pairs = self
+            .compared
+            .iter()
+            .map(pair)
+            .collect::<Vec<_>>()
+            .join("; ");
         let place = self
             .compared_at
             .as_ref()

@@ -93,7 +93,7 @@ fn the_one_entry_that_reaches_a_changed_line_gets_most_of_the_weight() {
     };
     let others: Vec<_> = (1..100).map(entry).collect();
     assert!(!focus.is_reached());
-    let entries = Vec::from_iter([entry(0)].into_iter().chain(others));
+    let entries: Vec<_> = [entry(0)].into_iter().chain(others).collect();
     assert!(focus.is_reached());
     let mut weights: Vec<_> = (0..100).map(|id| (id, 1.0)).collect();
     focus.reweigh(&entries, &mut weights);

@@ -237,7 +237,10 @@ diff --git a/removed.c b/removed.c
             assert_eq!(follow(file, line).as_deref(), expected, "{file}:{line}");
         }
         assert_eq!(diff.files[0].changed_lines(), [3, 4, 7, 8].into());
-        assert_eq!(Vec::from_iter(diff.files[0].lines_after_removals()), [11]);
+        assert_eq!(
+            diff.files[0].lines_after_removals().collect::<Vec<_>>(),
+            [11]
+        );
         assert_eq!(diff.files[1].changed_lines(), [2].into());
     }
 

@@ -124,6 +124,6 @@ mod tests {
             is_cosmetic: index != 1,
             mark: None,
         });
-        assert_eq!(next(&Vec::from_iter(line)), Step::Try(1));
+        assert_eq!(next(&line.collect::<Vec<_>>()), Step::Try(1));
     }
 }

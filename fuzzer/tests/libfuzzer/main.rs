@@ -350,7 +350,7 @@ fn a_control_file_is_not_believed_for_another_build_or_a_changed_file() {
         .says(" 0 processed earlier");
 }
 
-const OWN_MAIN: &str = r#"
+const OWN_MAIN: &str = r"
 #include <stdint.h>
 #include <stdlib.h>
 int LLVMFuzzerRunDriver(int *, char ***, int (*)(const uint8_t *, size_t));
@@ -363,7 +363,7 @@ int main(int argc, char **argv) {
   ready = 1;
   return LLVMFuzzerRunDriver(&argc, &argv, check);
 }
-"#;
+";
 
 #[test]
 fn a_main_may_hand_its_harness_to_the_driver() {

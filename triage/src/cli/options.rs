@@ -373,7 +373,7 @@ impl TargetOptions {
         let shown = spec.path.display();
         let open = |spec: &Spec| {
             Target::open(spec, &mut |what| {
-                console.note(&format!("{shown} is {what}"))
+                console.note(&format!("{shown} is {what}"));
             })
         };
         let Some(builder) = &self.builder else {

@@ -193,7 +193,7 @@ impl OptionsFile {
             }
             "detect_leaks" => {}
             "malloc_limit_mb" => {
-                self.allocation_limit = Some(number(value)? << 20).filter(|&limit| limit > 0)
+                self.allocation_limit = Some(number(value)? << 20).filter(|&limit| limit > 0);
             }
             "only_ascii" => self.makes_only_ascii = number(value)? != 0,
             "max_total_time" | "runs" | "seed" | "jobs" | "workers" | "fork" => {

@@ -62,11 +62,11 @@ impl ModuleFlow {
             let mut pending: Vec<_> = flow.wanted.iter().copied().collect();
             let mut seen = flow.wanted.clone();
             while let Some(address) = pending.pop() {
-                let named = flow.add(program, address);
-                let named = named
+                let referenced = flow.add(program, address);
+                let referenced = referenced
                     .into_iter()
                     .map(|to| program.function_around(to).unwrap_or(to));
-                pending.extend(named.filter(|&to| !program.is_opaque(to) && seen.insert(to)));
+                pending.extend(referenced.filter(|&to| !program.is_opaque(to) && seen.insert(to)));
             }
             flow.split_at_foreign_jumps(program);
             flow.cut_calls_that_cannot_return();

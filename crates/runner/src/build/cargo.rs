@@ -293,8 +293,8 @@ impl Toolchain {
             .ok()?;
         let answer = String::from_utf8_lossy(&answer.stdout);
         let field = |label: &str| answer.lines().find_map(|line| line.strip_prefix(label));
-        toolchain.version = field("release: ")?.to_owned();
-        toolchain.host = field("host: ")?.to_owned();
+        field("release: ")?.clone_into(&mut toolchain.version);
+        field("host: ")?.clone_into(&mut toolchain.host);
         Some(toolchain)
     }
 
@@ -361,7 +361,7 @@ pub(crate) fn make(
                 &Sanitizers::none(),
                 ", without ASan, since the nightly compiler failed",
             ),
-            built => built,
+            result => result,
         },
         None if !needs_other => build(&usual, &wanted, ""),
         None if asked.is_none() => build(

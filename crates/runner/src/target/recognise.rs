@@ -16,6 +16,10 @@ const LIBFUZZER_OUT_OF_MEMORY_STATUS: u8 = 71;
 
 /// What a program's file shows about it, besides its `RunPlan`.
 #[derive(Debug, Clone, Copy)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "independent facts about one file"
+)]
 pub(crate) struct Traits {
     /// What kind of program it is, as shown to the user.
     pub description: &'static str,

@@ -96,7 +96,6 @@ impl CustomMutator {
         mutants.retain(|mutant| !mutant.is_empty());
         match stop.failure.as_ref().map(|failure| failure.fate) {
             None if !mutants.is_empty() => return Ok(mutants),
-            None => {}
             Some(Fate::TimedOut) if !self.has_worked && self.timeout < campaign.limits.timeout => {
                 self.timeout *= 4;
             }
@@ -112,7 +111,7 @@ impl CustomMutator {
                 );
                 campaign.warn(warning.trim_end());
             }
-            Some(_) => {}
+            _ => {}
         }
         self.waste.spent += started.elapsed();
         Ok(mutants)

@@ -83,7 +83,7 @@ impl Args {
         spec.project = project;
         let shown = first.display();
         let artifact = Target::open(&spec, &mut |what| {
-            console.note(&format!("{shown} is {what}"))
+            console.note(&format!("{shown} is {what}"));
         })?
         .artifact;
         // A program that is running cannot be written to, but it can be replaced.

@@ -36,6 +36,7 @@ Examples:
   cgfuzz ci out --time 1h           the harnesses that a build.sh left in out
   cgfuzz ci --time 5m --base main   a pull request: red only for a bug that main does not have
   cgfuzz ci --replay-only           only run what is stored, as a regression test")]
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Args {
     /// A folder of built harnesses, such as OSS-Fuzz's $OUT, in place of a configuration
     #[arg(value_name = "DIR", conflicts_with = "config")]

@@ -39,13 +39,12 @@ pub fn run(options: &Arc<Options>) -> Result<u8> {
     let target = options.open_target()?;
     // With no folder, the corpus lasts only as long as the search.
     let temporary;
-    let output = match options.paths.first().filter(|path| takes_new_inputs(path)) {
-        Some(path) => path.as_path(),
-        None => {
-            let made = tempfile::Builder::new().prefix("cgfuzz-corpus-").tempdir();
-            temporary = made.to("make a folder in", std::env::temp_dir())?;
-            temporary.path()
-        }
+    let output = if let Some(path) = options.paths.first().filter(|path| takes_new_inputs(path)) {
+        path.as_path()
+    } else {
+        let made = tempfile::Builder::new().prefix("cgfuzz-corpus-").tempdir();
+        temporary = made.to("make a folder in", std::env::temp_dir())?;
+        temporary.path()
     };
     let interval = positive(options.reload).map(Duration::from_secs);
     let mut reloader = interval.map(|interval| Reloader::new(output, interval));

@@ -16,7 +16,7 @@ pub(super) fn learn(config: &ConfigFile) {
         for option in parts.next().unwrap_or_default() {
             match option.split_once('=') {
                 Some(("--start" | "--url" | "--cflags" | "--project-flags", command)) => {
-                    learn_command(command)
+                    learn_command(command);
                 }
                 // Parsing a header registers its value. A malformed one is reported when it is used.
                 Some(("--header", line)) => drop(Credential::header(line)),

@@ -113,7 +113,7 @@ pub fn text(found: &[Diagnosis], wanted: Option<&str>) -> String {
         text = format!("The input stands for:\n{}\n\n", indented(value));
     }
     if !output.is_empty() {
-        text += &format!("The target printed:\n{}\n\n", indented(output));
+        text.extend(["The target printed:\n", &indented(output), "\n\n"]);
     }
     let shown: Vec<_> = shown.into_iter().map(describe).collect();
     text += &shown.join("\n");

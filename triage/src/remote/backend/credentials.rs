@@ -145,7 +145,7 @@ impl CloudVariables {
     fn check(&self, prefix: &str) -> Result<()> {
         let allow_http = format!("{prefix}ALLOW_HTTP");
         let is_true = |value: &String| TRUE_WORDS.contains(&value.to_lowercase().as_str());
-        let allows_http = self.0.get(&allow_http).is_some_and(is_true);
+        let is_plain_allowed = self.0.get(&allow_http).is_some_and(is_true);
         for (name, value) in self.pairs() {
             let has_lines = name == "GOOGLE_SERVICE_ACCOUNT_KEY" || name.ends_with("_CERTIFICATE");
             let is_plain = value.starts_with("http://");
@@ -157,7 +157,7 @@ impl CloudVariables {
                 "must be a URL without credentials, such as https://store.example:9000".to_owned()
             } else if is_plain && name == "AWS_ENDPOINT_URL_STS" {
                 "is not encrypted; use https".to_owned()
-            } else if is_plain && !allows_http {
+            } else if is_plain && !is_plain_allowed {
                 format!("is not encrypted; use https, or set {allow_http}=true")
             } else {
                 continue;

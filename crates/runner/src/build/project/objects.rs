@@ -389,10 +389,10 @@ fn find_archives(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
         let path = entry.path();
         match entry.file_type() {
             Ok(kind) if kind.is_dir() && depth < MAX_DEPTH => {
-                find_archives(&path, depth + 1, found)
+                find_archives(&path, depth + 1, found);
             }
             Ok(kind) if kind.is_file() && path.extension().is_some_and(|kind| kind == "a") => {
-                found.push(path)
+                found.push(path);
             }
             _ => {}
         }
