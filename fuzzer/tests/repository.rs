@@ -410,6 +410,134 @@ fn code_that_is_only_in_a_program_is_linked_and_kept_up_to_date() {
     );
 }
 
+const REAL: &str =
+    "int parse(const unsigned char *data, int size) { return size == 3 ? data[3] : 0; }\n";
+const NULL: &str =
+    "int parse(const unsigned char *data, int size) { return size == 3 ? data[2] : 0; }\n";
+const CMAKE: &str = "cmake_minimum_required(VERSION 3.10)\nproject(p C)\n";
+
+/// A harness that calls `parse`, of which `src/real.c` has a bug and `src/null.c` has none.
+fn with_parser(build_file: &str, text: &str) -> Project {
+    let project = Project::new();
+    project.write(build_file, text);
+    project.write("src/real.c", REAL);
+    project.write("src/null.c", NULL);
+    project.write(
+        "fuzz/f.c",
+        harness("int parse(const uint8_t *, int); sink = parse(data, size);"),
+    );
+    project.write("fuzz/seeds/bug", "BUG");
+    project.write("fuzz/seeds/other", "fine");
+    project.write(
+        "cgfuzz.toml",
+        "[targets.f]\ntarget = 'fuzz/f.c'\nproject = '.'\nseeds = 'fuzz/seeds'\n",
+    );
+    project
+}
+
+#[test]
+#[ignore = "needs CMake and make"]
+fn of_two_definitions_the_projects_own_link_decides_and_a_tie_is_an_error() {
+    let lists = "add_library(a src/null.c)\nadd_library(b src/real.c)\n\
+                 if(FUZZ)\nadd_executable(f fuzz/f.c)\ntarget_link_libraries(f b a -fsanitize=fuzzer)\nendif()\n";
+    let project = with_parser("CMakeLists.txt", &format!("{CMAKE}{lists}"));
+    project
+        .cgfuzz(REPLAY)
+        .expect(2)
+        .says("src/null.c and ")
+        .says("src/real.c define `parse`");
+    for choice in ["--cflags src/real.c", "--project-flags=-DFUZZ=ON"] {
+        let line = format!(
+            "run --target fuzz/f.c --project . --seed BUG --seed fine --iterations 0 --json {choice}"
+        );
+        assert_eq!(
+            project.cgfuzz(&line).expect(1).only_finding()["file"],
+            "src/real.c"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs CMake and make"]
+fn an_undeclared_input_of_a_generator_starts_the_build_afresh_and_nothing_else_does() {
+    let lists = "add_custom_command(OUTPUT p.c COMMAND cp ${CMAKE_SOURCE_DIR}/src/p.c.in p.c COMMAND echo run >> ${LOG})\n\
+                 add_library(p p.c src/other.c)\n";
+    let outside = Project::new();
+    let lists = lists.replace("${LOG}", &outside.path("log").display().to_string());
+    let project = with_parser("CMakeLists.txt", &format!("{CMAKE}{lists}"));
+    project.write("src/p.c.in", NULL);
+    for text in ["/* one */\n", "/* two */\n"] {
+        project.write(
+            "src/other.c",
+            format!("#include \"other.h\"\nint other;\n{text}"),
+        );
+        for file in ["README", "fuzz/seeds/other", "src/other.h"] {
+            project.write(file, text);
+        }
+        project.cgfuzz(REPLAY).expect(0);
+        assert_eq!(outside.text("log"), "run\n");
+    }
+    project.write("src/p.c.in", REAL);
+    project.cgfuzz(REPLAY).expect(1);
+}
+
+#[test]
+#[ignore = "needs Meson"]
+fn a_unity_build_names_the_checkouts_files() {
+    let build = "project('p', 'c', default_options: ['unity=on'])\nstatic_library('a', 'src/real.c')\nshared_library('b', 'src/real.c')\n";
+    let project = with_parser("meson.build", build);
+    assert_eq!(
+        project.cgfuzz(REPLAY).expect(1).only_finding()["file"],
+        "src/real.c"
+    );
+}
+
+#[test]
+#[ignore = "needs make"]
+fn a_compiler_that_the_build_names_is_an_error_or_a_warning_in_each_report() {
+    let makefile = "libp.a: src/null.c\n\t/usr/bin/gcc -g -c src/null.c\n\tar rcs $@ null.o\n";
+    let project = with_parser("Makefile", makefile);
+    project
+        .cgfuzz(REPLAY)
+        .expect(2)
+        .says("no instrumentation: src/null.c; the project's build names its own compiler");
+    edit(
+        &project,
+        "cgfuzz.toml",
+        "project =",
+        "allow-inert = true\nproject =",
+    );
+    project.cgfuzz(REPLAY).expect(0);
+    let reports = project.list("cgfuzz-reports");
+    let has_warning = |name: &&String| {
+        let path = format!("cgfuzz-reports/{name}");
+        project.path(&path).is_file() && project.text(&path).contains("the search cannot see into")
+    };
+    assert!(
+        reports.iter().filter(has_warning).count() >= 4,
+        "{reports:?}"
+    );
+}
+
+#[test]
+fn a_harness_that_is_alone_gets_the_seeds_and_the_only_dictionary_of_its_folder() {
+    let project = Project::new();
+    project.write("fuzzing/read.c", harness(""));
+    project.write("fuzzing/inputs/one", "1");
+    project.write("fuzzing/json.dict", "\"null\"\n");
+    let written = || {
+        project.cgfuzz("init").expect(0);
+        let text = project.text("cgfuzz.toml");
+        std::fs::remove_file(project.path("cgfuzz.toml")).unwrap();
+        ["fuzzing/inputs", ".dict"].map(|name| text.contains(name))
+    };
+    assert_eq!(written(), [true, true]);
+    project.write("fuzzing/xml.dict", "\"<\"\n");
+    assert_eq!(written(), [true, false]);
+    project.write("fuzzing/write.c", harness(""));
+    assert_eq!(written(), [false, false]);
+}
+
 #[test]
 fn a_python_package_in_src_is_imported_from_there() {
     let project = Project::new();
@@ -547,6 +675,20 @@ fn an_arbitrary_input_is_shown_in_its_debug_form() {
     let id = finding["id"].as_str().unwrap();
     let replayed = project.cgfuzz(&format!("replay {id}")).expect(1).stdout;
     let written = project.text(&format!("crashes/crash_{id}.txt"));
+    project.cgfuzz("report --markdown list.md");
+    let summary = project.text("list.md");
+    assert!(summary.contains("The input stands for"), "{summary}");
+    let is_own_frame = |line: &str| line.starts_with("  #") && line.contains("tally::area");
+    assert!(summary.lines().any(is_own_frame), "{summary}");
+    project.write("inputs/one", "0000tiny");
+    let counted = project
+        .cgfuzz("cov --target shape --corpus inputs")
+        .expect(0)
+        .stdout;
+    assert!(
+        counted.contains("tally/src/lib.rs") && !counted.contains("arbitrary-"),
+        "{counted}"
+    );
     for text in [
         &replayed,
         &written,

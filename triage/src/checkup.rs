@@ -113,7 +113,12 @@ pub fn uninstrumented(target: &Target) -> Option<Problem> {
     let gap = target
         .uninstrumented()
         .filter(|gap| gap.hides_code_under_test && !target.has_lines())?;
-    Some(Problem::Uninstrumented { parts: gap.parts })
+    let spec = &target.spec;
+    Some(Problem::Uninstrumented {
+        parts: gap.parts,
+        is_project_build: spec.project.is_some()
+            && cgfuzz_runner::build::Language::of(&spec.path).is_some(),
+    })
 }
 
 /// The health of a build that no search has run on. `samples` are inputs that are known to matter to it.

@@ -15,6 +15,7 @@ use regex::Regex;
 
 const MAX_DEPTH: usize = 12;
 const MAX_SOURCE_BYTES: usize = 4 << 20;
+const SEED_FOLDERS: [&str; 5] = ["seed_corpus", "inputs", "testcases", "in", "corpus"];
 /// Folders of other people's code, and of what is generated.
 const SKIPPED: [&str; 10] = [
     "node_modules",
@@ -374,8 +375,8 @@ impl SourceTree<'_> {
             .cloned()
     }
 
-    /// Looks for seeds and a dictionary under the names that projects and OSS-Fuzz give them. A plain `seeds`
-    /// folder counts only if the harness `is_alone` in its folder.
+    /// Looks for seeds and a dictionary under the names that projects and OSS-Fuzz give them. Those that are not
+    /// named after the harness count only if it `is_alone` in its folder.
     fn inputs(&self, source: &Path, program: &str, is_alone: bool) -> Vec<(&'static str, String)> {
         let with_names =
             |pattern: &str| [stem(source), program].map(|name| pattern.replace("{}", name));
@@ -406,9 +407,28 @@ impl SourceTree<'_> {
         let dictionaries = ["{}.dict", "dict/{}.dict", "dictionaries/{}.dict"]
             .map(with_names)
             .concat();
+        let usual_seeds = || {
+            let mut paths = SEED_FOLDERS.iter().map(|name| folder(source).join(name));
+            paths
+                .find(|path| is_alone && self.root.join(path).is_dir())
+                .map(|path| text(&path))
+        };
+        let only_dictionary = || {
+            let mut beside = self.by_stem.values().flatten().filter(|path| {
+                folder(path) == folder(source)
+                    && path.extension().is_some_and(|kind| kind == "dict")
+            });
+            let only = beside
+                .next()
+                .filter(|_| is_alone && beside.next().is_none());
+            only.map(|path| text(path))
+        };
         let found = [
-            ("seeds", first(&seeds, Path::is_dir)),
-            ("dict", first(&dictionaries, Path::is_file)),
+            ("seeds", first(&seeds, Path::is_dir).or_else(usual_seeds)),
+            (
+                "dict",
+                first(&dictionaries, Path::is_file).or_else(only_dictionary),
+            ),
         ];
         found
             .into_iter()

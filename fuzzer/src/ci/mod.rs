@@ -219,6 +219,10 @@ fn target_result(run: &TargetRun) -> TargetResult {
     let mut result = TargetResult::default();
     result.name.clone_from(&run.config.name);
     result.error.clone_from(&run.error);
+    result.warning = run
+        .target
+        .as_ref()
+        .and_then(|target| Some(target.warning()?.to_owned()));
     if let Some(total) = run.recorder.total() {
         result.executions = total.executions;
         result.seconds = total.seconds;

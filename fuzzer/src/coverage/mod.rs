@@ -11,6 +11,7 @@ mod modules;
 pub mod nearby_edges;
 pub mod replay;
 mod report;
+mod scope;
 mod statements;
 pub mod summary;
 

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use cgfuzz_runner::session::{Leaks, RunRequest, Stop};
 use cgfuzz_runner::target::Server;
 use cgfuzz_runner::{Fate, Limits, Session, Target};
-use cgfuzz_triage::analysis::{is_engine_file, is_runtime_file};
 
 use super::blockers::graph::Graph;
 use super::blockers::values::Sampler;
@@ -17,6 +16,7 @@ pub use super::inputs::InputSource;
 use super::meters::{self, Meter};
 use super::modules::Modules;
 use super::report::{CoverageReport, MeasuredInput, Phase};
+use super::scope::Scope;
 
 const PREVIEW_BYTES: usize = 96;
 /// A target that writes a new library for each input would else be started for ever.
@@ -30,10 +30,8 @@ pub fn measure(
     has_runtime_files: bool,
     on_input: &mut dyn FnMut(usize),
 ) -> Result<CoverageReport> {
-    let wanted = |path: &Path| {
-        let path = path.to_string_lossy();
-        !is_engine_file(&path) && (has_runtime_files || !is_runtime_file(&path))
-    };
+    let scope = Scope::new(target, has_runtime_files);
+    let wanted = |path: &Path| scope.has(path);
     let request = RunRequest {
         leaks: Leaks::Never,
         ..RunRequest::traced()

@@ -87,6 +87,11 @@ impl SearchOptions {
 pub trait FuzzTarget: Send {
     fn name(&self) -> &str;
 
+    /// What the search cannot see, which a report must say beside its result.
+    fn warning(&self) -> Option<&str> {
+        None
+    }
+
     /// A program's builds. The first is the one that is fuzzed, and the others are those of `--check`. A
     /// service has none.
     fn builds(&self) -> Vec<&Subject> {

@@ -22,6 +22,7 @@ use crate::engine::{ProgramEngine, SearchConfig, Statistics, StopConditions};
 
 /// This many seeds are used to see how the target takes its input, and whether they follow the grammar.
 const SEEDS_TRIED: usize = 32;
+const BLIND: &str = "the target has no coverage instrumentation, so it is fuzzed blind; build it with `cgfuzz build`, or with CC='cgfuzz cc'";
 
 #[derive(Debug, Clone)]
 pub struct ProgramOptions {
@@ -32,6 +33,8 @@ pub struct ProgramOptions {
 }
 
 pub struct ProgramTarget {
+    /// Names the code that has no instrumentation.
+    pub warning: Option<String>,
     /// The build that is fuzzed.
     pub subject: Subject,
     /// The builds of `--check`.
@@ -81,6 +84,7 @@ impl ProgramOptions {
         for build in checking.iter_mut().chain([&mut subject]) {
             build.allows_inert = options.allows_inert;
         }
+        let mut warning = None;
         if let Some(gap) = subject
             .target
             .uninstrumented()
@@ -91,10 +95,10 @@ impl ProgramOptions {
             } else {
                 ""
             };
-            console.warn(&format!(
+            console.warn(warning.insert(format!(
                 "the search cannot see into {}: no instrumentation{under_msan}",
                 name_some(&gap.parts)
-            ));
+            )));
         }
         if let Some(grammar) = &inputs.grammar
             && !seeds.is_empty()
@@ -107,6 +111,7 @@ impl ProgramOptions {
             checking,
             inputs,
             reached_lines: Vec::new(),
+            warning,
         })
     }
 }
@@ -114,6 +119,12 @@ impl ProgramOptions {
 impl FuzzTarget for ProgramTarget {
     fn name(&self) -> &str {
         &self.subject.name
+    }
+
+    fn warning(&self) -> Option<&str> {
+        let target = &self.subject.target;
+        let is_blind = !target.has_edges() && !target.has_lines();
+        self.warning.as_deref().or(is_blind.then_some(BLIND))
     }
 
     fn builds(&self) -> Vec<&Subject> {
@@ -207,6 +218,6 @@ fn announce(config: &SearchConfig, console: &mut Console) {
         if is_endless { "; Ctrl-C ends it" } else { "" },
     ));
     if !config.target.has_edges() && !config.target.has_lines() {
-        console.warn("the target has no coverage instrumentation, so it is fuzzed blind; build it with `cgfuzz build`, or with CC='cgfuzz cc'");
+        console.warn(BLIND);
     }
 }

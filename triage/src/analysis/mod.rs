@@ -33,8 +33,8 @@ pub(crate) use names::names_a_guard;
 #[doc(hidden)]
 pub use names::qualified_name;
 #[doc(hidden)]
-pub use origin::{is_engine_file, is_runtime_file};
-pub(crate) use origin::{is_entry_point, is_library_source};
+pub use origin::{is_crate_dependency, is_engine_file, is_runtime_file};
+pub(crate) use origin::{is_entry_point, is_library_source, is_machinery};
 
 pub use other_stacks::OtherStack;
 pub use signature::SIGNATURE_SCHEME;

@@ -134,6 +134,17 @@ pub fn is_engine_file(path: &str) -> bool {
     ENGINE_FILE.is_match(path)
 }
 
+/// Whether a source file is one that Cargo has downloaded.
+pub fn is_crate_dependency(path: &str) -> bool {
+    path.contains("/registry/src/") || path.contains("/git/checkouts/")
+}
+
+/// Whether a frame is in a standard library, a sanitizer or a fuzzing engine.
+pub(crate) fn is_machinery(frame: &Frame) -> bool {
+    let name = Name::parse(frame.function.as_deref().unwrap_or_default());
+    matches!(origin(frame, &name), Origin::Runtime | Origin::Engine)
+}
+
 /// Whether a source file belongs to Python's standard library.
 pub(crate) fn is_library_source(path: &str) -> bool {
     origin_of_source(path) == Origin::Library
@@ -213,7 +224,7 @@ fn is_c(file: &str) -> bool {
 fn origin_of_source(file: &str) -> Origin {
     let is_under = |folders: &[&str]| folders.iter().any(|folder| file.contains(folder));
     let is_python_package = is_under(&["/site-packages/", "/dist-packages/"]);
-    if is_python_package || is_under(&["/registry/src/", "/git/checkouts/"]) {
+    if is_python_package || is_crate_dependency(file) {
         Origin::Dependency
     } else if is_under(&[
         "/lib/python3",

@@ -19,7 +19,7 @@
 {% if suite.run.error %}
       <error type="incomplete" message="{{ suite.run.error[0] }}">{{ suite.run.error | join("\n") }}</error>
 {% else %}
-      <system-out>{{ suite.run.executions }} executions, {{ suite.run.coverage }}, corpus {{ suite.run.corpus_size }}</system-out>
+      <system-out>{{ suite.run.executions }} executions, {{ suite.run.coverage }}, corpus {{ suite.run.corpus_size }}{% if suite.run.warning %}; warning: {{ suite.run.warning }}{% endif %}</system-out>
 {% endif %}
     </testcase>
 {% endif %}

@@ -41,6 +41,9 @@ pub struct TargetResult {
     pub name: String,
     /// Why it was not fuzzed, or not to the end.
     pub error: Option<String>,
+    /// What the search could not see.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     pub executions: u64,
     pub seconds: f64,
     pub coverage: String,

@@ -65,7 +65,15 @@ pub(super) fn log(export: &Export) -> Value {
             let text = format!("{}: {}", target.name, secrets::mask(target.error.as_ref()?));
             Some(json!({"level": "error", "message": message(&text)}))
         });
-        run["invocations"] = json!([{"executionSuccessful": job.is_complete, "toolExecutionNotifications": errors.collect::<Value>()}]);
+        let warnings = job.targets.iter().filter_map(|target| {
+            let text = format!(
+                "{}: {}",
+                target.name,
+                secrets::mask(target.warning.as_ref()?)
+            );
+            Some(json!({"level": "warning", "message": message(&text)}))
+        });
+        run["invocations"] = json!([{"executionSuccessful": job.is_complete, "toolExecutionNotifications": errors.chain(warnings).collect::<Value>()}]);
     }
     json!({"$schema": SCHEMA, "version": "2.1.0", "runs": [run]})
 }

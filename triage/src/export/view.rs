@@ -7,7 +7,7 @@ use minijinja::{Value, context};
 
 use super::repository::Repository;
 use super::{Export, JobResult, input};
-use crate::analysis::OtherStack;
+use crate::analysis::{OtherStack, is_machinery};
 use crate::cause::{self, Cause};
 use crate::report::{Frame, base_name};
 use crate::store::{Record, Store, Suspect};
@@ -15,6 +15,7 @@ use crate::wording::prefixed;
 
 pub(super) const FRAMES_SHOWN: usize = 40;
 pub(super) const STACKS_SHOWN: usize = 8;
+const MACHINERY_SHOWN: usize = 4;
 const REPORT_LINES_SHOWN: usize = 200;
 pub(super) const SUSPECTS_SHOWN: usize = 10;
 /// The most characters that are shown of one line.
@@ -152,6 +153,7 @@ pub(super) fn finding(export: &Export, record: &Record, repository: &Repository)
         output => last_lines_of(&record.output),
         source => lines_of(record.source.as_deref().unwrap_or_default()),
         report => lines_of(&record.report),
+        input_value => lines_of(record.input_value.as_deref().unwrap_or_default()),
         input => input::view(export.store, record),
     }
 }
@@ -164,7 +166,13 @@ pub(super) fn date(time: &str) -> String {
 
 fn stack(heading: &str, frames: &[Frame], repository: &Repository) -> Value {
     let shown = frames.iter().take(FRAMES_SHOWN);
+    // A short list begins with what the program called, if the abort or panic behind that would crowd it out.
+    let first_own = shown.clone().position(|frame| !is_machinery(frame));
+    let start = first_own
+        .filter(|&first| first > MACHINERY_SHOWN)
+        .map_or(0, |first| first - 1);
     context! {
+        start,
         heading => line_of(heading, 100),
         frames => shown.map(|one| frame(one, repository)).collect::<Value>(),
         more => frames.len().saturating_sub(FRAMES_SHOWN),
@@ -216,6 +224,7 @@ pub(super) fn targets(export: &Export) -> Vec<Value> {
             context! {
                 name => line_of(&target.name, 120),
                 error => lines_of(&secrets::mask(target.error.as_deref().unwrap_or_default())),
+                warning => target.warning.as_ref().map(|text| line_of(&secrets::mask(text), LINE)),
                 executions => brief(target.executions as f64),
                 speed => brief(target.executions as f64 / target.seconds.max(1e-3)),
                 seconds => format!("{:.3}", target.seconds),

@@ -29,6 +29,8 @@ pub enum Problem {
     },
     Uninstrumented {
         parts: Vec<String>,
+        /// cgfuzz has run the build itself, from a clean copy and with its own `CC`.
+        is_project_build: bool,
     },
     /// The leak check does not work. The text gives the cause and the fix.
     LeaksUnchecked(String),
@@ -129,7 +131,17 @@ impl fmt::Display for Problem {
                  it a seed that it accepts",
                 quoted(complaint)
             ),
-            Self::Uninstrumented { parts } => write!(
+            Self::Uninstrumented {
+                parts,
+                is_project_build: true,
+            } => write!(
+                out,
+                "the code under test has no instrumentation: {}; the project's build names its own compiler for \
+                 that, or takes it ready-made. Have it use CC and CXX: drop the line that sets the compiler, or \
+                 give `project-flags` that skip it",
+                name_some(parts)
+            ),
+            Self::Uninstrumented { parts, .. } => write!(
                 out,
                 "the code under test has no instrumentation: {}; rebuild that from a clean tree (`make clean`), with CC='cgfuzz cc'",
                 name_some(parts)

@@ -98,6 +98,7 @@ pub fn run(args: Args) -> Result<()> {
             .into();
     }
     let mut program = ProgramTarget {
+        warning: None,
         subject,
         checking: Vec::new(),
         inputs,

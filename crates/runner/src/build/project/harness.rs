@@ -10,10 +10,10 @@ use regex::bytes::Regex;
 
 use super::journal::{self, Call, Kind};
 use super::libraries::Installed;
-use super::objects::{Object, Pool, Rank, Selection, Symbols, is_among_extras, is_cxx};
+use super::objects::{Object, Pool, Rank, Selection, Symbols, is_among_extras};
 use super::systems::{Build, BuildSystem, Extent};
 use super::workspace::{FailedStep, Workspace, text_of};
-use super::{Project, flags};
+use super::{Project, choice, flags};
 use crate::build::{Artifact, Compiler, Language, Recipe};
 
 /// How many include folders are added for one source, each after the compiler has missed a header.
@@ -118,11 +118,16 @@ impl Linker<'_> {
             }
             compiled => compiled?,
         };
-        let mut pool = Pool::read(self.workspace, &self.calls, self.harness);
+        let mut pool = Pool::read(
+            self.workspace,
+            &self.calls,
+            self.harness,
+            self.compile_direct()?,
+        );
         let named = self.recipe.flags.iter().map(Path::new);
         for source in named.filter(|flag| Language::of(flag).is_some()) {
-            let object = self.compile(&self.workspace.copy_of(source), Rank::WithHarness)?;
-            pool.objects.push(object);
+            let object = self.compile(&self.workspace.copy_of(source), Rank::Named)?;
+            pool.add_named(object);
         }
         if self.workspace.state.is_configured {
             match self.compile_more(&harness, &mut pool, may_build_more) {
@@ -131,6 +136,12 @@ impl Linker<'_> {
             }
         }
         let selection = pool.select(&harness, &self.installed.standard);
+        match &selection.tie {
+            // The rest of the build may link the harness.
+            Some(_) if may_build_more => return Ok(None),
+            Some(tie) => return Err(tie.error(self.workspace)),
+            None => {}
+        }
         let mut missing = selection.missing.clone();
         let mut libraries =
             self.installed
@@ -148,6 +159,28 @@ impl Linker<'_> {
             }
             linked => linked.map(Some),
         }
+    }
+
+    /// Compiles the sources that the build hands to the link of the harness, and of which it keeps no object.
+    fn compile_direct(&self) -> Result<Vec<Object>> {
+        let links = self
+            .calls
+            .iter()
+            .filter(|link| choice::links_harness(link, &self.calls, self.harness));
+        let sources: BTreeSet<_> = links
+            .flat_map(|link| choice::linked_files(link, &self.calls))
+            .filter(|file| Language::of(file).is_some() && file != self.harness)
+            .collect();
+        let mut objects = Vec::new();
+        for source in sources {
+            match self.compile(&source, Rank::WithHarness) {
+                Ok(object) => objects.push(object),
+                // It may be a driver for another engine. If it is needed, `compile_more` reports it.
+                Err(Error::Compile { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(objects)
     }
 
     /// The project's own error, which is the likely cause of the harness's.
@@ -274,7 +307,7 @@ impl Linker<'_> {
             }
         };
         let symbols = Symbols::of(&fs::read(&file).to("read", &file)?).unwrap_or_default();
-        Ok(Object::new(&file, is_cxx(source), rank, symbols))
+        Ok(Object::new(&file, source, rank, symbols))
     }
 
     fn compile_with(&self, source: &Path, flags: &[String]) -> Result<PathBuf> {

@@ -6,11 +6,13 @@
 //! journal     notes each call of that compiler: the flags, the object, the libraries
 //! flags       gives the harness the include folders and macros of the library's own sources
 //! objects     picks the objects that define what the harness needs
+//! choice      decides between several definitions of a symbol, or refuses to guess
 //! libraries   adds the system's libraries that those need
 //! ```
 //!
 //! Nothing depends on what the project calls its libraries, or on whether they are static or shared.
 
+mod choice;
 mod flags;
 mod harness;
 pub mod journal;
@@ -21,7 +23,7 @@ pub mod python;
 mod systems;
 mod workspace;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cgfuzz_base::text::shell_word;
 pub use flags::included_names;
@@ -44,6 +46,21 @@ pub struct Project {
 }
 
 impl Project {
+    /// The user's file of which `path` is the copy in a workspace.
+    pub(crate) fn original_of(&self, path: &Path) -> Option<PathBuf> {
+        let workspaces = crate::cache::root()
+            .ok()?
+            .join("projects")
+            .canonicalize()
+            .ok()?;
+        let real = path.canonicalize().ok()?;
+        let inside: PathBuf = real.strip_prefix(workspaces).ok()?.iter().skip(1).collect();
+        let origin = BuildSystem::for_project(self)
+            .ok()?
+            .origin(&self.folder.canonicalize().ok()?);
+        Some(origin.join(inside.strip_prefix("source").ok()?))
+    }
+
     /// The command-line options that name it.
     pub fn options(&self) -> Vec<String> {
         let mut words = vec![format!("--project={}", self.folder.display())];

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use object::read::archive::ArchiveFile;
 use object::{Object as _, ObjectSymbol};
 
+use super::choice::{self, Tie};
 use super::journal::{Call, Kind};
 use super::workspace::Workspace;
 
@@ -42,6 +43,8 @@ pub(super) fn is_among_extras(path: &Path, root: &Path) -> bool {
 /// Where several objects define a symbol, the one of the first rank is taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Rank {
+    /// The user has named its source.
+    Named,
     /// The project's own build links it with the harness.
     WithHarness,
     Library,
@@ -92,6 +95,12 @@ impl Symbols {
 pub(super) struct Object {
     /// The object's file, or the archive that holds it.
     pub file: PathBuf,
+    /// What it was compiled from. If that is not known, its own name.
+    pub source: PathBuf,
+    /// Its position in each of the project's own links of the harness, by the number of the call.
+    pub positions: BTreeMap<usize, usize>,
+    /// The numbers of the calls that link it into a shared library or straight into a program.
+    pub links: BTreeSet<usize>,
     pub is_cxx: bool,
     pub rank: Rank,
     /// The library that it went into.
@@ -100,10 +109,13 @@ pub(super) struct Object {
 }
 
 impl Object {
-    pub fn new(file: &Path, is_cxx: bool, rank: Rank, symbols: Symbols) -> Self {
+    pub fn new(file: &Path, source: &Path, rank: Rank, symbols: Symbols) -> Self {
         Self {
             file: file.to_owned(),
-            is_cxx,
+            source: source.to_owned(),
+            positions: BTreeMap::new(),
+            links: BTreeSet::new(),
+            is_cxx: is_cxx(source),
             rank: if symbols.strong.contains("main") {
                 Rank::HasMain
             } else {
@@ -121,6 +133,8 @@ pub(super) struct Pool {
     pub objects: Vec<Object>,
     /// The names of the project's own libraries, as after `-l`.
     pub library_names: HashSet<String>,
+    /// The places in `objects` of what a linker gets from each object file, archive or source.
+    contents: HashMap<PathBuf, Vec<usize>>,
 }
 
 /// The objects for one harness.
@@ -130,21 +144,23 @@ pub(super) struct Selection<'a> {
     pub missing: BTreeSet<String>,
     /// What was found only among tests or beside a `main`. The real definition may have failed to compile.
     pub doubtful: BTreeSet<String>,
+    /// The first symbol whose definition was a mere guess.
+    pub tie: Option<Tie<'a>>,
 }
 
 impl Pool {
-    pub fn read(workspace: &Workspace, calls: &[Call], harness: &Path) -> Self {
+    /// `direct` are the objects of the sources that the build compiles in the very call that links the harness.
+    pub fn read(
+        workspace: &Workspace,
+        calls: &[Call],
+        harness: &Path,
+        direct: Vec<Object>,
+    ) -> Self {
         let compiled: HashMap<_, _> = calls
             .iter()
             .filter(|call| call.kind == Kind::Object)
             .map(|call| (&call.output, call))
             .collect();
-        let is_harness = |path: &PathBuf| {
-            path == harness
-                || compiled
-                    .get(path)
-                    .is_some_and(|call| call.sources[0] == harness)
-        };
         let mut files: BTreeMap<&PathBuf, (Rank, Option<&PathBuf>)> = compiled
             .keys()
             .map(|&file| (file, (Rank::Program, None)))
@@ -154,17 +170,14 @@ impl Pool {
             let is_library = link.kind == Kind::SharedLibrary;
             pool.library_names
                 .extend(library_name(&link.output).filter(|_| is_library));
-            let has_harness = link.inputs.iter().chain(&link.sources).any(is_harness);
             for input in link
                 .inputs
                 .iter()
                 .filter(|input| input.extension().is_some_and(|kind| kind == "o"))
             {
                 let (rank, library) = files.entry(input).or_insert((Rank::Program, None));
-                if has_harness {
-                    *rank = Rank::WithHarness;
-                } else if is_library {
-                    *rank = Rank::Library.min(*rank);
+                if is_library {
+                    *rank = Rank::Library;
                     *library = Some(&link.output);
                 }
             }
@@ -176,18 +189,19 @@ impl Pool {
                 continue;
             };
             let source = compiled.get(file).map(|call| &call.sources[0]);
-            let is_extra = rank != Rank::WithHarness
-                && source.is_some_and(|source| is_among_extras(source, &workspace.copy));
-            let is_cxx = source.is_some_and(|source| is_cxx(source));
+            let is_extra = source.is_some_and(|source| is_among_extras(source, &workspace.copy));
             let mut object = Object::new(
                 file,
-                is_cxx,
+                source.unwrap_or(file),
                 if is_extra { Rank::Extra } else { rank },
                 symbols,
             );
             object.library = library.cloned();
             by_content.insert(blake3::hash(&bytes), pool.objects.len());
-            pool.objects.push(object);
+            pool.add(file, object);
+        }
+        for object in direct {
+            pool.add(&object.source.clone(), object);
         }
         let mut archives = Vec::new();
         for folder in [workspace.build_folder(), workspace.copy.clone()] {
@@ -197,9 +211,52 @@ impl Pool {
         for archive in archives {
             pool.add_archive(&archive, &by_content, calls, &workspace.copy);
         }
+        pool.follow_links(calls, harness);
+        pool.contents.clear();
         pool.objects
             .retain(|object| !object.symbols.strong.contains("LLVMFuzzerTestOneInput"));
         pool
+    }
+
+    fn add(&mut self, holder: &Path, object: Object) {
+        let places = self.contents.entry(holder.to_owned()).or_default();
+        places.push(self.objects.len());
+        self.objects.push(object);
+    }
+
+    /// Notes which objects the project's build links together, and in what order with the harness.
+    fn follow_links(&mut self, calls: &[Call], harness: &Path) {
+        let links = calls.iter().enumerate();
+        for (number, link) in links.filter(|(_, call)| call.kind != Kind::Object) {
+            let has_harness = choice::links_harness(link, calls, harness);
+            let mut files = choice::linked_files(link, calls);
+            if !has_harness && link.kind == Kind::Program {
+                // A test may link a library to a stand-in for another, so a program's libraries say nothing.
+                files.retain(|file| link.inputs.contains(file) && library_name(file).is_none());
+            }
+            let places = files.iter().filter_map(|file| self.contents.get(file));
+            for (position, &place) in places.flatten().enumerate() {
+                let object = &mut self.objects[place];
+                object.links.insert(number);
+                if has_harness && object.rank != Rank::HasMain {
+                    object.rank = Rank::WithHarness;
+                    object.positions.entry(number).or_insert(position);
+                }
+            }
+        }
+    }
+
+    /// Adds the object of a source that the user has named. It stays a part of its library.
+    pub fn add_named(&mut self, mut object: Object) {
+        if let Some(built) = self
+            .objects
+            .iter()
+            .find(|built| built.source == object.source)
+        {
+            object.library.clone_from(&built.library);
+            object.links.clone_from(&built.links);
+        }
+        self.objects.push(object);
     }
 
     /// Marks the objects that are members of the archive, and adds the members that no noted call has made.
@@ -223,6 +280,10 @@ impl Pool {
                 member.data(&*bytes).unwrap_or_default().to_vec()
             };
             if let Some(&place) = by_content.get(&blake3::hash(&content)) {
+                self.contents
+                    .entry(path.to_owned())
+                    .or_default()
+                    .push(place);
                 let object = &mut self.objects[place];
                 if object.rank == Rank::Program {
                     object.rank = Rank::Library;
@@ -241,9 +302,9 @@ impl Pool {
                 } else {
                     Rank::Program
                 };
-                let mut object = Object::new(path, false, rank, symbols);
+                let mut object = Object::new(path, &path.join(name), rank, symbols);
                 object.library = Some(path.to_owned());
-                self.objects.push(object);
+                self.add(path, object);
             }
         }
     }
@@ -261,6 +322,7 @@ impl Pool {
         let mut strong: HashSet<_> = harness.symbols.strong.iter().collect();
         let mut missing = BTreeSet::new();
         let mut doubtful = BTreeSet::new();
+        let mut tie = None;
         let mut whole_libraries = HashSet::new();
         let mut next = 0;
         while let Some(&user) = objects.get(next) {
@@ -292,16 +354,21 @@ impl Pool {
                     let is_standard = standard.contains(name);
                     // Only a library's own code gets its replacement of a standard function.
                     let candidates = definers.get(name.as_str()).into_iter().flatten().copied();
-                    let best = candidates
-                        .filter(|other| !is_standard || is_mate(other))
-                        .min_by_key(|other| {
-                            (
-                                clashes(other),
-                                other.rank,
-                                !is_mate(other),
-                                !other.symbols.strong.contains(name),
-                            )
-                        });
+                    let candidates = candidates.filter(|other| !is_standard || is_mate(other));
+                    let mut equals = choice::least(candidates.collect(), |other| {
+                        (
+                            clashes(other),
+                            other.rank,
+                            !is_mate(other),
+                            !other.symbols.strong.contains(name),
+                        )
+                    });
+                    // Weak definitions, such as those of inline functions, are meant to be alike.
+                    if equals.len() > 1 && equals[0].symbols.strong.contains(name) {
+                        equals = choice::narrow(equals, user, &definers);
+                        tie = tie.or_else(|| Tie::among(name, &equals));
+                    }
+                    let best = equals.first().copied();
                     missing.extend((best.is_none() && !is_standard).then(|| name.clone()));
                     doubtful.extend(
                         best.filter(|best| best.rank >= Rank::Extra)
@@ -325,6 +392,7 @@ impl Pool {
             objects,
             missing,
             doubtful,
+            tie,
         }
     }
 }
@@ -410,7 +478,7 @@ mod tests {
             has_constructor: name.contains("registers"),
             ..Symbols::default()
         };
-        let mut object = Object::new(Path::new(name), false, rank, symbols);
+        let mut object = Object::new(Path::new(name), Path::new(name), rank, symbols);
         object.library = name.split_once('/').map(|(library, _)| library.into());
         object
     }
@@ -443,5 +511,37 @@ mod tests {
             .collect();
         assert_eq!(files, ["harness", "lib/parse", "lib/lex", "lib/registers"]);
         assert_eq!(Vec::from_iter(selection.missing), ["inflate"]);
+    }
+
+    #[test]
+    fn only_different_sources_that_nothing_decides_between_are_a_tie() {
+        let chosen = |needs: &str, change: fn(&mut [Object])| {
+            let mut pool = Pool::default();
+            pool.objects
+                .push(object("a/null", Rank::Library, "parse", ""));
+            pool.objects
+                .push(object("b/real", Rank::Library, "parse reset", ""));
+            change(&mut pool.objects);
+            let harness = object("harness", Rank::WithHarness, "", needs);
+            let selection = pool.select(&harness, &HashSet::new());
+            let file = selection.objects[1].file.display().to_string();
+            selection.tie.map_or(file, |_| "tie".to_owned())
+        };
+        assert_eq!(chosen("parse", |_| {}), "tie");
+        assert_eq!(chosen("parse reset", |_| {}), "b/real");
+        assert_eq!(
+            chosen("parse", |all| all[1].source = "a/null".into()),
+            "a/null"
+        );
+        let in_one_link = |all: &mut [Object]| {
+            all[0].positions.insert(0, 2);
+            all[1].positions.insert(0, 1);
+        };
+        assert_eq!(chosen("parse", in_one_link), "b/real");
+        let in_two_links = |all: &mut [Object]| {
+            all[0].positions.insert(0, 2);
+            all[1].positions.insert(1, 1);
+        };
+        assert_eq!(chosen("parse", in_two_links), "tie");
     }
 }

@@ -204,14 +204,24 @@ impl Workspace {
     pub fn with_original_paths(&self, text: &str) -> String {
         let origin = self.origin.to_string_lossy();
         text.replace(&*self.copy.to_string_lossy(), &origin)
+            .replace(&*self.copy_from_build().to_string_lossy(), &origin)
             .replace("../source/", &format!("{origin}/"))
     }
 
+    /// The copy as Meson spells it in the sources of a unity build.
+    fn copy_from_build(&self) -> PathBuf {
+        self.build_folder().join("../source")
+    }
+
     /// Flags that make debug information and `__FILE__` name the user's files. Meson's paths are relative.
-    pub fn path_flags(&self) -> [String; 2] {
+    pub fn path_flags(&self) -> [String; 3] {
         let origin = self.origin.display();
-        [self.copy.as_path(), Path::new("../source")]
-            .map(|copy| format!("-ffile-prefix-map={}={origin}", copy.display()))
+        [
+            self.copy.clone(),
+            self.copy_from_build(),
+            "../source".into(),
+        ]
+        .map(|copy| format!("-ffile-prefix-map={}={origin}", copy.display()))
     }
 
     pub fn compiler_script(&self, language: Language) -> PathBuf {

@@ -66,6 +66,13 @@ impl Target {
             found.parts.push(part);
             found.hides_code_under_test = true;
         }
+        if let Some(project) = &self.spec.project {
+            for part in found.iter_mut().flat_map(|found| &mut found.parts) {
+                if let Some(original) = project.original_of(Path::new(part.as_str())) {
+                    *part = shown(&original);
+                }
+            }
+        }
         found
     }
 

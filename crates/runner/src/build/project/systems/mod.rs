@@ -1,10 +1,10 @@
 //! Finds a project's build system, and runs it until the objects are current.
 
 mod cmake;
+mod edits;
 mod make;
 mod meson;
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{env, fmt, fs};
@@ -14,7 +14,6 @@ pub(super) use cmake::INTERFACE_SOURCE;
 use serde::{Deserialize, Serialize};
 
 use super::Project;
-use super::journal::{self, Kind};
 use super::workspace::{Outcome, Workspace, text_of};
 
 /// The last words of options that turn on parts which a harness does not need, and which often need the network.
@@ -36,10 +35,6 @@ const EXTRAS: [&str; 15] = [
     "doxygen",
 ];
 const NEGATIONS: [&str; 4] = ["disable", "no", "skip", "without"];
-/// An edit to such a file changes no object.
-const INERT_EXTENSIONS: [&str; 9] = [
-    "md", "rst", "toml", "dict", "yml", "html", "jsonl", "sarif", "log",
-];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -227,7 +222,9 @@ impl Build<'_> {
         let redoes_configure = |path: &PathBuf| {
             self.system == BuildSystem::Autotools && make::is_read_by_configure(path)
         };
-        if workspace.state.edited.keys().any(redoes_configure) {
+        if workspace.state.edited.keys().any(redoes_configure)
+            || !self.is_handwritten(workspace) && edits::may_outdate_generated_files(workspace)
+        {
             workspace.start_afresh()?;
         }
         let goals = self.goals(workspace, extent).join(" ");
@@ -238,7 +235,7 @@ impl Build<'_> {
         let mut failure = self.configure_and_build(workspace, extent)?;
         // A handwritten Makefile seldom lists all headers, and a build that fails may stop short of an object.
         let is_doubtful = failure.is_some() || self.is_handwritten(workspace);
-        if is_doubtful && !has_compiled_each_edit(workspace) {
+        if is_doubtful && !edits::are_all_compiled(workspace) {
             workspace.start_afresh()?;
             failure = self.configure_and_build(workspace, extent)?;
         }
@@ -301,27 +298,6 @@ impl Build<'_> {
             BuildSystem::Make => make::build(workspace, self.flags, &goals),
         }
     }
-}
-
-/// Whether each edited file is one that no object depends on, or a source that has gone to the compiler since.
-fn has_compiled_each_edit(workspace: &Workspace) -> bool {
-    let calls = journal::read(&workspace.folder);
-    workspace.state.edited.iter().all(|(path, edited)| {
-        let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default();
-        let mut own = calls
-            .iter()
-            .filter(|call| call.kind == Kind::Object && call.sources.contains(path))
-            .peekable();
-        if own.peek().is_none() {
-            return INERT_EXTENSIONS.contains(&extension)
-                || text_of(path).contains("LLVMFuzzerTestOneInput");
-        }
-        own.all(|call| {
-            let noted = fs::metadata(journal::entry_path(&workspace.folder, &call.output))
-                .and_then(|found| found.modified());
-            noted.is_ok_and(|noted| noted >= *edited)
-        })
-    })
 }
 
 #[test]
