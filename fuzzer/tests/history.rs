@@ -727,3 +727,140 @@ fn the_target_that_reaches_the_change_is_searched_first() {
         .filter(|line| line.contains("fuzzing with"));
     assert!(turns.next().unwrap().starts_with("[b]"), "{}", ran.stderr);
 }
+
+#[test]
+#[ignore = "needs git"]
+fn a_new_library_file_that_misuses_old_code_is_not_excused() {
+    let library = "int *volatile place;\nvoid put(int *at) {\n  *at = 1;\n}\n";
+    // The second is in no stack.
+    for (new, call) in [("put(0);", ""), ("place = 0;", "put(place);")] {
+        let project = repository();
+        project.write("lib.c", library);
+        commit(&project, "library");
+        git(&project, "checkout --quiet -b change");
+        let flags = "cflags = \"lib.c new.c\"\n";
+        project.write("cgfuzz.toml", [DEFAULTS, TARGET, flags].concat());
+        let names = "extern int *volatile place;\nvoid put(int *);\nvoid fresh(void);\n";
+        project.write(
+            "new.c",
+            format!("{names}void fresh(void) {{\n{new}\nplace = 0;\n}}\n"),
+        );
+        let body = format!("if (size && data[0] == 'N') {{ fresh(); {call} }}\n");
+        commit_parser(&project, &[names, CLEAN, &body], "new");
+        let ran = project.cgfuzz(PULL_REQUEST).expect(1);
+        assert_eq!(failing(&project, &ran), ["*at = 1;"]);
+    }
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_new_way_to_the_line_of_a_known_bug_is_red_and_is_named() {
+    let project = repository();
+    let start = "int *volatile at = (int *)&sink;\nif (size && data[0] == 'O') at = nowhere;\n";
+    let fault = "*at = 1;\n";
+    commit_parser(&project, &[CLEAN, start, fault], "old");
+    let id = only_id(&project);
+    git(&project, "checkout --quiet -b change");
+    let new = "if (size && data[0] == 'N') at = nowhere;\n";
+    commit_parser(&project, &[CLEAN, start, new, fault], "new");
+    let job = project.cgfuzz(PULL_REQUEST).expect(1).json();
+    assert_eq!(job["failing"], json!([id]));
+    let file = job["base"]["new_inputs"][0]["file"].as_str().unwrap();
+    assert_eq!(project.text(file), "NEW");
+    let summary = project.text("cgfuzz-reports/summary.md");
+    assert!(summary.contains("opens a new way"), "{summary}");
+    commit_parser(&project, &[CLEAN, start, "\n", fault], "mended");
+    project.cgfuzz(PULL_REQUEST).expect(0);
+    assert!(!project.path(file).exists());
+}
+
+#[test]
+#[ignore = "needs git"]
+fn targets_share_one_build_of_the_base_which_sees_its_own_commit() {
+    let project = repository();
+    let log = project.temporary().with_file_name("builds");
+    let build = format!("build = \"git rev-parse HEAD >> {}\"\n", log.display());
+    let second = TARGET.replace("targets.parser", "targets.second");
+    project.write("cgfuzz.toml", [&build, DEFAULTS, TARGET, &second].concat());
+    let base = commit_parser(&project, &[CLEAN, OLD], "old");
+    git(&project, "checkout --quiet -b change");
+    project.write("README", "words");
+    let head = commit(&project, "words");
+    let mut job = project.command(PULL_REQUEST);
+    Ran::of(job.env("GIT_DIR", project.path(".git"))).expect(0);
+    assert_eq!(
+        fs::read_to_string(log).unwrap(),
+        format!("{head}\n{base}\n")
+    );
+    project.assert_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs git"]
+fn bisect_follows_a_rename_and_has_a_caveat_for_a_file_that_it_cannot_follow() {
+    let project = repository();
+    fs::remove_file(project.path("cgfuzz.toml")).unwrap();
+    project.write("old.c", LIBRARY.replace("'O'", "'-'"));
+    let good = commit_parser(&project, &[CLEAN, CALL], "good");
+    project.write("old.c", LIBRARY);
+    let culprit = commit(&project, "bug");
+    git(&project, "mv old.c lib.c");
+    let config = [DEFAULTS, TARGET, "cflags = \"lib.c\"\n"].concat();
+    project.write("cgfuzz.toml", config);
+    let renaming = commit(&project, "rename");
+    let id = only_id(&project);
+    let line = format!("bisect {id} --good {good} --json --target parser");
+    let answer = project.cgfuzz(&line).expect(0).json();
+    assert_eq!(answer["commit"], culprit);
+    assert_eq!(answer["caveat"], Value::Null);
+
+    project.write("lib.c", LIBRARY.to_owned() + &"// more words\n".repeat(50));
+    commit(&project, "rewrite");
+    let answer = bisect(&project, &id, &good).expect(0).json();
+    assert_eq!(answer["commit"], renaming);
+    assert!(answer["caveat"].as_str().unwrap().contains("lacks lib.c"));
+}
+
+#[test]
+#[ignore = "needs git"]
+fn turning_a_sanitizer_on_is_not_blamed_for_what_it_shows() {
+    let project = repository();
+    let overflow = "if (size && data[0] == 'O') sink = data[size];\n";
+    commit_parser(&project, &[CLEAN, overflow], "old");
+    git(&project, "checkout --quiet -b change");
+    let defaults = DEFAULTS.replace("none", "address");
+    project.write("cgfuzz.toml", defaults + TARGET);
+    commit(&project, "sanitizer");
+    let ran = project.cgfuzz(PULL_REQUEST).expect(0);
+    assert_eq!(ran.json()["base"]["excused"][0], ran.only_finding()["id"]);
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_finding_is_not_closed_while_a_commit_of_the_base_cannot_be_built() {
+    let project = repository();
+    commit_parser(&project, &[CLEAN], "good");
+    git(&project, "branch change");
+    commit_parser(&project, &[CLEAN, OLD], "bug");
+    project.cgfuzz(PULL_REQUEST).expect(0);
+    commit_parser(&project, &[CLEAN, OLD, "broken"], "broken");
+    git(&project, "checkout --quiet change");
+    project.write("README", "words");
+    commit(&project, "words");
+    let ran = project.cgfuzz(PULL_REQUEST).expect(0);
+    assert_eq!(ran.each("status"), ["new"]);
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_merge_is_not_blamed_alone_if_the_tip_of_its_branch_cannot_be_built() {
+    let project = repository();
+    let good = commit_parser(&project, &[CLEAN], "good");
+    git(&project, "checkout --quiet -b side");
+    let tip = commit_parser(&project, &[CLEAN, NEW, "broken"], "bug");
+    git(&project, "checkout --quiet main");
+    git(&project, "merge --quiet --no-ff --no-commit side");
+    let merge = commit_parser(&project, &[CLEAN, NEW], "merge");
+    let answer = bisect(&project, &only_id(&project), &good).expect(2).json();
+    assert_eq!(answer["candidates"], json!([tip, merge]));
+}

@@ -12,7 +12,7 @@ use cgfuzz_triage::gate::Presence;
 use cgfuzz_triage::store::FirstCommit;
 
 use super::config::TargetConfig;
-use super::revisions::{Revisions, Sighting, Wanted};
+use super::revisions::{Checkouts, Revisions, Sighting, Wanted};
 use crate::history::probes::{self, Candidate, Mark, Step};
 use crate::history::{Commit, short};
 
@@ -89,7 +89,10 @@ impl Bisection<'_> {
             Presence::Hidden(other) => Some(format!(
                 "before it the input ends at another bug, {other}, which may have hidden this one"
             )),
-            _ => None,
+            _ => sighting.borrowed.map(|file| {
+                let file = file.display();
+                format!("the commit before it lacks {file} and was built with today's, so the bug may have been in other code before")
+            }),
         };
         Ok(Answer::First {
             commit: commit.clone(),
@@ -136,15 +139,20 @@ impl Bisection<'_> {
                 return Ok((Answer::Among(among), None));
             }
             let mut branch = Vec::new();
+            let mut unbuilt = Vec::new();
             for tip in first.parents.iter().skip(1) {
                 branch = repository.line_to(tip, &[good, &first.parents[0]])?;
-                if !branch.is_empty() && self.has_finding(question, &mut branch)? {
+                if self.has_finding(question, &mut branch, &mut unbuilt)? {
                     break;
                 }
                 branch.clear();
             }
-            if branch.is_empty() {
+            if branch.is_empty() && unbuilt.is_empty() {
                 return Ok((first_is(&first), first.parents.first().cloned()));
+            } else if branch.is_empty() {
+                unbuilt.reverse();
+                unbuilt.push(first.hash);
+                return Ok((Answer::Among(unbuilt), None));
             }
             line = branch;
             merge = Some(first);
@@ -152,12 +160,19 @@ impl Bisection<'_> {
     }
 
     /// Whether the newest commit of a merged branch that can be built has the finding. The branch then ends there.
-    fn has_finding(&mut self, question: Question, branch: &mut Vec<Commit>) -> Result<bool> {
+    /// The newer ones, which cannot be built, move to `unbuilt`.
+    fn has_finding(
+        &mut self,
+        question: Question,
+        branch: &mut Vec<Commit>,
+        unbuilt: &mut Vec<String>,
+    ) -> Result<bool> {
         while let Some(tip) = branch.last() {
+            check_skips(unbuilt.len())?;
             match self.mark(question, &tip.hash)? {
-                Mark::Skipped => branch.pop(),
+                Mark::Skipped => unbuilt.extend(branch.pop().map(|commit| commit.hash)),
                 mark => return Ok(mark == Mark::Bad),
-            };
+            }
         }
         Ok(false)
     }
@@ -176,10 +191,7 @@ impl Bisection<'_> {
             };
             let marks: Vec<_> = candidates.iter().filter_map(|commit| commit.mark).collect();
             let skips = marks.iter().filter(|&&mark| mark == Mark::Skipped).count();
-            ensure!(
-                skips < MOST_SKIPS,
-                "{skips} commits could not be built or run, so the search was given up"
-            );
+            check_skips(skips)?;
             let tip = &line[line.len() - 1..];
             if skips == SKIPS_BEFORE_DOUBT
                 && skips == marks.len()
@@ -224,7 +236,8 @@ impl Bisection<'_> {
         let wanted: Vec<_> = self.wanted.iter().collect();
         let sightings = self
             .revisions
-            .look_for(commit, self.target, &wanted, self.end)
+            .build(commit, self.target, &mut Checkouts::default(), self.end)
+            .and_then(|built| built.look_for(&wanted, self.end))
             .unwrap_or_else(|error| {
                 let failure = Presence::Unknown(format!("it cannot be built: {error:#}"));
                 vec![failure.into(); wanted.len()]
@@ -249,6 +262,14 @@ impl Bisection<'_> {
         ensure!(Instant::now() < self.end, "the time was up");
         Ok(())
     }
+}
+
+fn check_skips(skips: usize) -> Result<()> {
+    ensure!(
+        skips < MOST_SKIPS,
+        "{skips} commits could not be built or run, so the search was given up"
+    );
+    Ok(())
 }
 
 fn first_is(commit: &Commit) -> Answer {

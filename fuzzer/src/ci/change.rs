@@ -55,12 +55,13 @@ impl Change {
         Self { changed, touched }
     }
 
-    /// Has the target's search favour the inputs that reach the change.
+    /// Has the target's search favour the inputs that reach the change, and keep some of those that fail.
     pub fn steer(&self, run: &mut TargetRun) {
         let builds = run.target.as_ref().map(|target| target.builds());
         let Some(subject) = builds.as_ref().and_then(|builds| builds.first()) else {
             return;
         };
+        run.config.search.failing = Some(Arc::default());
         match nearby_edges::distances(&subject.target, &subject.limits, &self.touched) {
             Ok(distances) => run.config.search.focus = Some(Arc::new(Focus::new(&distances))),
             Err(error) => run.console.warn(&format!(

@@ -46,6 +46,10 @@ impl Tree {
         })
     }
 
+    pub(super) fn root(&self) -> &Path {
+        &self.root
+    }
+
     fn lock(&self) -> RwLockWriteGuard<'_, Built> {
         self.built.write().unwrap_or_else(PoisonError::into_inner)
     }
@@ -133,14 +137,6 @@ impl TargetBuild {
     /// `None` if there are no commands.
     pub fn builder(&self) -> Option<Arc<dyn Builder>> {
         (!self.commands().is_empty()).then(|| Arc::new(self.clone()) as _)
-    }
-
-    /// The same commands for another checkout, in which nothing counts as built yet.
-    pub(super) fn under(&self, root: &Path) -> Self {
-        Self {
-            tree: Tree::new(root, self.shared().clone()),
-            ..self.clone()
-        }
     }
 
     pub(super) fn run_shared(&self, limit: Duration, console: &Console) -> Result<(), String> {

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cgfuzz_base::error::Context;
+use cgfuzz_base::files::{self, Durability};
 use cgfuzz_triage::export::Format;
 use cgfuzz_triage::store::{Store, Suppression};
 
@@ -16,6 +17,9 @@ pub const REPORTS: [(Format, &str); 4] = [
     (Format::Html, "index.html"),
 ];
 pub const STATS: &str = "stats.jsonl";
+/// Among the reports: the inputs that fail only with a pull request's change.
+const NEW_INPUTS: &str = "new-inputs";
+const NEW_INPUT_PREFIX: &str = "crash_";
 /// This suffix on its reason marks a suppression as coming from the configuration, not `cgfuzz suppress`.
 const CONFIGURED: &str = " (configured)";
 
@@ -32,7 +36,7 @@ pub fn create_folder(folder: &Path) -> Result<()> {
 pub fn clear_reports(folder: &Path) -> Result<()> {
     create_folder(folder)?;
     for (_, name) in REPORTS {
-        cgfuzz_base::files::check_own_report(&folder.join(name))?;
+        files::check_own_report(&folder.join(name))?;
     }
     for name in REPORTS.map(|(_, name)| name).into_iter().chain([STATS]) {
         match fs::remove_file(folder.join(name)) {
@@ -40,7 +44,27 @@ pub fn clear_reports(folder: &Path) -> Result<()> {
             removed => removed.to("replace", folder.join(name))?,
         }
     }
+    let inputs = folder.join(NEW_INPUTS);
+    files::check_plain(&inputs)?;
+    for entry in fs::read_dir(&inputs).into_iter().flatten().flatten() {
+        if entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(NEW_INPUT_PREFIX)
+        {
+            fs::remove_file(entry.path()).to("replace", entry.path())?;
+        }
+    }
     Ok(rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).to("write in", folder)?)
+}
+
+/// Returns the input's file.
+pub fn save_new_input(reports: &Path, id: &str, input: &[u8]) -> Result<PathBuf> {
+    let folder = reports.join(NEW_INPUTS);
+    fs::create_dir_all(&folder).to("create", &folder)?;
+    let file = folder.join(format!("{NEW_INPUT_PREFIX}{id}.bin"));
+    files::write(&file, input, Durability::Written)?;
+    Ok(file)
 }
 
 pub fn create_state(state: &Path) -> Result<()> {

@@ -10,6 +10,7 @@
 
 mod base;
 mod bisect;
+mod borrowing;
 mod change;
 mod commands;
 mod config;

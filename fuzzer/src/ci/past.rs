@@ -9,7 +9,7 @@ use cgfuzz_triage::gate::{JobVerdict, TargetEvidence};
 use cgfuzz_triage::store::{Record, Store};
 use serde_json::{Value, json};
 
-use super::base::Base;
+use super::base::{Base, TIME_FOR_INPUTS};
 use super::change::ChangeCoverage;
 use super::config::JobConfig;
 use super::nightly::Nightly;
@@ -34,6 +34,8 @@ pub struct Past {
     bisects: bool,
     /// The time that the build of another commit is expected to take.
     build_time: Duration,
+    /// The same for all targets at all commits of the base.
+    base_time: Duration,
     coverage: Option<ChangeCoverage>,
     bisections: Vec<String>,
 }
@@ -43,7 +45,7 @@ impl Past {
         let source = config.source.clone();
         match &config.base {
             Some(revision) => Self {
-                base: Some(Base::find(revision, source, console)),
+                base: Some(Base::find(revision, source, &config.reports, console)),
                 ..Self::default()
             },
             None => Self {
@@ -57,6 +59,9 @@ impl Past {
     /// To be called once the targets are built, which took `build_time`.
     pub fn prepare(&mut self, runs: &mut [TargetRun], build_time: Duration) {
         self.build_time = build_time * BUILD_FACTOR + OVERHEAD;
+        let programs = runs.iter().filter(|run| run.is_program()).count() as u32;
+        let commits = self.base.as_ref().map_or(0, |base| base.commits.len()) as u32;
+        self.base_time = (build_time * BUILD_FACTOR + OVERHEAD * programs) * commits;
         if let Some(change) = self.base.as_ref().and_then(|base| base.change.as_ref()) {
             runs.iter_mut().for_each(|run| change.steer(run));
         }
@@ -72,7 +77,10 @@ impl Past {
         let programs = runs.iter().filter(|run| run.is_program());
         let names: Vec<_> = programs.map(|run| run.config.name.clone()).collect();
         let (needed, has_work): (_, HasWork) = match (&self.base, &self.nightly) {
-            (Some(base), _) if !base.commits.is_empty() => (self.build_time, Base::has_work),
+            (Some(base), _) if !base.commits.is_empty() => (
+                self.base_time + TIME_FOR_INPUTS.0 * names.len() as u32,
+                Base::has_work,
+            ),
             (_, Some(nightly)) if self.bisects => (
                 nightly.time_needed(store, &names, self.build_time)?,
                 Nightly::has_work,
@@ -109,10 +117,7 @@ impl Past {
             let reports = runs.iter().filter_map(|run| run.coverage.as_ref());
             self.coverage = base.change.as_ref().map(|change| change.coverage(reports));
         }
-        // A finding from the search's last moment must not be blamed on the change only for lack of time.
-        let end = end.max(Instant::now() + self.build_time);
-        let mut targets = runs.iter_mut().zip(evidence);
-        targets.try_for_each(|(run, evidence)| base.compare(run, evidence, store, end))
+        base.compare(runs, evidence, store, end, self.base_time)
     }
 
     /// Bisects a nightly job's new findings.
@@ -149,6 +154,13 @@ impl Past {
                 excused.unwrap_or_default()
             ));
         }
+        for (id, file) in &base.new_inputs {
+            job.history.push(format!(
+                "The base has {id} too, but the change opens a new way to it: {} passes on the base and fails here. \
+                 Either the change has a bug of its own at that place, or it lets new input reach the old one.",
+                file.display()
+            ));
+        }
         for text in base.problem.iter().chain(&base.doubts) {
             let line = text.lines().next().unwrap_or_default();
             job.history.push(format!("Warning: {line}"));
@@ -165,9 +177,14 @@ impl Past {
     /// The `base` of the job's JSON.
     pub fn base_json(&self, verdict: &JobVerdict) -> Value {
         self.base.as_ref().map_or(Value::Null, |base| {
+            let files = base.new_inputs.iter();
+            let new_inputs: Value = files
+                .map(|(id, file)| json!({"id": id, "file": file.to_string_lossy()}))
+                .collect();
             json!({
                 "revision": base.revision, "commit": base.commits.first(), "problem": base.problem,
                 "excused": verdict.excused, "changed_lines": self.coverage,
+                "new_inputs": new_inputs,
             })
         })
     }

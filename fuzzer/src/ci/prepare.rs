@@ -1,7 +1,7 @@
 //! Gets the targets ready. Build commands run one at a time, since they share a source tree. Then the targets
 //! are opened in parallel, which compiles them if need be and detects their kind.
 
-use std::path::Path;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -13,6 +13,7 @@ use cgfuzz_triage::cli::configured::Builder;
 use rustix::process::Pid;
 
 use super::TICK;
+use super::commands::{TargetBuild, Tree};
 use super::config::{BuildCommands, TargetConfig};
 use super::target_run::TargetRun;
 use crate::search::{FuzzTarget, TargetKind};
@@ -31,19 +32,21 @@ fn limit(build: &BuildCommands, share: f64, end: Instant) -> Duration {
         .map_or(left.mul_f64(share), |timeout| timeout.min(left))
 }
 
-/// Builds and opens a configured target in another checkout of the repository, such as a git worktree. `root`
-/// stands for the folder of `cgfuzz.toml` there.
+/// Builds and opens a configured target in another checkout of the repository, such as a git worktree. The
+/// absolute root of `tree` stands for the folder of `cgfuzz.toml` there.
 ///
-/// The `build` commands run in `root`, and the paths of `target`, `project`, `cflags` and `check` are taken from
+/// The `build` commands run in that root, and the paths of `target`, `project`, `cflags` and `check` are taken from
 /// there. Seeds, dictionaries and the corpus stay those of the working directory. Only `build-timeout` and an
 /// interrupt limit the time.
 fn open_under(
-    root: &Path,
+    tree: Arc<Tree>,
     target: &TargetConfig,
     console: &mut Console,
 ) -> Result<Box<dyn FuzzTarget>> {
-    let root = std::path::absolute(root)?;
-    let build = target.build.under(&root);
+    let build = TargetBuild {
+        tree,
+        ..target.build.clone()
+    };
     let mut kind = target.kind.clone();
     let TargetKind::Program(program) = &mut kind else {
         bail!(
@@ -51,7 +54,7 @@ fn open_under(
             target.name
         );
     };
-    program.move_to(&root)?;
+    program.move_to(build.tree.root())?;
     program.target.builder = build.builder();
     kind.open(&target.search, console)
 }
@@ -150,14 +153,13 @@ fn open_all(runs: &mut [TargetRun], cores: usize, share: f64, end: Instant) {
 
 /// [`open_under`], with a deadline.
 pub fn open_under_until(
-    root: &Path,
+    tree: Arc<Tree>,
     target: &TargetConfig,
     mut console: Console,
     end: Instant,
 ) -> Result<Box<dyn FuzzTarget>> {
-    let root = root.to_owned();
     let target = target.clone();
-    let open = move || open_under(&root, &target, &mut console);
+    let open = move || open_under(tree, &target, &mut console);
     let mut opening = Opening::start(open, end.saturating_duration_since(Instant::now()));
     loop {
         match opening.settle() {

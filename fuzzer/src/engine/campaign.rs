@@ -17,6 +17,7 @@ use cgfuzz_triage::remote::Arrivals;
 use super::checkers::Patterns;
 use super::config::{SearchConfig, StopReason};
 use super::constants::Constants;
+use super::failing::FailingInputs;
 use super::focus::Focus;
 use super::iterations::IterationBudget;
 use super::lines::ReachedLines;
@@ -88,6 +89,7 @@ pub struct Campaign {
     /// Why one of the builds cannot be checked for leaks, and what to do about it.
     leak_check_problem: OnceLock<String>,
     pub focus: Option<Arc<Focus>>,
+    pub failing: Option<Arc<FailingInputs>>,
     pub tokens: Vec<Vec<u8>>,
     pub grammar: Option<Arc<Grammar>>,
     disabled: Vec<Technique>,
@@ -155,6 +157,7 @@ impl Campaign {
             tokens: config.tokens,
             grammar: config.grammar,
             focus: config.focus,
+            failing: config.failing,
             disabled: config.disabled,
             constants: OnceLock::new(),
             patterns: OnceLock::new(),

@@ -164,7 +164,13 @@ impl Checkers {
                     strict.follow(session, &stop, intake)?;
                     match stop.failure.as_ref().map(|failure| failure.fate) {
                         Some(Fate::TimedOut) => counts.timeouts.fetch_add(1, Relaxed),
-                        Some(_) => counts.crashes.fetch_add(1, Relaxed),
+                        Some(_) => {
+                            // Inputs are chosen for these builds by their edges, so they are as varied as a corpus.
+                            if let Some(failing) = &campaign.failing {
+                                failing.offer(session.input(stop.index), false, &[], None);
+                            }
+                            counts.crashes.fetch_add(1, Relaxed)
+                        }
                         None => continue,
                     };
                     strict.record(session, &stop, intake)?;

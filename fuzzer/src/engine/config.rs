@@ -8,6 +8,7 @@ use cgfuzz_runner::{Limits, Target};
 use cgfuzz_triage::remote::Arrivals;
 use serde::Serialize;
 
+use super::failing::FailingInputs;
 use super::focus::Focus;
 use super::saved_schedule::SavedSchedule;
 use super::techniques::Technique;
@@ -27,6 +28,7 @@ pub struct SearchConfig {
     /// The inputs that other machines find while the search runs.
     pub arrivals: Option<Arrivals>,
     pub focus: Option<Arc<Focus>>,
+    pub failing: Option<Arc<FailingInputs>>,
     pub tokens: Vec<Vec<u8>>,
     pub grammar: Option<Arc<Grammar>>,
     pub disabled: Vec<Technique>,

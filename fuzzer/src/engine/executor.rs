@@ -132,7 +132,9 @@ impl BatchExecutor {
             .or(hashes_for_checkers.then_some(Hashing::Edges));
         let request_with_hashes = RunRequest {
             hashing,
-            trace_failures: request.trace_failures || self.sink.wants_traces(),
+            trace_failures: request.trace_failures
+                || self.sink.wants_traces()
+                || self.campaign.failing.is_some(),
             ..*request
         };
         let Some(mut stop) =
@@ -195,6 +197,15 @@ impl BatchExecutor {
         let counts = &self.campaign.counts;
         if failure.fate != Fate::TimedOut {
             counts.crashes.fetch_add(1, Relaxed);
+            if let Some(failing) = &self.campaign.failing {
+                let trace = stop.is_traced.then(|| self.session.trace());
+                let trace: Vec<_> = trace.into_iter().flatten().collect();
+                let (input, focus) = (
+                    self.session.input(stop.index),
+                    self.campaign.focus.as_deref(),
+                );
+                failing.offer(input, self.is_claimed, &trace, focus);
+            }
         } else if request
             .timeout
             .is_some_and(|limit| limit < self.campaign.limits.timeout)

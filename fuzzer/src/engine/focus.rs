@@ -47,11 +47,15 @@ impl Focus {
         self.nearness.get(edge as usize).copied().unwrap_or(0.0)
     }
 
+    pub(super) fn is_changed(&self, edge: u32) -> bool {
+        self.nearness(edge) >= 1.0
+    }
+
     /// The edges of an entry's trace that are in the focus.
     pub(super) fn edges_in(&self, trace: &[Feature]) -> Vec<u32> {
         let edges = trace.iter().map(|&(edge, _)| edge);
         let edges: Vec<_> = edges.filter(|&edge| self.nearness(edge) > 0.0).collect();
-        if edges.iter().any(|&edge| self.nearness(edge) >= 1.0) {
+        if edges.iter().any(|&edge| self.is_changed(edge)) {
             self.is_reached.store(true, Relaxed);
         }
         edges

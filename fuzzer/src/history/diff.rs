@@ -61,6 +61,13 @@ impl Diff {
         Self { files }
     }
 
+    /// The old side's name for a file of the new side, if it has been renamed.
+    pub fn old_name(&self, file: &Path) -> Option<&Path> {
+        let mut files = self.files.iter();
+        let diff = files.find(|diff| diff.path.as_deref() == Some(file))?;
+        diff.old_path.as_deref().filter(|old| *old != file)
+    }
+
     /// Where a line of the old side is on the new one; `None` if it was removed.
     pub fn follow(&self, old_file: &Path, line: u32) -> Option<FollowedLine> {
         let mut files = self.files.iter();

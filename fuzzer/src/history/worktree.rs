@@ -44,10 +44,9 @@ impl Worktree {
         })
     }
 
-    /// Copies a file of the user's checkout here, unless the commit has it. Returns whether it did.
-    pub fn borrow(&self, repository: &Repository, file: &Path) -> Result<bool> {
+    /// Copies `original` to `file` here, unless the commit has that. Returns whether it did.
+    pub fn add(&self, original: &Path, file: &Path) -> Result<bool> {
         let copy = self.root.join(file);
-        let original = repository.root.join(file);
         let nearest = copy.ancestors().find_map(|above| above.canonicalize().ok());
         // A link in the commit could lead out of the worktree.
         let is_inside = nearest.is_some_and(|found| found.starts_with(&self.root));

@@ -188,6 +188,7 @@ impl Inputs {
             schedule,
             arrivals: None,
             focus: search.focus.clone(),
+            failing: search.failing.clone(),
             tokens: self.tokens.clone(),
             grammar: self.grammar.clone(),
             disabled: options.disabled.clone(),

@@ -30,7 +30,7 @@ pub use service::{ApiOptions, ServiceTarget};
 
 use crate::corpus;
 use crate::coverage::CoverageReport;
-use crate::engine::{Focus, Statistics, StopConditions};
+use crate::engine::{FailingInputs, Focus, Statistics, StopConditions};
 
 /// The options that a search has whether its target is a program or a service.
 #[derive(Debug, Clone)]
@@ -52,6 +52,8 @@ pub struct SearchOptions {
     pub sync: Option<SyncOptions>,
     /// The part of a program that is to get most of the time.
     pub focus: Option<Arc<Focus>>,
+    /// Where to keep some of the inputs that fail, for a comparison with the base of a pull request.
+    pub failing: Option<Arc<FailingInputs>>,
 }
 
 impl Default for SearchOptions {
@@ -67,6 +69,7 @@ impl Default for SearchOptions {
             allows_inert: false,
             sync: None,
             focus: None,
+            failing: None,
         }
     }
 }

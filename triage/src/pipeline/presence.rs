@@ -1,10 +1,12 @@
 //! Runs a finding's inputs on a build of another revision, to learn whether that revision has the same bug.
 //! Nothing is stored.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cgfuzz_base::Cancel;
 use cgfuzz_base::error::Result;
+use cgfuzz_runner::Sanitizer;
 use cgfuzz_runner::target::Server;
 
 use super::drift;
@@ -19,6 +21,9 @@ use crate::report::{Frame, base_name};
 use crate::store::{Conditions, Record, Reproducibility, Store, StoredInput};
 use crate::subject::Subject;
 
+/// An input has to pass this often at one revision, and fail as often at another, to tell them apart.
+const PROVING_RUNS: u32 = 5;
+
 /// How the sources of the other revision relate to those in which the finding was last seen.
 pub trait Lineage {
     /// Where a line of the other revision has gone; `None` if it was removed.
@@ -29,6 +34,28 @@ pub trait Lineage {
 
     /// Whether the file belongs to the user's checkout, and the other revision has another version of it.
     fn is_stray(&self, file: &Path) -> bool;
+}
+
+/// The sources in which the finding was last seen.
+struct Unchanged;
+
+impl Lineage for Unchanged {
+    fn follow(&self, file: &Path, line: u32) -> Option<FollowedLine> {
+        Some(FollowedLine {
+            file: file.to_owned(),
+            line,
+            is_edited: false,
+        })
+    }
+
+    /// Nothing has moved, so a failure with the finding's id on another line is on a twin of its line.
+    fn are_twins(&self, _: &Path, _: [u32; 2]) -> bool {
+        true
+    }
+
+    fn is_stray(&self, _: &Path) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -118,6 +145,8 @@ impl<'a> OtherBuild<'a> {
             )
         } else if presence != Presence::Lacks {
             return Ok(presence);
+        } else if let Some(missing) = self.missing_sanitizer(finding) {
+            format!("its build lacks the {} sanitizer", missing.name())
         } else if finding.cases.iter().all(has_never_failed) {
             "the finding has never failed outside the search".to_owned()
         } else if finding.record.class() == Class::MemoryLeak && !self.experiment.sees_leaks() {
@@ -126,6 +155,61 @@ impl<'a> OtherBuild<'a> {
             return Ok(presence);
         };
         Ok(Presence::Unknown(doubt))
+    }
+
+    fn missing_sanitizer(&self, finding: &Reproducer) -> Option<Sanitizer> {
+        let needed = &finding.record.targets.get(&finding.build)?.sanitizers;
+        self.subject
+            .target
+            .artifact
+            .sanitizers
+            .first_missing(needed)
+    }
+
+    /// For each finding, one of `inputs` that fails as that finding in the build `today`, and passes in this one.
+    /// That proves that this revision lacks a way to the failure, although it has the finding. If an error ends the
+    /// comparison, `proofs` has what was found until then.
+    pub fn find_new_inputs<'i>(
+        &mut self,
+        today: &mut OtherBuild,
+        findings: &[&Record],
+        inputs: &'i [Vec<u8>],
+        lineage: &dyn Lineage,
+        proofs: &mut BTreeMap<String, &'i [u8]>,
+    ) -> Result<()> {
+        let options = RunOptions::new(self.subject.limits.timeout.mul_f64(1.5));
+        let runs = self.attempts.max(PROVING_RUNS);
+        // Whether an input stays within a limit is partly a matter of chance.
+        let mut findings = findings.to_vec();
+        findings.retain(|record| !record.class().is_over_limit());
+        for input in inputs {
+            if findings
+                .iter()
+                .all(|record| proofs.contains_key(&record.id))
+            {
+                break;
+            }
+            let here = self.experiment.run_case(&[input], options)?;
+            if here.disturbance.is_some() || here.diagnoses.iter().any(|seen| seen.fatal) {
+                continue;
+            }
+            let now = today.experiment.run_case(&[input], options)?;
+            let case = Case::alone(input);
+            for record in &findings {
+                let is_it = |seen: &Diagnosis| is_same_bug(record, seen, &Unchanged);
+                let mut is_proof = !proofs.contains_key(&record.id)
+                    && now.diagnoses.iter().any(is_it)
+                    && self.run(record, &case, runs, options, lineage)? == Presence::Lacks;
+                for _ in 0..runs {
+                    is_proof = is_proof
+                        && today.run(record, &case, 1, options, &Unchanged)? == Presence::Has;
+                }
+                if is_proof {
+                    proofs.insert(record.id.clone(), input);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn run(

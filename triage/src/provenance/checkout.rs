@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use cgfuzz_base::secrets;
+use cgfuzz_runner::build::shell;
 
 use crate::store::checkout_of;
 
@@ -60,15 +60,9 @@ impl Checkout {
 
 /// A git command for this folder, which runs no hook and leaves the index alone.
 pub fn git_in(folder: &Path) -> Command {
-    let mut git = Command::new("git");
-    secrets::restrict(&mut git);
-    // A git hook that runs cgfuzz has these set, perhaps for another checkout.
-    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
-        git.env_remove(name);
-    }
+    let mut git = shell::command("git", folder);
     git.args(["--no-optional-locks", "-c", "core.fsmonitor=false"])
         .args(["-c", "core.hooksPath=/dev/null"])
-        .current_dir(folder)
         .stdin(Stdio::null());
     git
 }

@@ -69,10 +69,15 @@ pub fn end_descendants(parent: Pid) {
     found.into_iter().for_each(send(Signal::KILL));
 }
 
-/// A command for a step of a build. It inherits none of cgfuzz's own secrets.
+/// A command for a step of a build. It inherits none of cgfuzz's own secrets, and git in it sees the checkout
+/// that holds `folder`.
 pub fn command(program: impl AsRef<OsStr>, folder: &Path) -> Command {
     let mut command = Command::new(program);
     cgfuzz_base::secrets::restrict(&mut command).current_dir(folder);
+    // A git hook that runs cgfuzz has these set, perhaps for another checkout.
+    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
+        command.env_remove(name);
+    }
     command
 }
 

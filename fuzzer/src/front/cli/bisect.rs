@@ -53,7 +53,10 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: TargetOptions,
+    pub(super) target: TargetOptions,
+    /// The target of cgfuzz.toml that `--target` names.
+    #[arg(skip)]
+    pub(super) configured: Option<String>,
 }
 
 pub fn run(args: &Args, usual_crashes: &Path) -> Result<Exit> {
@@ -117,10 +120,19 @@ impl Args {
         record: &Record,
         store: &Store,
     ) -> Result<(String, TargetConfig, Option<ConfigSource>)> {
-        let (build, own) = record.main_target().context("the finding has no target")?;
-        let name = own.check_of.as_ref().unwrap_or(build);
+        let configured = self.configured.as_ref();
+        let of_configured = record
+            .targets
+            .iter()
+            .find(|(build, own)| Some(own.check_of.as_ref().unwrap_or(build)) == configured);
+        let (build, own) = match of_configured {
+            Some(found) => found,
+            None => record.main_target().context("the finding has no target")?,
+        };
+        let name = configured.or(own.check_of.as_ref()).unwrap_or(build);
         let usual = Some(Path::new(toml::DEFAULT_FILE)).filter(|file| file.exists());
-        let is_given = self.target.target.is_some() || !self.build.is_empty();
+        let is_given =
+            self.target.target.is_some() && configured.is_none() || !self.build.is_empty();
         let file = self.config.as_deref().or(usual).filter(|_| !is_given);
         let is_service = own
             .command

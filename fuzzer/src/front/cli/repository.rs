@@ -69,6 +69,9 @@ pub fn adapt(command: Command) -> Result<(Command, ConfigurationHere)> {
         });
         command = Command::from_arg_matches(&parser.try_get_matches()?)?;
     }
+    if let Command::Bisect(args) = &mut command {
+        args.configured = named.map(|target| target.name.clone());
+    }
     if let Some(options) = target_options(&mut command) {
         match named.and_then(|target| here.options(&target.name)) {
             Some(configured) => {
@@ -89,6 +92,7 @@ fn target_options(command: &mut Command) -> Option<&mut TargetOptions> {
         Command::Triage(args) => &mut args.target,
         Command::Replay(args) => &mut args.target,
         Command::Explain(args) => &mut args.target,
+        Command::Bisect(args) => &mut args.target,
         _ => return None,
     })
 }
@@ -185,6 +189,10 @@ fn defaults(
             .map(|words| ("args".to_owned(), words.to_vec())),
     );
     values.insert("name".to_owned(), vec![target.name.clone()]);
+    // A target's `time` limits its search.
+    if command == "bisect" {
+        values.remove("time");
+    }
     // The command sees the build that the job fuzzes.
     if let Some(list) = target
         .build

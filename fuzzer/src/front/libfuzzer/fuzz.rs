@@ -175,6 +175,7 @@ fn configure(
     let nearness = Technique::Measure(Measure::Nearness);
     let config = SearchConfig {
         focus: None,
+        failing: None,
         target: target.clone(),
         limits: options.limits(),
         folder,
