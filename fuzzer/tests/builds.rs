@@ -104,7 +104,7 @@ fn static_and_bare_programs_link_and_run(real: &str) {
     project.write("start.c", start);
     let commands = "$CC -c -fno-pie parse.c start.c; ar rcsT libparse.a parse.o; $CC -shared -fPIC parse.c -o libparse.so
          $CC -static main.c -L. -lparse -lm -o main
-         $CC -no-pie -nodefaultlibs fuzz.c libparse.a -lc -o fuzz; ./fuzz start.c
+         $CC -no-pie -nodefaultlibs fuzz.c libparse.a -lc -o fuzz; ./fuzz start.c 2>/dev/null
          $CC -no-pie -nostartfiles start.o -o bare; ./bare";
     build(&project, real, commands);
     assert_finds_the_bug(&project, "main");

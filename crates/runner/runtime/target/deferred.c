@@ -14,8 +14,8 @@ static pid_t starting_process; /* 0 once the fork point is reached */
 static int input_watcher = -1;
 static void *way_back[5];
 
-/* driver/main.c defines it. That `main` only passes inputs to a harness, and has no fork point. */
-__attribute__((weak, visibility("hidden"))) extern const bool cgfuzz_has_driver_main;
+/* driver/main.c overrides it. That `main` only passes inputs to a harness, and has no fork point. */
+__attribute__((weak, visibility("hidden"))) bool cgfuzz_has_driver_main;
 
 static void watch_input_file(void) {
   const char *path = getenv("CGFUZZ_INPUT_FILE");
@@ -41,7 +41,7 @@ static bool has_taken_input(void) {
 }
 
 void cgfuzz_run_to_fork_point(cgfuzz_main_fn *main_function, int argc, char **argv) {
-  if (&cgfuzz_has_driver_main) cgfuzz_exit(0);
+  if (cgfuzz_has_driver_main) cgfuzz_exit(0);
   starting_process = getpid();
   cgfuzz_note_stdin();
   /* A child that is started anew for one input has been given that input already. */

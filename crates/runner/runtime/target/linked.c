@@ -10,8 +10,9 @@ __attribute__((used, section(".cgfuzz"))) static const uint32_t version = CGFUZZ
 
 struct cgfuzz_arguments cgfuzz_first_arguments;
 
-/* driver/run_driver.c defines it, in a program that calls LLVMFuzzerRunDriver. */
-__attribute__((weak, visibility("hidden"))) extern const bool cgfuzz_calls_driver;
+/* driver/run_driver.c overrides it, in a program that calls LLVMFuzzerRunDriver. It has a default, since not
+   every linker gives a null address to a hidden symbol that is missing. */
+__attribute__((weak, visibility("hidden"))) bool cgfuzz_calls_driver;
 
 int __wrap_main(int argc, char **argv, char **envp) {
   __asm__ volatile("" : : "r"(&version)); /* a reference keeps the section from --gc-sections */
@@ -20,7 +21,7 @@ int __wrap_main(int argc, char **argv, char **envp) {
   const enum cgfuzz_role role = cgfuzz_role();
   if (role != CGFUZZ_SERVER && role != CGFUZZ_CHILD) return __real_main(argc, argv, envp);
   cgfuzz_attach();
-  if (&cgfuzz_calls_driver) return __real_main(argc, argv, envp);
+  if (cgfuzz_calls_driver) return __real_main(argc, argv, envp);
   cgfuzz_start_server(__real_main, argc, argv);
 }
 

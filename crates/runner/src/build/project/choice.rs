@@ -68,7 +68,7 @@ pub(super) fn least<K: Ord>(mut objects: Vec<&Object>, key: impl Fn(&Object) -> 
 
 /// Of definitions of equal rank that `user` needs, those that the evidence leaves.
 pub(super) fn narrow<'a>(
-    equals: Vec<&'a Object>,
+    equals: &[&'a Object],
     user: &Object,
     definers: &HashMap<&str, Vec<&Object>>,
 ) -> Vec<&'a Object> {
@@ -90,7 +90,7 @@ pub(super) fn narrow<'a>(
             all.all(|other| other.source == object.source)
         })
     };
-    least(equals.clone(), |object| {
+    least(equals.to_vec(), |object| {
         (
             equals.iter().any(|other| precedes(other, object)),
             object.links.is_disjoint(&user.links),

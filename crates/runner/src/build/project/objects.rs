@@ -365,7 +365,7 @@ impl Pool {
                     });
                     // Weak definitions, such as those of inline functions, are meant to be alike.
                     if equals.len() > 1 && equals[0].symbols.strong.contains(name) {
-                        equals = choice::narrow(equals, user, &definers);
+                        equals = choice::narrow(&equals, user, &definers);
                         tie = tie.or_else(|| Tie::among(name, &equals));
                     }
                     let best = equals.first().copied();
