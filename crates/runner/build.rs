@@ -15,6 +15,20 @@ const PROTOCOL: &[&str] = &[
 ];
 /// What runs inside a target, whether it is linked in or preloaded.
 const IN_TARGET: &[&str] = &[
+    "socket/calls",
+    "socket/client",
+    "socket/confine",
+    "socket/listeners",
+    "socket/next",
+    "socket/renew",
+    "socket/socket_options",
+    "socket/stand_ins",
+    "socket/supervisor",
+    "socket/tasks",
+    "socket/text",
+    "socket/turn",
+    "socket/unasked",
+    "socket/waits",
     "target/buffer",
     "target/compare",
     "target/crash",
@@ -61,7 +75,7 @@ const DRIVER: &[&str] = &[
     "driver/run_driver",
     "driver/settings",
 ];
-const KEEPER: &[&str] = &["keeper/keeper", "keeper/afl", "keeper/spawn"];
+const KEEPER: &[&str] = &["keeper/keeper", "keeper/afl", "keeper/spawn", "socket/confine"];
 
 const SHARED: &[&str] = &["-shared", "-ldl", "-pthread", "-Wl,-z,now"];
 const PRELOADED: &[&str] = &["-Wl,-Bsymbolic-functions"];

@@ -10,6 +10,7 @@ use cgfuzz_base::files::content_name;
 use cgfuzz_base::secrets;
 use cgfuzz_http::service::ServiceSpec;
 use cgfuzz_runner::Target;
+use cgfuzz_runner::target::Port;
 
 use crate::class::{Class, Limit};
 use crate::report::Frame;
@@ -59,6 +60,8 @@ impl Subject<AnyTarget> {
             Some("the target's arguments differ")
         } else if then.input != now.input || then.input_name != now.input_name {
             Some("the target gets its input in another way")
+        } else if now.port.is_some() && then.listener != now.listener.as_ref().map(Port::without_folder) {
+            Some("another --port gets the input")
         } else if then.function != now.python.function {
             Some("another function takes the input")
         } else if expects_more {

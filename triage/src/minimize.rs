@@ -4,6 +4,8 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use cgfuzz_runner::messages;
+
 /// What a byte that does not matter becomes, so that the ones that do stand out.
 pub const FILLER: u8 = b'0';
 /// Some syntax, such as `()`, can only be deleted as a whole. So in an input of up to `SMALL_INPUT` bytes,
@@ -206,6 +208,35 @@ pub fn minimize_list<T: Copy + PartialEq>(
     }
 }
 
+/// Minimizes an input for a server: it leaves out whole messages, and shrinks each of the rest, from the last.
+pub fn minimize_messages(input: &[u8], mut predicate: impl FnMut(&[u8]) -> Verdict) -> Minimized<u8> {
+    let mut best = input.to_vec();
+    loop {
+        let before = best.clone();
+        let needed = minimize_list(&messages::split(&before), |list| predicate(&messages::join(list)));
+        let mut is_minimal = needed.is_minimal;
+        let mut list: Vec<_> = needed.items.iter().map(|message| message.to_vec()).collect();
+        let joined = |list: &[Vec<u8>], place: usize, message: &[u8]| {
+            let mut list: Vec<_> = list.iter().map(Vec::as_slice).collect();
+            list[place] = message;
+            messages::join(&list)
+        };
+        best = messages::join(&needed.items);
+        for place in (0..list.len()).rev() {
+            if is_minimal {
+                let smallest = minimize_bytes(&list[place], |message| predicate(&joined(&list, place, message)));
+                is_minimal = smallest.is_minimal;
+                best = joined(&list, place, &smallest.items);
+                list[place] = smallest.items;
+            }
+        }
+        // One message has been shrunk as far as it goes. Of several, a shorter one may let another go.
+        if !is_minimal || best == before || list.len() < 2 {
+            return Minimized { items: best, is_minimal };
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -272,6 +303,20 @@ mod tests {
                 if budget == 0 { Verdict::Stop } else { verdict(has_subsequence(candidate, &wanted)) }
             });
             prop_assert!(has_subsequence(&result.items, &wanted) && result.items.len() <= input.len());
+        }
+
+        #[test]
+        fn a_session_keeps_exactly_the_messages_that_it_needs(noise in prop::collection::vec("[a-z]{0,9}", 3..12), at in 0_usize..3) {
+            let mut list: Vec<_> = noise.iter().map(String::as_bytes).collect();
+            list.insert(at, b"xLOGINx");
+            list.insert(at + 2, b"xxBUG");
+            let result = minimize_messages(&messages::join(&list), |candidate| {
+                let mut rest = messages::split(candidate).into_iter();
+                let mut has = |word: &[u8]| rest.any(|message| memchr::memmem::find(message, word).is_some());
+                verdict(has(b"LOGIN") && has(b"BUG"))
+            });
+            prop_assert!(result.is_minimal);
+            prop_assert_eq!(result.items, b"LOGIN~~next~~\nBUG");
         }
 
         #[test]

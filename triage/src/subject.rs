@@ -59,6 +59,11 @@ impl AnyTarget {
         }
     }
 
+    /// Whether it is a program whose input is what a client sends.
+    pub(crate) fn is_server(&self) -> bool {
+        matches!(self, Self::Program(target) if target.is_server())
+    }
+
     pub(crate) fn sanitizers(&self) -> Sanitizers {
         match self {
             Self::Program(target) => target.artifact.sanitizers.clone(),

@@ -20,6 +20,8 @@ pub mod edge_map;
 #[doc(hidden)]
 pub mod gcov;
 mod memory_setup;
+#[doc(hidden)]
+pub mod messages;
 mod open;
 mod protocol;
 #[doc(hidden)]

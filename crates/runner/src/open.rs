@@ -202,6 +202,7 @@ impl Target {
                 survives_reports: true,
                 ..Traits::default()
             },
+            socket: crate::target::SocketFacts::default(),
         };
         let limits = Limits::new(INSPECTION_TIMEOUT, INSPECTION_MEMORY);
         loop {

@@ -83,6 +83,7 @@ pub fn open_builds(
 fn options_of(check: &Path, fast_options: &TargetOptions, fast: &Subject) -> TargetOptions {
     let mut options = fast_options.clone();
     options.input = fast.target.spec.input;
+    options.port.clone_from(&fast.target.spec.port);
     options.coverage = false;
     options.sanitize = sanitizers_in(check);
     if let Some(list) = &options.sanitize {

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::files::archives;
 use cgfuzz_base::text::{plural, shell_word};
-use cgfuzz_runner::beside;
+use cgfuzz_runner::{beside, messages};
 use cgfuzz_triage::subject::Subject;
 
 use super::SearchOptions;
@@ -19,6 +19,8 @@ use crate::engine::{SavedSchedule, SearchConfig, Technique};
 use crate::grammar::Grammar;
 
 const DEFAULT_MAX_SIZE: usize = 4096;
+/// A longer text is a document and not a list of commands, and each message costs time.
+const LONGEST_SPLIT_SEED: usize = 4096;
 
 #[derive(Debug, Clone, Default)]
 pub struct InputOptions {
@@ -128,6 +130,18 @@ impl Inputs {
                     .push(format!("{} holds no token", path.display()));
             }
         }
+        Ok(())
+    }
+
+    /// Adds each seed of several lines once more, with a message for each line. Some servers need a whole request
+    /// in one read, and others take each read for one command.
+    pub(super) fn add_line_by_line(&mut self) -> Result<()> {
+        let mut further = Vec::new();
+        for seed in self.seeds.iter().filter(|seed| seed.size <= LONGEST_SPLIT_SEED) {
+            let lines = seed.read()?.as_deref().and_then(messages::line_by_line);
+            further.extend(lines.as_deref().map(StartingInput::of_text));
+        }
+        self.seeds.append(&mut further);
         Ok(())
     }
 

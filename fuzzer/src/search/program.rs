@@ -81,6 +81,9 @@ impl ProgramOptions {
             checks::open_builds(&self.target, &self.checks, &seeds, console)?;
         subject.target.check_searchable()?;
         inputs.add_from_beside(&subject, console)?;
+        if subject.target.is_server() {
+            inputs.add_line_by_line()?;
+        }
         for build in checking.iter_mut().chain([&mut subject]) {
             build.allows_inert = options.allows_inert;
         }

@@ -11,7 +11,7 @@ use cgfuzz_base::{interrupts, units};
 use cgfuzz_runner::beside::{self, OptionsFile};
 use cgfuzz_runner::build::flags_under;
 use cgfuzz_runner::build::project::Project;
-use cgfuzz_runner::target::{check_input_name, python};
+use cgfuzz_runner::target::{Port, check_input_name, python};
 use cgfuzz_runner::{Delivery, Limits, Sanitizers, Spec, Target};
 
 use super::configured::Builder;
@@ -60,12 +60,15 @@ pub struct TargetOptions {
     /// The target's name in the corpus folder and the records [default: from its path]
     #[arg(long, value_parser = subject::check_name)]
     pub name: Option<String>,
-    /// How a `main` gets the input: stdin, file or arg [default: found by trying]
+    /// How a `main` gets the input: stdin, file, arg, or socket for a server [default: found by trying]
     #[arg(long, value_name = "HOW")]
     pub input: Option<Delivery>,
     /// The input file's name, such as in.pic; the file then lies in the target's working folder
     #[arg(long, value_name = "NAME", value_parser = check_input_name)]
     pub input_name: Option<String>,
+    /// Which of a server's sockets gets the input, as 21, udp:53 or unix:PATH; none is opened [default: its first]
+    #[arg(long, value_name = "PORT")]
+    pub port: Option<Port>,
     /// Exit statuses of a `main` that count as a crash, or `nonzero`
     #[arg(long, value_name = "LIST", value_parser = exit_codes)]
     pub crash_exit_code: Option<ExitCodes>,
@@ -206,6 +209,7 @@ impl TargetOptions {
             target: Some(format!("{}{function}", spec.path.display()).into()),
             input: spec.input,
             input_name: spec.input_name,
+            port: spec.port,
             crash_exit_code: Some(ExitCodes(spec.crash_exit_codes))
                 .filter(|codes| !codes.0.is_empty()),
             timeout: Some(limits.timeout),
@@ -278,6 +282,10 @@ impl TargetOptions {
             spec.args.clone_from(&self.args);
             spec.input = None;
         }
+        if self.input.is_some_and(|input| input != Delivery::Socket) || !self.args.is_empty() {
+            spec.port = None;
+        }
+        spec.port = self.port.clone().or(spec.port);
         spec.input = self.input.or(spec.input);
         spec.input_name = self.input_name.clone().or(spec.input_name);
         spec.sanitize = self.sanitize.clone().or(spec.sanitize);
@@ -339,6 +347,9 @@ impl TargetOptions {
         limits.cancel = interrupts::listen();
         let reacts = target.detect_delivery(&limits, seeds)?;
         console.note(&format!("{shown} is {}", target.describe()));
+        for note in target.socket_notes() {
+            console.note(&note);
+        }
         if !reacts {
             console.warn("the program reacts to neither stdin, a file nor an argument, so stdin is used; choose with --input, or put @@ after --");
         }
@@ -438,6 +449,9 @@ fn to_options(spec: &Spec) -> String {
             .as_ref()
             .map(|name| format!("--input-name={}", shell_word(name))),
     );
+    words.extend((spec.input == Some(Delivery::Socket)).then(|| "--input socket".to_owned()));
+    let port = spec.port.as_ref();
+    words.extend(port.map(|port| format!("--port={}", shell_word(&port.to_string()))));
     words.extend(super::python::to_words(spec));
     if !spec.args.is_empty() {
         words.push(format!("-- {}", shell_words(&spec.args)));

@@ -27,6 +27,7 @@ fn is_equivalent(one: &Command, other: &Command) -> bool {
             spec.args,
             spec.input,
             spec.input_name,
+            spec.port,
             spec.crash_exit_codes,
             spec.sanitize,
             spec.flags,

@@ -11,7 +11,7 @@ use cgfuzz_runner::target::python;
 use minijinja::{Value, context};
 
 use super::repository::Repository;
-use super::reproduce::{DRIVER, PROVIDER, Reproduction};
+use super::reproduce::{CLIENT, DRIVER, PROVIDER, Reproduction};
 use super::view::{self, line_of};
 use super::{Export, templates};
 use crate::case::History;
@@ -44,6 +44,9 @@ impl Handover {
             .is_some_and(Reproduction::needs_driver)
         {
             handover.add(DRIVER, include_bytes!("main.c"));
+        }
+        if reproduction.as_ref().and_then(Reproduction::client).is_some() {
+            handover.add(CLIENT, include_bytes!("send.py"));
         }
         let source = handover.add_source(store, record, in_target);
         if let Some(reproduction) = &mut reproduction {
@@ -245,6 +248,7 @@ fn build_view(
         is_service => reproduction.is_none(),
         requests => requests.map(|(_, requests)| lines(requests.trim())),
         from_source => reproduction.and_then(Reproduction::compiled_anew).map(|commands| lines(&commands.join("\n"))),
+        client => reproduction.and_then(Reproduction::client).as_deref().map(lines),
         as_built => reproduction.and_then(Reproduction::as_built).as_deref().map(lines),
     }
 }

@@ -12,6 +12,8 @@ use crate::store::{Record, TargetStatus};
 
 /// The file with a `main` for a C or C++ harness.
 pub(super) const DRIVER: &str = "main.c";
+/// The script that is the client of a server.
+pub(super) const CLIENT: &str = "send.py";
 pub(super) const PROVIDER: &str = "fuzzer/FuzzedDataProvider.h";
 const PYTHON_DRIVER: &str = "import os, runpy, sys; sys.path[:0] = [os.path.dirname(sys.argv[1])]; \
     run = runpy.run_path(sys.argv[1])[sys.argv[2]]; [run(open(name, \"rb\").read()) for name in sys.argv[3:]]";
@@ -33,6 +35,7 @@ impl<'a> Reproduction<'a> {
             spec = command.spec.clone();
         } else if let Some(conditions) = &in_target.conditions {
             spec.input = conditions.input;
+            spec.listener.clone_from(&conditions.listener);
         }
         let is_service = record.report.contains(cgfuzz_http::curl::HEADING)
             || in_target
@@ -57,6 +60,17 @@ impl<'a> Reproduction<'a> {
             .as_ref()?
             .plain_build_command
             .as_deref()
+    }
+
+    /// The command that sends the input to a running server. `None` for any other target.
+    pub fn client(&self) -> Option<String> {
+        let listener = match &self.spec.listener {
+            Some(any) if any.is_arbitrary() => any.to_string().replace(":0", ":PORT"),
+            Some(listener) => shell_word(&listener.to_string()).into_owned(),
+            None => "tcp4:PORT".to_owned(),
+        };
+        let is_server = self.spec.input == Some(Delivery::Socket);
+        is_server.then(|| format!("python3 \"$D\"/{CLIENT} \"$D\"/{EXPORTED_INPUT} {listener}"))
     }
 
     pub fn needs_driver(&self) -> bool {
@@ -173,7 +187,7 @@ impl<'a> Reproduction<'a> {
         }
         if self.spec.input == Some(Delivery::Stdin) {
             words.push(format!("< {input}"));
-        } else if !is_placed {
+        } else if !is_placed && self.spec.input != Some(Delivery::Socket) {
             words.push(input);
         }
         words.join(" ")

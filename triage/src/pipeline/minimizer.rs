@@ -12,7 +12,7 @@ use crate::analysis::Diagnosis;
 use crate::case::Case;
 use crate::class::Class;
 use crate::experiment::{CaseResult, RunOptions};
-use crate::minimize::{Verdict, minimize_bytes, minimize_list};
+use crate::minimize::{Verdict, minimize_bytes, minimize_list, minimize_messages};
 use crate::service::shrink;
 use crate::store::Reproducibility;
 
@@ -62,12 +62,18 @@ impl Minimizer<'_> {
             is_minimal = shortest.is_minimal;
         }
         let mut inputs: Vec<Vec<u8>> = sequence.iter().map(|input| input.to_vec()).collect();
+        let has_messages = self.worker.shared.subject.target.is_server();
         for index in (0..inputs.len()).rev() {
-            let smallest = minimize_bytes(&inputs[index], |candidate| {
+            let verdict = |candidate: &[u8]| {
                 let mut sequence: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
                 sequence[index] = candidate;
                 self.verdict(&sequence)
-            });
+            };
+            let smallest = if has_messages {
+                minimize_messages(&inputs[index], verdict)
+            } else {
+                minimize_bytes(&inputs[index], verdict)
+            };
             inputs[index] = smallest.items;
             is_minimal &= smallest.is_minimal;
             if !smallest.is_minimal {

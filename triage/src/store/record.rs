@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use cgfuzz_base::files::{content_name, is_content_name};
 use cgfuzz_http::service::ServiceSpec;
+use cgfuzz_runner::target::Port;
 use cgfuzz_runner::{Delivery, MemorySetup, Sanitizers, Spec};
 use serde::{Deserialize, Serialize};
 
@@ -132,6 +133,9 @@ pub struct Conditions {
     pub input: Option<Delivery>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input_name: Option<String>,
+    /// Of a server: the listener that got the input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listener: Option<Port>,
     pub crash_exit_codes: Vec<u8>,
     /// The Python function that takes the input, and the exceptions that are no finding.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -155,6 +159,7 @@ impl Conditions {
             arguments: Self::hash(&command.spec.args),
             input: command.spec.input,
             input_name: command.spec.input_name.clone(),
+            listener: command.spec.listener.as_ref().map(Port::without_folder),
             crash_exit_codes: command.spec.crash_exit_codes.clone(),
             function: command.spec.python.function.clone(),
             expect: command.spec.python.expect.clone(),

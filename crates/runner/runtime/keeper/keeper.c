@@ -94,6 +94,7 @@ static _Noreturn void start_target(const char *mode, const char *program, char *
   unsetenv("CGFUZZ_WORKING_FOLDER");
   unset_variables();
   make_input_file();
+  if (getenv("CGFUZZ_SOCKET")) cgfuzz_confine();
 
   if (strcmp(mode, "children") == 0) cgfuzz_serve_children(program, argv);
   if (strcmp(mode, "spawn") == 0) cgfuzz_serve_by_spawning(program, argv);

@@ -128,7 +128,8 @@ bool cgfuzz_take_over(void) {
   redirect_all(&program, callbacks, COUNT(callbacks));
   dl_iterate_phdr(add_module_counters, NULL);
   const bool is_harness = cgfuzz_control->delivery == CGFUZZ_HARNESS;
-  const bool calls_afl_driver = is_harness && take_over_afl(&program) && has_own_main(&program);
+  const bool is_afl = (is_harness || cgfuzz_control->delivery == CGFUZZ_SOCKET) && take_over_afl(&program);
+  const bool calls_afl_driver = is_harness && is_afl && has_own_main(&program);
   const bool has_driver = is_harness && redirect_all(&program, calls_afl_driver ? &afl_driver : &driver, 1);
   cgfuzz_close_elf(&program);
   return has_driver;

@@ -21,6 +21,9 @@ static void fill(int fd, const uint8_t *data, size_t size) {
 
 /* Standard input is a memory file that the keeper opened for reading and writing. */
 void cgfuzz_deliver(const uint8_t *data, size_t size) {
+  /* A server's client reads the input in the log. */
+  if (cgfuzz_control->delivery == CGFUZZ_SOCKET)
+    cgfuzz_control->running_offset = (uint32_t)(data - sizeof(uint32_t) - CGFUZZ_AREA(uint8_t, CGFUZZ_LOG));
   if (cgfuzz_control->delivery == CGFUZZ_STDIN) {
     fill(STDIN_FILENO, data, size);
     lseek(STDIN_FILENO, 0, SEEK_SET);
@@ -39,7 +42,10 @@ void cgfuzz_deliver(const uint8_t *data, size_t size) {
 }
 
 /* A start-up that runs before the first input may check that the input is there. */
-void cgfuzz_deliver_placeholder(void) { cgfuzz_deliver((const uint8_t *)"\n", 1); }
+void cgfuzz_deliver_placeholder(void) {
+  if (cgfuzz_control->delivery != CGFUZZ_SOCKET) return cgfuzz_deliver((const uint8_t *)"\n", 1);
+  fill(STDIN_FILENO, (const uint8_t *)"\n", 1); /* to see whether it is read */
+}
 
 /* The result lasts until the next call. */
 char *cgfuzz_argument(const uint8_t *data, size_t size) {
@@ -76,7 +82,7 @@ uint32_t cgfuzz_outcome_of_death(void) {
   return CGFUZZ_DIED | (is_wanted ? cgfuzz_control->outcome & CGFUZZ_TRACED : 0);
 }
 
-static uint32_t judge_main(int status) {
+uint32_t cgfuzz_judge_main(int status) {
   if (cgfuzz_judge_status(status)) return cgfuzz_outcome_of_death();
   if (!cgfuzz_control->has_crashed) return cgfuzz_control->outcome;
   /* It was a process that the program forked, or the program behind a script that hides its status. */
@@ -85,7 +91,7 @@ static uint32_t judge_main(int status) {
 }
 
 /* Returns the outcome of a child that has the runtime in it, and runs a `main` once. */
-uint32_t cgfuzz_await_main(pid_t child) { return judge_main(cgfuzz_reap(child)); }
+uint32_t cgfuzz_await_main(pid_t child) { return cgfuzz_judge_main(cgfuzz_reap(child)); }
 
 /* A thread of a harness may crash between two requests. That is told in the answer to the next one that was meant
    for the same process, whose history has the inputs that led to it. */
@@ -102,7 +108,7 @@ void cgfuzz_await_harness(pid_t child) {
   if (control->is_starting) return;
   if (control->answered != control->accepted) {
     const bool is_harness = control->delivery == CGFUZZ_HARNESS;
-    control->outcome = is_harness ? cgfuzz_outcome_of_death() : judge_main((int)control->status) | CGFUZZ_RETIRED;
+    control->outcome = is_harness ? cgfuzz_outcome_of_death() : cgfuzz_judge_main((int)control->status) | CGFUZZ_RETIRED;
     cgfuzz_answer();
   } else if (control->delivery == CGFUZZ_HARNESS && control->has_crashed && control->status) {
     late_crash = (struct late_crash){true, control->crash_key, control->crash_known};

@@ -39,6 +39,10 @@ enum {
   CGFUZZ_MAX_READ_STACKS = 1024,
   CGFUZZ_READ_FRAMES = 16,
   CGFUZZ_MAX_READ_MODULES = 16,
+  CGFUZZ_MAX_LISTENERS = 16,
+  CGFUZZ_LISTENER_TEXT = 128,
+  CGFUZZ_MAX_PASSAGES = 200,
+  CGFUZZ_PASSAGE_BYTES = 4096,
   CGFUZZ_MODULE_PATH = 4096,
   CGFUZZ_SCORE_SLOTS = 1 << 17, /* for each cgfuzz_measure */
   CGFUZZ_MAX_SCORES = 1 << 14,
@@ -51,6 +55,7 @@ enum {
   CGFUZZ_HASHES = 1 << 20,       /* u32 per input of the batch */
   CGFUZZ_TRACE_STARTS = 2 << 20, /* u32 per trace block: its first edge */
   CGFUZZ_TRACE_BLOCKS = 6 << 20, /* the hit-count bucket of each edge in the block */
+  CGFUZZ_EXCHANGE = 23 << 20,    /* struct cgfuzz_exchange */
   CGFUZZ_COMPARISONS = 24 << 20, /* struct cgfuzz_comparison */
   CGFUZZ_READS = 51 << 19,       /* struct cgfuzz_read_log */
   CGFUZZ_MUTANTS = 26 << 20,     /* the records that a custom mutator made */
@@ -63,7 +68,7 @@ enum {
   CGFUZZ_MUTANTS_SIZE = CGFUZZ_FREQUENCIES - CGFUZZ_MUTANTS,
 };
 
-enum cgfuzz_delivery { CGFUZZ_HARNESS, CGFUZZ_STDIN, CGFUZZ_FILE, CGFUZZ_ARGUMENT };
+enum cgfuzz_delivery { CGFUZZ_HARNESS, CGFUZZ_STDIN, CGFUZZ_FILE, CGFUZZ_ARGUMENT, CGFUZZ_SOCKET };
 
 enum cgfuzz_ability {
   CGFUZZ_CAN_MUTATE = 1,
@@ -123,6 +128,27 @@ struct cgfuzz_comparison {
   uint8_t left_size, right_size; /* in bytes; integers are little-endian */
   uint8_t left[CGFUZZ_OPERAND_BYTES], right[CGFUZZ_OPERAND_BYTES];
 };
+
+/* With a line break, it stands between two messages of an input for a server. */
+#define CGFUZZ_SEPARATOR "~~next~~"
+
+enum cgfuzz_passage_kind { CGFUZZ_FROM_CLIENT, CGFUZZ_FROM_SERVER, CGFUZZ_CLIENT_ENDS, CGFUZZ_SERVER_ENDS };
+
+/* What the client of a server tells cgfuzz. The listeners and the passages are logged only with CGFUZZ_STOP_EACH. */
+struct cgfuzz_exchange {
+  uint32_t has_bound;    /* a program that was to end at its first `bind` has done so */
+  uint32_t starts_anew;  /* the server cannot be forked where it waits for a client */
+  uint32_t begun, ended; /* how many inputs the server has begun, and the client is done with */
+  uint32_t has_read;
+  uint32_t listener_count, passage_count;
+  char chosen[CGFUZZ_LISTENER_TEXT], listeners[CGFUZZ_MAX_LISTENERS][CGFUZZ_LISTENER_TEXT];
+  struct cgfuzz_passage {
+    uint32_t kind, size;
+    uint8_t bytes[CGFUZZ_PASSAGE_BYTES]; /* the first ones */
+  } passages[CGFUZZ_MAX_PASSAGES];
+};
+enum { CGFUZZ_EXCHANGE_SIZE = sizeof(struct cgfuzz_exchange) };
+_Static_assert(CGFUZZ_EXCHANGE + CGFUZZ_EXCHANGE_SIZE <= CGFUZZ_COMPARISONS, "the exchange fits its area");
 
 struct cgfuzz_read_log {
   uint32_t count, stack_count, module_count, padding;

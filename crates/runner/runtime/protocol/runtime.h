@@ -74,7 +74,7 @@ static inline size_t cgfuzz_record_size(size_t input_size) { return (input_size 
 enum cgfuzz_role { CGFUZZ_NO_ROLE, CGFUZZ_SERVER, CGFUZZ_CHILD, CGFUZZ_GUEST };
 bool cgfuzz_is_wrapper(void);
 enum cgfuzz_role cgfuzz_role(void);
-enum cgfuzz_fork_point { CGFUZZ_BEFORE_MAIN, CGFUZZ_AT_INIT, CGFUZZ_AT_LOOP };
+enum cgfuzz_fork_point { CGFUZZ_BEFORE_MAIN, CGFUZZ_AT_INIT, CGFUZZ_AT_LOOP, CGFUZZ_AT_CLIENT };
 enum cgfuzz_fork_point cgfuzz_wanted_fork_point(void);
 
 /* channel.c: the mapping, the socket and the loop over a batch. */
@@ -103,6 +103,7 @@ char *cgfuzz_argument(const uint8_t *data, size_t size);
 int cgfuzz_reap(pid_t child);
 uint32_t cgfuzz_judge_status(int status);
 uint32_t cgfuzz_outcome_of_death(void);
+uint32_t cgfuzz_judge_main(int status);
 uint32_t cgfuzz_await_main(pid_t child);
 void cgfuzz_await_harness(pid_t child);
 bool cgfuzz_accept_for_new_child(void);
@@ -275,6 +276,13 @@ void cgfuzz_discard_coverage(void);
 void cgfuzz_skip_input(void);
 void cgfuzz_start_selection(void);
 bool cgfuzz_end_selection(void);
+
+/* socket/: a server, whose input is what a client sends. */
+void cgfuzz_confine(void);
+void cgfuzz_start_with_sockets(cgfuzz_main_fn *main_function, int argc, char **argv);
+void cgfuzz_hand_over_coverage(void);
+void cgfuzz_gather_coverage(void);
+void cgfuzz_show_epoll_data(void);
 
 /* stdin.c */
 void cgfuzz_reset_stdin(void);

@@ -1,4 +1,5 @@
-/* A fork point inside `main`, at AFL++'s __AFL_INIT or at the first __AFL_LOOP. What comes before it is start-up.
+/* A fork point inside `main`, at AFL++'s __AFL_INIT, at the first __AFL_LOOP, or at a server's first wait for a client.
+   What comes before it is start-up.
 
    A program that ends without reaching it never announces itself. fork_point.rs then chooses an earlier one. */
 #include "runtime.h"
@@ -46,8 +47,8 @@ void cgfuzz_run_to_fork_point(cgfuzz_main_fn *main_function, int argc, char **ar
   cgfuzz_note_stdin();
   /* A child that is started anew for one input has been given that input already. */
   if (cgfuzz_fork_point == CGFUZZ_AT_LOOP || !cgfuzz_is_child) cgfuzz_deliver_placeholder();
-  if (cgfuzz_fork_point == CGFUZZ_AT_LOOP) cgfuzz_list_startup_blocks();
-  if (!cgfuzz_is_child) watch_input_file();
+  if (cgfuzz_fork_point != CGFUZZ_AT_INIT) cgfuzz_list_startup_blocks();
+  if (!cgfuzz_is_child && cgfuzz_fork_point != CGFUZZ_AT_CLIENT) watch_input_file();
   if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
   exit(main_function(argc, argv, environ));
 }
@@ -57,7 +58,8 @@ void cgfuzz_run_to_fork_point(cgfuzz_main_fn *main_function, int argc, char **ar
 __attribute__((noinline)) void cgfuzz_resume_program(void) { __builtin_longjmp(way_back, 1); }
 
 bool cgfuzz_fork_at(enum cgfuzz_fork_point point) {
-  if (point != cgfuzz_fork_point || !starting_process || starting_process != getpid()) return false;
+  /* A daemon gets to its point in another process than the one that has started. */
+  if (point != cgfuzz_fork_point || !starting_process || (starting_process != getpid() && point != CGFUZZ_AT_CLIENT)) return false;
   starting_process = 0;
   if ((!cgfuzz_is_child && has_taken_input()) || cgfuzz_has_lost_stdin()) cgfuzz_exit(0);
   if (!__builtin_setjmp(way_back)) cgfuzz_serve_from_here();

@@ -44,6 +44,7 @@ static void cgfuzz_trace_so_far(void) {
 }
 
 void cgfuzz_trace_crash(void) {
+  cgfuzz_hand_over_coverage();
   if (!is_traced()) return;
   cgfuzz_stop_comparisons(); /* the unwinder compares strings too */
   cgfuzz_stop_reads();

@@ -70,6 +70,7 @@ __attribute__((noinline)) void cgfuzz_wipe_stack(void) {
 }
 
 uint32_t cgfuzz_check_leaks(void) {
+  cgfuzz_show_epoll_data();
   cgfuzz_wipe_stack();
   cgfuzz_control->in_leak_check = true;
   for (size_t i = 0; excuses_startup && i < startup_count; i++) cgfuzz_program.__lsan_ignore_object((const void *)startup_blocks[i]);

@@ -239,7 +239,7 @@ uint32_t cgfuzz_finish_input(void) {
 
 __attribute__((always_inline)) static inline _Noreturn void cgfuzz_call_main(const uint8_t *data, size_t size) {
   cgfuzz_start_input(data, size);
-  if (cgfuzz_fork_point == CGFUZZ_AT_INIT) cgfuzz_resume_program();
+  if (cgfuzz_fork_point != CGFUZZ_BEFORE_MAIN) cgfuzz_resume_program();
   if (cgfuzz_program.__msan_unpoison_param) cgfuzz_program.__msan_unpoison_param(3);
   exit(program_main(program_argc, program_argv, environ));
 }
@@ -268,6 +268,7 @@ static void cgfuzz_on_exit(int status, void *unused) {
   static bool done;
   (void)unused;
   cgfuzz_report_handled_fault();
+  cgfuzz_gather_coverage();
   if (cgfuzz_sanitizer_reported && was_forked) cgfuzz_control->has_crashed = true;
   if (done || input_process != (pid_t)syscall(SYS_getpid)) return;
   done = true;
@@ -313,6 +314,7 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   cgfuzz_may_write_input |= getenv("CGFUZZ_SEARCHES") != NULL;
   cgfuzz_control->abilities |= CGFUZZ_CAN_SCORE | (cgfuzz_announce_counters ? CGFUZZ_MERGES_CASES : 0);
   cgfuzz_catch_crashes();
+  if (!is_harness) cgfuzz_start_with_sockets(main_function, argc, argv);
   if (is_harness) {
     if (!cgfuzz_program.LLVMFuzzerTestOneInput) cgfuzz_give_up("cannot find LLVMFuzzerTestOneInput");
     cgfuzz_initialize_harness();

@@ -3,6 +3,7 @@
 //! A caller begins a batch, pushes inputs, and calls [`Session::run`] until it returns `None`. Each
 //! call runs on until an input needs attention; after a crash the next call goes on in a new process.
 
+mod client;
 mod counter_files;
 mod delivery;
 mod feedback;
@@ -19,6 +20,7 @@ pub mod process;
 mod reads;
 mod runtime_errors;
 mod sanitizers;
+mod socket;
 mod startup;
 mod stopwatch;
 mod transcript;
@@ -33,6 +35,7 @@ use std::time::{Duration, Instant};
 
 pub use crate::sanitizer_settings::users_sanitizer_settings;
 use cgfuzz_base::error::{Context, Result};
+pub use client::{Exchange, Side, Step};
 use input_log::InputLog;
 use lines::LineCoverage;
 use memory::{SharedMemory, Word};

@@ -120,7 +120,7 @@ impl Session {
             trace: stop.is_traced.then(|| hash(&trace)),
             reached: trace.len(),
             comparisons: Some(hash(self.comparisons())),
-            has_read: is_main && self.read_stdin(),
+            has_read: is_main && self.read_stdin() || self.has_read_message(),
             complaint: line[..line.floor_char_boundary(LONGEST_COMPLAINT)].to_owned(),
             output: Some(hash(&output)),
         })

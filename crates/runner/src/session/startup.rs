@@ -65,14 +65,21 @@ impl Session {
             } else if let Some(complaint) = runtime_error_message(&output) {
                 return Err(self.runtime_error(complaint));
             } else if attempts == ATTEMPTS || !may_be_aslr(fate, &output) {
-                let path = self.target.spec.path.clone();
-                return Err(Error::Startup {
-                    path,
-                    problem: fate.to_string(),
-                    output: last_lines(&output) + self.advice_on_data(&output),
-                });
+                return Err(self.startup_error(&fate.to_string(), &output));
             }
             attempts += 1;
+        }
+    }
+
+    pub(super) fn startup_error(&self, ending: &str, output: &str) -> Error {
+        Error::Startup {
+            path: self.target.spec.path.clone(),
+            problem: if self.target.is_server() {
+                format!("never waited for a client: it {ending}")
+            } else {
+                ending.to_owned()
+            },
+            output: last_lines(output) + self.advice_on_data(output),
         }
     }
 
@@ -128,12 +135,14 @@ impl Session {
     fn configure(&mut self, launch: &Launch) {
         // Known crashes print no report. They are known by a hash of stack addresses, which may differ now.
         self.end_silence();
+        self.clear_exchange();
         let control = self.memory.control();
         control.version.set(protocol::VERSION);
         control.delivery.set(match self.target.spec.input {
             _ if self.target.is_harness() => protocol::HARNESS,
             Some(Delivery::File) => protocol::FILE,
             Some(Delivery::Arg) => protocol::ARGUMENT,
+            Some(Delivery::Socket) => protocol::SOCKET,
             Some(Delivery::Stdin) | None => protocol::STDIN,
         });
         control.first_edge.set(self.first_edge() as u32);

@@ -50,7 +50,8 @@ impl Target {
         {
             return Ok(());
         }
-        let script = Self::of_artifact(&self.spec, Artifact::read(path, &self.spec.path)?)?;
+        let mut script = Self::of_artifact(&self.spec, Artifact::read(path, &self.spec.path)?)?;
+        script.socket = self.socket.clone();
         for timeout in PROBE_TIMEOUTS {
             let (starts, has_timed_out) = programs_started_by(&script, timeout)?;
             if let Some(mut wrapped) = behind(&script, &starts) {
@@ -115,6 +116,7 @@ fn behind(script: &Target, starts: &[Start]) -> Option<Target> {
         None | Some(Delivery::Stdin) => start.facts & HAS_STDIN != 0,
         Some(Delivery::File) => start.facts & HAS_FILE != 0,
         Some(Delivery::Arg) => false,
+        Some(Delivery::Socket) => true,
     };
     let is_started_once = starts
         .iter()
@@ -133,6 +135,7 @@ fn behind(script: &Target, starts: &[Start]) -> Option<Target> {
             _ => return None,
         }
     }
+    target.socket = script.socket.clone();
     target.wrapper_script = Some(script.artifact.program.clone());
     (target.plan.server != Server::Keeper).then_some(target)
 }

@@ -4,6 +4,7 @@ mod folder;
 mod measured;
 mod msan;
 mod plan;
+mod port;
 pub mod python;
 mod recognise;
 mod spec;
@@ -18,6 +19,7 @@ use cgfuzz_base::error::{Context, Error, Result};
 pub use folder::Programs;
 pub use measured::Owner;
 pub use plan::{Coverage, Entry, ForkPoint, Reset, RunPlan, Server};
+pub use port::Port;
 pub(crate) use recognise::Traits;
 pub use spec::{Delivery, FILE_PLACEHOLDER, Spec, check_input_name};
 pub use uninstrumented::Uninstrumented;
@@ -47,6 +49,20 @@ pub struct Target {
     pub(crate) probe_log: Option<PathBuf>,
     pub(crate) python: Option<python::Python>,
     pub(crate) traits: Traits,
+    pub(crate) socket: SocketFacts,
+}
+
+/// What trying a program has shown about its sockets.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct SocketFacts {
+    /// Sessions are to end the program at its first `bind`, since it is not yet known whether it is a server.
+    pub stops_at_bind: bool,
+    /// It was found to be a server, and not said to be one.
+    pub is_detected: bool,
+    /// It cannot be forked where it waits for a client.
+    pub starts_anew: bool,
+    /// Those that the user has not chosen among.
+    pub other_listeners: Vec<Port>,
 }
 
 impl Target {
@@ -76,11 +92,17 @@ impl Target {
             probe_log: None,
             python: None,
             traits,
+            socket: SocketFacts::default(),
         })
     }
 
     pub fn is_harness(&self) -> bool {
         self.plan.entry == Entry::Harness
+    }
+
+    /// Whether its input is what a client sends.
+    pub fn is_server(&self) -> bool {
+        self.spec.input == Some(Delivery::Socket)
     }
 
     /// Whether it is a `main` whose `__AFL_LOOP` cgfuzz's own runtime serves.
@@ -100,6 +122,10 @@ impl Target {
             .args
             .iter()
             .any(|argument| argument.contains(FILE_PLACEHOLDER));
+        self.spec.listener = None;
+        if self.spec.port.is_some() && *self.spec.input.get_or_insert(Delivery::Socket) != Delivery::Socket {
+            return Err(Error::Usage("--port is for --input socket; drop one of the two".to_owned()));
+        }
         match self.spec.input {
             _ if self.is_harness() => self.spec.input = None,
             _ if self.traits.takeover_obstacle.is_some() => self.spec.input = Some(Delivery::File),
@@ -111,9 +137,14 @@ impl Target {
                 ));
             }
             None if has_placeholder => self.spec.input = Some(Delivery::File),
-            Some(Delivery::Stdin) if has_placeholder => {
+            Some(input @ (Delivery::Stdin | Delivery::Socket)) if has_placeholder => {
+                return Err(Error::Usage(format!(
+                    "@@ stands for an input file; drop it, or drop --input {input}"
+                )));
+            }
+            Some(Delivery::Socket) if self.spec.input_name.is_some() => {
                 return Err(Error::Usage(
-                    "@@ stands for an input file; drop it, or drop --input stdin".to_owned(),
+                    "a server's input is in no file; drop --input-name, or drop --input socket".to_owned(),
                 ));
             }
             _ => {}
@@ -168,7 +199,7 @@ impl Target {
             let how = match (self.plan.entry, self.plan.reset) {
                 (_, Reset::Exec) => ", started anew for each input",
                 (Entry::Main, Reset::None) => " in persistent mode",
-                (Entry::Main, _) if self.starts_children_anew() => ", started anew for each input",
+                (Entry::Main, _) if self.starts_children_anew() || self.socket.starts_anew => ", started anew for each input",
                 (Entry::Main, _) if self.plan.server == Server::Linked && self.traits.has_loop => {
                     ", forked for each input since its __AFL_LOOP takes none"
                 }
@@ -185,10 +216,14 @@ impl Target {
                 _ => format!("{kind}{how}"),
             }
         };
+        let listener = self.spec.listener.as_ref();
+        let over_socket = listener.map_or(String::new(), |listener| format!(", to {listener}"));
+        let over_socket = format!("main, input over a socket{over_socket}");
         let entry = match self.spec.input {
             _ if self.is_harness() => self.python.as_ref().map_or(HARNESS, |python| &python.entry),
             Some(Delivery::File) => "main, input in a file",
             Some(Delivery::Arg) => "main, input in an argument",
+            Some(Delivery::Socket) => &over_socket,
             Some(Delivery::Stdin) if self.spec.input_name.is_some() => {
                 "main, input on stdin and in the named file"
             }

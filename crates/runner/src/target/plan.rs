@@ -52,6 +52,8 @@ pub enum ForkPoint {
     Init,
     /// At the first `__AFL_LOOP`, which then takes many inputs in each process.
     Loop,
+    /// At a server's first wait for a client.
+    Client,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

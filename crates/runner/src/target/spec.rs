@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::python;
+use super::{Port, python};
 use crate::beside::OptionsFile;
 use crate::build::project::Project;
 use crate::sanitizer::Sanitizers;
@@ -23,6 +23,8 @@ pub enum Delivery {
     Stdin,
     File,
     Arg,
+    /// As what a client sends to a server.
+    Socket,
 }
 
 impl FromStr for Delivery {
@@ -33,7 +35,8 @@ impl FromStr for Delivery {
             "stdin" => Ok(Self::Stdin),
             "file" => Ok(Self::File),
             "arg" => Ok(Self::Arg),
-            _ => Err("choose stdin, file or arg"),
+            "socket" => Ok(Self::Socket),
+            _ => Err("choose stdin, file, arg or socket"),
         }
     }
 }
@@ -44,6 +47,7 @@ impl fmt::Display for Delivery {
             Self::Stdin => "stdin",
             Self::File => "file",
             Self::Arg => "arg",
+            Self::Socket => "socket",
         })
     }
 }
@@ -61,6 +65,12 @@ pub struct Spec {
     /// The name of the input file, which then lies in the target's working folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input_name: Option<String>,
+    /// Which of a server's listeners gets the input. When it is not given, the first one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<Port>,
+    /// The listener that this came to, as seen when the server was started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listener: Option<Port>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub crash_exit_codes: Vec<u8>,
     /// This, `flags` and `coverage` say how to build a source file.

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod menu;
+mod messages;
 mod patch;
 mod syntax;
 mod text;
@@ -29,6 +30,10 @@ use crate::random::RandExt;
 const DONORS: usize = 4;
 /// How many mutations one step tries before it gives up, since some do not apply to a given input.
 const SPARE_TRIES: usize = 8;
+/// Of the mutations of a server's input, one in so many moves whole messages, and one in so many of the rest may
+/// reach across them.
+const REARRANGING_ODDS: usize = 5;
+const ACROSS_ODDS: usize = 8;
 
 /// Which mutations a turn favours.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -115,6 +120,8 @@ pub struct Havoc {
     pub tokens: Tokens,
     /// The patches that `Mix::Comparisons` applies. Their offsets refer to the entry that is being mutated.
     pub patches: Vec<Patch>,
+    /// Whether an input is a sequence of messages.
+    pub has_messages: bool,
     menus: [Menu<Mutation>; 4],
     syntax: Syntax,
     /// `--max-input-size`. A patch may grow an input to it, while other mutations keep to a lower
@@ -133,6 +140,7 @@ impl Havoc {
         Self {
             tokens: Tokens::new(dictionary),
             patches: Vec::new(),
+            has_messages: false,
             menus: std::array::from_fn(menu),
             longest,
             mix: Mix::Values,
@@ -156,7 +164,6 @@ impl Havoc {
     /// Adds one mutation to a stack, and returns whether one applied.
     #[inline]
     pub fn step(&mut self, state: &mut State, input: &mut Vec<u8>, is_first: bool) -> bool {
-        let mix = self.mix as usize;
         if self.mix == Mix::Syntax {
             let max_size = state.max_size();
             return self
@@ -172,6 +179,33 @@ impl Havoc {
         if is_first && self.mix == Mix::Comparisons && self.patch(state, input) {
             return true;
         }
+        if self.has_messages && self.mix != Mix::Comparisons {
+            return self.step_in_messages(state, input);
+        }
+        self.step_in_bytes(state, input)
+    }
+
+    fn step_in_messages(&mut self, state: &mut State, input: &mut Vec<u8>) -> bool {
+        let max_size = state.max_size();
+        let rand = state.rand_mut();
+        let donor = &self.donors[rand.under(DONORS)];
+        if rand.one_in(REARRANGING_ODDS) && messages::rearrange(rand, input, donor, &self.tokens, max_size) {
+            return true;
+        }
+        let Some(range) = messages::choose(rand, input).filter(|_| !rand.one_in(ACROSS_ODDS)) else {
+            return self.step_in_bytes(state, input);
+        };
+        let mut message = input[range.clone()].to_vec();
+        state.set_max_size(max_size.saturating_sub(input.len()) + message.len());
+        let has_applied = self.step_in_bytes(state, &mut message);
+        state.set_max_size(max_size);
+        input.splice(range, message);
+        has_applied
+    }
+
+    #[inline]
+    fn step_in_bytes(&mut self, state: &mut State, input: &mut Vec<u8>) -> bool {
+        let mix = self.mix as usize;
         (0..SPARE_TRIES).any(|_| {
             let (number, mutation) = self.menus[mix].choose(state.rand_mut());
             self.menus[mix].note_use(number);

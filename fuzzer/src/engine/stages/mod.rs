@@ -69,6 +69,7 @@ impl Stages {
         let campaign = &executor.campaign;
         let dictionary = [campaign.tokens.clone(), executor.session.dictionary()].concat();
         let mut mutator = Havoc::new(&dictionary, campaign.max_size);
+        mutator.has_messages = campaign.target.is_server();
         if campaign.uses(Technique::Strings) {
             let constants = campaign
                 .constants

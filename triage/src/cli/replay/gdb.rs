@@ -77,10 +77,10 @@ impl<'a> Debugger<'a> {
 
     /// Returns when gdb ends. `found` are the bugs of a replay, in order, and `wanted` is the place of one.
     pub fn stop_at(&self, found: &[Diagnosis], wanted: usize) -> Result<()> {
-        let script = gdb_script::new(self.target, self.limits, found, wanted)?;
         let scratch = tempfile::Builder::new().prefix("cgfuzz-gdb-").tempdir();
         let scratch = scratch.to("make a folder in", std::env::temp_dir())?;
         let folder = std::path::absolute(scratch.path())?;
+        let script = gdb_script::new(self.target, self.limits, found, wanted, &folder)?;
         self.write_files(&folder, &script).to("write in", &folder)?;
         let mut gdb = self.command(&folder, &found[wanted])?;
         // Ctrl-C is now the user's way to get gdb's prompt.
@@ -140,6 +140,10 @@ impl<'a> Debugger<'a> {
                 value.push(format!(
                     ":max_allocation_size_mb={limit}:hard_rss_limit_mb={limit}"
                 ));
+            }
+            // A server needs the runtime for its client. The script passes this on, since gdb must not load it.
+            if self.target.is_server() && matches!(name, "CGFUZZ_SOCKET" | "CGFUZZ_PRELOAD") {
+                gdb.env(name, &value).env("CGFUZZ_SOCKET_INPUT", input_file(&self.target.spec, folder));
             }
             // These would make the program wait for a fuzzer.
             if !name.starts_with("CGFUZZ_") && !name.starts_with("__AFL") {

@@ -1,6 +1,9 @@
 //! The commands that make gdb run a case and stop at one bug. No text of the target's gets into them.
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
+use cgfuzz_base::text::printable;
 use cgfuzz_runner::{Limits, Sanitizer, Target};
 
 use crate::analysis::Diagnosis;
@@ -18,13 +21,38 @@ continue
 end
 end";
 
+/// A server's fault may be in any of its processes, so all of them stay under gdb.
+const FOLLOW_ALL: &str = "\
+set detach-on-fork off
+set schedule-multiple on
+set print inferior-events off";
+
+/// gdb stops whenever one of those processes exits. This goes on with any other, until one has stopped at a fault.
+const PAST_EXITS: &str = "\
+set $next = 1
+while $_thread == 0 && $next > 0
+pipe info inferiors | awk 'BEGIN { print \"set $next = 0\" } /process [0-9]/ { sub(/^\\*/, \"\"); print \"set $next = \" $1 }' >\"$TMPDIR\"/../next.gdb
+source NEXT_FILE
+if $next > 0
+eval \"inferior %d\", $next
+continue
+end
+end";
+
 /// `found` are the bugs of a replay, in order, and `wanted` is the place of one.
-pub fn new(target: &Target, limits: &Limits, found: &[Diagnosis], wanted: usize) -> Result<String> {
+pub fn new(target: &Target, limits: &Limits, found: &[Diagnosis], wanted: usize, folder: &Path) -> Result<String> {
     let frame = OwnFrame::of(&found[wanted]);
     let is_own_frame = frame.map_or("1".to_owned(), OwnFrame::condition);
     let inlined = frame.map_or(0, |frame| frame.inlined);
     let breakpoint = breakpoint(target, limits, found, wanted)?;
     let inputs = if target.is_harness() { "../all/*" } else { "" };
+    let (preload, follow, past_exits) = if target.is_server() {
+        let next_file = folder.join("next.gdb");
+        let past_exits = PAST_EXITS.replace("NEXT_FILE", &printable(&next_file.to_string_lossy()));
+        (r#"LD_PRELOAD="$CGFUZZ_PRELOAD" "#, FOLLOW_ALL, past_exits)
+    } else {
+        ("", "", String::new())
+    };
     // `TMPDIR` is the scratch folder's `work`, as in a replay. The pipe drops gdb's warning that the search's
     // language is not the frame's.
     Ok(format!(
@@ -33,7 +61,7 @@ set breakpoint pending on
 set pagination off
 set confirm off
 set print thread-events off
-set exec-wrapper /bin/sh -c 'cd "$TMPDIR" && echo $$ >../pid && exec "$@" {inputs} <../stdin' sh
+set exec-wrapper /bin/sh -c 'cd "$TMPDIR" && echo $$ >../pid && {preload}exec "$@" {inputs} <../stdin' sh
 handle all nostop noprint pass
 handle SIGSEGV SIGBUS SIGFPE SIGILL SIGABRT SIGSYS stop print
 define search-frames
@@ -43,9 +71,11 @@ end
 define find-fault
 pipe with language c -- search-frames | cat >/dev/null
 end
+{follow}
 {breakpoint}
 run
-if $_isvoid($_exitcode) && $_isvoid($_exitsignal)
+{past_exits}
+if $_thread != 0
 set language auto
 backtrace 24
 find-fault

@@ -1,5 +1,6 @@
 //! `cgfuzz replay`: runs one input and shows its symbolized report.
 
+mod exchange;
 mod gdb;
 mod gdb_script;
 mod shown;
@@ -9,6 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::files;
+use cgfuzz_runner::messages;
+use exchange::ShownExchange;
 use gdb::Debugger;
 
 use super::configured::{Configuration, Recorded};
@@ -74,10 +77,11 @@ pub fn run(args: &Args, configuration: &dyn Configuration) -> Result<Exit> {
     };
     let listing = store.as_ref().map(Store::list).transpose()?;
     let records = listing.unwrap_or_default().records;
-    let chosen = match store.as_ref().zip(record.as_ref()) {
+    let mut chosen = match store.as_ref().zip(record.as_ref()) {
         Some((store, record)) => args.choose_finding(&mut console, configuration, store, record)?,
         None => args.choose_file(&mut console, configuration, store.as_ref(), &records)?,
     };
+    chosen.split_if_only_lines_fail(&console, &records)?;
     let debugger = args
         .gdb
         .then(|| Debugger::new(&chosen.subject, &chosen.case));
@@ -88,8 +92,12 @@ pub fn run(args: &Args, configuration: &dyn Configuration) -> Result<Exit> {
     }
     let found = &result.diagnoses;
     let wanted = record.as_ref().map(|record| record.id.as_str());
+    let exchange = ShownExchange::of(&chosen.subject, &chosen.case)?;
+    if let Some(exchange) = exchange.as_ref().filter(|_| !args.json) {
+        super::print(&exchange.text())?;
+    }
     if args.json {
-        super::print_json(&shown::Output::new(found, &records, result.attempts))?;
+        super::print_json(&shown::Output::new(found, &records, result.attempts, exchange))?;
     } else if found.is_empty() {
         let times = (result.attempts > 1).then(|| format!(" {} times", result.attempts));
         super::print(&format!("the input passed{}\n", times.unwrap_or_default()))?;
@@ -114,6 +122,21 @@ pub fn run(args: &Args, configuration: &dyn Configuration) -> Result<Exit> {
 }
 
 impl Chosen<'_> {
+    /// A search also sends a seed of several lines one line at a time, so a file is replayed both ways too.
+    fn split_if_only_lines_fail(&mut self, console: &Console, records: &[Record]) -> Result<()> {
+        let is_file_for_server = self.in_target.is_none() && self.subject.target.is_server();
+        let Some(lines) = messages::line_by_line(&self.case.input).filter(|_| is_file_for_server) else {
+            return Ok(());
+        };
+        let lines = Case::alone(&lines);
+        let fails = |case| replay(&self.subject, case, records, 1).map(|run| !run.diagnoses.is_empty());
+        if !fails(&self.case)? && fails(&lines)? {
+            console.note("it passes as one message, and fails with each line as a message");
+            self.case = lines;
+        }
+        Ok(())
+    }
+
     /// Fails if a finding passes in a way that shows nothing.
     fn replay(
         &self,

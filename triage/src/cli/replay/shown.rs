@@ -3,6 +3,7 @@
 use cgfuzz_base::text::{printable, printable_lines};
 use serde::Serialize;
 
+use super::exchange::ShownExchange;
 use crate::analysis::{Diagnosis, OtherStack, Severity};
 use crate::cause;
 use crate::cli::json::CauseJson;
@@ -17,6 +18,8 @@ pub struct Output<'a> {
     attempts: u32,
     causes: Vec<CauseJson>,
     findings: Vec<Bug<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exchange: Option<ShownExchange>,
 }
 
 #[derive(Serialize)]
@@ -41,7 +44,7 @@ struct Bug<'a> {
 
 impl<'a> Output<'a> {
     /// `stored` are the records of the crash directory, if there is one.
-    pub fn new(found: &'a [Diagnosis], stored: &'a [Record], attempts: u32) -> Self {
+    pub fn new(found: &'a [Diagnosis], stored: &'a [Record], attempts: u32, exchange: Option<ShownExchange>) -> Self {
         let is_found = |record: &&Record| found.iter().any(|bug| bug.id == record.id);
         let met: Vec<_> = stored.iter().filter(is_found).cloned().collect();
         let mut causes: Vec<_> = cause::group(&met).iter().map(CauseJson::from).collect();
@@ -77,6 +80,7 @@ impl<'a> Output<'a> {
             attempts,
             causes,
             findings,
+            exchange,
         }
     }
 }

@@ -12,7 +12,7 @@ use super::sanitizers::SanitizerOptions;
 use super::{Limits, Purpose};
 use crate::cache;
 use crate::protocol::{MAX_EDGES, REPORT_STATUS};
-use crate::target::{Delivery, FILE_PLACEHOLDER, ForkPoint, Server, Spec, Target};
+use crate::target::{Delivery, FILE_PLACEHOLDER, ForkPoint, Port, Server, Spec, Target};
 
 /// Tells the runtime that cgfuzz reads the target's stdout, so that it must not stay in a buffer.
 const READS_STDOUT: &str = "CGFUZZ_READS_STDOUT";
@@ -119,6 +119,7 @@ impl Launch {
             environment.extend(env::var_os("LD_PRELOAD").map(|users| ("CGFUZZ_PRELOAD", users)));
         }
         environment.extend(afl_modes(target));
+        environment.extend(socket_mode(target));
         let mode = match target.plan.server {
             Server::Keeper => "spawn",
             Server::Afl => "afl",
@@ -169,12 +170,21 @@ impl Launch {
     }
 }
 
+fn socket_mode(target: &Target) -> Option<(&'static str, OsString)> {
+    if target.is_server() {
+        let wanted = target.spec.port.as_ref().map(Port::pattern);
+        return Some(("CGFUZZ_SOCKET", wanted.unwrap_or_default().into()));
+    }
+    let stops = target.socket.stops_at_bind;
+    stops.then(|| ("CGFUZZ_STOPS_AT_BIND", "1".into()))
+}
+
 fn afl_modes(target: &Target) -> Vec<(&'static str, OsString)> {
     let mut modes = match (target.plan.server, target.plan.fork_point) {
         (Server::Afl, _) => vec![("AFL_MAP_SIZE", MAX_EDGES.to_string().into())],
         (_, ForkPoint::Init) => return vec![("CGFUZZ_FORK_POINT", "init".into())],
         (_, ForkPoint::Loop) => return vec![("CGFUZZ_FORK_POINT", "loop".into())],
-        (_, ForkPoint::BeforeMain) => Vec::new(),
+        (_, ForkPoint::BeforeMain | ForkPoint::Client) => Vec::new(),
     };
     if target.plan.server == Server::Afl && target.keeps_state() {
         modes.push(("__AFL_PERSISTENT", "1".into()));
