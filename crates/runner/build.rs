@@ -75,7 +75,12 @@ const DRIVER: &[&str] = &[
     "driver/run_driver",
     "driver/settings",
 ];
-const KEEPER: &[&str] = &["keeper/keeper", "keeper/afl", "keeper/spawn", "socket/confine"];
+const KEEPER: &[&str] = &[
+    "keeper/keeper",
+    "keeper/afl",
+    "keeper/spawn",
+    "socket/confine",
+];
 
 const SHARED: &[&str] = &["-shared", "-ldl", "-pthread", "-Wl,-z,now"];
 const PRELOADED: &[&str] = &["-Wl,-Bsymbolic-functions"];

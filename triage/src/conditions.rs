@@ -60,7 +60,9 @@ impl Subject<AnyTarget> {
             Some("the target's arguments differ")
         } else if then.input != now.input || then.input_name != now.input_name {
             Some("the target gets its input in another way")
-        } else if now.port.is_some() && then.listener != now.listener.as_ref().map(Port::without_folder) {
+        } else if now.port.is_some()
+            && then.listener != now.listener.as_ref().map(Port::without_folder)
+        {
             Some("another --port gets the input")
         } else if then.function != now.python.function {
             Some("another function takes the input")

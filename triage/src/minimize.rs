@@ -209,13 +209,22 @@ pub fn minimize_list<T: Copy + PartialEq>(
 }
 
 /// Minimizes an input for a server: it leaves out whole messages, and shrinks each of the rest, from the last.
-pub fn minimize_messages(input: &[u8], mut predicate: impl FnMut(&[u8]) -> Verdict) -> Minimized<u8> {
+pub fn minimize_messages(
+    input: &[u8],
+    mut predicate: impl FnMut(&[u8]) -> Verdict,
+) -> Minimized<u8> {
     let mut best = input.to_vec();
     loop {
         let before = best.clone();
-        let needed = minimize_list(&messages::split(&before), |list| predicate(&messages::join(list)));
+        let needed = minimize_list(&messages::split(&before), |list| {
+            predicate(&messages::join(list))
+        });
         let mut is_minimal = needed.is_minimal;
-        let mut list: Vec<_> = needed.items.iter().map(|message| message.to_vec()).collect();
+        let mut list: Vec<_> = needed
+            .items
+            .iter()
+            .map(|message| message.to_vec())
+            .collect();
         let joined = |list: &[Vec<u8>], place: usize, message: &[u8]| {
             let mut list: Vec<_> = list.iter().map(Vec::as_slice).collect();
             list[place] = message;
@@ -224,7 +233,9 @@ pub fn minimize_messages(input: &[u8], mut predicate: impl FnMut(&[u8]) -> Verdi
         best = messages::join(&needed.items);
         for place in (0..list.len()).rev() {
             if is_minimal {
-                let smallest = minimize_bytes(&list[place], |message| predicate(&joined(&list, place, message)));
+                let smallest = minimize_bytes(&list[place], |message| {
+                    predicate(&joined(&list, place, message))
+                });
                 is_minimal = smallest.is_minimal;
                 best = joined(&list, place, &smallest.items);
                 list[place] = smallest.items;
@@ -232,7 +243,10 @@ pub fn minimize_messages(input: &[u8], mut predicate: impl FnMut(&[u8]) -> Verdi
         }
         // One message has been shrunk as far as it goes. Of several, a shorter one may let another go.
         if !is_minimal || best == before || list.len() < 2 {
-            return Minimized { items: best, is_minimal };
+            return Minimized {
+                items: best,
+                is_minimal,
+            };
         }
     }
 }

@@ -137,7 +137,11 @@ impl Inputs {
     /// in one read, and others take each read for one command.
     pub(super) fn add_line_by_line(&mut self) -> Result<()> {
         let mut further = Vec::new();
-        for seed in self.seeds.iter().filter(|seed| seed.size <= LONGEST_SPLIT_SEED) {
+        for seed in self
+            .seeds
+            .iter()
+            .filter(|seed| seed.size <= LONGEST_SPLIT_SEED)
+        {
             let lines = seed.read()?.as_deref().and_then(messages::line_by_line);
             further.extend(lines.as_deref().map(StartingInput::of_text));
         }

@@ -29,6 +29,9 @@ static volatile int sink;
 static char *volatile kept;
 
 BUG set_name(const char *name) {
+#ifdef ABORTS
+  abort();
+#endif
   char *volatile copy = malloc(8);
   strcpy(copy, name);
   free(copy);

@@ -45,7 +45,11 @@ impl Handover {
         {
             handover.add(DRIVER, include_bytes!("main.c"));
         }
-        if reproduction.as_ref().and_then(Reproduction::client).is_some() {
+        if reproduction
+            .as_ref()
+            .and_then(Reproduction::client)
+            .is_some()
+        {
             handover.add(CLIENT, include_bytes!("send.py"));
         }
         let source = handover.add_source(store, record, in_target);

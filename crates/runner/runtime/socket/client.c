@@ -145,8 +145,11 @@ static bool may_go_on(void) { return !has_ended() && !has_crashed(); }
 
 /* Returns false if the server reads no more. */
 static bool await_reading(void) {
+  const size_t received = talk.received;
   cgfuzz_forget_looks();
   if (!await_idle(CGFUZZ_ANY_SLEEP)) return false;
+  /* To ask why it sleeps costs time, which a server that has answered is spared. */
+  if (talk.received == received && !await_idle(CGFUZZ_WHILE_OPEN)) return false;
   uint64_t deadline = 0;
   while (has_unread_bytes()) {
     if (!await_idle(CGFUZZ_WHILE_OPEN) || has_crashed()) return false;

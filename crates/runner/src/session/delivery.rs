@@ -14,7 +14,9 @@ enum Trial {
     /// It was ended where it binds a socket.
     Binds,
     /// A daemon's first process exits with status 0, and its child is killed before it can bind.
-    IsInert { may_be_daemon: bool },
+    IsInert {
+        may_be_daemon: bool,
+    },
 }
 
 impl Target {
@@ -42,7 +44,9 @@ impl Target {
         let is_server = match trial {
             Ok(Trial::Binds) => self.try_socket(limits)?,
             // It is most likely no server, so a machine that cannot run one is no error.
-            Ok(Trial::IsInert { may_be_daemon: true }) => self.try_socket(limits).unwrap_or(false),
+            Ok(Trial::IsInert {
+                may_be_daemon: true,
+            }) => self.try_socket(limits).unwrap_or(false),
             _ => false,
         };
         if is_server {

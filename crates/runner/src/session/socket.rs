@@ -40,9 +40,15 @@ impl Target {
                 self.plan.fork_point = ForkPoint::Client;
                 return Ok(());
             }
-            Server::Python => "is Python, and --input socket is for compiled programs; use `cgfuzz api` for an HTTP service",
-            _ if self.artifact.image.is_script() => "is a script that starts no instrumented program; for --input socket, give --target the server itself",
-            _ => "is static, or does not start through the GNU C library, so --input socket cannot stand in for its sockets; link it dynamically",
+            Server::Python => {
+                "is Python, and --input socket is for compiled programs; use `cgfuzz api` for an HTTP service"
+            }
+            _ if self.artifact.image.is_script() => {
+                "is a script that starts no instrumented program; for --input socket, give --target the server itself"
+            }
+            _ => {
+                "is static, or does not start through the GNU C library, so --input socket cannot stand in for its sockets; link it dynamically"
+            }
         };
         Err(unusable(&self.spec.path, problem))
     }

@@ -123,8 +123,12 @@ impl Target {
             .iter()
             .any(|argument| argument.contains(FILE_PLACEHOLDER));
         self.spec.listener = None;
-        if self.spec.port.is_some() && *self.spec.input.get_or_insert(Delivery::Socket) != Delivery::Socket {
-            return Err(Error::Usage("--port is for --input socket; drop one of the two".to_owned()));
+        if self.spec.port.is_some()
+            && *self.spec.input.get_or_insert(Delivery::Socket) != Delivery::Socket
+        {
+            return Err(Error::Usage(
+                "--port is for --input socket; drop one of the two".to_owned(),
+            ));
         }
         match self.spec.input {
             _ if self.is_harness() => self.spec.input = None,
@@ -144,7 +148,8 @@ impl Target {
             }
             Some(Delivery::Socket) if self.spec.input_name.is_some() => {
                 return Err(Error::Usage(
-                    "a server's input is in no file; drop --input-name, or drop --input socket".to_owned(),
+                    "a server's input is in no file; drop --input-name, or drop --input socket"
+                        .to_owned(),
                 ));
             }
             _ => {}
@@ -199,7 +204,9 @@ impl Target {
             let how = match (self.plan.entry, self.plan.reset) {
                 (_, Reset::Exec) => ", started anew for each input",
                 (Entry::Main, Reset::None) => " in persistent mode",
-                (Entry::Main, _) if self.starts_children_anew() || self.socket.starts_anew => ", started anew for each input",
+                (Entry::Main, _) if self.starts_children_anew() || self.socket.starts_anew => {
+                    ", started anew for each input"
+                }
                 (Entry::Main, _) if self.plan.server == Server::Linked && self.traits.has_loop => {
                     ", forked for each input since its __AFL_LOOP takes none"
                 }

@@ -101,7 +101,15 @@ fn a_port_is_read_back_as_it_is_shown() {
         assert_eq!(port.pattern(), pattern);
         assert_eq!(port.to_string().parse(), Ok(port));
     }
-    for text in ["", "http", "65536", "sctp:1", "tcp:x", "unix:a\n", "localhost:80"] {
+    for text in [
+        "",
+        "http",
+        "65536",
+        "sctp:1",
+        "tcp:x",
+        "unix:a\n",
+        "localhost:80",
+    ] {
         assert!(text.parse::<Port>().is_err(), "{text}");
     }
 }

@@ -189,10 +189,13 @@ impl Havoc {
         let max_size = state.max_size();
         let rand = state.rand_mut();
         let donor = &self.donors[rand.under(DONORS)];
-        if rand.one_in(REARRANGING_ODDS) && messages::rearrange(rand, input, donor, &self.tokens, max_size) {
+        if rand.one_in(REARRANGING_ODDS)
+            && messages::rearrange(rand, input, donor, &self.tokens, max_size)
+        {
             return true;
         }
-        let Some(range) = messages::choose(rand, input).filter(|_| !rand.one_in(ACROSS_ODDS)) else {
+        let Some(range) = messages::choose(rand, input).filter(|_| !rand.one_in(ACROSS_ODDS))
+        else {
             return self.step_in_bytes(state, input);
         };
         let mut message = input[range.clone()].to_vec();

@@ -143,7 +143,8 @@ impl<'a> Debugger<'a> {
             }
             // A server needs the runtime for its client. The script passes this on, since gdb must not load it.
             if self.target.is_server() && matches!(name, "CGFUZZ_SOCKET" | "CGFUZZ_PRELOAD") {
-                gdb.env(name, &value).env("CGFUZZ_SOCKET_INPUT", input_file(&self.target.spec, folder));
+                gdb.env(name, &value)
+                    .env("CGFUZZ_SOCKET_INPUT", input_file(&self.target.spec, folder));
             }
             // These would make the program wait for a fuzzer.
             if !name.starts_with("CGFUZZ_") && !name.starts_with("__AFL") {

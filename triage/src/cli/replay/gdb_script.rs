@@ -40,7 +40,13 @@ end
 end";
 
 /// `found` are the bugs of a replay, in order, and `wanted` is the place of one.
-pub fn new(target: &Target, limits: &Limits, found: &[Diagnosis], wanted: usize, folder: &Path) -> Result<String> {
+pub fn new(
+    target: &Target,
+    limits: &Limits,
+    found: &[Diagnosis],
+    wanted: usize,
+    folder: &Path,
+) -> Result<String> {
     let frame = OwnFrame::of(&found[wanted]);
     let is_own_frame = frame.map_or("1".to_owned(), OwnFrame::condition);
     let inlined = frame.map_or(0, |frame| frame.inlined);

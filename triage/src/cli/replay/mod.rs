@@ -97,7 +97,12 @@ pub fn run(args: &Args, configuration: &dyn Configuration) -> Result<Exit> {
         super::print(&exchange.text())?;
     }
     if args.json {
-        super::print_json(&shown::Output::new(found, &records, result.attempts, exchange))?;
+        super::print_json(&shown::Output::new(
+            found,
+            &records,
+            result.attempts,
+            exchange,
+        ))?;
     } else if found.is_empty() {
         let times = (result.attempts > 1).then(|| format!(" {} times", result.attempts));
         super::print(&format!("the input passed{}\n", times.unwrap_or_default()))?;
@@ -125,11 +130,13 @@ impl Chosen<'_> {
     /// A search also sends a seed of several lines one line at a time, so a file is replayed both ways too.
     fn split_if_only_lines_fail(&mut self, console: &Console, records: &[Record]) -> Result<()> {
         let is_file_for_server = self.in_target.is_none() && self.subject.target.is_server();
-        let Some(lines) = messages::line_by_line(&self.case.input).filter(|_| is_file_for_server) else {
+        let Some(lines) = messages::line_by_line(&self.case.input).filter(|_| is_file_for_server)
+        else {
             return Ok(());
         };
         let lines = Case::alone(&lines);
-        let fails = |case| replay(&self.subject, case, records, 1).map(|run| !run.diagnoses.is_empty());
+        let fails =
+            |case| replay(&self.subject, case, records, 1).map(|run| !run.diagnoses.is_empty());
         if !fails(&self.case)? && fails(&lines)? {
             console.note("it passes as one message, and fails with each line as a message");
             self.case = lines;

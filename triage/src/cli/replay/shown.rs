@@ -44,7 +44,12 @@ struct Bug<'a> {
 
 impl<'a> Output<'a> {
     /// `stored` are the records of the crash directory, if there is one.
-    pub fn new(found: &'a [Diagnosis], stored: &'a [Record], attempts: u32, exchange: Option<ShownExchange>) -> Self {
+    pub fn new(
+        found: &'a [Diagnosis],
+        stored: &'a [Record],
+        attempts: u32,
+        exchange: Option<ShownExchange>,
+    ) -> Self {
         let is_found = |record: &&Record| found.iter().any(|bug| bug.id == record.id);
         let met: Vec<_> = stored.iter().filter(is_found).cloned().collect();
         let mut causes: Vec<_> = cause::group(&met).iter().map(CauseJson::from).collect();
