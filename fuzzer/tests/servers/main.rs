@@ -240,20 +240,26 @@ fn a_stripped_server_that_others_built_is_served() {
 #[test]
 fn a_hang_or_a_leak_is_found_in_the_thread_or_process_that_has_it() {
     let project = built(Project::new(), "--");
-    for (style, command, bug) in [
-        ("blocking", "LOSE", "memory-leak in lose"),
-        ("stdio", "LOSE\n", "memory-leak in lose"),
-        ("udp", "LOSE", "memory-leak in lose"),
-        ("threads", "LOSE", "memory-leak in lose"),
-        ("workers", "LOSE", "memory-leak in lose"),
-        ("threads", "LOCK", "timeout in lock_twice"),
-        ("pool", "LOCK", "timeout in lock_twice"),
-        ("forks", "SPIN", "timeout in spin"),
-        ("select", "SPIN", "timeout in spin"),
+    for (style, command, class, function) in [
+        ("blocking", "LOSE", "memory-leak", "lose"),
+        ("stdio", "LOSE\n", "memory-leak", "lose"),
+        ("udp", "LOSE", "memory-leak", "lose"),
+        ("threads", "LOSE", "memory-leak", "lose"),
+        ("workers", "LOSE", "memory-leak", "lose"),
+        ("threads", "LOCK", "timeout", "lock_twice"),
+        ("pool", "LOCK", "timeout", "lock_twice"),
+        ("forks", "SPIN", "timeout", "spin"),
+        ("select", "SPIN", "timeout", "spin"),
     ] {
         let target = format!("./styles --timeout 0.5 -- {style}");
         let ran = replay(&project, &["LOGIN\n", command], &target).expect(1);
-        assert_eq!(bugs(&ran), [bug], "{style}");
+        let finding = ran.only_finding();
+        let mut stack = finding["stack"].as_array().unwrap().iter();
+        assert_eq!(finding["class"], class, "{style}");
+        assert!(
+            stack.any(|frame| frame["function"] == function),
+            "{style}: {finding}"
+        );
     }
     project.assert_nothing_is_left();
 }

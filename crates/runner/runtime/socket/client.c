@@ -13,7 +13,6 @@ enum {
   YIELDS = 64,            /* the server is first given the processor this often, and only then time */
   SLOW_ROUNDS = YIELDS + 8,
   UNREAD_US = 20000,      /* how long an idle server may leave a message unread, as one that polls on a timer does */
-  HANDOVER_US = 2000000,
 };
 
 static int datagrams = -1, sink = -1;
@@ -125,8 +124,8 @@ static bool await_idle(enum cgfuzz_scrutiny scrutiny) {
     pid_t busy = talk.server;
     cgfuzz_pause(&rounds);
     if (talk.fd >= 0 && take_replies() && rounds > YIELDS) rounds = YIELDS;
-    if (scrutiny == CGFUZZ_WHILE_OPEN && talk.is_closed) scrutiny = CGFUZZ_AFTER_CLOSE;
-    const enum cgfuzz_activity activity = cgfuzz_examine_tasks(has_crashed() ? CGFUZZ_ANY_SLEEP : scrutiny, &busy);
+    if (scrutiny > CGFUZZ_AFTER_CLOSE && talk.is_closed) scrutiny = CGFUZZ_AFTER_CLOSE;
+    const enum cgfuzz_activity activity = cgfuzz_examine_tasks(has_crashed() ? CGFUZZ_ONLY_OUTPUT : scrutiny, &busy);
     talk.is_over = activity == CGFUZZ_GONE;
     /* A server that was blocked on a full buffer goes on now. */
     if (activity == CGFUZZ_IDLE && !(talk.fd >= 0 && take_replies())) break;
@@ -145,17 +144,14 @@ static bool may_go_on(void) { return !has_ended() && !has_crashed(); }
 
 /* Returns false if the server reads no more. */
 static bool await_reading(void) {
-  const size_t received = talk.received;
   cgfuzz_forget_looks();
-  if (!await_idle(CGFUZZ_ANY_SLEEP)) return false;
-  /* To ask why it sleeps costs time, which a server that has answered is spared. */
-  if (talk.received == received && !await_idle(CGFUZZ_WHILE_OPEN)) return false;
+  if (!await_idle(CGFUZZ_BETWEEN_MESSAGES)) return false;
   uint64_t deadline = 0;
   while (has_unread_bytes()) {
     if (!await_idle(CGFUZZ_WHILE_OPEN) || has_crashed()) return false;
     if (!deadline) deadline = cgfuzz_now_us() + UNREAD_US;
     if (has_unread_bytes() && (talk.is_closed || cgfuzz_now_us() > deadline)) return false;
-    if (!has_unread_bytes()) return await_idle(CGFUZZ_ANY_SLEEP);
+    if (!has_unread_bytes()) return await_idle(CGFUZZ_BETWEEN_MESSAGES);
   }
   return true;
 }
@@ -219,7 +215,7 @@ static bool open_connection(void) {
   talk.fd = (int)syscall(SYS_socket, AF_UNIX, cgfuzz_meeting->type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   if (talk.fd < 0) cgfuzz_fail("cannot make the client's socket");
   cgfuzz_forget_looks();
-  return syscall(SYS_connect, talk.fd, &talk.peer, sizeof talk.peer) == 0 && await_idle(CGFUZZ_ANY_SLEEP);
+  return syscall(SYS_connect, talk.fd, &talk.peer, sizeof talk.peer) == 0 && await_idle(CGFUZZ_BETWEEN_MESSAGES);
 }
 
 /* Only the sending side is closed, so a late reply never meets SIGPIPE. */
@@ -231,11 +227,9 @@ static void hang_up(void) {
 }
 
 static void end_input(void) {
-  const uint64_t deadline = cgfuzz_now_us() + HANDOVER_US;
-  const unsigned asked = cgfuzz_signal_descendants();
-  for (unsigned rounds = 0; cgfuzz_meeting->handovers < asked && !has_ended() && cgfuzz_now_us() < deadline;) cgfuzz_pause(&rounds);
+  if (cgfuzz_signal_descendants() && !await_idle(CGFUZZ_ONLY_OUTPUT)) return;
   /* A thread blocks the signal while it runs a handler of its own. */
-  for (unsigned rounds = 0; !cgfuzz_signal_server() && await_idle(CGFUZZ_ANY_SLEEP); cgfuzz_pause(&rounds))
+  for (unsigned rounds = 0; !cgfuzz_signal_server() && await_idle(CGFUZZ_ONLY_OUTPUT); cgfuzz_pause(&rounds))
     if (rounds > SLOW_ROUNDS) cgfuzz_give_up("the server blocks or handles signal 60 in every thread, and --input socket needs it to end an input");
 }
 
@@ -252,10 +246,10 @@ void cgfuzz_talk(const uint8_t *data, size_t size) {
     send_messages(data, size);
     hang_up();
   }
-  const bool is_waiting = await_idle(CGFUZZ_WHILE_OPEN), was_closed = talk.is_closed;
+  const bool is_waiting = await_idle(CGFUZZ_WHILE_OPEN);
+  if (is_waiting && talk.is_closed && !has_crashed()) record(CGFUZZ_SERVER_ENDS, NULL, 0);
   if (is_waiting) end_input();
   else if (talk.fd >= 0) take_replies();
-  if (is_waiting && was_closed) record(CGFUZZ_SERVER_ENDS, NULL, 0);
   if (!cgfuzz_is_alone()) {
     for (unsigned rounds = 0; cgfuzz_meeting->turn == talk.turn && !cgfuzz_is_gone(server);) cgfuzz_pause(&rounds);
     cgfuzz_kill_descendants();

@@ -74,9 +74,10 @@ extern volatile struct cgfuzz_meeting {
   struct cgfuzz_name listener;
   int type;
   char chosen[CGFUZZ_LISTENER_TEXT];
-  uint32_t is_connected, is_finishing, handovers, has_pile;
+  uint32_t is_connected, is_finishing, has_pile;
   pid_t reader;                      /* the thread that last got bytes from the connection, until it meets their end */
   uint32_t looks[CGFUZZ_LOOK_SLOTS]; /* by thread: how often it has looked for the client in vain */
+  pid_t waiters[CGFUZZ_LOOK_SLOTS];  /* by thread: its id, while it is known to wait for a socket */
 } *cgfuzz_meeting;
 
 static inline void cgfuzz_copy(volatile void *to, const volatile void *from, size_t size) {
@@ -178,7 +179,7 @@ bool cgfuzz_is_real_listener(int fd);
 void cgfuzz_end_if_idle(struct pollfd *fds, nfds_t count, int timeout_ms);
 
 /* waits.c */
-extern int cgfuzz_connection; /* the descriptor that `accept` gave, or -1 */
+extern int cgfuzz_connection; /* the descriptor that gets the messages, or -1 */
 void cgfuzz_unblock_own_signals(void);
 void cgfuzz_leave_wait(void);
 
@@ -194,18 +195,20 @@ _Noreturn void cgfuzz_leave_program(void);
 
 /* tasks.c: whether the server has anything left to do. */
 enum cgfuzz_activity { CGFUZZ_IDLE, CGFUZZ_BUSY, CGFUZZ_GONE };
+/* Which of the threads that are asleep still count as busy. One that waits to print always does. */
 enum cgfuzz_scrutiny {
-  CGFUZZ_ANY_SLEEP,   /* a thread that is not running is idle */
-  CGFUZZ_BEFORE_INPUT, /* the same, and those that sleep now are known as background threads */
-  CGFUZZ_WHILE_OPEN,  /* a thread that sleeps or is locked out may yet answer the client */
-  CGFUZZ_AFTER_CLOSE, /* only a thread that is locked out is stuck */
+  CGFUZZ_ONLY_OUTPUT,
+  CGFUZZ_BEFORE_INPUT,     /* the same, and those that sleep now are noted as background threads */
+  CGFUZZ_AFTER_CLOSE,      /* also one that waits for a mutex */
+  CGFUZZ_BETWEEN_MESSAGES, /* also the one that has read the last message, if it waits for time to pass */
+  CGFUZZ_WHILE_OPEN,       /* any that may yet deal with the client */
 };
 void cgfuzz_watch_tasks(pid_t server);
 void cgfuzz_forget_looks(void);
 enum cgfuzz_activity cgfuzz_examine_tasks(enum cgfuzz_scrutiny scrutiny, pid_t *busy);
 bool cgfuzz_is_alone(void);
 bool cgfuzz_is_gone(pid_t process);
-unsigned cgfuzz_signal_descendants(void);
+bool cgfuzz_signal_descendants(void);
 bool cgfuzz_signal_server(void);
 void cgfuzz_kill_descendants(void);
 

@@ -94,7 +94,7 @@ static bool list_tasks(void) {
 
 /* ---- Why a thread is asleep ---- */
 
-enum wait { FOR_SOCKET, FOR_TIME, FOR_LOCK, FOR_OTHER };
+enum wait { FOR_SOCKET, FOR_TIME, FOR_LOCK, FOR_OUTPUT, FOR_OTHER };
 
 static bool is_socket(const struct task *task, uint64_t fd) {
   char path[64], link[8] = "";
@@ -106,8 +106,9 @@ static bool is_socket(const struct task *task, uint64_t fd) {
 static enum wait wait_of(const struct task *task) {
   char call[256];
   const char *text = call;
+  if (task->state != 'S' || cgfuzz_meeting->waiters[task->thread % CGFUZZ_LOOK_SLOTS] == task->thread) return FOR_SOCKET;
   if (!read_about(task->process, task->thread, "syscall", call, sizeof call)) return FOR_SOCKET;
-  if (*call == 'r') return FOR_LOCK; /* it is running again */
+  if (*call == 'r') return FOR_OUTPUT; /* it is running again, which counts the same */
   const uint64_t number = cgfuzz_take_number(&text, 10), first = cgfuzz_take_number(&text, 16);
   const uint64_t second = cgfuzz_take_number(&text, 16), third = cgfuzz_take_number(&text, 16), fourth = cgfuzz_take_number(&text, 16);
   switch (number) {
@@ -127,6 +128,8 @@ static enum wait wait_of(const struct task *task) {
   case SYS_futex: return (second & FUTEX_CMD_MASK) == FUTEX_WAIT && (uint32_t)third == CONTENDED && !fourth ? FOR_LOCK : FOR_OTHER;
   case SYS_read:
   case SYS_readv: return is_socket(task, (uint32_t)first) ? FOR_SOCKET : FOR_OTHER;
+  case SYS_write:
+  case SYS_writev: return is_socket(task, (uint32_t)first) ? FOR_SOCKET : FOR_OUTPUT;
   case SYS_wait4:
   case SYS_waitid:
   case SYS_flock:
@@ -153,20 +156,29 @@ static bool is_elder(const struct task *task, bool only_if_it_slept) {
   return false;
 }
 
+static bool is_stuck(const struct task *task, enum wait wait, enum cgfuzz_scrutiny scrutiny) {
+  const bool is_reader = task->thread == cgfuzz_meeting->reader;
+  switch (wait) {
+  case FOR_OUTPUT: return true;
+  case FOR_LOCK: return scrutiny >= CGFUZZ_AFTER_CLOSE && !is_elder(task, true);
+  case FOR_TIME: return scrutiny >= (is_reader ? CGFUZZ_BETWEEN_MESSAGES : CGFUZZ_WHILE_OPEN) && !is_elder(task, true);
+  /* A thread of a pool may rightly go back to waiting for work. One that was made for this client may not. */
+  case FOR_OTHER: return scrutiny == CGFUZZ_WHILE_OPEN && is_reader && task->thread != server && !is_elder(task, false);
+  default: return false;
+  }
+}
+
 /* A thread that is asleep, yet not for want of a client. NULL if there is none. */
-static const struct task *find_stuck(bool is_open) {
+static const struct task *find_stuck(enum cgfuzz_scrutiny scrutiny) {
   bool is_anyone_listening = false;
   for (const struct task *task = tasks + task_count; task-- > tasks;) {
     if (task->state == 'Z') continue;
-    const enum wait wait = task->state == 'S' ? wait_of(task) : FOR_SOCKET;
-    const bool polls = wait == FOR_TIME && looks_of(task) > 1;
-    is_anyone_listening |= wait == FOR_SOCKET || polls;
-    if (wait == FOR_LOCK && !is_elder(task, true)) return task;
-    if (is_open && wait == FOR_TIME && !polls && !is_elder(task, true)) return task;
-    /* A thread of a pool may rightly go back to waiting for work. One that was made for this client may not. */
-    if (is_open && wait == FOR_OTHER && task->thread == cgfuzz_meeting->reader && task->thread != server && !is_elder(task, false)) return task;
+    enum wait wait = wait_of(task);
+    if (wait == FOR_TIME && looks_of(task) > 1) wait = FOR_SOCKET; /* it polls on a timer */
+    if (is_stuck(task, wait, scrutiny)) return task;
+    is_anyone_listening |= wait == FOR_SOCKET;
   }
-  return is_open && !is_anyone_listening ? tasks : NULL;
+  return scrutiny >= CGFUZZ_BETWEEN_MESSAGES && !is_anyone_listening ? tasks : NULL;
 }
 
 /* ---- For the client ---- */
@@ -190,10 +202,10 @@ enum cgfuzz_activity cgfuzz_examine_tasks(enum cgfuzz_scrutiny scrutiny, pid_t *
   bool has_poller = false;
   if (!list_tasks()) return CGFUZZ_GONE;
   const struct task *task = find_running(&has_poller);
-  if (!task && (scrutiny == CGFUZZ_WHILE_OPEN || scrutiny == CGFUZZ_AFTER_CLOSE)) task = find_stuck(scrutiny == CGFUZZ_WHILE_OPEN);
+  if (!task) task = find_stuck(scrutiny);
   if (!task && scrutiny == CGFUZZ_BEFORE_INPUT && task_count > 1)
     for (elder_count = 0; elder_count < task_count; elder_count++) {
-      const enum wait wait = tasks[elder_count].state == 'S' ? wait_of(&tasks[elder_count]) : FOR_OTHER;
+      const enum wait wait = wait_of(&tasks[elder_count]);
       elders[elder_count].thread = tasks[elder_count].thread;
       elders[elder_count].sleeps = wait == FOR_TIME || wait == FOR_LOCK;
     }
@@ -219,16 +231,12 @@ static bool signal_task(const struct task *task) {
   return task->takes_signal && syscall(SYS_tgkill, task->process, task->thread, CGFUZZ_FINISH_SIGNAL) == 0;
 }
 
-/* Returns how many have been asked for their coverage. A program that the server has executed has none. */
-unsigned cgfuzz_signal_descendants(void) {
-  unsigned count = 0;
+/* Returns whether any has been asked for its coverage. A program that the server has executed has none. */
+bool cgfuzz_signal_descendants(void) {
   pid_t last = server;
   for (const struct task *task = tasks; task < tasks + task_count; task++)
-    if (task->process != server && task->process != last && signal_task(task)) {
-      last = task->process;
-      count++;
-    }
-  return count;
+    if (task->process != server && task->process != last && signal_task(task)) last = task->process;
+  return last != server;
 }
 
 bool cgfuzz_signal_server(void) {

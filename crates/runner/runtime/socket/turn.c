@@ -99,7 +99,6 @@ static void cgfuzz_on_finish(int number) {
   if (!is_server()) {
     cgfuzz_hand_over_coverage();
     if (cgfuzz_control && cgfuzz_control->first_edge && cgfuzz_program.__gcov_dump) cgfuzz_program.__gcov_dump();
-    __atomic_fetch_add(&cgfuzz_meeting->handovers, 1, __ATOMIC_RELEASE);
     cgfuzz_park(); /* an exit would wake its parent */
   }
   if (__atomic_exchange_n(&cgfuzz_meeting->is_finishing, true, __ATOMIC_ACQ_REL)) return;
@@ -146,7 +145,7 @@ static void cgfuzz_call_client(const struct cgfuzz_stand_in *listener, const str
   volatile struct cgfuzz_meeting *meeting = cgfuzz_meeting;
   /* An input that crashed may have left a pile. */
   if (meeting->has_pile) syscall(SYS_madvise, pile, (size_t)CGFUZZ_MAX_EDGES, MADV_REMOVE);
-  meeting->is_finishing = meeting->handovers = meeting->has_pile = meeting->reader = 0;
+  meeting->is_finishing = meeting->has_pile = meeting->reader = 0;
   meeting->server = cgfuzz_own_pid();
   meeting->type = listener->type;
   cgfuzz_copy(&meeting->listener, name, sizeof *name);
@@ -185,5 +184,6 @@ void cgfuzz_meet_client(int fd) {
     syscall(SYS_getsockname, fd, &name, &(socklen_t){sizeof name});
     if (listener->type == SOCK_DGRAM) cgfuzz_aim(fd, &cgfuzz_meeting->client);
   }
+  if (listener->type == SOCK_DGRAM) cgfuzz_connection = fd;
   cgfuzz_call_client(listener, &name);
 }

@@ -44,25 +44,38 @@ void cgfuzz_leave_wait(void) {
 }
 
 static long note_result(long result, bool is_empty) {
-  if (is_empty && cgfuzz_phase == CGFUZZ_SERVING) cgfuzz_meeting->looks[syscall(SYS_gettid) % CGFUZZ_LOOK_SLOTS]++;
+  if (is_empty && cgfuzz_phase != CGFUZZ_WATCHING) cgfuzz_meeting->looks[syscall(SYS_gettid) % CGFUZZ_LOOK_SLOTS]++;
   return result;
 }
 
-#define WAIT(call)                                                                                 \
+/* Returns where the thread has told the client that it waits for a socket, which spares that a look into /proc. */
+static volatile pid_t *begin_wait(bool is_for_socket) {
+  static volatile pid_t nowhere;
+  if (cgfuzz_phase == CGFUZZ_WATCHING) return &nowhere;
+  cgfuzz_unblock_own_signals();
+  if (!is_for_socket) return &nowhere;
+  const pid_t thread = (pid_t)syscall(SYS_gettid);
+  cgfuzz_meeting->waiters[thread % CGFUZZ_LOOK_SLOTS] = thread;
+  return &cgfuzz_meeting->waiters[thread % CGFUZZ_LOOK_SLOTS];
+}
+
+#define WAIT_FOR(is_for_socket, call)                                                              \
   ({                                                                                               \
     void *place[6] = {[5] = place};                                                                \
-    if (cgfuzz_phase != CGFUZZ_WATCHING) cgfuzz_unblock_own_signals();                             \
-    if (__builtin_setjmp(place)) cgfuzz_leave_program();                                             \
+    if (__builtin_setjmp(place)) cgfuzz_leave_program();                                           \
+    volatile pid_t *const waiter = begin_wait(is_for_socket);                                      \
     way_out = place;                                                                               \
     const long waited = (call);                                                                    \
     way_out = NULL;                                                                                \
+    *waiter = 0;                                                                                   \
     waited;                                                                                        \
   })
+#define WAIT(call) WAIT_FOR(true, call)
 
 static int note_ready(long ready) { return (int)note_result(ready, ready == 0); }
 
 static ssize_t note_received(int fd, long size) {
-  if (fd == cgfuzz_connection && size >= 0) cgfuzz_meeting->reader = size ? (pid_t)syscall(SYS_gettid) : 0;
+  if (size >= 0 && fd == cgfuzz_connection) cgfuzz_meeting->reader = size ? (pid_t)syscall(SYS_gettid) : 0;
   return note_result(size, size < 0 && errno == EAGAIN);
 }
 
@@ -112,7 +125,7 @@ int cgfuzz_own_accept4(int fd, struct sockaddr *address, socklen_t *room, int fl
 CGFUZZ_EXPORT_AS(accept4);
 
 NOINLINE static ssize_t cgfuzz_read_client(int fd, void *data, size_t size) {
-  return note_received(fd, WAIT(cgfuzz_next.read(fd, data, size)));
+  return note_received(fd, WAIT_FOR(fd == cgfuzz_connection, cgfuzz_next.read(fd, data, size)));
 }
 
 ssize_t cgfuzz_own_read(int fd, void *data, size_t size) {
