@@ -147,8 +147,8 @@ def measure(cgfuzz: Path, seconds: float, core: int, server: Server, programs: d
             options = ["--target", str(program), "--input", "socket", "--seeds", f"{name}/seeds", "--rng-seed", "1"]
             limits = ["--iterations=0", f"--time={seconds / 5}", f"--time={seconds}"]
             runs = [benchlib.fuzz(cgfuzz, [*options, limit, "--", *arguments], [core]) for limit in limits]
-        edges = [run["edges_covered"] for run in runs]
-        speed = runs[-1]["executions_per_second"]
+        edges = [run["coverage"]["covered"] for run in runs]
+        speed = runs[-1]["executions"] / runs[-1]["seconds"]
         growth = " → ".join(f"{count:,}" for count in edges) if edges[0] < edges[-1] else "none"
         figures = [f"{speed:,.0f}", f"{speed / peer:.1f}", growth, str(len(runs[-1]["findings"]))]
         rows.append([server.name, description, *figures])
@@ -159,7 +159,7 @@ def find_planted(cgfuzz: Path, program: Path, core: int, rng_seed: int) -> float
     """The seconds of a search that knows neither the login nor the command. Its finding must be minimal and replay."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        options = ["--seed", "HELP\n", "--time", "60", "--stop-on-crash", "--rng-seed", str(rng_seed), "--json"]
+        options = ["--seed", "HELP\n", "--time", "60", "--stop-on-first", "--rng-seed", str(rng_seed), "--json"]
         command = [cgfuzz, "run", "--target", program, "--input", "socket", *options, "--", "blocking"]
         result = json.loads(benchlib.run(benchlib.pinned(command, [core]), cwd=folder, check=False).stdout)
         if [finding["function"] for finding in result["findings"]] != ["set_name"]:
