@@ -39,6 +39,7 @@ const IN_TARGET: &[&str] = &[
     "target/exceptions",
     "target/failure_trace",
     "target/forkable",
+    "target/imports",
     "target/interpose",
     "target/leaks",
     "target/memory",
@@ -55,6 +56,17 @@ const IN_TARGET: &[&str] = &[
     "target/stdout",
     "target/undefined",
 ];
+/// A `main` without a fork.
+const IN_PLACE: &[&str] = &[
+    "in_place/filter",
+    "in_place/heap",
+    "in_place/reach",
+    "in_place/regions",
+    "in_place/serve",
+    "in_place/snapshot",
+    "in_place/system_calls",
+];
+const NOT_IN_PLACE: &[&str] = &["in_place/unsupported"];
 const PRELOAD: &[&str] = &[
     "preload/preload",
     "preload/afl_loop",
@@ -166,21 +178,30 @@ fn main() {
         compiled: Vec::new(),
     };
 
+    let is_x86_64 = env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|name| name == "x86_64");
+    let in_place = if is_x86_64 { IN_PLACE } else { NOT_IN_PLACE };
+
     tools.link(
         "cgfuzz-runtime.o",
-        &[PROTOCOL, IN_TARGET, &["target/linked", "target/afl_macros"]],
+        // linked.c marks where the runtime's variables begin.
+        &[
+            &["target/linked", "target/afl_macros"],
+            PROTOCOL,
+            IN_TARGET,
+            in_place,
+        ],
         &["-r", "-nostdlib"],
     );
     tools.link(
         "cgfuzz-preload.so",
-        &[PROTOCOL, IN_TARGET, PRELOAD, &["preload/panics"]],
+        &[PROTOCOL, IN_TARGET, in_place, PRELOAD, &["preload/panics"]],
         &[SHARED, PRELOADED].concat(),
     );
     let mut lean = [SHARED, PRELOADED, LEAN].concat();
     lean.extend(tools.linker_takes(FEWER_MAPPINGS).then_some(FEWER_MAPPINGS));
     tools.link(
         "cgfuzz-preload-lean.so",
-        &[PROTOCOL, IN_TARGET, PRELOAD],
+        &[PROTOCOL, IN_TARGET, NOT_IN_PLACE, PRELOAD],
         &lean,
     );
     tools.link("cgfuzz-keeper", &[KEEPER, PROTOCOL], &[]);

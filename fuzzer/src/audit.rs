@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use cgfuzz_base::error::Result;
 use cgfuzz_runner::session::{Leaks, Purpose, RunRequest, Stop};
+use cgfuzz_runner::target::Reset;
 use cgfuzz_runner::{Fate, Limits, Session, Target};
 use cgfuzz_triage::{Class, report};
 
@@ -53,6 +54,8 @@ pub struct Auditor {
     /// `None` until there is an input to run.
     session: Option<Session>,
     waiting: Vec<Vec<u8>>,
+    /// Inputs of a `main` that need no leak check, which takes several times as long as the run.
+    leak_free: Vec<Vec<u8>>,
     waiting_bytes: usize,
     /// The leaks that have been traced to an input.
     pinned: HashSet<Leak>,
@@ -65,6 +68,7 @@ impl Auditor {
             limits,
             session: None,
             waiting: Vec::new(),
+            leak_free: Vec::new(),
             waiting_bytes: 0,
             pinned: HashSet::new(),
         }
@@ -74,6 +78,7 @@ impl Auditor {
     pub fn push(&mut self, input: &[u8]) {
         let has_sanitizer = !self.target.artifact.sanitizers.is_empty();
         if has_sanitizer
+            || self.target.plan.reset == Reset::InPlace
             || self.target.is_loop()
             || self.target.is_harness()
                 && self.target.plan.server != cgfuzz_runner::target::Server::Python
@@ -83,13 +88,19 @@ impl Auditor {
         }
     }
 
+    pub fn push_leak_free(&mut self, input: &[u8]) {
+        self.waiting_bytes += input.len();
+        self.leak_free.push(input.to_vec());
+    }
+
     pub fn is_full(&self) -> bool {
-        self.waiting.len() >= GROUP_INPUTS || self.waiting_bytes >= GROUP_BYTES
+        self.waiting.len() + self.leak_free.len() >= GROUP_INPUTS
+            || self.waiting_bytes >= GROUP_BYTES
     }
 
     /// Runs the inputs that were pushed since the last call. Returns whether any of them leaked.
     pub fn run(&mut self, on_failure: OnFailure) -> Result<bool> {
-        if self.waiting.is_empty() {
+        if self.waiting.is_empty() && self.leak_free.is_empty() {
             return Ok(false);
         }
         let waiting = std::mem::take(&mut self.waiting);
@@ -111,6 +122,9 @@ impl Auditor {
         };
         if is_first && audit.session.leaks_at_start() {
             audit.run_alone(b"")?;
+        }
+        for input in std::mem::take(&mut self.leak_free) {
+            audit.run_checking(&input, Leaks::Never)?;
         }
         if self.target.is_harness() {
             audit.run_group(&waiting)?;
@@ -143,10 +157,14 @@ impl Audit<'_, '_> {
 
     /// Returns whether the input fails.
     fn run_alone(&mut self, input: &[u8]) -> Result<bool> {
+        self.run_checking(input, Leaks::AfterLastInput)
+    }
+
+    fn run_checking(&mut self, input: &[u8], leaks: Leaks) -> Result<bool> {
         self.session.use_fresh_process();
         let request = RunRequest {
             ignore_coverage: true,
-            leaks: Leaks::AfterLastInput,
+            leaks,
             ..RunRequest::default()
         };
         let stop = self.session.run_one(input, &request)?;

@@ -31,6 +31,7 @@ pub const MAX_SCORES: usize = 1 << 14;
 
 pub const OWN_OPTIONS: usize = 1 << 19;
 pub const EXTRA_COUNTERS: usize = 3 << 18;
+pub const RESETS: usize = 13 << 16;
 pub const HASHES: usize = 1 << 20;
 pub const TRACE_STARTS: usize = 2 << 20;
 pub const TRACE_BLOCKS: usize = 6 << 20;
@@ -81,6 +82,8 @@ pub const TRACE_FAILURES: u32 = 2048;
 pub const LOG_READS: u32 = 4096;
 pub const SCORE: u32 = 8192;
 pub const END_LOOP: u32 = 16384;
+pub const FORK: u32 = 1 << 20;
+pub const SHIFT_HEAP: u32 = 1 << 21;
 
 pub const NOVEL: u32 = 1;
 pub const SMALLER: u32 = 2;
@@ -94,6 +97,24 @@ pub const OUTGREW_QUARANTINE: u32 = 256;
 pub const OUTGREW_FAKE_STACK: u32 = 512;
 pub const LEAK_MAY_BE_OLDER: u32 = 1024;
 pub const BROKE_RECORD: u32 = 2048;
+pub const IN_PLACE: u32 = 1 << 20;
+pub const LEAK_FREE: u32 = 1 << 21;
+
+pub const SYSTEM_CALL: u32 = 1;
+pub const STARTS_THREAD: u32 = 2;
+pub const STARTS_PROGRAM: u32 = 3;
+pub const SENDS_SIGNAL: u32 = 4;
+pub const SETS_LIMIT: u32 = 5;
+pub const CHANGES_MAPPING: u32 = 6;
+pub const LOADS_LIBRARY: u32 = 7;
+pub const FREES_STARTUP_BLOCK: u32 = 8;
+pub const TOO_MUCH_MEMORY: u32 = 9;
+pub const TOO_MANY_DESCRIPTORS: u32 = 10;
+pub const UNKNOWN_SANITIZER: u32 = 11;
+pub const MINGLED_SANITIZER: u32 = 12;
+pub const NO_PAGE_MAP: u32 = 13;
+pub const NO_FILTER: u32 = 14;
+pub const NO_PATCHING: u32 = 15;
 
 pub const NEARNESS: u32 = 0;
 pub const MATCHES: u32 = 1;

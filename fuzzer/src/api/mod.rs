@@ -182,6 +182,7 @@ impl Engine for ServiceEngine {
         Statistics {
             turns: progress.turns,
             leak_check_problem: None,
+            in_place: None,
             starting_inputs: None,
             executions: progress.executions,
             seconds: self.elapsed().as_micros() as f64 / 1e6,

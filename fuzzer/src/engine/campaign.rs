@@ -11,6 +11,7 @@ use cgfuzz_base::Cancel;
 use cgfuzz_base::clock::Clock;
 use cgfuzz_base::locking::lock;
 use cgfuzz_runner::session::{Purpose, Stop};
+use cgfuzz_runner::target::Reset;
 use cgfuzz_runner::{Limits, Session, Target};
 use cgfuzz_triage::remote::Arrivals;
 
@@ -23,7 +24,7 @@ use super::iterations::IterationBudget;
 use super::lines::ReachedLines;
 use super::observer::Feature;
 use super::saved_schedule::SavedSchedule;
-use super::statistics::{CoverageCount, LineCount, Snapshot, Statistics};
+use super::statistics::{CoverageCount, InPlaceCount, LineCount, Snapshot, Statistics};
 use super::techniques::Technique;
 use crate::corpus::{CorpusFolder, StartingInput};
 use crate::grammar::Grammar;
@@ -44,6 +45,7 @@ pub struct Counts {
     pub executions: AtomicU64,
     /// Runs that neither failed nor were cut short.
     pub passes: AtomicU64,
+    pub without_fork: AtomicU64,
     pub crashes: AtomicU64,
     pub timeouts: AtomicU64,
     /// How many turns corpus entries have had.
@@ -88,6 +90,7 @@ pub struct Campaign {
     pub strict_limits: Limits,
     /// Why one of the builds cannot be checked for leaks, and what to do about it.
     leak_check_problem: OnceLock<String>,
+    fork_reason: OnceLock<String>,
     pub focus: Option<Arc<Focus>>,
     pub failing: Option<Arc<FailingInputs>>,
     pub tokens: Vec<Vec<u8>>,
@@ -150,10 +153,11 @@ impl Campaign {
         let mut strict_limits = limits.clone();
         strict_limits.cancel = Cancel::default();
         let campaign = Self {
-            target: config.target,
+            target: config.target.for_search(),
             limits,
             strict_limits,
             leak_check_problem: OnceLock::new(),
+            fork_reason: OnceLock::new(),
             tokens: config.tokens,
             grammar: config.grammar,
             focus: config.focus,
@@ -190,13 +194,25 @@ impl Campaign {
 
     /// Starts a session of `build` for one worker. The first problem with leak checking becomes a warning.
     pub fn start_session(&self, build: &Target) -> Result<Session> {
-        let session = Session::start(build, self.limits.clone(), Purpose::Search)?;
+        let session = Session::start(&build.for_search(), self.limits.clone(), Purpose::Search)?;
         if let Some(problem) = session.leak_check_problem()
             && self.leak_check_problem.set(problem.clone()).is_ok()
         {
             self.warn(&problem);
         }
         Ok(session)
+    }
+
+    /// Says once why a `main` is no longer reset in place.
+    pub fn note_fork_reason(&self, session: &Session) {
+        if let Some(reason) = session.fork_reason()
+            && self.fork_reason.get().is_none()
+            && self.fork_reason.set(reason.to_owned()).is_ok()
+        {
+            self.warn(&format!(
+                "each input gets a fork, which is slower, since {reason}; --fork does so from the start"
+            ));
+        }
     }
 
     /// Tells the workers to end. Only the first reason is kept.
@@ -353,7 +369,10 @@ impl Campaign {
             crashes: self.counts.crashes.load(Relaxed),
             timeouts: self.counts.timeouts.load(Relaxed),
             stop_reason: self.stop_reason(),
-
+            in_place: (self.target.plan.reset == Reset::InPlace).then(|| InPlaceCount {
+                executions: self.counts.without_fork.load(Relaxed),
+                fork_reason: self.fork_reason.get().cloned(),
+            }),
             leak_check_problem: self.leak_check_problem.get().cloned(),
             starting_inputs: Some(
                 self.local_inputs + self.arrivals.as_ref().map_or(0, Arrivals::count),

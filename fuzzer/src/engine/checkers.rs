@@ -160,6 +160,7 @@ impl Checkers {
                 while inputs.next_if(|input| session.push(input)).is_some() {}
                 while let Some(stop) = hangs::run_or_suspect(session, &request, intake)? {
                     counts.executions.fetch_add(stop.executed as u64, Relaxed);
+                    campaign.note_fork_reason(session);
                     is_last_fatal |= has_died(&stop) && session.input(stop.index) == last;
                     strict.follow(session, &stop, intake)?;
                     match stop.failure.as_ref().map(|failure| failure.fate) {

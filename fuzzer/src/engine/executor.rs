@@ -137,6 +137,7 @@ impl BatchExecutor {
                 || self.campaign.failing.is_some(),
             ..*request
         };
+        let in_place_before = self.session.runs_in_place();
         let Some(mut stop) =
             hangs::run_or_suspect(&mut self.session, &request_with_hashes, &*self.sink)?
         else {
@@ -147,7 +148,10 @@ impl BatchExecutor {
         let passes = stop.executed.saturating_sub(stop.failure.is_some().into());
         counts.executions.fetch_add(stop.executed as u64, Relaxed);
         counts.passes.fetch_add(passes as u64, Relaxed);
+        let in_place = self.session.runs_in_place().saturating_sub(in_place_before);
+        counts.without_fork.fetch_add(in_place, Relaxed);
         counts.note_costs(&self.session, &stop);
+        self.campaign.note_fork_reason(&self.session);
         let is_unseen = self.record_failure(&stop, request)?;
         if is_unseen && self.sink.ends_search() {
             self.campaign.stop(StopReason::FirstFinding);
@@ -158,7 +162,11 @@ impl BatchExecutor {
             self.sink.note_corpus_entry(self.session.input(index));
         }
         let inputs = audited.clone().map(|index| self.session.input(index));
-        self.strict.queue(inputs, self.is_claimed);
+        if stop.is_leak_free && audited == (stop.index..stop.index + 1) {
+            self.strict.queue_leak_free(self.session.input(stop.index));
+        } else {
+            self.strict.queue(inputs, self.is_claimed);
+        }
         self.strict
             .follow(&mut self.session, &stop, &mut *self.sink)?;
         if let Some(checkers) = &mut self.checkers {
@@ -230,6 +238,7 @@ impl BatchExecutor {
         session.use_fresh_process();
         let request = RunRequest {
             leaks: Leaks::Never,
+            forks: true,
             ..RunRequest::traced()
         };
         let stop = session.run_one(input, &request)?;

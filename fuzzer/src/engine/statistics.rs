@@ -97,8 +97,19 @@ pub struct Statistics {
     pub turns: u64,
     pub crashes: u64,
     pub timeouts: u64,
+    /// For a `main` that the search has tried to reset in place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_place: Option<InPlaceCount>,
     /// `None` while the search runs.
     pub stop_reason: Option<StopReason>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct InPlaceCount {
+    /// How many inputs ran without a fork.
+    pub executions: u64,
+    /// Why the search went back to forks, if it did.
+    pub fork_reason: Option<String>,
 }
 
 /// The figures of a search of a program that libFuzzer's log has.

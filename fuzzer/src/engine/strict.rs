@@ -112,6 +112,11 @@ impl StrictRuns {
         }
     }
 
+    /// Adds an input of a `main` that is known not to leak, so that its audit needs no leak check.
+    pub fn queue_leak_free(&mut self, input: &[u8]) {
+        self.auditor.push_leak_free(input);
+    }
+
     /// Hands the failure at `stop` to triage, and returns whether it is one not seen before. A leak
     /// may come from an earlier input, so the process's inputs are first audited to find which.
     pub fn record(

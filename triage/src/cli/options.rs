@@ -72,6 +72,9 @@ pub struct TargetOptions {
     /// Exit statuses of a `main` that count as a crash, or `nonzero`
     #[arg(long, value_name = "LIST", value_parser = exit_codes)]
     pub crash_exit_code: Option<ExitCodes>,
+    /// Give each input a fresh process; by default a search resets a `main` in place where it can
+    #[arg(long)]
+    pub fork: bool,
     /// Limit for one input [default: 1]
     #[arg(long, value_name = "D", value_parser = units::positive_duration)]
     pub timeout: Option<Duration>,
@@ -290,6 +293,7 @@ impl TargetOptions {
         spec.input_name = self.input_name.clone().or(spec.input_name);
         spec.sanitize = self.sanitize.clone().or(spec.sanitize);
         spec.coverage |= self.coverage;
+        spec.fork = self.fork;
         spec.project = self.project.over(spec.project.take());
         spec.root.clone_from(&self.root);
         if !self.cflags.is_empty() {

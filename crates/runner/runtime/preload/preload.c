@@ -55,6 +55,7 @@ CGFUZZ_EXPORT int __libc_start_main(cgfuzz_main_fn *main_function, int argc, cha
   program_main = main_function;
   const enum cgfuzz_role role = cgfuzz_role();
   const bool serves = role == CGFUZZ_SERVER || role == CGFUZZ_CHILD;
+  if (serves && cgfuzz_is_reset_wanted(environ)) cgfuzz_list_blocks();
   if (!serves && !cgfuzz_is_wrapper()) only_catch_crashes();
   return start(serves ? cgfuzz_main : main_function, argc, argv, init, fini, loader_fini, stack_end);
 }

@@ -23,8 +23,8 @@ static const char *excess; /* why some counters have no place in the map */
 static struct {
   const uint8_t *counter;
   uint8_t bucket;
-} watched[CGFUZZ_MAX_WATCHED];
-static uint32_t watched_count, watch_below;
+} watched[CGFUZZ_MAX_WATCHED] CGFUZZ_NOT_RESET;
+static uint32_t watched_count CGFUZZ_NOT_RESET, watch_below CGFUZZ_NOT_RESET;
 
 /* Children may load libraries in any order. So the first child that loads one chooses its edges for all. */
 static uint32_t first_edge_of_late_library(uint32_t key) {

@@ -52,6 +52,7 @@ enum {
 enum {
   CGFUZZ_OWN_OPTIONS = 1 << 19,  /* the program's built-in sanitizer options; see options.c */
   CGFUZZ_EXTRA_COUNTERS = 3 << 18, /* two u32: the range of edges that are the program's own counters */
+  CGFUZZ_RESETS = 13 << 16,      /* struct cgfuzz_resets */
   CGFUZZ_HASHES = 1 << 20,       /* u32 per input of the batch */
   CGFUZZ_TRACE_STARTS = 2 << 20, /* u32 per trace block: its first edge */
   CGFUZZ_TRACE_BLOCKS = 6 << 20, /* the hit-count bucket of each edge in the block */
@@ -99,6 +100,8 @@ enum cgfuzz_flag {
   CGFUZZ_LOG_READS = 4096,      /* with the flag above and CGFUZZ_LOG_COMPARISONS: log where the input is read */
   CGFUZZ_SCORE = 8192,          /* without CGFUZZ_LOG_COMPARISONS: score each input on `measure` */
   CGFUZZ_END_LOOP = 16384,      /* a persistent `main` leaves its loop after the last input, and runs to its end */
+  CGFUZZ_FORK = 1 << 20,        /* a `main` that is reset in place gets a fork for each input all the same */
+  CGFUZZ_SHIFT_HEAP = 1 << 21,  /* with the flag above: a sanitizer's blocks get other addresses than usual */
 };
 
 enum cgfuzz_outcome {
@@ -114,6 +117,28 @@ enum cgfuzz_outcome {
   CGFUZZ_OUTGREW_FAKE_STACK = 512, /* the same for the frame of a function that had returned */
   CGFUZZ_LEAK_MAY_BE_OLDER = 1024, /* with CGFUZZ_REPORTED: the check also covered earlier inputs */
   CGFUZZ_BROKE_RECORD = 2048,      /* the input has a score above the one in CGFUZZ_RECORDS */
+  CGFUZZ_IN_PLACE = 1 << 20,       /* the input ran without a fork */
+  CGFUZZ_LEAK_FREE = 1 << 21,      /* with the bit above: every block that it left could still be reached */
+};
+
+/* What keeps an input, or a whole program, from being reset in place. */
+enum cgfuzz_obstacle {
+  CGFUZZ_SYSTEM_CALL = 1, /* `obstacle_detail` is its number */
+  CGFUZZ_STARTS_THREAD,
+  CGFUZZ_STARTS_PROGRAM,
+  CGFUZZ_SENDS_SIGNAL,
+  CGFUZZ_SETS_LIMIT,
+  CGFUZZ_CHANGES_MAPPING,
+  CGFUZZ_LOADS_LIBRARY,
+  CGFUZZ_FREES_STARTUP_BLOCK,
+  CGFUZZ_TOO_MUCH_MEMORY,
+  CGFUZZ_TOO_MANY_DESCRIPTORS,
+  CGFUZZ_UNKNOWN_SANITIZER,
+  CGFUZZ_MINGLED_SANITIZER, /* its variables cannot be told from the program's */
+  CGFUZZ_NO_PAGE_MAP,
+  CGFUZZ_NO_FILTER,
+  CGFUZZ_NO_PATCHING,
+  CGFUZZ_NO_SNAPSHOT, /* the process died while it took one */
 };
 
 /* What an input can be scored on besides its edges; see scores.c. */
@@ -241,6 +266,15 @@ struct cgfuzz_control {
   } late_modules[CGFUZZ_LATE_MODULES];
 
   uint32_t sightings[CGFUZZ_RARITY_SLOTS]; /* how often each pattern of memory use was seen, by its hash */
+};
+
+/* At CGFUZZ_RESETS: how a `main` fares without a fork. The counts go on when the target is started anew. */
+struct cgfuzz_resets {
+  uint32_t is_refused;     /* no input can run in place, because of `obstacle` */
+  uint32_t runs;           /* inputs that began in place */
+  uint32_t hindered;       /* those of them that met an obstacle, and passed in a fork */
+  uint32_t false_failures; /* those that failed, and passed in a fork */
+  uint32_t obstacle, obstacle_detail; /* the last that was met */
 };
 
 #endif

@@ -28,3 +28,13 @@ enum cgfuzz_fork_point cgfuzz_wanted_fork_point(void) {
   if (!point) return CGFUZZ_BEFORE_MAIN;
   return strcmp(point, "loop") == 0 ? CGFUZZ_AT_LOOP : CGFUZZ_AT_INIT;
 }
+
+/* Whether the server is to reset a `main` in place. This is asked before the C library has set up `getenv`. */
+bool cgfuzz_is_reset_wanted(char **environment) {
+  for (; environment && *environment; environment++) {
+    const volatile char *own = *environment, *wanted = "CGFUZZ_IN_PLACE=";
+    while (*wanted && *own == *wanted) own++, wanted++;
+    if (!*wanted) return true;
+  }
+  return false;
+}

@@ -17,6 +17,8 @@
 #include "protocol.h"
 
 #define CGFUZZ_EXPORT __attribute__((visibility("default")))
+/* A variable that keeps its value when the process is reset in place. */
+#define CGFUZZ_NOT_RESET __attribute__((section("cgfuzz_not_reset")))
 #define CGFUZZ_CALLER ((uintptr_t)__builtin_return_address(0))
 
 #pragma GCC visibility push(hidden)
@@ -76,6 +78,7 @@ bool cgfuzz_is_wrapper(void);
 enum cgfuzz_role cgfuzz_role(void);
 enum cgfuzz_fork_point { CGFUZZ_BEFORE_MAIN, CGFUZZ_AT_INIT, CGFUZZ_AT_LOOP, CGFUZZ_AT_CLIENT };
 enum cgfuzz_fork_point cgfuzz_wanted_fork_point(void);
+bool cgfuzz_is_reset_wanted(char **environment);
 
 /* channel.c: the mapping, the socket and the loop over a batch. */
 extern volatile struct cgfuzz_control *cgfuzz_control;
@@ -179,6 +182,15 @@ void cgfuzz_catch_signals(void);
 void cgfuzz_report_handled_fault(void);
 int cgfuzz_sigaction(int number, const struct sigaction *action, struct sigaction *earlier);
 
+/* in_place/: a `main` without a fork. In the process that is reset, a fork takes over at each of these events. */
+extern bool cgfuzz_runs_in_place;
+void cgfuzz_list_blocks(void);
+_Noreturn void cgfuzz_serve_in_place(void);
+_Noreturn void cgfuzz_leave_failure_to_fork(void);
+_Noreturn void cgfuzz_leave_undefined_to_fork(void);
+_Noreturn void cgfuzz_leave_leak_check_to_fork(void);
+bool cgfuzz_reaches_all_blocks(void);
+
 /* interpose.c: the functions of the C library that the runtime stands in front of. */
 void cgfuzz_interpose(void);
 int cgfuzz_system_sigaction(int number, const struct sigaction *action, struct sigaction *earlier);
@@ -216,6 +228,7 @@ void cgfuzz_trace_crash(void);
 
 /* leaks.c. The checks return cgfuzz_outcome bits. */
 extern bool cgfuzz_has_leaked;
+extern bool cgfuzz_must_check_leaks; /* the process that is reset in place has found a check to be due */
 void cgfuzz_prepare_leak_checks(void);
 void cgfuzz_wipe_stack(void);
 uint32_t cgfuzz_check_leaks(void);
@@ -229,6 +242,10 @@ extern struct cgfuzz_arguments {
   int count;
   const char *words;
 } cgfuzz_first_arguments;
+/* The runtime's first variable of each kind in the executable. All are NULL if the runtime is preloaded. */
+struct cgfuzz_first_variables {
+  const void *data, *bss, *thread_bss;
+} cgfuzz_find_first_variables(void);
 
 /* memory.c: what an input does to the heap and the fake stack. */
 void cgfuzz_watch_memory(void);
@@ -298,6 +315,7 @@ void cgfuzz_show_output(void);
 /* undefined.c */
 void cgfuzz_watch_undefined(void);
 void cgfuzz_silence_known_undefined(void);
+void cgfuzz_report_all_undefined_once(void);
 
 /* server.c */
 extern bool cgfuzz_may_write_input; /* AFL++ lets a harness change its input, and libFuzzer does not */
@@ -311,6 +329,10 @@ void cgfuzz_next_request(void);
 void cgfuzz_start_input(const uint8_t *data, size_t size);
 void cgfuzz_check_return(void);
 uint32_t cgfuzz_finish_input(void);
+/* Those for a `main` that is reset in place. */
+pid_t cgfuzz_fork(void);
+uint32_t cgfuzz_run_main(const uint8_t *data, size_t size);
+_Noreturn void cgfuzz_enter_main(const uint8_t *data, size_t size);
 
 #pragma GCC visibility pop
 

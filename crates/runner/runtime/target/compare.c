@@ -18,8 +18,9 @@ enum {
 CGFUZZ_EXPORT bool cgfuzz_logging;
 static bool only_scores;
 
-static uint16_t site_hits[SITES];
-static uint32_t recent[CAPACITY]; /* hashes of earlier hits, to leave out repeats */
+/* Each log begins by clearing these two, so to reset them would only cost time. */
+static uint16_t site_hits[SITES] CGFUZZ_NOT_RESET;
+static uint32_t recent[CAPACITY] CGFUZZ_NOT_RESET; /* hashes of earlier hits, to leave out repeats */
 static uint32_t seed;
 
 #define LOGGING __builtin_expect(cgfuzz_logging, 0)

@@ -194,6 +194,7 @@ static void cgfuzz_exit_if_known(uint64_t key) {
 }
 
 static void note_crash(void) {
+  if (cgfuzz_runs_in_place) cgfuzz_leave_failure_to_fork();
   cgfuzz_crashing_thread = syscall(SYS_gettid);
   if (cgfuzz_control) cgfuzz_control->has_crashed = true;
   cgfuzz_trace_crash();

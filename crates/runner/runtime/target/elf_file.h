@@ -29,6 +29,18 @@ const ElfW(Shdr) *cgfuzz_find_section(const struct cgfuzz_elf *elf, const char *
 void cgfuzz_find_symbols(const struct cgfuzz_elf *elf, struct cgfuzz_symbol *wanted, size_t count);
 size_t cgfuzz_count_symbols(const struct cgfuzz_elf *elf, const uint8_t *start, size_t size);
 
+/* imports.c */
+struct cgfuzz_import {
+  const ElfW(Sym) *symbol;
+  const char *name;
+  uint32_t type; /* of the relocation */
+  void **slot;
+  uintptr_t read_only_start, read_only_end; /* what the loader has protected of the module */
+};
+void cgfuzz_visit_imports(const struct dl_phdr_info *module, void (*visit)(const struct cgfuzz_import *, void *), void *argument);
+bool cgfuzz_is_import_of(const struct cgfuzz_import *import, const char *name);
+void cgfuzz_replace_import(const struct cgfuzz_import *import, void *ours);
+
 /* sections.c: adds a section of this module to the map of edges, if it has one of that name. */
 void cgfuzz_add_section_counters(const struct dl_phdr_info *module, const char *name);
 

@@ -3,14 +3,9 @@
 
    Every throw calls _Unwind_RaiseException. Sanitizers and static libraries define that name too, so the
    runtime cannot. It puts its own function into each module's table of imported addresses instead. */
-#include "runtime.h"
+#include "elf_file.h"
 
 #include <dlfcn.h>
-#include <link.h>
-#include <sys/auxv.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #include <unwind.h>
 
 enum {
@@ -179,51 +174,14 @@ __attribute__((weak, visibility("hidden"))) extern const bool cgfuzz_wraps_throw
 
 static const char raise_name[] = "_Unwind_RaiseException";
 
-/* This avoids strcmp, which a sanitizer intercepts. */
-static bool is_raise_name(const volatile char *name) {
-  size_t same = 0;
-  while (same < sizeof raise_name && name[same] == raise_name[same]) same++;
-  return same == sizeof raise_name;
-}
-
-static void replace_import(void **slot, const ElfW(Phdr) *read_only, uintptr_t base) {
-  const uintptr_t size = getauxval(AT_PAGESZ), page = (uintptr_t)slot & -size;
-  const uintptr_t start = read_only ? base + read_only->p_vaddr : 0, end = read_only ? start + read_only->p_memsz : 0;
-  const bool is_protected = page >= (start & -size) && page < (end & -size);
-  if (is_protected && syscall(SYS_mprotect, page, size, PROT_READ | PROT_WRITE) != 0) return;
-  *slot = cgfuzz_raise_exception;
-  if (is_protected) syscall(SYS_mprotect, page, size, PROT_READ);
+static void replace_raise(const struct cgfuzz_import *import, void *unused) {
+  (void)unused;
+  if (import->symbol->st_shndx == SHN_UNDEF && cgfuzz_is_import_of(import, raise_name)) cgfuzz_replace_import(import, cgfuzz_raise_exception);
 }
 
 static int replace_imports(struct dl_phdr_info *module, size_t size, void *unused) {
   (void)size, (void)unused;
-  if (!*module->dlpi_name && &cgfuzz_wraps_throws) return 0;
-  const uintptr_t base = module->dlpi_addr;
-  const ElfW(Phdr) *read_only = NULL;
-  const ElfW(Dyn) *entry = NULL;
-  for (const ElfW(Phdr) *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++) {
-    if (segment->p_type == PT_GNU_RELRO) read_only = segment;
-    /* The loader makes the addresses in this section absolute only where it can write. */
-    if (segment->p_type == PT_DYNAMIC && segment->p_flags & PF_W) entry = (const ElfW(Dyn) *)(base + segment->p_vaddr);
-  }
-  uintptr_t values[DT_JMPREL + 1] = {0}, unnamed = 0;
-  for (; entry && entry->d_tag != DT_NULL; entry++) {
-    if (entry->d_tag > 0 && entry->d_tag <= DT_JMPREL) values[entry->d_tag] = entry->d_un.d_val;
-    if (entry->d_tag == DT_RELACOUNT) unnamed = entry->d_un.d_val;
-  }
-  if (!values[DT_SYMTAB] || values[DT_SYMTAB] < base) return 0;
-  const ElfW(Sym) *symbols = (const ElfW(Sym) *)values[DT_SYMTAB];
-  const struct {
-    uintptr_t start, size, skipped;
-  } tables[] = {{values[DT_JMPREL], values[DT_PLTRELSZ], 0}, {values[DT_RELA], values[DT_RELASZ], unnamed}};
-  for (size_t table = 0; table < sizeof tables / sizeof *tables; table++) {
-    const ElfW(Rela) *relocations = (const ElfW(Rela) *)tables[table].start;
-    for (size_t i = tables[table].skipped; i < tables[table].size / sizeof *relocations; i++) {
-      const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
-      if (symbol->st_shndx == SHN_UNDEF && is_raise_name((const char *)values[DT_STRTAB] + symbol->st_name))
-        replace_import((void **)(base + relocations[i].r_offset), read_only, base);
-    }
-  }
+  if (*module->dlpi_name || !&cgfuzz_wraps_throws) cgfuzz_visit_imports(module, replace_raise, NULL);
   return 0;
 }
 

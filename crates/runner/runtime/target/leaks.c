@@ -16,7 +16,7 @@ enum { SHARE = 40, SAVED_MS = 3000, BORROWED_MS = 5000 };
 enum { LEAKED_STATUS = 23 };
 
 static bool can_check;
-bool cgfuzz_has_leaked;
+bool cgfuzz_has_leaked, cgfuzz_must_check_leaks;
 
 /* ---- The blocks of a persistent `main`'s start-up ----
 
@@ -70,6 +70,7 @@ __attribute__((noinline)) void cgfuzz_wipe_stack(void) {
 }
 
 uint32_t cgfuzz_check_leaks(void) {
+  if (cgfuzz_runs_in_place) cgfuzz_leave_leak_check_to_fork();
   cgfuzz_show_epoll_data();
   cgfuzz_wipe_stack();
   cgfuzz_control->in_leak_check = true;
@@ -149,7 +150,7 @@ static uint32_t check_within_budget(bool is_urgent, uint32_t mark) {
   const uint64_t started = cgfuzz_now_us();
   const uint32_t now = (uint32_t)(started / 1000);
   int32_t wait = (int32_t)(cgfuzz_control->leak_check_due_ms - now);
-  if (wait > (is_urgent ? BORROWED_MS : 0)) return 0;
+  if (wait > (is_urgent ? BORROWED_MS : 0) && !cgfuzz_must_check_leaks) return 0;
   const uint32_t found = cgfuzz_check_leaks();
   if (wait < -SAVED_MS) wait = -SAVED_MS;
   cgfuzz_control->leak_check_due_ms = now + (uint32_t)wait + (uint32_t)((cgfuzz_now_us() - started) * SHARE / 1000);

@@ -14,6 +14,20 @@ struct cgfuzz_arguments cgfuzz_first_arguments;
    every linker gives a null address to a hidden symbol that is missing. */
 __attribute__((weak, visibility("hidden"))) bool cgfuzz_calls_driver;
 
+/* This file is linked first, so the runtime's other variables follow these. */
+struct cgfuzz_first_variables cgfuzz_find_first_variables(void) {
+  static volatile char data = 1, bss;
+  static __thread __attribute__((tls_model("initial-exec"))) volatile char thread_bss;
+  return (struct cgfuzz_first_variables){(const void *)&data, (const void *)&bss, (const void *)&thread_bss};
+}
+
+/* This runs after a sanitizer's set-up, and before the constructors of any library. */
+static void cgfuzz_before_constructors(int argc, char **argv, char **envp) {
+  (void)argc, (void)argv;
+  if (cgfuzz_is_reset_wanted(envp)) cgfuzz_list_blocks();
+}
+__attribute__((used, section(".preinit_array"))) static void (*const before_constructors)(int, char **, char **) = cgfuzz_before_constructors;
+
 int __wrap_main(int argc, char **argv, char **envp) {
   __asm__ volatile("" : : "r"(&version)); /* a reference keeps the section from --gc-sections */
   cgfuzz_find_program();

@@ -1,5 +1,5 @@
-/* The fork server. A harness runs many inputs in each child; a `main` gets a child for each input.
-   A program that cannot be forked is started anew as each child, and the keeper is its server. */
+/* The fork server. A harness runs many inputs in each child; a `main` gets a child for each input,
+   unless in_place/ resets it. A program that cannot be forked is started anew as each child, and the keeper is its server. */
 #include "runtime.h"
 
 #include <pthread.h>
@@ -31,6 +31,7 @@ static struct sigaction program_child_action;
 static pid_t input_process;     /* in a process that runs inputs, its id */
 static bool was_forked;  /* true in a process that the program itself has forked from that one */
 static size_t main_input_size;
+static bool is_reset_wanted;
 
 static void cgfuzz_on_fork(void) {
   was_forked = true;
@@ -53,7 +54,7 @@ CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
 
 /* pthread_atfork handlers only guard locks against other threads, and ASan's handlers triple the cost of a
    fork by walking megabytes of tables. So without threads, _Fork skips them. TSan has to see every fork. */
-static pid_t cgfuzz_fork(void) {
+pid_t cgfuzz_fork(void) {
   const bool is_alone = _Fork && &__libc_single_threaded && __libc_single_threaded && !cgfuzz_program.__tsan_init;
   cgfuzz_silence_known_undefined();
   cgfuzz_control->has_crashed = false;
@@ -244,15 +245,31 @@ __attribute__((always_inline)) static inline _Noreturn void cgfuzz_call_main(con
   exit(program_main(program_argc, program_argv, environ));
 }
 
-static uint32_t cgfuzz_run_main(const uint8_t *data, size_t size) {
+/* A program may order its data by their addresses, which differ between the inputs of one process. With the blocks
+   shifted, a fork shows which edges depend on that. */
+static void shift_heap(void) {
+  if (!cgfuzz_program.__sanitizer_get_ownership) return;
+  for (size_t size = 16; size <= 64 << 10; size += size < 256 ? 16 : size / 4)
+    for (uint64_t count = cgfuzz_mix(cgfuzz_control->inputs_run, size) % (size < 1024 ? 64 : 4); count; count--) {
+      void *volatile block = malloc(size);
+      free(block);
+    }
+}
+
+void cgfuzz_enter_main(const uint8_t *data, size_t size) {
+  if (cgfuzz_control->delivery == CGFUZZ_ARGUMENT) program_argv[cgfuzz_control->input_argument] = as_argument(data, size);
+  cgfuzz_call_main(data, size);
+}
+
+uint32_t cgfuzz_run_main(const uint8_t *data, size_t size) {
   volatile struct cgfuzz_control *control = cgfuzz_control;
   cgfuzz_remove_leftovers();
   cgfuzz_deliver(data, size);
   control->outcome = control->trace_blocks = control->crash_key = 0;
   const pid_t child = cgfuzz_fork();
   if (child > 0) return cgfuzz_await_main(child);
-  if (control->delivery == CGFUZZ_ARGUMENT) program_argv[control->input_argument] = as_argument(data, size);
-  cgfuzz_call_main(data, size);
+  if (control->flags & CGFUZZ_SHIFT_HEAP) shift_heap();
+  cgfuzz_enter_main(data, size);
 }
 
 /* The keeper has delivered the input already. */
@@ -308,6 +325,8 @@ void cgfuzz_start_server(cgfuzz_main_fn *main_function, int argc, char **argv) {
   program_main = main_function;
   program_argc = argc;
   program_argv = argv;
+  is_reset_wanted = cgfuzz_is_reset_wanted(environ);
+  unsetenv("CGFUZZ_IN_PLACE");
   cgfuzz_keep_descriptors();
   /* The search does not report writes to the input, so that a parser that works in place can still be
      fuzzed. Strict and triage sessions do. */
@@ -355,5 +374,6 @@ void cgfuzz_serve_from_here(void) {
   }
   cgfuzz_note_own_files();
   if (runs_many) cgfuzz_serve_harness();
+  if (is_reset_wanted) cgfuzz_serve_in_place();
   cgfuzz_serve(cgfuzz_run_main);
 }

@@ -44,6 +44,7 @@ void cgfuzz_watch_undefined(void) {
 }
 
 CGFUZZ_EXPORT void __ubsan_on_report(void) {
+  if (cgfuzz_runs_in_place) cgfuzz_leave_undefined_to_fork();
   cgfuzz_sanitizer_reported = true;
   cgfuzz_direct_reports();
   if (cgfuzz_control) cgfuzz_control->is_reporting = true;
@@ -83,6 +84,9 @@ static void count_report(struct location location) {
   if (at == site_count) sites[site_count++].location = location;
   if (++sites[at].reports == REPORTS_TO_KNOW) dl_iterate_phdr(find_records, &sites[at].location);
 }
+
+/* Makes the next child one without the marks. */
+void cgfuzz_report_all_undefined_once(void) { children = UNMARKED_EVERY - 1; }
 
 void cgfuzz_silence_known_undefined(void) {
   if (!reported) return;

@@ -128,13 +128,13 @@ impl Session {
 
     /// Runs the batch one input at a time, and stops where the runtime would if it could see gcov's
     /// coverage.
-    pub(super) fn run_with_lines(&mut self, request: &RunRequest) -> Result<Stop> {
+    pub(super) fn run_with_lines(&mut self, request: &RunRequest, flags: u32) -> Result<Stop> {
         let started = Instant::now();
         let mut elapsed = Duration::ZERO;
         loop {
             let mut stop = self.exchange(
                 request,
-                request.flags() | protocol::STOP_EACH | protocol::DUMP_LINES,
+                request.flags() | flags | protocol::STOP_EACH | protocol::DUMP_LINES,
             )?;
             self.add_lines(&mut stop, request)?;
             elapsed += stop.elapsed;
@@ -146,7 +146,8 @@ impl Session {
                 || stop.matches_watch
                 || stop.is_slice_over
                 || stop.failure.is_some();
-            if is_notable || request.stop_each || stop.index + 1 == self.log.len() {
+            let stops_each = request.stop_each || flags & protocol::STOP_EACH != 0;
+            if is_notable || stops_each || stop.index + 1 == self.log.len() {
                 return Ok(Stop { elapsed, ..stop });
             } else if self.limits.cancel.is_set() {
                 return Err(Error::Cancelled);

@@ -8,6 +8,7 @@ mod counter_files;
 mod delivery;
 mod feedback;
 mod fork_point;
+mod in_place;
 mod input_log;
 pub mod launch;
 mod leaks;
@@ -36,6 +37,7 @@ use std::time::{Duration, Instant};
 pub use crate::sanitizer_settings::users_sanitizer_settings;
 use cgfuzz_base::error::{Context, Result};
 pub use client::{Exchange, Side, Step};
+use in_place::InPlace;
 use input_log::InputLog;
 use lines::LineCoverage;
 use memory::{SharedMemory, Word};
@@ -79,6 +81,7 @@ pub struct Session {
     sent: Instant,
     edges: usize,
     lines: Option<Box<LineCoverage>>,
+    in_place: Option<InPlace>,
     memory_checked: Instant,
     peak_memory: u64,
     scratch_checked: Instant,
@@ -104,6 +107,7 @@ impl Session {
             sent: Instant::now(),
             edges: 0,
             lines: LineCoverage::of(target, purpose)?,
+            in_place: None,
             memory_checked: Instant::now(),
             peak_memory: 0,
             scratch_checked: Instant::now(),
@@ -112,6 +116,7 @@ impl Session {
         if purpose != Purpose::Search {
             session.sample_frequencies(1 << 31);
         }
+        session.in_place = session.tries_in_place().then(InPlace::new);
         session.process = Some(session.launch()?);
         Ok(session)
     }
@@ -200,14 +205,33 @@ impl Session {
         if first >= self.log.len() {
             return Ok(None);
         }
-        let mut stop = match self.lines {
-            Some(_) => self.run_with_lines(request)?,
-            None => self.exchange(request, request.flags())?,
-        };
+        let mut flags = 0;
+        if self.fork_reason().is_some() {
+            flags = protocol::FORK;
+        } else if self.isolates_inputs() {
+            self.use_fresh_process();
+            flags = protocol::STOP_EACH;
+        }
+        let stop = self.run_on(request, flags)?;
+        let mut stop = self.check_in_place(stop, request)?;
         self.add_leak_at_start(&mut stop, request);
         stop.executed = stop.index + 1 - first;
         self.log.next = stop.index + 1;
         Ok(Some(stop))
+    }
+
+    /// Whether `--fork` has taken from a harness or a loop the many inputs that its process would run. Triage
+    /// decides that for itself, since a stored finding may need a history.
+    fn isolates_inputs(&self) -> bool {
+        self.target.spec.fork && self.target.keeps_state() && self.purpose != Purpose::Triage
+    }
+
+    /// Runs from the batch's next input to a stop, with `flags` besides the request's own.
+    fn run_on(&mut self, request: &RunRequest, flags: u32) -> Result<Stop> {
+        match self.lines {
+            Some(_) => self.run_with_lines(request, flags),
+            None => self.exchange(request, request.flags() | flags),
+        }
     }
 
     /// Sends one request and interprets its answer.
@@ -264,6 +288,11 @@ impl Session {
             outgrew_quarantine: outcome & protocol::OUTGREW_QUARANTINE != 0,
             outgrew_fake_stack: outcome & protocol::OUTGREW_FAKE_STACK != 0,
             leak_may_be_older: outcome & protocol::LEAK_MAY_BE_OLDER != 0,
+            ran_in_place: match ending {
+                RequestEnd::Lost(_) => flags & protocol::FORK == 0 && self.resets_in_place(),
+                _ => control.outcome.get() & protocol::IN_PLACE != 0,
+            },
+            is_leak_free: outcome & protocol::LEAK_FREE != 0,
             failure: fate.and_then(|fate| self.failure(fate, &mut process)),
         };
         if let Some(error) = stop
@@ -281,7 +310,9 @@ impl Session {
         self.history_start = self.log.process_start().unwrap_or_default();
         let is_fatal =
             fate.is_some_and(|fate| fate != Fate::Survived) && outcome & protocol::GOES_ON == 0;
-        if is_fatal || outcome & protocol::RETIRED != 0 {
+        if ending == RequestEnd::Answered && self.resets_in_place() {
+            // Any failure was a fork's, so the process that is reset may go on.
+        } else if is_fatal || outcome & protocol::RETIRED != 0 {
             self.log.forget_process();
         } else if fate == Some(Fate::Survived) {
             // UBSan reports each site only once per process, so the process is replaced: the same site may be
@@ -435,7 +466,7 @@ impl Session {
     }
 
     /// The wait status of the last process that ended.
-    pub(crate) fn exit_status(&self) -> i32 {
+    pub fn exit_status(&self) -> i32 {
         self.memory.control().status.get().cast_signed()
     }
 

@@ -16,6 +16,7 @@ use cgfuzz_base::error::{Context, Result};
 use cgfuzz_base::processes::{self, parent_of};
 use cgfuzz_base::secrets;
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{Access, StatVfsMountFlags};
 use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 
@@ -56,6 +57,26 @@ pub fn scratch_path() -> PathBuf {
         "cgfuzz-{}",
         &blake3::hash(identity.as_bytes()).to_hex()[..12]
     ))
+}
+
+/// The same in a file system that is in memory, if there is one with room. Where that is small or runs no programs, as
+/// in a container, it could change what the target does.
+pub(super) fn scratch_path_in_memory() -> PathBuf {
+    let usual = scratch_path();
+    let is_in_memory = |folder: &Path| {
+        rustix::fs::statfs(folder).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC)
+    };
+    let memory = Path::new("/dev/shm");
+    let is_usable = is_in_memory(memory)
+        && rustix::fs::access(memory, Access::WRITE_OK).is_ok()
+        && rustix::fs::statvfs(memory).is_ok_and(|system| {
+            system.f_bavail.saturating_mul(system.f_frsize) >= 2 * SCRATCH_BYTES
+                && !system.f_flag.contains(StatVfsMountFlags::NOEXEC)
+        });
+    match (usual.parent(), usual.file_name()) {
+        (Some(folder), Some(name)) if is_usable && !is_in_memory(folder) => memory.join(name),
+        _ => usual,
+    }
 }
 
 impl Process {

@@ -11,7 +11,7 @@ use crate::memory_setup::MemorySetup;
 use crate::protocol::REPORT_STATUS;
 use crate::sanitizer::Sanitizer;
 use crate::sanitizer_settings::{Setting, VARIABLES, parse};
-use crate::target::{Server, Target};
+use crate::target::{Reset, Server, Target};
 
 /// The number of texts that `runtime/target/options.c` copies from the program: its built-in options for each
 /// of `VARIABLES`, and then three lists of suppressions.
@@ -242,7 +242,8 @@ impl SanitizerOptions {
             let full = ((limits.memory >> 20) / QUARANTINE_SHARE)
                 .clamp(CHEAP_QUARANTINE_MB.into(), FULL_QUARANTINE_MB.into());
             // A process that runs one input has nothing to gain from a small quarantine.
-            let is_cheap = may_be_cheap && target.keeps_state() && !facts.needs_full_quarantine;
+            let runs_many = target.keeps_state() || target.plan.reset == Reset::InPlace;
+            let is_cheap = may_be_cheap && runs_many && !facts.needs_full_quarantine;
             self.cheap_quarantine_mb = is_cheap.then_some(CHEAP_QUARANTINE_MB);
             defaults.push(format!(
                 "quarantine_size_mb={}",

@@ -32,13 +32,19 @@ impl Session {
     pub(super) fn launch(&mut self) -> Result<Process> {
         let mut attempts = 1;
         loop {
-            self.scratch = process::scratch_path();
+            self.scratch = match self.tries_in_place() {
+                true => process::scratch_path_in_memory(),
+                false => process::scratch_path(),
+            };
             self.check_scratch_space()?;
             self.options = self.sanitizer_options();
             let program = self.target.artifact.runnable_path();
             let mut launch = self.launch_in(&self.scratch)?;
             if self.reads_stdout {
                 launch.read_stdout();
+            }
+            if self.tries_in_place() {
+                launch.reset_in_place();
             }
             self.configure(&launch);
             let mut process = Process::spawn(&launch, &self.scratch, self.memory.file())?;

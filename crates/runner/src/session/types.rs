@@ -124,6 +124,8 @@ pub struct RunRequest {
     /// Lets a persistent `main` leave its loop after the last input and run to its end, as it does by hand.
     /// `Leaks::AfterLastInput` implies this.
     pub ends_loop: bool,
+    /// Gives each input a fork, even if the `main` is reset in place.
+    pub forks: bool,
     /// Overrides `Limits::timeout` for this request.
     pub timeout: Option<Duration>,
     /// Once this time has passed, stop as soon as the running input has finished.
@@ -145,6 +147,7 @@ impl RunRequest {
             | when(self.log_comparisons, protocol::LOG_COMPARISONS)
             | when(self.measure.is_some(), protocol::SCORE)
             | when(self.trace_failures, protocol::TRACE_FAILURES)
+            | when(self.forks, protocol::FORK)
             | when(self.log_reads, protocol::LOG_READS)
             | when(self.hashing == Some(Hashing::Edges), protocol::HASH_EDGES)
             | when(
@@ -191,6 +194,10 @@ pub struct Stop {
     pub outgrew_fake_stack: bool,
     /// The failure has a leak, which an earlier input of the same process may have caused.
     pub leak_may_be_older: bool,
+    /// This is the result of a run without a fork.
+    pub ran_in_place: bool,
+    /// Such a run has shown that the input does not leak.
+    pub is_leak_free: bool,
     pub failure: Option<Failure>,
 }
 

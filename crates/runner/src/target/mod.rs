@@ -110,6 +110,29 @@ impl Target {
         self.plan.fork_point == ForkPoint::Loop
     }
 
+    /// The same target as a search runs it: reset in place, if it is a `main` for which that can be tried.
+    #[must_use]
+    pub fn for_search(&self) -> Self {
+        let mut target = self.clone();
+        let has_runtime = self.plan.server == Server::Linked
+            || self.plan.server == Server::Preloaded && self.has_lines();
+        let takes_bytes = matches!(
+            self.spec.input,
+            Some(Delivery::Stdin | Delivery::File | Delivery::Arg)
+        );
+        if cfg!(target_arch = "x86_64")
+            && has_runtime
+            && takes_bytes
+            && self.plan.reset == Reset::Fork
+            && self.breakpoints.is_none()
+            && !self.starts_children_anew()
+            && !self.spec.fork
+        {
+            target.plan.reset = Reset::InPlace;
+        }
+        target
+    }
+
     /// Whether the keeper starts the program anew, with the runtime in it, where a fork server would fork.
     pub(crate) fn starts_children_anew(&self) -> bool {
         matches!(self.plan.server, Server::Linked | Server::Preloaded)

@@ -39,6 +39,8 @@ pub enum Entry {
 pub enum Reset {
     /// Nothing: one process runs many inputs.
     None,
+    /// One process runs many inputs, and its state is put back after each. Only a search does this.
+    InPlace,
     Fork,
     /// The program is started anew.
     Exec,

@@ -73,6 +73,9 @@ pub struct Spec {
     pub listener: Option<Port>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub crash_exit_codes: Vec<u8>,
+    /// A search gives each input a fresh process. Triage always does, so a record has no use for this.
+    #[serde(skip)]
+    pub fork: bool,
     /// This, `flags` and `coverage` say how to build a source file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sanitize: Option<Sanitizers>,

@@ -68,7 +68,11 @@ fn retry_suspect(context: &mut StageContext) -> Result<()> {
     // This is no new mutant, so the batch claims none of the iterations that the search may run.
     context.executor.begin_uncounted();
     context.executor.push(&suspect.input);
-    let ran = context.run_batch_with(Origin::Probe, &RunRequest::traced(), |_, stop| {
+    let request = RunRequest {
+        forks: true,
+        ..RunRequest::traced()
+    };
+    let ran = context.run_batch_with(Origin::Probe, &request, |_, stop| {
         has_hung = exit_kind(stop) == ExitKind::Timeout;
     })?;
     context.executor.hangs.judge(&suspect, ran.time, has_hung);

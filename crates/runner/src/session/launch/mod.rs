@@ -149,6 +149,10 @@ impl Launch {
         self.environment.push((READS_STDOUT, "1".into()));
     }
 
+    pub(super) fn reset_in_place(&mut self) {
+        self.environment.push(("CGFUZZ_IN_PLACE", "1".into()));
+    }
+
     pub(super) fn reads_stdout(&self) -> bool {
         self.environment
             .iter()
