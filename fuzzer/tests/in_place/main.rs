@@ -216,6 +216,6 @@ fn a_read_of_uninitialized_memory_is_found() {
     let main =
         "int main(void) { kept = malloc(8); if (getchar() == 'U' && *(char *)kept) sink = 1; }";
     project.build("t", &format!("{HEADERS}{main}"), "--sanitize memory");
-    let ran = search(&project, "--iterations 3000 --stop-on-crash").expect(1);
+    let ran = search(&project, "--iterations 3000 --stop-on-first").expect(1);
     assert_eq!(ran.each("class"), ["use-of-uninitialized-value"]);
 }

@@ -51,7 +51,7 @@ static void index_blocks(unsigned slots_log) {
 
 static inline void add_block(uintptr_t start, size_t size) {
   if (__builtin_expect(cgfuzz_blocks.count >> (state.slots_log - 1), 0)) {
-    if (cgfuzz_blocks.count >= MAX_BLOCKS) cgfuzz_refuse(CGFUZZ_TOO_MUCH_MEMORY);
+    if (cgfuzz_blocks.count >= MAX_BLOCKS) cgfuzz_cannot_reset(CGFUZZ_TOO_MUCH_MEMORY);
     index_blocks(state.slots_log + 1);
   }
   cgfuzz_blocks.list[cgfuzz_blocks.count++] = (struct cgfuzz_block){start, size, false};
@@ -106,8 +106,8 @@ static void cgfuzz_unlist_block(const volatile void *block) {
 /* To be called before the program's constructors. */
 void cgfuzz_list_blocks(void) {
   if (!__sanitizer_get_ownership || !__sanitizer_install_malloc_and_free_hooks) return;
-  cgfuzz_blocks.list = cgfuzz_reserve(MAX_BLOCKS * sizeof *cgfuzz_blocks.list);
-  state.slots = cgfuzz_reserve(2 * MAX_BLOCKS * sizeof *state.slots);
+  cgfuzz_blocks.list = cgfuzz_map_apart(MAX_BLOCKS * sizeof *cgfuzz_blocks.list);
+  state.slots = cgfuzz_map_apart(2 * MAX_BLOCKS * sizeof *state.slots);
   state.slots_log = FIRST_SLOTS_LOG;
   if (__sanitizer_install_malloc_and_free_hooks(cgfuzz_list_block, cgfuzz_unlist_block)) state.phase = AT_STARTUP;
   else cgfuzz_blocks.list = NULL;
@@ -133,8 +133,8 @@ static inline bool spare(const volatile void *start) {
   return true;
 }
 
-/* From LLVM 19 and gcc 15 on, the sanitizer asks. */
-CGFUZZ_EXPORT int __sanitizer_ignore_free_hook(const volatile void *start) { return spare(start); }
+/* From LLVM 19 and gcc 15 on, ASan asks. LeakSanitizer alone asks too, but does not heed the answer. */
+CGFUZZ_EXPORT int __sanitizer_ignore_free_hook(const volatile void *start) { return __asan_poison_memory_region && spare(start); }
 
 /* An older one that is a shared library is reached through imports, so these stand in front of it. A size or an
    alignment is passed on in the registers that it came in. */
@@ -186,7 +186,7 @@ static int replace_releasers(struct dl_phdr_info *module, size_t size, void *unu
 static void make_return_at_once(void (*function)(void)) {
   if (!function) return;
   const uintptr_t page = cgfuzz_page_down((uintptr_t)function);
-  if (CGFUZZ_CALL(SYS_mprotect, page, CGFUZZ_PAGE, PROT_READ | PROT_WRITE | PROT_EXEC) != 0) cgfuzz_refuse(CGFUZZ_NO_PATCHING);
+  if (CGFUZZ_CALL(SYS_mprotect, page, CGFUZZ_PAGE, PROT_READ | PROT_WRITE | PROT_EXEC) != 0) cgfuzz_cannot_reset(CGFUZZ_NO_PATCHING);
   *(volatile uint8_t *)function = 0xc3; /* ret */
   CGFUZZ_CALL(SYS_mprotect, page, CGFUZZ_PAGE, PROT_READ | PROT_EXEC);
 }
@@ -198,7 +198,7 @@ static inline volatile uint8_t *kind_of(uintptr_t start) { return (volatile uint
 
 void cgfuzz_keep_heap(void) {
   if (!cgfuzz_has_sanitizer_heap()) return;
-  if (!cgfuzz_blocks.list) cgfuzz_refuse(CGFUZZ_UNKNOWN_SANITIZER);
+  if (!cgfuzz_blocks.list) cgfuzz_cannot_reset(CGFUZZ_UNKNOWN_SANITIZER);
   if (__asan_poison_memory_region) {
     void *volatile sample = malloc(1);
     state.knows_headers = (*kind_of((uintptr_t)sample) & KIND_MASK) == FROM_MALLOC;

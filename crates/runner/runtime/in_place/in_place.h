@@ -36,10 +36,11 @@ static inline bool cgfuzz_holds(struct cgfuzz_range range, uintptr_t address) { 
 static inline uintptr_t cgfuzz_page_down(uintptr_t address) { return address & -(uintptr_t)CGFUZZ_PAGE; }
 static inline uintptr_t cgfuzz_page_up(uintptr_t address) { return cgfuzz_page_down(address + CGFUZZ_PAGE - 1); }
 
-/* serve.c. The first two end the running input, and the last ends the process. */
+/* serve.c. The first three end the running input, and the last ends the process. */
 _Noreturn void cgfuzz_end_in_place(int status);
+_Noreturn void cgfuzz_abort_in_place(void);
 _Noreturn void cgfuzz_hand_to_fork(enum cgfuzz_obstacle obstacle, uint32_t detail);
-_Noreturn void cgfuzz_refuse(enum cgfuzz_obstacle obstacle);
+_Noreturn void cgfuzz_cannot_reset(enum cgfuzz_obstacle obstacle);
 
 /* snapshot.c. A shadow holds no pointers of the program's. */
 enum cgfuzz_region_kind { CGFUZZ_DATA, CGFUZZ_STACK, CGFUZZ_SHADOW };
@@ -49,7 +50,7 @@ struct cgfuzz_piece {
   size_t size;
   enum cgfuzz_region_kind kind;
 };
-void *cgfuzz_reserve(size_t size);
+void *cgfuzz_map_apart(size_t size);
 void cgfuzz_exempt(struct cgfuzz_range range);
 void cgfuzz_add_region(struct cgfuzz_range range, enum cgfuzz_region_kind kind, bool is_anonymous);
 void cgfuzz_add_exact_region(struct cgfuzz_range range, enum cgfuzz_region_kind kind, bool is_anonymous);

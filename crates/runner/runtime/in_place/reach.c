@@ -97,8 +97,8 @@ static bool has_dropped_pointer(const struct cgfuzz_piece *piece) {
 
 void cgfuzz_prepare_reach(void) {
   if (!cgfuzz_has_sanitizer_heap()) return;
-  state.nodes = cgfuzz_reserve(MAX_SEARCHED * sizeof *state.nodes);
-  state.pending = cgfuzz_reserve(MAX_SEARCHED * sizeof *state.pending);
+  state.nodes = cgfuzz_map_apart(MAX_SEARCHED * sizeof *state.nodes);
+  state.pending = cgfuzz_map_apart(MAX_SEARCHED * sizeof *state.pending);
 }
 
 bool cgfuzz_reaches_all_blocks(void) {

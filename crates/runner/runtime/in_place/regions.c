@@ -101,7 +101,7 @@ static void add_mapping(const char *line) {
 
 static void add_mappings(void) {
   const long maps = CGFUZZ_CALL(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY);
-  if (maps < 0) cgfuzz_refuse(CGFUZZ_NO_PAGE_MAP);
+  if (maps < 0) cgfuzz_cannot_reset(CGFUZZ_NO_PAGE_MAP);
   char text[4096], line[96];
   size_t length = 0;
   for (long size; (size = CGFUZZ_CALL(SYS_read, maps, text, sizeof text)) > 0;)
@@ -130,7 +130,7 @@ static void add_copied_variable(const struct cgfuzz_import *import, void *unused
 static void exempt_linked_sanitizer(const struct dl_phdr_info *program) {
   const struct cgfuzz_first_variables first = cgfuzz_find_first_variables();
   const bool comes_first = (uintptr_t)cgfuzz_program.__sanitizer_get_ownership < (uintptr_t)cgfuzz_find_first_variables;
-  if (!first.data || !comes_first || !__data_start || !__bss_start) cgfuzz_refuse(CGFUZZ_MINGLED_SANITIZER);
+  if (!first.data || !comes_first || !__data_start || !__bss_start) cgfuzz_cannot_reset(CGFUZZ_MINGLED_SANITIZER);
   cgfuzz_exempt((struct cgfuzz_range){(uintptr_t)__data_start, (uintptr_t)first.data});
   cgfuzz_exempt((struct cgfuzz_range){(uintptr_t)__bss_start, (uintptr_t)first.bss});
   for (const ElfW(Phdr) *segment = program->dlpi_phdr; segment < program->dlpi_phdr + program->dlpi_phnum; segment++)
@@ -178,7 +178,7 @@ static void add_fake_stack(void) {
   const uintptr_t *const header = cgfuzz_program.__asan_get_current_fake_stack ? cgfuzz_program.__asan_get_current_fake_stack() : NULL;
   if (!header) return;
   const uintptr_t log = header[11];
-  if (log < 16 || log > 28) cgfuzz_refuse(CGFUZZ_UNKNOWN_SANITIZER);
+  if (log < 16 || log > 28) cgfuzz_cannot_reset(CGFUZZ_UNKNOWN_SANITIZER);
   const struct cgfuzz_range all = range_at(header, CGFUZZ_PAGE + ((size_t)1 << (log - 5)) + ((size_t)11 << log));
   cgfuzz_add_exact_region(all, CGFUZZ_SHADOW, true);
   add_shadow(all);

@@ -25,7 +25,7 @@ enum errand { PLAIN_FORK, FORK_AND_CHECK_LEAKS };
 /* The child's exit statuses. Any other end is a crash. */
 enum { RETIRED = 0, SAW_UNDEFINED = 80, MET_OBSTACLE, SAW_FAILURE };
 /* How an input in the child ends. */
-enum ending { EXITED, WANTS_FORK };
+enum ending { EXITED, FAILED, HINDERED, MAY_HAVE_LEAKED };
 
 bool cgfuzz_runs_in_place CGFUZZ_NOT_RESET;
 
@@ -37,9 +37,7 @@ static struct {
   size_t size;
   size_t delivered; /* the size of the input file */
   enum ending ending;
-  enum errand errand;
-  int status;
-  bool is_reset, must_retire;
+  bool is_between_inputs, must_retire;
 } child CGFUZZ_NOT_RESET;
 
 static struct {
@@ -60,7 +58,7 @@ static void note_obstacle(enum cgfuzz_obstacle obstacle, uint32_t detail) {
   resets()->obstacle_detail = detail;
 }
 
-void cgfuzz_refuse(enum cgfuzz_obstacle obstacle) {
+void cgfuzz_cannot_reset(enum cgfuzz_obstacle obstacle) {
   if (!cgfuzz_control) cgfuzz_fail("cannot list the blocks of start-up; try --fork");
   note_obstacle(obstacle, 0);
   exit_child(MET_OBSTACLE);
@@ -75,23 +73,24 @@ static _Noreturn void end_input(enum ending ending) {
 }
 
 void cgfuzz_end_in_place(int status) {
-  if (child.is_reset) exit_child(status); /* the runtime itself is exiting */
-  child.status = status;
-  end_input(EXITED);
+  if (child.is_between_inputs) exit_child(status); /* the runtime itself is exiting */
+  end_input(cgfuzz_judge_status(W_EXITCODE(status & 0xff, 0)) ? FAILED : EXITED);
+}
+
+void cgfuzz_abort_in_place(void) {
+  if (child.is_between_inputs) exit_child(SAW_FAILURE);
+  end_input(FAILED);
 }
 
 void cgfuzz_hand_to_fork(enum cgfuzz_obstacle obstacle, uint32_t detail) {
   note_obstacle(obstacle, detail);
   /* At most obstacles a sanitizer may be in the middle of something, and it holds its locks around a fork. */
   const bool is_plain = obstacle == CGFUZZ_SENDS_SIGNAL || obstacle == CGFUZZ_SETS_LIMIT || obstacle == CGFUZZ_LOADS_LIBRARY;
-  if (child.is_reset || obstacle == CGFUZZ_TOO_MUCH_MEMORY || (cgfuzz_has_sanitizer_heap() && !is_plain)) exit_child(MET_OBSTACLE);
-  end_input(WANTS_FORK);
+  if (child.is_between_inputs || obstacle == CGFUZZ_TOO_MUCH_MEMORY || (cgfuzz_has_sanitizer_heap() && !is_plain)) exit_child(MET_OBSTACLE);
+  end_input(HINDERED);
 }
 
-void cgfuzz_leave_leak_check_to_fork(void) {
-  child.errand = FORK_AND_CHECK_LEAKS;
-  end_input(WANTS_FORK);
-}
+void cgfuzz_leave_leak_check_to_fork(void) { end_input(MAY_HAVE_LEAKED); }
 
 void cgfuzz_leave_failure_to_fork(void) { exit_child(SAW_FAILURE); }
 
@@ -146,22 +145,21 @@ static uint32_t cgfuzz_run_in_place(const uint8_t *data, size_t size) {
   resets()->runs++;
   child.data = data;
   child.size = size;
-  child.errand = PLAIN_FORK;
-  child.is_reset = false;
+  child.is_between_inputs = false;
   cgfuzz_enter_program();
-  child.is_reset = true;
+  child.is_between_inputs = true;
 
   uint32_t outcome = control->outcome;
-  const bool has_failed = child.ending == EXITED && cgfuzz_judge_status(W_EXITCODE(child.status & 0xff, 0));
   /* The kernel's part comes first, so that no timer of the input's goes off during the rest. */
   child.must_retire |= !cgfuzz_undo_system_calls();
   cgfuzz_reset_heap();
   child.must_retire |= !cgfuzz_restore_snapshot();
-  if (child.ending == EXITED && !has_failed) {
+  if (child.ending == EXITED) {
     outcome |= CGFUZZ_IN_PLACE;
   } else {
-    outcome = ask_for_fork(child.errand);
-    if (child.ending == WANTS_FORK && child.errand == PLAIN_FORK && !(outcome & CGFUZZ_DIED)) resets()->hindered++;
+    outcome = ask_for_fork(child.ending == MAY_HAVE_LEAKED ? FORK_AND_CHECK_LEAKS : PLAIN_FORK);
+    resets()->hindered += child.ending == HINDERED && !(outcome & CGFUZZ_DIED);
+    resets()->false_failures += child.ending == FAILED && !(outcome & CGFUZZ_DIED);
   }
   if (child.must_retire) control->stop = true;
   return outcome;
@@ -196,10 +194,10 @@ static _Noreturn void cgfuzz_loop_in_place(void) {
 
 /* The program's stack is in the snapshot, so the loop runs on another. Each input starts with a jump back to here. */
 __attribute__((noinline)) static _Noreturn void cgfuzz_serve_from_child(void) {
-  child.is_reset = true;
+  child.is_between_inputs = true;
   __asm__ volatile("stmxcsr %0\n fnstcw %1" : "=m"(child.sse_modes), "=m"(child.x87_modes));
   if (!__builtin_setjmp(child.at_snapshot)) {
-    char *top = (char *)cgfuzz_reserve(LOOP_STACK_BYTES) + LOOP_STACK_BYTES;
+    char *top = (char *)cgfuzz_map_apart(LOOP_STACK_BYTES) + LOOP_STACK_BYTES;
     __asm__ volatile("mov %0, %%rsp\n call *%1" : : "r"(top), "r"(cgfuzz_loop_in_place) : "memory");
   }
   __asm__ volatile("fnclex\n ldmxcsr %0\n fldcw %1" : : "m"(child.sse_modes), "m"(child.x87_modes));

@@ -48,15 +48,15 @@ static struct {
 } state CGFUZZ_NOT_RESET;
 
 void cgfuzz_exempt(struct cgfuzz_range range) {
-  if (state.exempt_count == MAX_EXEMPT) cgfuzz_refuse(CGFUZZ_TOO_MUCH_MEMORY);
+  if (state.exempt_count == MAX_EXEMPT) cgfuzz_cannot_reset(CGFUZZ_TOO_MUCH_MEMORY);
   state.exempt[state.exempt_count++] = range;
 }
 
 /* Zeroed memory that is no part of the snapshot. Only the pages that are used take memory. */
-void *cgfuzz_reserve(size_t size) {
+void *cgfuzz_map_apart(size_t size) {
   size = cgfuzz_page_up(size + 1);
   const long memory = CGFUZZ_CALL(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory < 0) cgfuzz_refuse(CGFUZZ_TOO_MUCH_MEMORY);
+  if (memory < 0) cgfuzz_cannot_reset(CGFUZZ_TOO_MUCH_MEMORY);
   CGFUZZ_CALL(SYS_madvise, memory, size, MADV_NOHUGEPAGE);
   cgfuzz_exempt((struct cgfuzz_range){(uintptr_t)memory, (uintptr_t)memory + size});
   return (void *)memory;
@@ -64,15 +64,15 @@ void *cgfuzz_reserve(size_t size) {
 
 static void reserve_tables(void) {
   if (state.regions) return;
-  state.regions = cgfuzz_reserve(MAX_REGIONS * sizeof *state.regions);
-  state.pieces = cgfuzz_reserve(MAX_PIECES * sizeof *state.pieces);
-  state.entries = cgfuzz_reserve(WINDOW * sizeof *state.entries);
+  state.regions = cgfuzz_map_apart(MAX_REGIONS * sizeof *state.regions);
+  state.pieces = cgfuzz_map_apart(MAX_PIECES * sizeof *state.pieces);
+  state.entries = cgfuzz_map_apart(WINDOW * sizeof *state.entries);
 }
 
 void cgfuzz_add_exact_region(struct cgfuzz_range range, enum cgfuzz_region_kind kind, bool is_anonymous) {
   if (range.start >= range.end) return;
   reserve_tables();
-  if (state.region_count == MAX_REGIONS) cgfuzz_refuse(CGFUZZ_TOO_MUCH_MEMORY);
+  if (state.region_count == MAX_REGIONS) cgfuzz_cannot_reset(CGFUZZ_TOO_MUCH_MEMORY);
   state.regions[state.region_count++] = (struct region){.range = range, .kind = kind, .is_anonymous = is_anonymous};
 }
 
@@ -101,7 +101,7 @@ static void read_window(const struct region *region, uintptr_t page) {
   state.window = (struct cgfuzz_range){page, end < limit ? end : limit};
   const long size = (long)((state.window.end - page) / CGFUZZ_PAGE * sizeof *state.entries);
   if (CGFUZZ_CALL(SYS_pread64, CGFUZZ_PAGEMAP_FD, state.entries, size, page / CGFUZZ_PAGE * sizeof *state.entries) != size)
-    cgfuzz_refuse(CGFUZZ_NO_PAGE_MAP);
+    cgfuzz_cannot_reset(CGFUZZ_NO_PAGE_MAP);
 }
 
 static inline uint64_t entry_of(const struct region *region, uintptr_t page) {
@@ -123,7 +123,7 @@ static void add_piece(struct cgfuzz_piece piece) {
   if (last && last->start + last->size == piece.start && last->copy + last->size == piece.copy && last->kind == piece.kind)
     last->size += piece.size;
   else if (state.piece_count < MAX_PIECES) state.pieces[state.piece_count++] = piece;
-  else cgfuzz_refuse(CGFUZZ_TOO_MUCH_MEMORY);
+  else cgfuzz_cannot_reset(CGFUZZ_TOO_MUCH_MEMORY);
 }
 
 static long count_faults(void) {
@@ -159,12 +159,12 @@ static size_t count_pages(struct cgfuzz_range range) { return (cgfuzz_page_up(ra
 /* Some sandboxes have the file, but neither fill it in nor count faults. */
 static void open_page_map(void) {
   const long map = CGFUZZ_CALL(SYS_openat, AT_FDCWD, "/proc/self/pagemap", O_RDONLY);
-  if (map < 0 || CGFUZZ_CALL(SYS_dup3, map, CGFUZZ_PAGEMAP_FD, O_CLOEXEC) < 0) cgfuzz_refuse(CGFUZZ_NO_PAGE_MAP);
+  if (map < 0 || CGFUZZ_CALL(SYS_dup3, map, CGFUZZ_PAGEMAP_FD, O_CLOEXEC) < 0) cgfuzz_cannot_reset(CGFUZZ_NO_PAGE_MAP);
   CGFUZZ_CALL(SYS_close, map);
   const long faults = count_faults();
   *(volatile uint64_t *)state.entries = 0;
   CGFUZZ_CALL(SYS_pread64, CGFUZZ_PAGEMAP_FD, state.entries, sizeof *state.entries, (uintptr_t)state.entries / CGFUZZ_PAGE * sizeof *state.entries);
-  if (!is_own(*state.entries) || count_faults() == faults) cgfuzz_refuse(CGFUZZ_NO_PAGE_MAP);
+  if (!is_own(*state.entries) || count_faults() == faults) cgfuzz_cannot_reset(CGFUZZ_NO_PAGE_MAP);
 }
 
 /* The memory that `brk` may add is a region of zeros, which grows with it. */
@@ -179,9 +179,9 @@ void cgfuzz_take_snapshot(uintptr_t program_break) {
     bytes += region->range.end - region->range.start + 64;
     pages += count_pages(region->range);
   }
-  if (bytes > max_bytes) cgfuzz_refuse(CGFUZZ_TOO_MUCH_MEMORY);
-  uint8_t *copy = cgfuzz_reserve(bytes);
-  bool *is_written = cgfuzz_reserve(pages);
+  if (bytes > max_bytes) cgfuzz_cannot_reset(CGFUZZ_TOO_MUCH_MEMORY);
+  uint8_t *copy = cgfuzz_map_apart(bytes);
+  bool *is_written = cgfuzz_map_apart(pages);
   for (struct region *region = state.regions; region < end; region++) {
     /* The processor copies fastest between addresses that lie alike in their cache lines. */
     region->copy = copy + (region->range.start - (uintptr_t)copy) % 64;

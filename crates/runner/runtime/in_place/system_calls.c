@@ -127,15 +127,15 @@ static void copy_descriptors(void) {
     const long flags = CGFUZZ_CALL(SYS_fcntl, fd, F_GETFD);
     if (flags < 0) continue;
     if (fd >= MAX_OWN_FDS || copy == CGFUZZ_END_OF_OWN_FDS || CGFUZZ_CALL(SYS_dup3, fd, copy, O_CLOEXEC) < 0)
-      cgfuzz_refuse(CGFUZZ_TOO_MANY_DESCRIPTORS);
+      cgfuzz_cannot_reset(CGFUZZ_TOO_MANY_DESCRIPTORS);
     state.fds[fd].copy = copy++;
     state.fds[fd].flags = flags & FD_CLOEXEC ? O_CLOEXEC : 0;
     state.own_fds = (unsigned)fd + 1;
   }
   const long folder = CGFUZZ_CALL(SYS_openat, AT_FDCWD, ".", O_PATH);
-  if (folder < 0 || CGFUZZ_CALL(SYS_dup3, folder, CGFUZZ_FOLDER_FD, O_CLOEXEC) < 0) cgfuzz_refuse(CGFUZZ_TOO_MANY_DESCRIPTORS);
+  if (folder < 0 || CGFUZZ_CALL(SYS_dup3, folder, CGFUZZ_FOLDER_FD, O_CLOEXEC) < 0) cgfuzz_cannot_reset(CGFUZZ_TOO_MANY_DESCRIPTORS);
   CGFUZZ_CALL(SYS_close, folder);
-  if (CGFUZZ_CALL(SYS_close_range, CGFUZZ_END_OF_OWN_FDS, UINT_MAX) < 0) cgfuzz_refuse(CGFUZZ_NO_FILTER);
+  if (CGFUZZ_CALL(SYS_close_range, CGFUZZ_END_OF_OWN_FDS, UINT_MAX) < 0) cgfuzz_cannot_reset(CGFUZZ_NO_FILTER);
 }
 
 static void reset_descriptors(void) {
@@ -263,6 +263,9 @@ static long cgfuzz_handle(const struct call *call) {
     case SYS_exit:
     case SYS_exit_group:
       cgfuzz_end_in_place((int)given[0]);
+    case SYS_tgkill:
+      if (given[2] == SIGABRT) cgfuzz_abort_in_place();
+      give_up(call);
     case SYS_close:
     case SYS_fcntl:
       return change_descriptor(call, given[0]);
@@ -333,7 +336,7 @@ uintptr_t cgfuzz_note_kernel_state(void) {
   state.mask &= ~needed;
   state.umask = CGFUZZ_CALL(SYS_umask, 0);
   CGFUZZ_CALL(SYS_umask, state.umask);
-  const stack_t stack = {.ss_sp = cgfuzz_reserve(HANDLER_STACK_BYTES), .ss_size = HANDLER_STACK_BYTES};
+  const stack_t stack = {.ss_sp = cgfuzz_map_apart(HANDLER_STACK_BYTES), .ss_size = HANDLER_STACK_BYTES};
   CGFUZZ_CALL(SYS_sigaltstack, &stack);
   /* The handler is left by a jump at the end of each input, so it must not block its own signal. */
   static const struct sigaction action = {.sa_sigaction = cgfuzz_on_system_call, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
@@ -342,7 +345,7 @@ uintptr_t cgfuzz_note_kernel_state(void) {
 }
 
 void cgfuzz_watch_system_calls(void) {
-  if (!cgfuzz_install_filter((uintptr_t)cgfuzz_after_system_call, cgfuzz_sanitizer_code, state.own_fds)) cgfuzz_refuse(CGFUZZ_NO_FILTER);
+  if (!cgfuzz_install_filter((uintptr_t)cgfuzz_after_system_call, cgfuzz_sanitizer_code, state.own_fds)) cgfuzz_cannot_reset(CGFUZZ_NO_FILTER);
 }
 
 /* Returns false if the process cannot run another input. */
