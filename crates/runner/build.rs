@@ -62,6 +62,7 @@ const IN_PLACE: &[&str] = &[
     "in_place/heap",
     "in_place/reach",
     "in_place/regions",
+    "in_place/restrain",
     "in_place/serve",
     "in_place/snapshot",
     "in_place/system_calls",

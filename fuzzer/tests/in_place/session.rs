@@ -128,7 +128,7 @@ fn what_an_input_changes_is_put_back_in_a_stock_coverage_program() {
 }
 
 #[test]
-#[ignore = "needs clang 19 or later with its sanitizers"]
+#[ignore = "needs clang with its sanitizers"]
 fn what_an_input_changes_is_put_back_beside_a_sanitizer_in_the_executable() {
     // LeakSanitizer alone cannot be kept from freeing a block of start-up.
     let without_frees = UNDONE_IN_C.replace(['f', 'F'], "");

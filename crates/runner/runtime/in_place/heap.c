@@ -3,19 +3,13 @@
 #include "in_place.h"
 
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 
 enum { MAX_BLOCKS = 1 << 25, FIRST_SLOTS_LOG = 10 };
 
-#define OPTIONAL CGFUZZ_EXPORT __attribute__((weak))
-OPTIONAL void __asan_poison_memory_region(const volatile void *start, size_t size);
-OPTIONAL void __asan_unregister_globals(void);
-OPTIONAL void __asan_unregister_elf_globals(void);
 /* The same as CGFUZZ_PROGRAM_FUNCTIONS has, which is not filled in before `main`. */
-OPTIONAL int __sanitizer_get_ownership(const volatile void *);
-OPTIONAL int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void *, size_t), void (*)(const volatile void *));
+CGFUZZ_OPTIONAL int __sanitizer_get_ownership(const volatile void *);
+CGFUZZ_OPTIONAL int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void *, size_t), void (*)(const volatile void *));
 
 struct cgfuzz_blocks cgfuzz_blocks CGFUZZ_NOT_RESET;
 
@@ -117,14 +111,14 @@ void cgfuzz_stop_listing_blocks(void) { state.phase = IDLE; }
 
 /* ---- Keeping the blocks of start-up ---- */
 
-static inline struct cgfuzz_block *startup_block(const volatile void *start) {
+struct cgfuzz_block *cgfuzz_startup_block(const volatile void *start) {
   const uint32_t number = state.phase == IN_INPUTS ? state.slots[find_slot((uintptr_t)start)] : 0;
   return number && number <= cgfuzz_blocks.of_startup ? &cgfuzz_blocks.list[number - 1] : NULL;
 }
 
 /* Returns whether the block is one of start-up, which from now on only seems to be freed. */
-static inline bool spare(const volatile void *start) {
-  struct cgfuzz_block *block = startup_block(start);
+bool cgfuzz_spare_block(const volatile void *start) {
+  struct cgfuzz_block *block = cgfuzz_startup_block(start);
   if (!block) return false;
   if (block->is_freed) cgfuzz_hand_to_fork(CGFUZZ_FREES_STARTUP_BLOCK, 0);
   block->is_freed = true;
@@ -133,63 +127,7 @@ static inline bool spare(const volatile void *start) {
   return true;
 }
 
-/* From LLVM 19 and gcc 15 on, ASan asks. LeakSanitizer alone asks too, but does not heed the answer. */
-CGFUZZ_EXPORT int __sanitizer_ignore_free_hook(const volatile void *start) { return __asan_poison_memory_region && spare(start); }
-
-/* An older one that is a shared library is reached through imports, so these stand in front of it. A size or an
-   alignment is passed on in the registers that it came in. */
-#define RELEASERS(X) X(free) X(_ZdlPv) X(_ZdaPv) X(_ZdlPvm) X(_ZdaPvm) X(_ZdlPvSt11align_val_t) X(_ZdlPvmSt11align_val_t)
-#define DEFINE(name)                                                       \
-  static void (*real_##name)(void *, size_t, size_t);                      \
-  static void cgfuzz_instead_of_##name(void *start, size_t a, size_t b) { \
-    if (!spare(start)) real_##name(start, a, b);                           \
-  }
-RELEASERS(DEFINE)
-
-static void *(*real_realloc)(void *, size_t);
-
-static void *cgfuzz_instead_of_realloc(void *start, size_t size) {
-  const struct cgfuzz_block *block = startup_block(start);
-  if (!block) return real_realloc(start, size);
-  void *moved = size ? malloc(size) : NULL;
-  if (moved) memcpy(moved, start, size < block->size ? size : block->size);
-  if (moved || !size) spare(start);
-  return moved;
-}
-
-static void replace_releaser(const struct cgfuzz_import *import, void *unused) {
-  (void)unused;
-#define ROW(name) {#name, (void **)&real_##name, cgfuzz_instead_of_##name},
-  static const struct releaser {
-    const char *name;
-    void **real, *ours;
-  } releasers[] = {RELEASERS(ROW) ROW(realloc)};
-  if (import->type == R_X86_64_COPY || ELF64_ST_TYPE(import->symbol->st_info) == STT_TLS) return;
-  for (const struct releaser *one = releasers; one < releasers + sizeof releasers / sizeof *releasers; one++) {
-    if (!cgfuzz_is_import_of(import, one->name) || !cgfuzz_holds(cgfuzz_sanitizer_code, (uintptr_t)*import->slot)) continue;
-    *one->real = *import->slot;
-    cgfuzz_replace_import(import, one->ours);
-  }
-}
-
-static int replace_releasers(struct dl_phdr_info *module, size_t size, void *unused) {
-  (void)size, (void)unused;
-  /* Where the sanitizer is in the executable, the program calls it directly. */
-  if (!*module->dlpi_name && cgfuzz_holds(cgfuzz_sanitizer_code, (uintptr_t)replace_releasers)) return 1;
-  cgfuzz_visit_imports(module, replace_releaser, NULL);
-  return 0;
-}
-
 /* ---- Set-up and reset ---- */
-
-/* A module's destructor takes the red zones off its globals, and later inputs would overflow them unseen. */
-static void make_return_at_once(void (*function)(void)) {
-  if (!function) return;
-  const uintptr_t page = cgfuzz_page_down((uintptr_t)function);
-  if (CGFUZZ_CALL(SYS_mprotect, page, CGFUZZ_PAGE, PROT_READ | PROT_WRITE | PROT_EXEC) != 0) cgfuzz_cannot_reset(CGFUZZ_NO_PATCHING);
-  *(volatile uint8_t *)function = 0xc3; /* ret */
-  CGFUZZ_CALL(SYS_mprotect, page, CGFUZZ_PAGE, PROT_READ | PROT_EXEC);
-}
 
 /* ASan notes in the header before a block how it was allocated, and lets only the matching function release it. */
 enum { HEADER_BYTES = 16, KIND_BYTE = 1, KIND_MASK = 3, FROM_MALLOC = 1 };
@@ -204,9 +142,7 @@ void cgfuzz_keep_heap(void) {
     state.knows_headers = (*kind_of((uintptr_t)sample) & KIND_MASK) == FROM_MALLOC;
     free(sample);
   }
-  make_return_at_once(__asan_unregister_globals);
-  make_return_at_once(__asan_unregister_elf_globals);
-  dl_iterate_phdr(replace_releasers, NULL);
+  cgfuzz_restrain_sanitizer();
   cgfuzz_blocks.of_startup = cgfuzz_blocks.count;
   cgfuzz_sort_ranges(cgfuzz_blocks.list, cgfuzz_blocks.count, sizeof *cgfuzz_blocks.list / sizeof(uintptr_t));
   index_blocks(state.slots_log);

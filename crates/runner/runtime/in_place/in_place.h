@@ -4,6 +4,7 @@
    snapshot.c       copies memory, and puts back the pages that inputs have written
    regions.c        says which memory that is
    heap.c           a sanitizer's heap, whose allocator cannot be copied back
+   restrain.c       keeps that sanitizer from what a reset could not undo
    reach.c          tells whether an input may have leaked
    filter.c         stops the system calls that would outlast an input
    system_calls.c   undoes what an input has done in the kernel
@@ -13,6 +14,9 @@
 #define CGFUZZ_IN_PLACE_H
 
 #include "../target/elf_file.h"
+
+#define CGFUZZ_OPTIONAL CGFUZZ_EXPORT __attribute__((weak))
+CGFUZZ_OPTIONAL void __asan_poison_memory_region(const volatile void *start, size_t size);
 
 #pragma GCC visibility push(hidden)
 
@@ -80,8 +84,13 @@ struct cgfuzz_blocks {
 extern struct cgfuzz_blocks cgfuzz_blocks;
 bool cgfuzz_has_sanitizer_heap(void);
 void cgfuzz_stop_listing_blocks(void);
+struct cgfuzz_block *cgfuzz_startup_block(const volatile void *start);
+bool cgfuzz_spare_block(const volatile void *start);
 void cgfuzz_keep_heap(void);
 void cgfuzz_reset_heap(void);
+
+/* restrain.c */
+void cgfuzz_restrain_sanitizer(void);
 
 /* reach.c */
 void cgfuzz_prepare_reach(void);

@@ -6,8 +6,8 @@
 
 enum { MAX_SEARCHED = 1 << 20 };
 
-CGFUZZ_EXPORT __attribute__((weak)) void *__asan_addr_is_in_fake_stack(void *stack, void *address, void **start, void **end);
-CGFUZZ_EXPORT __attribute__((weak)) int __asan_address_is_poisoned(const volatile void *address);
+CGFUZZ_OPTIONAL void *__asan_addr_is_in_fake_stack(void *stack, void *address, void **start, void **end);
+CGFUZZ_OPTIONAL int __asan_address_is_poisoned(const volatile void *address);
 
 struct node {
   uintptr_t start, size, is_reached;

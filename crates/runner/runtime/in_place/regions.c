@@ -18,10 +18,9 @@ enum {
   LINK_MAP_BYTES = 0x400,
 };
 
-#define OPTIONAL CGFUZZ_EXPORT __attribute__((weak))
-OPTIONAL void __asan_get_shadow_mapping(size_t *scale, size_t *offset);
-OPTIONAL extern char __data_start[], __bss_start[];
-OPTIONAL extern const ptrdiff_t __rseq_offset;
+CGFUZZ_OPTIONAL void __asan_get_shadow_mapping(size_t *scale, size_t *offset);
+CGFUZZ_OPTIONAL extern char __data_start[], __bss_start[];
+CGFUZZ_OPTIONAL extern const ptrdiff_t __rseq_offset;
 CGFUZZ_EXPORT extern void *__libc_stack_end;
 extern char __start_cgfuzz_not_reset[] __attribute__((visibility("hidden"))), __stop_cgfuzz_not_reset[] __attribute__((visibility("hidden")));
 

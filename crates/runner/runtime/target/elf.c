@@ -63,7 +63,8 @@ static struct table symbol_table(const struct cgfuzz_elf *elf) {
 /* Large programs have a million symbols, nearly all of which this rules out. */
 static bool may_be_wanted(const char *name) {
   return starts_with(name, "__", false) || starts_with(name, "LLVMFuzzer", false) ||
-         starts_with(name, "_ZN6fuzzer", false) || starts_with(name, "main", true);
+         starts_with(name, "_ZN6fuzzer", false) || starts_with(name, "main", true) ||
+         starts_with(name, "_ZN6__asan", false) || starts_with(name, "_Zd", false);
 }
 
 void cgfuzz_find_symbols(const struct cgfuzz_elf *elf, struct cgfuzz_symbol *wanted, size_t count) {
