@@ -12,6 +12,7 @@ enum {
   MAX_REPLIES = 32 << 20, /* a server that sends more is left to block, since it may never stop */
   YIELDS = 64,            /* the server is first given the processor this often, and only then time */
   SLOW_ROUNDS = YIELDS + 8,
+  MORE_YIELDS = 3,
   UNREAD_US = 20000,      /* how long an idle server may leave a message unread, as one that polls on a timer does */
 };
 
@@ -21,7 +22,8 @@ static struct conversation {
   uint32_t turn;
   pid_t server, pointed_at;
   int fd;
-  bool is_stream, is_closed, is_over, keeps_log;
+  bool is_stream, is_closed, has_hung_up, has_had_lull, is_over, keeps_log;
+  uint32_t old_lull; /* the server's wait when the client last acted */
   size_t received;
   struct cgfuzz_name peer; /* of datagrams: the socket that answered last, since TFTP goes on from a new one */
   volatile struct cgfuzz_passage *last;
@@ -118,11 +120,37 @@ static bool has_ended(void) {
 
 static bool has_crashed(void) { return cgfuzz_control && cgfuzz_control->has_crashed; }
 
+/* Called just before the client does something that the server has yet to notice. */
+static void begin_action(void) {
+  talk.old_lull = cgfuzz_meeting->lull;
+  cgfuzz_forget_looks();
+}
+
+static bool has_unread_bytes(void) {
+  int queued = 0;
+  return syscall(SYS_ioctl, talk.fd, SIOCOUTQ, &queued) == 0 && queued > 0;
+}
+
+/* A timer may have begun a new wait just before the client acted, so the action must also be seen to have arrived. */
+static bool has_announced_lull(void) {
+  const uint32_t lull = cgfuzz_meeting->lull;
+  if (!lull || lull == talk.old_lull || talk.fd < 0) return false;
+  take_replies();
+  return (talk.is_closed || !(talk.has_hung_up || has_unread_bytes())) && cgfuzz_meeting->lull == lull;
+}
+
 /* Returns false if the server has ended instead. */
 static bool await_idle(enum cgfuzz_scrutiny scrutiny) {
   for (unsigned rounds = 0; !has_ended();) {
     pid_t busy = talk.server;
-    cgfuzz_pause(&rounds);
+    if (!has_announced_lull()) cgfuzz_pause(&rounds);
+    /* One yield is often too few, and another costs less than a look into /proc. */
+    for (int more = 0; talk.has_had_lull && more < MORE_YIELDS && !has_announced_lull(); more++) syscall(SYS_sched_yield);
+    if (has_announced_lull()) {
+      talk.has_had_lull = true;
+      cgfuzz_assume_lone_server();
+      break;
+    }
     if (talk.fd >= 0 && take_replies() && rounds > YIELDS) rounds = YIELDS;
     if (scrutiny > CGFUZZ_AFTER_CLOSE && talk.is_closed) scrutiny = CGFUZZ_AFTER_CLOSE;
     const enum cgfuzz_activity activity = cgfuzz_examine_tasks(has_crashed() ? CGFUZZ_ONLY_OUTPUT : scrutiny, &busy);
@@ -135,16 +163,10 @@ static bool await_idle(enum cgfuzz_scrutiny scrutiny) {
   return !has_ended();
 }
 
-static bool has_unread_bytes(void) {
-  int queued = 0;
-  return syscall(SYS_ioctl, talk.fd, SIOCOUTQ, &queued) == 0 && queued > 0;
-}
-
 static bool may_go_on(void) { return !has_ended() && !has_crashed(); }
 
 /* Returns false if the server reads no more. */
 static bool await_reading(void) {
-  cgfuzz_forget_looks();
   if (!await_idle(CGFUZZ_BETWEEN_MESSAGES)) return false;
   uint64_t deadline = 0;
   while (has_unread_bytes()) {
@@ -168,11 +190,13 @@ static bool send_datagram(const uint8_t *bytes, size_t size) {
 static bool send_message(const uint8_t *bytes, size_t size) {
   if (!talk.is_stream && size > MAX_DATAGRAM) size = MAX_DATAGRAM;
   if (talk.fd == datagrams) {
+    begin_action();
     if (!send_datagram(bytes, size)) return false;
     record(CGFUZZ_FROM_CLIENT, bytes, size);
     return await_reading();
   }
   for (size_t done = 0; done < size;) {
+    begin_action();
     const long sent = syscall(SYS_sendto, talk.fd, bytes + done, size - done, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
     if (sent < 0) return false;
     if (!done) record(CGFUZZ_FROM_CLIENT, bytes, size);
@@ -214,16 +238,20 @@ static bool open_connection(void) {
   }
   talk.fd = (int)syscall(SYS_socket, AF_UNIX, cgfuzz_meeting->type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   if (talk.fd < 0) cgfuzz_fail("cannot make the client's socket");
-  cgfuzz_forget_looks();
+  begin_action();
   return syscall(SYS_connect, talk.fd, &talk.peer, sizeof talk.peer) == 0 && await_idle(CGFUZZ_BETWEEN_MESSAGES);
 }
 
 /* Only the sending side is closed, so a late reply never meets SIGPIPE. */
 static void hang_up(void) {
+  struct pollfd state = {talk.fd, 0, 0};
   if (talk.fd == datagrams || !may_go_on()) return;
+  /* A server that has only shut its sending side is still waiting for this, and one that has closed is not. */
+  if (talk.is_closed && syscall(SYS_ppoll, &state, 1L, &(struct timespec){0}, NULL, 0L) == 1) return;
   if (!talk.is_closed) record(CGFUZZ_CLIENT_ENDS, NULL, 0);
+  begin_action();
+  talk.has_hung_up = true;
   syscall(SYS_shutdown, talk.fd, SHUT_WR);
-  cgfuzz_forget_looks();
 }
 
 static void end_input(void) {

@@ -132,6 +132,11 @@ void cgfuzz_before_wait(struct pollfd *fds, nfds_t count, int timeout_ms) {
   static unsigned busy_waits;
   const int saved_errno = errno;
   struct search search = {.fd = -1};
+  if (cgfuzz_phase == CGFUZZ_SERVING) {
+    if (timeout_ms) cgfuzz_announce_lull(fds, count);
+    errno = saved_errno;
+    return;
+  }
   /* A change of user has closed the process's own files in /proc, and the leak check needs them too. */
   if (cgfuzz_phase == CGFUZZ_STARTING) syscall(SYS_prctl, PR_SET_DUMPABLE, 1L, 0L, 0L, 0L);
   for (nfds_t i = 0; i < count; i++) consider(fds[i].fd, (struct epoll_event){.events = (uint16_t)fds[i].events}, &search);

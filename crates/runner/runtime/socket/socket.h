@@ -75,6 +75,7 @@ extern volatile struct cgfuzz_meeting {
   int type;
   char chosen[CGFUZZ_LISTENER_TEXT];
   uint32_t is_connected, is_finishing, has_pile;
+  uint32_t lull; /* while a server of one thread waits and has nothing ready: a number for that wait. Otherwise 0 */
   pid_t reader;                      /* the thread that last got bytes from the connection, until it meets their end */
   uint32_t looks[CGFUZZ_LOOK_SLOTS]; /* by thread: how often it has looked for the client in vain */
   pid_t waiters[CGFUZZ_LOOK_SLOTS];  /* by thread: its id, while it is known to wait for a socket */
@@ -191,6 +192,7 @@ void cgfuzz_renew_shared_objects(struct cgfuzz_name *listener);
 void cgfuzz_prepare_turns(void);
 void cgfuzz_meet_client(int listener);
 void cgfuzz_note_epoll(int epoll);
+void cgfuzz_announce_lull(struct pollfd *fds, nfds_t count);
 _Noreturn void cgfuzz_leave_program(void);
 
 /* tasks.c: whether the server has anything left to do. */
@@ -205,6 +207,7 @@ enum cgfuzz_scrutiny {
 };
 void cgfuzz_watch_tasks(pid_t server);
 void cgfuzz_forget_looks(void);
+void cgfuzz_assume_lone_server(void);
 enum cgfuzz_activity cgfuzz_examine_tasks(enum cgfuzz_scrutiny scrutiny, pid_t *busy);
 bool cgfuzz_is_alone(void);
 bool cgfuzz_is_gone(pid_t process);

@@ -189,6 +189,12 @@ void cgfuzz_watch_tasks(pid_t process) {
   cgfuzz_forget_looks();
 }
 
+/* Takes the place of a list, for a server that has said that it has one thread and no children. */
+void cgfuzz_assume_lone_server(void) {
+  tasks[0] = (struct task){server, server, 'S', true};
+  task_count = process_count = 1;
+}
+
 static const struct task *find_running(bool *has_poller) {
   for (const struct task *task = tasks + task_count; task-- > tasks;) {
     if (task->state == 'S' || task->state == 'Z') continue;

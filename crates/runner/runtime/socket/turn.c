@@ -11,6 +11,8 @@
 
 enum { MAX_EPOLLS = 64, MAX_ROOTS = 4096 };
 
+CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
+
 static volatile uint8_t *pile;
 static pid_t counting_process; /* a child of `vfork` shares the counters, and has another id */
 static int epolls[MAX_EPOLLS];
@@ -66,6 +68,18 @@ static void cgfuzz_on_server_fork(void) {
 }
 
 /* ---- The end of an input ---- */
+
+/* Called before a wait. Most servers have one thread, and this spares their client most of its looks into /proc. */
+void cgfuzz_announce_lull(struct pollfd *fds, nfds_t count) {
+  static uint32_t lulls;
+  static siginfo_t child;
+  struct pollfd connection = {cgfuzz_connection, POLLOUT, 0};
+  if (!&__libc_single_threaded || !__libc_single_threaded || !is_server()) return;
+  if (syscall(SYS_ppoll, fds, count, &(struct timespec){0}, NULL, 0L) != 0) return;
+  /* With a full buffer it may be waiting for room, which the client is about to make. */
+  if (connection.fd >= 0 && syscall(SYS_ppoll, &connection, 1L, &(struct timespec){0}, NULL, 0L) != 1) return;
+  if (syscall(SYS_waitid, P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT, NULL) != 0) cgfuzz_meeting->lull = ++lulls;
+}
 
 void cgfuzz_note_epoll(int epoll) {
   for (unsigned i = 0; i < epoll_count; i++)
@@ -145,7 +159,7 @@ static void cgfuzz_call_client(const struct cgfuzz_stand_in *listener, const str
   volatile struct cgfuzz_meeting *meeting = cgfuzz_meeting;
   /* An input that crashed may have left a pile. */
   if (meeting->has_pile) syscall(SYS_madvise, pile, (size_t)CGFUZZ_MAX_EDGES, MADV_REMOVE);
-  meeting->is_finishing = meeting->has_pile = meeting->reader = 0;
+  meeting->is_finishing = meeting->lull = meeting->has_pile = meeting->reader = 0;
   meeting->server = cgfuzz_own_pid();
   meeting->type = listener->type;
   cgfuzz_copy(&meeting->listener, name, sizeof *name);

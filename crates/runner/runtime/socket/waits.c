@@ -28,8 +28,6 @@ static const sigset_t *without_own_signals(const sigset_t *mask, sigset_t *copy)
   return copy;
 }
 
-/* Whether a call must be looked at. The phase can change within cgfuzz_before_wait. */
-static inline bool looks_for_listener(void) { return cgfuzz_has_listeners && cgfuzz_phase != CGFUZZ_SERVING; }
 static inline bool is_plain(void) { return cgfuzz_passes() || (cgfuzz_phase == CGFUZZ_WATCHING && !cgfuzz_has_listeners); }
 
 /* ---- A wait during an input ---- */
@@ -59,6 +57,11 @@ static volatile pid_t *begin_wait(bool is_for_socket) {
   return &cgfuzz_meeting->waiters[thread % CGFUZZ_LOOK_SLOTS];
 }
 
+static void end_wait(volatile pid_t *waiter) {
+  *waiter = 0;
+  if (cgfuzz_phase == CGFUZZ_SERVING) cgfuzz_meeting->lull = 0;
+}
+
 #define WAIT_FOR(is_for_socket, call)                                                              \
   ({                                                                                               \
     void *place[6] = {[5] = place};                                                                \
@@ -67,7 +70,7 @@ static volatile pid_t *begin_wait(bool is_for_socket) {
     way_out = place;                                                                               \
     const long waited = (call);                                                                    \
     way_out = NULL;                                                                                \
-    *waiter = 0;                                                                                   \
+    end_wait(waiter);                                                                              \
     waited;                                                                                        \
   })
 #define WAIT(call) WAIT_FOR(true, call)
@@ -92,7 +95,7 @@ NOINLINE static void cgfuzz_before_receive(int fd, int flags) {
 /* Returns whether the C library can do the rest. */
 static inline bool prepare_receive(int fd, int flags) {
   if (is_plain()) return true;
-  if (looks_for_listener()) cgfuzz_before_receive(fd, flags);
+  if (cgfuzz_has_listeners) cgfuzz_before_receive(fd, flags & MSG_ERRQUEUE ? MSG_DONTWAIT : flags);
   return cgfuzz_phase == CGFUZZ_WATCHING;
 }
 
@@ -198,7 +201,7 @@ static int in_ms(const struct timespec *timeout) {
 }
 
 NOINLINE static int cgfuzz_poll_client(struct pollfd *fds, nfds_t count, int timeout) {
-  if (looks_for_listener()) cgfuzz_before_wait(fds, count, timeout);
+  if (cgfuzz_has_listeners) cgfuzz_before_wait(fds, count, timeout);
   return note_ready(WAIT(cgfuzz_next.poll(fds, count, timeout)));
 }
 
@@ -209,7 +212,7 @@ CGFUZZ_EXPORT_AS(poll);
 
 NOINLINE static int cgfuzz_ppoll_client(struct pollfd *fds, nfds_t count, const struct timespec *timeout, const sigset_t *mask) {
   sigset_t copy = {0};
-  if (looks_for_listener()) cgfuzz_before_wait(fds, count, in_ms(timeout));
+  if (cgfuzz_has_listeners) cgfuzz_before_wait(fds, count, in_ms(timeout));
   return note_ready(WAIT(cgfuzz_next.ppoll(fds, count, timeout, without_own_signals(mask, &copy))));
 }
 
@@ -229,7 +232,7 @@ NOINLINE static void cgfuzz_before_select(int limit, const fd_set *in, const fd_
 }
 
 NOINLINE static int cgfuzz_select_client(int limit, fd_set *in, fd_set *out, fd_set *errors, struct timeval *timeout) {
-  if (looks_for_listener())
+  if (cgfuzz_has_listeners)
     cgfuzz_before_select(limit, in, out, timeout ? in_ms(&(struct timespec){timeout->tv_sec, timeout->tv_usec * 1000}) : -1);
   return note_ready(WAIT(cgfuzz_next.select(limit, in, out, errors, timeout)));
 }
@@ -243,7 +246,7 @@ CGFUZZ_EXPORT_AS(select);
 NOINLINE static int cgfuzz_pselect_client(int limit, fd_set *in, fd_set *out, fd_set *errors, const struct timespec *timeout,
                                           const sigset_t *mask) {
   sigset_t copy = {0};
-  if (looks_for_listener()) cgfuzz_before_select(limit, in, out, in_ms(timeout));
+  if (cgfuzz_has_listeners) cgfuzz_before_select(limit, in, out, in_ms(timeout));
   return note_ready(WAIT(cgfuzz_next.pselect(limit, in, out, errors, timeout, without_own_signals(mask, &copy))));
 }
 
@@ -255,7 +258,7 @@ CGFUZZ_EXPORT_AS(pselect);
 
 NOINLINE static int cgfuzz_epoll_client(int epoll, struct epoll_event *events, int count, int timeout, const sigset_t *mask) {
   sigset_t copy = {0};
-  if (looks_for_listener()) cgfuzz_before_wait(&(struct pollfd){epoll, POLLIN, 0}, 1, timeout);
+  if (cgfuzz_has_listeners) cgfuzz_before_wait(&(struct pollfd){epoll, POLLIN, 0}, 1, timeout);
   cgfuzz_note_epoll(epoll);
   return note_ready(WAIT(cgfuzz_next.epoll_pwait(epoll, events, count, timeout, without_own_signals(mask, &copy))));
 }

@@ -1,6 +1,7 @@
 //! The commands that make gdb run a case and stop at one bug. No text of the target's gets into them.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use cgfuzz_base::text::printable;
@@ -9,6 +10,9 @@ use cgfuzz_runner::{Limits, Sanitizer, Target};
 use crate::analysis::Diagnosis;
 use crate::class::Class;
 use crate::report::Frame;
+
+/// What a server may take under gdb to get to its client.
+const SERVER_START: Duration = Duration::from_secs(3);
 
 /// Stops where an exception or a panic is raised, if the finding's frame is on the stack.
 const AT_THROW: &str = "\
@@ -39,6 +43,17 @@ continue
 end
 end";
 
+/// A hang is stopped from outside, and may be in any thread of any of those processes.
+const TO_HANGING_THREAD: &str = r#"define note-thread
+search-frames
+set $process = $fault >= 0 ? $_inferior : $process, $thread = $fault >= 0 ? $_thread : $thread
+end
+set $process = $_inferior, $thread = $_thread
+pipe with language c -- thread apply all -q -s note-thread | cat >/dev/null
+if $thread != 0
+eval "thread %d.%d", $process, $thread
+end"#;
+
 /// `found` are the bugs of a replay, in order, and `wanted` is the place of one.
 pub fn new(
     target: &Target,
@@ -54,7 +69,11 @@ pub fn new(
     let inputs = if target.is_harness() { "../all/*" } else { "" };
     let (preload, follow, past_exits) = if target.is_server() {
         let next_file = folder.join("next.gdb");
-        let past_exits = PAST_EXITS.replace("NEXT_FILE", &printable(&next_file.to_string_lossy()));
+        let mut past_exits =
+            PAST_EXITS.replace("NEXT_FILE", &printable(&next_file.to_string_lossy()));
+        if Class::of(&found[wanted].class) == Class::Timeout {
+            past_exits = format!("{past_exits}\n{TO_HANGING_THREAD}");
+        }
         (r#"LD_PRELOAD="$CGFUZZ_PRELOAD" "#, FOLLOW_ALL, past_exits)
     } else {
         ("", "", String::new())
@@ -122,6 +141,12 @@ fn breakpoint(
         Class::Panic => AT_THROW.to_owned(),
         Class::UncaughtException if !bug.other_stacks.is_empty() => AT_THROW.to_owned(),
         Class::UnexpectedExit => "break exit\nbreak _exit".to_owned(),
+        // A daemon's first process is gone by then, so the signal goes to gdb itself.
+        Class::Timeout if target.is_server() => format!(
+            "tbreak __libc_start_main\ncommands\nsilent\n\
+             shell (sleep {:.3}; kill -INT $PPID) </dev/null >/dev/null 2>&1 &\ncontinue\nend",
+            (limits.timeout + SERVER_START).as_secs_f64()
+        ),
         // The clock starts once gdb has loaded the program, which can take longer than the limit.
         Class::Timeout => format!(
             "break __libc_start_main\ncommands\nsilent\n\
