@@ -65,6 +65,7 @@ const IN_PLACE: &[&str] = &[
     "in_place/restrain",
     "in_place/serve",
     "in_place/snapshot",
+    "in_place/sort",
     "in_place/system_calls",
 ];
 const NOT_IN_PLACE: &[&str] = &["in_place/unsupported"];

@@ -54,8 +54,6 @@ pub struct Auditor {
     /// `None` until there is an input to run.
     session: Option<Session>,
     waiting: Vec<Vec<u8>>,
-    /// Inputs of a `main` that need no leak check, which takes several times as long as the run.
-    leak_free: Vec<Vec<u8>>,
     waiting_bytes: usize,
     /// The leaks that have been traced to an input.
     pinned: HashSet<Leak>,
@@ -68,7 +66,6 @@ impl Auditor {
             limits,
             session: None,
             waiting: Vec::new(),
-            leak_free: Vec::new(),
             waiting_bytes: 0,
             pinned: HashSet::new(),
         }
@@ -78,7 +75,6 @@ impl Auditor {
     pub fn push(&mut self, input: &[u8]) {
         let has_sanitizer = !self.target.artifact.sanitizers.is_empty();
         if has_sanitizer
-            || self.target.plan.reset == Reset::InPlace
             || self.target.is_loop()
             || self.target.is_harness()
                 && self.target.plan.server != cgfuzz_runner::target::Server::Python
@@ -88,19 +84,17 @@ impl Auditor {
         }
     }
 
-    pub fn push_leak_free(&mut self, input: &[u8]) {
-        self.waiting_bytes += input.len();
-        self.leak_free.push(input.to_vec());
+    pub fn into_waiting(self) -> Vec<Vec<u8>> {
+        self.waiting
     }
 
     pub fn is_full(&self) -> bool {
-        self.waiting.len() + self.leak_free.len() >= GROUP_INPUTS
-            || self.waiting_bytes >= GROUP_BYTES
+        self.waiting.len() >= GROUP_INPUTS || self.waiting_bytes >= GROUP_BYTES
     }
 
     /// Runs the inputs that were pushed since the last call. Returns whether any of them leaked.
     pub fn run(&mut self, on_failure: OnFailure) -> Result<bool> {
-        if self.waiting.is_empty() && self.leak_free.is_empty() {
+        if self.waiting.is_empty() {
             return Ok(false);
         }
         let waiting = std::mem::take(&mut self.waiting);
@@ -123,17 +117,20 @@ impl Auditor {
         if is_first && audit.session.leaks_at_start() {
             audit.run_alone(b"")?;
         }
-        for input in std::mem::take(&mut self.leak_free) {
-            audit.run_checking(&input, Leaks::Never)?;
-        }
         if self.target.is_harness() {
             audit.run_group(&waiting)?;
         } else if self.target.is_loop() {
             audit.run_in_loop(&waiting)?;
-        } else {
+        } else if self.target.plan.reset != Reset::InPlace {
             waiting
                 .iter()
                 .try_for_each(|input| audit.run_alone(input).map(drop))?;
+        } else {
+            // One process runs them all, and a new one keeps the full quarantine from filling up.
+            audit.session.use_fresh_process();
+            waiting
+                .iter()
+                .try_for_each(|input| audit.run_and_check(input).map(drop))?;
         }
         Ok(audit.has_leaked)
     }
@@ -157,14 +154,14 @@ impl Audit<'_, '_> {
 
     /// Returns whether the input fails.
     fn run_alone(&mut self, input: &[u8]) -> Result<bool> {
-        self.run_checking(input, Leaks::AfterLastInput)
+        self.session.use_fresh_process();
+        self.run_and_check(input)
     }
 
-    fn run_checking(&mut self, input: &[u8], leaks: Leaks) -> Result<bool> {
-        self.session.use_fresh_process();
+    fn run_and_check(&mut self, input: &[u8]) -> Result<bool> {
         let request = RunRequest {
             ignore_coverage: true,
-            leaks,
+            leaks: Leaks::AfterLastInput,
             ..RunRequest::default()
         };
         let stop = self.session.run_one(input, &request)?;

@@ -63,7 +63,9 @@ TOOLS = [
     Tool(
         "xmlwf",
         "expat",
-        f"{CMAKE} -S expat -DEXPAT_SHARED_LIBS=OFF -DEXPAT_BUILD_TESTS=OFF -DEXPAT_BUILD_DOCS=OFF"
+        # Debian's patches need these two to have a value, which only its autotools build gives them.
+        r"sed -i -E 's/cmakedefine XML_(DTD|NS)$/& 1/' expat/expat_config.h.cmake"
+        f" && {CMAKE} -S expat -DEXPAT_SHARED_LIBS=OFF -DEXPAT_BUILD_TESTS=OFF -DEXPAT_BUILD_DOCS=OFF"
         " && cmake --build out --target xmlwf",
         """echo '<?xml version="1.0"?><!DOCTYPE a [<!ENTITY e "x">]><a b="c">&e;<d/></a>' >$SEEDS/small""",
         "out/xmlwf/xmlwf @@",
@@ -86,7 +88,7 @@ TOOLS = [
     Tool(
         "bzip2",
         "bzip2",
-        'make CC="$CC" CFLAGS="$CFLAGS" bzip2',
+        "$CC $CFLAGS bzip2.c bzlib.c blocksort.c *compress.c huffman.c *table.c -o bzip2",
         "head -c 600 README | ./bzip2 -1 >$SEEDS/readme",
         "bzip2 -t @@",
     ),

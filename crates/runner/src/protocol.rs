@@ -98,7 +98,6 @@ pub const OUTGREW_FAKE_STACK: u32 = 512;
 pub const LEAK_MAY_BE_OLDER: u32 = 1024;
 pub const BROKE_RECORD: u32 = 2048;
 pub const IN_PLACE: u32 = 1 << 20;
-pub const LEAK_FREE: u32 = 1 << 21;
 
 pub const SYSTEM_CALL: u32 = 1;
 pub const STARTS_THREAD: u32 = 2;

@@ -162,11 +162,7 @@ impl BatchExecutor {
             self.sink.note_corpus_entry(self.session.input(index));
         }
         let inputs = audited.clone().map(|index| self.session.input(index));
-        if stop.is_leak_free && audited == (stop.index..stop.index + 1) {
-            self.strict.queue_leak_free(self.session.input(stop.index));
-        } else {
-            self.strict.queue(inputs, self.is_claimed);
-        }
+        self.strict.queue(inputs, self.is_claimed);
         self.strict
             .follow(&mut self.session, &stop, &mut *self.sink)?;
         if let Some(checkers) = &mut self.checkers {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_runner::session::{Leaks, Purpose, RunRequest, Stop};
-use cgfuzz_runner::target::Server;
+use cgfuzz_runner::target::{Reset, Server};
 use cgfuzz_runner::{Fate, Limits, Session};
 
 use super::campaign::Campaign;
@@ -69,6 +69,8 @@ fn survivors(stop: &Stop) -> Range<usize> {
 
 pub struct StrictRuns {
     auditor: Auditor,
+    /// For the finds of a `main` that is reset in place. They come faster than forks could take them.
+    auditor_in_place: Option<Auditor>,
     audit_due: Instant,
     /// libFuzzer always tries the empty input, which mutation seldom makes.
     wants_empty_input: bool,
@@ -93,7 +95,9 @@ impl StrictRuns {
         let takes_samples =
             worker == 0 && (has_long_life || !target.artifact.sanitizers.is_empty());
         Self {
-            auditor: Auditor::new(target, limits.clone()),
+            auditor: Auditor::new(&target.forked(), limits.clone()),
+            auditor_in_place: (target.plan.reset == Reset::InPlace)
+                .then(|| Auditor::new(target, limits.clone())),
             audit_due: Instant::now() + AUDIT_GAP,
             wants_empty_input: worker == 0 && target.is_harness(),
             limits,
@@ -106,15 +110,14 @@ impl StrictRuns {
 
     /// Adds inputs for the next audit. `are_mutants` says that the starting inputs are done.
     pub fn queue<'a>(&mut self, inputs: impl Iterator<Item = &'a [u8]>, are_mutants: bool) {
-        inputs.for_each(|input| self.auditor.push(input));
+        let auditor = match &mut self.auditor_in_place {
+            Some(in_place) if are_mutants => in_place,
+            _ => &mut self.auditor,
+        };
+        inputs.for_each(|input| auditor.push(input));
         if are_mutants && std::mem::take(&mut self.wants_empty_input) {
             self.auditor.push(b"");
         }
-    }
-
-    /// Adds an input of a `main` that is known not to leak, so that its audit needs no leak check.
-    pub fn queue_leak_free(&mut self, input: &[u8]) {
-        self.auditor.push_leak_free(input);
     }
 
     /// Hands the failure at `stop` to triage, and returns whether it is one not seen before. A leak
@@ -187,7 +190,7 @@ impl StrictRuns {
         let session = match &mut self.long_lived {
             Some(session) => session,
             none => none.insert(Session::start(
-                search.target(),
+                &search.target().forked(),
                 self.limits.clone(),
                 Purpose::Strict,
             )?),
@@ -232,21 +235,37 @@ impl StrictRuns {
             StrictWork::AtEnd => search.check_leaks()?,
             StrictWork::Now | StrictWork::AfterLoading => search.check_leaks_if_due()?,
         };
+        if search.fork_reason().is_some() {
+            self.leave_in_place();
+        }
         if let Some(stop) = leaked {
             self.record(search, &stop, sink)?;
         }
-        if due != StrictWork::Now || self.auditor.is_full() || Instant::now() >= self.audit_due {
+        let is_full =
+            self.auditor.is_full() || self.auditor_in_place.as_ref().is_some_and(Auditor::is_full);
+        if due != StrictWork::Now || is_full || Instant::now() >= self.audit_due {
             self.audit(sink)?;
         }
         Ok(())
     }
 
+    /// The search has gone back to forks, so the audits that wait must not trust a reset either.
+    fn leave_in_place(&mut self) {
+        let waiting = self.auditor_in_place.take().map(Auditor::into_waiting);
+        for input in waiting.into_iter().flatten() {
+            self.auditor.push(&input);
+        }
+    }
+
     /// Audits the queued inputs. Returns whether any of them leaked.
     fn audit(&mut self, sink: &mut dyn FailureSink) -> Result<bool> {
         let started = Instant::now();
-        let has_leaked = self
-            .auditor
-            .run(&mut |session, stop| sink.record(session, stop).map(drop));
+        let mut record = |session: &mut Session, stop: &Stop| sink.record(session, stop).map(drop);
+        let mut auditors = self.auditor_in_place.iter_mut().chain([&mut self.auditor]);
+        let has_leaked: cgfuzz_base::error::Result<_> = auditors
+            .try_fold(false, |has_leaked, auditor| {
+                Ok(auditor.run(&mut record)? || has_leaked)
+            });
         self.audit_due = Instant::now()
             + (started.elapsed() * AUDIT_GAP_FACTOR).clamp(AUDIT_GAP, LONGEST_AUDIT_GAP);
         Ok(has_leaked?)

@@ -30,6 +30,9 @@ int main(void) {
     case 'u': sink = largest + eight; break;
     case 'l': kept = malloc(24), kept = NULL; break;
     case 'o': of_startup = NULL; break;
+    case 'm': kept = of_startup, of_startup = NULL; break;
+    case 'c': kept = malloc(8), *(char **)kept = malloc(8), **(char ***)kept = kept, kept = NULL; break;
+    case 'L': kept = malloc(24), *(char **)kept = malloc(5), kept = NULL; break;
     case 'k': kept = malloc(24), *(char **)kept = malloc(5); break;
     case 'a': abort();
     case 'h': for (;;) sink = 1;

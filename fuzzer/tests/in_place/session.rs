@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use cgfuzz_runner::session::{Purpose, RunRequest, Stop};
+use cgfuzz_runner::session::{Leaks, Purpose, RunRequest, Stop};
 use cgfuzz_runner::{Delivery, Fate, Limits, Session, Spec, Target};
 
 use crate::common::{Project, Ran, repository};
@@ -130,16 +130,10 @@ fn what_an_input_changes_is_put_back_in_a_stock_coverage_program() {
 #[test]
 #[ignore = "needs clang with its sanitizers"]
 fn what_an_input_changes_is_put_back_beside_a_sanitizer_in_the_executable() {
-    // LeakSanitizer alone cannot be kept from freeing a block of start-up.
-    let without_frees = UNDONE_IN_C.replace(['f', 'F'], "");
-    for (sanitizers, changes) in [
-        ("address,undefined", UNDONE_IN_C),
-        ("undefined", UNDONE_IN_C),
-        ("leak", &without_frees),
-    ] {
+    for sanitizers in ["address,undefined", "undefined"] {
         assert_undoes(
             &Program::build("state.c", "clang", Some(sanitizers)),
-            changes,
+            UNDONE_IN_C,
         );
     }
     assert_undoes(
@@ -220,13 +214,23 @@ fn assert_shows_bugs(compiler: &'static str) {
     assert_eq!(session.fork_reason(), None);
     assert!(session.runs_in_place() >= 20 + 10 * 6);
 
-    let mut is_leak_free = |input| {
-        session
-            .run_one(&[input], &RunRequest::traced())
-            .unwrap()
-            .is_leak_free
+    // Only a fork can check for leaks, and one is spent on each leak that is not known yet.
+    let request = RunRequest {
+        leaks: Leaks::AfterLastInput,
+        ..RunRequest::default()
     };
-    assert_eq!([b'k', b'o'].map(&mut is_leak_free), [true, false]);
+    let leaks = |&input: &u8| {
+        session
+            .run_one(&[input], &request)
+            .unwrap()
+            .failure
+            .is_some()
+    };
+    let reported: Vec<_> = b"kmlooccL".iter().map(leaks).collect();
+    assert_eq!(
+        reported,
+        [false, false, false, true, false, true, false, true]
+    );
 }
 
 #[test]

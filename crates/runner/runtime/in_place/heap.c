@@ -1,4 +1,4 @@
-/* Resets a sanitizer's heap. Its hooks list the live blocks. Those that an input leaves are freed. Those of
+/* Resets ASan's heap. Its hooks list the live blocks. Those that an input leaves are freed. Those of
    start-up are in the snapshot, so an input that frees one, as C++'s static destructors do, only poisons it. */
 #include "in_place.h"
 
@@ -8,7 +8,6 @@
 enum { MAX_BLOCKS = 1 << 25, FIRST_SLOTS_LOG = 10 };
 
 /* The same as CGFUZZ_PROGRAM_FUNCTIONS has, which is not filled in before `main`. */
-CGFUZZ_OPTIONAL int __sanitizer_get_ownership(const volatile void *);
 CGFUZZ_OPTIONAL int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void *, size_t), void (*)(const volatile void *));
 
 struct cgfuzz_blocks cgfuzz_blocks CGFUZZ_NOT_RESET;
@@ -84,7 +83,7 @@ static void cgfuzz_list_block(const volatile void *block, size_t size) {
 }
 
 static void cgfuzz_unlist_block(const volatile void *block) {
-  if (state.phase == IN_INPUTS) {
+  if (state.phase == IN_INPUTS && block) {
     const size_t slot = find_slot((uintptr_t)block);
     /* Either the pointer is bad, or a block is about to be lost that the next input needs. */
     if (state.slots[slot] <= cgfuzz_blocks.of_startup) cgfuzz_hand_to_fork(CGFUZZ_FREES_STARTUP_BLOCK, 0);
@@ -99,7 +98,7 @@ static void cgfuzz_unlist_block(const volatile void *block) {
 
 /* To be called before the program's constructors. */
 void cgfuzz_list_blocks(void) {
-  if (!__sanitizer_get_ownership || !__sanitizer_install_malloc_and_free_hooks) return;
+  if (!__asan_poison_memory_region || !__sanitizer_install_malloc_and_free_hooks) return;
   cgfuzz_blocks.list = cgfuzz_map_apart(MAX_BLOCKS * sizeof *cgfuzz_blocks.list);
   state.slots = cgfuzz_map_apart(2 * MAX_BLOCKS * sizeof *state.slots);
   state.slots_log = FIRST_SLOTS_LOG;
@@ -123,7 +122,7 @@ bool cgfuzz_spare_block(const volatile void *start) {
   if (block->is_freed) cgfuzz_hand_to_fork(CGFUZZ_FREES_STARTUP_BLOCK, 0);
   block->is_freed = true;
   cgfuzz_blocks.freed++;
-  if (__asan_poison_memory_region) __asan_poison_memory_region(start, block->size);
+  __asan_poison_memory_region(start, block->size);
   return true;
 }
 
@@ -137,11 +136,9 @@ static inline volatile uint8_t *kind_of(uintptr_t start) { return (volatile uint
 void cgfuzz_keep_heap(void) {
   if (!cgfuzz_has_sanitizer_heap()) return;
   if (!cgfuzz_blocks.list) cgfuzz_cannot_reset(CGFUZZ_UNKNOWN_SANITIZER);
-  if (__asan_poison_memory_region) {
-    void *volatile sample = malloc(1);
-    state.knows_headers = (*kind_of((uintptr_t)sample) & KIND_MASK) == FROM_MALLOC;
-    free(sample);
-  }
+  void *volatile sample = malloc(1);
+  state.knows_headers = (*kind_of((uintptr_t)sample) & KIND_MASK) == FROM_MALLOC;
+  free(sample);
   cgfuzz_restrain_sanitizer();
   cgfuzz_blocks.of_startup = cgfuzz_blocks.count;
   cgfuzz_sort_ranges(cgfuzz_blocks.list, cgfuzz_blocks.count, sizeof *cgfuzz_blocks.list / sizeof(uintptr_t));

@@ -94,6 +94,9 @@ void cgfuzz_restrain_sanitizer(void);
 
 /* reach.c */
 void cgfuzz_prepare_reach(void);
+void cgfuzz_know_suspects(void);
+
+/* sort.c */
 void cgfuzz_sort_ranges(void *items, size_t count, size_t words);
 
 /* system_calls.c. cgfuzz_system_call passes the filter, leaves errno alone, and returns an error as its negative. */

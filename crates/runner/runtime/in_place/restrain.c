@@ -49,11 +49,10 @@ static void *cgfuzz_instead_of_realloc(void *start, size_t size, size_t b, size_
 
 /* ---- Three ways to reach them ---- */
 
-/* From LLVM 19 and gcc 15 on, ASan asks before it frees. LeakSanitizer alone asks too, but does not heed the answer. */
+/* From LLVM 19 and gcc 15 on, ASan asks before it frees. */
 static bool was_asked CGFUZZ_NOT_RESET;
 
 CGFUZZ_EXPORT int __sanitizer_ignore_free_hook(const volatile void *block) {
-  if (!__asan_poison_memory_region) return false;
   was_asked = true;
   return cgfuzz_spare_block(block);
 }

@@ -158,6 +158,7 @@ static uint32_t cgfuzz_run_in_place(const uint8_t *data, size_t size) {
     outcome |= CGFUZZ_IN_PLACE;
   } else {
     outcome = ask_for_fork(child.ending == MAY_HAVE_LEAKED ? FORK_AND_CHECK_LEAKS : PLAIN_FORK);
+    if (child.ending == MAY_HAVE_LEAKED && outcome & CGFUZZ_REPORTED) cgfuzz_know_suspects();
     resets()->hindered += child.ending == HINDERED && !(outcome & CGFUZZ_DIED);
     resets()->false_failures += child.ending == FAILED && !(outcome & CGFUZZ_DIED);
   }
@@ -297,8 +298,8 @@ static uint32_t cgfuzz_run_owed_fork(const uint8_t *data, size_t size) {
 
 void cgfuzz_serve_in_place(void) {
   cgfuzz_stop_listing_blocks();
-  /* Their records of each byte would have to be put back too. */
-  if (cgfuzz_program.__tsan_init || cgfuzz_program.__msan_unpoison) refuse(CGFUZZ_UNKNOWN_SANITIZER);
+  /* MSan and TSan keep records that would have to be put back too, and LSan alone has no hook in `realloc`. */
+  if (cgfuzz_has_sanitizer_heap() && !__asan_poison_memory_region) refuse(CGFUZZ_UNKNOWN_SANITIZER);
   cgfuzz_announce();
   while (cgfuzz_await_request()) {
     cgfuzz_accept();

@@ -11,4 +11,4 @@ void cgfuzz_serve_in_place(void) { unsupported(); }
 void cgfuzz_leave_failure_to_fork(void) { unsupported(); }
 void cgfuzz_leave_undefined_to_fork(void) { unsupported(); }
 void cgfuzz_leave_leak_check_to_fork(void) { unsupported(); }
-bool cgfuzz_reaches_all_blocks(void) { unsupported(); }
+bool cgfuzz_may_have_new_leak(void) { unsupported(); }

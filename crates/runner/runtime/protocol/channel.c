@@ -110,7 +110,7 @@ void cgfuzz_run_batch(cgfuzz_input_fn *run) {
   const uint8_t *record = CGFUZZ_AREA(uint8_t, CGFUZZ_LOG) + control->offset;
   const uint32_t count = control->count;
   const bool stop_each = control->flags & CGFUZZ_STOP_EACH;
-  const uint32_t worth_an_answer = ~(uint32_t)(CGFUZZ_TRACED | CGFUZZ_REJECTED | CGFUZZ_IN_PLACE | CGFUZZ_LEAK_FREE);
+  const uint32_t worth_an_answer = ~(uint32_t)(CGFUZZ_TRACED | CGFUZZ_REJECTED | CGFUZZ_IN_PLACE);
   uint32_t index = control->first, outcome;
   cgfuzz_prepare_watch();
   uint64_t started = cgfuzz_now_us();

@@ -53,6 +53,7 @@ enum {
   CGFUZZ_OWN_OPTIONS = 1 << 19,  /* the program's built-in sanitizer options; see options.c */
   CGFUZZ_EXTRA_COUNTERS = 3 << 18, /* two u32: the range of edges that are the program's own counters */
   CGFUZZ_RESETS = 13 << 16,      /* struct cgfuzz_resets */
+  CGFUZZ_KNOWN_LEAKS = 14 << 16, /* u32 hashes of stacks, which outlive the process that is reset; see reach.c */
   CGFUZZ_HASHES = 1 << 20,       /* u32 per input of the batch */
   CGFUZZ_TRACE_STARTS = 2 << 20, /* u32 per trace block: its first edge */
   CGFUZZ_TRACE_BLOCKS = 6 << 20, /* the hit-count bucket of each edge in the block */
@@ -118,7 +119,6 @@ enum cgfuzz_outcome {
   CGFUZZ_LEAK_MAY_BE_OLDER = 1024, /* with CGFUZZ_REPORTED: the check also covered earlier inputs */
   CGFUZZ_BROKE_RECORD = 2048,      /* the input has a score above the one in CGFUZZ_RECORDS */
   CGFUZZ_IN_PLACE = 1 << 20,       /* the input ran without a fork */
-  CGFUZZ_LEAK_FREE = 1 << 21,      /* with the bit above: every block that it left could still be reached */
 };
 
 /* What keeps an input, or a whole program, from being reset in place. */

@@ -189,7 +189,7 @@ _Noreturn void cgfuzz_serve_in_place(void);
 _Noreturn void cgfuzz_leave_failure_to_fork(void);
 _Noreturn void cgfuzz_leave_undefined_to_fork(void);
 _Noreturn void cgfuzz_leave_leak_check_to_fork(void);
-bool cgfuzz_reaches_all_blocks(void);
+bool cgfuzz_may_have_new_leak(void);
 
 /* interpose.c: the functions of the C library that the runtime stands in front of. */
 void cgfuzz_interpose(void);

@@ -133,31 +133,30 @@ static bool outgrew_fake_stack(void) {
   return pattern && is_rare(pattern);
 }
 
-/* In place, a search for lost blocks is cheap, and LeakSanitizer is needed only for what that leaves in doubt. It
-   follows every unusual input, and others for one part in REACH_SHARE of the time. */
+/* In place, a search for lost blocks is cheap, and LeakSanitizer is needed only for what that finds. It follows every
+   unusual input, and other suspects for one part in REACH_SHARE of the time. */
 enum { REACH_SHARE = 32 };
 
-static uint32_t judge_leaks_in_place(bool is_urgent) {
+static bool may_have_leaked_in_place(bool is_suspect, bool is_urgent) {
   static uint64_t due_us CGFUZZ_NOT_RESET;
-  const uint64_t started = cgfuzz_now_us();
-  if (!is_urgent && started < due_us) return 0;
-  const bool is_leak_free = cgfuzz_reaches_all_blocks();
+  if (!cgfuzz_program.__lsan_do_recoverable_leak_check || cgfuzz_control->flags & CGFUZZ_NO_LEAKS) return false;
+  if (is_urgent || cgfuzz_control->flags & CGFUZZ_CHECK_LEAKS) return cgfuzz_may_have_new_leak();
+  const uint64_t started = is_suspect ? cgfuzz_now_us() : 0;
+  if (started <= due_us) return false;
+  const bool may_have_leaked = cgfuzz_may_have_new_leak();
   const uint64_t ended = cgfuzz_now_us();
-  if (!is_urgent) due_us = ended + (ended - started + 1) * REACH_SHARE;
-  return is_leak_free ? CGFUZZ_LEAK_FREE : cgfuzz_check_leaks_if_due(true, is_urgent);
+  due_us = ended + (ended - started + 1) * REACH_SHARE;
+  return may_have_leaked;
 }
 
 /* Returns what is to be added to the input's `outcome`. */
 uint32_t cgfuzz_judge_memory(uint32_t outcome) {
   const struct heap_use use = heap;
-  const uint32_t worth_keeping = CGFUZZ_NOVEL | CGFUZZ_BROKE_RECORD;
   const bool is_suspect = use.address_sum != 0;
   const bool is_urgent = is_suspect && (outcome & CGFUZZ_NOVEL || is_rare(cgfuzz_mix(use.kept_blocks, UINT64_MAX)));
   uint32_t added = use.may_have_reused ? CGFUZZ_OUTGREW_QUARANTINE : 0;
   if (frames_taken && outgrew_fake_stack()) added |= CGFUZZ_OUTGREW_FAKE_STACK;
-  if (cgfuzz_control->flags & CGFUZZ_CHECK_LEAKS) added |= cgfuzz_check_leaks_if_due(is_suspect, is_urgent);
-  else if (cgfuzz_runs_in_place && cgfuzz_program.__lsan_do_recoverable_leak_check && (is_suspect || outcome & worth_keeping))
-    added |= judge_leaks_in_place(is_urgent || outcome & worth_keeping);
-  else if (is_suspect || cgfuzz_must_check_leaks) added |= cgfuzz_check_leaks_if_due(is_suspect, is_urgent);
+  if (cgfuzz_runs_in_place) return added | (may_have_leaked_in_place(is_suspect, is_urgent) ? cgfuzz_check_leaks_if_due(true, is_urgent) : 0);
+  if (is_suspect || cgfuzz_must_check_leaks || cgfuzz_control->flags & CGFUZZ_CHECK_LEAKS) added |= cgfuzz_check_leaks_if_due(is_suspect, is_urgent);
   return added;
 }

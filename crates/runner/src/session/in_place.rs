@@ -145,7 +145,7 @@ fn describe_obstacle(counts: Counts) -> String {
         protocol::TOO_MANY_DESCRIPTORS => {
             "the program starts with too many descriptors, or `ulimit -n` is under 256"
         }
-        protocol::UNKNOWN_SANITIZER => "its sanitizer's state cannot be put back",
+        protocol::UNKNOWN_SANITIZER => "only the state of ASan and UBSan can be put back",
         protocol::MINGLED_SANITIZER => {
             "its sanitizer is linked in where cgfuzz cannot tell it from the program"
         }
@@ -172,7 +172,7 @@ impl Session {
     }
 
     pub(super) fn tries_in_place(&self) -> bool {
-        self.purpose == Purpose::Search && self.target.plan.reset == Reset::InPlace
+        self.purpose != Purpose::Triage && self.target.plan.reset == Reset::InPlace
     }
 
     /// Whether inputs run without a fork, unless their request asks for one.
@@ -244,7 +244,6 @@ impl Session {
             // The search weighs an input by what it costs without a fork.
             elapsed: stop.elapsed,
             is_slice_over: stop.is_slice_over,
-            is_leak_free: stop.is_leak_free,
             outgrew_quarantine: stop.outgrew_quarantine,
             outgrew_fake_stack: stop.outgrew_fake_stack,
             ..forked

@@ -292,7 +292,6 @@ impl Session {
                 RequestEnd::Lost(_) => flags & protocol::FORK == 0 && self.resets_in_place(),
                 _ => control.outcome.get() & protocol::IN_PLACE != 0,
             },
-            is_leak_free: outcome & protocol::LEAK_FREE != 0,
             failure: fate.and_then(|fate| self.failure(fate, &mut process)),
         };
         if let Some(error) = stop

@@ -196,8 +196,6 @@ pub struct Stop {
     pub leak_may_be_older: bool,
     /// This is the result of a run without a fork.
     pub ran_in_place: bool,
-    /// Such a run has shown that the input does not leak.
-    pub is_leak_free: bool,
     pub failure: Option<Failure>,
 }
 

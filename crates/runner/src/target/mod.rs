@@ -133,6 +133,16 @@ impl Target {
         target
     }
 
+    /// Undoes `for_search`.
+    #[must_use]
+    pub fn forked(&self) -> Self {
+        let mut target = self.clone();
+        if self.plan.reset == Reset::InPlace {
+            target.plan.reset = Reset::Fork;
+        }
+        target
+    }
+
     /// Whether the keeper starts the program anew, with the runtime in it, where a fork server would fork.
     pub(crate) fn starts_children_anew(&self) -> bool {
         matches!(self.plan.server, Server::Linked | Server::Preloaded)

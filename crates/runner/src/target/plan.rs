@@ -39,7 +39,7 @@ pub enum Entry {
 pub enum Reset {
     /// Nothing: one process runs many inputs.
     None,
-    /// One process runs many inputs, and its state is put back after each. Only a search does this.
+    /// One process runs many inputs, and its state is put back after each. Triage forks all the same.
     InPlace,
     Fork,
     /// The program is started anew.
