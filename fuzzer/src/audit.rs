@@ -117,9 +117,10 @@ impl Auditor {
         if is_first && audit.session.leaks_at_start() {
             audit.run_alone(b"")?;
         }
-        if self.target.is_harness() {
+        let runs_many = !self.target.spec.fork;
+        if runs_many && self.target.is_harness() {
             audit.run_group(&waiting)?;
-        } else if self.target.is_loop() {
+        } else if runs_many && self.target.is_loop() {
             audit.run_in_loop(&waiting)?;
         } else if self.target.plan.reset != Reset::InPlace {
             waiting

@@ -196,7 +196,8 @@ impl StrictRuns {
             )?),
         };
         // The search checks a harness for leaks itself, but checks a `main` too seldom.
-        let leaks = if search.target().is_harness() || search.target().is_loop() {
+        let target = search.target();
+        let leaks = if (target.is_harness() || target.is_loop()) && !target.spec.fork {
             Leaks::Never
         } else {
             Leaks::AfterLastInput

@@ -19,7 +19,13 @@ __attribute__((noinline)) static void point_to_frame(void) {
   kept = frame;
 }
 
-int main(void) {
+/* A stale pointer on the stack would hide a leak from LeakSanitizer. */
+__attribute__((noinline, no_sanitize("address"))) static void wipe_stack(void) {
+  volatile char frame[8192];
+  for (size_t i = 0; i < sizeof frame; i++) frame[i] = 0;
+}
+
+__attribute__((noinline)) static void act(void) {
   switch (choice = getchar()) {
     case 'g': kept = table, sink = kept[eight]; break;
     case 'f': kept = malloc(8), free(kept), sink = kept[0]; break;
@@ -37,5 +43,10 @@ int main(void) {
     case 'a': abort();
     case 'h': for (;;) sink = 1;
   }
+}
+
+int main(void) {
+  act();
+  wipe_stack();
   return 0;
 }

@@ -157,6 +157,7 @@ static int add_module(struct dl_phdr_info *module, size_t size, void *unused) {
     if (cgfuzz_holds(read_only, data.start)) data.start = read_only.end;
     cgfuzz_add_region((struct cgfuzz_range){data.start, zeros < data.end ? zeros : data.end}, CGFUZZ_DATA, false);
     cgfuzz_add_region((struct cgfuzz_range){zeros, data.end}, CGFUZZ_DATA, true);
+    add_shadow(data);
   }
   return 0;
 }

@@ -21,8 +21,11 @@ enum {
   MAX_MAPPINGS = 256,
   MAX_OWN_FDS = 64,
   HANDLER_STACK_BYTES = 64 << 10,
+  MOST_UNPOISONED = 16 << 20, /* a larger mapping is mostly a reservation, whose shadow would cost much to write */
   FROM_FILTER = 1, /* SYS_SECCOMP, as a signal's code */
 };
+
+CGFUZZ_OPTIONAL void __asan_unpoison_memory_region(const volatile void *start, size_t size);
 
 struct kernel_action {
   uintptr_t handler, flags, restorer;
@@ -354,7 +357,10 @@ bool cgfuzz_undo_system_calls(void) {
   reset_descriptors();
   for (; state.mapping_count; state.mapping_count--) {
     const struct cgfuzz_range mapping = state.mappings[state.mapping_count - 1];
-    CGFUZZ_CALL(SYS_munmap, mapping.start, mapping.end - mapping.start);
+    const size_t size = mapping.end - mapping.start;
+    /* An allocator of the program's own may have poisoned it, and the next input gets the same addresses. */
+    if (__asan_unpoison_memory_region && size <= MOST_UNPOISONED) __asan_unpoison_memory_region((void *)mapping.start, size);
+    CGFUZZ_CALL(SYS_munmap, mapping.start, size);
   }
   if (state.has_changed_umask) CGFUZZ_CALL(SYS_umask, state.umask);
   const bool is_at_home = !state.has_changed_folder || CGFUZZ_CALL(SYS_fchdir, CGFUZZ_FOLDER_FD) == 0;
