@@ -9,6 +9,7 @@ const PROTOCOL: &[&str] = &[
     "protocol/channel",
     "protocol/child",
     "protocol/coverage",
+    "protocol/hits",
     "protocol/leftovers",
     "protocol/role",
     "protocol/scan",
@@ -29,6 +30,7 @@ const IN_TARGET: &[&str] = &[
     "socket/turn",
     "socket/unasked",
     "socket/waits",
+    "target/arming",
     "target/buffer",
     "target/compare",
     "target/crash",
@@ -94,6 +96,16 @@ const KEEPER: &[&str] = &[
     "keeper/afl",
     "keeper/spawn",
     "socket/confine",
+];
+const BREAKPOINTS: &[&str] = &[
+    "breakpoints/comparisons",
+    "breakpoints/operands",
+    "breakpoints/planting",
+    "breakpoints/search",
+    "breakpoints/strings",
+    "breakpoints/traps",
+    "breakpoints/watches",
+    "protocol/role",
 ];
 
 const SHARED: &[&str] = &["-shared", "-ldl", "-pthread", "-Wl,-z,now"];
@@ -207,11 +219,7 @@ fn main() {
         &lean,
     );
     tools.link("cgfuzz-keeper", &[KEEPER, PROTOCOL], &[]);
-    tools.link(
-        "cgfuzz-breakpoints.so",
-        &[&["breakpoints/breakpoints", "protocol/role"]],
-        SHARED,
-    );
+    tools.link("cgfuzz-breakpoints.so", &[BREAKPOINTS], &lean);
     tools.link("cgfuzz-probe.so", &[&["probe/probe"]], &["-shared"]);
     tools.object("target/wrappers");
     let members: Vec<_> = DRIVER

@@ -121,7 +121,7 @@ fn wrong_folders_and_blind_targets_are_refused() {
     );
     Ran::of(project.program("gcc").args(["plain.c", "-o", "plain"])).expect(0);
     project
-        .cgfuzz("cmin --target plain --corpus corpus/fuzz --output out")
+        .cgfuzz("cmin --target plain --no-breakpoints --corpus corpus/fuzz --output out")
         .expect(2)
         .says("no coverage");
     assert_eq!(

@@ -112,7 +112,7 @@ fn an_afl_binary_is_searched_by_its_coverage() {
 }
 
 #[test]
-fn a_plain_program_is_fuzzed_blind_with_a_warning() {
+fn a_plain_program_without_breakpoints_is_fuzzed_blind_with_a_warning() {
     let project = Project::new();
     project.write(
         "plain.c",
@@ -120,7 +120,7 @@ fn a_plain_program_is_fuzzed_blind_with_a_warning() {
     );
     shell(&project, "gcc -g plain.c -o plain");
     let ran = project.cgfuzz(&format!(
-        "run --target plain --time 100 --stop-on-first {SEARCH}"
+        "run --target plain --no-breakpoints --time 100 --stop-on-first {SEARCH}"
     ));
     let ran = ran
         .expect(1)

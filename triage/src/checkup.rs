@@ -82,7 +82,14 @@ pub fn program(
     } else {
         session.edges()
     };
-    let expectation = Expectation {
+    // Breakpoints do not show what a library without them did.
+    let is_partly_seen = target.has_breakpoints() && target.has_unnamed_libraries();
+    let claim = if is_partly_seen {
+        Claim::Replayed
+    } else {
+        claim
+    };
+    let mut expectation = Expectation {
         coverage: has_coverage.then_some(total),
         claim,
     };
@@ -100,6 +107,10 @@ pub fn program(
         let before = Instant::now();
         let observation = session.observe(&input, timeout)?;
         hangs += usize::from(observation.ending == InputEnd::Failed && before.elapsed() >= timeout);
+        // Nor do they show how often a loop went round, so a program that copies its input has one trace.
+        if target.has_breakpoints() && observation.has_read && claim == Claim::Searched {
+            expectation.claim = Claim::Fixed;
+        }
         seen.push(observation);
         if health::of_program(&seen, expectation).is_none() {
             return Ok(None);

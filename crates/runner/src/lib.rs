@@ -34,7 +34,7 @@ pub mod session;
 pub mod target;
 
 #[doc(hidden)]
-pub use binary::{debug_info, flow, operands};
+pub use binary::{debug_info, flow, functions, operands, toolchain::is_sanitizer_interface};
 #[doc(hidden)]
 pub use cache::remove_builds_of;
 #[doc(hidden)]

@@ -196,6 +196,8 @@ impl Target {
             cannot_fork: Arc::default(),
             gcov: None,
             breakpoints: None,
+            search_sites: None,
+            why_blind: None,
             probe_log: None,
             python: None,
             traits: Traits {

@@ -39,6 +39,7 @@ pub const EXCHANGE: usize = 23 << 20;
 pub const COMPARISONS: usize = 24 << 20;
 pub const READS: usize = 51 << 19;
 pub const MUTANTS: usize = 26 << 20;
+pub const HITS: usize = 26 << 20;
 pub const FREQUENCIES: usize = 40 << 20;
 pub const SCORES: usize = 104 << 20;
 pub const SEEN: usize = 105 << 20;
@@ -84,6 +85,10 @@ pub const SCORE: u32 = 8192;
 pub const END_LOOP: u32 = 16384;
 pub const FORK: u32 = 1 << 20;
 pub const SHIFT_HEAP: u32 = 1 << 21;
+
+pub const ARM_ALL: u32 = 1 << 28;
+pub const ARM_WATCHED: u32 = 1 << 29;
+pub const KEEP_HITS: u32 = 1 << 30;
 
 pub const NOVEL: u32 = 1;
 pub const SMALLER: u32 = 2;

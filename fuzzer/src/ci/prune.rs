@@ -18,6 +18,10 @@ pub fn remove_redundant(subject: &Subject, folder: &Path, cancel: &Cancel) -> Re
     if !subject.target.has_edges() && !subject.target.has_lines() {
         return Ok(0);
     }
+    // An input may matter only to a library that has no breakpoints.
+    if subject.target.has_breakpoints() && subject.target.has_unnamed_libraries() {
+        return Ok(0);
+    }
     let mut limits = subject.limits.clone();
     limits.cancel = cancel.clone();
     let mut session = Session::start(&subject.target, limits, Purpose::Search)?;

@@ -48,14 +48,17 @@ impl BreakpointMeter {
                 by_module.push((module.path.clone(), Vec::from_iter(addresses)));
             }
         }
-        let breakpoints = can_plant(target).then(|| Breakpoints::plant(target, &by_module));
+        let breakpoints =
+            can_plant(target).then(|| Breakpoints::new(&target.spec.path, &by_module));
+        let breakpoints = breakpoints.transpose()?;
+        breakpoints.iter().for_each(|all| target.plant(all));
         let modules = modules.into_iter().map(|module| PlantedModule {
             module,
             files: HashMap::new(),
             hits: HashMap::new(),
         });
         Ok(Self {
-            breakpoints: breakpoints.transpose()?,
+            breakpoints,
             modules: modules.collect(),
             planted,
         })

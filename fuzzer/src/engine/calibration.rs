@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cgfuzz_runner::Session;
 use cgfuzz_runner::session::{Measure, RunRequest, Score};
 
 use super::executor::BatchExecutor;
@@ -82,12 +83,14 @@ impl Calibration {
             return Ok(());
         }
         let mut lost = Vec::new();
-        executor.session.watch(&[], 0);
+        // No input is shorter than 0 bytes. So this only tells a target with breakpoints which ones to arm.
+        executor.session.watch(&candidate.novel, 0);
         // An edge that chance alone decides would often survive a single run.
         let rounds = 1 + usize::from(has_new_edge && self.lost_edges * 8 > self.kept_edges);
         for _ in 0..rounds {
             let request = RunRequest {
                 ignore_coverage: true,
+                needs_only_watched: candidate.novel.len() <= Session::MAX_WATCHED,
                 measure: measure.filter(|_| !candidate.observed.records.is_empty()),
                 ..RunRequest::traced()
             };

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -91,6 +91,7 @@ pub struct Campaign {
     /// Why one of the builds cannot be checked for leaks, and what to do about it.
     leak_check_problem: OnceLock<String>,
     fork_reason: OnceLock<String>,
+    breakpoints_warning: Once,
     pub focus: Option<Arc<Focus>>,
     pub failing: Option<Arc<FailingInputs>>,
     pub tokens: Vec<Vec<u8>>,
@@ -158,6 +159,7 @@ impl Campaign {
             strict_limits,
             leak_check_problem: OnceLock::new(),
             fork_reason: OnceLock::new(),
+            breakpoints_warning: Once::new(),
             tokens: config.tokens,
             grammar: config.grammar,
             focus: config.focus,
@@ -304,6 +306,16 @@ impl Campaign {
 
     pub fn warn(&self, warning: &str) {
         lock(&self.warnings).push(warning.to_owned());
+    }
+
+    /// Says once that the breakpoints have made the program fail.
+    pub fn warn_of_breakpoints(&self) {
+        self.breakpoints_warning.call_once(|| {
+            self.warn(
+                "some inputs fail only with breakpoints, which is no finding; the search cannot follow those \
+                 inputs, and if they are many, --no-breakpoints is faster",
+            );
+        });
     }
 
     pub fn take_warnings(&self) -> Vec<String> {

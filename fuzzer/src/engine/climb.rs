@@ -76,7 +76,7 @@ impl Climber {
             .bandit
             .choose_scaled(context.rand(), |choice| choice.map_or(1.0, weight));
         if let Some(chosen) = measure
-            && !self.score_entries(context, chosen)?
+            && (context.executor.trap_time.is_used_up() || !self.score_entries(context, chosen)?)
         {
             measure = None;
         }

@@ -48,7 +48,9 @@ impl Constants {
         let artifact = &target.artifact;
         // A Python target's program is the interpreter. Its runtime collects the target's own strings.
         let program = (target.plan.server != Server::Python).then_some(&artifact.program);
-        let paths = program.into_iter().chain(&artifact.libraries);
+        let mut named = target.named_libraries().unwrap_or_default();
+        named.retain(|library| !artifact.libraries.contains(library));
+        let paths = program.into_iter().chain(&artifact.libraries).chain(&named);
         // Most of a large program's file is debug information, so only the sections that are needed are read.
         for cache in paths.flat_map(fs::File::open).map(ReadCache::new) {
             if let Ok(file) = object::File::parse(&cache) {

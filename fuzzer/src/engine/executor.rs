@@ -16,6 +16,7 @@ use super::hangs::{self, Hangs};
 use super::observer::Feature;
 use super::sink::FailureSink;
 use super::strict::{Audited, StrictRuns, StrictWork};
+use super::trap_time::TrapTime;
 use super::types::Observers;
 
 pub struct BatchExecutor {
@@ -25,6 +26,7 @@ pub struct BatchExecutor {
     pub observers: Observers,
     /// Which inputs of the current batch get a strict run.
     pub audited: Audited,
+    pub trap_time: TrapTime,
     strict: StrictRuns,
     /// Started by the first call of `trace_in_fresh_process`.
     spare: Option<Session>,
@@ -67,6 +69,7 @@ impl BatchExecutor {
 
         Ok(Self {
             strict: StrictRuns::new(campaign, &session, worker),
+            trap_time: TrapTime::new(&campaign.target),
             spare: None,
             audited: Audited::Finds,
             session,
@@ -126,7 +129,10 @@ impl BatchExecutor {
 
     /// Runs the batch on to the next input that needs attention, and fills the observers for it.
     pub fn advance(&mut self, request: &RunRequest) -> Result<Option<Stop>> {
-        let hashes_for_checkers = self.checkers.is_some() && request.hashing.is_none();
+        // With breakpoints a hash needs a whole trace, so the other builds check only the finds.
+        let hashes_for_checkers = self.checkers.is_some()
+            && request.hashing.is_none()
+            && !self.campaign.target.has_breakpoints();
         let hashing = request
             .hashing
             .or(hashes_for_checkers.then_some(Hashing::Edges));
@@ -144,6 +150,10 @@ impl BatchExecutor {
             return Ok(None);
         };
         self.executed += stop.executed;
+        self.trap_time.note(self.session.take_trap_time());
+        if self.session.is_disturbed_by_breakpoints() {
+            self.campaign.warn_of_breakpoints();
+        }
         let counts = &self.campaign.counts;
         let passes = stop.executed.saturating_sub(stop.failure.is_some().into());
         counts.executions.fetch_add(stop.executed as u64, Relaxed);

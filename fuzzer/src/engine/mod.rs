@@ -40,6 +40,7 @@ mod storage;
 mod strict;
 mod techniques;
 mod time_budget;
+mod trap_time;
 mod types;
 mod weights;
 mod worker;

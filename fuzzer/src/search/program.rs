@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
-use cgfuzz_base::text::plural;
+use cgfuzz_base::text::{plural, shell_word};
 use cgfuzz_runner::{Sanitizer, Sanitizers};
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::gate::BuildEvidence;
@@ -22,7 +22,6 @@ use crate::engine::{ProgramEngine, SearchConfig, Statistics, StopConditions};
 
 /// This many seeds are used to see how the target takes its input, and whether they follow the grammar.
 const SEEDS_TRIED: usize = 32;
-const BLIND: &str = "the target has no coverage instrumentation, so it is fuzzed blind; build it with `cgfuzz build`, or with CC='cgfuzz cc'";
 
 #[derive(Debug, Clone)]
 pub struct ProgramOptions {
@@ -33,7 +32,7 @@ pub struct ProgramOptions {
 }
 
 pub struct ProgramTarget {
-    /// Names the code that has no instrumentation.
+    /// Names the code that the search cannot see into.
     pub warning: Option<String>,
     /// The build that is fuzzed.
     pub subject: Subject,
@@ -103,6 +102,9 @@ impl ProgramOptions {
                 name_some(&gap.parts)
             )));
         }
+        if let Some(text) = what_breakpoints_miss(&subject, &seeds) {
+            console.warn(warning.insert(text));
+        }
         if let Some(grammar) = &inputs.grammar
             && !seeds.is_empty()
             && seeds.iter().all(|seed| grammar.parse(seed).is_none())
@@ -125,9 +127,7 @@ impl FuzzTarget for ProgramTarget {
     }
 
     fn warning(&self) -> Option<&str> {
-        let target = &self.subject.target;
-        let is_blind = !target.has_edges() && !target.has_lines();
-        self.warning.as_deref().or(is_blind.then_some(BLIND))
+        self.warning.as_deref()
     }
 
     fn builds(&self) -> Vec<&Subject> {
@@ -209,6 +209,28 @@ impl FuzzTarget for ProgramTarget {
     }
 }
 
+/// For a binary without instrumentation: why it is fuzzed blind, or which libraries the user should name.
+fn what_breakpoints_miss(subject: &Subject, seeds: &[&[u8]]) -> Option<String> {
+    if let Some(reason) = subject.target.why_blind() {
+        return Some(format!(
+            "the target is fuzzed blind, since {reason}; for coverage, build it with `cgfuzz build`, or with CC='cgfuzz cc'"
+        ));
+    }
+    // This is only advice, so a library that does not bear breakpoints must not end the search.
+    let busy = subject.target.busy_libraries(&subject.limits, seeds).ok()?;
+    let options: Vec<_> = busy
+        .iter()
+        .map(|name| format!("--library {}", shell_word(name)))
+        .collect();
+    (!busy.is_empty()).then(|| {
+        format!(
+            "much of the target's work happens in {}, which the search cannot see into; add {}",
+            name_some(&busy),
+            options.join(" ")
+        )
+    })
+}
+
 fn announce(config: &SearchConfig, console: &mut Console) {
     let is_endless = config.stop == StopConditions::default();
     console.note(&format!(
@@ -220,7 +242,4 @@ fn announce(config: &SearchConfig, console: &mut Console) {
         config.rng_seed,
         if is_endless { "; Ctrl-C ends it" } else { "" },
     ));
-    if !config.target.has_edges() && !config.target.has_lines() {
-        console.warn(BLIND);
-    }
 }

@@ -3,13 +3,14 @@
 //! The first knew nothing of where an exception or an uninitialized value came from, had no stack for a
 //! signal such as SIGPIPE, knew fewer helpers, and never blamed Python's standard library. The second knew
 //! fewer of the runtimes' messages and frames. Such a bug has another id today, so it is recognised by its stack.
+//! The third knew no functions in stripped code, and blamed no installed library. Its id is computed again.
 
 use super::frames::Place;
 use super::names::Name;
-use super::origin::{Origin, origin};
+use super::origin::{Origin, is_system_module, origin};
 use super::site::OwnStacks;
 use super::{Diagnosis, OtherStack};
-use crate::class::Class;
+use crate::class::{Class, Family};
 use crate::report::{Frame, NO_EXCEPTION, Report};
 
 /// The messages of an abort whose cause was not understood.
@@ -27,6 +28,8 @@ const UNEXPLAINED: [&str; 7] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Outline {
     scheme: u32,
+    /// Its id and its aliases.
+    ids: Vec<String>,
     class: Class,
     message: String,
     /// The function and the line that it blames.
@@ -47,6 +50,7 @@ struct Call {
 impl Outline {
     pub fn new(
         scheme: u32,
+        ids: Vec<String>,
         class: Class,
         message: &str,
         place: (Option<String>, Option<u32>),
@@ -54,6 +58,7 @@ impl Outline {
     ) -> Self {
         Self {
             scheme,
+            ids,
             class,
             message: message.to_owned(),
             place,
@@ -63,7 +68,24 @@ impl Outline {
 
     /// Whether an earlier scheme would have stored `diagnosis` with this outline.
     pub fn fits(&self, diagnosis: &Diagnosis) -> bool {
-        self.scheme < 2 && self.fits_first_scheme(diagnosis) || self.fits_second_scheme(diagnosis)
+        let earlier_id = diagnosis.third_scheme_id.as_ref();
+        self.scheme < 2 && self.fits_first_scheme(diagnosis)
+            || self.scheme < 3 && self.fits_second_scheme(diagnosis)
+            || earlier_id.is_some_and(|id| self.ids.contains(id))
+    }
+
+    /// Whether the finding's own input, which once died without a stack, now dies of the same signal with one. That is
+    /// so for a binary behind a script, and for a jump to a wild address.
+    pub fn has_gained_stack(&self, now: &Diagnosis) -> bool {
+        let is_same_signal = match self.class {
+            Class::Segv => matches!(
+                now.class().family(),
+                Family::MemoryAccess | Family::Recursion
+            ),
+            Class::Abort => now.sanitizer.is_none() && !now.class().is_over_limit(),
+            _ => self.class == now.class(),
+        };
+        self.calls.is_empty() && now.fatal && is_same_signal
     }
 
     fn fits_first_scheme(&self, diagnosis: &Diagnosis) -> bool {
@@ -167,4 +189,21 @@ pub(super) fn may_differ_in_first_scheme(report: &Report, stacks: &OwnStacks) ->
         // Outside races and lock-order inversions, `other` is a stack such as a chained exception's cause.
         || !report.other.is_empty() && !matches!(class, Class::DataRace | Class::LockOrderInversion)
         || stacks.fault.iter().any(is_measured)
+}
+
+/// The report without what the fourth scheme has added to its frames, if there is any such thing.
+pub(super) fn as_third_scheme_saw(report: &Report) -> Option<Report> {
+    let is_changed = |frame: &Frame| {
+        frame.stripped.is_some()
+            || frame.is_in_target && frame.module.as_deref().is_some_and(is_system_module)
+    };
+    if !report.stack.iter().any(is_changed) {
+        return None;
+    }
+    let mut report = report.clone();
+    for frame in report.stacks_mut().flatten() {
+        frame.stripped = None;
+        frame.is_in_target = false;
+    }
+    Some(report)
 }

@@ -46,6 +46,22 @@ impl Place {
         self.frame.line?.checked_sub(self.frame.function_line?)
     }
 
+    /// How many bytes into a stripped function it is, if that is exported and so has a name.
+    pub fn bytes_into_function(&self) -> Option<u64> {
+        let function = self
+            .frame
+            .stripped
+            .filter(|_| self.frame.function.is_some())?;
+        self.frame.offset?.checked_sub(function.start)
+    }
+
+    /// Names a place in a stripped function without a name by that function's start, and not by its own address.
+    pub fn widen_to_function(&mut self) {
+        if let (Some(function), None) = (self.frame.stripped, &self.frame.function) {
+            self.name = offset_name(&self.frame, function.start);
+        }
+    }
+
     pub fn is_own(&self) -> bool {
         matches!(self.origin, Origin::Own | Origin::Dependency)
     }
@@ -113,15 +129,10 @@ impl FrameRules {
         } else {
             origin(frame, &name)
         };
-        let label = match (&frame.function, frame.file_name(), &frame.module) {
-            (Some(_), ..) => name.unqualified().into(),
-            (None, Some(file), _) => file.into(),
-            (None, None, module) => format!(
-                "{}+{:#x}",
-                base_name(module.as_deref().unwrap_or("")),
-                frame.offset.unwrap_or(0)
-            )
-            .into(),
+        let label = match (&frame.function, frame.file_name()) {
+            (Some(_), _) => name.unqualified().into(),
+            (None, Some(file)) => file.into(),
+            (None, None) => offset_name(frame, frame.offset.unwrap_or(0)),
         };
         (label, origin)
     }
@@ -186,6 +197,11 @@ impl FrameRules {
         places.retain(Place::is_own);
         places
     }
+}
+
+fn offset_name(frame: &Frame, offset: u64) -> Arc<str> {
+    let module = base_name(frame.module.as_deref().unwrap_or(""));
+    format!("{module}+{offset:#x}").into()
 }
 
 fn is_comprehension(name: &str) -> bool {

@@ -81,6 +81,9 @@ pub struct Diagnosis {
     /// The first signature scheme may have given this bug another id.
     #[serde(skip)]
     pub(crate) may_differ_in_first_scheme: bool,
+    /// The id that earlier schemes gave this bug, if it is in stripped code or in an installed part of the target.
+    #[serde(skip)]
+    pub(crate) third_scheme_id: Option<String>,
     /// The frames that `id` is made of.
     #[serde(skip)]
     pub(crate) site: Site,
@@ -149,8 +152,11 @@ impl Analyzer {
     }
 
     /// Ties the analyzer to a running program, so that a later rebuild or source edit changes no id.
-    pub(crate) fn of_running(mut self, image: &cgfuzz_runner::target::Image) -> Self {
+    pub(crate) fn of_running(mut self, target: &cgfuzz_runner::Target) -> Self {
+        let image = &target.artifact.image;
         self.symbolizer.image = Some(image.clone());
+        self.symbolizer.target_modules = target.named_libraries().unwrap_or_default();
+        self.symbolizer.target_modules.push(image.name().to_owned());
         self.sources.built_before = Some(std::time::SystemTime::now());
         self
     }
@@ -227,15 +233,7 @@ impl Analyzer {
 
     /// Diagnoses one report, leaving the diagnosis's `text` empty.
     pub(crate) fn examine(&mut self, mut report: Report) -> Examined {
-        let stacks = [
-            &mut report.stack,
-            &mut report.freed,
-            &mut report.allocated,
-            &mut report.other,
-            &mut report.thrown,
-        ];
-        let further = report.samples.iter_mut().chain(&mut report.earlier_panics);
-        for stack in stacks.into_iter().chain(further) {
+        for stack in report.stacks_mut() {
             self.symbolizer.symbolize(stack);
         }
         abort::explain(&mut report);
@@ -259,6 +257,11 @@ impl Analyzer {
             let site = SiteChooser::new(Some(&mut self.sources)).site(&overflow, &stacks);
             signature::id(&site, Some(&mut self.sources))
         });
+        let third_scheme_id = earlier_scheme::as_third_scheme_saw(&report).map(|report| {
+            let stacks = OwnStacks::of(&report, &mut self.rules);
+            let site = SiteChooser::new(Some(&mut self.sources)).site(&report, &stacks);
+            signature::id(&site, Some(&mut self.sources))
+        });
         let culprit = stacks.culprit(&site);
         let (severity, reason) = severity::assess(&report);
         let stack_hash = hash_parts(stacks.fault.iter().map(|place| &place.name));
@@ -267,6 +270,7 @@ impl Analyzer {
             aliases: alias.into_iter().collect(),
             overflow_id,
             may_differ_in_first_scheme,
+            third_scheme_id,
             class: report.class.clone(),
             message: report.message.clone(),
             severity,

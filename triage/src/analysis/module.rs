@@ -1,13 +1,16 @@
 //! The symbols and debug information of one executable or shared library.
 
+use std::ops::Range;
 use std::path::Path;
 
 use cgfuzz_runner::debug_info::{DebugInfo, ElfFile, Reader, debug_file, with_elf};
+use cgfuzz_runner::functions::{function_around, function_bounds};
+use cgfuzz_runner::is_sanitizer_interface;
 use gimli::{AttributeValue, UnitOffset, UnitRef};
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::names::demangle;
-use crate::report::Frame;
+use crate::report::{Frame, StrippedFunction};
 
 struct Symbol {
     start: u64,
@@ -22,6 +25,9 @@ pub(super) struct Module {
     pub has_symbols: bool,
     symbols: Vec<Symbol>,
     lines: Option<Lines>,
+    /// The addresses of each function, if it has neither symbols nor lines.
+    stripped_functions: Vec<Range<u64>>,
+    has_sanitizer: bool,
 }
 
 struct Lines {
@@ -41,6 +47,10 @@ impl Module {
         }
         if wants_lines && let Some(debug) = DebugInfo::of(path) {
             module.lines = debug.index().map(|index| Lines { debug, index });
+        }
+        if wants_lines && !module.has_symbols && module.lines.is_none() {
+            let bounds = with_elf(path, |elf| Some(function_bounds(elf)));
+            module.stripped_functions = bounds.unwrap_or_default();
         }
         Some(module)
     }
@@ -71,8 +81,10 @@ impl Module {
         Self {
             build_id,
             has_symbols: elf.symbol_table().is_some(),
+            has_sanitizer: symbols.iter().any(|one| is_sanitizer_interface(&one.name)),
             symbols,
             lines: None,
+            stripped_functions: Vec::new(),
         }
     }
 
@@ -90,7 +102,15 @@ impl Module {
         let from_source = || source_frames(self.lines.as_ref()?, address);
         let mut frames = from_source().unwrap_or_default();
         if frames.is_empty() {
-            frames.push(Frame::default());
+            let function = function_around(&self.stripped_functions, address);
+            frames.push(Frame {
+                stripped: function.map(|function| StrippedFunction {
+                    start: function.start,
+                    size: function.end - function.start,
+                    may_be_sanitizers: self.has_sanitizer,
+                }),
+                ..Frame::default()
+            });
         }
         let before = &self.symbols[..self
             .symbols

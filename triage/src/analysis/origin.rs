@@ -205,10 +205,11 @@ pub(super) fn origin(frame: &Frame, name: &Name) -> Origin {
     let is_unknown = frame.function.is_none() && frame.module.is_none() && frame.file.is_none();
     if is_libc_name || is_rust_library || is_unknown || RUNTIME_NAMESPACES.contains(&root) {
         Origin::Runtime
-    } else if frame
-        .module
-        .as_deref()
-        .is_some_and(|path| is_system_module(path) || path.contains("/lib-dynload/"))
+    } else if !frame.is_in_target
+        && frame
+            .module
+            .as_deref()
+            .is_some_and(|path| is_system_module(path) || path.contains("/lib-dynload/"))
     {
         Origin::Library
     } else {

@@ -1,4 +1,5 @@
-//! A bug's id: a hash of names and source text, never of addresses, directories or line numbers.
+//! A bug's id: a hash of names and source text, never of directories or line numbers. Only stripped code, which
+//! has neither, is known by its offsets.
 
 use super::frames::Place;
 use super::origin::is_entry_point;
@@ -6,7 +7,7 @@ use super::site::Site;
 use super::source::{Sources, without_spacing};
 
 /// The version of the rules that make ids. Raise it with any change that alters an id.
-pub const SIGNATURE_SCHEME: u32 = 3;
+pub const SIGNATURE_SCHEME: u32 = 4;
 
 /// The first 16 hex digits of the BLAKE3 hash of `parts`.
 pub(crate) fn hash_parts<T: AsRef<str>>(parts: impl IntoIterator<Item = T>) -> String {
@@ -54,5 +55,10 @@ fn position(place: &Place, sources: Option<&mut Sources>) -> Option<String> {
             .filter(|_| place.frame.function.is_none())?;
         Some(format!(":{line}"))
     };
-    quoted.or_else(relative).or_else(absolute)
+    // A library that the target only calls may be updated at any time, and its offsets with it.
+    let in_bytes = || {
+        let bytes = place.bytes_into_function().filter(|_| place.is_own())?;
+        Some(format!("+{bytes:#x}"))
+    };
+    quoted.or_else(relative).or_else(absolute).or_else(in_bytes)
 }

@@ -17,6 +17,8 @@ const MAX_CHAIN: usize = 4;
 const MAX_FAILURE_CHAIN: usize = 8;
 /// Without its source, a fault this close to a function's first line is taken for an accessor's.
 const ACCESSOR_LINES: u32 = 2;
+/// So is any fault in a stripped function of up to this many bytes.
+const ACCESSOR_BYTES: u64 = 96;
 const RECURSION_REPEATS: usize = 3;
 
 /// A report's stacks, reduced to the program's own frames.
@@ -48,7 +50,13 @@ pub(crate) struct Site {
 
 impl OwnStacks {
     pub(super) fn of(report: &Report, rules: &mut FrameRules) -> Self {
-        let mut places = rules.places(&report.stack);
+        let widened = |mut places: Vec<Place>| {
+            if !lines_matter(report) {
+                places.iter_mut().for_each(Place::widen_to_function);
+            }
+            places
+        };
+        let mut places = widened(rules.places(&report.stack));
         let inner = places.iter().take_while(|place| !place.is_own()).count();
         let library = places.drain(..inner).collect();
         places.retain(Place::is_own);
@@ -64,7 +72,7 @@ impl OwnStacks {
             stacks.start_at(location, report.class() == Class::Panic);
         }
         if !report.samples.is_empty() {
-            let own_places = |sample: &Vec<_>| rules.own_places(sample);
+            let own_places = |sample: &Vec<_>| widened(rules.own_places(sample));
             let mut samples: Vec<_> = report.samples.iter().map(own_places).collect();
             samples.insert(0, std::mem::take(&mut stacks.fault));
             stacks.fault = frames_shared_by_samples(samples);
@@ -168,6 +176,17 @@ fn family(report: &Report, stacks: &OwnStacks) -> Family {
     }
 }
 
+/// False where the line at which the failure was noticed is a matter of chance.
+fn lines_matter(report: &Report) -> bool {
+    match report.class().family() {
+        Family::Recursion | Family::Of(Class::Timeout | Class::StackSmashing) => false,
+        Family::Of(Class::OutOfMemory) => {
+            !report.message.contains("resident") && !report.message.contains("used: ")
+        }
+        _ => true,
+    }
+}
+
 /// Whether a traceback quotes `return container[key]`, in a function that was passed both.
 fn quotes_a_lookup(place: &Place, caller: &Place) -> bool {
     let lookup = place.frame.code.as_deref().and_then(|code| {
@@ -203,13 +222,7 @@ impl<'a> SiteChooser<'a> {
     pub fn site(&mut self, report: &Report, stacks: &OwnStacks) -> Site {
         let family = family(report, stacks);
         let innermost = || stacks.fault.iter().take(1).cloned().collect::<Vec<_>>();
-        let is_rss_limit = family == Family::Of(Class::OutOfMemory)
-            && (report.message.contains("resident") || report.message.contains("used: "));
-        let lines_matter = !is_rss_limit
-            && !matches!(
-                family,
-                Family::Recursion | Family::Of(Class::Timeout | Class::StackSmashing)
-            );
+        let lines_matter = lines_matter(report);
         let mut places = match family {
             Family::Recursion => {
                 let found = [&stacks.fault, &stacks.library]
@@ -320,8 +333,8 @@ impl<'a> SiteChooser<'a> {
             let caller = caller.filter(|caller| !is_entry_point(&caller.name));
             places.extend(caller.cloned());
         }
-        // A harness that calls a library directly is testing that library.
-        if is_entry_point(&top.name) {
+        // A harness that calls a library directly is testing that library. So may any stripped function be.
+        if is_entry_point(&top.name) || top.frame.stripped.is_some() {
             places.extend(stacks.library.first().cloned());
         }
         // One handler may wrap exceptions from anywhere, so the place of the cause joins the id.
@@ -410,8 +423,14 @@ impl<'a> SiteChooser<'a> {
         } else if kind == HelperKind::Reporting {
             return false;
         }
-        // A stripped frame counts as a helper, since it may even be a sanitizer's.
-        let is_stripped = place.frame.function.is_none() && place.frame.file.is_none();
+        // A stripped frame counts as a helper, since it may even be a sanitizer's. But no accessor is large.
+        let is_large = place
+            .frame
+            .stripped
+            .is_some_and(|function| function.size > ACCESSOR_BYTES && !function.may_be_sanitizers);
+        let is_stripped = place.frame.function.is_none()
+            && place.frame.file.is_none()
+            && !(kind == HelperKind::Access && is_large);
         let is_near_start = place
             .lines_into_function()
             .is_some_and(|lines| lines <= ACCESSOR_LINES);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cgfuzz_runner::target::Image;
 
@@ -16,6 +16,7 @@ const MAX_ADDRESSES: usize = 100_000;
 
 struct Loaded {
     module: Option<Module>,
+    is_in_target: bool,
     frames: HashMap<u64, Vec<Frame>>,
 }
 
@@ -24,6 +25,8 @@ pub(super) struct Symbolizer {
     modules: HashMap<(String, Option<u64>), Loaded>,
     /// The target's executable, held open so that its symbols can be read even after a rebuild replaces it.
     pub image: Option<Image>,
+    /// The target's executable and the libraries that `--library` names, with links resolved.
+    pub target_modules: Vec<PathBuf>,
     pub warnings: Vec<String>,
 }
 
@@ -101,8 +104,10 @@ impl Symbolizer {
                 self.warnings.extend(
                     warning.filter(|_| !is_runtime_module(path) && !is_system_module(path)),
                 );
+                let file = Path::new(path).canonicalize();
                 Loaded {
                     module,
+                    is_in_target: file.is_ok_and(|file| self.target_modules.contains(&file)),
                     frames: HashMap::new(),
                 }
             });
@@ -115,6 +120,7 @@ impl Symbolizer {
                 module: raw.module.clone(),
                 offset: raw.offset,
                 build_id: raw.build_id,
+                is_in_target: loaded.is_in_target,
                 ..frame
             };
             let was_whole = module.missing_file().is_none();

@@ -92,6 +92,12 @@ pub struct TargetOptions {
     /// For a source file: count gcov lines as well as edges
     #[arg(long)]
     pub coverage: bool,
+    /// For a binary without instrumentation: also measure this shared library, by name or path; repeatable
+    #[arg(long, value_name = "NAME")]
+    pub library: Vec<String>,
+    /// For a binary without instrumentation: leave its code as it is, and fuzz it blind
+    #[arg(long, conflicts_with = "library")]
+    pub no_breakpoints: bool,
     /// Pass over frames whose function, file or module matches this glob; repeatable
     #[arg(long, value_name = "PATTERN")]
     pub ignore_frame: Vec<String>,
@@ -127,6 +133,9 @@ impl TargetOptions {
         self.project.folder = self.project.over(None).map(|project| project.folder);
         for path in self.target.iter_mut().chain(&mut self.project.folder) {
             *path = root.join(&*path);
+        }
+        for library in self.library.iter_mut().filter(|name| name.contains('/')) {
+            *library = root.join(&*library).display().to_string();
         }
         self.root = Some(root.to_owned());
         Ok(())
@@ -218,6 +227,8 @@ impl TargetOptions {
             timeout: Some(limits.timeout),
             memory_limit: Some(limits.memory),
             sanitize: spec.sanitize,
+            library: spec.libraries,
+            no_breakpoints: spec.no_breakpoints,
             cflags: vec![shell_words(&spec.flags)],
             project: spec
                 .project
@@ -294,6 +305,11 @@ impl TargetOptions {
         spec.sanitize = self.sanitize.clone().or(spec.sanitize);
         spec.coverage |= self.coverage;
         spec.fork = self.fork;
+        if !self.library.is_empty() {
+            spec.libraries.clone_from(&self.library);
+            spec.no_breakpoints = false;
+        }
+        spec.no_breakpoints |= self.no_breakpoints;
         spec.project = self.project.over(spec.project.take());
         spec.root.clone_from(&self.root);
         if !self.cflags.is_empty() {
@@ -350,6 +366,14 @@ impl TargetOptions {
         }
         limits.cancel = interrupts::listen();
         let reacts = target.detect_delivery(&limits, seeds)?;
+        if self.library.is_empty() {
+            target.forget_missing_libraries();
+        } else if target.has_edges() || target.has_lines() {
+            console.warn(
+                "--library is for a binary without instrumentation, so it adds no coverage here",
+            );
+        }
+        target.try_breakpoints(&limits, seeds)?;
         console.note(&format!("{shown} is {}", target.describe()));
         for note in target.socket_notes() {
             console.note(&note);
@@ -456,6 +480,9 @@ fn to_options(spec: &Spec) -> String {
     words.extend((spec.input == Some(Delivery::Socket)).then(|| "--input socket".to_owned()));
     let port = spec.port.as_ref();
     words.extend(port.map(|port| format!("--port={}", shell_word(&port.to_string()))));
+    for library in &spec.libraries {
+        words.push(format!("--library={}", shell_word(library)));
+    }
     words.extend(super::python::to_words(spec));
     if !spec.args.is_empty() {
         words.push(format!("-- {}", shell_words(&spec.args)));

@@ -155,7 +155,7 @@ impl SharedAnalyzer {
     pub fn new(subject: &Subject<AnyTarget>) -> Result<Self> {
         let mut analyzer = Analyzer::new(&subject.ignored_frames)?;
         if let AnyTarget::Program(target) = &subject.target {
-            analyzer = analyzer.of_running(&target.artifact.image);
+            analyzer = analyzer.of_running(target);
         }
         Ok(Self(Arc::new(Mutex::new(analyzer))))
     }

@@ -12,7 +12,7 @@ use super::filing::stack_name;
 use super::minimize::runs_to_see;
 use super::queue::Task;
 use super::{Worker, drift};
-use crate::analysis::Diagnosis;
+use crate::analysis::{Diagnosis, Outline};
 use crate::case::Case;
 use crate::class::Class;
 use crate::conditions::changed_variable;
@@ -305,7 +305,8 @@ impl Worker {
         // New rules may give two stored findings one id. Each stays open for as long as its input fails.
         let outline = record.outline();
         let is_renamed = |now: &&Diagnosis| {
-            record.answers_to(&now.id) || outline.as_ref().is_some_and(|outline| outline.fits(now))
+            let fits = |outline: &Outline| outline.fits(now) || outline.has_gained_stack(now);
+            record.answers_to(&now.id) || outline.as_ref().is_some_and(fits)
         };
         if let Some(renamed) = found.iter().find(is_renamed) {
             return Some(renamed);

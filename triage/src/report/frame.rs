@@ -45,6 +45,22 @@ pub struct Frame {
     /// It is in Python's standard library, and yet is the code under test.
     #[serde(skip)]
     pub(crate) is_measured: bool,
+    /// It is in the target itself or in a library that `--library` names, wherever that is installed.
+    #[serde(skip)]
+    pub(crate) is_in_target: bool,
+    /// If its module is stripped, its function.
+    #[serde(skip)]
+    pub(crate) stripped: Option<StrippedFunction>,
+}
+
+/// What a module's tables for unwinding say of a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct StrippedFunction {
+    /// Its address within the module.
+    pub start: u64,
+    pub size: u64,
+    /// The module has a sanitizer linked in, whose functions look like the program's.
+    pub may_be_sanitizers: bool,
 }
 
 impl Frame {

@@ -26,6 +26,7 @@ use crate::class::Class;
 
 pub(crate) use assertion::parse_line as parse_assertion;
 pub use frame::Frame;
+pub(crate) use frame::StrippedFunction;
 pub(crate) use frame::{TRAP_MESSAGE, base_name, parse_sanitizer_frame, with_slashes};
 use join::{Found, Joiner};
 pub(crate) use last_words::{HEAP_CORRUPTION, NO_EXCEPTION, heap_failure_in};
@@ -129,6 +130,18 @@ enum Role {
 }
 
 impl Report {
+    pub(crate) fn stacks_mut(&mut self) -> impl Iterator<Item = &mut Vec<Frame>> {
+        let stacks = [
+            &mut self.stack,
+            &mut self.freed,
+            &mut self.allocated,
+            &mut self.other,
+            &mut self.thrown,
+        ];
+        let further = self.samples.iter_mut().chain(&mut self.earlier_panics);
+        stacks.into_iter().chain(further)
+    }
+
     /// A report for a process that failed and printed nothing usable.
     pub fn without_stack(class: &str, message: &str) -> Self {
         let mut report = Self::new(&Class::of(class), message);

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::origin::Bisected;
 use super::{AtOracle, Explanation, Provenance};
-use crate::analysis::{Diagnosis, OtherStack, Outline, SIGNATURE_SCHEME, Severity};
+use crate::analysis::{Diagnosis, OtherStack, Outline, SIGNATURE_SCHEME, Severity, is_machinery};
 use crate::class::{Class, Family};
-use crate::report::Frame;
+use crate::report::{Frame, base_name};
 use crate::wording::prefixed;
 
 pub const FORMAT: u64 = 1;
@@ -460,6 +460,11 @@ impl Record {
         (self.signature_scheme < SIGNATURE_SCHEME).then(|| {
             Outline::new(
                 self.signature_scheme,
+                [&self.id]
+                    .into_iter()
+                    .chain(&self.aliases)
+                    .cloned()
+                    .collect(),
                 self.class(),
                 &self.message,
                 (self.function.clone(), self.line),
@@ -522,8 +527,17 @@ impl Record {
             (Some(function), Some(file)) => format!("{function} ({file}{line})"),
             (Some(function), None) => function.clone(),
             (None, Some(file)) => format!("{file}{line}"),
-            (None, None) => "an unknown place".to_owned(),
+            (None, None) => self
+                .stripped_place()
+                .unwrap_or_else(|| "an unknown place".to_owned()),
         }
+    }
+
+    /// `module+offset` of the innermost frame that is not the platform's.
+    fn stripped_place(&self) -> Option<String> {
+        let frame = self.stack.iter().find(|frame| !is_machinery(frame))?;
+        let module = base_name(frame.module.as_deref()?);
+        Some(format!("{module}+{:#x}", frame.offset?))
     }
 
     /// Parses a record from anywhere. Its names become file names, so they are checked.

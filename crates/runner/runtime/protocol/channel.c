@@ -125,6 +125,7 @@ void cgfuzz_run_batch(cgfuzz_input_fn *run) {
 }
 
 void cgfuzz_serve(cgfuzz_input_fn *run) {
+  run = cgfuzz_add_breakpoints(run);
   cgfuzz_announce();
   while (cgfuzz_await_request()) {
     cgfuzz_accept();

@@ -46,6 +46,7 @@ enum {
   CGFUZZ_MODULE_PATH = 4096,
   CGFUZZ_SCORE_SLOTS = 1 << 17, /* for each cgfuzz_measure */
   CGFUZZ_MAX_SCORES = 1 << 14,
+  CGFUZZ_MAX_HITS = 3 << 20,
 };
 
 /* Offsets in the mapping, which is sparse. From SEEN on, the target can only read. */
@@ -61,6 +62,7 @@ enum {
   CGFUZZ_COMPARISONS = 24 << 20, /* struct cgfuzz_comparison */
   CGFUZZ_READS = 51 << 19,       /* struct cgfuzz_read_log */
   CGFUZZ_MUTANTS = 26 << 20,     /* the records that a custom mutator made */
+  CGFUZZ_HITS = 26 << 20,        /* struct cgfuzz_hits; a program with breakpoints has no custom mutator */
   CGFUZZ_FREQUENCIES = 40 << 20, /* u32 per edge: how many sampled inputs hit it */
   CGFUZZ_SCORES = 104 << 20,     /* u32 for each record that the last input broke: slot << 8 | score */
   CGFUZZ_SEEN = 105 << 20,       /* u8 per edge: the buckets seen so far */
@@ -103,6 +105,13 @@ enum cgfuzz_flag {
   CGFUZZ_END_LOOP = 16384,      /* a persistent `main` leaves its loop after the last input, and runs to its end */
   CGFUZZ_FORK = 1 << 20,        /* a `main` that is reset in place gets a fork for each input all the same */
   CGFUZZ_SHIFT_HEAP = 1 << 21,  /* with the flag above: a sanitizer's blocks get other addresses than usual */
+};
+
+/* Further flags, for a program with breakpoints. Without them, a run arms only the sites that are not in CGFUZZ_SEEN. */
+enum cgfuzz_arming {
+  CGFUZZ_ARM_ALL = 1 << 28,
+  CGFUZZ_ARM_WATCHED = 1 << 29,
+  CGFUZZ_KEEP_HITS = 1 << 30, /* the trace also has the hits of the run before */
 };
 
 enum cgfuzz_outcome {
@@ -190,6 +199,14 @@ struct cgfuzz_read_log {
   } reads[CGFUZZ_MAX_READS];
 };
 _Static_assert(CGFUZZ_READS + sizeof(struct cgfuzz_read_log) <= CGFUZZ_MUTANTS, "the log of reads fits its area");
+
+struct cgfuzz_hits {
+  uint32_t seen_changes; /* cgfuzz adds to it whenever it changes CGFUZZ_SEEN */
+  uint32_t traps;        /* how many the running input has met, whose time must not count against it */
+  uint32_t arming;       /* the cgfuzz_arming of the running input */
+  uint32_t count, sites[CGFUZZ_MAX_HITS];
+};
+_Static_assert(sizeof(struct cgfuzz_hits) <= CGFUZZ_MUTANTS_SIZE, "the list of hits fits its area");
 
 struct cgfuzz_control {
   /* Set by cgfuzz before the target starts. */

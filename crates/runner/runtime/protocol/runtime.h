@@ -126,6 +126,9 @@ void cgfuzz_prepare_watch(void);
 uint32_t cgfuzz_judge_coverage(size_t input_size);
 void cgfuzz_visit_counters(void (*visit)(uint8_t *counters, uint32_t size, uint32_t first_edge, void *argument), void *argument);
 
+/* hits.c: coverage by breakpoints. Returns what is to run each input in the place of `run`. */
+cgfuzz_input_fn *cgfuzz_add_breakpoints(cgfuzz_input_fn *run);
+
 /* leftovers.c: the files that one process leaves in the scratch folder must not meet the next. */
 void cgfuzz_note_own_files(void);
 void cgfuzz_remove_leftovers(void);
@@ -141,6 +144,20 @@ typedef bool cgfuzz_scan_fn(struct cgfuzz_trace *, uint8_t *counters, uint32_t s
 cgfuzz_scan_fn *cgfuzz_choose_scan(void);
 uint8_t cgfuzz_bucket(uint8_t count);
 
+/* arming.c. The struct is what the runtime hands to the library of breakpoints. */
+struct cgfuzz_search {
+  volatile struct cgfuzz_control *control;
+  volatile struct cgfuzz_hits *hits;
+  const volatile uint8_t *seen;
+  void (*log_integers)(uintptr_t caller, uint64_t left, uint64_t right, uint8_t size, bool left_is_constant);
+  void (*log_bytes)(uintptr_t caller, const void *left, size_t left_size, const void *right, size_t right_size, bool is_string);
+  void (*score_streak)(uintptr_t caller, uint8_t streak);
+};
+void cgfuzz_update_breakpoints(void);
+void cgfuzz_arm_breakpoints(void);
+void cgfuzz_disarm_leak_checker(void);
+bool cgfuzz_has_breakpoints(void);
+
 /* buffer.c: AFL++'s test-case buffer. */
 extern uint32_t cgfuzz_buffer_size;
 uint8_t *cgfuzz_buffer(void);
@@ -151,11 +168,14 @@ uint32_t cgfuzz_take_buffer(void);
 void cgfuzz_start_comparisons(void);
 void cgfuzz_score_comparisons(const uint8_t *input, size_t size);
 void cgfuzz_stop_comparisons(void);
+void cgfuzz_note_integers(uintptr_t caller, uint64_t left, uint64_t right, uint8_t size, bool left_is_constant);
+void cgfuzz_note_bytes(uintptr_t caller, const void *left, size_t left_size, const void *right, size_t right_size, bool is_string);
 
 /* crash.c */
 extern volatile bool cgfuzz_sanitizer_reported;
 extern volatile long cgfuzz_crashing_thread; /* in this process, or 0 */
 void cgfuzz_catch_crashes(void);
+void cgfuzz_leave_failed_unwinding(void);
 void cgfuzz_report(const char *before, uint64_t number, const char *after);
 void cgfuzz_note_panic(uint64_t exception_class);
 void cgfuzz_print_stack(void);
@@ -279,6 +299,7 @@ void cgfuzz_start_scores(const uint8_t *input, size_t size);
 void cgfuzz_score_integers(uintptr_t caller, uint64_t left, uint64_t right, uint8_t size, bool left_is_constant);
 void cgfuzz_score_bytes(uintptr_t caller, const struct cgfuzz_comparison *operands, uint64_t operands_hash,
                         bool has_constant);
+void cgfuzz_score_streak(uintptr_t caller, uint8_t streak);
 void cgfuzz_score_switch(uintptr_t caller, uint64_t value, const uint64_t *cases);
 
 /* sections.c: the counters in __libfuzzer_extra_counters, of all modules or of one that an input has loaded. */

@@ -108,6 +108,15 @@ __attribute__((noinline)) static void cgfuzz_log_bytes(uintptr_t caller, const v
   *entry = copy;
 }
 
+/* These two are for breakpoints, which know where the comparison is. */
+void cgfuzz_note_integers(uintptr_t caller, uint64_t left, uint64_t right, uint8_t size, bool left_is_constant) {
+  if (LOGGING) cgfuzz_log_integers(caller, left, right, size, left_is_constant);
+}
+
+void cgfuzz_note_bytes(uintptr_t caller, const void *left, size_t left_size, const void *right, size_t right_size, bool is_string) {
+  if (LOGGING) cgfuzz_log_bytes(caller, left, left_size, right, right_size, is_string);
+}
+
 #define INTEGER_CALLBACKS(size, type)                                                              \
   CGFUZZ_EXPORT void __sanitizer_cov_trace_cmp##size(type left, type right) {                      \
     if (LOGGING) cgfuzz_log_integers(CGFUZZ_CALLER, left, right, size, false);                            \

@@ -41,11 +41,27 @@ static _Unwind_Reason_Code cgfuzz_take_frame(struct _Unwind_Context *context, vo
   return frame_count < frame_limit ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
+/* At a return address that is in no code, the unwinder reads the memory there, and may fault. */
+static volatile long unwinding_thread;
+static void *after_unwinding[5];
+
+/* The handler of faults calls this first. The frames up to the smashed one are then the whole stack. */
+void cgfuzz_leave_failed_unwinding(void) {
+  if (unwinding_thread == syscall(SYS_gettid)) __builtin_longjmp(after_unwinding, 1);
+}
+
 static void cgfuzz_unwind(int limit) {
+  static uint64_t mask;
+  const uint64_t faults = 1 << (SIGSEGV - 1) | 1 << (SIGBUS - 1);
   if (keeps_frames) return;
   frame_count = 0;
   frame_limit = limit;
-  _Unwind_Backtrace(cgfuzz_take_frame, NULL);
+  if (cgfuzz_crashing_thread != syscall(SYS_gettid)) return (void)_Unwind_Backtrace(cgfuzz_take_frame, NULL);
+  syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &faults, &mask, sizeof mask);
+  unwinding_thread = cgfuzz_crashing_thread;
+  if (!__builtin_setjmp(after_unwinding)) _Unwind_Backtrace(cgfuzz_take_frame, NULL);
+  unwinding_thread = 0;
+  syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
 }
 
 /* The Rust panic that came `age` panics before the latest, or NULL. */

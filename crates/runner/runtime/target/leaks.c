@@ -72,6 +72,7 @@ __attribute__((noinline)) void cgfuzz_wipe_stack(void) {
 uint32_t cgfuzz_check_leaks(void) {
   if (cgfuzz_runs_in_place) cgfuzz_leave_leak_check_to_fork();
   cgfuzz_show_epoll_data();
+  cgfuzz_disarm_leak_checker();
   cgfuzz_wipe_stack();
   cgfuzz_control->in_leak_check = true;
   for (size_t i = 0; excuses_startup && i < startup_count; i++) cgfuzz_program.__lsan_ignore_object((const void *)startup_blocks[i]);

@@ -135,6 +135,11 @@ void cgfuzz_score_bytes(uintptr_t caller, const struct cgfuzz_comparison *operan
     offer(CGFUZZ_MATCHES, cgfuzz_mix(hash_of(caller), operands_hash), 1);
 }
 
+/* Breakpoints give no hit counts. So a loop that compares bytes is scored on how many in a row were equal. */
+void cgfuzz_score_streak(uintptr_t caller, uint8_t streak) {
+  if (IS_ON(CGFUZZ_NEARNESS)) offer(CGFUZZ_NEARNESS, hash_of(caller), streak);
+}
+
 /* gcc gives `case` labels that share their code one counter, and lists only the ends of a run of them. So every
    small value from the first label to the last has a slot. */
 void cgfuzz_score_switch(uintptr_t caller, uint64_t value, const uint64_t *cases) {

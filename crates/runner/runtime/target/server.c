@@ -57,6 +57,7 @@ CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
 pid_t cgfuzz_fork(void) {
   const bool is_alone = _Fork && &__libc_single_threaded && __libc_single_threaded && !cgfuzz_program.__tsan_init;
   cgfuzz_silence_known_undefined();
+  cgfuzz_update_breakpoints();
   cgfuzz_control->has_crashed = false;
   pid_t child = cgfuzz_fork_retrying(is_alone ? _Fork : fork);
   if (child > 0) return child;
@@ -226,6 +227,7 @@ void cgfuzz_start_input(const uint8_t *data, size_t size) {
   if (flags & CGFUZZ_TRACE_FAILURES) cgfuzz_begin_failure_trace();
   watch_comparisons(flags, data, size);
   if (flags & CGFUZZ_LOG_READS) cgfuzz_start_reads(data, size, NULL);
+  cgfuzz_arm_breakpoints();
   cgfuzz_begin_input();
 }
 

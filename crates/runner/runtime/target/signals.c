@@ -71,7 +71,10 @@ static uint64_t bit_of(int number) { return (uint64_t)1 << (number - 1); }
 
 static uint64_t bits_of(const sigset_t *set) { return *(const uint64_t *)set; }
 
-static void change_mask(int how, uint64_t bits) { syscall(SYS_rt_sigprocmask, how, &bits, NULL, sizeof bits); }
+static void change_mask(int how, uint64_t bits) {
+  if (how != SIG_UNBLOCK && cgfuzz_has_breakpoints()) bits &= ~bit_of(SIGTRAP);
+  syscall(SYS_rt_sigprocmask, how, &bits, NULL, sizeof bits);
+}
 
 static void die_of(int number) {
   static const struct sigaction default_action = {.sa_handler = SIG_DFL};
@@ -108,6 +111,23 @@ static bool cgfuzz_is_on_stack(uintptr_t function) {
 /* A handler that has jumped away has left `handled` behind, so only the stack can tell. */
 static bool cgfuzz_is_in_program_handler(void) { return handled && cgfuzz_is_on_stack((uintptr_t)cgfuzz_run_program_handler); }
 
+/* After a call through a wild pointer there is no code to unwind from. This steps back into the caller, so that the
+   report has its stack. */
+static void undo_wild_call(struct delivery signal) {
+  mcontext_t *machine = &signal.context->uc_mcontext;
+  const bool is_fetch = signal.number == SIGSEGV && signal.info->si_code > 0 && signal.info->si_code != SI_KERNEL &&
+                        (uintptr_t)signal.info->si_addr == cgfuzz_describe_fault(signal.context).instruction;
+  if (!is_fetch) return;
+#if defined(__x86_64__)
+  const greg_t caller = *(const greg_t *)machine->gregs[REG_RSP] - 1;
+  if (!_Unwind_FindEnclosingFunction((void *)caller)) return;
+  machine->gregs[REG_RIP] = caller;
+  machine->gregs[REG_RSP] += 8;
+#elif defined(__aarch64__)
+  machine->pc = machine->regs[30] - 4;
+#endif
+}
+
 static void cgfuzz_report_fatal(struct delivery signal) {
   change_mask(SIG_BLOCK, bit_of(CGFUZZ_INTERRUPT_SIGNAL));
   /* The program's handler has failed or given up, and the bug is the fault that it was called for. */
@@ -115,6 +135,7 @@ static void cgfuzz_report_fatal(struct delivery signal) {
   handled = NULL;
   cgfuzz_has_unmended_fault = false;
   const int number = signal.number;
+  if (!sanitizer_handlers[number]) undo_wild_call(signal);
   const bool near_null = signal.info->si_code != SI_KERNEL && (uintptr_t)signal.info->si_addr < 4096;
   cgfuzz_begin_crash((uint64_t)number * 2 + (number == SIGSEGV && near_null));
   cgfuzz_flush_stdout();
@@ -192,6 +213,7 @@ static bool cgfuzz_offer_to_program(struct delivery signal) {
 
 static void cgfuzz_on_fatal_signal(int number, siginfo_t *info, void *context) {
   const struct delivery signal = {number, info, context};
+  if (number == SIGSEGV || number == SIGBUS) cgfuzz_leave_failed_unwinding();
   /* No handler can make `abort` return. */
   const bool is_abort = number == SIGABRT && program_actions[number].sa_handler != SIG_DFL &&
                         program_actions[number].sa_sigaction != sanitizer_handlers[number] &&

@@ -81,7 +81,7 @@ impl ModuleFlow {
             return pointers;
         }
         let code = program.instructions(address);
-        let tables = jump_tables(program, &code);
+        let tables = jump_tables(program, &code, &|to| program.is_in_cold_part(to));
         let mut starts: BTreeSet<_> = tables.values().flatten().copied().collect();
         let is_jump = |one: &&Instruction| one.op0_kind() == OpKind::NearBranch64;
         starts.extend(code.iter().filter(is_jump).map(Instruction::near_branch64));
@@ -235,8 +235,13 @@ impl Block {
     }
 }
 
-/// The destinations of each indirect jump that a `switch` was compiled to.
-fn jump_tables(program: &Program, code: &[Instruction]) -> HashMap<u64, Vec<u64>> {
+/// The destinations of each indirect jump that a `switch` was compiled to. `is_cold` says whether an address
+/// may be in a piece that the compiler has split off the function.
+pub(super) fn jump_tables(
+    program: &Program,
+    code: &[Instruction],
+    is_cold: &dyn Fn(u64) -> bool,
+) -> HashMap<u64, Vec<u64>> {
     let is_indirect =
         |one: &Instruction| one.code() == Opcode::Jmp_rm64 && !one.is_ip_rel_memory_operand();
     if !code.iter().any(is_indirect) {
@@ -264,9 +269,8 @@ fn jump_tables(program: &Program, code: &[Instruction]) -> HashMap<u64, Vec<u64>
         let entries = (table..end)
             .step_by(if is_relative { 4 } else { 8 })
             .map_while(entry);
-        let is_cold = |to: &u64| program.is_in_cold_part(*to);
         let entries: BTreeSet<_> = entries
-            .take_while(|to| is_instruction(to) || is_cold(to))
+            .take_while(|to| is_instruction(to) || is_cold(*to))
             .collect();
         (!entries.is_empty()).then(|| Vec::from_iter(entries))
     };

@@ -1,11 +1,13 @@
 //! Reads what a program is from its file, and runs none of it.
 
+pub(crate) mod blocks;
 pub(crate) mod calls;
 mod code;
 pub(crate) mod counters;
 pub mod debug_info;
 pub mod elf;
 pub mod flow;
+pub mod functions;
 pub mod image;
 pub(crate) mod instructions;
 pub mod libraries;

@@ -136,7 +136,7 @@ fn general(register: Register) -> Option<(u8, u8, u8)> {
         .or(from(Register::RAX, 16).map(|number| (number, 8, 0)))
 }
 
-fn operand(instruction: &Instruction, place: u32) -> Option<Operand> {
+pub(super) fn operand(instruction: &Instruction, place: u32) -> Option<Operand> {
     if place >= instruction.op_count() {
         return None;
     }
@@ -165,7 +165,7 @@ fn operand(instruction: &Instruction, place: u32) -> Option<Operand> {
 }
 
 /// The width of the first operand, in bytes.
-fn width(instruction: &Instruction) -> Option<u8> {
+pub(super) fn width(instruction: &Instruction) -> Option<u8> {
     match instruction.memory_size() {
         _ if instruction.op0_kind() == OpKind::Register => {
             Some(general(instruction.op0_register())?.1)
@@ -191,7 +191,7 @@ fn stores_flag(instruction: &Instruction) -> bool {
     .contains(&instruction.mnemonic())
 }
 
-fn keeps_flags(instruction: &Instruction) -> bool {
+pub(super) fn keeps_flags(instruction: &Instruction) -> bool {
     use Mnemonic::{
         Bswap, Cdqe, Lea, Movaps, Movd, Movdqa, Movdqu, Movq, Movups, Nop, Not, Pop, Push,
     };

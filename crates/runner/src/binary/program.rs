@@ -84,7 +84,7 @@ pub(super) fn constant_address(instruction: &Instruction) -> Option<u64> {
 
 impl<'data> Program<'data> {
     /// A stripped module's symbols are in its `separate` debug file.
-    fn new(
+    pub fn new(
         elf: &ElfFile64<'data, Endianness>,
         separate: Option<&ElfFile64<'data, Endianness>>,
     ) -> Self {

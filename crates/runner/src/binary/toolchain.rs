@@ -69,6 +69,22 @@ pub(super) fn is_sanitizer_report(symbol: &str) -> bool {
         .any(|prefix| symbol.starts_with(prefix))
 }
 
+/// Whether only a sanitizer's own runtime defines the function. A program may define its options and hooks.
+pub fn is_sanitizer_interface(symbol: &str) -> bool {
+    let prefixes = [
+        "__interceptor_",
+        "__sanitizer_",
+        "__asan_",
+        "__lsan_",
+        "__msan_",
+        "__tsan_",
+        "__ubsan_",
+    ];
+    let programs_own = ["_default_", "_on_", "_hook", "_is_turned_off", "_summary"];
+    prefixes.iter().any(|prefix| symbol.starts_with(prefix))
+        && !programs_own.iter().any(|part| symbol.contains(part))
+}
+
 /// Whether the compiler wrote the function to set its instrumentation up.
 pub(super) fn is_instrumentation_glue(name: &str) -> bool {
     [

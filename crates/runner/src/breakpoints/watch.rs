@@ -1,10 +1,9 @@
-//! Breakpoints that also record a comparison's operands. Mirrors `struct watch` in `breakpoints.c`.
+//! Breakpoints that also record a comparison's operands. Mirrors `struct watch` in `watches.c`.
 
-use crate::binary::operands::{Address, Comparison, Operand, Shape};
+use super::table::{READ_SIZE, encode_read};
+use crate::binary::operands::{Comparison, Operand, Shape};
 
 const VALUE_BYTES: usize = 32;
-const NO_REGISTER: u8 = 0xff;
-const READ_SIZE: usize = 16;
 const ADDRESS_AT: usize = 2 * READ_SIZE;
 const REGISTERS_AT: usize = ADDRESS_AT + 8;
 const VALUES_AT: usize = REGISTERS_AT + 16 * 8;
@@ -30,35 +29,15 @@ pub(super) fn encode(comparison: &Comparison) -> [u8; WATCH_SIZE] {
     let mut watch = [0; WATCH_SIZE];
     watch[ADDRESS_AT..REGISTERS_AT].copy_from_slice(&comparison.address.to_ne_bytes());
     for (operand, read) in comparison.operands.iter().zip(watch.chunks_mut(READ_SIZE)) {
-        if let &Operand::Memory(Address {
-            base,
-            index,
-            offset,
-            is_in_module,
-            is_indirect,
-        }) = operand
-        {
-            let (index, scale) = index.unwrap_or((NO_REGISTER, 0));
-            let base = base.unwrap_or(NO_REGISTER);
-            let limit = limit.unwrap_or(NO_REGISTER);
-            read[..8].copy_from_slice(&offset.to_ne_bytes());
-            read[8..].copy_from_slice(&[
-                base,
-                index,
-                scale,
-                size,
-                limit,
-                ends_at_nul.into(),
-                is_in_module.into(),
-                is_indirect.into(),
-            ]);
+        if let &Operand::Memory(address) = operand {
+            read.copy_from_slice(&encode_read(address, size, limit, ends_at_nul));
         }
     }
     watch
 }
 
 /// `None` if the call was made, and did not get to the comparison.
-pub(super) fn decode(comparison: &Comparison, watch: &[u8; WATCH_SIZE]) -> Option<Vec<Value>> {
+pub(super) fn decode(comparison: &Comparison, watch: &[u8]) -> Option<Vec<Value>> {
     let word = |at: usize| {
         watch[at..]
             .first_chunk()

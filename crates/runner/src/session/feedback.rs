@@ -14,6 +14,9 @@ use crate::protocol::{self, BLOCK, COMPARISON_SIZE, record_size};
 const MAX_DICTIONARY: u64 = 1 << 24;
 
 impl Session {
+    /// The most features that `watch` takes.
+    pub const MAX_WATCHED: usize = protocol::MAX_WATCHED;
+
     /// The number of counters, which grows if the target loads an instrumented library.
     pub fn edges(&self) -> usize {
         self.edges
@@ -57,16 +60,20 @@ impl Session {
 
     pub fn mark_seen(&mut self, edge: u32, buckets: u8) {
         self.memory.host_area_mut()[..self.edges][edge as usize] |= buckets;
+        self.note_seen_change();
     }
 
     /// Makes these buckets of the edge count as new again.
     pub fn mark_unseen(&mut self, edge: u32, buckets: u8) {
         self.memory.host_area_mut()[..self.edges][edge as usize] &= !buckets;
+        self.note_seen_change();
     }
 
     /// Whether the target can score this measure, and the scores would say more than its edges do.
     pub fn can_score(&self, measure: Measure) -> bool {
         let ability = match measure {
+            // These need every comparison, and each would cost a trap.
+            Measure::Depth | Measure::Context if self.target.has_breakpoints() => return false,
             Measure::Cases => protocol::MERGES_CASES,
             _ => protocol::CAN_SCORE,
         };

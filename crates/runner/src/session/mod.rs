@@ -3,6 +3,8 @@
 //! A caller begins a batch, pushes inputs, and calls [`Session::run`] until it returns `None`. Each
 //! call runs on until an input needs attention; after a crash the next call goes on in a new process.
 
+mod breakpoint_trial;
+mod breakpoints;
 mod client;
 mod counter_files;
 mod delivery;
@@ -35,6 +37,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 pub use crate::sanitizer_settings::users_sanitizer_settings;
+use breakpoints::BreakpointRuns;
 use cgfuzz_base::error::{Context, Result};
 pub use client::{Exchange, Side, Step};
 use in_place::InPlace;
@@ -82,6 +85,7 @@ pub struct Session {
     edges: usize,
     lines: Option<Box<LineCoverage>>,
     in_place: Option<InPlace>,
+    breakpoints: Option<Box<BreakpointRuns>>,
     memory_checked: Instant,
     peak_memory: u64,
     scratch_checked: Instant,
@@ -108,6 +112,7 @@ impl Session {
             edges: 0,
             lines: LineCoverage::of(target, purpose)?,
             in_place: None,
+            breakpoints: BreakpointRuns::of(target, purpose),
             memory_checked: Instant::now(),
             peak_memory: 0,
             scratch_checked: Instant::now(),
@@ -230,6 +235,7 @@ impl Session {
     fn run_on(&mut self, request: &RunRequest, flags: u32) -> Result<Stop> {
         match self.lines {
             Some(_) => self.run_with_lines(request, flags),
+            None if self.breakpoints.is_some() => self.run_with_breakpoints(request),
             None => self.exchange(request, request.flags() | flags),
         }
     }

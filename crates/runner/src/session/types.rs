@@ -120,6 +120,9 @@ pub struct RunRequest {
     /// Fill in `Failure::transcript`. It has stdout only in a session for triage.
     pub keeps_transcript: bool,
     pub hashing: Option<Hashing>,
+    /// With breakpoints: every run looks for the features of `Session::watch`, which otherwise only some do. And
+    /// `stop_each` gives only those and the unseen ones, which costs far less than a whole trace.
+    pub needs_only_watched: bool,
     pub leaks: Leaks,
     /// Lets a persistent `main` leave its loop after the last input and run to its end, as it does by hand.
     /// `Leaks::AfterLastInput` implies this.

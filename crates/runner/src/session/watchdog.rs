@@ -153,7 +153,7 @@ impl Session {
             // A report is being printed, or the server waits for a fork to succeed.
             SERVER_GRACE
         } else {
-            Duration::ZERO
+            self.time_for_traps()
         }
     }
 

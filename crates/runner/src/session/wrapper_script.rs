@@ -1,4 +1,4 @@
-//! Finds the instrumented program that a script starts, as the wrappers of libtool and of many builds do.
+//! Finds the program that a script starts, as the wrappers of libtool and of many builds do.
 //!
 //! The script always runs, since it may set up what the program needs. It runs once for a whole fork server only
 //! if it has been seen to leave the input alone and to do nothing after the program. Otherwise it runs for each input.
@@ -28,6 +28,11 @@ const PROBE_MEMORY: u64 = 16 << 30;
 const PROBE_TIMEOUTS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
 /// Only the last so many different programs are examined.
 const MOST_PROGRAMS: usize = 64;
+const SYSTEM_FOLDERS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
+/// The blocks of these programs say little about the script that they run, and their crashes are not its bugs.
+const INTERPRETERS: [&str; 12] = [
+    "sh", "bash", "dash", "env", "timeout", "python", "perl", "ruby", "node", "java", "php", "lua",
+];
 
 /// One start of a program.
 struct Start {
@@ -38,7 +43,7 @@ struct Start {
 }
 
 impl Target {
-    /// If the target is a script that starts an instrumented program, makes that program the one that is measured.
+    /// If the target is a script that starts a program that can be measured, makes that program the target.
     /// The plan depends on how the input is delivered, so this is called again when that changes.
     pub(crate) fn look_behind_script(&mut self) -> Result<()> {
         let path = self
@@ -96,22 +101,53 @@ fn programs_started_by(script: &Target, timeout: Duration) -> Result<(Vec<Start>
     ))
 }
 
-/// The target for the last instrumented program that the script starts, if cgfuzz can run it that way.
-fn behind(script: &Target, starts: &[Start]) -> Option<Target> {
+/// The last instrumented program that the script starts. If there is none, it is the last that can take breakpoints
+/// and that is no mere tool of the script's: one that takes the script's place, or that is not the system's.
+fn measured_program<'a>(script: &Target, starts: &'a [Start]) -> Option<(&'a Start, Target)> {
     let mut seen = HashSet::new();
     let programs = starts
         .iter()
         .rev()
         .filter(|start| seen.insert(&start.program));
-    let (start, mut target) = programs.take(MOST_PROGRAMS).find_map(|start| {
+    let mut binary = None;
+    for start in programs.take(MOST_PROGRAMS) {
         let artifact =
-            Artifact::read_with(&start.program, &start.program, Some(&start.library_path)).ok()?;
-        let target = Target::of_artifact(&script.spec, artifact).ok()?;
-        let is_instrumented = target.has_edges()
+            Artifact::read_with(&start.program, &start.program, Some(&start.library_path));
+        let Ok(target) = artifact.and_then(|artifact| Target::of_artifact(&script.spec, artifact))
+        else {
+            continue;
+        };
+        if target.has_edges()
             || target.has_lines()
-            || target.artifact.sanitizers != Sanitizers::none();
-        is_instrumented.then_some((start, target))
-    })?;
+            || target.artifact.sanitizers != Sanitizers::none()
+        {
+            return Some((start, target));
+        }
+        let is_systems = SYSTEM_FOLDERS
+            .iter()
+            .any(|folder| start.program.starts_with(folder));
+        let name = start
+            .program
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        // The first start is that of the script's own interpreter.
+        let is_interpreter = start.program == starts[0].program
+            || INTERPRETERS.contains(&name.trim_end_matches(|last: char| !last.is_alphabetic()));
+        if !is_interpreter
+            && !script.spec.no_breakpoints
+            && target.plan.server == Server::Preloaded
+            && (start.facts & REPLACES_SCRIPT != 0 || !is_systems)
+        {
+            binary.get_or_insert((start, target));
+        }
+    }
+    binary
+}
+
+/// The target for the program that the script starts, if cgfuzz can run it that way.
+fn behind(script: &Target, starts: &[Start]) -> Option<Target> {
+    let (start, mut target) = measured_program(script, starts)?;
     let gets_input = match script.spec.input {
         None | Some(Delivery::Stdin) => start.facts & HAS_STDIN != 0,
         Some(Delivery::File) => start.facts & HAS_FILE != 0,

@@ -1,5 +1,6 @@
 //! Recognises a target by looking at it, and says how to start it.
 
+mod blocks;
 mod folder;
 mod measured;
 mod msan;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub(crate) use blocks::short_name;
 use cgfuzz_base::error::{Context, Error, Result};
 pub use folder::Programs;
 pub use measured::Owner;
@@ -26,6 +28,7 @@ pub use uninstrumented::Uninstrumented;
 
 use crate::binary::elf::Elf;
 pub use crate::binary::image::Image;
+use crate::breakpoints::SearchSites;
 use crate::build::Artifact;
 use crate::gcov::Instrumented;
 
@@ -45,6 +48,9 @@ pub struct Target {
     pub(crate) gcov: Option<Arc<Instrumented>>,
     /// The path of the table of breakpoints that each session is to set in it.
     pub(crate) breakpoints: Option<PathBuf>,
+    /// The breakpoints that give its coverage, if it has no instrumentation.
+    pub(crate) search_sites: Option<Arc<SearchSites>>,
+    pub(crate) why_blind: Option<String>,
     /// The file in which each session is to list the programs that this script starts.
     pub(crate) probe_log: Option<PathBuf>,
     pub(crate) python: Option<python::Python>,
@@ -89,6 +95,8 @@ impl Target {
             cannot_fork: Arc::default(),
             gcov,
             breakpoints: None,
+            search_sites: None,
+            why_blind: None,
             probe_log: None,
             python: None,
             traits,
@@ -246,7 +254,10 @@ impl Target {
                 _ if self.plan.fork_point == ForkPoint::Init => ", forked at __AFL_INIT",
                 _ => "",
             };
-            let kind = self.traits.description;
+            let mut kind = self.traits.description.to_owned();
+            if self.has_breakpoints() {
+                kind += " with coverage by breakpoints";
+            }
             match (&self.artifact.built_with, &self.wrapper_script) {
                 (Some(compiler), _) => format!("a source file built with {compiler}{how}"),
                 (_, Some(_)) => format!(

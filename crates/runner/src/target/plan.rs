@@ -59,8 +59,11 @@ pub enum ForkPoint {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Coverage {
     pub edges: bool,
+    /// The edges and the comparisons come from breakpoints, which only a search's sessions plant.
+    pub breakpoints: bool,
     /// The operands of comparisons, on request.
     pub comparisons: bool,
     /// gcov's line counters.

@@ -76,6 +76,12 @@ pub struct Spec {
     /// A search gives each input a fresh process. Triage always does, so a record has no use for this.
     #[serde(skip)]
     pub fork: bool,
+    /// For a binary without instrumentation, the shared libraries that get breakpoints too, by name or by path.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<String>,
+    /// Such a binary is to be fuzzed blind.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_breakpoints: bool,
     /// This, `flags` and `coverage` say how to build a source file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sanitize: Option<Sanitizers>,

@@ -113,7 +113,8 @@ impl Sampler<'_> {
         // A breakpoint fires once, so each sample needs the target started anew.
         for order in self.orders(known.collect()) {
             let mut target = target.clone();
-            let mut breakpoints = Breakpoints::watch(&mut target, &planted)?;
+            let mut breakpoints = Breakpoints::watching(&target.spec.path, &planted)?;
+            target.plant(&breakpoints);
             let mut session = Session::start(&target, limits.clone(), Purpose::Search)?;
             let mut waiting = watches.len();
             let sources = order.iter().map(|&index| Some(&inputs[index].1));

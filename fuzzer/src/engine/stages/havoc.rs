@@ -13,7 +13,7 @@ use crate::engine::context::{BatchResult, StageContext};
 use crate::engine::mutators::{Havoc, Mix, MutationSet, is_text};
 use crate::engine::saved_schedule::SavedMutation;
 use crate::engine::solver::Solver;
-use crate::engine::techniques::Techniques;
+use crate::engine::techniques::{Technique, Techniques};
 
 /// The size limit that a search starts with.
 const FIRST_SIZE_LIMIT: usize = 64;
@@ -94,6 +94,9 @@ impl HavocStage {
         let strategies = &mut self.bandits[kind].strategies;
         let mix = loop {
             match strategies.choose_scaled(context.rand(), scale) {
+                Strategy::Havoc(Mix::Comparisons)
+                | Strategy::Technique(Technique::Fields | Technique::Redqueen | Technique::Slack)
+                    if context.executor.trap_time.is_used_up() => {}
                 Strategy::Havoc(mix) => break mix,
                 strategy @ Strategy::Technique(technique) => {
                     if let Some(worth) =

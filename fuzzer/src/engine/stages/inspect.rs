@@ -83,7 +83,11 @@ pub fn trim(context: &mut StageContext, id: CorpusId) -> Result<()> {
                 break;
             }
         }
-        let ran = context.run_mutants_of(id, 1)?;
+        let request = RunRequest {
+            needs_only_watched: true,
+            ..context.request_for(id, 1)
+        };
+        let ran = context.run_batch(Origin::Mutant(id), &request)?;
         runs_left = runs_left.saturating_sub(ran.executed);
         if !ran.has_shrunk {
             chunk /= 2;

@@ -121,6 +121,7 @@ impl Stages {
         context.scheduler_mut().charge(id, turns);
         context.worker.dry_turns += 1;
         let worth = whole_turn.worth(context);
+        context.executor.trap_time.end_turn(worth > 0.0);
         self.climber
             .end_turn(context, whole_turn.started.elapsed(), worth);
         between_turns::perform(context, &self.finds_of_others)

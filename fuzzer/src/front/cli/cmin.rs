@@ -221,7 +221,8 @@ impl Args {
         let mut session = Session::start(&subject.target, subject.limits.clone(), Purpose::Search)?;
         ensure!(
             subject.target.has_edges() || session.edges() > 0,
-            "the target has no coverage to keep; build it with `cgfuzz build` or `cgfuzz cc`"
+            "the target has no coverage to keep, since {}; build it with `cgfuzz build` or `cgfuzz cc`",
+            subject.target.why_blind().unwrap_or("it counts no edges")
         );
         if let Some(problem) = session.leak_check_problem() {
             console.warn(&problem);

@@ -140,7 +140,11 @@ impl Launch {
         if let Some(python) = &target.python {
             python.adapt(&mut launch, target, purpose)?;
         }
-        crate::breakpoints::add_to(&mut launch.environment, target)?;
+        if let Some(table) = &target.breakpoints {
+            crate::breakpoints::add_to(&mut launch.environment, table)?;
+        } else if let (Some(sites), Purpose::Search) = (&target.search_sites, purpose) {
+            sites.add_to(&mut launch.environment)?;
+        }
         launch.unset(&target.spec.unset_variables);
         Ok(launch)
     }

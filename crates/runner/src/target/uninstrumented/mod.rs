@@ -34,7 +34,7 @@ impl Target {
         if let Some(python) = &self.python {
             return python.uninstrumented();
         }
-        if !self.has_edges() || !cfg!(target_arch = "x86_64") {
+        if !self.has_edges() || self.has_breakpoints() || !cfg!(target_arch = "x86_64") {
             return None;
         }
         let program = self.artifact.runnable_path();
