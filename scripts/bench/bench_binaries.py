@@ -77,7 +77,9 @@ TOOLS = [
     Tool(
         "expat",
         "cmake -S expat -B build -DCMAKE_BUILD_TYPE=None -DEXPAT_SHARED_LIBS=OFF -DEXPAT_BUILD_TESTS=OFF"
-        " -DEXPAT_BUILD_EXAMPLES=OFF -DEXPAT_BUILD_DOCS=OFF && cmake --build build",
+        " -DEXPAT_BUILD_EXAMPLES=OFF -DEXPAT_BUILD_DOCS=OFF"
+        # Debian's patches test this macro's value, and CMake gives it none.
+        " && sed -i 's/^#define XML_DTD$/& 1/' build/expat_config.h && cmake --build build",
         "build/xmlwf/xmlwf",
         ["@@"],
         lambda path: path.write_text('<?xml version="1.0"?>\n<a b="c">text &amp; <d/></a>\n'),

@@ -365,7 +365,7 @@ impl TargetOptions {
                 .unwrap_or(limits.memory);
         }
         limits.cancel = interrupts::listen();
-        let reacts = target.detect_delivery(&limits, seeds)?;
+        let mut reacts = target.detect_delivery(&limits, seeds)?;
         if self.library.is_empty() {
             target.forget_missing_libraries();
         } else if target.has_edges() || target.has_lines() {
@@ -374,6 +374,11 @@ impl TargetOptions {
             );
         }
         target.try_breakpoints(&limits, seeds)?;
+        // A binary may show by its coverage alone that it takes its input as an argument.
+        if !reacts && target.has_breakpoints() && target.wrapper_script.is_none() {
+            target.spec.input = None;
+            reacts = target.detect_delivery(&limits, seeds)?;
+        }
         console.note(&format!("{shown} is {}", target.describe()));
         for note in target.socket_notes() {
             console.note(&note);

@@ -50,7 +50,7 @@ cgfuzz_input_fn *cgfuzz_add_breakpoints(cgfuzz_input_fn *run) {
   if (memory == -1) cgfuzz_fail("cannot make the counters of the breakpoints");
   counters = (uint8_t *)memory;
   cgfuzz_add_counters(counters, counters + site_count);
-  cgfuzz_clear_coverage(); /* this maps the pages here, and not again in each child */
+  cgfuzz_start_coverage(); /* which a server that only starts the program has not done */
   run_input = run;
   return cgfuzz_run_with_breakpoints;
 }
