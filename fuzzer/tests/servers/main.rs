@@ -238,6 +238,26 @@ fn a_stripped_server_that_others_built_is_served() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_stripped_server_is_searched_by_breakpoints() {
+    let project = with_sources(Project::new());
+    compile(
+        &project,
+        "-O2 -s -w -DONE_BUG -DABORTS styles.c -o styles -pthread",
+    );
+    // The first is forked at its wait, the second forks for each client, and the third is started anew.
+    for style in ["epoll", "forks", "daemon-pool"] {
+        write_messages(&project, "seed", &["LOGIN", "aaaaaaaa"]);
+        let ran = project.cgfuzz(&format!(
+            "run --target ./styles --seeds seed --crashes {style} --name {style} --iterations 20000 \
+             --stop-on-first --timeout 20 --json -- {style}"
+        ));
+        let ran = ran.expect(1).says("with coverage by breakpoints");
+        assert_eq!(ran.each("class"), ["abort"], "{style}");
+    }
+}
+
+#[test]
 fn a_hang_or_a_leak_is_found_in_the_thread_or_process_that_has_it() {
     let project = built(Project::new(), "--");
     for (style, command, class, function) in [
