@@ -9,7 +9,7 @@
 
 /* Looking for a smaller input costs a trap for each watched site, and about SETUP_COST more for the pages that
    it touches. Each run earns a few traps for that. */
-enum { EARNED = 4, SETUP_COST = 16, MOST_CREDIT = 2 * CGFUZZ_MAX_WATCHED };
+enum { EARNED = 3, SETUP_COST = 16, MOST_CREDIT = 2 * CGFUZZ_MAX_WATCHED };
 
 static uint8_t *counters;
 static uint32_t site_count, credit;

@@ -139,3 +139,52 @@ fn encode(comparison: &ComparingInstruction, origin: u64, ways: [u32; 2], bytes:
     ]);
     bytes.extend_from_slice(&[0; 4]);
 }
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use std::collections::HashSet;
+    use std::process::Command;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_file_never_panics_and_no_two_sites_share_a_byte() {
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join("program");
+        let source = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/programs/compare_scans.c"
+        );
+        let runtime = concat!(env!("CARGO_MANIFEST_DIR"), "/runtime/protocol");
+        let mut compiler = Command::new("cc");
+        compiler.args(["-O2", "-s", "-shared", "-fPIC", "-I", runtime, source, "-o"]);
+        assert!(compiler.arg(&program).status().unwrap().success());
+        let intact = std::fs::read(&program).unwrap();
+        assert!(!ModuleBlocks::read(&intact).unwrap().detours.is_empty());
+
+        let changes = prop::collection::vec((0..intact.len(), any::<u8>()), 0..200);
+        let mut runner = TestRunner::new(Config {
+            cases: 200,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        });
+        let result = runner.run(&changes, |changes| {
+            let mut bytes = intact.clone();
+            changes.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+            let Ok(blocks) = ModuleBlocks::read(&bytes) else {
+                return Ok(());
+            };
+            let detours = blocks.detours.iter();
+            let mut changed = blocks.starts.clone();
+            changed.extend(detours.flat_map(|one| [one.jump_byte, one.trap]));
+            prop_assert_eq!(changed.iter().collect::<HashSet<_>>().len(), changed.len());
+            SearchSites::new(&program, vec![(program.clone(), blocks)]).unwrap();
+            Ok(())
+        });
+        result.unwrap();
+    }
+}

@@ -11,6 +11,7 @@ use crate::engine::context::{Origin, StageContext};
 const FINEST_CHUNKS: usize = 16;
 const TRIMMING_TURNS: u32 = 2;
 const ROUNDS: usize = 24;
+const YOUNG_TURNS: u32 = 4;
 
 /// An entry that has not been timed alone has only the mean cost of its batch, or no cost at all.
 pub fn measure_if_unknown(context: &mut StageContext, id: CorpusId) -> Result<()> {
@@ -21,7 +22,10 @@ pub fn measure_if_unknown(context: &mut StageContext, id: CorpusId) -> Result<()
 }
 
 pub fn rate_if_stale(context: &mut StageContext, id: CorpusId) -> Result<()> {
-    if context.entry(id).is_stale && !context.is_stopping() {
+    // With breakpoints that takes a whole trace, and a young entry soon shrinks again.
+    let can_wait = context.executor.campaign.target.has_breakpoints()
+        && (context.entry(id).turns < YOUNG_TURNS || context.executor.trap_time.is_used_up());
+    if context.entry(id).is_stale && !can_wait && !context.is_stopping() {
         measure(context, id)?;
     }
     Ok(())

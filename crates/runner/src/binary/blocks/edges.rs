@@ -57,7 +57,7 @@ pub(super) fn critical_in(function: &Function, program: &Program) -> Vec<Critica
     edges.collect()
 }
 
-/// The bytes of a module that never run, and that no edge has taken yet.
+/// The bytes of a module that have no effect, and that no edge has taken yet.
 pub(super) struct Padding {
     start: u64,
     /// 1 for each such byte, from `start` on.
@@ -93,6 +93,14 @@ impl Padding {
                 && code[next].ip().is_multiple_of(ALIGNMENT)
             {
                 self.free(code[at].next_ip()..code[next].ip(), module);
+            }
+        }
+        // A long `nop` before a loop does run, but the processor ignores the displacement at its end.
+        for (at, nop) in code.iter().enumerate().take(code.len() - 1) {
+            if nop.mnemonic() == Mnemonic::Nop && roles[at].is_reached && roles[at + 1].starts_block
+            {
+                let ignored = u64::from(nop.memory_displ_size().min(4));
+                self.free(nop.next_ip() - ignored..nop.next_ip(), module);
             }
         }
         // A call at the very end of a function does not return.
