@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """The search on stripped binaries, by breakpoints, beside an instrumented build and a blind run.
 
-Each tool is Debian's own binary. Its source is built twice: by `cgfuzz cc` without sanitizers, which is fuzzed with
---fork, and by `gcc --coverage`, which counts the branches of each search's corpus. Each run gets one core.
+Each tool is Debian's own binary. Its source is built twice: by `cgfuzz cc` without sanitizers, which is
+fuzzed with --fork, and by `gcc --coverage`, which counts the branches of each search's corpus. Each run gets
+one core.
 
 It needs a deb-src line among apt's sources, and the Debian packages unzip, cmark, expat, dpkg-dev, cmake and
 libbz2-dev.
@@ -130,7 +131,7 @@ class Bench:
             return [json.loads(line) for line in stats]
 
     def of_binary(self, tool: Tool, core: int) -> tuple[int, float, float]:
-        """The branches that breakpoints reach; then their speed in the last sixth of the time, and a blind run's."""
+        """The branches that breakpoints reach, their speed in the last sixth, and a blind run's speed."""
         target: list[Word] = ["--target", f"/usr/bin/{tool.name}"]
         lines = self.search(tool, "binary", [*target, *tool.libraries, "--time", self.seconds], core)
         branches = self.judge(tool, "corpus-binary")
@@ -208,7 +209,16 @@ def main() -> None:
         start, peer = bench.judge(tool, "seeds"), bench.judge(tool, "corpus-instrumented")
         reach = [f"{start:,}", f"{branches:,}", f"{peer:,}", f"{branches / peer:.2f}"]
         rows.append([tool.name, *reach, f"{speed:,.0f}", f"{blind:,.0f}", f"{speed / blind:.2f}"])
-    header = ["Tool", "Seed's branches", "Stripped", "Instrumented", "Ratio", "Runs a second", "Blind", "Ratio"]
+    header = [
+        "Tool",
+        "Seed's branches",
+        "Stripped",
+        "Instrumented",
+        "Ratio",
+        "Runs a second",
+        "Blind",
+        "Ratio",
+    ]
     print(benchlib.table(header, rows))
     if times := sorted(results[len(jobs) :]):
         print(f"\nchain.c is solved in {median(times):.1f} s ({times[0]:.1f} to {times[-1]:.1f})")
