@@ -109,6 +109,9 @@ pub struct TargetOptions {
     /// Runs its `build` commands of `cgfuzz.toml`, if it has any.
     #[arg(skip)]
     pub builder: Option<Arc<dyn Builder>>,
+    /// The command has no use for a search's coverage, so a binary need not be disassembled.
+    #[arg(skip)]
+    pub needs_no_edges: bool,
     /// The checkout that it is of, if that is not the working directory.
     #[arg(skip)]
     root: Option<PathBuf>,
@@ -373,7 +376,9 @@ impl TargetOptions {
                 "--library is for a binary without instrumentation, so it adds no coverage here",
             );
         }
-        target.try_breakpoints(&limits, seeds)?;
+        if !self.needs_no_edges {
+            target.try_breakpoints(&limits, seeds)?;
+        }
         // A binary may show by its coverage alone that it takes its input as an argument.
         if !reacts && target.has_breakpoints() && target.wrapper_script.is_none() {
             target.spec.input = None;

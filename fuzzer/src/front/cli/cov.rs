@@ -57,6 +57,7 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<()> {
+    args.target.needs_no_edges = true;
     let path = args.target.target.clone().unwrap_or_default();
     // Code that another build has compiled has no line counters, so the build that is fuzzed is measured.
     let is_alone = args.target.project.over(None).is_none() && args.target.builder.is_none();

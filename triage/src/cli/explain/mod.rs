@@ -58,7 +58,8 @@ struct Explained<'a> {
     listed: Findings<'a>,
 }
 
-pub fn run(args: &Args, configuration: &dyn Configuration) -> Result<()> {
+pub fn run(args: &mut Args, configuration: &dyn Configuration) -> Result<()> {
+    args.target.needs_no_edges = true;
     let mut console = Console::new();
     let store = Store::open(
         args.crashes

@@ -65,7 +65,8 @@ struct Chosen<'a> {
     in_target: Option<&'a TargetStatus>,
 }
 
-pub fn run(args: &Args, configuration: &dyn Configuration) -> Result<Exit> {
+pub fn run(args: &mut Args, configuration: &dyn Configuration) -> Result<Exit> {
+    args.target.needs_no_edges = true;
     let mut console = Console::new();
     let crashes = args
         .crashes
