@@ -53,6 +53,7 @@ pub fn memory_limit(text: &str) -> Result<u64, String> {
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Target")]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct TargetOptions {
     /// A C, C++, Rust or Python source file, a program, or the name of a target in cgfuzz.toml
     #[arg(long, value_name = "T")]

@@ -179,9 +179,9 @@ mod tests {
                 return Ok(());
             };
             let detours = blocks.detours.iter();
-            let mut changed = blocks.starts.clone();
-            changed.extend(detours.flat_map(|one| [one.jump_byte, one.trap]));
-            prop_assert_eq!(changed.iter().collect::<HashSet<_>>().len(), changed.len());
+            let mut places = blocks.starts.clone();
+            places.extend(detours.flat_map(|one| [one.jump_byte, one.trap]));
+            prop_assert_eq!(places.iter().collect::<HashSet<_>>().len(), places.len());
             SearchSites::new(&program, vec![(program.clone(), blocks)]).unwrap();
             Ok(())
         });
