@@ -19,6 +19,7 @@ const IN_TARGET: &[&str] = &[
     "socket/calls",
     "socket/client",
     "socket/confine",
+    "socket/files",
     "socket/listeners",
     "socket/next",
     "socket/renew",

@@ -101,6 +101,40 @@ fn a_server_is_recognised_and_its_bug_is_no_timeout() {
 }
 
 #[test]
+fn a_server_that_cannot_be_served_is_an_error_and_no_timeout() {
+    let project = with_sources(Project::new());
+    compile(&project, "-static -w lines.c -o lines");
+    let ran = project.cgfuzz("run --target ./lines --timeout 0.2 --iterations 10");
+    ran.expect(2)
+        .says("only waits on a socket")
+        .says("link it dynamically");
+    assert_eq!(project.list("crashes"), [""; 0]);
+}
+
+#[test]
+fn a_server_behind_a_script_or_with_a_thread_before_main_is_served() {
+    let project = built(Project::new(), "--");
+    for (name, lines) in [("last.sh", "exec"), ("first.sh", "")] {
+        let program = project.path("styles");
+        project.write(
+            name,
+            format!(
+                "#!/bin/sh\n{lines} {} blocking\nexit 0\n",
+                program.display()
+            ),
+        );
+        Ran::of(project.program("chmod").args(["+x", name])).expect(0);
+        assert_overflows(&project, &format!("./{name}"));
+    }
+    let project = built(project, "-- -DEARLY_THREAD");
+    assert_overflows(&project, "./styles -- blocking");
+    replay(&project, &["LOGIN"], "./styles -- blocking")
+        .expect(0)
+        .says("started anew");
+    project.assert_nothing_is_left();
+}
+
+#[test]
 fn a_bug_behind_a_login_is_found_minimized_replayed_exported_and_closed() {
     let project = built(Project::new(), "-- -DONE_BUG");
     // The real port is taken all the while.
@@ -187,14 +221,19 @@ fn every_style_of_server_is_served() {
 #[ignore = "needs clang-19"]
 fn every_style_of_server_is_served_under_a_static_sanitizer() {
     assert_every_style_is_served(&built(Project::with_compiler("clang-19"), "--"));
-    let project = built(Project::with_compiler("clang-19"), "--sanitize memory --");
-    for style in ["blocking", "epoll", "ipv6", "udp"] {
-        replay(
-            &project,
-            &["LOGIN\n", "HELP\n"],
-            &format!("./styles -- {style}"),
-        )
-        .expect(0);
+    for sanitizer in ["memory", "thread"] {
+        let project = built(
+            Project::with_compiler("clang-19"),
+            &format!("--sanitize {sanitizer} --"),
+        );
+        for style in ["threads", "epoll", "ipv6", "udp", "daemon"] {
+            replay(
+                &project,
+                &["LOGIN\n", "HELP\n"],
+                &format!("./styles -- {style}"),
+            )
+            .expect(0);
+        }
     }
 }
 
@@ -327,7 +366,7 @@ fn a_port_is_chosen_and_a_program_that_is_no_server_is_an_error() {
 }
 
 #[test]
-fn a_server_reaches_no_other_and_spares_the_socket_file_of_a_running_one() {
+fn a_server_reaches_no_other_and_spares_the_files_of_a_running_one() {
     let project = built(Project::new(), "--");
     let (tcp, udp) = std::iter::repeat_with(|| {
         let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -361,6 +400,12 @@ fn a_server_reaches_no_other_and_spares_the_socket_file_of_a_running_one() {
         .expect(0)
         .says("running.sock");
     UnixStream::connect(&path).unwrap();
+
+    project.write("running.pid", "1\n");
+    let mut command = project.command("replay empty --target ./styles -- daemon");
+    let ran = Ran::of(command.env("PID_FILE", project.path("running.pid")));
+    ran.expect(0).says("it waits for a client");
+    assert_eq!(project.text("running.pid"), "1\n");
 }
 
 #[test]

@@ -106,6 +106,10 @@ static void *tick(void *unused) {
   for (;;) sleep(1);
 }
 
+#ifdef EARLY_THREAD
+__attribute__((constructor)) static void start_early(void) { pthread_create(&(pthread_t){0}, NULL, tick, NULL); }
+#endif
+
 static void with_pool(void) {
   pthread_t thread;
   for (int i = 0; i < 3; i++) pthread_create(&thread, NULL, i ? work : tick, NULL);
@@ -123,7 +127,11 @@ static void with_workers(void) {
 
 static void become_daemon(void) {
   if (fork()) exit(0);
-  CHECK(setsid() > 0 && open("server.pid", O_WRONLY | O_CREAT | O_EXCL, 0600) >= 0 && daemon(0, 0) == 0);
+  const char *path = getenv("PID_FILE") ? getenv("PID_FILE") : "server.pid";
+  CHECK(!fopen(path, "r"));
+  unlink(path);
+  const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+  CHECK(lockf(fd, F_TLOCK, 0) == 0 && dprintf(fd, "%d\n", getpid()) > 0 && setsid() > 0 && daemon(0, 0) == 0);
   closefrom(3);
   listener = open_socket(AF_INET, SOCK_STREAM);
   CHECK(getuid() || (setgid(65534) == 0 && setuid(65534) == 0));

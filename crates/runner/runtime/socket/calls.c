@@ -2,9 +2,6 @@
    leaves no frame in a stack. */
 #include "socket.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 int cgfuzz_own_socket(int family, int type, int protocol) {
   cgfuzz_decide_on_sockets(); /* a library's constructor may come before ours */
   if (!cgfuzz_has_stand_ins() || (family != AF_INET && family != AF_INET6)) return cgfuzz_next.socket(family, type, protocol);
@@ -32,7 +29,7 @@ static int cgfuzz_bind_unix(int fd, const struct sockaddr *address, socklen_t si
 
 int cgfuzz_own_bind(int fd, const struct sockaddr *address, socklen_t size) {
   if (cgfuzz_passes() || !address || size <= sizeof(sa_family_t)) return cgfuzz_next.bind(fd, address, size);
-  if (cgfuzz_phase == CGFUZZ_WATCHING) cgfuzz_watch_bind(fd, address);
+  if (cgfuzz_phase == CGFUZZ_WATCHING) cgfuzz_watch_bind(address);
   struct cgfuzz_stand_in *socket = cgfuzz_stand_in_of(fd);
   if (!socket && cgfuzz_has_stand_ins() && address->sa_family == AF_UNIX) return cgfuzz_bind_unix(fd, address, size);
   if (!socket) return cgfuzz_next.bind(fd, address, size);
@@ -49,7 +46,7 @@ int cgfuzz_own_bind(int fd, const struct sockaddr *address, socklen_t size) {
 CGFUZZ_EXPORT_AS(bind);
 
 int cgfuzz_own_listen(int fd, int backlog) {
-  if (cgfuzz_phase == CGFUZZ_WATCHING) cgfuzz_watch_listen(fd);
+  if (cgfuzz_phase == CGFUZZ_WATCHING) cgfuzz_watch_listen();
   struct cgfuzz_stand_in *socket = cgfuzz_stand_in_of(fd);
   if (!socket) return cgfuzz_next.listen(fd, backlog);
   if (cgfuzz_next.listen(fd, backlog) != 0) return -1;
@@ -152,29 +149,3 @@ int cgfuzz_own_sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int fl
   return (int)count;
 }
 CGFUZZ_EXPORT_AS(sendmmsg);
-
-/* ---- The file of a Unix socket, which is never made ---- */
-
-/* A server removes a stale socket file before it binds. That file may be the one of a server that is really running. */
-__attribute__((noinline)) static bool cgfuzz_is_socket_file(const char *path) {
-  struct stat file;
-  const int saved_errno = errno;
-  const bool exists = syscall(SYS_newfstatat, AT_FDCWD, path, &file, AT_SYMLINK_NOFOLLOW) == 0;
-  const bool is_missing = !exists && errno == ENOENT;
-  errno = saved_errno;
-  return exists ? S_ISSOCK(file.st_mode) : is_missing && cgfuzz_is_bound_path(path);
-}
-
-static bool is_spared(const char *path) { return !cgfuzz_passes() && (cgfuzz_has_stand_ins() || cgfuzz_stops_at_bind) && cgfuzz_is_socket_file(path); }
-
-int cgfuzz_own_unlink(const char *path) { return is_spared(path) ? 0 : cgfuzz_next.unlink(path); }
-CGFUZZ_EXPORT_AS(unlink);
-
-int cgfuzz_own_remove(const char *path) { return is_spared(path) ? 0 : cgfuzz_next.remove(path); }
-CGFUZZ_EXPORT_AS(remove);
-
-int cgfuzz_own_chmod(const char *path, mode_t mode) { return is_spared(path) ? 0 : cgfuzz_next.chmod(path, mode); }
-CGFUZZ_EXPORT_AS(chmod);
-
-int cgfuzz_own_chown(const char *path, uid_t user, gid_t group) { return is_spared(path) ? 0 : cgfuzz_next.chown(path, user, group); }
-CGFUZZ_EXPORT_AS(chown);

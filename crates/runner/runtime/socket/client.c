@@ -11,8 +11,8 @@ enum {
   MAX_DATAGRAM = 65507,
   MAX_REPLIES = 32 << 20, /* a server that sends more is left to block, since it may never stop */
   YIELDS = 64,            /* the server is first given the processor this often, and only then time */
-  SLOW_ROUNDS = YIELDS + 8,
   MORE_YIELDS = 3,
+  MOST_SIGNAL_TRIES = YIELDS + 8,
   UNREAD_US = 20000,      /* how long an idle server may leave a message unread, as one that polls on a timer does */
 };
 
@@ -258,7 +258,7 @@ static void end_input(void) {
   if (cgfuzz_signal_descendants() && !await_idle(CGFUZZ_ONLY_OUTPUT)) return;
   /* A thread blocks the signal while it runs a handler of its own. */
   for (unsigned rounds = 0; !cgfuzz_signal_server() && await_idle(CGFUZZ_ONLY_OUTPUT); cgfuzz_pause(&rounds))
-    if (rounds > SLOW_ROUNDS) cgfuzz_give_up("the server blocks or handles signal 60 in every thread, and --input socket needs it to end an input");
+    if (rounds > MOST_SIGNAL_TRIES) cgfuzz_give_up("the server blocks or handles signal 60 in every thread, and --input socket needs it to end an input");
 }
 
 void cgfuzz_talk(const uint8_t *data, size_t size) {

@@ -3,7 +3,6 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <stdarg.h>
 
 struct cgfuzz_next cgfuzz_next;
 
@@ -37,21 +36,21 @@ PLAIN(int, recvmmsg, (int fd, struct mmsghdr *messages, unsigned count, int flag
 PLAIN(int, epoll_wait, (int epoll, struct epoll_event *events, int count, int timeout), SYS_epoll_pwait, epoll, events, count, timeout, NULL, 0L)
 PLAIN(int, epoll_pwait, (int epoll, struct epoll_event *events, int count, int timeout, const sigset_t *mask),
       SYS_epoll_pwait, epoll, events, count, timeout, mask, (long)KERNEL_SIGSET_SIZE)
+PLAIN(int, ioctl, (int fd, unsigned long request, void *argument), SYS_ioctl, fd, request, argument)
+PLAIN(int, open, (const char *path, int flags, mode_t mode), SYS_openat, AT_FDCWD, path, flags, mode)
+PLAIN(int, open64, (const char *path, int flags, mode_t mode), SYS_openat, AT_FDCWD, path, flags, mode)
 PLAIN(int, unlink, (const char *path), SYS_unlinkat, AT_FDCWD, path, 0)
 PLAIN(int, chmod, (const char *path, mode_t mode), SYS_fchmodat, AT_FDCWD, path, mode)
 PLAIN(int, chown, (const char *path, uid_t user, gid_t group), SYS_fchownat, AT_FDCWD, path, user, group, 0)
 
+/* The GNU C library's own name for it. */
+CGFUZZ_EXPORT FILE *_IO_fopen(const char *, const char *);
+#define cgfuzz_plain_fopen _IO_fopen
+#define cgfuzz_plain_fopen64 _IO_fopen
+
 static int cgfuzz_plain_remove(const char *path) {
   if (cgfuzz_plain_unlink(path) == 0) return 0;
   return errno == EISDIR ? (int)syscall(SYS_unlinkat, AT_FDCWD, path, AT_REMOVEDIR) : -1;
-}
-
-static int cgfuzz_plain_ioctl(int fd, unsigned long request, ...) {
-  va_list rest;
-  va_start(rest, request);
-  void *const argument = va_arg(rest, void *);
-  va_end(rest);
-  return (int)syscall(SYS_ioctl, fd, request, argument);
 }
 
 /* The kernel changes a timeout, and the C library hides that. */

@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/select.h>
@@ -114,7 +115,7 @@ bool cgfuzz_for_each_number_in(const char *folder, void (*visit)(int number, voi
   X(11, int, getpeername, (int, struct sockaddr *, socklen_t *))                                   \
   X(10, int, setsockopt, (int, int, int, const void *, socklen_t))                                 \
   X(10, int, getsockopt, (int, int, int, void *, socklen_t *))                                     \
-  X(5, int, ioctl, (int, unsigned long, ...))                                                      \
+  X(5, int, ioctl, (int, unsigned long, void *))                                                   \
   X(6, ssize_t, sendto, (int, const void *, size_t, int, const struct sockaddr *, socklen_t))      \
   X(7, ssize_t, sendmsg, (int, const struct msghdr *, int))                                        \
   X(8, int, sendmmsg, (int, struct mmsghdr *, unsigned, int))                                      \
@@ -129,6 +130,10 @@ bool cgfuzz_for_each_number_in(const char *folder, void (*visit)(int number, voi
   X(7, int, pselect, (int, fd_set *, fd_set *, fd_set *, const struct timespec *, const sigset_t *)) \
   X(10, int, epoll_wait, (int, struct epoll_event *, int, int))                                    \
   X(11, int, epoll_pwait, (int, struct epoll_event *, int, int, const sigset_t *))                 \
+  X(4, int, open, (const char *, int, mode_t))                                                     \
+  X(6, int, open64, (const char *, int, mode_t))                                                   \
+  X(5, FILE *, fopen, (const char *, const char *))                                                \
+  X(7, FILE *, fopen64, (const char *, const char *))                                              \
   X(6, int, unlink, (const char *))                                                                \
   X(6, int, remove, (const char *))                                                                \
   X(5, int, chmod, (const char *, mode_t))                                                         \
@@ -173,8 +178,8 @@ void cgfuzz_before_wait(struct pollfd *fds, nfds_t count, int timeout_ms);
 /* unasked.c */
 extern bool cgfuzz_stops_at_bind;
 void cgfuzz_watch_for_sockets(void);
-void cgfuzz_watch_bind(int fd, const struct sockaddr *address);
-void cgfuzz_watch_listen(int fd);
+void cgfuzz_watch_bind(const struct sockaddr *address);
+void cgfuzz_watch_listen(void);
 void cgfuzz_watch_outgoing(void);
 bool cgfuzz_is_real_listener(int fd);
 void cgfuzz_end_if_idle(struct pollfd *fds, nfds_t count, int timeout_ms);

@@ -3,7 +3,6 @@
 
 #include <net/if.h>
 #include <netinet/tcp.h>
-#include <stdarg.h>
 
 enum { LOOPBACK_INDEX = 1, LOOPBACK_MTU = 65535, SEGMENT_SIZE = 65483, HOPS = 64, ORIGINAL_DESTINATION = 80 };
 
@@ -54,15 +53,11 @@ int cgfuzz_own_getsockopt(int fd, int level, int name, void *value, socklen_t *r
 CGFUZZ_EXPORT_AS(getsockopt);
 
 /* A Unix socket answers the other requests about interfaces itself. */
-int cgfuzz_own_ioctl(int fd, unsigned long request, ...) {
-  va_list rest;
-  va_start(rest, request);
-  struct ifreq *const argument = va_arg(rest, void *);
-  va_end(rest);
+int cgfuzz_own_ioctl(int fd, unsigned long request, void *argument) {
   const bool asks_address = request == SIOCGIFADDR || request == SIOCGIFNETMASK || request == SIOCGIFBRDADDR;
   if (cgfuzz_passes() || !asks_address || !argument || !cgfuzz_network_stand_in_of(fd)) return cgfuzz_next.ioctl(fd, request, argument);
   const in_addr_t address = request == SIOCGIFADDR ? INADDR_LOOPBACK : request == SIOCGIFNETMASK ? IN_CLASSA_NET : INADDR_ANY;
-  *(struct sockaddr_in *)&argument->ifr_addr = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {htonl(address)}};
+  *(struct sockaddr_in *)&((struct ifreq *)argument)->ifr_addr = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {htonl(address)}};
   return 0;
 }
 CGFUZZ_EXPORT_AS(ioctl);

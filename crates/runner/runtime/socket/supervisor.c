@@ -65,6 +65,7 @@ static void start_hidden_client(const uint8_t *data, size_t size) {
   if (child < 0) cgfuzz_fail("cannot fork");
   if (child > 0) return cgfuzz_close_client();
   become_client();
+  syscall(SYS_setpgid, 0, 0); /* the server's group is killed when that ends, and the log may not be complete by then */
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) syscall(SYS_close, fd);
   for (unsigned orphan_ticks = 0; orphan_ticks < ORPHAN_TICKS;) {
     const uint32_t seen = cgfuzz_meeting->events;
@@ -186,7 +187,7 @@ static uint32_t cgfuzz_run_anew(const uint8_t *data, size_t size) {
   const int status = cgfuzz_attend(cgfuzz_start_program());
   cgfuzz_end_program();
   if (served_turn == turn)
-    cgfuzz_give_up("its start-up failed in a new process, though it had worked in the first; a pid file or a lock must be at a relative path");
+    cgfuzz_give_up("its start-up failed in a new process, though it had worked in the first; a lock file must be at a relative path");
   return cgfuzz_judge_main(status);
 }
 

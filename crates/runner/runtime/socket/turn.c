@@ -12,6 +12,7 @@
 enum { MAX_EPOLLS = 64, MAX_ROOTS = 4096 };
 
 CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
+CGFUZZ_EXPORT int __sigaction(int, const struct sigaction *, struct sigaction *);
 
 static volatile uint8_t *pile;
 static pid_t counting_process; /* a child of `vfork` shares the counters, and has another id */
@@ -111,8 +112,7 @@ static void cgfuzz_on_finish(int number) {
   (void)number;
   if (cgfuzz_crashing_thread) return;
   if (!is_server()) {
-    cgfuzz_hand_over_coverage();
-    if (cgfuzz_control && cgfuzz_control->first_edge && cgfuzz_program.__gcov_dump) cgfuzz_program.__gcov_dump();
+    cgfuzz_gather_coverage();
     cgfuzz_park(); /* an exit would wake its parent */
   }
   if (__atomic_exchange_n(&cgfuzz_meeting->is_finishing, true, __ATOMIC_ACQ_REL)) return;
@@ -124,7 +124,11 @@ static void cgfuzz_on_finish(int number) {
 void cgfuzz_gather_coverage(void) {
   static siginfo_t child;
   if (!pile) return;
-  if (!is_server()) return cgfuzz_hand_over_coverage();
+  if (!is_server()) {
+    const bool has_lines = cgfuzz_control->first_edge && cgfuzz_program.__gcov_dump;
+    if (has_lines && cgfuzz_meeting->is_connected && counting_process == cgfuzz_own_pid()) cgfuzz_program.__gcov_dump();
+    return cgfuzz_hand_over_coverage();
+  }
   /* A server may leave its only client to a child. The client's signal then ends this wait. */
   if (!cgfuzz_meeting->is_finishing && syscall(SYS_waitid, P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT, NULL) == 0) {
     cgfuzz_unblock_own_signals();
@@ -144,7 +148,7 @@ void cgfuzz_prepare_turns(void) {
   static struct sigaction finish = {.sa_handler = cgfuzz_on_finish, .sa_flags = SA_RESTART};
   /* The program's handlers must not run meanwhile. A crash, a breakpoint and a timeout are still seen. */
   finish.sa_mask.__val[0] = ~(1ull << (SIGSEGV - 1) | 1ull << (SIGBUS - 1) | 1ull << (SIGTRAP - 1) | 1ull << (CGFUZZ_INTERRUPT_SIGNAL - 1));
-  cgfuzz_system_sigaction(CGFUZZ_FINISH_SIGNAL, &finish, NULL);
+  __sigaction(CGFUZZ_FINISH_SIGNAL, &finish, NULL); /* past TSan, which would hold the signal back */
   if (!cgfuzz_control) return;
   const long memory = syscall(SYS_mmap, NULL, (size_t)CGFUZZ_MAX_EDGES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0L);
   if (memory == -1) cgfuzz_fail("cannot share counters with the server's children");

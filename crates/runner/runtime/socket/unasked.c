@@ -29,16 +29,15 @@ static int option_of(int fd, int name) {
   return value;
 }
 
-void cgfuzz_watch_listen(int fd) {
-  (void)fd;
+void cgfuzz_watch_listen(void) {
   cgfuzz_has_listeners = true;
   if (!cgfuzz_stops_at_bind) return;
   CGFUZZ_AREA(volatile struct cgfuzz_exchange, CGFUZZ_EXCHANGE)->has_bound = true;
   _exit(0);
 }
 
-void cgfuzz_watch_bind(int fd, const struct sockaddr *address) {
-  if (address->sa_family == AF_INET || address->sa_family == AF_INET6 || address->sa_family == AF_UNIX) cgfuzz_watch_listen(fd);
+void cgfuzz_watch_bind(const struct sockaddr *address) {
+  if (address->sa_family == AF_INET || address->sa_family == AF_INET6 || address->sa_family == AF_UNIX) cgfuzz_watch_listen();
 }
 
 void cgfuzz_watch_outgoing(void) { is_own_client = true; }

@@ -38,7 +38,9 @@ impl Target {
             .chain(seeds.iter().copied().take(SEEDS_TRIED))
             .collect();
         // A server must not open its real port, even for a trial.
-        self.socket.stops_at_bind = true;
+        // One with AFL++'s macros has been made to take its input in another way.
+        let has_macros = self.traits.has_loop || self.traits.is_deferred;
+        self.socket.stops_at_bind = !has_macros;
         let mut trial = self.try_deliveries(limits, &probes);
         self.socket.stops_at_bind = false;
         let is_server = match trial {
@@ -84,12 +86,14 @@ impl Target {
                 started => started?,
             };
             let has_reacted = reacts(&mut session, probes)?;
-            if session.has_bound() {
+            if session.has_bound() && (self.has_socket_hooks() || !has_reacted) {
                 return Ok(Trial::Binds);
             } else if has_reacted {
                 return Ok(Trial::Reacts);
             }
-            may_be_daemon |= delivery == Delivery::Stdin && session.exit_status() == 0;
+            may_be_daemon |= delivery == Delivery::Stdin
+                && self.socket.stops_at_bind
+                && session.exit_status() == 0;
         }
         Ok(Trial::IsInert { may_be_daemon })
     }

@@ -1,11 +1,16 @@
 //! Starts a program as a server, and finds out whether one is a server at all.
 
+use std::fs;
+
 use cgfuzz_base::error::{Error, Result};
 
 use super::client::Header;
 use super::memory::Word;
 use super::{Limits, Purpose, Session};
 use crate::target::{Delivery, ForkPoint, Reset, Server, Target, unusable};
+
+/// From here on, descriptors are those of the protocol and of AFL's fork server.
+const FIRST_RUNTIME_FD: u32 = 198;
 
 impl Target {
     /// Sets the plan for `--input socket`, sees the program wait for a client, and notes where it does.
@@ -24,6 +29,11 @@ impl Target {
         self.spec.listener = Some(listener);
         self.socket.starts_anew = session.header(Header::StartsAnew).get() != 0;
         Ok(session)
+    }
+
+    /// Whether the runtime stands in front of its socket functions, whichever way its input comes.
+    pub(super) fn has_socket_hooks(&self) -> bool {
+        matches!(self.plan.server, Server::Linked | Server::Preloaded)
     }
 
     fn plan_for_socket(&mut self) -> Result<()> {
@@ -54,6 +64,7 @@ impl Target {
     }
 
     /// Makes the input come over a socket, if the program waits for a client and leaves stdin alone.
+    /// Fails for a server that cannot be fuzzed that way.
     pub(super) fn try_socket(&mut self, limits: &Limits) -> Result<bool> {
         let mut trial = self.clone();
         trial.spec.input = Some(Delivery::Socket);
@@ -61,7 +72,11 @@ impl Target {
         trial.cannot_fork = std::sync::Arc::default();
         trial.look_behind_script()?;
         let session = match trial.start_as_server(limits) {
-            Err(Error::Startup { .. } | Error::Unusable { .. }) => return Ok(false),
+            Err(Error::Startup { .. }) => return Ok(false),
+            Err(Error::Unusable { path, problem }) => {
+                let problem = format!("only waits on a socket, as a server does. But it {problem}");
+                return Err(Error::Unusable { path, problem });
+            }
             started => started?,
         };
         // A program may read its input, and then pass it to itself over loopback.
@@ -92,6 +107,24 @@ impl Session {
     /// Whether a program that was to end at its first `bind` has done so.
     pub(super) fn has_bound(&self) -> bool {
         self.header(Header::HasBound).get() != 0
+    }
+
+    /// Called for an input that has timed out. Without the runtime in it, a server shows only in that way.
+    pub(super) fn note_if_waiting_on_socket(&self) {
+        let process = self.memory.control().child.get();
+        if !self.target.socket.stops_at_bind || self.target.has_socket_hooks() {
+            return;
+        }
+        let is_own_socket = |entry: fs::DirEntry| {
+            let number = entry.file_name().to_str()?.parse::<u32>().ok()?;
+            let link = fs::read_link(entry.path()).ok()?;
+            Some(number < FIRST_RUNTIME_FD && link.to_str()?.starts_with("socket:"))
+        };
+        let descriptors = fs::read_dir(format!("/proc/{process}/fd")).into_iter();
+        let mut descriptors = descriptors.flatten().flatten();
+        if descriptors.any(|entry| is_own_socket(entry) == Some(true)) {
+            self.header(Header::HasBound).set(1);
+        }
     }
 
     /// Whether the server has read any of the last input.

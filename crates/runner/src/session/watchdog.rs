@@ -160,6 +160,7 @@ impl Session {
     /// Ends an input that has timed out. Only triage checks whether something outside paused the
     /// process, since it runs all of the search's timeouts again.
     fn end_hang(&self, process: &mut Process) -> RequestEnd {
+        self.note_if_waiting_on_socket();
         let is_triage = self.purpose == Purpose::Triage;
         let is_paused = is_triage
             && process
