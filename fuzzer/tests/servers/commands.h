@@ -43,6 +43,10 @@ BUG spin(void) {
   while (!sink) continue;
 }
 
+BUG sleep_on(void) {
+  while (!sink) sleep(1);
+}
+
 BUG lock_twice(void) {
   static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_lock(&mutex);
@@ -77,6 +81,7 @@ static const char *obey(struct session *session, const char *text) {
   else if (!strncmp(text, "LOCK", 4)) lock_twice();
   else if (!strncmp(text, "LOSE", 4)) lose();
   else if (!strncmp(text, "KEEP", 4)) kept = realloc(kept, 40);
+  else if (!strncmp(text, "SLEEP", 5)) sleep_on();
   else if (!strncmp(text, "NAP", 3)) usleep(30000);
   else if (!strncmp(text, "LARGE", 5)) send_all(session->fd, large, sizeof large);
 #endif

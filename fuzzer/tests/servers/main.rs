@@ -197,7 +197,7 @@ fn a_bug_behind_a_login_is_found_minimized_replayed_exported_and_closed() {
 }
 
 fn assert_every_style_is_served(project: &Project) {
-    let styles = "blocking once stdio select poll epoll timer threads forks pool workers daemon daemon-pool ipv6 unix udp";
+    let styles = "blocking once stdio select poll epoll timer threads forks pool workers daemon daemon-pool ipv6 unix udp late-timer";
     for style in styles.split(' ') {
         let target = format!("./styles -- {style}");
         assert_overflows(project, &target);
@@ -307,6 +307,7 @@ fn a_hang_or_a_leak_is_found_in_the_thread_or_process_that_has_it() {
         ("workers", "LOSE", "memory-leak", "lose"),
         ("threads", "LOCK", "timeout", "lock_twice"),
         ("pool", "LOCK", "timeout", "lock_twice"),
+        ("threads", "SLEEP", "timeout", "sleep_on"),
         ("forks", "SPIN", "timeout", "spin"),
         ("select", "SPIN", "timeout", "spin"),
     ] {

@@ -190,6 +190,11 @@ static void over_udp(void) {
   for (const int fd = open_udp();;) take_datagram(fd);
 }
 
+/* Each datagram starts a thread that sleeps for ever. */
+static void with_late_timer(void) {
+  for (const int fd = open_udp();; pthread_create(&(pthread_t){0}, NULL, tick, NULL)) take_datagram(fd);
+}
+
 /* It goes on from a new socket, as TFTP does. */
 static void over_new_udp(void) {
   struct sockaddr_in6 peer;
@@ -216,7 +221,7 @@ int main(int argc, char **argv) {
                 {"epoll", with_epoll}, {"timer", on_a_timer}, {"threads", with_threads}, {"forks", with_forks},
                 {"pool", with_pool}, {"workers", with_workers}, {"both", over_both}, {"daemon", as_daemon, 1},
                 {"daemon-pool", as_daemon_with_pool, 1}, {"ipv6", over_ipv6, 1}, {"unix", over_unix, 1},
-                {"udp", over_udp, 1}, {"new-udp", over_new_udp, 1}};
+                {"udp", over_udp, 1}, {"late-timer", with_late_timer, 1}, {"new-udp", over_new_udp, 1}};
   lose(); /* start-up's own leak */
   for (size_t i = 0; argc > 1 && i < sizeof styles / sizeof *styles; i++) {
     if (strcmp(argv[1], styles[i].name)) continue;

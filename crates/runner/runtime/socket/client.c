@@ -268,8 +268,8 @@ void cgfuzz_talk(const uint8_t *data, size_t size) {
   talk.keeps_log = cgfuzz_control && cgfuzz_control->flags & CGFUZZ_STOP_EACH;
   if (cgfuzz_control) exchange()->passage_count = exchange()->has_read = 0;
   cgfuzz_watch_tasks(server);
-  /* A server that was just forked has one thread, which is about to wait. */
-  const bool is_forked = cgfuzz_control && cgfuzz_meeting->first_to_wait != server;
+  /* A server that was just forked has one thread, which is about to wait. TSan adds one of its own. */
+  const bool is_forked = cgfuzz_control && cgfuzz_meeting->first_to_wait != server && !cgfuzz_program.__tsan_init;
   if ((is_forked || await_idle(CGFUZZ_BEFORE_INPUT)) && open_connection()) {
     send_messages(data, size);
     hang_up();

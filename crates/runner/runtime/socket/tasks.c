@@ -9,6 +9,7 @@ enum {
   MAX_TASKS = 1024,
   BUSY_POLL_LOOKS = 256, /* a running thread that has found nothing this often is only polling */
   CONTENDED = 2,         /* the value of a mutex for which a thread waits */
+  BYSTANDER_US = 50000,
 };
 
 static struct task {
@@ -27,6 +28,7 @@ static struct {
 } elders[MAX_TASKS];
 static size_t elder_count;
 static uint32_t looks_before[CGFUZZ_LOOK_SLOTS];
+static uint64_t bystander_deadline;
 
 static bool read_about(pid_t process, pid_t thread, const char *name, char *text, size_t size) {
   char path[96], *end = cgfuzz_put_number(cgfuzz_put_text(path, "/proc/"), (uint64_t)process);
@@ -156,12 +158,24 @@ static bool is_elder(const struct task *task, bool only_if_it_slept) {
   return false;
 }
 
+/* A thread that sleeps beside the one that reads may be doing a part of the work, or be a timer that never stops. It is
+   waited for a little. Once one has outlasted that, the server is known to have such a timer. */
+static bool is_worth_waiting_for(void) {
+  static bool has_timer_thread;
+  if (!cgfuzz_meeting->reader) return true; /* stdio reads, so this may be the one */
+  if (!bystander_deadline) bystander_deadline = cgfuzz_now_us() + BYSTANDER_US;
+  has_timer_thread |= cgfuzz_now_us() > bystander_deadline;
+  return !has_timer_thread;
+}
+
 static bool is_stuck(const struct task *task, enum wait wait, enum cgfuzz_scrutiny scrutiny) {
   const bool is_reader = task->thread == cgfuzz_meeting->reader;
   switch (wait) {
   case FOR_OUTPUT: return true;
   case FOR_LOCK: return scrutiny >= CGFUZZ_AFTER_CLOSE && !is_elder(task, true);
-  case FOR_TIME: return scrutiny >= (is_reader ? CGFUZZ_BETWEEN_MESSAGES : CGFUZZ_WHILE_OPEN) && !is_elder(task, true);
+  case FOR_TIME:
+    if (scrutiny < CGFUZZ_BETWEEN_MESSAGES || is_elder(task, true)) return false;
+    return is_reader || (scrutiny == CGFUZZ_WHILE_OPEN && is_worth_waiting_for());
   /* A thread of a pool may rightly go back to waiting for work. One that was made for this client may not. */
   case FOR_OTHER: return scrutiny == CGFUZZ_WHILE_OPEN && is_reader && task->thread != server && !is_elder(task, false);
   default: return false;
@@ -185,7 +199,7 @@ static const struct task *find_stuck(enum cgfuzz_scrutiny scrutiny) {
 
 void cgfuzz_watch_tasks(pid_t process) {
   server = process;
-  task_count = process_count = elder_count = 0;
+  task_count = process_count = elder_count = bystander_deadline = 0;
   cgfuzz_forget_looks();
 }
 

@@ -78,7 +78,7 @@ static void end_wait(volatile pid_t *waiter) {
 static int note_ready(long ready) { return (int)note_result(ready, ready == 0); }
 
 static ssize_t note_received(int fd, long size) {
-  if (size >= 0 && fd == cgfuzz_connection) cgfuzz_meeting->reader = size ? (pid_t)syscall(SYS_gettid) : 0;
+  if (size >= 0 && fd == cgfuzz_connection) cgfuzz_meeting->reader = size ? (pid_t)syscall(SYS_gettid) : -1;
   return note_result(size, size < 0 && errno == EAGAIN);
 }
 
