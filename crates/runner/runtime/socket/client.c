@@ -121,10 +121,7 @@ static bool has_ended(void) {
 static bool has_crashed(void) { return cgfuzz_control && cgfuzz_control->has_crashed; }
 
 /* Called just before the client does something that the server has yet to notice. */
-static void begin_action(void) {
-  talk.old_lull = cgfuzz_meeting->lull;
-  cgfuzz_forget_looks();
-}
+static void begin_action(void) { talk.old_lull = cgfuzz_meeting->lull; }
 
 static bool has_unread_bytes(void) {
   int queued = 0;
@@ -167,6 +164,7 @@ static bool may_go_on(void) { return !has_ended() && !has_crashed(); }
 
 /* Returns false if the server reads no more. */
 static bool await_reading(void) {
+  cgfuzz_forget_looks();
   if (!await_idle(CGFUZZ_BETWEEN_MESSAGES)) return false;
   uint64_t deadline = 0;
   while (has_unread_bytes()) {
@@ -252,6 +250,7 @@ static void hang_up(void) {
   begin_action();
   talk.has_hung_up = true;
   syscall(SYS_shutdown, talk.fd, SHUT_WR);
+  cgfuzz_forget_looks();
 }
 
 static void end_input(void) {

@@ -78,7 +78,7 @@ extern volatile struct cgfuzz_meeting {
   uint32_t is_connected, is_finishing, has_pile;
   uint32_t lull; /* while a server of one thread waits and has nothing ready: a number for that wait. Otherwise 0 */
   pid_t reader;                      /* the thread that last got a message; -1 once it has met their end, 0 if unknown */
-  uint32_t looks[CGFUZZ_LOOK_SLOTS]; /* by thread: how often it has looked for the client in vain */
+  uint32_t looks[CGFUZZ_LOOK_SLOTS]; /* by thread: how often in a row it has looked for the client in vain */
   pid_t waiters[CGFUZZ_LOOK_SLOTS];  /* by thread: its id, while it is known to wait for a socket */
 } *cgfuzz_meeting;
 

@@ -27,7 +27,6 @@ static struct {
   bool sleeps;
 } elders[MAX_TASKS];
 static size_t elder_count;
-static uint32_t looks_before[CGFUZZ_LOOK_SLOTS];
 static uint64_t bystander_deadline;
 
 static bool read_about(pid_t process, pid_t thread, const char *name, char *text, size_t size) {
@@ -143,13 +142,11 @@ static enum wait wait_of(const struct task *task) {
   }
 }
 
-static uint32_t looks_of(const struct task *task) {
-  return cgfuzz_meeting->looks[task->thread % CGFUZZ_LOOK_SLOTS] - looks_before[task->thread % CGFUZZ_LOOK_SLOTS];
-}
+static uint32_t looks_of(const struct task *task) { return cgfuzz_meeting->looks[task->thread % CGFUZZ_LOOK_SLOTS]; }
 
 /* Called when the client has done something, which a polling thread has yet to find. */
 void cgfuzz_forget_looks(void) {
-  for (size_t i = 0; i < CGFUZZ_LOOK_SLOTS; i++) looks_before[i] = cgfuzz_meeting->looks[i];
+  for (size_t i = 0; i < CGFUZZ_LOOK_SLOTS; i++) cgfuzz_meeting->looks[i] = 0;
 }
 
 static bool is_elder(const struct task *task, bool only_if_it_slept) {

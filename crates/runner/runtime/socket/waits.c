@@ -42,7 +42,9 @@ void cgfuzz_leave_wait(void) {
 }
 
 static long note_result(long result, bool is_empty) {
-  if (is_empty && cgfuzz_phase != CGFUZZ_WATCHING) cgfuzz_meeting->looks[syscall(SYS_gettid) % CGFUZZ_LOOK_SLOTS]++;
+  if (cgfuzz_phase == CGFUZZ_WATCHING || (result < 0 && !is_empty)) return result;
+  volatile uint32_t *looks = &cgfuzz_meeting->looks[syscall(SYS_gettid) % CGFUZZ_LOOK_SLOTS];
+  *looks = is_empty ? *looks + 1 : 0;
   return result;
 }
 
@@ -75,11 +77,11 @@ static void end_wait(volatile pid_t *waiter) {
   })
 #define WAIT(call) WAIT_FOR(true, call)
 
-static int note_ready(long ready) { return (int)note_result(ready, ready == 0); }
+static int note_ready(long ready) { return ready ? (int)ready : (int)note_result(0, true); }
 
 static ssize_t note_received(int fd, long size) {
   if (size >= 0 && fd == cgfuzz_connection) cgfuzz_meeting->reader = size ? (pid_t)syscall(SYS_gettid) : -1;
-  return note_result(size, size < 0 && errno == EAGAIN);
+  return size >= 0 && fd != cgfuzz_connection ? size : note_result(size, size < 0 && errno == EAGAIN);
 }
 
 /* ---- Waiting for one socket ---- */
