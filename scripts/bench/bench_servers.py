@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
 """Fuzz two of Debian's servers over a socket, unchanged, and find a bug that is planted behind a login.
 
-lighttpd takes TCP and dnsmasq takes UDP. Each runs on one core as Debian's own binary, and built from Debian's
-source with and without sanitizers. The peer is what a fuzzer that uses the network has to do for each input: start
-the server, send the seed to its port on loopback, read the answer, and kill it. The exit status is 1 if coverage
-does not grow, or if the planted bug is not found, minimized and replayed.
+lighttpd takes TCP and dnsmasq takes UDP. Each runs on one core as Debian's own binary, and built from
+Debian's source with and without sanitizers. The peer is what a fuzzer that uses the network has to do for
+each input: start the server, send the seed to its port on loopback, read the answer, and kill it. The exit
+status is 1 if coverage does not grow, or if the planted bug is not found, minimized and replayed.
 
-It needs a deb-src line among apt's sources, and the Debian packages dpkg-dev, cmake, lighttpd and dnsmasq-base.
+It needs a deb-src line among apt's sources, and the Debian packages dpkg-dev, cmake, lighttpd and
+dnsmasq-base.
 """
 
 import json
@@ -54,7 +55,8 @@ SERVERS = [
     Server(
         "lighttpd",
         socket.SOCK_STREAM,
-        "cmake -B out -DCMAKE_C_FLAGS=-O2 -DWITH_PCRE2=OFF -DWITH_ZLIB=OFF && cmake --build out --target lighttpd",
+        "cmake -B out -DCMAKE_C_FLAGS=-O2 -DWITH_PCRE2=OFF -DWITH_ZLIB=OFF"
+        " && cmake --build out --target lighttpd",
         "out/build/lighttpd",
         'server.document-root = "{folder}/pages"\nserver.bind = "127.0.0.1"\nserver.port = {port}\n'
         'index-file.names = ("index.html")\n',
@@ -137,14 +139,25 @@ def restarts_a_second(server: Server, command: list[str], port: int) -> float:
     return count / (time.monotonic() - started)
 
 
-def measure(cgfuzz: Path, seconds: float, core: int, server: Server, programs: dict[str, Path]) -> list[list[str]]:
+def measure(
+    cgfuzz: Path, seconds: float, core: int, server: Server, programs: dict[str, Path]
+) -> list[list[str]]:
     os.sched_setaffinity(0, [core])
     rows = []
     for description, program in programs.items():
         with tempfile.TemporaryDirectory() as name:
             arguments, port = set_up(server, Path(name))
             peer = restarts_a_second(server, [str(program), *arguments], port)
-            options = ["--target", str(program), "--input", "socket", "--seeds", f"{name}/seeds", "--rng-seed", "1"]
+            options = [
+                "--target",
+                str(program),
+                "--input",
+                "socket",
+                "--seeds",
+                f"{name}/seeds",
+                "--rng-seed",
+                "1",
+            ]
             limits = ["--iterations=0", f"--time={seconds / 5}", f"--time={seconds}"]
             runs = [benchlib.fuzz(cgfuzz, [*options, limit, "--", *arguments], [core]) for limit in limits]
         edges = [run["coverage"]["covered"] for run in runs]
@@ -156,14 +169,25 @@ def measure(cgfuzz: Path, seconds: float, core: int, server: Server, programs: d
 
 
 def find_planted(cgfuzz: Path, program: Path, core: int, rng_seed: int) -> float:
-    """The seconds of a search that knows neither the login nor the command. Its finding must be minimal and replay."""
+    """The seconds of a search that knows neither the login nor the command."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        options = ["--seed", "HELP\n", "--time", "60", "--stop-on-first", "--rng-seed", str(rng_seed), "--json"]
-        command = [cgfuzz, "run", "--target", program, "--input", "socket", *options, "--", "blocking"]
+        options = [
+            "--seed",
+            "HELP\n",
+            "--time",
+            "60",
+            "--stop-on-first",
+            "--rng-seed",
+            str(rng_seed),
+            "--json",
+        ]
+        command: list[benchlib.Word] = [cgfuzz, "run", "--target", program, *options, "--", "blocking"]
         result = json.loads(benchlib.run(benchlib.pinned(command, [core]), cwd=folder, check=False).stdout)
         if [finding["function"] for finding in result["findings"]] != ["set_name"]:
-            sys.exit(f"with --rng-seed {rng_seed}, the findings are not the planted bug: {result['findings']}")
+            sys.exit(
+                f"with --rng-seed {rng_seed}, the findings are not the planted bug: {result['findings']}"
+            )
         found = result["findings"][0]["id"]
         minimized = (folder / f"crashes/crash_{found}.bin").read_bytes()
         replayed = benchlib.run([cgfuzz, "replay", found], cwd=folder, check=False)
@@ -190,7 +214,9 @@ def main() -> None:
         return
     with ThreadPoolExecutor(min(len(cores), len(SERVERS))) as pool:
         jobs = [
-            pool.submit(measure, cgfuzz, arguments.seconds, cores[place % len(cores)], server, programs[place])
+            pool.submit(
+                measure, cgfuzz, arguments.seconds, cores[place % len(cores)], server, programs[place]
+            )
             for place, server in enumerate(SERVERS)
         ]
         rows = [row for job in jobs for row in job.result()]
@@ -198,8 +224,8 @@ def main() -> None:
     growth = f"Edges: seeds → {arguments.seconds / 5:g} s → {arguments.seconds:g} s"
     print(benchlib.table(["Server", "Build", "Inputs a second", "Times the peer", growth, "Findings"], rows))
     print(
-        f"\nThe bug behind the login was found, minimized to its two messages and replayed in all {len(times)} "
-        f"searches, after a median of {statistics.median(times):.1f} s."
+        f"\nThe bug behind the login was found, minimized to its two messages and replayed "
+        f"in all {len(times)} searches, after a median of {statistics.median(times):.1f} s."
     )
     sys.exit(any(row[4] == "none" for row in rows))
 

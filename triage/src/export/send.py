@@ -37,7 +37,7 @@ def show_replies(client: socket.socket) -> None:
         while received < MOST_REPLY_BYTES and (reply := client.recv(1 << 16)):
             print("server:", reply[:1000])
             received += len(reply)
-    except socket.timeout:
+    except TimeoutError:
         pass
 
 
