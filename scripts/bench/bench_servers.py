@@ -158,6 +158,7 @@ def measure(
                 "--rng-seed",
                 "1",
             ]
+            options += ["--triage-time", "5"]
             limits = ["--iterations=0", f"--time={seconds / 5}", f"--time={seconds}"]
             runs = [benchlib.fuzz(cgfuzz, [*options, limit, "--", *arguments], [core]) for limit in limits]
         edges = [run["coverage"]["covered"] for run in runs]
