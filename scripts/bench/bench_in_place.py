@@ -236,11 +236,10 @@ def largest_target_megabytes(process: int, program: str) -> float:
 
 
 def memory(bench: Bench) -> str:
-    """Two workers would halve each process's life, so this has one."""
     command: list[Word] = [bench.options.cgfuzz, "run", "--json", "--iterations", MEMORY_INPUTS]
     samples = []
     with tempfile.TemporaryDirectory() as folder:
-        words = [str(word) for word in (*command, *bench.search_options())]
+        words = benchlib.pinned([*command, *bench.search_options()], benchlib.cores()[-1:])
         process = subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         while process.poll() is None:
             samples.append(largest_target_megabytes(process.pid, bench.command("cgfuzz")[0]))
@@ -252,7 +251,7 @@ def memory(bench: Bench) -> str:
 
 
 def main() -> None:
-    parser = benchlib.parser(__doc__, seconds=20)
+    parser = benchlib.parser(__doc__, seconds=15)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; the default is all")
     parser.add_argument("--prepare", action="store_true", help="build, and measure nothing")
     parser.add_argument("--peers", type=benchlib.absolute, help="what peers.sh built [default: WORK/peers]")
@@ -273,11 +272,14 @@ def main() -> None:
         header = ["Tool", "AFL++", "`--fork`", "In place", "Ratio to AFL++", "AFL++'s branches", "Ours"]
         print(benchlib.table(header, rows))
         print(f"\nmedian ratio of the five tools: {statistics.median(ratios[: len(TOOLS)]):.1f}\n", flush=True)
-    if "same" in parts:
-        compared = on_all_cores(benches[: len(TOOLS)], Bench.compare)
-        print(benchlib.table(["Tool", "Inputs", "Without a fork", "Differing"], compared), "\n", flush=True)
-    if "memory" in parts:
-        print(memory(benches[-1]))
+    # Neither of these is timed, so they run side by side.
+    with ThreadPoolExecutor(1) as pool:
+        watched = pool.submit(memory, benches[-1]) if "memory" in parts else None
+        if "same" in parts:
+            compared = [bench.compare(benchlib.cores()[0]) for bench in benches[: len(TOOLS)]]
+            print(benchlib.table(["Tool", "Inputs", "Without a fork", "Differing"], compared) + "\n")
+        if watched:
+            print(watched.result())
 
 
 if __name__ == "__main__":
