@@ -19,7 +19,7 @@ use cgfuzz_triage::subject::AnyTarget;
 
 use super::campaign::Campaign;
 use super::hangs;
-use super::strict::{StrictRuns, StrictWork};
+use super::strict::{Audited, StrictRuns, StrictWork};
 use super::time_budget::TimeBudget;
 use crate::audit::has_died;
 
@@ -98,11 +98,19 @@ impl Checkers {
     }
 
     /// Adds these inputs of `fast`'s batch to the next audit of each build.
-    pub fn queue(&mut self, fast: &Session, inputs: Range<usize>, are_mutants: bool) {
+    pub fn queue(
+        &mut self,
+        fast: &Session,
+        inputs: Range<usize>,
+        audited: Audited,
+        are_mutants: bool,
+    ) {
         for build in &mut self.builds {
-            build
-                .strict
-                .queue(inputs.clone().map(|index| fast.input(index)), are_mutants);
+            build.strict.queue(
+                inputs.clone().map(|index| fast.input(index)),
+                audited,
+                are_mutants,
+            );
         }
     }
 

@@ -247,7 +247,8 @@ impl StageContext<'_> {
         self.executor.audited = match origin {
             Origin::Mutant(_) | Origin::Probe => Audited::Finds,
             Origin::Remote => Audited::All,
-            Origin::Seed | Origin::Stored(_) if self.worker.number == 0 => Audited::All,
+            Origin::Seed if self.worker.number == 0 => Audited::Seeds,
+            Origin::Stored(_) if self.worker.number == 0 => Audited::All,
             Origin::Seed | Origin::Stored(_) | Origin::Peer => Audited::None,
         };
         self.watch(origin);

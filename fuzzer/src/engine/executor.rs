@@ -172,11 +172,11 @@ impl BatchExecutor {
             self.sink.note_corpus_entry(self.session.input(index));
         }
         let inputs = audited.clone().map(|index| self.session.input(index));
-        self.strict.queue(inputs, self.is_claimed);
+        self.strict.queue(inputs, self.audited, self.is_claimed);
         self.strict
             .follow(&mut self.session, &stop, &mut *self.sink)?;
         if let Some(checkers) = &mut self.checkers {
-            checkers.queue(&self.session, audited, self.is_claimed);
+            checkers.queue(&self.session, audited, self.audited, self.is_claimed);
             let is_fatal = checkers.check(
                 &self.campaign,
                 &mut self.session,

@@ -36,6 +36,8 @@ const OUTGROWN_ADVANCE: Duration = Duration::from_millis(300);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Audited {
     All,
+    /// All of them, and a `main` gets a fork for each: a seed may be a test of a bug that only a fresh process shows.
+    Seeds,
     Finds,
     /// Another worker audits them.
     None,
@@ -44,7 +46,7 @@ pub enum Audited {
 impl Audited {
     pub fn among(self, stop: &Stop) -> Range<usize> {
         match self {
-            Self::All => survivors(stop),
+            Self::All | Self::Seeds => survivors(stop),
             Self::Finds if stop.is_novel || stop.broke_record => stop.index..stop.index + 1,
             Self::Finds | Self::None => 0..0,
         }
@@ -69,7 +71,7 @@ fn survivors(stop: &Stop) -> Range<usize> {
 
 pub struct StrictRuns {
     auditor: Auditor,
-    /// For the finds of a `main` that is reset in place. They come faster than forks could take them.
+    /// For the corpus of a `main` that is reset in place, which grows faster than forks could take it.
     auditor_in_place: Option<Auditor>,
     audit_due: Instant,
     /// libFuzzer always tries the empty input, which mutation seldom makes.
@@ -109,9 +111,14 @@ impl StrictRuns {
     }
 
     /// Adds inputs for the next audit. `are_mutants` says that the starting inputs are done.
-    pub fn queue<'a>(&mut self, inputs: impl Iterator<Item = &'a [u8]>, are_mutants: bool) {
+    pub fn queue<'a>(
+        &mut self,
+        inputs: impl Iterator<Item = &'a [u8]>,
+        audited: Audited,
+        are_mutants: bool,
+    ) {
         let auditor = match &mut self.auditor_in_place {
-            Some(in_place) if are_mutants => in_place,
+            Some(in_place) if audited != Audited::Seeds => in_place,
             _ => &mut self.auditor,
         };
         inputs.for_each(|input| auditor.push(input));

@@ -138,6 +138,46 @@ fn state_that_the_reset_misses_ends_the_mode_and_is_no_finding() {
 }
 
 #[test]
+fn a_seed_that_fails_only_in_a_fresh_process_is_a_finding() {
+    let project = Project::new();
+    let main = "int main(void) { int is_first = !(*runs)++, letter = getchar(); if (is_first & (letter == 'z')) abort(); }";
+    project.build(
+        "t",
+        &format!("{HEADERS}{UNSEEN_STATE}{main}"),
+        "--sanitize address",
+    );
+    project.write("seeds/m", "z");
+    for number in 0..40 {
+        project.write(
+            &format!("seeds/{}{number}", ["a", "z"][number % 2]),
+            number.to_string(),
+        );
+    }
+    let ran = search(&project, "--seeds seeds --iterations 0 --allow-inert").expect(1);
+    assert_eq!(ran.each("reproducibility"), ["always"]);
+}
+
+#[test]
+fn a_stored_input_that_leaks_is_a_finding() {
+    let project = Project::new();
+    // Both ways have the same edges and leave the same number of blocks.
+    let main = "int main(void) { static void *volatile table[2]; table[0] = malloc(8); table[getchar() != 'z'] = 0; }";
+    project.build("t", &format!("{HEADERS}{main}"), "");
+    for number in 0..100 {
+        project.write(
+            &format!("corpus/t/{number}"),
+            if number == 70 {
+                "z".into()
+            } else {
+                number.to_string()
+            },
+        );
+    }
+    let ran = search(&project, "--iterations 0 --allow-inert").expect(1);
+    assert_eq!(ran.each("class"), ["memory-leak"]);
+}
+
+#[test]
 fn edges_that_depend_on_chance_or_on_addresses_do_not_end_the_mode() {
     let project = Project::new();
     let main = "int main(void) { char byte; getentropy(&byte, 1); kept = malloc(8);\n\
