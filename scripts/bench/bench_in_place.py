@@ -152,7 +152,9 @@ class Bench:
         options: list[Word] = ["--time", seconds, "--corpus", corpus, *(["--fork"] if forks else [])]
         result = benchlib.fuzz(self.options.cgfuzz, [*options, *self.search_options()], [core])
         if not forks and result["in_place"]["fork_reason"]:
-            print(f"{self.tool.name} went back to forks: {result['in_place']['fork_reason']}", file=sys.stderr)
+            print(
+                f"{self.tool.name} went back to forks: {result['in_place']['fork_reason']}", file=sys.stderr
+            )
         return result["executions"] / result["seconds"], list(corpus.glob("*"))
 
     def run_afl(self, core: int) -> tuple[float, list[Path]]:
@@ -177,7 +179,12 @@ class Bench:
             merged = f"{folder}/merged"
             profiles = Path(folder).glob("*.profraw")
             benchlib.run([CLANG.replace("clang", "llvm-profdata"), "merge", "-o", merged, *profiles])
-            export = [CLANG.replace("clang", "llvm-cov"), "export", "-summary-only", f"-instr-profile={merged}"]
+            export = [
+                CLANG.replace("clang", "llvm-cov"),
+                "export",
+                "-summary-only",
+                f"-instr-profile={merged}",
+            ]
             report = json.loads(benchlib.run([*export, program]).stdout)
         return int(report["data"][0]["totals"]["branches"]["covered"])
 
@@ -203,7 +210,8 @@ class Bench:
                 Path(folder, str(number)).write_bytes(data)
             command = [self.options.compare, folder, *self.command("cgfuzz")]
             result = json.loads(benchlib.run(benchlib.pinned(command, [core])).stdout)
-        return [self.tool.name, f"{result['inputs']:,}", f"{result['without_fork']:,}", len(result["differing"])]
+        counts = [f"{result[name]:,}" for name in ("inputs", "without_fork", "unstable_edges")]
+        return [self.tool.name, *counts, len(result["differing"])]
 
 
 def on_all_cores(benches: Sequence[Bench], work: Callable[[Bench, int], Result]) -> list[Result]:
@@ -232,7 +240,9 @@ def largest_target_megabytes(process: int, program: str) -> float:
         lists = [path.read_text() for path in Path(f"/proc/{process}/task").glob("*/children")]
     except OSError:
         return largest
-    return max([largest, *(largest_target_megabytes(int(child), program) for child in " ".join(lists).split())])
+    return max(
+        [largest, *(largest_target_megabytes(int(child), program) for child in " ".join(lists).split())]
+    )
 
 
 def memory(bench: Bench) -> str:
@@ -271,13 +281,22 @@ def main() -> None:
         ratios, rows = zip(*on_all_cores(benches, Bench.race), strict=True)
         header = ["Tool", "AFL++", "`--fork`", "In place", "Ratio to AFL++", "AFL++'s branches", "Ours"]
         print(benchlib.table(header, rows))
-        print(f"\nmedian ratio of the five tools: {statistics.median(ratios[: len(TOOLS)]):.1f}\n", flush=True)
+        print(
+            f"\nmedian ratio of the five tools: {statistics.median(ratios[: len(TOOLS)]):.1f}\n", flush=True
+        )
     # Neither of these is timed, so they run side by side.
     with ThreadPoolExecutor(1) as pool:
         watched = pool.submit(memory, benches[-1]) if "memory" in parts else None
         if "same" in parts:
             compared = [bench.compare(benchlib.cores()[0]) for bench in benches[: len(TOOLS)]]
-            print(benchlib.table(["Tool", "Inputs", "Without a fork", "Differing"], compared) + "\n")
+            header = [
+                "Tool",
+                "Inputs",
+                "Without a fork",
+                "Edges that differ between forks",
+                "Differing inputs",
+            ]
+            print(benchlib.table(header, compared) + "\n")
         if watched:
             print(watched.result())
 
