@@ -68,7 +68,7 @@ fn finds_the_word(project: &Project, options: &str) -> Ran {
 fn seven_chained_tests_of_scrambled_bytes_are_passed() {
     let project = example("chain.c", "");
     let ran = project.cgfuzz(&format!(
-        "run --target program --seed aaaaaaaa --iterations 400000 --stop-on-first {SEARCH}"
+        "run --target program --seed aaaaaaaa --iterations 60000 --stop-on-first {SEARCH}"
     ));
     let ran = ran.expect(1).says(WITH_BREAKPOINTS);
     assert_eq!(ran.json()["coverage"]["kind"], "edges");

@@ -124,6 +124,7 @@ impl Stages {
         context.executor.trap_time.end_turn(worth > 0.0);
         self.climber
             .end_turn(context, whole_turn.started.elapsed(), worth);
+        self.techniques.after_turn(context)?;
         between_turns::perform(context, &self.finds_of_others)
     }
 

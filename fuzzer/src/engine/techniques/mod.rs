@@ -6,6 +6,7 @@ mod fields;
 mod nautilus;
 mod redqueen;
 mod slack;
+mod sweep;
 
 use std::time::Instant;
 
@@ -16,6 +17,7 @@ use fields::Fields;
 use libafl::corpus::CorpusId;
 use nautilus::Nautilus;
 use slack::Slack;
+use sweep::Sweep;
 
 use super::context::StageContext;
 use super::executor::BatchExecutor;
@@ -34,11 +36,12 @@ pub enum Technique {
     Redqueen,
     Slack,
     Strings,
+    Sweep,
     Syntax,
 }
 
 impl Technique {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Custom,
         Self::Fields,
         Self::Grammar,
@@ -50,6 +53,7 @@ impl Technique {
         Self::Redqueen,
         Self::Slack,
         Self::Strings,
+        Self::Sweep,
         Self::Syntax,
     ];
 
@@ -66,6 +70,7 @@ impl Technique {
             Self::Redqueen => "redqueen",
             Self::Slack => "slack",
             Self::Strings => "strings",
+            Self::Sweep => "sweep",
             Self::Syntax => "syntax",
         }
     }
@@ -78,6 +83,7 @@ pub struct Techniques {
     has_redqueen: bool,
     slack: Option<Slack>,
     fields: Option<Fields>,
+    sweep: Option<Sweep>,
 }
 
 impl Techniques {
@@ -97,6 +103,7 @@ impl Techniques {
             slack: (campaign.has_coverage() && is_on(Technique::Slack)).then(Slack::default),
             fields: (must_guess && campaign.has_coverage() && is_on(Technique::Fields))
                 .then(Fields::new),
+            sweep: (campaign.target.has_breakpoints() && is_on(Technique::Sweep)).then(Sweep::new),
         }
     }
 
@@ -124,6 +131,12 @@ impl Techniques {
         }
     }
 
+    /// Does the work that has a share of the time of its own, and belongs to no entry's turn.
+    pub fn after_turn(&mut self, context: &mut StageContext) -> Result<()> {
+        let sweep = self.sweep.as_mut();
+        sweep.map_or(Ok(()), |sweep| sweep.perform(context))
+    }
+
     /// Gives the entry one turn of `technique`. Returns the worth of the finds (1 for an input with a new
     /// edge, less for a new hit count), or `None` if the technique does not apply just now.
     pub fn perform(
@@ -145,7 +158,9 @@ impl Techniques {
                 .fields
                 .as_mut()
                 .map(|it| it.perform(context, id, havoc)),
-            Technique::Measure(_) | Technique::Strings | Technique::Syntax => None,
+            Technique::Measure(_) | Technique::Strings | Technique::Sweep | Technique::Syntax => {
+                None
+            }
             Technique::Slack => self.slack.as_mut().map(|slack| slack.perform(context, id)),
         };
         turn.unwrap_or(Ok(None))
