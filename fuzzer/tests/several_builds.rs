@@ -89,7 +89,7 @@ fn builds_that_cannot_work_together_are_refused() {
         .expect(2)
         .says("missing");
     project
-        .cgfuzz("run --target /bin/cat --input stdin --check fast")
+        .cgfuzz("run --target /bin/cat --no-breakpoints --input stdin --check fast")
         .expect(2)
         .says("reports none");
 }
