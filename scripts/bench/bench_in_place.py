@@ -7,8 +7,8 @@
            It takes the corpora that `tools` has left.
   memory   the resident memory of the small tool's process over 10 million inputs.
 
-bench_gcov.py measures a stock `gcc --coverage` program. `--prepare` only builds. That needs a deb-src line among
-apt's sources, cmake, clang and llvm, and AFL++ from peers.sh.
+bench_gcov.py measures a stock `gcc --coverage` program. `--prepare` only builds. That needs a deb-src
+line among apt's sources, cmake, clang and llvm, and AFL++ from peers.sh.
 """
 
 import argparse
@@ -113,7 +113,7 @@ class Bench:
         return [str(self.folder / build / program), *arguments]
 
     def prepare(self) -> None:
-        """Builds the tool three times. cgfuzz's build is made again for each new cgfuzz, which it has a part of."""
+        """Builds the tool three times. cgfuzz's build holds its runtime, so a new cgfuzz makes it again."""
         source, cgfuzz = self.folder / "source", self.options.cgfuzz
         if not source.exists():
             self.seeds.mkdir(parents=True, exist_ok=True)
@@ -231,7 +231,7 @@ def on_all_cores(benches: Sequence[Bench], work: Callable[[Bench, int], Result])
 
 
 def largest_target_megabytes(process: int, program: str) -> float:
-    """The anonymous memory of the largest descendant that runs `program`. The log of inputs is shared, and bounded."""
+    """The anonymous memory of the largest descendant that runs `program`."""
     largest = 0.0
     try:
         if os.readlink(f"/proc/{process}/exe") == program:
@@ -257,7 +257,8 @@ def memory(bench: Bench) -> str:
         result = json.loads(process.communicate()[0])
     fifth = len(samples) // 5
     peaks = ", ".join(f"{max(samples[at * fifth : (at + 1) * fifth]):.1f}" for at in range(5))
-    return f"{result['in_place']['executions']:,} inputs without a fork; peak MiB in each fifth of the run: {peaks}"
+    inputs = result["in_place"]["executions"]
+    return f"{inputs:,} inputs without a fork; peak MiB in each fifth of the run: {peaks}"
 
 
 def main() -> None:

@@ -61,7 +61,7 @@ fn a_search_finds_a_crash_and_a_leak_without_a_fork() {
 
 /// Appends the id of its process to the file `log` in the project.
 fn logging_its_process(project: &Project) -> String {
-    let log = project.path("log");
+    let log = project.path("log").display().to_string();
     format!(
         "{{ int log = open({log:?}, O_WRONLY | O_APPEND); dprintf(log, \"%d\\n\", getpid()); close(log); }}"
     )

@@ -32,9 +32,10 @@ impl Session {
     pub(super) fn launch(&mut self) -> Result<Process> {
         let mut attempts = 1;
         loop {
-            self.scratch = match self.tries_in_place() {
-                true => process::scratch_path_in_memory(),
-                false => process::scratch_path(),
+            self.scratch = if self.tries_in_place() {
+                process::scratch_path_in_memory()
+            } else {
+                process::scratch_path()
             };
             self.check_scratch_space()?;
             self.options = self.sanitizer_options();
