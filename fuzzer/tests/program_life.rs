@@ -215,6 +215,21 @@ fn a_crash_is_found_whatever_the_programs_handler_does_with_it() {
     assert_both_find(&Project::new(), GIVING_UP, "", "aABCDEFG", &GIVEN_UP);
 }
 
+const BLOCKING: &str = "static int *volatile nothing;\nvoid start(void) {}\n\
+    BUG reads(void) { exit(*nothing); }\nBUG writes(void) { *nothing = 1; }\n\
+    void take(int c) { sigset_t all; sigfillset(&all);\n\
+    if (c == 'R') sigprocmask(SIG_BLOCK, &all, 0), reads();\n\
+    if (c == 'W') pthread_sigmask(SIG_SETMASK, &all, 0), writes(); }";
+const BLOCKED: [&str; 2] = ["null-dereference in reads", "null-dereference in writes"];
+
+#[test]
+fn crashes_stay_apart_in_a_program_that_blocks_every_signal() {
+    let project = Project::new();
+    assert_both_find(&project, BLOCKING, "--sanitize address", "aRW", &BLOCKED);
+    compile(&project, "-g -w t.c -o t");
+    assert_eq!(bugs(run(&project, "./t --input stdin", "aRW")), BLOCKED);
+}
+
 #[test]
 fn a_plain_binarys_handler_hides_no_crash_either() {
     let project = Project::new();
@@ -293,6 +308,7 @@ fn all_of_that_holds_under_a_sanitizer_that_is_linked_statically() {
     threads_work(&project);
     unloading_works(&project);
     assert_both_find(&project, GIVING_UP, "", "aABCDEFG", &GIVEN_UP);
+    assert_both_find(&project, BLOCKING, "--sanitize address", "aRW", &BLOCKED);
     assert_both_find(&project, RECOVERING, "", "aR", &["segv in take"]);
     assert_both_find(&project, FORKING, "", "aRUTb", &FORKED);
     assert_both_find(&project, CLOSING, "", "aRbS", &CLOSED);

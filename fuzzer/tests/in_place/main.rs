@@ -183,7 +183,8 @@ fn edges_that_depend_on_chance_or_on_addresses_do_not_end_the_mode() {
     let main = "int main(void) { char byte; getentropy(&byte, 1); kept = malloc(8);\n\
         if (byte & 1) sink = 1;\nif ((size_t)kept & 32) sink = 2;\nif (getchar() == 'b') sink = 3; }";
     project.build("t", &format!("{HEADERS}{main}"), "--sanitize address");
-    let ran = search(&project, "--iterations 3000").expect(0);
+    // The check of health goes by the traces that two runs share, and here that is a matter of chance.
+    let ran = search(&project, "--iterations 3000 --allow-inert").expect(0);
     assert!(
         ran.json()["in_place"]["fork_reason"].is_null(),
         "{}",
@@ -247,6 +248,18 @@ fn a_deferred_start_is_reset_to_its_fork_point() {
         "{}",
         ran.stderr
     );
+}
+
+#[test]
+#[ignore = "needs clang with its sanitizers"]
+fn clangs_check_of_virtual_calls_does_not_end_the_mode() {
+    let project = Project::with_compiler("clang");
+    let main = "#include <cstdio>\nstruct A { virtual bool is_b(int c) { return c == 'b'; } };\n\
+        int main() { A a, *volatile some = &a; if (some->is_b(getchar())) puts(\"b\"); }";
+    project.write("t.cc", main);
+    project.cgfuzz("build t.cc -o t").expect(0);
+    let ran = search(&project, "--seed b --iterations 3000").expect(0);
+    assert!(without_fork(&ran) >= 3000, "{}", ran.stderr);
 }
 
 #[test]

@@ -20,6 +20,7 @@ fn with_sources(project: Project) -> Project {
         "lines.c",
         "outgoing.c",
         "libraries.c",
+        "threads.c",
     ] {
         let source = repository().join("fuzzer/tests/servers").join(name);
         project.write(name, std::fs::read(source).unwrap());
@@ -98,6 +99,16 @@ fn a_server_is_recognised_and_its_bug_is_no_timeout() {
     let ran = project.cgfuzz(line).expect(2).says("--input socket");
     assert_eq!(bugs(&ran), [""; 0]);
     project.assert_nothing_is_left();
+}
+
+#[test]
+fn a_thread_may_wait_for_every_signal_and_another_may_crash_after_the_reply() {
+    let project = with_sources(Project::new());
+    compile(&project, "-g threads.c -o threads -pthread");
+    let ran = replay(&project, &["a", "b"], "./threads").expect(0);
+    assert!(exchange(&ran).starts_with(">a <ok >b <ok"));
+    let ran = replay(&project, &["a", "W"], "./threads").expect(1);
+    assert_eq!(bugs(&ran), ["null-dereference in work"]);
 }
 
 #[test]

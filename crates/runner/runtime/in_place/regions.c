@@ -21,6 +21,7 @@ enum {
 CGFUZZ_OPTIONAL void __asan_get_shadow_mapping(size_t *scale, size_t *offset);
 CGFUZZ_OPTIONAL extern char __data_start[], __bss_start[];
 CGFUZZ_OPTIONAL extern const ptrdiff_t __rseq_offset;
+CGFUZZ_OPTIONAL extern uintptr_t __ubsan_vptr_type_cache[128];
 CGFUZZ_EXPORT extern void *__libc_stack_end;
 extern char __start_cgfuzz_not_reset[] __attribute__((visibility("hidden"))), __stop_cgfuzz_not_reset[] __attribute__((visibility("hidden")));
 
@@ -136,6 +137,8 @@ static void exempt_linked_sanitizer(const struct dl_phdr_info *program) {
     if (segment->p_type == PT_TLS)
       cgfuzz_exempt((struct cgfuzz_range){(uintptr_t)program->dlpi_tls_data + segment->p_filesz, (uintptr_t)first.thread_bss});
   cgfuzz_visit_imports(program, add_copied_variable, NULL);
+  /* The program's own code looks into this cache of UBSan's, and takes another edge when it misses. */
+  if (__ubsan_vptr_type_cache) cgfuzz_add_exact_region(range_at(__ubsan_vptr_type_cache, sizeof __ubsan_vptr_type_cache), CGFUZZ_DATA, false);
 }
 
 static int add_module(struct dl_phdr_info *module, size_t size, void *unused) {

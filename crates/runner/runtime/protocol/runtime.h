@@ -197,6 +197,7 @@ struct cgfuzz_fault {
 struct cgfuzz_fault cgfuzz_describe_fault(const void *context);
 const char *cgfuzz_fatal_signal_name(int number);
 extern bool cgfuzz_has_unmended_fault;
+void cgfuzz_unblock_faults(const sigset_t *set);
 void cgfuzz_use_alternate_stack(void);
 void cgfuzz_catch_signals(void);
 void cgfuzz_report_handled_fault(void);

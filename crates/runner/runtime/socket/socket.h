@@ -206,7 +206,7 @@ enum cgfuzz_activity { CGFUZZ_IDLE, CGFUZZ_BUSY, CGFUZZ_GONE };
 enum cgfuzz_scrutiny {
   CGFUZZ_ONLY_OUTPUT,
   CGFUZZ_BEFORE_INPUT,     /* the same, and those that sleep now are noted as background threads */
-  CGFUZZ_AFTER_CLOSE,      /* also one that waits for a mutex */
+  CGFUZZ_AFTER_CLOSE,      /* also one that waits for a mutex, or for a short time */
   CGFUZZ_BETWEEN_MESSAGES, /* also the one that has read the last message, if it waits for time to pass */
   CGFUZZ_WHILE_OPEN,       /* any that may yet deal with the client */
 };

@@ -159,7 +159,6 @@ static bool is_elder(const struct task *task, bool only_if_it_slept) {
    waited for a little. Once one has outlasted that, the server is known to have such a timer. */
 static bool is_worth_waiting_for(void) {
   static bool has_timer_thread;
-  if (!cgfuzz_meeting->reader) return true; /* stdio reads, so this may be the one */
   if (!bystander_deadline) bystander_deadline = cgfuzz_now_us() + BYSTANDER_US;
   has_timer_thread |= cgfuzz_now_us() > bystander_deadline;
   return !has_timer_thread;
@@ -171,8 +170,10 @@ static bool is_stuck(const struct task *task, enum wait wait, enum cgfuzz_scruti
   case FOR_OUTPUT: return true;
   case FOR_LOCK: return scrutiny >= CGFUZZ_AFTER_CLOSE && !is_elder(task, true);
   case FOR_TIME:
-    if (scrutiny < CGFUZZ_BETWEEN_MESSAGES || is_elder(task, true)) return false;
-    return is_reader || (scrutiny == CGFUZZ_WHILE_OPEN && is_worth_waiting_for());
+    if (scrutiny < CGFUZZ_AFTER_CLOSE || is_elder(task, true)) return false;
+    if (scrutiny == CGFUZZ_AFTER_CLOSE) return task->thread != server && is_worth_waiting_for();
+    /* No reader is known if stdio reads, and then this may be the one. */
+    return is_reader || (scrutiny == CGFUZZ_WHILE_OPEN && (!cgfuzz_meeting->reader || is_worth_waiting_for()));
   /* A thread of a pool may rightly go back to waiting for work. One that was made for this client may not. */
   case FOR_OTHER: return scrutiny == CGFUZZ_WHILE_OPEN && is_reader && task->thread != server && !is_elder(task, false);
   default: return false;
@@ -244,8 +245,15 @@ bool cgfuzz_is_gone(pid_t process) {
   return !text || ((*text == 'Z' || *text == 'X') && take_field(&text, "\nThreads:", 10) < 2);
 }
 
+/* A thread in `sigwait` seems to take the signal, but would hand it to the program. */
+static bool is_in_sigwait(const struct task *task) {
+  char call[256];
+  return task_count > 1 && read_about(task->process, task->thread, "syscall", call, sizeof call) &&
+         cgfuzz_take_number(&(const char *){call}, 10) == SYS_rt_sigtimedwait;
+}
+
 static bool signal_task(const struct task *task) {
-  return task->takes_signal && syscall(SYS_tgkill, task->process, task->thread, CGFUZZ_FINISH_SIGNAL) == 0;
+  return task->takes_signal && !is_in_sigwait(task) && syscall(SYS_tgkill, task->process, task->thread, CGFUZZ_FINISH_SIGNAL) == 0;
 }
 
 /* Returns whether any has been asked for its coverage. A program that the server has executed has none. */

@@ -28,9 +28,13 @@ bool cgfuzz_has_other_threads(void) {
 /* Some pools, such as that of OpenBLAS, end their threads before a fork, and start them again when needed. */
 static bool has_lasting_threads(void) {
   if (!cgfuzz_has_other_threads()) return false;
+  /* A thread in `sigwait` would hear of this child's end, unless the signal is ignored. */
+  static struct sigaction ignored = {.sa_handler = SIG_IGN}, earlier;
+  cgfuzz_system_sigaction(SIGCHLD, &ignored, &earlier);
   const pid_t child = cgfuzz_fork_retrying(fork);
   if (child == 0) cgfuzz_exit(0);
   syscall(SYS_wait4, child, NULL, 0, NULL);
+  cgfuzz_system_sigaction(SIGCHLD, &earlier, NULL);
   for (int count = 0; count < COUNTS && cgfuzz_has_other_threads(); count++)
     syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = COUNT_GAP_NS}, NULL);
   return cgfuzz_has_other_threads();

@@ -1,5 +1,5 @@
 /* The functions of the C library that the runtime stands in front of, so that a program can close all of its
-   descriptors, unload a library and set its own signal handlers without harm to the runtime.
+   descriptors, unload a library and set its own signal handlers and masks without harm to the runtime.
 
    They are weak, so a program that defines one of the names still links. A sanitizer that is linked statically
    has weak ones too, which come first. It calls the C library through pointers, and those are set to ours. */
@@ -23,6 +23,7 @@ static struct {
   int (*close)(int);
   int (*dlclose)(void *);
   int (*sigaction)(int, const struct sigaction *, struct sigaction *);
+  int (*pthread_sigmask)(int, const sigset_t *, sigset_t *);
 } next;
 
 CGFUZZ_EXPORT int __sigaction(int, const struct sigaction *, struct sigaction *);
@@ -34,7 +35,8 @@ __attribute__((constructor(101))) static void find_next(void) {
   next.close = dlsym(RTLD_NEXT, "close");
   next.dlclose = dlsym(RTLD_NEXT, "dlclose");
   next.sigaction = dlsym(RTLD_NEXT, "sigaction");
-  if (!next.close || !next.dlclose) dlerror(); /* the program must not see the error */
+  next.pthread_sigmask = dlsym(RTLD_NEXT, "pthread_sigmask");
+  if (!next.close || !next.dlclose || !next.pthread_sigmask) dlerror(); /* the program must not see the error */
 }
 
 /* ---- Descriptors ---- */
@@ -106,6 +108,24 @@ static sighandler_t cgfuzz_sysv_signal(int number, sighandler_t handler) {
 }
 STANDS_FOR(cgfuzz_sysv_signal) sighandler_t __sysv_signal(int, sighandler_t);
 
+static int cgfuzz_pthread_sigmask(int how, const sigset_t *set, sigset_t *earlier) {
+  find_next();
+  const int saved_errno = errno;
+  const int error = next.pthread_sigmask ? next.pthread_sigmask(how, set, earlier)
+                    : syscall(SYS_rt_sigprocmask, how, set, earlier, sizeof(uint64_t)) ? errno : 0;
+  if (!error && set && how != SIG_UNBLOCK) cgfuzz_unblock_faults(set);
+  errno = saved_errno;
+  return error;
+}
+STANDS_FOR(cgfuzz_pthread_sigmask) int pthread_sigmask(int, const sigset_t *, sigset_t *);
+
+static int cgfuzz_sigprocmask(int how, const sigset_t *set, sigset_t *earlier) {
+  const int error = cgfuzz_pthread_sigmask(how, set, earlier);
+  if (error) errno = error;
+  return error ? -1 : 0;
+}
+STANDS_FOR(cgfuzz_sigprocmask) int sigprocmask(int, const sigset_t *, sigset_t *);
+
 /* ---- Under a static sanitizer ---- */
 
 #define SANITIZERS_POINTER(name, symbol) \
@@ -114,6 +134,8 @@ SANITIZERS_POINTER(real_close, "10real_close");
 SANITIZERS_POINTER(real_dlclose, "12real_dlclose");
 SANITIZERS_POINTER(real_sigaction, "14real_sigaction");
 SANITIZERS_POINTER(real_signal, "11real_signal");
+SANITIZERS_POINTER(real_sigprocmask, "16real_sigprocmask");
+SANITIZERS_POINTER(real_pthread_sigmask, "20real_pthread_sigmask");
 
 void cgfuzz_interpose(void) {
   find_next();
@@ -121,4 +143,6 @@ void cgfuzz_interpose(void) {
   if (&real_dlclose) real_dlclose = cgfuzz_dlclose;
   if (&real_sigaction) real_sigaction = cgfuzz_set_action;
   if (&real_signal) real_signal = cgfuzz_signal;
+  if (&real_sigprocmask) real_sigprocmask = cgfuzz_sigprocmask;
+  if (&real_pthread_sigmask) real_pthread_sigmask = cgfuzz_pthread_sigmask;
 }

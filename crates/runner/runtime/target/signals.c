@@ -257,6 +257,13 @@ int cgfuzz_sigaction(int number, const struct sigaction *action, struct sigactio
   return result;
 }
 
+/* Called once the program has blocked `set`. The kernel ends a process that faults while the signal is blocked, and
+   calls no handler, so all such crashes would look alike. So would all hangs. */
+void cgfuzz_unblock_faults(const sigset_t *set) {
+  const uint64_t needed = bit_of(SIGSEGV) | bit_of(SIGBUS) | bit_of(SIGFPE) | bit_of(SIGILL) | bit_of(SIGTRAP) | bit_of(CGFUZZ_INTERRUPT_SIGNAL);
+  if (stands_in && bits_of(set) & needed) change_mask(SIG_UNBLOCK, needed);
+}
+
 void cgfuzz_use_alternate_stack(void) {
   static char handler_stack[256 << 10];
   static stack_t alternate;

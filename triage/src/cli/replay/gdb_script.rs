@@ -90,8 +90,8 @@ set exec-wrapper /bin/sh -c 'cd "$TMPDIR" && echo $$ >../pid && {preload}exec "$
 handle all nostop noprint pass
 handle SIGSEGV SIGBUS SIGFPE SIGILL SIGABRT SIGSYS stop print
 define search-frames
-set $level = 0, $fault = -1
-frame apply 256 -q -s set $fault = $fault < 0 && {is_own_frame} ? $level : $fault, $level++
+set $level = -1, $fault = -1
+frame apply 256 -q -s set $level = $level + 1, $fault = $fault < 0 && {is_own_frame} ? $level : $fault
 end
 define find-fault
 pipe with language c -- search-frames | cat >/dev/null
@@ -181,10 +181,14 @@ impl OwnFrame {
         Some(Self { offset, inlined })
     }
 
-    /// It is known by its address within a page, which does not depend on where its module is loaded.
+    /// Its address less its offset is where its module is loaded: at zero, or at a page with an ELF header.
     fn condition(self) -> String {
         // A report has the address of a call, and gdb the one after it.
         let distance = if cfg!(target_arch = "x86_64") { 1 } else { 4 };
-        format!("((long) $pc - {} & 0xfff) <= {distance}", self.offset)
+        let base = format!("((unsigned long) $pc - {})", self.offset);
+        let magic = u32::from_ne_bytes(*b"\x7fELF");
+        format!(
+            "({base} & 0xfff) <= {distance} && ({base} < 4096 || *(int *) ({base} & -4096) == {magic})"
+        )
     }
 }
