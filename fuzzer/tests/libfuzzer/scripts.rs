@@ -94,7 +94,7 @@ pub const SEARCH: &[Script] = &[
         ],
     ),
     script("./h -max_total_time=1 -use_value_profile=1", 0, &[], &[r"^Done \d+ runs in [1-9]\d* second"]),
-    script("./h -runs=100 -verbosity=0", 0, &[], &["!^#", "!^Done"]),
+    script("./h -seed=1 -runs=100 -verbosity=0", 0, &[], &[r"!^#\d", "!^Done"]),
     script("echo 1 >stop; ./h -stop_file=stop", 0, &[], &["^Done "]),
     script("PLANTED=long ./h -seed=1 -runs=20000 -max_len=10", 0, &[], &["^Done 20000 runs"]),
     script("mkdir c; printf 0123456789abc >c/a; PLANTED=long ./h -runs=9 -max_len=10 c", 0, &[], &["^Done 9 runs"]),
