@@ -4,7 +4,7 @@ mod common;
 
 use std::fmt::Write;
 
-use common::{Project, Ran};
+use common::Project;
 use serde_json::{Value, json};
 
 /// `record` is the code that the checksum hides. `other` is smaller, and behind a branch with more lines of its own.
@@ -151,16 +151,12 @@ fn the_first_blocker_is_the_checksum_with_clang() {
     check_every_shape("clang", true);
 }
 
-fn compile(project: &Project, words: &str) {
-    Ran::of(project.program("gcc").args(words.split(' '))).expect(0);
-}
-
 #[test]
 fn a_program_without_instrumentation_has_blockers() {
     let project = Project::new();
     project.write("p.c", parser(SHAPES[5], MAIN));
     for flags in ["-O2", "-O0 -no-pie -fno-pie"] {
-        compile(&project, &format!("-g {flags} p.c -o p"));
+        project.gcc(&format!("-g {flags} p.c -o p"));
         assert_has_both_checksums(&first_blocker(&project, "p.c", "--target p --input stdin"));
     }
 }
@@ -169,7 +165,7 @@ fn a_program_without_instrumentation_has_blockers() {
 fn gcov_alone_gives_the_blocker_and_says_that_it_has_no_values() {
     let project = Project::new();
     project.write("p.c", parser(SHAPES[0], MAIN));
-    compile(&project, "--coverage p.c -o p");
+    project.gcc("--coverage p.c -o p");
     let first = first_blocker(&project, "p.c", "--target p --input stdin");
     assert_eq!(first["compared"], json!([]));
     let text = project
@@ -265,7 +261,7 @@ fn a_blocker_counts_a_library_and_is_shown_as_text() {
     );
     let body = "void deep(const uint8_t *);\nif (size >= 4 && !memcmp(data, \"<b>\\033\", 4)) /* BLOCKER */\ndeep(data);";
     project.write("h.c", common::harness(body));
-    compile(&project, "-g -shared -fPIC library.c -o libdeep.so");
+    project.gcc("-g -shared -fPIC library.c -o libdeep.so");
     let library = project.path("libdeep.so");
     let options = format!("--target h.c --cflags {}", library.display());
     let first = first_blocker(&project, "h.c", &options);

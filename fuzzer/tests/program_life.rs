@@ -27,7 +27,7 @@ fn run(project: &Project, target: &str, seeds: &str) -> Ran {
 
 /// Each finding as `class in function`, sorted. All must replay.
 #[track_caller]
-fn bugs(ran: Ran) -> Vec<String> {
+fn reliable_bugs(ran: Ran) -> Vec<String> {
     let ran = ran.expect(0);
     assert!(
         ran.each("reproducibility")
@@ -36,12 +36,7 @@ fn bugs(ran: Ran) -> Vec<String> {
         "{}",
         ran.stdout
     );
-    let describe = |finding: &serde_json::Value| {
-        format!("{} in {}", finding["class"], finding["function"]).replace('"', "")
-    };
-    let mut bugs: Vec<_> = ran.findings().iter().map(describe).collect();
-    bugs.sort();
-    bugs
+    ran.bugs()
 }
 
 /// Checks the findings of `code`, both as a harness and with a `main`.
@@ -50,16 +45,12 @@ fn assert_both_find(project: &Project, code: &str, options: &str, seeds: &str, e
     for (entry, delivery) in [(HARNESS, ""), (MAIN, "--input stdin")] {
         project.write("t.c", format!("{HEADERS}{code}\n{entry}"));
         assert_eq!(
-            bugs(run(project, &format!("t.c {options} {delivery}"), seeds)),
+            reliable_bugs(run(project, &format!("t.c {options} {delivery}"), seeds)),
             expected,
             "{entry}"
         );
     }
     project.assert_nothing_is_left();
-}
-
-fn compile(project: &Project, line: &str) {
-    Ran::of(project.program("gcc").args(line.split(' '))).expect(0);
 }
 
 /// A thread serves every input. `BEGIN` marks the function that starts it.
@@ -226,17 +217,20 @@ const BLOCKED: [&str; 2] = ["null-dereference in reads", "null-dereference in wr
 fn crashes_stay_apart_in_a_program_that_blocks_every_signal() {
     let project = Project::new();
     assert_both_find(&project, BLOCKING, "--sanitize address", "aRW", &BLOCKED);
-    compile(&project, "-g -w t.c -o t");
-    assert_eq!(bugs(run(&project, "./t --input stdin", "aRW")), BLOCKED);
+    project.gcc("-g -w t.c -o t");
+    assert_eq!(
+        reliable_bugs(run(&project, "./t --input stdin", "aRW")),
+        BLOCKED
+    );
 }
 
 #[test]
 fn a_plain_binarys_handler_hides_no_crash_either() {
     let project = Project::new();
     project.write("t.c", [HEADERS, GIVING_UP, MAIN].concat());
-    compile(&project, "-g -w t.c -o t");
+    project.gcc("-g -w t.c -o t");
     assert_eq!(
-        bugs(run(&project, "./t --input stdin", "aABCDEFG")),
+        reliable_bugs(run(&project, "./t --input stdin", "aABCDEFG")),
         GIVEN_UP
     );
 }
@@ -319,13 +313,17 @@ fn the_heap_is_untouched_when_main_starts() {
     let project = Project::new();
     let code = "int main(void) { struct mallinfo2 heap = mallinfo2(); if (heap.arena || heap.hblks) abort(); return 0; }";
     project.build("linked", &[HEADERS, code].concat(), "--sanitize none");
-    compile(&project, "linked.c -o plain");
+    project.gcc("linked.c -o plain");
     for target in [
         "./linked --input arg",
         "./plain --input stdin",
         "./plain --input file",
     ] {
-        assert_eq!(bugs(run(&project, target, "a")), [""; 0], "{target}");
+        assert_eq!(
+            reliable_bugs(run(&project, target, "a")),
+            [""; 0],
+            "{target}"
+        );
         project.write("input", "a");
         let replayed = project.cgfuzz(&format!("replay input --target {target}"));
         assert!(!replayed.stdout.contains("abort"), "{}", replayed.stdout);
@@ -345,7 +343,7 @@ fn data_beside_the_source_is_found_from_the_programs_path() {
             return 0; }";
     project.write("src/t.c", [HEADERS, code].concat());
     assert_eq!(
-        bugs(run(&project, "src/t.c --input stdin", "aR")),
+        reliable_bugs(run(&project, "src/t.c --input stdin", "aR")),
         ["abort in main"]
     );
 }

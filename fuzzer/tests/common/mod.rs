@@ -161,6 +161,12 @@ impl Project {
         assert_eq!(self.leftovers(), Vec::<PathBuf>::new());
     }
 
+    /// Runs plain gcc. `line` is split at spaces.
+    #[track_caller]
+    pub fn gcc(&self, line: &str) {
+        Ran::of(self.program("gcc").args(line.split(' '))).expect(0);
+    }
+
     /// Writes `NAME.c` and builds it as `NAME`.
     pub fn build(&self, name: &str, source: &str, options: &str) {
         self.write(&format!("{name}.c"), source);
@@ -230,6 +236,17 @@ impl Ran {
         let mut findings = self.findings();
         assert_eq!(findings.len(), 1, "{}\n{}", self.stdout, self.stderr);
         findings.remove(0)
+    }
+
+    /// Each finding as `class in function`, sorted.
+    #[track_caller]
+    pub fn bugs(&self) -> Vec<String> {
+        let describe = |finding: &Value| {
+            format!("{} in {}", finding["class"], finding["function"]).replace('"', "")
+        };
+        let mut bugs: Vec<_> = self.findings().iter().map(describe).collect();
+        bugs.sort();
+        bugs
     }
 
     /// One text field of every finding, sorted.

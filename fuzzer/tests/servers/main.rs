@@ -36,10 +36,6 @@ fn built(project: Project, options: &str) -> Project {
     project
 }
 
-fn compile(project: &Project, line: &str) {
-    Ran::of(project.program("gcc").args(line.split(' '))).expect(0);
-}
-
 fn write_messages(project: &Project, name: &str, messages: &[&str]) {
     project.write(name, messages.join("~~next~~\n"));
 }
@@ -49,17 +45,6 @@ fn replay(project: &Project, messages: &[&str], target: &str) -> Ran {
     project.cgfuzz(&format!(
         "replay input --json --input socket --target {target}"
     ))
-}
-
-/// Each finding as `class in function`, sorted.
-#[track_caller]
-fn bugs(ran: &Ran) -> Vec<String> {
-    let describe = |finding: &serde_json::Value| {
-        format!("{} in {}", finding["class"], finding["function"]).replace('"', "")
-    };
-    let mut bugs: Vec<_> = ran.findings().iter().map(describe).collect();
-    bugs.sort();
-    bugs
 }
 
 /// The exchange of a replay, as one line.
@@ -77,7 +62,7 @@ fn exchange(ran: &Ran) -> String {
 #[track_caller]
 fn assert_overflows(project: &Project, target: &str) {
     let ran = replay(project, OVERFLOW, target).expect(1);
-    assert_eq!(bugs(&ran), ["heap-buffer-overflow in set_name"], "{target}");
+    assert_eq!(ran.bugs(), ["heap-buffer-overflow in set_name"], "{target}");
     let ending = r">LOGIN\n <welcome\n >NAP\n <done\n >NAME a-very-long-name\n";
     assert!(
         exchange(&ran).ends_with(ending),
@@ -92,29 +77,29 @@ fn a_server_is_recognised_and_its_bug_is_no_timeout() {
     project.write("seed", "LOGIN\nNAME a-very-long-name\n");
     let ran = project.cgfuzz("run --target lines.c --seeds seed --iterations 200 --json");
     let ran = ran.expect(1).says("it waits for a client");
-    assert_eq!(bugs(&ran), ["heap-buffer-overflow in set_name"]);
+    assert_eq!(ran.bugs(), ["heap-buffer-overflow in set_name"]);
 
     // It is told to read stdin, so it is fuzzed in vain, and that is said.
     let line = "run --target lines.c --input stdin --iterations 20 --crashes other --json";
     let ran = project.cgfuzz(line).expect(2).says("--input socket");
-    assert_eq!(bugs(&ran), [""; 0]);
+    assert_eq!(ran.bugs(), [""; 0]);
     project.assert_nothing_is_left();
 }
 
 #[test]
 fn a_thread_may_wait_for_every_signal_and_another_may_crash_after_the_reply() {
     let project = with_sources(Project::new());
-    compile(&project, "-g threads.c -o threads -pthread");
+    project.gcc("-g threads.c -o threads -pthread");
     let ran = replay(&project, &["a", "b"], "./threads").expect(0);
     assert!(exchange(&ran).starts_with(">a <ok >b <ok"));
     let ran = replay(&project, &["a", "W"], "./threads").expect(1);
-    assert_eq!(bugs(&ran), ["null-dereference in work"]);
+    assert_eq!(ran.bugs(), ["null-dereference in work"]);
 }
 
 #[test]
 fn a_server_that_cannot_be_served_is_an_error_and_no_timeout() {
     let project = with_sources(Project::new());
-    compile(&project, "-static -w lines.c -o lines");
+    project.gcc("-static -w lines.c -o lines");
     let ran = project.cgfuzz("run --target ./lines --timeout 0.2 --iterations 10");
     ran.expect(2)
         .says("only waits on a socket")
@@ -225,7 +210,7 @@ fn every_style_of_server_is_served() {
     let project = built(Project::new(), "-- -D_FORTIFY_SOURCE=2");
     assert_every_style_is_served(&project);
     let ran = replay(&project, &["LOGIN", "", "CRASH"], "./styles -- new-udp").expect(1);
-    assert_eq!(bugs(&ran), ["null-dereference in crash"]);
+    assert_eq!(ran.bugs(), ["null-dereference in crash"]);
 }
 
 #[test]
@@ -269,10 +254,7 @@ fn servers_on_event_libraries_are_served() {
 #[test]
 fn a_stripped_server_that_others_built_is_served() {
     let project = with_sources(Project::new());
-    compile(
-        &project,
-        "-O2 -D_FORTIFY_SOURCE=2 -s -w styles.c -o styles -pthread",
-    );
+    project.gcc("-O2 -D_FORTIFY_SOURCE=2 -s -w styles.c -o styles -pthread");
     for style in ["select", "poll", "epoll", "forks", "daemon-pool", "udp"] {
         write_messages(&project, "seed", &["LOGIN", "CRASH"]);
         let line = format!(
@@ -291,10 +273,7 @@ fn a_stripped_server_that_others_built_is_served() {
 #[cfg(target_arch = "x86_64")]
 fn a_stripped_server_is_searched_by_breakpoints() {
     let project = with_sources(Project::new());
-    compile(
-        &project,
-        "-O2 -s -w -DONE_BUG -DABORTS styles.c -o styles -pthread",
-    );
+    project.gcc("-O2 -s -w -DONE_BUG -DABORTS styles.c -o styles -pthread");
     // The first is forked at its wait, the second forks for each client, and the third is started anew.
     for style in ["epoll", "forks", "daemon-pool"] {
         write_messages(&project, "seed", &["LOGIN", "aaaaaaaa"]);
@@ -343,7 +322,7 @@ fn the_search_sees_into_a_process_for_each_client_and_inputs_share_nothing() {
             "run --target ./styles --input socket --seed HELP --iterations 4000 --name {style} --crashes {style} --json -- {style}"
         );
         assert_eq!(
-            bugs(&project.cgfuzz(&line).expect(1)),
+            project.cgfuzz(&line).expect(1).bugs(),
             ["abort in set_name"],
             "{style}"
         );
@@ -424,7 +403,7 @@ fn a_server_reaches_no_other_and_spares_the_files_of_a_running_one() {
 #[ignore = "needs gdb"]
 fn gdb_stops_at_the_fault_in_any_process_of_a_server() {
     let project = built(Project::new(), "--");
-    compile(&project, "-g -w styles.c -o plain -pthread");
+    project.gcc("-g -w styles.c -o plain -pthread");
     write_messages(&project, "input", &["LOGIN\n", "CRASH\n"]);
     for target in [
         "./styles -- blocking",
