@@ -206,6 +206,47 @@ fn a_crash_is_found_whatever_the_programs_handler_does_with_it() {
     assert_both_find(&Project::new(), GIVING_UP, "", "aABCDEFG", &GIVEN_UP);
 }
 
+/// A sent signal has the sender's process id where a fault has its address. Here that id is 7, as in a container.
+const SENDING: &str = "#include <sys/syscall.h>
+    static int *volatile nothing; static int way;
+    BUG sends(void) {
+        siginfo_t info = {.si_signo = SIGSEGV, .si_code = SI_QUEUE}; info.si_pid = 7;
+        syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), SIGSEGV, &info); way = 0;
+    }
+    static void again(int number) { signal(number, SIG_DFL); if (way == 'N') raise(number); else sends(); if (way == 'X') _exit(1); }
+    BUG null(void) { exit(*nothing); } BUG wild(void) { *(volatile int *)0x10000 = 1; } BUG leaves(void) { *(volatile int *)0x20000 = 1; }
+    static void start(void) {}
+    static void take(int c) {
+        way = c;
+        if (c == 'S') sends();
+        if (c != 'a') signal(SIGSEGV, again);
+        if (c == 'N') null(); if (c == 'W') wild(); if (c == 'X') leaves();
+    }";
+
+#[test]
+fn a_sent_signal_is_no_null_dereference_and_does_not_replace_a_fault() {
+    let project = Project::new();
+    project.write("t.c", [HEADERS, SENDING, MAIN].concat());
+    for sanitizers in ["address", "none"] {
+        let target = format!("t.c --input stdin --sanitize {sanitizers}");
+        let ran = run(&project, &target, "aNSWX");
+        let messages = ran.each("message").join("\n");
+        for address in ["0x0", "0x10000", "0x20000"] {
+            assert!(
+                messages.contains(&format!("address {address}")),
+                "{messages}"
+            );
+        }
+        let expected = [
+            "null-dereference in null",
+            "segv in leaves",
+            "segv in sends",
+            "segv in wild",
+        ];
+        assert_eq!(reliable_bugs(ran), expected, "{sanitizers}");
+    }
+}
+
 const BLOCKING: &str = "static int *volatile nothing;\nvoid start(void) {}\n\
     BUG reads(void) { exit(*nothing); }\nBUG writes(void) { *nothing = 1; }\n\
     void take(int c) { sigset_t all; sigfillset(&all);\n\

@@ -159,6 +159,25 @@ fn the_runtimes_reports_have_their_classes() {
 }
 
 #[test]
+fn the_process_id_in_a_raised_signal_is_no_null_address() {
+    for top in [
+        "__pthread_kill_implementation nptl/pthread_kill.c:44",
+        "__GI_raise ../sysdeps/posix/raise.c:26",
+        "kill (/lib/libc.so.6+0x1)",
+    ] {
+        let log = own_report(
+            "SEGV on unknown address 0x000000000007",
+            &[top, "step /s/a.c:3"],
+        );
+        assert_is(
+            &log.replace("cgfuzz", "AddressSanitizer"),
+            "segv",
+            Some("step"),
+        );
+    }
+}
+
+#[test]
 fn last_words_and_their_abort_are_one_report() {
     let abort = own_report(
         "ABRT on unknown address 0x1",

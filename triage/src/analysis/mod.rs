@@ -13,6 +13,7 @@ mod names;
 mod origin;
 mod other_stacks;
 mod rethrow;
+mod sent_signal;
 mod severity;
 mod signature;
 mod site;
@@ -237,6 +238,7 @@ impl Analyzer {
             self.symbolizer.symbolize(stack);
         }
         abort::explain(&mut report);
+        sent_signal::ignore_address(&mut report);
         rethrow::move_to_origin(&mut report, &mut self.rules);
         if report.explicit && !self.is_raised_by_the_program(&report) {
             // A library raised this. One call to it may fail in several ways, and is still one bug.

@@ -50,6 +50,13 @@ void cgfuzz_leave_failed_unwinding(void) {
   if (unwinding_thread == syscall(SYS_gettid)) __builtin_longjmp(after_unwinding, 1);
 }
 
+/* A handler of the program's may have raised its signal again. If that one were let in, it would be reported in place
+   of the fault. */
+static void discard_pending(uint64_t signals) {
+  const struct timespec no_wait = {0, 0};
+  while (syscall(SYS_rt_sigtimedwait, &signals, NULL, &no_wait, sizeof signals) > 0) {}
+}
+
 static void cgfuzz_unwind(int limit) {
   static uint64_t mask;
   const uint64_t faults = 1 << (SIGSEGV - 1) | 1 << (SIGBUS - 1);
@@ -57,6 +64,7 @@ static void cgfuzz_unwind(int limit) {
   frame_count = 0;
   frame_limit = limit;
   if (cgfuzz_crashing_thread != syscall(SYS_gettid)) return (void)_Unwind_Backtrace(cgfuzz_take_frame, NULL);
+  discard_pending(faults);
   syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &faults, &mask, sizeof mask);
   unwinding_thread = cgfuzz_crashing_thread;
   if (!__builtin_setjmp(after_unwinding)) _Unwind_Backtrace(cgfuzz_take_frame, NULL);

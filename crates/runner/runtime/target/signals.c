@@ -136,6 +136,8 @@ static void cgfuzz_report_fatal(struct delivery signal) {
   cgfuzz_has_unmended_fault = false;
   const int number = signal.number;
   if (!sanitizer_handlers[number]) undo_wild_call(signal);
+  /* A signal that was sent has the sender's process id in place of an address, and a small id would pass for null. */
+  if ((number == SIGSEGV || number == SIGBUS) && signal.info->si_code <= 0) signal.info->si_addr = (void *)UINTPTR_MAX;
   const bool near_null = signal.info->si_code != SI_KERNEL && (uintptr_t)signal.info->si_addr < 4096;
   cgfuzz_begin_crash((uint64_t)number * 2 + (number == SIGSEGV && near_null));
   cgfuzz_flush_stdout();
