@@ -43,6 +43,29 @@ fn assert_problem(document: &Value, words: &str) {
 }
 
 #[test]
+fn edges_that_depend_on_chance_neither_hide_a_reaction_nor_pass_for_one() {
+    let project = Project::new();
+    // No two runs are alike.
+    let tosses = "if (*coin++ & 1) sink++;\n".repeat(32);
+    let unreached = format!(
+        "if (getenv(\"NOT_SET\")) {{ {} }}\n",
+        "if (sink & 1) sink++;".repeat(99)
+    );
+    let chance =
+        format!("char coins[32], *coin = coins; getentropy(coins, 32);\n{tosses}{unreached}");
+    for (reaction, status) in [("if (size && data[0] == 'b') sink = 1;", 0), ("", 2)] {
+        project.build(
+            "t",
+            &harness(&format!("{chance}{reaction}")),
+            "--sanitize none",
+        );
+        // Too few inputs run for the search to show by itself that the target reacts.
+        let ran = project.cgfuzz("run --target t --seed a --iterations 0 --timeout 60 --json");
+        assert_eq!(ran.expect(status).json()["problem"].is_null(), status == 0);
+    }
+}
+
+#[test]
 fn a_target_that_ignores_or_refuses_every_input_does_not_pass() {
     let project = Project::new();
     let lazy = "static int has_run; if (!has_run) has_run = sink = 1; if (!getenv(\"NOT_SET\")) return 0;\n";

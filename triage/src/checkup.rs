@@ -52,11 +52,11 @@ pub fn sample_findings(store: &Store, build: &str) -> Result<Vec<Vec<u8>>> {
 
 /// Makes two different inputs of each length, so that a program which reacts to the content can be told from
 /// one which reacts only to the length.
-fn made_up_inputs() -> impl Iterator<Item = Vec<u8>> {
+fn made_up_pairs() -> impl Iterator<Item = [Vec<u8>; 2]> {
     let patterns: [&[u8]; 2] = [b"a1 {\"b\":[2,<c>]}\n", b"\x89\xff\x01\x7f0"];
     let pair =
         move |size| patterns.map(|pattern| pattern.iter().copied().cycle().take(size).collect());
-    MADE_UP_SIZES.into_iter().flat_map(pair).chain([Vec::new()])
+    MADE_UP_SIZES.into_iter().map(pair)
 }
 
 /// Runs `samples`, and then inputs of its own, until one shows that the input matters to the program.
@@ -97,8 +97,9 @@ pub fn program(
     let mut seen = Vec::new();
     let mut hangs = 0;
     // The empty input goes last, since many programs return early on it without running the code under test.
-    let samples = samples.iter().filter(|input| !input.is_empty()).cloned();
-    for input in samples.chain(made_up_inputs()) {
+    let samples = samples.iter().filter(|input| !input.is_empty());
+    let made_up = made_up_pairs().flatten().chain([Vec::new()]);
+    for input in samples.clone().cloned().chain(made_up) {
         if hangs == MAX_HANGS {
             break;
         } else if started.elapsed() > TIME.max(timeout * 8) {
@@ -116,7 +117,32 @@ pub fn program(
             return Ok(None);
         }
     }
-    Ok(health::of_program(&seen, expectation))
+    let problem = health::of_program(&seen, expectation);
+    let is_unsteady = seen
+        .iter()
+        .any(|run| run.trace.is_none() || run.comparisons.is_none());
+    let is_in_doubt = is_unsteady && matches!(problem, Some(Problem::Inert { .. }));
+    if is_in_doubt && reacts_despite_chance(&mut session, samples)? {
+        return Ok(None);
+    }
+    Ok(problem)
+}
+
+/// Whether the content of an input matters to a program whose edges or comparisons also depend on chance.
+fn reacts_despite_chance<'a>(
+    session: &mut Session,
+    samples: impl Iterator<Item = &'a Vec<u8>>,
+) -> Result<bool> {
+    let timeout = session.limits().timeout;
+    let started = Instant::now();
+    let with_inverse = |input: &Vec<u8>| [input.clone(), input.iter().map(|byte| !byte).collect()];
+    let pairs = made_up_pairs().chain(samples.map(with_inverse));
+    for [one, other] in pairs.take_while(|_| started.elapsed() < TIME) {
+        if session.tells_apart([&one, &other], timeout)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The problem, if the code under test has no edge counters. gcov's lines guide a search without them.

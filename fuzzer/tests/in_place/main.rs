@@ -183,8 +183,7 @@ fn edges_that_depend_on_chance_or_on_addresses_do_not_end_the_mode() {
     let main = "int main(void) { char byte; getentropy(&byte, 1); kept = malloc(8);\n\
         if (byte & 1) sink = 1;\nif ((size_t)kept & 32) sink = 2;\nif (getchar() == 'b') sink = 3; }";
     project.build("t", &format!("{HEADERS}{main}"), "--sanitize address");
-    // The check of health goes by the traces that two runs share, and here that is a matter of chance.
-    let ran = search(&project, "--iterations 3000 --allow-inert").expect(0);
+    let ran = search(&project, "--iterations 3000").expect(0);
     assert!(
         ran.json()["in_place"]["fork_reason"].is_null(),
         "{}",

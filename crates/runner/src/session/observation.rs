@@ -1,5 +1,6 @@
 //! Records all that can be observed of one run, to tell whether a program reacts to its input.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,8 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use super::{Fate, Leaks, RunRequest, Session};
 
 const LONGEST_COMPLAINT: usize = 200;
+/// Chance alone gives one of two inputs an edge in all of this many runs, and the other in none, once in 4 billion times.
+const TELLING_RUNS: usize = 16;
 /// Inputs of several kinds, of which a program is likely to treat some differently.
 pub(super) const PROBES: [&[u8]; 4] = [
     b"a",
@@ -83,6 +86,42 @@ impl Session {
             has_read: again.has_read || read_file,
             ..first
         })
+    }
+
+    /// Whether one of the inputs has an edge or a comparison in each of its runs that the other has in none. This
+    /// also holds up for a program whose runs of one input are never quite alike.
+    pub fn tells_apart(&mut self, inputs: [&[u8]; 2], timeout: Duration) -> Result<bool> {
+        let mut own = [HashSet::new(), HashSet::new()];
+        for round in 0..TELLING_RUNS {
+            // The inputs take turns, so that what changes with the time belongs to neither.
+            let Some(first) = self.signs(inputs[0], timeout)? else {
+                return Ok(false);
+            };
+            let Some(second) = self.signs(inputs[1], timeout)? else {
+                return Ok(false);
+            };
+            for (own, only_here) in own.iter_mut().zip([&first - &second, &second - &first]) {
+                *own = if round == 0 {
+                    only_here
+                } else {
+                    &*own & &only_here
+                };
+            }
+            if own.iter().all(HashSet::is_empty) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// A hash for each edge and each comparison of one run, unless it fails.
+    fn signs(&mut self, input: &[u8], timeout: Duration) -> Result<Option<HashSet<u64>>> {
+        let run = self.observe_once(input, timeout)?;
+        let has_signs = run.trace.is_some() && run.ending != InputEnd::Failed;
+        Ok(has_signs.then(|| {
+            let comparisons = self.comparisons().into_iter().map(hash);
+            self.trace().map(hash).chain(comparisons).collect()
+        }))
     }
 
     fn observe_once(&mut self, input: &[u8], timeout: Duration) -> Result<Observation> {
