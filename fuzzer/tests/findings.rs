@@ -181,6 +181,40 @@ fn an_overflow_into_several_freed_blocks_is_not_a_bug_for_each() {
 }
 
 #[test]
+fn leaks_that_the_c_library_allocates_have_their_places_and_one_stored_without_keeps_its_id() {
+    let project = Project::new();
+    let reader = |name: &str| {
+        format!(
+            "__attribute__((noinline)) static void {name}(void) {{ char *line = 0; size_t size = 0;
+             FILE *file = fmemopen(\"{name}\", 4, \"r\"); getline(&line, &size, file); fclose(file); line = 0; }}\n"
+        )
+    };
+    let body = harness("if (size && data[0] == 'H') head();\nif (size && data[0] == 'B') body();");
+    project.build(
+        "t",
+        &format!(
+            "#include <stdio.h>\n{}{}{body}",
+            reader("head"),
+            reader("body")
+        ),
+        "",
+    );
+    let search = "run --target t --seed a --iterations 0 --timeout 20 --json";
+    let ran = project.cgfuzz(&format!("{search} --seed H --crashes new --corpus one"));
+    assert_eq!(ran.expect(1).bugs(), ["memory-leak in head"]);
+
+    let mut without_unwinding = project.command(&format!("{search} --seed H"));
+    let stored =
+        Ran::of(without_unwinding.env("ASAN_OPTIONS", "fast_unwind_on_malloc=1")).expect(1);
+    let again = project.cgfuzz("triage --json").expect(1);
+    assert_eq!(again.each("id"), stored.each("id"));
+    project.write("inputs/other", "B");
+    let both = project.cgfuzz("triage --import inputs --json").expect(1);
+    assert_eq!(both.bugs(), ["memory-leak in body", "memory-leak in head"]);
+    assert!(both.each("id").contains(&stored.each("id")[0]));
+}
+
+#[test]
 fn a_target_that_is_gone_can_be_forgotten() {
     let project = with_two_findings();
     fs::rename(project.path("t"), project.path("old")).unwrap();

@@ -79,6 +79,9 @@ pub struct Diagnosis {
     /// bounds can land in a freed block, so the two may be one bug.
     #[serde(skip)]
     pub(crate) overflow_id: Option<String>,
+    /// For a leak whose stack needed full unwinding, the id that it has without that.
+    #[serde(skip)]
+    pub(crate) placeless_id: Option<String>,
     /// The first signature scheme may have given this bug another id.
     #[serde(skip)]
     pub(crate) may_differ_in_first_scheme: bool,
@@ -271,6 +274,7 @@ impl Analyzer {
             id,
             aliases: alias.into_iter().collect(),
             overflow_id,
+            placeless_id: None,
             may_differ_in_first_scheme,
             third_scheme_id,
             class: report.class.clone(),
@@ -321,6 +325,11 @@ impl Diagnosis {
 
     pub(crate) fn sanitizer(&self) -> Option<Sanitizer> {
         sanitizer_named(self.sanitizer.as_deref()?)
+    }
+
+    /// Whether its id is made of the program's own code, and not only of a library's.
+    pub(crate) fn has_own_frame(&self) -> bool {
+        self.site.places.iter().any(Place::is_own)
     }
 
     /// The functions that its id is made of.

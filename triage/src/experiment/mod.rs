@@ -1,5 +1,6 @@
 //! Runs cases on a target and says what each one showed, in the same way for programs and services.
 
+mod leaks;
 mod program;
 mod service;
 
@@ -41,7 +42,8 @@ pub fn open(subject: &Subject<AnyTarget>, analyzer: &SharedAnalyzer) -> Box<dyn 
     let analyzer = analyzer.clone();
     match subject.target.clone() {
         AnyTarget::Program(target) => {
-            Box::new(program::ProgramExperiment::new(*target, limits, analyzer))
+            let program = program::ProgramExperiment::new(*target, limits, analyzer);
+            Box::new(leaks::WithLeakPlaces::new(program))
         }
         AnyTarget::Service(service) => Box::new(service::ServiceExperiment {
             service,

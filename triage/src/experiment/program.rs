@@ -22,6 +22,7 @@ pub(super) struct ProgramExperiment {
     limits: Limits,
     analyzer: SharedAnalyzer,
     session: Option<(Session, Purpose)>,
+    unwinds_fully: bool,
     /// Whether the last case left its process alive and without a report.
     is_process_reusable: bool,
     /// Whether the target is a cargo-fuzz harness. It is found out at the first failure.
@@ -47,7 +48,7 @@ impl Experiment for ProgramExperiment {
             Some((session, started_for)) if started_for == purpose && !options.is_from_scratch => {
                 session
             }
-            _ => Session::start(&self.target, self.limits.clone(), purpose)?,
+            _ => self.start(purpose)?,
         };
         session.set_memory_setup(options.memory);
         if !options.is_quick && !self.silenced.is_empty() {
@@ -99,12 +100,33 @@ impl ProgramExperiment {
             limits,
             analyzer,
             session: None,
+            unwinds_fully: false,
             is_process_reusable: false,
             makes_values: None,
             last_value: None,
             silenced: HashMap::new(),
             diagnosed: HashMap::new(),
         }
+    }
+
+    /// The same experiment, with allocations' stacks that go on through code without frame pointers.
+    pub fn with_full_unwinding(&self) -> Self {
+        Self {
+            unwinds_fully: true,
+            ..Self::new(
+                self.target.clone(),
+                self.limits.clone(),
+                self.analyzer.clone(),
+            )
+        }
+    }
+
+    fn start(&self, purpose: Purpose) -> Result<Session> {
+        let mut session = Session::start(&self.target, self.limits.clone(), purpose)?;
+        if self.unwinds_fully {
+            session.unwind_allocations_fully();
+        }
+        Ok(session)
     }
 
     fn value_of(&mut self, input: &[u8]) -> Option<String> {

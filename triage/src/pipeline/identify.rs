@@ -67,7 +67,7 @@ fn is_memory_error(diagnosis: &Diagnosis) -> bool {
 /// The diagnosis of a replay that best accounts for what the search has `seen`, if any does.
 fn same_bug<'a>(seen: &Diagnosis, replayed: &'a [Diagnosis]) -> Option<&'a Diagnosis> {
     let tests: [&dyn Fn(&Diagnosis) -> bool; 4] = [
-        &|again| again.id == seen.id,
+        &|again| again.id == seen.id || again.placeless_id.as_ref() == Some(&seen.id),
         &|again| again.line.is_some() && (&again.file, again.line) == (&seen.file, seen.line),
         &|again| {
             again.class().is_over_limit() && seen.class().is_over_limit()

@@ -110,6 +110,7 @@ impl Index {
     pub fn find(&self, diagnosis: &Diagnosis) -> Option<&str> {
         self.find_by(&diagnosis.id, &diagnosis.aliases, diagnosis.line)
             .or_else(|| self.find_stray_access(diagnosis))
+            .or_else(|| self.find_placeless_leak(diagnosis))
             .or_else(|| Some(self.own_id(self.oracle_aliases.get(&diagnosis.id)?)))
             .or_else(|| {
                 let mut outlines = self.outlines.iter();
@@ -124,6 +125,14 @@ impl Index {
         self.use_after_free_by_stack
             .get(&stack_key(&diagnosis.stack))
             .map(String::as_str)
+    }
+
+    /// Matches a leak to one that was stored without a place. The first to match gives that finding an alias, and
+    /// leaks at other places are then findings of their own.
+    fn find_placeless_leak(&self, diagnosis: &Diagnosis) -> Option<&str> {
+        let id = self.exact.get(diagnosis.placeless_id.as_ref()?)?;
+        let own_ids = self.exact.values().filter(|other| *other == id);
+        (own_ids.count() == 1).then_some(id)
     }
 
     /// The id of the local finding that is the same bug as a record from another crash directory or machine.

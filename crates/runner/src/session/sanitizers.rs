@@ -35,6 +35,7 @@ pub(crate) struct ProgramFacts {
     pub built_in_options: [String; BUILT_IN_TEXTS],
     pub leaks_at_start: bool,
     pub needs_full_quarantine: bool,
+    pub needs_full_unwinding: bool,
     pub memory: MemorySetup,
 }
 
@@ -169,6 +170,9 @@ impl SanitizerOptions {
         if !wants_exit_check && !target.is_harness() {
             required += ":detect_leaks=0";
         }
+        if facts.needs_full_unwinding && values("fast_unwind_on_malloc").next().is_none() {
+            required += ":fast_unwind_on_malloc=0";
+        }
         for (variable, chosen) in VARIABLES.into_iter().zip(&chosen) {
             let ours = match variable {
                 "ASAN_OPTIONS" => &asan_defaults,
@@ -255,6 +259,13 @@ impl SanitizerOptions {
 }
 
 impl Session {
+    /// Makes the stacks of allocations go on through code without frame pointers, which is much slower. The
+    /// target restarts.
+    pub fn unwind_allocations_fully(&mut self) {
+        self.facts.needs_full_unwinding = true;
+        self.restart();
+    }
+
     /// Runs the next inputs under this setup. The target restarts if it had another.
     pub fn set_memory_setup(&mut self, setup: MemorySetup) {
         if self.facts.memory != setup {
