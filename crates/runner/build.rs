@@ -27,7 +27,6 @@ const IN_TARGET: &[&str] = &[
     "socket/stand_ins",
     "socket/supervisor",
     "socket/tasks",
-    "socket/text",
     "socket/turn",
     "socket/unasked",
     "socket/waits",
@@ -57,6 +56,7 @@ const IN_TARGET: &[&str] = &[
     "target/signals",
     "target/stdin",
     "target/stdout",
+    "target/text",
     "target/undefined",
 ];
 /// A `main` without a fork.

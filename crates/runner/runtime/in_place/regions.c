@@ -37,15 +37,6 @@ static struct cgfuzz_range segment_range(const struct dl_phdr_info *module, cons
   return range_at((void *)(module->dlpi_addr + segment->p_vaddr), segment->p_memsz);
 }
 
-static bool contains_text(const char *text, const char *part) {
-  for (; *text; text++) {
-    size_t same = 0;
-    while (part[same] && text[same] == part[same]) same++;
-    if (!part[same]) return true;
-  }
-  return false;
-}
-
 static int find_sanitizer_code(struct dl_phdr_info *module, size_t size, void *unused) {
   (void)size, (void)unused;
   for (const ElfW(Phdr) *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++)
@@ -73,12 +64,6 @@ void cgfuzz_add_block_region(struct cgfuzz_range block) {
 
 /* ---- Mappings ---- */
 
-static uintptr_t read_hex(const char **text) {
-  uintptr_t number = 0;
-  for (char digit; (digit = *(*text)++) != '-' && digit != ' ';) number = number << 4 | (uintptr_t)(digit <= '9' ? digit - '0' : digit - 'a' + 10);
-  return number;
-}
-
 /* The stack's mapping grows, so all that it may come to hold is added. */
 static void add_stack(uintptr_t top, uintptr_t lowest) {
   struct rlimit limit = {DEEPEST_STACK, 0};
@@ -92,11 +77,13 @@ static void add_stack(uintptr_t top, uintptr_t lowest) {
 /* A line reads `START-END rw-p OFFSET DEVICE INODE PATH`. */
 static void add_mapping(const char *line) {
   struct cgfuzz_range range;
-  range.start = read_hex(&line);
-  range.end = read_hex(&line);
+  range.start = cgfuzz_take_number(&line, 16);
+  line++;
+  range.end = cgfuzz_take_number(&line, 16);
+  line++;
   if (cgfuzz_holds(range, (uintptr_t)__libc_stack_end)) add_stack(range.end, range.start);
   else if (!cgfuzz_has_sanitizer_heap() && line[0] == 'r' && line[1] == 'w' && line[3] == 'p')
-    cgfuzz_add_region(range, CGFUZZ_DATA, contains_text(line, " 00:00 0 "));
+    cgfuzz_add_region(range, CGFUZZ_DATA, cgfuzz_after_text(line, " 00:00 0 ") != NULL);
 }
 
 static void add_mappings(void) {
@@ -144,7 +131,7 @@ static void exempt_linked_sanitizer(const struct dl_phdr_info *program) {
 static int add_module(struct dl_phdr_info *module, size_t size, void *unused) {
   (void)size, (void)unused;
   const ElfW(Phdr) *const end = module->dlpi_phdr + module->dlpi_phnum;
-  bool has_sanitizer = contains_text(module->dlpi_name, "/libubsan.so");
+  bool has_sanitizer = cgfuzz_after_text(module->dlpi_name, "/libubsan.so") != NULL;
   struct cgfuzz_range read_only = {0};
   for (const ElfW(Phdr) *segment = module->dlpi_phdr; segment < end; segment++) {
     has_sanitizer |= segment->p_type == PT_LOAD && segment_range(module, segment).start == cgfuzz_sanitizer_code.start;

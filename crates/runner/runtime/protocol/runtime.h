@@ -334,6 +334,16 @@ void cgfuzz_flush_stdout(void);
 void cgfuzz_flush_stdout_at_failure(void);
 void cgfuzz_show_output(void);
 
+/* text.c */
+char *cgfuzz_put_text(char *end, const volatile char *text);
+char *cgfuzz_put_number(char *end, uint64_t number);
+const char *cgfuzz_after_prefix(const char *text, const char *prefix);
+const char *cgfuzz_after_text(const char *text, const char *wanted);
+bool cgfuzz_is_same_text(const char *one, const char *other);
+uint64_t cgfuzz_take_number(const char **text, unsigned base);
+bool cgfuzz_read_text(const char *path, char *text, size_t size);
+bool cgfuzz_for_each_number_in(const char *folder, void (*visit)(int number, void *argument), void *argument);
+
 /* undefined.c */
 void cgfuzz_watch_undefined(void);
 void cgfuzz_silence_known_undefined(void);

@@ -93,16 +93,6 @@ static inline int cgfuzz_refuse(int error) {
 
 static inline pid_t cgfuzz_own_pid(void) { return (pid_t)syscall(SYS_getpid); }
 
-/* text.c */
-char *cgfuzz_put_text(char *end, const volatile char *text);
-char *cgfuzz_put_number(char *end, uint64_t number);
-const char *cgfuzz_after_prefix(const char *text, const char *prefix);
-const char *cgfuzz_after_text(const char *text, const char *wanted);
-bool cgfuzz_is_same_text(const char *one, const char *other);
-uint64_t cgfuzz_take_number(const char **text, unsigned base);
-bool cgfuzz_read_text(const char *path, char *text, size_t size);
-bool cgfuzz_for_each_number_in(const char *folder, void (*visit)(int number, void *argument), void *argument);
-
 /* next.c: the definitions that the program would have got without ours. */
 #define CGFUZZ_SOCKET_FUNCTIONS(X)                                                                 \
   X(6, int, socket, (int, int, int))                                                               \

@@ -100,6 +100,8 @@ impl ModuleBlocks {
 }
 
 impl References {
+    /// This must see all functions before any is read. Each is then decoded again, since to keep the
+    /// instructions would take ten times the size of the code.
     fn of(program: &Program, functions: &[Range<u64>]) -> Self {
         let mut found = Self::default();
         let whole = extent(functions);

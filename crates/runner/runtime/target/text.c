@@ -1,8 +1,10 @@
 /* Text for paths and for the files of /proc, without the C library's heap or a sanitizer's interceptors. */
-#include "socket.h"
+#include "runtime.h"
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* Each `put` returns the new end, where it has left a zero. */
 char *cgfuzz_put_text(char *end, const volatile char *text) {
