@@ -12,13 +12,11 @@ libbz2-dev.
 import argparse
 import contextlib
 import json
-import queue
 import shutil
 import subprocess
 import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -169,23 +167,6 @@ def speed_of_last(lines: Sequence[dict[str, Any]], seconds: float) -> float:
     return float((last["executions"] - first["executions"]) / (last["seconds"] - first["seconds"]))
 
 
-def on_all_cores(jobs: Sequence[Callable[[int], Any]]) -> list[Any]:
-    """Runs each job on a core of its own, and returns their results in order."""
-    free: queue.Queue[int] = queue.Queue()
-    for core in benchlib.cores():
-        free.put(core)
-
-    def run(job: Callable[[int], Any]) -> object:
-        core = free.get()
-        try:
-            return job(core)
-        finally:
-            free.put(core)
-
-    with ThreadPoolExecutor(free.qsize()) as pool:
-        return list(pool.map(run, jobs))
-
-
 def main() -> None:
     parser = benchlib.parser(__doc__, seconds=80)
     parser.add_argument("names", nargs="*", help="of the tools to take, or `chain`; the default is all")
@@ -203,7 +184,7 @@ def main() -> None:
     seeds = range(1, CHAIN_RUNS + 1) if "chain" in arguments.names or not arguments.names else range(0)
     jobs: list[Callable[[int], Any]] = [partial(bench.of_binary, tool) for tool in tools]
     jobs += [partial(bench.of_instrumented, tool) for tool in tools]
-    results = on_all_cores([*jobs, *(partial(bench.solve_chain, seed) for seed in seeds)])
+    results = benchlib.on_all_cores([*jobs, *(partial(bench.solve_chain, seed) for seed in seeds)])
     rows = []
     for tool, (branches, speed, blind) in zip(tools, results, strict=False):
         start, peer = bench.judge(tool, "seeds"), bench.judge(tool, "corpus-instrumented")

@@ -14,7 +14,6 @@ line among apt's sources, cmake, clang and llvm, and AFL++ from peers.sh.
 import argparse
 import json
 import os
-import queue
 import random
 import re
 import shutil
@@ -23,11 +22,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import benchlib
 from benchlib import CLANG, Word
@@ -39,7 +37,6 @@ MEMORY_INPUTS = 10_000_000
 FLAGS = "-O2 -g -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION"
 CMAKE = "cmake -B out -DCMAKE_BUILD_TYPE=None"
 
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -214,22 +211,6 @@ class Bench:
         return [self.tool.name, *counts, len(result["differing"])]
 
 
-def on_all_cores(benches: Sequence[Bench], work: Callable[[Bench, int], Result]) -> list[Result]:
-    free: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for core in benchlib.cores():
-        free.put(core)
-
-    def on_free_core(bench: Bench) -> Result:
-        core = free.get()
-        try:
-            return work(bench, core)
-        finally:
-            free.put(core)
-
-    with ThreadPoolExecutor(len(benchlib.cores())) as pool:
-        return list(pool.map(on_free_core, benches))
-
-
 def largest_target_megabytes(process: int, program: str) -> float:
     """The anonymous memory of the largest descendant that runs `program`."""
     largest = 0.0
@@ -276,10 +257,11 @@ def main() -> None:
     if "same" in parts and not options.compare.exists():
         parser.error(f"{options.compare} does not exist; run `cargo build --release --examples`")
     benches = [Bench(tool, options) for tool in (*TOOLS, SMALL)]
-    on_all_cores(benches, lambda bench, _: bench.prepare())
+    with ThreadPoolExecutor(len(benchlib.cores())) as pool:
+        list(pool.map(Bench.prepare, benches))
 
     if "tools" in parts:
-        ratios, rows = zip(*on_all_cores(benches, Bench.race), strict=True)
+        ratios, rows = zip(*benchlib.on_all_cores([bench.race for bench in benches]), strict=True)
         header = ["Tool", "AFL++", "`--fork`", "In place", "Ratio to AFL++", "AFL++'s branches", "Ours"]
         print(benchlib.table(header, rows))
         print(

@@ -4,15 +4,17 @@ import argparse
 import hashlib
 import json
 import os
+import queue
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 TARGETS = REPOSITORY / "native_targets"
@@ -22,6 +24,7 @@ CLANGXX = CLANG.replace("clang", "clang++")
 ASAN = "symbolize=0:detect_stack_use_after_return=1:max_uar_stack_size_log=16:quarantine_size_mb=8"
 
 Word = str | Path | int | float
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,23 @@ def absolute(path: str) -> Path:
 
 def cores() -> list[int]:
     return sorted(os.sched_getaffinity(0))
+
+
+def on_all_cores(jobs: Sequence[Callable[[int], Result]]) -> list[Result]:
+    """Gives each job a core of its own, and returns their results in order."""
+    free: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for core in cores():
+        free.put(core)
+
+    def on_free_core(job: Callable[[int], Result]) -> Result:
+        core = free.get()
+        try:
+            return job(core)
+        finally:
+            free.put(core)
+
+    with ThreadPoolExecutor(len(cores())) as pool:
+        return list(pool.map(on_free_core, jobs))
 
 
 def pinned(command: Sequence[Word], on: Sequence[int]) -> list[str]:
