@@ -9,7 +9,8 @@ use cgfuzz_base::files;
 use cgfuzz_runner::Spec;
 use cgfuzz_runner::target::python;
 
-use super::options::{Refusal, TargetOptions};
+use super::opening::Refusal;
+use super::options::TargetOptions;
 use super::service::EitherTarget;
 use crate::store::{Command, Store};
 use crate::subject::{AnyTarget, Subject};

@@ -6,6 +6,7 @@ pub mod explain;
 pub mod export;
 pub mod findings;
 pub mod json;
+mod opening;
 pub mod options;
 pub mod project;
 pub mod python;

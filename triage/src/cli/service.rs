@@ -12,7 +12,8 @@ use cgfuzz_http::request::credentials::{Carrier, Credential};
 use cgfuzz_http::service::{Service, ServiceSpec};
 use cgfuzz_runner::Limits;
 
-use super::options::{TargetOptions, refusal};
+use super::opening::refusal;
+use super::options::TargetOptions;
 use crate::store::{Command, Store};
 use crate::subject::{self, AnyTarget, Subject};
 use crate::trust::{self, Part, Trust};
