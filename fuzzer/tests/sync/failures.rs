@@ -1,6 +1,6 @@
 //! Remotes that are wrong, away or stuck.
 
-use crate::common::{Project, Ran};
+use crate::common::Project;
 use crate::{machine, remote, shallow};
 
 #[test]
@@ -82,37 +82,4 @@ fn a_build_without_clouds_says_how_to_get_them() {
         .cgfuzz("sync s3://bucket")
         .expect(2)
         .says("--features cloud");
-}
-
-#[test]
-#[ignore = "needs the feature cloud"]
-fn a_server_that_never_answers_stalls_nothing() {
-    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let machine = machine(&shallow());
-    let mut command = machine.command(
-        "run --target t --seed X --iterations 20000 --json --sync s3://fuzz --sync-timeout 1",
-    );
-    let ran = Ran::of(crate::servers::aim_at(
-        &mut command,
-        silent.local_addr().unwrap().port(),
-    ));
-    let ran = ran.expect(1).says("--sync-timeout").says("not sent: ");
-    assert!(ran.json()["executions"].as_u64() >= Some(20_000));
-    assert_eq!(ran.json()["sync"]["unsent_findings"], 1);
-}
-
-#[test]
-#[ignore = "needs the feature cloud and minio-server"]
-fn refused_keys_are_not_printed() {
-    let (server, project) = (crate::servers::Minio::start(), Project::new());
-    let mut command = project.command("sync s3://fuzz --json");
-    crate::servers::aim_at(&mut command, server.port)
-        .env("AWS_ACCESS_KEY_ID", "hush-id")
-        .env("AWS_SECRET_ACCESS_KEY", "hush-key");
-    let ran = Ran::of(&mut command).expect(2).says("InvalidAccessKeyId");
-    assert!(
-        !ran.stderr.contains("hush") && !ran.stdout.contains("hush"),
-        "{}",
-        ran.stderr
-    );
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::common::{Project, Ran, harness, wait_until};
 use crate::is_word;
-use crate::servers::{Minio, Server, Share};
+use crate::servers::{Server, Share};
 
 /// Each opens a branch, or is a bug, that no search finds by itself.
 const BRANCHES: [&str; 4] = [
@@ -135,7 +135,7 @@ fn assert_all_see_the_same(server: &dyn Server, machines: &[Project], minimizer:
     );
 }
 
-fn converge(server: &mut dyn Server) {
+pub fn converge(server: &mut dyn Server) {
     let machines = ["none", "none", "address"].map(|sanitizers| {
         let machine = Project::new();
         machine.build("t", &source(), &format!("--sanitize {sanitizers}"));
@@ -233,10 +233,4 @@ fn converge(server: &mut dyn Server) {
 #[test]
 fn through_a_directory() {
     converge(&mut Share::start());
-}
-
-#[test]
-#[ignore = "needs the feature cloud, minio-server and curl"]
-fn through_an_s3_server() {
-    converge(&mut Minio::start());
 }

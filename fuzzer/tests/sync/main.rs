@@ -1,5 +1,7 @@
 //! Many machines, through the real binary: each `Project` is a machine with folders of its own.
 
+#[cfg(feature = "cloud")]
+mod cloud;
 #[path = "../common/mod.rs"]
 mod common;
 mod failures;
