@@ -184,7 +184,8 @@ def main() -> None:
     seeds = range(1, CHAIN_RUNS + 1) if "chain" in arguments.names or not arguments.names else range(0)
     jobs: list[Callable[[int], Any]] = [partial(bench.of_binary, tool) for tool in tools]
     jobs += [partial(bench.of_instrumented, tool) for tool in tools]
-    results = benchlib.on_all_cores([*jobs, *(partial(bench.solve_chain, seed) for seed in seeds)])
+    jobs += [partial(bench.solve_chain, seed) for seed in seeds]
+    results = benchlib.on_all_cores(jobs)
     rows = []
     for tool, (branches, speed, blind) in zip(tools, results, strict=False):
         start, peer = bench.judge(tool, "seeds"), bench.judge(tool, "corpus-instrumented")

@@ -38,7 +38,6 @@ FLAGS = "-O2 -g -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION"
 CMAKE = "cmake -B out -DCMAKE_BUILD_TYPE=None"
 
 
-
 @dataclass(frozen=True)
 class Tool:
     name: str
