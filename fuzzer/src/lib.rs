@@ -1,7 +1,7 @@
 //! The `cgfuzz` command. It is a library so that its own parsers can be fuzzed; the stable interface is
 //! the command line and its JSON.
 //!
-//! Imports go one way: `front` -> `ci` -> `search` -> `api` -> `engine`.
+//! Imports go one way: `front` -> `ci`, `draft` -> `search` -> `api` -> `engine`.
 
 mod api;
 mod audit;
@@ -10,6 +10,7 @@ mod cmin;
 mod corpus;
 mod coverage;
 mod dictionary;
+mod draft;
 mod engine;
 mod front;
 mod grammar;

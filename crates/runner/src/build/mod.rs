@@ -12,6 +12,7 @@ mod exports;
 mod fingerprint;
 mod instrument;
 mod keep_alive;
+pub mod library;
 mod linker;
 mod neighbours;
 pub mod oss_fuzz;

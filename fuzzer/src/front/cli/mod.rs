@@ -11,6 +11,7 @@ mod completions;
 mod cov;
 mod env;
 mod fuzz;
+mod harness;
 mod init;
 mod lines;
 mod man;
@@ -52,6 +53,7 @@ pub enum Command {
     Cxx,
     Env(env::Args),
     Cmin(Box<cmin::Args>),
+    Harness(Box<harness::Args>),
     Init(init::Args),
     Ci(Box<ci::Args>),
     Completions(completions::Args),
@@ -79,6 +81,7 @@ pub fn dispatch(command: Command) -> Result<Exit> {
         Command::Cov(args) => cov::run(*args).map(passed),
         Command::Cc | Command::Cxx => anyhow::bail!("`cc` and `c++` must be the first argument"),
         Command::Env(args) => env::run(&args).map(passed),
+        Command::Harness(args) => harness::run(*args).map(passed),
         Command::Init(args) => init::run(&args).map(passed),
         Command::Ci(args) => ci::run(&args),
         Command::Completions(args) => completions::run(&args).map(passed),
