@@ -89,7 +89,8 @@ fn read_symbols(module: &PathBuf) -> Symbols {
         let functions = elf
             .symbols()
             .filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition());
-        let named = functions.filter_map(|symbol| Some((symbol.address(), symbol.name().ok()?.into())));
+        let named =
+            functions.filter_map(|symbol| Some((symbol.address(), symbol.name().ok()?.into())));
         Some(named.collect())
     });
     let mut symbols: Symbols = read.unwrap_or_default();

@@ -25,7 +25,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use cgfuzz_base::console::Console;
 use cgfuzz_base::error::Context;
 use cgfuzz_runner::build::project::Project;
 use drafter::Drafter;
@@ -51,8 +50,8 @@ pub struct DraftOptions {
     pub rng_seed: u64,
 }
 
-pub fn run(options: &DraftOptions, console: &mut Console) -> Result<Outcome> {
-    let progress = Progress::new(options.time, console);
+pub fn run(options: &DraftOptions) -> Result<Outcome> {
+    let progress = Progress::new(options.time);
     output::check_folder(&options.output)?;
     let scratch = tempfile::Builder::new().prefix("cgfuzz-drafts-").tempdir();
     let scratch = scratch.to("make a folder in", std::env::temp_dir())?;
@@ -72,7 +71,7 @@ struct Job<'a> {
     seeds: Vec<Input>,
     /// A folder that is removed at the end.
     scratch: PathBuf,
-    progress: Progress<'a>,
+    progress: Progress,
 }
 
 impl Job<'_> {

@@ -9,22 +9,22 @@ use cgfuzz_base::locking::lock;
 use cgfuzz_base::text::plural;
 use cgfuzz_base::{Cancel, interrupts};
 
-pub struct Progress<'a> {
+pub struct Progress {
     started: Instant,
     time: Duration,
     interrupt: Cancel,
-    console: Mutex<&'a mut Console>,
+    console: Mutex<Console>,
     tried: AtomicUsize,
     edges: AtomicUsize,
 }
 
-impl<'a> Progress<'a> {
-    pub fn new(time: Duration, console: &'a mut Console) -> Self {
+impl Progress {
+    pub fn new(time: Duration) -> Self {
         Self {
             started: Instant::now(),
             time,
             interrupt: interrupts::listen(),
-            console: Mutex::new(console),
+            console: Mutex::new(Console::new()),
             tried: AtomicUsize::new(0),
             edges: AtomicUsize::new(0),
         }

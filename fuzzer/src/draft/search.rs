@@ -65,7 +65,12 @@ impl<Draft> Leader<Draft> {
     fn new(tried: Tried<Draft>) -> Self {
         Self {
             sample: sample_of(&tried.trial),
-            known: tried.trial.failures.iter().map(|failed| failed.key).collect(),
+            known: tried
+                .trial
+                .failures
+                .iter()
+                .map(|failed| failed.key)
+                .collect(),
             tried,
             tries: HashMap::new(),
             has_plateaued: false,
@@ -198,7 +203,13 @@ impl<D: Drafter> Search<'_, D> {
 
     fn open(&mut self) -> Result<Vec<Leader<D::Draft>>> {
         let progress = &self.job.progress;
-        let inputs: Vec<_> = self.job.seeds.iter().cloned().chain(Input::junk()).collect();
+        let inputs: Vec<_> = self
+            .job
+            .seeds
+            .iter()
+            .cloned()
+            .chain(Input::junk())
+            .collect();
         // The library's build may have taken much of the time.
         let time = progress
             .left_until(OPENINGS_END)
@@ -275,7 +286,10 @@ impl<D: Drafter> Search<'_, D> {
             return Ok(false);
         }
         let activity = format!("adding calls to {}", self.name(&leader.tried.draft));
-        let drafts: Vec<_> = variants.iter().map(|variant| variant.draft.clone()).collect();
+        let drafts: Vec<_> = variants
+            .iter()
+            .map(|variant| variant.draft.clone())
+            .collect();
         let conditions = leader.conditions(Some(Instant::now() + time), &activity);
         let vetted = self.vetting.vet(&drafts, conditions)?;
         let edges = &leader.tried.trial.edges;
@@ -352,7 +366,9 @@ impl<D: Drafter> Search<'_, D> {
             if order.is_empty() {
                 break;
             }
-            let vetted = self.vetting.vet(&merged, leader.conditions(None, activity))?;
+            let vetted = self
+                .vetting
+                .vet(&merged, leader.conditions(None, activity))?;
             let mut spent = HashSet::new();
             for (index, tried) in order.into_iter().zip(vetted) {
                 let variant = &gainers[index].0;
@@ -387,7 +403,9 @@ impl<D: Drafter> Search<'_, D> {
         let mut kept = Vec::new();
         for (mut leader, time) in leaders.into_iter().zip(times) {
             let is_spent = leader.has_plateaued && plateau == PLATEAU;
-            let time = time.max(SHORTEST_BURST).min(progress.left_until(FUZZING_END));
+            let time = time
+                .max(SHORTEST_BURST)
+                .min(progress.left_until(FUZZING_END));
             if is_spent || time.is_zero() || self.fuzz(&mut leader, time, plateau)? {
                 kept.push(leader);
             }
@@ -396,14 +414,27 @@ impl<D: Drafter> Search<'_, D> {
     }
 
     /// Returns whether the leader can be kept.
-    fn fuzz(&mut self, leader: &mut Leader<D::Draft>, time: Duration, plateau: u64) -> Result<bool> {
+    fn fuzz(
+        &mut self,
+        leader: &mut Leader<D::Draft>,
+        time: Duration,
+        plateau: u64,
+    ) -> Result<bool> {
         let name = self.name(&leader.tried.draft);
         let burst = burst::run(self.job, &leader.tried.target, &name, time, plateau)?;
         leader.has_plateaued = burst.has_plateaued;
-        let given = leader.sample.iter().filter(|input| input.origin != Origin::Found);
+        let given = leader
+            .sample
+            .iter()
+            .filter(|input| input.origin != Origin::Found);
         let mut inputs: Vec<_> = given.cloned().collect();
         let found = burst::found_inputs(self.job)?;
-        let mut seen: HashSet<_> = self.job.seeds.iter().map(|seed| seed.bytes.clone()).collect();
+        let mut seen: HashSet<_> = self
+            .job
+            .seeds
+            .iter()
+            .map(|seed| seed.bytes.clone())
+            .collect();
         let further = found.into_iter().chain(burst.failing);
         inputs.extend(further.filter(|input| seen.insert(input.bytes.clone())));
         self.review(leader, &inputs, &format!("checking {name}"))
@@ -437,7 +468,10 @@ impl<D: Drafter> Search<'_, D> {
                 !matches!(blame, Blame::Library(_))
             });
             let shorter = blamed.and_then(|failed| self.drafter.without(&tried.draft, failed));
-            match (self.vetting.resolve(vec![Some(tried)], conditions)?.pop(), shorter) {
+            match (
+                self.vetting.resolve(vec![Some(tried)], conditions)?.pop(),
+                shorter,
+            ) {
                 (Some(Some(tried)), _) => {
                     leader.adopt(tried);
                     return Ok(true);

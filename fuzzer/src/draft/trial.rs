@@ -151,13 +151,13 @@ pub fn limits() -> Limits {
 /// Runs the trials of one thread. It keeps what it has read of the latest program.
 pub struct Tester<'a> {
     is_library: &'a dyn Fn(&str) -> bool,
-    progress: &'a Progress<'a>,
+    progress: &'a Progress,
     names: Option<EdgeNames<'a>>,
     analyzer: Analyzer,
 }
 
 impl<'a> Tester<'a> {
-    pub fn new(is_library: &'a dyn Fn(&str) -> bool, progress: &'a Progress<'a>) -> Result<Self> {
+    pub fn new(is_library: &'a dyn Fn(&str) -> bool, progress: &'a Progress) -> Result<Self> {
         Ok(Self {
             is_library,
             progress,
@@ -245,7 +245,12 @@ impl<'a> Tester<'a> {
         };
         let marks = session.extra_counters();
         let mut sum = 0_u64;
-        for (number, _) in stop.is_traced.then(|| session.trace()).into_iter().flatten() {
+        for (number, _) in stop
+            .is_traced
+            .then(|| session.trace())
+            .into_iter()
+            .flatten()
+        {
             if marks.contains(&number) {
                 run.marks.push(number - marks.start);
             } else if let Some(edge) = names.name(number) {

@@ -39,6 +39,13 @@ impl Words {
         self.0.iter().map(String::as_str)
     }
 
+    /// Drops the first word if it is `prefix`, and not the only one.
+    pub fn drop_first(&mut self, prefix: &str) {
+        if self.0.len() > 1 && self.0[0] == prefix {
+            self.0.remove(0);
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

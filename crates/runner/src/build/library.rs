@@ -34,6 +34,10 @@ pub enum Linked {
     Lacking(BTreeSet<String>),
 }
 
+fn is_cxx(source: &Path) -> bool {
+    Language::of(source) == Some(Language::Cxx)
+}
+
 impl Library {
     /// Sorts the words of a compiler's command line into sources and flags.
     pub fn of_words(words: &[OsString]) -> Result<Self> {
@@ -67,9 +71,9 @@ impl Library {
         !(self.sources.is_empty() && self.objects.is_empty())
     }
 
-    pub fn has_cxx(&self) -> bool {
-        let is_cxx = |source: &PathBuf| Language::of(source) == Some(Language::Cxx);
-        self.has_cxx_objects || self.sources.iter().any(is_cxx)
+    /// Whether it has sources, and all of them are C++.
+    pub fn has_only_cxx(&self) -> bool {
+        !self.sources.is_empty() && self.sources.iter().all(|source| is_cxx(source))
     }
 
     /// Compiles the sources into `folder`. `on_source` is told of each.
@@ -105,7 +109,7 @@ impl Library {
             }
             Ok(())
         })?;
-        self.has_cxx_objects = self.has_cxx();
+        self.has_cxx_objects |= self.sources.iter().any(|source| is_cxx(source));
         self.objects.extend((0..self.sources.len()).map(object));
         self.sources.clear();
         Ok(())
@@ -115,13 +119,18 @@ impl Library {
     pub fn command(&self, compiler: &Compiler) -> Result<Command> {
         let is_for_other_language = |flag: &&OsString| {
             let text = flag.to_string_lossy();
-            text.starts_with("-std=") && text.contains("++") != (compiler.language() == Language::Cxx)
+            text.starts_with("-std=")
+                && text.contains("++") != (compiler.language() == Language::Cxx)
         };
         let mut command = compiler.command();
         command
             .env("LC_ALL", "C")
             .args(Recipe::default().instrumentation.compile_flags(compiler)?)
-            .args(self.compile_flags.iter().filter(|flag| !is_for_other_language(flag)))
+            .args(
+                self.compile_flags
+                    .iter()
+                    .filter(|flag| !is_for_other_language(flag)),
+            )
             .args(["-O0", "-fdiagnostics-color=never"]);
         Ok(command)
     }

@@ -74,8 +74,7 @@ pub fn run(args: Args) -> Result<()> {
         workers: args.workers,
         rng_seed: args.rng_seed,
     };
-    let mut console = Console::new();
-    let outcome = draft::run(&options, &mut console)?;
+    let outcome = draft::run(&options)?;
     if args.json {
         let mut object = serde_json::to_value(&outcome)?;
         object["format"] = 1.into();
@@ -83,7 +82,7 @@ pub fn run(args: Args) -> Result<()> {
     } else {
         print(&summary(&outcome))?;
     }
-    console.note(&next_steps(&options, &outcome));
+    Console::new().note(&next_steps(&options, &outcome));
     Ok(())
 }
 
@@ -98,7 +97,9 @@ fn some_of(names: &[String], most: usize) -> String {
 /// The table of harnesses, the functions that none reaches, and the failures.
 pub fn summary(outcome: &Outcome) -> String {
     let paths = outcome.harnesses.iter();
-    let paths: Vec<_> = paths.map(|written| written.path.display().to_string()).collect();
+    let paths: Vec<_> = paths
+        .map(|written| written.path.display().to_string())
+        .collect();
     let width = paths.iter().map(|path| path.chars().count()).max();
     let width = width.unwrap_or(0);
     let mut text = format!("{:width$}  EDGES    NEW  FUNCTIONS  CALLS\n", "HARNESS");
@@ -137,7 +138,11 @@ pub fn summary(outcome: &Outcome) -> String {
         );
     }
     if let more @ 1.. = outcome.failures.len().saturating_sub(SHOWN_FAILURES) {
-        let _ = writeln!(text, "\n{FAILURES_FOLDER} has {}", plural(more, "more failure"));
+        let _ = writeln!(
+            text,
+            "\n{FAILURES_FOLDER} has {}",
+            plural(more, "more failure")
+        );
     }
     printable_lines(&text)
 }

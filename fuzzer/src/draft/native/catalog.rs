@@ -1,0 +1,264 @@
+//! Sorts a library's functions by what they do: which make a value, which free one, and which a draft must not call.
+
+use std::cmp::Reverse;
+
+use super::plan::{Argument, FunctionId, Release, Slot, Step, Value};
+use super::read::{Examples, Function, Interface, Kind, Style, Type};
+use super::roles::{self, Role};
+use crate::draft::words::Words;
+
+const MAKES: &str = "new create init initialize initialise alloc allocate make default defaults begin start open \
+    decoder encoder construct";
+const FREES: &str = "free delete destroy close release unref decref dispose cleanup deinit fini term terminate \
+    uninit dealloc del";
+/// These free only as the last word of a function that takes nothing else.
+const FREES_AT_END: &str = "end put done clear finalize";
+/// After one of these, other values may be gone, or belong to the library.
+const CHANGES: &str = "set add append insert replace remove push pop put attach detach prepend clear reset take \
+    steal move swap ref incref retain register erase emplace assign merge resize reserve realloc discard";
+const PREPARES: &str = "set enable use allow attach register configure config";
+const NOT_FOR_USERS: &str = "unsafe unchecked internal private debug test nocheck";
+const OWNING_RESULT: &str = "new create dup duplicate copy clone print render dump dumps alloc parse load decode encode \
+    serialize finish open read";
+
+/// The interface, with what has been worked out about it.
+pub struct Catalog {
+    pub interface: Interface,
+    pub examples: Examples,
+    roles: Vec<Vec<Role>>,
+    /// The functions that a draft may call, the most promising first.
+    pub usable: Vec<FunctionId>,
+    /// The function that sets the whole library up, if there is one.
+    pub initializer: Option<FunctionId>,
+}
+
+impl Catalog {
+    pub fn new(interface: Interface, examples: Examples) -> Self {
+        let functions = &interface.functions;
+        let roles: Vec<_> = functions
+            .iter()
+            .map(|function| roles::of(function, &interface))
+            .collect();
+        let mut usable: Vec<_> = (0..functions.len())
+            .filter(|&id| {
+                let function = &functions[id];
+                let mut needed = roles[id].iter().zip(&function.parameters);
+                !function.is_avoided
+                    && !function.words.has_effects()
+                    && !function.words.has(NOT_FOR_USERS)
+                    && !function.comment.to_lowercase().contains("@deprecated")
+                    && needed
+                        .all(|(role, parameter)| *role != Role::Unusable || parameter.has_default)
+            })
+            .collect();
+        usable.sort_by_key(|&id| {
+            let function = &functions[id];
+            let is_getter = function.words.has("get is has version error");
+            let is_in_examples = examples.calls(function.short_name()) > 0;
+            (
+                Reverse(function.words.promise()),
+                is_getter,
+                !is_in_examples,
+            )
+        });
+        let is_initializer = |id: &&FunctionId| {
+            let function = &functions[**id];
+            function
+                .words
+                .has("init initialize initialise startup setup")
+                && function.style == Style::Free
+                && (function.result.kind == Kind::Void || function.result.is_status())
+                && roles[**id].iter().all(|role| *role == Role::Number)
+                && !function.words.has("is thread")
+        };
+        let initializers = usable.iter().filter(is_initializer);
+        let initializer = initializers
+            .min_by_key(|&&id| functions[id].name.len())
+            .copied();
+        Self {
+            interface,
+            examples,
+            roles,
+            usable,
+            initializer,
+        }
+    }
+
+    pub fn function(&self, id: FunctionId) -> &Function {
+        &self.interface.functions[id]
+    }
+
+    pub fn roles(&self, id: FunctionId) -> &[Role] {
+        &self.roles[id]
+    }
+
+    /// The type of the variable that holds the value.
+    pub fn type_of(&self, value: Value) -> &Type {
+        let function = self.function(value.step);
+        match value.slot {
+            Slot::Result => &function.result,
+            Slot::Argument(at) => match &function.parameters[at].ty.kind {
+                Kind::Pointer(inner) | Kind::Reference(inner) => inner,
+                _ => &function.parameters[at].ty,
+            },
+        }
+    }
+
+    /// The step's result, and the variables that it fills.
+    pub fn values_of<'a>(&self, step: &'a Step) -> impl Iterator<Item = Value> + 'a {
+        let is_filled = |(_, argument): &(_, &Argument)| **argument == Argument::Zeroed;
+        let filled = step.arguments.iter().enumerate().filter(is_filled);
+        let slots = [Slot::Result]
+            .into_iter()
+            .chain(filled.map(|(at, _)| Slot::Argument(at)));
+        slots.map(|slot| step.value(slot))
+    }
+
+    /// Whether the value is a handle that can be given to a parameter of this type.
+    pub fn fits(&self, value: Value, wanted: &Type) -> bool {
+        let ty = self.type_of(value);
+        let is_by_value = matches!(wanted.kind, Kind::Record(_));
+        let keeps_const = !ty.target().is_const || wanted.target().is_const || is_by_value;
+        let records = ty.record().zip(wanted.record());
+        keeps_const && records.is_some_and(|(record, wanted)| self.interface.is_a(record, wanted))
+    }
+
+    pub fn makes(&self, id: FunctionId) -> bool {
+        let function = self.function(id);
+        function.style == Style::Constructor || function.words.has(MAKES) && !self.frees(id)
+    }
+
+    pub fn frees(&self, id: FunctionId) -> bool {
+        let function = self.function(id);
+        let last = function
+            .words
+            .iter()
+            .next_back()
+            .map(Words::of)
+            .unwrap_or_default();
+        let gives_nothing = function.result.kind == Kind::Void || function.result.is_status();
+        function.words.has(FREES)
+            || function.words.has_part("free") && gives_nothing && !function.words.has("freeze")
+            || last.has(FREES_AT_END) && function.parameters.len() == 1 && gives_nothing
+    }
+
+    pub fn changes(&self, id: FunctionId) -> bool {
+        self.function(id).words.has(CHANGES)
+    }
+
+    pub fn prepares(&self, id: FunctionId) -> bool {
+        self.function(id).words.has(PREPARES) && !self.frees(id)
+    }
+
+    /// Whether nothing may be done with its handle afterwards, except to free it.
+    pub fn is_final(&self, id: FunctionId) -> bool {
+        self.function(id)
+            .words
+            .has("finish final finalize end complete")
+    }
+
+    /// Whether it is a struct with `next_in` and `avail_in`, as those of compression libraries are.
+    pub fn is_stream(&self, ty: &Type) -> bool {
+        let fields = self.interface.fields_of(ty).unwrap_or_default();
+        let names = ["next_in", "avail_in", "next_out", "avail_out"];
+        names
+            .iter()
+            .all(|name| fields.iter().any(|field| field.name == *name))
+    }
+
+    /// Whether the step is likely to leave the value for its caller to free. A trial shows whether that is so.
+    pub fn is_likely_owned(&self, value: Value) -> bool {
+        let function = self.function(value.step);
+        value.slot != Slot::Result
+            || function.words.has(OWNING_RESULT) && !function.words.has("get")
+            || self.makes(value.step)
+    }
+
+    /// The ways to free a value, the likeliest first. `around` has the other values that are at hand.
+    pub fn releases(&self, value: Value, around: &[Value]) -> Vec<Release> {
+        let ty = self.type_of(value);
+        let is_pointer = ty.pointee().is_some();
+        if ty.target().is_const && !is_pointer || !is_pointer && !matches!(ty.kind, Kind::Record(_))
+        {
+            return Vec::new();
+        }
+        let maker = self.function(value.step);
+        let mut found = Vec::new();
+        for id in
+            (0..self.roles.len()).filter(|&id| self.frees(id) && !self.function(id).is_avoided)
+        {
+            let Some((arguments, is_typed)) = self.release_arguments(id, value, around) else {
+                continue;
+            };
+            let function = self.function(id);
+            let rank = (
+                is_typed,
+                maker.comment.contains(function.short_name()),
+                function.words.has(FREES) || self.is_stream(ty),
+                maker.words.shared_with(&function.words),
+                self.examples
+                    .calls_before(maker.short_name(), function.short_name()),
+                Reverse(function.name.len()),
+            );
+            found.push((Reverse(rank), Some(id), arguments));
+        }
+        found.sort_by_key(|(rank, ..)| *rank);
+        let ways = found.into_iter().map(|(_, id, arguments)| (id, arguments));
+        let plain =
+            (is_pointer && !ty.target().is_const).then(|| (None, vec![Argument::Value(value)]));
+        let is_message = match value.slot {
+            Slot::Argument(at) => maker.parameters[at].words.has_part("err msg message"),
+            Slot::Result => false,
+        };
+        let release = |(function, arguments)| Release {
+            function,
+            arguments,
+            is_unconditional: is_message,
+        };
+        ways.take(3).chain(plain).map(release).collect()
+    }
+
+    /// Also returns whether the function is for this very type, and not for any memory.
+    fn release_arguments(
+        &self,
+        id: FunctionId,
+        value: Value,
+        around: &[Value],
+    ) -> Option<(Vec<Argument>, bool)> {
+        let ty = self.type_of(value);
+        let function = self.function(id);
+        let is_same = |other: &Type| {
+            ty.pointee()
+                .zip(other.pointee())
+                .is_some_and(|(one, other)| one.kind == other.kind)
+        };
+        let mut is_typed = None;
+        let mut arguments = Vec::new();
+        for parameter in &function.parameters {
+            let wanted = &parameter.ty;
+            let is_untyped = wanted
+                .pointee()
+                .is_some_and(|pointee| pointee.kind == Kind::Void);
+            let is_own = self.fits(value, wanted)
+                || is_same(wanted)
+                || wanted.pointee().is_some_and(is_same);
+            let is_any =
+                is_untyped && ty.is_nullable() && !parameter.words.has_part("user ctx opaque");
+            let other = around
+                .iter()
+                .find(|other| **other != value && self.fits(**other, wanted));
+            arguments.push(match other {
+                _ if is_typed.is_none() && (is_own || is_any) => {
+                    is_typed = Some(is_own);
+                    Argument::Value(value)
+                }
+                Some(other) => Argument::Value(*other),
+                None if is_untyped => Argument::Null,
+                None => return None,
+            });
+        }
+        // A function that frees its first argument is not the way to free its second, unless that one is the last.
+        let is_last = arguments.iter().rev().find_map(Argument::value) == Some(value);
+        (is_last && function.style != Style::Method).then_some((arguments, is_typed?))
+    }
+}

@@ -1,0 +1,141 @@
+//! Learns from a trial how each call shows success. In a trial, a draft sets a mark for what each call has given.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::catalog::Catalog;
+use super::plan::{Plan, Purpose, Slot, Step};
+use super::read::Kind;
+use crate::draft::trial::{Origin, Run, Trial};
+
+/// Each step has this many marks, from its position times this.
+pub const MARKS_PER_STEP: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mark {
+    Reached,
+    Negative,
+    Zero,
+    Positive,
+    /// Its result is not null.
+    Result,
+    /// A pointer that it has filled is not null.
+    Filled,
+}
+
+impl Mark {
+    pub fn number(self, position: usize) -> usize {
+        position * MARKS_PER_STEP + self as usize
+    }
+
+    pub fn is_in(self, run: &Run, position: usize) -> bool {
+        run.marks.contains(&(self.number(position) as u32))
+    }
+}
+
+static DOCUMENTED_SUCCESS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)\b(non-?zero|zero|true|0|1)\b[^.,;0-9]{0,24}?\b(?:on|upon|if|for|means)\b[^.,;0-9]{0,16}?\bsucce")
+        .expect("the pattern is valid")
+});
+
+impl Catalog {
+    /// `None` if a call that is not needed may give memory, and has never done so, so that its owner is not known.
+    pub fn settle(&self, plan: &Plan, trial: &Trial) -> Option<Plan> {
+        let has_mark =
+            |mark: Mark, position| trial.runs.iter().any(|run| mark.is_in(run, position));
+        for (position, step) in plan.steps.iter().enumerate() {
+            let is_unknown = self.values_of(step).any(|value| {
+                let ty = self.type_of(value);
+                let mark = if value.slot == Slot::Result {
+                    Mark::Result
+                } else {
+                    Mark::Filled
+                };
+                ty.pointee().is_some_and(|pointee| !pointee.is_const) && !has_mark(mark, position)
+            });
+            let is_message = step
+                .releases
+                .values()
+                .any(|release| release.is_unconditional);
+            if is_unknown
+                && step.purpose == Purpose::Use
+                && !is_message
+                && has_mark(Mark::Reached, position)
+            {
+                return None;
+            }
+        }
+        Some(self.with_checks(plan, trial))
+    }
+
+    pub fn with_checks(&self, plan: &Plan, trial: &Trial) -> Plan {
+        let mut settled = plan.clone();
+        for (position, step) in settled.steps.iter_mut().enumerate() {
+            let is_fixed = match self.function(step.function).result.kind {
+                Kind::Enum(_) => self.success_of(step.function).is_some(),
+                Kind::Integer { .. } | Kind::Byte | Kind::Char => step.purpose == Purpose::Guard,
+                _ => true,
+            };
+            if !is_fixed && let Some(check) = self.check_from(step, position, trial) {
+                step.check = Some(check);
+            }
+        }
+        settled
+    }
+
+    fn check_from(&self, step: &Step, position: usize, trial: &Trial) -> Option<String> {
+        let count = |mark: Mark, fits: &dyn Fn(&Run) -> bool| {
+            let runs = trial.runs.iter();
+            runs.filter(|run| fits(run) && mark.is_in(run, position))
+                .count()
+        };
+        // Among these runs, whether zero is more common than a positive number.
+        let is_mostly_zero = |fits: &dyn Fn(&Run) -> bool| {
+            let (zeros, positives) = (count(Mark::Zero, fits), count(Mark::Positive, fits));
+            (zeros != positives).then_some(zeros > positives)
+        };
+        let [has_negative, has_zero, has_positive] =
+            [Mark::Negative, Mark::Zero, Mark::Positive].map(|mark| count(mark, &|_| true) > 0);
+        let function = self.function(step.function);
+        let documented = DOCUMENTED_SUCCESS.captures(&function.comment);
+        let documented = documented.map(|found| ["0", "zero"].contains(&&*found[1].to_lowercase()));
+        let is_zero_success = match (has_zero, has_positive) {
+            (false, false) => return None,
+            (true, true) if has_negative && documented.is_none() => return Some(">= 0".to_owned()),
+            _ if has_negative => Some(documented.unwrap_or(has_zero)),
+            _ => documented,
+        };
+        let is_zero_success = is_zero_success
+            .or_else(|| {
+                is_mostly_zero(&|run| Mark::Filled.is_in(run, position)).filter(|_| {
+                    step.releases
+                        .values()
+                        .all(|release| !release.is_unconditional)
+                })
+            })
+            .or_else(|| is_mostly_zero(&|run| run.input.origin == Origin::Seed))
+            .or_else(|| match (step.purpose, has_zero && has_positive) {
+                (Purpose::Feed, true) => {
+                    is_mostly_zero(&|run| run.input.origin == Origin::Junk).map(|is_zero| !is_zero)
+                }
+                // All junk may have been rejected, so one result alone means nothing until fuzzing has had its turn.
+                (Purpose::Feed, false)
+                    if trial
+                        .runs
+                        .iter()
+                        .all(|run| run.input.origin != Origin::Found) =>
+                {
+                    None
+                }
+                _ => is_mostly_zero(&|_| true),
+            })?;
+        let is_signed = function.result.kind == Kind::Integer { is_signed: true };
+        Some(match (is_zero_success, self.success_of(step.function)) {
+            (true, Some(name)) if is_signed => format!("== {name}"),
+            (true, _) => "== 0".to_owned(),
+            (false, _) if is_signed => "> 0".to_owned(),
+            (false, _) => "!= 0".to_owned(),
+        })
+    }
+}
