@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use cgfuzz_base::locking::lock;
@@ -44,10 +44,9 @@ pub fn found_inputs(job: &Job) -> Result<Vec<Input>> {
 
 /// Fuzzes for `time`, or until `plateau` inputs in a row have brought nothing new.
 pub fn run(job: &Job, target: &Target, name: &str, time: Duration, plateau: u64) -> Result<Burst> {
-    let started = Instant::now();
     let (folder, stored) = CorpusFolder::open(&folder(job))?;
     let longest = job.seeds.iter().map(|seed| seed.bytes.len()).max();
-    let starting = job.seeds.iter().cloned().chain(Input::junk());
+    let starting = Input::starting(&job.seeds).into_iter();
     let config = SearchConfig {
         target: target.clone(),
         limits: trial::limits(),
@@ -79,7 +78,7 @@ pub fn run(job: &Job, target: &Target, name: &str, time: Duration, plateau: u64)
     while !engine.wait(TICK) {
         if job.progress.is_interrupted() {
             engine.stop(StopReason::Interrupted);
-        } else if started.elapsed() >= time {
+        } else if engine.elapsed() >= time {
             engine.stop(StopReason::Time);
         }
         job.progress.show(&format!("fuzzing {name}"));

@@ -79,6 +79,16 @@ pub trait Drafter: Sync {
         1.0
     }
 
+    /// Whether the library has accepted any input of the trial, as far as can be told.
+    fn has_succeeded(&self, _draft: &Self::Draft, _trial: &Trial) -> bool {
+        true
+    }
+
+    /// Whether the draft holds something that further calls can use.
+    fn can_grow(&self, _draft: &Self::Draft) -> bool {
+        false
+    }
+
     /// Whether the draft is only to be kept if no other covers as much.
     fn is_last_resort(&self, _draft: &Self::Draft) -> bool {
         false

@@ -1,5 +1,6 @@
 //! Writes the harnesses and the evidence of failures. No file that exists is replaced.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -8,10 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use cgfuzz_base::error::Context;
 use cgfuzz_base::{files, secrets};
+use regex::{NoExpand, Regex};
 use serde::Serialize;
 
 use super::Job;
-use super::drafter::Drafter;
+use super::drafter::{DRAFT_PREFIX, Drafter};
 use super::search::Found;
 use super::vetting::Evidence;
 
@@ -93,7 +95,9 @@ fn free_path(path: &Path) -> PathBuf {
 
 pub fn write<D: Drafter>(job: &Job, drafter: &D, mut found: Found<D::Draft>) -> Result<Outcome> {
     let folder = &job.options.output;
-    found.evidence.sort_by_key(|evidence| !evidence.is_librarys);
+    found
+        .evidence
+        .sort_by_key(|evidence| Reverse((evidence.is_librarys, evidence.diagnosis.severity)));
     let failures = found.evidence.iter();
     let failures = failures
         .map(|evidence| write_evidence(drafter, evidence, folder))
@@ -175,6 +179,9 @@ fn write_evidence<D: Drafter>(
         "{}\nBlame: {}, since {}.\n\n{source}\n{}",
         diagnosis.message, shown.blame, shown.reason, diagnosis.text
     );
+    // In its trial the draft had another file, with the same lines.
+    let in_trial = Regex::new(&format!(r"[^\s(]*{DRAFT_PREFIX}_\d+\.\w+"))?;
+    let report = in_trial.replace_all(&report, NoExpand(&shown.harness.to_string_lossy()));
     drafter.install(&harness, &shown.harness)?;
     create_file(&shown.input, &evidence.input)?;
     create_file(&shown.report, secrets::mask(&report).as_bytes())?;

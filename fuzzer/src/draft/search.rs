@@ -27,8 +27,9 @@ const LAST_PLATEAU: u64 = 300_000;
 
 const MAX_LEADERS: usize = 6;
 const MAX_HARNESSES: usize = 5;
-/// How many openings that only store the input get a second call to read it.
-const MAX_INERT: usize = 8;
+/// How many openings that only store the input get a second call to read it, and how many are tried for each.
+const MAX_INERT: usize = 6;
+const SECOND_CALLS: usize = 10;
 const MAX_SAMPLE: usize = 400;
 const MERGES_PER_ROUND: usize = 6;
 /// A change that brings nothing is tried once more, when there are more inputs.
@@ -36,11 +37,13 @@ const TRIES_PER_VARIANT: usize = 2;
 /// How often a leader is cut back, or its sample cleaned, after one burst.
 const MAX_REVIEWS: usize = 6;
 
-/// A call must add this many edges, and this share of what its draft has.
-const LEAST_GAIN: usize = 3;
-const LEAST_GAIN_SHARE: f64 = 0.005;
+/// A call must add this share of its draft's edges. Another value for an option is less to read, and needs less.
+const LEAST_CALL_SHARE: f64 = 0.008;
+const LEAST_OPTION_SHARE: f64 = 0.002;
 /// A further harness must add this share of what the better ones cover.
 const LEAST_HARNESS_SHARE: f64 = 0.03;
+/// A draft for which the library has accepted no input may have an argument that makes it reject them all.
+const WEIGHT_OF_REJECTED: f64 = 0.6;
 
 /// What a search ends with.
 pub struct Found<Draft> {
@@ -106,39 +109,38 @@ fn sample_of(trial: &Trial) -> Vec<Input> {
     kept.map(|run| run.input.clone()).collect()
 }
 
-/// Orders trials by the edges that each adds to the earlier ones, times its weight. It ends at the first that
-/// `is_enough` refuses, which is given the gain and the number of edges before it.
-fn greedy_cover(
-    trials: &[(&Trial, f64)],
-    covered: &HashSet<u64>,
-    is_enough: impl Fn(usize, usize) -> bool,
-) -> Vec<usize> {
-    let mut covered = covered.clone();
-    let mut chosen = Vec::new();
-    loop {
-        let gains = trials.iter().map(|(trial, _)| trial.gain_over(&covered));
-        let worthy = gains
-            .enumerate()
-            .filter(|&(_, gain)| gain > 0 && is_enough(gain, covered.len()));
-        let score = |&(index, gain): &(usize, usize)| gain as f64 * trials[index].1;
-        // Of equal ones `max_by` takes the last, and the first is wanted.
-        let best = worthy
-            .rev()
-            .max_by(|one, other| score(one).total_cmp(&score(other)));
-        let Some((index, _)) = best else {
-            return chosen;
-        };
-        covered.extend(&trials[index].0.edges);
-        chosen.push(index);
+/// What a draft offers to a choice among several.
+struct Offer<'a> {
+    edges: &'a HashSet<u64>,
+    /// A factor on what it adds.
+    weight: f64,
+    /// It must add this share of the edges that are covered before it.
+    least_share: f64,
+}
+
+impl Offer<'_> {
+    /// How many edges it adds to these, if that is enough.
+    fn gain_over(&self, covered: &HashSet<u64>) -> Option<usize> {
+        let gain = self.edges.difference(covered).count();
+        (gain > 0 && gain as f64 >= covered.len() as f64 * self.least_share).then_some(gain)
     }
 }
 
-fn is_worth_a_call(gain: usize, edges: usize) -> bool {
-    gain >= LEAST_GAIN && gain as f64 >= edges as f64 * LEAST_GAIN_SHARE
-}
-
-fn is_worth_a_harness(gain: usize, edges: usize) -> bool {
-    edges == 0 || gain >= LEAST_GAIN && gain as f64 >= edges as f64 * LEAST_HARNESS_SHARE
+/// The indexes of the offers that add enough to `covered` and to each other, the best first.
+fn greedy_cover(offers: &[Offer], covered: &HashSet<u64>) -> Vec<usize> {
+    let mut covered = covered.clone();
+    let mut chosen = Vec::new();
+    loop {
+        let scores = offers.iter().enumerate().filter_map(|(index, offer)| {
+            Some((index, offer.gain_over(&covered)? as f64 * offer.weight))
+        });
+        // Of equal ones `max_by` takes the last, and the first is wanted.
+        let Some((index, _)) = scores.rev().max_by(|one, other| one.1.total_cmp(&other.1)) else {
+            return chosen;
+        };
+        covered.extend(offers[index].edges);
+        chosen.push(index);
+    }
 }
 
 /// The items at these indexes, in that order.
@@ -176,10 +178,10 @@ pub fn run<D: Drafter>(job: &Job, drafter: &D) -> Result<Found<D::Draft>> {
             }
         }
         leaders = search.fuzz_all(leaders, progress.share(BURST_SHARE), PLATEAU)?;
-        leaders = search.best_of(leaders, |leader| &leader.tried, MAX_HARNESSES);
+        leaders = search.prune(leaders);
     }
     leaders = search.fuzz_all(leaders, progress.left_until(FUZZING_END), LAST_PLATEAU)?;
-    let leaders = search.best_of(leaders, |leader| &leader.tried, MAX_HARNESSES);
+    let leaders = search.prune(leaders);
     let kept = leaders
         .into_iter()
         .map(|leader| (leader.tried.draft, leader.tried.trial));
@@ -203,13 +205,7 @@ impl<D: Drafter> Search<'_, D> {
 
     fn open(&mut self) -> Result<Vec<Leader<D::Draft>>> {
         let progress = &self.job.progress;
-        let inputs: Vec<_> = self
-            .job
-            .seeds
-            .iter()
-            .cloned()
-            .chain(Input::junk())
-            .collect();
+        let inputs = Input::starting(&self.job.seeds);
         // The library's build may have taken much of the time.
         let time = progress
             .left_until(OPENINGS_END)
@@ -224,13 +220,14 @@ impl<D: Drafter> Search<'_, D> {
         let (mut openings, inert): (Vec<_>, Vec<_>) = vetted
             .into_iter()
             .flatten()
-            .partition(|tried| tried.trial.reacts);
+            .partition(|tried| tried.trial.reacts());
         let inert = inert.iter().filter(|tried| !tried.trial.edges.is_empty());
         let longer: Vec<_> = inert
             .map(|tried| self.drafter.variants(&tried.draft))
             .filter(|variants| !variants.is_empty())
             .take(MAX_INERT)
-            .flat_map(|variants| variants.into_iter().take(self.drafter.batch_size() / 2))
+            .flat_map(|variants| variants.into_iter().take(SECOND_CALLS))
+            .filter(|variant| !variant.is_alternative)
             .map(|variant| variant.draft)
             .collect();
         let conditions = Conditions {
@@ -238,7 +235,7 @@ impl<D: Drafter> Search<'_, D> {
             ..conditions
         };
         let vetted = self.vetting.vet(&longer, conditions)?.into_iter().flatten();
-        openings.extend(vetted.filter(|tried| tried.trial.reacts));
+        openings.extend(vetted.filter(|tried| tried.trial.reacts()));
 
         let fails_on_seed =
             |tried: &Tried<_>| tried.trial.failures.iter().any(|failed| failed.is_on_seed);
@@ -251,29 +248,67 @@ impl<D: Drafter> Search<'_, D> {
         // One that fails on a seed, or is a last resort, stays only if it may be the library's main way in.
         let bar = most_edges(&|tried| !is_second_rate(tried)).unwrap_or(0);
         openings.retain(|tried| !is_second_rate(tried) || tried.trial.edges.len() > bar * 3 / 2);
-        let best = self.best_of(openings, |tried| tried, MAX_LEADERS);
+        // One that leads to further calls may soon outgrow one that does more at once, so it gets the first choice.
+        let (growing, complete) = openings
+            .into_iter()
+            .partition(|tried| self.drafter.can_grow(&tried.draft));
+        let mut best = self.best_of(growing, |tried| tried, &HashSet::new(), MAX_LEADERS - 2);
+        let covered = best.iter().flat_map(|tried| &tried.trial.varying);
+        let covered = covered.copied().collect();
+        best.extend(self.best_of(complete, |tried| tried, &covered, MAX_LEADERS - best.len()));
+        best.sort_by_key(|tried| Reverse(tried.trial.varying.len()));
         Ok(best.into_iter().map(Leader::new).collect())
     }
 
-    /// The few that together cover most, best first.
+    /// The few that add most to `covered`, best first. Edges that every input takes are worth nothing to a harness.
     fn best_of<T>(
         &self,
         items: Vec<T>,
         tried_of: impl Fn(&T) -> &Tried<D::Draft>,
+        covered: &HashSet<u64>,
         most: usize,
     ) -> Vec<T> {
-        let weighed: Vec<_> = items
-            .iter()
-            .map(&tried_of)
-            .map(|tried| (&tried.trial, self.drafter.merit(&tried.draft)))
-            .collect();
-        let mut chosen = greedy_cover(&weighed, &HashSet::new(), is_worth_a_harness);
+        let offers = items.iter().map(&tried_of).map(|tried| {
+            let has_succeeded = self.drafter.has_succeeded(&tried.draft, &tried.trial);
+            let weight = if has_succeeded {
+                1.0
+            } else {
+                WEIGHT_OF_REJECTED
+            };
+            Offer {
+                edges: &tried.trial.varying,
+                weight: weight * self.drafter.merit(&tried.draft),
+                least_share: LEAST_HARNESS_SHARE,
+            }
+        });
+        let mut chosen = greedy_cover(&offers.collect::<Vec<_>>(), covered);
         chosen.truncate(most);
-        let edges = chosen.iter().flat_map(|&index| &weighed[index].0.edges);
-        self.job
-            .progress
-            .set_edges(edges.collect::<HashSet<_>>().len());
         pick(items, &chosen)
+    }
+
+    fn prune(&self, leaders: Vec<Leader<D::Draft>>) -> Vec<Leader<D::Draft>> {
+        let kept = self.best_of(
+            leaders,
+            |leader| &leader.tried,
+            &HashSet::new(),
+            MAX_HARNESSES,
+        );
+        let edges = kept.iter().flat_map(|leader| &leader.tried.trial.edges);
+        let count = edges.collect::<HashSet<_>>().len();
+        self.job.progress.set_edges(count);
+        kept
+    }
+
+    fn offer<'t>(&self, variant: &Variant<D::Draft>, tried: &'t Tried<D::Draft>) -> Offer<'t> {
+        Offer {
+            edges: &tried.trial.edges,
+            weight: self.drafter.merit(&tried.draft),
+            least_share: if variant.is_alternative {
+                LEAST_OPTION_SHARE
+            } else {
+                LEAST_CALL_SHARE
+            },
+        }
     }
 
     /// Tries variants of the leader, and merges the best into it. Returns whether there were any to try.
@@ -297,7 +332,7 @@ impl<D: Drafter> Search<'_, D> {
         for (variant, tried) in variants.into_iter().zip(vetted) {
             let is_gainer = |tried: &Tried<_>| {
                 !tried.trial.failures.iter().any(|failed| failed.is_on_seed)
-                    && is_worth_a_call(tried.trial.gain_over(edges), edges.len())
+                    && self.offer(&variant, tried).gain_over(edges).is_some()
             };
             match tried.filter(is_gainer) {
                 Some(tried) => gainers.push((variant, tried)),
@@ -352,11 +387,10 @@ impl<D: Drafter> Search<'_, D> {
             if attempt > 0 && self.job.progress.is_past(GROWING_END) {
                 break;
             }
-            let weighed: Vec<_> = gainers
+            let offers = gainers
                 .iter()
-                .map(|(_, tried)| (&tried.trial, self.drafter.merit(&tried.draft)))
-                .collect();
-            let mut order = greedy_cover(&weighed, &leader.tried.trial.edges, is_worth_a_call);
+                .map(|(variant, tried)| self.offer(variant, tried));
+            let mut order = greedy_cover(&offers.collect::<Vec<_>>(), &leader.tried.trial.edges);
             let mut merged: Vec<D::Draft> = Vec::new();
             order.retain(|&index| {
                 let before = merged.last().unwrap_or(&leader.tried.draft);
@@ -376,7 +410,7 @@ impl<D: Drafter> Search<'_, D> {
                 leader.tries.insert(variant.key, TRIES_PER_VARIANT);
                 let edges = &leader.tried.trial.edges;
                 let is_better = |tried: &Tried<_>| {
-                    let has_grown = tried.trial.edges.len() >= edges.len() + LEAST_GAIN;
+                    let has_grown = tried.trial.edges.len() > edges.len();
                     !tried.trial.failures.iter().any(|failed| failed.is_on_seed)
                         && (has_grown || variant.is_alternative)
                 };
@@ -429,11 +463,9 @@ impl<D: Drafter> Search<'_, D> {
             .filter(|input| input.origin != Origin::Found);
         let mut inputs: Vec<_> = given.cloned().collect();
         let found = burst::found_inputs(self.job)?;
-        let mut seen: HashSet<_> = self
-            .job
-            .seeds
-            .iter()
-            .map(|seed| seed.bytes.clone())
+        let mut seen: HashSet<_> = Input::starting(&self.job.seeds)
+            .into_iter()
+            .map(|input| input.bytes)
             .collect();
         let further = found.into_iter().chain(burst.failing);
         inputs.extend(further.filter(|input| seen.insert(input.bytes.clone())));

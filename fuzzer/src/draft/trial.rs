@@ -61,11 +61,14 @@ impl Input {
         }
     }
 
-    pub fn junk() -> impl Iterator<Item = Self> {
-        JUNK.into_iter().map(|bytes| Self {
+    /// The seeds and the junk. One piece of junk is as long as a seed, for a draft that passes over short inputs.
+    pub fn starting(seeds: &[Self]) -> Vec<Self> {
+        let zeros = seeds.first().map(|seed| vec![0; seed.bytes.len()]);
+        let junk = JUNK.into_iter().chain(zeros.as_deref()).map(|bytes| Self {
             bytes: bytes.into(),
             origin: Origin::Junk,
-        })
+        });
+        seeds.iter().cloned().chain(junk).collect()
     }
 
     /// The smallest come first.
@@ -140,8 +143,8 @@ pub struct Trial {
     pub functions: HashSet<Arc<str>>,
     /// Without those that the caller knew already.
     pub failures: Vec<Failed>,
-    /// Not all inputs that passed took the same edges.
-    pub reacts: bool,
+    /// The edges that some inputs took and others did not.
+    pub varying: HashSet<u64>,
 }
 
 pub fn limits() -> Limits {
@@ -182,7 +185,7 @@ impl<'a> Tester<'a> {
         }
         let mut trial = Trial::default();
         let mut silenced = HashMap::new();
-        let mut traces = HashSet::new();
+        let mut hits = HashMap::new();
         let mut crashes = 0;
         let request = RunRequest {
             leaks: Leaks::Never,
@@ -194,8 +197,7 @@ impl<'a> Tester<'a> {
                 break;
             }
             let stop = session.run_one(&input.bytes, &request)?;
-            let trace = self.note_trace(&session, &stop, input, &mut trial);
-            traces.extend(trace);
+            self.note_trace(&session, &stop, input, &mut trial, &mut hits);
             let Some(failure) = stop.failure else {
                 continue;
             };
@@ -215,21 +217,24 @@ impl<'a> Tester<'a> {
                 break;
             }
         }
-        trial.reacts = traces.len() > 1;
+        let traced = trial.runs.iter().filter(|run| run.edges > 0).count();
+        hits.retain(|_, count| *count < traced);
+        trial.varying = hits.into_keys().collect();
         if trial.failures.is_empty() || trial.runs.len() == inputs.len() {
             self.find_leak(&mut session, &mut trial, known)?;
         }
         Ok(Some(trial))
     }
 
-    /// Adds the input's run to the trial, and returns a hash of its edges if it has any.
+    /// Adds the input's run to the trial. `hits` counts the inputs that have taken each edge.
     fn note_trace(
         &mut self,
         session: &Session,
         stop: &Stop,
         input: &Input,
         trial: &mut Trial,
-    ) -> Option<u64> {
+        hits: &mut HashMap<u64, usize>,
+    ) {
         let target = session.target();
         self.names
             .take_if(|names| names.program != target.artifact.program);
@@ -244,7 +249,7 @@ impl<'a> Tester<'a> {
             has_failed: stop.failure.is_some(),
         };
         let marks = session.extra_counters();
-        let mut sum = 0_u64;
+
         for (number, _) in stop
             .is_traced
             .then(|| session.trace())
@@ -255,16 +260,16 @@ impl<'a> Tester<'a> {
                 run.marks.push(number - marks.start);
             } else if let Some(edge) = names.name(number) {
                 run.edges += 1;
-                sum = sum.wrapping_add(edge.id);
-                if trial.edges.insert(edge.id) {
+                let count = hits.entry(edge.id).or_default();
+                *count += 1;
+                if *count == 1 {
+                    trial.edges.insert(edge.id);
                     trial.functions.insert(Arc::clone(&edge.function));
                     run.is_novel = true;
                 }
             }
         }
-        let has_edges = run.edges > 0;
         trial.runs.push(run);
-        has_edges.then_some(sum)
     }
 
     fn diagnose(&mut self, failure: &Failure, target: &Target) -> Vec<Diagnosis> {
@@ -366,6 +371,11 @@ impl Trial {
                 });
             }
         }
+    }
+
+    /// Whether its coverage depends on the input.
+    pub fn reacts(&self) -> bool {
+        !self.varying.is_empty()
     }
 
     /// How many of its edges are not among these.

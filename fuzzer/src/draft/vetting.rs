@@ -94,7 +94,10 @@ impl<'a, D: Drafter> Vetting<'a, D> {
         let originals = attempts.iter().flatten();
         let mut seen: HashSet<_> = originals.map(|tried| tried.draft.clone()).collect();
         let mut latest = vec![0; attempts.len()];
-        for _ in 0..MENDS_IN_A_ROW {
+        for round in 0..MENDS_IN_A_ROW {
+            if round > 0 && self.is_late(conditions) {
+                break;
+            }
             let (mut slots, mut mends) = (Vec::new(), Vec::new());
             for (slot, tried) in attempts.iter().enumerate() {
                 let from = std::mem::replace(&mut latest[slot], tried.len());

@@ -39,11 +39,11 @@ impl Words {
         self.0.iter().map(String::as_str)
     }
 
-    /// Drops the first word if it is `prefix`, and not the only one.
-    pub fn drop_first(&mut self, prefix: &str) {
-        if self.0.len() > 1 && self.0[0] == prefix {
-            self.0.remove(0);
-        }
+    /// Drops the first word if it is `prefix`, and not the only one. Returns whether it has.
+    pub fn drop_first(&mut self, prefix: &str) -> bool {
+        let is_dropped = self.0.len() > 1 && self.0[0] == prefix;
+        self.0.drain(..usize::from(is_dropped));
+        is_dropped
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,7 +68,7 @@ impl Words {
 
     /// How likely a function of this name is to be a way in for untrusted input, from 0 to 2.
     pub fn promise(&self) -> u8 {
-        if self.has(READS) {
+        if self.has(READS) || self.has_part("parse decode decompress load") {
             2
         } else {
             self.has(TRANSFORMS).into()

@@ -55,6 +55,14 @@ struct Partial {
 }
 
 impl Partial {
+    /// The same arguments, for a call inside a step that `plan` has gained.
+    fn inside(&self, plan: Plan, parent: FunctionId) -> Self {
+        Self {
+            plan,
+            parent: Some(parent),
+            arguments: self.arguments.clone(),
+        }
+    }
     fn and(&self, argument: Argument) -> Self {
         let mut next = self.clone();
         next.arguments.push(argument);
@@ -158,6 +166,12 @@ impl Catalog {
             Role::Input(Form::Copy) if call.purpose == Purpose::Use => {
                 vec![by_address(Argument::Buffer)]
             }
+            // Two buffers that a function compares or combines may have to fit each other.
+            Role::Input(Form::Data | Form::Copy)
+                if call.input.is_some() && self.function(call.function).words.promise() < 2 =>
+            {
+                Vec::new()
+            }
             Role::Input(form @ (Form::Data | Form::Copy)) if call.purpose != Purpose::Make => {
                 vec![by_address(Argument::Input(form))]
             }
@@ -187,7 +201,7 @@ impl Catalog {
                 None => vec![Argument::Null],
             },
             Role::Sink => vec![Argument::Sink],
-            Role::Number => self.numbers_at(partial, call, at),
+            Role::Number => return self.numbers_at(partial, call, at),
             Role::Null => vec![Argument::Null],
             Role::Input(_) | Role::Unsized | Role::EndOf(_) | Role::Unusable => Vec::new(),
         };
@@ -232,34 +246,52 @@ impl Catalog {
         }
     }
 
-    fn numbers_at(&self, partial: &Partial, call: Call, at: usize) -> Vec<Argument> {
+    fn numbers_at(&self, partial: &Partial, call: Call, at: usize) -> Vec<Partial> {
         let parameter = &self.function(call.function).parameters[at];
         if call.purpose == Purpose::Use {
-            let mut values = self.values_at(&partial.plan, partial.parent).into_iter();
-            if let Some(value) = values
-                .find(|value| value.slot == Slot::Result && self.computes(value.step, parameter))
-            {
-                return vec![Argument::Value(value)];
-            }
-            if let Some(index) = self.index_for(partial, call, parameter) {
-                return vec![index];
-            }
-            // The library has a function that computes it, so a guess would be out of place.
             let is_computed =
-                |&id: &FunctionId| id != call.function && self.computes(id, parameter);
-            if parameter.ty.kind == Kind::Float && self.usable.iter().any(is_computed) {
-                return Vec::new();
+                |value: &Value| value.slot == Slot::Result && self.computes(value.step, parameter);
+            let at_hand = self
+                .values_at(&partial.plan, partial.parent)
+                .into_iter()
+                .find(is_computed);
+            let known = at_hand
+                .map(Argument::Value)
+                .or_else(|| self.index_for(partial, call, parameter));
+            if let Some(argument) = known {
+                return vec![partial.and(argument)];
+            }
+            // If the library has a function that computes the number, a guess would be out of place.
+            let mut finders = self
+                .usable
+                .iter()
+                .filter(|&&id| id != call.function && self.computes(id, parameter));
+            if let Some(&finder) = finders.next() {
+                let finding = Call {
+                    depth: call.depth + 1,
+                    ..Call::new(finder, Purpose::Use)
+                };
+                let plans = (call.depth < MAX_DEPTH)
+                    .then(|| self.bind(&partial.plan, partial.parent, finding));
+                let value = Value {
+                    step: finder,
+                    slot: Slot::Result,
+                };
+                let first = plans.into_iter().flatten().take(1);
+                return first
+                    .map(|plan| partial.inside(plan, finder).and(Argument::Value(value)))
+                    .collect();
             }
         }
         let mut numbers = self.numbers(call.function, at);
         if call.purpose == Purpose::Setup {
-            numbers.extend(
-                self.values(call.function, at)
-                    .iter()
-                    .map(|text| Argument::literal(text)),
-            );
+            let values = self.values(call.function, at);
+            numbers.extend(values.iter().map(|text| Argument::literal(text)));
         }
         numbers
+            .into_iter()
+            .map(|number| partial.and(number))
+            .collect()
     }
 
     /// Whether the function's result is what the parameter is named after, as for `find_glyph` and `glyph_index`.
@@ -269,10 +301,16 @@ impl Catalog {
         let function = self.function(id);
         let is_telling = |word: &&str| word.len() >= 4 && !Words::of(word).has(TOO_COMMON);
         let mut telling = parameter.words.iter().filter(is_telling).peekable();
+        let takes_it = function.parameters.iter().any(|own| {
+            own.words
+                .iter()
+                .any(|word| is_telling(&word) && parameter.words.has(word))
+        });
         let is_finder =
             function.words.has("find lookup index for") && !function.words.has("count num number");
         function.result.kind == parameter.ty.kind
             && is_finder
+            && !takes_it
             && telling.peek().is_some()
             && telling.all(|word| function.words.has(word))
     }
@@ -351,6 +389,8 @@ impl Catalog {
             .filter(|value| self.fits(*value, wanted))
             .peekable();
         if at_hand.peek().is_some() && !is_result {
+            let mut at_hand =
+                at_hand.filter(|value| !self.mixes_kinds(value.step, call.function, wanted));
             return at_hand
                 .find(is_free)
                 .map(|value| partial.and(as_argument(value)))
@@ -387,11 +427,14 @@ impl Catalog {
             ways.extend(zeroed());
         }
         let is_made_elsewhere = !made.is_empty() || self.has_maker(wanted);
+        let is_null = is_optional && wanted.target().is_const && !self.has_callbacks(wanted);
+        let fields = self.interface.fields_of(wanted).unwrap_or_default();
+        let needs_functions = is_null && fields.iter().any(|field| field.ty.callback().is_some());
         ways.extend(made);
-        if is_optional && wanted.target().is_const && !self.has_callbacks(wanted) {
+        if is_null {
             ways.push(partial.and(Argument::Null));
         }
-        if can_be_zeroed && !is_filled && (!is_made_elsewhere || is_optional) {
+        if can_be_zeroed && !is_filled && !needs_functions && (!is_made_elsewhere || is_optional) {
             ways.extend(zeroed());
         }
         if ways.is_empty() && is_optional {
@@ -453,8 +496,25 @@ impl Catalog {
     }
 
     fn has_maker(&self, wanted: &Type) -> bool {
-        let mut makers = self.usable.iter().filter(|&&id| self.makes(id));
-        makers.any(|&id| self.slot_for(id, wanted).is_some())
+        (0..self.interface.functions.len()).any(|id| match self.slot_for(id, wanted) {
+            Some(Slot::Result) => true,
+            slot => slot.is_some() && self.makes(id),
+        })
+    }
+
+    /// Whether `user` is for the values of another kind than those of `maker`.
+    fn mixes_kinds(&self, maker: FunctionId, user: FunctionId, ty: &Type) -> bool {
+        let first = self.function(user).words.iter().next();
+        let has_own_maker = || {
+            let mut others = self
+                .usable
+                .iter()
+                .filter(|&&id| id != user && self.family_of(id) == first);
+            others.any(|&id| matches!(self.slot_for(id, ty), Some(Slot::Argument(_))))
+        };
+        self.family_of(maker)
+            .is_some_and(|family| Some(family) != first)
+            && has_own_maker()
     }
 
     /// The ways to add a call that makes a value of this type, each with that value.
@@ -481,6 +541,7 @@ impl Catalog {
                     && (self.makes(id) || is_derived(id))
             })
             .filter_map(|&id| Some((id, self.slot_for(id, wanted)?)))
+            .filter(|&(id, _)| !self.mixes_kinds(id, call.function, wanted))
             .collect();
         makers.sort_by_key(|&(id, _)| {
             let maker = self.function(id);
@@ -524,12 +585,8 @@ impl Catalog {
             let made = plans
                 .into_iter()
                 .take(if call.purpose == Purpose::Feed { 2 } else { 1 });
-            let inside = |plan| Partial {
-                plan,
-                parent: Some(id),
-                arguments: partial.arguments.clone(),
-            };
-            made.map(|plan| (inside(plan), value)).collect::<Vec<_>>()
+            made.map(|plan| (partial.inside(plan, id), value))
+                .collect::<Vec<_>>()
         };
         let ways = makers.into_iter().take(4 * most).map(ways_of);
         ways.filter(|ways| !ways.is_empty())
@@ -544,19 +601,19 @@ fn is_optional(parameter: &Parameter) -> bool {
     parameter.words.has_part(OPTIONAL) || Words::of(&parameter.ty.spelling).has_part(OPTIONAL)
 }
 
-/// Whether a function that does nothing can stand for the callback. One that is to fill something cannot.
+/// Whether a function that does nothing can stand for the callback. It cannot if it gets something to fill or to free.
 fn can_be_stubbed(callback: &Signature) -> bool {
-    let is_filled = |parameter: &Parameter| {
-        parameter
-            .ty
-            .pointee()
-            .is_some_and(|pointee| !pointee.is_const && pointee.kind != Kind::Void)
+    let is_writable = |parameter: &Parameter| {
+        let pointee = parameter.ty.pointee();
+        pointee.is_some_and(|pointee| {
+            !pointee.is_const && !pointee.target().is_const && pointee.kind != Kind::Void
+        })
     };
-    let only_listens = callback.result.kind == Kind::Void
-        || callback.result.is_status() && !callback.parameters.iter().skip(1).any(is_filled);
-    let can_be_spelled = callback
-        .parameters
-        .iter()
-        .all(|parameter| !parameter.ty.spelling.is_empty());
-    only_listens && can_be_spelled && !callback.is_variadic
+    let parameters = &callback.parameters;
+    (callback.result.kind == Kind::Void || callback.result.is_status())
+        && !parameters.iter().skip(1).any(is_writable)
+        && parameters
+            .iter()
+            .all(|parameter| !parameter.ty.spelling.is_empty())
+        && !callback.is_variadic
 }

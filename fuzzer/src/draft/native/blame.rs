@@ -105,6 +105,18 @@ impl<'a> Case<'a> {
         )
     }
 
+    /// How many inputs have reached the step and passed. An empty one gives it nothing to fail on.
+    fn passing(&self, trial: &Trial) -> usize {
+        let position = self.plan.position(self.step().function).unwrap_or_default();
+        let passed = trial
+            .runs
+            .iter()
+            .filter(|run| !run.has_failed && !run.input.bytes.is_empty());
+        passed
+            .filter(|run| Mark::Reached.is_in(run, position))
+            .count()
+    }
+
     /// Whether inputs fail that a caller would meet every day.
     fn is_ordinary(&self, trial: &Trial) -> bool {
         let step = self.step();
@@ -114,12 +126,7 @@ impl<'a> Case<'a> {
         } else if self.catalog.takes_no_length(self.plan) {
             return false;
         }
-        let position = self.plan.position(step.function).unwrap_or_default();
-        let passing = trial
-            .runs
-            .iter()
-            .filter(|run| !run.has_failed && Mark::Reached.is_in(run, position))
-            .count();
+        let passing = self.passing(trial);
         let is_junk = |run: &&usize| trial.runs[**run].input.origin == Origin::Junk;
         let is_often = |failing: usize, all: usize| {
             failing >= ORDINARY_COUNT && failing as f64 >= all as f64 * ORDINARY_SHARE
@@ -143,10 +150,9 @@ impl<'a> Case<'a> {
         if class == Class::MemoryLeak {
             return self.blame_for_leak(trial);
         }
-        let is_in_draft = diagnosis
-            .function
-            .as_ref()
-            .is_some_and(|function| function.contains(DRAFT_PREFIX));
+        let is_in_draft = diagnosis.function.as_ref().is_some_and(|function| {
+            function.contains(DRAFT_PREFIX) || function.starts_with("LLVMFuzzer")
+        });
         if is_in_draft || self.overruns_single_variable() {
             return Blame::Draft;
         }
@@ -157,12 +163,16 @@ impl<'a> Case<'a> {
             .any(|(argument, role)| *argument == Argument::Null && *role != Role::Null);
         let is_null_access = matches!(class, Class::NullDereference | Class::InvalidNullArgument);
         if self.is_ordinary(trial) {
+            let fails_always = diagnosis.fatal
+                && self.passing(trial) == 0
+                && self.failed.runs.len() >= ORDINARY_COUNT;
             let has_passed_seed = trial
                 .runs
                 .iter()
                 .any(|run| run.input.origin == Origin::Seed && !run.has_failed);
             let is_harmless = !diagnosis.fatal && !is_null_access;
-            return if self.is_refusal() && self.is_at_entry()
+            return if fails_always
+                || self.is_refusal() && self.is_at_entry()
                 || is_null_access && (has_null || self.is_at_entry())
                 || self.is_misplaced_free() && !has_passed_seed
             {
@@ -295,7 +305,12 @@ impl<'a> Case<'a> {
     pub fn mends(&self, trial: &Trial) -> Vec<Plan> {
         let plan = &self.catalog.with_checks(self.plan, trial);
         match self.failed.class() {
-            Class::MemoryLeak => return self.other_releases(plan),
+            Class::MemoryLeak => {
+                let mut mends = self.other_releases(plan);
+                let place = mends.len().min(3);
+                mends.splice(place..place, self.catalog.with_last_call(plan));
+                return mends;
+            }
             Class::UncaughtException => return self.with_catch(plan).into_iter().collect(),
             _ => {}
         }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::plan::{Argument, FunctionId, Release, Slot, Step, Value};
 use super::read::{Examples, Function, Interface, Kind, Style, Type};
 use super::roles::{self, Role};
-use crate::draft::words::Words;
+use crate::draft::words::{Words, is_among};
 
 const MAKES: &str = "new create init initialize initialise alloc allocate make default defaults begin start open \
     decoder encoder construct";
@@ -17,7 +17,8 @@ const FREES_AT_END: &str = "end put done clear finalize";
 const CHANGES: &str = "set add append insert replace remove push pop put attach detach prepend clear reset take \
     steal move swap ref incref retain register erase emplace assign merge resize reserve realloc discard";
 const PREPARES: &str = "set enable use allow attach register configure config";
-const NOT_FOR_USERS: &str = "unsafe unchecked internal private debug test nocheck";
+const NOT_FOR_USERS: &str =
+    "unsafe unchecked internal private debug test nocheck malloc calloc realloc";
 const OWNING_RESULT: &str = "new create dup duplicate copy clone print render dump dumps alloc parse load decode encode \
     serialize finish open read";
 
@@ -125,7 +126,9 @@ impl Catalog {
 
     pub fn makes(&self, id: FunctionId) -> bool {
         let function = self.function(id);
-        function.style == Style::Constructor || function.words.has(MAKES) && !self.frees(id)
+        function.style == Style::Constructor
+            || (function.words.has(MAKES) || function.words.has_part("open create"))
+                && !self.frees(id)
     }
 
     pub fn frees(&self, id: FunctionId) -> bool {
@@ -138,8 +141,17 @@ impl Catalog {
             .unwrap_or_default();
         let gives_nothing = function.result.kind == Kind::Void || function.result.is_status();
         function.words.has(FREES)
-            || function.words.has_part("free") && gives_nothing && !function.words.has("freeze")
+            || function.words.has_part("free close destroy")
+                && gives_nothing
+                && !function.words.has("freeze closed")
             || last.has(FREES_AT_END) && function.parameters.len() == 1 && gives_nothing
+    }
+
+    /// The first word of a function that makes a value, if that names a kind, as in `inflate_init` and `deflate_init`.
+    /// The two kinds then share a type, and yet must not be mixed.
+    pub fn family_of(&self, maker: FunctionId) -> Option<&str> {
+        let first = self.function(maker).words.iter().next();
+        first.filter(|word| self.makes(maker) && !is_among(word, MAKES))
     }
 
     pub fn changes(&self, id: FunctionId) -> bool {
@@ -192,8 +204,10 @@ impl Catalog {
             };
             let function = self.function(id);
             let rank = (
+                maker.comment.contains(function.short_name())
+                    && (is_typed || ty.record().is_none()),
                 is_typed,
-                maker.comment.contains(function.short_name()),
+                Reverse(function.parameters.len()),
                 function.words.has(FREES) || self.is_stream(ty),
                 maker.words.shared_with(&function.words),
                 self.examples
@@ -230,7 +244,9 @@ impl Catalog {
         let is_same = |other: &Type| {
             ty.pointee()
                 .zip(other.pointee())
-                .is_some_and(|(one, other)| one.kind == other.kind)
+                .is_some_and(|(one, other)| {
+                    one.kind == other.kind && (one.is_const || !other.is_const)
+                })
         };
         let mut is_typed = None;
         let mut arguments = Vec::new();

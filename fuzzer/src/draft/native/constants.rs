@@ -9,7 +9,8 @@ use crate::draft::words::Words;
 const MAX_VALUES: usize = 12;
 /// Zero is a fair value for a number with one of these words, whatever the library.
 const ZERO_IS_PLAIN: &str = "flag flags opt opts option options offset start flush";
-const SWITCHES: &str = "is has use allow enable require final strict pretty fmt formatted recurse recursive bool boolean";
+const SWITCHES: &str =
+    "is has use allow enable require strict pretty fmt formatted recurse recursive bool boolean";
 /// A constant with one of these words changes what the caller must promise, or reaches outside the process.
 const CHANGES_CONTRACT: &str = "insitu inplace situ nocopy nullterm terminated trust trusted assume unchecked nocheck \
     check valid validate padded borrow own owned static noent dtdload xinclude write create";
@@ -53,7 +54,9 @@ impl Catalog {
         let shown = self.shown_in_examples(id, at);
         let mut numbers: Vec<_> = match &parameter.ty.kind {
             Kind::Enum(_) => known.collect(),
-            _ if is_switch(parameter) => known.rev().collect(),
+            // The whole input comes in one call, which is therefore the last.
+            _ if words.has("final last finish eof") => vec![Argument::literal("1")],
+            _ if is_switch(parameter) => known.collect(),
             _ if words.has(ZERO_IS_PLAIN) => vec![Argument::literal("0")],
             // An index that is right for the example's data may be wrong for another input.
             _ if is_index(parameter) => vec![guess("0")],
@@ -82,6 +85,7 @@ impl Catalog {
                 return vec!["false".to_owned(), "true".to_owned()];
             }
             Kind::Enum(key) => self.interface.enums.get(key).cloned().unwrap_or_default(),
+            _ if parameter.words.has("final last finish eof") => return Vec::new(),
             _ if is_switch(parameter) => return vec!["0".to_owned(), "1".to_owned()],
             Kind::Float => Vec::new(),
             _ if is_index(parameter) => Vec::new(),
@@ -90,7 +94,10 @@ impl Catalog {
                     .shown_in_examples(id, at)
                     .into_iter()
                     .take(MAX_VALUES / 2);
-                let shown: Vec<_> = shown.map(str::to_owned).collect();
+                let shown: Vec<_> = shown
+                    .filter(|text| !text.contains('|'))
+                    .map(str::to_owned)
+                    .collect();
                 let named = self.named_for(id, parameter, &shown);
                 shown.into_iter().chain(named).collect()
             }

@@ -39,7 +39,10 @@ impl Catalog {
             for (at, role) in self.roles(id).iter().enumerate() {
                 let mut start = start.clone();
                 match (role, smallest_seed) {
-                    _ if self.frees(id) => continue,
+                    _ if self.frees(id) || self.changes(id) && !self.stores_input(id, *role) => {
+                        continue;
+                    }
+                    (Role::Input(_), _) if self.is_label(id, at) => continue,
                     (Role::Input(_), _) => {}
                     (Role::Unsized, Some(size)) => start.least_size = size.min(LEAST_UNSIZED),
                     (Role::Handle, _) if self.drives_stream(id, at) => {}
@@ -61,6 +64,32 @@ impl Catalog {
             .collect()
     }
 
+    /// Whether the string only names or chooses something, and is not what the library is there to read.
+    fn is_label(&self, id: FunctionId, at: usize) -> bool {
+        const LABELS: &str =
+            "encoding name key mode sep separator prefix suffix version context label dictionary";
+        let function = self.function(id);
+        let has_other = self
+            .roles(id)
+            .iter()
+            .filter(|role| matches!(role, Role::Input(_)))
+            .count()
+            > 1;
+        let has_handle =
+            self.roles(id).contains(&Role::Handle) || function.result.record().is_some();
+        function.parameters[at].words.has(LABELS)
+            && (has_other || has_handle && function.words.promise() < 2)
+    }
+
+    /// Whether a function that changes its handle gives it something to read, and not a name or a value to hold.
+    fn stores_input(&self, id: FunctionId, role: Role) -> bool {
+        let handles = self.roles(id).iter().filter(|role| **role == Role::Handle);
+        let is_string = matches!(role, Role::Input(Form::Text | Form::Standard(_)));
+        let words = &self.function(id).words;
+        handles.count() <= 1
+            && (!is_string || words.has("input source src") || words.promise() == 2)
+    }
+
     /// Whether the function works through the input that its stream points at.
     fn drives_stream(&self, id: FunctionId, at: usize) -> bool {
         let function = self.function(id);
@@ -79,7 +108,7 @@ impl Catalog {
         let mut variants = self.other_options(plan);
         let mut longer = self.repetitions(plan);
         if plan.steps.len() < MAX_STEPS {
-            let mut uses = self.uses(plan);
+            let mut uses = self.uses(plan, |_| true);
             uses.extend(self.setups(plan, plan.feed(), |id| self.prepares(id)));
             // Those that add one call come before those that add two, but each function's first comes before all.
             let mut seen = HashSet::new();
@@ -107,7 +136,7 @@ impl Catalog {
     }
 
     /// The plans with one more call that uses what the input has led to, each with that function.
-    fn uses(&self, plan: &Plan) -> Vec<(FunctionId, Plan)> {
+    fn uses(&self, plan: &Plan, is_wanted: impl Fn(FunctionId) -> bool) -> Vec<(FunctionId, Plan)> {
         let feed = plan.feed();
         let is_anchor = |step: &&Step| {
             // What a call leaves may be used only if it is known how that call shows success.
@@ -122,7 +151,12 @@ impl Catalog {
         let mut plans = Vec::new();
         for &id in &self.usable {
             let makes_anew = self.makes(id) && self.function(id).words.has("init initialize");
-            if !plan.may_call(id) || self.frees(id) || self.changes(id) || makes_anew {
+            if !is_wanted(id)
+                || !plan.may_call(id)
+                || self.frees(id)
+                || self.changes(id)
+                || makes_anew
+            {
                 continue;
             }
             for anchor in &anchors {
@@ -134,6 +168,12 @@ impl Catalog {
             }
         }
         plans
+    }
+
+    /// The plan with a call such as `finish`, without which a handle may keep memory.
+    pub fn with_last_call(&self, plan: &Plan) -> Option<Plan> {
+        let mut plans = self.uses(plan, |id| self.is_final(id)).into_iter();
+        plans.next().map(|(_, plan)| plan)
     }
 
     /// Whether the last of the new steps depends on what the anchor has made or been fed. If not, it belongs
@@ -278,8 +318,9 @@ impl Catalog {
         (proof != *variant).then_some(proof)
     }
 
-    /// Files are slower than memory, a string ends at its first zero, and each further call is more to read.
-    pub fn merit(plan: &Plan) -> f64 {
+    /// Files are slower than memory, a string ends at its first zero, and each further argument is more to read. A
+    /// function that writes a format meets fewer hostile inputs than one that reads it.
+    pub fn merit(&self, plan: &Plan) -> f64 {
         let of_form = match plan.feed().arguments.iter().find_map(Argument::form) {
             Some(Form::Path | Form::Descriptor) => 0.7,
             Some(Form::File) => 0.85,
@@ -287,6 +328,12 @@ impl Catalog {
             _ => 1.0,
         };
         let guesses = plan.steps.iter().filter(|step| step.has_guess()).count();
-        of_form * (1.0 - 0.002 * plan.steps.len() as f64 - 0.01 * guesses as f64)
+        let arguments: usize = plan.steps.iter().map(|step| step.arguments.len()).sum();
+        let writes = self
+            .function(plan.feed().function)
+            .words
+            .has("compress deflate encode write pack");
+        let of_purpose = if writes { 0.75 } else { 1.0 };
+        of_form * of_purpose * (1.0 - 0.002 * arguments as f64 - 0.01 * guesses as f64)
     }
 }

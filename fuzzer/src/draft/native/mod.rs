@@ -42,7 +42,7 @@ use render::{Preamble, render};
 
 use super::drafter::{Blame, Drafter, Harness, Variant};
 use super::trial::{Failed, Trial};
-use super::words::Words;
+
 use super::{Job, output};
 
 /// How the symbols of C++'s standard library begin, whose templates are compiled with the library's.
@@ -208,7 +208,19 @@ impl Drafter for NativeDrafter {
     }
 
     fn merit(&self, plan: &Plan) -> f64 {
-        Catalog::merit(plan)
+        self.catalog.merit(plan)
+    }
+
+    fn has_succeeded(&self, plan: &Plan, trial: &Trial) -> bool {
+        self.catalog.has_succeeded(plan, trial)
+    }
+
+    fn can_grow(&self, plan: &Plan) -> bool {
+        let mut values = self
+            .catalog
+            .values_at(plan, Some(plan.feed().function))
+            .into_iter();
+        values.any(|value| self.catalog.type_of(value).record().is_some())
     }
 
     fn is_last_resort(&self, plan: &Plan) -> bool {
@@ -226,7 +238,10 @@ impl Drafter for NativeDrafter {
             .clone()
             .next()
             .filter(|_| self.catalog.prepares(plan.feed().function));
-        let words = Words::of(&name(reader.unwrap_or(plan.feed())));
+        let words = &self
+            .catalog
+            .function(reader.unwrap_or(plan.feed()).function)
+            .words;
         Harness {
             file_name: format!("fuzz_{}.{}", words.snake_case(), self.headers.extension()),
             text: render(&self.catalog, plan, &self.preamble(folder), None).text,

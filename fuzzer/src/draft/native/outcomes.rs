@@ -69,6 +69,19 @@ impl Catalog {
         Some(self.with_checks(plan, trial))
     }
 
+    pub fn has_succeeded(&self, plan: &Plan, trial: &Trial) -> bool {
+        let feed = plan.feed();
+        let position = plan.position(feed.function).unwrap_or_default();
+        let has_mark = |mark: Mark| trial.runs.iter().any(|run| mark.is_in(run, position));
+        let result = &self.function(feed.function).result;
+        match result.kind {
+            Kind::Pointer(_) => has_mark(Mark::Result),
+            Kind::Bool => has_mark(Mark::Positive),
+            _ if result.is_status() => has_mark(Mark::Zero) || has_mark(Mark::Positive),
+            _ => true,
+        }
+    }
+
     pub fn with_checks(&self, plan: &Plan, trial: &Trial) -> Plan {
         let mut settled = plan.clone();
         for (position, step) in settled.steps.iter_mut().enumerate() {

@@ -43,7 +43,7 @@ pub fn of(function: &Function, interface: &Interface) -> Vec<Role> {
     let parameters = &function.parameters;
     let mut sizes = vec![None; parameters.len()];
     let mut roles: Vec<_> = parameters.iter().map(|_| None).collect();
-    for (buffer, size, role) in pair_up(function) {
+    for (buffer, size, role) in pair_up(function, interface) {
         if sizes[buffer].is_none() && roles[size].is_none() && roles[buffer].is_none() {
             sizes[buffer] = Some(size);
             roles[size] = Some(role);
@@ -99,10 +99,13 @@ fn is_path(function: &Function, parameter: &Parameter) -> bool {
 }
 
 /// Each buffer with each parameter that may be its length or its end, the likeliest pairs first.
-fn pair_up(function: &Function) -> Vec<(usize, usize, Role)> {
+fn pair_up(function: &Function, interface: &Interface) -> Vec<(usize, usize, Role)> {
     let parameters = &function.parameters;
     let mut pairs = Vec::new();
     for (at, buffer) in parameters.iter().enumerate() {
+        if is_array_of_structs(parameters, at, interface) {
+            pairs.push((0, at, at + 1, Role::SizeOf(at)));
+        }
         let Some(element) = buffer_of(buffer).filter(|_| !is_path(function, buffer)) else {
             continue;
         };
@@ -128,6 +131,21 @@ fn pair_up(function: &Function) -> Vec<(usize, usize, Role)> {
     pairs
         .map(|(_, buffer, size, role)| (buffer, size, role))
         .collect()
+}
+
+/// Whether the parameter may point to several structs, with their number in the next one.
+fn is_array_of_structs(parameters: &[Parameter], at: usize, interface: &Interface) -> bool {
+    let (array, next) = (&parameters[at], parameters.get(at + 1));
+    let is_count = |next: &Parameter| {
+        let counts =
+            next.words.has_part("count num nmatch") || next.words.has("n max len length size");
+        matches!(next.ty.target().kind, Kind::Integer { .. })
+            && counts
+            && (at > 0 || next.words.shared_with(&array.words) > 0)
+    };
+    array.ty.pointee().is_some()
+        && interface.fields_of(&array.ty).is_some()
+        && next.is_some_and(is_count)
 }
 
 fn likelihood_of_size(
@@ -208,6 +226,15 @@ fn alone(function: &Function, at: usize, has_size: bool, interface: &Interface) 
             _,
         ) => Role::Number,
         (Kind::Holder(_), _) => Role::Unusable,
+        (_, Kind::Record(_)) if has_size => {
+            let fills = function.words.has("get read decode tokenize match list")
+                || function.words.promise() == 2;
+            if is_changed && fills && !ty.target().spelling.is_empty() {
+                Role::Output
+            } else {
+                Role::Unusable
+            }
+        }
         (_, Kind::Record(_)) => Role::Handle,
         (_, Kind::Function(_)) => Role::Callback,
         (_, Kind::Standard(Standard::File)) if writes => Role::Sink,
@@ -258,6 +285,9 @@ fn buffer_role(
             && (words.has_part(TEXT_PARTS)
                 || element.spelling.contains("Char")
                 || element.spelling.contains("UTF8"));
+    let fills = function
+        .words
+        .has("print dump get gets copy format serialize");
     let is_data = words.has_part(DATA_PARTS) || is_named_input(parameter);
     match (element.is_const, has_size) {
         _ if words.has(OUTSIDE_WORDS) => Role::Unusable,
@@ -271,6 +301,7 @@ fn buffer_role(
         (true, true) if element.is_bytes() => Role::Input(Form::Data),
         (true, true) => Role::Unusable,
         (false, true) if is_named_output(parameter) || !element.is_bytes() => Role::Output,
+        (false, true) if fills && !is_named_input(parameter) => Role::Output,
         (false, true) => Role::Input(Form::Copy),
         (true, false) if is_text => Role::Input(Form::Text),
         (true, false) if is_data => Role::Unsized,
@@ -290,7 +321,7 @@ fn buffers_find_their_lengths() {
         EndOf, Handle, Input, Null, Number, OutVariable, Output, SizeOf, Unsized, Unusable,
     };
     let (data, text) = (Input(Form::Data), Input(Form::Text));
-    let table: [(&str, &[Role]); 10] = [
+    let table: [(&str, &[Role]); 11] = [
         (
             "const char *src, char *dst, int packedSize, int dstCapacity",
             &[data, Output, SizeOf(0), SizeOf(1)],
@@ -319,6 +350,10 @@ fn buffers_find_their_lengths() {
         (
             "const char *filename, int *width, int count",
             &[Input(Form::Path), OutVariable, Number],
+        ),
+        (
+            "struct s *s, struct entry { int a; } *table, int table_length",
+            &[Handle, Unusable, SizeOf(1)],
         ),
         ("const unsigned char *data, int offset", &[Unsized, Number]),
         (

@@ -52,10 +52,22 @@ impl<'a> Variables<'a> {
         let of_type = last_noun(&of_type).filter(|_| ty.record().is_some());
         let of_function = last_noun(&function.words).unwrap_or("result");
         let own = Words::of(name).snake_case();
+        // What `find_glyph_index` or `scale_for_height` gives is in the first words of its name.
+        let sought = function
+            .words
+            .iter()
+            .skip_while(|word| is_among(word, "get find lookup"));
+        let sought = sought
+            .take_while(|word| !is_among(word, "for by of"))
+            .collect::<Vec<_>>()
+            .join("_");
+        let is_finder =
+            function.words.has("find lookup for") && ty.record().is_none() && !sought.is_empty();
         let noun = match (of_type, &ty.kind) {
             _ if own.len() > 1 => &own,
             (Some(noun), _) => noun,
             _ if !own.is_empty() => &own,
+            _ if is_finder => &sought,
             (None, Kind::Pointer(_)) if function.words.has("print dump dumps write") => "output",
             (None, _)
                 if name.is_empty() && ty.is_status() && !function.words.has("find index count") =>

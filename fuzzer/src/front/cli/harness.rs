@@ -144,7 +144,7 @@ pub fn summary(outcome: &Outcome) -> String {
             plural(more, "more failure")
         );
     }
-    printable_lines(&text)
+    printable_lines(&text) + "\n"
 }
 
 fn next_steps(options: &DraftOptions, outcome: &Outcome) -> String {

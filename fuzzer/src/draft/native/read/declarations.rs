@@ -70,8 +70,13 @@ fn drop_common_prefix(functions: &mut [Function]) {
         return;
     };
     if Words::of(&prefix).promise() == 0 {
-        for function in functions {
-            function.words.drop_first(&prefix);
+        let mut is_dropped = false;
+        for function in &mut *functions {
+            is_dropped |= function.words.drop_first(&prefix);
+        }
+        // A name such as `cJSON` is two words.
+        if is_dropped && prefix.len() == 1 {
+            drop_common_prefix(functions);
         }
     }
 }

@@ -29,7 +29,7 @@ fn built_in(words: &[&str]) -> Type {
         ["bool" | "_Bool"] => Kind::Bool,
         ["char"] => Kind::Char,
         _ if has("auto") || has("_Complex") => Kind::Unknown,
-        _ if has("char") => Kind::Byte,
+        _ if has("char") && has("unsigned") => Kind::Byte,
         _ if has("float") || has("double") => Kind::Float,
         _ => Kind::Integer {
             is_signed: !has("unsigned"),

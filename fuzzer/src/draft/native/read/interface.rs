@@ -17,7 +17,7 @@ pub enum Kind {
     Void,
     Bool,
     Char,
-    /// A signed or an unsigned `char`.
+    /// An `unsigned char`.
     Byte,
     Integer {
         is_signed: bool,

@@ -1,11 +1,13 @@
 //! Writes the arguments of a call, and declares the variables and callbacks that they need.
 
-use super::Writer;
+use super::{Writer, wrapped};
 use crate::draft::drafter::DRAFT_PREFIX;
 use crate::draft::native::plan::{Argument, Form, FunctionId, Slot, Step, Value};
 use crate::draft::native::read::{Kind, Parameter, Signature, Standard, Style, Type};
 use crate::draft::words::Words;
 
+/// Room for the name of a callback, which is chosen after its lines are.
+const LONG_NAME: usize = 24;
 const BUFFER_SIZE: &str = "1 << 16";
 const SMALL_BUFFER_SIZE: &str = "256";
 
@@ -57,10 +59,12 @@ impl Writer<'_> {
     fn cast(&self, expression: &str, from: &str, to: &Type) -> String {
         let is_same = to.spelling == from
             || to.pointee().is_some_and(|pointee| {
-                let plain = from.trim_start_matches("const ").trim_end_matches(" *");
-                let fits = pointee.kind == Kind::Void
-                    || pointee.spelling == plain
-                    || plain == "uint8_t" && pointee.spelling == "unsigned char";
+                let own = if from.contains("char") {
+                    Kind::Char
+                } else {
+                    Kind::Byte
+                };
+                let fits = pointee.kind == Kind::Void || pointee.kind == own;
                 fits && (pointee.is_const || !from.starts_with("const"))
             });
         match (is_same, self.is_cxx, to.pointee()) {
@@ -135,8 +139,9 @@ impl Writer<'_> {
                 address
             }
             Argument::Callback(result) => {
-                let of_type = Words::of(&ty.spelling);
-                let mut words = [&parameter.words, &of_type, &function.words].into_iter();
+                // The first word of a type's name is mostly the library's.
+                let of_type = Words::of(ty.spelling.split_once('_').map_or("", |(_, rest)| rest));
+                let mut words = [&of_type, &parameter.words, &function.words].into_iter();
                 let telling = words.find(|words| !callback_name(words).is_empty());
                 self.callback(
                     &telling.cloned().unwrap_or_default(),
@@ -289,7 +294,7 @@ impl Writer<'_> {
                 if [["0", "1"], ["1", "0"], ["false", "true"], ["true", "false"]]
                     .contains(&[one.as_str(), other.as_str()]) =>
             {
-                "size % 2".to_owned()
+                self.pick_among(2)
             }
             _ => {
                 let noun = Words::of(name_or(parameter, "mode")).snake_case();
@@ -307,8 +312,24 @@ impl Writer<'_> {
                         .for_each(|value| self.line(&format!("    {value},")));
                     self.line("};");
                 }
-                format!("{name}[size % {}]", values.len())
+                format!("{name}[{}]", self.pick_among(values.len()))
             }
+        }
+    }
+
+    /// An index from the input's length. Each choice takes another digit of it, so that all combinations occur.
+    fn pick_among(&mut self, count: usize) -> String {
+        const MAX_PERIOD: usize = 24;
+        let divisor = if self.period * count > MAX_PERIOD {
+            1
+        } else {
+            self.period
+        };
+        self.period = divisor * count;
+        if divisor == 1 {
+            format!("size % {count}")
+        } else {
+            format!("size / {divisor} % {count}")
         }
     }
 
@@ -331,11 +352,12 @@ impl Writer<'_> {
             .map(|(parameter, name)| parameter.ty.declare(name))
             .collect();
         declared.extend(declared.is_empty().then(|| "void".to_owned()));
-        let mut lines = vec![format!(
-            "static {}({}) {{",
-            signature.result.declare("@"),
-            declared.join(", ")
-        )];
+        let head = format!("static {}(", signature.result.declare("@"));
+        let mut lines = vec![format!("{head}{}) {{", declared.join(", "))];
+        if lines[0].len() + LONG_NAME > super::WIDTH {
+            lines = vec![head];
+            lines.extend(wrapped("    ", &declared, super::WIDTH, ") {"));
+        }
         lines.extend(names.iter().map(|name| format!("  (void){name};")));
         match signature.result.kind {
             Kind::Void => {}
@@ -419,5 +441,5 @@ fn callback_name(words: &Words) -> String {
     let is_telling =
         |word: &&str| !Words::of(word).has("on cb fn func function callback handler set t f");
     let telling: Vec<_> = words.iter().filter(is_telling).collect();
-    telling[telling.len().saturating_sub(2)..].join("_")
+    telling[telling.len().saturating_sub(3)..].join("_")
 }

@@ -50,6 +50,7 @@ pub fn render(
         body: Vec::new(),
         depth: 1,
         place: None,
+        period: 1,
         callbacks: Vec::new(),
         headers: BTreeSet::new(),
         single_variables: Vec::new(),
@@ -69,6 +70,8 @@ struct Writer<'a> {
     depth: usize,
     /// What the next lines do.
     place: Option<Line>,
+    /// After how many bytes of length the choices so far repeat.
+    period: usize,
     /// The functions that do nothing: each one's name, and its lines with `@` for that name.
     callbacks: Vec<(String, Vec<String>)>,
     /// The standard headers that the harness needs.
@@ -99,23 +102,15 @@ impl Writer<'_> {
 
     /// Writes a statement that is a call after `start`, on several lines if it is too long for one.
     fn call(&mut self, start: &str, callee: &str, arguments: &[String]) {
-        let mut line = format!("{start}{callee}(");
-        let hanging = if line.len() + self.depth * 2 <= WIDTH / 2 {
-            line.len()
-        } else {
-            4
-        };
-        for (at, argument) in arguments.iter().enumerate() {
-            if at > 0 && self.depth * 2 + line.len() + argument.len() + 3 > WIDTH {
-                self.line(&line);
-                line = " ".repeat(hanging);
-            } else if at > 0 {
-                line.push(' ');
-            }
-            line += argument;
-            line += if at + 1 < arguments.len() { "," } else { "" };
+        let (head, width) = (
+            format!("{start}{callee}("),
+            WIDTH.saturating_sub(self.depth * 2),
+        );
+        let mut lines = wrapped(&head, arguments, width, ");");
+        if lines.iter().any(|line| line.len() > width) && !arguments.is_empty() {
+            lines = [vec![head], wrapped("    ", arguments, width, ");")].concat();
         }
-        self.line(&(line + ");"));
+        lines.iter().for_each(|line| self.line(line));
     }
 
     /// Writes the steps inside `parent`. If `may_return`, nothing is left to do after them.
@@ -391,4 +386,21 @@ fn negated(condition: &str) -> String {
         || format!("!{condition}"),
         |(sign, opposite)| condition.replace(sign, opposite),
     )
+}
+
+/// A list after `head`, whose further lines begin under its first item.
+fn wrapped(head: &str, items: &[String], width: usize, end: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut line = head.to_owned();
+    for (at, item) in items.iter().enumerate() {
+        if at > 0 && line.len() + item.len() + end.len() >= width {
+            lines.push(std::mem::replace(&mut line, " ".repeat(head.len())));
+        } else if at > 0 {
+            line.push(' ');
+        }
+        line += item;
+        line += if at + 1 < items.len() { "," } else { "" };
+    }
+    lines.push(line + end);
+    lines
 }
