@@ -20,6 +20,7 @@ pub fn hash(value: impl Hash) -> u64 {
 pub struct Edge {
     /// A hash of its function and its distance from that function's start, or of its line of Python.
     pub id: u64,
+    /// Its symbol, or `FILE:NAME` for Python.
     pub function: Arc<str>,
 }
 
@@ -70,10 +71,14 @@ impl<'a> EdgeNames<'a> {
                 file,
                 line,
                 function,
-            }) => counts(&file.to_string_lossy()).then(|| Edge {
-                id: hash((&file, line)),
-                function: function.into(),
-            }),
+            }) => {
+                // A module that an input imports runs once, whatever the input.
+                let is_counted = function != "<module>" && counts(&file.to_string_lossy());
+                is_counted.then(|| Edge {
+                    id: hash((&file, line)),
+                    function: format!("{}:{function}", file.display()).into(),
+                })
+            }
             // The library's counters come first in each program, so their numbers are the next best names.
             None => Some(Edge {
                 id: number.into(),

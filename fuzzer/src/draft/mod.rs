@@ -10,11 +10,14 @@
 //! ```
 
 mod burst;
+mod calls;
 mod drafter;
 mod edges;
 mod native;
 mod output;
 mod progress;
+mod python;
+mod rust;
 mod search;
 mod trial;
 mod vetting;
@@ -24,7 +27,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cgfuzz_base::error::Context;
 use cgfuzz_runner::build::project::Project;
 use drafter::Drafter;
@@ -41,6 +44,8 @@ pub struct DraftOptions {
     pub words: Vec<OsString>,
     /// The project that builds the library, in place of sources.
     pub project: Option<Project>,
+    /// The interpreter or the virtual environment for a Python module.
+    pub python: Option<PathBuf>,
     pub seeds: Vec<PathBuf>,
     /// Files and folders of the project's tests and examples.
     pub examples: Vec<PathBuf>,
@@ -62,7 +67,33 @@ pub fn run(options: &DraftOptions) -> Result<Outcome> {
         scratch: scratch.path().to_owned(),
         progress,
     };
-    job.draft_with(&native::NativeDrafter::open(&job)?)
+    let is_rust = |path: &&PathBuf| rust::recognises(path);
+    let is_python = |path: &&PathBuf| !is_rust(path) && python::recognises(path);
+    let crate_path = options.interfaces.iter().find(is_rust);
+    let module = options.interfaces.iter().find(is_python);
+    ensure!(
+        options.python.is_none() || module.is_some(),
+        "--python is for a Python module; drop it"
+    );
+    if let Some(path) = crate_path.or(module) {
+        ensure!(
+            options.interfaces.len() == 1
+                && options.words.is_empty()
+                && options.examples.is_empty(),
+            "{} is taken for a {}; give it alone, since further files, --examples and words after -- are for C and C++",
+            path.display(),
+            if crate_path.is_some() {
+                "Rust crate"
+            } else {
+                "Python module"
+            }
+        );
+    }
+    match (crate_path, module) {
+        (Some(path), _) => job.draft_with(&rust::RustDrafter::open(&job, path)?),
+        (_, Some(word)) => job.draft_with(&python::PythonDrafter::open(&job, word)?),
+        _ => job.draft_with(&native::NativeDrafter::open(&job)?),
+    }
 }
 
 /// One run of `cgfuzz harness`.

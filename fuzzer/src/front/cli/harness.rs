@@ -53,6 +53,9 @@ pub struct Args {
     rng_seed: u64,
     #[command(flatten)]
     project: ProjectOptions,
+    /// For a Python module: the interpreter, or a virtual environment [default: the active one, or python3]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -67,6 +70,7 @@ pub fn run(args: Args) -> Result<()> {
         interfaces: args.interfaces,
         words: args.words,
         project: args.project.over(None),
+        python: args.python,
         seeds: args.seeds,
         examples: args.examples,
         output: args.output,
