@@ -1,6 +1,7 @@
 //! `cgfuzz.toml`. Its keys are the fields of the clap structs here and in `flags`, so a flag that
 //! is added to one of them is a key with nothing more to do.
 
+pub(super) mod drafted;
 pub(super) mod folder;
 mod here;
 pub(super) mod keys;

@@ -45,7 +45,7 @@ pub(super) fn missing_header(errors: &str) -> Option<&Path> {
     Some(Path::new(NOT_FOUND.captures(errors)?.extract::<1>().1[0]))
 }
 
-fn folder_of(flag: &str) -> Option<&Path> {
+pub(super) fn folder_of(flag: &str) -> Option<&Path> {
     FOLDER_OPTIONS
         .iter()
         .find_map(|option| flag.strip_prefix(option))

@@ -17,7 +17,7 @@ use super::{Project, choice, flags};
 use crate::build::{Artifact, Compiler, Language, Recipe};
 
 /// How many include folders are added for one source, each after the compiler has missed a header.
-const MAX_ADDED_FOLDERS: usize = 32;
+pub(super) const MAX_ADDED_FOLDERS: usize = 32;
 /// How many symbols are looked for in the text of sources at one time.
 const MAX_SEARCHED_SYMBOLS: usize = 500;
 
@@ -27,6 +27,23 @@ pub(crate) fn make(
     recipe: &Recipe,
     on_build: &mut dyn FnMut(&str),
 ) -> Result<Artifact> {
+    build_until_linked(
+        project,
+        recipe,
+        |workspace| Ok(workspace.copy_of(&recipe.sources[0])),
+        &mut |news| on_build(&format!("a source file; {news}")),
+        |linker| linker.link(),
+    )
+}
+
+/// Builds the project's libraries, and all the rest if `link` then returns `None`.
+pub(super) fn build_until_linked<T>(
+    project: &Project,
+    recipe: &Recipe,
+    harness_in: impl FnOnce(&Workspace) -> Result<PathBuf>,
+    on_build: &mut dyn FnMut(&str),
+    link: impl Fn(&Linker) -> Result<Option<T>>,
+) -> Result<T> {
     let system = BuildSystem::for_project(project)?;
     let folder = project
         .folder
@@ -38,7 +55,7 @@ pub(crate) fn make(
         &recipe.instrumentation,
         system.name(),
     )?;
-    let harness = workspace.copy_of(&recipe.sources[0]);
+    let harness = harness_in(&workspace)?;
     let build = Build {
         system,
         flags: &project.flags,
@@ -49,7 +66,7 @@ pub(crate) fn make(
         if !std::mem::replace(&mut is_told, true) {
             let sanitizers = &recipe.instrumentation.sanitizers;
             on_build(&format!(
-                "a source file; building its project with {system} (sanitizers: {sanitizers})"
+                "building its project with {system} (sanitizers: {sanitizers})"
             ));
         }
     };
@@ -65,17 +82,17 @@ pub(crate) fn make(
             failure,
             is_last_attempt: extent == Extent::Everything,
         };
-        linker.link()
+        link(&linker)
     };
     let linked = match attempt(&mut workspace, Extent::Libraries) {
         Ok(None) => attempt(&mut workspace, Extent::Everything),
         linked => linked,
     };
-    if let Ok(Some(artifact)) = linked {
+    if let Ok(Some(product)) = linked {
         if is_told && workspace.state.built.values().any(Option::is_some) {
-            on_build("a source file; a part of its project does not build, which it does not need");
+            on_build("a part of its project does not build, which it does not need");
         }
-        return Ok(artifact);
+        return Ok(product);
     }
     // The next run tries again, since the user may install what was missing.
     workspace.state.built.clear();
@@ -90,21 +107,25 @@ pub(crate) fn make(
     })
 }
 
-struct Linker<'a> {
-    workspace: &'a Workspace,
+pub(super) struct Linker<'a> {
+    pub workspace: &'a Workspace,
     recipe: &'a Recipe,
-    harness: &'a Path,
-    installed: &'a Installed,
-    calls: Vec<Call>,
+    pub harness: &'a Path,
+    pub installed: &'a Installed,
+    pub calls: Vec<Call>,
     /// How the project's build failed, if it did.
-    failure: Option<FailedStep>,
+    pub failure: Option<FailedStep>,
     is_last_attempt: bool,
 }
 
 impl Linker<'_> {
+    pub fn may_build_more(&self) -> bool {
+        !self.is_last_attempt && self.workspace.state.is_configured
+    }
+
     /// Returns `None` if a header or a symbol is missing that the rest of the project may have.
     fn link(&self) -> Result<Option<Artifact>> {
-        let may_build_more = !self.is_last_attempt && self.workspace.state.is_configured;
+        let may_build_more = self.may_build_more();
         let harness = match self.compile(self.harness, Rank::WithHarness) {
             Err(Error::Compile { output, .. })
                 if may_build_more && flags::missing_header(&output).is_some() =>
@@ -118,17 +139,7 @@ impl Linker<'_> {
             }
             compiled => compiled?,
         };
-        let mut pool = Pool::read(
-            self.workspace,
-            &self.calls,
-            self.harness,
-            self.compile_direct()?,
-        );
-        let named = self.recipe.flags.iter().map(Path::new);
-        for source in named.filter(|flag| Language::of(flag).is_some()) {
-            let object = self.compile(&self.workspace.copy_of(source), Rank::Named)?;
-            pool.add_named(object);
-        }
+        let mut pool = self.pool()?;
         if self.workspace.state.is_configured {
             match self.compile_more(&harness, &mut pool, may_build_more) {
                 Err(Error::Compile { .. }) if may_build_more => return Ok(None),
@@ -142,23 +153,45 @@ impl Linker<'_> {
             Some(tie) => return Err(tie.error(self.workspace)),
             None => {}
         }
-        let mut missing = selection.missing.clone();
-        let mut libraries =
-            self.installed
-                .named_by(self.workspace, &self.calls, &pool, &mut missing);
-        // Without any of the project's code, the search could only find an installed copy of it.
-        let has_code =
-            selection.objects.len() > 1 || self.is_last_attempt && self.failure.is_none();
-        if !missing.is_empty() && has_code {
-            libraries.extend(self.installed.defining(&selection, &mut missing));
-        }
-        match self.link_objects(&selection, libraries) {
+        let (libraries, missing) = self.libraries(&pool, &selection);
+        match self.link_recipe(&selection, libraries).make(&mut |_| {}) {
             Err(Error::Compile { .. }) if !missing.is_empty() && may_build_more => Ok(None),
             Err(Error::Compile { output, .. }) if !missing.is_empty() && self.failure.is_some() => {
                 Err(self.failed_build(&output))
             }
             linked => linked.map(Some),
         }
+    }
+
+    /// The objects of the build, and those of the sources that the user has named.
+    pub fn pool(&self) -> Result<Pool> {
+        let mut pool = Pool::read(
+            self.workspace,
+            &self.calls,
+            self.harness,
+            self.compile_direct()?,
+        );
+        let named = self.recipe.flags.iter().map(Path::new);
+        for source in named.filter(|flag| Language::of(flag).is_some()) {
+            let object = self.compile(&self.workspace.copy_of(source), Rank::Named)?;
+            pool.add_named(object);
+        }
+        Ok(pool)
+    }
+
+    /// The flags for the installed libraries that the selection needs, and the symbols that none of them defines.
+    pub fn libraries(&self, pool: &Pool, selection: &Selection) -> (Vec<String>, BTreeSet<String>) {
+        let mut missing = selection.missing.clone();
+        let mut libraries =
+            self.installed
+                .named_by(self.workspace, &self.calls, pool, &mut missing);
+        // Without any of the project's code, the search could only find an installed copy of it.
+        let has_code =
+            selection.objects.len() > 1 || self.is_last_attempt && self.failure.is_none();
+        if !missing.is_empty() && has_code {
+            libraries.extend(self.installed.defining(selection, &mut missing));
+        }
+        (libraries, missing)
     }
 
     /// Compiles the sources that the build hands to the link of the harness, and of which it keeps no object.
@@ -184,7 +217,7 @@ impl Linker<'_> {
     }
 
     /// The project's own error, which is the likely cause of the harness's.
-    fn failed_build(&self, consequence: &str) -> Error {
+    pub fn failed_build(&self, consequence: &str) -> Error {
         let mut step = self.failure.clone().expect("the callers have checked this");
         let is_telling = |line: &&str| line.contains("error") || line.contains("undefined");
         let first = consequence.lines().find(is_telling).unwrap_or_default();
@@ -196,7 +229,12 @@ impl Linker<'_> {
     }
 
     /// Compiles the sources that define a missing symbol, but of which the build has left no object.
-    fn compile_more(&self, harness: &Object, pool: &mut Pool, may_build_more: bool) -> Result<()> {
+    pub fn compile_more(
+        &self,
+        harness: &Object,
+        pool: &mut Pool,
+        may_build_more: bool,
+    ) -> Result<()> {
         let mut candidates = None;
         loop {
             let selection = pool.select(harness, &self.installed.standard);
@@ -232,7 +270,7 @@ impl Linker<'_> {
 
     /// With their texts: the sources that went straight into a program, or whose object is gone, and then the
     /// helpers of the harness.
-    fn uncompiled_sources(&self, may_build_more: bool) -> Vec<(PathBuf, String)> {
+    pub fn uncompiled_sources(&self, may_build_more: bool) -> Vec<(PathBuf, String)> {
         let has_object = |call: &&Call| call.kind == Kind::Object && call.output.is_file();
         let mut seen: HashSet<_> = self
             .calls
@@ -279,7 +317,7 @@ impl Linker<'_> {
     }
 
     /// Compiles a source, unless the preprocessor gives the same text as the last time.
-    fn compile(&self, source: &Path, rank: Rank) -> Result<Object> {
+    pub fn compile(&self, source: &Path, rank: Rank) -> Result<Object> {
         let mut flags = flags::for_source(self.workspace, &self.calls, source);
         let mut added_folders = 0;
         let file = loop {
@@ -349,7 +387,8 @@ impl Linker<'_> {
         Ok(object)
     }
 
-    fn link_objects(&self, selection: &Selection, libraries: Vec<String>) -> Result<Artifact> {
+    /// Its first source is the object of the harness.
+    pub fn link_recipe(&self, selection: &Selection, libraries: Vec<String>) -> Recipe {
         let mut seen = HashSet::new();
         let files = selection.objects.iter().map(|object| object.file.clone());
         let (archives, objects): (Vec<_>, Vec<_>) = files
@@ -379,7 +418,7 @@ impl Linker<'_> {
         recipe
             .flags
             .extend(["-Wl,--end-group".into(), "-Wl,--no-as-needed".into()]);
-        recipe.make(&mut |_| {})
+        recipe
     }
 }
 

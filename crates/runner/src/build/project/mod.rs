@@ -8,6 +8,7 @@
 //! objects     picks the objects that define what the harness needs
 //! choice      decides between several definitions of a symbol, or refuses to guess
 //! libraries   adds the system's libraries that those need
+//! library     does the same for all that some headers declare, so that harnesses can be drafted
 //! ```
 //!
 //! Nothing depends on what the project calls its libraries, or on whether they are static or shared.
@@ -17,6 +18,7 @@ mod flags;
 mod harness;
 pub mod journal;
 mod libraries;
+mod library;
 mod mirror;
 mod objects;
 pub mod python;
