@@ -72,7 +72,10 @@ impl NativeDrafter {
     pub fn open(job: &Job) -> Result<Self> {
         let (options, progress) = (job.options, &job.progress);
         let mut library = match &options.project {
-            Some(_) => bail!("--project cannot be used yet"),
+            Some(project) => {
+                let on_build = &mut |news: &str| progress.note(news);
+                Library::of_project(project, &options.interfaces, &options.words, on_build)?
+            }
             None => Library::of_words(&options.words)?,
         };
         let headers = Headers::check(&options.interfaces, &mut library, &job.scratch)?;

@@ -14,6 +14,7 @@ use cgfuzz_triage::cli::project::ProjectOptions;
 use cgfuzz_triage::cli::{print, print_json};
 
 use crate::draft::{self, DraftOptions, FAILURES_FOLDER, Outcome};
+use crate::front::toml::drafted;
 
 /// The text output names this many of each, and the JSON all.
 const SHOWN_CALLS: usize = 3;
@@ -86,7 +87,11 @@ pub fn run(args: Args) -> Result<()> {
     } else {
         print(&summary(&outcome))?;
     }
-    Console::new().note(&next_steps(&options, &outcome));
+    let console = Console::new();
+    console.note(&next_steps(&options, &outcome));
+    if let Some(advice) = drafted::advice(&options, &outcome) {
+        console.note(&advice);
+    }
     Ok(())
 }
 

@@ -96,7 +96,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut console = Console::new();
     if harnesses.is_empty() {
         let library = library_to_draft(args, root, &console)?;
-        return draft_and_write(args, root, &library, &mut console);
+        return draft_and_write(args, root, &library, &console);
     } else if args.draft {
         console.note("nothing is drafted, since there are harnesses; `cgfuzz harness` drafts more");
     }
@@ -219,12 +219,7 @@ fn is_agreed(time: Duration, console: &Console) -> Result<bool> {
     Ok(has_answered && matches!(answer.trim().to_lowercase().as_str(), "" | "y" | "yes"))
 }
 
-fn draft_and_write(
-    args: &Args,
-    root: &Path,
-    library: &Library,
-    console: &mut Console,
-) -> Result<()> {
+fn draft_and_write(args: &Args, root: &Path, library: &Library, console: &Console) -> Result<()> {
     // The flags that drafting reports are then relative to the configuration, as its keys must be.
     let config = files::normalize(&args.config);
     env::set_current_dir(root).with_context(|| format!("cannot enter {}", root.display()))?;
@@ -242,7 +237,7 @@ fn draft_and_write(
         workers: std::thread::available_parallelism().map_or(1, usize::from),
         rng_seed: 1,
     };
-    let outcome = draft::run(&options, console).map_err(|error| {
+    let outcome = draft::run(&options).map_err(|error| {
         anyhow!(
             "{error:#}\nIf `init` has chosen the wrong files, correct and run this, and then `init` again:\n  {}",
             command_for(library)
