@@ -23,6 +23,7 @@ pub struct Library {
     pub compile_flags: Vec<OsString>,
     pub(super) objects: Vec<PathBuf>,
     pub(super) has_cxx_objects: bool,
+    pub(super) has_only_cxx_objects: bool,
     /// Archives, shared libraries and the linker's options.
     pub(super) link_flags: Vec<OsString>,
 }
@@ -71,9 +72,11 @@ impl Library {
         !(self.sources.is_empty() && self.objects.is_empty())
     }
 
-    /// Whether it has sources, and all of them are C++.
+    /// Whether it has code, and all of that is C++.
     pub fn has_only_cxx(&self) -> bool {
-        !self.sources.is_empty() && self.sources.iter().all(|source| is_cxx(source))
+        self.has_code()
+            && (self.objects.is_empty() || self.has_only_cxx_objects)
+            && self.sources.iter().all(|source| is_cxx(source))
     }
 
     /// Compiles the sources into `folder`. `on_source` is told of each.
@@ -109,6 +112,7 @@ impl Library {
             }
             Ok(())
         })?;
+        self.has_only_cxx_objects = self.has_only_cxx();
         self.has_cxx_objects |= self.sources.iter().any(|source| is_cxx(source));
         self.objects.extend((0..self.sources.len()).map(object));
         self.sources.clear();

@@ -185,9 +185,11 @@ impl Search<'_> {
         }
         let is_sample = |path: &&PathBuf| {
             let found = self.tree.root.join(path).metadata();
+            let is_script = || path.extension().is_none() && self.tree.read(path).starts_with("#!");
             !has_extension(path, CODE)
                 && !has_word(&text(folder(path)), NO_SAMPLES)
                 && found.is_ok_and(|found| found.len() <= LARGEST_SAMPLE)
+                && !is_script()
         };
         let mut folders: Vec<PathBuf> = Vec::new();
         for (place, files) in contents {
@@ -210,12 +212,12 @@ fn is_template(path: &Path) -> bool {
     has_extension(path, "in cmake") && has_extension(&path.with_extension(""), "h hpp")
 }
 
-/// A folder of tests or examples, or one in or beside them that is named for its inputs.
+/// The repository's folder of tests or examples, or a folder that is named for its inputs.
 fn may_hold_samples(place: &Path) -> bool {
     let name = file_name(place);
     let file = place.join("input");
     match examples_holding(&file) {
-        Some(holder) => holder == place || has_word(name, SAMPLE_FOLDERS),
+        Some(holder) => holder == place && folder(place) == "" || has_word(name, SAMPLE_FOLDERS),
         // Elsewhere, a folder such as `data` or `images` may hold anything.
         None => has_word(name, "seeds corpus testdata testfiles testcases fixtures"),
     }
@@ -264,6 +266,8 @@ mod tests {
             "tests/data/README",
             "tests/expected_data/one.txt",
             "docs/images/logo.png",
+            "debian/tests/control",
+            "examples/run=#!/bin/sh",
         ];
         assert_eq!(found(&files).unwrap(), "include/api.h|.||tests|tests/data");
         let installed = "lib/Makefile=install:\n\tcp api.h $(PREFIX)/include";

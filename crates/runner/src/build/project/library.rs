@@ -167,6 +167,7 @@ impl Attempt<'_> {
                 compile_flags: reading.flags.clone(),
                 objects: recipe.sources[1..].to_vec(),
                 has_cxx_objects: recipe.has_cxx_objects,
+                has_only_cxx_objects: selection.objects[1..].iter().all(|object| object.is_cxx),
                 link_flags: recipe.flags,
             };
             if missing.is_empty() {
