@@ -1,1 +1,334 @@
+//! `cgfuzz harness` on C and C++ libraries. Each library has traps: a contract that a careless harness would break.
+
 mod common;
+
+use common::{Project, Ran};
+use serde_json::Value;
+
+/// Drafting ends by itself long before this, once nothing is left to try.
+const OPTIONS: &str = "--time 10m --workers 2 --json -o fuzz";
+
+const NOTES_H: &str = "#include <stddef.h>
+typedef struct notes_reader notes_reader;
+typedef struct notes_book notes_book;
+/* Call this first. */
+int notes_init(void);
+notes_reader *notes_reader_new(void);
+void notes_reader_free(notes_reader *reader);
+int notes_reader_feed(notes_reader *reader, const unsigned char *bytes, size_t length);
+notes_book *notes_reader_finish(notes_reader *reader);
+void notes_book_free(notes_book *book);
+size_t notes_count(const notes_book *book);
+int notes_kind_at(const notes_book *book, size_t index);
+int notes_slot(const notes_book *book, int slot);
+char *notes_render(const notes_book *book);
+char *notes_title(notes_book *book);
+int notes_is_list(const notes_book *book);
+int notes_list_depth(const notes_book *book);
+void notes_write_all(const notes_book *book, char *out);
+";
+
+/// `notes_render` has a bug behind the line `!boom`, if `BUG` is defined.
+const NOTES_C: &str = r#"#include "notes.h"
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+struct notes_book { size_t count; char *kinds; char title[8]; int slots[2], is_odd; };
+struct notes_reader { notes_book *book; };
+static const char *markers;
+int notes_init(void) { markers = "-*!"; return 0; }
+notes_reader *notes_reader_new(void) { return calloc(1, sizeof(notes_reader)); }
+void notes_book_free(notes_book *book) { if (book) free(book->kinds); free(book); }
+void notes_reader_free(notes_reader *reader) { notes_book_free(reader->book); free(reader); }
+int notes_reader_feed(notes_reader *reader, const unsigned char *bytes, size_t length) {
+  if (length < 2 || bytes[0] != 'N' || bytes[1] != '\n') return -1;
+  notes_book *book = reader->book = calloc(1, sizeof *book);
+  for (size_t at = 2; at < length; at++) {
+    if (bytes[at - 1] != '\n' || !memchr(markers, bytes[at], 3)) continue;
+    if (length - at >= 5 && !memcmp(bytes + at, "!boom", 5)) book->is_odd = 1;
+    book->kinds = realloc(book->kinds, book->count + 1);
+    book->kinds[book->count++] = (char)bytes[at];
+  }
+  return 0;
+}
+notes_book *notes_reader_finish(notes_reader *reader) {
+  notes_book *book = reader->book;
+  if (book->count > 3) book->title[0] = 'T';
+  reader->book = NULL;
+  return book;
+}
+size_t notes_count(const notes_book *book) { return book->count; }
+int notes_kind_at(const notes_book *book, size_t index) {
+  if (book->kinds[index] == '-') return 1;
+  return book->kinds[index] == '*' ? 2 : 3;
+}
+int notes_slot(const notes_book *book, int slot) { return book->slots[slot] + (book->count ? book->kinds[slot] : 1); }
+char *notes_render(const notes_book *book) {
+  char *text = calloc(book->count + 1, 1);
+  for (size_t at = 0; at < book->count; at++) text[at] = book->kinds[at] == '-' ? 'a' : 'b';
+#ifdef BUG
+  if (book->is_odd) text[book->count + 1] = 0;
+#endif
+  return text;
+}
+char *notes_title(notes_book *book) { return book->count > 1 ? book->title : book->title + 1; }
+int notes_is_list(const notes_book *book) { return book->count && book->kinds[0] == '-'; }
+int notes_list_depth(const notes_book *book) {
+  assert(notes_is_list(book));
+  return book->count > 1 && book->kinds[1] == '-' ? 2 : 1;
+}
+void notes_write_all(const notes_book *book, char *out) { memset(out, 1, book->count * 100000); }
+"#;
+
+fn notes(project: &Project) {
+    project.write("include/notes.h", NOTES_H);
+    project.write("notes.c", NOTES_C);
+    project.write("seeds/list", "N\n-a\n*b\n");
+    project.write("seeds/plain", "N\n*a\n");
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+/// The paths of the harnesses, each of which must compile without a warning.
+fn harnesses(project: &Project, ran: &Ran, compiler: &str, flags: &str) -> Vec<String> {
+    let json = ran.json();
+    let all = json["harnesses"].as_array().unwrap().iter();
+    let paths: Vec<_> = all.map(|one| text(&one["path"]).to_owned()).collect();
+    for path in &paths {
+        let mut command = project.program(compiler);
+        command.args(["-Wall", "-Wextra", "-Werror", "-fsyntax-only", path]);
+        Ran::of(command.args(flags.split_whitespace())).expect(0);
+    }
+    paths
+}
+
+fn fuzz(project: &Project, path: &str, flags: &str, options: &str) -> Ran {
+    let mut command = project.command(&format!("run --target {path} --json {options}"));
+    Ran::of(command.arg(format!("--cflags={flags}")))
+}
+
+fn keeps_the_contracts(project: &Project) {
+    notes(project);
+    project.write("fuzz/fuzz_reader_feed.c", "mine");
+    let flags = "notes.c -Iinclude";
+    let ran = project
+        .cgfuzz(&format!(
+            "harness include/notes.h --seeds seeds {OPTIONS} -- {flags}"
+        ))
+        .expect(0);
+    let paths = harnesses(project, &ran, "gcc", "-Iinclude");
+    assert_eq!(paths, ["fuzz/fuzz_reader_feed_2.c"]);
+    assert_eq!(project.text("fuzz/fuzz_reader_feed.c"), "mine");
+    let source = project.text(&paths[0]);
+    for wanted in [
+        "#include \"notes.h\"",
+        "notes_init()",
+        "notes_render(",
+        "notes_kind_at(",
+        "notes_title(",
+    ] {
+        assert!(source.contains(wanted), "no {wanted} in:\n{source}");
+    }
+    let json = ran.json();
+    assert_eq!(
+        json["unreached"],
+        serde_json::json!(["notes_slot", "notes_write_all"]),
+        "{source}"
+    );
+    let failures = json["failures"].as_array().unwrap();
+    assert!(
+        failures.iter().all(|one| one["blame"] == "unclear"),
+        "{json}"
+    );
+
+    fuzz(
+        project,
+        &paths[0],
+        flags,
+        "--seeds seeds --iterations 50000",
+    )
+    .expect(0);
+    let with_bug = format!("{flags} -DBUG");
+    let found = fuzz(
+        project,
+        &paths[0],
+        &with_bug,
+        "--seeds seeds --stop-on-first --time 2m",
+    );
+    assert_eq!(found.expect(1).only_finding()["function"], "notes_render");
+    project.assert_nothing_is_left();
+}
+
+#[test]
+fn a_harness_keeps_the_librarys_contracts_and_finds_its_bug() {
+    keeps_the_contracts(&Project::new());
+}
+
+#[test]
+#[ignore = "needs clang-19"]
+fn so_it_does_with_clang() {
+    keeps_the_contracts(&Project::with_compiler("clang-19"));
+}
+
+#[test]
+fn a_bug_that_drafting_meets_is_shown_with_evidence_that_replays() {
+    let project = Project::new();
+    project.write(
+        "pairs.h",
+        "int pairs_parse(const char *text);
+#ifdef PAIRS_IMPLEMENTATION
+int pairs_parse(const char *text) {
+  int count = 0;
+  for (; *text; text++) {
+    if (*text == '=') count++;
+    if (*text == '\\\\') text++;
+  }
+  return count;
+}
+#endif
+",
+    );
+    let ran = project
+        .cgfuzz(&format!("harness pairs.h {OPTIONS}"))
+        .expect(0);
+    let paths = harnesses(&project, &ran, "gcc", "");
+    let source = project.text(&paths[0]);
+    assert!(
+        source.contains("#define PAIRS_IMPLEMENTATION\n#include \"../pairs.h\""),
+        "{source}"
+    );
+    let failure = &ran.json()["failures"][0];
+    assert_eq!(
+        (text(&failure["function"]), text(&failure["blame"])),
+        ("pairs_parse", "library")
+    );
+    assert!(
+        project
+            .text(text(&failure["report"]))
+            .contains("heap-buffer-overflow")
+    );
+    let options = format!("--seeds {} --iterations 0", text(&failure["input"]));
+    let replayed = fuzz(&project, text(&failure["harness"]), "-DAGAIN", &options).expect(1);
+    assert_eq!(replayed.only_finding()["function"], "pairs_parse");
+}
+
+#[test]
+fn examples_show_the_call_and_the_constant_that_the_header_does_not() {
+    let project = Project::new();
+    project.write(
+        "gate.h",
+        "#include <stdio.h>
+typedef struct gate gate;
+gate *gate_new(void);
+void gate_free(gate *g);
+void gate_arm(gate *g, int code);
+int gate_read(gate *g, FILE *in);
+",
+    );
+    project.write(
+        "gate.c",
+        "#include <stdlib.h>
+#include \"gate.h\"
+struct gate { int code; };
+gate *gate_new(void) { return calloc(1, sizeof(gate)); }
+void gate_free(gate *g) { free(g); }
+void gate_arm(gate *g, int code) { g->code = code; }
+int gate_read(gate *g, FILE *in) {
+  if (g->code != 4711) abort();
+  int lines = 0;
+  for (int c; (c = getc(in)) != EOF;) if (c == '\\n') lines++;
+  return lines;
+}
+",
+    );
+    project.write(
+        "tests/a.c",
+        "int main(void) { gate *g = gate_new(); gate_arm(g, 4711); return gate_read(g, stdin); }",
+    );
+    let command = format!("harness gate.h {OPTIONS}");
+    let flags = "gate.c -std=c99";
+    project
+        .cgfuzz(&format!("{command} -- {flags}"))
+        .expect(2)
+        .says("--examples");
+    let ran = project
+        .cgfuzz(&format!("{command} --examples tests -- {flags}"))
+        .expect(0);
+    let paths = harnesses(&project, &ran, "gcc", "-std=c99");
+    assert!(project.text(&paths[0]).contains(", 4711);"));
+    fuzz(&project, &paths[0], flags, "--iterations 2000").expect(0);
+}
+
+#[test]
+fn a_cxx_class_gets_a_harness_that_catches_only_the_librarys_exception() {
+    let project = Project::new();
+    project.write(
+        "sums.hpp",
+        "#include <istream>
+#include <stdexcept>
+namespace sums {
+struct Error : std::runtime_error { using std::runtime_error::runtime_error; };
+class Sum {
+  int total_ = 0;
+public:
+  explicit Sum(std::istream &in) {
+    for (char c; in.get(c);) {
+      if (c < '0' || c > '9') throw Error(\"no digit\");
+      if (total_ < 1000) total_ += c - '0';
+    }
+  }
+  const char *describe() const { return total_ > 9 ? \"large\" : total_ ? \"small\" : \"none\"; }
+};
+}
+",
+    );
+    project.write("seed", "123");
+    let ran = project
+        .cgfuzz(&format!("harness sums.hpp --seeds seed {OPTIONS}"))
+        .expect(0);
+    let paths = harnesses(&project, &ran, "g++", "");
+    let source = project.text(&paths[0]);
+    for wanted in [
+        "sums::Sum sum(stream);",
+        "sum.describe();",
+        "catch (const sums::Error &)",
+    ] {
+        assert!(source.contains(wanted), "no {wanted} in:\n{source}");
+    }
+    assert_eq!(source.matches("catch (").count(), 1, "{source}");
+    fuzz(&project, &paths[0], "-DAGAIN", "--iterations 2000").expect(0);
+}
+
+#[test]
+fn what_cannot_be_drafted_is_an_error_that_names_the_cause() {
+    let project = Project::new();
+    notes(&project);
+    project.write("broken.h", "int parse(const char *text, missing_t size);\n");
+    project.write(
+        "numbers.h",
+        "int add(int a, int b);\nint run_shell(const char *command);\n",
+    );
+    project.write(
+        "part.c",
+        "#include \"notes.h\"\nint helper(void);\nint notes_init(void) { return helper(); }\n",
+    );
+    project.write("taken", "");
+    for (arguments, cause) in [
+        ("broken.h -o fuzz", "missing_t"),
+        ("numbers.h -o fuzz", "no usable function"),
+        ("include/notes.h -o fuzz", "no source defines notes_"),
+        ("include/notes.h -o fuzz -- gone.c", "gone.c does not exist"),
+        ("include/notes.h -o fuzz -- part.c -Iinclude", "helper"),
+        ("gone.h -o fuzz -- notes.c", "gone.h does not exist"),
+        (
+            "include/notes.h -o taken -- notes.c -Iinclude",
+            "taken is a file",
+        ),
+    ] {
+        let ran = project.cgfuzz(&format!("harness {arguments}"));
+        ran.expect(2).says(cause);
+        assert!(!project.path("fuzz").exists(), "{arguments}");
+    }
+}

@@ -107,6 +107,7 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn draft_with(&self, drafter: &impl Drafter) -> Result<Outcome> {
+        self.progress.begin_search();
         let found = search::run(self, drafter);
         self.progress.end();
         output::write(self, drafter, found?)

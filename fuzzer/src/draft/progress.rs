@@ -1,7 +1,7 @@
 //! The clock of a drafting job, and its progress line.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use cgfuzz_base::console::Console;
@@ -12,6 +12,8 @@ use cgfuzz_base::{Cancel, interrupts};
 pub struct Progress {
     started: Instant,
     time: Duration,
+    /// How long the library took to read and build.
+    preparation: OnceLock<Duration>,
     interrupt: Cancel,
     console: Mutex<Console>,
     tried: AtomicUsize,
@@ -23,6 +25,7 @@ impl Progress {
         Self {
             started: Instant::now(),
             time,
+            preparation: OnceLock::new(),
             interrupt: interrupts::listen(),
             console: Mutex::new(Console::new()),
             tried: AtomicUsize::new(0),
@@ -34,20 +37,30 @@ impl Progress {
         self.started.elapsed()
     }
 
-    /// The time until this fraction of `--time` has passed. After Ctrl-C there is none.
+    pub fn begin_search(&self) {
+        self.preparation.get_or_init(|| self.elapsed());
+    }
+
+    fn preparation(&self) -> Duration {
+        self.preparation.get().copied().unwrap_or_default()
+    }
+
+    /// The time until this fraction of the search has passed. After Ctrl-C there is none.
     pub fn left_until(&self, fraction: f64) -> Duration {
         if self.is_interrupted() {
             return Duration::ZERO;
         }
-        self.share(fraction).saturating_sub(self.elapsed())
+        (self.preparation() + self.share(fraction)).saturating_sub(self.elapsed())
     }
 
     pub fn is_past(&self, fraction: f64) -> bool {
         self.left_until(fraction).is_zero()
     }
 
+    /// A fraction of the search's time. That is what the build has left of `--time`, but at least half of it.
     pub fn share(&self, fraction: f64) -> Duration {
-        self.time.mul_f64(fraction)
+        let left = self.time.saturating_sub(self.preparation());
+        left.max(self.time / 2).mul_f64(fraction)
     }
 
     pub fn is_interrupted(&self) -> bool {
@@ -72,7 +85,8 @@ impl Progress {
             plural(self.tried(), "draft"),
             plural(self.edges.load(Ordering::Relaxed), "edge"),
         );
-        let done = self.elapsed().as_secs_f64() / self.time.as_secs_f64();
+        let done =
+            self.elapsed().as_secs_f64() / (self.preparation() + self.share(1.0)).as_secs_f64();
         lock(&self.console).progress(Some(done), &line);
     }
 

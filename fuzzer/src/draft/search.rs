@@ -13,11 +13,12 @@ use super::trial::{Input, Origin, Trial};
 use super::vetting::{Conditions, Evidence, Tried, Vetting};
 use super::{Job, burst};
 
-/// The fractions of `--time` at which the openings, the growing and the last fuzzing end.
-const OPENINGS_END: f64 = 0.3;
+/// The fraction of the search's time after which no further openings are tried.
+const OPENINGS_SHARE: f64 = 0.2;
+/// The fractions at which the growing and the last fuzzing end.
 const GROWING_END: f64 = 0.72;
 const FUZZING_END: f64 = 0.92;
-/// The fractions of `--time` that one round has for trying variants and for fuzzing, over all leaders.
+/// The fractions that one round has for trying variants and for fuzzing, over all leaders.
 const VARIANTS_SHARE: f64 = 0.14;
 const BURST_SHARE: f64 = 0.06;
 const SHORTEST_BURST: Duration = Duration::from_millis(500);
@@ -206,10 +207,7 @@ impl<D: Drafter> Search<'_, D> {
     fn open(&mut self) -> Result<Vec<Leader<D::Draft>>> {
         let progress = &self.job.progress;
         let inputs = Input::starting(&self.job.seeds);
-        // The library's build may have taken much of the time.
-        let time = progress
-            .left_until(OPENINGS_END)
-            .max(progress.share(OPENINGS_END / 2.0));
+        let time = progress.share(OPENINGS_SHARE);
         let conditions = Conditions {
             inputs: &inputs,
             known: &HashSet::new(),

@@ -55,6 +55,10 @@ impl Words {
         self.iter().any(|word| is_among(word, list))
     }
 
+    pub fn ends_with(&self, list: &str) -> bool {
+        self.0.last().is_some_and(|last| is_among(last, list))
+    }
+
     /// Like `has`, but a longer word may also begin or end with one of them, as `errbuf` does with `err`.
     pub fn has_part(&self, list: &str) -> bool {
         let fits = |word: &str, part: &str| word.starts_with(part) || word.ends_with(part);

@@ -190,6 +190,12 @@ impl Catalog {
                 vec![Argument::End(buffer)]
             }
             Role::OutVariable => vec![Argument::Zeroed],
+            Role::Callback
+                if parameter.words.has_part("alloc free") && call.purpose != Purpose::Setup =>
+            {
+                vec![Argument::Null]
+            }
+            Role::Callback if parameter.words.has_part("alloc free") => Vec::new(),
             Role::Callback => match parameter
                 .ty
                 .callback()
@@ -372,7 +378,7 @@ impl Catalog {
             is_first && self.makes(call.function) && function.style != Style::Method;
         let is_result =
             !wanted.target().is_const && parameter.words.has_part("out result dst dest");
-        // A function that may change two arguments could link them, and one value must not be linked to itself.
+        // A function that may change one of two values of a kind could link them, and they would be freed twice.
         let is_free = |value: &Value| {
             wanted.target().is_const
                 && function.parameters[..at]
@@ -381,7 +387,8 @@ impl Catalog {
                 || !partial
                     .arguments
                     .iter()
-                    .any(|argument| argument.value() == Some(*value))
+                    .filter_map(Argument::value)
+                    .any(|other| self.type_of(other).record() == self.type_of(*value).record())
         };
         let mut at_hand = self
             .values_at(&partial.plan, partial.parent)
@@ -422,14 +429,21 @@ impl Catalog {
         let is_optional = wanted.is_nullable() && is_optional(parameter);
         let mut ways = Vec::new();
         // A struct that the library has a way to make must be made that way, unless it is there to be filled.
-        let is_filled = !is_first && !wanted.target().is_const && !is_optional || is_result;
+        let is_handed_out = self.sources_of(wanted).any(|(id, slot)| {
+            slot == Slot::Result && self.makes(id) && self.function(id).result.is_nullable()
+        });
+        let is_filled =
+            !is_first && !wanted.target().is_const && !is_optional && !is_handed_out || is_result;
         if can_be_zeroed && is_filled {
             ways.extend(zeroed());
         }
         let is_made_elsewhere = !made.is_empty() || self.has_maker(wanted);
-        let is_null = is_optional && wanted.target().is_const && !self.has_callbacks(wanted);
         let fields = self.interface.fields_of(wanted).unwrap_or_default();
-        let needs_functions = is_null && fields.iter().any(|field| field.ty.callback().is_some());
+        let needs_functions = is_optional
+            && !self.has_callbacks(wanted)
+            && fields.iter().any(|field| field.ty.callback().is_some());
+        let is_null = needs_functions
+            || is_optional && wanted.target().is_const && !self.has_callbacks(wanted);
         ways.extend(made);
         if is_null {
             ways.push(partial.and(Argument::Null));
@@ -468,53 +482,19 @@ impl Catalog {
         }
     }
 
-    /// Where the function would leave a value of this type.
-    fn slot_for(&self, id: FunctionId, wanted: &Type) -> Option<Slot> {
-        let function = self.function(id);
-        let filled = self
-            .roles(id)
-            .iter()
-            .enumerate()
-            .filter(|(at, role)| match role {
-                Role::OutVariable => true,
-                Role::Handle => {
-                    *at == 0
-                        && self.makes(id)
-                        && function.style != Style::Method
-                        && !function.parameters[0].ty.target().is_const
-                        && self
-                            .interface
-                            .fields_of(&function.parameters[0].ty)
-                            .is_some()
-                }
-                _ => false,
-            });
-        let mut slots = filled
-            .map(|(at, _)| Slot::Argument(at))
-            .chain([Slot::Result]);
-        slots.find(|&slot| self.fits(Value { step: id, slot }, wanted))
-    }
-
     fn has_maker(&self, wanted: &Type) -> bool {
-        (0..self.interface.functions.len()).any(|id| match self.slot_for(id, wanted) {
-            Some(Slot::Result) => true,
-            slot => slot.is_some() && self.makes(id),
-        })
+        let mut sources = self.sources_of(wanted);
+        sources.any(|(id, slot)| slot == Slot::Result || self.makes(id))
     }
 
     /// Whether `user` is for the values of another kind than those of `maker`.
     fn mixes_kinds(&self, maker: FunctionId, user: FunctionId, ty: &Type) -> bool {
         let first = self.function(user).words.iter().next();
-        let has_own_maker = || {
-            let mut others = self
-                .usable
-                .iter()
-                .filter(|&&id| id != user && self.family_of(id) == first);
-            others.any(|&id| matches!(self.slot_for(id, ty), Some(Slot::Argument(_))))
-        };
+        let is_own_maker =
+            |(id, slot)| slot != Slot::Result && id != user && self.family_of(id) == first;
         self.family_of(maker)
             .is_some_and(|family| Some(family) != first)
-            && has_own_maker()
+            && self.sources_of(ty).any(is_own_maker)
     }
 
     /// The ways to add a call that makes a value of this type, each with that value.
@@ -527,20 +507,18 @@ impl Catalog {
         let is_derived = |id: FunctionId| {
             let mut parameters = self.function(id).parameters.iter();
             call.purpose == Purpose::Use
+                && call.depth == 0
                 && !self.changes(id)
                 && !self.frees(id)
                 && parameters
                     .any(|parameter| at_hand.iter().any(|value| self.fits(*value, &parameter.ty)))
         };
         let mut makers: Vec<_> = self
-            .usable
-            .iter()
-            .filter(|&&id| {
-                id != call.function
-                    && partial.plan.may_call(id)
-                    && (self.makes(id) || is_derived(id))
+            .sources_of(wanted)
+            .filter(|&(id, _)| {
+                self.is_usable(id) && id != call.function && partial.plan.may_call(id)
             })
-            .filter_map(|&id| Some((id, self.slot_for(id, wanted)?)))
+            .filter(|&(id, _)| self.makes(id) || is_derived(id))
             .filter(|&(id, _)| !self.mixes_kinds(id, call.function, wanted))
             .collect();
         makers.sort_by_key(|&(id, _)| {

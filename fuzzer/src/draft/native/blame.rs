@@ -203,9 +203,7 @@ impl<'a> Case<'a> {
                 "the memory was freed by an earlier call, {freer}, which may be meant to"
             ));
         } else if is_null_access && has_null && self.is_at_entry() {
-            return Blame::Unclear(format!(
-                "the draft gives {name} a null pointer, which it may not allow"
-            ));
+            return Blame::Draft;
         } else if !self.is_essential(step.function) {
             let is_documented =
                 PRECONDITION.is_match(&self.catalog.function(step.function).comment);

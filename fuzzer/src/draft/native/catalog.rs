@@ -1,11 +1,12 @@
 //! Sorts a library's functions by what they do: which make a value, which free one, and which a draft must not call.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
-use super::plan::{Argument, FunctionId, Release, Slot, Step, Value};
+use super::plan::{Argument, Form, FunctionId, Release, Slot, Step, Value};
 use super::read::{Examples, Function, Interface, Kind, Style, Type};
 use super::roles::{self, Role};
-use crate::draft::words::{Words, is_among};
+use crate::draft::words::is_among;
 
 const MAKES: &str = "new create init initialize initialise alloc allocate make default defaults begin start open \
     decoder encoder construct";
@@ -15,18 +16,55 @@ const FREES: &str = "free delete destroy close release unref decref dispose clea
 const FREES_AT_END: &str = "end put done clear finalize";
 /// After one of these, other values may be gone, or belong to the library.
 const CHANGES: &str = "set add append insert replace remove push pop put attach detach prepend clear reset take \
-    steal move swap ref incref retain register erase emplace assign merge resize reserve realloc discard";
+    steal move swap ref incref retain register erase emplace assign merge resize reserve discard setn deln extend";
 const PREPARES: &str = "set enable use allow attach register configure config";
 const NOT_FOR_USERS: &str =
     "unsafe unchecked internal private debug test nocheck malloc calloc realloc";
 const OWNING_RESULT: &str = "new create dup duplicate copy clone print render dump dumps alloc parse load decode encode \
     serialize finish open read";
 
+/// What a function's name says that it does.
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+struct Effects {
+    makes: bool,
+    frees: bool,
+    changes: bool,
+    is_usable: bool,
+}
+
+impl Effects {
+    fn of(function: &Function, roles: &[Role]) -> Self {
+        let words = &function.words;
+        let gives_nothing = function.result.kind == Kind::Void || function.result.is_status();
+        let is_sole_purpose = function.parameters.len() == 1 && words.ends_with(FREES_AT_END);
+        let is_in_longer_word = words.has_part("free close destroy") && !words.has("freeze closed");
+        let frees = words.has(FREES) || gives_nothing && (is_sole_purpose || is_in_longer_word);
+        // A command is a string. What is executed on bytes with a length is a parser or a pattern.
+        let runs_on_bytes = words.has("exec execute") && roles.contains(&Role::Input(Form::Data));
+        let changes = words.has(CHANGES);
+        let mut needed = roles.iter().zip(&function.parameters);
+        Self {
+            makes: function.style == Style::Constructor
+                || (words.has(MAKES) || words.has_part("open create")) && !frees && !changes,
+            frees,
+            changes,
+            is_usable: !function.is_avoided
+                && (!words.has_effects() || runs_on_bytes)
+                && !words.has(NOT_FOR_USERS)
+                && !function.comment.contains("@deprecated")
+                && needed.all(|(role, parameter)| *role != Role::Unusable || parameter.has_default),
+        }
+    }
+}
+
 /// The interface, with what has been worked out about it.
 pub struct Catalog {
     pub interface: Interface,
     pub examples: Examples,
     roles: Vec<Vec<Role>>,
+    effects: Vec<Effects>,
+    /// Where functions leave each record, or one that is derived from it.
+    sources: HashMap<String, Vec<Value>>,
     /// The functions that a draft may call, the most promising first.
     pub usable: Vec<FunctionId>,
     /// The function that sets the whole library up, if there is one.
@@ -40,17 +78,13 @@ impl Catalog {
             .iter()
             .map(|function| roles::of(function, &interface))
             .collect();
+        let effects: Vec<_> = functions
+            .iter()
+            .zip(&roles)
+            .map(|(function, roles)| Effects::of(function, roles))
+            .collect();
         let mut usable: Vec<_> = (0..functions.len())
-            .filter(|&id| {
-                let function = &functions[id];
-                let mut needed = roles[id].iter().zip(&function.parameters);
-                !function.is_avoided
-                    && !function.words.has_effects()
-                    && !function.words.has(NOT_FOR_USERS)
-                    && !function.comment.to_lowercase().contains("@deprecated")
-                    && needed
-                        .all(|(role, parameter)| *role != Role::Unusable || parameter.has_default)
-            })
+            .filter(|&id| effects[id].is_usable)
             .collect();
         usable.sort_by_key(|&id| {
             let function = &functions[id];
@@ -76,13 +110,17 @@ impl Catalog {
         let initializer = initializers
             .min_by_key(|&&id| functions[id].name.len())
             .copied();
-        Self {
+        let mut catalog = Self {
             interface,
             examples,
             roles,
+            effects,
+            sources: HashMap::new(),
             usable,
             initializer,
-        }
+        };
+        catalog.index_sources();
+        catalog
     }
 
     pub fn function(&self, id: FunctionId) -> &Function {
@@ -125,26 +163,54 @@ impl Catalog {
     }
 
     pub fn makes(&self, id: FunctionId) -> bool {
-        let function = self.function(id);
-        function.style == Style::Constructor
-            || (function.words.has(MAKES) || function.words.has_part("open create"))
-                && !self.frees(id)
+        self.effects[id].makes
     }
 
     pub fn frees(&self, id: FunctionId) -> bool {
-        let function = self.function(id);
-        let last = function
-            .words
-            .iter()
-            .next_back()
-            .map(Words::of)
-            .unwrap_or_default();
-        let gives_nothing = function.result.kind == Kind::Void || function.result.is_status();
-        function.words.has(FREES)
-            || function.words.has_part("free close destroy")
-                && gives_nothing
-                && !function.words.has("freeze closed")
-            || last.has(FREES_AT_END) && function.parameters.len() == 1 && gives_nothing
+        self.effects[id].frees
+    }
+
+    /// The functions that leave a value of this type, each with the place where they do.
+    pub fn sources_of<'a>(
+        &'a self,
+        wanted: &'a Type,
+    ) -> impl Iterator<Item = (FunctionId, Slot)> + 'a {
+        let all = wanted.record().and_then(|record| self.sources.get(record));
+        let fitting = all
+            .into_iter()
+            .flatten()
+            .filter(|value| self.fits(**value, wanted));
+        fitting.map(|value| (value.step, value.slot))
+    }
+
+    fn index_sources(&mut self) {
+        let mut sources = HashMap::<_, Vec<_>>::new();
+        for (id, function) in self.interface.functions.iter().enumerate() {
+            let is_filled = |&(at, role): &(usize, &Role)| match role {
+                Role::OutVariable => true,
+                Role::Handle if at == 0 && self.makes(id) && function.style != Style::Method => {
+                    let ty = &function.parameters[0].ty;
+                    !ty.target().is_const && self.interface.fields_of(ty).is_some()
+                }
+                _ => false,
+            };
+            let filled = self.roles[id].iter().enumerate().filter(is_filled);
+            for slot in filled
+                .map(|(at, _)| Slot::Argument(at))
+                .chain([Slot::Result])
+            {
+                let value = Value { step: id, slot };
+                let records = self.type_of(value).record().into_iter();
+                for record in records.flat_map(|record| self.interface.lineage(record)) {
+                    sources.entry(record.to_owned()).or_default().push(value);
+                }
+            }
+        }
+        self.sources = sources;
+    }
+
+    pub fn is_usable(&self, id: FunctionId) -> bool {
+        self.effects[id].is_usable
     }
 
     /// The first word of a function that makes a value, if that names a kind, as in `inflate_init` and `deflate_init`.
@@ -155,7 +221,7 @@ impl Catalog {
     }
 
     pub fn changes(&self, id: FunctionId) -> bool {
-        self.function(id).words.has(CHANGES)
+        self.effects[id].changes
     }
 
     pub fn prepares(&self, id: FunctionId) -> bool {
@@ -181,9 +247,10 @@ impl Catalog {
     /// Whether the step is likely to leave the value for its caller to free. A trial shows whether that is so.
     pub fn is_likely_owned(&self, value: Value) -> bool {
         let function = self.function(value.step);
-        value.slot != Slot::Result
-            || function.words.has(OWNING_RESULT) && !function.words.has("get")
-            || self.makes(value.step)
+        let is_named_so = function.words.has(OWNING_RESULT) && !function.words.has("get")
+            || self.makes(value.step);
+        // In C++ a plain pointer is mostly to something that another object owns.
+        value.slot != Slot::Result || is_named_so && function.style != Style::Method
     }
 
     /// The ways to free a value, the likeliest first. `around` has the other values that are at hand.
@@ -207,6 +274,8 @@ impl Catalog {
                 maker.comment.contains(function.short_name())
                     && (is_typed || ty.record().is_none()),
                 is_typed,
+                // Where references are counted, the function that frees at once is for the library's own use.
+                function.words.has("unref decref"),
                 Reverse(function.parameters.len()),
                 function.words.has(FREES) || self.is_stream(ty),
                 maker.words.shared_with(&function.words),

@@ -6,7 +6,7 @@ use super::read::{Kind, Parameter, Style};
 use crate::draft::words::Words;
 
 /// How many values of one parameter are tried.
-const MAX_VALUES: usize = 12;
+const MAX_VALUES: usize = 16;
 /// Zero is a fair value for a number with one of these words, whatever the library.
 const ZERO_IS_PLAIN: &str = "flag flags opt opts option options offset start flush";
 const SWITCHES: &str =
@@ -25,8 +25,7 @@ fn is_switch(parameter: &Parameter) -> bool {
 
 fn is_harmless(name: &str) -> bool {
     let words = Words::of(name);
-    let last = words.iter().next_back().map(Words::of).unwrap_or_default();
-    !words.has(CHANGES_CONTRACT) && !last.has(SENTINELS)
+    !words.has(CHANGES_CONTRACT) && !words.ends_with(SENTINELS)
 }
 
 impl Catalog {
@@ -68,7 +67,7 @@ impl Catalog {
             Kind::Float => vec![Argument::literal("1")],
             _ if words.has_part("codepoint char") || words.has("ch c cp") => vec![guess("'A'")],
             _ if words.has_part("limit") => vec![guess("1 << 26")],
-            _ if words.has_part("size len capacity max depth") => vec![guess("1024")],
+            _ if words.has_part("size len capacity max depth") => vec![guess("1024"), guess("1")],
             _ if words.has("width height w h") => vec![guess("16")],
             _ => known.take(1).chain([guess("0"), guess("1")]).collect(),
         };
@@ -135,15 +134,31 @@ impl Catalog {
                 || families.iter().any(|start| name.starts_with(start))
         };
         let names = self.interface.constants.iter().map(|(name, _)| name);
-        names.filter(is_tied).cloned().collect()
+        let tied: Vec<_> = names.filter(is_tied).cloned().collect();
+        if !tied.is_empty() || !is_flags {
+            return tied;
+        }
+        // Flags whose names do not say so are still single bits.
+        let is_bit = |text: &str| {
+            let number = text.strip_prefix("0x").and_then(|digits| {
+                u64::from_str_radix(digits.trim_end_matches(['u', 'U', 'l', 'L']), 16).ok()
+            });
+            number.is_some_and(u64::is_power_of_two)
+                || text.to_lowercase().replace('u', "").starts_with("1<<")
+        };
+        let bits = self
+            .interface
+            .constants
+            .iter()
+            .filter(|(_, text)| is_bit(text));
+        bits.map(|(name, _)| name.clone()).collect()
     }
 
     /// The enumerator or the macro that stands for success in the function's result.
     pub fn success_of(&self, id: FunctionId) -> Option<&str> {
         let is_success = |name: &str| {
             let words = Words::of(name);
-            let last = words.iter().next_back().map(Words::of).unwrap_or_default();
-            last.has("ok success noerror succeeded")
+            words.ends_with("ok success noerror succeeded")
                 || words.has("error err") && words.has("no none")
         };
         if let Kind::Enum(key) = &self.function(id).result.kind {

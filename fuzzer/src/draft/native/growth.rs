@@ -9,6 +9,7 @@ use super::read::Kind;
 use super::roles::Role;
 use crate::draft::drafter::Variant;
 use crate::draft::edges::hash;
+use crate::draft::words::Words;
 
 /// A longer harness is no longer short enough to read.
 pub const MAX_STEPS: usize = 16;
@@ -99,9 +100,11 @@ impl Catalog {
             && !self.roles(id)[1..].iter().any(|role| *role != Role::Number)
             && !self.makes(id)
             && !self.changes(id)
-            && function.words.iter().next_back().is_some_and(|last| {
-                crate::draft::words::Words::of(last).has_part("flate compress code process run")
-            })
+            && function
+                .words
+                .iter()
+                .next_back()
+                .is_some_and(|last| Words::of(last).has_part("flate compress code process run"))
     }
 
     pub fn variants(&self, plan: &Plan) -> Vec<Variant<Plan>> {
@@ -150,14 +153,22 @@ impl Catalog {
         let anchors: Vec<_> = plan.steps.iter().filter(is_anchor).collect();
         let mut plans = Vec::new();
         for &id in &self.usable {
+            // What describes an error is for after a failure, and later calls only follow a success.
+            if self.function(id).words.has("error strerror errmsg") {
+                continue;
+            }
             let makes_anew = self.makes(id) && self.function(id).words.has("init initialize");
             if !is_wanted(id)
+                || !self.roles(id).contains(&Role::Handle)
                 || !plan.may_call(id)
                 || self.frees(id)
                 || self.changes(id)
                 || makes_anew
             {
                 continue;
+            }
+            if plans.len() >= MAX_VARIANTS {
+                break;
             }
             for anchor in &anchors {
                 let bound = self.bind(plan, Some(anchor.function), Call::new(id, Purpose::Use));
@@ -186,6 +197,8 @@ impl Catalog {
         if anchor.check.is_none() && self.function(anchor.function).result.is_status() {
             sources.retain(|value| value.slot == Slot::Result);
         }
+        // A struct for error messages is no reason to call a function that takes one too.
+        sources.retain(|value| !Words::of(&self.type_of(*value).spelling).has("error err"));
         let mut depends = false;
         for step in &longer.steps[plan.steps.len()..] {
             depends = sources.iter().any(|value| step.uses(*value));
@@ -279,11 +292,16 @@ impl Catalog {
                     Argument::Guess(value) => std::slice::from_ref(value),
                     _ => continue,
                 };
-                for value in self
-                    .values(step.function, at)
-                    .iter()
-                    .filter(|value| !present.contains(value))
+                let mut values = self.values(step.function, at);
+                // A guess that the library has taken may be a switch.
+                if values.is_empty()
+                    && step.purpose != Purpose::Use
+                    && [["0"], ["1"]].iter().any(|switch| present == switch)
+                    && matches!(argument, Argument::Guess(_))
                 {
+                    values = vec!["0".to_owned(), "1".to_owned()];
+                }
+                for value in values.iter().filter(|value| !present.contains(value)) {
                     variants.push(Variant {
                         draft: plan.with(position, |step| {
                             step.arguments[at] = Argument::literal(value)

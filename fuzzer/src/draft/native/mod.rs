@@ -259,6 +259,10 @@ impl Drafter for NativeDrafter {
 
     fn public_functions(&self, reached: &HashSet<Arc<str>>) -> Vec<(String, bool)> {
         let mut functions = BTreeMap::new();
+        let initializer = self
+            .catalog
+            .initializer
+            .map(|id| self.catalog.function(id).short_name());
         for function in self
             .catalog
             .interface
@@ -275,6 +279,7 @@ impl Drafter for NativeDrafter {
             };
             let mangled = format!("{}{name}{end}", name.len());
             let is_reached = reached.contains(name)
+                || initializer == Some(name)
                 || self.headers.is_cxx()
                     && reached
                         .iter()

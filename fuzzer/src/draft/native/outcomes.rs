@@ -111,11 +111,17 @@ impl Catalog {
         let [has_negative, has_zero, has_positive] =
             [Mark::Negative, Mark::Zero, Mark::Positive].map(|mark| count(mark, &|_| true) > 0);
         let function = self.function(step.function);
+        let is_signed = function.result.kind != Kind::Integer { is_signed: false }
+            && function.result.kind != Kind::Byte;
         let documented = DOCUMENTED_SUCCESS.captures(&function.comment);
         let documented = documented.map(|found| ["0", "zero"].contains(&&*found[1].to_lowercase()));
         let is_zero_success = match (has_zero, has_positive) {
             (false, false) => return None,
-            (true, true) if has_negative && documented.is_none() => return Some(">= 0".to_owned()),
+            (true, true) if has_negative && documented.is_none() =>
+            // An unsigned result holds its errors as the largest numbers.
+            {
+                return Some(if is_signed { ">= 0" } else { "<= PTRDIFF_MAX" }.to_owned());
+            }
             _ if has_negative => Some(documented.unwrap_or(has_zero)),
             _ => documented,
         };
@@ -143,11 +149,12 @@ impl Catalog {
                 }
                 _ => is_mostly_zero(&|_| true),
             })?;
-        let is_signed = function.result.kind == Kind::Integer { is_signed: true };
+
         Some(match (is_zero_success, self.success_of(step.function)) {
-            (true, Some(name)) if is_signed => format!("== {name}"),
+            (true, Some(name)) => format!("== {name}"),
             (true, _) => "== 0".to_owned(),
             (false, _) if is_signed => "> 0".to_owned(),
+            (false, _) if has_negative => "<= PTRDIFF_MAX".to_owned(),
             (false, _) => "!= 0".to_owned(),
         })
     }

@@ -172,7 +172,7 @@ fn likelihood_of_size(
             .any(|word| !is_named_size(&Words::of(word)) && size.words.has(word));
     let has_size_type = Words::of(&number.spelling).has("size ssize len length");
     let is_next = distance == 1;
-    let is_size = is_named_size(&size.words)
+    let is_size = is_named_size(&size.words) && !size.words.has("line lines column row")
         || is_next
             && !is_by_address
             && (size.words.is_empty()

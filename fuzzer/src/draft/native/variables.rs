@@ -6,7 +6,7 @@ use super::read::{Function, Kind, Type};
 use crate::draft::words::{Words, is_among};
 
 /// The harness's own names, and the keywords and functions of C and C++ that a library's words may spell.
-const RESERVED: &str = "data size text copy file path stream sink i round auto bool break case catch char class const \
+const RESERVED: &str = "data size i round auto bool break case catch char class const \
     continue default delete do double else enum explicit export extern false float for free friend goto if inline int \
     long malloc namespace new null operator private public register return short signed sizeof static std struct \
     switch template this throw true try typedef union unsigned using virtual void volatile while stdin stdout stderr \
@@ -32,6 +32,10 @@ impl<'a> Variables<'a> {
         }
     }
 
+    pub fn reserve(&mut self, name: &str) {
+        self.taken.insert(name.to_owned());
+    }
+
     /// The first of these names that is free, or else the first with a number.
     pub fn take(&mut self, wishes: impl IntoIterator<Item = String>) -> String {
         let wishes: Vec<_> = wishes.into_iter().filter(|name| !name.is_empty()).collect();
@@ -52,6 +56,7 @@ impl<'a> Variables<'a> {
         let of_type = last_noun(&of_type).filter(|_| ty.record().is_some());
         let of_function = last_noun(&function.words).unwrap_or("result");
         let own = Words::of(name).snake_case();
+        let own = own.strip_suffix("_ptr").map_or(own.clone(), str::to_owned);
         // What `find_glyph_index` or `scale_for_height` gives is in the first words of its name.
         let sought = function
             .words

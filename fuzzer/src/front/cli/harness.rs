@@ -43,7 +43,7 @@ pub struct Args {
     /// The project's tests or examples, which show the order of calls and their constants: a file or a folder
     #[arg(long, value_name = "PATH")]
     examples: Vec<PathBuf>,
-    /// The time for drafting, with the library's build; it ends earlier when nothing is left to try
+    /// How long to take, of which the library's build uses at most half; it ends earlier when nothing is left to try
     #[arg(long, value_name = "D", default_value = "1m", value_parser = units::positive_duration)]
     time: Duration,
     /// Parallel workers, or `auto`

@@ -230,6 +230,7 @@ fn draft_and_write(args: &Args, root: &Path, library: &Library, console: &Consol
             folder,
             ..Project::default()
         }),
+        python: None,
         seeds: library.seeds.clone(),
         examples: library.examples.clone(),
         output: DRAFTS_FOLDER.into(),

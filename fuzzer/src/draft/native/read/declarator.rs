@@ -203,6 +203,17 @@ impl Reader {
             .map(|tokens| self.parameter(tokens, scope))
             .collect::<Option<Vec<_>>>()?;
         parameters.pop_if(|only| only.ty.kind == Kind::Void);
+        // An array whose length is another parameter is a buffer like any other.
+        let names: Vec<_> = parameters.iter().map(|one| one.name.clone()).collect();
+        for parameter in &mut parameters {
+            if let Kind::Array(element, length) = &parameter.ty.kind
+                && names
+                    .iter()
+                    .any(|name| name == length.trim_matches(['(', '*', ')']))
+            {
+                parameter.ty = element.clone().pointer_to();
+            }
+        }
         Some(Signature {
             result,
             parameters,

@@ -234,21 +234,21 @@ pub struct Interface {
 }
 
 impl Interface {
+    /// The record and its base classes, the nearest first.
+    pub fn lineage<'a>(&'a self, record: &'a str) -> Vec<&'a str> {
+        const LONGEST: usize = 32;
+        let mut all = vec![record];
+        for at in 0..LONGEST {
+            let Some(&key) = all.get(at) else { break };
+            let bases = self.records.get(key).map(|record| &record.bases);
+            all.extend(bases.into_iter().flatten().map(String::as_str));
+        }
+        all
+    }
+
     /// Whether an object of the first record can stand for one of the second.
     pub fn is_a(&self, record: &str, wanted: &str) -> bool {
-        const MAX_ANCESTORS: usize = 64;
-        let mut waiting = vec![record];
-        for _ in 0..MAX_ANCESTORS {
-            match waiting.pop() {
-                Some(key) if key == wanted => return true,
-                Some(key) => {
-                    let bases = self.records.get(key).map(|record| &record.bases);
-                    waiting.extend(bases.into_iter().flatten().map(String::as_str));
-                }
-                None => break,
-            }
-        }
-        false
+        record == wanted || self.is_cxx && self.lineage(record).contains(&wanted)
     }
 
     pub fn record_of(&self, ty: &Type) -> Option<&Record> {

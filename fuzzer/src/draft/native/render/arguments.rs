@@ -83,7 +83,7 @@ impl Writer<'_> {
         match form {
             Form::Text if self.is_cxx => ("&text[0]", "char *"),
             Form::Text => ("text", "char *"),
-            Form::Copy if self.is_cxx => ("copy.data()", "uint8_t *"),
+
             Form::Copy => ("copy", "uint8_t *"),
             _ => ("data", "const uint8_t *"),
         }

@@ -35,6 +35,11 @@ impl Writer<'_> {
             self.leave_if(&format!("size < {}", self.plan.least_size), "return 0;");
         }
         let endings = self.write_forms();
+        let declared = self
+            .body
+            .iter()
+            .flat_map(|(line, _)| line.split(|letter: char| !letter.is_alphabetic()));
+        declared.for_each(|name| self.variables.reserve(name));
         if !self.body.is_empty() {
             self.line("");
         }
@@ -78,12 +83,13 @@ impl Writer<'_> {
             self.headers.insert("sstream");
             self.line("std::istringstream stream(text);");
         }
-        if self.is_cxx && self.has_form(&[Form::Copy]) {
-            self.headers.insert("vector");
-            self.line("std::vector<uint8_t> copy(data, data + size);");
-        } else if self.has_form(&[Form::Copy]) {
+        if self.has_form(&[Form::Copy]) {
             self.headers.extend(["stdlib.h", "string.h"]);
-            self.line("uint8_t *copy = malloc(size);");
+            self.line(if self.is_cxx {
+                "auto *copy = static_cast<uint8_t *>(malloc(size));"
+            } else {
+                "uint8_t *copy = malloc(size);"
+            });
             self.require("copy", &mut endings, "free(copy);");
             self.line("memcpy(copy, data, size);");
         }

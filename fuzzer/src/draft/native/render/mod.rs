@@ -355,8 +355,16 @@ impl Writer<'_> {
                 ..
             } = &step.releases[&slot];
             let Some(function) = *function else {
-                self.headers.insert("stdlib.h");
-                self.line(&format!("free({name});"));
+                let record = self
+                    .catalog
+                    .interface
+                    .record_of(self.catalog.type_of(value));
+                if record.is_some_and(|record| record.has_constructor) {
+                    self.line(&format!("delete {name};"));
+                } else {
+                    self.headers.insert("stdlib.h");
+                    self.line(&format!("free({name});"));
+                }
                 continue;
             };
             let condition = format!("{name} != {}", self.null());
@@ -380,6 +388,7 @@ fn negated(condition: &str) -> String {
         (" != ", " == "),
         (" >= ", " < "),
         (" > ", " <= "),
+        (" <= ", " > "),
     ];
     let pair = pairs.iter().find(|(sign, _)| condition.contains(sign));
     pair.map_or_else(
