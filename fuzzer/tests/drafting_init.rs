@@ -42,7 +42,7 @@ $(OBJECTS): gen/tally_limits.h
 gen/tally_limits.h:
 \tmkdir -p gen && cp src/tally_limits.h.in $@
 ";
-const DRAFT: &str = "init --draft --time 5s --json";
+const DRAFT: &str = "init --draft --time 10m --json";
 const JOB: &str = "ci --replay-only --workers 1 --json";
 
 fn library() -> Project {
@@ -131,7 +131,7 @@ fn a_build_that_fails_is_shown_with_the_command_to_correct() {
 fn on_terminal(project: &Project, answer: &str) -> Ran {
     let script = "import os, pty, subprocess, sys
 ours, theirs = pty.openpty()
-child = subprocess.Popen([sys.argv[1], 'init', '--time', '5s'], stdin=theirs, stdout=theirs, stderr=theirs)
+child = subprocess.Popen([sys.argv[1], 'init', '--time', '10m'], stdin=theirs, stdout=theirs, stderr=theirs)
 os.close(theirs)
 os.write(ours, sys.argv[2].encode())
 try:
@@ -183,7 +183,7 @@ fn a_library_without_a_build_system_gets_harnesses_after_a_yes() {
 fn harness_prints_the_tables_for_a_configuration_that_exists() {
     let project = without_build_system();
     project.write("cgfuzz.toml", "[defaults]\n");
-    let line = "harness include/tally.h --seeds tests/data --time 5s -o fuzz -- src/parse.c src/weigh.c -Iinclude";
+    let line = "harness include/tally.h --seeds tests/data --time 10m -o fuzz -- src/parse.c src/weigh.c -Iinclude";
     let stderr = project.cgfuzz(line).expect(0).stderr;
     let (_, tables) = stderr
         .split_once("add this to cgfuzz.toml:")

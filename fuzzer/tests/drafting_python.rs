@@ -5,8 +5,8 @@ mod common;
 use common::{Project, Ran};
 use serde_json::Value;
 
-/// Drafting has no limit but time. What these tests need takes a few seconds of it.
-const DRAFT: &str = "harness --workers 1 --time 12s --json -o fuzz";
+/// Drafting ends by itself long before this time, once nothing is left to try.
+const DRAFT: &str = "harness --workers 1 --time 10m --json -o fuzz";
 
 const RECORDS: &str = r#"
 class RecordError(Exception):

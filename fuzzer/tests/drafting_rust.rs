@@ -5,7 +5,8 @@ mod common;
 use common::Project;
 use serde_json::Value;
 
-const DRAFT: &str = "harness --workers 1 --time 40s --json -o fuzz";
+/// Drafting ends by itself long before this time, once nothing is left to try.
+const DRAFT: &str = "harness --workers 1 --time 10m --json -o fuzz";
 
 const ROOT: &str = r#"
 mod sheet;

@@ -1,4 +1,4 @@
-//! What the drafters of Python and Rust share: which calls are worth making, and which call has failed.
+//! What drafters share: which calls of Python and Rust are worth making, which has failed, and how they are listed.
 
 use std::fs;
 

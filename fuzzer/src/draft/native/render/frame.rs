@@ -1,6 +1,7 @@
 //! Writes what is around a harness's calls: its comment, its includes, and the copies of the input.
 
 use super::{Rendered, WIDTH, Writer};
+use crate::draft::calls;
 use crate::draft::drafter::DRAFT_PREFIX;
 use crate::draft::native::plan::{Argument, Form, Purpose};
 use crate::draft::native::read::{Kind, Standard};
@@ -142,15 +143,10 @@ impl Writer<'_> {
             .steps
             .iter()
             .filter(|step| step.purpose == Purpose::Use);
-        let mut uses: Vec<_> = uses.map(|step| name(step.function)).collect();
+        let uses: Vec<_> = uses.map(|step| name(step.function).to_owned()).collect();
         let mut text = format!("Gives the input to {}", name(self.plan.feed().function));
-        if let Some(last) = uses.pop() {
-            let others = if uses.is_empty() {
-                String::new()
-            } else {
-                uses.join(", ") + " and "
-            };
-            text = format!("{text}, and then calls {others}{last}");
+        if !uses.is_empty() {
+            text = format!("{text}, and then calls {}", calls::listed(&uses));
         }
         text.push('.');
         if self
@@ -162,17 +158,8 @@ impl Writer<'_> {
         if self.catalog.takes_no_length(self.plan) {
             text += " The library takes no length, so it trusts what an input says of itself.";
         }
-        let mut lines = vec!["/*".to_owned()];
-        for word in text.split(' ').chain(["*/"]) {
-            match lines
-                .last_mut()
-                .filter(|line| line.len() + word.len() < WIDTH)
-            {
-                Some(line) => *line = format!("{line} {word}"),
-                None => lines.push(format!("   {word}")),
-            }
-        }
-        lines
+        let lines = calls::wrapped(&format!("{text} */"), "   ", WIDTH).replacen("  ", "/*", 1);
+        lines.lines().map(str::to_owned).collect()
     }
 
     /// The comment and the includes.
