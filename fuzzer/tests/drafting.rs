@@ -332,3 +332,91 @@ fn what_cannot_be_drafted_is_an_error_that_names_the_cause() {
         assert!(!project.path("fuzz").exists(), "{arguments}");
     }
 }
+
+#[test]
+fn a_draft_that_would_change_a_file_is_stopped_whatever_its_function_is_called() {
+    let project = Project::new();
+    let victim = project.path("victim");
+    project.write("victim", "mine");
+    project.write("jobs.h", "int jobs_tidy(const char *where);\nint jobs_keep(const char *to);\nint jobs_run(const char *what);\n");
+    project.write(
+        "jobs.c",
+        format!(
+            "#include <stdio.h>\n#include <stdlib.h>
+int jobs_tidy(const char *where) {{ return *where == 'a' ? remove({victim:?}) : 0; }}
+int jobs_keep(const char *to) {{ return *to == 'a' ? fclose(fopen({victim:?}, \"w\")) : 0; }}
+int jobs_run(const char *what) {{ return *what == 'a' ? system(\"true\") : 0; }}
+"
+        ),
+    );
+    let ran = project.cgfuzz(&format!("harness jobs.h {OPTIONS} -- jobs.c"));
+    ran.expect(2).says("acts outside its process");
+    assert_eq!(project.text("victim"), "mine");
+    assert!(!project.path("fuzz").exists());
+}
+
+#[test]
+fn what_comments_demand_is_given_and_a_tokenizer_is_run_to_its_end() {
+    let project = Project::new();
+    project.write(
+        "words.h",
+        "#include <stddef.h>
+int words_count(const char *text, size_t length); /* The text needs 2 bytes of padding. */
+size_t words_doubled_size(size_t length);
+/* `out` has words_doubled_size(length) bytes. */
+int words_decode(char *out, const char *text, size_t length);
+typedef struct { const char *at, *end; int numbers; } words_scanner;
+typedef enum { WORDS_EOF, WORDS_NUMBER, WORDS_LETTER } words_token;
+void words_scanner_init(words_scanner *scanner, const char *text, size_t length);
+words_token words_next(words_scanner *scanner);
+",
+    );
+    project.write(
+        "words.c",
+        "#include <stdlib.h>
+#include \"words.h\"
+int words_count(const char *text, size_t length) {
+  int count = 0;
+  for (size_t at = 0; at < length; at++) if (text[at] == '~' && text[at + 2] != '~') count++;
+  return count;
+}
+size_t words_doubled_size(size_t length) { return 2 * length; }
+int words_decode(char *out, const char *text, size_t length) {
+  for (size_t at = 0; at < length; at++) if (text[at] != ' ') out[2 * at] = out[2 * at + 1] = text[at];
+  return 0;
+}
+void words_scanner_init(words_scanner *s, const char *text, size_t length) { *s = (words_scanner){text, text + length, 0}; }
+words_token words_next(words_scanner *s) {
+  if (s->at == s->end) return WORDS_EOF;
+  char next = *s->at++;
+  if (next < '0' || next > '9') return WORDS_LETTER;
+  if (s->numbers++ > 0 && next == '7') s->numbers = getenv(\"BUG\") ? *(volatile int *)0 : 0;
+  return WORDS_NUMBER;
+}
+",
+    );
+    project.write("seed", "a1b27~ x");
+    let ran = project
+        .cgfuzz(&format!(
+            "harness words.h --seeds seed {OPTIONS} -- words.c"
+        ))
+        .expect(0);
+    assert_eq!(ran.json()["failures"], serde_json::json!([]));
+    let paths = harnesses(&project, &ran, "gcc", "");
+    let sources: String = paths.iter().map(|path| project.text(path)).collect();
+    for wanted in [
+        "calloc(size + 2, 1)",
+        "malloc(needed)",
+        "== WORDS_EOF) {\n      break;",
+    ] {
+        assert!(sources.contains(wanted), "no {wanted} in:\n{sources}");
+    }
+    for path in &paths {
+        fuzz(&project, path, "words.c", "--seeds seed --iterations 5000").expect(0);
+    }
+    let mut command = project.command(
+        "run --target fuzz/fuzz_scanner_init.c --cflags=words.c --seeds seed --iterations 0 --json",
+    );
+    let found = Ran::of(command.env("BUG", "1")).expect(1);
+    assert_eq!(found.only_finding()["function"], "words_next");
+}

@@ -52,7 +52,7 @@ pub fn load(source: &str) -> Option<u8> { Some(contents(source)[3]) }
 fn contents(name: &str) -> Vec<u8> { std::fs::read(name).unwrap_or_default() }
 "#;
 
-const SHEET: &str = r#"
+const SHEET: &str = r"
 pub struct Sheet(Vec<String>);
 
 impl std::str::FromStr for Sheet {
@@ -80,7 +80,7 @@ impl Sheet {
         total
     }
 }
-"#;
+";
 
 /// What a harness needs of `libfuzzer-sys`, so that the test needs no network.
 const STAND_IN: &str = r#"
@@ -143,7 +143,7 @@ fn a_crate_gets_a_cargo_fuzz_package_and_only_its_undocumented_panic_is_shown() 
     let failures = outcome["failures"].as_array().unwrap();
     let shown = |failure: &Value| format!("{} {}", failure["function"], failure["blame"]);
     assert_eq!(
-        Vec::from_iter(failures.iter().map(shown)),
+        failures.iter().map(shown).collect::<Vec<_>>(),
         [r#""from_str" "library""#]
     );
     let unreached = outcome["unreached"].as_array().unwrap();

@@ -13,7 +13,7 @@ use cgfuzz_triage::reports_of;
 
 use super::Job;
 use super::edges::hash;
-use super::trial::{self, Input};
+use super::trial::{self, Input, Origin};
 use crate::corpus::{self, CorpusFolder, StartingInput};
 use crate::engine::{
     Engine, FailureSink, ProgramEngine, SavedSchedule, SearchConfig, StopConditions, StopReason,
@@ -39,7 +39,10 @@ fn folder(job: &Job) -> PathBuf {
 pub fn found_inputs(job: &Job) -> Result<Vec<Input>> {
     let (_, stored) = CorpusFolder::open(&folder(job))?;
     let contents = corpus::contents(stored.iter())?;
-    Ok(contents.iter().map(|bytes| Input::found(bytes)).collect())
+    Ok(contents
+        .iter()
+        .map(|bytes| Input::new(bytes, Origin::Found))
+        .collect())
 }
 
 /// Fuzzes for `time`, or until `plateau` inputs in a row have brought nothing new.
@@ -105,7 +108,9 @@ impl Collector {
     fn add(&self, key: u64, input: &[u8]) -> bool {
         let mut collected = lock(&self.0);
         let is_new = collected.inputs.len() < MAX_FAILING && collected.seen.insert(key);
-        collected.inputs.extend(is_new.then(|| Input::found(input)));
+        collected
+            .inputs
+            .extend(is_new.then(|| Input::new(input, Origin::Failing)));
         is_new
     }
 }

@@ -22,9 +22,11 @@ const FUZZING_END: f64 = 0.92;
 const VARIANTS_SHARE: f64 = 0.14;
 const BURST_SHARE: f64 = 0.06;
 const SHORTEST_BURST: Duration = Duration::from_millis(500);
-/// A burst ends after this many inputs without new coverage. The last one looks for failures, and gets more.
+/// A burst ends after this many inputs without new coverage.
 const PLATEAU: u64 = 30_000;
-const LAST_PLATEAU: u64 = 300_000;
+/// The last one looks for failures, and gets this many for each edge, since more code hides more.
+const LAST_PLATEAU_PER_EDGE: u64 = 3000;
+const LEAST_LAST_PLATEAU: u64 = 100_000;
 
 const MAX_LEADERS: usize = 6;
 const MAX_HARNESSES: usize = 5;
@@ -104,7 +106,7 @@ fn sample_of(trial: &Trial) -> Vec<Input> {
     runs.sort_by_key(|run| match run.input.origin {
         Origin::Seed => (0, Reverse(0)),
         Origin::Junk => (1, Reverse(0)),
-        Origin::Found => (if run.is_novel { 2 } else { 3 }, Reverse(run.edges)),
+        Origin::Found | Origin::Failing => (if run.is_novel { 2 } else { 3 }, Reverse(run.edges)),
     });
     let kept = runs.into_iter().take(MAX_SAMPLE);
     kept.map(|run| run.input.clone()).collect()
@@ -167,7 +169,7 @@ pub fn run<D: Drafter>(job: &Job, drafter: &D) -> Result<Found<D::Draft>> {
     let mut leaders = search.open()?;
     // Without seeds, no input gets far enough to show what a further call adds.
     if job.seeds.is_empty() {
-        leaders = search.fuzz_all(leaders, progress.share(BURST_SHARE), PLATEAU)?;
+        leaders = search.fuzz_all(leaders, progress.share(BURST_SHARE), false)?;
     }
     let mut is_growing = true;
     while is_growing && !leaders.is_empty() && !progress.is_past(GROWING_END) {
@@ -178,14 +180,15 @@ pub fn run<D: Drafter>(job: &Job, drafter: &D) -> Result<Found<D::Draft>> {
                 is_growing |= search.grow(leader, time.min(progress.left_until(GROWING_END)))?;
             }
         }
-        leaders = search.fuzz_all(leaders, progress.share(BURST_SHARE), PLATEAU)?;
+        leaders = search.fuzz_all(leaders, progress.share(BURST_SHARE), false)?;
         leaders = search.prune(leaders);
     }
-    leaders = search.fuzz_all(leaders, progress.left_until(FUZZING_END), LAST_PLATEAU)?;
+    leaders = search.fuzz_all(leaders, progress.left_until(FUZZING_END), true)?;
     let leaders = search.prune(leaders);
+    // Only what has been run is handed out.
     let kept = leaders
         .into_iter()
-        .map(|leader| (leader.tried.draft, leader.tried.trial));
+        .map(|Leader { tried, .. }| (tried.unsettled.unwrap_or(tried.draft), tried.trial));
     Ok(Found {
         kept: kept.collect(),
         evidence: search.vetting.into_evidence(),
@@ -326,19 +329,19 @@ impl<D: Drafter> Search<'_, D> {
         let conditions = leader.conditions(Some(Instant::now() + time), &activity);
         let vetted = self.vetting.vet(&drafts, conditions)?;
         let edges = &leader.tried.trial.edges;
-        let mut gainers = Vec::new();
+        let mut useful = Vec::new();
         for (variant, tried) in variants.into_iter().zip(vetted) {
             let is_gainer = |tried: &Tried<_>| {
                 !tried.trial.failures.iter().any(|failed| failed.is_on_seed)
                     && self.offer(&variant, tried).gain_over(edges).is_some()
             };
             match tried.filter(is_gainer) {
-                Some(tried) => gainers.push((variant, tried)),
+                Some(tried) => useful.push((variant, tried)),
                 None => *leader.tries.entry(variant.key).or_default() += 1,
             }
         }
-        let gainers = self.prove(leader, gainers, &activity)?;
-        self.merge(leader, gainers, &activity)?;
+        let proven = self.prove(leader, useful, &activity)?;
+        self.merge(leader, proven, &activity)?;
         Ok(true)
     }
 
@@ -428,13 +431,25 @@ impl<D: Drafter> Search<'_, D> {
         &mut self,
         leaders: Vec<Leader<D::Draft>>,
         time: Duration,
-        plateau: u64,
+        is_last: bool,
     ) -> Result<Vec<Leader<D::Draft>>> {
         let progress = &self.job.progress;
         let times = shares(&leaders, time);
         let mut kept = Vec::new();
         for (mut leader, time) in leaders.into_iter().zip(times) {
-            let is_spent = leader.has_plateaued && plateau == PLATEAU;
+            if leader.tried.unsettled.is_some() {
+                let inputs = leader.sample.clone();
+                if !self.review(&mut leader, &inputs, "checking a draft")? {
+                    continue;
+                }
+            }
+            let is_spent = leader.has_plateaued && !is_last;
+            let edges = leader.tried.trial.edges.len() as u64;
+            let plateau = if is_last {
+                LEAST_LAST_PLATEAU.max(edges * LAST_PLATEAU_PER_EDGE)
+            } else {
+                PLATEAU
+            };
             let time = time
                 .max(SHORTEST_BURST)
                 .min(progress.left_until(FUZZING_END));
@@ -458,7 +473,7 @@ impl<D: Drafter> Search<'_, D> {
         let given = leader
             .sample
             .iter()
-            .filter(|input| input.origin != Origin::Found);
+            .filter(|input| matches!(input.origin, Origin::Seed | Origin::Junk));
         let mut inputs: Vec<_> = given.cloned().collect();
         let found = burst::found_inputs(self.job)?;
         let mut seen: HashSet<_> = Input::starting(&self.job.seeds)
@@ -478,19 +493,19 @@ impl<D: Drafter> Search<'_, D> {
         activity: &str,
     ) -> Result<bool> {
         let mut draft = leader.tried.draft.clone();
-        for _ in 0..MAX_REVIEWS {
+        for round in 1..=MAX_REVIEWS {
             let conditions = Conditions {
                 inputs,
                 ..leader.conditions(None, activity)
             };
-            let is_built = draft == leader.tried.draft;
-            let Some(tried) = (if is_built {
+            let is_unchanged = draft == leader.tried.draft;
+            let Some(tried) = (if is_unchanged && leader.tried.unsettled.is_none() {
                 self.vetting.try_again(&leader.tried, conditions)?
             } else {
                 self.vetting.try_all(&[draft], conditions)?.pop().flatten()
             }) else {
                 // After Ctrl-C, the leader stays if nothing is known against it.
-                return Ok(is_built && self.job.progress.is_interrupted());
+                return Ok(is_unchanged && self.job.progress.is_interrupted());
             };
             let mut failures = tried.trial.failures.iter();
             let blamed = failures.find(|failed| {
@@ -504,7 +519,10 @@ impl<D: Drafter> Search<'_, D> {
             ) {
                 (Some(Some(tried)), _) => {
                     leader.adopt(tried);
-                    return Ok(true);
+                    if leader.tried.unsettled.is_none() || round == MAX_REVIEWS {
+                        return Ok(true);
+                    }
+                    draft = leader.tried.draft.clone();
                 }
                 (_, Some(shorter)) => draft = shorter,
                 _ => break,

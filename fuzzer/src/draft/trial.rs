@@ -23,7 +23,7 @@ const MAX_SEEDS: usize = 200;
 const LARGEST_SEED: usize = 4 << 20;
 /// A trial ends after this many crashes, since each costs a process.
 const MAX_CRASHES: usize = 24;
-/// After this long, a trial goes on only with seeds and junk.
+/// After this long, a trial leaves out the rest of what fuzzing has found.
 const LONGEST_TRIAL: Duration = Duration::from_secs(3);
 
 /// Inputs of several kinds. Most libraries reject most of them, which shows what a rejection looks like.
@@ -45,6 +45,8 @@ pub enum Origin {
     Junk,
     /// Fuzzing has made it.
     Found,
+    /// Fuzzing has seen it fail, so a trial must not leave it out.
+    Failing,
 }
 
 #[derive(Debug, Clone)]
@@ -54,20 +56,20 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn found(bytes: &[u8]) -> Self {
+    pub fn new(bytes: &[u8], origin: Origin) -> Self {
         Self {
             bytes: bytes.into(),
-            origin: Origin::Found,
+            origin,
         }
     }
 
     /// The seeds and the junk. One piece of junk is as long as a seed, for a draft that passes over short inputs.
     pub fn starting(seeds: &[Self]) -> Vec<Self> {
         let zeros = seeds.first().map(|seed| vec![0; seed.bytes.len()]);
-        let junk = JUNK.into_iter().chain(zeros.as_deref()).map(|bytes| Self {
-            bytes: bytes.into(),
-            origin: Origin::Junk,
-        });
+        let junk = JUNK
+            .into_iter()
+            .chain(zeros.as_deref())
+            .map(|bytes| Self::new(bytes, Origin::Junk));
         seeds.iter().cloned().chain(junk).collect()
     }
 
@@ -93,11 +95,9 @@ impl Input {
             ));
         }
         let contents = crate::corpus::contents(seeds.iter())?.into_iter();
-        let seed = |bytes: Vec<u8>| Self {
-            bytes: bytes.into(),
-            origin: Origin::Seed,
-        };
-        Ok(contents.map(seed).collect())
+        Ok(contents
+            .map(|bytes| Self::new(&bytes, Origin::Seed))
+            .collect())
     }
 }
 
@@ -186,15 +186,16 @@ impl<'a> Tester<'a> {
         let mut trial = Trial::default();
         let mut silenced = HashMap::new();
         let mut hits = HashMap::new();
-        let mut crashes = 0;
+        let (mut crashes, mut is_given_up) = (0, false);
         let request = RunRequest {
             leaks: Leaks::Never,
             ..RunRequest::traced()
         };
         let started = Instant::now();
         for input in inputs {
-            if input.origin == Origin::Found && started.elapsed() > LONGEST_TRIAL {
-                break;
+            let is_slow = input.origin == Origin::Found && started.elapsed() > LONGEST_TRIAL;
+            if is_slow || is_given_up && input.origin != Origin::Failing {
+                continue;
             }
             let stop = session.run_one(&input.bytes, &request)?;
             self.note_trace(&session, &stop, input, &mut trial, &mut hits);
@@ -212,15 +213,13 @@ impl<'a> Tester<'a> {
             let index = trial.runs.len() - 1;
             trial.add_failures(index, diagnoses, known);
             crashes += usize::from(failure.fate != Fate::Survived);
-            if crashes >= MAX_CRASHES || matches!(failure.fate, Fate::TimedOut | Fate::OutOfMemory)
-            {
-                break;
-            }
+            is_given_up |= crashes >= MAX_CRASHES
+                || matches!(failure.fate, Fate::TimedOut | Fate::OutOfMemory);
         }
         let traced = trial.runs.iter().filter(|run| run.edges > 0).count();
         hits.retain(|_, count| *count < traced);
         trial.varying = hits.into_keys().collect();
-        if trial.failures.is_empty() || trial.runs.len() == inputs.len() {
+        if !is_given_up || trial.failures.is_empty() {
             self.find_leak(&mut session, &mut trial, known)?;
         }
         Ok(Some(trial))

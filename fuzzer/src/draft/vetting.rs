@@ -1,6 +1,7 @@
 //! Builds and tries drafts in batches, mends those that fail, and keeps the evidence of failures.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
@@ -27,6 +28,8 @@ const MAX_EVIDENCE: usize = 100;
 /// A draft, built and run.
 pub struct Tried<Draft> {
     pub draft: Draft,
+    /// What `target` was made from and `trial` is of, if the draft has since gained what that trial showed.
+    pub unsettled: Option<Draft>,
     pub trial: Trial,
     pub target: Target,
     /// Holds the target's files, which go when the last draft of their batch does.
@@ -43,6 +46,9 @@ pub struct Evidence<Draft> {
     pub reason: String,
 }
 
+/// A failure's class, function and line.
+type Place = (String, Option<String>, Option<u32>);
+
 /// What drafts are tried on.
 #[derive(Clone, Copy)]
 pub struct Conditions<'a> {
@@ -57,8 +63,7 @@ pub struct Conditions<'a> {
 pub struct Vetting<'a, D: Drafter> {
     job: &'a Job<'a>,
     drafter: &'a D,
-    /// By the class and the place of the failure.
-    evidence: BTreeMap<(String, Option<String>, Option<u32>), Evidence<D::Draft>>,
+    evidence: BTreeMap<Place, Evidence<D::Draft>>,
 }
 
 impl<'a, D: Drafter> Vetting<'a, D> {
@@ -142,7 +147,12 @@ impl<'a, D: Drafter> Vetting<'a, D> {
         }
         let mut tried = attempts.swap_remove(chosen);
         self.keep_evidence(&tried);
-        tried.draft = drafter.settle(&tried.draft, &tried.trial)?;
+        let settled = drafter.settle(&tried.draft, &tried.trial)?;
+        let built = std::mem::replace(&mut tried.draft, settled);
+        let text = |draft| drafter.harness(draft, Path::new(".")).text;
+        if built != tried.draft && text(&built) != text(&tried.draft) {
+            tried.unsettled = Some(built);
+        }
         Some(tried)
     }
 
@@ -229,6 +239,7 @@ impl<'a, D: Drafter> Vetting<'a, D> {
         let trial = tester.run(&tried.target, conditions.inputs, conditions.known)?;
         Ok(trial.map(|trial| Tried {
             draft: tried.draft.clone(),
+            unsettled: None,
             trial,
             target: tried.target.clone(),
             folder: Arc::clone(&tried.folder),
@@ -264,6 +275,7 @@ impl<'a, D: Drafter> Vetting<'a, D> {
                 let trial = tester.run(&target, conditions.inputs, conditions.known)?;
                 tried = trial.map(|trial| Tried {
                     draft: draft.clone(),
+                    unsettled: None,
                     trial,
                     target,
                     folder: Arc::clone(&folder),

@@ -8,7 +8,7 @@ const TRANSFORMS: &str = "validate check verify convert normalize render process
 /// A function with one of these words may act outside its process, so no draft calls it.
 const HAS_EFFECTS: &str = "system exec execv execute spawn popen shell fork kill unlink rmdir mkdir rename chmod chown \
     chdir symlink socket connect listen bind download upload fetch send sendto resolve dlopen plugin daemon reboot \
-    mount exit abort fatal panic sleep wait stdin main install uninstall rmtree";
+    mount exit abort fatal panic sleep wait stdin main install uninstall rmtree purge wipe";
 
 /// A name in lower-case words.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -23,7 +23,16 @@ use crate::draft::drafter::DRAFT_PREFIX;
 const MAX_MARKED_STEPS: usize = 64;
 const SHOWN_ERRORS: usize = 20;
 
-const MARKS: &str = r#"
+/// What drafts on trial use besides the library: the functions of `confine.c`, and the marks.
+const SUPPORT: &str = r#"
+#ifdef __cplusplus
+extern "C" {
+#endif
+void cgfuzz_draft_confine(void);
+FILE *cgfuzz_draft_sink(void);
+#ifdef __cplusplus
+}
+#endif
 __attribute__((used, section("__libfuzzer_extra_counters"))) static volatile uint8_t cgfuzz_marks[CGFUZZ_MARKS];
 #define CGFUZZ_MARK(mark) (cgfuzz_marks[mark] = 1)
 #define CGFUZZ_POINTER(mark, ...) do { if (__VA_ARGS__) CGFUZZ_MARK(mark); } while (0)
@@ -163,7 +172,7 @@ impl NativeDrafter {
         }
         let _ = writeln!(
             text,
-            "#define CGFUZZ_MARKS {}{MARKS}",
+            "#define CGFUZZ_MARKS {}{SUPPORT}",
             MAX_MARKED_STEPS * MARKS_PER_STEP
         );
         let mut cases = String::new();
@@ -205,7 +214,10 @@ static int (*cgfuzz_chosen)(const uint8_t *, size_t);
 {cases}  }}
   return 0;
 }}
-{linkage}int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {{ return cgfuzz_chosen(data, size); }}
+{linkage}int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {{
+  cgfuzz_draft_confine();
+  return cgfuzz_chosen(data, size);
+}}
 "
         );
         text

@@ -7,7 +7,7 @@ use super::catalog::Catalog;
 use super::constants::is_index;
 use super::plan::{Argument, Form, FunctionId, Plan, Purpose, Slot, Step, Value};
 use super::read::{Kind, Parameter, Signature, Style, Type};
-use super::roles::Role;
+use super::roles::{Role, is_named_size};
 use crate::draft::words::Words;
 
 /// How many calls in a row may make the values for one call.
@@ -74,7 +74,7 @@ impl Catalog {
     /// The values that a step inside `parent` can use, innermost first.
     pub fn values_at(&self, plan: &Plan, parent: Option<FunctionId>) -> Vec<Value> {
         let steps = plan.lineage(parent);
-        steps.flat_map(|step| self.values_of(step)).collect()
+        steps.flat_map(Step::values).collect()
     }
 
     /// The plans that end with this call inside `parent`. The first has the likeliest arguments, and each other
@@ -117,9 +117,7 @@ impl Catalog {
         let check = match result.kind {
             Kind::Bool => Some("!= 0".to_owned()),
             _ if call.purpose == Purpose::Guard => Some("!= 0".to_owned()),
-            Kind::Enum(_) => self
-                .success_of(call.function)
-                .map(|name| format!("== {name}")),
+            Kind::Enum(_) => self.check_of_enum(call.function),
             _ => None,
         };
         let mut step = Step {
@@ -133,7 +131,7 @@ impl Catalog {
         };
         let mut plan = partial.plan;
         let around = self.values_at(&plan, step.parent);
-        for value in self.values_of(&step.clone()) {
+        for value in step.clone().values() {
             let is_writable = !self.type_of(value).target().is_const;
             if is_writable && self.is_likely_owned(value) {
                 let likeliest = self.releases(value, &around).into_iter().next();
@@ -159,6 +157,7 @@ impl Catalog {
         };
         let arguments = match roles[at] {
             Role::Handle => return self.handles(partial, call, at),
+            Role::UnsizedOutput => return self.allocation(partial, call).into_iter().collect(),
             Role::Input(form) if call.input == Some(at) => {
                 vec![by_address(Argument::Input(self.form_for(call, form)))]
             }
@@ -217,15 +216,53 @@ impl Catalog {
             .collect()
     }
 
+    /// A buffer of the size that another function gives, if a comment ties the two together.
+    fn allocation(&self, partial: &Partial, call: Call) -> Option<Partial> {
+        let function = self.function(call.function);
+        let at_hand = self.values_at(&partial.plan, partial.parent);
+        let argument_for = |(role, parameter): (&Role, &Parameter)| match role {
+            Role::Handle => at_hand
+                .iter()
+                .copied()
+                .find(|value| self.fits(*value, &parameter.ty))
+                .map(Argument::Value),
+            _ if call.input.is_none() => None,
+            Role::Input(form @ (Form::Data | Form::Text)) => Some(Argument::Input(*form)),
+            Role::SizeOf(_) | Role::Number
+                if parameter.ty.is_integer() && is_named_size(&parameter.words) =>
+            {
+                Some(Argument::Size)
+            }
+            _ => None,
+        };
+        self.usable.iter().find_map(|&id| {
+            let sizer = self.function(id);
+            let is_sizer = id != call.function
+                && partial.plan.may_call(id)
+                && sizer.result.is_integer()
+                && (is_named_size(&sizer.words) || sizer.words.has("bound max needed required"))
+                && (function.mentions(sizer) || sizer.mentions(function));
+            let arguments = self
+                .roles(id)
+                .iter()
+                .zip(&sizer.parameters)
+                .map(argument_for);
+            let sizing = Partial {
+                arguments: is_sizer.then(|| arguments.collect::<Option<_>>())??,
+                ..partial.clone()
+            };
+            let plan = self.finish(sizing, Call::new(id, Purpose::Make));
+            let size = Value {
+                step: id,
+                slot: Slot::Result,
+            };
+            Some(partial.inside(plan, id).and(Argument::Allocation(size)))
+        })
+    }
+
     /// Some functions take a length and yet read up to a terminator, and say so.
     fn form_for(&self, call: Call, form: Form) -> Form {
-        let comment = self.function(call.function).comment.to_lowercase();
-        let demands_terminator = comment.split(['.', ';']).any(|sentence| {
-            sentence.contains("terminated")
-                && sentence.contains("must")
-                && !sentence.contains(" not ")
-                && !sentence.contains("if ")
-        });
+        let demands_terminator = self.function(call.function).demands_terminator();
         if demands_terminator && matches!(form, Form::Data | Form::Copy) {
             Form::Text
         } else {
@@ -558,7 +595,7 @@ impl Catalog {
             let mut plans = self.bind(&partial.plan, partial.parent, making);
             plans.retain(|plan| {
                 plan.step(id)
-                    .is_some_and(|step| self.values_of(step).any(|made| made == value))
+                    .is_some_and(|step| step.values().any(|made| made == value))
             });
             let made = plans
                 .into_iter()

@@ -28,10 +28,6 @@ const FAULTY_EXCEPTIONS: &str = "out_of_range length_error bad_ logic_error";
 static THROWN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?:instance of '|exception of type )([\w:]+)").expect("the pattern is valid")
 });
-static PRECONDITION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)precondition|@pre\b|undefined|assumes|only (be called|valid|if|for|on)|must (be|have|hold) (an?|of|at) ")
-        .expect("the pattern is valid")
-});
 
 /// A failure, with its place in the draft.
 pub struct Case<'a> {
@@ -153,7 +149,10 @@ impl<'a> Case<'a> {
         let is_in_draft = diagnosis.function.as_ref().is_some_and(|function| {
             function.contains(DRAFT_PREFIX) || function.starts_with("LLVMFuzzer")
         });
-        if is_in_draft || self.overruns_single_variable() {
+        // The filter of `confine.c` ends a process that has blocked the signal.
+        let is_stopped =
+            diagnosis.class == "sigsys" || diagnosis.text.contains("has_outside_effect");
+        if is_in_draft || is_stopped || self.overruns_single_variable() {
             return Blame::Draft;
         }
         let has_null = step
@@ -205,8 +204,7 @@ impl<'a> Case<'a> {
         } else if is_null_access && has_null && self.is_at_entry() {
             return Blame::Draft;
         } else if !self.is_essential(step.function) {
-            let is_documented =
-                PRECONDITION.is_match(&self.catalog.function(step.function).comment);
+            let is_documented = self.catalog.function(step.function).has_precondition();
             if self.is_refusal() && self.is_at_entry() || is_documented {
                 return Blame::Unclear(format!(
                     "{name} has a precondition, which the draft may not meet"
@@ -219,6 +217,10 @@ impl<'a> Case<'a> {
         }
         Blame::Library(if self.catalog.takes_no_length(self.plan) {
             "the library takes no length, and so trusts what an input says of itself; the same calls pass on the seeds".to_owned()
+        } else if self.catalog.function(step.function).has_precondition() {
+            format!(
+                "the same calls pass on other inputs; but check them against what the comment of {name} demands"
+            )
         } else {
             format!("the same calls pass on other inputs, and the fault is inside {name}")
         })
@@ -231,7 +233,7 @@ impl<'a> Case<'a> {
         let run = &trial.runs[self.failed.runs[0]];
         let around = self.catalog.values_at(self.plan, step.parent);
         let has_given = Mark::Result.is_in(run, position) || Mark::Filled.is_in(run, position);
-        let is_unfreed = self.catalog.values_of(step).any(|value| {
+        let is_unfreed = step.values().any(|value| {
             let ty = self.catalog.type_of(value);
             let may_be_owned = if ty.is_nullable() {
                 has_given && !ty.target().is_const
@@ -359,7 +361,7 @@ impl<'a> Case<'a> {
         for position in positions {
             let step = &plan.steps[position];
             let around = self.catalog.values_at(plan, step.parent);
-            for value in self.catalog.values_of(step) {
+            for value in step.values() {
                 let mut ways = self.catalog.releases(value, &around);
                 let present = step.releases.get(&value.slot);
                 if let Some(present) = present {
@@ -406,7 +408,7 @@ impl<'a> Case<'a> {
         (self.failed.class() == Class::HeapBufferOverflow && !self.catalog.takes_no_length(plan))
             .then(|| {
                 plan.with(position, |step| {
-                    step.arguments[at] = Argument::Input(Form::Text)
+                    step.arguments[at] = Argument::Input(Form::Text);
                 })
             })
     }
@@ -488,13 +490,14 @@ impl Catalog {
     pub fn doubt_despite(&self, original: &Plan, mended: &Plan) -> Option<String> {
         let name = &self.function(mended.feed().function).name;
         let form = |plan: &Plan| plan.feed().arguments.iter().find_map(Argument::form);
-        if form(original) != form(mended) {
-            Some(format!(
-                "{name} reads past the length that it is given; the harness adds a terminator, which it may demand"
-            ))
+        let reason = if form(original) == form(mended) {
+            let skips_more = original.least_size != mended.least_size;
+            skips_more.then_some(
+                "fails on very short inputs, which it may not allow; the harness passes over those",
+            )?
         } else {
-            (original.least_size != mended.least_size)
-                .then(|| format!("{name} fails on very short inputs; the harness passes over those, which it may not allow"))
-        }
+            "reads past the length that it is given; the harness adds a terminator, which it may demand"
+        };
+        Some(format!("{name} {reason}"))
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use super::plan::{Argument, Form, FunctionId, Release, Slot, Step, Value};
+use super::plan::{Argument, Form, FunctionId, Release, Slot, Value};
 use super::read::{Examples, Function, Interface, Kind, Style, Type};
 use super::roles::{self, Role};
 use crate::draft::words::is_among;
@@ -49,6 +49,7 @@ impl Effects {
             frees,
             changes,
             is_usable: !function.is_avoided
+                && !function.name.ends_with('_')
                 && (!words.has_effects() || runs_on_bytes)
                 && !words.has(NOT_FOR_USERS)
                 && !function.comment.contains("@deprecated")
@@ -141,16 +142,6 @@ impl Catalog {
                 _ => &function.parameters[at].ty,
             },
         }
-    }
-
-    /// The step's result, and the variables that it fills.
-    pub fn values_of<'a>(&self, step: &'a Step) -> impl Iterator<Item = Value> + 'a {
-        let is_filled = |(_, argument): &(_, &Argument)| **argument == Argument::Zeroed;
-        let filled = step.arguments.iter().enumerate().filter(is_filled);
-        let slots = [Slot::Result]
-            .into_iter()
-            .chain(filled.map(|(at, _)| Slot::Argument(at)));
-        slots.map(|slot| step.value(slot))
     }
 
     /// Whether the value is a handle that can be given to a parameter of this type.
@@ -257,8 +248,7 @@ impl Catalog {
     pub fn releases(&self, value: Value, around: &[Value]) -> Vec<Release> {
         let ty = self.type_of(value);
         let is_pointer = ty.pointee().is_some();
-        if ty.target().is_const && !is_pointer || !is_pointer && !matches!(ty.kind, Kind::Record(_))
-        {
+        if !is_pointer && (ty.is_const || !matches!(ty.kind, Kind::Record(_))) {
             return Vec::new();
         }
         let maker = self.function(value.step);
@@ -283,12 +273,17 @@ impl Catalog {
                     .calls_before(maker.short_name(), function.short_name()),
                 Reverse(function.name.len()),
             );
-            found.push((Reverse(rank), Some(id), arguments));
+            found.push((Reverse(rank), is_typed, Some(id), arguments));
         }
         found.sort_by_key(|(rank, ..)| *rank);
-        let ways = found.into_iter().map(|(_, id, arguments)| (id, arguments));
-        let plain =
-            (is_pointer && !ty.target().is_const).then(|| (None, vec![Argument::Value(value)]));
+        // To free a handle as plain memory would leak its parts, on the inputs that give it any.
+        let has_own_way = ty.record().is_some() && found.iter().any(|(_, is_typed, ..)| *is_typed);
+        found.retain(|(_, is_typed, ..)| *is_typed || !has_own_way);
+        let ways = found
+            .into_iter()
+            .map(|(_, _, id, arguments)| (id, arguments));
+        let plain = (is_pointer && !ty.target().is_const && !has_own_way)
+            .then(|| (None, vec![Argument::Value(value)]));
         let is_message = match value.slot {
             Slot::Argument(at) => maker.parameters[at].words.has_part("err msg message"),
             Slot::Result => false,

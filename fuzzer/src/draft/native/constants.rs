@@ -154,6 +154,31 @@ impl Catalog {
         bits.map(|(name, _)| name.clone()).collect()
     }
 
+    /// How a result that is an enum shows success: by one enumerator, or by being none of those for an end or an
+    /// error. The parts of the check are separated by commas.
+    pub fn check_of_enum(&self, id: FunctionId) -> Option<String> {
+        let Kind::Enum(key) = &self.function(id).result.kind else {
+            return None;
+        };
+        if let Some(name) = self.success_of(id) {
+            return Some(format!("== {name}"));
+        }
+        let is_ending = |name: &&String| {
+            Words::of(name).ends_with("eof eoi eos done error err invalid fail failed failure")
+        };
+        let names = self.interface.enums.get(key)?;
+        let mut endings: Vec<_> = names.iter().filter(is_ending).collect();
+        // `END` alone ends the input, but `OBJECT_END` does not.
+        let ends = names.iter().filter(|name| Words::of(name).ends_with("end"));
+        let shortest = names
+            .iter()
+            .map(|name| Words::of(name).iter().count())
+            .min();
+        endings.extend(ends.filter(|name| Some(Words::of(name).iter().count()) == shortest));
+        let checks: Vec<_> = endings.iter().map(|name| format!("!= {name}")).collect();
+        (1..=3).contains(&checks.len()).then(|| checks.join(","))
+    }
+
     /// The enumerator or the macro that stands for success in the function's result.
     pub fn success_of(&self, id: FunctionId) -> Option<&str> {
         let is_success = |name: &str| {

@@ -44,6 +44,8 @@ impl Catalog {
                         continue;
                     }
                     (Role::Input(_), _) if self.is_label(id, at) => continue,
+                    // A handle may take the descriptor over, and nothing would show that it is closed twice.
+                    (Role::Input(Form::Descriptor), _) if self.makes(id) => continue,
                     (Role::Input(_), _) => {}
                     (Role::Unsized, Some(size)) => start.least_size = size.min(LEAST_UNSIZED),
                     (Role::Handle, _) if self.drives_stream(id, at) => {}
@@ -190,7 +192,7 @@ impl Catalog {
     /// Whether the last of the new steps depends on what the anchor has made or been fed. If not, it belongs
     /// further out, or has nothing to do with the input.
     fn builds_on(&self, longer: &Plan, plan: &Plan, anchor: &Step) -> bool {
-        let mut sources: Vec<_> = self.values_of(anchor).collect();
+        let mut sources: Vec<_> = anchor.values().collect();
         if anchor.purpose == Purpose::Feed {
             sources.extend(anchor.arguments.iter().filter_map(Argument::value));
         }
@@ -202,7 +204,7 @@ impl Catalog {
         let mut depends = false;
         for step in &longer.steps[plan.steps.len()..] {
             depends = sources.iter().any(|value| step.uses(*value));
-            sources.extend(self.values_of(step).filter(|_| depends));
+            sources.extend(step.values().filter(|_| depends));
         }
         depends
     }
@@ -304,7 +306,7 @@ impl Catalog {
                 for value in values.iter().filter(|value| !present.contains(value)) {
                     variants.push(Variant {
                         draft: plan.with(position, |step| {
-                            step.arguments[at] = Argument::literal(value)
+                            step.arguments[at] = Argument::literal(value);
                         }),
                         key: hash((step.function, at, value)),
                         is_alternative: true,
@@ -329,7 +331,7 @@ impl Catalog {
             {
                 if let Argument::Guess(text) = argument {
                     let is_wide = matches!(parameter.ty.kind, Kind::Integer { .. });
-                    *text = if is_wide { "30000" } else { "127" }.to_owned();
+                    *text = String::from(if is_wide { "30000" } else { "127" });
                 }
             }
         }

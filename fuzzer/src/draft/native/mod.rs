@@ -2,10 +2,10 @@
 //!
 //! ```text
 //! read        the interface, from the headers; the order of calls and the constants, from examples
-//! roles       what each parameter is for
+//! roles       what each parameter is for; `contracts` adds what comments demand
 //! catalog     which functions make, change and free a value; `constants` adds the numbers to pass
 //! plan        a draft as data; `binding` finds a call's arguments, and `growth` the next plans to try
-//! render      a plan as source; `batch` builds many at once
+//! render      a plan as source; `batch` builds many at once, with `confine.c`
 //! outcomes    how each call shows success, from a trial
 //! blame       whose fault a failure is, and what may mend it
 //! ```
@@ -15,6 +15,7 @@ mod binding;
 mod blame;
 mod catalog;
 mod constants;
+mod contracts;
 mod growth;
 mod outcomes;
 mod plan;
@@ -40,7 +41,7 @@ use plan::{Argument, Plan, Purpose};
 use read::{Examples, Headers, Style};
 use render::{Preamble, render};
 
-use super::drafter::{Blame, Drafter, Harness, Variant};
+use super::drafter::{Blame, DRAFT_PREFIX, Drafter, Harness, Variant};
 use super::trial::{Failed, Trial};
 
 use super::{Job, output};
@@ -63,6 +64,8 @@ pub struct NativeDrafter {
     openings: Vec<Plan>,
     /// The options that `cgfuzz run` needs to build a harness.
     options: Vec<String>,
+    /// The library has sources or objects, and is not all in its headers.
+    has_code: bool,
     has_seeds: bool,
     /// The functions that a link has shown to be defined nowhere.
     undefined: Mutex<BTreeSet<String>>,
@@ -99,6 +102,10 @@ impl NativeDrafter {
             "the interface has {functions}; building the library with {}",
             headers.compiler
         ));
+        let has_code = library.has_code();
+        let confinement = job.scratch.join(format!("{DRAFT_PREFIX}_confine.c"));
+        output::create_file(&confinement, include_bytes!("confine.c"))?;
+        library.sources.push(confinement);
         library.compile(&job.scratch, options.workers, &|source| {
             progress.show(&format!(
                 "compiling {}",
@@ -114,6 +121,7 @@ impl NativeDrafter {
         let flags = (!words.is_empty()).then(|| format!("--cflags={}", words.join(" ")));
         Ok(Self {
             options: project.chain(flags).collect(),
+            has_code,
             has_seeds: !job.seeds.is_empty(),
             undefined: Mutex::default(),
             headers,
@@ -293,16 +301,16 @@ impl Drafter for NativeDrafter {
         let undefined = lock(&self.undefined);
         if !undefined.is_empty() {
             lacks_sources(&undefined)
-        } else if !self.library.has_code() && !self.headers.is_cxx() {
+        } else if !self.has_code && !self.headers.is_cxx() {
             "no coverage of the library shows; after `--`, give its sources, since a library that is built already has no \
              instrumentation"
                 .to_owned()
         } else if self.has_seeds {
-            "each fails, leaks, or does the same for every input; check that the library accepts the seeds, or show \
+            "each fails, leaks, acts outside its process, or does the same for every input; check that the library accepts the seeds, or show \
              how it is called with --examples"
                 .to_owned()
         } else {
-            "each fails, leaks, or does the same for every input; give an ordinary input with --seeds, or show how \
+            "each fails, leaks, acts outside its process, or does the same for every input; give an ordinary input with --seeds, or show how \
              the library is called with --examples"
                 .to_owned()
         }

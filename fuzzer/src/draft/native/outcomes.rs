@@ -1,9 +1,5 @@
 //! Learns from a trial how each call shows success. In a trial, a draft sets a mark for what each call has given.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 use super::catalog::Catalog;
 use super::plan::{Plan, Purpose, Slot, Step};
 use super::read::Kind;
@@ -34,18 +30,13 @@ impl Mark {
     }
 }
 
-static DOCUMENTED_SUCCESS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)\b(non-?zero|zero|true|0|1)\b[^.,;0-9]{0,24}?\b(?:on|upon|if|for|means)\b[^.,;0-9]{0,16}?\bsucce")
-        .expect("the pattern is valid")
-});
-
 impl Catalog {
     /// `None` if a call that is not needed may give memory, and has never done so, so that its owner is not known.
     pub fn settle(&self, plan: &Plan, trial: &Trial) -> Option<Plan> {
         let has_mark =
             |mark: Mark, position| trial.runs.iter().any(|run| mark.is_in(run, position));
         for (position, step) in plan.steps.iter().enumerate() {
-            let is_unknown = self.values_of(step).any(|value| {
+            let is_unknown = step.values().any(|value| {
                 let ty = self.type_of(value);
                 let mark = if value.slot == Slot::Result {
                     Mark::Result
@@ -86,7 +77,7 @@ impl Catalog {
         let mut settled = plan.clone();
         for (position, step) in settled.steps.iter_mut().enumerate() {
             let is_fixed = match self.function(step.function).result.kind {
-                Kind::Enum(_) => self.success_of(step.function).is_some(),
+                Kind::Enum(_) => self.check_of_enum(step.function).is_some(),
                 Kind::Integer { .. } | Kind::Byte | Kind::Char => step.purpose == Purpose::Guard,
                 _ => true,
             };
@@ -113,8 +104,7 @@ impl Catalog {
         let function = self.function(step.function);
         let is_signed = function.result.kind != Kind::Integer { is_signed: false }
             && function.result.kind != Kind::Byte;
-        let documented = DOCUMENTED_SUCCESS.captures(&function.comment);
-        let documented = documented.map(|found| ["0", "zero"].contains(&&*found[1].to_lowercase()));
+        let documented = function.succeeds_with_zero();
         let is_zero_success = match (has_zero, has_positive) {
             (false, false) => return None,
             (true, true) if has_negative && documented.is_none() =>

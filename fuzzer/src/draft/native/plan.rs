@@ -46,6 +46,8 @@ pub enum Argument {
     End(usize),
     /// An array for the function to fill.
     Buffer,
+    /// Bytes for the function to fill, as many as an earlier call has said.
+    Allocation(Value),
     /// The number of elements in the buffer that this other argument is.
     Capacity(usize),
     /// The address of a variable that starts with this value.
@@ -86,7 +88,7 @@ impl Argument {
 
     pub fn value(&self) -> Option<Value> {
         match self {
-            Self::Value(value) | Self::Stream(value) => Some(*value),
+            Self::Value(value) | Self::Stream(value) | Self::Allocation(value) => Some(*value),
             _ => None,
         }
     }
@@ -137,6 +139,16 @@ impl Step {
             step: self.function,
             slot,
         }
+    }
+
+    /// Its result, and the variables that it fills.
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        let is_filled = |(_, argument): &(_, &Argument)| **argument == Argument::Zeroed;
+        let filled = self.arguments.iter().enumerate().filter(is_filled);
+        let slots = [Slot::Result]
+            .into_iter()
+            .chain(filled.map(|(at, _)| Slot::Argument(at)));
+        slots.map(|slot| self.value(slot))
     }
 
     pub fn uses(&self, value: Value) -> bool {
@@ -197,7 +209,13 @@ impl Plan {
             .any(|step| step.function == ancestor)
     }
 
-    /// Whether any step or release has this value as an argument.
+    /// Whether this value is the size of a buffer.
+    pub fn allocates(&self, value: Value) -> bool {
+        let mut arguments = self.steps.iter().flat_map(|step| &step.arguments);
+        arguments.any(|argument| *argument == Argument::Allocation(value))
+    }
+
+    /// Whether any step has this value as an argument.
     pub fn uses(&self, value: Value) -> bool {
         self.steps.iter().any(|step| step.uses(value))
     }
@@ -239,6 +257,8 @@ impl Plan {
         plan.steps
             .retain(|step| !self.is_within(step.function, function));
         plan.excluded.insert(function);
+        // A standard exception may have been caught only for this call. If not, a mend catches it again.
+        plan.catches.retain(|name| !name.starts_with("std::"));
         // What only made a value for it, or guarded it, goes too.
         while let Some(position) = plan.steps.iter().position(|step| {
             matches!(step.purpose, Purpose::Make | Purpose::Guard)

@@ -23,6 +23,8 @@ pub enum Role {
     Unsized,
     /// Bytes or numbers that the function writes.
     Output,
+    /// Bytes that the function writes, and whose number it is not told.
+    UnsizedOutput,
     /// The length of this other parameter.
     SizeOf(usize),
     EndOf(usize),
@@ -74,7 +76,7 @@ fn is_named_output(parameter: &Parameter) -> bool {
     parameter.words.has_part(OUTPUT_PARTS) && !is_named_input(parameter)
 }
 
-fn is_named_size(words: &Words) -> bool {
+pub fn is_named_size(words: &Words) -> bool {
     words.has_part(SIZE_PARTS) || words.has(SIZE_WORDS)
 }
 
@@ -195,6 +197,7 @@ fn likelihood_of_size(
         .then(|| nearness + 4 * u32::from(shares_name) + 2 * u32::from(!is_by_address))
 }
 
+#[expect(clippy::match_same_arms, reason = "the order of the arms decides")]
 fn alone(function: &Function, at: usize, has_size: bool, interface: &Interface) -> Role {
     let parameter = &function.parameters[at];
     let ty = &parameter.ty;
@@ -299,7 +302,7 @@ fn buffer_role(
             }
         }
         (true, true) if element.is_bytes() => Role::Input(Form::Data),
-        (true, true) => Role::Unusable,
+
         (false, true) if is_named_output(parameter) || !element.is_bytes() => Role::Output,
         (false, true) if fills && !is_named_input(parameter) => Role::Output,
         (false, true) => Role::Input(Form::Copy),
@@ -307,6 +310,9 @@ fn buffer_role(
         (true, false) if is_data => Role::Unsized,
         (false, false) if is_text && !is_named_output(parameter) && !words.has_part("buf") => {
             Role::Input(Form::Text)
+        }
+        (false, false) if is_named_output(parameter) || words.has_part("buf") => {
+            Role::UnsizedOutput
         }
         (_, false) if element.kind == Kind::Void && !words.has_part("buf out dst dest ptr mem") => {
             Role::Null
@@ -358,7 +364,7 @@ fn buffers_find_their_lengths() {
         ("const unsigned char *data, int offset", &[Unsized, Number]),
         (
             "unsigned char *out, const char *command",
-            &[Unusable, Unusable],
+            &[Role::UnsizedOutput, Unusable],
         ),
     ];
     for (list, expected) in table {

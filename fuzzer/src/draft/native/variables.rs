@@ -69,6 +69,7 @@ impl<'a> Variables<'a> {
         let is_finder =
             function.words.has("find lookup for") && ty.record().is_none() && !sought.is_empty();
         let noun = match (of_type, &ty.kind) {
+            (Some(noun), _) if is_among(&own, "out result") => noun,
             _ if own.len() > 1 => &own,
             (Some(noun), _) => noun,
             _ if !own.is_empty() => &own,
@@ -81,7 +82,11 @@ impl<'a> Variables<'a> {
             }
             _ => of_function,
         };
-        let longer = (noun != of_function).then(|| format!("{of_function}_{noun}"));
+        // A type of the library often has the very name.
+        let plain = self.foreign.contains(noun).then(|| format!("the_{noun}"));
+        let longer = plain
+            .into_iter()
+            .chain((noun != of_function).then(|| format!("{of_function}_{noun}")));
         self.take(
             [noun.to_owned()]
                 .into_iter()

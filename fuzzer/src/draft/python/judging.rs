@@ -52,9 +52,9 @@ impl PythonDrafter {
 
     /// The rejections that the functions which a trial has reached can raise, on inputs that it did not have.
     pub(super) fn foresee(&self, trial: &Trial) -> BTreeSet<Name> {
-        let raises = trial.functions.iter();
-        let raises = raises.filter_map(|place| self.interface.raises.get(&**place));
-        let raised: BTreeSet<_> = raises.flatten().map(String::as_str).collect();
+        let places = trial.functions.iter();
+        let lists = places.filter_map(|place| self.interface.raises.get(&**place));
+        let raised: BTreeSet<_> = lists.flatten().map(String::as_str).collect();
         let mut names = self.families(|class| raised.contains(class) && !class.starts_with('_'));
         let built_in = raised
             .iter()

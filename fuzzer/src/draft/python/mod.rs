@@ -23,6 +23,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use cgfuzz_base::error::Context;
 use cgfuzz_runner::Target;
+use cgfuzz_runner::build::project::Project;
 pub use interface::recognises;
 use interface::{Function, Interface, Kind, Module};
 use plan::{Action, Draft, Entry, FollowUp, Subject};
@@ -257,11 +258,7 @@ impl Drafter for PythonDrafter {
         output::create_file(path, harness.text.as_bytes())?;
         let python = self.options.python.iter();
         let python = python.map(|path| format!("--python={}", path.display()));
-        let project = self
-            .options
-            .project
-            .iter()
-            .flat_map(|project| project.options());
+        let project = self.options.project.iter().flat_map(Project::options);
         Ok(python.chain(project).collect())
     }
 

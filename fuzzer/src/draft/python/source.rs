@@ -148,13 +148,13 @@ impl PythonDrafter {
         let _ = writeln!(text, "    except {}:", classes(&narrow, "    except :"));
         text += "        pass  # This is how the library rejects an input.\n";
         if !wide.is_empty() {
-            let test = if wide.len() == 1 { "is not" } else { "not in" };
+            let operator = if wide.len() == 1 { "is not" } else { "not in" };
             let wide = classes(&wide, "");
             let _ = writeln!(
                 text,
                 "    except {wide} as error:\n        \
                  # The library raises this class itself, but a subclass may be a bug.\n        \
-                 if type(error) {test} {wide}:\n            raise"
+                 if type(error) {operator} {wide}:\n            raise"
             );
         }
         text

@@ -64,7 +64,10 @@ fn words_in(attributes: &[Attribute], name: &str) -> Vec<String> {
     let texts = lists.filter_map(|one| Some(one.meta.require_list().ok()?.tokens.to_string()));
     let words = |text: String| {
         let parts = text.split(|c: char| !c.is_alphanumeric() && c != '_');
-        Vec::from_iter(parts.filter(|part| !part.is_empty()).map(str::to_owned))
+        parts
+            .filter(|part| !part.is_empty())
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
     };
     texts.flat_map(words).collect()
 }
@@ -174,7 +177,7 @@ impl Modules {
                     self.functions.push((module, function));
                 }
                 Item::Struct(item) => {
-                    self.add_type(module, &item.ident, &item.vis, &item.attrs, None)
+                    self.add_type(module, &item.ident, &item.vis, &item.attrs, None);
                 }
                 Item::Enum(item) => {
                     let mut variants = item.variants.iter();

@@ -89,10 +89,10 @@ impl Scope<'_> {
             Type::Slice(slice) if is_named(&slice.elem, "u8") => Shape::Bytes,
             Type::Tuple(tuple) if tuple.elems.is_empty() => Shape::Unit,
             Type::ImplTrait(any) => {
-                self.shape_of_traits(&Vec::from_iter(traits_in(&any.bounds)), depth)
+                self.shape_of_traits(&traits_in(&any.bounds).collect::<Vec<_>>(), depth)
             }
             Type::TraitObject(any) => {
-                self.shape_of_traits(&Vec::from_iter(traits_in(&any.bounds)), depth)
+                self.shape_of_traits(&traits_in(&any.bounds).collect::<Vec<_>>(), depth)
             }
             Type::Path(path) if path.qself.is_none() => self.shape_of_path(&path.path, depth),
             _ => Shape::Other,

@@ -32,6 +32,10 @@ pub(crate) fn make(
         recipe,
         |workspace| Ok(workspace.copy_of(&recipe.sources[0])),
         &mut |news| on_build(&format!("a source file; {news}")),
+        #[expect(
+            clippy::redundant_closure_for_method_calls,
+            reason = "the method would be for one lifetime only"
+        )]
         |linker| linker.link(),
     )
 }

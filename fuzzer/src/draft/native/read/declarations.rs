@@ -281,12 +281,22 @@ impl Reader {
         }
         // Some headers describe a function after its declaration, and then they name it there.
         let after = comments.get(1).filter(|text| text.contains(short));
+        let list = tokens
+            .iter()
+            .filter(|token| token.text == "(")
+            .flat_map(|list| &list.inner);
+        let end = tokens.last().filter(|token| token.text == ";");
+        let within = list.chain(end).map(|token| token.comment);
         self.interface.functions.push(Function {
             words: Words::of(short),
             style,
             result: signature.result,
             parameters: signature.parameters,
-            comment: [comments[0], after.copied().unwrap_or_default()].concat(),
+            comment: [comments[0]]
+                .into_iter()
+                .chain(within)
+                .chain(after.copied())
+                .collect(),
             is_avoided: has(AVOID) || has("_Noreturn") || signature.is_variadic,
             needs_result_used: has(USE_RESULT),
             name,

@@ -206,6 +206,7 @@ pub fn last_part(name: &str) -> &str {
 }
 
 #[derive(Debug, Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Record {
     /// `None` if it is opaque.
     pub fields: Option<Vec<Parameter>>,

@@ -15,7 +15,7 @@ pub struct Token<'a> {
     pub inner: Vec<Token<'a>>,
     /// It is in one of the library's files.
     pub is_own: bool,
-    /// The comments between the previous token and this one.
+    /// The comments between the previous token and this one. For a `;`, the one that follows on its line.
     pub comment: &'a str,
 }
 
@@ -109,6 +109,8 @@ pub fn lex<'a>(text: &'a str, is_own: &dyn Fn(&str, bool) -> bool) -> Lexed<'a> 
     let mut builder = Builder::default();
     let mut directives = Vec::new();
     let mut is_in_own = true;
+    // No line has ended since the last token.
+    let mut is_same_line = false;
     let mut comment: Option<(usize, usize)> = None;
     let mut at = 0;
     while let Some(first) = text[at..].chars().next() {
@@ -124,6 +126,16 @@ pub fn lex<'a>(text: &'a str, is_own: &dyn Fn(&str, bool) -> bool) -> Lexed<'a> 
             // Only a line marker may stand between a declaration and its comment.
             comment = comment.filter(|_| line_marker(token).is_some());
         } else if token.starts_with("/*") || token.starts_with("//") {
+            if let Some(end) = builder
+                .list()
+                .last_mut()
+                .filter(|last| last.text == ";" && is_same_line)
+            {
+                end.comment = token;
+                at += length;
+                is_same_line = false;
+                continue;
+            }
             comment = Some((comment.map_or(at, |(start, _)| start), at + length));
         } else if !first.is_whitespace() {
             builder.push(Token {
@@ -133,6 +145,7 @@ pub fn lex<'a>(text: &'a str, is_own: &dyn Fn(&str, bool) -> bool) -> Lexed<'a> 
                 comment: comment.take().map_or("", |(start, end)| &text[start..end]),
             });
         }
+        is_same_line = (is_same_line || !first.is_whitespace()) && !token.contains('\n');
         at += length;
     }
     Lexed {

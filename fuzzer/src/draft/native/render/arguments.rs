@@ -106,6 +106,7 @@ impl Writer<'_> {
                 let (start, from) = self.start_of(all[*buffer].form().unwrap_or(Form::Data));
                 self.cast(&format!("{start} + size"), from, ty)
             }
+            Argument::Allocation(size) => self.allocate(id, at, *size),
             Argument::Buffer => self.names[&argument_of(id, at)].clone(),
             Argument::Capacity(buffer) => {
                 let name = &self.names[&argument_of(id, *buffer)];
@@ -252,6 +253,28 @@ impl Writer<'_> {
         self.names.insert(argument_of(id, at), name);
     }
 
+    fn allocate(&mut self, id: FunctionId, at: usize, size: Value) -> String {
+        let function = self.catalog.function(id);
+        let parameter = &function.parameters[at];
+        let name = self
+            .variables
+            .take_for(function, name_or(parameter, "output"), &parameter.ty);
+        let has_more =
+            function.omits_terminator() || self.catalog.function(size.step).omits_terminator();
+        let mut call = format!(
+            "malloc({}{})",
+            self.names[&size],
+            if has_more { " + 1" } else { "" }
+        );
+        if self.is_cxx {
+            call = format!("static_cast<{}>({call})", parameter.ty.spelling);
+        }
+        self.headers.insert("stdlib.h");
+        self.line(&format!("{} = {call};", parameter.ty.declare(&name)));
+        self.names.insert(argument_of(id, at), name.clone());
+        name
+    }
+
     fn zeroed(&mut self, id: FunctionId, at: usize) -> String {
         let function = self.catalog.function(id);
         let parameter = &function.parameters[at];
@@ -262,7 +285,7 @@ impl Writer<'_> {
         match ty.kind {
             Kind::Pointer(_) => self.line(&format!("{declared} = {};", self.null())),
             Kind::Integer { .. } | Kind::Float | Kind::Char | Kind::Byte => {
-                self.line(&format!("{declared} = 0;"))
+                self.line(&format!("{declared} = 0;"));
             }
             _ if self.is_cxx => self.line(&format!("{declared}{{}};")),
             Kind::Record(_) => {
@@ -362,7 +385,7 @@ impl Writer<'_> {
         match signature.result.kind {
             Kind::Void => {}
             Kind::Enum(_) => {
-                lines.push(format!("  return ({}){result};", signature.result.spelling))
+                lines.push(format!("  return ({}){result};", signature.result.spelling));
             }
             _ => lines.push(format!("  return {result};")),
         }

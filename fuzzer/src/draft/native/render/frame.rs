@@ -67,12 +67,30 @@ impl Writer<'_> {
     /// Makes the input's other forms, and returns the statements that end them.
     fn write_forms(&mut self) -> Vec<&'static str> {
         let mut endings = Vec::new();
+        let feed = self.plan.feed();
+        let takes_text = feed
+            .arguments
+            .iter()
+            .any(|argument| argument.form() == Some(Form::Text));
+        let padding = self
+            .catalog
+            .function(feed.function)
+            .padding()
+            .filter(|_| takes_text);
         let has_stream = self.has_form(&[Form::Standard(Standard::InStream)]);
         if self.is_cxx
             && (has_stream || self.has_form(&[Form::Text, Form::Standard(Standard::String)]))
         {
             self.headers.insert("string");
             self.line("std::string text(reinterpret_cast<const char *>(data), size);");
+            if let Some(padding) = padding {
+                self.line(&format!("text.append({padding}, '\\0');"));
+            }
+        } else if let Some(padding) = padding {
+            self.headers.extend(["stdlib.h", "string.h"]);
+            self.line(&format!("char *text = calloc(size + {padding}, 1);"));
+            self.require("text", &mut endings, "free(text);");
+            self.line("memcpy(text, data, size);");
         } else if self.has_form(&[Form::Text]) {
             self.headers.extend(["stdlib.h", "string.h"]);
             self.line("char *text = malloc(size + 1);");
@@ -118,7 +136,10 @@ impl Writer<'_> {
             })
         });
         if writes_file {
-            self.line("FILE *sink = fopen(\"/dev/null\", \"wb\");");
+            self.line(match self.trial {
+                Some(_) => "FILE *sink = cgfuzz_draft_sink();",
+                None => "FILE *sink = fopen(\"/dev/null\", \"wb\");",
+            });
             self.require("sink", &mut endings, "fclose(sink);");
         }
         if endings.iter().any(|ending| ending.starts_with("fclose")) {

@@ -16,6 +16,8 @@ const WIDTH: usize = 100;
 /// Loops are bounded, since a library need not say when it is done.
 const MAX_ROUNDS: usize = 512;
 const MAX_INDEXES: usize = 16;
+/// An input that needs a larger buffer is passed over, so that the harness itself never runs out of memory.
+const LARGEST_ALLOCATION: &str = "1 << 24";
 
 /// What a line of the harness does.
 #[derive(Debug, Clone, Copy)]
@@ -148,7 +150,18 @@ impl Writer<'_> {
             needs_check && (is_conditional(slot) || *slot == Slot::Result && conditions.len() == 1)
         };
         let (inside, after): (Vec<_>, Vec<_>) = step.releases.keys().copied().partition(is_inside);
-        let leaves = after.is_empty() && (step.repeats || may_return && !is_loop && has_children);
+        let is_allocation =
+            |(_, argument): &(usize, &Argument)| matches!(argument, Argument::Allocation(_));
+        let allocations: Vec<_> = step
+            .arguments
+            .iter()
+            .enumerate()
+            .filter(is_allocation)
+            .map(|(at, _)| step.value(Slot::Argument(at)))
+            .collect();
+        let leaves = after.is_empty()
+            && allocations.is_empty()
+            && (step.repeats || may_return && !is_loop && has_children);
         let is_nested = !conditions.is_empty() && !leaves;
         let failure = conditions
             .iter()
@@ -170,6 +183,9 @@ impl Writer<'_> {
             self.close();
         }
         self.write_releases(step, &after, &[]);
+        for value in allocations {
+            self.line(&format!("free({});", self.names[&value]));
+        }
         if is_nested && step.repeats {
             self.leave_if(&failure, "break;");
         }
@@ -236,7 +252,12 @@ impl Writer<'_> {
             || function.needs_result_used && ty.kind != Kind::Void
             || function.style == Style::Constructor
         {
-            let name = self.variables.take_for(function, "", ty);
+            let wish = if self.plan.allocates(result) {
+                "needed"
+            } else {
+                ""
+            };
+            let name = self.variables.take_for(function, wish, ty);
             let declared = match ty.kind {
                 Kind::Reference(_) => format!("auto &&{name}"),
                 _ if self.is_cxx
@@ -250,7 +271,7 @@ impl Writer<'_> {
             };
             match function.style {
                 Style::Constructor if arguments.is_empty() => {
-                    self.line(&format!("{callee} {name};"))
+                    self.line(&format!("{callee} {name};"));
                 }
                 Style::Constructor => self.call(&format!("{callee} "), &name, &arguments),
                 _ => self.call(&format!("{declared} = "), &callee, &arguments),
@@ -294,7 +315,7 @@ impl Writer<'_> {
             }
             (None, _) => {}
         }
-        for value in self.catalog.values_of(step).skip(1) {
+        for value in step.values().skip(1) {
             if self.catalog.type_of(value).pointee().is_some() {
                 end = format!(
                     "{end} CGFUZZ_POINTER({}, {});",
@@ -320,11 +341,25 @@ impl Writer<'_> {
     /// What must hold for the step's children to run.
     fn conditions(&self, step: &Step) -> Vec<String> {
         let mut conditions = Vec::new();
-        for value in self.catalog.values_of(step) {
+        for value in step.values() {
             let (Some(name), ty) = (self.names.get(&value), self.catalog.type_of(value)) else {
                 continue;
             };
             let is_result = value.slot == Slot::Result;
+            if is_result && self.plan.allocates(value) {
+                conditions.extend(
+                    (ty.kind == Kind::Integer { is_signed: true }).then(|| format!("{name} >= 0")),
+                );
+                conditions.push(format!("{name} <= {LARGEST_ALLOCATION}"));
+                continue;
+            } else if let Some(check) = step
+                .check
+                .as_ref()
+                .filter(|check| is_result && check.contains(','))
+            {
+                conditions.extend(check.split(',').map(|part| format!("{name} {part}")));
+                continue;
+            }
             conditions.extend(match (&ty.kind, &step.check) {
                 // A number that is handed on is an index or a scale, and a negative one says that there is none.
                 (Kind::Integer { is_signed }, _) if is_result && self.plan.uses(value) => {
