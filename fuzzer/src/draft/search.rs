@@ -336,7 +336,7 @@ impl<D: Drafter> Search<'_, D> {
                     && self.offer(&variant, tried).gain_over(edges).is_some()
             };
             match tried.filter(is_gainer) {
-                Some(tried) => useful.push((variant, tried)),
+                Some(gainer) => useful.push((variant, gainer)),
                 None => *leader.tries.entry(variant.key).or_default() += 1,
             }
         }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use object::read::elf::ElfFile64;
 use object::{Architecture, Endianness, Object, ObjectSection, SectionKind};
 
+use super::functions::function_bounds;
 use super::instructions::{Step, steps};
 use crate::protocol::MAX_EDGES;
 
@@ -30,12 +31,25 @@ pub(crate) fn counting_instructions(module: &[u8]) -> Vec<Option<Counting>> {
     if elf.architecture() != Architecture::X86_64 {
         return found;
     }
-    let all_steps = || {
-        let text = elf
-            .sections()
-            .filter(|section| section.kind() == SectionKind::Text);
-        text.flat_map(|section| steps(section.data().unwrap_or_default(), section.address()))
-    };
+    // clang puts data before a function for UBSan, so decoding starts anew at each function.
+    let functions = function_bounds(&elf);
+    let mut pieces = Vec::new();
+    for section in elf
+        .sections()
+        .filter(|section| section.kind() == SectionKind::Text)
+    {
+        let (mut code, start) = (section.data().unwrap_or_default(), section.address());
+        for function in functions.iter().rev() {
+            let offset = function.start.wrapping_sub(start) as usize;
+            if let Some((before, piece)) = code.split_at_checked(offset) {
+                pieces.push((function.start, piece));
+                code = before;
+            }
+        }
+        pieces.push((start, code));
+    }
+    pieces.sort_by_key(|(start, _)| *start);
+    let all_steps = || pieces.iter().flat_map(|(start, code)| steps(code, *start));
     let mut counter_at = HashMap::new();
     for (instruction, step) in all_steps() {
         let Step::Access {

@@ -71,12 +71,6 @@ impl Partial {
 }
 
 impl Catalog {
-    /// The values that a step inside `parent` can use, innermost first.
-    pub fn values_at(&self, plan: &Plan, parent: Option<FunctionId>) -> Vec<Value> {
-        let steps = plan.lineage(parent);
-        steps.flat_map(Step::values).collect()
-    }
-
     /// The plans that end with this call inside `parent`. The first has the likeliest arguments, and each other
     /// differs from it in one.
     pub fn bind(&self, plan: &Plan, parent: Option<FunctionId>, call: Call) -> Vec<Plan> {
@@ -130,7 +124,7 @@ impl Catalog {
             repeats: false,
         };
         let mut plan = partial.plan;
-        let around = self.values_at(&plan, step.parent);
+        let around = plan.values_at(step.parent);
         for value in step.clone().values() {
             let is_writable = !self.type_of(value).target().is_const;
             if is_writable && self.is_likely_owned(value) {
@@ -219,7 +213,7 @@ impl Catalog {
     /// A buffer of the size that another function gives, if a comment ties the two together.
     fn allocation(&self, partial: &Partial, call: Call) -> Option<Partial> {
         let function = self.function(call.function);
-        let at_hand = self.values_at(&partial.plan, partial.parent);
+        let at_hand = partial.plan.values_at(partial.parent);
         let argument_for = |(role, parameter): (&Role, &Parameter)| match role {
             Role::Handle => at_hand
                 .iter()
@@ -294,8 +288,9 @@ impl Catalog {
         if call.purpose == Purpose::Use {
             let is_computed =
                 |value: &Value| value.slot == Slot::Result && self.computes(value.step, parameter);
-            let at_hand = self
-                .values_at(&partial.plan, partial.parent)
+            let at_hand = partial
+                .plan
+                .values_at(partial.parent)
                 .into_iter()
                 .find(is_computed);
             let known = at_hand
@@ -427,8 +422,9 @@ impl Catalog {
                     .filter_map(Argument::value)
                     .any(|other| self.type_of(other).record() == self.type_of(*value).record())
         };
-        let mut at_hand = self
-            .values_at(&partial.plan, partial.parent)
+        let mut at_hand = partial
+            .plan
+            .values_at(partial.parent)
             .into_iter()
             .filter(|value| self.fits(*value, wanted))
             .peekable();
@@ -540,7 +536,7 @@ impl Catalog {
             return Vec::new();
         }
         let user = self.function(call.function);
-        let at_hand = self.values_at(&partial.plan, partial.parent);
+        let at_hand = partial.plan.values_at(partial.parent);
         let is_derived = |id: FunctionId| {
             let mut parameters = self.function(id).parameters.iter();
             call.purpose == Purpose::Use

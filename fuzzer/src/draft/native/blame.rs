@@ -231,7 +231,7 @@ impl<'a> Case<'a> {
         let name = &self.catalog.function(step.function).name;
         let position = self.plan.position(step.function).unwrap_or_default();
         let run = &trial.runs[self.failed.runs[0]];
-        let around = self.catalog.values_at(self.plan, step.parent);
+        let around = self.plan.values_at(step.parent);
         let has_given = Mark::Result.is_in(run, position) || Mark::Filled.is_in(run, position);
         let is_unfreed = step.values().any(|value| {
             let ty = self.catalog.type_of(value);
@@ -360,7 +360,7 @@ impl<'a> Case<'a> {
         let (mut missing, mut different) = (Vec::new(), Vec::new());
         for position in positions {
             let step = &plan.steps[position];
-            let around = self.catalog.values_at(plan, step.parent);
+            let around = plan.values_at(step.parent);
             for value in step.values() {
                 let mut ways = self.catalog.releases(value, &around);
                 let present = step.releases.get(&value.slot);

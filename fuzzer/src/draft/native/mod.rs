@@ -227,10 +227,7 @@ impl Drafter for NativeDrafter {
     }
 
     fn can_grow(&self, plan: &Plan) -> bool {
-        let mut values = self
-            .catalog
-            .values_at(plan, Some(plan.feed().function))
-            .into_iter();
+        let mut values = plan.values_at(Some(plan.feed().function)).into_iter();
         values.any(|value| self.catalog.type_of(value).record().is_some())
     }
 

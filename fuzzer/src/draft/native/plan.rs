@@ -204,6 +204,11 @@ impl Plan {
         std::iter::successors(first, |step| self.step(step.parent?))
     }
 
+    /// The values that a step inside `parent` can use, innermost first.
+    pub fn values_at(&self, parent: Option<FunctionId>) -> Vec<Value> {
+        self.lineage(parent).flat_map(Step::values).collect()
+    }
+
     pub fn is_within(&self, step: FunctionId, ancestor: FunctionId) -> bool {
         self.lineage(Some(step))
             .any(|step| step.function == ancestor)

@@ -354,7 +354,7 @@ fn buffers_find_their_lengths() {
             &[data, SizeOf(0), Null],
         ),
         (
-            "const char *filename, int *width, int count",
+            "const char *filename, int *width, int channels",
             &[Input(Form::Path), OutVariable, Number],
         ),
         (
