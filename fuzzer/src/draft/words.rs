@@ -2,7 +2,7 @@
 
 /// The words of the functions that most often take untrusted input, and of those that come next.
 const READS: &str = "parse decode decompress uncompress inflate load loads read deserialize unpack unmarshal \
-    feed scan tokenize lex compile open from import";
+    feed scan tokenize lex compile open from import slurp";
 const TRANSFORMS: &str = "validate check verify convert normalize render process eval match unescape input \
     memory mem buffer string str bytes to";
 /// A function with one of these words may act outside its process, so no draft calls it.

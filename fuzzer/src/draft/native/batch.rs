@@ -15,7 +15,7 @@ use regex::Regex;
 
 use super::NativeDrafter;
 use super::outcomes::MARKS_PER_STEP;
-use super::plan::{Argument, Plan};
+use super::plan::Plan;
 use super::render::{TRIAL_HEADERS, TRIAL_HEADERS_OF_CXX, render};
 use crate::draft::drafter::DRAFT_PREFIX;
 
@@ -141,10 +141,7 @@ impl NativeDrafter {
                 .releases
                 .values()
                 .filter_map(|release| release.function);
-            let counts = step.arguments.iter().filter_map(|argument| match argument {
-                Argument::Index(count, _) => Some(*count),
-                _ => None,
-            });
+            let counts = step.index().map(|(count, _)| count);
             releases
                 .chain(counts)
                 .chain([step.function])

@@ -266,7 +266,8 @@ impl Catalog {
                 is_typed,
                 // Where references are counted, the function that frees at once is for the library's own use.
                 function.words.has("unref decref"),
-                Reverse(function.parameters.len()),
+                function.words.has_part("close") == maker.words.has_part("open"),
+                Reverse(arguments.iter().filter_map(Argument::value).count()),
                 function.words.has(FREES) || self.is_stream(ty),
                 maker.words.shared_with(&function.words),
                 self.examples
@@ -314,7 +315,7 @@ impl Catalog {
         };
         let mut is_typed = None;
         let mut arguments = Vec::new();
-        for parameter in &function.parameters {
+        for (parameter, role) in function.parameters.iter().zip(self.roles(id)) {
             let wanted = &parameter.ty;
             let is_untyped = wanted
                 .pointee()
@@ -334,6 +335,8 @@ impl Catalog {
                 }
                 Some(other) => Argument::Value(*other),
                 None if is_untyped => Argument::Null,
+                // As for `close(file, &error)`. A number may be an index, and the call would then free a part.
+                None if *role == Role::OutVariable && is_typed.is_some() => Argument::Zeroed,
                 None => return None,
             });
         }

@@ -149,7 +149,7 @@ impl Catalog {
             let gives_number = step.purpose == Purpose::Use && result.is_integer();
             let is_checked = !result.is_status() || step.check.is_some() || gives_number;
             plan.is_within(step.function, feed.function)
-                && step.purpose != Purpose::Setup
+                && !matches!(step.purpose, Purpose::Setup | Purpose::Make)
                 && is_checked
         };
         let anchors: Vec<_> = plan.steps.iter().filter(is_anchor).collect();

@@ -1,7 +1,7 @@
 //! Learns from a trial how each call shows success. In a trial, a draft sets a mark for what each call has given.
 
 use super::catalog::Catalog;
-use super::plan::{Plan, Purpose, Slot, Step};
+use super::plan::{Argument, Plan, Purpose, Slot, Step};
 use super::read::Kind;
 use crate::draft::trial::{Origin, Run, Trial};
 
@@ -57,7 +57,44 @@ impl Catalog {
                 return None;
             }
         }
-        Some(self.with_checks(plan, trial))
+        let mut settled = self.with_checks(plan, trial);
+        self.wait_for_readers(&mut settled);
+        Some(settled)
+    }
+
+    /// A call that reads on in the input and fails may leave its handle in any state. So the calls on that handle that
+    /// come after it are moved inside its check.
+    fn wait_for_readers(&self, plan: &mut Plan) {
+        for position in 0..plan.steps.len() {
+            let (before, after) = plan.steps.split_at_mut(position + 1);
+            let reader = &before[position];
+            let function = self.function(reader.function);
+            let is_reader = reader.purpose == Purpose::Use
+                && reader.check.is_some()
+                && !reader.repeats
+                && reader.index().is_none()
+                && (function.words.promise() == 2 || function.words.has("step next run process"))
+                && function
+                    .parameters
+                    .first()
+                    .is_some_and(|first| !first.ty.target().is_const);
+            let Some(handle) = reader
+                .arguments
+                .first()
+                .and_then(Argument::value)
+                .filter(|_| is_reader)
+            else {
+                continue;
+            };
+            for step in after {
+                if step.parent == reader.parent
+                    && step.uses(handle)
+                    && !self.is_final(step.function)
+                {
+                    step.parent = Some(reader.function);
+                }
+            }
+        }
     }
 
     pub fn has_succeeded(&self, plan: &Plan, trial: &Trial) -> bool {

@@ -156,6 +156,14 @@ impl Step {
         arguments.any(|argument| argument.value() == Some(value))
     }
 
+    /// The function that counts its indexes, and the value that it counts them of.
+    pub fn index(&self) -> Option<(FunctionId, Value)> {
+        self.arguments.iter().find_map(|argument| match argument {
+            Argument::Index(count, value) => Some((*count, *value)),
+            _ => None,
+        })
+    }
+
     pub fn has_guess(&self) -> bool {
         let is_guess =
             |argument: &Argument| matches!(argument, Argument::Guess(_) | Argument::Index(..));

@@ -94,10 +94,20 @@ fn buffer_of(parameter: &Parameter) -> Option<&Type> {
 fn is_path(function: &Function, parameter: &Parameter) -> bool {
     let words = &parameter.words;
     let is_vague = words.is_empty() || words.has("name");
+    // In `open(const char *, const char *)` the second is the mode.
+    let mut texts = function
+        .parameters
+        .iter()
+        .filter(|other| other.ty.target().kind == parameter.ty.target().kind);
+    let is_first_text = texts
+        .next()
+        .is_some_and(|first| std::ptr::eq(first, parameter));
     parameter.ty.target().kind != Kind::Void
         && (words.has_part(PATH_PARTS) && !words.has_part("data buf content text profile")
             || words.has("fn")
-            || is_vague && function.words.has("file open fopen gzopen path save"))
+            || is_vague
+                && is_first_text
+                && (function.words.has("file path save") || function.words.has_part("open")))
 }
 
 /// Each buffer with each parameter that may be its length or its end, the likeliest pairs first.
@@ -212,7 +222,10 @@ fn alone(function: &Function, at: usize, has_size: bool, interface: &Interface) 
     let is_changed =
         !ty.target().is_const && (ty.is_nullable() || is_reference && !ty.spelling.ends_with("&&"));
     match (&ty.kind, &ty.target().kind) {
-        (Kind::Integer { .. }, _) if parameter.words.has("fd filedes descriptor fildes") => {
+        (Kind::Integer { .. }, _)
+            if parameter.words.has("fd filedes descriptor fildes")
+                || parameter.words.ends_with("handle file") && function.words.has("open file") =>
+        {
             if writes {
                 Role::Unusable
             } else {

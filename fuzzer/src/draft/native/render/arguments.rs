@@ -167,7 +167,7 @@ impl Writer<'_> {
             Argument::Null => self.null().to_owned(),
             Argument::Choice(values) => self.choice(parameter, values),
             Argument::Guess(text) => text.clone(),
-            Argument::Index(..) => self.names[&argument_of(id, usize::MAX)].clone(),
+            Argument::Index(..) => self.counters[&id].clone(),
         }
     }
 

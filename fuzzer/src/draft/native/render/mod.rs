@@ -49,6 +49,7 @@ pub fn render(
         is_cxx: catalog.interface.is_cxx,
         variables: Variables::new(&catalog.interface.names),
         names: HashMap::new(),
+        counters: HashMap::new(),
         body: Vec::new(),
         depth: 1,
         place: None,
@@ -68,6 +69,8 @@ struct Writer<'a> {
     is_cxx: bool,
     variables: Variables<'a>,
     names: HashMap<Value, String>,
+    /// The counter of the loop that each step with an index stands in.
+    counters: HashMap<FunctionId, String>,
     body: Vec<(String, Option<Line>)>,
     depth: usize,
     /// What the next lines do.
@@ -122,8 +125,23 @@ impl Writer<'_> {
         steps.sort_by_key(|step| {
             step.purpose == Purpose::Use && self.catalog.is_final(step.function)
         });
-        for (at, step) in steps.iter().enumerate() {
-            self.write_step(step, may_return && at + 1 == steps.len());
+        while let Some(first) = steps.first() {
+            let Some((count, value)) = first.index() else {
+                let step = steps.remove(0);
+                self.write_step(step, may_return && steps.is_empty());
+                continue;
+            };
+            // The calls for one kind of index share a loop.
+            self.place = Some(Line {
+                step: first.function,
+                release: None,
+            });
+            let counter = self.open_index_loop(count, value);
+            for step in steps.extract_if(.., |step| step.index() == Some((count, value))) {
+                self.counters.insert(step.function, counter.clone());
+                self.write_step(step, false);
+            }
+            self.close();
         }
     }
 
@@ -134,7 +152,9 @@ impl Writer<'_> {
         });
         self.place = place;
         self.point_stream_at_input(step);
-        let is_loop = self.open_loop(step);
+        if step.repeats {
+            self.open_repetition(step);
+        }
         self.point_stream_at_output(step);
         let has_children = self.plan.children(Some(step.function)).next().is_some();
         let is_conditional =
@@ -161,7 +181,7 @@ impl Writer<'_> {
             .collect();
         let leaves = after.is_empty()
             && allocations.is_empty()
-            && (step.repeats || may_return && !is_loop && has_children);
+            && (step.repeats || may_return && has_children);
         let is_nested = !conditions.is_empty() && !leaves;
         let failure = conditions
             .iter()
@@ -175,7 +195,7 @@ impl Writer<'_> {
         }
         self.write_steps(
             Some(step.function),
-            may_return && leaves && !is_loop && step.releases.is_empty(),
+            may_return && leaves && !step.repeats && step.releases.is_empty(),
         );
         self.write_releases(step, &inside, &conditions);
         self.place = place;
@@ -189,7 +209,7 @@ impl Writer<'_> {
         if is_nested && step.repeats {
             self.leave_if(&failure, "break;");
         }
-        if is_loop {
+        if step.repeats {
             self.close();
         }
     }
@@ -200,41 +220,32 @@ impl Writer<'_> {
         self.close();
     }
 
-    fn open_loop(&mut self, step: &Step) -> bool {
-        let index = step.arguments.iter().find_map(|argument| match argument {
-            Argument::Index(count, value) => Some((*count, *value)),
-            _ => None,
-        });
-        if let Some((count, value)) = index {
-            let function = self.catalog.function(count);
-            let (callee, arguments) = self.callee(count, &[Argument::Value(value)]);
-            let name = self
-                .variables
-                .take(["count".to_owned(), function.words.snake_case()]);
-            self.call(
-                &format!("{} = ", function.result.declare(&name)),
-                &callee,
-                &arguments,
-            );
-            let counter = self.variables.take(["index", "j", "k"].map(str::to_owned));
-            let declared = function.result.declare(&counter);
-            self.open(&format!(
-                "for ({declared} = 0; {counter} < {name} && {counter} < {MAX_INDEXES}; {counter}++)"
-            ));
-            self.names
-                .insert(step.value(Slot::Argument(usize::MAX)), counter);
-        } else if step.repeats {
-            let counter =
-                if self.depth > 1 && self.plan.lineage(step.parent).any(|outer| outer.repeats) {
-                    "round"
-                } else {
-                    "i"
-                };
-            self.open(&format!(
-                "for (int {counter} = 0; {counter} < {MAX_ROUNDS}; {counter}++)"
-            ));
-        }
-        index.is_some() || step.repeats
+    /// Opens a loop over the indexes below what `count` gives for the value, and returns its counter.
+    fn open_index_loop(&mut self, count: FunctionId, value: Value) -> String {
+        let function = self.catalog.function(count);
+        let (callee, arguments) = self.callee(count, &[Argument::Value(value)]);
+        let name = self
+            .variables
+            .take(["count".to_owned(), function.words.snake_case()]);
+        self.call(
+            &format!("{} = ", function.result.declare(&name)),
+            &callee,
+            &arguments,
+        );
+        let counter = self.variables.take(["index", "j", "k"].map(str::to_owned));
+        let declared = function.result.declare(&counter);
+        self.open(&format!(
+            "for ({declared} = 0; {counter} < {name} && {counter} < {MAX_INDEXES}; {counter}++)"
+        ));
+        counter
+    }
+
+    fn open_repetition(&mut self, step: &Step) {
+        let is_inner = self.plan.lineage(step.parent).any(|outer| outer.repeats);
+        let counter = if is_inner { "round" } else { "i" };
+        self.open(&format!(
+            "for (int {counter} = 0; {counter} < {MAX_ROUNDS}; {counter}++)"
+        ));
     }
 
     fn write_call(&mut self, step: &Step, needs_check: bool) {

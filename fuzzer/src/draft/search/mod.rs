@@ -1,12 +1,17 @@
 //! The search among drafts. It picks the best openings, and then takes turns at adding calls to each and at
 //! fuzzing it, since more inputs show more calls to be worth their place.
 
+mod cover;
+mod leader;
+
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cover::{Offer, greedy_cover, pick};
+use leader::Leader;
 
 use super::drafter::{Blame, Drafter, Variant};
 use super::trial::{Input, Origin, Trial};
@@ -33,7 +38,6 @@ const MAX_HARNESSES: usize = 5;
 /// How many openings that only store the input get a second call to read it, and how many are tried for each.
 const MAX_INERT: usize = 6;
 const SECOND_CALLS: usize = 10;
-const MAX_SAMPLE: usize = 400;
 const MERGES_PER_ROUND: usize = 6;
 /// A change that brings nothing is tried once more, when there are more inputs.
 const TRIES_PER_VARIANT: usize = 2;
@@ -53,104 +57,6 @@ pub struct Found<Draft> {
     /// Best first.
     pub kept: Vec<(Draft, Trial)>,
     pub evidence: Vec<Evidence<Draft>>,
-}
-
-/// A draft that the search is growing.
-struct Leader<Draft> {
-    tried: Tried<Draft>,
-    /// The inputs on which its variants are tried. It passes on each.
-    sample: Vec<Input>,
-    /// The keys of the library's failures that it has shown.
-    known: HashSet<u64>,
-    /// How often each variant has been tried, by its key.
-    tries: HashMap<u64, usize>,
-    has_plateaued: bool,
-}
-
-impl<Draft> Leader<Draft> {
-    fn new(tried: Tried<Draft>) -> Self {
-        Self {
-            sample: sample_of(&tried.trial),
-            known: tried
-                .trial
-                .failures
-                .iter()
-                .map(|failed| failed.key)
-                .collect(),
-            tried,
-            tries: HashMap::new(),
-            has_plateaued: false,
-        }
-    }
-
-    fn conditions<'a>(&'a self, deadline: Option<Instant>, activity: &'a str) -> Conditions<'a> {
-        Conditions {
-            inputs: &self.sample,
-            known: &self.known,
-            deadline,
-            activity,
-        }
-    }
-
-    fn adopt(&mut self, tried: Tried<Draft>) {
-        let keys = tried.trial.failures.iter().map(|failed| failed.key);
-        self.known.extend(keys);
-        self.sample = sample_of(&tried.trial);
-        self.tried = tried;
-    }
-}
-
-/// The inputs that passed. If they are too many, those stay that added an edge, and then those that went furthest.
-fn sample_of(trial: &Trial) -> Vec<Input> {
-    let mut runs: Vec<_> = trial.runs.iter().filter(|run| !run.has_failed).collect();
-    runs.sort_by_key(|run| match run.input.origin {
-        Origin::Seed => (0, Reverse(0)),
-        Origin::Junk => (1, Reverse(0)),
-        Origin::Found | Origin::Failing => (if run.is_novel { 2 } else { 3 }, Reverse(run.edges)),
-    });
-    let kept = runs.into_iter().take(MAX_SAMPLE);
-    kept.map(|run| run.input.clone()).collect()
-}
-
-/// What a draft offers to a choice among several.
-struct Offer<'a> {
-    edges: &'a HashSet<u64>,
-    /// A factor on what it adds.
-    weight: f64,
-    /// It must add this share of the edges that are covered before it.
-    least_share: f64,
-}
-
-impl Offer<'_> {
-    /// How many edges it adds to these, if that is enough.
-    fn gain_over(&self, covered: &HashSet<u64>) -> Option<usize> {
-        let gain = self.edges.difference(covered).count();
-        (gain > 0 && gain as f64 >= covered.len() as f64 * self.least_share).then_some(gain)
-    }
-}
-
-/// The indexes of the offers that add enough to `covered` and to each other, the best first.
-fn greedy_cover(offers: &[Offer], covered: &HashSet<u64>) -> Vec<usize> {
-    let mut covered = covered.clone();
-    let mut chosen = Vec::new();
-    loop {
-        let scores = offers.iter().enumerate().filter_map(|(index, offer)| {
-            Some((index, offer.gain_over(&covered)? as f64 * offer.weight))
-        });
-        // Of equal ones `max_by` takes the last, and the first is wanted.
-        let Some((index, _)) = scores.rev().max_by(|one, other| one.1.total_cmp(&other.1)) else {
-            return chosen;
-        };
-        covered.extend(offers[index].edges);
-        chosen.push(index);
-    }
-}
-
-/// The items at these indexes, in that order.
-fn pick<T>(items: Vec<T>, indexes: &[usize]) -> Vec<T> {
-    let mut items: Vec<_> = items.into_iter().map(Some).collect();
-    let picked = indexes.iter().filter_map(|&index| items[index].take());
-    picked.collect()
 }
 
 struct Search<'a, D: Drafter> {
