@@ -78,7 +78,7 @@ impl Case<'_> {
                 ..plan.clone()
             }];
         } else if !self.is_ordinary(trial) {
-            return Vec::new();
+            return self.without_release_of_taken(plan).into_iter().collect();
         }
         let mut mends = Vec::new();
         // The draft has freed what it does not own, or in the wrong way, or after the call had failed.
@@ -97,6 +97,17 @@ impl Case<'_> {
             mends.extend(self.with_setup(plan));
         }
         mends
+    }
+
+    /// The draft that does not free a value which a later call has freed. That call takes the value over, or else
+    /// the mended draft leaks.
+    fn without_release_of_taken(&self, plan: &Plan) -> Option<Plan> {
+        let line = self.line().filter(|_| self.is_misplaced_free())?;
+        let (slot, position) = (line.release?, plan.position(line.step)?);
+        let taker = plan.step(self.line_where("freed")?.step)?;
+        let is_taken =
+            !self.is_essential(taker.function) && taker.uses(plan.steps[position].value(slot));
+        is_taken.then(|| plan.with(position, |step| drop(step.releases.remove(&slot))))
     }
 
     fn other_releases(&self, plan: &Plan) -> Vec<Plan> {

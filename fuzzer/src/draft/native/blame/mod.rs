@@ -197,7 +197,7 @@ impl<'a> Case<'a> {
                 return Blame::Unclear(format!(
                     "{name} has a precondition, which the draft may not meet"
                 ));
-            } else if step.has_guess()
+            } else if self.may_be_of_guess(step)
                 && (self.is_at_entry() || !self.catalog.takes_no_length(self.plan))
             {
                 return Blame::Unclear(format!("the draft guesses a number for {name}"));
@@ -212,6 +212,13 @@ impl<'a> Case<'a> {
         } else {
             format!("the same calls pass on other inputs, and the fault is inside {name}")
         })
+    }
+
+    /// An index is below the library's own count. If that were the wrong count, the call would crash.
+    fn may_be_of_guess(&self, step: &Step) -> bool {
+        let mut arguments = step.arguments.iter();
+        arguments.any(|argument| matches!(argument, Argument::Guess(_)))
+            || step.index().is_some() && self.failed.diagnosis.fatal
     }
 
     fn blame_for_leak(&self, trial: &Trial) -> Blame {
