@@ -1,8 +1,4 @@
-"""The libraries that bench_harness.py holds out. Whoever works on drafting should not read this file.
-
-They were chosen before any drafting, for three styles of interface: a handle that reads from a file or a
-callback, a tree of counted objects behind many headers, and a caller's struct that is fed pieces.
-"""
+"""The libraries that bench_harness.py reports apart, since drafting was not made on them."""
 
 import struct
 from collections.abc import Sequence
@@ -74,7 +70,7 @@ HELD_OUT = [
         includes=["."],
         examples=["gif2rgb.c", "giftext.c", "gifsponge.c", "giffilter.c", "giftool.c"],
         seeds=[gif(1, False), gif(1, True), gif(2, False)],
-        reference=HERE / "held_out/first.c",
+        reference=HERE / "held_out/giflib.c",
     ),
     Library(
         "libexif",
@@ -93,7 +89,7 @@ HELD_OUT = [
         flags=["-lm"],
         examples=["contrib/examples/*.c", "test/*.c"],
         seeds=[photo("<", b"Canon", True), photo(">", b"Acme", False)],
-        reference=HERE / "held_out/second.c",
+        reference=HERE / "held_out/libexif.c",
     ),
     Library(
         "http-parser",
@@ -102,6 +98,6 @@ HELD_OUT = [
         includes=["."],
         examples=["contrib/*.c", "test.c", "bench.c"],
         seeds=HTTP,
-        reference=HERE / "held_out/third.c",
+        reference=HERE / "held_out/http_parser.c",
     ),
 ]
