@@ -420,3 +420,43 @@ words_token words_next(words_scanner *s) {
     let found = Ran::of(command.env("BUG", "1")).expect(1);
     assert_eq!(found.only_finding()["function"], "words_next");
 }
+
+#[test]
+fn a_value_is_not_freed_after_a_call_that_takes_it_over() {
+    let project = Project::new();
+    project.write(
+        "mail.h",
+        "typedef struct { char *body; } mail_letter;
+int mail_parse(mail_letter *out, const char *text);
+void mail_letter_free(mail_letter *letter);
+int mail_post(mail_letter *letter);
+",
+    );
+    // Only on its rare way out does `mail_post` leave a pointer to what it has freed.
+    project.write(
+        "mail.c",
+        "#include <stdlib.h>\n#include <string.h>\n#include \"mail.h\"
+int mail_parse(mail_letter *out, const char *text) {
+  if (*text != 'M') return -1;
+  out->body = strcpy(malloc(strlen(text) + 1), text);
+  return 0;
+}
+void mail_letter_free(mail_letter *letter) { free(letter->body); }
+int mail_post(mail_letter *letter) {
+  int is_refused = letter->body[1] == '!' && !letter->body[2];
+  free(letter->body);
+  if (is_refused) return -1;
+  letter->body = NULL;
+  return 0;
+}
+",
+    );
+    for seed in 'a'..='z' {
+        project.write(&format!("seeds/{seed}"), format!("M{seed}"));
+    }
+    let line = format!("harness mail.h --seeds seeds {OPTIONS} -- mail.c");
+    let paths = harnesses(&project, &project.cgfuzz(&line).expect(0), "gcc", "");
+    let source = project.text(&paths[0]);
+    assert!(source.contains("  mail_post(&"), "{source}");
+    fuzz(&project, &paths[0], "mail.c", "--seed M! --iterations 2000").expect(0);
+}
