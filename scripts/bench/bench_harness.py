@@ -35,7 +35,7 @@ from typing import Any
 import benchlib
 from benchlib import CLANG, CLANGXX, Word, build_once, run, table
 from harness_held_out import HELD_OUT
-from harnesses.libraries import DEVELOPMENT, HERE, Library
+from harnesses.libraries import DEVELOPMENT, HERE, SEEN_LATER, Library
 from racing.builds import JUDGE_MAIN
 from racing.judge import BranchCounter
 from real_projects import debian
@@ -169,6 +169,9 @@ class Bench:
         library = self.library
         if not (self.folder / "configured").exists():
             fetch = debian(self.name, "", "", "").fetch
+            if library.is_upstream:
+                fetch = f"apt-get source --tar-only {self.name} && mkdir src"
+                fetch += " && tar -xf ./*.orig.tar.* -C src --strip-components=1"
             run(["bash", "-c", f"{fetch} && cd src && {library.configure}"], cwd=empty(self.folder))
             (self.folder / "configured").touch()
         for folder, prefix, suffix in (
@@ -375,11 +378,19 @@ def main() -> None:
         parser.error("--draft-time, --fuzz-time and --turn-time must be more than 0")
     if not arguments.cgfuzz.is_file():
         parser.error(f"{arguments.cgfuzz} does not exist; run `cargo build --release` first")
-    benches = [Bench(library, arguments.work, arguments) for library in DEVELOPMENT]
-    groups = {"Development": benches}
+    development = [Bench(library, arguments.work, arguments) for library in DEVELOPMENT]
+    seen_later = [Bench(library, arguments.work, arguments) for library in SEEN_LATER]
+    benches = development + seen_later
+    groups = {"Development": development, "Seen later": seen_later}
     if arguments.held_out:
         benches = [Bench(library, arguments.work / "held-out", arguments) for library in HELD_OUT]
-        groups |= {"Held out": benches, "All": groups["Development"] + benches}
+        groups = {
+            "Development": development,
+            "Held out": benches,
+            "Development and held out": development + benches,
+            "Seen later": seen_later,
+            "All": development + benches + seen_later,
+        }
     names = [bench.name for bench in benches]
     if unknown := set(arguments.only or []) - set(names):
         parser.error(f"{min(unknown)} is not one of {', '.join(names)}")
