@@ -302,6 +302,18 @@ fn a_program_behind_a_script_or_with_an_early_thread_is_searched() {
     finds_the_word(&project, "--target program").says("started anew");
 }
 
+#[test]
+fn a_thread_that_meets_breakpoints_while_they_are_planted_does_not_crash() {
+    let tests = "if (sink == 5) sink = 6;\n".repeat(500);
+    let early = format!(
+        "static void *spin(void *none) {{ for (;;) {{ {tests} }} return none; }}\n\
+         __attribute__((constructor)) static void start(void) {{ pthread_t one; pthread_create(&one, 0, spin, 0); }}"
+    );
+    let project = built(&tool(&early, "if (size > 1) puts(\"on\");"), "-pthread");
+    let ran = project.cgfuzz(&format!("run --target program --iterations 100 {SEARCH}"));
+    assert_eq!(ran.expect(0).says(WITH_BREAKPOINTS).json()["crashes"], 0);
+}
+
 fn finds_an_overflow_under_asan(compiler: &str) {
     let body = format!(
         "volatile char *volatile block = malloc(4); if {HAS_WORD} block[4] = 1; free((void *)block);"

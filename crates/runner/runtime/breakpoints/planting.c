@@ -109,8 +109,10 @@ void write_code(size_t module, uintptr_t address, instruction wanted) {
   if (is_open) store(address, wanted);
 }
 
-/* A program that writes to its code, or to a constant beside it, must crash as it does alone. */
+/* A program that writes to its code, or to a constant beside it, must crash as it does alone. But another thread
+   may be about to take a breakpoint out, and would crash too, so with threads the code stays writable. */
 void protect_code(void) {
+  if (cgfuzz_count_threads() != 1) return;
   for (size_t module = 0; module < table->module_count; module++)
     if (is_loaded(module) && states[module].is_writable) set_access(module, PROT_READ | PROT_EXEC);
 }

@@ -74,6 +74,8 @@ bool take_site(uintptr_t address, ucontext_t *context) {
     note_hit(module, site);
   }
   /* The block may begin with a comparison, whose breakpoint then stays. */
-  take_comparison(module, site, address, context);
+  if (take_comparison(module, site, address, context)) return true;
+  /* Another thread may have written the breakpoint just after this one had disarmed it. */
+  if (!is_armed[site]) set_armed(module, site, false);
   return true;
 }

@@ -1,9 +1,10 @@
-/* Reads from the environment what cgfuzz wants of this process. */
+/* What cgfuzz wants of this process, by the environment, and what the process is. */
 #include "runtime.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -14,6 +15,12 @@ bool cgfuzz_is_wrapper(void) {
   if (!wanted) return false;
   syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", own_path, sizeof own_path - 1);
   return strcmp(own_path, wanted) != 0;
+}
+
+/* 0 if it cannot be told. A folder has two links, and one more for each folder in it. */
+size_t cgfuzz_count_threads(void) {
+  static struct stat tasks;
+  return syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) == 0 ? tasks.st_nlink - 2 : 0;
 }
 
 enum cgfuzz_role cgfuzz_role(void) {

@@ -75,6 +75,7 @@ static inline size_t cgfuzz_record_size(size_t input_size) { return (input_size 
    only reports crashes, because the program has a fork server of its own. */
 enum cgfuzz_role { CGFUZZ_NO_ROLE, CGFUZZ_SERVER, CGFUZZ_CHILD, CGFUZZ_GUEST };
 bool cgfuzz_is_wrapper(void);
+size_t cgfuzz_count_threads(void);
 enum cgfuzz_role cgfuzz_role(void);
 enum cgfuzz_fork_point { CGFUZZ_BEFORE_MAIN, CGFUZZ_AT_INIT, CGFUZZ_AT_LOOP, CGFUZZ_AT_CLIENT };
 enum cgfuzz_fork_point cgfuzz_wanted_fork_point(void);

@@ -1,8 +1,6 @@
 /* Tells whether a fork of the program, as its start-up has left it, would still be the same program. */
 #include "runtime.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -19,10 +17,8 @@ CGFUZZ_EXPORT __attribute__((weak)) extern char __libc_single_threaded;
 bool cgfuzz_is_single_threaded(void) { return !&__libc_single_threaded || __libc_single_threaded; }
 
 bool cgfuzz_has_other_threads(void) {
-  static struct stat tasks;
-  /* A folder has two links, and one more for each folder in it. TSan has a thread of its own. */
-  const nlink_t alone = 3 + (cgfuzz_program.__tsan_init != NULL);
-  return syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) == 0 && tasks.st_nlink > alone;
+  /* TSan has a thread of its own. */
+  return cgfuzz_count_threads() > 1u + (cgfuzz_program.__tsan_init != NULL);
 }
 
 /* Some pools, such as that of OpenBLAS, end their threads before a fork, and start them again when needed. */
