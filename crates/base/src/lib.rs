@@ -6,6 +6,7 @@ pub mod clock;
 pub mod console;
 pub mod error;
 pub mod files;
+pub mod hashing;
 pub mod interrupts;
 pub mod locking;
 pub mod names;

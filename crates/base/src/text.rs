@@ -1,8 +1,9 @@
-//! Decodes text, and escapes it for URLs, terminals and shells.
+//! Decodes, matches and words text, and escapes it for URLs, terminals and shells.
 
 use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use regex::Regex;
 
 /// Reads UTF-8, or UTF-16 if a byte order mark says so. Drops the mark and replaces invalid bytes.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
@@ -87,6 +88,24 @@ pub fn shell_word(word: &str) -> Cow<'_, str> {
 pub fn plural(count: usize, noun: &str) -> String {
     let ending = if noun.ends_with("sh") { "es" } else { "s" };
     format!("{count} {noun}{}", if count == 1 { "" } else { ending })
+}
+
+/// The first few parts, and how many more there are.
+pub fn name_some(parts: &[String]) -> String {
+    name_at_most(parts, 5)
+}
+
+pub fn name_at_most(parts: &[String], most: usize) -> String {
+    let named = parts[..parts.len().min(most)].join(", ");
+    match parts.len().saturating_sub(most) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+/// Compiles a regular expression that is written in cgfuzz's own source.
+pub fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("a fixed pattern is valid")
 }
 
 #[cfg(test)]

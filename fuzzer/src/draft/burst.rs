@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use cgfuzz_base::hashing::hash;
 use cgfuzz_base::locking::lock;
 use cgfuzz_runner::session::Stop;
 use cgfuzz_runner::{Failure, Session, Target};
 use cgfuzz_triage::reports_of;
 
 use super::Job;
-use super::edges::hash;
 use super::trial::{self, Input, Origin};
 use crate::corpus::{self, CorpusFolder, StartingInput};
 use crate::engine::{

@@ -1,20 +1,16 @@
 //! Names the library's edges in a way that holds from one program of drafts to the next.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use cgfuzz_base::hashing::hash;
 use cgfuzz_runner::Target;
 use cgfuzz_runner::debug_info::with_elf;
 use cgfuzz_runner::edge_map::{EdgeMap, EdgePlace};
 use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::drafter::DRAFT_PREFIX;
-
-pub fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
-}
 
 #[derive(Clone)]
 pub struct Edge {

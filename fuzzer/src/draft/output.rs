@@ -95,13 +95,6 @@ fn free_path(path: &Path) -> PathBuf {
 
 pub fn write<D: Drafter>(job: &Job, drafter: &D, mut found: Found<D::Draft>) -> Result<Outcome> {
     let folder = &job.options.output;
-    let calls = |draft: &D::Draft| HashSet::<_>::from_iter(drafter.harness(draft, folder).calls);
-    let kept: Vec<_> = found.kept.iter().map(|(draft, _)| calls(draft)).collect();
-    for evidence in &mut found.evidence {
-        // A draft that lost to others has not been fuzzed, so less is known of it.
-        let own = calls(&evidence.draft);
-        evidence.is_librarys &= kept.iter().any(|kept| own.is_subset(kept));
-    }
     found
         .evidence
         .sort_by_key(|evidence| Reverse((evidence.is_librarys, evidence.diagnosis.severity)));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cgfuzz_base::error::{Error, Result};
+use cgfuzz_base::hashing::hash;
 use cgfuzz_runner::session::{Leaks, Purpose, RunRequest, Stop};
 use cgfuzz_runner::{Failure, Fate, Limits, Session, Target};
 use cgfuzz_triage::analysis::{Analyzer, Diagnosis};
@@ -14,7 +15,7 @@ use cgfuzz_triage::subject::{DEFAULT_MEMORY, DEFAULT_TIMEOUT};
 use cgfuzz_triage::{Class, outside_signal, reports_of};
 
 use super::drafter::DRAFT_PREFIX;
-use super::edges::{EdgeNames, hash};
+use super::edges::EdgeNames;
 use super::progress::Progress;
 use crate::search::InputOptions;
 

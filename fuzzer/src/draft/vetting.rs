@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use cgfuzz_base::error::Context;
 use cgfuzz_base::threads;
 use cgfuzz_runner::Target;
@@ -75,8 +74,31 @@ impl<'a, D: Drafter> Vetting<'a, D> {
         }
     }
 
-    pub fn into_evidence(self) -> Vec<Evidence<D::Draft>> {
-        self.evidence.into_values().collect()
+    /// A failure is laid on the library only if its calls are among those of a draft that is kept. A draft that lost
+    /// to others has not been fuzzed, so less is known of it.
+    pub fn into_evidence<'d>(
+        self,
+        kept: impl Iterator<Item = &'d D::Draft>,
+    ) -> Vec<Evidence<D::Draft>>
+    where
+        D::Draft: 'd,
+    {
+        let calls = |draft: &D::Draft| {
+            HashSet::<_>::from_iter(self.drafter.harness(draft, Path::new(".")).calls)
+        };
+        let kept: Vec<_> = kept.map(calls).collect();
+        let mut all: Vec<_> = self.evidence.into_values().collect();
+        for evidence in all.iter_mut().filter(|evidence| evidence.is_librarys) {
+            let own = calls(&evidence.draft);
+            if !kept.iter().any(|kept| own.is_subset(kept)) {
+                evidence.is_librarys = false;
+                evidence.reason = format!(
+                    "no harness that is kept makes these calls, although {}",
+                    evidence.reason
+                );
+            }
+        }
+        all
     }
 
     /// For each draft: itself or a mended one, if that passes or fails only through the library's fault. It is
@@ -200,31 +222,13 @@ impl<'a, D: Drafter> Vetting<'a, D> {
         let workers = self.job.options.workers;
         let size = drafts.len().div_ceil(workers).max(SMALLEST_BATCH);
         let batches: Vec<_> = drafts.chunks(size.min(self.drafter.batch_size())).collect();
-        let next = AtomicUsize::new(0);
-        let work = || -> Result<Vec<_>> {
-            let mut done = Vec::new();
-            while !self.is_late(conditions) || next.load(Ordering::Relaxed) == 0 {
-                let index = next.fetch_add(1, Ordering::Relaxed);
-                let Some(batch) = batches.get(index) else {
-                    break;
-                };
-                done.push((index, self.try_batch(batch, conditions)?));
-            }
-            Ok(done)
-        };
-        let mut done = std::thread::scope(|scope| -> Result<Vec<_>> {
-            let threads: Vec<_> = (0..workers.min(batches.len()))
-                .map(|_| threads::spawn_in(scope, work))
-                .collect();
-            let mut done = Vec::new();
-            for thread in threads {
-                let joined = thread?.join();
-                done.extend(joined.map_err(|_| anyhow!("drafting hit an internal error"))??);
-            }
-            Ok(done)
-        })?;
-        done.sort_by_key(|(index, _)| *index);
-        Ok(done.into_iter().flat_map(|(_, tried)| tried).collect())
+        let tried = threads::map_in_parallel(
+            &batches,
+            workers,
+            || self.is_late(conditions),
+            |_, batch| self.try_batch(batch, conditions),
+        )?;
+        Ok(tried.into_iter().flatten().collect())
     }
 
     /// Runs a draft that is built on other inputs.

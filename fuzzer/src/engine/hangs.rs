@@ -3,11 +3,11 @@
 //! those that were cut short at a new place in the code.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cgfuzz_base::error::Error;
+use cgfuzz_base::hashing::hash;
 use cgfuzz_runner::session::{RunRequest, Stop};
 use cgfuzz_runner::{Failure, Fate, Session};
 use cgfuzz_triage::report;
@@ -73,7 +73,7 @@ fn place_of(failure: &Failure) -> u64 {
     let callers = stack.iter().skip(1).take(4);
     let callers: Vec<_> = callers.map(|frame| (frame.offset, frame.line)).collect();
     let innermost = stack.first().map(|frame| frame.offset.map(|at| at >> 8));
-    BuildHasherDefault::<DefaultHasher>::default().hash_one((callers, innermost))
+    hash((callers, innermost))
 }
 
 impl Hangs {

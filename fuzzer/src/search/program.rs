@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
-use cgfuzz_base::text::{plural, shell_word};
+use cgfuzz_base::text::{name_some, plural, shell_word};
 use cgfuzz_runner::{Sanitizer, Sanitizers};
 use cgfuzz_triage::cli::options::TargetOptions;
 use cgfuzz_triage::gate::BuildEvidence;
-use cgfuzz_triage::gate::problem::name_some;
 use cgfuzz_triage::pipeline::{Pipeline, Settings};
 use cgfuzz_triage::store::{CorpusUse, Store};
 use cgfuzz_triage::subject::Subject;

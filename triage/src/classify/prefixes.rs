@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use regex::Regex;
 
 /// If more text than this precedes a report on its first line, it is other output and not a log prefix.
@@ -11,10 +12,6 @@ const MAX_PREFIX_BYTES: usize = 300;
 const MAX_HELD_BYTES: usize = 1 << 20;
 /// What a line takes in memory besides its text.
 const LINE_OVERHEAD: usize = 64;
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("a fixed pattern")
-}
 
 /// Prefixes that need no report beside them to be recognised: mail quotes and timestamps.
 static KNOWN_PREFIX: LazyLock<Regex> = LazyLock::new(|| {

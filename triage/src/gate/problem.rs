@@ -3,9 +3,7 @@
 use std::fmt;
 
 use crate::store::{CorpusUse, Reach};
-use cgfuzz_base::text::printable;
-
-const PARTS_NAMED: usize = 5;
+use cgfuzz_base::text::{name_some, printable};
 
 /// Why a run without failures proves nothing about a build.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -164,14 +162,5 @@ impl fmt::Display for Problem {
             out.write_str(". If it is meant to be so, give allow-inert")?;
         }
         Ok(())
-    }
-}
-
-/// The first few parts, and how many more there are.
-pub fn name_some(parts: &[String]) -> String {
-    let named = parts[..parts.len().min(PARTS_NAMED)].join(", ");
-    match parts.len().saturating_sub(PARTS_NAMED) {
-        0 => named,
-        more => format!("{named} and {more} more"),
     }
 }

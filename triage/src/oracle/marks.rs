@@ -1,7 +1,8 @@
 //! Which edges of a failing path no passing input takes. This is pure logic on sets of edges.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use cgfuzz_base::hashing::hash;
 
 pub(crate) type Edges = BTreeSet<u32>;
 
@@ -68,10 +69,7 @@ impl Passing {
         let number = self.hashes.len();
         if number >= MAX_PATHS {
             self.in_search.extend(edges);
-        } else if self
-            .hashes
-            .insert(BuildHasherDefault::<DefaultHasher>::default().hash_one(edges))
-        {
+        } else if self.hashes.insert(hash(edges)) {
             for &edge in edges {
                 let bits = self.paths_by_edge.entry(edge).or_default();
                 bits.resize(number / 64 + 1, 0);

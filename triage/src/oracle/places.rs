@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use cgfuzz_base::locking::lock;
 use cgfuzz_base::secrets;
+use cgfuzz_base::text::pattern;
 use cgfuzz_runner::edge_map::{EdgeMap, EdgePlace};
 use regex::Regex;
 
@@ -31,10 +32,6 @@ static GIVES_UP: LazyLock<Regex> = LazyLock::new(|| {
         | \breturn\b [\ (]* (\(\w+\)\ *)? (-[0-9]|0\ *;|NULL|nullptr|[fF]alse|None)",
     )
 });
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("a fixed pattern")
-}
 
 /// The text of the line that an excerpt marks, without a comment at its end.
 pub(super) fn marked_line(excerpt: Option<&str>) -> Option<&str> {

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use regex::Regex;
 
 use super::frame::{parse_hex, split_number};
@@ -20,8 +21,7 @@ static ARGUMENTS: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// How gdb shows a `char *`: its address, perhaps a symbol, and the text.
-static STRING: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"= ?0x[0-9a-f]+ (?:<[^ ]*> )?""#).expect("a fixed pattern"));
+static STRING: LazyLock<Regex> = LazyLock::new(|| pattern(r#"= ?0x[0-9a-f]+ (?:<[^ ]*> )?""#));
 
 /// The backtrace of one thread.
 #[derive(Default)]

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use regex::Regex;
 
 use super::lines::LineCursor;
@@ -55,7 +56,7 @@ static HEAP_CHECK: LazyLock<Regex> = LazyLock::new(|| {
         r"Fatal glibc error: (?:malloc assertion failure|(?:[^ ]*/)?(?:malloc|arena)\.c:[0-9]+ )",
         r"HEAP CORRUPTION DETECTED: ",
     ];
-    Regex::new(&checks.join("|")).expect("a fixed pattern")
+    pattern(&checks.join("|"))
 });
 
 pub(super) fn parse(line: &str, lines: &mut LineCursor) -> Option<Report> {

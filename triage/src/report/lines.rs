@@ -3,6 +3,7 @@
 use std::iter::successors;
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use regex::{Match, Regex};
 
 use super::{MAX_GAP_LINES, clip};
@@ -129,7 +130,7 @@ static ANY_MARKER: LazyLock<Regex> = LazyLock::new(|| {
         .iter()
         .flat_map(|(_, all)| all.iter().map(|m| regex::escape(m)))
         .collect();
-    Regex::new(&markers.join("|")).expect("the markers are escaped")
+    pattern(&markers.join("|"))
 });
 
 fn dialect_of_marker(marker: &str) -> Option<Dialect> {

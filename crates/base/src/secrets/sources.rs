@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::names::{self, Evidence};
 use super::reference::START;
-use crate::text::percent_decode;
+use crate::text::{pattern, percent_decode};
 
 /// The least length of a value that the user calls a credential. Masking a shorter one would garble text.
 pub(super) const SHORTEST_DECLARED: usize = 4;
@@ -59,10 +59,6 @@ pub(super) fn is_distinctive(text: &[u8]) -> bool {
     text.len() >= DISTINCTIVE
         && (text.len() >= DISTINCTIVE_WORD || !is_wordlike(text))
         && has_variety(text)
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("a valid pattern")
 }
 
 /// A path, an address or a media type. Reports are full of them, and none is a credential.

@@ -46,6 +46,12 @@ impl Language {
         }
     }
 
+    /// Whether the flag is anything but a standard of the other language.
+    pub(super) fn takes(self, flag: &std::ffi::OsStr) -> bool {
+        let text = flag.to_string_lossy();
+        !text.starts_with("-std=") || text.contains("++") == (self == Self::Cxx)
+    }
+
     fn variable(self) -> &'static str {
         match self {
             Self::C => "CC",

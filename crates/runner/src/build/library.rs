@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cgfuzz_base::error::{Error, Result};
 use cgfuzz_base::threads;
@@ -90,28 +89,11 @@ impl Library {
         recipe.flags = OPTIMIZATION.map(OsString::from).to_vec();
         recipe.flags.extend(self.compile_flags.iter().cloned());
         let object = |number: usize| folder.join(format!("library-{number}.o"));
-        let next = AtomicUsize::new(0);
-        let work = || loop {
-            let number = next.fetch_add(1, Ordering::Relaxed);
-            let Some(source) = self.sources.get(number) else {
-                return Ok(());
-            };
+        let compile = |number, source: &PathBuf| {
             on_source(source);
-            if let Err(error) = recipe.compile_object(source, &object(number)) {
-                next.store(self.sources.len(), Ordering::Relaxed);
-                return Err(error);
-            }
+            recipe.compile_object(source, &object(number))
         };
-        std::thread::scope(|scope| -> Result<()> {
-            let threads: Vec<_> = (0..workers)
-                .map(|_| threads::spawn_in(scope, work))
-                .collect();
-            for thread in threads {
-                let joined = thread?.join();
-                joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            }
-            Ok(())
-        })?;
+        threads::map_in_parallel(&self.sources, workers, || false, compile)?;
         self.has_only_cxx_objects = self.has_only_cxx();
         self.has_cxx_objects |= self.sources.iter().any(|source| is_cxx(source));
         self.objects.extend((0..self.sources.len()).map(object));
@@ -121,20 +103,12 @@ impl Library {
 
     /// The compiler with the flags under which the library's headers are read.
     pub fn command(&self, compiler: &Compiler) -> Result<Command> {
-        let is_for_other_language = |flag: &&OsString| {
-            let text = flag.to_string_lossy();
-            text.starts_with("-std=")
-                && text.contains("++") != (compiler.language() == Language::Cxx)
-        };
+        let flags = self.compile_flags.iter();
         let mut command = compiler.command();
         command
             .env("LC_ALL", "C")
             .args(Recipe::default().instrumentation.compile_flags(compiler)?)
-            .args(
-                self.compile_flags
-                    .iter()
-                    .filter(|flag| !is_for_other_language(flag)),
-            )
+            .args(flags.filter(|flag| compiler.language().takes(flag)))
             .args(["-O0", "-fdiagnostics-color=never"]);
         Ok(command)
     }

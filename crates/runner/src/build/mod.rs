@@ -201,8 +201,7 @@ impl Recipe {
             let is_input = [".a", ".o", ".so"]
                 .iter()
                 .any(|suffix| text.ends_with(suffix));
-            let is_for_cxx = text.starts_with("-std=") && text.contains("++");
-            !(is_input || is_for_cxx && language == Language::C)
+            !is_input && language.takes(flag)
         };
         let compiler = Compiler::find(language)?;
         let mut words = self.compile_flags(&compiler)?;

@@ -1,10 +1,10 @@
 //! Records all that can be observed of one run, to tell whether a program reacts to its input.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::{Duration, Instant};
 
 use cgfuzz_base::error::Result;
+use cgfuzz_base::hashing::hash;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::{Fate, Leaks, RunRequest, Session};
@@ -44,10 +44,6 @@ pub struct Observation {
     pub has_read: bool,
     /// The first line that the target wrote to stderr.
     pub complaint: String,
-}
-
-fn hash(sign: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(sign)
 }
 
 impl Session {

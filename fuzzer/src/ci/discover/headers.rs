@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use cgfuzz_runner::build::Language;
 use cgfuzz_runner::build::project::included_names;
 use regex::Regex;
@@ -12,7 +13,7 @@ use super::roles::{
     examples_holding, file_name, has_extension, is_header, is_namesake, is_private,
     may_be_of_library,
 };
-use super::tree::{SourceTree, pattern, stem};
+use super::tree::{SourceTree, stem};
 
 /// One header that does not compile spoils all, and that gets likelier with each.
 const MAX_HEADERS: usize = 20;

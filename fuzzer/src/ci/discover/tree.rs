@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use cgfuzz_base::files;
+use cgfuzz_base::text::pattern;
 use cgfuzz_runner::build::Language;
 use cgfuzz_runner::build::project::{BuildSystem, included_names, is_generated_folder, python};
 use regex::Regex;
@@ -29,10 +30,6 @@ const SKIPPED: [&str; 11] = [
     "CMakeFiles",
     FAILURES_FOLDER,
 ];
-
-pub fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the patterns here are valid")
-}
 
 static C_HARNESS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?m)^[^/*\n]*\bLLVMFuzzerTestOneInput\s*\([^;{]*\)[\s\w]*(//.*\s*)?\{")

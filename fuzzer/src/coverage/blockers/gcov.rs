@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use cgfuzz_runner::gcov::LineMap;
 use cgfuzz_triage::analysis::qualified_name;
 use regex::Regex;
@@ -14,8 +15,7 @@ use crate::coverage::report::{CoverageReport, Place};
 const ENTRY: usize = 0;
 const EXIT: usize = 1;
 
-static CALL: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"([A-Za-z_]\w*)\s*\(").expect("it is valid"));
+static CALL: LazyLock<Regex> = LazyLock::new(|| pattern(r"([A-Za-z_]\w*)\s*\("));
 
 /// `places` has the report's line for each line of the map, and `taken` the arcs that inputs took. Returns whether
 /// anything was added.

@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use anyhow::{Result, bail};
 use cgfuzz_base::error::Context;
 use cgfuzz_base::locking::lock;
+use cgfuzz_base::text::pattern;
 use cgfuzz_runner::build::library::Linked;
 use cgfuzz_runner::{Spec, Target};
 use regex::Regex;
@@ -16,6 +17,7 @@ use regex::Regex;
 use super::NativeDrafter;
 use super::outcomes::MARKS_PER_STEP;
 use super::plan::Plan;
+use super::read::last_part;
 use super::render::{TRIAL_HEADERS, TRIAL_HEADERS_OF_CXX, render};
 use crate::draft::drafter::DRAFT_PREFIX;
 
@@ -42,9 +44,8 @@ __attribute__((used, section("__libfuzzer_extra_counters"))) static volatile uin
   } while (0)
 "#;
 
-static PLACE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(&format!(r"^{DRAFT_PREFIX}_(\d+)\.\w+:\d+:")).expect("the pattern is valid")
-});
+static PLACE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&format!(r"^{DRAFT_PREFIX}_(\d+)\.\w+:\d+:")));
 
 /// The drafts that the compiler has an error or a warning for. A warning in the library's own lines is not theirs,
 /// but an error there is, if the compiler says that their call has led to it.
@@ -153,7 +154,7 @@ impl NativeDrafter {
     fn note_undefined(&self, symbols: &BTreeSet<String>) {
         let short = |symbol: &String| {
             let name = symbol.split(['(', '[']).next().unwrap_or(symbol);
-            name.rsplit("::").next().unwrap_or(name).to_owned()
+            last_part(name).to_owned()
         };
         lock(&self.undefined).extend(symbols.iter().map(short));
     }
@@ -172,14 +173,10 @@ impl NativeDrafter {
             "#define CGFUZZ_MARKS {}{SUPPORT}",
             MAX_MARKED_STEPS * MARKS_PER_STEP
         );
+        let preamble = self.preamble(Path::new("."));
         let mut cases = String::new();
         for &number in numbers {
-            let rendered = render(
-                &self.catalog,
-                &plans[number],
-                &self.preamble(Path::new(".")),
-                Some(number),
-            );
+            let rendered = render(&self.catalog, &plans[number], &preamble, Some(number));
             let name = format!("{DRAFT_PREFIX}_{number}");
             let _ = write!(
                 text,

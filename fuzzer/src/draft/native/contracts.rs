@@ -2,16 +2,13 @@
 
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use regex::Regex;
 
 use super::read::Function;
 
 /// For a comment that demands padding, and does not say how much.
 const USUAL_PADDING: &str = "64";
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the patterns here are valid")
-}
 
 static DEMAND: LazyLock<Regex> = LazyLock::new(|| {
     pattern(

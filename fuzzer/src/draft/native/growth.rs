@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
+use cgfuzz_base::hashing::hash;
+
 use super::binding::Call;
 use super::catalog::Catalog;
 use super::plan::{Argument, Form, FunctionId, Plan, Purpose, Slot, Step};
 use super::read::Kind;
 use super::roles::Role;
 use crate::draft::drafter::Variant;
-use crate::draft::edges::hash;
 use crate::draft::words::Words;
 
 /// A longer harness is no longer short enough to read.

@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use cgfuzz_base::error::Context;
+use cgfuzz_base::hashing::hash;
 use cgfuzz_runner::Target;
 use cgfuzz_runner::build::project::Project;
 pub use interface::recognises;
@@ -30,7 +31,6 @@ use plan::{Action, Draft, Entry, FollowUp, Subject};
 
 use super::calls::{self, MAX_FOLLOW_UPS};
 use super::drafter::{Blame, DRAFT_PREFIX, Drafter, Harness, Variant};
-use super::edges::hash;
 use super::trial::{Failed, Trial};
 use super::words::Words;
 use super::{DraftOptions, Job, output};

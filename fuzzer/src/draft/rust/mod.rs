@@ -32,6 +32,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use cgfuzz_base::error::{Context, Error};
+use cgfuzz_base::hashing::hash;
 use cgfuzz_base::locking::lock;
 use cgfuzz_runner::build::project::Project;
 use cgfuzz_runner::build::{cargo, shell};
@@ -45,7 +46,6 @@ use symbols::{PROGRAM, Reached};
 
 use super::calls::{self, MAX_FOLLOW_UPS};
 use super::drafter::{Blame, DRAFT_PREFIX, Drafter, Harness, Variant};
-use super::edges::hash;
 use super::trial::{Failed, Trial, is_draft_frame};
 use super::{Job, output};
 

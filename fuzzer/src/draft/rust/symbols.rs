@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 
+use cgfuzz_base::text::pattern;
 use regex::Regex;
 
 use crate::draft::words::is_among;
@@ -12,8 +13,7 @@ pub const PROGRAM: &str = "drafts";
 const STANDARD_CRATES: &str = "core alloc std hashbrown __rustc";
 
 /// The first name of each path, which is a crate's.
-static CRATE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?-u)(?:^|[<( &\[])(\w+)::").expect("a fixed pattern"));
+static CRATE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)(?:^|[<( &\[])(\w+)::"));
 
 fn demangled(symbol: &str) -> String {
     format!("{:#}", rustc_demangle::demangle(symbol))

@@ -95,10 +95,11 @@ pub fn run<D: Drafter>(job: &Job, drafter: &D) -> Result<Found<D::Draft>> {
     let kept = leaders
         .into_iter()
         .map(|Leader { tried, .. }| (tried.unsettled.unwrap_or(tried.draft), tried.trial));
-    Ok(Found {
-        kept: kept.collect(),
-        evidence: search.vetting.into_evidence(),
-    })
+    let kept: Vec<_> = kept.collect();
+    let evidence = search
+        .vetting
+        .into_evidence(kept.iter().map(|(draft, _)| draft));
+    Ok(Found { kept, evidence })
 }
 
 /// Divides the time. The best leader, which comes first, counts twice.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cgfuzz_base::console::Console;
-use cgfuzz_base::text::{plural, printable_lines, shell_word};
+use cgfuzz_base::text::{name_at_most, plural, printable_lines, shell_word};
 use cgfuzz_base::units;
 use cgfuzz_triage::cli::findings::program_name;
 use cgfuzz_triage::cli::project::ProjectOptions;
@@ -95,14 +95,6 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn some_of(names: &[String], most: usize) -> String {
-    let shown = names[..names.len().min(most)].join(", ");
-    match names.len().saturating_sub(most) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
-}
-
 /// The table of harnesses, the functions that none reaches, and the failures.
 pub fn summary(outcome: &Outcome) -> String {
     let paths = outcome.harnesses.iter();
@@ -119,7 +111,7 @@ pub fn summary(outcome: &Outcome) -> String {
             written.edges,
             written.new_edges,
             written.functions,
-            some_of(&written.calls, SHOWN_CALLS)
+            name_at_most(&written.calls, SHOWN_CALLS)
         );
     }
     if !outcome.unreached.is_empty() {
@@ -128,7 +120,7 @@ pub fn summary(outcome: &Outcome) -> String {
             "\nNot reached, {} of {}: {}",
             outcome.unreached.len(),
             plural(outcome.public_functions, "public function"),
-            some_of(&outcome.unreached, SHOWN_UNREACHED)
+            name_at_most(&outcome.unreached, SHOWN_UNREACHED)
         );
     }
     for shown in outcome.failures.iter().take(SHOWN_FAILURES) {

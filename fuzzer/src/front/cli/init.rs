@@ -11,11 +11,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::files::{self, Durability};
-use cgfuzz_base::text::{plural, printable, shell_word};
+use cgfuzz_base::text::{name_some, plural, printable, shell_word};
 use cgfuzz_base::units;
 use cgfuzz_runner::build::project::Project;
 use cgfuzz_triage::cli::{print, print_json};
-use cgfuzz_triage::gate::problem::name_some;
 use serde_json::{Value, json};
 use toml_writer::{ToTomlKey, ToTomlValue};
 

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::io;
 use std::sync::LazyLock;
 
-use cgfuzz_base::text::printable_lines;
+use cgfuzz_base::text::{pattern, printable_lines};
 use cgfuzz_runner::{Failure, Target};
 use cgfuzz_triage::analysis::symbolize_text;
 use cgfuzz_triage::report::Report;
@@ -24,10 +24,6 @@ static PLACE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^ +#0 \S+ in (.*)
 /// A summary that has lost its place along with its raw address.
 static BARE_SUMMARY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^SUMMARY: \w+Sanitizer: [\w-]+$"));
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the patterns are constants")
-}
 
 /// How libFuzzer would have ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use cgfuzz_base::console::Console;
 use cgfuzz_base::files;
+use cgfuzz_base::text::name_some;
 use cgfuzz_runner::target::Programs;
-use cgfuzz_triage::gate::problem::name_some;
 use cgfuzz_triage::subject;
 use toml_writer::{ToTomlKey, ToTomlValue};
 

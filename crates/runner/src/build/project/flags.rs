@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use regex::Regex;
 
 use super::journal::Call;
@@ -21,10 +22,6 @@ const STANDARD_HEADERS: [&str; 31] = [
     "time", "unistd", "wchar",
 ];
 const MAX_DEPTH: usize = 16;
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the patterns here are valid")
-}
 
 static INCLUDE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?m)^\s*#\s*include\s*(["<])([^">\n]+)"#));

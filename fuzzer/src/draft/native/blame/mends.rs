@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use cgfuzz_triage::Class;
 use regex::Regex;
 
@@ -18,9 +19,8 @@ const LEAST_SIZES: [usize; 4] = [1, 4, 16, 64];
 /// These mean that the library has lost track, and are no way to reject an input.
 const FAULTY_EXCEPTIONS: &str = "out_of_range length_error bad_ logic_error";
 
-static THROWN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?:instance of '|exception of type )([\w:]+)").expect("the pattern is valid")
-});
+static THROWN: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?:instance of '|exception of type )([\w:]+)"));
 
 impl Case<'_> {
     /// The draft without the step that is to blame, or else without the options that it has been given.

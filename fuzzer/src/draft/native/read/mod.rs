@@ -10,11 +10,14 @@ mod examples;
 mod headers;
 mod interface;
 mod macros;
+mod records;
 mod tokens;
 
 pub use examples::Examples;
 pub use headers::Headers;
-pub use interface::{Function, Interface, Kind, Parameter, Signature, Standard, Style, Type};
+pub use interface::{
+    Function, Interface, Kind, Parameter, Signature, Standard, Style, Type, last_part,
+};
 
 #[cfg(test)]
 pub fn interface_of(text: &str) -> Interface {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use regex::Regex;
 
 use super::{configure_with, is_installed, jobs, value_without_extras};
@@ -27,12 +28,12 @@ const SETTINGS: [&str; 3] = [
 ];
 
 static OPTION: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern =
+    let source =
         r"(?im)^\s*(?:\w*option\s*\(\s*([\w${}-]+)|set\s*\(\s*([\w${}-]+)\s+\S+\s+CACHE\s+BOOL)";
-    Regex::new(pattern).expect("a fixed pattern")
+    pattern(source)
 });
 static PROJECT_NAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(?im)^\s*project\s*\(\s*"?([\w-]+)"#).expect("a fixed pattern"));
+    LazyLock::new(|| pattern(r#"(?im)^\s*project\s*\(\s*"?([\w-]+)"#));
 
 /// The definitions that turn off the project's tests, examples and documents.
 fn without_extras(workspace: &Workspace) -> Vec<String> {

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use regex::Regex;
 
 use crate::build::Language;
@@ -26,10 +27,6 @@ const NOTES: [&str; 7] = [
 ];
 const INERT_EXTENSIONS: [&str; 6] = ["md", "rst", "dict", "jsonl", "sarif", "log"];
 const MAX_DEPTH: usize = 32;
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the patterns here are valid")
-}
 
 static CMAKE_COMMAND: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)\b(?:add_custom_command|ExternalProject_Add)\s*\([^)]*"));

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use regex::Regex;
 
 use super::{BuildSystem, configure_with, is_installed, jobs};
@@ -32,10 +33,6 @@ const NO_REGENERATION: [&str; 5] = [
     "MAKEINFO=:",
 ];
 const BOOTSTRAP_SCRIPTS: [&str; 4] = ["autogen.sh", "bootstrap", "bootstrap.sh", "buildconf"];
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the patterns here are valid")
-}
 
 static LIBRARY_GOAL: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^(all|lib|libs|library|static|[\w/.-]+\.a)\s*:(?:[^=]|$)"));

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use cgfuzz_base::text::pattern;
 use regex::Regex;
 use serde::Deserialize;
 
@@ -17,9 +18,8 @@ const SETTINGS: [&str; 4] = [
     "-Dwerror=false",
 ];
 
-static OPTION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^\s*'([\w-]+)'(?s:.*?)\btype\s*:\s*'(\w+)'").expect("a fixed pattern")
-});
+static OPTION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^\s*'([\w-]+)'(?s:.*?)\btype\s*:\s*'(\w+)'"));
 
 #[derive(Deserialize)]
 struct Target {
