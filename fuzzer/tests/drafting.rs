@@ -460,3 +460,127 @@ int mail_post(mail_letter *letter) {
     assert!(source.contains("  mail_post(&"), "{source}");
     fuzz(&project, &paths[0], "mail.c", "--seed M! --iterations 2000").expect(0);
 }
+
+/// Drafts for `lib.h` and `lib.c` from one seed. Returns the best harness's path and text, and the failures.
+fn best_draft(project: &Project, header: &str, code: &str, seed: &str) -> (String, String, Value) {
+    project.write("lib.h", format!("#include <stddef.h>\n{header}"));
+    let includes = "#include <stdlib.h>\n#include <string.h>\n#include \"lib.h\"";
+    project.write("lib.c", format!("{includes}\n{code}"));
+    project.write("seed", seed);
+    let line = format!("harness lib.h --seeds seed {OPTIONS} -- lib.c");
+    let ran = project.cgfuzz(&line).expect(0);
+    let path = harnesses(project, &ran, "gcc", "").remove(0);
+    let source = project.text(&path);
+    (path, source, ran.json()["failures"].clone())
+}
+
+#[test]
+fn a_library_reads_through_a_callback_and_an_overflow_there_is_its_own() {
+    let project = Project::new();
+    let (_, source, failures) = best_draft(
+        &project,
+        "int rows_load(int (*read)(void *user, char *bytes, int size), void *user);",
+        "int rows_load(int (*read)(void *, char *, int), void *user) {
+  char head[2], *row = malloc(8);
+  int count = 0;
+  while (read(user, head, 2) == 2 && head[0] == 'R') count += read(user, row, head[1] & 15) > 0;
+  free(row);
+  return count;
+}",
+        "R\x02abR\x01c, and some text after the rows",
+    );
+    assert!(source.contains("rows_load(read_input, NULL)"), "{source}");
+    assert_eq!(
+        (text(&failures[0]["class"]), text(&failures[0]["blame"])),
+        ("heap-buffer-overflow", "library")
+    );
+}
+
+#[test]
+fn a_count_of_consumed_bytes_is_success_and_a_struct_gets_its_version() {
+    let project = Project::new();
+    let (_, source, failures) = best_draft(
+        &project,
+        "#define TALLY_VERSION 3
+typedef struct { int version, digits; } tally;
+size_t tally_parse(tally *sum, const char *text, size_t length);
+int tally_kind(const tally *sum);",
+        "size_t tally_parse(tally *sum, const char *text, size_t length) {
+  size_t at = 0;
+  for (; sum->version == 3 && at < length && text[at] != ' '; at++) if (text[at] <= '9') sum->digits++;
+  return at;
+}
+int tally_kind(const tally *sum) { return sum->digits > 2 ? atoi(\"1\") : sum->digits ? abs(sum->version) : rand(); }",
+        "a1b2",
+    );
+    for wanted in ["sum.version = TALLY_VERSION;", "if (consumed != size)"] {
+        assert!(source.contains(wanted), "no {wanted} in:\n{source}");
+    }
+    assert_eq!(failures, serde_json::json!([]));
+}
+
+#[test]
+fn a_number_without_a_name_after_a_string_is_not_taken_for_its_length() {
+    let project = Project::new();
+    let (path, source, failures) = best_draft(
+        &project,
+        "int globs_compile(const char *, int);",
+        "int globs_compile(const char *text, int flags) {
+  int stars = 0;
+  for (; *text; text++) if (*text == '*') stars++;
+  return flags > 200 ? text[flags] : stars;
+}",
+        "a*b",
+    );
+    assert!(source.contains("globs_compile(text, 0);"), "{source}");
+    assert_eq!(failures, serde_json::json!([]));
+    project.write("long", "*".repeat(300));
+    fuzz(&project, &path, "lib.c", "--seeds long --iterations 0").expect(0);
+}
+
+#[test]
+fn a_parent_is_null_what_is_looked_up_is_not_freed_and_an_index_is_no_guess() {
+    let project = Project::new();
+    let (path, source, failures) = best_draft(
+        &project,
+        "typedef struct tree tree;
+tree *tree_new(void);
+void tree_free(tree *node);
+tree *tree_parse(tree *parent, const char *text);
+int tree_get_twin(const tree *node, tree **twin);
+int tree_count(const tree *node);
+int tree_weight_at(const tree *node, int index);",
+        "struct tree { char text[8]; };
+tree *tree_new(void) { return calloc(1, sizeof(tree)); }
+void tree_free(tree *node) { free(node); }
+tree *tree_parse(tree *parent, const char *text) {
+  if (*text != '(') return NULL;
+  tree *node = parent ? parent : tree_new();
+  strncpy(node->text, text + 1, 7);
+  return node;
+}
+int tree_get_twin(const tree *node, tree **twin) {
+  if (node->text[0] != '=') return -1;
+  *twin = (tree *)node;
+  return 0;
+}
+int tree_count(const tree *node) { return (int)strlen(node->text); }
+int tree_weight_at(const tree *node, int index) {
+  return node->text[index] == '~' && index == 3 ? node->text[index] << (10 * index) : atoi(node->text);
+}",
+        "(=abc",
+    );
+    for wanted in [
+        "tree_parse(NULL, text)",
+        "tree_get_twin(",
+        "tree_weight_at(",
+    ] {
+        assert!(source.contains(wanted), "no {wanted} in:\n{source}");
+    }
+    let all = failures.as_array().unwrap().iter();
+    let shown: Vec<_> = all
+        .map(|one| (text(&one["function"]), text(&one["blame"])))
+        .collect();
+    assert_eq!(shown, [("tree_weight_at", "library")]);
+    fuzz(&project, &path, "lib.c", "--seeds seed --iterations 0").expect(0);
+}

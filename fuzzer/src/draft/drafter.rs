@@ -14,6 +14,9 @@ use super::trial::{Failed, Trial};
 /// frames and edges from the library's.
 pub const DRAFT_PREFIX: &str = "cgfuzz_draft";
 
+/// The name of the callback through which a library reads the input.
+pub const READER: &str = "read_input";
+
 /// Writes, builds and judges the drafts for one library.
 pub trait Drafter: Sync {
     /// A harness as data.
@@ -63,7 +66,12 @@ pub trait Drafter: Sync {
     }
 
     /// Why the failure of `original` may be the library's although `mended` passes.
-    fn doubt_despite(&self, _original: &Self::Draft, _mended: &Self::Draft) -> Option<String> {
+    fn doubt_despite(
+        &self,
+        _original: &Self::Draft,
+        _failed: &Failed,
+        _mended: &Self::Draft,
+    ) -> Option<String> {
         None
     }
 

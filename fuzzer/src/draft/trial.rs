@@ -14,7 +14,7 @@ use cgfuzz_triage::report::Frame;
 use cgfuzz_triage::subject::{DEFAULT_MEMORY, DEFAULT_TIMEOUT};
 use cgfuzz_triage::{Class, outside_signal, reports_of};
 
-use super::drafter::DRAFT_PREFIX;
+use super::drafter::{DRAFT_PREFIX, READER};
 use super::edges::EdgeNames;
 use super::progress::Progress;
 use crate::search::InputOptions;
@@ -276,7 +276,15 @@ impl<'a> Tester<'a> {
         if outside_signal(failure).is_some() {
             return Vec::new();
         }
-        self.analyzer.diagnose(reports_of(failure, target))
+        let mut diagnoses = self.analyzer.diagnose(reports_of(failure, target));
+        // The reader fills what the library tells it to, so a failure there is judged like one in the library.
+        let functions = diagnoses.iter_mut().filter_map(|one| one.function.as_mut());
+        for function in
+            functions.filter(|name| name.starts_with(DRAFT_PREFIX) && name.contains(READER))
+        {
+            READER.clone_into(function);
+        }
+        diagnoses
     }
 
     /// Looks for the first input that leaks, among those that have passed.

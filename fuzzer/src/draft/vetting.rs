@@ -9,6 +9,7 @@ use anyhow::Result;
 use cgfuzz_base::error::Context;
 use cgfuzz_base::threads;
 use cgfuzz_runner::Target;
+use cgfuzz_triage::Class;
 use cgfuzz_triage::analysis::Diagnosis;
 use tempfile::TempDir;
 
@@ -20,6 +21,8 @@ use super::trial::{Failed, Input, Tester, Trial};
 const MENDS_IN_A_ROW: usize = 3;
 /// How many mends of one draft are tried at a time.
 const MENDS_AT_ONCE: usize = 6;
+/// The fraction of the time after which no further draft is begun, so that those that fail can be mended.
+const FIRST_TRIALS_SHARE: f64 = 0.7;
 /// A smaller batch is not split among workers, since each part costs a link.
 const SMALLEST_BATCH: usize = 4;
 const MAX_EVIDENCE: usize = 100;
@@ -43,6 +46,8 @@ pub struct Evidence<Draft> {
     /// The draft has used the library as far as can be told rightly, and is not dropped for this.
     pub is_librarys: bool,
     pub reason: String,
+    /// As in `Failed`.
+    key: u64,
 }
 
 /// A failure's class, function and line.
@@ -74,23 +79,21 @@ impl<'a, D: Drafter> Vetting<'a, D> {
         }
     }
 
-    /// A failure is laid on the library only if its calls are among those of a draft that is kept. A draft that lost
-    /// to others has not been fuzzed, so less is known of it.
-    pub fn into_evidence<'d>(
+    /// A failure is laid on the library only if a draft that is kept has shown it, as `known` says, or makes all of
+    /// its calls. A draft that lost to others has not been fuzzed, so less is known of it.
+    pub fn into_evidence(
         self,
-        kept: impl Iterator<Item = &'d D::Draft>,
-    ) -> Vec<Evidence<D::Draft>>
-    where
-        D::Draft: 'd,
-    {
+        kept: &[(D::Draft, Trial)],
+        known: &HashSet<u64>,
+    ) -> Vec<Evidence<D::Draft>> {
         let calls = |draft: &D::Draft| {
             HashSet::<_>::from_iter(self.drafter.harness(draft, Path::new(".")).calls)
         };
-        let kept: Vec<_> = kept.map(calls).collect();
+        let kept: Vec<_> = kept.iter().map(|(draft, _)| calls(draft)).collect();
         let mut all: Vec<_> = self.evidence.into_values().collect();
         for evidence in all.iter_mut().filter(|evidence| evidence.is_librarys) {
             let own = calls(&evidence.draft);
-            if !kept.iter().any(|kept| own.is_subset(kept)) {
+            if !known.contains(&evidence.key) && !kept.iter().any(|kept| own.is_subset(kept)) {
                 evidence.is_librarys = false;
                 evidence.reason = format!(
                     "no harness that is kept makes these calls, although {}",
@@ -108,7 +111,17 @@ impl<'a, D: Drafter> Vetting<'a, D> {
         drafts: &[D::Draft],
         conditions: Conditions,
     ) -> Result<Vec<Option<Tried<D::Draft>>>> {
-        self.resolve(self.try_all(drafts, conditions)?, conditions)
+        let now = Instant::now();
+        let earlier = |deadline: Instant| {
+            now + deadline
+                .saturating_duration_since(now)
+                .mul_f64(FIRST_TRIALS_SHARE)
+        };
+        let first = Conditions {
+            deadline: conditions.deadline.map(earlier),
+            ..conditions
+        };
+        self.resolve(self.try_all(drafts, first)?, conditions)
     }
 
     /// Like `vet`, for drafts that have had their trial.
@@ -125,7 +138,7 @@ impl<'a, D: Drafter> Vetting<'a, D> {
             if round > 0 && self.is_late(conditions) {
                 break;
             }
-            let (mut slots, mut mends) = (Vec::new(), Vec::new());
+            let mut ranked = Vec::new();
             for (slot, tried) in attempts.iter().enumerate() {
                 let from = std::mem::replace(&mut latest[slot], tried.len());
                 if tried.iter().any(|tried| tried.trial.failures.is_empty()) {
@@ -135,9 +148,15 @@ impl<'a, D: Drafter> Vetting<'a, D> {
                     .iter()
                     .flat_map(|tried| self.drafter.mend(&tried.draft, &tried.trial));
                 let unseen = offered.filter(|mend| seen.insert(mend.clone()));
-                mends.extend(unseen.take(MENDS_AT_ONCE));
-                slots.resize(mends.len(), slot);
+                let mends = unseen.take(MENDS_AT_ONCE).enumerate();
+                ranked.extend(mends.map(|(rank, mend)| (rank, slot, mend)));
             }
+            // The time may run out, so each draft's likeliest mend comes before any second one.
+            ranked.sort_by_key(|(rank, ..)| *rank);
+            let (slots, mends): (Vec<_>, Vec<_>) = ranked
+                .into_iter()
+                .map(|(_, slot, mend)| (slot, mend))
+                .unzip();
             for (slot, tried) in slots.into_iter().zip(self.try_all(&mends, conditions)?) {
                 attempts[slot].extend(tried);
             }
@@ -162,9 +181,10 @@ impl<'a, D: Drafter> Vetting<'a, D> {
             self.keep_evidence(attempts.first()?);
             return None;
         };
-        if let Some(reason) = drafter.doubt_despite(&attempts[0].draft, &attempts[chosen].draft) {
-            for failed in &attempts[0].trial.failures {
-                self.add_evidence(&attempts[0], failed, Blame::Unclear(reason.clone()));
+        let (first, mended) = (&attempts[0], &attempts[chosen].draft);
+        for failed in &first.trial.failures {
+            if let Some(reason) = drafter.doubt_despite(&first.draft, failed, mended) {
+                self.add_evidence(first, failed, Blame::Unclear(reason));
             }
         }
         let mut tried = attempts.swap_remove(chosen);
@@ -179,9 +199,16 @@ impl<'a, D: Drafter> Vetting<'a, D> {
     }
 
     fn keep_evidence(&mut self, tried: &Tried<D::Draft>) {
+        let mut has_unclear_leak = false;
         for failed in &tried.trial.failures {
             let blame = self.drafter.blame(&tried.draft, &tried.trial, failed);
-            self.add_evidence(tried, failed, blame);
+            // One value that is not freed leaks each of its parts, and the first shows that well enough.
+            let is_unclear_leak =
+                failed.class() == Class::MemoryLeak && matches!(blame, Blame::Unclear(_));
+            if !(is_unclear_leak && has_unclear_leak) {
+                self.add_evidence(tried, failed, blame);
+            }
+            has_unclear_leak |= is_unclear_leak;
         }
     }
 
@@ -208,6 +235,7 @@ impl<'a, D: Drafter> Vetting<'a, D> {
                 input: Arc::clone(&tried.trial.runs[failed.runs[0]].input.bytes),
                 is_librarys,
                 reason,
+                key: failed.key,
             };
             self.evidence.insert(place, evidence);
         }

@@ -70,6 +70,12 @@ impl Words {
         self.0.iter().filter(|word| other.0.contains(word)).count()
     }
 
+    /// Those that the other lacks.
+    pub fn without(&self, other: &Self) -> Self {
+        let own = self.0.iter().filter(|word| !other.0.contains(word));
+        Self(own.cloned().collect())
+    }
+
     /// How likely a function of this name is to be a way in for untrusted input, from 0 to 2.
     pub fn promise(&self) -> u8 {
         if self.has(READS) || self.has_part("parse decode decompress load") {

@@ -15,7 +15,7 @@ use cgfuzz_runner::{Spec, Target};
 use regex::Regex;
 
 use super::NativeDrafter;
-use super::outcomes::MARKS_PER_STEP;
+use super::outcomes::{MARKS_PER_STEP, Mark};
 use super::plan::Plan;
 use super::read::last_part;
 use super::render::{TRIAL_HEADERS, TRIAL_HEADERS_OF_CXX, render};
@@ -41,6 +41,7 @@ __attribute__((used, section("__libfuzzer_extra_counters"))) static volatile uin
 #define CGFUZZ_SIGN(mark, ...) do { \
     long long cgfuzz_value = (long long)(__VA_ARGS__); \
     CGFUZZ_MARK(mark + (cgfuzz_value >= 0) + (cgfuzz_value > 0)); \
+    if (cgfuzz_value > 1 && cgfuzz_value == (long long)size) CGFUZZ_MARK(mark + CGFUZZ_TO_WHOLE); \
   } while (0)
 "#;
 
@@ -170,8 +171,9 @@ impl NativeDrafter {
         }
         let _ = writeln!(
             text,
-            "#define CGFUZZ_MARKS {}{SUPPORT}",
-            MAX_MARKED_STEPS * MARKS_PER_STEP
+            "#define CGFUZZ_MARKS {}\n#define CGFUZZ_TO_WHOLE {}{SUPPORT}",
+            MAX_MARKED_STEPS * MARKS_PER_STEP,
+            Mark::Whole.number(0) - Mark::Negative.number(0)
         );
         let preamble = self.preamble(Path::new("."));
         let mut cases = String::new();

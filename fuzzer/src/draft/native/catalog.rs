@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use super::plan::{Argument, Form, FunctionId, Release, Slot, Value};
-use super::read::{Examples, Function, Interface, Kind, Style, Type};
+use super::read::{Examples, Function, Interface, Kind, Parameter, Style, Type};
 use super::roles::{self, Role};
-use crate::draft::words::is_among;
+use crate::draft::words::{Words, is_among};
 
 const MAKES: &str = "new create init initialize initialise alloc allocate make default defaults begin start open \
     decoder encoder construct";
@@ -16,12 +16,18 @@ const FREES: &str = "free delete destroy close release unref decref dispose clea
 const FREES_AT_END: &str = "end put done clear finalize";
 /// After one of these, other values may be gone, or belong to the library.
 const CHANGES: &str = "set add append insert replace remove push pop put attach detach prepend clear reset take \
-    steal move swap ref incref retain register erase emplace assign merge resize reserve discard setn deln extend";
+    steal move swap ref incref retain register erase emplace assign merge resize reserve discard setn deln extend \
+    define declare commit rollback";
 const PREPARES: &str = "set enable use allow attach register configure config";
 const NOT_FOR_USERS: &str =
     "unsafe unchecked internal private debug test nocheck malloc calloc realloc";
 const OWNING_RESULT: &str = "new create dup duplicate copy clone print render dump dumps alloc parse load decode encode \
     serialize finish open read";
+
+/// Whether it is the allocator that some libraries take with each call, and that may be null for the usual one.
+fn is_allocator(parameter: &Parameter) -> bool {
+    parameter.words.has("allocator") && parameter.ty.is_nullable() && parameter.ty.target().is_const
+}
 
 /// What a function's name says that it does.
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
@@ -36,9 +42,13 @@ impl Effects {
     fn of(function: &Function, roles: &[Role]) -> Self {
         let words = &function.words;
         let gives_nothing = function.result.kind == Kind::Void || function.result.is_status();
-        let is_sole_purpose = function.parameters.len() == 1 && words.ends_with(FREES_AT_END);
+        let others = function.parameters.iter().filter(|one| !is_allocator(one));
+        let is_sole_purpose = others.count() == 1 && words.ends_with(FREES_AT_END);
         let is_in_longer_word = words.has_part("free close destroy") && !words.has("freeze closed");
-        let frees = words.has(FREES) || gives_nothing && (is_sole_purpose || is_in_longer_word);
+        // With callbacks, a function such as `fini` hands over the last of the input.
+        let is_last_read = words.has("fini") && roles.contains(&Role::Callback);
+        let frees = words.has(FREES) && !is_last_read
+            || gives_nothing && (is_sole_purpose || is_in_longer_word);
         // A command is a string. What is executed on bytes with a length is a parser or a pattern.
         let runs_on_bytes = words.has("exec execute") && roles.contains(&Role::Input(Form::Data));
         let changes = words.has(CHANGES);
@@ -223,7 +233,7 @@ impl Catalog {
     pub fn is_final(&self, id: FunctionId) -> bool {
         self.function(id)
             .words
-            .has("finish final finalize end complete")
+            .has("finish fini final finalize end complete")
     }
 
     /// Whether it is a struct with `next_in` and `avail_in`, as those of compression libraries are.
@@ -235,13 +245,36 @@ impl Catalog {
             .all(|name| fields.iter().any(|field| field.name == *name))
     }
 
+    /// What a field of a struct of zeros must hold for the library to take it: its version, or its size.
+    pub fn stamp(&self, ty: &Type, field: &Parameter, variable: &str) -> Option<String> {
+        if !field.ty.is_integer() {
+            return None;
+        }
+        match field.words.snake_case().as_str() {
+            "struct_size" => Some(format!("sizeof {variable}")),
+            "version" => {
+                let words = Words::of(&ty.spelling).without(&Words::of("struct_t"));
+                let wanted = format!("{}_VERSION", words.snake_case().to_uppercase());
+                let mut constants = self.interface.constants.iter();
+                constants.any(|(name, _)| *name == wanted).then_some(wanted)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the step is likely to leave the value for its caller to free. A trial shows whether that is so.
     pub fn is_likely_owned(&self, value: Value) -> bool {
         let function = self.function(value.step);
         let is_named_so = function.words.has(OWNING_RESULT) && !function.words.has("get")
             || self.makes(value.step);
-        // In C++ a plain pointer is mostly to something that another object owns.
-        value.slot != Slot::Result || is_named_so && function.style != Style::Method
+        match value.slot {
+            // In C++ a plain pointer is mostly to something that another object owns.
+            Slot::Result => is_named_so && function.style != Style::Method,
+            // What is looked up is mostly lent. If it is not, a leak shows that at once, while a wrong free may not.
+            Slot::Argument(_) => {
+                !function.words.has("get lookup find peek") || !self.type_of(value).is_nullable()
+            }
+        }
     }
 
     /// The ways to free a value, the likeliest first. `around` has the other values that are at hand.
@@ -283,7 +316,12 @@ impl Catalog {
         let ways = found
             .into_iter()
             .map(|(_, _, id, arguments)| (id, arguments));
-        let plain = (is_pointer && !ty.target().is_const && !has_own_way)
+        let is_opaque = self
+            .interface
+            .record_of(ty)
+            .is_some_and(|record| record.fields.is_none());
+        let may_be_plain = !has_own_way && (!is_opaque || maker.comment.contains("free"));
+        let plain = (is_pointer && !ty.target().is_const && may_be_plain)
             .then(|| (None, vec![Argument::Value(value)]));
         let is_message = match value.slot {
             Slot::Argument(at) => maker.parameters[at].words.has_part("err msg message"),
@@ -334,7 +372,7 @@ impl Catalog {
                     Argument::Value(value)
                 }
                 Some(other) => Argument::Value(*other),
-                None if is_untyped => Argument::Null,
+                None if is_untyped || is_allocator(parameter) => Argument::Null,
                 // As for `close(file, &error)`. A number may be an index, and the call would then free a part.
                 None if *role == Role::OutVariable && is_typed.is_some() => Argument::Zeroed,
                 None => return None,

@@ -83,9 +83,30 @@ impl Catalog {
             Kind::Bool if self.interface.is_cxx => {
                 return vec!["false".to_owned(), "true".to_owned()];
             }
-            Kind::Enum(key) => self.interface.enums.get(key).cloned().unwrap_or_default(),
+            Kind::Enum(key) => {
+                // An enum of flags need not have a name for none of them.
+                let is_flags = !self.interface.is_cxx && parameter.words.has("flags opts options");
+                let named = self.interface.enums.get(key).into_iter().flatten().cloned();
+                is_flags
+                    .then(|| "0".to_owned())
+                    .into_iter()
+                    .chain(named)
+                    .collect()
+            }
             _ if parameter.words.has("final last finish eof") => return Vec::new(),
-            _ if is_switch(parameter) => return vec!["0".to_owned(), "1".to_owned()],
+            // A word such as `fmt` may name a switch, or a choice among constants.
+            _ if is_switch(parameter)
+                && (parameter.words.iter().count() > 1
+                    || self.named_for(id, parameter, &[]).len() < 2) =>
+            {
+                return vec!["0".to_owned(), "1".to_owned()];
+            }
+            _ if parameter.words.has("level quality")
+                && function.words.has_part("compress deflate encode")
+                && self.shown_in_examples(id, at).is_empty() =>
+            {
+                return ["5", "1", "9"].map(str::to_owned).to_vec();
+            }
             Kind::Float => Vec::new(),
             _ if is_index(parameter) => Vec::new(),
             _ => {

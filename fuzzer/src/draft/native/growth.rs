@@ -8,7 +8,7 @@ use super::binding::Call;
 use super::catalog::Catalog;
 use super::plan::{Argument, Form, FunctionId, Plan, Purpose, Slot, Step};
 use super::read::Kind;
-use super::roles::Role;
+use super::roles::{Role, is_named_size};
 use crate::draft::drafter::Variant;
 use crate::draft::words::Words;
 
@@ -19,6 +19,8 @@ const MAX_VARIANTS: usize = 600;
 const OPENINGS_PER_CALL: usize = 10;
 const VARIANTS_PER_CALL: usize = 3;
 const SETUPS_PER_CALL: usize = 8;
+/// A function with one of these words may give a further piece of the input with each call.
+pub const ADVANCES: &str = "next scan read step pull poll token event frame";
 pub const MAX_CHOICES: usize = 8;
 /// A function that takes no length gets inputs of at least this size, or of the smallest seed's. Its first reads
 /// then stay inside them.
@@ -160,13 +162,16 @@ impl Catalog {
             if self.function(id).words.has("error strerror errmsg") {
                 continue;
             }
-            let makes_anew = self.makes(id) && self.function(id).words.has("init initialize");
+            let words = &self.function(id).words;
+            let makes_anew = self.makes(id)
+                && (words.has("init initialize") || words.ends_with("decoder encoder"));
             if !is_wanted(id)
                 || !self.roles(id).contains(&Role::Handle)
                 || !plan.may_call(id)
                 || self.frees(id)
                 || self.changes(id)
                 || makes_anew
+                || self.is_other_way_in(id, feed)
             {
                 continue;
             }
@@ -182,6 +187,16 @@ impl Catalog {
             }
         }
         plans
+    }
+
+    /// As a later call, such a function would only get the inputs that the first way in has accepted.
+    fn is_other_way_in(&self, id: FunctionId, feed: &Step) -> bool {
+        let words = &self.function(id).words;
+        let verb = self.function(feed.function).words.iter().next_back();
+        let mut roles = self.roles(id).iter();
+        let is_same_work = words.promise() == 2
+            || words.iter().next_back() == verb && self.roles(id) == self.roles(feed.function);
+        is_same_work && roles.any(|role| matches!(role, Role::Input(form) if *form != Form::Copy))
     }
 
     /// The plan with a call such as `finish`, without which a handle may keep memory.
@@ -270,9 +285,7 @@ impl Catalog {
             let function = self.function(step.function);
             let first = function.parameters.first().map(|first| &first.ty);
             let is_stream = matches!(step.arguments.first(), Some(Argument::Stream(_)));
-            let advances = function
-                .words
-                .has("next scan parse read step decode pull poll token event frame");
+            let advances = function.words.has(ADVANCES) || function.words.has("parse decode");
             !step.repeats
                 && (is_stream || step.purpose == Purpose::Use && advances && !step.has_guess())
                 && first.is_some_and(|ty| ty.record().is_some() && !ty.target().is_const)
@@ -299,6 +312,8 @@ impl Catalog {
                 // A guess that the library has taken may be a switch.
                 if values.is_empty()
                     && step.purpose != Purpose::Use
+                    && !is_named_size(&self.function(step.function).words)
+                    && !is_named_size(&self.function(step.function).parameters[at].words)
                     && [["0"], ["1"]].iter().any(|switch| present == switch)
                     && matches!(argument, Argument::Guess(_))
                 {
@@ -344,7 +359,7 @@ impl Catalog {
     pub fn merit(&self, plan: &Plan) -> f64 {
         let of_form = match plan.feed().arguments.iter().find_map(Argument::form) {
             Some(Form::Path | Form::Descriptor) => 0.7,
-            Some(Form::File) => 0.85,
+            Some(Form::File | Form::Reader) => 0.85,
             Some(Form::Text) => 0.93,
             _ => 1.0,
         };
@@ -354,7 +369,7 @@ impl Catalog {
             .function(plan.feed().function)
             .words
             .has("compress deflate encode write pack");
-        let of_purpose = if writes { 0.75 } else { 1.0 };
+        let of_purpose = if writes { 0.5 } else { 1.0 };
         of_form * of_purpose * (1.0 - 0.002 * arguments as f64 - 0.01 * guesses as f64)
     }
 }

@@ -205,8 +205,8 @@ impl Drafter for NativeDrafter {
             .collect()
     }
 
-    fn doubt_despite(&self, original: &Plan, mended: &Plan) -> Option<String> {
-        self.catalog.doubt_despite(original, mended)
+    fn doubt_despite(&self, original: &Plan, failed: &Failed, mended: &Plan) -> Option<String> {
+        self.case(original, failed).doubt_despite(mended)
     }
 
     fn blame(&self, plan: &Plan, trial: &Trial, failed: &Failed) -> Blame {

@@ -1,6 +1,7 @@
 //! Learns from a trial how each call shows success. In a trial, a draft sets a mark for what each call has given.
 
 use super::catalog::Catalog;
+use super::growth::ADVANCES;
 use super::plan::{Argument, Plan, Purpose, Slot, Step};
 use super::read::Kind;
 use crate::draft::trial::{Origin, Run, Trial};
@@ -18,6 +19,8 @@ pub enum Mark {
     Result,
     /// A pointer that it has filled is not null.
     Filled,
+    /// Its result is the input's length, and more than 1.
+    Whole,
 }
 
 impl Mark {
@@ -69,23 +72,24 @@ impl Catalog {
             let (before, after) = plan.steps.split_at_mut(position + 1);
             let reader = &before[position];
             let function = self.function(reader.function);
+            let Some(handle) = reader.arguments.first().and_then(Argument::value) else {
+                continue;
+            };
+            // A word such as `inflate` or `parser` may only name the kind of handle.
+            let words = function.words.without(&self.function(handle.step).words);
             let is_reader = reader.purpose == Purpose::Use
                 && reader.check.is_some()
                 && !reader.repeats
                 && reader.index().is_none()
-                && (function.words.promise() == 2 || function.words.has("step next run process"))
+                && (words.promise() == 2 || words.has("step next run process"))
+                && !words.has("get size count")
                 && function
                     .parameters
                     .first()
                     .is_some_and(|first| !first.ty.target().is_const);
-            let Some(handle) = reader
-                .arguments
-                .first()
-                .and_then(Argument::value)
-                .filter(|_| is_reader)
-            else {
+            if !is_reader {
                 continue;
-            };
+            }
             for step in after {
                 if step.parent == reader.parent
                     && step.uses(handle)
@@ -118,11 +122,52 @@ impl Catalog {
                 Kind::Integer { .. } | Kind::Byte | Kind::Char => step.purpose == Purpose::Guard,
                 _ => true,
             };
-            if !is_fixed && let Some(check) = self.check_from(step, position, trial) {
+            if is_fixed {
+                continue;
+            }
+            let check = self.check_by_convention(plan, step);
+            if let Some(check) = check.or_else(|| self.check_from(step, position, trial)) {
                 step.check = Some(check);
             }
         }
         settled
+    }
+
+    /// A later call may fail on every seed, and its error would then pass for success. If the call that takes the
+    /// input succeeds with zero, so does one that reads on from there, unless it gives a piece or a count.
+    fn check_by_convention(&self, plan: &Plan, step: &Step) -> Option<String> {
+        let (feed, function) = (plan.feed(), self.function(step.function));
+        let is_like_feed = step.purpose == Purpose::Use
+            && function.result == self.function(feed.function).result
+            && function.words.promise() == 2
+            && !function.words.has(ADVANCES)
+            && function.succeeds_with_zero().is_none()
+            && step.releases.is_empty();
+        let is_zero = |check: &String| check.starts_with("== ") && !check.ends_with("size");
+        feed.check
+            .clone()
+            .filter(|check| is_like_feed && is_zero(check))
+    }
+
+    /// For a call that gives the number of bytes that it has consumed. What it leaves to be freed may not depend on that.
+    fn check_for_whole_input(
+        &self,
+        step: &Step,
+        count: &dyn Fn(Mark, &dyn Fn(&Run) -> bool) -> usize,
+    ) -> Option<String> {
+        let result = &self.function(step.function).result;
+        let is_seed = |run: &Run| run.input.origin == Origin::Seed;
+        let is_count = match count(Mark::Reached, &is_seed) {
+            0 => count(Mark::Whole, &|_| true) * 2 > count(Mark::Positive, &|_| true).max(3),
+            seeds => count(Mark::Whole, &is_seed) * 2 > seeds,
+        };
+        let applies = step.purpose == Purpose::Feed
+            && step.arguments.contains(&Argument::Size)
+            && step.releases.is_empty();
+        (is_count && applies).then(|| match result.spelling.as_str() {
+            "size_t" => "== size".to_owned(),
+            other => format!("== ({other})size"),
+        })
     }
 
     fn check_from(&self, step: &Step, position: usize, trial: &Trial) -> Option<String> {
@@ -139,12 +184,19 @@ impl Catalog {
         let [has_negative, has_zero, has_positive] =
             [Mark::Negative, Mark::Zero, Mark::Positive].map(|mark| count(mark, &|_| true) > 0);
         let function = self.function(step.function);
+        let is_seed = |run: &Run| run.input.origin == Origin::Seed;
+        if let Some(check) = self.check_for_whole_input(step, &count) {
+            return Some(check);
+        }
         let is_signed = function.result.kind != Kind::Integer { is_signed: false }
             && function.result.kind != Kind::Byte;
+        // If an ordinary input gives only zero, a positive number may be an error as well as a count.
+        let is_zero_on_seeds =
+            count(Mark::Zero, &is_seed) > 0 && count(Mark::Positive, &is_seed) == 0;
         let documented = function.succeeds_with_zero();
         let is_zero_success = match (has_zero, has_positive) {
             (false, false) => return None,
-            (true, true) if has_negative && documented.is_none() =>
+            (true, true) if has_negative && documented.is_none() && !is_zero_on_seeds =>
             // An unsigned result holds its errors as the largest numbers.
             {
                 return Some(if is_signed { ">= 0" } else { "<= PTRDIFF_MAX" }.to_owned());
@@ -160,7 +212,7 @@ impl Catalog {
                         .all(|release| !release.is_unconditional)
                 })
             })
-            .or_else(|| is_mostly_zero(&|run| run.input.origin == Origin::Seed))
+            .or_else(|| is_mostly_zero(&is_seed))
             .or_else(|| match (step.purpose, has_zero && has_positive) {
                 (Purpose::Feed, true) => {
                     is_mostly_zero(&|run| run.input.origin == Origin::Junk).map(|is_zero| !is_zero)

@@ -34,6 +34,8 @@ pub enum Form {
     File,
     Path,
     Descriptor,
+    /// A callback that reads it.
+    Reader,
     Standard(Standard),
 }
 

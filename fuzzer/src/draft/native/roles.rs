@@ -1,7 +1,8 @@
 //! Tells from types and names what each parameter of a function is for.
 
 use super::plan::Form;
-use super::read::{Function, Interface, Kind, Parameter, Standard, Type};
+use super::read::{Function, Interface, Kind, Parameter, Signature, Standard, Type};
+use super::variables::last_noun;
 use crate::draft::words::Words;
 
 const SIZE_PARTS: &str = "len length size sz cap capacity avail available count";
@@ -11,7 +12,8 @@ const INPUT_PARTS: &str = "src source input";
 const PATH_PARTS: &str = "path file filename fname dir folder directory";
 /// Text that names something outside the process, or that is a format for `printf`.
 const OUTSIDE_WORDS: &str = "cmd command host hostname format fmt program device dev";
-const OPAQUE_PARTS: &str = "user opaque ctx context arg priv cookie closure payload udata";
+const OPAQUE_PARTS: &str =
+    "user opaque ctx context arg priv cookie closure payload udata callback handler";
 const DATA_PARTS: &str = "data buf mem input src bytes blob";
 const TEXT_PARTS: &str = "str text name key";
 
@@ -160,6 +162,21 @@ fn is_array_of_structs(parameters: &[Parameter], at: usize, interface: &Interfac
         && next.is_some_and(is_count)
 }
 
+/// Whether the parameter is named for several of the structs that it points to, as `filter *filters` is.
+fn is_unsized_array(parameter: &Parameter, interface: &Interface) -> bool {
+    const COLLECTIVE: &str = "opt param setting arg attr prop stat limit flag callback hook";
+    let of_type = Words::of(&parameter.ty.target().spelling);
+    let singular = parameter
+        .words
+        .iter()
+        .next_back()
+        .and_then(|last| last.strip_suffix('s'));
+    parameter.ty.pointee().is_some()
+        && interface.fields_of(&parameter.ty).is_some()
+        && singular.is_some_and(|singular| last_noun(&of_type) == Some(singular))
+        && !parameter.words.has_part(COLLECTIVE)
+}
+
 fn likelihood_of_size(
     buffer: &Parameter,
     element: &Type,
@@ -187,8 +204,11 @@ fn likelihood_of_size(
     let is_size = is_named_size(&size.words) && !size.words.has("line lines column row")
         || is_next
             && !is_by_address
-            && (size.words.is_empty()
-                || has_size_type && !size.words.has_part("flag opt max offset pos index depth"))
+            && (size.words.is_empty() && !Words::of(&number.spelling).has_part("flag opt mode")
+                || has_size_type
+                    && !size
+                        .words
+                        .has_part("flag opt max offset pos index depth start"))
         || is_next && !is_input && size.words.has("max");
     let is_opposite = !shares_name
         && if is_input {
@@ -205,6 +225,41 @@ fn likelihood_of_size(
     };
     (is_size && !is_opposite && !is_result)
         .then(|| nearness + 4 * u32::from(shares_name) + 2 * u32::from(!is_by_address))
+}
+
+fn is_named_reader(function: &Function, callback: &Parameter) -> bool {
+    let names = [&callback.words, &Words::of(&callback.ty.spelling)];
+    let has_part = |list| names.iter().any(|words| words.has_part(list));
+    has_part("read input") || function.words.has("load read") && !has_part("write output log error")
+}
+
+/// The place of the buffer, if the callback fills one and gives a count, as `read` and `fread` do. The one or two
+/// numbers after it are its size.
+pub fn reader_buffer(callback: &Signature) -> Option<usize> {
+    let parameters = &callback.parameters;
+    let is_number = |parameter: &Parameter| matches!(parameter.ty.kind, Kind::Integer { .. });
+    let at = parameters.iter().position(is_number)?.checked_sub(1)?;
+    let numbers = parameters[at + 1..]
+        .iter()
+        .take_while(|one| is_number(one))
+        .count();
+    let is_context = |other: &Parameter| {
+        other
+            .ty
+            .pointee()
+            .is_some_and(|pointee| matches!(pointee.kind, Kind::Void | Kind::Record(_)))
+    };
+    let buffer = parameters[at].ty.pointee()?;
+    let is_like_fread = numbers == 2 && at == 0;
+    let mut others = parameters[..at]
+        .iter()
+        .chain(&parameters[at + 1 + numbers..]);
+    let fits = buffer.is_bytes()
+        && !buffer.is_const
+        && (numbers == 1 || is_like_fread)
+        && others.all(is_context)
+        && matches!(callback.result.kind, Kind::Integer { .. });
+    fits.then_some(at)
 }
 
 #[expect(clippy::match_same_arms, reason = "the order of the arms decides")]
@@ -251,7 +306,13 @@ fn alone(function: &Function, at: usize, has_size: bool, interface: &Interface) 
                 Role::Unusable
             }
         }
+        (_, Kind::Record(_)) if is_unsized_array(parameter, interface) => Role::Unusable,
         (_, Kind::Record(_)) => Role::Handle,
+        (_, Kind::Function(signature))
+            if is_named_reader(function, parameter) && reader_buffer(signature).is_some() =>
+        {
+            Role::Input(Form::Reader)
+        }
         (_, Kind::Function(_)) => Role::Callback,
         (_, Kind::Standard(Standard::File)) if writes => Role::Sink,
         (_, Kind::Standard(Standard::File)) => Role::Input(Form::File),
@@ -304,6 +365,10 @@ fn buffer_role(
     let fills = function
         .words
         .has("print dump get gets copy format serialize");
+    // What is read from a handle goes into the buffer, as with `read` itself.
+    let is_read_into = function.words.has("read")
+        && function.parameters[0].ty.record().is_some()
+        && !words.has("data");
     let is_data = words.has_part(DATA_PARTS) || is_named_input(parameter);
     match (element.is_const, has_size) {
         _ if words.has(OUTSIDE_WORDS) => Role::Unusable,
@@ -317,7 +382,7 @@ fn buffer_role(
         (true, true) if element.is_bytes() => Role::Input(Form::Data),
 
         (false, true) if is_named_output(parameter) || !element.is_bytes() => Role::Output,
-        (false, true) if fills && !is_named_input(parameter) => Role::Output,
+        (false, true) if (fills || is_read_into) && !is_named_input(parameter) => Role::Output,
         (false, true) => Role::Input(Form::Copy),
         (true, false) if is_text => Role::Input(Form::Text),
         (true, false) if is_data => Role::Unsized,
@@ -340,7 +405,20 @@ fn buffers_find_their_lengths() {
         EndOf, Handle, Input, Null, Number, OutVariable, Output, SizeOf, Unsized, Unusable,
     };
     let (data, text) = (Input(Form::Data), Input(Form::Text));
-    let table: [(&str, &[Role]); 11] = [
+    let table: [(&str, &[Role]); 15] = [
+        (
+            "void *user, int (*read)(void *user, char *bytes, int size)",
+            &[Null, Input(Form::Reader)],
+        ),
+        (
+            "int (*read)(void *user, char *bytes, int size, int *count), void *callback_data",
+            &[Role::Callback, Null],
+        ),
+        (
+            "const char *text, struct filter { int a; } *filters",
+            &[text, Unusable],
+        ),
+        ("const char *text, size_t start", &[text, Number]),
         (
             "const char *src, char *dst, int packedSize, int dstCapacity",
             &[data, Output, SizeOf(0), SizeOf(1)],

@@ -12,7 +12,7 @@ const RESERVED: &str = "data size i round auto bool break case catch char class 
     switch template this throw true try typedef union unsigned using virtual void volatile while stdin stdout stderr \
     errno linux unix and or not";
 /// These words of a type or a function do not say what its value is.
-const FILLERS: &str = "t s p ptr struct const get create new from with to of by for ex c";
+const FILLERS: &str = "t s p ptr struct const get create new from with to of by for ex c type";
 
 pub struct Variables<'a> {
     /// The library's own names.
@@ -20,7 +20,7 @@ pub struct Variables<'a> {
     taken: HashSet<String>,
 }
 
-fn last_noun(words: &Words) -> Option<&str> {
+pub fn last_noun(words: &Words) -> Option<&str> {
     words.iter().rfind(|word| !is_among(word, FILLERS))
 }
 
@@ -52,8 +52,10 @@ impl<'a> Variables<'a> {
 
     /// For what the function leaves in a parameter of this name, or in its result if the name is empty.
     pub fn take_for(&mut self, function: &Function, name: &str, ty: &Type) -> String {
-        let of_type = Words::of(&ty.target().spelling);
-        let of_type = last_noun(&of_type).filter(|_| ty.record().is_some());
+        // A handle may be a pointer to `void`, and only the pointer's name then says what it is.
+        let named = Some(ty.target()).filter(|target| target.spelling != "void");
+        let type_words = Words::of(&named.unwrap_or(ty).spelling);
+        let of_type = last_noun(&type_words).filter(|_| ty.record().is_some());
         let of_function = last_noun(&function.words).unwrap_or("result");
         let own = Words::of(name).snake_case();
         let own = own.strip_suffix("_ptr").map_or(own.clone(), str::to_owned);
@@ -72,7 +74,9 @@ impl<'a> Variables<'a> {
             (Some(noun), _) if is_among(&own, "out result") => noun,
             _ if own.len() > 1 => &own,
             (Some(noun), _) => noun,
+            (None, Kind::Pointer(_)) if !own.is_empty() => "output",
             _ if !own.is_empty() => &own,
+            (None, Kind::Enum(_)) if name.is_empty() => "status",
             _ if is_finder => &sought,
             (None, Kind::Pointer(_)) if function.words.has("print dump dumps write") => "output",
             (None, _)
@@ -84,8 +88,18 @@ impl<'a> Variables<'a> {
         };
         // A type of the library often has the very name.
         let plain = self.foreign.contains(noun).then(|| format!("the_{noun}"));
+        // The type's name may say more, as `MakerNoteData` does.
+        let nouns: Vec<_> = type_words
+            .iter()
+            .filter(|word| !is_among(word, FILLERS))
+            .collect();
+        let fuller = nouns
+            .last_chunk::<2>()
+            .filter(|[_, last]| *last == noun && ty.record().is_some())
+            .map(|two| two.join("_"));
         let longer = plain
             .into_iter()
+            .chain(fuller)
             .chain((noun != of_function).then(|| format!("{of_function}_{noun}")));
         self.take(
             [noun.to_owned()]

@@ -91,14 +91,14 @@ pub fn run<D: Drafter>(job: &Job, drafter: &D) -> Result<Found<D::Draft>> {
     }
     leaders = search.fuzz_all(leaders, progress.left_until(FUZZING_END), true)?;
     let leaders = search.prune(leaders);
+    let known = leaders.iter().flat_map(|leader| &leader.known);
+    let known = known.copied().collect();
     // Only what has been run is handed out.
     let kept = leaders
         .into_iter()
         .map(|Leader { tried, .. }| (tried.unsettled.unwrap_or(tried.draft), tried.trial));
     let kept: Vec<_> = kept.collect();
-    let evidence = search
-        .vetting
-        .into_evidence(kept.iter().map(|(draft, _)| draft));
+    let evidence = search.vetting.into_evidence(&kept, &known);
     Ok(Found { kept, evidence })
 }
 
@@ -207,9 +207,10 @@ impl<D: Drafter> Search<'_, D> {
         kept
     }
 
+    /// A call that takes the same edges on every input adds nothing to search.
     fn offer<'t>(&self, variant: &Variant<D::Draft>, tried: &'t Tried<D::Draft>) -> Offer<'t> {
         Offer {
-            edges: &tried.trial.edges,
+            edges: &tried.trial.varying,
             weight: self.drafter.merit(&tried.draft),
             least_share: if variant.is_alternative {
                 LEAST_OPTION_SHARE

@@ -58,6 +58,14 @@ impl Catalog {
                 .into_iter()
                 .collect();
         }
+        // A value that is read needs no place in an earlier one, and the library might free that with it.
+        let is_parent = matches!(call.purpose, Purpose::Make | Purpose::Feed)
+            && wanted.pointee().is_some()
+            && parameter.words.has("parent top global")
+            && function.result.record().is_some();
+        if is_parent {
+            return vec![partial.and(Argument::Null)];
+        }
         let record = self.interface.record_of(wanted);
         let can_be_zeroed = record.is_some_and(|record| {
             record.fields.is_some() && !record.has_constructor && !record.is_template
@@ -70,8 +78,12 @@ impl Catalog {
         };
         if is_initialized_here && can_be_zeroed && wanted.is_nullable() && !wanted.target().is_const
         {
-            let is_own_constructor =
-                call.purpose == Purpose::Make || function.words.has("init initialize");
+            let is_own_constructor = call.purpose == Purpose::Make
+                && function
+                    .result
+                    .record()
+                    .is_none_or(|made| Some(made) == wanted.record())
+                || function.words.has("init initialize");
             if is_own_constructor {
                 return vec![partial.and(Argument::Zeroed)];
             }
@@ -80,7 +92,10 @@ impl Catalog {
         let made: Vec<_> = made
             .map(|(partial, value)| partial.and(as_argument(value)))
             .collect();
-        let is_optional = wanted.is_nullable() && is_optional(parameter);
+        let is_made_elsewhere = !made.is_empty() || self.has_maker(wanted);
+        // A handle may be named like options, as that of a library for configuration files is.
+        let is_subject = is_first && !wanted.target().is_const && is_made_elsewhere;
+        let is_optional = wanted.is_nullable() && is_optional(parameter) && !is_subject;
         let mut ways = Vec::new();
         // A struct that the library has a way to make must be made that way, unless it is there to be filled.
         let is_handed_out = self.sources_of(wanted).any(|(id, slot)| {
@@ -92,10 +107,15 @@ impl Catalog {
             && !is_handed_out
             && !function.words.has("emit write put dump")
             || is_result;
-        if can_be_zeroed && is_filled {
+        // Each way to begin reading may set up the struct by itself, as `begin_from_memory` and `begin_from_file` do.
+        let is_begun_here = is_initialized_here
+            && call.purpose == Purpose::Feed
+            && made.is_empty()
+            && !is_handed_out
+            && !wanted.target().is_const;
+        if can_be_zeroed && (is_filled || is_begun_here && is_made_elsewhere) {
             ways.extend(zeroed());
         }
-        let is_made_elsewhere = !made.is_empty() || self.has_maker(wanted);
         let fields = self.interface.fields_of(wanted).unwrap_or_default();
         let needs_functions = is_optional
             && !self.has_callbacks(wanted)

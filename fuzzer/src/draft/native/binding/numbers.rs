@@ -86,7 +86,9 @@ impl Catalog {
             .iter()
             .any(|argument| matches!(argument, Argument::Index(..)));
         if has_loop
-            || !(is_index(parameter) || parameter.words.has("n") || parameter.words.is_empty())
+            || !(is_index(parameter)
+                || parameter.words.has("n")
+                || parameter.words.is_empty() && partial.arguments.len() == 1)
         {
             return None;
         }

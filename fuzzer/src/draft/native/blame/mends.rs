@@ -60,19 +60,7 @@ impl Case<'_> {
             Class::UncaughtException => return self.with_catch(plan).into_iter().collect(),
             _ => {}
         }
-        let longest = self
-            .failed
-            .runs
-            .iter()
-            .map(|&run| trial.runs[run].input.bytes.len())
-            .max()
-            .unwrap_or(0);
-        let demands_size =
-            longest == 0 || self.is_refusal() && self.is_at_entry() && !self.failed.is_on_seed;
-        let least_size = LEAST_SIZES.into_iter().find(|&size| size > longest);
-        if let Some(least_size) =
-            least_size.filter(|_| demands_size && self.step().purpose == Purpose::Feed)
-        {
+        if let Some(least_size) = self.demanded_size(trial) {
             return vec![Plan {
                 least_size,
                 ..plan.clone()
@@ -97,6 +85,20 @@ impl Case<'_> {
             mends.extend(self.with_setup(plan));
         }
         mends
+    }
+
+    /// The least size of an input, if the failure looks like a demand for one.
+    pub(super) fn demanded_size(&self, trial: &Trial) -> Option<usize> {
+        let sizes = self
+            .failed
+            .runs
+            .iter()
+            .map(|&run| trial.runs[run].input.bytes.len());
+        let longest = sizes.max().unwrap_or(0);
+        let is_demand =
+            longest == 0 || self.is_refusal() && self.is_at_entry() && !self.failed.is_on_seed;
+        let least_size = LEAST_SIZES.into_iter().find(|&size| size > longest);
+        least_size.filter(|_| is_demand && self.step().purpose == Purpose::Feed)
     }
 
     /// The draft that does not free a value which a later call has freed. That call takes the value over, or else
@@ -166,6 +168,13 @@ impl Case<'_> {
             .then(|| {
                 plan.with(position, |step| {
                     step.arguments[at] = Argument::Input(Form::Text);
+                    // After a string, a number without a name is no length.
+                    let parameters = &self.catalog.function(step.function).parameters;
+                    for (argument, parameter) in step.arguments.iter_mut().zip(parameters) {
+                        if *argument == Argument::Size && parameter.name.is_empty() {
+                            *argument = Argument::literal("0");
+                        }
+                    }
                 })
             })
     }

@@ -142,6 +142,10 @@ impl<'a> Case<'a> {
             diagnosis.class == "sigsys" || diagnosis.text.contains("has_outside_effect");
         if is_in_draft || is_stopped || self.overruns_single_variable() {
             return Blame::Draft;
+        } else if self.demanded_size(trial) == Some(1) {
+            return Blame::Unclear(format!(
+                "{name} fails on an empty input, which it may not allow"
+            ));
         }
         let has_null = step
             .arguments
@@ -253,6 +257,25 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// Why this failure may be the library's, although the `mended` draft passes.
+    pub fn doubt_despite(&self, mended: &Plan) -> Option<String> {
+        let (before, after) = (self.plan.feed(), mended.feed());
+        let form = |step: &Step| step.arguments.iter().find_map(Argument::form);
+        let reason = if self.is_misplaced_free() || self.failed.class() == Class::MemoryLeak {
+            return None;
+        } else if form(before) != form(after) && after.arguments.contains(&Argument::Size) {
+            "reads past the length that it is given; the harness adds a terminator, which it may demand"
+        } else if self.plan.least_size != mended.least_size {
+            "fails on very short inputs, which it may not allow; the harness passes over those"
+        } else {
+            return None;
+        };
+        Some(format!(
+            "{} {reason}",
+            self.catalog.function(after.function).name
+        ))
+    }
+
     /// Whether the library has taken the address of one number or pointer for that of an array.
     fn overruns_single_variable(&self) -> bool {
         let mut lines = self
@@ -277,20 +300,5 @@ impl Catalog {
     /// Whether the function that takes the input is not told how long it is.
     pub fn takes_no_length(&self, plan: &Plan) -> bool {
         self.roles(plan.feed().function).contains(&Role::Unsized)
-    }
-
-    /// Why a mend may have hidden a bug of the library's.
-    pub fn doubt_despite(&self, original: &Plan, mended: &Plan) -> Option<String> {
-        let name = &self.function(mended.feed().function).name;
-        let form = |plan: &Plan| plan.feed().arguments.iter().find_map(Argument::form);
-        let reason = if form(original) == form(mended) {
-            let skips_more = original.least_size != mended.least_size;
-            skips_more.then_some(
-                "fails on very short inputs, which it may not allow; the harness passes over those",
-            )?
-        } else {
-            "reads past the length that it is given; the harness adds a terminator, which it may demand"
-        };
-        Some(format!("{name} {reason}"))
     }
 }

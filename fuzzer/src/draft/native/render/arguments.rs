@@ -1,13 +1,10 @@
 //! Writes the arguments of a call, and declares the variables and callbacks that they need.
 
-use super::{Writer, wrapped};
-use crate::draft::drafter::DRAFT_PREFIX;
+use super::Writer;
 use crate::draft::native::plan::{Argument, Form, FunctionId, Slot, Step, Value};
-use crate::draft::native::read::{Kind, Parameter, Signature, Standard, Style, Type};
+use crate::draft::native::read::{Kind, Parameter, Standard, Style, Type};
 use crate::draft::words::Words;
 
-/// Room for the name of a callback, which is chosen after its lines are.
-const LONG_NAME: usize = 24;
 const BUFFER_SIZE: &str = "1 << 16";
 const SMALL_BUFFER_SIZE: &str = "256";
 
@@ -129,27 +126,10 @@ impl Writer<'_> {
             Argument::Zeroed => self.zeroed(id, at),
             Argument::Callbacks(result) => {
                 let address = self.zeroed(id, at);
-                for field in self.catalog.callbacks_of(ty) {
-                    let callback = self.callback(&field.words, field.ty.callback(), *result);
-                    self.line(&format!(
-                        "{}.{} = {callback};",
-                        address.trim_start_matches('&'),
-                        field.name
-                    ));
-                }
+                self.fill_with_stubs(address.trim_start_matches('&'), ty, *result);
                 address
             }
-            Argument::Callback(result) => {
-                // The first word of a type's name is mostly the library's.
-                let of_type = Words::of(ty.spelling.split_once('_').map_or("", |(_, rest)| rest));
-                let mut words = [&of_type, &parameter.words, &function.words].into_iter();
-                let telling = words.find(|words| !callback_name(words).is_empty());
-                self.callback(
-                    &telling.cloned().unwrap_or_default(),
-                    ty.callback(),
-                    *result,
-                )
-            }
+            Argument::Callback(result) => self.stub_for(function, parameter, *result),
             Argument::Sink if ty.target().kind == Kind::Standard(Standard::File) => {
                 "sink".to_owned()
             }
@@ -186,6 +166,7 @@ impl Writer<'_> {
                 self.cast(start, from, ty)
             }
             Form::File => "file".to_owned(),
+            Form::Reader => self.reader(ty),
             Form::Path if ty.is_nullable() => self.cast("path", "char *", ty),
             Form::Path => "path".to_owned(),
             Form::Descriptor => "fileno(file)".to_owned(),
@@ -295,6 +276,16 @@ impl Writer<'_> {
             }
             _ => self.line(&format!("{declared} = 0;")),
         }
+        let fields = self
+            .catalog
+            .interface
+            .fields_of(ty)
+            .filter(|_| !ty.is_nullable());
+        for field in fields.unwrap_or_default() {
+            if let Some(stamp) = self.catalog.stamp(ty, field, &name) {
+                self.line(&format!("{name}.{} = {stamp};", field.name));
+            }
+        }
         if !matches!(ty.kind, Kind::Record(_)) {
             self.single_variables.push(name.clone());
         }
@@ -356,54 +347,6 @@ impl Writer<'_> {
         }
     }
 
-    /// The name of a function with this signature that does nothing.
-    fn callback(&mut self, words: &Words, signature: Option<&Signature>, result: u8) -> String {
-        let Some(signature) = signature else {
-            return self.null().to_owned();
-        };
-        let names: Vec<_> = (signature.parameters.iter().zip('a'..='z'))
-            .map(|(parameter, letter)| {
-                if parameter.name.is_empty() {
-                    letter.to_string()
-                } else {
-                    parameter.name.clone()
-                }
-            })
-            .collect();
-        let declared = signature.parameters.iter().zip(&names);
-        let mut declared: Vec<_> = declared
-            .map(|(parameter, name)| parameter.ty.declare(name))
-            .collect();
-        declared.extend(declared.is_empty().then(|| "void".to_owned()));
-        let head = format!("static {}(", signature.result.declare("@"));
-        let mut lines = vec![format!("{head}{}) {{", declared.join(", "))];
-        if lines[0].len() + LONG_NAME > super::WIDTH {
-            lines = vec![head];
-            lines.extend(wrapped("    ", &declared, super::WIDTH, ") {"));
-        }
-        lines.extend(names.iter().map(|name| format!("  (void){name};")));
-        match signature.result.kind {
-            Kind::Void => {}
-            Kind::Enum(_) => {
-                lines.push(format!("  return ({}){result};", signature.result.spelling));
-            }
-            _ => lines.push(format!("  return {result};")),
-        }
-        lines.push("}".to_owned());
-        if let Some((name, _)) = self.callbacks.iter().find(|(_, other)| *other == lines) {
-            return name.clone();
-        }
-        let noun = Some(callback_name(words)).filter(|noun| !noun.is_empty());
-        let mut name = self
-            .variables
-            .take([format!("on_{}", noun.as_deref().unwrap_or("event"))]);
-        if let Some(number) = self.trial {
-            name = format!("{DRAFT_PREFIX}_{number}_{name}");
-        }
-        self.callbacks.push((name.clone(), lines));
-        name
-    }
-
     /// For a call on a stream, points that at the input and at a buffer for the output.
     pub(super) fn point_stream_at_input(&mut self, step: &Step) {
         let Some(&Argument::Stream(stream)) = step.arguments.first() else {
@@ -457,12 +400,4 @@ fn element_of(ty: &Type) -> &Type {
         Kind::Array(inner, _) => inner,
         _ => ty,
     }
-}
-
-/// What a callback is for, by the last words of its name. It is empty if they do not say.
-fn callback_name(words: &Words) -> String {
-    let is_telling =
-        |word: &&str| !Words::of(word).has("on cb fn func function callback handler set t f");
-    let telling: Vec<_> = words.iter().filter(is_telling).collect();
-    telling[telling.len().saturating_sub(3)..].join("_")
 }

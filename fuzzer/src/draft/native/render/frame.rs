@@ -117,7 +117,7 @@ impl Writer<'_> {
             self.require("file", &mut endings, "fclose(file);");
             self.line("fwrite(data, 1, size, file);");
             self.line("rewind(file);");
-        } else if self.has_form(&[Form::File]) {
+        } else if self.has_form(&[Form::File, Form::Reader]) {
             self.line("FILE *file = fmemopen((void *)data, size, \"rb\");");
             self.require("file", &mut endings, "fclose(file);");
         }
@@ -179,14 +179,17 @@ impl Writer<'_> {
         if self.catalog.takes_no_length(self.plan) {
             text += " The library takes no length, so it trusts what an input says of itself.";
         }
-        let lines = calls::wrapped(&format!("{text} */"), "   ", WIDTH).replacen("  ", "/*", 1);
+        let lines =
+            calls::wrapped(&text, "   ", WIDTH - " */".len()).replacen("  ", "/*", 1) + " */";
         lines.lines().map(str::to_owned).collect()
     }
 
     /// The comment and the includes.
     fn head(&mut self, preamble: &Preamble) -> Vec<String> {
         let mut lines = self.comment();
-        if preamble.hides_posix && self.has_form(&[Form::File, Form::Path, Form::Descriptor]) {
+        if preamble.hides_posix
+            && self.has_form(&[Form::File, Form::Reader, Form::Path, Form::Descriptor])
+        {
             lines.extend(
                 ["#undef _POSIX_C_SOURCE", "#define _POSIX_C_SOURCE 200809L"].map(str::to_owned),
             );

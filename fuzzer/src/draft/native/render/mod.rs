@@ -1,6 +1,7 @@
 //! Writes a plan as the source of a harness. For a trial the same lines are written, with marks added to them.
 
 mod arguments;
+mod callbacks;
 mod frame;
 
 use std::collections::{BTreeSet, HashMap};
@@ -77,7 +78,7 @@ struct Writer<'a> {
     place: Option<Line>,
     /// After how many bytes of length the choices so far repeat.
     period: usize,
-    /// The functions that do nothing: each one's name, and its lines with `@` for that name.
+    /// The callbacks: each one's name, and its lines with `@` for that name.
     callbacks: Vec<(String, Vec<String>)>,
     /// The standard headers that the harness needs.
     headers: BTreeSet<&'static str>,
@@ -263,10 +264,10 @@ impl Writer<'_> {
             || function.needs_result_used && ty.kind != Kind::Void
             || function.style == Style::Constructor
         {
-            let wish = if self.plan.allocates(result) {
-                "needed"
-            } else {
-                ""
+            let wish = match &step.check {
+                _ if self.plan.allocates(result) => "needed",
+                Some(check) if check.ends_with("size") => "consumed",
+                _ => "",
             };
             let name = self.variables.take_for(function, wish, ty);
             let declared = match ty.kind {
@@ -388,7 +389,8 @@ impl Writer<'_> {
 
     /// `known` has the conditions that hold here.
     fn write_releases(&mut self, step: &Step, slots: &[Slot], known: &[String]) {
-        for &slot in slots.iter().rev() {
+        // The result comes first, since it may hold on to a struct that the call was given.
+        for &slot in slots {
             self.place = Some(Line {
                 step: step.function,
                 release: Some(slot),

@@ -63,12 +63,26 @@ fn without_extras(workspace: &Workspace) -> Vec<String> {
     options.iter().filter_map(definition).collect()
 }
 
+/// Ninja is quicker, but it refuses some projects that work with make, such as one with two rules for a file.
 pub(super) fn configure(workspace: &Workspace, flags: &[String]) -> Outcome {
-    let generator = if is_installed("ninja") {
-        "Ninja"
-    } else {
-        "Unix Makefiles"
-    };
+    if is_installed("ninja") {
+        let configured = configure_for("Ninja", workspace, flags)?;
+        if configured.is_some() || !is_installed("make") {
+            return Ok(configured);
+        }
+        let mut listing = workspace.command("ninja");
+        listing
+            .arg("-C")
+            .arg(workspace.build_folder())
+            .args(["-t", "rules"]);
+        if workspace.run(listing)?.is_none() {
+            return Ok(None);
+        }
+    }
+    configure_for("Unix Makefiles", workspace, flags)
+}
+
+fn configure_for(generator: &str, workspace: &Workspace, flags: &[String]) -> Outcome {
     let script = SCRIPT.path()?;
     configure_with(workspace, &without_extras(workspace), |options| {
         let mut command = workspace.command("cmake");
