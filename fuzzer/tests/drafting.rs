@@ -510,7 +510,7 @@ int tally_kind(const tally *sum);",
   for (; sum->version == 3 && at < length && text[at] != ' '; at++) if (text[at] <= '9') sum->digits++;
   return at;
 }
-int tally_kind(const tally *sum) { return sum->digits > 2 ? atoi(\"1\") : sum->digits ? abs(sum->version) : rand(); }",
+int tally_kind(const tally *sum) { return sum->digits > 2 ? atoi(\"1\") : sum->digits ? atoi(\"2\") + 1 : 0; }",
         "a1b2",
     );
     for wanted in ["sum.version = TALLY_VERSION;", "if (consumed != size)"] {
@@ -583,4 +583,34 @@ int tree_weight_at(const tree *node, int index) {
         .collect();
     assert_eq!(shown, [("tree_weight_at", "library")]);
     fuzz(&project, &path, "lib.c", "--seeds seed --iterations 0").expect(0);
+}
+
+#[test]
+fn a_draft_is_to_blame_if_the_library_uses_its_variable_as_an_array_or_after_its_end() {
+    let project = Project::new();
+    let (path, source, failures) = best_draft(
+        &project,
+        "typedef struct { int depth; } tape_info;
+typedef struct tape tape;
+tape *tape_new(void);
+void tape_free(tape *reel);
+int tape_parse(tape *reel, const char *text);
+void tape_watch(tape *reel, tape_info *info);
+void tape_sizes(const tape *reel, int *first);",
+        "struct tape { tape_info *info; char kind; };
+tape *tape_new(void) { return calloc(1, sizeof(tape)); }
+void tape_free(tape *reel) { if (reel->info && reel->kind == '~') reel->info->depth = 1; free(reel); }
+int tape_parse(tape *reel, const char *text) { return *text == 'T' ? reel->kind = text[1], 0 : -1; }
+void tape_watch(tape *reel, tape_info *info) { if (reel->kind) reel->info = info; }
+void tape_sizes(const tape *reel, int *first) { if (reel->kind == '}') first[1] = 0; }",
+        "Ta",
+    );
+    assert_eq!(failures, serde_json::json!([]), "{source}");
+    fuzz(
+        &project,
+        &path,
+        "lib.c",
+        "--seed T~ --seed T} --iterations 0",
+    )
+    .expect(0);
 }

@@ -306,6 +306,23 @@ fn a_cmake_project_that_was_configured_in_place_needs_only_a_harness() {
 }
 
 #[test]
+#[ignore = "needs CMake, Ninja and make"]
+fn a_cmake_project_that_ninja_refuses_is_built_with_make() {
+    let lists = "cmake_minimum_required(VERSION 3.10)\nproject(tally C)\n\
+                 configure_file(src/limits_of_tally.h.in src/limits_of_tally.h)\n\
+                 add_library(tally src/tally.c src/weigh.c)\ntarget_compile_definitions(tally PUBLIC WIDE)\n\
+                 target_include_directories(tally PUBLIC include ${CMAKE_BINARY_DIR}/src)\n\
+                 target_link_libraries(tally m)\nadd_custom_target(link COMMAND touch link BYPRODUCTS link)\n";
+    let project = with_project(&[("CMakeLists.txt", lists)]);
+    let cgfuzz = |line: &str| Ran::of(project.command(line).current_dir(project.path("my tally")));
+    cgfuzz("init").expect(0);
+    assert_eq!(
+        cgfuzz(REPLAY).expect(1).only_finding()["class"],
+        "heap-buffer-overflow"
+    );
+}
+
+#[test]
 #[ignore = "needs Meson"]
 fn a_meson_project_needs_only_a_harness() {
     let build = "project('tally', 'c')\nadd_project_arguments('-DWIDE', language: 'c')\n\

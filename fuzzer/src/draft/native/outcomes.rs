@@ -217,6 +217,8 @@ impl Catalog {
                 (Purpose::Feed, true) => {
                     is_mostly_zero(&|run| run.input.origin == Origin::Junk).map(|is_zero| !is_zero)
                 }
+                // The library has a name for zero, and has given only its errors so far.
+                (Purpose::Feed, false) if self.success_of(step.function).is_some() => Some(true),
                 // All junk may have been rejected, so one result alone means nothing until fuzzing has had its turn.
                 (Purpose::Feed, false)
                     if trial

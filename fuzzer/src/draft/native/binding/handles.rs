@@ -94,7 +94,7 @@ impl Catalog {
             .collect();
         let is_made_elsewhere = !made.is_empty() || self.has_maker(wanted);
         // A handle may be named like options, as that of a library for configuration files is.
-        let is_subject = is_first && !wanted.target().is_const && is_made_elsewhere;
+        let is_subject = is_first && !wanted.target().is_const && !made.is_empty();
         let is_optional = wanted.is_nullable() && is_optional(parameter) && !is_subject;
         let mut ways = Vec::new();
         // A struct that the library has a way to make must be made that way, unless it is there to be filled.
@@ -173,9 +173,13 @@ impl Catalog {
                 && id != user
                 && self.family_of(id) == first
         };
-        self.family_of(maker)
-            .is_some_and(|family| Some(family) != first)
-            && self.sources_of(ty).any(is_own_maker)
+        // A copy is of the kind that its function is named for.
+        let named = self.function(maker).words.iter().next();
+        let has_family = self.family_of(maker).is_some()
+            || self
+                .sources_of(ty)
+                .any(|(id, _)| self.family_of(id) == named);
+        has_family && named != first && self.sources_of(ty).any(is_own_maker)
     }
 
     /// The ways to add a call that makes a value of this type, each with that value.

@@ -140,7 +140,7 @@ impl<'a> Case<'a> {
         // The filter of `confine.c` ends a process that has blocked the signal.
         let is_stopped =
             diagnosis.class == "sigsys" || diagnosis.text.contains("has_outside_effect");
-        if is_in_draft || is_stopped || self.overruns_single_variable() {
+        if is_in_draft || is_stopped || self.misuses_variable() {
             return Blame::Draft;
         } else if self.demanded_size(trial) == Some(1) {
             return Blame::Unclear(format!(
@@ -276,23 +276,27 @@ impl<'a> Case<'a> {
         ))
     }
 
-    /// Whether the library has taken the address of one number or pointer for that of an array.
-    fn overruns_single_variable(&self) -> bool {
-        let mut lines = self
-            .failed
-            .diagnosis
-            .text
+    /// Whether the library has kept the address of a draft's variable beyond its end, or has taken that of one number
+    /// or pointer for that of an array.
+    fn misuses_variable(&self) -> bool {
+        let text = &self.failed.diagnosis.text;
+        let Some((_, frame)) = text.split_once("is located in stack of thread") else {
+            return false;
+        };
+        let is_gone = matches!(
+            self.failed.class(),
+            Class::StackUseAfterScope | Class::StackUseAfterReturn
+        );
+        let is_single = |line: &str| {
+            let mut names = self.rendered.single_variables.iter();
+            line.contains("<== Memory access")
+                && names.any(|name| line.contains(&format!("'{name}'")))
+        };
+        frame
             .lines()
-            .filter(|line| line.contains("<== Memory access"));
-        let is_in_draft = self.line_where("allocated").is_some()
-            || self.failed.diagnosis.text.contains(DRAFT_PREFIX);
-        is_in_draft
-            && lines.any(|line| {
-                self.rendered
-                    .single_variables
-                    .iter()
-                    .any(|name| line.contains(&format!("'{name}'")))
-            })
+            .take(2)
+            .any(|line| line.contains(DRAFT_PREFIX))
+            && (is_gone || frame.lines().any(is_single))
     }
 }
 

@@ -263,6 +263,12 @@ impl Writer<'_> {
         let ty = self.catalog.type_of(value);
         let name = self.variables.take_for(function, &parameter.name, ty);
         let declared = ty.declare(&name);
+        // The library may keep the address, and fill the struct in a later round.
+        let step = self.plan.step(id);
+        let may_be_kept = step.is_some_and(|step| {
+            step.releases.is_empty() && self.plan.lineage(step.parent).any(|outer| outer.repeats)
+        });
+        let storage = if may_be_kept { "static " } else { "" };
         match ty.kind {
             Kind::Pointer(_) => self.line(&format!("{declared} = {};", self.null())),
             Kind::Integer { .. } | Kind::Float | Kind::Char | Kind::Byte => {
@@ -271,7 +277,7 @@ impl Writer<'_> {
             _ if self.is_cxx => self.line(&format!("{declared}{{}};")),
             Kind::Record(_) => {
                 self.headers.insert("string.h");
-                self.line(&format!("{declared};"));
+                self.line(&format!("{storage}{declared};"));
                 self.line(&format!("memset(&{name}, 0, sizeof {name});"));
             }
             _ => self.line(&format!("{declared} = 0;")),
