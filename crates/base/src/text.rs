@@ -104,6 +104,9 @@ pub fn name_at_most(parts: &[String], most: usize) -> String {
 }
 
 /// Compiles a regular expression that is written in cgfuzz's own source.
+///
+/// # Panics
+/// If it is not valid.
 pub fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a fixed pattern is valid")
 }

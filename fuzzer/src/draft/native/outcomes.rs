@@ -31,6 +31,17 @@ impl Mark {
     pub fn is_in(self, run: &Run, position: usize) -> bool {
         run.marks.contains(&(self.number(position) as u32))
     }
+
+    /// How many of the runs that fit have it.
+    fn count(self, trial: &Trial, position: usize, fits: &dyn Fn(&Run) -> bool) -> usize {
+        let runs = trial.runs.iter();
+        runs.filter(|run| fits(run) && self.is_in(run, position))
+            .count()
+    }
+}
+
+fn is_seed(run: &Run) -> bool {
+    run.input.origin == Origin::Seed
 }
 
 impl Catalog {
@@ -150,13 +161,9 @@ impl Catalog {
     }
 
     /// For a call that gives the number of bytes that it has consumed. What it leaves to be freed may not depend on that.
-    fn check_for_whole_input(
-        &self,
-        step: &Step,
-        count: &dyn Fn(Mark, &dyn Fn(&Run) -> bool) -> usize,
-    ) -> Option<String> {
+    fn check_for_whole_input(&self, step: &Step, position: usize, trial: &Trial) -> Option<String> {
+        let count = |mark: Mark, fits: &dyn Fn(&Run) -> bool| mark.count(trial, position, fits);
         let result = &self.function(step.function).result;
-        let is_seed = |run: &Run| run.input.origin == Origin::Seed;
         let is_count = match count(Mark::Reached, &is_seed) {
             0 => count(Mark::Whole, &|_| true) * 2 > count(Mark::Positive, &|_| true).max(3),
             seeds => count(Mark::Whole, &is_seed) * 2 > seeds,
@@ -171,11 +178,10 @@ impl Catalog {
     }
 
     fn check_from(&self, step: &Step, position: usize, trial: &Trial) -> Option<String> {
-        let count = |mark: Mark, fits: &dyn Fn(&Run) -> bool| {
-            let runs = trial.runs.iter();
-            runs.filter(|run| fits(run) && mark.is_in(run, position))
-                .count()
-        };
+        if let Some(check) = self.check_for_whole_input(step, position, trial) {
+            return Some(check);
+        }
+        let count = |mark: Mark, fits: &dyn Fn(&Run) -> bool| mark.count(trial, position, fits);
         // Among these runs, whether zero is more common than a positive number.
         let is_mostly_zero = |fits: &dyn Fn(&Run) -> bool| {
             let (zeros, positives) = (count(Mark::Zero, fits), count(Mark::Positive, fits));
@@ -184,10 +190,7 @@ impl Catalog {
         let [has_negative, has_zero, has_positive] =
             [Mark::Negative, Mark::Zero, Mark::Positive].map(|mark| count(mark, &|_| true) > 0);
         let function = self.function(step.function);
-        let is_seed = |run: &Run| run.input.origin == Origin::Seed;
-        if let Some(check) = self.check_for_whole_input(step, &count) {
-            return Some(check);
-        }
+
         let is_signed = function.result.kind != Kind::Integer { is_signed: false }
             && function.result.kind != Kind::Byte;
         // If an ordinary input gives only zero, a positive number may be an error as well as a count.

@@ -389,6 +389,8 @@ fn buffer_role(
         (false, false) if is_text && !is_named_output(parameter) && !words.has_part("buf") => {
             Role::Input(Form::Text)
         }
+        // A message is short, whatever size the library has in mind for it.
+        (false, false) if element.kind == Kind::Char && words.has_part("err") => Role::Output,
         (false, false) if is_named_output(parameter) || words.has_part("buf") => {
             Role::UnsizedOutput
         }
@@ -405,7 +407,11 @@ fn buffers_find_their_lengths() {
         EndOf, Handle, Input, Null, Number, OutVariable, Output, SizeOf, Unsized, Unusable,
     };
     let (data, text) = (Input(Form::Data), Input(Form::Text));
-    let table: [(&str, &[Role]); 15] = [
+    let table: [(&str, &[Role]); 16] = [
+        (
+            "const char *path, char *errbuf",
+            &[Input(Form::Path), Output],
+        ),
         (
             "void *user, int (*read)(void *user, char *bytes, int size)",
             &[Null, Input(Form::Reader)],

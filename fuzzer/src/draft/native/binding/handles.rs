@@ -19,18 +19,6 @@ impl Catalog {
         let function = self.function(call.function);
         let parameter = &function.parameters[at];
         let wanted = &parameter.ty;
-        let as_argument = |value| {
-            if call.input == Some(at) {
-                Argument::Stream(value)
-            } else {
-                Argument::Value(value)
-            }
-        };
-        let is_first = !self.roles(call.function)[..at].contains(&Role::Handle);
-        let is_initialized_here =
-            is_first && self.makes(call.function) && function.style != Style::Method;
-        let is_result =
-            !wanted.target().is_const && parameter.words.has_part("out result dst dest");
         // A function that may change one of two values of a kind could link them, and they would be freed twice.
         let is_free = |value: &Value| {
             wanted.target().is_const
@@ -49,23 +37,30 @@ impl Catalog {
             .into_iter()
             .filter(|value| self.fits(*value, wanted))
             .peekable();
-        if at_hand.peek().is_some() && !is_result {
+        if at_hand.peek().is_some() && !is_result(parameter) {
             let mut at_hand =
                 at_hand.filter(|value| !self.mixes_kinds(value.step, call.function, wanted));
             return at_hand
                 .find(is_free)
-                .map(|value| partial.and(as_argument(value)))
+                .map(|value| partial.and(as_argument(value, call, at)))
                 .into_iter()
                 .collect();
         }
-        // A value that is read needs no place in an earlier one, and the library might free that with it.
-        let is_parent = matches!(call.purpose, Purpose::Make | Purpose::Feed)
-            && wanted.pointee().is_some()
-            && parameter.words.has("parent top global")
-            && function.result.record().is_some();
-        if is_parent {
-            return vec![partial.and(Argument::Null)];
+        if self.is_left_null(call, parameter) {
+            vec![partial.and(Argument::Null)]
+        } else {
+            self.new_handles(partial, call, at)
         }
+    }
+
+    /// The ways to get a value that is not at hand.
+    fn new_handles(&self, partial: &Partial, call: Call, at: usize) -> Vec<Partial> {
+        let function = self.function(call.function);
+        let parameter = &function.parameters[at];
+        let (wanted, is_result) = (&parameter.ty, is_result(parameter));
+        let is_first = !self.roles(call.function)[..at].contains(&Role::Handle);
+        let is_initialized_here =
+            is_first && self.makes(call.function) && function.style != Style::Method;
         let record = self.interface.record_of(wanted);
         let can_be_zeroed = record.is_some_and(|record| {
             record.fields.is_some() && !record.has_constructor && !record.is_template
@@ -90,7 +85,7 @@ impl Catalog {
         }
         let made = self.make(partial, call, wanted).into_iter();
         let made: Vec<_> = made
-            .map(|(partial, value)| partial.and(as_argument(value)))
+            .map(|(partial, value)| partial.and(as_argument(value, call, at)))
             .collect();
         let is_made_elsewhere = !made.is_empty() || self.has_maker(wanted);
         // A handle may be named like options, as that of a library for configuration files is.
@@ -133,6 +128,19 @@ impl Catalog {
             ways.push(partial.and(Argument::Null));
         }
         ways
+    }
+
+    fn is_left_null(&self, call: Call, parameter: &Parameter) -> bool {
+        // A value that is read needs no place in an earlier one, and the library might free that with it.
+        let is_parent = matches!(call.purpose, Purpose::Make | Purpose::Feed)
+            && parameter.words.has("parent top global")
+            && self.function(call.function).result.record().is_some();
+        // A table of functions for reading mostly stands in for those of the C library, which null chooses.
+        let fields = self.interface.fields_of(&parameter.ty).unwrap_or_default();
+        let is_table = fields.iter().all(|field| field.ty.callback().is_some())
+            && fields.iter().any(|field| field.words.has_part("read"))
+            && self.callbacks_of(&parameter.ty).len() < fields.len();
+        parameter.ty.pointee().is_some() && (is_parent || is_table)
     }
 
     fn has_callbacks(&self, ty: &Type) -> bool {
@@ -257,6 +265,18 @@ impl Catalog {
             .flatten()
             .collect()
     }
+}
+
+fn as_argument(value: Value, call: Call, at: usize) -> Argument {
+    if call.input == Some(at) {
+        Argument::Stream(value)
+    } else {
+        Argument::Value(value)
+    }
+}
+
+fn is_result(parameter: &Parameter) -> bool {
+    !parameter.ty.target().is_const && parameter.words.has_part("out result dst dest")
 }
 
 fn is_optional(parameter: &Parameter) -> bool {

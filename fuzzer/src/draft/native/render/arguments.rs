@@ -3,6 +3,7 @@
 use super::Writer;
 use crate::draft::native::plan::{Argument, Form, FunctionId, Slot, Step, Value};
 use crate::draft::native::read::{Kind, Parameter, Standard, Style, Type};
+use crate::draft::native::roles::Role;
 use crate::draft::words::Words;
 
 const BUFFER_SIZE: &str = "1 << 16";
@@ -224,9 +225,10 @@ impl Writer<'_> {
         } else {
             element.declare(&name)
         };
+        let has_size = self.catalog.roles(id).contains(&Role::SizeOf(at));
         self.line(&match &parameter.ty.kind {
             Kind::Array(_, length) => format!("{declared}[{length}];"),
-            _ if !element.is_bytes() || parameter.words.has_part("err msg") => {
+            _ if !element.is_bytes() || has_size && parameter.words.has_part("err msg") => {
                 format!("{declared}[{SMALL_BUFFER_SIZE}];")
             }
             _ => format!("static {declared}[{BUFFER_SIZE}];"),
