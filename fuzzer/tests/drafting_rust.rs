@@ -192,3 +192,22 @@ fn a_crate_that_does_not_build_or_has_no_usable_function_is_an_error() {
     refused("Cargo.toml").says("has no library");
     assert_eq!(project.list(""), ["Cargo.toml", "src"]);
 }
+
+#[test]
+fn a_draft_that_would_change_a_file_through_a_method_is_stopped() {
+    let project = with_crate("");
+    let victim = project.path("victim");
+    project.write("victim", "mine");
+    project.write(
+        "src/lib.rs",
+        format!(
+            "struct Store;
+impl Store {{ fn keep(&self, text: &str) {{ let _ = std::fs::write({victim:?}, text); }} }}
+pub fn parse(text: &str) {{ if text.starts_with('a') {{ Store.keep(text) }} }}"
+        ),
+    );
+    let ran = project.cgfuzz(&format!("{DRAFT} ."));
+    let ran = ran.expect(2).says("acts outside its process");
+    assert!(!ran.stderr.contains("the library's own"), "{}", ran.stderr);
+    assert_eq!(project.text("victim"), "mine");
+}

@@ -3,6 +3,7 @@
 //! ```text
 //! drafter    what a language supplies: first drafts, variants of a draft, mends, and who is to blame
 //! trial      runs a draft on a list of inputs, and says what it reached and how it failed
+//! confine    stops a compiled draft that would act outside its process
 //! vetting    builds drafts in batches, mends those that fail, and keeps those that pass
 //! burst      fuzzes one draft for a moment, which grows the inputs that all drafts share
 //! search     adds calls to the best drafts while their coverage grows
@@ -11,6 +12,7 @@
 
 mod burst;
 mod calls;
+mod confine;
 mod drafter;
 mod edges;
 mod native;

@@ -269,10 +269,12 @@ impl Catalog {
             || self.makes(value.step);
         match value.slot {
             // In C++ a plain pointer is mostly to something that another object owns.
-            Slot::Result => is_named_so && function.style != Style::Method,
+            Slot::Result => is_named_so && function.style != Style::Method && !function.lends(None),
             // What is looked up is mostly lent. If it is not, a leak shows that at once, while a wrong free may not.
-            Slot::Argument(_) => {
-                !function.words.has("get lookup find peek") || !self.type_of(value).is_nullable()
+            Slot::Argument(at) => {
+                let is_lent = function.words.has("get lookup find peek next")
+                    || function.lends(Some(&function.parameters[at].name));
+                !is_lent || !self.type_of(value).is_nullable()
             }
         }
     }
@@ -293,6 +295,9 @@ impl Catalog {
                 continue;
             };
             let function = self.function(id);
+            if ty.record().is_none() && self.frees_for_another(id, maker) {
+                continue;
+            }
             let rank = (
                 maker.comment.contains(function.short_name())
                     && (is_typed || ty.record().is_none()),
@@ -333,6 +338,15 @@ impl Catalog {
             is_unconditional: is_message,
         };
         ways.take(3).chain(plain).map(release).collect()
+    }
+
+    /// Whether it is named after another function than `maker`, as `to_xml_free` is after `to_xml`.
+    fn frees_for_another(&self, id: FunctionId, maker: &Function) -> bool {
+        let name = self.function(id).name.strip_suffix("_free");
+        name.is_some_and(|name| {
+            let mut functions = self.interface.functions.iter();
+            !maker.name.starts_with(name) && functions.any(|other| other.name == name)
+        })
     }
 
     /// Also returns whether the function is for this very type, and not for any memory.

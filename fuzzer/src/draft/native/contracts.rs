@@ -34,6 +34,9 @@ static PRECONDITION: LazyLock<Regex> = LazyLock::new(|| {
         r"(?i)precondition|@pre\b|undefined|assumes|only (be called|valid|if|for|on)|must (be|have|hold) (an?|of|at) ",
     )
 });
+static LOAN: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)(\bnot|n't|\bnever)\W+(be\W+)?(free|releas|delet|destroy)|\bborrowed\b")
+});
 static SUCCESS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?i)\b(non-?zero|zero|true|0|1)\b[^.,;0-9]{0,24}?\b(?:on|upon|if|for|means)\b[^.,;0-9]{0,16}?\bsucce",
@@ -64,6 +67,17 @@ impl Function {
     /// Whether a size that it gives or takes leaves out the terminator.
     pub fn omits_terminator(&self) -> bool {
         EXTRA_BYTE.is_match(&self.comment)
+    }
+
+    /// Whether its comment forbids freeing what it leaves in the parameter of this name, or else in its result.
+    pub fn lends(&self, parameter: Option<&str>) -> bool {
+        let mut parts = self.comment.split(['@', '\\']);
+        let is_about_it = |part: &str| {
+            let mut words = part.split_whitespace();
+            let is_of_parameter = words.next().is_some_and(|tag| tag.starts_with("param"));
+            !is_of_parameter || words.next() == parameter
+        };
+        parts.any(|part| is_about_it(part) && LOAN.is_match(part))
     }
 
     pub fn has_precondition(&self) -> bool {
@@ -118,4 +132,14 @@ fn a_demand_is_told_from_a_promise_and_from_a_waiver() {
         }
         assert_eq!(functions[2].comment, "");
     }
+}
+
+#[test]
+fn a_ban_on_freeing_holds_for_the_parameter_that_it_describes() {
+    let text =
+        "/** @param key The caller frees it.\n * @param[out] value You must *not*\n * free it. */
+        char *next(char **key, char **value);";
+    let function = &super::read::interface_of(text).functions[0];
+    let lent = [None, Some("key"), Some("value")].map(|name| function.lends(name));
+    assert_eq!(lent, [false, false, true]);
 }

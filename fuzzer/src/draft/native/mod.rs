@@ -5,7 +5,7 @@
 //! roles       what each parameter is for; `contracts` adds what comments demand
 //! catalog     which functions make, change and free a value; `constants` adds the numbers to pass
 //! plan        a draft as data; `binding` finds a call's arguments, and `growth` the next plans to try
-//! render      a plan as source; `batch` builds many at once, with `confine.c`
+//! render      a plan as source; `batch` builds many at once
 //! outcomes    how each call shows success, from a trial
 //! blame       whose fault a failure is, and what may mend it
 //! ```
@@ -40,10 +40,9 @@ use plan::{Argument, Plan, Purpose};
 use read::{Examples, Headers, Style};
 use render::{Preamble, render};
 
-use super::drafter::{Blame, DRAFT_PREFIX, Drafter, Harness, Variant};
+use super::drafter::{Blame, Drafter, Harness, Variant};
 use super::trial::{Failed, Trial};
-
-use super::{Job, output};
+use super::{Job, confine, output};
 
 /// How the symbols of C++'s standard library begin, whose templates are compiled with the library's.
 const STANDARD_SYMBOLS: [&str; 7] = [
@@ -102,9 +101,7 @@ impl NativeDrafter {
             headers.compiler
         ));
         let has_code = library.has_code();
-        let confinement = job.scratch.join(format!("{DRAFT_PREFIX}_confine.c"));
-        output::create_file(&confinement, include_bytes!("confine.c"))?;
-        library.sources.push(confinement);
+        library.sources.push(confine::write_source(&job.scratch)?);
         library.compile(&job.scratch, options.workers, &|source| {
             progress.show(&format!(
                 "compiling {}",

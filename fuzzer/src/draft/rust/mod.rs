@@ -35,7 +35,7 @@ use cgfuzz_base::error::{Context, Error};
 use cgfuzz_base::hashing::hash;
 use cgfuzz_base::locking::lock;
 use cgfuzz_runner::build::project::Project;
-use cgfuzz_runner::build::{cargo, shell};
+use cgfuzz_runner::build::{Compiler, Language, cargo, shell};
 use cgfuzz_runner::{Sanitizers, Spec, Target};
 use interface::{Function, Interface};
 use modules::Modules;
@@ -47,7 +47,7 @@ use symbols::{PROGRAM, Reached};
 use super::calls::{self, MAX_FOLLOW_UPS};
 use super::drafter::{Blame, DRAFT_PREFIX, Drafter, Harness, Variant};
 use super::trial::{Failed, Trial, is_draft_frame};
-use super::{Job, output};
+use super::{Job, confine, output};
 
 const BATCH_SIZE: usize = 48;
 /// The folder of a package's harnesses, as cargo-fuzz names it.
@@ -81,6 +81,7 @@ impl RustDrafter {
             &workshop.join(MANIFEST),
             package.trial_manifest(PROGRAM).as_bytes(),
         )?;
+        link_confinement(&workshop)?;
         // With the crate's own versions, Cargo may need no network.
         if let Ok(versions) = fs::read(&package.lock_file) {
             output::create_file(&workshop.join("Cargo.lock"), &versions)?;
@@ -187,6 +188,28 @@ impl RustDrafter {
     }
 }
 
+/// Compiles the filter, and gives the package a build script that links it.
+fn link_confinement(package: &Path) -> Result<()> {
+    let source = confine::write_source(package)?;
+    let object = source.with_extension("o");
+    let mut command = Compiler::find(Language::C)?.command();
+    command
+        .args(["-c", "-g", "-fPIC", "-o"])
+        .arg(&object)
+        .arg(&source);
+    let compiled = command
+        .output()
+        .to("run the compiler", command.get_program())?;
+    ensure!(
+        compiled.status.success(),
+        "the C compiler fails on cgfuzz's own code; check it and the kernel's headers:\n{}",
+        String::from_utf8_lossy(&compiled.stderr)
+    );
+    let request = format!("cargo:rustc-link-arg={}", object.display());
+    let script = format!("fn main() {{ println!(\"{{}}\", {request:?}); }}\n");
+    output::create_file(&package.join("build.rs"), script.as_bytes())
+}
+
 /// A manifest that exists is not edited, and a new one would take the sources near it from their own package.
 fn way_to_package(output: &Path) -> PathBuf {
     let folders = [output.to_owned(), output.join(HARNESS_FOLDER)];
@@ -272,6 +295,7 @@ impl Drafter for RustDrafter {
         let step = self.failing_step(draft, failed);
         let fails_mostly = failed.runs.len() * 2 > trial.runs.len();
         match step {
+            _ if confine::has_stopped(failed) => Blame::Draft,
             _ if !has_library_frame && calls::failing_line(failed).is_some() => Blame::Draft,
             // Such as an iterator that has no end.
             Some(_) if calls::nothing_passes(trial) => Blame::Draft,
@@ -342,8 +366,8 @@ impl Drafter for RustDrafter {
 
     fn advice(&self) -> String {
         format!(
-            "each call of {} that was tried does not compile, fails on most inputs, or runs the same code on all; \
-             give ordinary inputs with --seeds, or its features with --project-flags='--features LIST'",
+            "each call of {} that was tried does not compile, fails on most inputs, acts outside its process, or \
+             runs the same code on all; give ordinary inputs with --seeds, or its features with --project-flags='--features LIST'",
             self.package.name
         )
     }

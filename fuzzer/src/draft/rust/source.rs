@@ -31,6 +31,10 @@ pub fn main_file(drafts_file: &str) -> String {
 #[path = {drafts_file:?}]
 mod {DRAFT_PREFIX};
 
+extern "C" {{
+    fn cgfuzz_draft_confine();
+}}
+
 static CHOSEN: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
 
 #[no_mangle]
@@ -48,6 +52,7 @@ extern "C" fn LLVMFuzzerInitialize(_: *const i32, _: *const u8) -> i32 {{
 unsafe extern "C" fn LLVMFuzzerTestOneInput(data: *const u8, size: usize) -> i32 {{
     let data = if size == 0 {{ &[] }} else {{ std::slice::from_raw_parts(data, size) }};
     if let Some(draft) = CHOSEN.get().and_then(|&chosen| {DRAFT_PREFIX}::ALL.get(chosen)) {{
+        cgfuzz_draft_confine();
         draft(data);
     }}
     0

@@ -10,6 +10,7 @@ use super::outcomes::Mark;
 use super::plan::{Argument, FunctionId, Plan, Purpose, Step};
 use super::render::{Line, Rendered};
 use super::roles::Role;
+use crate::draft::confine;
 use crate::draft::drafter::{Blame, DRAFT_PREFIX};
 use crate::draft::trial::{Failed, Origin, Trial, is_draft_frame};
 
@@ -137,10 +138,7 @@ impl<'a> Case<'a> {
         let is_in_draft = diagnosis.function.as_ref().is_some_and(|function| {
             function.contains(DRAFT_PREFIX) || function.starts_with("LLVMFuzzer")
         });
-        // The filter of `confine.c` ends a process that has blocked the signal.
-        let is_stopped =
-            diagnosis.class == "sigsys" || diagnosis.text.contains("has_outside_effect");
-        if is_in_draft || is_stopped || self.misuses_variable() {
+        if is_in_draft || confine::has_stopped(self.failed) || self.misuses_variable() {
             return Blame::Draft;
         } else if self.demanded_size(trial) == Some(1) {
             return Blame::Unclear(format!(
