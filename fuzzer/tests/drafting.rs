@@ -586,6 +586,24 @@ int tree_weight_at(const tree *node, int index) {
 }
 
 #[test]
+fn a_null_of_the_drafts_is_not_shown_as_a_failure_on_an_empty_input() {
+    let project = Project::new();
+    let (_, source, failures) = best_draft(
+        &project,
+        "int key_find(const char *wanted, const char *text, size_t length);",
+        "static int is_same(const char *one, const char *other, size_t length) { return !strncmp(one, other, length); }
+int key_find(const char *wanted, const char *text, size_t length) {
+  int count = is_same(wanted, text, length);
+  for (size_t at = 0; at < length; at++) if (text[at] == 'k') count++;
+  return count;
+}",
+        "key",
+    );
+    assert!(source.contains("key_find(\"a\", "), "{source}");
+    assert_eq!(failures, serde_json::json!([]));
+}
+
+#[test]
 fn a_draft_is_to_blame_if_the_library_uses_its_variable_as_an_array_or_after_its_end() {
     let project = Project::new();
     let (path, source, failures) = best_draft(

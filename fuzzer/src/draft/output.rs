@@ -112,7 +112,7 @@ pub fn write<D: Drafter>(job: &Job, drafter: &D, mut found: Found<D::Draft>) -> 
             )
         });
         bail!(
-            "none of the {} drafts can be kept: {}{evidence}",
+            "no draft can be kept, of {} tried: {}{evidence}",
             job.progress.tried(),
             drafter.advice()
         );

@@ -73,6 +73,7 @@ pub fn run<D: Drafter>(job: &Job, drafter: &D) -> Result<Found<D::Draft>> {
     };
     let progress = &job.progress;
     let mut leaders = search.open()?;
+    search.count_edges(&leaders);
     // Without seeds, no input gets far enough to show what a further call adds.
     if job.seeds.is_empty() {
         leaders = search.fuzz_all(leaders, progress.share(BURST_SHARE), false)?;
@@ -201,10 +202,15 @@ impl<D: Drafter> Search<'_, D> {
             &HashSet::new(),
             MAX_HARNESSES,
         );
-        let edges = kept.iter().flat_map(|leader| &leader.tried.trial.edges);
+        self.count_edges(&kept);
+        kept
+    }
+
+    /// Puts what the leaders cover together into the progress line.
+    fn count_edges(&self, leaders: &[Leader<D::Draft>]) {
+        let edges = leaders.iter().flat_map(|leader| &leader.tried.trial.edges);
         let count = edges.collect::<HashSet<_>>().len();
         self.job.progress.set_edges(count);
-        kept
     }
 
     /// A call that takes the same edges on every input adds nothing to search.

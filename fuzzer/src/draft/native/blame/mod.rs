@@ -138,19 +138,24 @@ impl<'a> Case<'a> {
         let is_in_draft = diagnosis.function.as_ref().is_some_and(|function| {
             function.contains(DRAFT_PREFIX) || function.starts_with("LLVMFuzzer")
         });
-        if is_in_draft || confine::has_stopped(self.failed) || self.misuses_variable() {
-            return Blame::Draft;
-        } else if self.demanded_size(trial) == Some(1) {
-            return Blame::Unclear(format!(
-                "{name} fails on an empty input, which it may not allow"
-            ));
-        }
         let has_null = step
             .arguments
             .iter()
             .zip(self.catalog.roles(step.function))
             .any(|(argument, role)| *argument == Argument::Null && *role != Role::Null);
         let is_null_access = matches!(class, Class::NullDereference | Class::InvalidNullArgument);
+        if is_in_draft || confine::has_stopped(self.failed) || self.misuses_variable() {
+            return Blame::Draft;
+        } else if self.demanded_size(trial) == Some(1) {
+            // A null of the draft's may fail in another way on longer inputs. If those pass, the mend shows the doubt.
+            return if is_null_access && has_null {
+                Blame::Draft
+            } else {
+                Blame::Unclear(format!(
+                    "{name} fails on an empty input, which it may not allow"
+                ))
+            };
+        }
         if self.is_ordinary(trial) {
             let fails_always = diagnosis.fatal
                 && self.passing(trial) == 0
